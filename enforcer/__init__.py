@@ -1,0 +1,3 @@
+"""A Linux sandbox for AI coding agents."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The audit log: events, the writer, and the summary of a run."""

@@ -1,0 +1,63 @@
+"""``enforcer check``."""
+
+import json
+
+from enforcer.cli.loading import Loaded, load_policy
+from enforcer.cli.options import add_policy_options, layers_without
+from enforcer.cli.parser import Parser
+from enforcer.errors import PolicyError, RefusedError
+from enforcer.plan.build import Plan
+from enforcer.sandbox import probe
+from enforcer.sandbox.survey import plan_here
+from enforcer.text import notice, printable
+
+_EXAMPLES = """\
+  enforcer check --policy ./agent.toml
+  enforcer check --profile connected --plan
+  enforcer check --plan --without landlock --json
+
+exit status: 0 if the policy is valid, else 1; with --plan, 1 also if this host would refuse to run it."""
+_SILENT = "* denies silently: nothing reaches the audit log. `enforcer why` explains any one path."
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("check", "[options] [--plan] [--json]", "Validate a policy.", _EXAMPLES)
+    add_policy_options(parser)
+    parser.add_argument("--plan", action="store_true", help="show each rule's layer and strength on this host")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_args(arguments)
+    try:
+        loaded = load_policy(options)
+        if options.print_policy:
+            return loaded.print_policy()
+        without = layers_without(options)
+        host = probe.probed_host(without, loaded.site.cache) if options.plan else probe.hopeful_host(without)
+        plan = plan_here(loaded.policy, loaded.site, host)
+    except (PolicyError, RefusedError) as error:
+        if options.json:
+            print(json.dumps({"ok": False, "error": str(error)}))
+        notice(str(error))
+        return 1
+    refusals = plan.refusals if options.plan else ()
+    if options.json:
+        report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices}
+        details = {"layers": plan.layers, "rules": [entry._asdict() for entry in plan.entries], "refusals": refusals}
+        print(json.dumps(report | details if options.plan else report, indent=2))
+    else:
+        print(f"policy ok: {printable(_name(loaded))}", *_table(plan) if options.plan else (), sep="\n", flush=True)
+        loaded.tell(plan.notices)
+        for refusal in refusals:
+            notice(f"this host would refuse to run it: {refusal}")
+    return 1 if refusals else 0
+
+
+def _name(loaded: Loaded) -> str:
+    sources = [source for source in loaded.policy.sources if source.path]
+    return sources[-1].name if sources[-1].rank else ", ".join(source.name for source in sources)
+
+
+def _table(plan: Plan) -> list[str]:
+    rows = [("STRENGTH", "LAYER", "RULE", "")]
+    rows += [(entry.strength + "*" * entry.silent, entry.layer, entry.rule, entry.note) for entry in plan.entries]
+    lines = [printable(f"{strength:10}{layer:16}{rule:44}  {note}".rstrip()) for strength, layer, rule, note in rows]
+    return [f"layers: {', '.join(plan.layers) or 'none'}", "", *lines, "", _SILENT]

@@ -1,0 +1,59 @@
+"""From parsed options to a policy."""
+
+import argparse
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from enforcer import paths
+from enforcer.cli.options import selection
+from enforcer.errors import PolicyError
+from enforcer.policy.model import Policy
+from enforcer.policy.selection import load
+from enforcer.policy.sources import Library, parse_toml
+from enforcer.policy.table import BUILT_IN
+from enforcer.sandbox.site import Site, find_site
+from enforcer.store import places
+from enforcer.text import notice
+
+
+class Loaded(NamedTuple):
+    policy: Policy
+    site: Site
+    quiet: bool
+
+    def tell(self, notices: Iterable[str]) -> None:
+        for message in () if self.quiet else notices:
+            notice(message)
+
+    def print_policy(self) -> int:
+        from enforcer.policy.render import render
+
+        print(render(self.policy, self.site.context))
+        return 0
+
+
+def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
+    site = find_site(options.workspace, options.user, os.environ)
+    library = Library(
+        profiles=f"{places.shipped('policies')}/profiles",
+        folders=tuple(dict.fromkeys(f"{each.config}/policies" for each in (site.places, places.SYSTEM))),
+        parse=lambda text: site.cache.get("toml", text, lambda: parse_toml(text)),
+    )
+    policy = load(selection(options, command), library, site.context)
+    if options.workspace is None:
+        _refuse_broad_workspace(policy, site)
+    return Loaded(policy, site, options.quiet)
+
+
+def _refuse_broad_workspace(policy: Policy, site: Site) -> None:
+    """Starting in the wrong directory must not hand over everything."""
+    workspace = site.context.workspace
+    granted = any(
+        grant.rank == BUILT_IN and grant.prefix == workspace for grant in policy.files.patterns["allow_globs"]
+    )
+    if granted and paths.within(site.context.resolve(site.account.home), workspace):
+        raise PolicyError(
+            f"the workspace would be {workspace}, which holds the whole home directory; "
+            f"change to a project's directory, or say --workspace {workspace} if you mean it"
+        )

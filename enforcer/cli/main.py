@@ -1,0 +1,80 @@
+"""The entry point. Only the chosen command's module is imported."""
+
+import gc
+import os
+import sys
+
+from enforcer import __version__
+from enforcer.errors import EnforcerError, UsageError
+from enforcer.text import notice, suggestion
+
+COMMANDS = {
+    "run": "run a command in the sandbox (alias: wrap)",
+    "check": "validate a policy, and show how this host would enforce it",
+    "why": "say whether an action would be allowed, and by which rule",
+    "doctor": "show what this host can enforce, and how to get more",
+}
+_ALIASES = {"wrap": "run"}
+_HELP = """\
+usage: enforcer COMMAND [options]
+
+A sandbox for AI coding agents: the kernel limits which programs they start, which files they touch and where
+they connect.
+
+commands:
+{commands}
+
+examples:
+  enforcer run -- claude
+  enforcer run --allow-domain github.com -- git fetch
+  enforcer check --policy ./agent.toml --plan
+  enforcer why read ~/.ssh/id_ed25519
+
+`enforcer COMMAND --help` lists a command's options, and `enforcer --version` prints the version."""
+
+
+def main() -> int:
+    gc.disable()  # start-up allocates much and frees little; the supervisor turns it back on
+    _fill_standard_streams()
+    try:
+        status = _dispatch(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except EnforcerError as error:
+        notice(str(error))
+        return error.status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os._exit(141)
+    except Exception as error:
+        if os.environ.get("ENFORCER_LOG") == "debug":
+            import traceback
+
+            traceback.print_exc()
+        notice(f"failed: {error if isinstance(error, OSError) else repr(error)}; ENFORCER_LOG=debug shows where")
+        return EnforcerError.status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    word = arguments[0] if arguments else ""
+    if word in ("--version", "-V"):
+        print(f"enforcer {__version__}")
+        return 0
+    if word in ("", "--help", "-h", "help"):
+        listing = "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items())
+        print(_HELP.format(commands=listing), file=sys.stdout if word else sys.stderr)
+        return 0 if word else UsageError.status
+    name = _ALIASES.get(word, word)
+    if name not in COMMANDS:
+        raise UsageError(f"unknown command '{word}'" + suggestion(word, COMMANDS))
+    status: int = __import__(f"enforcer.cli.{name}", fromlist=["main"]).main(arguments[1:])
+    return status
+
+
+def _fill_standard_streams() -> None:
+    """If the caller closed one, the next file opened would take its number and be handed to the sandbox."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)

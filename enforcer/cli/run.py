@@ -1,0 +1,46 @@
+"""``enforcer run``."""
+
+import argparse
+import os
+
+from enforcer.cli.loading import load_policy
+from enforcer.cli.options import add_policy_options, layers_without
+from enforcer.cli.parser import Parser
+from enforcer.errors import RefusedError
+from enforcer.sandbox import probe
+
+EXIT_DENIED = 3
+
+_EXAMPLES = """\
+  enforcer run -- claude
+  enforcer run --allow-domain github.com --block-command sudo -- make
+  enforcer run --policy ./agent.toml --audit run.jsonl --fail-on-deny -- ./agent.sh
+
+exit status: the command's, or 128+N for signal N; 125 for a bad policy or the enforcer's own failure; 126 if the
+command is refused or a rule cannot be enforced; 127 if it is not found; 2 for usage; 3 for --fail-on-deny."""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("run", "[options] -- CMD [ARG...]", "Run a command and its descendants under a policy.", _EXAMPLES)
+    add_policy_options(parser)
+    parser.add_argument("--audit", metavar="FILE", help="append events there as well as to the run's own log")
+    parser.add_argument("--fail-on-deny", action="store_true", help="exit 3 if CMD succeeds but something was denied")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(arguments)
+    argv = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not argv and not options.print_policy:
+        parser.error("no command given; put it after --")
+    loaded = load_policy(options, argv[0] if argv else "")
+    if options.print_policy:
+        return loaded.print_policy()
+    if reason := probe.unsupported():
+        raise RefusedError(f"{reason}; `check` and `why` work here")
+    from enforcer.supervisor.session import Session
+
+    session = Session(loaded.policy, loaded.site, argv, options.audit, loaded.tell)
+    try:
+        status = session.run(probe.hopeful_host(layers_without(options)))
+    finally:
+        loaded.tell(session.summary())
+    # Nothing is buffered or left to clean up, and tearing the interpreter down takes milliseconds.
+    os._exit(EXIT_DENIED if options.fail_on_deny and status == 0 and session.denied else status)

@@ -1,0 +1,136 @@
+"""``enforcer why``."""
+
+import json
+import os
+import select
+
+from enforcer import paths
+from enforcer.cli.loading import Loaded, load_policy
+from enforcer.cli.options import add_policy_options, layers_without
+from enforcer.cli.parser import Parser
+from enforcer.errors import UsageError
+from enforcer.plan.build import Plan
+from enforcer.plan.files import EXECUTE, judge_path
+from enforcer.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
+from enforcer.policy import hosts
+from enforcer.policy.exec_judge import ExecJudge
+from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
+from enforcer.policy.network_judge import NetworkJudge
+from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.sandbox import probe
+from enforcer.sandbox.survey import plan_here
+from enforcer.text import printable
+
+_USAGE = "[options] [--json] exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT]"
+_EXAMPLES = """\
+  enforcer why read ~/.ssh/id_ed25519
+  enforcer why --policy ./agent.toml exec -- git push
+  enforcer why --profile connected --json connect example.com:443
+
+exit status: 0 for allow, 1 for deny, 125 for a bad policy."""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("why", _USAGE, "Say what would happen on this host, without doing it.", _EXAMPLES)
+    add_policy_options(parser)
+    parser.add_argument("--json", action="store_true", help="print action, rule_id, reason and remedy as JSON")
+    parser.add_argument("question", choices=("exec", "read", "write", "connect"), help="the kind of action")
+    parser.add_argument("subject", nargs="*", help="the command, path or host")
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    options = parser.parse_intermixed_args(arguments[:split])
+    subject = options.subject + arguments[split + 1 :]
+    if not subject or not subject[0] or (len(subject) > 1 and options.question != "exec"):
+        parser.error(f"expected {_USAGE.removeprefix('[options] [--json] ')}")
+    loaded = load_policy(options)
+    if options.print_policy:
+        return loaded.print_policy()
+    host = probe.probed_host(layers_without(options), loaded.site.cache)
+    path = _path(loaded, options.question, subject[0])
+    plan = plan_here(loaded.policy, loaded.site, host, asked=paths.resolve(path) if path else "")
+    loaded.tell(f"this host would refuse to run the policy: {refusal}" for refusal in plan.refusals)
+    if options.question == "connect":
+        verdict = _connect(plan, subject[0])
+    elif options.question == "exec":
+        verdict = _exec(loaded, plan, path, subject)
+    else:
+        verdict = _file(plan, options.question, path)
+    if options.json:
+        print(json.dumps(verdict._asdict()))
+    else:
+        print(printable(f"{verdict.action}: {verdict.reason} [{verdict.rule_id}]"))
+        if verdict.remedy:
+            print(printable(f"to allow it: {verdict.remedy}"))
+    return 0 if verdict.allowed else 1
+
+
+def _path(loaded: Loaded, question: str, subject: str) -> str:
+    if question == "connect":
+        return ""
+    if question == "exec" and "/" not in subject:
+        return next(paths.on_search_path(subject, _search_path(loaded)), "")
+    if subject == "~" or subject.startswith("~/"):
+        subject = loaded.site.account.home + subject[1:]
+    return os.path.join(loaded.site.cwd, subject)
+
+
+def _search_path(loaded: Loaded) -> str:
+    return loaded.policy.environment.apply(loaded.site.environment)[0].get("PATH", os.defpath)
+
+
+def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
+    """With require_enforced = false, a run goes ahead without the rules that it cannot enforce."""
+    if verdict.allowed or plan.refusals or plan.host.has(layer):
+        return verdict
+    return Verdict(ALLOW, verdict.rule_id, f"{verdict.reason}, but that is not enforced: it {plan.host.lack(layer)}")
+
+
+def _file(plan: Plan, access: str, path: str) -> Verdict:
+    verdict = judge_path(plan.policy.files, plan.view, access, paths.resolve(path))
+    by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too
+    return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
+
+
+def _connect(plan: Plan, target: str) -> Verdict:
+    try:
+        name, port = hosts.split_port(target)
+        name = hosts.normalise(name)
+    except ValueError as error:
+        if "/" in target:
+            raise UsageError(f"expected HOST or HOST:PORT, not '{target}'") from None
+        return Verdict(DENY, "<malformed>", str(error))
+    if plan.policy.network is None:
+        return Verdict(ALLOW, DEFAULT_RULE, "the policy has no [network] block, so the sandbox has the host's network")
+    verdict = NetworkJudge(plan.policy.network).connect(name, port)
+    if not verdict.allowed and not plan.egress.isolated:
+        return verdict._replace(reason=f"{verdict.reason}, but only for clients that honour proxy variables")
+    return verdict
+
+
+def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str]) -> Verdict:
+    if os.path.isfile(path) and not probe.unsupported():
+        verdict = _unless_off(plan, SECCOMP_NOTIFY, _exec_file(loaded, path, argv))
+        return verdict if not verdict.allowed or (access := _file(plan, EXECUTE, path)).allowed else access
+    # There is no file to look at, so the name is all there is to judge.
+    names = (path or f"/usr/bin/{argv[0]}",)
+    program = Program(names, names, names[0], [paths.base(names[0]), *argv[1:]])
+    request = ExecRequest(program, (), loaded.site.cwd, loaded.site.account.uid, NoLineage(), {names[0]: ""})
+    verdict = _unless_off(plan, SECCOMP_NOTIFY, ExecJudge(plan.policy.rules, plan.policy.default_action).judge(request))
+    return verdict._replace(reason=f"{verdict.reason} (judged by its name alone)")
+
+
+def _exec_file(loaded: Loaded, path: str, argv: list[str]) -> Verdict:
+    from enforcer.supervisor.exec_decider import ExecDecider
+    from enforcer.supervisor.lookup import Lookup
+
+    lookup = Lookup(os.open("/", os.O_PATH), os.getpid(), loaded.site.cwd)
+    decider = ExecDecider(loaded.policy, _search_path(loaded), loaded.site.account.uid)
+    try:
+        task = decider.decide(lookup, lookup.find(path), argv, caller=0)
+        while True:
+            if (fd := next(task)) is not None:
+                select.select([fd], [], [])
+    except StopIteration as finished:
+        verdict: Verdict = finished.value
+        return verdict
+    except OSError as error:
+        return Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")

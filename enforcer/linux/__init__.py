@@ -1,0 +1,1 @@
+"""Thin typed wrappers that keep the kernel's names. Nothing here knows about policy."""

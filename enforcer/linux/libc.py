@@ -1,0 +1,50 @@
+"""System calls that Python's ``os`` lacks."""
+
+import ctypes
+import os
+
+MACHINE = os.uname().machine
+MACHINES = ("x86_64", "aarch64")
+
+# Calls added since Linux 5.1 have one number everywhere; older ones have one per machine.
+_OLD = {
+    "mount": (165, 40),
+    "clone": (56, 220),
+    "capset": (126, 91),
+    "prctl": (157, 167),
+    "seccomp": (317, 277),
+    "signalfd4": (289, 74),
+    "process_vm_readv": (310, 270),
+    "execve": (59, 221),
+    "execveat": (322, 281),
+    "kill": (62, 129),
+}
+NUMBERS = {name: numbers[MACHINE == "aarch64"] for name, numbers in _OLD.items()} | {
+    "open_tree": 428,
+    "move_mount": 429,
+    "fsopen": 430,
+    "fsconfig": 431,
+    "fsmount": 432,
+    "openat2": 437,
+    "mount_setattr": 442,
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+}
+
+# PyDLL keeps the interpreter's lock during a call, which clone needs and no other call here minds.
+libc = ctypes.PyDLL(None, use_errno=True)
+libc.syscall.restype = ctypes.c_long
+
+
+def syscall(name: str, *arguments: object) -> int:
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in (NUMBERS[name], *arguments)]
+    result: int = libc.syscall(*words)
+    if result < 0:
+        raise last_error(name)
+    return result
+
+
+def last_error(name: str) -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, f"{name}: {os.strerror(code)}")

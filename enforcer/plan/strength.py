@@ -1,0 +1,16 @@
+"""How strongly one rule holds on this host."""
+
+from typing import NamedTuple
+
+KERNEL = "kernel"  # the kernel decides: no race
+BROKER = "broker"  # the enforcer acts on its own copy of the arguments: no race
+ADVISORY = "advisory"  # checked and then continued, so a racing thread can win
+OFF = "off"
+
+
+class Entry(NamedTuple):
+    rule: str
+    layer: str
+    strength: str
+    note: str = ""
+    silent: bool = False  # its denials reach neither the audit log nor the summary

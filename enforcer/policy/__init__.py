@@ -1,0 +1,1 @@
+"""Load, merge, validate and match policies. Whatever depends on the machine arrives in a ``Context``."""

@@ -1,0 +1,49 @@
+"""The facts that a policy is read against, and the expansion of ``~`` and ``${VAR}``."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class Context(NamedTuple):
+    variables: Mapping[str, str]  # the environment, under HOME, WORKSPACE, CWD and the enforcer's other variables
+    resolve: Callable[[str], str]  # takes the symlinks out of a path
+
+    @property
+    def workspace(self) -> str:
+        return self.variables["WORKSPACE"]
+
+    @property
+    def home(self) -> str:
+        return self.variables["HOME"]
+
+    def expand(self, text: str, quote: Callable[[str], str] = str) -> str:
+        """Replace ``~`` and variables. ``quote`` keeps their values from being read as syntax."""
+        done = ""
+        if text == "~" or text.startswith("~/"):
+            done, text = quote(self.home), text[1:]
+        while (start := text.find("${")) >= 0:
+            end = closing_brace(text, start + 1)
+            name, has_default, default = text[start + 2 : end].partition(":-")
+            if not (name.isascii() and name.isidentifier()):
+                raise ValueError(f"'{name}' is not a variable's name; write ${{NAME}} or ${{NAME:-default}}")
+            # An empty value counts as unset: "${EMPTY}/**" must not turn into the whole disk.
+            if value := self.variables.get(name):
+                done += text[:start] + quote(value)
+            elif has_default:
+                done += text[:start] + self.expand(default, quote)
+            else:
+                raise ValueError(f"${{{name}}} is unset or empty; set it, or write ${{{name}:-default}}")
+            text = text[end + 1 :]
+        return done + text
+
+
+def closing_brace(text: str, opening: int) -> int:
+    """The index of the brace that closes the one at ``opening``."""
+    depth, index = 0, opening
+    while index < len(text):
+        char = text[index]
+        depth += (char == "{") - (char == "}")
+        if depth == 0:
+            return index
+        index += 2 if char == "\\" else 1
+    raise ValueError("a '{' is never closed; write \\{ for the character itself")

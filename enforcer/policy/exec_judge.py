@@ -1,0 +1,83 @@
+"""Verdicts on execs: the first rule whose conditions all hold."""
+
+from collections.abc import Sequence
+
+from enforcer import paths
+from enforcer.policy.exec_keys import KEYS, Test, url_hosts
+from enforcer.policy.exec_request import ExecRequest, Program
+from enforcer.policy.exec_rules import Condition, Rule
+from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.text import shell_word
+
+_NAMING_KEYS = ("exe", "exe_basename")
+
+
+class ExecJudge:
+    def __init__(self, rules: Sequence[Rule], default_action: str) -> None:
+        self.rules = rules
+        self._default_action = default_action
+        self._tests: dict[int, list[Test]] = {}
+        # A rule that names its programs is tried only for them, so that a long policy is no slower.
+        self._by_name: dict[str, list[int]] = {}
+        self._unnamed: list[int] = []
+        for index, rule in enumerate(rules):
+            naming = next((c for c in rule.conditions if c.key in _NAMING_KEYS and not c.negated), None)
+            if naming is None:
+                self._unnamed.append(index)
+            for name in naming.items if naming else ():
+                self._by_name.setdefault(paths.base(name), []).append(index)
+        conditions = [condition for rule in rules for condition in rule.conditions]
+        self.keys = frozenset(condition.key for condition in conditions)
+        # Names and paths whose hard links and copies must be recognised too.
+        self.watched = frozenset(item for c in conditions if c.wary and c.key in _NAMING_KEYS for item in c.items)
+
+    def first_match(self, request: ExecRequest) -> int | None:
+        """The index of the rule that decides. Only a denial looks at a script's interpreters."""
+        programs = (request.program, *request.interpreters)
+        candidates = set(self._unnamed)
+        for program in programs:
+            for name in program.names + program.likenesses:
+                candidates.update(self._by_name.get(paths.base(name), ()))
+        for index in sorted(candidates):
+            rule = self.rules[index]
+            if index not in self._tests:
+                self._tests[index] = [_test(condition) for condition in rule.conditions]
+            for program in programs if _denies_by_program(rule) else programs[:1]:
+                if all(test(request, program) for test in self._tests[index]):
+                    return index
+        return None
+
+    def verdict(self, index: int | None, program: Program) -> Verdict:
+        """What a result of ``first_match`` means."""
+        if index is None:
+            if self._default_action == ALLOW:
+                return DEFAULT_ALLOW
+            return Verdict(DENY, DEFAULT_RULE, "no rule allows it", _allow_flag(program))
+        rule = self.rules[index]
+        if rule.action == ALLOW:
+            return Verdict(ALLOW, rule.id, rule.reason or f"allowed by rule {rule.id}")
+        remedy = f"remove {rule.id}" if rule.from_flag else f"{_allow_flag(program)}, or change rule {rule.id}"
+        return Verdict(DENY, rule.id, rule.reason or f"denied by rule {rule.id}", remedy)
+
+    def judge(self, request: ExecRequest) -> Verdict:
+        return self.verdict(self.first_match(request), request.program)
+
+
+def _denies_by_program(rule: Rule) -> bool:
+    """A rule that only says what a program is *not* would hold for every interpreter, and deny every script."""
+    return rule.action == DENY and any(c.wary and c.key.startswith(("exe", "argv")) for c in rule.conditions)
+
+
+def _test(condition: Condition) -> Test:
+    test = KEYS[condition.key].test(condition.items, condition.wary)
+    if not condition.negated:
+        return test
+    if condition.key == "argv_host_in" and not condition.wary:
+        # A denial of unlisted hosts needs one to be there.
+        return lambda request, program: bool(url_hosts(program.argv)) and not test(request, program)
+    return lambda request, program: not test(request, program)
+
+
+def _allow_flag(program: Program) -> str:
+    name = paths.base(program.established[0]) if program.established else program.resolved
+    return f"--allow-command {shell_word(name)}"

@@ -1,0 +1,83 @@
+"""The ``[filesystem]`` section."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from enforcer import paths
+from enforcer.policy import globs
+from enforcer.policy.context import Context
+from enforcer.policy.globs import Pattern
+from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
+
+READ, WRITE, CONNECT = "read", "write", "connect"
+GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (READ, WRITE)}
+HIDE, PROTECT, NOEXEC = LIMIT_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
+SOCKETS = "unix_sockets"
+_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced")
+
+# Granting one of these is not granting a project, so the profiles' name patterns don't search them.
+_SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
+
+
+class Files(NamedTuple):
+    confined: bool  # false: whatever no limit covers is open
+    patterns: dict[str, tuple[Pattern, ...]]  # by key
+    private_tmp: bool
+    bootstrap_reads: bool
+    require_enforced: bool
+
+
+def read_files(sources: Sequence[Source], context: Context) -> Files:
+    tables = sections(sources, "filesystem", _KEYS)
+    patterns = {
+        key: tuple(pattern for table in tables for pattern in _grants(table, key, context))
+        for key in (*GRANT_KEYS, SOCKETS)
+    }
+    projects = _projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
+    for key in LIMIT_KEYS:
+        patterns[key] = tuple(pattern for table in tables for pattern in _limits(table, key, context, projects))
+    return Files(
+        confined=any(_confines(table) for table in tables),
+        patterns=patterns,
+        private_tmp=last((table.value("private_tmp", bool) for table in tables), False),
+        bootstrap_reads=not last((table.value("no_bootstrap_reads", bool) for table in tables), False),
+        require_enforced=last((table.value("require_enforced", bool) for table in tables), True),
+    )
+
+
+def _confines(table: Table) -> bool:
+    """A block confines, unless all it does is list limits or sockets."""
+    keys = table.data.keys()
+    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint((*LIMIT_KEYS, SOCKETS))
+
+
+def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
+    def parse(text: str) -> list[Pattern]:
+        if text.startswith("!"):
+            raise ValueError("a grant has no exceptions; list what to leave out in deny_globs or protect_globs")
+        if key == SOCKETS and text.startswith("@"):
+            raise ValueError("an abstract socket cannot be granted; give the server a socket file")
+        return globs.parse(text, context, table.source.rank)
+
+    return [pattern for group in table.each(key, parse) for pattern in group]
+
+
+def _projects(grants: list[Pattern], context: Context) -> list[str]:
+    """The trees in which a profile looks for names such as ``.env``: the repository and what the user granted."""
+    granted = (grant.prefix if grant.prefix != "/" else context.home for grant in grants if grant.rank != BUILT_IN)
+    chosen = [tree for tree in granted if not paths.within_any(tree, _SYSTEM_TREES)]
+    return list(dict.fromkeys([context.workspace, context.variables.get("REPO", context.workspace), *chosen]))
+
+
+def _limits(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
+    rank = table.source.rank
+    patterns: list[Pattern] = []
+    for group in table.each(key, partial(globs.parse, context=context, rank=rank)):
+        for pattern in group:
+            if rank == BUILT_IN and pattern.text.lstrip("!").startswith("**/"):
+                # No subtree is implied here: a virtual environment called .env is not a credential.
+                patterns += [pattern._replace(prefix=tree, spelled=tree) for tree in projects]
+            else:
+                patterns.append(pattern.with_subtree())
+    return patterns

@@ -1,0 +1,86 @@
+"""A whole policy, merged from its sources."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from enforcer.errors import PolicyError
+from enforcer.policy.context import Context
+from enforcer.policy.environment import Environment, read_environment
+from enforcer.policy.exec_rules import ACTIONS, Rule, read_rules
+from enforcer.policy.files import LIMIT_KEYS, Files, read_files
+from enforcer.policy.network import Network, read_network
+from enforcer.policy.syscalls import BUILT_IN_DENIALS, read_syscalls
+from enforcer.policy.table import Source, Table, last, sections
+from enforcer.policy.verdict import ALLOW, DENY
+
+FORMAT_VERSION = 1
+_SECTIONS = ("meta", "rule", "filesystem", "network", "syscalls", "env")
+_META_KEYS = (
+    *("version", "extends", "default_action"),
+    *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
+)
+
+
+class Policy(NamedTuple):
+    sources: tuple[Source, ...]
+    rules: tuple[Rule, ...]
+    default_action: str
+    on_error: str
+    timeout_ms: int
+    require_race_free: bool
+    files: Files
+    network: Network | None  # None: the host's network
+    denied_syscalls: frozenset[str]
+    environment: Environment
+
+    @property
+    def restricts_exec(self) -> bool:
+        return self.default_action == DENY or any(rule.action == DENY for rule in self.rules)
+
+
+def merge(sources: Sequence[Source], context: Context) -> Policy:
+    """Validate and join sources, given weakest first."""
+    for source in sources:
+        _check_version(Table(source, source.data))
+    metas = sections(sources, "meta", _META_KEYS)
+    rules = read_rules(sources, context)
+    stated_default = last((meta.choice("default_action", ACTIONS) for meta in metas), "")
+    implied_default = ALLOW if all(rule.from_flag for rule in rules) else DENY
+    policy = Policy(
+        sources=tuple(sources),
+        rules=rules,
+        default_action=ACTIONS[stated_default or implied_default],
+        on_error=ACTIONS[last((meta.choice("on_policy_error", ACTIONS) for meta in metas), DENY)],
+        timeout_ms=last((meta.number("on_supervisor_timeout_ms", 1, 3_600_000) for meta in metas), 250),
+        require_race_free=last((meta.value("require_race_free", bool) for meta in metas), False),
+        files=read_files(sources, context),
+        network=read_network(sources),
+        denied_syscalls=read_syscalls(sources),
+        environment=read_environment(sources, context),
+    )
+    if not stated_default and not _restricts(policy):
+        name = next((source.name for source in reversed(sources) if source.path), "the policy")
+        raise PolicyError(
+            f'{name}: restricts nothing; add extends = ["balanced"] under [meta], '
+            'or default_action = "allow" if that is what you mean'
+        )
+    return policy
+
+
+def _check_version(top: Table) -> None:
+    """Before the keys: a later format is likely to have keys that this one lacks."""
+    meta = top.table("meta")
+    if meta and (version := meta.value("version", int)) not in (None, FORMAT_VERSION):
+        raise meta.error("version", f"this enforcer reads format {FORMAT_VERSION}, not {version}; upgrade it")
+    top.only(_SECTIONS)
+
+
+def _restricts(policy: Policy) -> bool:
+    return bool(
+        policy.restricts_exec
+        or policy.files.confined
+        or any(policy.files.patterns[key] for key in LIMIT_KEYS)
+        or policy.network is not None
+        or policy.denied_syscalls - BUILT_IN_DENIALS
+        or policy.environment.dropped
+    )

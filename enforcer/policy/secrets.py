@@ -1,0 +1,91 @@
+"""What a secret looks like: used to drop variables, and to keep secrets out of the audit log."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+
+REDACTED = "<redacted>"
+_SHORTEST_SECRET = 8
+
+_NAME_FRAGMENTS = ("SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY", "AUTHTOKEN", "ACCESSKEY")
+_NAME_WORDS = frozenset(("TOKEN", "KEY", "PASS", "PWD", "AUTH", "PAT", "DSN", "COOKIE", "JWT", "WEBHOOK", "BEARER"))
+_HARMLESS_NAMES = ("PWD", "GIT_CONFIG_KEY_")
+
+# Each shape starts at a fixed marker and has no nested repetition, so hostile text cannot make it slow.
+# The markers also spare ordinary text the cost of compiling anything.
+_TOKEN_PREFIXES: tuple[str, ...] = (
+    "sk-",
+    "sk_live_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+)
+_TOKEN_PREFIXES += ("npm_", "pypi-", "hf_")
+_LABELS = ("password", "passwd", "secret", "token", "api_key", "api-key", "apikey", "access_key")
+_SHAPES = (
+    (_TOKEN_PREFIXES, rf"()\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[\w-]{{0,24}}\d)[\w-]{{20,}}"),
+    (("akia", "asia", "aiza", "eyj"), r"()\b(?:A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|eyJ[\w-]{8,512}\.eyJ[\w.-]+)"),
+    (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,1024}(?=@)"),
+    (("private key-----",), r"(PRIVATE KEY-----\s)[\w+/=\s]{32,}"),
+)
+_LABELLED = (
+    (("authorization:",), r"(?i)(authorization: ?(?:(?:bearer|basic|token) )?)[\w.~+/=-]{8,}"),
+    (_LABELS, rf"(?i)((?:{'|'.join(_LABELS)})(?:=|: )['\"]?)[\w.~+/=@%!*#^-]{{6,}}"),
+)
+_SECRET_FLAGS = frozenset(f"--{label}" for label in _LABELS)
+
+_compiled = cache(re.compile)
+
+
+def looks_secret(name: str, value: str) -> bool:
+    upper = name.upper()
+    if upper.startswith(_HARMLESS_NAMES):
+        return False
+    if any(fragment in upper for fragment in _NAME_FRAGMENTS) or not _NAME_WORDS.isdisjoint(upper.split("_")):
+        return True
+    return _blank(value, _SHAPES) != value
+
+
+def _blank(text: str, shapes: tuple[tuple[tuple[str, ...], str], ...]) -> str:
+    lower = text.lower()
+    for markers, shape in shapes:
+        for marker in markers:
+            if marker in lower:
+                text = _compiled(shape).sub(rf"\1{REDACTED}", text)
+                break
+    return text
+
+
+class Redactor:
+    """Blanks the values of an environment's secret variables, and text in the shape of a credential."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        values = {value for name, value in environment.items() if looks_secret(name, value)}
+        # A variable such as SSH_AUTH_SOCK holds the path to a secret, and the path is worth logging.
+        secrets = [value for value in values if len(value) >= _SHORTEST_SECRET and not _is_path(value)]
+        self._values = sorted(secrets, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for value in self._values:
+            if value in text:
+                text = text.replace(value, REDACTED)
+        return _blank(text, _SHAPES + _LABELLED)
+
+    def argv(self, argv: list[str]) -> list[str]:
+        joined = "\0".join(argv)  # no argument holds a NUL, and no shape crosses one
+        cleaned = self.text(joined)
+        if cleaned == joined and _SECRET_FLAGS.isdisjoint(argv):
+            return argv
+        words = cleaned.split("\0")
+        return [
+            REDACTED if before in _SECRET_FLAGS else word for before, word in zip(["", *words], words, strict=False)
+        ]
+
+
+def _is_path(value: str) -> bool:
+    return value.startswith(("/home/", "/root/", "/run/", "/tmp/", "/var/", "/etc/", "/usr/"))

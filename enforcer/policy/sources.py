@@ -1,0 +1,129 @@
+"""Find profiles and policy files, and follow ``extends``."""
+
+import os
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from enforcer.errors import PolicyError
+from enforcer.policy.context import Context
+from enforcer.policy.exec_rules import MAX_RULES, too_many_rules
+from enforcer.policy.table import Source, Table
+from enforcer.text import suggestion
+
+MAX_BYTES = 16 << 20
+MAX_DEPTH = 16
+
+
+def parse_toml(text: str) -> Mapping[str, Any]:
+    import tomllib
+
+    return tomllib.loads(text)
+
+
+class Library(NamedTuple):
+    """Where policies are kept."""
+
+    profiles: str  # the folder of built-in profiles
+    folders: tuple[str, ...] = ()  # the user's, then the system's
+    parse: Callable[[str], Mapping[str, Any]] = parse_toml
+
+    def profile_names(self) -> list[str]:
+        return sorted(name.removesuffix(".toml") for name in os.listdir(self.profiles) if name.endswith(".toml"))
+
+
+class Gatherer:
+    """Collects sources weakest first: whatever a source extends comes before it, and each comes once."""
+
+    def __init__(self, library: Library, context: Context) -> None:
+        self.sources: list[Source] = []
+        self._library = library
+        self._context = context
+
+    def add_profile(self, name: str, chain: Sequence[str] = ()) -> None:
+        path = f"{self._library.profiles}/{name}.toml"
+        if not _is_bare(name) or not os.path.exists(path):
+            raise PolicyError(f"unknown profile '{name}'" + suggestion(name, self._library.profile_names()))
+        self._add(f"profile {name}", path, chain, built_in=True)
+
+    def add_policy(self, reference: str) -> None:
+        """What ``--policy`` names: a path, or a bare name in the policy folders."""
+        if not _is_bare(reference):
+            self._add(reference, os.path.abspath(reference), ())
+        elif not self._add_named(reference, ()):
+            folders = " or ".join(self._library.folders)
+            raise PolicyError(f"no policy named '{reference}' in {folders}; for a file here, write ./{reference}")
+
+    def add_flags(self, data: Mapping[str, Any]) -> None:
+        if data:
+            self.sources.append(Source("command line", "", data, rank=len(self.sources) + 1))
+
+    def _add_named(self, name: str, chain: Sequence[str]) -> bool:
+        if name in self._library.profile_names():
+            self.add_profile(name, chain)
+            return True
+        for folder in self._library.folders:
+            if os.path.exists(path := f"{folder}/{name}.toml"):
+                self._add(path, path, chain)
+                return True
+        return False
+
+    def _add(self, name: str, path: str, chain: Sequence[str], built_in: bool = False) -> None:
+        real = self._context.resolve(path)
+        if real in chain:
+            raise PolicyError(f"{name}: extends itself, through {' -> '.join(chain)}")
+        if len(chain) > MAX_DEPTH:
+            raise PolicyError(f"{name}: extends goes more than {MAX_DEPTH} deep; flatten the chain")
+        if any(self._context.resolve(source.path) == real for source in self.sources):
+            return
+        text = _read_text(name, path)
+        source = Source(name, text or "\n", self._parse(name, text), path=path)
+        if meta := Table(source, source.data).table("meta"):
+            for reference in meta.each("extends", self._context.expand):
+                self._extend(meta, reference, (*chain, real))
+        self.sources.append(source if built_in else source._replace(rank=len(self.sources) + 1))
+
+    def _extend(self, meta: Table, reference: str, chain: Sequence[str]) -> None:
+        if not _is_bare(reference):
+            path = os.path.join(os.path.dirname(chain[-1]), reference)
+            if not os.path.exists(path):
+                raise meta.error("extends", f"{path} does not exist; a path starts at this file's folder", reference)
+            self._add(os.path.normpath(path), path, chain)
+        elif not self._add_named(reference, chain):
+            hint = suggestion(reference, self._library.profile_names())
+            raise meta.error("extends", f"no profile or policy named '{reference}'{hint}", reference)
+
+    def _parse(self, name: str, text: str) -> Mapping[str, Any]:
+        if text.count("\n[[rule]]") + text.startswith("[[rule]]") > MAX_RULES:  # before the slow part
+            raise too_many_rules(name)
+        try:
+            return self._library.parse(text)
+        except RecursionError:
+            raise PolicyError(f"{name}: lists or tables are nested too deeply") from None
+        except ValueError as error:
+            problem, _, place = str(error).partition(" (at ")
+            line = place.removeprefix("line ").partition(",")[0]
+            where = line if line.isdigit() else text.rstrip("\n").count("\n") + 1
+            hint = "; put text with backslashes in 'single quotes'" if "\\" in problem else ""
+            raise PolicyError(f"{name}:{where}: not valid TOML: {problem}{hint}") from None
+
+
+def _is_bare(reference: str) -> bool:
+    return "/" not in reference and not reference.endswith(".toml")
+
+
+def _read_text(name: str, path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            raw = file.read(min(status.st_size, MAX_BYTES) + 1 if stat.S_ISREG(status.st_mode) else MAX_BYTES + 1)
+    except OSError as error:
+        raise PolicyError(f"{name}: cannot read the policy: {error.strerror}") from None
+    if len(raw) > MAX_BYTES:
+        raise PolicyError(f"{name}: a policy may be at most {MAX_BYTES >> 20} MiB; split it and use extends")
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise PolicyError(f"{name}:{line}: not UTF-8; save the file as UTF-8") from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")

@@ -1,0 +1,21 @@
+"""The answer that every matcher gives."""
+
+from typing import NamedTuple
+
+ALLOW = "allow"
+DENY = "deny"
+DEFAULT_RULE = "<default>"
+
+
+class Verdict(NamedTuple):
+    action: str
+    rule_id: str
+    reason: str
+    remedy: str = ""  # for a denial: the smallest change that would allow the action
+
+    @property
+    def allowed(self) -> bool:
+        return self.action == ALLOW
+
+
+DEFAULT_ALLOW = Verdict(ALLOW, DEFAULT_RULE, "no rule matches, and the default is to allow")

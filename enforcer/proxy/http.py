@@ -1,0 +1,85 @@
+"""The head of an HTTP/1 request: where it wants to go, how to pass it on, and how to refuse it."""
+
+import re
+from http import HTTPStatus
+from typing import NamedTuple
+
+import h11
+
+from enforcer.policy import hosts
+from enforcer.policy.verdict import Verdict
+from enforcer.text import printable
+
+MAX_HEAD = 1 << 16
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+
+_ABSOLUTE = re.compile(r"(?i)(https?)://(?:[^/?#\\]*@)?([^/?#]*)([^#]*)")
+_FOR_THE_PROXY = (b"proxy-connection", b"proxy-authorization", b"keep-alive")
+
+
+class Head(NamedTuple):
+    request: h11.Request
+    rest: bytes  # whatever followed it
+
+    @property
+    def is_tunnel(self) -> bool:
+        return self.request.method == b"CONNECT"
+
+    def claims(self) -> list[str]:
+        """Every host that it asks a server for, without ports."""
+        stated = [value.decode("latin-1") for name, value in self.request.headers if name == b"host" and value]
+        if url := _ABSOLUTE.match(self.request.target.decode()):
+            stated.append(url[2])
+        return [hosts.split_port(each)[0] for each in stated]
+
+    def destination(self) -> tuple[str, int]:
+        """Where a request made to a proxy wants to go."""
+        target = self.request.target.decode()
+        if self.is_tunnel:
+            host, port = hosts.split_port(target)
+            return host, port or 443
+        url = _ABSOLUTE.match(target)
+        if url is None or url[1].lower() != "http":
+            raise ValueError("this is a proxy: ask for a whole http:// URL, or use CONNECT")
+        host, port = hosts.split_port(url[2])
+        return host, port or 80
+
+    def for_origin(self) -> bytes:
+        """The request as its server expects it. It is the connection's last, as the next may be for another host."""
+        url = _ABSOLUTE.match(self.request.target.decode())
+        assert url
+        names = {name for name, _ in self.request.headers}
+        dropped = _FOR_THE_PROXY if b"upgrade" in names else (*_FOR_THE_PROXY, b"connection")
+        headers = [(name, value) for name, value in self.request.headers.raw_items() if name.lower() not in dropped]
+        headers += [(b"Host", url[2].encode())] * (b"host" not in names)
+        headers += [(b"Connection", b"close")] * (b"upgrade" not in names)
+        target = url[3] if url[3].startswith("/") else "/" + url[3]
+        start = b"%s %s HTTP/%s" % (self.request.method, target.encode(), self.request.http_version)
+        return b"\r\n".join([start, *(b"%s: %s" % header for header in headers), b"", self.rest])
+
+
+def parse_head(data: bytes) -> Head | None:
+    """None until it is all there. Raises ValueError if it is malformed or too long."""
+    if not (data := data.lstrip(b"\r\n")):
+        return None
+    connection = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD)
+    connection.receive_data(data)
+    try:
+        event = connection.next_event()
+    except h11.RemoteProtocolError as error:
+        # h11 quotes the offending line, which may hold a credential.
+        raise ValueError(f"malformed HTTP ({str(error).partition(':')[0]})") from None
+    return Head(event, connection.trailing_data[0]) if isinstance(event, h11.Request) else None
+
+
+def response(status: HTTPStatus, message: str) -> bytes:
+    body = f"enforcer: {printable(message)}\n".encode()
+    return (
+        f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n"
+        f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    ).encode() + body
+
+
+def refusal(verdict: Verdict) -> bytes:
+    remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
+    return response(HTTPStatus.FORBIDDEN, f"denied: {verdict.reason} [{verdict.rule_id}]{remedy}")

@@ -1,0 +1,69 @@
+"""Serve the listeners that were opened inside the sandbox."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Coroutine
+
+from enforcer.plan.network import DNS_TCP, DNS_UDP, HTTP_PROXY, LOCAL, TRANSPARENT
+from enforcer.proxy import dns
+from enforcer.proxy.connection import Connection
+from enforcer.proxy.warden import Warden
+
+_HANDLERS = {TRANSPARENT: Connection.transparent, HTTP_PROXY: Connection.proxied, LOCAL: Connection.local}
+_DNS_IDLE_SECONDS = 10
+_MAX_QUERY = 4096
+
+
+class Server:
+    def __init__(self, warden: Warden, listeners: list[tuple[str, socket.socket]]) -> None:
+        self._warden = warden
+        self._loop = asyncio.get_running_loop()
+        self._ipv6 = any(listener.family == socket.AF_INET6 for _, listener in listeners)
+        self._tasks: set[asyncio.Task[None]] = set()
+        for role, listener in listeners:
+            listener.setblocking(False)
+            self._listen(role, listener)
+
+    def _listen(self, role: str, listener: socket.socket) -> None:
+        self._loop.add_reader(listener.fileno(), self._on_query if role == DNS_UDP else self._on_client, role, listener)
+
+    def _answer(self, query: bytes) -> bytes | None:
+        return dns.answer(query, self._warden.names, self._warden.permits_lookup, self._ipv6)
+
+    def _on_query(self, role: str, listener: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError, ConnectionError, PermissionError):
+            query, client = listener.recvfrom(_MAX_QUERY)
+            if reply := self._answer(query):
+                listener.sendto(reply, client)
+
+    def _on_client(self, role: str, listener: socket.socket) -> None:
+        try:
+            client, _ = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:  # out of descriptors: leave the rest queued, without spinning
+            self._loop.remove_reader(listener.fileno())
+            self._loop.call_later(0.1, self._listen, role, listener)
+            return
+        client.setblocking(False)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        serving = self._dns_stream(client) if role == DNS_TCP else _HANDLERS[role](Connection(client, self._warden))
+        task = self._loop.create_task(_closing(client, serving))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _dns_stream(self, client: socket.socket) -> None:
+        held = b""
+        while more := await asyncio.wait_for(self._loop.sock_recv(client, _MAX_QUERY), _DNS_IDLE_SECONDS):
+            held += more
+            while len(held) >= (end := 2 + int.from_bytes(held[:2])):
+                reply, held = self._answer(held[2:end]), held[end:]
+                if reply is None:
+                    return
+                await self._loop.sock_sendall(client, len(reply).to_bytes(2) + reply)
+
+
+async def _closing(client: socket.socket, serving: Coroutine[None, None, None]) -> None:
+    with client, contextlib.suppress(OSError):
+        await serving

@@ -1,0 +1,47 @@
+"""Read the server name from a TLS ClientHello, however it is split into records."""
+
+_HANDSHAKE = 0x16
+_CLIENT_HELLO = 1
+_SERVER_NAME = 0
+
+
+def looks_like_tls(data: bytes) -> bool:
+    return data[0] == _HANDSHAKE and data[1:2] in (b"", b"\x03")
+
+
+def server_names(data: bytes) -> list[str] | None:
+    """Every name in the hello; None until it is all there. Raises ValueError if it is malformed."""
+    message = bytearray()
+    at = 0
+    while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
+        end = at + 5 + int.from_bytes(data[at + 3 : at + 5])
+        if len(data) < end:
+            return None
+        if data[at] != _HANDSHAKE or end == at + 5:
+            raise ValueError("a TLS hello is interrupted by another record")
+        message += data[at + 5 : end]
+        at = end
+    if message[0] != _CLIENT_HELLO:
+        raise ValueError("a TLS connection does not begin with a hello")
+    hello, _ = _vector(bytes(message[1:]), 3)
+    rest = hello[34:]  # after the version and the random
+    for length_bytes in (1, 2, 1):  # session id, cipher suites, compression methods
+        _, rest = _vector(rest, length_bytes)
+    extensions = _vector(rest, 2)[0] if rest else b""
+    names = []
+    while extensions:
+        kind = int.from_bytes(extensions[:2])
+        body, extensions = _vector(extensions[2:], 2)
+        entries = _vector(body, 2)[0] if kind == _SERVER_NAME else b""
+        while entries:
+            name, entries = _vector(entries[1:], 2)
+            names.append(name.decode("latin-1"))
+    return names
+
+
+def _vector(data: bytes, length_bytes: int) -> tuple[bytes, bytes]:
+    """Split a length-prefixed field from what follows it."""
+    end = length_bytes + int.from_bytes(data[:length_bytes])
+    if len(data) < end:
+        raise ValueError("a TLS hello is cut short")
+    return data[length_bytes:end], data[end:]

@@ -1,0 +1,1 @@
+"""Probe the host, survey its files, apply a plan, and run init."""

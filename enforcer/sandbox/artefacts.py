@@ -1,0 +1,47 @@
+"""The seccomp programs and netlink batches that a launch replays. A warm launch imports neither builder."""
+
+from typing import NamedTuple
+
+from enforcer.errors import RefusedError
+from enforcer.store.cache import Cache, stamp
+from enforcer.store.places import shipped
+
+
+class Filters(NamedTuple):
+    gate: bytes
+    deny: bytes
+
+
+class Batches(NamedTuple):
+    ipv4: bytes
+    ipv6: bytes
+    ipv4_route: bytes
+    ipv6_route: bytes
+    ruleset: bytes
+
+
+def filters(cache: Cache, denied: frozenset[str], judge_signals: bool) -> Filters:
+    def build() -> tuple[bytes, bytes]:
+        try:
+            from enforcer.sandbox import filter_builder
+        except (ImportError, OSError, RuntimeError) as error:
+            raise RefusedError(
+                f"cannot load libseccomp ({error}); install it, as in `apt install libseccomp2`"
+            ) from None
+        return filter_builder.gate_program(judge_signals), filter_builder.deny_program(denied)
+
+    return Filters(*cache.get("seccomp", (stamp("sandbox/filter_builder.py"), sorted(denied), judge_signals), build))
+
+
+def batches(cache: Cache) -> Batches:
+    rules = f"{shipped('netfilter')}/ruleset.toml"
+
+    def build() -> tuple[bytes, ...]:
+        from enforcer.sandbox import netlink_builder as encode
+
+        with open(rules) as file:
+            ruleset = encode.ruleset(file.read())
+        ipv4 = encode.loopback_up() + encode.own_address(4)
+        return ipv4, encode.own_address(6), encode.default_route(4), encode.default_route(6), ruleset
+
+    return Batches(*cache.get("netlink", stamp("sandbox/netlink_builder.py", "plan/network.py", rules), build))

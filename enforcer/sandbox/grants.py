@@ -1,0 +1,44 @@
+"""Turn a plan's grants into a Landlock ruleset. Call it inside the finished view."""
+
+import contextlib
+import errno
+import fcntl
+import os
+
+from enforcer.linux import landlock, mount
+from enforcer.plan.build import Plan
+from enforcer.policy.files import CONNECT, READ, WRITE
+
+_RIGHTS = {READ: landlock.READING, WRITE: landlock.WRITING, CONNECT: landlock.RESOLVE_UNIX}
+_BY_OPEN_MODE = {
+    os.O_RDONLY: landlock.READ_FILE,
+    os.O_WRONLY: landlock.WRITING,
+    os.O_RDWR: landlock.READ_FILE | landlock.WRITING,
+}
+
+
+def build_ruleset(plan: Plan) -> landlock.Ruleset:
+    scopes = landlock.SCOPE_ABSTRACT_UNIX_SOCKET | landlock.SCOPE_SIGNAL
+    # A ruleset that handles any file right also denies REFER, which must then be handled to be granted.
+    handled = landlock.ALL if plan.view.confined else landlock.RESOLVE_UNIX | landlock.REFER
+    ruleset = landlock.Ruleset(plan.host.landlock_abi, handled, scopes)
+    if not plan.view.confined:
+        _allow(ruleset, "/", landlock.REFER)
+    for grant in plan.view.grants:
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # then it grants nothing
+            _allow(ruleset, grant.path, sum(_RIGHTS[access] for access in grant.access))
+    for fd in (0, 1, 2):
+        try:  # so that /dev/stdout and its kin can be opened, wherever they lead
+            ruleset.allow(fd, _BY_OPEN_MODE.get(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE, 0))
+        except OSError as error:
+            if error.errno != errno.EBADFD:  # a pipe or a socket, which Landlock leaves alone
+                raise
+    return ruleset
+
+
+def _allow(ruleset: landlock.Ruleset, path: str, rights: int) -> None:
+    fd = mount.open_exactly(path)
+    try:
+        ruleset.allow(fd, rights)
+    finally:
+        os.close(fd)

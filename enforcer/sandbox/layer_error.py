@@ -1,0 +1,23 @@
+"""A layer is probed by using it. This is how a use reports that the host lacks the layer."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+class MissingLayerError(Exception):
+    def __init__(self, layer: str, detail: str) -> None:
+        super().__init__(f"{layer}: {detail}")
+        self.layer = layer
+        self.detail = detail
+
+
+@contextlib.contextmanager
+def needing(layer: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MissingLayerError(layer, describe(error)) from None
+
+
+def describe(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)

@@ -1,0 +1,74 @@
+"""Where a run takes place: its user, workspace, folders and variables."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from enforcer import paths
+from enforcer.errors import UsageError
+from enforcer.policy.context import Context
+from enforcer.sandbox.account import Account, acting_as, choose_account
+from enforcer.store import places, repository
+from enforcer.store.cache import Cache
+from enforcer.store.digest import sha256_hex
+
+SANDBOX_CACHE = "SANDBOX_CACHE"
+
+
+class Site(NamedTuple):
+    account: Account
+    cwd: str
+    environment: dict[str, str]  # as the command would get it with no [env] block
+    context: Context
+    places: places.Places  # of whoever runs the enforcer
+    cache: Cache
+
+
+def find_site(workspace: str | None, user: str | None, environment: Mapping[str, str]) -> Site:
+    try:
+        cwd = os.getcwd()
+    except OSError as error:
+        raise UsageError(f"the current directory cannot be used: {error.strerror}") from None
+    root = paths.resolve(os.path.join(cwd, workspace or ""))
+    if not os.path.isdir(root):
+        raise UsageError(f"--workspace: {workspace} is not a directory")
+    account = choose_account(user, root, environment)
+    inherited = dict(environment)
+    if account.borrowed:
+        inherited = {name: value for name, value in inherited.items() if not name.startswith(("XDG_", "SUDO_", "MAIL"))}
+        inherited |= {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+    repo = repository.enclosing(root, paths.resolve(account.home))
+    variables = inherited | {
+        "HOME": account.home,
+        "WORKSPACE": root,
+        "CWD": cwd,
+        "REPO": repo.root if repo else root,
+        "REPO_GIT_DIR": repo.common_dir if repo else paths.child(root, ".git"),
+        SANDBOX_CACHE: _sandbox_cache(account, inherited, repo.root if repo else root),
+    }
+    own = places.SYSTEM if os.geteuid() == 0 else places.user_places(account.home, environment)
+    return Site(account, cwd, inherited, Context(variables, _Resolver().resolve), own, Cache(own.cache))
+
+
+def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:
+    """One per project, so that neither unconfined tools nor another project's agent ever read it."""
+    folder = places.user_places(account.home, environment).cache + "-sandbox"
+    existing = next(above for above in paths.lineage(folder) if os.path.exists(above))
+    with acting_as(account):
+        if not os.access(existing, os.W_OK, effective_ids=True):
+            return "/tmp/.cache"  # a user with no home to speak of
+    return f"{folder}/{paths.base(project)[:40]}-{sha256_hex(os.fsencode(project))[:12]}"
+
+
+class _Resolver:
+    """A policy's paths share most of their directories, so each is resolved once."""
+
+    def __init__(self) -> None:
+        self._known = {"/": "/", "": ""}
+
+    def resolve(self, path: str) -> str:
+        for above in reversed([each for each in paths.lineage(path or "/") if each not in self._known]):
+            here = paths.child(self._known[paths.parent(above)], paths.base(above))
+            plain = paths.base(above) not in ("", ".", "..") and paths.link_target(here) is None
+            self._known[above] = here if plain else paths.resolve(here)
+        return self._known[path]

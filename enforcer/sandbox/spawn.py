@@ -1,0 +1,73 @@
+"""Run a function in a child process, in new namespaces, and hear how it went."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+from enforcer.errors import EnforcerError
+from enforcer.linux import process
+from enforcer.linux.channel import Channel
+from enforcer.plan.host import USERNS
+from enforcer.sandbox.layer_error import MissingLayerError, describe, needing
+
+NAMESPACES = process.CLONE_NEWUSER | process.CLONE_NEWNS | process.CLONE_NEWPID | process.CLONE_NEWIPC
+
+GO, READY, _MISSING, _FAILED = "go", "ready", "missing", "failed"
+
+
+class Child(NamedTuple):
+    pid: int
+    channel: Channel
+
+    def ready(self) -> tuple[Any, list[int]]:
+        """Wait for the child's report. If it failed, reap it and raise its error here."""
+        kind, body, fds = self.channel.receive()
+        if kind == READY:
+            return body, fds
+        self.end()
+        if kind == _MISSING:
+            raise MissingLayerError(*body)
+        raise EnforcerError(f"cannot set up the sandbox: {body or 'its first process died'}")
+
+    def end(self) -> None:
+        """Kill the child and reap it. If it is pid 1, its whole namespace has gone when this returns."""
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+        self.channel.close()
+
+
+def spawn(flags: int, body: Callable[[Channel], int]) -> Child:
+    ours, theirs = Channel.pair()
+    with needing(USERNS):
+        pid = process.clone(flags)
+    if pid == 0:
+        ours.close()
+        finish(theirs, lambda: body(theirs) if theirs.receive()[0] == GO else EnforcerError.status)
+    theirs.close()
+    child = Child(pid, ours)
+    try:
+        if flags & process.CLONE_NEWUSER:
+            with needing(USERNS):
+                process.map_ids(pid)
+    except MissingLayerError:
+        child.end()
+        raise
+    ours.send(GO)
+    return child
+
+
+def finish(channel: Channel, body: Callable[[], int]) -> NoReturn:
+    """The whole life of a forked process, which must never return into its parent's code."""
+    status = EnforcerError.status
+    try:
+        status = body()
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            if isinstance(error, MissingLayerError):
+                channel.send(_MISSING, (error.layer, error.detail))
+            else:
+                channel.send(_FAILED, describe(error) if isinstance(error, OSError) else repr(error))
+    finally:
+        os._exit(status)

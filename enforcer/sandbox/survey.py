@@ -1,0 +1,149 @@
+"""Look at the disk through a policy's patterns, so that planning can be pure."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+from enforcer import paths
+from enforcer.linux import procfs
+from enforcer.plan.build import Plan, build_plan
+from enforcer.plan.files import rule_id
+from enforcer.plan.host import ABI_UNIX_SOCKETS, USERNS, Host
+from enforcer.plan.survey import BOOTSTRAP, HOST_SOCKET, KERNEL_FILES, OWN_FILES, Cover, Grant, Survey
+from enforcer.plan.view import scratch_directories
+from enforcer.policy.files import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE
+from enforcer.policy.globs import Pattern
+from enforcer.policy.globset import GlobSet
+from enforcer.policy.model import Policy
+from enforcer.policy.table import BUILT_IN
+from enforcer.sandbox import system_files
+from enforcer.sandbox.account import make_folder
+from enforcer.sandbox.own_files import own_files
+from enforcer.sandbox.site import SANDBOX_CACHE, Site
+from enforcer.sandbox.walk import Walk, kind_of
+from enforcer.store.repository import TrackedContent
+
+
+def plan_here(
+    policy: Policy, site: Site, host: Host, program: str = "", logs: Iterable[str] = (), asked: str = ""
+) -> Plan:
+    """``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it."""
+    survey = _Surveyor(policy, site).survey(host, program, logs, asked)
+    return build_plan(policy, host, survey, os.uname().nodename)
+
+
+class _Surveyor:
+    def __init__(self, policy: Policy, site: Site) -> None:
+        self._policy = policy
+        self._site = site
+        self._grants: list[Grant] = []
+        self._covers: list[Cover] = []
+        self._routes: list[str] = []
+        self._anchors: list[str] = []
+        self._notices: list[str] = []
+        self._tracked = TrackedContent(site.context.resolve(site.account.home))
+
+    def survey(self, host: Host, program: str, logs: Iterable[str], asked: str) -> Survey:
+        files = self._policy.files
+        workspace = self._site.context.workspace
+        self._find_grants(program)
+        scratch = scratch_directories(files, workspace)
+        extra = [asked] if asked else []
+        reachable = [grant.path for grant in self._grants] if files.confined else ["/"]
+        writable = [grant.path for grant in self._grants if WRITE in grant.access] if files.confined else ["/"]
+        for key in LIMIT_KEYS:
+            trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
+            walk = Walk(key, trees, self._site.account.uid, self._is_public if key == HIDE else _never)
+            walk.run(files.patterns[key])
+            self._covers += walk.covers
+            self._anchors += walk.anchors
+        self._cover_own_files(logs, reachable, writable, extra)
+        devices_open = not {"/", "/dev"}.isdisjoint(reachable)
+        self._cover(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
+        self._cover(PROTECT, KERNEL_FILES, ["/sys"])
+        if host.has(USERNS) and host.landlock_abi < ABI_UNIX_SOCKETS:
+            self._cover(HIDE, HOST_SOCKET, self._unlisted_sockets())
+        routes, anchors, notices = (tuple(dict.fromkeys(each)) for each in (self._routes, self._anchors, self._notices))
+        return Survey(workspace, tuple(self._grants), tuple(self._covers), routes, anchors, notices)
+
+    def _find_grants(self, program: str) -> None:
+        files = self._policy.files
+        cache = self._site.context.variables[SANDBOX_CACHE]
+        for key, access in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
+            for pattern in files.patterns[key]:
+                if pattern.spelled == cache:
+                    make_folder(self._site.account, cache)
+                self._grant_pattern(key, pattern, access)
+        if files.confined and files.bootstrap_reads:
+            for path in (*system_files.BOOTSTRAP_READS, *([program] if program else [])):
+                self._grant(path, (READ,), BOOTSTRAP)
+            for path in system_files.BOOTSTRAP_DEVICES:
+                self._grant(path, (READ, WRITE), BOOTSTRAP)
+
+    def _grant_pattern(self, key: str, pattern: Pattern, access: tuple[str, ...]) -> None:
+        rule = rule_id(key, pattern)
+        if key == SOCKETS and not pattern.plain:  # never widened: the next socket along may be Docker's
+            matching = GlobSet([pattern])
+            for path in filter(matching.match, self._host_sockets()):
+                self._grant(path, access, rule)
+            return
+        found = self._grant(pattern.spelled, access, rule)
+        if pattern.rank == BUILT_IN:
+            return
+        workspace = self._site.context.workspace
+        if not found:
+            self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
+        elif paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace):
+            self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
+
+    def _grant(self, spelled: str, access: tuple[str, ...], rule: str) -> bool:
+        path = self._site.context.resolve(spelled)
+        if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
+            path = spelled = "/proc"
+        kind = kind_of(path)
+        if kind is None or not os.path.exists(spelled):
+            return False
+        self._grants.append(Grant(path, kind, access, rule))
+        if path != spelled:
+            self._routes += paths.trace(spelled).links
+        return True
+
+    def _is_public(self, pattern: Pattern, path: str) -> bool:
+        """Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway."""
+        return pattern.rank == BUILT_IN and pattern.floating and self._tracked.holds(path)
+
+    def _cover_own_files(
+        self, logs: Iterable[str], reachable: list[str], writable: list[str], extra: list[str]
+    ) -> None:
+        own = own_files(self._policy, self._site, logs)
+        resolve = self._site.context.resolve
+        for folder in own.reserved:
+            if paths.within_any(resolve(folder), writable) and not os.path.exists(folder):
+                make_folder(self._site.account, folder)
+        for key, found, trees in ((HIDE, own.hidden, reachable + extra), (PROTECT, own.protected, writable + extra)):
+            near = {above for tree in trees for above in paths.lineage(tree)}
+            exposed = (path for path in found if resolve(path) in near or paths.nearest(resolve(path), trees))
+            self._cover(key, OWN_FILES, exposed)
+            self._anchors += [
+                link
+                for path in found
+                if resolve(path) != path and os.path.exists(path)
+                for link in paths.trace(path).links
+            ]
+
+    def _cover(self, key: str, rule: str, found: Iterable[str]) -> None:
+        for path in map(self._site.context.resolve, found):
+            if kind := kind_of(path):
+                self._covers.append(Cover(path, kind, key, rule))
+
+    def _host_sockets(self) -> list[str]:
+        bound = map(self._site.context.resolve, procfs.bound_unix_sockets())
+        return sorted(path for path in bound if kind_of(path) and stat.S_ISSOCK(os.lstat(path).st_mode))
+
+    def _unlisted_sockets(self) -> list[str]:
+        listed = [grant.path for grant in self._grants if CONNECT in grant.access]
+        return [path for path in self._host_sockets() if not paths.within_any(path, listed)]
+
+
+def _never(pattern: Pattern, path: str) -> bool:
+    return False

@@ -1,0 +1,61 @@
+"""Use each layer once, in a throwaway process. Each trial returns why it failed, or nothing."""
+
+import os
+from collections.abc import Callable
+
+from enforcer.errors import EnforcerError
+from enforcer.linux import landlock, process, seccomp
+from enforcer.linux.channel import Channel
+from enforcer.policy.syscalls import BUILT_IN_DENIALS
+from enforcer.sandbox import artefacts, egress, mounts
+from enforcer.sandbox.layer_error import MissingLayerError, needing
+from enforcer.sandbox.spawn import NAMESPACES, READY, spawn
+from enforcer.store.cache import Cache
+
+
+def _attempt(flags: int, use: Callable[[], object]) -> str:
+    def body(channel: Channel) -> int:
+        with needing("the layer"):
+            process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
+            use()
+        channel.send(READY)
+        return 0
+
+    try:
+        child = spawn(flags, body)
+        child.ready()
+    except MissingLayerError as error:
+        return error.detail
+    except EnforcerError as error:
+        return str(error)
+    child.end()
+    return ""
+
+
+def try_landlock(cache: Cache) -> str:
+    def use() -> None:
+        landlock.Ruleset(landlock.abi(), landlock.READ_DIR).restrict_self()
+        try:
+            os.listdir("/")
+        except PermissionError:
+            return
+        raise OSError("a ruleset was accepted but denied nothing")
+
+    return _attempt(0, use)
+
+
+def try_namespaces(cache: Cache) -> str:
+    return _attempt(NAMESPACES | process.CLONE_NEWNET, mounts.new_proc)
+
+
+def try_nftables(cache: Cache) -> str:
+    batches = artefacts.batches(cache)
+    return _attempt(NAMESPACES | process.CLONE_NEWNET, lambda: egress.configure(batches, steered=True))
+
+
+def try_gate(cache: Cache) -> str:
+    try:
+        program = artefacts.filters(cache, BUILT_IN_DENIALS, judge_signals=False).gate
+    except EnforcerError as error:
+        return str(error)
+    return _attempt(0, lambda: seccomp.install_with_listener(program))

@@ -1,0 +1,115 @@
+"""Find the files that one list of limits covers."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+
+from enforcer import paths
+from enforcer.errors import RefusedError
+from enforcer.plan.files import rule_id
+from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, SPECIAL, Cover
+from enforcer.policy.files import PROTECT
+from enforcer.policy.globs import Pattern
+from enforcer.policy.globset import GlobSet, State
+
+_KINDS = {stat.S_IFDIR: DIRECTORY, stat.S_IFREG: REGULAR, stat.S_IFLNK: LINK}
+_NEVER_SEARCHED = ("/proc", "/sys")  # by wildcard; the sandbox's /proc is not this one
+
+
+def kind_of(path: str) -> str | None:
+    try:
+        return _KINDS.get(stat.S_IFMT(os.lstat(path).st_mode), SPECIAL)
+    except OSError:
+        return None
+
+
+class Walk:
+    """Searches only the ``reachable`` trees, and only the directories in which a pattern can still match."""
+
+    def __init__(self, key: str, reachable: Iterable[str], uid: int, exempt: Callable[[Pattern, str], bool]) -> None:
+        self.covers: list[Cover] = []
+        self.anchors: list[str] = []
+        self._key = key
+        self._reachable = set(reachable)
+        self._on_the_way = {above for tree in self._reachable for above in paths.lineage(tree)}
+        self._uid = uid
+        self._exempt = exempt
+        self._followed: set[tuple[str, State]] = set()
+        self._pending: list[tuple[str, str, State, bool]] = []
+
+    def run(self, patterns: Iterable[Pattern]) -> "Walk":
+        patterns = list(patterns)
+        for pattern in patterns:
+            if pattern.spelled != pattern.prefix and not pattern.exception:
+                self.anchors += paths.trace(pattern.spelled).links
+        relevant = (pattern for pattern in patterns if self._matters(pattern.prefix))
+        self._pending.append(("/", DIRECTORY, GlobSet(relevant).root, False))
+        while self._pending:
+            self._visit(*self._pending.pop())
+        return self
+
+    def _matters(self, path: str) -> bool:
+        return path in self._on_the_way or paths.nearest(path, self._reachable) is not None
+
+    def _visit(self, path: str, kind: str, state: State, covered: bool) -> None:
+        pattern = state.tree_match if kind == DIRECTORY else state.match
+        if pattern and kind == REGULAR and not covered and self._exempt(pattern, path):
+            return
+        if kind == LINK and not covered:
+            self._follow(path, state)
+        elif bool(pattern) != covered:
+            self.covers.append(Cover(path, kind, self._key, rule_id(self._key, pattern) if pattern else "", covered))
+        if kind != DIRECTORY or not self._matters(path):
+            return
+        if pattern and not covered and self._key == PROTECT:
+            # A hook is often a link to a script elsewhere in the workspace.
+            for name, _ in (entry for entry in self._listing(path, state) if entry[1] == LINK):
+                self._follow(paths.child(path, name), state.step(name))
+        if state.may_lift_below(pattern) if pattern else state.live:
+            self._descend(path, state, bool(pattern))
+
+    def _descend(self, path: str, state: State, covered: bool) -> None:
+        if state.open_ended and path not in _NEVER_SEARCHED:
+            entries: Iterable[tuple[str, str | None]] = self._listing(path, state)
+        else:
+            entries = ((name, kind_of(paths.child(path, name))) for name in state.names)
+        other = state.other
+        dull = bool(other.match) == covered  # a file that no pattern names is just like its directory
+        for name, kind in entries:
+            below = state.step(name)
+            if kind and (kind == DIRECTORY or below is not other or not dull):
+                self._pending.append((paths.child(path, name), kind, below, covered))
+
+    def _listing(self, path: str, state: State) -> Iterator[tuple[str, str | None]]:
+        try:
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.is_file(follow_symlinks=False):
+                        yield entry.name, REGULAR
+                    else:
+                        yield entry.name, kind_of(entry.path)
+            if not os.access(path, os.X_OK):
+                raise PermissionError
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except PermissionError:
+            # Its owner can open it up again from inside, so what cannot be searched is covered whole.
+            if os.lstat(path).st_uid == self._uid:
+                self.covers.append(Cover(path, DIRECTORY, self._key, f"{self._key}:<unsearchable>"))
+            else:
+                yield from ((name, kind_of(paths.child(path, name))) for name in state.names)
+        except OSError as error:
+            raise RefusedError(f"cannot search {path} for {self._key}: {error.strerror}") from None
+
+    def _follow(self, link: str, state: State) -> None:
+        """A matching symlink stands for what it leads to, and must not be replaced."""
+        try:
+            target = paths.trace(link)
+        except OSError:
+            return
+        kind = kind_of(target.path)
+        if state.match or (state.live and kind == DIRECTORY and self._key == PROTECT):
+            self.anchors += target.links
+        if kind and (target.path, state) not in self._followed and not paths.within(target.path, "/dev"):
+            self._followed.add((target.path, state))
+            self._pending.append((target.path, kind, state, False))

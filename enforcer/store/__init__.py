@@ -1,0 +1,1 @@
+"""What the enforcer keeps on disk, and where."""

@@ -1,0 +1,36 @@
+"""The enforcer's folders: XDG for a user, system folders for root."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from enforcer import paths
+
+PACKAGE = paths.parent(paths.parent(os.path.abspath(__file__)))
+
+
+class Places(NamedTuple):
+    config: str
+    state: str
+    cache: str
+
+
+SYSTEM = Places("/etc/enforcer", "/var/lib/enforcer", "/var/cache/enforcer")
+
+
+def user_places(home: str, environment: Mapping[str, str]) -> Places:
+    def folder(variable: str, default: str) -> str:
+        chosen = environment.get(variable, "")
+        return os.path.normpath(f"{chosen if chosen.startswith('/') else paths.child(home, default)}/enforcer")
+
+    return Places(
+        folder("XDG_CONFIG_HOME", ".config"),
+        folder("XDG_STATE_HOME", ".local/state"),
+        folder("XDG_CACHE_HOME", ".cache"),
+    )
+
+
+def shipped(name: str) -> str:
+    """A folder of data that a wheel carries inside the package, and a checkout beside it."""
+    installed = f"{PACKAGE}/data/{name}"
+    return installed if os.path.isdir(installed) else paths.child(paths.parent(PACKAGE), name)

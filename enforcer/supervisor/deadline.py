@@ -1,0 +1,90 @@
+"""Match exec rules within a time limit, without letting a slow match hold up the loop."""
+
+import os
+import signal
+from types import FrameType
+
+from enforcer.linux import process
+from enforcer.policy.exec_judge import ExecJudge
+from enforcer.policy.exec_request import ExecRequest
+from enforcer.policy.verdict import DENY, Verdict
+from enforcer.supervisor.loop import Task
+
+_INLINE_SECONDS = 0.005
+# Python's regular expressions look for signals only now and then, and on long input that can be minutes.
+_INLINE_CHARACTERS = 2048
+_NO_RULE = b"-"
+
+
+class _SlowError(Exception):
+    pass
+
+
+class TimedJudge:
+    """Tries the match here, briefly. One that is slow is done again in a child, which the kernel ends in time."""
+
+    def __init__(self, judge: ExecJudge, timeout_ms: int) -> None:
+        self._judge = judge
+        self._timeout_ms = timeout_ms
+        self._armed = False
+        signal.signal(signal.SIGALRM, self._on_alarm)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+
+    def judge(self, request: ExecRequest) -> Task[Verdict]:
+        if self._is_short(request):
+            try:
+                self._armed = True
+                signal.setitimer(signal.ITIMER_REAL, min(_INLINE_SECONDS, self._timeout_ms / 1000))
+                index = self._judge.first_match(request)
+                self._armed = False
+                return self._judge.verdict(index, request.program)
+            except _SlowError:
+                pass
+            finally:
+                self._armed = False
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        answer = yield from self._in_child(request)
+        if not answer:
+            reason = f"matching took longer than {self._timeout_ms} ms"
+            return Verdict(DENY, "<timeout>", reason, "simplify the patterns, or raise meta.on_supervisor_timeout_ms")
+        return self._judge.verdict(None if answer == _NO_RULE else int(answer), request.program)
+
+    def _is_short(self, request: ExecRequest) -> bool:
+        argv = request.program.argv
+        length = len(argv) + sum(map(len, argv))
+        if "parent_argv" in self._judge.keys:
+            length += sum(len(parent.command_line) for parent in request.lineage.parents())
+        return length <= _INLINE_CHARACTERS
+
+    def _on_alarm(self, number: int, frame: FrameType | None) -> None:
+        if self._armed:
+            raise _SlowError
+
+    def _in_child(self, request: ExecRequest) -> Task[bytes]:
+        read_end, write_end = os.pipe()
+        try:
+            pid = os.fork()
+            if pid == 0:
+                self._match_and_exit(request, write_end)
+        except OSError:
+            os.close(read_end)
+            raise
+        finally:
+            os.close(write_end)
+        try:
+            yield read_end
+            return os.read(read_end, 32)
+        finally:
+            os.close(read_end)
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+    def _match_and_exit(self, request: ExecRequest, answer: int) -> None:
+        try:
+            process.die_with_parent()
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_REAL, self._timeout_ms / 1000)
+            index = self._judge.first_match(request)
+            os.write(answer, _NO_RULE if index is None else b"%d" % index)
+        finally:
+            os._exit(0)

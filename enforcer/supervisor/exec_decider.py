@@ -1,0 +1,25 @@
+"""From a file about to be executed to a verdict, for the gate and for ``why`` alike."""
+
+from enforcer.policy.exec_judge import ExecJudge
+from enforcer.policy.model import Policy
+from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
+from enforcer.supervisor.deadline import TimedJudge
+from enforcer.supervisor.lookup import Found, Lookup
+from enforcer.supervisor.loop import Task
+from enforcer.supervisor.programs import Identifier
+
+
+class ExecDecider:
+    def __init__(self, policy: Policy, search_path: str, uid: int, init: int = 0) -> None:
+        judge = ExecJudge(policy.rules, policy.default_action)
+        self._identifier = Identifier(judge, search_path, uid, init)
+        self._judge = TimedJudge(judge, policy.timeout_ms)
+
+    def decide(self, lookup: Lookup, found: Found, argv: list[str], caller: int, launch: bool = False) -> Task[Verdict]:
+        request = yield from self._identifier.request(lookup, found, argv, caller)
+        verdict = yield from self._judge.judge(request)
+        if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
+            verdict = verdict._replace(action=ALLOW)
+        if verdict.allowed:
+            self._identifier.remember(found, request.program)
+        return verdict

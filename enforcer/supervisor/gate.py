@@ -1,0 +1,112 @@
+"""The exec gate: answers each seccomp notification, after its verdict is in the log."""
+
+import ctypes
+import errno
+import os
+import select
+import stat
+from typing import TYPE_CHECKING
+
+from enforcer.audit.writer import AuditLog
+from enforcer.linux import procfs
+from enforcer.linux.libc import NUMBERS
+from enforcer.linux.memory import Memory
+from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
+from enforcer.linux.seccomp import Listener, Notification
+from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, Verdict
+from enforcer.supervisor.lookup import Found, Lookup
+from enforcer.supervisor.loop import Loop, Task
+
+if TYPE_CHECKING:
+    from enforcer.supervisor.exec_decider import ExecDecider
+
+_LAUNCH = Verdict(ALLOW, "<launch>", "the command that was asked for")
+# The kernel would fail the call the same way, so there is nothing to judge.
+_DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.E2BIG, errno.ENAMETOOLONG))
+
+
+class Gate:
+    """With no ``decider`` the policy allows every program, and the gate only logs."""
+
+    def __init__(self, loop: Loop, listener: Listener, root: int, log: AuditLog, decider: "ExecDecider | None") -> None:
+        self._loop = loop
+        self._listener = listener
+        self._root = root
+        self._log = log
+        self._decider = decider
+        self.launch: Verdict | None = None
+        loop.watch(listener.fd, self._on_ready)
+
+    def _on_ready(self, events: int) -> None:
+        if not events & select.POLLIN:
+            self._loop.forget(self._listener.fd)  # every process has gone
+        elif call := self._listener.receive():
+            if call.number == NUMBERS["kill"]:
+                from enforcer.supervisor.group_signal import signal_own_group
+
+                signal_own_group(self._listener, call, self._root)
+            else:
+                self._loop.advance(self._exec(call))
+
+    def _exec(self, call: Notification) -> Task[None]:
+        path, cwd, ppid, found = "", "", 0, None
+        argv: list[str] = []
+        try:
+            path, argv_address, memory = _target(call)
+            cwd = os.readlink(f"/proc/{call.pid}/cwd")
+            lookup = Lookup(self._root, call.pid, cwd)
+            found = lookup.find(path)
+            if not stat.S_ISREG(found.status.st_mode):
+                raise PermissionError(errno.EACCES, "not a regular file")
+            argv = memory.argv(argv_address)
+            ppid = procfs.parent_and_group(call.pid)[0]
+            verdict = (yield from self._decide(call, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
+        except OSError as error:
+            if not self._listener.waiting(call):
+                return
+            if error.errno in _DOOMED and (not ppid or error.errno == errno.ENOENT):
+                self._listener.answer(call, error.errno)
+                return
+            verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
+        if self.launch is None:
+            verdict = self.launch = _LAUNCH if verdict.allowed else verdict
+        self._record(verdict, call.pid, ppid, (found and found.asked) or path, found, argv, cwd)
+        if verdict.action == ALLOW:
+            self._listener.proceed(call)
+        else:
+            self._listener.answer(call, errno.EACCES)
+
+    def _decide(self, call: Notification, lookup: Lookup, found: Found, argv: list[str]) -> Task[Verdict]:
+        """Stops hashing a huge file as soon as nobody waits for the answer."""
+        assert self._decider
+        launch = self.launch is None
+        task = self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch)
+        try:
+            while True:
+                yield next(task)
+                if not self._listener.waiting(call):
+                    raise ProcessLookupError(errno.ESRCH, "the caller has gone")
+        except StopIteration as finished:
+            verdict: Verdict = finished.value
+            return verdict
+        finally:
+            task.close()
+
+    def _record(
+        self, verdict: Verdict, pid: int, ppid: int, exe: str, found: Found | None, argv: list[str], cwd: str
+    ) -> None:
+        exe, resolved, cwd, *argv = self._log.redactor.argv([exe, found.resolved if found else "", cwd, *argv])
+        subject = "" if verdict.action == ALLOW else "exec " + " ".join([os.path.basename(exe), *argv[1:20]])[:200]
+        fields = {"pid": pid, "exe": exe, "argv": argv, "cwd": cwd, "ppid": ppid, "resolved": resolved}
+        self._log.verdict("execve", verdict, subject, fields)
+
+
+def _target(call: Notification) -> tuple[str, int, Memory]:
+    """The path that an execve or execveat names, and where its argv is."""
+    memory = Memory(call.pid)
+    if call.number == NUMBERS["execve"]:
+        return memory.path(call.arguments[0]), call.arguments[1], memory
+    directory, path = ctypes.c_int(call.arguments[0]).value, memory.path(call.arguments[1])
+    if directory != AT_FDCWD and not path.startswith("/") and (path or call.arguments[4] & AT_EMPTY_PATH):
+        path = f"/proc/thread-self/fd/{directory}" + (f"/{path}" if path else "")
+    return path, call.arguments[2], memory

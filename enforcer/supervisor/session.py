@@ -1,0 +1,123 @@
+"""One run from end to end: open its log, plan, launch, supervise, and record the exit."""
+
+import gc
+import os
+import signal
+import stat
+from collections.abc import Callable, Iterable
+
+from enforcer import __version__, paths
+from enforcer.audit.writer import AuditLog, new_session
+from enforcer.errors import EnforcerError, NotFoundError, RefusedError
+from enforcer.plan.build import Plan
+from enforcer.plan.host import Host
+from enforcer.policy.model import Policy
+from enforcer.policy.secrets import Redactor
+from enforcer.policy.verdict import DENY
+from enforcer.sandbox.init import Command
+from enforcer.sandbox.launch import Sandbox, launch
+from enforcer.sandbox.layer_error import MissingLayerError
+from enforcer.sandbox.site import Site
+from enforcer.sandbox.survey import plan_here
+from enforcer.store.digest import sha256_hex
+from enforcer.supervisor.run import FORWARDED, Supervisor
+
+Tell = Callable[[Iterable[str]], None]
+
+
+class Session:
+    def __init__(self, policy: Policy, site: Site, argv: list[str], audit: str | None, tell: Tell) -> None:
+        self._policy = policy
+        self._site = site
+        self._tell = tell
+        environment, self._withheld = policy.environment.apply(site.environment)
+        cwd = site.cwd if paths.within(site.cwd, site.context.variables["REPO"]) else site.context.workspace
+        if cwd != site.cwd:
+            environment["PWD"] = cwd
+        program = _find_program(argv[0], site.cwd, cwd, environment.get("PATH", os.defpath))
+        self._command = Command(
+            program, argv, environment, cwd, frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+        )
+        _check_standard_streams()
+        self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
+        session, self._log_path = new_session(site.places.state)
+        redactor = Redactor({**os.environ, **policy.environment.fixed})
+        self._log = AuditLog(session, [self._log_path, *self._copies], redactor)
+
+    @property
+    def denied(self) -> int:
+        return self._log.summary.counts[DENY]
+
+    def summary(self) -> list[str]:
+        return self._log.summary.lines(self._log_path)
+
+    def run(self, host: Host) -> int:
+        status = EnforcerError.status
+        try:
+            plan, sandbox = self._launch(host)
+            try:
+                self._announce(plan)
+                supervisor = Supervisor(plan, self._command, sandbox, self._site.account, self._log)
+            except BaseException:
+                sandbox.init.end()
+                raise
+            gc.freeze()
+            gc.enable()
+            status = supervisor.run()
+        except EnforcerError as error:
+            status = error.status
+            raise
+        finally:
+            self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": 0})
+        return status
+
+    def _launch(self, host: Host) -> tuple[Plan, Sandbox]:
+        """Plan for the layers hoped for; when one turns out to be missing, plan again without it."""
+        program = os.path.join(self._command.cwd, self._command.program)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
+        while True:
+            plan = plan_here(self._policy, self._site, host, program, filter(os.path.isfile, self._copies))
+            if plan.refusals:
+                raise RefusedError("; ".join(plan.refusals))
+            signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
+            try:
+                return plan, launch(plan, self._command, self._site)
+            except MissingLayerError as missing:
+                host = host.without(missing.layer, missing.detail)
+
+    def _announce(self, plan: Plan) -> None:
+        sources = ascii([source.data for source in self._policy.sources])
+        fields = {
+            "layers": plan.layers,
+            "hostname": os.uname().nodename,
+            "user": self._site.account.name,
+            "policy_hash": sha256_hex(sources.encode()),
+            "command": self._log.redactor.argv(self._command.argv),
+            "workspace": self._site.context.workspace,
+            "version": __version__,
+        }
+        self._log.event("sandbox_config", fields)
+        self._tell(plan.notices)
+        if self._withheld:
+            self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
+
+
+def _find_program(name: str, asked_in: str, runs_in: str, search_path: str) -> str:
+    if "/" not in name:
+        if program := next(paths.on_search_path(name, search_path), None):
+            return program
+    elif os.path.exists(name):
+        return name if asked_in == runs_in else os.path.join(asked_in, name)
+    raise NotFoundError(f"{name}: command not found")
+
+
+def _check_standard_streams() -> None:
+    if any(stat.S_ISDIR(os.fstat(fd).st_mode) for fd in (0, 1, 2)):
+        raise RefusedError("a standard stream is a directory, which would lead out of the sandbox's file view")
+
+
+def _checked_log(path: str, site: Site) -> str:
+    for link in paths.trace(path).links:
+        if paths.within(link, site.context.workspace):
+            raise EnforcerError(f"--audit: {link} is a symlink that an earlier run could have planted; name its target")
+    return path

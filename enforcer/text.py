@@ -1,0 +1,45 @@
+"""Text for people: whatever the sandbox wrote stays inert on a terminal."""
+
+import os
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Escape control characters, direction overrides and undecodable bytes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    code = ord(char)
+    return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(char)[1:-1]
+
+
+def shorten(text: str, limit: int = 120) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def shell_word(text: str) -> str:
+    """Quote one word of a command that the user may paste."""
+    import shlex
+
+    return shlex.quote(text)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of an error about an unknown word: the nearest known one, or all of them if they are few."""
+    import difflib
+
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word[:100], choices, n=1):
+        return f"; did you mean '{close[0]}'?"
+    return f"; expected one of: {', '.join(choices)}" if 0 < len(choices) <= 30 else ""
+
+
+def notice(message: str) -> None:
+    """Write one line to standard error. A closed or full stream must not take the run down."""
+    try:
+        os.write(2, f"enforcer: {printable(message)}\n".encode())
+    except OSError:
+        return
