@@ -36,13 +36,17 @@ def lineage(path: str) -> Iterator[str]:
     """The path, then each directory above it."""
     while path != "/":
         yield path
-        path = parent(path)
+        path = path.rpartition("/")[0] or "/"
     yield "/"
 
 
 def nearest(path: str, known: Container[str]) -> str | None:
     """The deepest of ``known`` that is the path or lies above it."""
-    return next((above for above in lineage(path) if above in known), None)
+    while path not in known:
+        if path == "/":
+            return None
+        path = path.rpartition("/")[0] or "/"
+    return path
 
 
 class Trace(NamedTuple):

@@ -1,10 +1,11 @@
 """Append events to a run's logs, one whole line each. The supervisor is the only writer."""
 
-import json
 import os
 import stat
 import time
+from _json import encode_basestring_ascii
 from collections.abc import Mapping
+from functools import lru_cache
 
 from enforcer.audit.summary import Summary
 from enforcer.errors import EnforcerError
@@ -15,7 +16,17 @@ from enforcer.text import notice, shorten
 FORMAT_VERSION = 1
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _encode(value: object) -> str:
+    """JSON for the few types that events hold. Importing ``json`` would cost every launch two milliseconds."""
+    if isinstance(value, str):
+        return encode_basestring_ascii(value)
+    if isinstance(value, (list, tuple)):
+        return f"[{','.join(map(_encode, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join([f'{encode_basestring_ascii(key)}:{_encode(item)}' for key, item in value.items()])}}}"
+    return "null" if value is None else str(value).lower()
 
 
 def new_session(state: str) -> tuple[str, str]:
@@ -45,8 +56,25 @@ class AuditLog:
         self._files = {path: _open(path) for path in files}
 
     def event(self, name: str, fields: Mapping[str, object]) -> None:
-        head = f'{{"v":{FORMAT_VERSION},"ts":{time.time():.6f},"session":"{self.session}","event":"{name}",'
-        line = f"{head}{_encode(fields)[1:]}\n".encode()
+        self._write(name, _encode(fields)[1:-1])
+
+    def execve(self, verdict: Verdict, pid: int, ppid: int, exe: str, resolved: str, cwd: str, argv: list[str]) -> None:
+        """Every exec waits for this, so its line is put together directly."""
+        words = self.redactor.argv([exe, resolved, cwd, *argv])
+        subject = "" if verdict.allowed else " ".join(["exec", os.path.basename(words[0]), *words[4:24]])[:200]
+        self.summary.count(verdict, subject)
+        exe, resolved, cwd, *argv = map(encode_basestring_ascii, words)
+        where = f'"cwd":{cwd},"ppid":{ppid},"resolved":{resolved}'
+        self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
+
+    def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:
+        """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
+        self.summary.count(verdict, subject)
+        self._write(name, f"{_verdict_fields(verdict)},{_encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
+
+    def _write(self, name: str, fields: str) -> None:
+        head = f'"v":{FORMAT_VERSION},"ts":{time.time():.6f},"session":"{self.session}","event":"{name}"'
+        line = f"{{{head},{fields}}}\n".encode()
         if self._tracing:
             notice(shorten(line.decode().rstrip(), 2000))
         for path, fd in self._files.items():
@@ -56,11 +84,10 @@ class AuditLog:
                 del self._files[path]  # the other logs can still record how the run ended
                 raise EnforcerError(f"cannot write the audit log {path}: {error.strerror}; the run stops") from None
 
-    def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:
-        """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
-        self.summary.count(verdict, subject)
-        common = {"action": verdict.action, "rule_id": verdict.rule_id, "reason": verdict.reason}
-        self.event(name, {**common, "pid": 0, "exe": "", "argv": (), **fields})
+
+@lru_cache(maxsize=256)
+def _verdict_fields(verdict: Verdict) -> str:
+    return _encode({"action": verdict.action, "rule_id": verdict.rule_id, "reason": verdict.reason})[1:-1]
 
 
 def _open(path: str) -> int:

@@ -6,6 +6,9 @@ from typing import NoReturn
 from enforcer.errors import UsageError
 from enforcer.text import suggestion
 
+# Python ships no translations of argparse, and looking for them costs every launch two milliseconds.
+vars(argparse)["_"] = lambda message: message
+
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
     # Given no width, argparse imports shutil and three compression libraries to find one.

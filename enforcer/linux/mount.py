@@ -1,9 +1,10 @@
 """The descriptor-based mount API, and opening a path without following anything."""
 
+import ctypes
 import os
 import struct
 
-from enforcer.linux.libc import syscall
+from enforcer.linux.libc import NUMBERS, libc, syscall
 
 AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000
@@ -14,6 +15,7 @@ MOVE_MOUNT_T_EMPTY_PATH = 0x40
 FSOPEN_CLOEXEC = FSMOUNT_CLOEXEC = 1
 FSCONFIG_SET_STRING = 1
 FSCONFIG_CMD_CREATE = 6
+RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04
 RESOLVE_IN_ROOT = 0x10
 
@@ -28,6 +30,10 @@ MS_BIND = 0x1000
 MS_REC = 0x4000
 MS_PRIVATE = 0x40000
 
+# The gate opens a path for every exec, so these are made once.
+_IN_ROOT = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
+_OPENAT2, _HOW_SIZE = ctypes.c_long(NUMBERS["openat2"]), ctypes.c_long(len(_IN_ROOT))
+
 
 def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int:
     """Open a path that holds no symlink, so that swapping one in cannot redirect us. O_PATH may end on one."""
@@ -41,6 +47,12 @@ def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int
                 raise  # a lease; without O_NONBLOCK it only means that a mount or a rename raced the lookup
         except OSError as error:
             raise OSError(error.errno, os.strerror(error.errno or 0), path) from None
+
+
+def open_within(root: int, path: str) -> int:
+    """An O_PATH descriptor, with ``root`` as the root directory, or -1. The last component is not followed."""
+    fd: int = libc.syscall(_OPENAT2, root, os.fsencode(path), _IN_ROOT, _HOW_SIZE)
+    return fd
 
 
 def make_private() -> None:

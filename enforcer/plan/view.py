@@ -56,9 +56,10 @@ class View:
     def limit(self, key: str, path: str) -> Cover | None:
         """The cover of this kind that holds at a path."""
         covers = self._covers[key]
-        above = [covers[each] for each in paths.lineage(path) if each in covers] if covers else []
-        if not above or not above[0].lifted:
-            return above[0] if above else None
+        nearest = covers.get(paths.nearest(path, covers) or "")
+        if nearest is None or not nearest.lifted:
+            return nearest
+        above = (covers[each] for each in paths.lineage(path) if each in covers)
         return next((cover for cover in above if cover.rule_id.startswith("<") and not cover.lifted), None)
 
     def grant(self, access: str, path: str) -> Grant | None:

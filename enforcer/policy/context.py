@@ -39,11 +39,8 @@ class Context(NamedTuple):
 
 def closing_brace(text: str, opening: int) -> int:
     """The index of the brace that closes the one at ``opening``."""
-    depth, index = 0, opening
-    while index < len(text):
-        char = text[index]
-        depth += (char == "{") - (char == "}")
-        if depth == 0:
+    index = opening
+    while (index := text.find("}", index + 1)) >= 0:
+        if text.count("{", opening, index) == text.count("}", opening, index + 1):
             return index
-        index += 2 if char == "\\" else 1
     raise ValueError("a '{' is never closed; write \\{ for the character itself")

@@ -31,14 +31,18 @@ class ExecJudge:
         # Names and paths whose hard links and copies must be recognised too.
         self.watched = frozenset(item for c in conditions if c.wary and c.key in _NAMING_KEYS for item in c.items)
 
-    def first_match(self, request: ExecRequest) -> int | None:
+    def candidates(self, request: ExecRequest) -> list[int]:
+        """The rules that could match, in order."""
+        found = set(self._unnamed)
+        for program in (request.program, *request.interpreters):
+            for name in program.names + program.likenesses:
+                found.update(self._by_name.get(paths.base(name), ()))
+        return sorted(found)
+
+    def first_match(self, request: ExecRequest, candidates: list[int]) -> int | None:
         """The index of the rule that decides. Only a denial looks at a script's interpreters."""
         programs = (request.program, *request.interpreters)
-        candidates = set(self._unnamed)
-        for program in programs:
-            for name in program.names + program.likenesses:
-                candidates.update(self._by_name.get(paths.base(name), ()))
-        for index in sorted(candidates):
+        for index in candidates:
             rule = self.rules[index]
             if index not in self._tests:
                 self._tests[index] = [_test(condition) for condition in rule.conditions]
@@ -60,7 +64,7 @@ class ExecJudge:
         return Verdict(DENY, rule.id, rule.reason or f"denied by rule {rule.id}", remedy)
 
     def judge(self, request: ExecRequest) -> Verdict:
-        return self.verdict(self.first_match(request), request.program)
+        return self.verdict(self.first_match(request, self.candidates(request)), request.program)
 
 
 def _denies_by_program(rule: Rule) -> bool:

@@ -10,6 +10,7 @@ class Program(NamedTuple):
     resolved: str
     argv: list[str]  # argv[0] is the base name that was asked for
     likenesses: tuple[str, ...] = ()  # denied programs that this one is a hard link to or a copy of
+    applet: bool = False  # one of the many programs in a multi-call binary
 
 
 class Process(NamedTuple):

@@ -10,6 +10,8 @@ ANY_DEPTH = "**"
 MAX_LENGTH = 4096
 MAX_ALTERNATIVES = 1024
 
+_SYNTAX = frozenset("\\*?[")
+
 
 class Pattern(NamedTuple):
     text: str  # as written
@@ -45,10 +47,6 @@ def quote(literal: str) -> str:
     return literal
 
 
-def literal_pattern(path: str, context: Context) -> Pattern:
-    return Pattern(path, context.resolve(path), path, (ANY_DEPTH,))
-
-
 def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") -> list[Pattern]:
     """One pattern per alternative. A relative glob begins at ``start``, by default the workspace."""
     if len(text) > MAX_LENGTH:
@@ -73,7 +71,7 @@ def _alternatives(glob: str) -> list[str]:
     done, pending = [], [glob]
     while pending:
         glob = pending.pop()
-        if choices := _expand_braces(glob) or _expand_inner_stars(glob):
+        if choices := ("{" in glob and _expand_braces(glob)) or ("**" in glob and _expand_inner_stars(glob)):
             pending += reversed(choices)
         else:
             done.append(glob)
@@ -93,13 +91,14 @@ def _expand_braces(glob: str) -> list[str]:
     opening = syntax.find("{")
     if opening < 0:
         return []
-    closing = closing_brace(glob, opening)
-    choices, begin, depth = [], opening + 1, 0
-    for index in range(begin, closing + 1):
-        if index == closing or (syntax[index] == "," and depth == 0):
-            choices.append(glob[:opening] + glob[begin:index] + glob[closing + 1 :])
-            begin = index + 1
-        depth += (syntax[index] == "{") - (syntax[index] == "}")
+    closing = closing_brace(syntax, opening)
+    choices, begin, end, depth = [], opening + 1, opening, 0
+    for piece in syntax[begin:closing].split(","):
+        end += len(piece) + 1
+        depth += piece.count("{") - piece.count("}")
+        if depth == 0:
+            choices.append(glob[:opening] + glob[begin:end] + glob[closing + 1 :])
+            begin = end + 1
     return choices
 
 
@@ -119,6 +118,8 @@ def _expand_inner_stars(glob: str) -> list[str]:
 
 def _split(prefix: str, glob: str) -> tuple[str, tuple[str, ...]]:
     tail: list[str] = []
+    if _SYNTAX.isdisjoint(glob) and ".." not in glob:
+        return "/" + "/".join(paths.parts(f"{prefix}/{glob}")), ()
     for component in paths.parts(glob):
         literal, wildcard = _component(component)
         if literal == "..":
@@ -132,7 +133,7 @@ def _split(prefix: str, glob: str) -> tuple[str, tuple[str, ...]]:
 
 def _component(text: str) -> tuple[str | None, str]:
     """A component as the one name it matches, if it has no wildcard, and in fnmatch's syntax."""
-    if not any(char in text for char in "\\*?["):
+    if _SYNTAX.isdisjoint(text):
         return text, text
     literal, wildcard, is_literal, index = "", "", True, 0
     while index < len(text):

@@ -16,6 +16,8 @@ from enforcer.sandbox.artefacts import Batches, Filters
 from enforcer.sandbox.layer_error import needing
 from enforcer.sandbox.spawn import GO, READY, finish
 
+# Blocked in the supervisor, which passes them on to the command, and so in init.
+FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 EXEC_FAILED = "exec-failed"
 COMMAND, ROOT, GATE = "command", "root", "gate"  # descriptors handed out, beside the proxy's listeners
 

@@ -21,12 +21,16 @@ class Sandbox(NamedTuple):
     listeners: list[tuple[str, int]]  # the proxy's, by role
 
 
-def launch(plan: Plan, command: Command, site: Site) -> Sandbox:
-    """Raises MissingLayerError, with nothing left behind, if the host turns out to lack a layer."""
+def begin(plan: Plan, command: Command, site: Site) -> Child:
+    """Start init, which builds the sandbox while the caller gets on with something else."""
     filters = artefacts.filters(site.cache, plan.policy.denied_syscalls, plan.host.landlock_abi < ABI_SCOPES)
     batches = artefacts.batches(site.cache) if plan.egress.isolated else None
     flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated
-    init = spawn(flags, Init(plan, command, site.account, filters, batches).run)
+    return spawn(flags, Init(plan, command, site.account, filters, batches).run)
+
+
+def built(init: Child) -> Sandbox:
+    """Like ``begin``, raises MissingLayerError, with nothing left behind, if the host turns out to lack a layer."""
     handed = list(zip(*init.ready(), strict=True))
     named = dict(handed)
     listeners = [(role, fd) for role, fd in handed if role not in (COMMAND, ROOT, GATE)]

@@ -64,11 +64,16 @@ class _Resolver:
     """A policy's paths share most of their directories, so each is resolved once."""
 
     def __init__(self) -> None:
-        self._known = {"/": "/", "": ""}
+        self._known = {"": ""}
 
     def resolve(self, path: str) -> str:
-        for above in reversed([each for each in paths.lineage(path or "/") if each not in self._known]):
-            here = paths.child(self._known[paths.parent(above)], paths.base(above))
-            plain = paths.base(above) not in ("", ".", "..") and paths.link_target(here) is None
-            self._known[above] = here if plain else paths.resolve(here)
+        unknown = []
+        while path not in self._known:
+            path, _, name = path.rpartition("/")
+            unknown.append(name)
+        for name in reversed(unknown):
+            here = paths.child(self._known[path] or "/", name)
+            path = f"{path}/{name}"
+            plain = name not in ("", ".", "..") and paths.link_target(here) is None
+            self._known[path] = here if plain else paths.resolve(here)
         return self._known[path]

@@ -49,7 +49,7 @@ class Gate:
                 self._loop.advance(self._exec(call))
 
     def _exec(self, call: Notification) -> Task[None]:
-        path, cwd, ppid, found = "", "", 0, None
+        path, cwd, pid, ppid, found = "", "", call.pid, 0, None
         argv: list[str] = []
         try:
             path, argv_address, memory = _target(call)
@@ -59,7 +59,7 @@ class Gate:
             if not stat.S_ISREG(found.status.st_mode):
                 raise PermissionError(errno.EACCES, "not a regular file")
             argv = memory.argv(argv_address)
-            ppid = procfs.parent_and_group(call.pid)[0]
+            pid, ppid = procfs.process_and_parent(call.pid)
             verdict = (yield from self._decide(call, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
         except OSError as error:
             if not self._listener.waiting(call):
@@ -70,7 +70,8 @@ class Gate:
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
         if self.launch is None:
             verdict = self.launch = _LAUNCH if verdict.allowed else verdict
-        self._record(verdict, call.pid, ppid, (found and found.asked) or path, found, argv, cwd)
+        exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
+        self._log.execve(verdict, pid, ppid, exe, resolved, cwd, argv)
         if verdict.action == ALLOW:
             self._listener.proceed(call)
         else:
@@ -91,14 +92,6 @@ class Gate:
             return verdict
         finally:
             task.close()
-
-    def _record(
-        self, verdict: Verdict, pid: int, ppid: int, exe: str, found: Found | None, argv: list[str], cwd: str
-    ) -> None:
-        exe, resolved, cwd, *argv = self._log.redactor.argv([exe, found.resolved if found else "", cwd, *argv])
-        subject = "" if verdict.action == ALLOW else "exec " + " ".join([os.path.basename(exe), *argv[1:20]])[:200]
-        fields = {"pid": pid, "exe": exe, "argv": argv, "cwd": cwd, "ppid": ppid, "resolved": resolved}
-        self._log.verdict("execve", verdict, subject, fields)
 
 
 def _target(call: Notification) -> tuple[str, int, Memory]:

@@ -3,10 +3,11 @@
 import errno
 import os
 import stat
+from functools import cache
 from typing import NamedTuple
 
 from enforcer import paths
-from enforcer.linux import procfs
+from enforcer.linux import mount, procfs
 
 _DELETED = " (deleted)"
 
@@ -38,6 +39,21 @@ class Lookup:
             raise _missing()
         if not path.startswith("/"):
             path = f"{'/proc/thread-self/cwd' if self.cwd.endswith(_DELETED) else self.cwd}/{path}"
+        return ("/." not in path and "//" not in path and self._plain_file(path)) or self._traced(path)
+
+    def _plain_file(self, path: str) -> Found | None:
+        """The usual case, which the kernel can resolve in one call: the path ends in a regular file."""
+        if (fd := mount.open_within(self.root, path)) < 0:
+            return None
+        try:
+            status = os.fstat(fd)
+            resolved = os.readlink(str(fd), dir_fd=_own_descriptors())
+        finally:
+            os.close(fd)
+        plain = stat.S_ISREG(status.st_mode) and not resolved.endswith(_DELETED)
+        return Found(path, (), resolved, status, resolved) if plain else None
+
+    def _traced(self, path: str) -> Found:
         trace = paths.trace(path, self._read_link)
         nameless = self._nameless.get(trace.path)
         status = os.stat("." + trace.path, dir_fd=self.root, follow_symlinks=nameless is not None)
@@ -85,6 +101,11 @@ class Lookup:
             raise _missing()
         self._nameless[path] = target if target.endswith(_DELETED) else target + _DELETED
         return None
+
+
+@cache
+def _own_descriptors() -> int:
+    return os.open("/proc/self/fd", os.O_PATH)
 
 
 def _missing() -> OSError:

@@ -3,25 +3,38 @@
 import os
 import stat
 import time
-from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from enforcer import paths
-from enforcer.linux import procfs
 from enforcer.policy.exec_judge import ExecJudge
-from enforcer.policy.exec_request import ExecRequest, Lineage, NoLineage, Process, Program
+from enforcer.policy.exec_request import ExecRequest, Lineage, NoLineage, Program
+from enforcer.supervisor.ancestry import Ancestry
 from enforcer.supervisor.likeness import APPLETS, LOADER, MULTI_CALL, WATCHED, Digests, Known, Likenesses
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 _CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _MAX_INTERPRETERS = 5  # the kernel's own limit on nested #! lines
 _MAX_REMEMBERED = 4096
+_MAX_NAMES = 32
 _LOADER_OPTIONS_WITH_VALUE = frozenset(
     (
         *("--library-path", "--inhibit-rpath", "--audit", "--preload", "--argv0"),
         *("--glibc-hwcaps-prepend", "--glibc-hwcaps-mask"),
     )
 )
+
+
+class _Traits(NamedTuple):
+    """What a file's bytes say about it."""
+
+    roles: set[str]
+    watched: list[Known]
+    digest: str
+    interpreter: list[str]
 
 
 class Identifier:
@@ -33,49 +46,58 @@ class Identifier:
         self._uid = uid
         self._init = init
         self._started_as: dict[tuple[int, int], Program] = {}
+        self._traits: dict[tuple[int, int, int], _Traits] = {}
 
     def request(self, lookup: Lookup, found: Found, argv: list[str], caller: int = 0) -> Task[ExecRequest]:
         """``caller`` is the process that asked, if it belongs to the run."""
-        digests: dict[str, str] = {}
-        program, found = yield from self._program(lookup, found, argv, digests)
-        if caller and (earlier := self._started_as.get(found.identity)) and _runs(caller, found):
+        program, found, traits = yield from self._program(lookup, found, argv)
+        digests = {program.resolved: traits.digest}
+        earlier = self._started_as.get(found.identity)
+        if caller and earlier and earlier.names != program.names and _runs(caller, found):
             program = _keeping_names(program, earlier, named=bool(found.asked or found.aliases))
         interpreters: list[Program] = []
-        while len(interpreters) < _MAX_INTERPRETERS and (line := _interpreter_line(lookup, found)):
+        while len(interpreters) < _MAX_INTERPRETERS and (line := traits.interpreter):
             arguments = [*line, found.resolved, *(interpreters[-1] if interpreters else program).argv[1:]]
-            interpreter, found = yield from self._program(lookup, lookup.find(line[0]), arguments, digests)
+            interpreter, found, traits = yield from self._program(lookup, lookup.find(line[0]), arguments)
             interpreters.append(interpreter)
-        lineage: Lineage = _Ancestry(caller, self._init, self._started_as) if caller else NoLineage()
+            digests[interpreter.resolved] = traits.digest
+        lineage: Lineage = Ancestry(caller, self._init, self._started_as) if caller else NoLineage()
         return ExecRequest(program, tuple(interpreters), lookup.cwd, self._uid, lineage, digests)
 
     def remember(self, found: Found, program: Program) -> None:
         """Note the names that a file was started under, for when it is a parent or starts itself again."""
-        if program.resolved == found.resolved and paths.base(found.resolved) not in MULTI_CALL:
-            if len(self._started_as) >= _MAX_REMEMBERED:
-                del self._started_as[next(iter(self._started_as))]
-            earlier = self._started_as.pop(found.identity, None)
-            if earlier and earlier.resolved == program.resolved:
-                program = _keeping_names(program, earlier, named=True)
-            self._started_as[found.identity] = program._replace(argv=program.argv[:1], names=program.names[:32])
+        earlier = self._started_as.get(found.identity)
+        if (earlier and earlier.names == program.names) or program.resolved != found.resolved or program.applet:
+            return
+        if earlier and earlier.resolved == program.resolved:
+            program = _keeping_names(program, earlier, named=True)
+        names, established = program.names[:_MAX_NAMES], program.established[:_MAX_NAMES]
+        _keep(self._started_as, found.identity, Program(names, established, program.resolved, program.argv[:1]))
 
-    def _program(
-        self, lookup: Lookup, found: Found, argv: list[str], digests: dict[str, str]
-    ) -> Task[tuple[Program, Found]]:
+    def _program(self, lookup: Lookup, found: Found, argv: list[str]) -> Task[tuple[Program, Found, _Traits]]:
+        key = (*found.identity, found.status.st_ctime_ns)
+        if (traits := self._traits.get(key)) is None:
+            traits = yield from self._examine(lookup, found)
+            # A file that the run wrote can change again within one tick of its timestamp.
+            if found.status.st_ctime_ns < self._started_ns:
+                _keep(self._traits, key, traits)
+        if LOADER in traits.roles and (rest := _loaded_by(argv)):
+            return (yield from self._program(lookup, lookup.find(rest[0]), rest))
+        names = tuple(dict.fromkeys(filter(None, (found.asked, *found.aliases, found.resolved))))
+        established = self._established(lookup, found)
+        likenesses = tuple(known.path for known in traits.watched if not _sibling(known, established))
+        program = Program(names, established, found.resolved, [paths.base(names[0]), *argv[1:]], likenesses)
+        if APPLETS in traits.roles or paths.base(found.resolved) in MULTI_CALL:
+            program = _as_applet(program, argv)
+        return program, found, traits
+
+    def _examine(self, lookup: Lookup, found: Found) -> Task[_Traits]:
         if not stat.S_ISREG(found.status.st_mode):
             raise OSError(0, f"{found.resolved} is not a regular file")
         same = yield from self._likenesses.of(found.status, lambda: lookup.open(found))
-        roles = {known.role for known in same}
-        if LOADER in roles and (rest := _loaded_by(argv)):
-            return (yield from self._program(lookup, lookup.find(rest[0]), rest, digests))
-        if self._hashing:
-            digests[found.resolved] = yield from self._digests.of(found.status, lambda: lookup.open(found))
-        names = tuple(dict.fromkeys(filter(None, (found.asked, *found.aliases, found.resolved))))
-        established = self._established(lookup, found)
-        likenesses = tuple(known.path for known in same if known.role == WATCHED and not _sibling(known, established))
-        program = Program(names, established, found.resolved, [paths.base(names[0]), *argv[1:]], likenesses)
-        if APPLETS in roles or paths.base(found.resolved) in MULTI_CALL:
-            program = _as_applet(program, argv)
-        return program, found
+        digest = (yield from self._digests.of(found.status, lambda: lookup.open(found))) if self._hashing else ""
+        watched = [known for known in same if known.role == WATCHED]
+        return _Traits({known.role for known in same}, watched, digest, _interpreter_line(lookup, found))
 
     def _established(self, lookup: Lookup, found: Found) -> tuple[str, ...]:
         """A link counts only if everything after it is old too, or the run could have changed where it leads."""
@@ -87,6 +109,12 @@ class Identifier:
                 break
             names.insert(0, link)
         return tuple(names)
+
+
+def _keep(memory: dict[K, V], key: K, value: V) -> None:
+    if len(memory) >= _MAX_REMEMBERED:
+        del memory[next(iter(memory))]
+    memory[key] = value
 
 
 def _runs(pid: int, found: Found) -> bool:
@@ -135,6 +163,7 @@ def _as_applet(program: Program, argv: list[str]) -> Program:
         established=fitting(program.established) + own * bool(program.established),
         likenesses=fitting(program.likenesses),
         argv=[applet, *argv[1:]],
+        applet=True,
     )
 
 
@@ -154,36 +183,3 @@ def _interpreter_line(lookup: Lookup, found: Found) -> list[str]:
         return []
     line = head[2:].partition(b"\n")[0].partition(b"\0")[0].replace(b"\t", b" ").strip(b" ")
     return [os.fsdecode(word.strip(b" ")) for word in line.split(b" ", 1) if word]
-
-
-class _Ancestry:
-    def __init__(self, caller: int, init: int, started_as: dict[tuple[int, int], Program]) -> None:
-        self._next = caller
-        self._init = init
-        self._started_as = started_as
-        self._seen: list[Process] = []
-
-    def parents(self) -> Sequence[Process]:
-        while len(self._seen) < 2 and self._climb():
-            pass
-        return self._seen[:2]
-
-    def ancestors(self) -> Sequence[Process]:
-        while self._climb():
-            pass
-        return self._seen
-
-    def _climb(self) -> bool:
-        pid = self._next
-        if pid in (self._init, 0, 1):
-            return False
-        try:
-            status, exe = os.stat(f"/proc/{pid}/exe"), os.readlink(f"/proc/{pid}/exe")
-            command_line = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline").rstrip(b"\0").replace(b"\0", b" "))
-            above = procfs.parent_and_group(pid)[0]
-        except (FileNotFoundError, ProcessLookupError):  # it has just exited, and its children are init's now
-            return False
-        earlier = self._started_as.get((status.st_dev, status.st_ino))
-        self._seen.append(Process((exe, *(earlier.names if earlier else ())), command_line))
-        self._next = above
-        return True

@@ -1,7 +1,6 @@
 """Start the proxy when the sandbox first uses the network, and log what it reports."""
 
 import _socket
-import json
 import os
 import signal
 import sys
@@ -62,6 +61,8 @@ class ProxyLink:
             raise EnforcerError("the proxy has died, so the run stops")
 
     def _read(self) -> bool:
+        import json
+
         try:
             data = self._link.recv(65536)
         except (ConnectionError, TimeoutError):

@@ -12,14 +12,12 @@ from enforcer.linux.seccomp import Listener
 from enforcer.plan.build import Plan
 from enforcer.plan.files import EXECUTE, judge_path
 from enforcer.sandbox.account import Account
-from enforcer.sandbox.init import EXEC_FAILED, Command
+from enforcer.sandbox.init import EXEC_FAILED, FORWARDED, Command
 from enforcer.sandbox.launch import Sandbox
 from enforcer.sandbox.spawn import GO
 from enforcer.supervisor.gate import Gate
 from enforcer.supervisor.loop import Loop
 from enforcer.supervisor.proxy_link import ProxyLink
-
-FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Supervisor:

@@ -14,13 +14,12 @@ from enforcer.plan.host import Host
 from enforcer.policy.model import Policy
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import DENY
-from enforcer.sandbox.init import Command
-from enforcer.sandbox.launch import Sandbox, launch
+from enforcer.sandbox.init import FORWARDED, Command
+from enforcer.sandbox.launch import Sandbox, begin, built
 from enforcer.sandbox.layer_error import MissingLayerError
 from enforcer.sandbox.site import Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.store.digest import sha256_hex
-from enforcer.supervisor.run import FORWARDED, Supervisor
 
 Tell = Callable[[Iterable[str]], None]
 
@@ -56,6 +55,8 @@ class Session:
         try:
             plan, sandbox = self._launch(host)
             try:
+                from enforcer.supervisor.run import Supervisor
+
                 self._announce(plan)
                 supervisor = Supervisor(plan, self._command, sandbox, self._site.account, self._log)
             except BaseException:
@@ -81,7 +82,9 @@ class Session:
                 raise RefusedError("; ".join(plan.refusals))
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             try:
-                return plan, launch(plan, self._command, self._site)
+                init = begin(plan, self._command, self._site)
+                __import__("enforcer.supervisor.run")  # while init works
+                return plan, built(init)
             except MissingLayerError as missing:
                 host = host.without(missing.layer, missing.detail)
 
