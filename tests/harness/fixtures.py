@@ -1,0 +1,64 @@
+"""The fixtures that tests/e2e and bench share."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.harness import machine
+from tests.harness.box import Box
+from tests.harness.install import build_wheel, install
+from tests.harness.layers import LAYERS
+
+__all__ = ["box", "command", "layer", "scratch", "user_box", "warm_cache"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch():
+    with machine.isolated() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def command(scratch):
+    """The installed command. ENFORCER_TEST_COMMAND names one that is installed already."""
+    if installed := os.environ.get("ENFORCER_TEST_COMMAND"):
+        return Path(installed)
+    return install(build_wheel(scratch / "dist"), scratch / "venv")
+
+
+@pytest.fixture(scope="session")
+def warm_cache(command, scratch):
+    """A user's cache after one run, so that each test's first launch is not a cold one."""
+    box = Box(command, LAYERS["rootless"], scratch / "first-home")
+    box.run("true")
+    return box.home / ".cache/enforcer"
+
+
+@pytest.fixture
+def layer():
+    """tests/e2e/conftest.py parametrises this."""
+    return LAYERS["rootless"]
+
+
+@pytest.fixture
+def box(command, layer, scratch, warm_cache):
+    """A fresh home and workspace, on each layer in turn."""
+    yield from _box(command, layer, scratch, warm_cache)
+
+
+@pytest.fixture
+def user_box(command, scratch, warm_cache):
+    """The same on the rootless layer alone, for what does not depend on the layer."""
+    yield from _box(command, LAYERS["rootless"], scratch, warm_cache)
+
+
+def _box(command, layer, scratch, warm_cache):
+    box = Box(command, layer, scratch / "home")
+    try:
+        machine.system("cp", "-a", warm_cache, box.mkdir(box.home / ".cache"))
+        yield box
+    finally:
+        box.close()
+        shutil.rmtree(box.home)

@@ -1,0 +1,21 @@
+"""Install the enforcer as a user would: from a wheel, into a virtual environment outside the checkout."""
+
+import sys
+
+from tests.harness.machine import CHECKOUT, system
+
+WHEELS = CHECKOUT / "build/wheels"
+
+
+def build_wheel(folder):
+    system(sys.executable, "-B", "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=CHECKOUT)
+    return next(folder.glob("*.whl"))
+
+
+def install(requirement, prefix):
+    """Returns the path of the command."""
+    assert WHEELS.is_dir(), "run `make test-setup` first"
+    system(sys.executable, "-m", "venv", "--without-pip", prefix)
+    pip = (sys.executable, "-m", "pip", "--isolated", "--python", prefix / "bin/python", "install", "--quiet")
+    system(*pip, "--no-cache-dir", "--no-index", "--find-links", WHEELS, requirement, umask=0o022)
+    return prefix / "bin/enforcer"

@@ -1,0 +1,21 @@
+"""The ways of enforcing a policy that the conformance suite runs on. A new layer is a new row."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    as_root: bool = False  # who starts the enforcer; the command always runs as the ordinary user
+    flags: tuple[str, ...] = ()
+    uses: frozenset[str] = frozenset({"landlock", "userns", "seccomp_notify"})  # checked in every confined run
+
+
+LAYERS = {
+    layer.name: layer
+    for layer in (
+        Layer("rootless"),
+        Layer("root", as_root=True, flags=("--without", "bpf")),
+    )
+}
+DEFAULT = ("rootless", "root")
