@@ -9,9 +9,10 @@ import pytest
 from tests.harness import machine
 from tests.harness.box import Box
 from tests.harness.install import build_wheel, install
+from tests.harness.internet import Internet
 from tests.harness.layers import LAYERS
 
-__all__ = ["box", "command", "layer", "scratch", "user_box", "warm_cache"]
+__all__ = ["box", "command", "internet", "layer", "running_internet", "scratch", "user_box", "warm_cache"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +35,19 @@ def warm_cache(command, scratch):
     box = Box(command, LAYERS["rootless"], scratch / "first-home")
     box.run("true")
     return box.home / ".cache/enforcer"
+
+
+@pytest.fixture(scope="session")
+def running_internet(scratch):
+    return Internet(scratch / "certificates")
+
+
+@pytest.fixture
+def internet(running_internet):
+    """The fake internet, with empty records."""
+    running_internet.reset()
+    yield running_internet
+    running_internet.reset()
 
 
 @pytest.fixture
