@@ -8,7 +8,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 PYTEST := $(AS_ROOT) $(PYTHON) -B -m pytest -p no:cacheprovider
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
 
-.PHONY: run test lint bench test-setup clean
+.PHONY: run test lint bench test-setup guest-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
@@ -29,6 +29,9 @@ bench: test-setup
 
 test-setup: build/wheels/downloaded build/agents/installed
 	scripts/apt-install $$(grep -v '^#' tests/packages.txt)
+
+guest-setup: $(VENV)/developing
+	scripts/apt-install qemu-system-x86 busybox-static kmod debian-archive-keyring
 
 $(VENV)/created:
 	scripts/apt-install libseccomp2 git curl

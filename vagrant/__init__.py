@@ -1,0 +1,1 @@
+"""The kernel matrix: one list of kernels, booted by plain QEMU or by Vagrant."""
