@@ -33,8 +33,16 @@ def test_every_verdict_has_the_common_fields(tmp_path):
     event = json.loads((tmp_path / "log").read_text())
     assert event.pop("ts") > 0
     assert event == {
-        **{"v": 1, "session": "s", "event": "dns", "action": "deny", "rule_id": "rule", "reason": "because"},
-        **{"pid": 0, "exe": "", "argv": [], "host": "a"},
+        "v": 1,
+        "session": "s",
+        "event": "dns",
+        "action": "deny",
+        "rule_id": "rule",
+        "reason": "because",
+        "pid": 0,
+        "exe": "",
+        "argv": [],
+        "host": "a",
     }
 
 
