@@ -9,7 +9,7 @@ _SHORTEST_SECRET = 8
 
 _NAME_FRAGMENTS = ("SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY", "AUTHTOKEN", "ACCESSKEY")
 _NAME_WORDS = frozenset(("TOKEN", "KEY", "PASS", "PWD", "AUTH", "PAT", "DSN", "COOKIE", "JWT", "WEBHOOK", "BEARER"))
-_HARMLESS_NAMES = ("PWD", "GIT_CONFIG_KEY_")
+_NAME_ENDINGS = ("TOKEN", "PRIVATEKEY")
 
 # Each shape starts at a fixed marker and has no nested repetition, so hostile text cannot make it slow.
 # The markers also spare ordinary text the cost of compiling anything.
@@ -30,7 +30,7 @@ _LABELS = ("password", "passwd", "secret", "token", "api_key", "api-key", "apike
 _SHAPES = (
     (_TOKEN_PREFIXES, rf"()\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[\w-]{{0,24}}\d)[\w-]{{20,}}"),
     (("akia", "asia", "aiza", "eyj"), r"()\b(?:A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|eyJ[\w-]{8,512}\.eyJ[\w.-]+)"),
-    (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,1024}(?=@)"),
+    (("://",), r"(://[^\s\0/:@]{0,256}:)[^\s\0/@]{1,1024}(?=@)"),
     (("private key-----",), r"(PRIVATE KEY-----\s)[\w+/=\s]{32,}"),
 )
 _LABELLED = (
@@ -44,9 +44,11 @@ _compiled = cache(re.compile)
 
 def looks_secret(name: str, value: str) -> bool:
     upper = name.upper()
-    if upper.startswith(_HARMLESS_NAMES):
+    if upper == "PWD" or upper.startswith("GIT_CONFIG_KEY_"):
         return False
-    if any(fragment in upper for fragment in _NAME_FRAGMENTS) or not _NAME_WORDS.isdisjoint(upper.split("_")):
+    if upper.endswith(_NAME_ENDINGS) or not _NAME_WORDS.isdisjoint(upper.split("_")):
+        return True
+    if any(fragment in upper for fragment in _NAME_FRAGMENTS):
         return True
     return _blank(value, _SHAPES) != value
 
