@@ -32,8 +32,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     import difflib
 
     choices = sorted(known)
-    if close := difflib.get_close_matches(word[:100], choices, n=1):
-        return f"; did you mean '{close[0]}'?"
+    for spelling in (word[:100], word[:100].lower()):
+        if close := difflib.get_close_matches(spelling, choices, n=1):
+            return f"; did you mean '{close[0]}'?"
     return f"; expected one of: {', '.join(choices)}" if 0 < len(choices) <= 30 else ""
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+MAX_VARIABLES = 100
+
 
 class Context(NamedTuple):
     variables: Mapping[str, str]  # the environment, under HOME, WORKSPACE, CWD and the enforcer's other variables
@@ -18,6 +20,8 @@ class Context(NamedTuple):
 
     def expand(self, text: str, quote: Callable[[str], str] = str) -> str:
         """Replace ``~`` and variables. ``quote`` keeps their values from being read as syntax."""
+        if text.count("${") > MAX_VARIABLES:
+            raise ValueError(f"one value may use at most {MAX_VARIABLES} variables")
         done = ""
         if text == "~" or text.startswith("~/"):
             done, text = quote(self.home), text[1:]
@@ -25,7 +29,7 @@ class Context(NamedTuple):
             end = closing_brace(text, start + 1)
             name, has_default, default = text[start + 2 : end].partition(":-")
             if not (name.isascii() and name.isidentifier()):
-                raise ValueError(f"'{name}' is not a variable's name; write ${{NAME}} or ${{NAME:-default}}")
+                raise ValueError(f"'{name[:40]}' is not a variable's name; write ${{NAME}} or ${{NAME:-default}}")
             # An empty value counts as unset: "${EMPTY}/**" must not turn into the whole disk.
             if value := self.variables.get(name):
                 done += text[:start] + quote(value)
@@ -39,8 +43,10 @@ class Context(NamedTuple):
 
 def closing_brace(text: str, opening: int) -> int:
     """The index of the brace that closes the one at ``opening``."""
-    index = opening
-    while (index := text.find("}", index + 1)) >= 0:
-        if text.count("{", opening, index) == text.count("}", opening, index + 1):
+    depth, start = 0, opening
+    while (index := text.find("}", start)) >= 0:
+        depth += text.count("{", start, index) - 1
+        if depth == 0:
             return index
+        start = index + 1
     raise ValueError("a '{' is never closed; write \\{ for the character itself")

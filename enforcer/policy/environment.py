@@ -51,7 +51,7 @@ def read_environment(sources: Sequence[Source], context: Context) -> Environment
     )
     fixed: dict[str, str] = {}
     for table in tables:
-        for name in table.values("pass", str):  # asking for the real variable undoes a weaker source's value
+        for name in table.values("pass", str) + table.values("drop", str):  # naming it undoes a weaker source's value
             fixed.pop(name, None)
         if (values := table.table("set")) is None:
             continue

@@ -25,6 +25,8 @@ class Key(NamedTuple):
 
 
 def _read_path(text: str, context: Context, wary: bool) -> list[str]:
+    if "*" in text:
+        raise ValueError("expected one program's path; a pattern goes in exe_glob")
     path = context.expand(text)
     if "/" not in path or ".." in paths.parts(path):
         raise ValueError("expected an absolute path, or ./NAME in the workspace; a bare name goes in exe_basename")
@@ -33,9 +35,10 @@ def _read_path(text: str, context: Context, wary: bool) -> list[str]:
 
 
 def _read_name(text: str, context: Context, wary: bool) -> list[str]:
-    if not text or "/" in text or "*" in text:
+    name = context.expand(text)
+    if not name or name != name.strip() or "/" in name or "*" in name:
         raise ValueError("expected a program's bare name; a path goes in exe, and a pattern in exe_glob")
-    return [text]
+    return [name]
 
 
 def _read_path_or_name(text: str, context: Context, wary: bool) -> list[str]:

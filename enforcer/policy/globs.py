@@ -55,16 +55,25 @@ def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") ->
     body = text.removeprefix("!")
     if not body:
         raise ValueError("a glob cannot be empty")
-    if body.startswith("~") and body[1:2] not in ("", "/"):
-        raise ValueError("only ~/ is expanded; write the home directory out, or ./~ for a file of that name")
-    if body.startswith("$") and body[1:2].isalpha():
-        raise ValueError("a variable needs braces, as in ${HOME}; write ./$ for a file of that name")
     patterns = []
     for alternative in _alternatives(context.expand(body, quote)):
+        if alternative.startswith(("~", "$")):
+            alternative = _expand_start(alternative, context)
         origin = "/" if alternative.startswith("/") else start or context.workspace
         spelled, tail = _split(origin, alternative)
         patterns.append(Pattern(text, context.resolve(spelled), spelled, tail or (ANY_DEPTH,), rank, exception))
     return patterns
+
+
+def _expand_start(glob: str, context: Context) -> str:
+    """What a shell would expand must not pass for a name in the workspace, or a denial would cover nothing."""
+    if glob == "~" or glob.startswith("~/"):
+        return quote(context.home) + glob[1:]
+    if glob.startswith("~"):
+        raise ValueError("only ~/ is expanded; write the home directory out, or ./~ for a file of that name")
+    if glob[1:2].isalpha():
+        raise ValueError("a variable needs braces, as in ${HOME}; write ./$ for a file of that name")
+    return glob
 
 
 def _alternatives(glob: str) -> list[str]:
@@ -146,7 +155,7 @@ def _component(text: str) -> tuple[str | None, str]:
         else:
             if char == "\\":
                 index += 1
-                if index == len(text):
+                if index == len(text) or text[index].isalnum():
                     raise ValueError("a backslash escapes nothing; separate directories with /")
                 char = text[index]
             literal += char

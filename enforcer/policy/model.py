@@ -72,6 +72,9 @@ def _check_version(top: Table) -> None:
     meta = top.table("meta")
     if meta and (version := meta.value("version", int)) not in (None, FORMAT_VERSION):
         raise meta.error("version", f"this enforcer reads format {FORMAT_VERSION}, not {version}; upgrade it")
+    for key in _META_KEYS:
+        if key in top.data:
+            raise top.error(key, "unknown key; it belongs under [meta]")
     top.only(_SECTIONS)
 
 
@@ -79,7 +82,7 @@ def _restricts(policy: Policy) -> bool:
     return bool(
         policy.restricts_exec
         or policy.files.confined
-        or any(policy.files.patterns[key] for key in LIMIT_KEYS)
+        or any(not pattern.exception for key in LIMIT_KEYS for pattern in policy.files.patterns[key])
         or policy.network is not None
         or policy.denied_syscalls - BUILT_IN_DENIALS
         or policy.environment.dropped

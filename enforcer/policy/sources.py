@@ -50,7 +50,7 @@ class Gatherer:
         """What ``--policy`` names: a path, or a bare name in the policy folders."""
         if not _is_bare(reference):
             self._add(reference, os.path.abspath(reference), ())
-        elif not self._add_named(reference, ()):
+        elif not (self._add_kept(reference, ()) or self._add_built_in(reference, ())):
             folders = " or ".join(self._library.folders)
             raise PolicyError(f"no policy named '{reference}' in {folders}; for a file here, write ./{reference}")
 
@@ -58,10 +58,12 @@ class Gatherer:
         if data:
             self.sources.append(Source("command line", "", data, rank=len(self.sources) + 1))
 
-    def _add_named(self, name: str, chain: Sequence[str]) -> bool:
-        if name in self._library.profile_names():
+    def _add_built_in(self, name: str, chain: Sequence[str]) -> bool:
+        if found := name in self._library.profile_names():
             self.add_profile(name, chain)
-            return True
+        return found
+
+    def _add_kept(self, name: str, chain: Sequence[str]) -> bool:
         for folder in self._library.folders:
             if os.path.exists(path := f"{folder}/{name}.toml"):
                 self._add(path, path, chain)
@@ -89,7 +91,7 @@ class Gatherer:
             if not os.path.exists(path):
                 raise meta.error("extends", f"{path} does not exist; a path starts at this file's folder", reference)
             self._add(os.path.normpath(path), path, chain)
-        elif not self._add_named(reference, chain):
+        elif not (self._add_built_in(reference, chain) or self._add_kept(reference, chain)):
             hint = suggestion(reference, self._library.profile_names())
             raise meta.error("extends", f"no profile or policy named '{reference}'{hint}", reference)
 
@@ -102,10 +104,23 @@ class Gatherer:
             raise PolicyError(f"{name}: lists or tables are nested too deeply") from None
         except ValueError as error:
             problem, _, place = str(error).partition(" (at ")
-            line = place.removeprefix("line ").partition(",")[0]
-            where = line if line.isdigit() else text.rstrip("\n").count("\n") + 1
-            hint = "; put text with backslashes in 'single quotes'" if "\\" in problem else ""
-            raise PolicyError(f"{name}:{where}: not valid TOML: {problem}{hint}") from None
+            stated = place.removeprefix("line ").partition(",")[0]
+            number = int(stated) if stated.isdigit() else text.rstrip("\n").count("\n") + 1
+            hint = _syntax_hint(problem, text.split("\n", number)[number - 1])
+            raise PolicyError(f"{name}:{number}: not valid TOML: {problem}{hint}") from None
+
+
+def _syntax_hint(problem: str, line: str) -> str:
+    """What pasting from a web page or a word processor leaves behind is hard to see in an editor."""
+    if "\r" in line:
+        return "; save the file with LF or CRLF line endings"
+    if line.startswith("```"):
+        return "; remove the Markdown fence"
+    if hidden := next((char for char in line if not char.isprintable() and char != "\t"), ""):
+        return f"; the line holds the invisible character U+{ord(hidden):04X}"
+    if any(quote in line for quote in "\u2018\u2019\u201c\u201d"):
+        return "; use straight quotes"
+    return "; put text with backslashes in 'single quotes'" if "\\" in problem else ""
 
 
 def _is_bare(reference: str) -> bool:
