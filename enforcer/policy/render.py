@@ -1,22 +1,31 @@
-"""The merged policy as TOML."""
+"""The merged policy as TOML that loads back with the same meaning."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS
 from enforcer.policy.model import FORMAT_VERSION, Policy
+from enforcer.policy.syscalls import BUILT_IN_DENIALS, members
+from enforcer.policy.table import BUILT_IN, Source
 
 _GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS)
-_LIST_KEYS = frozenset(
-    (
-        *_GLOB_KEYS,
-        *("allowed_hosts", "denied_hosts", "private_hosts", "allowed_cidrs", "allowed_local_ports"),
-        *("deny", "allow", "pass", "drop"),
-    )
+# What an item of these lists means depends on the rank of its source.
+_RANKED_KEYS = (*_GLOB_KEYS, "pass", "drop")
+_LIST_KEYS = (
+    *_RANKED_KEYS,
+    *("allowed_hosts", "denied_hosts", "private_hosts", "allowed_cidrs", "allowed_local_ports"),
+    *("deny", "allow"),
 )
+
+
+class _Inherited(NamedTuple):
+    """A profile's item. It is shown as a comment and comes in through ``extends``, so that it keeps its rank."""
+
+    text: str
+    profile: str
 
 
 def render(policy: Policy, context: Context) -> str:
@@ -24,30 +33,71 @@ def render(policy: Policy, context: Context) -> str:
     for source in policy.sources:
         for name, section in source.data.items():
             if name != "rule":
-                _join(merged.setdefault(name, {}), section)
-    merged["meta"].pop("extends", None)
-    merged["meta"]["default_action"] = policy.default_action
-    files = merged.get("filesystem", {})
-    for key in files.keys() & _GLOB_KEYS:
-        files[key] = list(dict.fromkeys(_expanded(text, context) for text in files[key]))
-    if policy.environment.fixed:
-        merged["env"]["set"] = policy.environment.fixed
-    blocks = ["# Merged from: " + _value(", ".join(source.name for source in policy.sources))]
-    blocks += [_block(f"[{name}]", section) for name, section in merged.items()]
-    for source in reversed(policy.sources):
-        rules = source.data.get("rule", [])
-        blocks += [_block("[[rule]]", rule) for rule in (rules if isinstance(rules, list) else [rules])]
-    return "\n\n".join(blocks)
+                _join(merged.setdefault(name, {}), section, source, context)
+    _settle(merged, policy)
+    head = ["# Merged from: " + _value(", ".join(source.name for source in policy.sources))]
+    head += [
+        f"# Loaded as one file, the exceptions in {key} lift more than they do here." for key in _flattened(policy)
+    ]
+    blocks = [_block(f"[{name}]", section) for name, section in merged.items()]
+    return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy))])
 
 
-def _join(merged: dict[str, Any], section: Mapping[str, Any]) -> None:
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _join(merged: dict[str, Any], section: Mapping[str, Any], source: Source, context: Context) -> None:
     for key, value in section.items():
         if key in _LIST_KEYS:
-            merged[key] = [*merged.get(key, ()), *(value if isinstance(value, list) else [value])]
+            items = [_expanded(text, context) for text in _listed(value)] if key in _GLOB_KEYS else _listed(value)
+            if key in _RANKED_KEYS and source.rank == BUILT_IN:
+                items = [_Inherited(text, source.name) for text in items]
+            merged[key] = list(dict.fromkeys([*merged.get(key, ()), *items]))
         elif isinstance(value, dict):
             merged[key] = merged.get(key, {}) | value
         else:
             merged["block" if key == "block_all" else key] = value
+
+
+def _settle(merged: dict[str, dict[str, Any]], policy: Policy) -> None:
+    """Write down what the order of the sources decided."""
+    profiles = [source.name.removeprefix("profile ") for source in policy.sources if source.rank == BUILT_IN]
+    merged["meta"] |= {"extends": profiles, "default_action": policy.default_action}
+    if policy.files.confined and merged["filesystem"].keys().isdisjoint(GRANT_KEYS):
+        merged["filesystem"]["read_globs"] = []
+    if "syscalls" in merged:
+        lifted = {call for name in merged["syscalls"].get("allow", ()) for call in members(name)}
+        denied = policy.denied_syscalls
+        merged["syscalls"] = {"deny": sorted(denied - BUILT_IN_DENIALS), "allow": sorted(lifted - denied)}
+    if values := merged.get("env", {}).get("set"):
+        # As written: a value such as "${API_KEY}" must not be printed expanded.
+        merged["env"]["set"] = {name: values[name] for name in policy.environment.fixed}
+
+
+def _flattened(policy: Policy) -> Iterator[str]:
+    """The lists in which a file's exception is weaker than another source's pattern, which one file cannot say."""
+    for key in LIMIT_KEYS:
+        patterns = policy.files.patterns[key]
+        strongest = max((pattern.rank for pattern in patterns if not pattern.exception), default=BUILT_IN)
+        if any(pattern.exception and BUILT_IN < pattern.rank < strongest for pattern in patterns):
+            yield key
+    strongest = max((rank for _, rank in policy.environment.dropped), default=BUILT_IN)
+    if any(BUILT_IN < rank < strongest for _, rank in policy.environment.passed):
+        yield "env.pass"
+
+
+def _rules(policy: Policy) -> Iterator[dict[str, Any]]:
+    """Two sources may use one id, and one file may not."""
+    seen = set()
+    for source in reversed(policy.sources):
+        for rule in _listed(source.data.get("rule", [])) if source.rank != BUILT_IN else ():
+            key = "id" if "id" in rule else "name"
+            rule_id = rule[key]
+            while rule_id in seen:
+                rule_id += f" ({source.name})"
+            seen.add(rule_id)
+            yield {**rule, key: rule_id}
 
 
 def _expanded(text: str, context: Context) -> str:
@@ -59,12 +109,16 @@ def _block(header: str, table: Mapping[str, Any]) -> str:
 
 
 def _value(value: object) -> str:
+    if isinstance(value, _Inherited):
+        return f"# {value.profile}: {_value(value.text)}"
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
         items = [_value(item) for item in value]
         short = f"[{', '.join(items)}]"
-        return short if len(short) <= 90 else "[\n" + "".join(f"  {item},\n" for item in items) + "]"
+        if len(short) <= 90 and not any(isinstance(item, _Inherited) for item in value):
+            return short
+        return "[\n" + "".join(f"  {item},\n" for item in items) + "]"
     # JSON's scalars are TOML's, but for the escapes of characters beyond 16 bits.
-    text = json.dumps(value, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False, default=str)
     return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)

@@ -48,7 +48,8 @@ def _known() -> frozenset[str]:
         return BUILT_IN_DENIALS.union(listing.read().split(), _GROUPS)
 
 
-def _members(name: str) -> list[str]:
+def members(name: str) -> list[str]:
+    """The calls that a name or a group stands for."""
     if name not in _known():
         raise ValueError("unknown system call" + suggestion(name, _known()))
     return _GROUPS.get(name, name).split()
@@ -57,13 +58,13 @@ def _members(name: str) -> list[str]:
 def _deniable(name: str) -> list[str]:
     if name == "execve":
         raise ValueError('no command could start; use exec rules, or meta.default_action = "deny"')
-    return _members(name)
+    return members(name)
 
 
 def _liftable(name: str) -> list[str]:
-    if name in ("unshare", "clone") or not _FIXED.isdisjoint(_members(name)):
+    if name in ("unshare", "clone") or not _FIXED.isdisjoint(members(name)):
         raise ValueError("the sandbox's own guarantees rest on denying it, so it cannot be allowed")
-    return _members(name)
+    return members(name)
 
 
 def read_syscalls(sources: Sequence[Source]) -> frozenset[str]:
