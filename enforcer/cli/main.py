@@ -54,7 +54,7 @@ def main() -> int:
 
             traceback.print_exc()
         notice(f"failed: {error if isinstance(error, OSError) else repr(error)}; ENFORCER_LOG=debug shows where")
-        return EnforcerError.status
+        os._exit(EnforcerError.status)  # if standard output is what failed, flushing it at exit would fail again
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -29,18 +29,37 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     add("--policy", metavar="FILE", help="a policy file, or the name of one in a policy folder (or ENFORCER_POLICY)")
     add("--profile", metavar="NAME", action="append", default=[], help="strict, balanced, connected, claude, hardened")
     add("--no-agent-profile", action="store_true", help="don't add a known agent's profile")
-    add("--workspace", metavar="DIR", help="the project's directory (default: the current one)")
+    add("--workspace", metavar="DIR", type=_filled, help="the project's directory (default: the current one)")
     for spellings, value, _, _, text in _LIST_FLAGS:
         kind = int if value == "PORT" else str
         add(*spellings, dest=spellings[-1], metavar=value, type=kind, action="append", default=[], help=text)
     add("--block-net", action="store_true", help="allow no connection at all")
     add("--env", metavar="NAME[=VALUE]", action="append", default=[], help="pass or set a variable")
-    add("--allow-command", metavar="NAME", action="append", default=[], help="allow a program, ahead of the rules")
-    add("--block-command", metavar="NAME", action="append", default=[], help="deny a program, ahead of the rules")
-    add("--user", metavar="USER", help="root only: whom to run as (default: who ran sudo, else the workspace's owner)")
+    for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
+        text = f"{verb} a program, ahead of the rules"
+        add(flag, metavar="NAME", type=_program, action="append", default=[], help=text)
+    text = "root only: whom to run as (default: who ran sudo, else the workspace's owner)"
+    add("--user", metavar="USER", type=_filled, help=text)
     add_without_option(parser)
+    add("--audit", metavar="FILE", type=_filled, help="run: append events there as well as to the run's own log")
+    add("--fail-on-deny", action="store_true", help="run: exit 3 if CMD succeeds but something was denied")
     add("--print-policy", action="store_true", help="print the merged policy and stop")
     add("--quiet", action="store_true", help="print no notices")
+
+
+def _filled(value: str) -> str:
+    """An unset shell variable must not count as having chosen the default."""
+    if not value:
+        raise argparse.ArgumentTypeError("the value is empty")
+    return value
+
+
+def _program(name: str) -> str:
+    if "/" not in name and (" " in name or "," in name):
+        raise argparse.ArgumentTypeError(
+            f"'{name}' is not one program's name; repeat the flag for more, or write a rule with argv_regex"
+        )
+    return name
 
 
 def add_without_option(parser: argparse.ArgumentParser) -> None:

@@ -23,8 +23,6 @@ command is refused or a rule cannot be enforced; 127 if it is not found; 2 for u
 def main(arguments: list[str]) -> int:
     parser = Parser("run", "[options] -- CMD [ARG...]", "Run a command and its descendants under a policy.", _EXAMPLES)
     add_policy_options(parser)
-    parser.add_argument("--audit", metavar="FILE", help="append events there as well as to the run's own log")
-    parser.add_argument("--fail-on-deny", action="store_true", help="exit 3 if CMD succeeds but something was denied")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     argv = options.command[1:] if options.command[:1] == ["--"] else options.command

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
     subject = options.subject + arguments[split + 1 :]
     if not subject or not subject[0] or (len(subject) > 1 and options.question != "exec"):
         parser.error(f"expected {_USAGE.removeprefix('[options] [--json] ')}")
-    loaded = load_policy(options)
+    loaded = load_policy(options, subject[0] if options.question == "exec" else "")
     if options.print_policy:
         return loaded.print_policy()
     host = probe.probed_host(layers_without(options), loaded.site.cache)
