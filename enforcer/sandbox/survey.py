@@ -87,13 +87,16 @@ class _Surveyor:
             for path in filter(matching.match, self._host_sockets()):
                 self._grant(path, access, rule)
             return
-        found = self._grant(pattern.spelled, access, rule)
-        if pattern.rank == BUILT_IN:
-            return
         workspace = self._site.context.workspace
-        if not found:
+        leaves = paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace)
+        if pattern.rank == BUILT_IN:
+            if not leaves:
+                self._grant(pattern.spelled, access, rule)
+            elif WRITE in access:  # an earlier run may have planted the link
+                self._notices.append(f"{pattern.spelled} is a symlink out of the workspace, and earns no grant")
+        elif not self._grant(pattern.spelled, access, rule):
             self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
-        elif paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace):
+        elif leaves:
             self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
 
     def _grant(self, spelled: str, access: tuple[str, ...], rule: str) -> bool:

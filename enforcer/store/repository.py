@@ -42,14 +42,19 @@ def _linked(root: str, marker: str) -> Repository | None:
     """Follow a ``.git`` file only to a directory that points back, or a forged one would earn a grant."""
     git_dir = _follow(root, _read(marker, _MAX_POINTER).removeprefix(b"gitdir:"))
     if paths.base(paths.parent(git_dir)) == "worktrees":
-        if _follow(git_dir, _read(f"{git_dir}/gitdir", _MAX_POINTER)) == marker:
-            return Repository(root, git_dir, paths.parent(paths.parent(git_dir)))
-        return None
+        common_dir = paths.parent(paths.parent(git_dir))
+        # Any folder may be called worktrees, and a workspace in one can point back at itself.
+        if _follow(git_dir, _read(f"{git_dir}/gitdir", _MAX_POINTER)) == marker and _is_git_dir(common_dir):
+            return Repository(root, git_dir, common_dir)
     for line in _read(f"{git_dir}/config", _MAX_POINTER).splitlines():  # a submodule
         key, _, value = line.partition(b"=")
         if key.strip() == b"worktree" and _follow(git_dir, value) == root:
             return Repository(root, git_dir, git_dir)
     return None
+
+
+def _is_git_dir(path: str) -> bool:
+    return os.path.isfile(f"{path}/HEAD") and os.path.isdir(f"{path}/objects") and os.path.isdir(f"{path}/refs")
 
 
 def _follow(start: str, pointer: bytes) -> str:
