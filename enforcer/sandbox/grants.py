@@ -27,6 +27,8 @@ def build_ruleset(plan: Plan) -> landlock.Ruleset:
     for grant in plan.view.grants:
         with contextlib.suppress(FileNotFoundError, PermissionError):  # then it grants nothing
             _allow(ruleset, grant.path, sum(_RIGHTS[access] for access in grant.access))
+    if plan.policy.files.bootstrap_reads and any(map(os.isatty, (0, 1, 2))):
+        _allow(ruleset, "/dev", landlock.READ_DIR)  # ttyname() finds the terminal by listing it
     for fd in (0, 1, 2):
         try:  # so that /dev/stdout and its kin can be opened, wherever they lead
             ruleset.allow(fd, _BY_OPEN_MODE.get(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE, 0))

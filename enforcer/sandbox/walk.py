@@ -14,6 +14,7 @@ from enforcer.policy.globset import GlobSet, State
 
 _KINDS = {stat.S_IFDIR: DIRECTORY, stat.S_IFREG: REGULAR, stat.S_IFLNK: LINK}
 _NEVER_SEARCHED = ("/proc", "/sys")  # by wildcard; the sandbox's /proc is not this one
+_NEVER_FOLLOWED = ("/dev", "/proc")  # a link there stands for no file of the user's
 
 
 def kind_of(path: str) -> str | None:
@@ -110,6 +111,6 @@ class Walk:
         kind = kind_of(target.path)
         if state.match or (state.live and kind == DIRECTORY and self._key == PROTECT):
             self.anchors += target.links
-        if kind and (target.path, state) not in self._followed and not paths.within(target.path, "/dev"):
+        if kind and (target.path, state) not in self._followed and not paths.within_any(target.path, _NEVER_FOLLOWED):
             self._followed.add((target.path, state))
             self._pending.append((target.path, kind, state, False))
