@@ -1,4 +1,4 @@
-"""Read another process's memory. Unlike /proc/PID/mem, this works on a non-dumpable one in our user namespace."""
+"""Read another process's memory and descriptors. Unlike /proc, this works on a non-dumpable one in our namespace."""
 
 import ctypes
 import errno
@@ -17,6 +17,19 @@ _local = struct.pack("QQ", ctypes.addressof(_buffer), _BLOCK)
 _iovec = struct.Struct("QQ").pack
 _word = struct.Struct("Q").unpack_from
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
+_PIDFD_GETFD = ctypes.c_long(438)
+_PIDFD_THREAD = os.O_EXCL  # from Linux 6.9
+
+
+def copy_descriptor(pid: int, number: int, thread: bool) -> int:
+    pidfd = os.pidfd_open(pid, _PIDFD_THREAD * thread)
+    try:
+        fd: int = libc.syscall(_PIDFD_GETFD, pidfd, number, _ZERO)
+        if fd < 0:
+            raise last_error("pidfd_getfd")
+        return fd
+    finally:
+        os.close(pidfd)
 
 
 class Memory:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from enforcer import paths
-from enforcer.linux import mount, procfs
+from enforcer.linux import memory, mount, procfs
 
 _DELETED = " (deleted)"
 
@@ -20,10 +20,21 @@ class Found(NamedTuple):
     resolved: str
     status: os.stat_result
     handle: str  # a path in the sandbox that opens it: not ``resolved`` when the file has no name
+    links: tuple[str, ...] = ()  # the first alias and every symlink crossed after it, those to directories too
 
     @property
     def identity(self) -> tuple[int, int]:
         return self.status.st_dev, self.status.st_ino
+
+
+class _Descriptor:
+    """Closes when its lookup is dropped, so that no other exec pays for cleaning up."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def __del__(self) -> None:
+        os.close(self.fd)
 
 
 class Lookup:
@@ -32,6 +43,7 @@ class Lookup:
         self.cwd = cwd
         self._pid = pid
         self._nameless: dict[str, str] = {}
+        self._borrowed: dict[str, _Descriptor] = {}
 
     def find(self, path: str) -> Found:
         """Raises the error that the exec itself would get, if there is no such file."""
@@ -56,20 +68,23 @@ class Lookup:
     def _traced(self, path: str) -> Found:
         trace = paths.trace(path, self._read_link)
         nameless = self._nameless.get(trace.path)
-        status = os.stat("." + trace.path, dir_fd=self.root, follow_symlinks=nameless is not None)
+        status = os.stat(self._reach(trace.path), dir_fd=self.root, follow_symlinks=nameless is not None)
         aliases = trace.aliases
+        links = trace.links[trace.links.index(aliases[0]) :] if aliases else ()
         if "/." in path or "//" in path:
             path = "" if ".." in paths.parts(path) else "/" + "/".join(paths.parts(path))
         if any(link.startswith("/proc/") for link in trace.links):
             path, aliases = "", tuple(link for link in aliases if not link.startswith(("/proc/", "/dev/")))
-        return Found(path, aliases, nameless or trace.path, status, trace.path)
+        while any(link.startswith("/proc/") for link in links):  # the run chooses where those lead
+            links = links[1:]
+        return Found(path, aliases, nameless or trace.path, status, trace.path, links)
 
     def changed_at(self, path: str) -> int:
         return os.lstat("." + path, dir_fd=self.root).st_ctime_ns
 
     def open(self, found: Found) -> int:
         """For reading. The sandbox may have swapped the file since, so make sure that it is the same."""
-        pointer = os.open("." + found.handle, os.O_PATH, dir_fd=self.root)
+        pointer = os.open(self._reach(found.handle), os.O_PATH, dir_fd=self.root)
         try:
             if not os.path.samestat(os.fstat(pointer), found.status):
                 raise OSError(errno.ESTALE, "the file changed while it was being judged")
@@ -77,13 +92,32 @@ class Lookup:
         finally:
             os.close(pointer)
 
+    def _reach(self, path: str) -> str:
+        """How this process spells a path of the sandbox's, starting from ``root``."""
+        return f"/proc/self/fd/{self._borrowed[path].fd}" if path in self._borrowed else "." + path
+
+    def _borrow(self, path: str) -> None:
+        """A non-dumpable caller's /proc/PID/fd is closed to us, but its descriptors can be copied."""
+        process, thread = procfs.innermost_ids(self._pid)
+        own = [f"/proc/{process}/task/{thread}/fd", *[f"/proc/{process}/fd"] * (process == thread)]
+        folder, number = paths.parent(path), paths.base(path)
+        if folder not in own or not (number.isascii() and number.isdigit()):
+            raise OSError(errno.EPERM, f"{path} cannot be followed")
+        try:
+            self._borrowed[path] = _Descriptor(memory.copy_descriptor(self._pid, int(number), process != thread))
+        except OSError as error:
+            raise _missing() if error.errno == errno.EBADF else error from None
+
     def _read_link(self, path: str) -> str | None:
         if path in ("/proc/self", "/proc/thread-self"):
             process, thread = procfs.innermost_ids(self._pid)
             return f"{process}" if path == "/proc/self" else f"{process}/task/{thread}"
         try:
-            target = os.readlink("." + path, dir_fd=self.root)
+            target = os.readlink(self._reach(path), dir_fd=self.root)
         except OSError as error:
+            if error.errno == errno.EACCES and path.startswith("/proc/") and path not in self._borrowed:
+                self._borrow(path)
+                return self._read_link(path)
             if error.errno != errno.EINVAL:
                 raise
             return None
@@ -91,7 +125,7 @@ class Lookup:
 
     def _magic_link(self, path: str, target: str) -> str | None:
         """A link in /proc leads to its file whatever its text says: the file may be deleted, or never named."""
-        status = os.stat("." + path, dir_fd=self.root)
+        status = os.stat(self._reach(path), dir_fd=self.root)
         try:
             if not target.startswith("/") or os.path.samestat(status, os.lstat("." + target, dir_fd=self.root)):
                 return target

@@ -81,14 +81,16 @@ class Identifier:
             # A file that the run wrote can change again within one tick of its timestamp.
             if found.status.st_ctime_ns < self._started_ns:
                 _keep(self._traits, key, traits)
-        if LOADER in traits.roles and (rest := _loaded_by(argv)):
-            return (yield from self._program(lookup, lookup.find(rest[0]), rest))
+        if LOADER in traits.roles and (loaded := _loaded_by(argv)):
+            return (yield from self._program(lookup, lookup.find(loaded[0]), loaded[1]))
         names = tuple(dict.fromkeys(filter(None, (found.asked, *found.aliases, found.resolved))))
         established = self._established(lookup, found)
         likenesses = tuple(known.path for known in traits.watched if not _sibling(known, established))
         program = Program(names, established, found.resolved, [paths.base(names[0]), *argv[1:]], likenesses)
-        if APPLETS in traits.roles or paths.base(found.resolved) in MULTI_CALL:
+        if APPLETS in traits.roles:
             program = _as_applet(program, argv)
+        elif paths.base(found.resolved) in MULTI_CALL:  # by name alone, which a copy of a denied program can take
+            program = _as_applet(program, argv)._replace(likenesses=likenesses)
         return program, found, traits
 
     def _examine(self, lookup: Lookup, found: Found) -> Task[_Traits]:
@@ -104,10 +106,11 @@ class Identifier:
         if found.status.st_ctime_ns >= self._started_ns or found.handle != found.resolved:
             return ()
         names = [found.resolved]
-        for link in reversed(found.aliases):
+        for link in reversed(found.links):
             if lookup.changed_at(link) >= self._started_ns:
                 break
-            names.insert(0, link)
+            if link in found.aliases:
+                names.insert(0, link)
         return tuple(names)
 
 
@@ -138,14 +141,18 @@ def _sibling(known: Known, established: tuple[str, ...]) -> bool:
     )
 
 
-def _loaded_by(argv: list[str]) -> list[str]:
-    """The command in ``ld.so [OPTION...] PROGRAM [ARG...]``."""
-    index = 1
+def _loaded_by(argv: list[str]) -> tuple[str, list[str]] | None:
+    """The program in ``ld.so [OPTION...] PROGRAM [ARG...]``, and the argv that it gets."""
+    index, renamed = 1, list[str]()
     while index < len(argv) and argv[index].startswith("--"):
+        if argv[index] == "--argv0":
+            renamed = argv[index + 1 : index + 2]
         index += 2 if argv[index] in _LOADER_OPTIONS_WITH_VALUE else 1
-    if index < len(argv) and "/" not in argv[index]:
+    if index >= len(argv):
+        return None
+    if "/" not in argv[index]:
         raise OSError(0, "the loader would search the library path for its program; give it a path")
-    return argv[index:]
+    return argv[index], [*(renamed or [argv[index]]), *argv[index + 1 :]]
 
 
 def _as_applet(program: Program, argv: list[str]) -> Program:
