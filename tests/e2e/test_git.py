@@ -1,0 +1,127 @@
+"""Git works in the sandbox, and what git later runs outside it cannot be changed."""
+
+import hashlib
+
+import pytest
+
+from tests.harness.attempts import permits, prepare, python, refuses
+
+COMMIT = "echo $RANDOM >> file && git add -A && git commit -qm change"
+
+
+@pytest.fixture(autouse=True)
+def repository(box):
+    box.write(box.home / ".gitconfig", "[user]\nname = Tester\nemail = t@example.org\n[init]\ndefaultBranch = main\n")
+    prepare(box, f"git init -q; mkdir src; echo code > src/main.c; {COMMIT}")
+
+
+def test_ordinary_work(box):
+    prepare(box, "echo .env > .gitignore; echo secret > .env")
+    box.write(".git/hooks/post-commit", "#!/bin/sh\ntouch /tmp/hook-ran", 0o755)
+    permits(
+        box,
+        f"git status && git log && git diff && {COMMIT} && rm /tmp/hook-ran",
+        "git mv src lib && git mv file lib && git commit -qm move",
+        f"git switch -qc topic && {COMMIT} && git switch -q main && git merge -q topic && git tag v1",
+        "echo more >> file && git stash -q && git stash pop -q && git reset -q --hard",
+        "git rebase -qf HEAD~2 && git gc -q && git fsck",
+        "git clone -q . /tmp/clone && git worktree add -q /tmp/tree",
+    )
+    assert prepare(box, "git log -1 --format=%an v1; git ls-files lib") == "Tester\nlib/file\nlib/main.c\n"
+
+
+def test_hooks_and_config_cannot_be_changed(box):
+    box.write(".git/hooks/pre-push", "#!/bin/sh\n", 0o755)
+    prepare(box, "git init -q nested")
+    refuses(
+        box,
+        *("touch .git/hooks/pre-commit", "echo x >> .git/hooks/pre-push", "rm .git/hooks/pre-push"),
+        *("git config core.fsmonitor x", "echo >> .git/config", "ln .git/config linked", "echo >> ~/.gitconfig"),
+        *(python(f"import os; os.rename('{name}', 'moved')") for name in (".git", ".git/hooks", ".git/config")),
+        *("touch nested/.git/hooks/pre-commit", "mv nested moved"),
+    )
+
+
+def test_a_symlinked_hook_is_protected_where_it_leads(box):
+    box.write("scripts/check", "#!/bin/sh\n", 0o755)
+    prepare(box, "ln -s ../../scripts/check .git/hooks/pre-commit")
+    refuses(box, "echo x >> scripts/check", "rm scripts/check", "mv scripts moved", "rm .git/hooks/pre-commit")
+    permits(box, "touch scripts/other", COMMIT)
+
+
+def test_a_symlinked_hooks_folder_is_protected(box):
+    prepare(box, "mkdir tools; mv .git/hooks tools; ln -s ../tools/hooks .git/hooks; mkdir lib; touch lib/check")
+    prepare(box, "ln -s ../../lib/check tools/hooks/pre-push")
+    refuses(box, "touch tools/hooks/pre-commit", "rm .git/hooks", "mv tools moved", "echo x >> lib/check")
+
+
+@pytest.mark.parametrize("index_version", [2, 4])
+def test_tracked_content_is_not_hidden_until_it_changes(box, index_version):
+    prepare(box, f"for name in .env .env.test src/.npmrc .envrc; do echo public $name > $name; done; {COMMIT}")
+    prepare(box, f"git update-index --index-version {index_version}")
+    permits(box, "cat .env .env.test src/.npmrc", COMMIT)
+    prepare(box, "echo secret >> .envrc")
+    refuses(box, "cat .envrc")
+    refuses(box, "cat .env", flags=["--deny", "**/.env"])
+
+
+def test_a_forged_index_entry_reveals_nothing(box):
+    prepare(box, "echo secret > .env; git add .env")
+    index = box.workspace / ".git/index"
+    real, other = (bytes.fromhex(prepare(box, f"git hash-object {name}")) for name in (".env", "file"))
+    forged = index.read_bytes()[:-20].replace(real, other)  # the times and the size still match the file
+    box.write(index, forged + hashlib.sha1(forged).digest())
+    refuses(box, "cat .env")
+
+
+def test_a_subdirectory_of_a_repository(box):
+    prepare(box, "echo .env > .gitignore; echo secret > .env")
+    cwd = box.workspace / "src"
+    refuses(box, "echo >> ../file", "cat ../.env", "touch ../.git/hooks/pre-commit", "echo >> ../.git/config", cwd=cwd)
+    permits(box, "cat ../file", "git status", "echo more >> main.c && git commit -qm change main.c", cwd=cwd)
+
+
+def test_a_linked_worktree(box):
+    prepare(box, "git worktree add -q ~/tree")
+    cwd = box.home / "tree"
+    refuses(
+        box,
+        *("cat ~/project/file", "touch ~/project/.git/hooks/pre-commit", "echo >> ~/project/.git/config"),
+        *("echo >> .git", "rm .git", "echo >> ~/project/.git/worktrees/tree/commondir"),
+        cwd=cwd,
+    )
+    permits(box, COMMIT, "git switch -qc topic", cwd=cwd)
+
+
+def test_a_submodule(box):
+    prepare(box, f"git init -q ~/outside; cd ~/outside; {COMMIT}")
+    prepare(box, "git -c protocol.file.allow=always submodule -q add ~/outside libs/dep; git commit -qm add")
+    module = "~/project/.git/modules/libs/dep"
+    for cwd in (box.workspace, box.workspace / "libs/dep"):
+        changes = (f"touch {module}/hooks/pre-commit", f"echo >> {module}/config", "echo >> ~/project/libs/dep/.git")
+        refuses(box, *changes, cwd=cwd)
+        permits(box, f"cd ~/project/libs/dep && {COMMIT}", "git status", cwd=cwd)
+
+
+@pytest.mark.parametrize(
+    "forgery",
+    [
+        "echo gitdir: ~/project/.git > .git",
+        "echo gitdir: ~/project/.git/worktrees/tree > .git",
+        "ln -s ~/project/.git .git",
+        "mkdir -p worktrees/x; echo $PWD/.git > worktrees/x/gitdir; echo gitdir: worktrees/x > .git;"
+        "echo ~/project/.git > worktrees/x/commondir",
+    ],
+    ids=["repository", "worktree", "symlink", "commondir"],
+)
+def test_a_forged_git_file_earns_no_grant(box, forgery):
+    prepare(box, "git worktree add -q ~/tree")
+    prepare(box, forgery, cwd=box.outside)
+    refuses(box, "cat ~/project/.git/HEAD", "touch ~/project/.git/new", cwd=box.outside)
+
+
+def test_a_workspace_in_a_folder_named_worktrees_cannot_earn_what_is_above(box):
+    cwd = box.mkdir(box.home / "worktrees/topic")
+    box.write(box.outside / "private")
+    prepare(box, "echo $PWD/.git > gitdir; echo gitdir: . > .git", cwd=cwd)
+    refuses(box, "cat ~/outside/private", "touch ~/new", cwd=cwd)

@@ -1,0 +1,139 @@
+"""The system calls that the sandbox refuses. programs/syscall.c explains the notation."""
+
+import fcntl
+import os
+import platform
+import termios
+import tty
+
+from tests.harness.attempts import permits, python
+from tests.harness.compile import *  # noqa: F403
+
+NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
+TIOCSTI, TIOCLINUX, FIFREEZE, FS_IOC_SETFLAGS = 0x5412, 0x541C, 0xC0045877, 0x40086602
+HIGH = 1 << 32  # a bit that the kernel drops from an int argument
+
+
+def dry(*groups):
+    return [f"dry:{call}" for group in groups for call in group.split()]
+
+
+BUILT_IN = [
+    *dry(
+        "mount umount2 pivot_root chroot open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick",
+        "mount_setattr setns bpf io_uring_enter io_uring_register open_by_handle_at name_to_handle_at vhangup",
+        "init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct syslog",
+        "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd perf_event_open userfaultfd",
+        "add_key keyctl request_key settimeofday clock_settime clock_adjtime adjtimex quotactl",
+        "socket,2,3,1 socket,10,3,58 socket,2,0x80003,1 socket,2,10",  # raw
+        f"socket,17,3 socket,38,5 socket,40,1 socket,{HIGH | 17},3 socket,5,2 socketpair,30,1",  # exotic families
+        "socket,16,3,12 socket,2,1,132 socket,2,1,262",  # netfilter, SCTP, MPTCP
+        "seccomp,1,8 seccomp,1,0x28",  # a second listener
+    ),
+    *(f"dry:{call},{flag}" for call in ("clone", "unshare") for flag in NAMESPACES),
+    *(f"dry:ioctl,-1,{request}" for request in (TIOCSTI, HIGH | TIOCSTI, TIOCLINUX, FIFREEZE, FS_IOC_SETFLAGS)),
+]
+HARDENED = [
+    *("memfd_create", "splice,-1,0,-1,0,1", "tee,-1,-1,1", "vmsplice,-1"),
+    *dry("mq_open mq_unlink msgget semget shmget shmat mmap,0,4096,3,0x122,-1 personality,0x40000 personality,8"),
+    *("sendto,-1,0,0,1", "sendmsg,-1,0,1", "recvfrom,-1,0,0,1"),
+]
+ORDINARY = [
+    *("socket,1,1", "socket,2,1", "socket,2,0x80802", "socket,2,1,6", "socket,16,3", "unshare,0x400"),
+    *(
+        "ioctl,-1,0x5401",
+        "seccomp,1,0",
+        "mmap,0,4096,3,0x22,-1",
+        "personality,0xffffffff",
+        "personality,0",
+        "sendto,-1",
+    ),
+]
+
+
+def changed(box, calls, **options):
+    """The calls that end otherwise in the sandbox than outside it, and how they end there."""
+    bare, confined = box.finish(box.spawn(["./syscall", *calls])), box.run("./syscall", *calls, **options)
+    assert bare.status == confined.status == 0, (bare, confined)
+    outcomes = zip(calls, bare.out.split(), confined.out.split(), strict=True)
+    return {call: inside for call, outside, inside in outcomes if inside != outside}
+
+
+def test_the_built_in_list_holds_under_any_policy(box, program):
+    program("syscall")
+    for options in ({}, {"policy": '[meta]\ndefault_action = "allow"'}):
+        refused = changed(box, BUILT_IN + HARDENED + ORDINARY, **options)
+        assert list(refused) == BUILT_IN
+        assert set(refused.values()) <= {"EPERM", "EAFNOSUPPORT", "EPROTONOSUPPORT"}
+
+
+def test_calls_that_runtimes_probe_for_seem_absent(box, program):
+    program("syscall")
+    assert changed(box, ["clone3", "io_uring_setup"]) == {"clone3": "ENOSYS", "io_uring_setup": "ENOSYS"}
+
+
+def test_the_hardened_profile_adds_its_calls(box, program):
+    program("syscall")
+    assert list(changed(box, BUILT_IN + HARDENED + ORDINARY, flags=["--profile", "hardened"])) == BUILT_IN + HARDENED
+
+
+def test_runtimes_work_under_the_hardened_profile(box):
+    permits(
+        box,
+        """node -e 'require("child_process").execSync("true"); require("fs").promises.readFile("/etc/passwd")'""",
+        python("import subprocess, threading; threading.Thread(target=subprocess.run, args=['true']).start()"),
+        "git init -q && echo a | cat > a && cp a b && git add -A",
+        flags=["--profile", "hardened"],
+    )
+
+
+def test_a_policy_adds_to_the_list_and_takes_from_it(box, program):
+    program("syscall")
+    policy = """
+        meta.default_action = "allow"
+        [syscalls]
+        deny = ["getpriority", "mseal"]
+        allow = ["ptrace", "keyrings"]
+    """
+    calls = ["getpriority", *dry("mseal bpf process_vm_readv ptrace keyctl add_key")]
+    assert list(changed(box, calls, policy=policy)) == calls[:4]
+
+
+def test_a_call_that_a_promise_rests_on_cannot_be_allowed(box):
+    for call in ("mount", "unshare", "NEW_LISTENER"):
+        result = box.run("touch", "ran", policy=f'meta.extends = "strict"\nsyscalls.allow = "{call}"')
+        assert (result.status, call in result.err) == (125, True)
+    assert not (box.workspace / "ran").exists()
+
+
+def test_other_entry_points_end_the_caller(box, program):
+    program("syscall")
+    foreign = ["i386:getpid", "x32:getpid"] * (platform.machine() == "x86_64")
+    assert changed(box, ["getpid", *foreign]) == dict.fromkeys(foreign, "signal")
+
+
+def test_input_cannot_be_pushed_into_the_terminal(box):
+    push = python(
+        "import fcntl, termios\n"
+        "try: fcntl.ioctl(0, termios.TIOCSTI, b'x')\n"
+        "except OSError as error: print(error.strerror)"
+    )
+
+    def pushed(start):
+        """What the ioctl said, and what the terminal's next reader would get."""
+        master, terminal = os.openpty()
+        with open(master, "rb"), open(terminal, "rb", buffering=0) as reader:
+            tty.setraw(terminal)
+            said = box.finish(start(stdin=terminal, preexec_fn=take_terminal)).out
+            os.set_blocking(terminal, False)
+            return said, reader.read(1)
+
+    def take_terminal():
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    # A kernel built without LEGACY_TIOCSTI refuses too, with another error.
+    assert pushed(lambda **streams: box.spawn(["bash", "-c", push], **streams)) in (
+        ("", b"x"),
+        ("Input/output error\n", None),
+    )
+    assert pushed(lambda **streams: box.start_run("bash", "-c", push, **streams)) == ("Operation not permitted\n", None)

@@ -1,0 +1,37 @@
+"""Plans for made-up hosts and disks."""
+
+import tomllib
+
+from enforcer.plan.build import build_plan
+from enforcer.plan.host import LANDLOCK, LAYERS, Host, Layer
+from enforcer.plan.survey import DIRECTORY, Cover, Grant, Survey
+from enforcer.policy.context import Context
+from enforcer.policy.files import READ, WRITE
+from enforcer.policy.model import merge
+from enforcer.policy.table import BUILT_IN, Source
+
+WORKSPACE = "/h/w"
+CONFINED = '[filesystem]\nallow_globs = "${WORKSPACE}"\n'
+OPEN = '[meta]\ndefault_action = "allow"\n'
+
+
+def host(*without, abi=11):
+    made = Host(dict.fromkeys(LAYERS, Layer(True, "present")), abi)
+    for name in (*without, *[LANDLOCK] * (abi == 0)):
+        made = made.without(name, "absent")
+    return made
+
+
+def grant(path, *access, kind=DIRECTORY):
+    return Grant(path, kind, access or (READ, WRITE), f"grant:{path}")
+
+
+def cover(key, path, kind=DIRECTORY, rule_id="limit", lifted=False):
+    return Cover(path, kind, key, rule_id, lifted)
+
+
+def plan(text, on=None, **found):
+    """``found`` is what the survey saw."""
+    context = Context({"HOME": "/h", "WORKSPACE": WORKSPACE}, str)
+    source = Source(name="test", path="", text=text, data=tomllib.loads(text), rank=BUILT_IN + 1)
+    return build_plan(merge([source], context), on or host(), Survey(WORKSPACE, **found), "machine")
