@@ -16,6 +16,7 @@ def configure(batches: Batches, steered: bool) -> bool:
     """Bring the namespace up; true if it has IPv6."""
     netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4)
     try:
+        _socket.socket(_socket.AF_INET6).close()  # a service manager's filter can refuse what the kernel has
         netlink.replay(netlink.NETLINK_ROUTE, batches.ipv6)
         ipv6 = True
     except OSError:
