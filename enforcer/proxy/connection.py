@@ -28,6 +28,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self._held = b""  # read from the client and not yet passed on
         self._speaks_http: bool | None = None  # and so can be told why it is refused; None until that is known
+        self.sending = True  # until the last of the client's bytes is on its way to the server
 
     async def transparent(self) -> None:
         """nftables brought it here, and remembers where it was going."""
@@ -69,7 +70,7 @@ class Connection:
                 await self._relay(upstream, self._vet_opening(host, port))
             else:
                 self._held = head.for_origin()
-                await self._relay(upstream, None)
+                await self._relay(upstream, None, self._pass_response_head(upstream))
 
     async def _dial(self, host: str, port: int, claims: list[str]) -> socket.socket:
         try:
@@ -90,6 +91,13 @@ class Connection:
             self._speaks_http = opening.is_http
             self._warden.check_claims(host, port, opening.claims)
 
+    async def _pass_response_head(self, upstream: socket.socket) -> None:
+        held: bytes | None = b""
+        while held is not None:
+            more = await self._loop.sock_recv(upstream, http.MAX_HEAD)
+            passed, held = http.for_client(held + more) if more else (held, None)
+            await self._loop.sock_sendall(self._client, passed)
+
     async def _read(self, parse: Callable[[bytes], T | None]) -> T | None:
         """Hold the client's bytes until they parse. None if its stream ends first, having asked for nothing."""
         self._held = self._held or await self._loop.sock_recv(self._client, MAX_OPENING)
@@ -106,7 +114,9 @@ class Connection:
             raise ValueError("the connection ended inside its first message")
         return None
 
-    async def _relay(self, upstream: socket.socket, vetting: Awaitable[None] | None) -> None:
+    async def _relay(
+        self, upstream: socket.socket, vetting: Awaitable[None] | None, preface: Awaitable[None] | None = None
+    ) -> None:
         """The server is heard at once, since in many protocols it speaks first. The client waits to be vetted."""
 
         async def send() -> None:
@@ -116,8 +126,14 @@ class Connection:
             with contextlib.suppress(BrokenPipeError):
                 await self._loop.sock_sendall(upstream, self._held)
                 await pump(self._client, upstream)
+            self.sending = False
 
-        flows = [asyncio.ensure_future(send()), asyncio.ensure_future(pump(upstream, self._client))]
+        async def receive() -> None:
+            if preface:
+                await preface
+            await pump(upstream, self._client)
+
+        flows = [asyncio.ensure_future(send()), asyncio.ensure_future(receive())]
         try:
             await asyncio.gather(*flows)
         except BaseException:

@@ -15,6 +15,9 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 _ABSOLUTE = re.compile(r"(?i)(https?)://(?:[^/?#\\]*@)?([^/?#]*)([^#]*)")
 _FOR_THE_PROXY = (b"proxy-connection", b"proxy-authorization", b"keep-alive")
+_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_INTERIM = re.compile(rb"HTTP/1\.\d 1(\d\d)")
+_PERSISTENCE = re.compile(rb"(?i)\r?\n(?:connection|proxy-connection|keep-alive):[^\r\n]*")
 
 
 class Head(NamedTuple):
@@ -70,6 +73,23 @@ def parse_head(data: bytes) -> Head | None:
         # h11 quotes the offending line, which may hold a credential.
         raise ValueError(f"malformed HTTP ({str(error).partition(':')[0]})") from None
     return Head(event, connection.trailing_data[0]) if isinstance(event, h11.Request) else None
+
+
+def for_client(data: bytes) -> tuple[bytes, bytes | None]:
+    """Mark a server's response as the connection's last, or the client would send its next request down it.
+
+    Returns what to pass on, and what to hold until more arrives: None once the rest needs no reading.
+    """
+    passed = b""
+    while end := data.startswith(b"HTTP/") and _HEAD_END.search(data):
+        interim = _INTERIM.match(data)
+        if not interim:
+            head = _PERSISTENCE.sub(b"", data[: end.start()])
+            return passed + head + b"\r\nConnection: close\r\n\r\n" + data[end.end() :], None
+        if interim[1] == b"01":  # switching protocols
+            return passed + data, None
+        passed, data = passed + data[: end.end()], data[end.end() :]
+    return (passed, data) if b"HTTP/".startswith(data[:5]) and len(data) <= MAX_HEAD else (passed + data, None)
 
 
 def response(status: HTTPStatus, message: str) -> bytes:

@@ -25,7 +25,6 @@ _RESOLVER_FILES = (
     *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf", "/etc/ld.so.cache"),
     *("/usr", "/lib", "/lib64", "/nix/store"),
 )
-_LAST_CALL_SECONDS = 0.005
 
 
 def main() -> None:
@@ -72,8 +71,10 @@ async def _serve(link: socket.socket, network: Network, listeners: list[tuple[st
         except OSError:
             os._exit(1)
 
-    Server(Warden(NetworkJudge(network), report), [(role, socket.socket(fileno=fd)) for role, fd in listeners])
+    sockets = [(role, socket.socket(fileno=fd)) for role, fd in listeners]
+    server = Server(Warden(NetworkJudge(network), report), sockets)
     ended = asyncio.Event()
     asyncio.get_running_loop().add_reader(link.fileno(), ended.set)
     await ended.wait()
-    await asyncio.sleep(_LAST_CALL_SECONDS)  # for what the sandbox sent just before it exited
+    asyncio.get_running_loop().remove_reader(link.fileno())
+    await server.drain()

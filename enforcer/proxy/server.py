@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import select
 import socket
 from collections.abc import Coroutine
 
@@ -13,6 +14,8 @@ from enforcer.proxy.warden import Warden
 _HANDLERS = {TRANSPARENT: Connection.transparent, HTTP_PROXY: Connection.proxied, LOCAL: Connection.local}
 _DNS_IDLE_SECONDS = 10
 _MAX_QUERY = 4096
+_DRAIN_SECONDS = 2
+_DRAIN_POLL_SECONDS = 0.001
 
 
 class Server:
@@ -20,10 +23,19 @@ class Server:
         self._warden = warden
         self._loop = asyncio.get_running_loop()
         self._ipv6 = any(listener.family == socket.AF_INET6 for _, listener in listeners)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Connection | None] = {}
+        self._queues = select.poll()
         for role, listener in listeners:
             listener.setblocking(False)
+            self._queues.register(listener, select.POLLIN)
             self._listen(role, listener)
+
+    async def drain(self) -> None:
+        """The sandbox has exited. What it sent last is still judged and delivered, as the kernel would have."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while self._queues.poll(0) or any(each is None or each.sending for each in self._tasks.values()):
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def _listen(self, role: str, listener: socket.socket) -> None:
         self._loop.add_reader(listener.fileno(), self._on_query if role == DNS_UDP else self._on_client, role, listener)
@@ -32,7 +44,7 @@ class Server:
         return dns.answer(query, self._warden.names, self._warden.permits_lookup, self._ipv6)
 
     def _on_query(self, role: str, listener: socket.socket) -> None:
-        with contextlib.suppress(BlockingIOError, ConnectionError, PermissionError):
+        with contextlib.suppress(OSError):
             query, client = listener.recvfrom(_MAX_QUERY)
             if reply := self._answer(query):
                 listener.sendto(reply, client)
@@ -48,10 +60,11 @@ class Server:
             return
         client.setblocking(False)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        serving = self._dns_stream(client) if role == DNS_TCP else _HANDLERS[role](Connection(client, self._warden))
+        connection = None if role == DNS_TCP else Connection(client, self._warden)
+        serving = _HANDLERS[role](connection) if connection else self._dns_stream(client)
         task = self._loop.create_task(_closing(client, serving))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = connection
+        task.add_done_callback(self._tasks.pop)
 
     async def _dns_stream(self, client: socket.socket) -> None:
         held = b""

@@ -1,6 +1,5 @@
 """Judge what the sandbox asks for, report each verdict, and dial what is allowed."""
 
-import asyncio
 import socket
 from collections.abc import Callable, Iterable
 
@@ -8,13 +7,11 @@ from enforcer.policy import hosts
 from enforcer.policy.addresses import parse_address
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.verdict import DENY, Verdict
+from enforcer.proxy import dial
 from enforcer.proxy.dns import NameTable
 from enforcer.text import printable, shorten
 
 Report = Callable[[str, str, int, Verdict], None]  # event, host, port, verdict
-
-_CONNECT_SECONDS = 30
-_FALLBACK_SECONDS = 2  # for an address that is not the last one to try
 
 
 class DeniedError(Exception):
@@ -66,20 +63,14 @@ class Warden:
             self._report("net", host, port, verdict)
             raise
         self._report("net", host, port, verdict)
-        for address in addresses[:-1]:
-            try:
-                return await _connect(address, port, _FALLBACK_SECONDS)
-            except OSError:
-                continue
-        return await _connect(addresses[-1], port, _CONNECT_SECONDS)
+        return await dial.connect(addresses, port)
 
     async def _addresses(self, host: str, port: int) -> list[str]:
         if hosts.is_local(host):
             return ["::1", "127.0.0.1"] if ":" in host else ["127.0.0.1", "::1"]
         if parse_address(host) is not None:
             return [host]
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        denials = {str(entry[4][0]): self._judge.resolved(host, port, str(entry[4][0])) for entry in found}
+        denials = {address: self._judge.resolved(host, port, address) for address in await dial.resolve(host, port)}
         if permitted := [address for address, denial in denials.items() if denial is None]:
             return permitted
         raise self._denied(host, port, next(denial for denial in denials.values() if denial))
@@ -95,17 +86,3 @@ def _malformed(error: ValueError) -> Verdict:
 
 def _loggable(host: str) -> str:
     return shorten(printable(host), 255)
-
-
-async def _connect(address: str, port: int, seconds: float) -> socket.socket:
-    upstream = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
-    try:
-        upstream.setblocking(False)
-        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        upstream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        async with asyncio.timeout(seconds):
-            await asyncio.get_running_loop().sock_connect(upstream, (address, port))
-    except BaseException:
-        upstream.close()
-        raise
-    return upstream

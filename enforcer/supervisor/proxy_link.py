@@ -1,7 +1,9 @@
 """Start the proxy when the sandbox first uses the network, and log what it reports."""
 
 import _socket
+import contextlib
 import os
+import select
 import signal
 import sys
 
@@ -16,7 +18,7 @@ from enforcer.supervisor.loop import Loop
 
 # -I ignores the environment and the current directory; the path given back is the one that is protected.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from enforcer.proxy.main import main; main()"
-_SHUTDOWN_SECONDS = 2
+_SHUTDOWN_SECONDS = 20  # of silence; a proxy that has only just been started may still be importing
 
 
 class ProxyLink:
@@ -53,7 +55,8 @@ class ProxyLink:
         theirs.close()
         for fd in self._listeners:
             os.close(fd)
-        self._link.sendall(pickle.dumps(self._settings))
+        with contextlib.suppress(ConnectionError):  # its death is reported below
+            self._link.sendall(pickle.dumps(self._settings))
         self._loop.watch(self._link.fileno(), self._on_report)
 
     def _on_report(self, events: int) -> None:
@@ -79,7 +82,12 @@ class ProxyLink:
     def finish(self) -> None:
         """Hear the proxy out, then make sure that it has gone."""
         if not self._pid:
-            return
+            queues = select.poll()
+            for fd in self._listeners:
+                queues.register(fd, select.POLLIN)
+            if not queues.poll(0):
+                return
+            self._start(select.POLLIN)  # the sandbox's first use of the network was also its last act
         try:
             self._link.settimeout(_SHUTDOWN_SECONDS)
             self._link.shutdown(_socket.SHUT_WR)

@@ -1,0 +1,69 @@
+"""Resolve names and open connections, so that a slow one never holds up another."""
+
+import asyncio
+import errno
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+_CONNECT_SECONDS = 30
+_HEAD_START_SECONDS = 0.25  # that an address has before the next one is tried beside it (RFC 8305)
+
+# The event loop's own getaddrinfo runs two at a time, and its sock_connect waits in the same queue.
+_resolvers = ThreadPoolExecutor(32)
+
+
+async def resolve(name: str, port: int) -> list[str]:
+    loop = asyncio.get_running_loop()
+    found = await loop.run_in_executor(_resolvers, socket.getaddrinfo, name.encode(), port, 0, socket.SOCK_STREAM)
+    return [str(entry[4][0]) for entry in found]
+
+
+async def connect(addresses: list[str], port: int) -> socket.socket:
+    """The first of the addresses to answer. If none does, the error is that of the first."""
+    waiting = list(addresses)
+    attempts: list[asyncio.Task[socket.socket]] = []
+    winner = None
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            while winner is None and (waiting or not all(attempt.done() for attempt in attempts)):
+                if waiting:
+                    attempts.append(asyncio.create_task(_attempt(waiting.pop(0), port)))
+                done, _ = await asyncio.wait(
+                    [attempt for attempt in attempts if not attempt.done()],
+                    timeout=_HEAD_START_SECONDS if waiting else None,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                winner = next((attempt for attempt in done if not attempt.exception()), None)
+        return (winner or attempts[0]).result()
+    finally:
+        for attempt in attempts:
+            if attempt is not winner and not attempt.cancel() and not attempt.exception():
+                attempt.result().close()
+
+
+async def _attempt(address: str, port: int) -> socket.socket:
+    upstream = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    try:
+        upstream.setblocking(False)
+        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        upstream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if (code := upstream.connect_ex((address, port))) == errno.EINPROGRESS:
+            await _writable(upstream.fileno())
+            code = upstream.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        upstream.close()
+        raise
+    return upstream
+
+
+async def _writable(fd: int) -> None:
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    loop.add_writer(fd, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_writer(fd)
