@@ -64,7 +64,7 @@ class Internet:
         for address in (address for site in SITES for address in site.addresses):
             self.serve(address, 80, self.http)
             self.serve(address, 8080, self.http)
-            self.serve(address, 443, self.https)
+            self.serve(address, 443, self.secured(self.http))
         self._standing = len(self._servers)
 
     def serve(self, address, port, handle):
@@ -80,9 +80,14 @@ class Internet:
     def http(self, client):
         _Page(client, client.getsockname(), self)
 
-    def https(self, client):
-        with self._tls.wrap_socket(client, server_side=True) as secured:
-            self.http(secured)
+    def secured(self, handle):
+        """The same handler behind TLS."""
+
+        def unwrap(client):
+            with self._tls.wrap_socket(client, server_side=True) as inner:
+                handle(inner)
+
+        return unwrap
 
     def reached(self, site):
         return [each for each in self.connections if each[0] in site.addresses]
