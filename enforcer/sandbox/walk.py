@@ -62,7 +62,7 @@ class Walk:
             self.covers.append(Cover(path, kind, self._key, rule_id(self._key, pattern) if pattern else "", covered))
         if kind != DIRECTORY or not self._matters(path):
             return
-        if pattern and not covered and self._key == PROTECT:
+        if pattern and self._key == PROTECT:
             # A hook is often a link to a script elsewhere in the workspace.
             for name, _ in (entry for entry in self._listing(path, state) if entry[1] == LINK):
                 self._follow(paths.child(path, name), state.step(name))

@@ -85,6 +85,11 @@ def test_the_loader_is_judged_as_its_program(box):
     assert attempt(box, commands, policy=only("uname", Path(LOADER).name))[0] == commands[:1]
 
 
+def test_the_loader_gets_no_further_than_noexec(box):
+    prepare(box, "mkdir data; cp /usr/bin/touch data")
+    refuses(box, f"{LOADER} data/touch marker", policy='meta.extends = "strict"\nfilesystem.noexec_globs = "data"')
+
+
 def test_each_symlink_on_the_way_is_a_name(box, program):
     program("launch")
     prepare(box, "ln -s /usr/bin/uname middle; ln -s middle first")

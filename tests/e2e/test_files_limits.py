@@ -1,5 +1,9 @@
 """Hidden and protected paths, their exceptions, and the ways round them."""
 
+import errno
+
+import pyseccomp
+
 from tests.harness.attempts import permits, prepare, python, refuses
 from tests.harness.compile import *  # noqa: F403
 
@@ -126,3 +130,12 @@ def test_unprotect_lifts_one_name(box):
 def test_a_write_grant_does_not_lift_protection(box):
     secrets(box, ".vscode/tasks.json", ".vscode/.env")
     refuses(box, "echo >> .vscode/tasks.json", "cat .vscode/.env", flags=["--allow", ".vscode/tasks.json"])
+
+
+def test_limits_hold_on_a_kernel_without_mount_setattr(box):
+    old_kernel = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    old_kernel.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "mount_setattr")
+    secrets(box, ".env", ".vscode/tasks.json", box.outside / "file")
+    changes = ("chmod 600 .env", "touch .vscode/new", "chmod 600 ~/outside/file")
+    refuses(box, "cat .env", *changes, preexec_fn=old_kernel.load)
+    permits(box, "touch new", "mktemp", preexec_fn=old_kernel.load)

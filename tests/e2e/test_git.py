@@ -44,7 +44,10 @@ def test_hooks_and_config_cannot_be_changed(box):
 
 def test_a_symlinked_hook_is_protected_where_it_leads(box):
     box.write("scripts/check", "#!/bin/sh\n", 0o755)
+    box.write("scripts/lint", "#!/bin/sh\n", 0o755)
     prepare(box, "ln -s ../../scripts/check .git/hooks/pre-commit")
+    prepare(box, "mkdir -p .husky/_; ln -s ../../scripts/lint .husky/_/pre-push")
+    refuses(box, "echo x >> scripts/lint")
     refuses(box, "echo x >> scripts/check", "rm scripts/check", "mv scripts moved", "rm .git/hooks/pre-commit")
     permits(box, "touch scripts/other", COMMIT)
 
