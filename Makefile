@@ -7,8 +7,9 @@ PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 PYTEST := $(AS_ROOT) $(PYTHON) -B -m pytest -p no:cacheprovider
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
+KERNEL := 6.12
 
-.PHONY: run test lint bench test-setup guest-setup clean
+.PHONY: run test lint bench test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
@@ -16,6 +17,12 @@ run: $(VENV)/created
 
 test: lint test-setup
 	$(PYTEST) -n 2 $(ARGS)
+
+test-kernels: test-setup
+	$(PYTHON) -m vagrant.matrix --kernels $(KERNELS) --layers $(LAYERS) -- $(ARGS)
+
+test-vagrant: vagrant-setup
+	$(AS_ROOT) $(PYTHON) -B -m vagrant.machine --kernel $(KERNEL) --layers $(LAYERS) -- $(ARGS)
 
 lint: $(VENV)/developing
 	$(VENV)/bin/ruff check .
@@ -27,11 +34,15 @@ bench: test-setup
 	scripts/apt-install tinyproxy-bin
 	$(PYTEST) bench $(ARGS)
 
-test-setup: build/wheels/downloaded build/agents/installed
-	scripts/apt-install $$(grep -v '^#' tests/packages.txt)
+test-setup: build/wheels/downloaded build/agents/installed build/kernels/6.12/image
+	scripts/apt-install vagrant vagrant-libvirt $$(grep -v '^#' tests/packages.txt)
 
 guest-setup: $(VENV)/developing
 	scripts/apt-install qemu-system-x86 busybox-static kmod debian-archive-keyring
+
+# Not libvirt-daemon-system: it would start a daemon, with a bridge and firewall rules.
+vagrant-setup: test-setup
+	scripts/apt-install libvirt-daemon libvirt-daemon-driver-qemu qemu-utils dnsmasq-base iptables debootstrap e2fsprogs
 
 $(VENV)/created:
 	scripts/apt-install libseccomp2 git curl
@@ -47,6 +58,10 @@ build/wheels/downloaded: $(VENV)/developing
 	$(PIP) wheel -c constraints.txt --wheel-dir build/wheels . hatchling
 	rm build/wheels/enforcer_sandbox-*.whl
 	touch $@
+
+# The tests cannot fetch a kernel themselves either.
+build/kernels/%/image: | guest-setup
+	$(PYTHON) -m vagrant.run --kernel $* -- true
 
 build/agents/installed: Makefile
 	command -v npm >/dev/null || scripts/apt-install npm

@@ -34,6 +34,11 @@ class Job:
     timeout: float  # seconds from the end of the boot
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
+    @property
+    def shell_command(self) -> str:
+        settings = [f"{name}={value}" for name, value in {**_ENVIRONMENT, **self.environment}.items()]
+        return shlex.join(["/usr/bin/env", "-i", "-C", str(CHECKOUT), *settings, *self.command])
+
 
 def run(guest: Guest, job: Job, out: BinaryIO, err: BinaryIO) -> int:
     """Return the command's status. A guest that does not boot, dies or outlasts the timeout is an error."""
@@ -78,10 +83,8 @@ def _run(guest: Guest, job: Job, out: BinaryIO, err: BinaryIO) -> int:
 
 
 def _script(guest: Guest, job: Job) -> str:
-    settings = [f"{name}={value}" for name, value in {**_ENVIRONMENT, **job.environment}.items()]
-    command = shlex.join(["/usr/bin/env", "-i", "-C", str(CHECKOUT), *settings, *job.command])
     modules, share = shlex.quote(str(guest.image.modules)), shlex.quote(str(guest.share or ""))
-    return f"modules={modules}\nshare={share}\njob() {{ exec {command}; }}\n"
+    return f"modules={modules}\nshare={share}\njob() {{ exec {job.shell_command}; }}\n"
 
 
 def _watch(streams: Mapping[int, BinaryIO], status: int, to_boot: float, to_run: float) -> tuple[str, bool]:

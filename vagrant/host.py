@@ -23,7 +23,8 @@ def tool(name: str) -> str:
 
 def call(name: str, *arguments: str | Path, cwd: Path | None = None, stdin: str = "") -> str:
     """Run a tool that must succeed, and return its output."""
-    done = subprocess.run([tool(name), *arguments], cwd=cwd, input=stdin, capture_output=True, text=True, check=False)
+    line, environment = [tool(name), *arguments], os.environ | {"PATH": PATH}
+    done = subprocess.run(line, cwd=cwd, env=environment, input=stdin, capture_output=True, text=True, check=False)
     if done.returncode:
         raise MatrixError(f"{name} {' '.join(map(str, arguments))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout

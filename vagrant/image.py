@@ -35,8 +35,12 @@ class Image:
         return self.modules.name
 
 
+def location(kernel: Kernel) -> Image:
+    return Image(IMAGES / kernel.name / "image")
+
+
 def fetch(kernel: Kernel) -> Image:
-    image = Image(IMAGES / kernel.name / "image")
+    image = location(kernel)
     with locked(image.folder.parent):
         if not image.folder.exists():
             print(f"Fetching kernel {kernel.name} from Debian {' and '.join(kernel.suites)}", file=sys.stderr)
@@ -51,11 +55,13 @@ def fetch(kernel: Kernel) -> Image:
 
 
 def _packages(archive: Archive) -> list[str]:
-    """The generic image, as cloud ones lack 9p. From 7.0 on it is split into a binary and modules."""
+    """The generic image, as cloud ones lack 9p. From 7.0 on it is split into three packages."""
     images = [name for name in archive.dependencies("linux-image-amd64") if re.match(r"linux-image-\d", name)]
     if not images:
         raise MatrixError("linux-image-amd64 depends on no kernel image; vagrant/image.py must learn the new names")
-    return [name for name in archive.dependencies(images[0]) if re.match(r"linux-(binary|modules)-\d", name)] or images
+    return [
+        name for name in archive.dependencies(images[0]) if re.match(r"linux-(base|binary|modules)-\d", name)
+    ] or images
 
 
 def _arrange(tree: Path, image: Image) -> None:

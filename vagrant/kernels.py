@@ -13,6 +13,9 @@ class Kernel:
     suites: tuple[str, ...]
     layers: frozenset[str]
 
+    def offers(self, layers: frozenset[str]) -> bool:
+        return layers <= self.layers
+
 
 KERNELS = {
     name: Kernel(name, tuple(entry["suites"]), frozenset(entry["layers"]))

@@ -7,8 +7,11 @@ from pathlib import Path
 from vagrant.host import tool
 from vagrant.image import Image
 
-# A panic or an oops stops the guest at once. The rest saves time, most of all under emulation.
-BOOT_PARAMETERS = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off nokaslr no_timer_check cryptomgr.notests"
+BOOT_PARAMETERS = (
+    "console=ttyS0 quiet panic=-1 oops=panic no_timer_check"
+    # Hardening is costly to emulate. Random addresses make QEMU translate a program again at every exec.
+    " norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests"
+)
 
 
 @dataclass(frozen=True)

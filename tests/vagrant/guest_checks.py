@@ -1,0 +1,38 @@
+"""The first tests in every guest: it is the kernel that the list describes. Only the matrix collects this file."""
+
+import json
+import os
+
+from tests.harness.box import Box
+from tests.harness.fixtures import command, scratch  # noqa: F401
+from tests.harness.layers import LAYERS
+from vagrant.kernels import named
+
+
+def pytest_generate_tests(metafunc):
+    """A layer that the kernel cannot offer gets the refusal test in place of the suite."""
+    if "layer" in metafunc.fixturenames:
+        kernel = named(metafunc.config.getoption("kernel"))
+        lacking = [name for name in metafunc.config.getoption("layer") if not kernel.offers(LAYERS[name].uses)]
+        metafunc.parametrize("layer", [LAYERS[name] for name in lacking], ids=lacking)
+
+
+def test_the_kernel_offers_what_the_list_says(command, scratch, pytestconfig):  # noqa: F811
+    kernel = named(pytestconfig.getoption("kernel"))
+    assert kernel.name == "newest" or os.uname().release.startswith(f"{kernel.name}.")
+    box = Box(command, LAYERS["rootless"], scratch / "doctor")
+    doctor = box.enforcer("doctor", "--json", as_root=True, env={"HOME": "/root"})
+    layers = json.loads(doctor.out)["layers"]
+    assert {name: layer for name, layer in layers.items() if layer["available"] != (name in kernel.layers)} == {}
+    assert kernel.layers <= set(layers)
+
+
+def test_a_lacking_layer_is_refused(command, scratch, layer):  # noqa: F811
+    box = Box(command, layer, scratch / f"refused-{layer.name}")
+    marker = box.workspace / "ran"
+    assert box.bare("touch ran").status == 0
+    marker.unlink()
+    refused = box.finish(box.start_run("touch", "ran"))
+    assert not marker.exists()
+    assert refused.status == 126
+    assert refused.err.startswith("enforcer: cannot enforce")

@@ -1,0 +1,89 @@
+"""Do on the host, once and at full speed, what every guest would otherwise do slowly: install and compile."""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness.install import build_wheel, install
+from tests.harness.layers import LAYERS
+from vagrant.boot import Job
+from vagrant.errors import MatrixError
+from vagrant.host import CHECKOUT, PATH
+from vagrant.kernels import KERNELS, Kernel
+from vagrant.plugin import CHECKS
+
+RESULTS = "results.jsonl"
+_SUITE = "tests/e2e"
+_SECONDS_PER_WAIT, _SECONDS_PER_TEST = 240, 600
+
+
+@dataclass(frozen=True)
+class Selection:
+    layers: Sequence[str]
+    arguments: Sequence[str]  # for pytest
+    timeout: float
+
+    @staticmethod
+    def add_options(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--layers", nargs="*", default=[], metavar="LAYER", help=f"default: {' '.join(LAYERS)}")
+        parser.add_argument("--timeout", type=float, default=7200, metavar="SECONDS", help="for each guest")
+        parser.add_argument("arguments", nargs="*", metavar="-- PYTEST_ARGUMENT")
+
+    @classmethod
+    def of(cls, options: argparse.Namespace) -> "Selection":
+        if unknown := [name for name in options.layers if name not in LAYERS]:
+            raise MatrixError(f"there is no layer {unknown[0]!r}; choose from {', '.join(LAYERS)}")
+        return cls(options.layers or list(LAYERS), options.arguments, options.timeout)
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    selection: Selection
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {
+            "ENFORCER_TEST_COMMAND": str(self.folder / "venv/bin/enforcer"),
+            "ENFORCER_TEST_TIMEOUT": str(_SECONDS_PER_WAIT),
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode"),
+        }
+
+    def pytest(self, kernel: Kernel) -> list[str]:
+        arguments = self.selection.arguments
+        names_tests = any((CHECKOUT / word.partition("::")[0]).exists() for word in arguments if "/" in word)
+        line = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+        line += ["-p", "vagrant.plugin", "-p", "pytest_timeout", "-p", "xdist.plugin"]
+        line += [f"--kernel={kernel.name}", f"--timeout={_SECONDS_PER_TEST}", "--tb=short"]
+        line += [f"--layer={name}" for name in self.selection.layers]
+        return [*line, str(CHECKS), *([] if names_tests else [_SUITE]), *arguments]
+
+    def job(self, kernel: Kernel, share: Path) -> Job:
+        return Job([*self.pytest(kernel), f"--results={share / RESULTS}"], self.selection.timeout, self.environment)
+
+
+@contextlib.contextmanager
+def staged(selection: Selection) -> Iterator[Stage]:
+    # Like the harness's own installation, this is where the ordinary user can reach it, and not under /tmp.
+    with tempfile.TemporaryDirectory(prefix="enforcer-matrix.", dir="/var/tmp") as name:
+        stage = Stage(Path(name), selection)
+        os.chmod(name, 0o755)
+        install(build_wheel(stage.folder / "dist"), stage.folder / "venv")  # type: ignore[no-untyped-call]
+        _collect(stage)
+        yield stage
+
+
+def _collect(stage: Stage) -> None:
+    """This finds a mistake in the arguments before any boot, and leaves the tests compiled with their assertions."""
+    line = [*stage.pytest(list(KERNELS.values())[-1]), "--collect-only", "--quiet"]
+    environment = stage.environment | {"PATH": PATH, "LANG": "C.UTF-8"}
+    done = subprocess.run(line, cwd=CHECKOUT, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise MatrixError(f"pytest cannot collect the tests:\n{done.stdout[-4000:]}{done.stderr}")
