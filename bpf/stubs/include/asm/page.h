@@ -1,0 +1,2 @@
+/* For macros of bcc that are never expanded here. */
+#define PAGE_SIZE 4096

@@ -1,0 +1,2 @@
+/* bcc refuses to compile without this. */
+#define CONFIG_BPF_SYSCALL 1

@@ -1,0 +1,1 @@
+/* bcc includes this file, and enforcer uses nothing from it. */

@@ -1,0 +1,30 @@
+"""Why a layer cannot be had."""
+
+import errno
+
+NOT_ROOT = "not-root"
+NO_CGROUP = "no-cgroup2"
+NO_BTF = "no-btf"
+NO_BCC = "no-bcc"
+OLD_KERNEL = "old-kernel"
+INACTIVE = "inactive"
+NOT_COMPILED = "not-compiled"
+REFUSED = "refused"
+
+
+class UnavailableError(Exception):
+    """``detail`` says what is missing, and how to get it."""
+
+    def __init__(self, cause: str, detail: str) -> None:
+        super().__init__(detail)
+        self.cause = cause
+        self.detail = detail
+
+
+def refusal(error: OSError) -> UnavailableError:
+    if error.errno == errno.EPERM:
+        fix = "it needs a host, or a privileged container, whose security policy and lockdown mode let root load BPF"
+    else:
+        fix = "use --without bpf, and report this with the output of `uname -a`"
+    where = f"{error.filename}: " if error.filename else ""
+    return UnavailableError(REFUSED, f"the kernel refused the load ({where}{error.strerror}); {fix}")
