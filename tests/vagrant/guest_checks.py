@@ -2,9 +2,12 @@
 
 import json
 import os
+import tempfile
+from pathlib import Path
+
+import pytest
 
 from tests.harness.box import Box
-from tests.harness.fixtures import command, scratch  # noqa: F401
 from tests.harness.layers import LAYERS
 from vagrant.kernels import named
 
@@ -17,18 +20,26 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("layer", [LAYERS[name] for name in lacking], ids=lacking)
 
 
-def test_the_kernel_offers_what_the_list_says(command, scratch, pytestconfig):  # noqa: F811
+@pytest.fixture
+def home():
+    """Not the harness's scratch: a second one would stack more overlays than the kernel allows."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder, "home")
+
+
+def test_the_kernel_offers_what_the_list_says(home, pytestconfig):
     kernel = named(pytestconfig.getoption("kernel"))
     assert kernel.name == "newest" or os.uname().release.startswith(f"{kernel.name}.")
-    box = Box(command, LAYERS["rootless"], scratch / "doctor")
+    box = Box(os.environ["ENFORCER_TEST_COMMAND"], LAYERS["rootless"], home)
     doctor = box.enforcer("doctor", "--json", as_root=True, env={"HOME": "/root"})
     layers = json.loads(doctor.out)["layers"]
     assert {name: layer for name, layer in layers.items() if layer["available"] != (name in kernel.layers)} == {}
     assert kernel.layers <= set(layers)
 
 
-def test_a_lacking_layer_is_refused(command, scratch, layer):  # noqa: F811
-    box = Box(command, layer, scratch / f"refused-{layer.name}")
+def test_a_lacking_layer_is_refused(home, layer):
+    box = Box(os.environ["ENFORCER_TEST_COMMAND"], layer, home)
     marker = box.workspace / "ran"
     assert box.bare("touch ran").status == 0
     marker.unlink()
