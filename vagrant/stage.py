@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.harness.install import build_wheel, install
@@ -19,7 +19,6 @@ from vagrant.kernels import KERNELS, Kernel
 from vagrant.plugin import CHECKS
 
 RESULTS = "results.jsonl"
-_SUITE = "tests/e2e"
 _SECONDS_PER_WAIT, _SECONDS_PER_TEST = 240, 600
 
 
@@ -46,6 +45,7 @@ class Selection:
 class Stage:
     folder: Path
     selection: Selection
+    suite: Sequence[str] = ("tests/e2e",)  # unless the arguments name tests
 
     @property
     def environment(self) -> dict[str, str]:
@@ -63,7 +63,7 @@ class Stage:
         line += ["-p", "vagrant.plugin", "-p", "pytest_timeout", "-p", "xdist.plugin"]
         line += [f"--kernel={kernel.name}", f"--timeout={_SECONDS_PER_TEST}", "--tb=short"]
         line += [f"--layer={name}" for name in self.selection.layers]
-        return [*line, str(CHECKS), *([] if names_tests else [_SUITE]), *arguments]
+        return [*line, str(CHECKS), *(() if names_tests else self.suite), *arguments]
 
     def job(self, kernel: Kernel, share: Path) -> Job:
         return Job([*self.pytest(kernel), f"--results={share / RESULTS}"], self.selection.timeout, self.environment)
@@ -76,14 +76,18 @@ def staged(selection: Selection) -> Iterator[Stage]:
         stage = Stage(Path(name), selection)
         os.chmod(name, 0o755)
         install(build_wheel(stage.folder / "dist"), stage.folder / "venv")  # type: ignore[no-untyped-call]
-        _collect(stage)
-        yield stage
+        yield replace(stage, suite=_files_with_selected_tests(stage))
 
 
-def _collect(stage: Stage) -> None:
-    """This finds a mistake in the arguments before any boot, and leaves the tests compiled with their assertions."""
-    line = [*stage.pytest(list(KERNELS.values())[-1]), "--collect-only", "--quiet"]
+def _files_with_selected_tests(stage: Stage) -> list[str]:
+    """Collecting here also finds a mistake in the arguments before any boot, and leaves the tests compiled."""
+    line = [*stage.pytest(list(KERNELS.values())[-1]), "--collect-only", "--verbosity=-1"]
     environment = stage.environment | {"PATH": PATH, "LANG": "C.UTF-8"}
     done = subprocess.run(line, cwd=CHECKOUT, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         raise MatrixError(f"pytest cannot collect the tests:\n{done.stdout[-4000:]}{done.stderr}")
+    files = {line.partition("::")[0] for line in done.stdout.splitlines() if line.startswith("tests/") and "::" in line}
+    files.discard(str(CHECKS.relative_to(CHECKOUT)))
+    if not files:
+        raise MatrixError("the arguments select no test")
+    return sorted(files)
