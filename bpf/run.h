@@ -45,10 +45,14 @@ _Static_assert(sizeof(struct event) == EVENT_SIZE, "layout.py disagrees");
 INLINE struct run *current_run(void)
 {
 	u64 cgroup = bpf_get_current_cgroup_id();
-	u32 *slot = find(MAP(SLOTS), &cgroup);
-	u32 zero = 0;
+	u32 bucket = cgroup % BUCKETS, zero = 0;
+	u32 *occupied = find(MAP(OCCUPIED), &bucket), *slot;
 	void *settings;
 
+	/* Every process on the host pays for this much. An array's lookup is inlined; a hash's costs ten times more. */
+	if (!occupied || !*occupied)
+		return NULL;
+	slot = find(MAP(SLOTS), &cgroup);
 	if (!slot)
 		return NULL;
 	settings = find(MAP(RUNS), slot);

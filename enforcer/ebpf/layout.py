@@ -8,6 +8,7 @@ from enforcer.linux import bpf
 CGROUP_LAYER, LSM_LAYER = "bpf_cgroup", "bpf_lsm"
 
 MAX_RUNS = 256
+BUCKETS = 4096
 MAX_ROUTES = 1 << 18
 DFA_CELLS = 1 << 20
 RING_SIZE = 1 << 20
@@ -52,6 +53,7 @@ class MapShape(NamedTuple):
 
 
 MAPS = {
+    "occupied": MapShape(bpf.BPF_MAP_TYPE_ARRAY, U32.size, U32.size, BUCKETS),  # by cgroup id, modulo BUCKETS
     "slots": MapShape(bpf.BPF_MAP_TYPE_HASH, U64.size, U32.size, MAX_RUNS),  # by cgroup id
     "runs": MapShape(bpf.BPF_MAP_TYPE_ARRAY_OF_MAPS, U32.size, U32.size, MAX_RUNS),
     "rings": MapShape(bpf.BPF_MAP_TYPE_ARRAY_OF_MAPS, U32.size, U32.size, MAX_RUNS),

@@ -49,6 +49,7 @@ class Registry:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 cgroup.write(path, "cgroup.max.descendants", "0")
                 seat = Seat(path, os.fstat(lock).st_ino, lock, slot)
+                bpf.update(self.maps["occupied"], U32.pack(seat.cgroup % layout.BUCKETS), U32.pack(1))
                 bpf.update(self.maps["slots"], U64.pack(seat.cgroup), U32.pack(slot))
             except OSError:
                 os.close(lock)
@@ -63,7 +64,7 @@ class Registry:
                 for key in routes:
                     bpf.delete(self.maps["routes"], key)
                 with self._home.locked("registry"):
-                    bpf.delete(self.maps["slots"], U64.pack(seat.cgroup))
+                    self._forget(seat.cgroup)
         finally:
             os.close(seat.lock)
 
@@ -84,15 +85,24 @@ class Registry:
                 finally:
                     os.close(inner)
 
+    def _known(self) -> set[int]:
+        return {U64.unpack(key)[0] for key in bpf.keys(self.maps["slots"], U64.size)}
+
+    def _forget(self, number: int) -> None:
+        bpf.delete(self.maps["slots"], U64.pack(number))
+        bucket = number % layout.BUCKETS
+        if all(other % layout.BUCKETS != bucket for other in self._known()):
+            bpf.update(self.maps["occupied"], U32.pack(bucket), U32.pack(0))
+
     def _sweep(self) -> set[int]:
         """Forget the cgroups that have gone, and give the slots of the rest."""
         alive = set(self._home.sweep_cgroups().values())
         slots, routes = self.maps["slots"], self.maps["routes"]
-        known = {U64.unpack(key)[0] for key in bpf.keys(slots, U64.size)}
+        known = self._known()
         if gone := known - alive:
             for key in bpf.keys(routes, layout.ROUTE_KEY.size):
                 if layout.ROUTE_KEY.unpack(key)[1] not in alive:
                     bpf.delete(routes, key)
             for number in gone:
-                bpf.delete(slots, U64.pack(number))
+                self._forget(number)
         return {U32.unpack(bpf.lookup(slots, U64.pack(number), U32.size) or b"")[0] for number in known & alive}

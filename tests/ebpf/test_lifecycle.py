@@ -1,6 +1,8 @@
 """Loading, sharing, sweeping and unloading."""
 
 import contextlib
+import errno
+import glob
 import os
 import signal
 import socket
@@ -140,6 +142,25 @@ def test_a_missing_bcc_is_named_and_remembered(tmp_path, fresh_home, monkeypatch
         assert "apt install python3-bpfcc" in engine.missing[CGROUP_LAYER].detail
     with opened(tmp_path / "cache", fresh_home, retry=True) as engine:
         assert engine.layers == [CGROUP_LAYER]
+
+
+def test_a_refused_load_is_named_and_leaves_no_program(bpf_cache, fresh_home, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(bpf, "load_program", refuse)
+    with opened(bpf_cache, fresh_home) as engine:
+        assert engine.missing[CGROUP_LAYER].cause == unavailable.REFUSED
+        assert "let root load BPF" in engine.missing[CGROUP_LAYER].detail
+    assert not glob.glob(f"{find_home(fresh_home).pins}/*/{CGROUP_LAYER}*")
+
+
+def test_a_run_that_ends_does_not_free_another_in_its_bucket(tmp_path, fresh_home, monkeypatch):
+    monkeypatch.setattr(layout, "BUCKETS", 1)
+    with opened(tmp_path, fresh_home) as engine, contextlib.closing(engine.register()) as run:
+        run.set_routes(DENY_ALL)
+        engine.register().close()
+        assert offline(run, dial).finish() == "EPERM"
 
 
 def test_a_user_is_told_to_use_sudo(bpf_cache, shared_home):
