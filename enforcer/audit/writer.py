@@ -67,6 +67,11 @@ class AuditLog:
         where = f'"cwd":{cwd},"ppid":{ppid},"resolved":{resolved}'
         self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
 
+    def file(self, verdict: Verdict, op: str, path: str, pid: int, exe: str, argv: list[str]) -> None:
+        path, exe, reason, remedy, *argv = self.redactor.argv([path, exe, verdict.reason, verdict.remedy, *argv])
+        fields = {"pid": pid, "exe": exe, "argv": argv, "op": op, "path": path}
+        self.verdict("file", verdict._replace(reason=reason, remedy=remedy), f"{op} {path}", fields)
+
     def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:
         """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
         self.summary.count(verdict, subject)

@@ -33,6 +33,7 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     for spellings, value, _, _, text in _LIST_FLAGS:
         kind = int if value == "PORT" else str
         add(*spellings, dest=spellings[-1], metavar=value, type=kind, action="append", default=[], help=text)
+    add("--exact", action="store_true", help="broker every open: no glob is widened, and every denial is logged")
     add("--block-net", action="store_true", help="allow no connection at all")
     add("--env", metavar="NAME[=VALUE]", action="append", default=[], help="pass or set a variable")
     for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
@@ -84,6 +85,8 @@ def _as_policy(options: argparse.Namespace) -> dict[str, Any]:
         flag = spellings[-1]
         for value in getattr(options, flag):
             data.setdefault(section, {}).setdefault(key, []).append(f"!{value}" if flag in _EXCEPTION_FLAGS else value)
+    if options.exact:
+        data.setdefault("filesystem", {})["mode"] = "exact"
     if options.block_net:
         data.setdefault("network", {})["block"] = True
     for name, assigned, value in (text.partition("=") for text in options.env):

@@ -10,8 +10,8 @@ from enforcer.cli.options import add_policy_options, layers_without
 from enforcer.cli.parser import Parser
 from enforcer.errors import UsageError
 from enforcer.plan.build import Plan
-from enforcer.plan.files import EXECUTE, judge_path
 from enforcer.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
+from enforcer.plan.path_rules import EXECUTE
 from enforcer.policy import hosts
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
@@ -85,7 +85,9 @@ def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
 
 
 def _file(plan: Plan, access: str, path: str) -> Verdict:
-    verdict = judge_path(plan.policy.files, plan.view, access, paths.resolve(path))
+    verdict = plan.rules.judge(access, paths.resolve(path), os.path.isdir(path))
+    if plan.brokering.everything:
+        return verdict
     by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too
     return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
 
@@ -101,7 +103,7 @@ def _connect(plan: Plan, target: str) -> Verdict:
     if plan.policy.network is None:
         return Verdict(ALLOW, DEFAULT_RULE, "the policy has no [network] block, so the sandbox has the host's network")
     verdict = NetworkJudge(plan.policy.network).connect(name, port)
-    if not verdict.allowed and not plan.egress.isolated:
+    if not verdict.allowed and not plan.egress.pinned:
         return verdict._replace(reason=f"{verdict.reason}, but only for clients that honour proxy variables")
     return verdict
 

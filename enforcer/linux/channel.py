@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-_MAX_BYTES = 65536
+_MAX_BYTES = 80 << 10  # an extended attribute and a path
 MAX_DESCRIPTORS = 253  # SCM_MAX_FD
 
 
@@ -33,6 +33,16 @@ class Channel:
             return self.receive()
         kind, body = marshal.loads(data) if data else ("", None)
         return kind, body, [fd for _, _, packed in rights for (fd,) in struct.iter_unpack("i", packed)]
+
+    @staticmethod
+    def of(fd: int) -> "Channel":
+        return Channel(_socket.socket(fileno=fd))
+
+    def never_wait(self) -> None:
+        self._end.setblocking(False)
+
+    def detach(self) -> int:
+        return self._end.detach()
 
     def close(self) -> None:
         self._end.close()

@@ -15,9 +15,16 @@ _OLD = {
     "seccomp": (317, 277),
     "signalfd4": (289, 74),
     "process_vm_readv": (310, 270),
-    "execve": (59, 221),
-    "execveat": (322, 281),
-    "kill": (62, 129),
+    "setns": (308, 268),
+    "process_vm_writev": (311, 271),
+    "mknodat": (259, 33),
+    "unlinkat": (263, 35),
+    "linkat": (265, 37),
+    "renameat2": (316, 276),
+    "faccessat": (269, 48),
+    "utimensat": (280, 88),
+    "newfstatat": (262, 79),
+    "statx": (332, 291),
 }
 NUMBERS = {name: numbers[MACHINE == "aarch64"] for name, numbers in _OLD.items()} | {
     "open_tree": 428,
@@ -32,7 +39,7 @@ NUMBERS = {name: numbers[MACHINE == "aarch64"] for name, numbers in _OLD.items()
     "landlock_restrict_self": 446,
 }
 
-# PyDLL keeps the interpreter's lock during a call, which clone needs and no other call here minds.
+# PyDLL keeps the interpreter's lock during a call, which clone needs. No caller has other threads.
 libc = ctypes.PyDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
 

@@ -5,7 +5,7 @@ import errno
 import os
 import struct
 
-from enforcer.linux.libc import last_error, libc
+from enforcer.linux.libc import last_error, libc, syscall
 
 _BLOCK = 4096  # no page is smaller, so a block is mapped whole or not at all
 PATH_MAX = 4096
@@ -30,6 +30,15 @@ def copy_descriptor(pid: int, number: int, thread: bool) -> int:
         return fd
     finally:
         os.close(pidfd)
+
+
+def write(pid: int, address: int, data: bytes) -> bool:
+    source = ctypes.create_string_buffer(data)
+    local, remote = _iovec(ctypes.addressof(source), len(data)), _iovec(address, len(data))
+    try:
+        return syscall("process_vm_writev", pid, local, 1, remote, 1, 0) == len(data)
+    except OSError:
+        return False
 
 
 class Memory:
@@ -57,6 +66,11 @@ class Memory:
         if end < 0 or len(text) >= limit:
             raise OSError(too_long, os.strerror(too_long))
         return text
+
+    def read(self, address: int, length: int) -> bytes:
+        offset = address % _BLOCK
+        starts = range(address - offset, address + length, _BLOCK) if length else ()
+        return b"".join(map(self._block, starts))[offset : offset + length]
 
     def word(self, address: int) -> int:
         offset = address % _BLOCK

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 
-from enforcer.linux.libc import NUMBERS, libc, syscall
+from enforcer.linux.libc import NUMBERS, last_error, libc, syscall
 
 AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000
@@ -31,14 +31,15 @@ MS_REC = 0x4000
 MS_PRIVATE = 0x40000
 
 # The gate opens a path for every exec, so these are made once.
-_IN_ROOT = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
+_HOW = struct.Struct("QQQ")
+_IN_ROOT = _HOW.pack(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
 _OPENAT2, _HOW_SIZE = ctypes.c_long(NUMBERS["openat2"]), ctypes.c_long(len(_IN_ROOT))
 
 
 def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int:
     """Open a path that holds no symlink, so that swapping one in cannot redirect us. O_PATH may end on one."""
     resolve = RESOLVE_NO_SYMLINKS | (RESOLVE_IN_ROOT if root != AT_FDCWD else 0)
-    how = struct.pack("QQQ", flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0, resolve)
+    how = _HOW.pack(flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0, resolve)
     while True:
         try:
             return syscall("openat2", root, os.fsencode(path), how, len(how))
@@ -52,6 +53,15 @@ def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int
 def open_within(root: int, path: str) -> int:
     """An O_PATH descriptor, with ``root`` as the root directory, or -1. The last component is not followed."""
     fd: int = libc.syscall(_OPENAT2, root, os.fsencode(path), _IN_ROOT, _HOW_SIZE)
+    return fd
+
+
+def open_at(directory: int, path: str, flags: int, mode: int = 0) -> int:
+    """openat, but it fails with ELOOP rather than follow any symlink."""
+    how = _HOW.pack(flags | os.O_CLOEXEC, mode, RESOLVE_NO_SYMLINKS)
+    fd: int = libc.syscall(_OPENAT2, directory, os.fsencode(path), how, _HOW_SIZE)
+    if fd < 0:
+        raise last_error("openat2")
     return fd
 
 

@@ -21,6 +21,7 @@ CLONE_NEWNET = 0x40000000
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_CAPBSET_DROP = 24
+PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
@@ -53,6 +54,10 @@ def map_ids(pid: int) -> None:
 def _identity_map(name: str) -> str:
     with open(f"/proc/self/{name}") as file:
         return "".join(f"{first} {first} {count}\n" for first, _, count in map(str.split, file))
+
+
+def setns(fd: int, kind: int) -> None:
+    syscall("setns", fd, kind)
 
 
 def prctl(option: int, value: int) -> None:

@@ -1,5 +1,6 @@
 """Readers for /proc."""
 
+import contextlib
 import fcntl
 import os
 import struct
@@ -15,14 +16,85 @@ def read(path: str) -> bytes:
         return file.readall()
 
 
-def parent_and_group(pid: int | str) -> tuple[int, int]:
+def _stat_fields(pid: int) -> list[bytes]:
     fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         # The command's name comes first and may hold anything, parentheses included.
-        fields = os.read(fd, 1024).rpartition(b") ")[2].split(b" ", 3)
+        return os.read(fd, 1024).rpartition(b") ")[2].split(b" ", 5)
     finally:
         os.close(fd)
+
+
+def parent_and_group(pid: int) -> tuple[int, int]:
+    fields = _stat_fields(pid)
     return int(fields[1]), int(fields[2])
+
+
+def session_and_terminal(pid: int) -> tuple[int, int]:
+    fields = _stat_fields(pid)
+    return int(fields[3]), int(fields[4])
+
+
+def _field(path: str, name: bytes, base: int) -> int:
+    """A number from near the top of a file of "Name: value" lines."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return int(os.read(fd, 512).partition(b"\n" + name + b":")[2].partition(b"\n")[0] or b"0", base)
+    finally:
+        os.close(fd)
+
+
+def umask(pid: int) -> int:
+    return _field(f"/proc/{pid}/status", b"Umask", 8)
+
+
+def process_of(thread: int) -> int:
+    return _field(f"/proc/{thread}/status", b"Tgid", 10)
+
+
+def pid_of(pidfd: int) -> int:
+    return _field(f"/proc/self/fdinfo/{pidfd}", b"Pid", 10)
+
+
+def is_stopped(pid: int) -> bool:
+    try:
+        return _stat_fields(pid)[0] == b"T"
+    except OSError:
+        return False
+
+
+def descriptor_flags(pid: int, fd: int) -> int:
+    return _field(f"/proc/{pid}/fdinfo/{fd}", b"flags", 8)
+
+
+def has_signal_to_handle(thread: str) -> bool:
+    """Only one that is this thread's for certain: another thread may take a signal that was sent to the process."""
+    try:
+        status = dict(line.partition(b":")[::2] for line in read(f"/proc/{thread}/status").split(b"\n"))
+    except OSError:
+        return False
+    pending = int(status[b"SigPnd"], 16) | int(status[b"ShdPnd"], 16) * (status[b"Pid"] == status[b"Tgid"])
+    return bool(pending & ~int(status[b"SigBlk"], 16))
+
+
+def children() -> list[int]:
+    me = os.getpid()
+    if os.path.exists(listing := f"/proc/{me}/task/{me}/children"):
+        return list(map(int, read(listing).split()))
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            found += [pid] * (parent_and_group(pid)[0] == me)
+    return found
+
+
+def describe(thread: int) -> tuple[int, str, list[str]]:
+    """A thread's process, program and arguments; empty where it has gone."""
+    try:
+        argv = os.fsdecode(read(f"/proc/{thread}/cmdline").removesuffix(b"\0")).split("\0")
+        return process_and_parent(thread)[0], os.readlink(f"/proc/{thread}/exe"), argv
+    except OSError:
+        return thread, "", []
 
 
 def process_and_parent(thread: int) -> tuple[int, int]:
@@ -64,7 +136,15 @@ def mounts() -> list[MountEntry]:
     return found
 
 
+def _unix_sockets() -> list[list[bytes]]:
+    return [row for row in (line.split(None, 7) for line in _table("/proc/self/net/unix")[1:]) if len(row) > 6]
+
+
 def bound_unix_sockets() -> set[str]:
     """The absolute paths that sockets in this network namespace were bound to."""
-    rows = (line.split(None, 7) for line in _table("/proc/self/net/unix")[1:])
-    return {os.fsdecode(row[7]) for row in rows if len(row) == 8 and row[7].startswith(b"/")}
+    return {os.fsdecode(row[7]) for row in _unix_sockets() if len(row) == 8 and row[7].startswith(b"/")}
+
+
+def unix_socket_type(inode: int) -> int:
+    """0 if there is no such socket."""
+    return next((int(row[4], 16) for row in _unix_sockets() if row[6] == b"%d" % inode), 0)

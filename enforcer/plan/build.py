@@ -3,11 +3,14 @@
 from typing import NamedTuple
 
 from enforcer.plan import files, network
-from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.plan.strength import ADVISORY, KERNEL, OFF, Entry
+from enforcer.plan.brokering import Brokering, plan_brokering
+from enforcer.plan.host import LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.path_rules import PathRules
+from enforcer.plan.standing import standing_entries
+from enforcer.plan.strength import ADVISORY, OFF, Entry
 from enforcer.plan.survey import Survey
 from enforcer.plan.view import View
-from enforcer.policy.files import SOCKETS
+from enforcer.policy.files import HIDE
 from enforcer.policy.model import Policy
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE
 
@@ -18,7 +21,10 @@ class Plan(NamedTuple):
     policy: Policy
     host: Host
     layers: tuple[str, ...]  # those in use
+    survey: Survey
     view: View
+    brokering: Brokering
+    rules: PathRules
     egress: network.Egress
     entries: tuple[Entry, ...]
     notices: tuple[str, ...]
@@ -27,21 +33,27 @@ class Plan(NamedTuple):
 
 def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Plan:
     egress = network.plan_egress(policy.network, host)
-    view = View(policy.files, survey, network.name_files(egress, hostname))
+    view = View(
+        policy.files, survey, {**survey.copies, **network.name_files(egress, hostname)}, mounted=host.has(USERNS)
+    )
+    brokering = plan_brokering(policy, host, survey)
     entries = [
         *_exec_entries(policy, host),
-        *files.file_entries(policy.files, host),
+        *files.file_entries(policy.files, host, brokering),
+        files.own_files_entry(host, brokering),
         *network.network_entries(policy.network, egress, host),
-        *_standing_entries(policy, host, egress),
+        *standing_entries(policy, host, brokering, egress.isolated),
     ]
     notices = [
         *survey.notices,
-        *files.file_notices(policy.files, view),
+        *files.file_notices(policy.files, view, brokering),
         *network.network_notices(policy.network, egress),
     ]
     refusals = network.network_problems(policy.network, egress)
-    if not host.has(USERNS):
-        refusals.append(f"the sandbox {host.lack(USERNS)}; `enforcer doctor` says how to get it")
+    if cover := view.limit(HIDE, survey.cwd or survey.workspace):
+        refusals.append(f"the working directory is hidden, by {cover.rule_id}; make an exception for it with --unhide")
+    if not host.has(USERNS) and not host.has(LANDLOCK):  # nothing would keep it from the user's other processes
+        refusals.append(f"the sandbox {host.lack(USERNS)}, or else {host.lack(LANDLOCK)}; see `enforcer doctor`")
     elif policy.files.require_enforced:
         refusals += [f"cannot enforce {problem}" for problem in _grouped(entries, OFF)]
     else:
@@ -53,13 +65,15 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
     if policy.on_error == ALLOW:
         notices.append('on_policy_error = "allow" has no effect: an exec that cannot be judged is denied')
     used = {
-        LANDLOCK: host.has(LANDLOCK) and (view.confined or host.landlock_abi >= ABI_SCOPES),
+        LANDLOCK: host.has(LANDLOCK),
         USERNS: host.has(USERNS),
         NFTABLES: egress.steered,
         SECCOMP_NOTIFY: host.has(SECCOMP_NOTIFY),
     }
     layers = tuple(name for name, in_use in used.items() if in_use)
-    return Plan(policy, host, layers, view, egress, tuple(entries), tuple(dict.fromkeys(notices)), tuple(refusals))
+    rules = PathRules(policy.files, view, survey, brokering)
+    told = (tuple(entries), tuple(dict.fromkeys(notices)), tuple(refusals))
+    return Plan(policy, host, layers, survey, view, brokering, rules, egress, *told)
 
 
 def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
@@ -70,33 +84,6 @@ def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
         strength, note = OFF, host.lack(SECCOMP_NOTIFY)
     rules = [rule.id for rule in policy.rules] + [DEFAULT_RULE] * (policy.default_action != ALLOW)
     return [Entry(f"rule:{rule}", SECCOMP_NOTIFY, strength, note) for rule in rules]
-
-
-def _standing_entries(policy: Policy, host: Host, egress: network.Egress) -> list[Entry]:
-    """What holds whatever the policy says."""
-    abi = host.landlock_abi
-    isolation = KERNEL if host.has(USERNS) else OFF
-    if abi >= ABI_UNIX_SOCKETS:
-        sockets = Entry("host sockets", LANDLOCK, KERNEL, "closed unless listed", silent=True)
-    else:
-        note = f"those listening at the start are masked; later ones need Landlock ABI {ABI_UNIX_SOCKETS}"
-        sockets = Entry("host sockets", USERNS, ADVISORY if host.has(USERNS) else OFF, note, silent=True)
-    if abi >= ABI_SCOPES:
-        abstract = Entry("host abstract sockets", LANDLOCK, KERNEL, silent=True)
-        signals = Entry("signals to the host", LANDLOCK, KERNEL, silent=True)
-    else:
-        note = f"needs Landlock ABI {ABI_SCOPES}, or a [network] block with kernel_pin"
-        abstract = Entry("host abstract sockets", USERNS, *((isolation, "") if egress.isolated else (OFF, note)))
-        gated = (isolation, "") if host.has(SECCOMP_NOTIFY) else (OFF, host.lack(SECCOMP_NOTIFY))
-        signals = Entry("signals to the host", USERNS, *gated)
-    return [
-        sockets,
-        *(sockets._replace(rule=files.rule_id(SOCKETS, each), note="") for each in policy.files.patterns[SOCKETS]),
-        abstract,
-        signals,
-        Entry("the enforcer's own files", USERNS, isolation, files.AT_START, silent=True),
-        Entry("syscalls", "seccomp", KERNEL, f"{len(policy.denied_syscalls)} calls and uses denied", silent=True),
-    ]
 
 
 def _grouped(entries: list[Entry], strength: str) -> list[str]:

@@ -1,108 +1,109 @@
-"""The strength of each file rule, and verdicts on paths as the view really enforces them."""
+"""The layer and strength of each file rule, and what the user should hear about them."""
 
-from enforcer.plan.host import ABI_RENAME, LANDLOCK, USERNS, Host
-from enforcer.plan.strength import KERNEL, OFF, Entry
-from enforcer.plan.survey import HOST_SOCKET, KERNEL_FILES, OWN_FILES, Cover
-from enforcer.plan.view import BIND, EMPTY, PROC, SCRATCH, View
-from enforcer.policy import globs
-from enforcer.policy.files import GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, READ, WRITE, Files
-from enforcer.policy.globset import GlobSet
+from enforcer import paths
+from enforcer.plan.brokering import Brokering
+from enforcer.plan.host import ABI_RENAME, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.path_rules import OWN_REASONS
+from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
+from enforcer.plan.survey import AT_START, rule_id
+from enforcer.plan.view import SCRATCH, View
+from enforcer.policy.files import GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, Files
+from enforcer.policy.globs import Pattern
 from enforcer.policy.table import BUILT_IN
-from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
-from enforcer.text import shell_word
 
-EXECUTE = "execute"
-AT_START = "covers the files that exist at the start"
-
-_LIMITS = {READ: (HIDE,), WRITE: (HIDE, PROTECT), EXECUTE: (HIDE, NOEXEC)}
-_EFFECTS = {HIDE: "is hidden", PROTECT: "is protected from change", NOEXEC: "may not be executed"}
-_UNDO_FLAGS = {HIDE: "--unhide", PROTECT: "--unprotect"}
-_OWN_REASONS = {
-    OWN_FILES: "it is the enforcer's own",
-    KERNEL_FILES: "it exposes or controls the host",
-    HOST_SOCKET: "it is a host socket",
-}
+_BY_BROKER = "broker"  # as a layer
 
 
-def rule_id(key: str, pattern: globs.Pattern) -> str:
-    return f"{key}:{pattern.text}"
-
-
-def file_entries(files: Files, host: Host) -> list[Entry]:
-    def entry(rule: str, layer: str, note: str) -> Entry:
-        if host.has(layer):
-            return Entry(rule, layer, KERNEL, note, silent=True)
-        return Entry(rule, layer, OFF, host.lack(layer))
-
-    entries = []
-    if files.confined:
-        old = "; moving a file between directories gives EXDEV" * (0 < host.landlock_abi < ABI_RENAME)
-        entries.append(entry("filesystem", LANDLOCK, f"only what is granted can be read or changed{old}"))
+def file_entries(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
+    entries = _overall(files, host, brokering)
     for key in GRANT_KEYS:
-        for pattern in files.patterns[key]:
-            entries.append(
-                entry(rule_id(key, pattern), LANDLOCK, "" if pattern.plain else f"widened to {pattern.prefix}")
-            )
+        entries += [_grant(rule_id(key, pattern), pattern, host, brokering) for pattern in files.patterns[key]]
     for key in LIMIT_KEYS:
-        for pattern in files.patterns[key]:
-            note = "an exception" if pattern.exception else AT_START
-            if key == PROTECT and pattern.rank == BUILT_IN and pattern.text.endswith(".git/config"):
-                note += "; git's config is read-only"
-            entries.append(entry(rule_id(key, pattern), USERNS, note))
+        entries += [_limit(key, pattern, host, brokering) for pattern in files.patterns[key]]
     if files.private_tmp:
-        entries.append(entry("filesystem.private_tmp", USERNS, "/tmp starts empty and ends with the run"))
+        note = "/tmp starts empty and ends with the run"
+        stand_in = Entry("filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory; /tmp is not")
+        entries.append(_by_kernel(stand_in.rule, USERNS, note, host) if host.has(USERNS) else stand_in)
     return list(dict.fromkeys(entries))
 
 
-def file_notices(files: Files, view: View) -> list[str]:
+def own_files_entry(host: Host, brokering: Brokering) -> Entry:
+    rule = "the enforcer's own files"
+    return Entry(rule, _BY_BROKER, BROKER) if brokering.everything else _by_kernel(rule, USERNS, "", host)
+
+
+def _by_kernel(rule: str, layer: str, note: str, host: Host) -> Entry:
+    return (
+        Entry(rule, layer, KERNEL, note, silent=True) if host.has(layer) else Entry(rule, layer, OFF, host.lack(layer))
+    )
+
+
+def _overall(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
+    entries = []
+    granted = "only what is granted can be read or changed"
+    if brokering.everything:
+        cause = "" if host.has(USERNS) else ", as there is no mount namespace"
+        entries.append(Entry("filesystem", _BY_BROKER, BROKER, f"every open is brokered{cause}"))
+    elif files.confined:
+        old = "; moving a file between directories gives EXDEV" * (0 < host.landlock_abi < ABI_RENAME)
+        entries.append(_by_kernel("filesystem", LANDLOCK, granted + old, host))
+    if brokering.wanted and not brokering.writes:
+        note = f'the broker {host.lack(SECCOMP_NOTIFY)}; mode = "static" covers only what exists at the start'
+        entries.append(Entry("filesystem.mode", SECCOMP_NOTIFY, OFF, note))
+    if files.hide_metadata:
+        note = (
+            "stat, access and readlink; not O_PATH opens, chdir or listings"
+            if brokering.metadata
+            else "needs the broker"
+        )
+        entries.append(Entry("filesystem.hide_metadata", _BY_BROKER, BROKER if brokering.metadata else OFF, note))
+    if brokering.masks_again:
+        note = "masked a moment later, so a reader can be first; with --exact they are never readable"
+        entries.append(Entry("hidden files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
+    widened = any(not pattern.plain for key in GRANT_KEYS for pattern in files.patterns[key])
+    if brokering.everything and files.confined and (widened or not host.has(LANDLOCK)):
+        entries.append(Entry("executing a file that is not granted", SECCOMP_NOTIFY, ADVISORY, "the gate refuses it"))
+    return entries
+
+
+def _grant(rule: str, pattern: Pattern, host: Host, brokering: Brokering) -> Entry:
+    if brokering.exact:
+        return Entry(rule, _BY_BROKER, BROKER)
+    return _by_kernel(rule, LANDLOCK, "" if pattern.plain else f"widened to {pattern.prefix}", host)
+
+
+def _limit(key: str, pattern: Pattern, host: Host, brokering: Brokering) -> Entry:
+    rule = rule_id(key, pattern)
+    note = "an exception" if pattern.exception else ""
+    if key == PROTECT and pattern.rank == BUILT_IN and pattern.text.endswith(".git/config"):
+        note = "git may change harmless keys" if brokering.writes else f"{AT_START}; git's config is read-only"
+    if not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
+        return Entry(rule, _BY_BROKER, OFF, reason)
+    if key == NOEXEC and brokering.everything and not host.has(USERNS):
+        return Entry(rule, SECCOMP_NOTIFY, ADVISORY, note or "the gate refuses it, but it can be loaded as a library")
+    if key != NOEXEC and brokering.writes:
+        silent = key == HIDE and not brokering.everything  # reads meet a mask
+        return Entry(rule, _BY_BROKER, BROKER, note, silent)
+    return _by_kernel(rule, USERNS, note or AT_START, host)
+
+
+def _out_of_reach(pattern: Pattern, brokering: Brokering) -> str:
+    """The sandbox's /proc is not the one that was surveyed, and /sys is too large to search."""
+    top, *rest = paths.parts(pattern.spelled) or [""]
+    if top == "proc" and rest and (rest[0].isdigit() or rest[0] in ("self", "thread-self", "net", "mounts")):
+        return "that part of /proc differs for each process; write /proc/*/NAME, with --exact"
+    unsearched = top in ("proc", "sys") and not rest and not pattern.plain
+    return "a wildcard there needs --exact" if unsearched and not brokering.everything else ""
+
+
+def file_notices(files: Files, view: View, brokering: Brokering) -> list[str]:
     notices = []
     for pattern in (pattern for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN):
         if cover := view.limit(HIDE, pattern.prefix):
-            notices.append(f"{pattern.text} is granted but stays hidden, by {cover.rule_id}{_hint(cover)}")
+            hint = "" if cover.rule_id in OWN_REASONS else "; add --unhide to reach it"
+            notices.append(f"{pattern.text} is granted but stays hidden, by {cover.rule_id}{hint}")
         elif pattern.prefix == "/tmp" and view.mount_at("/tmp").kind == SCRATCH:
             notices.append(f"{pattern.text} means the run's private /tmp; for the host's, set private_tmp = false")
-        elif not pattern.plain:
-            notices.append(f"{pattern.text} is widened to all of {pattern.prefix}: Landlock grants whole trees")
+        elif not pattern.plain and not brokering.exact:
+            notices.append(f"{pattern.text} is widened to all of {pattern.prefix}; --exact keeps to the pattern")
     return notices
-
-
-def judge_path(files: Files, view: View, access: str, path: str) -> Verdict:
-    """What happens when the sandbox reads, writes or executes a resolved path."""
-    for key in _LIMITS[access]:
-        if cover := view.limit(key, path):
-            return _covered(cover, view, access, path)
-    mount = view.mount_at(path)
-    if access == WRITE and mount.kind == PROC:
-        return Verdict(DENY, KERNEL_FILES, "/proc is read-only")
-    if mount.kind == SCRATCH:
-        return Verdict(ALLOW, "<private>", f"{mount.path} is private to the run, and the host's files are not in it")
-    grant = view.grant(WRITE if access == WRITE else READ, path)
-    lent = grant and grant.path != path and mount.kind == BIND and mount.read_only and access == WRITE
-    if view.confined and (grant is None or lent or mount.kind == EMPTY):
-        return Verdict(DENY, DEFAULT_RULE, f"nothing grants {access} access to {path}", _grant_flag(access, path))
-    reason = f"{grant.path} is granted" if grant and view.confined else "files are open"
-    for key in _LIMITS[access]:
-        if pattern := GlobSet(files.patterns[key]).match(path):
-            tracked = ", unless git tracks their content" * (key == HIDE and pattern.rank == BUILT_IN)
-            reason += f"; {rule_id(key, pattern)} matches, but only {AT_START}{tracked}"
-    return Verdict(ALLOW, grant.rule_id if grant and view.confined else DEFAULT_RULE, reason)
-
-
-def _covered(cover: Cover, view: View, access: str, path: str) -> Verdict:
-    reason = f"{path} {_EFFECTS[cover.key]}"
-    if cover.rule_id in _OWN_REASONS:
-        return Verdict(DENY, cover.rule_id, f"{reason}: {_OWN_REASONS[cover.rule_id]}")
-    remedy = f"remove it from {cover.key}"
-    if cover.key in _UNDO_FLAGS:
-        remedy = f"{_UNDO_FLAGS[cover.key]} {shell_word(globs.quote(path))}"
-    if view.confined and not view.grant(WRITE if access == WRITE else READ, path):
-        remedy += " " + _grant_flag(access, path)
-    return Verdict(DENY, cover.rule_id, reason, remedy)
-
-
-def _grant_flag(access: str, path: str) -> str:
-    return f"{'--write' if access == WRITE else '--read'} {shell_word(globs.quote(path))}"
-
-
-def _hint(cover: Cover) -> str:
-    return "" if cover.rule_id in _OWN_REASONS else "; add --unhide to reach it"

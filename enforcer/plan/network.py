@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from enforcer.plan.host import NFTABLES, USERNS, Host
+from enforcer.plan.host import NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
 from enforcer.policy.hosts import HostSet, is_local
 from enforcer.policy.network import Network
@@ -21,12 +21,19 @@ OWN_IPV4 = "198.18.0.1"
 OWN_IPV6 = "fd65:6e66:6f72::1"
 
 DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL = "dns-udp", "dns-tcp", "transparent", "http-proxy", "local"
+HANDOFF = "handoff"  # the broker's channel, down which it passes connections that it has made
+PROXY_ROLES = (DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL, HANDOFF)
 
 
 class Egress(NamedTuple):
     isolated: bool = False  # in a network namespace of its own
     steered: bool = False  # nftables brings every connection to the proxy
     listeners: tuple[tuple[str, int], ...] = ()  # the proxy's: role and port, 0 for any
+    proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
+
+    @property
+    def pinned(self) -> bool:
+        return self.isolated or bool(self.proxy_port)
 
 
 def plan_egress(network: Network | None, host: Host) -> Egress:
@@ -34,6 +41,8 @@ def plan_egress(network: Network | None, host: Host) -> Egress:
         return Egress()
     if not (network.kernel_pin or network.block):
         return Egress(listeners=((HTTP_PROXY, network.proxy_port),))
+    if not host.has(USERNS):
+        return Egress(proxy_port=network.proxy_port or PROXY_PORT) if host.has(SECCOMP_NOTIFY) else Egress()
     listeners = [(HTTP_PROXY, network.proxy_port or PROXY_PORT), (DNS_UDP, DNS_PORT), (DNS_TCP, DNS_PORT)]
     listeners += [(TRANSPARENT, TRANSPARENT_PORT)] * host.has(NFTABLES)
     listeners += [(LOCAL, port) for port in network.local_ports]
@@ -64,10 +73,12 @@ def network_problems(network: Network | None, egress: Egress) -> list[str]:
 def network_entries(network: Network | None, egress: Egress, host: Host) -> list[Entry]:
     if network is None:
         return []
-    if not egress.isolated:
+    if egress.proxy_port:
+        pin = Entry("network", "broker", BROKER, "the broker makes every connection; UDP serves for DNS alone")
+    elif not egress.listeners:
+        pin = Entry("network", USERNS, OFF, f"{host.lack(USERNS)}, or else {host.lack(SECCOMP_NOTIFY)}")
+    elif not egress.isolated:
         pin = Entry("network", "proxy", ADVISORY, "kernel_pin is false: a client can ignore the proxy variables")
-    elif not host.has(USERNS):
-        pin = Entry("network", USERNS, OFF, host.lack(USERNS))
     elif egress.steered:
         pin = Entry("network", NFTABLES, KERNEL, "TCP and DNS go to the proxy; the rest is rejected, unlogged")
     else:
@@ -90,9 +101,9 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
     if network is None or network.block:
         return []
     notices = []
-    if not egress.isolated:
+    if not network.kernel_pin:
         notices.append("kernel_pin is false: only clients that honour proxy variables are filtered")
-    elif not egress.steered:
+    elif egress.isolated and not egress.steered:
         notices.append("without nftables, only clients that honour proxy variables can reach allowed hosts")
     if network.user_written and not (network.allowed_hosts or network.allowed_cidrs or network.local_ports):
         notices.append('no host is allowed; allowed_hosts = ["*"] allows every public one')

@@ -1,6 +1,9 @@
 """What a policy's file patterns found on disk when the run began."""
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
+
+from enforcer.policy.globs import Pattern
 
 DIRECTORY, REGULAR, SPECIAL, LINK = "directory", "regular", "special", "link"
 
@@ -9,6 +12,13 @@ OWN_FILES = "<enforcer>"
 KERNEL_FILES = "<kernel-files>"
 HOST_SOCKET = "<host-socket>"
 BOOTSTRAP = "<bootstrap>"
+PRIVATE = "<private>"
+
+AT_START = "covers the files that exist at the start"
+
+
+def rule_id(key: str, pattern: Pattern) -> str:
+    return f"{key}:{pattern.text}"
 
 
 class Grant(NamedTuple):
@@ -16,6 +26,7 @@ class Grant(NamedTuple):
     kind: str
     access: tuple[str, ...]
     rule_id: str
+    widened: bool = False  # its pattern means only some of what lies there
 
 
 class Cover(NamedTuple):
@@ -35,3 +46,10 @@ class Survey(NamedTuple):
     routes: tuple[str, ...] = ()  # symlinks that lead to a grant, which must stay visible
     anchors: tuple[str, ...] = ()  # symlinks that lead to a cover, which must stay put
     notices: tuple[str, ...] = ()
+    public: tuple[str, ...] = ()  # files that a profile would hide, but which hold only what git tracks
+    reachable: tuple[str, ...] = ()  # the trees that were searched for files to hide
+    writable: tuple[str, ...] = ()  # and for files to protect
+    temporary: str = ""  # the directory to make in place of a private /tmp
+    copies: Mapping[str, str] = {}  # files to show as the user's own, with their text
+    cwd: str = ""
+    exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there

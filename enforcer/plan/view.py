@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from enforcer import paths
-from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, Cover, Grant, Survey
+from enforcer.plan.survey import BOOTSTRAP, DIRECTORY, LINK, PRIVATE, REGULAR, Cover, Grant, Survey
 from enforcer.policy.files import HIDE, LIMIT_KEYS, NOEXEC, PROTECT, READ, WRITE, Files
 
 BIND = "bind"  # the host's own tree
@@ -15,7 +15,7 @@ TEXT = "text"  # a file of the enforcer's making
 PROC = "proc"
 TERMINALS = "devpts"
 
-PRIVATE = "<private>"
+SHARED_MEMORY, TERMINALS_FOLDER = "/dev/shm", "/dev/pts"
 _SYNTHETIC = (HOLLOW, EMPTY, SCRATCH)
 
 
@@ -29,18 +29,25 @@ class Mount(NamedTuple):
 
 
 def scratch_directories(files: Files, workspace: str) -> list[str]:
-    wanted = ["/tmp"] * files.private_tmp + ["/dev/shm"] * files.confined
+    wanted = ["/tmp"] * files.private_tmp + [SHARED_MEMORY] * files.confined
     return [path for path in wanted if path != workspace]
 
 
 class View:
-    def __init__(self, files: Files, survey: Survey, texts: dict[str, str]) -> None:
+    """Unless it is ``mounted`` its mounts are never made, and only say what the broker is to bring about."""
+
+    def __init__(self, files: Files, survey: Survey, texts: dict[str, str], mounted: bool = True) -> None:
         self.confined = files.confined
         self._covers: dict[str, dict[str, Cover]] = {key: {} for key in LIMIT_KEYS}
         for cover in sorted(survey.covers, key=lambda cover: not cover.lifted):
             self._covers[cover.key][cover.path] = cover
-        self._special = self._special_mounts(files, survey, texts)
+        self._special = self._special_mounts(files, survey, texts) if mounted else {}
         self.grants = [grant for grant in survey.grants if not self.limit(HIDE, grant.path)]
+        own = {grant.path for grant in self.grants}
+        wanted = [TERMINALS_FOLDER, *[SHARED_MEMORY] * files.confined]
+        self.shared = () if mounted else tuple(path for path in wanted if path not in own)  # with the host
+        for path in filter(None, (*self.shared, survey.temporary)):
+            self.grants.append(Grant(path, DIRECTORY, (READ, WRITE), BOOTSTRAP))
         for path, mount in self._special.items():
             if mount.kind in (SCRATCH, TERMINALS):
                 self.grants.append(Grant(path, DIRECTORY, (READ, WRITE), PRIVATE))
@@ -62,11 +69,11 @@ class View:
         above = (covers[each] for each in paths.lineage(path) if each in covers)
         return next((cover for cover in above if cover.rule_id.startswith("<") and not cover.lifted), None)
 
-    def grant(self, access: str, path: str) -> Grant | None:
+    def grant(self, access: str, path: str, widened: bool = True) -> Grant | None:
         """The nearest grant of this access."""
         for above in paths.lineage(path):
             for grant in self._grants.get(above, ()):
-                if access in grant.access:
+                if access in grant.access and (widened or not grant.widened):
                     return grant
         return None
 
@@ -74,7 +81,7 @@ class View:
         return self.mounts[paths.nearest(path, self.mounts) or "/"]
 
     def _special_mounts(self, files: Files, survey: Survey, texts: dict[str, str]) -> dict[str, Mount]:
-        special = [Mount("/proc", PROC, noexec=True), Mount("/dev/pts", TERMINALS, read_only=False, noexec=True)]
+        special = [Mount("/proc", PROC, noexec=True), Mount(TERMINALS_FOLDER, TERMINALS, read_only=False, noexec=True)]
         granted = {grant.path for grant in survey.grants}
         for path in scratch_directories(files, survey.workspace):
             if path == "/tmp" or path not in granted:
@@ -99,7 +106,7 @@ class View:
             if path in self._special:
                 self.mounts[path] = self._special[path]
             elif self.limit(HIDE, path):
-                if above.kind in (BIND, PROC):
+                if above.kind in (BIND, PROC) or path == "/":
                     self.mounts[path] = Mount(path, HOLLOW if path in crossed else MASK, kind == DIRECTORY)
             elif path == "/" or (above.kind in _SYNTHETIC and path in shown):
                 self.mounts[path] = self._bind(path, kind)

@@ -9,6 +9,7 @@ MAX_VARIABLES = 100
 class Context(NamedTuple):
     variables: Mapping[str, str]  # the environment, under HOME, WORKSPACE, CWD and the enforcer's other variables
     resolve: Callable[[str], str]  # takes the symlinks out of a path
+    lists: Mapping[str, Callable[[], list[str]]] = {}  # the paths that a word such as <git-hooks> stands for
 
     @property
     def workspace(self) -> str:

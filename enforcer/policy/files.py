@@ -14,7 +14,9 @@ READ, WRITE, CONNECT = "read", "write", "connect"
 GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (READ, WRITE)}
 HIDE, PROTECT, NOEXEC = LIMIT_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
 SOCKETS = "unix_sockets"
-_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced")
+STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
+_BROKER_KEYS = ("mode", "hide_metadata")
+_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced", *_BROKER_KEYS)
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
 _SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
@@ -26,6 +28,8 @@ class Files(NamedTuple):
     private_tmp: bool
     bootstrap_reads: bool
     require_enforced: bool
+    mode: str
+    hide_metadata: bool
 
 
 def read_files(sources: Sequence[Source], context: Context) -> Files:
@@ -43,13 +47,17 @@ def read_files(sources: Sequence[Source], context: Context) -> Files:
         private_tmp=last((table.value("private_tmp", bool) for table in tables), False),
         bootstrap_reads=not last((table.value("no_bootstrap_reads", bool) for table in tables), False),
         require_enforced=last((table.value("require_enforced", bool) for table in tables), True),
+        mode=last((table.choice("mode", MODES) for table in tables), AUTO),
+        hide_metadata=last((table.value("hide_metadata", bool) for table in tables), False),
     )
 
 
 def _confines(table: Table) -> bool:
-    """A block confines, unless all it does is list limits or sockets."""
+    """A block confines, unless all it does is list limits or sockets, or choose a mode."""
     keys = table.data.keys()
-    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint((*LIMIT_KEYS, SOCKETS))
+    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint(
+        (*LIMIT_KEYS, SOCKETS, *_BROKER_KEYS)
+    )
 
 
 def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
@@ -71,13 +79,13 @@ def _projects(grants: list[Pattern], context: Context) -> list[str]:
 
 
 def _limits(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
+    """A profile's wildcard implies no subtree: a virtual environment called .env is not a credential."""
     rank = table.source.rank
     patterns: list[Pattern] = []
     for group in table.each(key, partial(globs.parse, context=context, rank=rank)):
         for pattern in group:
             if rank == BUILT_IN and pattern.text.lstrip("!").startswith("**/"):
-                # No subtree is implied here: a virtual environment called .env is not a credential.
                 patterns += [pattern._replace(prefix=tree, spelled=tree) for tree in projects]
             else:
-                patterns.append(pattern.with_subtree())
+                patterns.append(pattern if rank == BUILT_IN else pattern.with_subtree())
     return patterns

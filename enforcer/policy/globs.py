@@ -51,6 +51,8 @@ def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") ->
     """One pattern per alternative. A relative glob begins at ``start``, by default the workspace."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a glob may have at most {MAX_LENGTH} characters")
+    if text in context.lists:
+        return [Pattern(text, context.resolve(path), path, (ANY_DEPTH,), rank) for path in context.lists[text]()]
     exception = text.startswith("!")
     body = text.removeprefix("!")
     if not body:

@@ -14,6 +14,8 @@ from enforcer.policy.table import BUILT_IN
 
 Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
 
+_MAX_FOLDERS = 4096
+
 
 def lifts(exception: Pattern, pattern: Pattern) -> bool:
     """An exception reaches its own source and weaker ones, so a profile's never disarms a user's pattern."""
@@ -32,15 +34,31 @@ class GlobSet:
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         self.patterns = list(patterns)
         self._states: dict[frozenset[Position], State] = {}
+        self._folders: dict[str, State] = {}
         self._prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
         self.root = self.state((index, 0) for index in range(len(self.patterns)))
 
-    def match(self, path: str) -> Pattern | None:
-        """The strongest pattern that matches the path and that no exception lifts."""
-        state = self.root
-        for name in paths.parts(path):
-            state = state.step(name)
-        return state.match
+    def match(self, path: str, directory: bool = False) -> Pattern | None:
+        """The strongest pattern that matches the path and that no exception lifts. A directory needs a whole tree."""
+        state = self.after(path)
+        return state.tree_match if directory else state.match
+
+    def after(self, path: str) -> "State":
+        folder, _, name = path.rpartition("/")
+        if (state := self._folders.get(folder)) is None:
+            state = self.root
+            for part in paths.parts(folder):
+                state = state.step(part)
+            if len(self._folders) >= _MAX_FOLDERS:
+                self._folders.clear()
+            self._folders[folder] = state
+        return state.step(name) if name else state
+
+    def leads_towards(self, path: str) -> Pattern | None:
+        """A pattern that this very name brings a step nearer to matching something below it."""
+        state, usual = self.after(path), self.after(paths.parent(path)).other
+        gained = (self.patterns[index] for index, _ in sorted(state.unfinished - usual.unfinished))
+        return next((pattern for pattern in gained if not pattern.exception), None) if state.live else None
 
     def component(self, position: Position) -> tuple[str, bool] | None:
         """What a position expects next, and whether that is literal. None at the pattern's end."""
@@ -69,10 +87,9 @@ class State:
         self._wildcards: dict[str, list[Position]] = {}
         self._loops: list[Position] = []
         matched = [globs.patterns[index] for index, consumed in sorted(positions) if self._enter(index, consumed)]
-        unfinished = {
-            index for group in (self._loops, *self.names.values(), *self._wildcards.values()) for index, _ in group
-        }
-        self._below = [globs.patterns[index] for index in unfinished]
+        groups = (self._loops, *self.names.values(), *self._wildcards.values())
+        self.unfinished = {position for group in groups for position in group}
+        self._below = [globs.patterns[index] for index in {index for index, _ in self.unfinished}]
         trees = [pattern for pattern in matched if pattern.whole_tree]
         self.match = max(_standing(matched, matched), key=_rank, default=None)
         self.tree_match = max(_standing(trees, matched), key=_rank, default=None)

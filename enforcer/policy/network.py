@@ -39,7 +39,8 @@ def read_network(sources: Sequence[Source]) -> Network | None:
         tuple(pattern for table in tables for pattern in table.each(key, parse_pattern))
         for key in ("allowed_hosts", "denied_hosts", "private_hosts")
     )
-    if denied and not any("allowed_hosts" in table.data for table in tables):
+    # Only the source that makes the block can make it a pure deny list: adding a denial must never open the rest.
+    if tables[0].data.get("denied_hosts") and not any("allowed_hosts" in table.data for table in tables):
         allowed = (HostPattern("*", None),)
     ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
     ports += [pattern.port for pattern in allowed if pattern.port and is_local(pattern.host)]

@@ -38,11 +38,14 @@ class Connection:
         else:
             original = self._client.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
             address = socket.inet_ntop(socket.AF_INET6, original[8:24])
-        await self._explaining(self._direct(address, int.from_bytes(original[2:4])))
+        await self.bound_for(address, int.from_bytes(original[2:4]))
 
     async def local(self) -> None:
         """It came to a port that stands for the same port on the host's loopback."""
-        await self._explaining(self._direct(*self._client.getsockname()[:2]))
+        await self.bound_for(*self._client.getsockname()[:2])
+
+    async def bound_for(self, address: str, port: int) -> None:
+        await self._explaining(self._direct(address, port))
 
     async def proxied(self) -> None:
         """Its client honours the proxy variables."""

@@ -6,7 +6,8 @@ import select
 import socket
 from collections.abc import Coroutine
 
-from enforcer.plan.network import DNS_TCP, DNS_UDP, HTTP_PROXY, LOCAL, TRANSPARENT
+from enforcer.linux.channel import Channel
+from enforcer.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, LOCAL, TRANSPARENT
 from enforcer.proxy import dns
 from enforcer.proxy.connection import Connection
 from enforcer.proxy.warden import Warden
@@ -22,7 +23,8 @@ class Server:
     def __init__(self, warden: Warden, listeners: list[tuple[str, socket.socket]]) -> None:
         self._warden = warden
         self._loop = asyncio.get_running_loop()
-        self._ipv6 = any(listener.family == socket.AF_INET6 for _, listener in listeners)
+        self._ipv6 = _has_ipv6(listeners)
+        self._lookups: set[socket.socket] = set()
         self._tasks: dict[asyncio.Task[None], Connection | None] = {}
         self._queues = select.poll()
         for role, listener in listeners:
@@ -34,11 +36,42 @@ class Server:
         """The sandbox has exited. What it sent last is still judged and delivered, as the kernel would have."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
-                while self._queues.poll(0) or any(each is None or each.sending for each in self._tasks.values()):
+                while (
+                    self._queues.poll(0)
+                    or self._lookups
+                    or any(each is None or each.sending for each in self._tasks.values())
+                ):
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def _listen(self, role: str, listener: socket.socket) -> None:
-        self._loop.add_reader(listener.fileno(), self._on_query if role == DNS_UDP else self._on_client, role, listener)
+        handler = {DNS_UDP: self._on_query, HANDOFF: self._on_handoff}.get(role, self._on_client)
+        self._loop.add_reader(listener.fileno(), handler, role, listener)
+
+    def _on_handoff(self, role: str, listener: socket.socket) -> None:
+        """With no network namespace, the broker accepts each connection, and says where it was going."""
+        role, destination, fds = Channel(listener).receive()
+        for client in (socket.socket(fileno=fd) for fd in fds):
+            client.setblocking(False)
+            if role == DNS_UDP:
+                self._lookups.add(client)
+                self._loop.add_reader(client.fileno(), self._on_lookup, client)
+            else:
+                self._serve(role, client, destination)
+
+    def _on_lookup(self, client: socket.socket) -> None:
+        """It stands in for a UDP socket."""
+        try:
+            if query := client.recv(_MAX_QUERY):
+                if reply := self._answer(query):
+                    client.send(reply)
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self._loop.remove_reader(client.fileno())
+        self._lookups.discard(client)
+        client.close()
 
     def _answer(self, query: bytes) -> bytes | None:
         return dns.answer(query, self._warden.names, self._warden.permits_lookup, self._ipv6)
@@ -59,9 +92,17 @@ class Server:
             self._loop.call_later(0.1, self._listen, role, listener)
             return
         client.setblocking(False)
+        self._serve(role, client)
+
+    def _serve(self, role: str, client: socket.socket, destination: tuple[str, int] | None = None) -> None:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection = None if role == DNS_TCP else Connection(client, self._warden)
-        serving = _HANDLERS[role](connection) if connection else self._dns_stream(client)
+        if connection is None:
+            serving = self._dns_stream(client)
+        elif destination and role == TRANSPARENT:
+            serving = connection.bound_for(*destination)
+        else:
+            serving = _HANDLERS[role](connection)
         task = self._loop.create_task(_closing(client, serving))
         self._tasks[task] = connection
         task.add_done_callback(self._tasks.pop)
@@ -80,3 +121,13 @@ class Server:
 async def _closing(client: socket.socket, serving: Coroutine[None, None, None]) -> None:
     with client, contextlib.suppress(OSError):
         await serving
+
+
+def _has_ipv6(listeners: list[tuple[str, socket.socket]]) -> bool:
+    """A sandbox with no network of its own has IPv6 if the host's loopback does."""
+    if any(role != HANDOFF for role, _ in listeners):
+        return any(listener.family == socket.AF_INET6 for _, listener in listeners)
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET6) as probe:
+        probe.bind(("::1", 0))
+        return True
+    return False

@@ -15,11 +15,7 @@ class Account(NamedTuple):
     gid: int
     groups: tuple[int, ...] | None  # None: the caller's own, which only root can change
     home: str
-
-    @property
-    def borrowed(self) -> bool:
-        """Root started the run on this user's behalf."""
-        return self.uid != os.geteuid()
+    borrowed: bool = False  # root started the run on this user's behalf
 
 
 def choose_account(wanted: str | None, workspace: str, environment: Mapping[str, str]) -> Account:
@@ -32,7 +28,7 @@ def choose_account(wanted: str | None, workspace: str, environment: Mapping[str,
     if account.uid != me:
         if me != 0:
             raise UsageError("only root can use --user")
-        return account._replace(groups=tuple(os.getgrouplist(account.name, account.gid)))
+        return account._replace(groups=tuple(os.getgrouplist(account.name, account.gid)), borrowed=True)
     home = environment.get("HOME", "")
     return account._replace(gid=os.getegid(), home=os.path.normpath(home) if home.startswith("/") else account.home)
 

@@ -10,6 +10,7 @@ from enforcer.store.places import shipped
 class Filters(NamedTuple):
     gate: bytes
     deny: bytes
+    trapped: dict[int, str]  # the gate's calls, by number
 
 
 class Batches(NamedTuple):
@@ -20,17 +21,18 @@ class Batches(NamedTuple):
     ruleset: bytes
 
 
-def filters(cache: Cache, denied: frozenset[str], judge_signals: bool) -> Filters:
-    def build() -> tuple[bytes, bytes]:
+def filters(cache: Cache, denied: frozenset[str], traps: list[str]) -> Filters:
+    def build() -> tuple[bytes, bytes, dict[int, str]]:
         try:
             from enforcer.sandbox import filter_builder
         except (ImportError, OSError, RuntimeError) as error:
             raise RefusedError(
                 f"cannot load libseccomp ({error}); install it, as in `apt install libseccomp2`"
             ) from None
-        return filter_builder.gate_program(judge_signals), filter_builder.deny_program(denied)
+        gate, trapped = filter_builder.gate_program(traps)
+        return gate, filter_builder.deny_program(denied), trapped
 
-    return Filters(*cache.get("seccomp", (stamp("sandbox/filter_builder.py"), sorted(denied), judge_signals), build))
+    return Filters(*cache.get("seccomp", (stamp("sandbox/filter_builder.py"), sorted(denied), traps), build))
 
 
 def batches(cache: Cache) -> Batches:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_ICMPV6, MSG_OOB, SOCK_DGRAM, SOCK_STREAM
+from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_ICMPV6, MSG_OOB, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,6 +16,10 @@ Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its 
 
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, and so must every comparison
 _MAP_GROWSDOWN = 0x100
+_MSG_FASTOPEN = 0x20000000
+_F_SETOWN, _F_SETOWN_EX = 8, 15
+_SET_OWNER_IOCTLS = (0x8901, 0x8902)  # FIOSETOWN, SIOCSPGRP
+_RECVERR = ((0, 11), (41, 25))  # level and option, for IPv4 and IPv6
 _NAMESPACES = (
     *(process.CLONE_NEWNS, process.CLONE_NEWCGROUP, process.CLONE_NEWUTS, process.CLONE_NEWIPC),
     *(process.CLONE_NEWUSER, process.CLONE_NEWPID, process.CLONE_NEWNET),
@@ -46,16 +50,32 @@ _RECENT = {
     )
 }
 # Runtimes fall back from these when the kernel seems to lack them, and crash when it refuses them.
-_ABSENT = frozenset(("clone3", "io_uring_setup", "splice", "tee", "vmsplice", "memfd_create"))
+_ABSENT = frozenset(
+    (
+        "clone3",
+        "io_uring_setup",
+        "splice",
+        "tee",
+        "vmsplice",
+        "memfd_create",
+        "openat2",
+        "pidfd_send_signal",
+        "setxattrat",
+        "removexattrat",
+    )
+)
 
 
-def gate_program(judge_signals: bool) -> bytes:
-    program = _new_program()
-    program.add_rule(pyseccomp.NOTIFY, "execve")
-    program.add_rule(pyseccomp.NOTIFY, "execveat")
-    if judge_signals:
-        program.add_rule(pyseccomp.NOTIFY, "kill", _equals(0, 0))
-    return _export(program)
+def gate_program(traps: Iterable[str]) -> tuple[bytes, dict[int, str]]:
+    """The program, and the name of each call that it traps by its number on this machine."""
+    program, names = _new_program(), {}
+    for trap in traps:
+        for call, conditions in _TRAPS_BY_ARGUMENT.get(trap, [(trap, [])]):
+            number = _RECENT.get(call) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call)
+            if number >= 0:  # aarch64 lacks the older calls
+                program.add_rule(pyseccomp.NOTIFY, number, *conditions)
+                names[number] = call
+    return _export(program), names
 
 
 def deny_program(denied: Iterable[str]) -> bytes:
@@ -76,6 +96,7 @@ def _new_program() -> Any:
     program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     # The i386 and x32 entry points number their calls differently, and would otherwise get past every rule.
     program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    program.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)  # a tree: a call with conditions is judged on every use
     return program
 
 
@@ -100,7 +121,7 @@ def _denials(name: str) -> Iterable[Denial]:
         return [("ioctl", errno.EPERM, [_equals(1, request)]) for request in _IOCTLS[name]]
     if name in _BY_ARGUMENT:
         return _BY_ARGUMENT[name]()
-    return [(name, errno.ENOSYS if name in _ABSENT else errno.EPERM, [])]
+    return [(name, errno.ENOSYS if name in _ABSENT or name.startswith("landlock_") else errno.EPERM, [])]
 
 
 def _namespaces() -> Iterator[Denial]:
@@ -136,11 +157,52 @@ def _personality_changes() -> Iterator[Denial]:
         yield "personality", errno.EPERM, [_equals(0, 1 << bit, 1 << bit | following)]
 
 
+def _unix_datagrams() -> Iterator[Denial]:
+    for call in ("socket", "socketpair"):
+        for kind in (SOCK_DGRAM, SOCK_RAW):  # which are one and the same in this family
+            yield call, errno.ESOCKTNOSUPPORT, [_equals(0, AF_UNIX), _equals(1, kind, 0xF)]
+
+
+def _fast_open() -> Iterator[Denial]:
+    """With this flag a send connects."""
+    flags_at = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
+    return ((call, errno.EOPNOTSUPP, [_has(argument, _MSG_FASTOPEN)]) for call, argument in flags_at.items())
+
+
+def _error_queues() -> Iterator[Denial]:
+    """Succeeds without effect. The C library gives up on DNS if it fails, as it would on the broker's stand-in."""
+    return (("setsockopt", 0, [_equals(1, level), _equals(2, option)]) for level, option in _RECVERR)
+
+
+def _signal_owners() -> Iterator[Denial]:
+    yield "fcntl", errno.EPERM, [_equals(1, _F_SETOWN_EX)]
+    yield from (("ioctl", errno.EPERM, [_equals(1, request)]) for request in _SET_OWNER_IOCTLS)
+
+
+def _opens(flag: int) -> list[tuple[str, list[Any]]]:
+    """O_PATH opens pass: they give no access, and the kernel cannot hand such a descriptor over."""
+    return [(call, [_equals(argument, flag, flag | os.O_PATH)]) for call, argument in (("open", 1), ("openat", 2))]
+
+
+_TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
+    "OPEN": _opens(0),
+    "OPEN_TO_WRITE": [rule for flag in (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC) for rule in _opens(flag)],
+    "UDP_SOCKET": [("socket", [_equals(0, family), _equals(1, SOCK_DGRAM, 0xF)]) for family in (AF_INET, AF_INET6)],
+    "KILL_GROUP": [("kill", [_equals(0, 0)])],
+    "F_SETOWN": [("fcntl", [_equals(1, _F_SETOWN)])],
+    "PRLIMIT_OTHER": [("prlimit64", [pyseccomp.Arg(0, pyseccomp.NE, 0)])],
+}
 _BY_ARGUMENT: dict[str, Callable[[], Iterable[Denial]]] = {
     "CLONE_NEW": _namespaces,
     "SOCKET_FAMILIES": _socket_families,
     "SOCK_RAW": _raw_sockets,
     "MSG_OOB": _urgent_data,
+    "UNIX_DATAGRAMS": _unix_datagrams,
+    "MSG_FASTOPEN": _fast_open,
+    "IP_RECVERR": _error_queues,
+    "F_SETOWN_EX": _signal_owners,
+    # Succeeds without effect: with no user namespace to own, the supervisor could not read such a caller.
+    "PR_SET_DUMPABLE": lambda: [("prctl", 0, [_equals(0, process.PR_SET_DUMPABLE), _equals(1, 0)])],
     "personality": _personality_changes,
     "MAP_GROWSDOWN": lambda: [("mmap", errno.EPERM, [_has(3, _MAP_GROWSDOWN)])],
     "NEW_LISTENER": lambda: [("seccomp", errno.EPERM, [_has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)])],

@@ -15,18 +15,31 @@ _BY_OPEN_MODE = {
     os.O_WRONLY: landlock.WRITING,
     os.O_RDWR: landlock.READ_FILE | landlock.WRITING,
 }
+# A ruleset must handle something. And once any layer handles a file right, each must grant REFER.
+_NEXT_TO_NOTHING = landlock.MAKE_BLOCK | landlock.REFER
+
+
+def nested_ruleset(abi: int) -> landlock.Ruleset:
+    """The command's own domain, within init's. From there init can be neither signalled nor traced."""
+    ruleset = landlock.Ruleset(abi, _NEXT_TO_NOTHING, landlock.SCOPE_SIGNAL)
+    _allow(ruleset, "/", landlock.REFER)
+    return ruleset
 
 
 def build_ruleset(plan: Plan) -> landlock.Ruleset:
+    """Init's domain, and so the broker's."""
     scopes = landlock.SCOPE_ABSTRACT_UNIX_SOCKET | landlock.SCOPE_SIGNAL
-    # A ruleset that handles any file right also denies REFER, which must then be handled to be granted.
-    handled = landlock.ALL if plan.view.confined else landlock.RESOLVE_UNIX | landlock.REFER
+    handled = landlock.ALL if plan.view.confined else landlock.RESOLVE_UNIX | _NEXT_TO_NOTHING
     ruleset = landlock.Ruleset(plan.host.landlock_abi, handled, scopes)
     if not plan.view.confined:
         _allow(ruleset, "/", landlock.REFER)
     for grant in plan.view.grants:
         with contextlib.suppress(FileNotFoundError, PermissionError):  # then it grants nothing
             _allow(ruleset, grant.path, sum(_RIGHTS[access] for access in grant.access))
+    if plan.brokering.everything:  # for init's own use: the command gets nothing past the broker
+        _allow(ruleset, "/proc", landlock.READ_FILE | landlock.READ_DIR)
+        if plan.survey.temporary:
+            _allow(ruleset, os.path.dirname(plan.survey.temporary), landlock.REMOVE_DIR)
     if plan.policy.files.bootstrap_reads and any(map(os.isatty, (0, 1, 2))):
         _allow(ruleset, "/dev", landlock.READ_DIR)  # ttyname() finds the terminal by listing it
     for fd in (0, 1, 2):

@@ -1,33 +1,39 @@
-"""Pid 1 of the sandbox: builds it, starts the command, and reaps. When it exits, the kernel ends the rest."""
+"""The sandbox's first process: builds it, starts the command, then reaps and serves as the broker.
 
-import errno
+With namespaces it is pid 1, and when it exits the kernel ends the rest. Without, it is a subreaper and the
+watchdog: when the command exits or the supervisor dies, it ends the rest itself.
+"""
+
+import gc
 import os
+import select
 import signal
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.errors import EnforcerError
-from enforcer.linux import process, seccomp
+from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.plan.build import Plan
-from enforcer.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
-from enforcer.sandbox import egress, grants, mounts
+from enforcer.plan.host import ABI_SCOPES, LANDLOCK, USERNS
+from enforcer.plan.network import HANDOFF
+from enforcer.sandbox import egress, grants, mounts, reaper
 from enforcer.sandbox.account import Account
 from enforcer.sandbox.artefacts import Batches, Filters
+from enforcer.sandbox.command import Command, become
 from enforcer.sandbox.layer_error import needing
-from enforcer.sandbox.spawn import GO, READY, finish
+from enforcer.sandbox.spawn import finish
 
-# Blocked in the supervisor, which passes them on to the command, and so in init.
-FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-EXEC_FAILED = "exec-failed"
-COMMAND, ROOT, GATE = "command", "root", "gate"  # descriptors handed out, beside the proxy's listeners
+if TYPE_CHECKING:
+    from enforcer.broker.server import Broker
 
+# Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
+ROOT, MASKING, REQUESTS, QUESTIONS, KEEP = "root", "masking", "requests", "questions", "keep"
 
-class Command(NamedTuple):
-    program: str
-    argv: list[str]
-    environment: dict[str, str]
-    cwd: str
-    blocked_signals: frozenset[int]  # as the enforcer's caller had them
+STOPPED = "stopped"
+
+_SETTLE_MS = 20
+
+Handed = list[tuple[str, int]]
 
 
 class Init(NamedTuple):
@@ -39,54 +45,114 @@ class Init(NamedTuple):
 
     def run(self, channel: Channel) -> int:
         process.close_all_except([channel.fd])
-        with needing(USERNS):
-            proc = mounts.new_proc()
+        alone = USERNS not in self.plan.layers
+        supervisor = os.getppid()
+        handed, environment = self._build()
+        os.chdir(self.command.cwd)
+        process.drop_privileges(self.account.uid, self.account.gid, self.account.groups)
+        if alone:
+            process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
+            if self.plan.survey.temporary:
+                os.mkdir(self.plan.survey.temporary, 0o700)
+        else:
+            process.die_with_parent()  # if the supervisor died before this, the command never hears GO
+        watched = os.pidfd_open(supervisor) if alone else -1
+        if LANDLOCK in self.plan.layers:
+            grants.build_ruleset(self.plan).restrict_self()
+        # As another user's, root's supervisor would refuse the signal whatever Landlock did.
+        scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
+        scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
+        lines = _open_lines(handed) if self.plan.brokering.runs else []
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
+        if (command := os.fork()) == 0:
+            ready = self.command._replace(environment=environment)
+            finish(channel, lambda: become(ready, self.plan, self.filters, channel, handed))
+        broker = None
+        try:
+            process.close_all_except([channel.fd, watched, *(line.fd for line in lines)])
+            broker = self._broker(lines)
+            for fd in (0, 1, 2):
+                os.close(fd)
+            return _serve(command, channel, broker, watched)
+        finally:
+            if alone:
+                self._clean_up(scoped, broker)
+
+    def _build(self) -> tuple[Handed, dict[str, str]]:
+        """What takes the namespace's capabilities. Returns descriptors to hand over, and the command's variables."""
+        proc = None
+        if USERNS in self.plan.layers:
+            with needing(USERNS):
+                proc = mounts.new_proc()
         ipv6 = self.batches is not None and egress.configure(self.batches, self.plan.egress.steered)
         listeners = egress.open_listeners(self.plan.egress, ipv6)
         environment = self.command.environment
-        if listeners:
-            environment = environment | egress.proxy_variables(listeners[0][1].getsockname()[1])
-        umask = os.umask(0)
-        mounts.ViewBuilder(self.plan.view, proc, (self.account.uid, self.account.gid)).enter()
-        os.umask(umask)
-        os.chdir(self.command.cwd)
-        process.drop_privileges(self.account.uid, self.account.gid, self.account.groups)
-        # If the supervisor died before this, the command never hears GO.
-        process.die_with_parent()
-        handed = [(ROOT, os.open("/", os.O_PATH)), *((role, listener.detach()) for role, listener in listeners)]
-        if (command := os.fork()) == 0:
-            finish(channel, lambda: self._become_command(channel, handed, environment))
-        os.closerange(0, 2**31 - 1)
-        while True:
-            pid, status = os.wait()
-            if pid == command:
-                return process.exit_status(status)
+        if port := listeners[0][1].getsockname()[1] if listeners else self.plan.egress.proxy_port:
+            environment = environment | egress.proxy_variables(port)
+        handed = [(role, listener.detach()) for role, listener in listeners]
+        if proc is not None:
+            umask = os.umask(0)
+            builder = mounts.ViewBuilder(self.plan.view, proc, (self.account.uid, self.account.gid))
+            builder.enter()
+            os.umask(umask)
+            if self.plan.brokering.masks_again:
+                namespaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
+                handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
+        return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
 
-    def _become_command(self, channel: Channel, handed: list[tuple[str, int]], environment: dict[str, str]) -> int:
-        if LANDLOCK in self.plan.layers:  # init stays outside the domain, where no signal or trace reaches it
-            grants.build_ruleset(self.plan).restrict_self()
-        handed.append((COMMAND, os.pidfd_open(os.getpid())))
-        if SECCOMP_NOTIFY in self.plan.layers:
-            with needing(SECCOMP_NOTIFY):
-                handed.append((GATE, seccomp.install_with_listener(self.filters.gate)))
-        channel.send(READY, [role for role, _ in handed], [fd for _, fd in handed])
-        process.close_all_except([channel.fd])  # which itself closes on exec
-        if channel.receive()[0] != GO:
-            return EnforcerError.status
-        process.prctl(process.PR_SET_DUMPABLE, 1)  # the gate reads this exec too; nothing else is inside yet
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, self.command.blocked_signals)
-        seccomp.install(self.filters.deny)
-        channel.send(EXEC_FAILED, _exec(self.command.program, self.command.argv, environment))
-        return EnforcerError.status
+    def _broker(self, lines: list[Channel]) -> "Broker | None":
+        if not lines:
+            return None
+        from enforcer.broker.server import Broker, Lines  # loaded before the launch
+
+        os.chdir("/")
+        return Broker(self.plan, Lines(*lines))
+
+    def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
+        if scoped:
+            reaper.end_domain()
+        reaper.end_descendants()
+        for path in filter(None, [self.plan.survey.temporary, *(broker.shared.leftovers() if broker else ())]):
+            reaper.remove_tree(path)
 
 
-def _exec(program: str, argv: list[str], environment: dict[str, str]) -> int | None:
-    """Returns only on failure, with the error's number."""
-    try:
-        os.execve(program, argv, environment)
-    except OSError as error:
-        if error.errno == errno.ENOEXEC and program != "/bin/sh":  # a script with no #! line, as execvp has it
-            return _exec("/bin/sh", ["sh", program, *argv[1:]], environment)
-        return error.errno
+def _open_lines(handed: Handed) -> list[Channel]:
+    """The broker's channels. The supervisor keeps both ends of the proxy's, so that it never reads as hung up."""
+    pairs = {role: Channel.pair() for role in (REQUESTS, QUESTIONS, HANDOFF)}
+    handed += [(role, theirs.detach()) for role, (_, theirs) in pairs.items()]
+    handed.append((KEEP, pairs[HANDOFF][0].fd))
+    return [ours for ours, _ in pairs.values()]
+
+
+def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: int) -> int:
+    """Until the command exits, or the supervisor does."""
+    gc.freeze()
+    gc.enable()
+    children = process.signalfd([signal.SIGCHLD])
+    poll = select.poll()
+    for fd in (children, supervisor, broker.lines.requests.fd if broker else -1):
+        if fd >= 0:
+            poll.register(fd, select.POLLIN)
+    while True:
+        ready = poll.poll(_SETTLE_MS if broker and broker.pointers.waiting else None)
+        if broker:
+            broker.pointers.settle()
+        for fd, _ in ready:
+            if fd == children:
+                process.read_signal(children)
+                if (status := _reap(command, channel)) is not None:
+                    return status
+            elif fd == supervisor or not (broker and broker.serve_one()):
+                return EnforcerError.status
+
+
+def _reap(command: int, channel: Channel) -> int | None:
+    """The command's status, once it has one."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+        if pid == 0:
+            return None
+        if pid == command and os.WIFSTOPPED(status):
+            channel.send(STOPPED, os.WSTOPSIG(status))
+        elif pid == command:
+            return process.exit_status(status)

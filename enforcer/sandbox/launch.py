@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from enforcer.linux import process
 from enforcer.plan.build import Plan
-from enforcer.plan.host import ABI_SCOPES
+from enforcer.plan.host import USERNS
 from enforcer.sandbox import artefacts
-from enforcer.sandbox.init import COMMAND, GATE, ROOT, Command, Init
+from enforcer.sandbox.command import Command
+from enforcer.sandbox.init import Init
 from enforcer.sandbox.site import Site
 from enforcer.sandbox.spawn import NAMESPACES, Child, spawn
 
@@ -15,23 +16,29 @@ class Sandbox(NamedTuple):
     """Built, and waiting to be told GO."""
 
     init: Child
-    command: int  # a pidfd
-    root: int  # the view's root directory
-    gate: int | None  # the seccomp listener
-    listeners: list[tuple[str, int]]  # the proxy's, by role
+    handed: list[tuple[str, int]]  # descriptors, by role
+    trapped: dict[int, str]  # the calls that reach the supervisor, by number
+
+    def fds(self, role: str) -> list[int]:
+        return [fd for each, fd in self.handed if each == role]
 
 
-def begin(plan: Plan, command: Command, site: Site) -> Child:
-    """Start init, which builds the sandbox while the caller gets on with something else."""
-    filters = artefacts.filters(site.cache, plan.policy.denied_syscalls, plan.host.landlock_abi < ABI_SCOPES)
-    batches = artefacts.batches(site.cache) if plan.egress.isolated else None
-    flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated
-    return spawn(flags, Init(plan, command, site.account, filters, batches).run)
+class Launch:
+    """Init builds the sandbox while the caller gets on with something else.
 
+    Both steps raise MissingLayerError, with nothing left behind, if the host turns out to lack a layer.
+    """
 
-def built(init: Child) -> Sandbox:
-    """Like ``begin``, raises MissingLayerError, with nothing left behind, if the host turns out to lack a layer."""
-    handed = list(zip(*init.ready(), strict=True))
-    named = dict(handed)
-    listeners = [(role, fd) for role, fd in handed if role not in (COMMAND, ROOT, GATE)]
-    return Sandbox(init, named[COMMAND], named[ROOT], named.get(GATE), listeners)
+    def __init__(self, plan: Plan, command: Command, site: Site) -> None:
+        denied = plan.policy.denied_syscalls.union(plan.brokering.denials())
+        self._filters = artefacts.filters(site.cache, denied, plan.brokering.traps())
+        batches = artefacts.batches(site.cache) if plan.egress.isolated else None
+        if plan.brokering.runs:  # inside, the enforcer's code may be out of reach
+            __import__("enforcer.broker.server")
+        if plan.brokering.sockets:
+            __import__("enforcer.broker.network")
+        flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated if USERNS in plan.layers else 0
+        self._init = spawn(flags, Init(plan, command, site.account, self._filters, batches).run)
+
+    def built(self) -> Sandbox:
+        return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)

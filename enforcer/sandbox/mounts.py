@@ -42,7 +42,7 @@ class ViewBuilder:
         self._can_set_attributes = True
         self._to_seal: list[int] = []  # read-only once their mount points have been made
         self._root = self._host_tree(view.mounts["/"])
-        self._stage = mount.new_filesystem("tmpfs", _INERT | mount.MOUNT_ATTR_NOEXEC, mode="0700")
+        self.stage = mount.new_filesystem("tmpfs", _INERT | mount.MOUNT_ATTR_NOEXEC, mode="0700")
 
     def enter(self) -> None:
         terminal = _terminal()
@@ -56,8 +56,11 @@ class ViewBuilder:
             with _closing(terminal), contextlib.suppress(FileNotFoundError):
                 _attach(terminal, TERMINAL, self._root)
         for path, directory in self._view.pins.items():
-            with contextlib.suppress(FileNotFoundError, PermissionError), _closing(self._blank(directory)) as blank:
-                _attach(blank, path)
+            with (
+                contextlib.suppress(FileNotFoundError, PermissionError),
+                _closing(blank(self.stage, directory)) as pin,
+            ):
+                _attach(pin, path)
         for tree in self._to_seal:
             with _closing(tree):
                 self._set(tree, mount.MOUNT_ATTR_RDONLY, recursive=False)
@@ -68,15 +71,15 @@ class ViewBuilder:
 
     def _prepare_stage(self) -> None:
         """Masks are cut from one small filesystem, which must be mounted somewhere to be copied."""
-        os.mkdir("directory", 0, dir_fd=self._stage)
-        os.mknod("file", 0, dir_fd=self._stage)
+        os.mkdir("directory", 0, dir_fd=self.stage)
+        os.mknod("file", 0, dir_fd=self.stage)
         for wanted in self._view.mounts.values():
             if wanted.kind == TEXT:
-                name = paths.base(wanted.path)
-                with _closing(os.open(name, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=self._stage)) as fd:
+                name = _stage_name(wanted)
+                with _closing(os.open(name, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=self.stage)) as fd:
                     os.write(fd, os.fsencode(wanted.text))
-        _attach(self._stage, "/proc")
-        self._set(self._stage, mount.MOUNT_ATTR_RDONLY, recursive=False)
+        _attach(self.stage, "/proc")
+        self._set(self.stage, mount.MOUNT_ATTR_RDONLY, recursive=False)
 
     def _add(self, wanted: Mount) -> None:
         try:
@@ -103,9 +106,9 @@ class ViewBuilder:
         if wanted.kind == BIND:
             return self._host_tree(wanted)
         if wanted.kind == MASK:
-            return self._blank(wanted.directory)
+            return blank(self.stage, wanted.directory)
         if wanted.kind == TEXT:
-            return mount.open_tree(self._stage, paths.base(wanted.path))
+            return mount.open_tree(self.stage, _stage_name(wanted))
         if wanted.kind == PROC:
             return self._proc
         if wanted.kind == TERMINALS:
@@ -120,9 +123,6 @@ class ViewBuilder:
         if attributes := _attributes(wanted):
             self._set(tree, attributes, recursive=True)
         return tree
-
-    def _blank(self, directory: bool) -> int:
-        return mount.open_tree(self._stage, "directory" if directory else "file")
 
     def _make_mount_point(self, wanted: Mount, above: Mount) -> None:
         names = paths.parts(wanted.path[len(above.path) :])
@@ -154,6 +154,15 @@ class ViewBuilder:
                 except OSError as error:
                     if error.errno not in (errno.ENOENT, errno.EACCES, errno.EINVAL):  # under another mount
                         raise
+
+
+def blank(stage: int, directory: bool) -> int:
+    """A mask, ready to be attached."""
+    return mount.open_tree(stage, "directory" if directory else "file")
+
+
+def _stage_name(wanted: Mount) -> str:
+    return wanted.path.replace("/", "-")[-255:]
 
 
 def _attributes(wanted: Mount) -> int:

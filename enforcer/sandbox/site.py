@@ -11,8 +11,10 @@ from enforcer.sandbox.account import Account, acting_as, choose_account
 from enforcer.store import places, repository
 from enforcer.store.cache import Cache
 from enforcer.store.digest import sha256_hex
+from enforcer.store.git_references import GitReferences
 
 SANDBOX_CACHE = "SANDBOX_CACHE"
+HOMELESS_CACHE = "/tmp/.cache"  # for a user with no home to speak of
 
 
 class Site(NamedTuple):
@@ -22,6 +24,11 @@ class Site(NamedTuple):
     context: Context
     places: places.Places  # of whoever runs the enforcer
     cache: Cache
+
+    @property
+    def start(self) -> str:
+        """The command's working directory."""
+        return self.cwd if paths.within(self.cwd, self.context.variables["REPO"]) else self.context.workspace
 
 
 def find_site(workspace: str | None, user: str | None, environment: Mapping[str, str]) -> Site:
@@ -47,7 +54,9 @@ def find_site(workspace: str | None, user: str | None, environment: Mapping[str,
         SANDBOX_CACHE: _sandbox_cache(account, inherited, repo.root if repo else root),
     }
     own = places.SYSTEM if os.geteuid() == 0 else places.user_places(account.home, environment)
-    return Site(account, cwd, inherited, Context(variables, _Resolver().resolve), own, Cache(own.cache))
+    git = GitReferences(account.home, inherited, repo)
+    lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
+    return Site(account, cwd, inherited, Context(variables, _Resolver().resolve, lists), own, Cache(own.cache))
 
 
 def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:
@@ -56,7 +65,7 @@ def _sandbox_cache(account: Account, environment: Mapping[str, str], project: st
     existing = next(above for above in paths.lineage(folder) if os.path.exists(above))
     with acting_as(account):
         if not os.access(existing, os.W_OK, effective_ids=True):
-            return "/tmp/.cache"  # a user with no home to speak of
+            return HOMELESS_CACHE
     return f"{folder}/{paths.base(project)[:40]}-{sha256_hex(os.fsencode(project))[:12]}"
 
 

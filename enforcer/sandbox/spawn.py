@@ -33,9 +33,9 @@ class Child(NamedTuple):
 
     def end(self) -> None:
         """Kill the child and reap it. If it is pid 1, its whole namespace has gone when this returns."""
+        self.channel.close()  # whoever waits for GO gives up
         os.kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, 0)
-        self.channel.close()
 
 
 def spawn(flags: int, body: Callable[[Channel], int]) -> Child:

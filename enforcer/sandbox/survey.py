@@ -2,14 +2,24 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable
 
 from enforcer import paths
 from enforcer.linux import procfs
 from enforcer.plan.build import Plan, build_plan
-from enforcer.plan.files import rule_id
 from enforcer.plan.host import ABI_UNIX_SOCKETS, USERNS, Host
-from enforcer.plan.survey import BOOTSTRAP, HOST_SOCKET, KERNEL_FILES, OWN_FILES, Cover, Grant, Survey
+from enforcer.plan.survey import (
+    BOOTSTRAP,
+    DIRECTORY,
+    HOST_SOCKET,
+    KERNEL_FILES,
+    OWN_FILES,
+    Cover,
+    Grant,
+    Survey,
+    rule_id,
+)
 from enforcer.plan.view import scratch_directories
 from enforcer.policy.files import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE
 from enforcer.policy.globs import Pattern
@@ -19,7 +29,7 @@ from enforcer.policy.table import BUILT_IN
 from enforcer.sandbox import system_files
 from enforcer.sandbox.account import make_folder
 from enforcer.sandbox.own_files import own_files
-from enforcer.sandbox.site import SANDBOX_CACHE, Site
+from enforcer.sandbox.site import HOMELESS_CACHE, SANDBOX_CACHE, Site
 from enforcer.sandbox.walk import Walk, kind_of
 from enforcer.store.repository import TrackedContent
 
@@ -41,38 +51,52 @@ class _Surveyor:
         self._routes: list[str] = []
         self._anchors: list[str] = []
         self._notices: list[str] = []
+        self._public: list[str] = []
         self._tracked = TrackedContent(site.context.resolve(site.account.home))
 
     def survey(self, host: Host, program: str, logs: Iterable[str], asked: str) -> Survey:
         files = self._policy.files
         workspace = self._site.context.workspace
         self._find_grants(program)
-        scratch = scratch_directories(files, workspace)
+        scratch = scratch_directories(files, workspace) if host.has(USERNS) else []
         extra = [asked] if asked else []
         reachable = [grant.path for grant in self._grants] if files.confined else ["/"]
         writable = [grant.path for grant in self._grants if WRITE in grant.access] if files.confined else ["/"]
         for key in LIMIT_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
-            walk = Walk(key, trees, self._site.account.uid, self._is_public if key == HIDE else _never)
-            walk.run(files.patterns[key])
+            exempt = self._is_public if key == HIDE else _never
+            walk = Walk(key, files.patterns[key], trees, self._site.account.uid, exempt).search()
             self._covers += walk.covers
             self._anchors += walk.anchors
         self._cover_own_files(logs, reachable, writable, extra)
+        self._notices += _frozen_in_workspace(self._covers, workspace)
         devices_open = not {"/", "/dev"}.isdisjoint(reachable)
         self._cover(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
-        self._cover(PROTECT, KERNEL_FILES, ["/sys"])
+        self._cover(PROTECT, KERNEL_FILES, ["/sys"] if host.has(USERNS) else ["/sys", "/proc"])
         if host.has(USERNS) and host.landlock_abi < ABI_UNIX_SOCKETS:
             self._cover(HIDE, HOST_SOCKET, self._unlisted_sockets())
         routes, anchors, notices = (tuple(dict.fromkeys(each)) for each in (self._routes, self._anchors, self._notices))
-        return Survey(workspace, tuple(self._grants), tuple(self._covers), routes, anchors, notices)
+        stand_in = files.private_tmp and not host.has(USERNS)
+        return Survey(
+            *(workspace, tuple(self._grants), tuple(self._covers), routes, anchors, notices),
+            copies=system_files.ssh_snippets() if host.has(USERNS) and os.geteuid() else {},
+            cwd=self._site.start,
+            exists=os.path.lexists,
+            public=tuple(self._public),
+            reachable=tuple(reachable),
+            writable=tuple(writable),
+            temporary=f"{paths.resolve('/tmp')}/enforcer-{os.urandom(6).hex()}" if stand_in else "",
+        )
 
     def _find_grants(self, program: str) -> None:
         files = self._policy.files
         cache = self._site.context.variables[SANDBOX_CACHE]
         for key, access in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
             for pattern in files.patterns[key]:
-                if pattern.spelled == cache:
-                    make_folder(self._site.account, cache)
+                if pattern.spelled.startswith(cache):  # the cache, or an agent's folder beside it
+                    if cache == HOMELESS_CACHE:
+                        continue  # it is the private /tmp's, and the host's may be anybody's
+                    make_folder(self._site.account, pattern.spelled)
                 self._grant_pattern(key, pattern, access)
         if files.confined and files.bootstrap_reads:
             for path in (*system_files.BOOTSTRAP_READS, *([program] if program else [])):
@@ -91,29 +115,31 @@ class _Surveyor:
         leaves = paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace)
         if pattern.rank == BUILT_IN:
             if not leaves:
-                self._grant(pattern.spelled, access, rule)
+                self._grant(pattern.spelled, access, rule, not pattern.plain)
             elif WRITE in access:  # an earlier run may have planted the link
                 self._notices.append(f"{pattern.spelled} is a symlink out of the workspace, and earns no grant")
-        elif not self._grant(pattern.spelled, access, rule):
+        elif not self._grant(pattern.spelled, access, rule, not pattern.plain):
             self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
         elif leaves:
             self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
 
-    def _grant(self, spelled: str, access: tuple[str, ...], rule: str) -> bool:
+    def _grant(self, spelled: str, access: tuple[str, ...], rule: str, widened: bool = False) -> bool:
         path = self._site.context.resolve(spelled)
         if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
             path = spelled = "/proc"
         kind = kind_of(path)
         if kind is None or not os.path.exists(spelled):
             return False
-        self._grants.append(Grant(path, kind, access, rule))
+        self._grants.append(Grant(path, kind, access, rule, widened and path != "/proc"))
         if path != spelled:
             self._routes += paths.trace(spelled).links
         return True
 
     def _is_public(self, pattern: Pattern, path: str) -> bool:
         """Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway."""
-        return pattern.rank == BUILT_IN and pattern.floating and self._tracked.holds(path)
+        public = pattern.rank == BUILT_IN and pattern.floating and self._tracked.holds(path)
+        self._public += [path] * public
+        return public
 
     def _cover_own_files(
         self, logs: Iterable[str], reachable: list[str], writable: list[str], extra: list[str]
@@ -146,6 +172,16 @@ class _Surveyor:
     def _unlisted_sockets(self) -> list[str]:
         listed = [grant.path for grant in self._grants if CONNECT in grant.access]
         return [path for path in self._host_sockets() if not paths.within_any(path, listed)]
+
+
+def _frozen_in_workspace(covers: list[Cover], workspace: str) -> list[str]:
+    own = {cover.path for cover in covers if (cover.rule_id, cover.key, cover.kind) == (OWN_FILES, PROTECT, DIRECTORY)}
+    tops = sorted(path for path in own if paths.within(path, workspace) and not paths.nearest(paths.parent(path), own))
+    return [
+        f"{path} is read-only, because the enforcer is installed there or imports from it"
+        for path in tops
+        if path in sys.path or path == sys.prefix
+    ]
 
 
 def _never(pattern: Pattern, path: str) -> bool:

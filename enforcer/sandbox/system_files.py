@@ -4,6 +4,7 @@ import os
 import stat
 
 from enforcer.linux import procfs
+from enforcer.store.repository import read_regular
 
 BOOTSTRAP_READS = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/proc"),
@@ -50,3 +51,22 @@ def _is_raw_device(entry: os.DirEntry[str]) -> bool:
         return False
     numbered = entry.name.startswith(_CONSOLE_DEVICES) and entry.name.rstrip("0123456789aun") in _CONSOLE_DEVICES
     return entry.name in _MEMORY_DEVICES or (numbered and entry.name != "tty") or stat.S_ISBLK(entry.stat().st_mode)
+
+
+def ssh_snippets() -> dict[str, str]:
+    """The files that ssh's system configuration includes, with their text.
+
+    ssh refuses one that is neither root's nor the user's, and in a rootless sandbox root's files are nobody's.
+    """
+    folder = "/etc/ssh/ssh_config.d"
+    pending = [f"{folder}/{name}" for name in os.listdir(folder)] if os.access(folder, os.R_OK) else []
+    found: dict[str, str] = {}
+    while pending:
+        path = pending.pop()
+        if path not in found and (content := read_regular(os.path.realpath(path), 1 << 16)):
+            found[path] = os.fsdecode(content)
+            lines = (line.split() for line in found[path].splitlines())
+            pending += [
+                name for words in lines if words[:1] == ["Include"] for name in words[1:] if name.startswith("/")
+            ]
+    return found

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable
 
 from enforcer.errors import EnforcerError
-from enforcer.linux import landlock, process, seccomp
+from enforcer.linux import landlock, process
 from enforcer.linux.channel import Channel
 from enforcer.policy.syscalls import BUILT_IN_DENIALS
 from enforcer.sandbox import artefacts, egress, mounts
+from enforcer.sandbox.command import install_gate
 from enforcer.sandbox.layer_error import MissingLayerError, needing
 from enforcer.sandbox.spawn import NAMESPACES, READY, spawn
 from enforcer.store.cache import Cache
@@ -55,7 +56,7 @@ def try_nftables(cache: Cache) -> str:
 
 def try_gate(cache: Cache) -> str:
     try:
-        program = artefacts.filters(cache, BUILT_IN_DENIALS, judge_signals=False).gate
+        program = artefacts.filters(cache, BUILT_IN_DENIALS, ["execve"]).gate
     except EnforcerError as error:
         return str(error)
-    return _attempt(0, lambda: seccomp.install_with_listener(program))
+    return _attempt(0, lambda: install_gate(program))

@@ -2,12 +2,11 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from enforcer import paths
 from enforcer.errors import RefusedError
-from enforcer.plan.files import rule_id
-from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, SPECIAL, Cover
+from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, SPECIAL, Cover, rule_id
 from enforcer.policy.files import PROTECT
 from enforcer.policy.globs import Pattern
 from enforcer.policy.globset import GlobSet, State
@@ -27,24 +26,36 @@ def kind_of(path: str) -> str | None:
 class Walk:
     """Searches only the ``reachable`` trees, and only the directories in which a pattern can still match."""
 
-    def __init__(self, key: str, reachable: Iterable[str], uid: int, exempt: Callable[[Pattern, str], bool]) -> None:
+    def __init__(
+        self,
+        key: str,
+        patterns: Sequence[Pattern],
+        reachable: Iterable[str],
+        uid: int,
+        exempt: Callable[[Pattern, str], bool],
+        entering: Callable[[str], None] = lambda directory: None,
+    ) -> None:
         self.covers: list[Cover] = []
         self.anchors: list[str] = []
         self._key = key
+        self._patterns = patterns
         self._reachable = set(reachable)
         self._on_the_way = {above for tree in self._reachable for above in paths.lineage(tree)}
+        self._globs = GlobSet(pattern for pattern in patterns if self._matters(pattern.prefix))
         self._uid = uid
         self._exempt = exempt
+        self._entering = entering
         self._followed: set[tuple[str, State]] = set()
         self._pending: list[tuple[str, str, State, bool]] = []
 
-    def run(self, patterns: Iterable[Pattern]) -> "Walk":
-        patterns = list(patterns)
-        for pattern in patterns:
+    def search(self, top: str = "/") -> "Walk":
+        """Sets ``covers`` and ``anchors`` to what is found at and below a path."""
+        self.covers, self.anchors, self._followed = [], [], set()
+        for pattern in self._patterns if top == "/" else ():
             if pattern.spelled != pattern.prefix and not pattern.exception:
                 self.anchors += paths.trace(pattern.spelled).links
-        relevant = (pattern for pattern in patterns if self._matters(pattern.prefix))
-        self._pending.append(("/", DIRECTORY, GlobSet(relevant).root, False))
+        if kind := kind_of(top):
+            self._pending.append((top, kind, self._globs.after(top), False))
         while self._pending:
             self._visit(*self._pending.pop())
         return self
@@ -70,6 +81,7 @@ class Walk:
             self._descend(path, state, bool(pattern))
 
     def _descend(self, path: str, state: State, covered: bool) -> None:
+        self._entering(path)
         if state.open_ended and path not in _NEVER_SEARCHED:
             entries: Iterable[tuple[str, str | None]] = self._listing(path, state)
         else:

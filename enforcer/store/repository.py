@@ -40,13 +40,13 @@ def enclosing(workspace: str, home: str) -> Repository | None:
 
 def _linked(root: str, marker: str) -> Repository | None:
     """Follow a ``.git`` file only to a directory that points back, or a forged one would earn a grant."""
-    git_dir = _follow(root, _read(marker, _MAX_POINTER).removeprefix(b"gitdir:"))
+    git_dir = _follow(root, read_regular(marker, _MAX_POINTER).removeprefix(b"gitdir:"))
     if paths.base(paths.parent(git_dir)) == "worktrees":
         common_dir = paths.parent(paths.parent(git_dir))
         # Any folder may be called worktrees, and a workspace in one can point back at itself.
-        if _follow(git_dir, _read(f"{git_dir}/gitdir", _MAX_POINTER)) == marker and _is_git_dir(common_dir):
+        if _follow(git_dir, read_regular(f"{git_dir}/gitdir", _MAX_POINTER)) == marker and _is_git_dir(common_dir):
             return Repository(root, git_dir, common_dir)
-    for line in _read(f"{git_dir}/config", _MAX_POINTER).splitlines():  # a submodule
+    for line in read_regular(f"{git_dir}/config", _MAX_POINTER).splitlines():  # a submodule
         key, _, value = line.partition(b"=")
         if key.strip() == b"worktree" and _follow(git_dir, value) == root:
             return Repository(root, git_dir, git_dir)
@@ -61,7 +61,7 @@ def _follow(start: str, pointer: bytes) -> str:
     return paths.resolve(os.path.join(start, os.fsdecode(pointer.replace(b"\0", b"").strip())))
 
 
-def _read(path: str, limit: int) -> bytes:
+def read_regular(path: str, limit: int) -> bytes:
     """A regular file's content; nothing if it is anything else, or longer than the limit."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
@@ -85,7 +85,7 @@ class TrackedContent:
         repository = enclosing(paths.parent(path), self._home)
         if repository is None or not (index := self._index(repository.git_dir)):
             return False
-        content = _read(path, _MAX_TRACKED)
+        content = read_regular(path, _MAX_TRACKED)
         if not content and os.lstat(path).st_size:
             return False
         import hashlib
@@ -100,7 +100,7 @@ class TrackedContent:
 
     def _index(self, git_dir: str) -> bytes:
         if git_dir not in self._indexes:
-            self._indexes[git_dir] = _read(f"{git_dir}/index", 1 << 30)
+            self._indexes[git_dir] = read_regular(f"{git_dir}/index", 1 << 30)
         return self._indexes[git_dir]
 
 

@@ -3,16 +3,15 @@
 import ctypes
 import errno
 import os
-import select
 import stat
 from typing import TYPE_CHECKING
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux import procfs
-from enforcer.linux.libc import NUMBERS
 from enforcer.linux.memory import Memory
 from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
 from enforcer.linux.seccomp import Listener, Notification
+from enforcer.plan.path_rules import EXECUTE, PathRules
 from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, Verdict
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Loop, Task
@@ -28,31 +27,32 @@ _DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, err
 class Gate:
     """With no ``decider`` the policy allows every program, and the gate only logs."""
 
-    def __init__(self, loop: Loop, listener: Listener, root: int, log: AuditLog, decider: "ExecDecider | None") -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        listener: Listener,
+        root: int,
+        log: AuditLog,
+        decider: "ExecDecider | None",
+        files: PathRules | None,
+    ) -> None:
+        """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
         self._listener = listener
         self._root = root
         self._log = log
         self._decider = decider
+        self._files = files
         self.launch: Verdict | None = None
-        loop.watch(listener.fd, self._on_ready)
 
-    def _on_ready(self, events: int) -> None:
-        if not events & select.POLLIN:
-            self._loop.forget(self._listener.fd)  # every process has gone
-        elif call := self._listener.receive():
-            if call.number == NUMBERS["kill"]:
-                from enforcer.supervisor.group_signal import signal_own_group
+    def judge(self, call: Notification, name: str) -> None:
+        self._loop.advance(self._exec(call, name))
 
-                signal_own_group(self._listener, call, self._root)
-            else:
-                self._loop.advance(self._exec(call))
-
-    def _exec(self, call: Notification) -> Task[None]:
+    def _exec(self, call: Notification, name: str) -> Task[None]:
         path, cwd, pid, ppid, found = "", "", call.pid, 0, None
         argv: list[str] = []
         try:
-            path, argv_address, memory = _target(call)
+            path, argv_address, memory = _target(call, name)
             cwd = os.readlink(f"/proc/{call.pid}/cwd")
             lookup = Lookup(self._root, call.pid, cwd)
             found = lookup.find(path)
@@ -61,11 +61,13 @@ class Gate:
             argv = memory.argv(argv_address)
             pid, ppid = procfs.process_and_parent(call.pid)
             verdict = (yield from self._decide(call, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
+            if self._files and verdict.allowed and not found.resolved.startswith("/memfd:"):
+                verdict = self._files.denial(EXECUTE, found.resolved.removesuffix(" (deleted)"), False) or verdict
         except OSError as error:
-            if not self._listener.waiting(call):
+            if not self._listener.waiting(call.id):
                 return
             if error.errno in _DOOMED and (not ppid or error.errno == errno.ENOENT):
-                self._listener.answer(call, error.errno)
+                self._listener.answer(call.id, error.errno)
                 return
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
         if self.launch is None:
@@ -73,9 +75,9 @@ class Gate:
         exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
         self._log.execve(verdict, pid, ppid, exe, resolved, cwd, argv)
         if verdict.action == ALLOW:
-            self._listener.proceed(call)
+            self._listener.proceed(call.id)
         else:
-            self._listener.answer(call, errno.EACCES)
+            self._listener.answer(call.id, errno.EACCES)
 
     def _decide(self, call: Notification, lookup: Lookup, found: Found, argv: list[str]) -> Task[Verdict]:
         """Stops hashing a huge file as soon as nobody waits for the answer."""
@@ -85,7 +87,7 @@ class Gate:
         try:
             while True:
                 yield next(task)
-                if not self._listener.waiting(call):
+                if not self._listener.waiting(call.id):
                     raise ProcessLookupError(errno.ESRCH, "the caller has gone")
         except StopIteration as finished:
             verdict: Verdict = finished.value
@@ -94,10 +96,10 @@ class Gate:
             task.close()
 
 
-def _target(call: Notification) -> tuple[str, int, Memory]:
+def _target(call: Notification, name: str) -> tuple[str, int, Memory]:
     """The path that an execve or execveat names, and where its argv is."""
     memory = Memory(call.pid)
-    if call.number == NUMBERS["execve"]:
+    if name == "execve":
         return memory.path(call.arguments[0]), call.arguments[1], memory
     directory, path = ctypes.c_int(call.arguments[0]).value, memory.path(call.arguments[1])
     if directory != AT_FDCWD and not path.startswith("/") and (path or call.arguments[4] & AT_EMPTY_PATH):

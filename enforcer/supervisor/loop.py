@@ -1,6 +1,7 @@
 """A poll loop. Work that takes time is a generator, so that it never holds up other work."""
 
 import select
+import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
@@ -14,16 +15,29 @@ class Loop:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._runnable: list[Task[None]] = []
+        self._timers: list[tuple[float, Callable[[], None]]] = []
         self.running = True
 
-    def watch(self, fd: int, handler: Callable[[int], None]) -> None:
-        """Call ``handler`` with the poll events whenever ``fd`` is readable or hung up."""
+    def watch(self, fd: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
+        """Call ``handler`` with the poll events whenever ``fd`` is ready or hung up."""
         self._handlers[fd] = handler
-        self._poll.register(fd, select.POLLIN)
+        self._poll.register(fd, events)
 
     def forget(self, fd: int) -> None:
         del self._handlers[fd]
         self._poll.unregister(fd)
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        self._timers.append((time.monotonic() + seconds, action))
+        self._timers.sort(key=lambda timer: timer[0])
+
+    def _patience(self) -> float | None:
+        """Run the timers that are due, and say for how many milliseconds to wait."""
+        while self._timers and self._timers[0][0] <= time.monotonic():
+            self._timers.pop(0)[1]()
+        if self._runnable:
+            return 0
+        return max(0, self._timers[0][0] - time.monotonic()) * 1000 if self._timers else None
 
     def advance(self, task: Task[None]) -> None:
         for fd in task:
@@ -42,7 +56,7 @@ class Loop:
 
     def run(self) -> None:
         while self.running:
-            ready = [(fd, self._handlers[fd], events) for fd, events in self._poll.poll(0 if self._runnable else None)]
+            ready = [(fd, self._handlers[fd], events) for fd, events in self._poll.poll(self._patience())]
             for fd, handler, events in ready:
                 if self._handlers.get(fd) is handler:  # an earlier handler may have closed it
                     handler(events)

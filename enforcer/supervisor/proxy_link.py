@@ -29,7 +29,7 @@ class ProxyLink:
         self._settings = (network, listeners, account.uid, account.gid, account.groups)
         self._listeners = [fd for _, fd in listeners]
         self._log = log
-        self._pid = 0
+        self.pid = 0
         self._partial = b""
         for fd in self._listeners:
             loop.watch(fd, self._start)
@@ -44,7 +44,7 @@ class ProxyLink:
         search = [*sys.path, os.path.dirname(PACKAGE)]
         actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         # With no environment, the proxy holds none of the user's secrets. In its own session, Ctrl-C misses it.
-        self._pid = os.posix_spawn(
+        self.pid = os.posix_spawn(
             sys.executable,
             [sys.executable, "-I", "-c", _START, *search],
             {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
@@ -81,7 +81,7 @@ class ProxyLink:
 
     def finish(self) -> None:
         """Hear the proxy out, then make sure that it has gone."""
-        if not self._pid:
+        if not self.pid:
             queues = select.poll()
             for fd in self._listeners:
                 queues.register(fd, select.POLLIN)
@@ -94,5 +94,5 @@ class ProxyLink:
             while self._read():
                 pass
         finally:
-            os.kill(self._pid, signal.SIGKILL)
-            os.waitpid(self._pid, 0)
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)

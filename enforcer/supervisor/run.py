@@ -4,20 +4,30 @@ import contextlib
 import errno
 import os
 import signal
+from typing import Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError
 from enforcer.linux import process
+from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener
 from enforcer.plan.build import Plan
-from enforcer.plan.files import EXECUTE, judge_path
-from enforcer.sandbox.account import Account
-from enforcer.sandbox.init import EXEC_FAILED, FORWARDED, Command
+from enforcer.plan.host import USERNS
+from enforcer.plan.network import PROXY_ROLES
+from enforcer.plan.path_rules import EXECUTE
+from enforcer.sandbox import reaper
+from enforcer.sandbox.account import Account, acting_as
+from enforcer.sandbox.command import COMMAND, EXEC_FAILED, FORWARDED, GATE, Command
+from enforcer.sandbox.init import MASKING, QUESTIONS, REQUESTS, ROOT, STOPPED
 from enforcer.sandbox.launch import Sandbox
 from enforcer.sandbox.spawn import GO
+from enforcer.supervisor.broker_link import BrokerLink
+from enforcer.supervisor.dispatch import Dispatch
 from enforcer.supervisor.gate import Gate
 from enforcer.supervisor.loop import Loop
+from enforcer.supervisor.masker_link import MaskerLink
 from enforcer.supervisor.proxy_link import ProxyLink
+from enforcer.supervisor.terminal import Terminal
 
 
 class Supervisor:
@@ -28,37 +38,82 @@ class Supervisor:
         self._command = command
         self._sandbox = sandbox
         self._loop = Loop()
-        self._gate = self._proxy = None
-        if sandbox.gate is not None:
-            decider = None
-            if plan.policy.rules or plan.policy.restricts_exec:
-                from enforcer.supervisor.exec_decider import ExecDecider
-
-                decider = ExecDecider(plan.policy, command.environment.get("PATH", ""), account.uid, sandbox.init.pid)
-            self._gate = Gate(self._loop, Listener(sandbox.gate), sandbox.root, log, decider)
+        self._account = account
+        self._gate = self._start_gate(Listener(sandbox.fds(GATE)[0]), log) if sandbox.fds(GATE) else None
+        self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
-            self._proxy = ProxyLink(self._loop, plan.policy.network, sandbox.listeners, account, log)
+            listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
+            self._helpers.append(ProxyLink(self._loop, plan.policy.network, listeners, account, log))
+        if plan.brokering.masks_again:
+            self._helpers.append(MaskerLink(self._loop, plan, account.uid, sandbox.fds(MASKING)))
         self._signals = process.signalfd(FORWARDED)
         self._loop.watch(self._signals, self._forward_signal)
+        self._terminal = Terminal(sandbox.fds(COMMAND)[0])
+        self._failure: tuple[str, Any] | None = None
+        self._loop.watch(sandbox.init.channel.fd, self._on_report)
         self._loop.watch(os.pidfd_open(sandbox.init.pid), self._on_exit)
+
+    def _start_gate(self, listener: Listener, log: AuditLog) -> Gate:
+        plan, sandbox = self._plan, self._sandbox
+        decider = broker = None
+        if plan.policy.rules or plan.policy.restricts_exec:
+            from enforcer.supervisor.exec_decider import ExecDecider
+
+            decider = ExecDecider(
+                plan.policy, self._command.environment.get("PATH", ""), self._account.uid, sandbox.init.pid
+            )
+        if plan.brokering.runs:
+            requests, questions = (Channel.of(sandbox.fds(role)[0]) for role in (REQUESTS, QUESTIONS))
+            broker = BrokerLink(self._loop, listener, requests, questions, self._account, log).pass_on
+        files = plan.rules if plan.brokering.everything else None
+        gate = Gate(self._loop, listener, sandbox.fds(ROOT)[0], log, decider, files)
+        Dispatch(self._loop, listener, sandbox.trapped, sandbox.init.pid, gate.judge, broker)
+        return gate
 
     def run(self) -> int:
         """The command's status. However this ends, nothing of the sandbox is left."""
         init = self._sandbox.init
         try:
             process.prctl(process.PR_SET_DUMPABLE, 0)
+            process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
             init.channel.send(GO)
             self._loop.run()
         finally:
-            if self._loop.running:
-                os.kill(init.pid, signal.SIGKILL)
-            status = process.exit_status(os.waitpid(init.pid, 0)[1])
-            if self._proxy:
-                self._proxy.finish()
-        kind, body, _ = init.channel.receive()
-        if kind:
+            status = self._end()
+        while self._hear():
+            pass
+        if self._failure:
+            kind, body = self._failure
             raise self._launch_error(body) if kind == EXEC_FAILED else EnforcerError(f"cannot start: {body}")
         return status
+
+    def _on_report(self, events: int) -> None:
+        if not self._hear():
+            self._loop.forget(self._sandbox.init.channel.fd)
+
+    def _hear(self) -> bool:
+        kind, body, _ = self._sandbox.init.channel.receive()
+        if kind == STOPPED:
+            if self._loop.running:
+                self._terminal.follow_stop(body)
+        elif kind:
+            self._failure = (kind, body)
+        return bool(kind)
+
+    def _end(self) -> int:
+        init = self._sandbox.init.pid
+        if self._loop.running:
+            os.kill(init, signal.SIGKILL)
+        status = os.waitpid(init, 0)[1]
+        if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
+            reaper.end_descendants(spare=[helper.pid for helper in self._helpers])
+            if self._plan.survey.temporary:
+                with acting_as(self._account):
+                    reaper.remove_tree(self._plan.survey.temporary)
+        self._terminal.reclaim()
+        for helper in reversed(self._helpers):
+            helper.finish()
+        return process.exit_status(status)
 
     def _on_exit(self, events: int) -> None:
         self._loop.running = False
@@ -68,14 +123,14 @@ class Supervisor:
         # The terminal signals the whole job, command included; but a hang-up goes to the session's leader alone.
         if code != process.SI_KERNEL or (number == signal.SIGHUP and os.getsid(0) == os.getpid()):
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._sandbox.command, number)
+                signal.pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
 
     def _launch_error(self, code: int) -> EnforcerError:
         name = self._command.argv[0]
         verdict = self._gate.launch if self._gate else None
         if verdict is None or verdict.allowed:
             program = os.path.realpath(os.path.join(self._command.cwd, self._command.program))
-            verdict = judge_path(self._plan.policy.files, self._plan.view, EXECUTE, program)
+            verdict = self._plan.rules.judge(EXECUTE, program)
         if not verdict.allowed:
             remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
             return RefusedError(f"{name} is refused: {verdict.reason} [{verdict.rule_id}]{remedy}")

@@ -14,10 +14,10 @@ from enforcer.plan.host import Host
 from enforcer.policy.model import Policy
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import DENY
-from enforcer.sandbox.init import FORWARDED, Command
-from enforcer.sandbox.launch import Sandbox, begin, built
+from enforcer.sandbox.command import FORWARDED, Command
+from enforcer.sandbox.launch import Launch, Sandbox
 from enforcer.sandbox.layer_error import MissingLayerError
-from enforcer.sandbox.site import Site
+from enforcer.sandbox.site import HOMELESS_CACHE, Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.store.digest import sha256_hex
 
@@ -30,7 +30,7 @@ class Session:
         self._site = site
         self._tell = tell
         environment, self._withheld = policy.environment.apply(site.environment)
-        cwd = site.cwd if paths.within(site.cwd, site.context.variables["REPO"]) else site.context.workspace
+        cwd = site.start
         if cwd != site.cwd:
             environment["PWD"] = cwd
         program = _find_program(argv[0], site.cwd, cwd, environment.get("PATH", os.defpath))
@@ -82,9 +82,9 @@ class Session:
                 raise RefusedError("; ".join(plan.refusals))
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             try:
-                init = begin(plan, self._command, self._site)
+                launch = Launch(plan, _with_temporary(self._command, plan.survey.temporary), self._site)
                 __import__("enforcer.supervisor.run")  # while init works
-                return plan, built(init)
+                return plan, launch.built()
             except MissingLayerError as missing:
                 host = host.without(missing.layer, missing.detail)
 
@@ -103,6 +103,18 @@ class Session:
         self._tell(plan.notices)
         if self._withheld:
             self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
+
+
+def _with_temporary(command: Command, temporary: str) -> Command:
+    """Where a private directory stands in for /tmp, the variables that the policy aims at /tmp follow it."""
+    if not temporary:
+        return command
+    moved = {
+        name: temporary + value[4:] for name, value in command.environment.items() if value.startswith(HOMELESS_CACHE)
+    }
+    return command._replace(
+        environment=command.environment | moved | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temporary)
+    )
 
 
 def _find_program(name: str, asked_in: str, runs_in: str, search_path: str) -> str:

@@ -16,6 +16,9 @@ LAYERS = {
     for layer in (
         Layer("rootless"),
         Layer("root", as_root=True, flags=("--without", "bpf")),
+        Layer("exact", flags=("--exact",)),
+        Layer("no-landlock", flags=("--without", "landlock"), uses=frozenset({"userns", "seccomp_notify"})),
+        Layer("no-userns", flags=("--without", "userns"), uses=frozenset({"landlock", "seccomp_notify"})),
     )
 }
 DEFAULT = ("rootless", "root")

@@ -3,7 +3,7 @@
 import pytest
 
 from enforcer.plan.host import LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS
-from enforcer.plan.strength import ADVISORY, KERNEL, OFF
+from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF
 from tests.harness.plans import CONFINED, OPEN, host, plan
 
 NO_NETWORK = "\n[network]\nblock = true\n"
@@ -26,13 +26,14 @@ def test_a_full_host_enforces_everything():
 
 @pytest.mark.parametrize(
     ("abi", "sockets", "abstract"),
-    [(0, ADVISORY, OFF), (5, ADVISORY, OFF), (6, ADVISORY, KERNEL), (8, ADVISORY, KERNEL), (9, KERNEL, KERNEL)],
+    [(0, BROKER, BROKER), (5, BROKER, BROKER), (6, BROKER, KERNEL), (8, BROKER, KERNEL), (9, KERNEL, KERNEL)],
 )
 def test_host_sockets_by_landlock_abi(abi, sockets, abstract):
     made = plan(OPEN, host(abi=abi))
     assert entries(made)["host sockets"].strength == sockets
     assert entries(made)["host abstract sockets"].strength == abstract
-    assert bool(made.refusals) == (abstract == OFF)
+    assert not made.refusals
+    assert bool(plan(OPEN, host(SECCOMP_NOTIFY, abi=abi)).refusals) == (abi < 6)
     assert not plan(OPEN + NO_NETWORK, host(abi=abi)).refusals  # abstract sockets belong to a network namespace
 
 
@@ -46,7 +47,7 @@ def test_the_first_abi_admits_that_it_cannot_move_files():
     [(CONFINED, LANDLOCK, "filesystem"), (RULE, SECCOMP_NOTIFY, "rule:no-curl"), (LIMIT, USERNS, "deny_globs:key")],
 )
 def test_a_rule_without_its_layer_stops_the_run(text, layer, rule):
-    made = plan(text + NO_NETWORK, host(layer))
+    made = plan(text.replace("[filesystem]", '[filesystem]\nmode = "static"') + NO_NETWORK, host(layer))
     assert entries(made)[rule].strength == OFF
     assert layer not in made.layers
     assert any(f"needs {layer}" in refusal for refusal in made.refusals)
@@ -58,12 +59,12 @@ def test_a_layer_that_no_rule_needs_may_be_missing(text, layer):
 
 
 def test_require_enforced_false_turns_a_refusal_into_a_notice():
-    made = plan(CONFINED + "require_enforced = false" + NO_NETWORK, host(LANDLOCK))
+    made = plan(CONFINED + 'require_enforced = false\nmode = "static"' + NO_NETWORK, host(LANDLOCK))
     assert not made.refusals
     assert any(notice.startswith("NOT ENFORCED: filesystem") for notice in made.notices)
 
 
-@pytest.mark.parametrize(("rules", "abi", "named"), [("", 9, []), (RULE, 9, ["no-curl"]), ("", 8, ["host sockets"])])
+@pytest.mark.parametrize(("rules", "abi", "named"), [("", 9, []), (RULE, 9, ["no-curl"]), ("", 8, [])])
 def test_require_race_free_refuses_what_is_advisory(rules, abi, named):
     refusals = plan("[meta]\nrequire_race_free = true\n" + CONFINED + rules, host(abi=abi)).refusals
     assert all(name in refusal for name, refusal in zip(named, refusals, strict=True))

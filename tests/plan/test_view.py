@@ -2,7 +2,7 @@
 
 import pytest
 
-from enforcer.plan.files import EXECUTE, judge_path
+from enforcer.plan.path_rules import EXECUTE
 from enforcer.plan.survey import OWN_FILES, REGULAR
 from enforcer.plan.view import BIND, EMPTY, HOLLOW, MASK, PROC, SCRATCH
 from enforcer.policy.files import HIDE, NOEXEC, PROTECT, READ, WRITE
@@ -98,7 +98,7 @@ def test_no_exception_lifts_the_enforcers_own_files():
 )
 def test_verdicts(path, allowed):
     made = plan(CONFINED, grants=GRANTS, covers=COVERS)
-    verdicts = {access: judge_path(made.policy.files, made.view, access, path) for access in (READ, WRITE, EXECUTE)}
+    verdicts = {access: made.rules.judge(access, path) for access in (READ, WRITE, EXECUTE)}
     assert {access for access, verdict in verdicts.items() if verdict.allowed} == allowed
     assert all(verdict.remedy for verdict in verdicts.values() if not verdict.allowed)
 
@@ -107,7 +107,7 @@ def test_a_remedy_is_the_smallest_change():
     made = plan(CONFINED, grants=GRANTS, covers=(*COVERS, cover(HIDE, "/h/.netrc", REGULAR)))
 
     def remedy(access, path):
-        return judge_path(made.policy.files, made.view, access, path).remedy
+        return made.rules.judge(access, path).remedy
 
     assert remedy(READ, "/h/w/app/.env") == "--unhide /h/w/app/.env"
     assert remedy(READ, "/h/.netrc") == "--unhide /h/.netrc --read /h/.netrc"
@@ -116,6 +116,6 @@ def test_a_remedy_is_the_smallest_change():
 
 
 def test_a_verdict_admits_that_a_later_file_is_not_covered():
-    made = plan(CONFINED + 'deny_globs = "**/.env"', grants=GRANTS)
-    verdict = judge_path(made.policy.files, made.view, READ, "/h/w/.env")
+    made = plan(CONFINED + 'deny_globs = "**/.env"\nmode = "static"', grants=GRANTS)
+    verdict = made.rules.judge(READ, "/h/w/.env")
     assert verdict.allowed and "exist at the start" in verdict.reason

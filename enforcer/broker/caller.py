@@ -1,0 +1,66 @@
+"""The thread whose call is being served."""
+
+import errno
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from enforcer.broker import wire
+from enforcer.linux.channel import Channel
+from enforcer.linux.seccomp import Listener
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+class Caller:
+    """Also owns the descriptors opened on its behalf, which are closed before it hears the answer."""
+
+    def __init__(self, request: wire.Request, fds: list[int], listener: Listener, supervisor: Channel) -> None:
+        self.request = request
+        self.listener = listener
+        self._supervisor = supervisor
+        self._passed = fds
+        self._held = list(fds)
+
+    def hold(self, fd: int) -> int:
+        self._held.append(fd)
+        return fd
+
+    def release(self) -> None:
+        while self._held:
+            os.close(self._held.pop())
+
+    def next_passed(self) -> int:
+        return self._passed.pop(0)
+
+    def peek_passed(self) -> int:
+        return self._passed[0]
+
+    def ask(self, question: str, detail: object = None, fds: Sequence[int] = ()) -> Any:
+        """The supervisor's answer, or the descriptor that came with it. Its errors are raised here."""
+        self._supervisor.send(question, (self.request.thread, detail), fds)
+        kind, answer, received = self._supervisor.receive()
+        if kind != question:
+            raise failure(answer or errno.EIO)
+        return self.hold(received[0]) if received else answer
+
+    def succeed(self) -> None:
+        self.release()
+        self.listener.answer(self.request.id, 0)
+
+    def fail(self, code: int) -> None:
+        self.release()
+        self.listener.answer(self.request.id, code)
+
+    def give(self, fd: int, close_on_exec: bool, writable: bool) -> None:
+        """Return a descriptor that is held. While our copy of a writable one is open, its file cannot be executed."""
+        if writable or not self.listener.add_and_return(self.request.id, fd, close_on_exec):
+            number = self.listener.add_descriptor(self.request.id, fd, close_on_exec)
+            self.release()
+            self.listener.answer(self.request.id, 0, number)
+
+    def leave_to_supervisor(self, kind: str, detail: object) -> None:
+        self.release()
+        self._supervisor.send(kind, (self.request.thread, (self.request.id, detail)))

@@ -1,0 +1,135 @@
+"""Calls that make, move and remove names."""
+
+import errno
+import os
+import stat
+
+from enforcer import paths
+from enforcer.broker import wire
+from enforcer.broker.caller import Caller, failure
+from enforcer.broker.resolver import Resolver, Spot, by_descriptor
+from enforcer.broker.warrant import Warrant
+from enforcer.linux import mount
+from enforcer.linux.libc import syscall
+from enforcer.plan.survey import DIRECTORY, LINK, REGULAR
+from enforcer.policy import git_layout
+from enforcer.policy.files import WRITE
+from enforcer.policy.verdict import Verdict
+
+AT_REMOVEDIR = 0x200
+AT_SYMLINK_FOLLOW = 0x400
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+
+
+class Naming:
+    def __init__(self, resolver: Resolver, warrant: Warrant) -> None:
+        self._resolver = resolver
+        self._warrant = warrant
+        self._rules = warrant.rules
+
+    def mkdir(self, caller: Caller, path: str, mode: int) -> None:
+        spot = self.vacancy(caller, "mkdir", path, DIRECTORY)
+        os.mkdir(spot.name, mode & 0o7777, dir_fd=spot.fd)
+        self._made(caller, spot)
+
+    def mknod(self, caller: Caller, path: str, mode: int, device: int) -> None:
+        spot = self.vacancy(caller, "mknod", path, REGULAR)
+        syscall("mknodat", spot.fd, os.fsencode(spot.name), mode, device)
+        self._made(caller, spot)
+
+    def symlink(self, caller: Caller, path: str, target: str) -> None:
+        spot = self.vacancy(caller, "symlink", path, REGULAR)
+        # git init finds out whether symlinks work by making this one, which leads nowhere outside its directory.
+        if target != "testing" or "/.git/" not in spot.path:
+            self._check("symlink", spot, self._rules.arrival_denial(spot.path, LINK))
+        os.symlink(target, spot.name, dir_fd=spot.fd)
+        self._made(caller, spot)
+
+    def link(self, caller: Caller, old: str, new: str, flags: int) -> None:
+        if flags & ~(AT_SYMLINK_FOLLOW | mount.AT_EMPTY_PATH):
+            raise failure(errno.EINVAL)
+        source = self._resolver.target(caller, old, follow=bool(flags & AT_SYMLINK_FOLLOW))
+        if source.status is None:
+            raise failure(errno.ENOENT)
+        spot = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
+        if source.status.st_nlink:  # a second name must give no access that the first withholds
+            self._warrant.require("link", WRITE, source)
+            self._check("link", source, self._rules.move_denial(source.path, spot.path, _kind(source)))
+        pinned = by_descriptor(self._resolver.pin(caller, source))
+        syscall("linkat", mount.AT_FDCWD, os.fsencode(pinned), spot.fd, os.fsencode(spot.name), AT_SYMLINK_FOLLOW)
+        self._made(caller, spot)
+
+    def rename(self, caller: Caller, old: str, new: str, flags: int) -> None:
+        source, spot = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
+        if _is_dots(source) or _is_dots(spot):
+            raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not _is_dots(source) else errno.EBUSY)
+        if source.status is None:
+            raise failure(errno.ENOENT)
+        if not flags and source.path == spot.path + ".lock" and self._rules.git_role(spot.path) == git_layout.CONFIG:
+            self._warrant.require("rename", WRITE, source)
+            if denial := caller.ask(wire.GIT_CONFIG, (spot.path, spot.name), [spot.fd]):
+                self._check("rename", spot, Verdict(*denial))
+        else:
+            self._check_move(source, spot)
+            if spot.status and flags & RENAME_EXCHANGE:
+                self._check_move(spot, source)
+            syscall("renameat2", source.fd, os.fsencode(source.name), spot.fd, os.fsencode(spot.name), flags)
+            self._warrant.shared.note_made(source.path)
+        self._made(caller, spot)
+
+    def unlink(self, caller: Caller, path: str, flags: int) -> None:
+        spot = self._resolver.entry(caller, path)
+        if spot.status and not _is_dots(spot) and not self._rules.is_scaffolding(spot.path, spot.is_directory):
+            op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
+            self._warrant.require(op, WRITE, spot)
+            self._check(op, spot, self._rules.pin_denial(spot.path) if spot.is_link else None)
+        syscall("unlinkat", spot.fd, os.fsencode(spot.name), flags)
+        caller.succeed()
+
+    def vacancy(self, caller: Caller, op: str, path: str, kind: str) -> Spot:
+        """Where something new may be made. That the name is taken comes first, as ``mkdir -p`` relies on."""
+        spot = self._resolver.entry(caller, path)
+        if spot.status:
+            raise failure(errno.EEXIST)
+        self._check(op, spot, self._rules.arrival_denial(spot.path, kind))
+        return spot
+
+    def _made(self, caller: Caller, spot: Spot) -> None:
+        self._warrant.shared.note_made(spot.path)
+        caller.succeed()
+
+    def _check(self, op: str, spot: Spot, denial: Verdict | None) -> None:
+        if denial := denial or self._warrant.shared.denial(spot):
+            self._warrant.refuse(op, WRITE, spot, denial)
+
+    def _check_move(self, source: Spot, spot: Spot) -> None:
+        self._warrant.require("rename", WRITE, source)
+        self._check("rename", source, self._rules.pin_denial(source.path))
+        self._check("rename", spot, self._rules.pin_denial(spot.path))
+        self._check("rename", spot, self._rules.move_denial(source.path, spot.path, _kind(source)))
+        if source.is_directory:
+            self._check_contents(source.path, spot)
+
+    def _check_contents(self, old: str, spot: Spot) -> None:
+        """A directory takes all below it along. Only where the two paths could be judged apart is it searched."""
+        pending = [(old, spot.path)]
+        while pending:
+            old, new = pending.pop()
+            if self._rules.alike_below(old, new):
+                continue
+            with os.scandir(old) as entries:
+                for entry in entries:
+                    kind = LINK if entry.is_symlink() else DIRECTORY if entry.is_dir() else REGULAR
+                    moved = paths.child(new, entry.name)
+                    self._check("rename", spot._replace(path=moved), self._rules.carry_denial(entry.path, moved, kind))
+                    if kind == DIRECTORY:
+                        pending.append((entry.path, moved))
+
+
+def _is_dots(spot: Spot) -> bool:
+    return spot.name.rstrip("/") in (".", "..")
+
+
+def _kind(spot: Spot) -> str:
+    mode = spot.status.st_mode if spot.status else 0
+    return DIRECTORY if stat.S_ISDIR(mode) else LINK if stat.S_ISLNK(mode) else REGULAR

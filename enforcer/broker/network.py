@@ -1,0 +1,131 @@
+"""Pin egress to the proxy where there is no network namespace.
+
+The sandbox never connects a socket itself. The broker connects it to a listener of its own, accepts, and hands
+the far end to the proxy together with where it was meant to go. The proxy therefore has no port that another
+local user could dial. Nor does the sandbox ever hold a UDP socket: it gets one end of a socket pair that leads
+to the proxy's DNS, whatever address it sends to.
+"""
+
+import _socket
+import errno
+import os
+
+from enforcer.broker.caller import Caller, failure
+from enforcer.broker.sockets import Socket
+from enforcer.linux import sockets
+from enforcer.linux.channel import Channel
+from enforcer.plan.network import DNS_PORT, DNS_TCP, DNS_UDP, HTTP_PROXY, TRANSPARENT
+from enforcer.policy.addresses import is_loopback, parse_address
+
+_HANDSHAKE_MS = 1000
+
+
+class Network:
+    def __init__(self, proxy: Channel, proxy_port: int) -> None:
+        self._proxy = proxy
+        self._proxy_port = proxy_port
+        self._listeners: dict[str, _socket.socket] = {}
+        self._servers: set[int] = set()  # the inodes of the TCP sockets bound here
+
+    def socket(self, caller: Caller, kind: int) -> None:
+        """Stands in for a datagram socket. A sequenced-packet socket ignores the address given to sendto."""
+        inside, outside = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        self._proxy.send(DNS_UDP, ("", DNS_PORT), [caller.hold(outside.detach())])
+        inside.setblocking(not kind & _socket.SOCK_NONBLOCK)
+        caller.give(caller.hold(inside.detach()), bool(kind & _socket.SOCK_CLOEXEC), writable=False)
+
+    def connect(self, caller: Caller, socket: Socket, address: bytes) -> None:
+        host, port = sockets.host_and_port(address)
+        local = is_loopback(parse_address(host) or 0)
+        if socket.family not in sockets.INTERNET or socket.kind != _socket.SOCK_STREAM:
+            caller.fail(0 if port == DNS_PORT and socket.family == _socket.AF_UNIX else errno.ENETUNREACH)
+        elif local and (owners := sockets.listeners_on(port)) and owners <= self._servers:
+            socket.connect(address)
+        elif port == DNS_PORT:
+            self._hand_over(socket, DNS_TCP, host, port)
+        elif local and port == self._proxy_port:
+            self._hand_over(socket, HTTP_PROXY, host, port)
+        elif local and not owners:
+            caller.fail(errno.ECONNREFUSED)  # as a client that is waiting for its own server expects
+        else:
+            self._hand_over(socket, TRANSPARENT, host, port)
+
+    def _hand_over(self, socket: Socket, role: str, host: str, port: int) -> None:
+        ipv6 = socket.family == _socket.AF_INET6
+        loopback = "::ffff:127.0.0.1" if ipv6 and "." in host else "::1" if ipv6 else "127.0.0.1"
+        listener = self._listener("::1" if loopback == "::1" else "127.0.0.1")
+        _drain(listener)
+        address = sockets.internet_address(loopback, listener.getsockname()[1])
+        code = socket.begin_connect(address)
+        if code == errno.EINPROGRESS and sockets.is_writable(socket.fd, _HANDSHAKE_MS):
+            code = socket.begin_connect(address)
+        if code:
+            raise failure(code)
+        ours = sockets.host_and_port(sockets.local_address(socket.fd))
+        while True:
+            fd, peer = _accept(listener)
+            try:
+                if peer[1] == ours[1] and parse_address(peer[0]) == parse_address(ours[0]):
+                    self._proxy.send(role, (host, port), [fd])
+                    break
+            finally:
+                os.close(fd)
+        socket.finish(0)
+
+    def _listener(self, host: str) -> _socket.socket:
+        if host not in self._listeners:
+            listener = _socket.socket(_socket.AF_INET6 if ":" in host else _socket.AF_INET)
+            listener.bind((host, 0))
+            listener.listen(128)
+            listener.setblocking(False)
+            self._listeners[host] = listener
+        return self._listeners[host]
+
+    def bind(self, socket: Socket, address: bytes) -> None:
+        """A server that asks for every interface gets loopback alone, or the world could call in."""
+        if sockets.family_of(address) not in (socket.family, _socket.AF_UNSPEC):
+            raise failure(errno.EAFNOSUPPORT)
+        host, port = sockets.host_and_port(address, socket.family)
+        if not is_loopback(parse_address(host) or 0):
+            raise failure(errno.EADDRNOTAVAIL)
+        if host == "::" and not sockets.is_ipv6_only(socket.fd):
+            host = "::ffff:127.0.0.1"  # a dual-stack server must answer at the address that most clients try
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1", "::ffff:0.0.0.0": "::ffff:127.0.0.1"}.get(host, host)
+        if not socket.lent:
+            sockets.reuse_address(socket.fd)
+        socket.finish(self._bind(socket, host, port))
+
+    def _bind(self, socket: Socket, host: str, port: int) -> int:
+        code = sockets.bind(socket.fd, sockets.internet_address(host, port))
+        if not code:
+            self._servers.add(os.fstat(socket.fd).st_ino)
+        return code
+
+    def listen(self, caller: Caller, socket: Socket, backlog: int) -> None:
+        """Listening on a socket that was never bound would bind it to every interface."""
+        if not socket.lent:
+            if socket.family in sockets.INTERNET and socket.inode not in self._servers:
+                raise failure(errno.EDESTADDRREQ)
+            caller.listener.proceed(caller.request.id)
+            return
+        if socket.family in sockets.INTERNET and socket.inode not in self._servers:
+            self._bind(socket, "::1" if socket.family == _socket.AF_INET6 else "127.0.0.1", 0)
+            if socket.inode not in self._servers:
+                raise failure(errno.EINVAL)
+        socket.finish(sockets.listen(socket.fd, backlog))
+
+
+def _accept(listener: _socket.socket) -> tuple[int, tuple[str, int]]:
+    try:
+        accepted: tuple[int, tuple[str, int]] = listener._accept()  # type: ignore[attr-defined]
+    except BlockingIOError:
+        if not sockets.is_readable(listener.fileno(), _HANDSHAKE_MS):
+            raise failure(errno.ECONNREFUSED) from None
+        return _accept(listener)
+    return accepted
+
+
+def _drain(listener: _socket.socket) -> None:
+    """Turn away whoever else has dialled the listener."""
+    while sockets.is_readable(listener.fileno(), 0):
+        os.close(_accept(listener)[0])

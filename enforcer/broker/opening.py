@@ -1,0 +1,123 @@
+"""open and its kin."""
+
+import errno
+import os
+import stat
+
+from enforcer.broker import wire
+from enforcer.broker.caller import Caller, failure
+from enforcer.broker.git_pointers import GitPointers
+from enforcer.broker.resolver import Resolver, Spot, by_descriptor
+from enforcer.broker.waiting import stop_checking, wait_elsewhere
+from enforcer.broker.warrant import ACCESS_BY_MODE, Warrant
+from enforcer.linux import mount
+from enforcer.policy import git_layout
+from enforcer.policy.files import WRITE
+
+_TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
+# open ignores other bits, which openat2 would refuse.
+_KNOWN_FLAGS = (
+    *(os.O_ACCMODE, os.O_CREAT, os.O_EXCL, os.O_TRUNC, os.O_APPEND, os.O_NONBLOCK, os.O_SYNC, os.O_ASYNC),
+    *(os.O_DIRECT, os.O_DIRECTORY, os.O_NOFOLLOW, os.O_NOATIME, _TMPFILE),
+)
+_KNOWN = sum(_KNOWN_FLAGS)
+_OWN_TERMINAL = os.makedev(5, 0)
+_PROMPT_MAJORS = (1, 5, 136)  # null and its kin, ptmx, and pseudo-terminals: these never keep an opener waiting
+_PTS_MAJOR = 136
+
+
+class Opening:
+    def __init__(self, resolver: Resolver, warrant: Warrant, pointers: GitPointers) -> None:
+        self._pointers = pointers
+        self._resolver = resolver
+        self._warrant = warrant
+
+    def open(self, caller: Caller, path: str, asked: int, mode: int) -> None:
+        flags = asked & _KNOWN
+        spot = self._find(caller, path, flags)
+        rewriting = flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_WRONLY | os.O_TRUNC
+        if rewriting and (stand_in := self._pointers.stand_in(caller, spot)) is not None:
+            caller.give(stand_in, bool(asked & os.O_CLOEXEC), writable=False)
+            return
+        self._require(spot, flags)
+        if spot.status and stat.S_ISCHR(spot.status.st_mode) and spot.status.st_rdev == _OWN_TERMINAL:
+            spot = self._terminal(caller, spot)
+        flags |= os.O_NOCTTY
+        mode = mode & 0o7777 if flags & (os.O_CREAT | _TMPFILE) else 0
+
+        def give(fd: int) -> None:
+            caller.give(caller.hold(fd), bool(asked & os.O_CLOEXEC), writable=bool(flags & os.O_ACCMODE))
+
+        if spot.status and not flags & os.O_NONBLOCK and _may_block(spot.status):
+            pinned = self._resolver.pin(caller, spot)
+
+            def finish() -> None:
+                fd = _reopen(pinned, flags, mode)
+                stop_checking()
+                give(fd)
+
+            wait_elsewhere(caller, finish)
+            return
+        fd = mount.open_at(spot.fd, spot.name, flags, mode) if spot.name else _reopen(spot.fd, flags, mode)
+        if spot.status is None:
+            self._warrant.shared.note_made(spot.path)
+        self._warrant.shared.note_opened(spot, fd)
+        give(fd)
+
+    def _require(self, spot: Spot, flags: int) -> None:
+        rules = self._warrant.rules
+        if flags & _TMPFILE:  # it has no name yet; linking it is judged too
+            self._warrant.require("open", WRITE, spot)
+        elif not (spot.name == git_layout.BACKLINK and rules.is_scaffolding(spot.path, directory=False)):
+            extra = (WRITE,) if flags & os.O_TRUNC or spot.status is None else ()
+            for access in dict.fromkeys((*extra, *ACCESS_BY_MODE[flags & os.O_ACCMODE])):
+                self._warrant.require("open", access, spot)
+
+    def _find(self, caller: Caller, path: str, flags: int) -> Spot:
+        """Fails as the kernel would before it gets to permissions, so that only real denials are logged."""
+        if flags & os.O_CREAT and path.endswith("/"):
+            self._resolver.entry(caller, path)
+            raise failure(errno.EISDIR)
+        exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        spot = self._resolver.target(caller, path, follow=not (exclusive or flags & os.O_NOFOLLOW))
+        if spot.status is None:
+            if not flags & os.O_CREAT:
+                raise failure(errno.ENOENT)
+        elif exclusive:
+            raise failure(errno.EEXIST)
+        elif flags & os.O_DIRECTORY and not spot.is_directory:
+            raise failure(errno.ENOTDIR)
+        elif spot.is_link:
+            raise failure(errno.ELOOP)
+        return spot
+
+    def _terminal(self, caller: Caller, spot: Spot) -> Spot:
+        """/dev/tty is a different device for each session."""
+        same_session, device = caller.ask(wire.TERMINAL)
+        if same_session and device:
+            return spot
+        if os.major(device) != _PTS_MAJOR:
+            raise failure(errno.ENXIO)
+        return self._resolver.target(caller, f"/dev/pts/{os.minor(device)}", follow=False)
+
+
+def _may_block(status: os.stat_result) -> bool:
+    device = stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) not in _PROMPT_MAJORS
+    return device or (stat.S_ISFIFO(status.st_mode) and status.st_dev != _PIPES)
+
+
+def _reopen(fd: int, flags: int, mode: int) -> int:
+    return os.open(by_descriptor(fd), flags & ~os.O_NOFOLLOW, mode)
+
+
+def _pipe_device() -> int:
+    """Unlike a FIFO, a pipe opens at once."""
+    ends = os.pipe()
+    try:
+        return os.fstat(ends[0]).st_dev
+    finally:
+        for end in ends:
+            os.close(end)
+
+
+_PIPES = _pipe_device()

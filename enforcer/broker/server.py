@@ -1,0 +1,78 @@
+"""Serve the supervisor's requests."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from enforcer.broker import wire
+from enforcer.broker.attributes import Attributes
+from enforcer.broker.caller import Caller
+from enforcer.broker.git_pointers import GitPointers
+from enforcer.broker.naming import Naming
+from enforcer.broker.opening import Opening
+from enforcer.broker.resolver import Resolver
+from enforcer.broker.shared_places import SharedPlaces
+from enforcer.broker.warrant import Warrant
+from enforcer.linux.channel import Channel
+from enforcer.linux.seccomp import Listener
+from enforcer.plan.build import Plan
+
+
+class Lines(NamedTuple):
+    """The broker's ends of its channels."""
+
+    requests: Channel
+    supervisor: Channel
+    proxy: Channel
+
+
+class Broker:
+    """Make it inside the finished sandbox, while the standard streams are still open."""
+
+    def __init__(self, plan: Plan, lines: Lines) -> None:
+        self.lines = lines
+        self.shared = SharedPlaces(plan.view.shared)
+        self.pointers = GitPointers(plan.rules)
+        self._listener: Listener | None = None
+        resolver, warrant = Resolver(), Warrant(plan.rules, self.shared)
+        naming, attributes = Naming(resolver, warrant), Attributes(resolver, warrant)
+        self._handlers: dict[str, Callable[..., None]] = {"open": Opening(resolver, warrant, self.pointers).open}
+        self._offer(naming, "mkdir mknod symlink link rename unlink")
+        self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
+        if plan.brokering.sockets:
+            from enforcer.broker.network import Network
+            from enforcer.broker.sockets import Sockets
+
+            sockets = Sockets(resolver, naming, plan.rules, abstract_open=not plan.brokering.abstract)
+            self._offer(sockets, "connect bind listen")
+            if plan.brokering.network:
+                sockets.network = Network(lines.proxy, plan.egress.proxy_port)
+                self._offer(sockets.network, "socket")
+
+    def _offer(self, provider: object, ops: str) -> None:
+        self._handlers.update({op: getattr(provider, op) for op in ops.split()})
+
+    def serve_one(self) -> bool:
+        """False once the supervisor has gone."""
+        kind, body, fds = self.lines.requests.receive()
+        if kind == wire.LISTENER:
+            self._listener = Listener(fds[0])
+        elif kind and self._listener:
+            self._serve(Caller(wire.Request(*body), fds, self._listener, self.lines.supervisor))
+        return bool(kind)
+
+    def _serve(self, caller: Caller) -> None:
+        request = caller.request
+        try:
+            if request.umask >= 0:
+                os.umask(request.umask)
+            self._handlers[request.op](caller, *request.names, *request.arguments)
+        except wire.DeniedError as denied:
+            caller.leave_to_supervisor(wire.DENIED, denied.report)
+        except (OSError, OverflowError, ValueError) as error:
+            with contextlib.suppress(OSError):
+                caller.fail(getattr(error, "errno", None) or errno.EINVAL)
+        finally:
+            caller.release()

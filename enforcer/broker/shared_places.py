@@ -1,0 +1,59 @@
+"""/dev/shm and /dev/pts where there is no mount namespace to give the run its own.
+
+The sandbox shares them with the host, and may use only the entries that it made.
+"""
+
+import contextlib
+import fcntl
+import os
+import struct
+
+from enforcer import paths
+from enforcer.broker.resolver import Spot
+from enforcer.plan.view import SHARED_MEMORY, TERMINALS_FOLDER
+from enforcer.policy.verdict import DENY, Verdict
+
+_TIOCGPTN = 0x80045430
+
+
+class SharedPlaces:
+    RULE = "<shared>"
+
+    def __init__(self, folders: tuple[str, ...]) -> None:
+        self._folders = folders
+        self._made: dict[str, tuple[int, int]] = {}  # terminals are numbered afresh, so a name is not enough
+
+    def denial(self, spot: Spot) -> Verdict | None:
+        if (entry := self._entry(spot.path)) is None or not os.path.lexists(entry) or self._is_ours(entry):
+            return None
+        return Verdict(DENY, self.RULE, f"{entry} belongs to a program outside the sandbox")
+
+    def note_made(self, path: str) -> None:
+        if self._folders and path == self._entry(path):
+            with contextlib.suppress(OSError):
+                self._made[path] = _identity(path)
+
+    def note_opened(self, spot: Spot, fd: int) -> None:
+        if self._folders and spot.path in ("/dev/ptmx", "/dev/pts/ptmx"):
+            (number,) = struct.unpack("I", fcntl.ioctl(fd, _TIOCGPTN, bytes(4)))
+            self.note_made(f"{TERMINALS_FOLDER}/{number}")
+
+    def leftovers(self) -> list[str]:
+        return [path for path in self._made if paths.within(path, SHARED_MEMORY) and self._is_ours(path)]
+
+    def _entry(self, path: str) -> str | None:
+        for folder in self._folders:
+            if path.startswith(folder + "/") and path != "/dev/pts/ptmx":
+                return f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
+        return None
+
+    def _is_ours(self, entry: str) -> bool:
+        try:
+            return self._made.get(entry) == _identity(entry)
+        except OSError:
+            return False
+
+
+def _identity(path: str) -> tuple[int, int]:
+    status = os.lstat(path)
+    return status.st_ino, status.st_ctime_ns if paths.within(path, TERMINALS_FOLDER) else 0

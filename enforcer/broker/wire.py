@@ -1,0 +1,35 @@
+"""What the supervisor and the broker say to each other."""
+
+from typing import Any, NamedTuple
+
+from enforcer.policy.verdict import Verdict
+
+LISTENER = "listener"  # comes first, with the descriptor that calls are answered on
+CALL = "call"
+
+# The broker's questions, each answered at once.
+IDS = "ids"  # the caller's process and thread ids, as the sandbox's /proc numbers them
+DESCRIPTOR = "descriptor"  # an O_PATH descriptor for one of the caller's
+TERMINAL = "terminal"  # the caller's session and controlling terminal
+GIT_CONFIG = "git-config"  # judge a new git config, and install it
+
+# Calls that the broker leaves to the supervisor to finish.
+DENIED = "denied"  # log it, then fail it
+RESULT = "result"  # copy bytes to the caller, then return
+
+
+class Request(NamedTuple):
+    """One trapped call. A descriptor travels with it for each name that is not absolute, and for a socket."""
+
+    id: int
+    thread: int  # as the supervisor numbers it
+    op: str
+    names: tuple[str, ...]  # an empty one means its descriptor's own file
+    arguments: tuple[Any, ...]
+    umask: int
+
+
+class DeniedError(Exception):
+    def __init__(self, op: str, subject: str, verdict: Verdict, code: int) -> None:
+        super().__init__(verdict.reason)
+        self.report = (op, subject, tuple(verdict), code)

@@ -1,0 +1,97 @@
+"""Cover again what the host adds or replaces during a run. An editor that saves by renaming takes a mask away.
+
+This runs in a process of its own, which has the capabilities over the sandbox's mounts that nothing inside keeps.
+"""
+
+import contextlib
+import os
+import select
+import stat
+
+from enforcer import paths
+from enforcer.linux import inotify, mount, process
+from enforcer.plan.build import Plan
+from enforcer.plan.survey import DIRECTORY, Cover
+from enforcer.policy.files import HIDE, PROTECT, WRITE
+from enforcer.sandbox.mounts import blank
+from enforcer.sandbox.walk import Walk, kind_of
+from enforcer.text import notice
+
+_RESCAN_SECONDS = 1
+
+
+class Masker:
+    def __init__(self, plan: Plan, uid: int, user_namespace: int, mount_namespace: int, stage: int) -> None:
+        self._plan = plan
+        self._stage = stage
+        self._folders: dict[int, str] = {}
+        self._known = {cover.path: cover for cover in plan.survey.covers if cover.key in (HIDE, PROTECT)}
+        self._inotify: int | None = None
+        with contextlib.suppress(OSError):
+            self._inotify = inotify.create()
+        process.setns(user_namespace, process.CLONE_NEWUSER)
+        process.setns(mount_namespace, process.CLONE_NEWNS)  # our root is now the view's
+        process.die_with_parent()
+        public = frozenset(plan.survey.public)
+        self._walks = {
+            key: Walk(key, plan.policy.files.patterns[key], trees, uid, lambda _, path: path in public, self._watch)
+            for key, trees in ((HIDE, plan.survey.reachable), (PROTECT, plan.survey.writable))
+        }
+
+    def run(self) -> None:
+        """Until it is killed."""
+        for folder in {paths.parent(path) for path in self._known}:
+            self._watch(folder)
+        self._examine("/")
+        while self._inotify is not None:
+            for watch, name in inotify.read(self._inotify):
+                if watch in self._folders or watch == inotify.OVERFLOW:
+                    self._examine(paths.child(self._folders[watch], name) if name else "/")
+        notice("there are too few inotify watches, so files that the host adds are masked within a second instead")
+        while True:
+            self._examine("/")
+            select.select([], [], [], _RESCAN_SECONDS)
+
+    def _watch(self, folder: str) -> None:
+        if self._inotify is not None and not paths.within_any(folder, ("/proc", "/sys")):
+            try:
+                self._folders[inotify.watch_arrivals(self._inotify, folder)] = folder
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                pass
+            except OSError:
+                self._inotify = None
+
+    def _examine(self, path: str) -> None:
+        found = [cover for walk in self._walks.values() for cover in walk.search(path).covers]
+        if kind_of(path) == DIRECTORY:
+            found += [cover for known, cover in self._known.items() if paths.within(known, path)]
+        elif path in self._known:
+            found.append(self._known[path])
+        for cover in found:
+            if not cover.lifted and self._is_due(cover):
+                with contextlib.suppress(FileNotFoundError):
+                    self._cover(cover)
+
+    def _is_due(self, cover: Cover) -> bool:
+        """What the run itself may have made must stay removable, and the broker guards it anyway."""
+        if cover.path in self._known:
+            return True
+        rules, directory = self._plan.rules, cover.kind == DIRECTORY
+        return bool(rules.denial(WRITE, cover.path, directory)) and not rules.is_scaffolding(cover.path, directory)
+
+    def _cover(self, cover: Cover) -> None:
+        target = mount.open_exactly(cover.path)
+        try:
+            mode = os.fstat(target).st_mode
+            read_only = os.fstatvfs(target).f_flag & os.ST_RDONLY
+            if stat.S_ISLNK(mode) or (read_only and (cover.key == PROTECT or not mode & 0o666)):
+                return
+            tree = blank(self._stage, stat.S_ISDIR(mode)) if cover.key == HIDE else mount.open_tree(target)
+            try:
+                mount.move_mount(tree, target)
+            finally:
+                os.close(tree)
+            if cover.key == PROTECT:
+                mount.remount(cover.path, mount.MOUNT_ATTR_RDONLY)
+        finally:
+            os.close(target)

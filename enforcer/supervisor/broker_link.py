@@ -1,0 +1,111 @@
+"""Pass trapped calls to the broker, and do for it what only a process outside the sandbox can.
+
+The supervisor reads the arguments because only it always may: under Yama that takes an ancestor, and for a
+caller that is not dumpable, the owner of its user namespace.
+"""
+
+import errno
+import os
+import select
+from collections import deque
+from typing import Any
+
+from enforcer.audit.writer import AuditLog
+from enforcer.broker import wire
+from enforcer.linux import memory, procfs
+from enforcer.linux.channel import Channel
+from enforcer.linux.seccomp import Listener, Notification
+from enforcer.policy.verdict import Verdict
+from enforcer.sandbox.account import Account
+from enforcer.supervisor.loop import Loop
+
+
+class BrokerLink:
+    def __init__(
+        self, loop: Loop, listener: Listener, requests: Channel, questions: Channel, account: Account, log: AuditLog
+    ) -> None:
+        self._loop = loop
+        self._listener = listener
+        self._requests = requests
+        self._questions = questions
+        self._account = account
+        self._log = log
+        # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
+        self._backlog: deque[tuple[Notification, str]] = deque()
+        requests.send(wire.LISTENER, None, [listener.fd])
+        requests.never_wait()
+        loop.watch(questions.fd, self._on_question)
+
+    def pass_on(self, call: Notification, name: str) -> None:
+        if self._backlog or not self._send(call, name):
+            if not self._backlog:
+                self._loop.watch(self._requests.fd, self._on_room, select.POLLOUT)
+            self._backlog.append((call, name))
+
+    def _on_room(self, events: int) -> None:
+        while self._backlog and self._send(*self._backlog[0]):
+            self._backlog.popleft()
+        if not self._backlog:
+            self._loop.forget(self._requests.fd)
+
+    def _send(self, call: Notification, name: str) -> bool:
+        from enforcer.supervisor.calls import DECODERS, Reader
+
+        reader = Reader(call.pid)
+        try:
+            op, arguments = DECODERS[name](reader, *call.arguments)
+            if self._listener.waiting(call.id):  # or its pid, and all that was read, may be another's
+                request = (call.id, call.pid, op, tuple(reader.names), arguments, reader.umask)
+                self._requests.send(wire.CALL, request, reader.fds)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self._listener.answer(call.id, error.errno or errno.EIO)
+        finally:
+            for fd in reader.fds:
+                os.close(fd)
+        return True
+
+    def _on_question(self, events: int) -> None:
+        kind, body, fds = self._questions.receive()
+        if not kind:
+            self._loop.forget(self._questions.fd)  # the broker is init, so the run is ending
+        elif kind == wire.DENIED:
+            self._deny(body[0], body[1][0], *body[1][1])
+        elif kind == wire.RESULT:
+            self._return(body[0], body[1][0], *body[1][1])
+        else:
+            given: list[int] = []
+            try:
+                self._questions.send(kind, self._answer(kind, body[0], body[1], fds, given), given)
+            except ConnectionError:
+                pass
+            except OSError as error:
+                self._questions.send("error", error.errno)
+            finally:
+                for fd in (*fds, *given):
+                    os.close(fd)
+
+    def _answer(self, question: str, thread: int, detail: Any, fds: list[int], given: list[int]) -> object:
+        if question == wire.IDS:
+            return procfs.innermost_ids(thread)
+        if question == wire.TERMINAL:
+            session, device = procfs.session_and_terminal(thread)
+            return session == os.getsid(0), device
+        if question == wire.DESCRIPTOR:
+            from enforcer.supervisor.calls import open_descriptor
+
+            given.append(open_descriptor(thread, detail))
+            return None
+        from enforcer.supervisor.git_config import install_if_harmless
+
+        denial = install_if_harmless(fds[0], detail[0], detail[1], self._account)
+        return denial and tuple(denial)
+
+    def _deny(self, thread: int, call: int, op: str, path: str, verdict: tuple[str, ...], code: int) -> None:
+        self._log.file(Verdict(*verdict), op, path, *procfs.describe(thread))
+        self._listener.answer(call, code)
+
+    def _return(self, thread: int, call: int, address: int, data: bytes, value: int) -> None:
+        if self._listener.waiting(call):
+            self._listener.answer(call, 0 if memory.write(thread, address, data) else errno.EFAULT, value)
