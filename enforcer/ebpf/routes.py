@@ -29,7 +29,7 @@ def policy_routes(network: Network) -> list[Route]:
     if not network.block:
         routes += [Route(_EVERYWHERE, each.port or ANY_PORT, "") for each in network.allowed_hosts if each.host == "*"]
         routes += [Route(span, ANY_PORT, "") for span in network.allowed_cidrs]
-    routes += [Route(span, ANY_PORT, "<metadata>") for span in addresses._FORBIDDEN]
+    routes += [Route(span, ANY_PORT, "<metadata>") for span in addresses.FORBIDDEN]
     # A name's address may be dialled before the kernel has heard of it.
     routes += [Route(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
     named: dict[str, set[int]] = {}

@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
 
 def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Plan:
-    egress = network.plan_egress(policy.network, host)
+    egress = network.plan_egress(policy.network, host, survey)
     view = View(
         policy.files, survey, {**survey.copies, **network.name_files(egress, hostname)}, mounted=host.has(USERNS)
     )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from enforcer.plan.host import NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
+from enforcer.plan.survey import Survey
 from enforcer.policy.hosts import HostSet, is_local
 from enforcer.policy.network import Network
 
@@ -29,6 +30,7 @@ class Egress(NamedTuple):
     isolated: bool = False  # in a network namespace of its own
     steered: bool = False  # nftables brings every connection to the proxy
     listeners: tuple[tuple[str, int], ...] = ()  # the proxy's: role and port, 0 for any
+    variables: tuple[tuple[str, str], ...] = ()  # for the command, beside the proxy variables
     proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
 
     @property
@@ -36,7 +38,7 @@ class Egress(NamedTuple):
         return self.isolated or bool(self.proxy_port)
 
 
-def plan_egress(network: Network | None, host: Host) -> Egress:
+def plan_egress(network: Network | None, host: Host, survey: Survey) -> Egress:
     if network is None:
         return Egress()
     if not (network.kernel_pin or network.block):

@@ -49,7 +49,7 @@ def _ranges(listing: str) -> tuple[Range, ...]:
 
 _LOOPBACK = _ranges("127.0.0.0/8 0.0.0.0/32 ::1/128 ::/128")
 # Link-local, then the metadata services outside it: Alibaba, Azure, Oracle, and AWS and Google over IPv6.
-_FORBIDDEN = _ranges(
+FORBIDDEN = _ranges(
     "169.254.0.0/16 fe80::/10 100.100.100.200 168.63.129.16 192.0.0.192 fd00:ec2::/32 fd20:ce::254 fd00:c1::a9fe:a9fe"
 )
 _PRIVATE = _LOOPBACK + _ranges(
@@ -71,7 +71,7 @@ def is_loopback(address: int) -> bool:
 
 
 def is_forbidden(address: int) -> bool:
-    return any(span.holds(each) for each in destinations(address) for span in _FORBIDDEN)
+    return any(span.holds(each) for each in destinations(address) for span in FORBIDDEN)
 
 
 def is_private(address: int) -> bool:

@@ -54,7 +54,7 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         timeout_ms=last((meta.number("on_supervisor_timeout_ms", 1, 3_600_000) for meta in metas), 250),
         require_race_free=last((meta.value("require_race_free", bool) for meta in metas), False),
         files=read_files(sources, context),
-        network=read_network(sources),
+        network=read_network(sources, context),
         denied_syscalls=read_syscalls(sources),
         environment=read_environment(sources, context),
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enforcer.policy.addresses import Range, parse_range
+from enforcer.policy.context import Context
 from enforcer.policy.hosts import HostPattern, checked_port, is_local, parse_pattern
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 
@@ -30,7 +31,7 @@ class Network(NamedTuple):
     user_written: bool = False  # a file or a flag has a part in it
 
 
-def read_network(sources: Sequence[Source]) -> Network | None:
+def read_network(sources: Sequence[Source], context: Context) -> Network | None:
     """None when no source has the block, which means the host's network."""
     tables = sections(sources, "network", _KEYS)
     if not tables:

@@ -86,7 +86,7 @@ class Init(NamedTuple):
                 proc = mounts.new_proc()
         ipv6 = self.batches is not None and egress.configure(self.batches, self.plan.egress.steered)
         listeners = egress.open_listeners(self.plan.egress, ipv6)
-        environment = self.command.environment
+        environment = self.command.environment | dict(self.plan.egress.variables)
         if port := listeners[0][1].getsockname()[1] if listeners else self.plan.egress.proxy_port:
             environment = environment | egress.proxy_variables(port)
         handed = [(role, listener.detach()) for role, listener in listeners]

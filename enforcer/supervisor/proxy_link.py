@@ -6,13 +6,16 @@ import os
 import select
 import signal
 import sys
+from typing import Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError
+from enforcer.plan.build import Plan
+from enforcer.plan.network import PROXY_ROLES
 from enforcer.policy.hosts import join_port
-from enforcer.policy.network import Network
 from enforcer.policy.verdict import Verdict
-from enforcer.sandbox.account import Account
+from enforcer.sandbox.launch import Sandbox
+from enforcer.sandbox.site import Site
 from enforcer.store.places import PACKAGE
 from enforcer.supervisor.loop import Loop
 
@@ -22,11 +25,13 @@ _SHUTDOWN_SECONDS = 20  # of silence; a proxy that has only just been started ma
 
 
 class ProxyLink:
-    def __init__(
-        self, loop: Loop, network: Network, listeners: list[tuple[str, int]], account: Account, log: AuditLog
-    ) -> None:
+    def __init__(self, loop: Loop, plan: Plan, site: Site, sandbox: Sandbox, log: AuditLog, kernel: Any = None) -> None:
+        """``kernel`` is the run's ``ebpf.run.Run`` where the cgroup programs are in use."""
+        listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
+        account = site.account
         self._loop = loop
-        self._settings = (network, listeners, account.uid, account.gid, account.groups)
+        self._kernel = kernel
+        self._settings = (plan.policy.network, listeners, account.uid, account.gid, account.groups)
         self._listeners = [fd for _, fd in listeners]
         self._log = log
         self.pid = 0

@@ -13,13 +13,13 @@ from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener
 from enforcer.plan.build import Plan
 from enforcer.plan.host import USERNS
-from enforcer.plan.network import PROXY_ROLES
 from enforcer.plan.path_rules import EXECUTE
 from enforcer.sandbox import reaper
-from enforcer.sandbox.account import Account, acting_as
+from enforcer.sandbox.account import acting_as
 from enforcer.sandbox.command import COMMAND, EXEC_FAILED, FORWARDED, GATE, Command
 from enforcer.sandbox.init import MASKING, QUESTIONS, REQUESTS, ROOT, STOPPED
 from enforcer.sandbox.launch import Sandbox
+from enforcer.sandbox.site import Site
 from enforcer.sandbox.spawn import GO
 from enforcer.supervisor.broker_link import BrokerLink
 from enforcer.supervisor.dispatch import Dispatch
@@ -33,19 +33,18 @@ from enforcer.supervisor.terminal import Terminal
 class Supervisor:
     """The FORWARDED signals must already be blocked."""
 
-    def __init__(self, plan: Plan, command: Command, sandbox: Sandbox, account: Account, log: AuditLog) -> None:
+    def __init__(self, plan: Plan, command: Command, sandbox: Sandbox, site: Site, log: AuditLog) -> None:
         self._plan = plan
         self._command = command
         self._sandbox = sandbox
         self._loop = Loop()
-        self._account = account
+        self._account = site.account
         self._gate = self._start_gate(Listener(sandbox.fds(GATE)[0]), log) if sandbox.fds(GATE) else None
         self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
-            listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
-            self._helpers.append(ProxyLink(self._loop, plan.policy.network, listeners, account, log))
+            self._helpers.append(ProxyLink(self._loop, plan, site, sandbox, log))
         if plan.brokering.masks_again:
-            self._helpers.append(MaskerLink(self._loop, plan, account.uid, sandbox.fds(MASKING)))
+            self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, sandbox.fds(MASKING)))
         self._signals = process.signalfd(FORWARDED)
         self._loop.watch(self._signals, self._forward_signal)
         self._terminal = Terminal(sandbox.fds(COMMAND)[0])

@@ -58,7 +58,7 @@ class Session:
                 from enforcer.supervisor.run import Supervisor
 
                 self._announce(plan)
-                supervisor = Supervisor(plan, self._command, sandbox, self._site.account, self._log)
+                supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log)
             except BaseException:
                 sandbox.init.end()
                 raise
