@@ -14,7 +14,7 @@ from enforcer.policy.table import Source, Table, last, sections
 from enforcer.policy.verdict import ALLOW, DENY
 
 FORMAT_VERSION = 1
-_SECTIONS = ("meta", "rule", "filesystem", "network", "syscalls", "env")
+_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env")
 _META_KEYS = (
     *("version", "extends", "default_action"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
