@@ -23,6 +23,12 @@ class NotFoundError(EnforcerError):
     status = 127
 
 
+class TimeLimitError(EnforcerError):
+    """The run took longer than its policy allows. The status is timeout(1)'s."""
+
+    status = 124
+
+
 class UsageError(EnforcerError):
     """The command line makes no sense."""
 

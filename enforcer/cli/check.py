@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
             return loaded.print_policy()
         without = layers_without(options)
         host = probe.probed_host(without, loaded.site.cache) if options.plan else probe.hopeful_host(without)
-        plan = plan_here(loaded.policy, loaded.site, host)
+        plan = plan_here(loaded.policy, loaded.site, probe.for_policy(host, loaded.policy, loaded.site.account.uid))
     except (PolicyError, RefusedError) as error:
         if options.json:
             print(json.dumps({"ok": False, "error": str(error)}))

@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> int:
 
     session = Session(loaded.policy, loaded.site, argv, options.audit, loaded.tell)
     try:
-        status = session.run(probe.hopeful_host(layers_without(options)))
+        status = session.run(layers_without(options))
     finally:
         loaded.tell(session.summary())
     # Nothing is buffered or left to clean up, and tearing the interpreter down takes milliseconds.

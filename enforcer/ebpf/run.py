@@ -8,7 +8,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.ebpf import fingerprint, layout
 from enforcer.ebpf.events import Decoder, Event, Owner, owner_in
@@ -28,6 +28,15 @@ _BY_OPEN_MODE = {
     os.O_RDWR: layout.ACCESS_READ | layout.ACCESS_WRITE,
 }
 _EXACT_BITS = (layout.ROUTE_KEY.size - 20) * 8  # the cgroup and the port, which come before the address
+
+
+class Automaton(NamedTuple):
+    """A ``Dfa`` that has come from the cache, without the import of its compiler."""
+
+    classes: bytes
+    width: int
+    cells: bytes
+    outcomes: tuple[tuple[str, ...], ...]
 
 
 class Run:
@@ -64,7 +73,7 @@ class Run:
         self._held.append(os.dup(root))  # or the mount's id could pass to another
         self._set(layout.AT_ROOT_MOUNT, fingerprint.mount_and_inode(root)[0])
 
-    def confine(self, dfa: "Dfa", streams: Sequence[int] = (0, 1, 2)) -> None:
+    def confine(self, dfa: "Automaton | Dfa", streams: Sequence[int] = (0, 1, 2)) -> None:
         """Enforce file rules, and close the host's sockets and processes. Once only, and after ``set_root``.
 
         ``streams`` are up to three descriptors whose files may be opened again, in the mode that they have.

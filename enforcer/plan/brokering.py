@@ -1,21 +1,22 @@
 """Which calls go to the supervisor and the broker, because the kernel alone cannot judge them on this host."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from enforcer import paths
-from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.survey import Survey
 from enforcer.policy.files import EXACT, HIDE, PROTECT, STATIC, WRITE
+from enforcer.policy.globs import Pattern
 from enforcer.policy.model import Policy
+from enforcer.policy.table import BUILT_IN
 
 # Upper-case names are trapped or denied only with certain arguments; the filter knows which.
 _WRITES = (
     "OPEN_TO_WRITE creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat rename renameat renameat2 truncate"
 )
-_EVERYTHING = (
-    "OPEN unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat utime utimes futimesat "
-    "utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
-)
+_EVERYTHING = "OPEN unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat"
+_ATTRIBUTES = "utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _METADATA = "stat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat"
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo F_SETOWN"
 # The broker cannot take on a Landlock domain that the caller adds, so a sandbox inside must know that it has none.
@@ -23,6 +24,9 @@ _UNSERVED = "openat2 landlock_create_ruleset landlock_add_rule landlock_restrict
 
 
 class Brokering(NamedTuple):
+    execs: bool = False  # the gate sees them
+    in_kernel: bool = False  # BPF LSM enforces the file rules
+    attributes: bool = False  # times and extended attributes, for which the LSM is given no path
     wanted: bool = False  # the file rules need the broker, whether or not the host can have one
     writes: bool = False  # opening to write, and making, moving or linking a name
     everything: bool = False  # also every other open, and removing a name or changing a file's attributes
@@ -38,17 +42,18 @@ class Brokering(NamedTuple):
 
     @property
     def runs(self) -> bool:
-        return self.writes or self.sockets
+        return self.writes or self.sockets or self.attributes
 
     @property
     def masks_again(self) -> bool:
-        return self.writes and not self.everything
+        return self.writes and not (self.everything or self.in_kernel)
 
     def traps(self) -> list[str]:
         return _chosen(
-            (True, "execve execveat"),
+            (self.execs, "execve execveat"),
             (self.writes, _WRITES),
             (self.everything, _EVERYTHING),
+            (self.attributes, _ATTRIBUTES),
             (self.metadata, _METADATA),
             (self.sockets, "connect bind"),
             (self.network, "listen UDP_SOCKET"),
@@ -61,7 +66,7 @@ class Brokering(NamedTuple):
         """Other ways of doing what is trapped."""
         return _chosen(
             (self.writes, _UNSERVED),
-            (self.everything, "setxattrat removexattrat"),
+            (self.attributes, "setxattrat removexattrat"),
             (self.no_datagrams, "UNIX_DATAGRAMS"),
             (self.network, "MSG_FASTOPEN IP_RECVERR"),
             (self.signals, "pidfd_send_signal F_SETOWN_EX"),
@@ -74,8 +79,10 @@ def _chosen(*groups: tuple[bool, str]) -> list[str]:
 
 
 def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
+    if host.has(BPF_LSM):
+        return _beside_the_lsm(policy, host, survey)
     files, abi, namespaces = policy.files, host.landlock_abi, host.has(USERNS)
-    reaches = _reaches_a_writable_tree(policy, survey)
+    reaches = _reaches_a_writable_tree(policy, survey, (*files.patterns[HIDE], *files.patterns[PROTECT]))
     everything = files.mode != STATIC and (
         files.mode == EXACT
         or files.hide_metadata
@@ -85,9 +92,11 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     )
     wanted = everything or (files.mode != STATIC and reaches)
     if not host.has(SECCOMP_NOTIFY):
-        return Brokering(wanted)
+        return Brokering(wanted=wanted)
     pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
     return Brokering(
+        execs=True,
+        attributes=everything,
         wanted=wanted,
         writes=wanted,
         everything=everything,
@@ -103,10 +112,29 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     )
 
 
-def _reaches_a_writable_tree(policy: Policy, survey: Survey) -> bool:
+def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
+    files = policy.files
+    served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
+    return Brokering(
+        execs=host.has(SECCOMP_NOTIFY) and bool(policy.rules or policy.restricts_exec),
+        in_kernel=True,
+        attributes=served,
+        writes=served and _reaches_a_writable_tree(policy, survey, filter(is_gits, files.patterns[PROTECT])),
+        metadata=served and files.hide_metadata,
+        exact=True,
+    )
+
+
+def is_gits(pattern: Pattern) -> bool:
+    """A profile's pattern over files that git itself must write. Their content is judged, which takes the broker."""
+    inside = "/.git/" in pattern.text + "/" or "GIT_DIR" in pattern.text
+    return pattern.rank == BUILT_IN and not pattern.exception and inside
+
+
+def _reaches_a_writable_tree(policy: Policy, survey: Survey, patterns: Iterable[Pattern]) -> bool:
     files = policy.files
     trees = {grant.path for grant in survey.grants if WRITE in grant.access} if files.confined else {"/"}
     trees.update(["/tmp"] * files.private_tmp)
     above = {each for tree in trees for each in paths.lineage(tree)}
-    limits = (pattern for key in (HIDE, PROTECT) for pattern in files.patterns[key] if not pattern.exception)
+    limits = (pattern for pattern in patterns if not pattern.exception)
     return any(pattern.prefix in above or paths.nearest(pattern.prefix, trees) for pattern in limits)

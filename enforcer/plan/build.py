@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from enforcer.plan import files, network
 from enforcer.plan.brokering import Brokering, plan_brokering
-from enforcer.plan.host import LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.host import ABI_UNIX_SOCKETS, BPF_CGROUP, BPF_LSM, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.limits import limit_entries
 from enforcer.plan.path_rules import PathRules
 from enforcer.plan.standing import standing_entries
-from enforcer.plan.strength import ADVISORY, OFF, Entry
+from enforcer.plan.strength import ADVISORY, KERNEL, OFF, Entry
 from enforcer.plan.survey import Survey
 from enforcer.plan.view import View
 from enforcer.policy.files import HIDE
@@ -15,6 +16,7 @@ from enforcer.policy.model import Policy
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE
 
 _LISTED = 3  # rules named in one message
+_UNCHECKED_KEYS = {"exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe"}
 
 
 class Plan(NamedTuple):
@@ -23,6 +25,7 @@ class Plan(NamedTuple):
     layers: tuple[str, ...]  # those in use
     survey: Survey
     view: View
+    mounted: View  # what is really mounted: less than ``view`` where the LSM does the rest
     brokering: Brokering
     rules: PathRules
     egress: network.Egress
@@ -33,57 +36,93 @@ class Plan(NamedTuple):
 
 def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Plan:
     egress = network.plan_egress(policy.network, host, survey)
-    view = View(
-        policy.files, survey, {**survey.copies, **network.name_files(egress, hostname)}, mounted=host.has(USERNS)
-    )
+    texts = {**survey.copies, **network.name_files(egress, hostname)}
+    view = mounted = View(policy.files, survey, texts, mounted=host.has(USERNS))
     brokering = plan_brokering(policy, host, survey)
+    if brokering.in_kernel and brokering.attributes:
+        from enforcer.plan.in_kernel import bare_view
+
+        mounted = bare_view(policy.files, survey, texts)
     entries = [
         *_exec_entries(policy, host),
         *files.file_entries(policy.files, host, brokering),
         files.own_files_entry(host, brokering),
         *network.network_entries(policy.network, egress, host),
-        *standing_entries(policy, host, brokering, egress.isolated),
+        *limit_entries(policy.limits, host),
+        *_standing(policy, host, brokering, egress),
     ]
     notices = [
         *survey.notices,
         *files.file_notices(policy.files, view, brokering),
         *network.network_notices(policy.network, egress),
+        *_notices(policy, host, entries),
     ]
-    refusals = network.network_problems(policy.network, egress)
+    refusals = [*network.network_problems(policy.network, egress), *_refusals(policy, host, entries)]
     if cover := view.limit(HIDE, survey.cwd or survey.workspace):
         refusals.append(f"the working directory is hidden, by {cover.rule_id}; make an exception for it with --unhide")
+    used = {
+        BPF_LSM: brokering.in_kernel,
+        BPF_CGROUP: host.has(BPF_CGROUP) and egress.steered,
+        LANDLOCK: host.has(LANDLOCK) and not brokering.in_kernel,
+        USERNS: host.has(USERNS),
+        NFTABLES: egress.steered,
+        SECCOMP_NOTIFY: bool(brokering.traps()),
+    }
+    layers = tuple(name for name, in_use in used.items() if in_use)
+    # The LSM holds every pattern at every moment, as the broker does when it sees every open.
+    rules = PathRules(policy.files, view, survey, brokering._replace(everything=brokering.exact))
+    told = (tuple(entries), tuple(dict.fromkeys(notices)), tuple(refusals))
+    return Plan(policy, host, layers, survey, view, mounted, brokering, rules, egress, *told)
+
+
+def _standing(policy: Policy, host: Host, brokering: Brokering, egress: network.Egress) -> list[Entry]:
+    if not brokering.in_kernel:
+        return standing_entries(policy, host, brokering, egress.isolated)
+    # The LSM closes all that the newest Landlock does, and logs it.
+    entries = standing_entries(policy, host._replace(landlock_abi=ABI_UNIX_SOCKETS), brokering, egress.isolated)
+    return [
+        entry._replace(layer=BPF_LSM, silent="signals" in entry.rule) if entry.layer == LANDLOCK else entry
+        for entry in entries
+    ]
+
+
+def _refusals(policy: Policy, host: Host, entries: list[Entry]) -> list[str]:
+    refusals = []
     if not host.has(USERNS) and not host.has(LANDLOCK):  # nothing would keep it from the user's other processes
         refusals.append(f"the sandbox {host.lack(USERNS)}, or else {host.lack(LANDLOCK)}; see `enforcer doctor`")
     elif policy.files.require_enforced:
         refusals += [f"cannot enforce {problem}" for problem in _grouped(entries, OFF)]
-    else:
-        notices += [f"NOT ENFORCED: {problem}" for problem in _grouped(entries, OFF)]
     if policy.require_race_free:
         refusals += [f"require_race_free is set, and advisory here is {each}" for each in _grouped(entries, ADVISORY)]
-    if not host.has(SECCOMP_NOTIFY):
+    return refusals
+
+
+def _notices(policy: Policy, host: Host, entries: list[Entry]) -> list[str]:
+    notices = [f"NOT ENFORCED: {problem}" for problem in _grouped(entries, OFF) if not policy.files.require_enforced]
+    if not host.has(SECCOMP_NOTIFY) and not host.has(BPF_LSM):
         notices.append(f"programs are not logged: that {host.lack(SECCOMP_NOTIFY)}")
     if policy.on_error == ALLOW:
         notices.append('on_policy_error = "allow" has no effect: an exec that cannot be judged is denied')
-    used = {
-        LANDLOCK: host.has(LANDLOCK),
-        USERNS: host.has(USERNS),
-        NFTABLES: egress.steered,
-        SECCOMP_NOTIFY: host.has(SECCOMP_NOTIFY),
-    }
-    layers = tuple(name for name, in_use in used.items() if in_use)
-    rules = PathRules(policy.files, view, survey, brokering)
-    told = (tuple(entries), tuple(dict.fromkeys(notices)), tuple(refusals))
-    return Plan(policy, host, layers, survey, view, brokering, rules, egress, *told)
+    return notices
 
 
 def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
     if not policy.restricts_exec:
         return []
-    strength, note = ADVISORY, "judges the file executed, not the code it loads; a racing thread can swap it"
+    keys = {rule.id: {condition.key for condition in rule.conditions} for rule in policy.rules}
+    keys |= {DEFAULT_RULE: set()} if policy.default_action != ALLOW else {}
+    return [Entry(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()]
+
+
+def _exec_strength(keys: set[str], host: Host) -> tuple[str, str, str]:
+    caveat = "judges the file executed, not the code it loads"
     if not host.has(SECCOMP_NOTIFY):
-        strength, note = OFF, host.lack(SECCOMP_NOTIFY)
-    rules = [rule.id for rule in policy.rules] + [DEFAULT_RULE] * (policy.default_action != ALLOW)
-    return [Entry(f"rule:{rule}", SECCOMP_NOTIFY, strength, note) for rule in rules]
+        return SECCOMP_NOTIFY, OFF, host.lack(SECCOMP_NOTIFY)
+    if not host.has(BPF_LSM):
+        return SECCOMP_NOTIFY, ADVISORY, f"{caveat}; a racing thread can swap it"
+    if racy := sorted(keys & _UNCHECKED_KEYS):
+        return BPF_LSM, ADVISORY, f"the kernel checks the file and argv, but not {', '.join(racy)}"
+    return BPF_LSM, KERNEL, caveat
 
 
 def _grouped(entries: list[Entry], strength: str) -> list[str]:

@@ -1,8 +1,8 @@
 """The layer and strength of each file rule, and what the user should hear about them."""
 
 from enforcer import paths
-from enforcer.plan.brokering import Brokering
-from enforcer.plan.host import ABI_RENAME, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.brokering import Brokering, is_gits
+from enforcer.plan.host import ABI_RENAME, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.path_rules import OWN_REASONS
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
 from enforcer.plan.survey import AT_START, rule_id
@@ -12,24 +12,53 @@ from enforcer.policy.globs import Pattern
 from enforcer.policy.table import BUILT_IN
 
 _BY_BROKER = "broker"  # as a layer
+_PRIVATE_TMP = "/tmp starts empty and ends with the run"
 
 
 def file_entries(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
+    if brokering.in_kernel:
+        return _in_kernel(files, brokering)
     entries = _overall(files, host, brokering)
     for key in GRANT_KEYS:
         entries += [_grant(rule_id(key, pattern), pattern, host, brokering) for pattern in files.patterns[key]]
     for key in LIMIT_KEYS:
         entries += [_limit(key, pattern, host, brokering) for pattern in files.patterns[key]]
     if files.private_tmp:
-        note = "/tmp starts empty and ends with the run"
         stand_in = Entry("filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory; /tmp is not")
-        entries.append(_by_kernel(stand_in.rule, USERNS, note, host) if host.has(USERNS) else stand_in)
+        entries.append(_by_kernel(stand_in.rule, USERNS, _PRIVATE_TMP, host) if host.has(USERNS) else stand_in)
     return list(dict.fromkeys(entries))
 
 
 def own_files_entry(host: Host, brokering: Brokering) -> Entry:
     rule = "the enforcer's own files"
+    if brokering.in_kernel:
+        return Entry(rule, BPF_LSM, KERNEL)
     return Entry(rule, _BY_BROKER, BROKER) if brokering.everything else _by_kernel(rule, USERNS, "", host)
+
+
+def _in_kernel(files: Files, brokering: Brokering) -> list[Entry]:
+    """Without the broker for times and extended attributes, the mounts stay, and they refuse first."""
+    silent = not brokering.attributes
+    entries = [
+        Entry("filesystem", BPF_LSM, KERNEL, "only what is granted can be read or changed", silent)
+    ] * files.confined
+    for key in (*GRANT_KEYS, *LIMIT_KEYS):
+        for pattern in files.patterns[key]:
+            entry = Entry(rule_id(key, pattern), BPF_LSM, KERNEL, "an exception" * pattern.exception, silent)
+            if key == PROTECT and brokering.writes and is_gits(pattern):
+                entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
+            elif key in LIMIT_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
+                entry = entry._replace(strength=OFF, note=reason)
+            entries.append(entry)
+    entries += [Entry("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
+    return list(dict.fromkeys(entries + _metadata(files, brokering)))
+
+
+def _metadata(files: Files, brokering: Brokering) -> list[Entry]:
+    strength, note = BROKER, "stat, access and readlink; not O_PATH opens, chdir or listings"
+    if not brokering.metadata:
+        strength, note = OFF, 'needs the broker, which needs a seccomp listener and a mode other than "static"'
+    return [Entry("filesystem.hide_metadata", _BY_BROKER, strength, note)] * files.hide_metadata
 
 
 def _by_kernel(rule: str, layer: str, note: str, host: Host) -> Entry:
@@ -50,13 +79,7 @@ def _overall(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
     if brokering.wanted and not brokering.writes:
         note = f'the broker {host.lack(SECCOMP_NOTIFY)}; mode = "static" covers only what exists at the start'
         entries.append(Entry("filesystem.mode", SECCOMP_NOTIFY, OFF, note))
-    if files.hide_metadata:
-        note = (
-            "stat, access and readlink; not O_PATH opens, chdir or listings"
-            if brokering.metadata
-            else "needs the broker"
-        )
-        entries.append(Entry("filesystem.hide_metadata", _BY_BROKER, BROKER if brokering.metadata else OFF, note))
+    entries += _metadata(files, brokering)
     if brokering.masks_again:
         note = "masked a moment later, so a reader can be first; with --exact they are never readable"
         entries.append(Entry("hidden files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
@@ -93,7 +116,7 @@ def _out_of_reach(pattern: Pattern, brokering: Brokering) -> str:
     if top == "proc" and rest and (rest[0].isdigit() or rest[0] in ("self", "thread-self", "net", "mounts")):
         return "that part of /proc differs for each process; write /proc/*/NAME, with --exact"
     unsearched = top in ("proc", "sys") and not rest and not pattern.plain
-    return "a wildcard there needs --exact" if unsearched and not brokering.everything else ""
+    return "a wildcard there needs --exact" if unsearched and not brokering.exact else ""
 
 
 def file_notices(files: Files, view: View, brokering: Brokering) -> list[str]:

@@ -11,6 +11,8 @@ ABI_RENAME = 2
 ABI_SCOPES = 6
 ABI_UNIX_SOCKETS = 9
 
+WITH_NAMESPACES = "it is used only together with namespaces"
+
 
 class Layer(NamedTuple):
     available: bool
@@ -20,6 +22,8 @@ class Layer(NamedTuple):
 class Host(NamedTuple):
     layers: dict[str, Layer]
     landlock_abi: int = 0
+    controllers: frozenset[str] = frozenset()  # of cgroup v2, that a run can have
+    runs_as_root: bool = False  # the command would be uid 0
 
     def has(self, name: str) -> bool:
         return self.layers[name].available
@@ -29,6 +33,7 @@ class Host(NamedTuple):
 
     def without(self, name: str, detail: str) -> "Host":
         layers = self.layers | {name: Layer(False, detail)}
-        if name == USERNS and self.has(NFTABLES):
-            layers[NFTABLES] = Layer(False, "there is no network namespace to hold the rules")
-        return Host(layers, 0 if name == LANDLOCK else self.landlock_abi)
+        for dependent in (NFTABLES, BPF_CGROUP, BPF_LSM) if name == USERNS else ():
+            if self.has(dependent):
+                layers[dependent] = Layer(False, WITH_NAMESPACES)
+        return self._replace(layers=layers, landlock_abi=0 if name == LANDLOCK else self.landlock_abi)

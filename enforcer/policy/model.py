@@ -8,13 +8,14 @@ from enforcer.policy.context import Context
 from enforcer.policy.environment import Environment, read_environment
 from enforcer.policy.exec_rules import ACTIONS, Rule, read_rules
 from enforcer.policy.files import LIMIT_KEYS, Files, read_files
+from enforcer.policy.limits import Limits, read_limits
 from enforcer.policy.network import Network, read_network
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, read_syscalls
 from enforcer.policy.table import Source, Table, last, sections
 from enforcer.policy.verdict import ALLOW, DENY
 
 FORMAT_VERSION = 1
-_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env")
+_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits")
 _META_KEYS = (
     *("version", "extends", "default_action"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
@@ -32,6 +33,7 @@ class Policy(NamedTuple):
     network: Network | None  # None: the host's network
     denied_syscalls: frozenset[str]
     environment: Environment
+    limits: Limits
 
     @property
     def restricts_exec(self) -> bool:
@@ -57,6 +59,7 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         network=read_network(sources, context),
         denied_syscalls=read_syscalls(sources),
         environment=read_environment(sources, context),
+        limits=read_limits(sources),
     )
     if not stated_default and not _restricts(policy):
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
@@ -86,4 +89,5 @@ def _restricts(policy: Policy) -> bool:
         or policy.network is not None
         or policy.denied_syscalls - BUILT_IN_DENIALS
         or policy.environment.dropped
+        or any(policy.limits)
     )

@@ -19,3 +19,4 @@ class Verdict(NamedTuple):
 
 
 DEFAULT_ALLOW = Verdict(ALLOW, DEFAULT_RULE, "no rule matches, and the default is to allow")
+LAUNCH = Verdict(ALLOW, "<launch>", "the command that was asked for")

@@ -1,10 +1,14 @@
-"""The seccomp programs and netlink batches that a launch replays. A warm launch imports neither builder."""
+"""The seccomp programs, netlink batches and automaton that a launch replays. A warm launch imports no builder."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.errors import RefusedError
 from enforcer.store.cache import Cache, stamp
 from enforcer.store.places import shipped
+
+if TYPE_CHECKING:
+    from enforcer.ebpf.run import Automaton
+    from enforcer.plan.build import Plan
 
 
 class Filters(NamedTuple):
@@ -47,3 +51,18 @@ def batches(cache: Cache) -> Batches:
         return ipv4, encode.own_address(6), encode.default_route(4), encode.default_route(6), ruleset
 
     return Batches(*cache.get("netlink", stamp("sandbox/netlink_builder.py", "plan/network.py", rules), build))
+
+
+def automaton(cache: Cache, plan: "Plan") -> "Automaton":
+    """The file rules, as BPF LSM runs them."""
+    from enforcer.ebpf.run import Automaton
+    from enforcer.plan.in_kernel import kernel_rules
+
+    files, extras = kernel_rules(plan.policy.files, plan.view, plan.survey, brokered=plan.brokering.writes)
+
+    def build() -> tuple[Any, ...]:
+        from enforcer.policy import dfa
+
+        return tuple(dfa.compile_dfa(files, dfa.Extras(*extras)))
+
+    return Automaton(*cache.get("dfa", (stamp("policy/dfa.py", "policy/globset.py"), files, extras), build))

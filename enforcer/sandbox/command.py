@@ -43,6 +43,10 @@ def become(command: Command, plan: Plan, filters: Filters, channel: Channel, han
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, command.blocked_signals)
+    if any(plan.policy.limits):
+        from enforcer.sandbox.limits import limit_self  # loaded before the launch
+
+        limit_self(plan)
     seccomp.install(filters.deny)
     channel.send(EXEC_FAILED, _exec(command.program, command.argv, command.environment))
     return EnforcerError.status

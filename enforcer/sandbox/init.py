@@ -92,7 +92,7 @@ class Init(NamedTuple):
         handed = [(role, listener.detach()) for role, listener in listeners]
         if proc is not None:
             umask = os.umask(0)
-            builder = mounts.ViewBuilder(self.plan.view, proc, (self.account.uid, self.account.gid))
+            builder = mounts.ViewBuilder(self.plan.mounted, proc, (self.account.uid, self.account.gid))
             builder.enter()
             os.umask(umask)
             if self.plan.brokering.masks_again:

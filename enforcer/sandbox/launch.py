@@ -29,7 +29,7 @@ class Launch:
     Both steps raise MissingLayerError, with nothing left behind, if the host turns out to lack a layer.
     """
 
-    def __init__(self, plan: Plan, command: Command, site: Site) -> None:
+    def __init__(self, plan: Plan, command: Command, site: Site, cgroup: int | None) -> None:
         denied = plan.policy.denied_syscalls.union(plan.brokering.denials())
         self._filters = artefacts.filters(site.cache, denied, plan.brokering.traps())
         batches = artefacts.batches(site.cache) if plan.egress.isolated else None
@@ -37,8 +37,10 @@ class Launch:
             __import__("enforcer.broker.server")
         if plan.brokering.sockets:
             __import__("enforcer.broker.network")
+        if any(plan.policy.limits):
+            __import__("enforcer.sandbox.limits")
         flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated if USERNS in plan.layers else 0
-        self._init = spawn(flags, Init(plan, command, site.account, self._filters, batches).run)
+        self._init = spawn(flags, Init(plan, command, site.account, self._filters, batches).run, cgroup)
 
     def built(self) -> Sandbox:
         return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)

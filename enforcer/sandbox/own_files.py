@@ -14,6 +14,7 @@ from enforcer.store import places
 
 # What decides the code that any program loads. Only uid 0 could change it.
 _LOADER_TREES = ("/etc", "/usr", "/lib", "/lib64")
+_RUNTIME = "/run/enforcer"  # root's locks and pins
 
 
 class OwnFiles(NamedTuple):
@@ -29,7 +30,7 @@ def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
     everyone = {site.places, places.SYSTEM, *users}
     imports = [os.path.abspath(entry) for entry in sys.path]
     code = [sys.executable, sys.prefix, sys.base_prefix, os.path.abspath(sys.argv[0]), places.PACKAGE]
-    code += [places.shipped("policies"), places.shipped("netfilter")]
+    code += [places.shipped("policies"), places.shipped("netfilter"), places.shipped("bpf")]
     checkout = paths.parent(places.PACKAGE)
     for entry in imports:
         if paths.within(site.context.workspace, paths.resolve(entry)):
@@ -37,7 +38,7 @@ def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
     code += [*imports, *user_site, *(_LOADER_TREES if site.account.uid == 0 else ())]
     return OwnFiles(
-        hidden=[folder for each in everyone for folder in (each.state, each.cache)],
+        hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), _RUNTIME],
         protected=[*code, *(each.config for each in everyone), *(s.path for s in policy.sources if s.path), *logs],
         reserved=[*(folder for each in users for folder in each), *user_site],
     )

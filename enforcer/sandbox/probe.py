@@ -2,15 +2,35 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
-from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, LAYERS, NFTABLES, SECCOMP_NOTIFY, USERNS, Host, Layer
+from enforcer.plan.host import (
+    BPF_CGROUP,
+    BPF_LSM,
+    LANDLOCK,
+    LAYERS,
+    NFTABLES,
+    SECCOMP_NOTIFY,
+    USERNS,
+    WITH_NAMESPACES,
+    Host,
+    Layer,
+)
+from enforcer.policy.model import Policy
 from enforcer.store.cache import Cache
+
+if TYPE_CHECKING:
+    from enforcer.ebpf.engine import Engine
 
 _WORKING = {
     USERNS: "user, mount, pid, ipc and network namespaces",
     NFTABLES: "redirects inside the sandbox's own network namespace",
     SECCOMP_NOTIFY: "the exec gate",
+}
+_WORKING_AS_ROOT = {
+    BPF_LSM: "exact file rules, logged denials, and a check of every exec",
+    BPF_CGROUP: "connections denied in the kernel, and tied to their programs",
 }
 
 
@@ -23,13 +43,13 @@ def unsupported() -> str:
     return "" if MACHINE in MACHINES and sys.maxsize > 2**32 else f"the sandbox needs 64-bit {' or '.join(MACHINES)}"
 
 
-def hopeful_host(without: Iterable[str]) -> Host:
+def hopeful_host(without: Collection[str]) -> Host:
     """The host, taking on trust the layers that cost a process to try. A launch finds out as it uses them."""
     if reason := unsupported():
         return Host(dict.fromkeys(LAYERS, Layer(False, reason)))
     from enforcer.linux import landlock
 
-    layers = dict.fromkeys((BPF_LSM, BPF_CGROUP), Layer(False, "this version does not use eBPF"))
+    layers = dict.fromkeys((BPF_LSM, BPF_CGROUP), Layer(False, "needs root; start the enforcer with sudo"))
     try:
         abi = landlock.abi()
         layers[LANDLOCK] = Layer(True, f"ABI {abi}")
@@ -41,7 +61,32 @@ def hopeful_host(without: Iterable[str]) -> Host:
     return host
 
 
-def probed_host(without: Iterable[str], cache: Cache) -> Host:
+def with_ebpf(host: Host, without: Collection[str], cache: Cache, retry: bool = False) -> "tuple[Host, Engine | None]":
+    """For root, open the eBPF programs, which on first use are loaded and proved by a real denial."""
+    wanted = [layer for layer in (BPF_CGROUP, BPF_LSM) if layer not in without]
+    if unsupported() or os.geteuid() != 0 or not wanted:
+        return host, None
+    if not host.has(USERNS):
+        return host._replace(layers=host.layers | dict.fromkeys(wanted, Layer(False, WITH_NAMESPACES))), None
+    from enforcer.ebpf.engine import Engine
+
+    engine = Engine(cache, wanted, retry)
+    found = {layer: Layer(True, _WORKING_AS_ROOT[layer]) for layer in engine.layers}
+    found |= {layer: Layer(False, error.detail) for layer, error in engine.missing.items()}
+    return host._replace(layers=host.layers | found), engine
+
+
+def for_policy(host: Host, policy: Policy, uid: int) -> Host:
+    """Add what only some policies need to know."""
+    if unsupported() or not any(policy.limits):
+        return host
+    from enforcer.sandbox.limits import available_controllers
+
+    return host._replace(controllers=available_controllers(policy.limits), runs_as_root=uid == 0)
+
+
+def probed_host(without: Collection[str], cache: Cache, retry: bool = False) -> Host:
+    """``retry`` tries again the eBPF layers that have already failed since boot."""
     host = hopeful_host(without)
     if unsupported():
         return host
@@ -56,4 +101,7 @@ def probed_host(without: Iterable[str], cache: Cache) -> Host:
     for name, attempt in attempts.items():
         if host.has(name) and (failure := attempt(cache)):
             host = host.without(name, failure)
+    host, engine = with_ebpf(host, without, cache, retry)
+    if engine:
+        engine.close()
     return host

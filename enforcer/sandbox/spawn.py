@@ -38,10 +38,10 @@ class Child(NamedTuple):
         os.waitpid(self.pid, 0)
 
 
-def spawn(flags: int, body: Callable[[Channel], int]) -> Child:
+def spawn(flags: int, body: Callable[[Channel], int], cgroup: int | None = None) -> Child:
     ours, theirs = Channel.pair()
     with needing(USERNS):
-        pid = process.clone(flags)
+        pid = process.clone(flags) if cgroup is None else _clone_into(cgroup, flags)
     if pid == 0:
         ours.close()
         finish(theirs, lambda: body(theirs) if theirs.receive()[0] == GO else EnforcerError.status)
@@ -56,6 +56,12 @@ def spawn(flags: int, body: Callable[[Channel], int]) -> Child:
         raise
     ours.send(GO)
     return child
+
+
+def _clone_into(cgroup: int, flags: int) -> int:
+    from enforcer.linux.cgroup import clone_into
+
+    return clone_into(cgroup, flags)
 
 
 def finish(channel: Channel, body: Callable[[], int]) -> NoReturn:

@@ -1,12 +1,14 @@
 """From a file about to be executed to a verdict, for the gate and for ``why`` alike."""
 
+from collections.abc import Callable
+
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.model import Policy
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
 from enforcer.supervisor.deadline import TimedJudge
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
-from enforcer.supervisor.programs import Identifier
+from enforcer.supervisor.programs import Chain, Identifier
 
 
 class ExecDecider:
@@ -15,11 +17,21 @@ class ExecDecider:
         self._identifier = Identifier(judge, search_path, uid, init)
         self._judge = TimedJudge(judge, policy.timeout_ms)
 
-    def decide(self, lookup: Lookup, found: Found, argv: list[str], caller: int, launch: bool = False) -> Task[Verdict]:
-        request = yield from self._identifier.request(lookup, found, argv, caller)
+    def decide(
+        self,
+        lookup: Lookup,
+        found: Found,
+        argv: list[str],
+        caller: int,
+        launch: bool = False,
+        allowing: Callable[[Chain], None] | None = None,
+    ) -> Task[Verdict]:
+        request, chain = yield from self._identifier.request(lookup, found, argv, caller)
         verdict = yield from self._judge.judge(request)
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
             verdict = verdict._replace(action=ALLOW)
         if verdict.allowed:
             self._identifier.remember(found, request.program)
+            if allowing:
+                allowing(chain)
         return verdict

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import stat
+from functools import partial
 from typing import TYPE_CHECKING
 
 from enforcer.audit.writer import AuditLog
@@ -12,14 +13,14 @@ from enforcer.linux.memory import Memory
 from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
 from enforcer.linux.seccomp import Listener, Notification
 from enforcer.plan.path_rules import EXECUTE, PathRules
-from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, Verdict
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
     from enforcer.supervisor.exec_decider import ExecDecider
+    from enforcer.supervisor.kernel_link import KernelLink
 
-_LAUNCH = Verdict(ALLOW, "<launch>", "the command that was asked for")
 # The kernel would fail the call the same way, so there is nothing to judge.
 _DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.E2BIG, errno.ENAMETOOLONG))
 
@@ -35,6 +36,7 @@ class Gate:
         log: AuditLog,
         decider: "ExecDecider | None",
         files: PathRules | None,
+        kernel: "KernelLink | None",
     ) -> None:
         """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
@@ -43,6 +45,7 @@ class Gate:
         self._log = log
         self._decider = decider
         self._files = files
+        self._kernel = kernel  # where it checks that what runs is what was judged
         self.launch: Verdict | None = None
 
     def judge(self, call: Notification, name: str) -> None:
@@ -60,7 +63,9 @@ class Gate:
                 raise PermissionError(errno.EACCES, "not a regular file")
             argv = memory.argv(argv_address)
             pid, ppid = procfs.process_and_parent(call.pid)
-            verdict = (yield from self._decide(call, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
+            verdict = (
+                (yield from self._decide(call, name, memory, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
+            )
             if self._files and verdict.allowed and not found.resolved.startswith("/memfd:"):
                 verdict = self._files.denial(EXECUTE, found.resolved.removesuffix(" (deleted)"), False) or verdict
         except OSError as error:
@@ -71,7 +76,7 @@ class Gate:
                 return
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
         if self.launch is None:
-            verdict = self.launch = _LAUNCH if verdict.allowed else verdict
+            verdict = self.launch = LAUNCH if verdict.allowed else verdict
         exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
         self._log.execve(verdict, pid, ppid, exe, resolved, cwd, argv)
         if verdict.action == ALLOW:
@@ -79,11 +84,16 @@ class Gate:
         else:
             self._listener.answer(call.id, errno.EACCES)
 
-    def _decide(self, call: Notification, lookup: Lookup, found: Found, argv: list[str]) -> Task[Verdict]:
+    def _decide(
+        self, call: Notification, name: str, memory: Memory, lookup: Lookup, found: Found, argv: list[str]
+    ) -> Task[Verdict]:
         """Stops hashing a huge file as soon as nobody waits for the answer."""
         assert self._decider
         launch = self.launch is None
-        task = self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch)
+        expect = None
+        if self._kernel:
+            expect = partial(self._kernel.expect, call.pid, _as_spelled(call, name, memory), argv, lookup)
+        task = self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch, expect)
         try:
             while True:
                 yield next(task)
@@ -105,3 +115,11 @@ def _target(call: Notification, name: str) -> tuple[str, int, Memory]:
     if directory != AT_FDCWD and not path.startswith("/") and (path or call.arguments[4] & AT_EMPTY_PATH):
         path = f"/proc/thread-self/fd/{directory}" + (f"/{path}" if path else "")
     return path, call.arguments[2], memory
+
+
+def _as_spelled(call: Notification, name: str, memory: Memory) -> str:
+    """The file's name as the kernel gives it to an interpreter."""
+    if name == "execve":
+        return memory.path(call.arguments[0])
+    directory, path = ctypes.c_int(call.arguments[0]).value, memory.path(call.arguments[1])
+    return path if directory == AT_FDCWD or path.startswith("/") else f"/dev/fd/{directory}" + f"/{path}" * bool(path)

@@ -16,6 +16,9 @@ from enforcer.supervisor.loop import Task
 K = TypeVar("K")
 V = TypeVar("V")
 
+# The files that the kernel itself opens for an exec, each with its #! line. What a loader then loads is not in it.
+Chain = list[tuple[Found, list[str]]]
+
 _CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _MAX_INTERPRETERS = 5  # the kernel's own limit on nested #! lines
 _MAX_REMEMBERED = 4096
@@ -48,9 +51,13 @@ class Identifier:
         self._started_as: dict[tuple[int, int], Program] = {}
         self._traits: dict[tuple[int, int, int], _Traits] = {}
 
-    def request(self, lookup: Lookup, found: Found, argv: list[str], caller: int = 0) -> Task[ExecRequest]:
+    def request(
+        self, lookup: Lookup, found: Found, argv: list[str], caller: int = 0
+    ) -> Task[tuple[ExecRequest, Chain]]:
         """``caller`` is the process that asked, if it belongs to the run."""
-        program, found, traits = yield from self._program(lookup, found, argv)
+        given = found
+        program, found, traits = yield from self._program(lookup, given, argv)
+        chain = [(given, traits.interpreter if found is given else [])]
         digests = {program.resolved: traits.digest}
         earlier = self._started_as.get(found.identity)
         if caller and earlier and earlier.names != program.names and _runs(caller, found):
@@ -58,11 +65,14 @@ class Identifier:
         interpreters: list[Program] = []
         while len(interpreters) < _MAX_INTERPRETERS and (line := traits.interpreter):
             arguments = [*line, found.resolved, *(interpreters[-1] if interpreters else program).argv[1:]]
-            interpreter, found, traits = yield from self._program(lookup, lookup.find(line[0]), arguments)
+            given = lookup.find(line[0])
+            interpreter, found, traits = yield from self._program(lookup, given, arguments)
+            if chain[-1][1]:
+                chain.append((given, traits.interpreter if found is given else []))
             interpreters.append(interpreter)
             digests[interpreter.resolved] = traits.digest
         lineage: Lineage = Ancestry(caller, self._init, self._started_as) if caller else NoLineage()
-        return ExecRequest(program, tuple(interpreters), lookup.cwd, self._uid, lineage, digests)
+        return ExecRequest(program, tuple(interpreters), lookup.cwd, self._uid, lineage, digests), chain
 
     def remember(self, found: Found, program: Program) -> None:
         """Note the names that a file was started under, for when it is a parent or starts itself again."""

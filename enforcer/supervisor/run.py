@@ -4,15 +4,15 @@ import contextlib
 import errno
 import os
 import signal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
-from enforcer.errors import EnforcerError, NotFoundError, RefusedError
+from enforcer.errors import EnforcerError, NotFoundError, RefusedError, TimeLimitError
 from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener
 from enforcer.plan.build import Plan
-from enforcer.plan.host import USERNS
+from enforcer.plan.host import BPF_CGROUP, USERNS
 from enforcer.plan.path_rules import EXECUTE
 from enforcer.sandbox import reaper
 from enforcer.sandbox.account import acting_as
@@ -29,24 +29,41 @@ from enforcer.supervisor.masker_link import MaskerLink
 from enforcer.supervisor.proxy_link import ProxyLink
 from enforcer.supervisor.terminal import Terminal
 
+if TYPE_CHECKING:
+    from enforcer.ebpf.run import Run
+
+_GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
+
 
 class Supervisor:
     """The FORWARDED signals must already be blocked."""
 
-    def __init__(self, plan: Plan, command: Command, sandbox: Sandbox, site: Site, log: AuditLog) -> None:
+    def __init__(
+        self, plan: Plan, command: Command, sandbox: Sandbox, site: Site, log: AuditLog, run: "Run | None"
+    ) -> None:
         self._plan = plan
         self._command = command
         self._sandbox = sandbox
         self._loop = Loop()
         self._account = site.account
+        self._kernel = None
+        if run:
+            from enforcer.supervisor.kernel_link import KernelLink
+
+            self._kernel = KernelLink(self._loop, plan, run, sandbox.fds(ROOT)[0], site.cache, log)
         self._gate = self._start_gate(Listener(sandbox.fds(GATE)[0]), log) if sandbox.fds(GATE) else None
         self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
-            self._helpers.append(ProxyLink(self._loop, plan, site, sandbox, log))
+            self._helpers.append(
+                ProxyLink(self._loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
+            )
         if plan.brokering.masks_again:
             self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, sandbox.fds(MASKING)))
         self._signals = process.signalfd(FORWARDED)
         self._loop.watch(self._signals, self._forward_signal)
+        self._timed_out = False
+        if plan.policy.limits.timeout:
+            self._loop.after(plan.policy.limits.timeout, self._on_timeout)
         self._terminal = Terminal(sandbox.fds(COMMAND)[0])
         self._failure: tuple[str, Any] | None = None
         self._loop.watch(sandbox.init.channel.fd, self._on_report)
@@ -65,7 +82,15 @@ class Supervisor:
             requests, questions = (Channel.of(sandbox.fds(role)[0]) for role in (REQUESTS, QUESTIONS))
             broker = BrokerLink(self._loop, listener, requests, questions, self._account, log).pass_on
         files = plan.rules if plan.brokering.everything else None
-        gate = Gate(self._loop, listener, sandbox.fds(ROOT)[0], log, decider, files)
+        gate = Gate(
+            self._loop,
+            listener,
+            sandbox.fds(ROOT)[0],
+            log,
+            decider,
+            files,
+            self._kernel if plan.brokering.in_kernel else None,
+        )
         Dispatch(self._loop, listener, sandbox.trapped, sandbox.init.pid, gate.judge, broker)
         return gate
 
@@ -84,7 +109,18 @@ class Supervisor:
         if self._failure:
             kind, body = self._failure
             raise self._launch_error(body) if kind == EXEC_FAILED else EnforcerError(f"cannot start: {body}")
+        if self._timed_out:
+            raise TimeLimitError(f"the run was ended after {self._plan.policy.limits.timeout:g} s, by limits.timeout")
         return status
+
+    def _on_timeout(self) -> None:
+        self._timed_out = True
+        self._signal_command(signal.SIGTERM)
+        self._loop.after(_GRACE_SECONDS, lambda: os.kill(self._sandbox.init.pid, signal.SIGKILL))
+
+    def _signal_command(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
 
     def _on_report(self, events: int) -> None:
         if not self._hear():
@@ -112,6 +148,8 @@ class Supervisor:
         self._terminal.reclaim()
         for helper in reversed(self._helpers):
             helper.finish()
+        if self._kernel:
+            self._kernel.drain()
         return process.exit_status(status)
 
     def _on_exit(self, events: int) -> None:
@@ -121,8 +159,7 @@ class Supervisor:
         number, code = process.read_signal(self._signals)
         # The terminal signals the whole job, command included; but a hang-up goes to the session's leader alone.
         if code != process.SI_KERNEL or (number == signal.SIGHUP and os.getsid(0) == os.getpid()):
-            with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
+            self._signal_command(number)
 
     def _launch_error(self, code: int) -> EnforcerError:
         name = self._command.argv[0]

@@ -1,25 +1,33 @@
 """One run from end to end: open its log, plan, launch, supervise, and record the exit."""
 
+import contextlib
 import gc
 import os
 import signal
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
 
 from enforcer import __version__, paths
 from enforcer.audit.writer import AuditLog, new_session
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError
 from enforcer.plan.build import Plan
-from enforcer.plan.host import Host
+from enforcer.plan.host import BPF_CGROUP, BPF_LSM
+from enforcer.plan.limits import by_cgroup
 from enforcer.policy.model import Policy
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import DENY
+from enforcer.sandbox import probe
 from enforcer.sandbox.command import FORWARDED, Command
 from enforcer.sandbox.launch import Launch, Sandbox
 from enforcer.sandbox.layer_error import MissingLayerError
 from enforcer.sandbox.site import HOMELESS_CACHE, Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.store.digest import sha256_hex
+
+if TYPE_CHECKING:
+    from enforcer.ebpf.engine import Engine
+    from enforcer.ebpf.run import Run
 
 Tell = Callable[[Iterable[str]], None]
 
@@ -50,42 +58,50 @@ class Session:
     def summary(self) -> list[str]:
         return self._log.summary.lines(self._log_path)
 
-    def run(self, host: Host) -> int:
-        status = EnforcerError.status
+    def run(self, without: Collection[str]) -> int:
+        status, dropped = EnforcerError.status, 0
         try:
-            plan, sandbox = self._launch(host)
-            try:
-                from enforcer.supervisor.run import Supervisor
+            with contextlib.ExitStack() as held:
+                plan, sandbox, run = self._launch(without, held)
+                try:
+                    from enforcer.supervisor.run import Supervisor
 
-                self._announce(plan)
-                supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log)
-            except BaseException:
-                sandbox.init.end()
-                raise
-            gc.freeze()
-            gc.enable()
-            status = supervisor.run()
+                    self._announce(plan)
+                    supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run)
+                except BaseException:
+                    sandbox.init.end()
+                    raise
+                gc.freeze()
+                gc.enable()
+                try:
+                    status = supervisor.run()
+                finally:
+                    dropped = run.dropped if run else 0
         except EnforcerError as error:
             status = error.status
             raise
         finally:
-            self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": 0})
+            self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped})
         return status
 
-    def _launch(self, host: Host) -> tuple[Plan, Sandbox]:
+    def _launch(self, without: Collection[str], held: contextlib.ExitStack) -> "tuple[Plan, Sandbox, Run | None]":
         """Plan for the layers hoped for; when one turns out to be missing, plan again without it."""
         program = os.path.join(self._command.cwd, self._command.program)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
+        host, engine = probe.with_ebpf(probe.hopeful_host(without), without, self._site.cache)
+        host = probe.for_policy(host, self._policy, self._site.account.uid)
         while True:
             plan = plan_here(self._policy, self._site, host, program, filter(os.path.isfile, self._copies))
             if plan.refusals:
                 raise RefusedError("; ".join(plan.refusals))
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
+            run, cgroup = _make_cgroup(plan, engine, held)
             try:
-                launch = Launch(plan, _with_temporary(self._command, plan.survey.temporary), self._site)
+                launch = Launch(plan, _with_temporary(self._command, plan.survey.temporary), self._site, cgroup)
                 __import__("enforcer.supervisor.run")  # while init works
-                return plan, launch.built()
+                return plan, launch.built(), run
             except MissingLayerError as missing:
+                held.close()
                 host = host.without(missing.layer, missing.detail)
 
     def _announce(self, plan: Plan) -> None:
@@ -103,6 +119,20 @@ class Session:
         self._tell(plan.notices)
         if self._withheld:
             self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
+
+
+def _make_cgroup(plan: Plan, engine: "Engine | None", held: contextlib.ExitStack) -> "tuple[Run | None, int | None]":
+    """The run as eBPF knows it, and the cgroup that it is to be born in, as far as it needs either."""
+    run = engine.register() if engine and not {BPF_LSM, BPF_CGROUP}.isdisjoint(plan.layers) else None
+    if run:
+        held.callback(run.close)
+    if not by_cgroup(plan.policy.limits, plan.host):
+        return run, run.cgroup_fd if run else None
+    from enforcer.sandbox.limits import LimitGroup, limit_group
+
+    group = run or held.enter_context(contextlib.closing(LimitGroup()))
+    limit_group(group.cgroup_path, plan)
+    return run, group.cgroup_fd
 
 
 def _with_temporary(command: Command, temporary: str) -> Command:

@@ -1,0 +1,65 @@
+"""What BPF LSM is to enforce of the file rules, and what is left for mounts.
+
+A mount or a Landlock rule would refuse first, and silently. So where the LSM holds a rule, nothing else does.
+"""
+
+from enforcer import paths
+from enforcer.plan.brokering import is_gits
+from enforcer.plan.survey import DIRECTORY, KERNEL_FILES, Grant, Survey
+from enforcer.plan.view import View
+from enforcer.policy.files import LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE, Files
+from enforcer.policy.globs import Pattern
+from enforcer.policy.globset import GlobSet
+
+Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str, str], ...], tuple[str, ...]]
+
+_TERMINAL = (("/dev/console", (READ, WRITE)),)
+
+
+def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool) -> tuple[Files, Extras]:
+    """The patterns to compile, and the literal grants, covers and exemptions that go with them."""
+    if brokered:
+        kept = tuple(pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern))
+        files = files._replace(patterns=files.patterns | {PROTECT: kept})
+    held = {(grant.path, access) for grant in view.grants if not grant.widened for access in grant.access}
+    grants = {
+        (grant.path, grant.access)
+        for grant in view.grants
+        if (grant.rule_id.startswith("<") or grant.path == "/proc") and not _implied(grant, held)
+    }
+    matchers = {key: GlobSet(files.patterns[key]) for key in LIMIT_KEYS}
+    covers = {
+        (cover.path, cover.key, cover.rule_id)
+        for cover in survey.covers
+        if not cover.lifted
+        and (cover.rule_id.startswith("<") or not matchers[cover.key].match(cover.path, cover.kind == DIRECTORY))
+    }
+    files = files._replace(patterns=files.patterns | _granted(files, survey))
+    return files, ((*sorted(grants), *_TERMINAL), tuple(sorted(covers)), survey.public)
+
+
+def _implied(grant: Grant, held: set[tuple[str, str]]) -> bool:
+    """Leaving such a grant out keeps the automaton the same from one command to the next."""
+    above = list(paths.lineage(paths.parent(grant.path))) if grant.path != "/" else []
+    return all(any((path, access) in held for path in above) for access in grant.access)
+
+
+def _granted(files: Files, survey: Survey) -> dict[str, tuple[Pattern, ...]]:
+    """A grant holds only where the survey allowed it: not through a planted link, nor on what was not there."""
+    surveyed = {grant.path for grant in survey.grants}
+    return {
+        key: tuple(pattern for pattern in patterns if pattern.prefix in surveyed or _names_sockets(key, pattern))
+        for key, patterns in files.patterns.items()
+        if key not in LIMIT_KEYS
+    }
+
+
+def _names_sockets(key: str, pattern: Pattern) -> bool:
+    return key == SOCKETS and not pattern.plain
+
+
+def bare_view(files: Files, survey: Survey, texts: dict[str, str]) -> View:
+    """The private places and the kernel's own files, on a tree that is otherwise the host's."""
+    everything = Grant("/", DIRECTORY, (READ, WRITE), "")
+    covers = tuple(cover for cover in survey.covers if cover.rule_id == KERNEL_FILES)
+    return View(files, survey._replace(grants=(everything, *survey.grants), covers=covers), texts)
