@@ -89,8 +89,15 @@ def _digest() -> str:
     return sha256_hex(b"".join(map(procfs.read, (layout.__file__, *sources))) + __version__.encode())[:16]
 
 
+def _circumstances() -> str:
+    """A root that is itself confined may fail where another would not, and must not speak for it."""
+    lines = procfs.read("/proc/self/status").splitlines()
+    powers = b"".join(line for line in lines if line.startswith((b"CapEff", b"Seccomp", b"NoNewPrivs")))
+    return sha256_hex(powers + os.fsencode(os.readlink("/proc/self/ns/user")))[:8]
+
+
 def _install(home: Home, cache: Cache, build: str, layer: str, retry: bool) -> None:
-    note = f"{home.runtime}/{build}.{layer}.failed"
+    note = f"{home.runtime}/{build}.{layer}.{_circumstances()}.failed"
     boot = procfs.read("/proc/sys/kernel/random/boot_id").decode().strip()
     with contextlib.suppress(FileNotFoundError, ValueError):
         noted_in, cause, detail = procfs.read(note).decode().split("\n", 2)

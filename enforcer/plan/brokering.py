@@ -18,6 +18,7 @@ _WRITES = (
 _EVERYTHING = "OPEN unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat"
 _ATTRIBUTES = "utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _METADATA = "stat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat"
+_IPC = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo F_SETOWN"
 # The broker cannot take on a Landlock domain that the caller adds, so a sandbox inside must know that it has none.
 _UNSERVED = "openat2 landlock_create_ruleset landlock_add_rule landlock_restrict_self"
@@ -60,6 +61,7 @@ class Brokering(NamedTuple):
             (self.group_signals, "KILL_GROUP"),
             (self.signals, _SIGNALS),
             (self.shared_pids, "PRLIMIT_OTHER"),
+            (self.shared_pids and self.runs, _IPC),
         )
 
     def denials(self) -> list[str]:
@@ -68,9 +70,9 @@ class Brokering(NamedTuple):
             (self.writes, _UNSERVED),
             (self.attributes, "setxattrat removexattrat"),
             (self.no_datagrams, "UNIX_DATAGRAMS"),
-            (self.network, "MSG_FASTOPEN IP_RECVERR"),
+            (self.network, "MSG_FASTOPEN IP_RECVERR SOURCE_ROUTES"),
             (self.signals, "pidfd_send_signal F_SETOWN_EX"),
-            (self.shared_pids, "PR_SET_DUMPABLE"),
+            (self.shared_pids, "PR_SET_DUMPABLE mq_open mq_unlink"),
         )
 
 
@@ -94,6 +96,7 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     if not host.has(SECCOMP_NOTIFY):
         return Brokering(wanted=wanted)
     pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
+    abstract = abi < ABI_SCOPES and not (pinned and namespaces)
     return Brokering(
         execs=True,
         attributes=everything,
@@ -103,8 +106,8 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
         metadata=everything and files.hide_metadata,
         exact=everything,
         sockets=abi < ABI_UNIX_SOCKETS or (pinned and not namespaces),
-        abstract=abi < ABI_SCOPES and not (pinned and namespaces),
-        no_datagrams=abi < ABI_UNIX_SOCKETS and (not namespaces or policy.require_race_free),
+        abstract=abstract,
+        no_datagrams=abstract or (abi < ABI_UNIX_SOCKETS and (not namespaces or policy.require_race_free)),
         network=pinned and not namespaces,
         group_signals=abi < ABI_SCOPES and namespaces,
         signals=abi < ABI_SCOPES and not namespaces,

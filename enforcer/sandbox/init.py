@@ -112,6 +112,8 @@ class Init(NamedTuple):
         if scoped:
             reaper.end_domain()
         reaper.end_descendants()
+        if broker:
+            broker.ipc.remove_all()
         for path in filter(None, [self.plan.survey.temporary, *(broker.shared.leftovers() if broker else ())]):
             reaper.remove_tree(path)
 

@@ -66,8 +66,8 @@ class Gate:
             verdict = (
                 (yield from self._decide(call, name, memory, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
             )
-            if self._files and verdict.allowed and not found.resolved.startswith("/memfd:"):
-                verdict = self._files.denial(EXECUTE, found.resolved.removesuffix(" (deleted)"), False) or verdict
+            if self._files and verdict.allowed:
+                verdict = _file_denial(self._files, lookup, found, argv) or verdict
         except OSError as error:
             if not self._listener.waiting(call.id):
                 return
@@ -104,6 +104,17 @@ class Gate:
             return verdict
         finally:
             task.close()
+
+
+def _file_denial(files: PathRules, lookup: Lookup, found: Found, argv: list[str]) -> Verdict | None:
+    """The loader is judged together with the program that it is asked to run."""
+    run = [found]
+    if os.path.basename(found.resolved).startswith(("ld-linux", "ld-musl", "ld-2.")):
+        from enforcer.supervisor.programs import loaded_by
+
+        run += [lookup.find(loaded[0])] if (loaded := loaded_by(argv)) else []
+    named = (each.resolved.removesuffix(" (deleted)") for each in run if not each.resolved.startswith("/memfd:"))
+    return next(filter(None, (files.denial(EXECUTE, path, False) for path in named)), None)
 
 
 def _target(call: Notification, name: str) -> tuple[str, int, Memory]:

@@ -91,7 +91,7 @@ class Identifier:
             # A file that the run wrote can change again within one tick of its timestamp.
             if found.status.st_ctime_ns < self._started_ns:
                 _keep(self._traits, key, traits)
-        if LOADER in traits.roles and (loaded := _loaded_by(argv)):
+        if LOADER in traits.roles and (loaded := loaded_by(argv)):
             return (yield from self._program(lookup, lookup.find(loaded[0]), loaded[1]))
         names = tuple(dict.fromkeys(filter(None, (found.asked, *found.aliases, found.resolved))))
         established = self._established(lookup, found)
@@ -151,7 +151,7 @@ def _sibling(known: Known, established: tuple[str, ...]) -> bool:
     )
 
 
-def _loaded_by(argv: list[str]) -> tuple[str, list[str]] | None:
+def loaded_by(argv: list[str]) -> tuple[str, list[str]] | None:
     """The program in ``ld.so [OPTION...] PROGRAM [ARG...]``, and the argv that it gets."""
     index, renamed = 1, list[str]()
     while index < len(argv) and argv[index].startswith("--"):

@@ -12,7 +12,7 @@ from enforcer import __version__, paths
 from enforcer.audit.writer import AuditLog, new_session
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError
 from enforcer.plan.build import Plan
-from enforcer.plan.host import BPF_CGROUP, BPF_LSM
+from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.plan.limits import by_cgroup
 from enforcer.policy.model import Policy
 from enforcer.policy.secrets import Redactor
@@ -93,7 +93,7 @@ class Session:
         while True:
             plan = plan_here(self._policy, self._site, host, program, filter(os.path.isfile, self._copies))
             if plan.refusals:
-                raise RefusedError("; ".join(plan.refusals))
+                raise RefusedError("; ".join(plan.refusals) + _nested(host, self._site))
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             run, cgroup = _make_cgroup(plan, engine, held)
             try:
@@ -119,6 +119,15 @@ class Session:
         self._tell(plan.notices)
         if self._withheld:
             self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
+
+
+def _nested(host: Host, site: Site) -> str:
+    """Inside another sandbox every layer is missing, and that is the cause to name."""
+    if host.has(USERNS) or host.has(LANDLOCK):
+        return ""
+    from enforcer.sandbox.trials import try_gate
+
+    return f"; {failure}" if (failure := try_gate(site.cache)) else ""
 
 
 def _make_cgroup(plan: Plan, engine: "Engine | None", held: contextlib.ExitStack) -> "tuple[Run | None, int | None]":
