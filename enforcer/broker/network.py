@@ -12,12 +12,17 @@ import os
 
 from enforcer.broker.caller import Caller, failure
 from enforcer.broker.sockets import Socket
+from enforcer.broker.wire import DeniedError
 from enforcer.linux import sockets
 from enforcer.linux.channel import Channel
 from enforcer.plan.network import DNS_PORT, DNS_TCP, DNS_UDP, HTTP_PROXY, TRANSPARENT
 from enforcer.policy.addresses import is_loopback, parse_address
+from enforcer.policy.verdict import DENY, Verdict
 
 _HANDSHAKE_MS = 1000
+_MAPPED_LOOPBACK = "::ffff:127.0.0.1"
+_NARROWED = {"0.0.0.0": "127.0.0.1", "::": "::1", "::ffff:0.0.0.0": _MAPPED_LOOPBACK}
+_NO_UDP = Verdict(DENY, "<udp>", "with no network namespace, UDP serves for DNS alone")
 
 
 class Network:
@@ -26,6 +31,9 @@ class Network:
         self._proxy_port = proxy_port
         self._listeners: dict[str, _socket.socket] = {}
         self._servers: set[int] = set()  # the inodes of the TCP sockets bound here
+        self._dual_stack: set[int] = set()  # of which these asked for every address of both families
+        self._listening: set[int] = set()
+        self._last_ipv4_port = -1
 
     def socket(self, caller: Caller, kind: int) -> None:
         """Stands in for a datagram socket. A sequenced-packet socket ignores the address given to sendto."""
@@ -40,7 +48,8 @@ class Network:
         if socket.family not in sockets.INTERNET or socket.kind != _socket.SOCK_STREAM:
             caller.fail(0 if port == DNS_PORT and socket.family == _socket.AF_UNIX else errno.ENETUNREACH)
         elif local and (owners := sockets.listeners_on(port)) and owners <= self._servers:
-            socket.connect(address)
+            redirected = host in ("::", "::1") and owners <= self._dual_stack
+            socket.connect(sockets.internet_address(_MAPPED_LOOPBACK, port) if redirected else address)
         elif port == DNS_PORT:
             self._hand_over(socket, DNS_TCP, host, port)
         elif local and port == self._proxy_port:
@@ -52,7 +61,7 @@ class Network:
 
     def _hand_over(self, socket: Socket, role: str, host: str, port: int) -> None:
         ipv6 = socket.family == _socket.AF_INET6
-        loopback = "::ffff:127.0.0.1" if ipv6 and "." in host else "::1" if ipv6 else "127.0.0.1"
+        loopback = _MAPPED_LOOPBACK if ipv6 and "." in host else "::1" if ipv6 else "127.0.0.1"
         listener = self._listener("::1" if loopback == "::1" else "127.0.0.1")
         _drain(listener)
         address = sockets.internet_address(loopback, listener.getsockname()[1])
@@ -81,38 +90,46 @@ class Network:
             self._listeners[host] = listener
         return self._listeners[host]
 
-    def bind(self, socket: Socket, address: bytes) -> None:
+    def bind(self, socket: Socket, address: bytes) -> int:
         """A server that asks for every interface gets loopback alone, or the world could call in."""
+        if socket.family not in sockets.INTERNET:  # a stand-in, which would never hear a datagram
+            raise DeniedError("bind", f"UDP port {sockets.host_and_port(address)[1]}", _NO_UDP, errno.EACCES)
         if sockets.family_of(address) not in (socket.family, _socket.AF_UNSPEC):
-            raise failure(errno.EAFNOSUPPORT)
+            return errno.EAFNOSUPPORT
         host, port = sockets.host_and_port(address, socket.family)
         if not is_loopback(parse_address(host) or 0):
-            raise failure(errno.EADDRNOTAVAIL)
-        if host == "::" and not sockets.is_ipv6_only(socket.fd):
-            host = "::ffff:127.0.0.1"  # a dual-stack server must answer at the address that most clients try
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1", "::ffff:0.0.0.0": "::ffff:127.0.0.1"}.get(host, host)
+            return errno.EADDRNOTAVAIL
         if not socket.lent:
             sockets.reuse_address(socket.fd)
-        socket.finish(self._bind(socket, host, port))
+        if host == "::" and self._wants_both_families(socket, port):
+            self._dual_stack.add(os.fstat(socket.fd).st_ino)
+            host = _MAPPED_LOOPBACK  # a socket has one address; clients of the other are sent here too
+        return self._bind(socket, _NARROWED.get(host, host), port)
+
+    def _wants_both_families(self, socket: Socket, port: int) -> bool:
+        """A replacement has lost IPV6_V6ONLY, which a server with an IPv4 socket on the same port must have set."""
+        return not sockets.is_ipv6_only(socket.fd) and (socket.lent or port != self._last_ipv4_port)
 
     def _bind(self, socket: Socket, host: str, port: int) -> int:
         code = sockets.bind(socket.fd, sockets.internet_address(host, port))
         if not code:
             self._servers.add(os.fstat(socket.fd).st_ino)
+            if socket.family == _socket.AF_INET:
+                self._last_ipv4_port = sockets.host_and_port(sockets.local_address(socket.fd))[1]
         return code
 
     def listen(self, caller: Caller, socket: Socket, backlog: int) -> None:
         """Listening on a socket that was never bound would bind it to every interface."""
-        if not socket.lent:
-            if socket.family in sockets.INTERNET and socket.inode not in self._servers:
-                raise failure(errno.EDESTADDRREQ)
-            caller.listener.proceed(caller.request.id)
+        if not socket.lent and socket.inode in self._listening:
+            caller.succeed()  # and the backlog stays as it is
             return
         if socket.family in sockets.INTERNET and socket.inode not in self._servers:
-            self._bind(socket, "::1" if socket.family == _socket.AF_INET6 else "127.0.0.1", 0)
-            if socket.inode not in self._servers:
-                raise failure(errno.EINVAL)
-        socket.finish(sockets.listen(socket.fd, backlog))
+            code = self._bind(socket, "::1" if socket.family == _socket.AF_INET6 else "127.0.0.1", 0)
+        else:
+            code = 0 if socket.lent else errno.EINVAL
+        if not (code := code or sockets.listen(socket.fd, backlog)):
+            self._listening.add(os.fstat(socket.fd).st_ino)
+        socket.finish(code)
 
 
 def _accept(listener: _socket.socket) -> tuple[int, tuple[str, int]]:

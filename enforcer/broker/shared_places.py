@@ -21,7 +21,9 @@ class SharedPlaces:
 
     def __init__(self, folders: tuple[str, ...]) -> None:
         self._folders = folders
-        self._made: dict[str, tuple[int, int]] = {}  # terminals are numbered afresh, so a name is not enough
+        self._made: dict[str, int] = {}  # each entry's inode
+        # A terminal's name and inode number are given out again, so its node is held: that is unlinked when it ends.
+        self._terminals: dict[str, int] = {}
 
     def denial(self, spot: Spot) -> Verdict | None:
         if (entry := self._entry(spot.path)) is None or not os.path.lexists(entry) or self._is_ours(entry):
@@ -29,17 +31,20 @@ class SharedPlaces:
         return Verdict(DENY, self.RULE, f"{entry} belongs to a program outside the sandbox")
 
     def note_made(self, path: str) -> None:
-        if self._folders and path == self._entry(path):
+        if self._folders and path == self._entry(path) and paths.within(path, SHARED_MEMORY):
             with contextlib.suppress(OSError):
-                self._made[path] = _identity(path)
+                self._made[path] = os.lstat(path).st_ino
 
     def note_opened(self, spot: Spot, fd: int) -> None:
         if self._folders and spot.path in ("/dev/ptmx", "/dev/pts/ptmx"):
             (number,) = struct.unpack("I", fcntl.ioctl(fd, _TIOCGPTN, bytes(4)))
-            self.note_made(f"{TERMINALS_FOLDER}/{number}")
+            path = f"{TERMINALS_FOLDER}/{number}"
+            if path in self._terminals:
+                os.close(self._terminals.pop(path))
+            self._terminals[path] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
 
     def leftovers(self) -> list[str]:
-        return [path for path in self._made if paths.within(path, SHARED_MEMORY) and self._is_ours(path)]
+        return [path for path in self._made if self._is_ours(path)]
 
     def _entry(self, path: str) -> str | None:
         for folder in self._folders:
@@ -48,12 +53,9 @@ class SharedPlaces:
         return None
 
     def _is_ours(self, entry: str) -> bool:
+        if entry in self._terminals:
+            return os.fstat(self._terminals[entry]).st_nlink > 0
         try:
-            return self._made.get(entry) == _identity(entry)
+            return self._made.get(entry) == os.lstat(entry).st_ino
         except OSError:
             return False
-
-
-def _identity(path: str) -> tuple[int, int]:
-    status = os.lstat(path)
-    return status.st_ino, status.st_ctime_ns if paths.within(path, TERMINALS_FOLDER) else 0

@@ -38,7 +38,7 @@ def _abstract_sockets(host: Host, brokering: Brokering, isolated: bool) -> Entry
     if host.landlock_abi >= ABI_SCOPES or isolated:
         return Entry(rule, LANDLOCK if host.landlock_abi >= ABI_SCOPES else USERNS, KERNEL, silent=True)
     if brokering.abstract:
-        return Entry(rule, "broker", BROKER, "" if brokering.no_datagrams else "but for datagrams sent unconnected")
+        return Entry(rule, "broker", BROKER)
     return Entry(rule, LANDLOCK, OFF, f"needs Landlock ABI {ABI_SCOPES}, a seccomp listener, or a [network] block")
 
 

@@ -20,6 +20,7 @@ _MSG_FASTOPEN = 0x20000000
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _SET_OWNER_IOCTLS = (0x8901, 0x8902)  # FIOSETOWN, SIOCSPGRP
 _RECVERR = ((0, 11), (41, 25))  # level and option, for IPv4 and IPv6
+_SOURCE_ROUTES = ((0, 4), (41, 6), (41, 57))  # IP_OPTIONS, IPV6_2292PKTOPTIONS, IPV6_RTHDR
 _NAMESPACES = (
     *(process.CLONE_NEWNS, process.CLONE_NEWCGROUP, process.CLONE_NEWUTS, process.CLONE_NEWIPC),
     *(process.CLONE_NEWUSER, process.CLONE_NEWPID, process.CLONE_NEWNET),
@@ -174,6 +175,11 @@ def _error_queues() -> Iterator[Denial]:
     return (("setsockopt", 0, [_equals(1, level), _equals(2, option)]) for level, option in _RECVERR)
 
 
+def _source_routes() -> Iterator[Denial]:
+    """A route in the socket's options sends its packets elsewhere than to the address that was judged."""
+    return (("setsockopt", errno.EPERM, [_equals(1, level), _equals(2, option)]) for level, option in _SOURCE_ROUTES)
+
+
 def _signal_owners() -> Iterator[Denial]:
     yield "fcntl", errno.EPERM, [_equals(1, _F_SETOWN_EX)]
     yield from (("ioctl", errno.EPERM, [_equals(1, request)]) for request in _SET_OWNER_IOCTLS)
@@ -200,6 +206,7 @@ _BY_ARGUMENT: dict[str, Callable[[], Iterable[Denial]]] = {
     "UNIX_DATAGRAMS": _unix_datagrams,
     "MSG_FASTOPEN": _fast_open,
     "IP_RECVERR": _error_queues,
+    "SOURCE_ROUTES": _source_routes,
     "F_SETOWN_EX": _signal_owners,
     # Succeeds without effect: with no user namespace to own, the supervisor could not read such a caller.
     "PR_SET_DUMPABLE": lambda: [("prctl", 0, [_equals(0, process.PR_SET_DUMPABLE), _equals(1, 0)])],

@@ -8,6 +8,20 @@ from collections.abc import Container
 
 from enforcer.linux import procfs
 
+_DEEP = 2048  # bytes of path, well short of the most that a call takes
+
+
+def leave_the_job() -> None:
+    """So that SIGKILL to the whole process group leaves somebody to clean up.
+
+    Not where that group leads a terminal's session: with a parent outside it, Ctrl-Z would stop it for good.
+    """
+    if os.getpgrp() == os.getsid(0):
+        with contextlib.suppress(OSError):
+            os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+            return
+    os.setpgid(0, 0)
+
 
 def end_descendants(spare: Container[int] = ()) -> None:
     """For a subreaper: kill each child, whose own children then become ours, until there are none."""
@@ -42,6 +56,9 @@ def remove_tree(path: str) -> None:
                 os.unlink(pending.pop())
                 continue
             os.chmod(pending[-1], 0o700)
+            if len(os.fsencode(pending[-1])) > _DEEP:
+                os.rename(pending[-1], nearer := f"{path}/{os.urandom(8).hex()}")
+                pending[-1] = nearer
             if names := os.listdir(pending[-1]):
                 pending += [f"{pending[-1]}/{name}" for name in names]
             else:
