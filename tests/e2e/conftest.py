@@ -2,8 +2,22 @@ from tests.harness.fixtures import *  # noqa: F403
 from tests.harness.layers import DEFAULT, LAYERS
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*mechanisms): collected only on the layers that use them all")
+
+
 def pytest_generate_tests(metafunc):
     """Every test that uses ``box`` is a conformance test."""
     if "layer" in metafunc.fixturenames:
         names = metafunc.config.getoption("layer") or DEFAULT
         metafunc.parametrize("layer", [LAYERS[name] for name in names], ids=names)
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if not _applies(item)])
+    items[:] = filter(_applies, items)
+
+
+def _applies(item):
+    layer = item.callspec.params.get("layer") if hasattr(item, "callspec") else None
+    return all(layer is None or layer.uses.issuperset(marker.args) for marker in item.iter_markers("needs"))

@@ -67,13 +67,13 @@ def test_read_only_git(box, repository):
 
 def test_one_writable_file(box):
     review, notes = box.write("REVIEW.md"), box.write("notes.txt", "notes\n")
-    script = "cp notes.txt /tmp/copy && cat /tmp/copy > REVIEW.md; echo x >> notes.txt; touch new ~/outside/new"
+    script = "copy=$(mktemp); cp notes.txt $copy && cat $copy > REVIEW.md; echo x >> notes.txt; touch new ~/outside/new"
     box.sh(script, policy=EXAMPLES["one-writable-file"])
     assert (review.read_text(), notes.read_text()) == ("notes\n", "notes\n")
     assert not list(box.home.glob("*/new"))
-    assert box.sh("ls -A /tmp", policy=EXAMPLES["one-writable-file"]).out == ""
+    assert box.sh("ls -A ${TMPDIR:-/tmp} && echo end", policy=EXAMPLES["one-writable-file"]).out == "end\n"
     assert "network.block" in box.enforcer("why", "connect", "a.test", policy=EXAMPLES["one-writable-file"]).out
-    box.bare(script.partition(";")[2])
+    box.bare(script.split(";", 2)[2])
     assert len(list(box.home.glob("*/new"))) == 2
 
 

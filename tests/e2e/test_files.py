@@ -98,7 +98,7 @@ def test_noexec_stops_programs_and_not_reads(box):
     prepare(box, "mkdir data; cp /usr/bin/true data; cp /usr/bin/true .; printf '#!/bin/sh' > data/s; chmod +x data/s")
     policy = 'meta.extends = "strict"\nfilesystem.noexec_globs = ["data/**", "/tmp/**"]'
     refuses(box, "data/true", "data/s", policy=policy)
-    commands = ["./true", "cat data/s", "cp true data/new", "cp true /tmp", "data/new", "/tmp/true"]
+    commands = ["./true", "cat data/s", "cp true data/new", "cp true $TMPDIR", "data/new", "$TMPDIR/true"]
     assert attempt(box, commands, policy=policy)[0] == commands[:4]
 
 
@@ -110,6 +110,7 @@ def host_tmp():
     shutil.rmtree(folder)
 
 
+@pytest.mark.needs("userns")
 def test_tmp_is_private(box, host_tmp):
     box.write(host_tmp / "file")
     refuses(box, f"cat {host_tmp}/file")
@@ -225,3 +226,14 @@ def test_why_agrees_with_what_happens(box, policy):
     assert all(answer.status == (json.loads(answer.out)["action"] == "deny") for answer in answers)
     promised = [command for command, answer in zip(commands, answers, strict=True) if answer.status == 0]
     assert attempt(box, commands, flags=flags, **options)[0] == promised
+
+
+def test_ssh_accepts_the_systems_own_configuration(box):
+    snippet = Path("/etc/ssh/ssh_config.d/enforcer-test.conf")
+    snippet.parent.mkdir(parents=True, exist_ok=True)
+    snippet.write_text("Host alias\nPort 2222\n")
+    snippet.chmod(0o644)
+    try:
+        permits(box, "ssh -G alias | grep -x 'port 2222'", f"! echo >> {snippet}")
+    finally:
+        snippet.unlink()

@@ -17,15 +17,15 @@ def repository(box):
 
 def test_ordinary_work(box):
     prepare(box, "echo .env > .gitignore; echo secret > .env")
-    box.write(".git/hooks/post-commit", "#!/bin/sh\ntouch /tmp/hook-ran", 0o755)
+    box.write(".git/hooks/post-commit", "#!/bin/sh\ntouch $TMPDIR/hook-ran", 0o755)
     permits(
         box,
-        f"git status && git log && git diff && {COMMIT} && rm /tmp/hook-ran",
+        f"git status && git log && git diff && {COMMIT} && rm $TMPDIR/hook-ran",
         "git mv src lib && git mv file lib && git commit -qm move",
         f"git switch -qc topic && {COMMIT} && git switch -q main && git merge -q topic && git tag v1",
         "echo more >> file && git stash -q && git stash pop -q && git reset -q --hard",
         "git rebase -qf HEAD~2 && git gc -q && git fsck",
-        "git clone -q . /tmp/clone && git worktree add -q /tmp/tree",
+        "git clone -q . $TMPDIR/clone && git worktree add -q $TMPDIR/tree",
     )
     assert prepare(box, "git log -1 --format=%an v1; git ls-files lib") == "Tester\nlib/file\nlib/main.c\n"
 
@@ -128,3 +128,20 @@ def test_a_workspace_in_a_folder_named_worktrees_cannot_earn_what_is_above(box):
     box.write(box.outside / "private")
     prepare(box, "echo $PWD/.git > gitdir; echo gitdir: . > .git", cwd=cwd)
     refuses(box, "cat ~/outside/private", "touch ~/new", cwd=cwd)
+
+
+def test_git_works_under_strict_beside_a_config_that_it_cannot_read(box):
+    refuses(box, "cat ~/.gitconfig", flags=["--profile", "strict"])
+    commit = "git -c user.name=Other -c user.email=o@example.org commit -qm strict --allow-empty"
+    permits(box, "git status", commit, flags=["--profile", "strict"])
+    assert prepare(box, "git log -1 --format=%an") == "Other\n"
+
+
+def test_the_files_that_the_users_config_includes_can_be_read(box):
+    box.write(box.outside / "work.inc", "[include]\npath = name.inc\n")
+    box.write(box.outside / "name.inc", "[user]\nname = Included\n")
+    box.write(box.outside / "private")
+    prepare(box, "git config --global include.path '~/outside/work.inc'")
+    refuses(box, "cat ~/outside/private", "echo >> ~/outside/name.inc")
+    permits(box, COMMIT)
+    assert prepare(box, "git log -1 --format=%an") == "Included\n"

@@ -1,13 +1,11 @@
 """The host's Unix sockets are closed unless listed. Every server here is the test's own."""
 
-import contextlib
-import os
 import socket
 
 import pytest
 
-from tests.harness.attempts import attempt, permits, prepare, python
-from tests.harness.machine import UID
+from tests.harness.attempts import attempt, permits, python
+from tests.harness.unix_servers import *  # noqa: F403
 
 OPEN = '[meta]\ndefault_action = "allow"\n'
 NO_LANDLOCK = ["--without", "landlock"]
@@ -16,40 +14,14 @@ SETTINGS = {
     "open": {"flags": [], "policy": OPEN},
     "without-landlock": {"flags": NO_LANDLOCK, "policy": OPEN + "[network]\nallowed_hosts = []"},
 }
-EACH_SETTING = pytest.mark.parametrize("options", SETTINGS.values(), ids=SETTINGS)
-
-
-class Server:
-    def __init__(self, address, kind=socket.SOCK_STREAM):
-        self.socket = socket.socket(socket.AF_UNIX, kind | socket.SOCK_NONBLOCK)
-        self.socket.bind(address)
-        if not address.startswith("\0"):
-            os.chown(address, UID, UID)
-        if kind == socket.SOCK_STREAM:
-            self.socket.listen()
-        self._take = self.socket.accept if kind == socket.SOCK_STREAM else lambda: self.socket.recv(1)
-        use = f"connect({address!r})" if kind == socket.SOCK_STREAM else f"sendto(b'x', {address!r})"
-        self.client = python(f"import socket; socket.socket(socket.AF_UNIX, {int(kind)}).{use}")
-
-    def reached(self):
-        with contextlib.suppress(BlockingIOError):
-            return bool(self._take())
-        return False
-
-
-@pytest.fixture
-def serve(box):
-    """Start a server, and show that an unconfined client reaches it."""
-    with contextlib.ExitStack() as stack:
-
-        def start(address, kind=socket.SOCK_STREAM):
-            server = Server(str(address), kind)
-            stack.enter_context(server.socket)
-            prepare(box, server.client)
-            assert server.reached()
-            return server
-
-        yield start
+NEEDS_USERNS = pytest.mark.needs("userns")  # with neither that nor Landlock, nothing runs
+EACH_SETTING = pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param(each, id=name, marks=[NEEDS_USERNS] * (each["flags"] == NO_LANDLOCK))
+        for name, each in SETTINGS.items()
+    ],
+)
 
 
 def reached(box, servers, **options):
@@ -84,6 +56,7 @@ def test_the_sandboxs_own_sockets_work(box, options):
     permits(box, *(python(talk.format(address)) for address in addresses), **options)
 
 
+@NEEDS_USERNS
 def test_a_run_that_would_leave_abstract_sockets_open_is_refused(box):
     result = box.run("touch", "ran", policy=OPEN, flags=[*NO_LANDLOCK, "--without", "seccomp_notify"])
     assert (result.status, "abstract sockets" in result.err) == (126, True)

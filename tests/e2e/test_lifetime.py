@@ -89,7 +89,9 @@ def test_the_command_gets_ordinary_signal_dispositions(box):
     assert box.sh(script).out == box.bare(script).out
 
 
-@pytest.mark.parametrize("flags", [(), ("--without", "landlock")], ids=["scoped", "gated"])
+@pytest.mark.parametrize(
+    "flags", [(), pytest.param(("--without", "landlock"), marks=pytest.mark.needs("userns"))], ids=["scoped", "gated"]
+)
 def test_a_signal_to_the_process_group_stays_inside(box, flags):
     script = "sleep 600 & trap '' TERM; kill -TERM 0; wait $!; echo $?"
     policy = '[network]\nallowed_hosts = []\n[meta]\ndefault_action = "allow"'

@@ -69,7 +69,9 @@ def test_a_denied_name_or_address_sends_no_packet(box, internet):
     assert result.out.count("hello") == 1
     assert questions(confined) == {"good.example."} and destinations(confined) & set(GOOD.addresses)
     assert not destinations(confined) & set(OTHER.addresses)
-    assert not any(b"other" in bytes(packet) for packet in confined)
+    # With no network namespace, what the sandbox says to the proxy crosses the host's loopback.
+    beyond = [packet for packet in confined if box.uses("userns") or destinations([packet]) - {"127.0.0.1", "::1"}]
+    assert not any(b"other" in bytes(packet) for packet in beyond)
 
 
 @pytest.mark.parametrize("transport", ["DGRAM", "STREAM"])

@@ -33,9 +33,11 @@ BUILT_IN = [
     *(f"dry:{call},{flag}" for call in ("clone", "unshare") for flag in NAMESPACES),
     *(f"dry:ioctl,-1,{request}" for request in (TIOCSTI, HIGH | TIOCSTI, TIOCLINUX, FIFREEZE, FS_IOC_SETFLAGS)),
 ]
+SHARED_IPC = dry("mq_open mq_unlink msgget semget shmget shmat")  # judged or denied where there is no IPC namespace
 HARDENED = [
     *("memfd_create", "splice,-1,0,-1,0,1", "tee,-1,-1,1", "vmsplice,-1"),
-    *dry("mq_open mq_unlink msgget semget shmget shmat mmap,0,4096,3,0x122,-1 personality,0x40000 personality,8"),
+    *SHARED_IPC,
+    *dry("mmap,0,4096,3,0x122,-1 personality,0x40000 personality,8"),
     *("sendto,-1,0,0,1", "sendmsg,-1,0,1", "recvfrom,-1,0,0,1"),
 ]
 ORDINARY = [
@@ -63,8 +65,8 @@ def test_the_built_in_list_holds_under_any_policy(box, program):
     program("syscall")
     for options in ({}, {"policy": '[meta]\ndefault_action = "allow"'}):
         refused = changed(box, BUILT_IN + HARDENED + ORDINARY, **options)
-        assert list(refused) == BUILT_IN
-        assert set(refused.values()) <= {"EPERM", "EAFNOSUPPORT", "EPROTONOSUPPORT"}
+        assert [call for call in refused if box.uses("userns") or call not in SHARED_IPC] == BUILT_IN
+        assert {refused[call] for call in BUILT_IN} <= {"EPERM", "EAFNOSUPPORT", "EPROTONOSUPPORT"}
 
 
 def test_calls_that_runtimes_probe_for_seem_absent(box, program):

@@ -44,7 +44,11 @@ class Box:
         self.outside = self.mkdir(home / "outside")  # the user's own, and granted by no profile
         self.log = self.mkdir(home / "logs") / "audit.jsonl"
         self.env = {"HOME": str(home), "PATH": PATH, "LANG": "C.UTF-8", "USER": USER}
+        self.around = None  # called in the enforcer's process before it starts, to imitate another host
         self._started = []
+
+    def uses(self, mechanism):
+        return mechanism in self.layer.uses
 
     def mkdir(self, path):
         """Paths are relative to the workspace, and whatever is made belongs to the user."""
@@ -82,7 +86,7 @@ class Box:
         """Start `enforcer VERB` on this layer. ``policy`` is the text of a policy file."""
         chosen = ["--policy", self.write(self.home / "policy.toml", policy)] if policy is not None else []
         argv = [self.command, verb, *self.layer.flags, *chosen, *arguments]
-        return self.spawn(argv, **{"as_root": self.layer.as_root, **options})
+        return self.spawn(argv, **{"as_root": self.layer.as_root, "preexec_fn": self.around, **options})
 
     def enforcer(self, verb, *arguments, **options):
         return self.finish(self.start(verb, *arguments, **options))

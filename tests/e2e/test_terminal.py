@@ -1,0 +1,113 @@
+"""Job control, as a user at an interactive shell has it."""
+
+import fcntl
+import os
+import re
+import select
+import shlex
+import termios
+
+import pytest
+
+from tests.harness.box import TIMEOUT
+from tests.harness.machine import UID
+
+ECHOES = "echo started; while read line; do echo heard $line; done"
+
+
+class Shell:
+    """An interactive bash on a terminal of its own. What is typed is not echoed."""
+
+    def __init__(self, box, master, terminal):
+        self._master = master
+        self._unread = ""
+        self.enforcer = shlex.join([str(box.command), "run", "--quiet", *box.layer.flags, "--"])
+        modes = termios.tcgetattr(terminal)
+        modes[3] &= ~termios.ECHO
+        termios.tcsetattr(terminal, termios.TCSANOW, modes)
+        box.spawn(
+            ["bash", "--norc", "--noediting", "-i"],
+            as_root=box.layer.as_root,
+            env={"PS1": "outer> ", "HISTFILE": ""},
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+        )
+        self.expect("outer> ")
+
+    def expect(self, pattern):
+        while not (match := re.search(pattern, self._unread, re.DOTALL)):
+            assert select.select([self._master], [], [], TIMEOUT)[0], f"no {pattern!r} in {self._unread!r}"
+            self._unread += os.read(self._master, 4096).decode()
+        self._unread = self._unread[match.end() :]
+        return match[0]
+
+    def type(self, keys, then):
+        os.write(self._master, keys.encode())
+        return self.expect(then)
+
+    def run(self, script, then):
+        return self.type(f"{self.enforcer} bash -c {shlex.quote(script)}\n", then)
+
+    def status(self):
+        return int(self.type("echo status $?\n", r"status \d+\s+outer> ").split()[1])
+
+
+@pytest.fixture
+def shell(box):
+    master, terminal = os.openpty()
+    os.fchown(terminal, UID, UID)
+    with open(master, "rb"), open(terminal, "rb"):
+        yield Shell(box, master, terminal)
+
+
+@pytest.mark.parametrize("target", ["$$", "0"], ids=["itself", "its group"])
+def test_a_command_that_suspends_itself_stops_the_job(shell, target):
+    shell.run(f"kill -TSTP {target}; echo res''umed; read line; exit $line", "Stopped.*outer> ")
+    shell.type("fg\n", "resumed")
+    shell.type("7\n", "outer> ")
+    assert shell.status() == 7
+
+
+def test_ctrl_z_stops_the_job_and_fg_resumes_it(shell):
+    shell.run(ECHOES, "started")
+    for word in ("once", "twice"):
+        shell.type("\x1a", "Stopped.*outer> ")
+        shell.type("fg\n", "while read")
+        shell.type(f"{word}\n", f"heard {word}")
+    shell.type("\x04", "outer> ")
+    assert shell.status() == 0
+
+
+def test_ctrl_c_ends_the_command(shell):
+    shell.run(ECHOES, "started")
+    shell.type("\x03", "outer> ")
+    assert shell.status() == 130
+
+
+def test_ctrl_c_is_heard_once_by_a_command_that_handles_it(shell):
+    script = "import os, signal; signal.signal(2, lambda *_: os.write(1, b'interrupt'))\n"
+    script += "os.write(1, b'started'); os.read(0, 1)"
+    shell.run(f"exec python3 -c {shlex.quote(script)}", "started")
+    shell.type("\x03", "interrupt")
+    assert "interrupt" not in shell.type("\n", ".*outer> ")
+    assert shell.status() == 0
+
+
+def test_a_background_job_that_reads_waits_for_the_terminal(shell):
+    shell.type(f"set -b; {shell.enforcer} bash -c '{ECHOES}' &\n", "Stopped.*while read")
+    shell.type("fg\n", "while read")
+    shell.type("now\n", "heard now")
+    shell.type("\x04", "outer> ")
+    assert shell.status() == 0
+
+
+def test_an_interactive_shell_has_jobs_and_hands_the_terminal_back(shell):
+    inner = f"{shell.enforcer} env PS1=inner: bash --norc --noediting -i"
+    shell.type(f"sh -c {shlex.quote(f'{inner}; echo left $?; read line; echo after $line')}\n", "inner:")
+    shell.type(f"bash -c '{ECHOES}'\n", "started")
+    shell.type("\x1a", "Stopped.*inner:")
+    shell.type("fg\n", "while read")
+    shell.type("word\n", "heard word")
+    shell.type("\x03", "inner:")
+    shell.type("exit 5\n", "left 5")
+    shell.type("all\n", "after all")
