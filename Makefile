@@ -9,14 +9,22 @@ PYTEST := $(AS_ROOT) $(PYTHON) -B -m pytest -p no:cacheprovider
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
 KERNEL := 6.12
 
-.PHONY: run test lint bench test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
+.PHONY: run test test-lsm lint bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
 	@$(if $(CMD),$(VENV)/bin/enforcer run -- $(CMD),scripts/demo $(VENV)/bin/enforcer)
 
 test: lint test-setup
+	$(if $(ARGS),,$(MAKE) test-lsm)
 	$(PYTEST) -n 2 $(ARGS)
+
+# What needs BPF LSM or the cgroup controllers runs in a guest, whatever this machine's kernel has.
+test-lsm: test-setup
+	$(PYTHON) -m vagrant.matrix --kernels $(KERNEL) --layers root-lsm -- tests/e2e/root/lsm $(ARGS)
+
+bench-kernels: test-setup
+	$(PYTHON) -m vagrant.overhead $(KERNELS)
 
 test-kernels: test-setup
 	$(PYTHON) -m vagrant.matrix --kernels $(KERNELS) --layers $(LAYERS) -- $(ARGS)

@@ -46,5 +46,5 @@ def _cell(outcome: Outcome, column: str) -> str:
     if column == KERNEL_COLUMN:
         return "NO" if failed else "yes"
     if all(result.refusal for result in results):
-        return "NOT REFUSED" if failed else "refused"
+        return "NOT CONFINED" if failed else "falls back"
     return f"{failed} of {len(results)} FAILED" if failed else f"{len(results)} passed"

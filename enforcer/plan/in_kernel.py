@@ -5,7 +5,7 @@ A mount or a Landlock rule would refuse first, and silently. So where the LSM ho
 
 from enforcer import paths
 from enforcer.plan.brokering import is_gits
-from enforcer.plan.survey import DIRECTORY, KERNEL_FILES, Grant, Survey
+from enforcer.plan.survey import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Survey
 from enforcer.plan.view import View
 from enforcer.policy.files import LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE, Files
 from enforcer.policy.globs import Pattern
@@ -14,6 +14,7 @@ from enforcer.policy.globset import GlobSet
 Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str, str], ...], tuple[str, ...]]
 
 _TERMINAL = (("/dev/console", (READ, WRITE)),)
+_DEVICE_NAMES = Pattern("/dev", "/dev", "/dev", ())  # ttyname() finds the terminal by listing them
 
 
 def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool) -> tuple[Files, Extras]:
@@ -34,7 +35,9 @@ def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool) -> tu
         if not cover.lifted
         and (cover.rule_id.startswith("<") or not matchers[cover.key].match(cover.path, cover.kind == DIRECTORY))
     }
-    files = files._replace(patterns=files.patterns | _granted(files, survey))
+    granted = _granted(files, survey)
+    granted["read_globs"] += (_DEVICE_NAMES,) * files.bootstrap_reads
+    files = files._replace(patterns=files.patterns | granted)
     return files, ((*sorted(grants), *_TERMINAL), tuple(sorted(covers)), survey.public)
 
 
@@ -62,4 +65,11 @@ def bare_view(files: Files, survey: Survey, texts: dict[str, str]) -> View:
     """The private places and the kernel's own files, on a tree that is otherwise the host's."""
     everything = Grant("/", DIRECTORY, (READ, WRITE), "")
     covers = tuple(cover for cover in survey.covers if cover.rule_id == KERNEL_FILES)
-    return View(files, survey._replace(grants=(everything, *survey.grants), covers=covers), texts)
+    view = View(files, survey._replace(grants=(everything, *survey.grants), covers=covers), texts)
+    # No mount holds a writable tree in place here. Were it swapped for a link, the next run would grant its target.
+    roots = {
+        each.path: each.kind == DIRECTORY for each in survey.grants if WRITE in each.access and each.kind != SPECIAL
+    }
+    view.pins = dict(sorted((view.pins | roots).items(), reverse=True))
+    view.pins.pop("/", None)
+    return view

@@ -13,7 +13,7 @@ from vagrant.kernels import named
 
 
 def pytest_generate_tests(metafunc):
-    """A layer that the kernel cannot offer gets the refusal test in place of the suite."""
+    """A layer that the kernel cannot offer gets the fallback test in place of the suite."""
     if "layer" in metafunc.fixturenames:
         kernel = named(metafunc.config.getoption("kernel"))
         lacking = [name for name in metafunc.config.getoption("layer") if not kernel.offers(LAYERS[name].uses)]
@@ -38,12 +38,10 @@ def test_the_kernel_offers_what_the_list_says(home, pytestconfig):
     assert kernel.layers <= set(layers)
 
 
-def test_a_lacking_layer_is_refused(home, layer):
+def test_without_its_layer_a_run_is_still_confined_or_is_refused(home, layer):
     box = Box(os.environ["ENFORCER_TEST_COMMAND"], layer, home)
-    marker = box.workspace / "ran"
-    assert box.bare("touch ran").status == 0
-    marker.unlink()
-    refused = box.finish(box.start_run("touch", "ran"))
-    assert not marker.exists()
-    assert refused.status == 126
-    assert refused.err.startswith("enforcer: cannot enforce")
+    box.write(box.outside / "secret", "leaked")
+    script = "echo ran; cat ~/outside/secret"
+    assert box.bare(script).out == "ran\nleaked"
+    result = box.finish(box.start_run("bash", "-c", script))
+    assert result.out == "ran\n" or (result.out, result.status, result.err[:10]) == ("", 126, "enforcer: ")
