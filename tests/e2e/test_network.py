@@ -130,7 +130,11 @@ def test_a_proxied_request_cannot_name_a_denied_host_in_its_header(box, internet
 def test_a_refusal_names_the_flag_that_then_allows_it(box, internet, prefix, host):
     script = f"{prefix} curl -sS -w '%{{http_code}}' http://{host}"
     result = box.sh(script)
-    assert result.out.endswith("403") and f"--allow-domain {host}:80" in result.out
+    if prefix and box.uses("bpf_cgroup"):  # the kernel refuses the connect, so there is nobody to answer
+        assert result.out == "000"
+    else:
+        assert result.out.endswith("403") and f"--allow-domain {host}:80" in result.out
+    assert not internet.reached(OTHER)
     assert f"connect {host}:80" in result.err and f"to allow it: --allow-domain {host}:80" in result.err
     assert box.sh(script, flags=("--allow-domain", f"{host}:80")).out == f"hello from {host}\n200"
 

@@ -3,7 +3,7 @@
 import tomllib
 
 from enforcer.plan.build import build_plan
-from enforcer.plan.host import LANDLOCK, LAYERS, Host, Layer
+from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, LAYERS, Host, Layer
 from enforcer.plan.survey import DIRECTORY, Cover, Grant, Survey
 from enforcer.policy.context import Context
 from enforcer.policy.files import READ, WRITE
@@ -15,9 +15,9 @@ CONFINED = '[filesystem]\nallow_globs = "${WORKSPACE}"\n'
 OPEN = '[meta]\ndefault_action = "allow"\n'
 
 
-def host(*without, abi=11):
+def host(*without, abi=11, bpf=False):
     made = Host(dict.fromkeys(LAYERS, Layer(True, "present")), abi)
-    for name in (*without, *[LANDLOCK] * (abi == 0)):
+    for name in (*without, *[LANDLOCK] * (abi == 0), *[BPF_LSM, BPF_CGROUP] * (not bpf)):
         made = made.without(name, "absent")
     return made
 

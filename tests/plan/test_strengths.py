@@ -74,3 +74,23 @@ def test_a_widened_grant_is_marked():
     made = plan('[filesystem]\nread_globs = "src/**/*.py"')
     assert entries(made)["read_globs:src/**/*.py"].note == "widened to /h/w/src"
     assert any("widened to all of /h/w/src" in notice for notice in made.notices)
+
+
+@pytest.mark.parametrize(("abi", "strength"), [(5, ADVISORY), (6, KERNEL)])
+def test_without_namespaces_signals_and_clean_up_rest_on_landlocks_scopes(abi, strength):
+    made = plan(CONFINED + NO_NETWORK, host(USERNS, abi=abi))
+    assert not made.refusals
+    assert {entries(made)[rule].strength for rule in ("signals to the host", "no process outlives the run")} == {
+        strength
+    }
+    assert {entries(made)[rule].strength for rule in ("filesystem", "network", "host sockets")} == {BROKER}
+
+
+@pytest.mark.parametrize(
+    ("text", "without", "abi", "strength"),
+    [(OPEN, [], 8, ADVISORY), (OPEN, [USERNS], 8, KERNEL), (OPEN, [], 5, KERNEL), (OPEN + NO_NETWORK, [], 5, ADVISORY)],
+)
+def test_datagram_sockets_are_denied_where_neither_masks_nor_scopes_close_the_hosts(text, without, abi, strength):
+    made = plan(text, host(*without, abi=abi))
+    assert entries(made)["host datagram sockets"].strength == strength
+    assert ("UNIX_DATAGRAMS" in made.brokering.denials()) == (strength == KERNEL)
