@@ -12,6 +12,7 @@ from enforcer.broker import wire
 from enforcer.broker.caller import Caller
 from enforcer.broker.resolver import Spot
 from enforcer.linux import mount
+from enforcer.plan.name_rules import NameRules
 from enforcer.plan.path_rules import PathRules
 from enforcer.policy import git_layout, globs
 from enforcer.policy.verdict import DENY, Verdict
@@ -24,6 +25,7 @@ _MAX_WAITING = 64
 class GitPointers:
     def __init__(self, rules: PathRules) -> None:
         self._rules = rules
+        self._names = NameRules(rules)
         self._waiting: list[tuple[Caller, str, int]] = []
 
     @property
@@ -65,7 +67,7 @@ class GitPointers:
         if target is None or paths.resolve(target) != target or self._rules.git_role(f"{target}/config") is None:
             return False
         project = target.partition("/.git/")[0]
-        if content.startswith(b"gitdir: /") and not self._rules.pin_denial(f"{project}/.git"):
+        if content.startswith(b"gitdir: /") and not self._names.pin_denial(f"{project}/.git"):
             # The run could put something else at that absolute path. It cannot between a directory and its parents.
             if not paths.within(path, project):
                 return False

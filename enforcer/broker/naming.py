@@ -11,6 +11,7 @@ from enforcer.broker.resolver import Resolver, Spot, by_descriptor
 from enforcer.broker.warrant import Warrant
 from enforcer.linux import mount
 from enforcer.linux.libc import syscall
+from enforcer.plan.name_rules import NameRules
 from enforcer.plan.survey import DIRECTORY, LINK, REGULAR
 from enforcer.policy import git_layout
 from enforcer.policy.files import WRITE
@@ -26,6 +27,7 @@ class Naming:
         self._resolver = resolver
         self._warrant = warrant
         self._rules = warrant.rules
+        self._names = NameRules(warrant.rules)
 
     def mkdir(self, caller: Caller, path: str, mode: int) -> None:
         spot = self.vacancy(caller, "mkdir", path, DIRECTORY)
@@ -39,9 +41,8 @@ class Naming:
 
     def symlink(self, caller: Caller, path: str, target: str) -> None:
         spot = self.vacancy(caller, "symlink", path, REGULAR)
-        # git init finds out whether symlinks work by making this one, which leads nowhere outside its directory.
-        if target != "testing" or "/.git/" not in spot.path:
-            self._check("symlink", spot, self._rules.arrival_denial(spot.path, LINK))
+        if not git_layout.is_trial_link(spot.path, target):
+            self._check("symlink", spot, self._names.arrival_denial(spot.path, LINK))
         os.symlink(target, spot.name, dir_fd=spot.fd)
         self._made(caller, spot)
 
@@ -50,11 +51,11 @@ class Naming:
             raise failure(errno.EINVAL)
         source = self._resolver.target(caller, old, follow=bool(flags & AT_SYMLINK_FOLLOW))
         if source.status is None:
-            raise failure(errno.ENOENT)
+            raise source.absence
         spot = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
         if source.status.st_nlink:  # a second name must give no access that the first withholds
             self._warrant.require("link", WRITE, source)
-            self._check("link", source, self._rules.move_denial(source.path, spot.path, _kind(source)))
+            self._check("link", source, self._names.move_denial(source.path, spot.path, _kind(source)))
         pinned = by_descriptor(self._resolver.pin(caller, source))
         syscall("linkat", mount.AT_FDCWD, os.fsencode(pinned), spot.fd, os.fsencode(spot.name), AT_SYMLINK_FOLLOW)
         self._made(caller, spot)
@@ -64,7 +65,7 @@ class Naming:
         if _is_dots(source) or _is_dots(spot):
             raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not _is_dots(source) else errno.EBUSY)
         if source.status is None:
-            raise failure(errno.ENOENT)
+            raise source.absence
         if not flags and source.path == spot.path + ".lock" and self._rules.git_role(spot.path) == git_layout.CONFIG:
             self._warrant.require("rename", WRITE, source)
             if denial := caller.ask(wire.GIT_CONFIG, (spot.path, spot.name), [spot.fd]):
@@ -82,7 +83,7 @@ class Naming:
         if spot.status and not _is_dots(spot) and not self._rules.is_scaffolding(spot.path, spot.is_directory):
             op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
             self._warrant.require(op, WRITE, spot)
-            self._check(op, spot, self._rules.pin_denial(spot.path) if spot.is_link else None)
+            self._check(op, spot, self._names.pin_denial(spot.path) if spot.is_link else None)
         syscall("unlinkat", spot.fd, os.fsencode(spot.name), flags)
         caller.succeed()
 
@@ -91,7 +92,7 @@ class Naming:
         spot = self._resolver.entry(caller, path)
         if spot.status:
             raise failure(errno.EEXIST)
-        self._check(op, spot, self._rules.arrival_denial(spot.path, kind))
+        self._check(op, spot, self._names.arrival_denial(spot.path, kind))
         return spot
 
     def _made(self, caller: Caller, spot: Spot) -> None:
@@ -104,9 +105,9 @@ class Naming:
 
     def _check_move(self, source: Spot, spot: Spot) -> None:
         self._warrant.require("rename", WRITE, source)
-        self._check("rename", source, self._rules.pin_denial(source.path))
-        self._check("rename", spot, self._rules.pin_denial(spot.path))
-        self._check("rename", spot, self._rules.move_denial(source.path, spot.path, _kind(source)))
+        self._check("rename", source, self._names.pin_denial(source.path))
+        self._check("rename", spot, self._names.pin_denial(spot.path))
+        self._check("rename", spot, self._names.move_denial(source.path, spot.path, _kind(source)))
         if source.is_directory:
             self._check_contents(source.path, spot)
 
@@ -115,13 +116,13 @@ class Naming:
         pending = [(old, spot.path)]
         while pending:
             old, new = pending.pop()
-            if self._rules.alike_below(old, new):
+            if self._names.alike_below(old, new):
                 continue
             with os.scandir(old) as entries:
                 for entry in entries:
                     kind = LINK if entry.is_symlink() else DIRECTORY if entry.is_dir() else REGULAR
                     moved = paths.child(new, entry.name)
-                    self._check("rename", spot._replace(path=moved), self._rules.carry_denial(entry.path, moved, kind))
+                    self._check("rename", spot._replace(path=moved), self._names.carry_denial(entry.path, moved, kind))
                     if kind == DIRECTORY:
                         pending.append((entry.path, moved))
 

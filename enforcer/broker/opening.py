@@ -21,6 +21,7 @@ _KNOWN_FLAGS = (
     *(os.O_DIRECT, os.O_DIRECTORY, os.O_NOFOLLOW, os.O_NOATIME, _TMPFILE),
 )
 _KNOWN = sum(_KNOWN_FLAGS)
+_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _OWN_TERMINAL = os.makedev(5, 0)
 _PROMPT_MAJORS = (1, 5, 136)  # null and its kin, ptmx, and pseudo-terminals: these never keep an opener waiting
 _PTS_MAJOR = 136
@@ -42,6 +43,8 @@ class Opening:
         self._require(spot, flags)
         if spot.status and stat.S_ISCHR(spot.status.st_mode) and spot.status.st_rdev == _OWN_TERMINAL:
             spot = self._terminal(caller, spot)
+        if spot.status and not flags & os.O_ACCMODE:
+            flags &= ~os.O_CREAT  # only reading was judged, and the file may have been removed since
         flags |= os.O_NOCTTY
         mode = mode & 0o7777 if flags & (os.O_CREAT | _TMPFILE) else 0
 
@@ -81,14 +84,17 @@ class Opening:
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         spot = self._resolver.target(caller, path, follow=not (exclusive or flags & os.O_NOFOLLOW))
         if spot.status is None:
-            if not flags & os.O_CREAT:
-                raise failure(errno.ENOENT)
+            if not flags & os.O_CREAT or spot.path.startswith("/proc/"):
+                raise spot.absence
         elif exclusive:
             raise failure(errno.EEXIST)
         elif flags & os.O_DIRECTORY and not spot.is_directory:
             raise failure(errno.ENOTDIR)
         elif spot.is_link:
             raise failure(errno.ELOOP)
+        elif flags & _CHANGES and not flags & _TMPFILE and spot.is_directory:
+            # Not left to the kernel: were the directory removed meanwhile, a file would get the verdict meant for it.
+            raise failure(errno.EISDIR)
         return spot
 
     def _terminal(self, caller: Caller, spot: Spot) -> Spot:

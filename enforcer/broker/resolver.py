@@ -11,6 +11,7 @@ from enforcer.broker.caller import Caller, failure
 from enforcer.linux import mount
 
 _DIRECTORY = os.O_PATH | os.O_DIRECTORY
+_NAME_MAX = 255
 _DELETED = " (deleted)"
 _SELVES = ("/proc/self", "/proc/thread-self")
 # A process may open anything in its own /proc directory. These are what the broker would show to anyone.
@@ -28,6 +29,11 @@ class Spot(NamedTuple):
     @property
     def is_directory(self) -> bool:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def absence(self) -> OSError:
+        """Why nothing is here."""
+        return failure(errno.ENAMETOOLONG if len(os.fsencode(self.name.rstrip("/"))) > _NAME_MAX else errno.ENOENT)
 
     @property
     def is_link(self) -> bool:
@@ -84,7 +90,11 @@ class Resolver:
                 raise failure(errno.EACCES)
 
     def _start(self, caller: Caller, path: str) -> int:
-        return self.root if path.startswith("/") else caller.next_passed()
+        if path[:1] == "/":
+            return self.root
+        if path[:1] == wire.UNREADABLE:
+            raise failure(int(path[1:]))
+        return caller.next_passed()
 
 
 def _is_deleted(path: str, status: os.stat_result) -> bool:
@@ -118,6 +128,10 @@ class _Walk:
             return Spot(directory, name, here, None)
         except PermissionError:
             return self._own_descriptor(here, follow)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG or follow:
+                raise
+            return Spot(directory, name, here, None)  # rename looks for both directories before it says so
         if follow and stat.S_ISLNK(status.st_mode):
             return self._follow(directory, name, here, status)
         return Spot(directory, name, here, status)

@@ -10,6 +10,7 @@ from enforcer.broker import wire
 from enforcer.broker.attributes import Attributes
 from enforcer.broker.caller import Caller
 from enforcer.broker.git_pointers import GitPointers
+from enforcer.broker.ipc import Ipc
 from enforcer.broker.naming import Naming
 from enforcer.broker.opening import Opening
 from enforcer.broker.resolver import Resolver
@@ -41,6 +42,8 @@ class Broker:
         self._handlers: dict[str, Callable[..., None]] = {"open": Opening(resolver, warrant, self.pointers).open}
         self._offer(naming, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
+        self.ipc = Ipc()
+        self._offer(self.ipc, "ipc_get ipc_use")
         if plan.brokering.sockets:
             from enforcer.broker.network import Network
             from enforcer.broker.sockets import Sockets

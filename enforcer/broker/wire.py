@@ -6,6 +6,7 @@ from enforcer.policy.verdict import Verdict
 
 LISTENER = "listener"  # comes first, with the descriptor that calls are answered on
 CALL = "call"
+UNREADABLE = "\0"
 
 # The broker's questions, each answered at once.
 IDS = "ids"  # the caller's process and thread ids, as the sandbox's /proc numbers them
@@ -27,6 +28,11 @@ class Request(NamedTuple):
     names: tuple[str, ...]  # an empty one means its descriptor's own file
     arguments: tuple[Any, ...]
     umask: int
+
+
+def unreadable_name(code: int) -> str:
+    """Stands for a name that is to fail with this error once its turn comes. No path holds the first character."""
+    return f"{UNREADABLE}{code}"
 
 
 class DeniedError(Exception):

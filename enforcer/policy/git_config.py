@@ -5,6 +5,7 @@ file that passes.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ _HARMLESS = _keys("""
     rerere.enabled rerere.autoupdate commit.gpgsign commit.verbose tag.gpgsign tag.sort log.date log.decorate
     diff.renames diff.algorithm diff.context diff.noprefix status.short status.branch status.showuntrackedfiles
     gc.auto gc.autodetach gc.pruneexpire maintenance.auto index.version index.sparse feature.manyfiles
-    lfs.repositoryformatversion pack.threads pack.window pack.depth
+    extensions.worktreeconfig lfs.repositoryformatversion pack.threads pack.window pack.depth
 """)
 _HARMLESS_SECTIONS = ("advice", "color")
 # These name a repository, which must be reached by a transport that starts no program of the sandbox's choosing.
@@ -90,9 +91,8 @@ def objection(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]) ->
         return f"it cannot be judged: {error}"
     if before == after:
         return None
-    changed = next(
-        (s for s in (*after, *before) if after.count(s) != before.count(s)), after[0] if after else before[0]
-    )
+    added, removed = Counter(after) - Counter(before), Counter(before) - Counter(after)
+    changed = next(iter(added or removed or after))
     return f"{changed.key} is not among the keys that are known to be harmless"
 
 

@@ -14,14 +14,25 @@ COMMON_CONTENT = b"../..\n"
 
 def role(path: str) -> str | None:
     name = paths.base(path)
+    if "/.git/" in path and "/hooks/" in "/" + path.rpartition("/.git/")[2]:
+        return None
     if name == ".git":
         return POINTER
-    if "/hooks/" in path.rpartition("/.git/")[2] and "/.git/" in path:
-        return None
     if name in ("config", "config.worktree"):
         return CONFIG
     in_worktree = paths.base(paths.parent(paths.parent(path))) == "worktrees"
     return name if in_worktree and name in (COMMON, BACKLINK) else None
+
+
+def is_sample_hook(path: str) -> bool:
+    """Git puts these in every new repository, and never runs them."""
+    return path.endswith(".sample") and paths.parent(path).endswith("/hooks")
+
+
+def is_trial_link(path: str, target: str) -> bool:
+    """git init finds out whether symlinks work by making this one, which leads nowhere outside its directory."""
+    name = paths.base(path)
+    return target == "testing" and "/.git/" in path and len(name) == len("tXXXXXX") and name.startswith("t")
 
 
 def common_config(commondir: str) -> str:

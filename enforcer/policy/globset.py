@@ -97,6 +97,11 @@ class State:
         self.open_ended = bool(self._loops or self._wildcards)  # names other than ``names`` matter too
         self._tests = [(re.compile(fnmatch.translate(part)).match, then) for part, then in self._wildcards.items()]
         self._other: State | None = None
+        # Whether a name matches any wildcard here; None if there is none.
+        self.wild = self._tests[0][0] if len(self._tests) == 1 else self._matches_any if self._tests else None
+
+    def _matches_any(self, name: str) -> bool:
+        return any(test(name) for test, _ in self._tests)
 
     def _enter(self, index: int, consumed: int) -> bool:
         """Record what one position expects; true if its pattern is already complete."""

@@ -4,6 +4,7 @@ This runs in a process of its own, which has the capabilities over the sandbox's
 """
 
 import contextlib
+import errno
 import os
 import select
 import stat
@@ -18,6 +19,7 @@ from enforcer.sandbox.walk import Walk, kind_of
 from enforcer.text import notice
 
 _RESCAN_SECONDS = 1
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class Masker:
@@ -69,8 +71,11 @@ class Masker:
             found.append(self._known[path])
         for cover in found:
             if not cover.lifted and self._is_due(cover):
-                with contextlib.suppress(FileNotFoundError):
+                try:
                     self._cover(cover)
+                except OSError as error:
+                    if error.errno not in _GONE:  # whatever took its place is reported in its turn
+                        raise
 
     def _is_due(self, cover: Cover) -> bool:
         """What the run itself may have made must stay removable, and the broker guards it anyway."""
@@ -88,10 +93,29 @@ class Masker:
                 return
             tree = blank(self._stage, stat.S_ISDIR(mode)) if cover.key == HIDE else mount.open_tree(target)
             try:
+                sealed = cover.key == HIDE or _seal(tree)
                 mount.move_mount(tree, target)
+                if not sealed:
+                    mount.remount(cover.path, mount.MOUNT_ATTR_RDONLY)
             finally:
                 os.close(tree)
-            if cover.key == PROTECT:
-                mount.remount(cover.path, mount.MOUNT_ATTR_RDONLY)
+        except OSError as error:
+            if error.errno != errno.EINVAL or _is_at(target, cover.path):  # a mount that was taken away gives EINVAL
+                raise
         finally:
             os.close(target)
+
+
+def _seal(tree: int) -> bool:
+    """Make a detached tree read-only. False before Linux 5.12."""
+    try:
+        mount.mount_setattr(tree, mount.MOUNT_ATTR_RDONLY, recursive=True)
+    except OSError as error:
+        if error.errno != errno.ENOSYS:
+            raise
+        return False
+    return True
+
+
+def _is_at(fd: int, path: str) -> bool:
+    return os.path.samestat(os.fstat(fd), os.lstat(path))

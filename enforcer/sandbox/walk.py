@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from enforcer import paths
 from enforcer.errors import RefusedError
@@ -15,11 +15,30 @@ _KINDS = {stat.S_IFDIR: DIRECTORY, stat.S_IFREG: REGULAR, stat.S_IFLNK: LINK}
 _NEVER_SEARCHED = ("/proc", "/sys")  # by wildcard; the sandbox's /proc is not this one
 _NEVER_FOLLOWED = ("/dev", "/proc")  # a link there stands for no file of the user's
 
+Entries = list[tuple[str, str | None]]  # names and their kinds
+
 
 def kind_of(path: str) -> str | None:
     try:
         return _KINDS.get(stat.S_IFMT(os.lstat(path).st_mode), SPECIAL)
     except OSError:
+        return None
+
+
+def _kind_listed(entry: "os.DirEntry[str]") -> str | None:
+    if entry.is_dir(follow_symlinks=False):
+        return DIRECTORY
+    return REGULAR if entry.is_file(follow_symlinks=False) else kind_of(entry.path)
+
+
+def _named(folder: str, state: State) -> Entries:
+    return [(name, kind_of(paths.child(folder, name))) for name in state.names]
+
+
+def _owner(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_uid
+    except OSError:  # it was removed while it was being listed
         return None
 
 
@@ -75,42 +94,43 @@ class Walk:
             return
         if pattern and self._key == PROTECT:
             # A hook is often a link to a script elsewhere in the workspace.
-            for name, _ in (entry for entry in self._listing(path, state) if entry[1] == LINK):
+            for name, _ in (entry for entry in self._listing(path, state, dull=True) if entry[1] == LINK):
                 self._follow(paths.child(path, name), state.step(name))
         if state.may_lift_below(pattern) if pattern else state.live:
             self._descend(path, state, bool(pattern))
 
     def _descend(self, path: str, state: State, covered: bool) -> None:
         self._entering(path)
-        if state.open_ended and path not in _NEVER_SEARCHED:
-            entries: Iterable[tuple[str, str | None]] = self._listing(path, state)
-        else:
-            entries = ((name, kind_of(paths.child(path, name))) for name in state.names)
         other = state.other
         dull = bool(other.match) == covered  # a file that no pattern names is just like its directory
-        for name, kind in entries:
+        listed = state.open_ended and path not in _NEVER_SEARCHED
+        for name, kind in self._listing(path, state, dull) if listed else _named(path, state):
             below = state.step(name)
             if kind and (kind == DIRECTORY or below is not other or not dull):
                 self._pending.append((paths.child(path, name), kind, below, covered))
 
-    def _listing(self, path: str, state: State) -> Iterator[tuple[str, str | None]]:
+    def _listing(self, path: str, state: State, dull: bool) -> Entries:
+        """With ``dull``, regular files that no pattern names are left out. They are nearly all there is."""
         try:
-            with os.scandir(path) as entries:
-                for entry in entries:
-                    if entry.is_file(follow_symlinks=False):
-                        yield entry.name, REGULAR
-                    else:
-                        yield entry.name, kind_of(entry.path)
             if not os.access(path, os.X_OK):
                 raise PermissionError
+            names, wild = state.names, state.wild
+            with os.scandir(path) as entries:
+                return [
+                    (entry.name, _kind_listed(entry))
+                    for entry in entries
+                    if not (dull and entry.is_file(follow_symlinks=False))
+                    or entry.name in names
+                    or (wild and wild(entry.name))
+                ]
         except (FileNotFoundError, NotADirectoryError):
-            return
+            return []
         except PermissionError:
             # Its owner can open it up again from inside, so what cannot be searched is covered whole.
-            if os.lstat(path).st_uid == self._uid:
-                self.covers.append(Cover(path, DIRECTORY, self._key, f"{self._key}:<unsearchable>"))
-            else:
-                yield from ((name, kind_of(paths.child(path, name))) for name in state.names)
+            if _owner(path) != self._uid:
+                return _named(path, state)
+            self.covers.append(Cover(path, DIRECTORY, self._key, f"{self._key}:<unsearchable>"))
+            return []
         except OSError as error:
             raise RefusedError(f"cannot search {path} for {self._key}: {error.strerror}") from None
 

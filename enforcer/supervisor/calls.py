@@ -1,6 +1,7 @@
 """Read the arguments of a trapped file or socket call into a request for the broker."""
 
 import _socket
+import contextlib
 import ctypes
 import errno
 import os
@@ -8,6 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from enforcer.broker import wire
 from enforcer.linux import procfs, sockets
 from enforcer.linux.memory import Memory, copy_descriptor
 from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
@@ -48,6 +50,13 @@ class Reader:
         if not path and not flags & AT_EMPTY_PATH:
             raise _failure(errno.ENOENT)
         self._add(path, _int(directory))
+
+    def second_name(self, directory: int, address: int) -> None:
+        """The kernel reports what is wrong with the first name before it looks at this one."""
+        try:
+            self.name(directory, address)
+        except OSError as error:
+            self.names[1:] = [wire.unreadable_name(error.errno or errno.EIO)]
 
     def descriptor(self, number: int) -> None:
         if _int(number) < 0:
@@ -92,7 +101,11 @@ def open_descriptor(thread: int, number: int) -> int:
     except FileNotFoundError:
         raise _failure(errno.EBADF) from None
     except PermissionError:  # it is not dumpable
-        return _copy_descriptor(thread, number)
+        copy = _copy_descriptor(thread, number)
+    try:  # while a writable copy is open, its file cannot be executed
+        return os.open(f"/proc/self/fd/{copy}", os.O_PATH)
+    finally:
+        os.close(copy)
 
 
 def _copy_descriptor(thread: int, number: int) -> int:
@@ -108,9 +121,12 @@ Decoded = tuple[str, tuple[Any, ...]]  # the broker's op, and its arguments afte
 
 
 def _open(call: Reader, directory: int, path: int, flags: int, mode: int, *_: int) -> Decoded:
-    call.name(directory, path)
     if flags & _MAKES_FILES:
+        if flags & os.O_TMPFILE:  # either of its bits, one of which is O_DIRECTORY
+            with contextlib.suppress(FileNotFoundError):  # which of these flags go together depends on the kernel
+                os.open("", _int(flags))
         call.making()
+    call.name(directory, path)
     return "open", (_int(flags), mode & 0xFFFF)
 
 
@@ -135,13 +151,13 @@ def _symlink(call: Reader, target: int, directory: int, path: int, *_: int) -> D
 
 def _link(call: Reader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int) -> Decoded:
     call.name(old_directory, old, flags)
-    call.name(new_directory, new)
+    call.second_name(new_directory, new)
     return "link", (_int(flags),)
 
 
 def _rename(call: Reader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int) -> Decoded:
     call.name(old_directory, old)
-    call.name(new_directory, new)
+    call.second_name(new_directory, new)
     return "rename", (_int(flags),)
 
 
@@ -259,6 +275,17 @@ DECODERS: dict[str, Callable[..., Decoded]] = {
     "bind": lambda call, *a: _addressed("bind", call, *a),
     "listen": lambda call, *a: ("listen", (_int(a[1]), *call.socket(a[0]))),
     "socket": lambda call, *a: ("socket", (_int(a[1]),)),
+    "shmget": lambda call, *a: ("ipc_get", ("shm", _int(a[0]), a[1], _int(a[2]))),
+    "semget": lambda call, *a: ("ipc_get", ("sem", _int(a[0]), a[1], _int(a[2]))),
+    "msgget": lambda call, *a: ("ipc_get", ("msg", _int(a[0]), 0, _int(a[1]))),
+    "shmctl": lambda call, *a: ("ipc_use", ("shm", _int(a[0]), _int(a[1]))),
+    "semctl": lambda call, *a: ("ipc_use", ("sem", _int(a[0]), _int(a[2]))),
+    "msgctl": lambda call, *a: ("ipc_use", ("msg", _int(a[0]), _int(a[1]))),
+    "shmat": lambda call, *a: ("ipc_use", ("shm", _int(a[0]), None)),
+    "semop": lambda call, *a: ("ipc_use", ("sem", _int(a[0]), None)),
+    "semtimedop": lambda call, *a: ("ipc_use", ("sem", _int(a[0]), None)),
+    "msgsnd": lambda call, *a: ("ipc_use", ("msg", _int(a[0]), None)),
+    "msgrcv": lambda call, *a: ("ipc_use", ("msg", _int(a[0]), None)),
 }
 
 

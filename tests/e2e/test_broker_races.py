@@ -1,0 +1,111 @@
+"""The broker under a second thread, a stream of signals, and a caller that asks for the enforcer's own memory."""
+
+import pytest
+
+from tests.harness.attempts import prepare, python
+from tests.harness.compile import compiled  # noqa: F401
+
+TRIES = 20_000
+EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
+
+
+@pytest.mark.parametrize(
+    ("how", "flags"),
+    # With no namespaces there is no mask, so the broker alone stands in the way.
+    [("path", NO_NAMESPACES), ("symlink", NO_NAMESPACES), ("directory", NO_NAMESPACES), ("create", ()), ("rmdir", ())],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_racing_thread_never_reaches_a_forbidden_file(user_box, compiled, how, flags):  # noqa: F811
+    box = user_box
+    box.write("race", compiled("race"), 0o755)
+    box.write("open/file", "public")
+    box.write("shut/file", "secret")
+    box.mkdir("made")
+    assert int(prepare(box, f"./race {how} {TRIES}; rm -rf made/.env .mcp.json").split()[1]) > 0
+    result = box.run("./race", how, str(TRIES), flags=[*flags, "--deny", "shut"])
+    assert result.status == 0, result
+    harmless, forbidden = map(int, result.out.split())
+    assert harmless > 0 and forbidden == 0
+    assert result.denied("file"), "the thread never got its turn"
+
+
+# Every way to each process's environment and memory. The canary is put together here, so it is in no argument.
+HUNT = """
+import os, re
+def content(path, flags, **where):
+    try:
+        with open(os.open(path, flags | os.O_NONBLOCK, **where), "rb", buffering=0) as file:
+            return file.read(1 << 20) or b""
+    except OSError:
+        return b""
+def ways(folder, name):
+    for flags in (os.O_RDONLY, os.O_RDWR, os.O_RDONLY | os.O_CREAT):
+        yield content(f"{folder}/{name}", flags)
+        try:
+            yield content(name, flags, dir_fd=os.open(folder, os.O_PATH))
+            yield content(f"/proc/self/fd/{os.open(f'{folder}/{name}', os.O_PATH)}", flags)
+            os.chdir(folder)
+            yield content(name, flags)
+            yield content(f"/proc/self/cwd/{name}", flags)
+        except OSError:
+            pass
+def memory_opens(folder):
+    try:
+        return os.open(f"{folder}/mem", os.O_RDONLY) >= 0
+    except OSError:
+        return False
+parent = os.getppid()
+above = int(content(f"/proc/{parent}/stat", 0).rpartition(b") ")[2].split()[1:2].pop() if HAS_ABOVE else parent)
+for pid in {parent, above} - {0}:
+    for folder in (f"/proc/{pid}", f"/proc/{pid}/task/{pid}", f"/proc/self/../{pid}", f"/dev/fd/../../{pid}"):
+        if any(b"CANARY=" + b"yellow" in found for found in ways(folder, "environ")):
+            print("environment")
+        if any(ways(folder, "maps")) or memory_opens(folder):
+            print("memory")
+print("own", b"CANARY=" + b"yellow" in b"".join(ways("/proc/self", "environ")))
+"""
+
+
+def test_the_enforcers_environment_and_memory_are_out_of_reach(box):
+    env = {"CANARY": "yellow"}
+    control = prepare(box, python(HUNT.replace("HAS_ABOVE", "False")) + "; true", env=env)
+    assert {"environment", "memory", "own True"} == set(control.splitlines())
+    policy = '[meta]\nextends = "strict"\n[env]\ndrop = "CANARY"'
+    result = box.run("/usr/bin/python3", "-ISc", HUNT.replace("HAS_ABOVE", "True"), policy=policy, env=env)
+    assert result.out == "own False\n", result
+
+
+PIPELINES = """
+( while kill -s CHLD $$ && kill -s WINCH $$ && kill -s CONT $$; do sleep 0.002; done ) 2>/dev/null &
+n=0
+while [ $n -lt 500 ]; do
+    echo $n > number
+    cat < number 2> errors | { read -r line; echo "$line"; } >> lines
+    n=$((n + 1))
+done
+kill $!
+"""
+
+
+@pytest.mark.parametrize("flags", [(), EXACT], ids=["auto", "exact"])
+def test_pipelines_finish_under_a_stream_of_signals(user_box, flags):
+    result = user_box.run("dash", "-ec", PIPELINES, flags=flags)
+    assert result.status == 0, result
+    assert (user_box.workspace / "lines").read_text().split() == [str(number) for number in range(500)]
+
+
+def test_many_callers_at_once(user_box):
+    """More than the channel to the broker holds."""
+    code = """
+import os, threading
+barrier = threading.Barrier(400)
+def make(number):
+    barrier.wait()
+    os.mkdir(f"made/{number}")
+    os.close(os.open(f"/proc/self/cwd/made/{number}/file", os.O_CREAT))
+for number in range(400):
+    threading.Thread(target=make, args=(number,)).start()
+"""
+    made = user_box.mkdir("made")
+    assert user_box.sh(python(code)).status == 0
+    assert len(list(made.glob("*/file"))) == 400
