@@ -69,6 +69,8 @@ class Init(NamedTuple):
             finish(channel, lambda: become(ready, self.plan, self.filters, channel, handed))
         broker = None
         try:
+            if alone:
+                reaper.leave_the_job()
             process.close_all_except([channel.fd, watched, *(line.fd for line in lines)])
             broker = self._broker(lines)
             for fd in (0, 1, 2):

@@ -50,6 +50,7 @@ class Session:
         session, self._log_path = new_session(site.places.state)
         redactor = Redactor({**os.environ, **policy.environment.fixed})
         self._log = AuditLog(session, [self._log_path, *self._copies], redactor)
+        self._log.tell = tell
 
     @property
     def denied(self) -> int:

@@ -1,4 +1,4 @@
-"""A run passes only if every layer was tested or refused, and nothing failed."""
+"""A run passes only if every layer was tested, or shown to fall back, and nothing failed."""
 
 import pytest
 
@@ -43,9 +43,9 @@ def test_one_layer_does_not_stand_in_for_another():
 
 def test_the_table():
     assert table([outcome(CHECK, GOOD, REFUSED), outcome(CHECK, GOOD, BAD, OTHER)], LAYERS).splitlines() == [
-        "kernel  release  as listed  rootless       lsm      other     time  result",
-        "6.1     6.1.0    yes        1 passed       refused  -         12 s  passed",
-        "6.1     6.1.0    yes        1 of 2 FAILED  -        1 passed  12 s  FAILED",
+        "kernel  release  as listed  rootless       lsm         other     time  result",
+        "6.1     6.1.0    yes        1 passed       falls back  -         12 s  passed",
+        "6.1     6.1.0    yes        1 of 2 FAILED  -           1 passed  12 s  FAILED",
     ]
 
 
