@@ -9,8 +9,10 @@ import termios
 
 import pytest
 
-from tests.harness.box import TIMEOUT
+from enforcer.linux import procfs
+from tests.harness.box import TIMEOUT, wait_until
 from tests.harness.machine import UID
+from tests.harness.processes import descendants
 
 ECHOES = "echo started; while read line; do echo heard $line; done"
 
@@ -25,7 +27,7 @@ class Shell:
         modes = termios.tcgetattr(terminal)
         modes[3] &= ~termios.ECHO
         termios.tcsetattr(terminal, termios.TCSANOW, modes)
-        box.spawn(
+        self.process = box.spawn(
             ["bash", "--norc", "--noediting", "-i"],
             as_root=box.layer.as_root,
             env={"PS1": "outer> ", "HISTFILE": ""},
@@ -70,8 +72,10 @@ def test_a_command_that_suspends_itself_stops_the_job(shell, target):
 
 def test_ctrl_z_stops_the_job_and_fg_resumes_it(shell):
     shell.run(ECHOES, "started")
+    (command,) = (pid for pid, line in descendants(shell.process.pid).items() if line.startswith("bash -c"))
     for word in ("once", "twice"):
         shell.type("\x1a", "Stopped.*outer> ")
+        wait_until(lambda: procfs.is_stopped(command))  # or it could yet read what is typed next
         shell.type("fg\n", "while read")
         shell.type(f"{word}\n", f"heard {word}")
     shell.type("\x04", "outer> ")
