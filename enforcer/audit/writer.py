@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from _json import encode_basestring_ascii
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 from enforcer.audit.summary import Summary
@@ -52,6 +52,7 @@ class AuditLog:
         self.session = session
         self.summary = Summary()
         self.redactor = redactor
+        self.tell: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self._files = {path: _open(path) for path in files}
 
@@ -88,6 +89,11 @@ class AuditLog:
             except OSError as error:
                 del self._files[path]  # the other logs can still record how the run ended
                 raise EnforcerError(f"cannot write the audit log {path}: {error.strerror}; the run stops") from None
+
+
+def _notices(messages: Iterable[str]) -> None:
+    for message in messages:
+        notice(message)
 
 
 @lru_cache(maxsize=256)

@@ -20,6 +20,7 @@ _LIST_FLAGS = (
     (("--allow-domain",), "HOST", "network", "allowed_hosts", "allow a host, *.DOMAIN or HOST:PORT"),
     (("--deny-domain",), "HOST", "network", "denied_hosts", "deny a host; beats every allowed one"),
     (("--allow-local-port",), "PORT", "network", "allowed_local_ports", "allow a port on the host's loopback"),
+    (("--publish",), "PORT", "network", "published_ports", "show a server inside on the host's loopback"),
 )
 _EXCEPTION_FLAGS = ("--unhide", "--unprotect")
 

@@ -5,27 +5,26 @@ import os
 import select
 
 from enforcer import paths
+from enforcer.cli import why_connect
 from enforcer.cli.loading import Loaded, load_policy
 from enforcer.cli.options import add_policy_options, layers_without
 from enforcer.cli.parser import Parser
-from enforcer.errors import UsageError
 from enforcer.plan.build import Plan
 from enforcer.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
 from enforcer.plan.path_rules import EXECUTE
-from enforcer.policy import hosts
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
-from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.sandbox import probe
 from enforcer.sandbox.survey import plan_here
 from enforcer.text import printable
 
-_USAGE = "[options] [--json] exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT]"
+_USAGE = "[options] [--json] exec -- CMD [ARG...] | read PATH | write PATH | connect [--program NAME] HOST[:PORT]"
 _EXAMPLES = """\
   enforcer why read ~/.ssh/id_ed25519
   enforcer why --policy ./agent.toml exec -- git push
   enforcer why --profile connected --json connect example.com:443
+  enforcer why --policy ./agent.toml connect --program git github.com:22
 
 exit status: 0 for allow, 1 for deny, 125 for a bad policy."""
 
@@ -34,6 +33,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("why", _USAGE, "Say what would happen on this host, without doing it.", _EXAMPLES)
     add_policy_options(parser)
     parser.add_argument("--json", action="store_true", help="print action, rule_id, reason and remedy as JSON")
+    parser.add_argument("--program", metavar="NAME", help="connect: the program that would, by name or path")
     parser.add_argument("question", choices=("exec", "read", "write", "connect"), help="the kind of action")
     parser.add_argument("subject", nargs="*", help="the command, path or host")
     split = arguments.index("--") if "--" in arguments else len(arguments)
@@ -41,6 +41,8 @@ def main(arguments: list[str]) -> int:
     subject = options.subject + arguments[split + 1 :]
     if not subject or not subject[0] or (len(subject) > 1 and options.question != "exec"):
         parser.error(f"expected {_USAGE.removeprefix('[options] [--json] ')}")
+    if options.program is not None and (options.question != "connect" or not options.program):
+        parser.error("--program takes a name or a path, and goes with connect")
     loaded = load_policy(options, subject[0] if options.question == "exec" else "")
     if options.print_policy:
         return loaded.print_policy()
@@ -48,16 +50,19 @@ def main(arguments: list[str]) -> int:
     path = _path(loaded, options.question, subject[0])
     plan = plan_here(loaded.policy, loaded.site, host, asked=paths.resolve(path) if path else "")
     loaded.tell(f"this host would refuse to run the policy: {refusal}" for refusal in plan.refusals)
+    details: dict[str, str] = {}
     if options.question == "connect":
-        verdict = _connect(plan, subject[0])
+        verdict, details = why_connect.answer(loaded, plan, subject[0], options.program or "")
     elif options.question == "exec":
         verdict = _exec(loaded, plan, path, subject)
     else:
         verdict = _file(plan, options.question, path)
     if options.json:
-        print(json.dumps(verdict._asdict()))
+        print(json.dumps(verdict._asdict() | details))
     else:
         print(printable(f"{verdict.action}: {verdict.reason} [{verdict.rule_id}]"))
+        for key, value in details.items():
+            print(printable(f"{key}: {value}"))
         if verdict.remedy:
             print(printable(f"to allow it: {verdict.remedy}"))
     return 0 if verdict.allowed else 1
@@ -90,22 +95,6 @@ def _file(plan: Plan, access: str, path: str) -> Verdict:
         return verdict
     by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too
     return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
-
-
-def _connect(plan: Plan, target: str) -> Verdict:
-    try:
-        name, port = hosts.split_port(target)
-        name = hosts.normalise(name)
-    except ValueError as error:
-        if "/" in target:
-            raise UsageError(f"expected HOST or HOST:PORT, not '{target}'") from None
-        return Verdict(DENY, "<malformed>", str(error))
-    if plan.policy.network is None:
-        return Verdict(ALLOW, DEFAULT_RULE, "the policy has no [network] block, so the sandbox has the host's network")
-    verdict = NetworkJudge(plan.policy.network).connect(name, port)
-    if not verdict.allowed and not plan.egress.pinned:
-        return verdict._replace(reason=f"{verdict.reason}, but only for clients that honour proxy variables")
-    return verdict
 
 
 def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str]) -> Verdict:

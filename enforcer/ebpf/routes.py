@@ -1,11 +1,10 @@
 """Which destinations the kernel may refuse by itself. Whatever it passes, the proxy still judges."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from enforcer.plan.network import SYNTHETIC_IPV4, SYNTHETIC_IPV6
 from enforcer.policy import addresses
-from enforcer.policy.addresses import Range, parse_address, parse_range
+from enforcer.policy.addresses import SYNTHETIC_IPV4, SYNTHETIC_IPV6, Range, parse_address, parse_range
 from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.verdict import DEFAULT_RULE
@@ -29,22 +28,40 @@ def policy_routes(network: Network) -> list[Route]:
     if not network.block:
         routes += [Route(_EVERYWHERE, each.port or ANY_PORT, "") for each in network.allowed_hosts if each.host == "*"]
         routes += [Route(span, ANY_PORT, "") for span in network.allowed_cidrs]
+        routes += _ruled(network)
     routes += [Route(span, ANY_PORT, "<metadata>") for span in addresses.FORBIDDEN]
     # A name's address may be dialled before the kernel has heard of it.
     routes += [Route(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
+    ruled = (pattern for rule in network.rules for pattern in rule.hosts)
     named: dict[str, set[int]] = {}
-    for pattern in (*network.allowed_hosts, *network.denied_hosts):
+    for pattern in (*network.allowed_hosts, *network.denied_hosts, *ruled):
         named.setdefault(pattern.host, set()).update(filter(None, [pattern.port]))
-    for host, ports in named.items():
+    anywhere = named.get("*", set()) | {port for rule in network.rules for port in rule.ports}
+    # A redirected name's address is judged as that name, which only the proxy knows.
+    answers = {each.host for each in network.redirects.dns} if network.redirects and not network.block else set()
+    for host in (*named, *answers):
         if (address := parse_address(host)) is not None:
-            for port, denied_by in _by_port(judge, host, ports | named.get("*", set())).items():
-                routes.append(Route(Range(address, address, host), port, denied_by))
+            ports = {ANY_PORT: ""} if host in answers else _by_port(judge, host, named[host] | anywhere)
+            routes += [Route(Range(address, address, host), port, denied_by) for port, denied_by in ports.items()]
     return list({(route.span[:2], route.port): route for route in routes}.values())
+
+
+def _ruled(network: Network) -> Iterator[Route]:
+    """What a rule allows to some program."""
+    for rule in (rule for rule in network.rules if rule.verdict.allowed):
+        ports = rule.ports or (ANY_PORT,)
+        spans = rule.cidrs if rule.cidrs or rule.hosts else (_EVERYWHERE,)
+        yield from (Route(span, port, "") for span in spans for port in ports)
+        yield from (
+            Route(_EVERYWHERE, each.port or port, "") for each in rule.hosts if each.host == "*" for port in ports
+        )
 
 
 def name_ports(network: Network, judge: NetworkJudge, name: str) -> dict[int, str]:
     """For ``Run.set_name``: the rule that denies each port of a name, or "". ANY_PORT stands for the rest."""
-    return _by_port(judge, name, {each.port for each in (*network.allowed_hosts, *network.denied_hosts) if each.port})
+    patterns = (*network.allowed_hosts, *network.denied_hosts, *(each for rule in network.rules for each in rule.hosts))
+    ports = {each.port for each in patterns if each.port}
+    return _by_port(judge, name, ports.union(*(rule.ports for rule in network.rules)))
 
 
 def _by_port(judge: NetworkJudge, host: str, mentioned: Iterable[int]) -> dict[int, str]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from enforcer.plan.host import NFTABLES, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
 from enforcer.plan.survey import Survey
 from enforcer.policy.hosts import HostSet, is_local
@@ -14,16 +14,18 @@ TRANSPARENT_PORT = 900
 PROXY_PORT = 901
 MAX_LOCAL_PORTS = 100
 
-# DNS answers come from these ranges. The first address of each is the sandbox's own: without one that is not
-# loopback, resolvers take the machine to be offline.
-SYNTHETIC_IPV4 = "198.18.0.0/15"
-SYNTHETIC_IPV6 = "fd65:6e66:6f72::/111"
+# The first address of each synthetic range is the sandbox's own: without one that is not loopback, resolvers take
+# the machine to be offline.
 OWN_IPV4 = "198.18.0.1"
 OWN_IPV6 = "fd65:6e66:6f72::1"
 
 DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL = "dns-udp", "dns-tcp", "transparent", "http-proxy", "local"
 HANDOFF = "handoff"  # the broker's channel, down which it passes connections that it has made
 PROXY_ROLES = (DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL, HANDOFF)
+PUBLISHED = "published"  # a listener on the host's loopback
+
+# Between the proxy and the supervisor, beside verdicts.
+ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
 
 
 class Egress(NamedTuple):
@@ -32,6 +34,7 @@ class Egress(NamedTuple):
     listeners: tuple[tuple[str, int], ...] = ()  # the proxy's: role and port, 0 for any
     variables: tuple[tuple[str, str], ...] = ()  # for the command, beside the proxy variables
     proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
+    published: tuple[int, ...] = ()  # ports that the proxy brings in from the host's loopback
 
     @property
     def pinned(self) -> bool:
@@ -41,14 +44,21 @@ class Egress(NamedTuple):
 def plan_egress(network: Network | None, host: Host, survey: Survey) -> Egress:
     if network is None:
         return Egress()
+    variables = dict.fromkeys(survey.blanked, "") | (survey.trust.variables if survey.trust else {})
+    return _steering(network, host)._replace(variables=tuple(variables.items()))
+
+
+def _steering(network: Network, host: Host) -> Egress:
     if not (network.kernel_pin or network.block):
         return Egress(listeners=((HTTP_PROXY, network.proxy_port),))
     if not host.has(USERNS):
         return Egress(proxy_port=network.proxy_port or PROXY_PORT) if host.has(SECCOMP_NOTIFY) else Egress()
     listeners = [(HTTP_PROXY, network.proxy_port or PROXY_PORT), (DNS_UDP, DNS_PORT), (DNS_TCP, DNS_PORT)]
     listeners += [(TRANSPARENT, TRANSPARENT_PORT)] * host.has(NFTABLES)
-    listeners += [(LOCAL, port) for port in network.local_ports]
-    return Egress(True, host.has(NFTABLES), tuple(listeners))
+    listeners += [(LOCAL, port) for port in network.loopback_ports]
+    return Egress(
+        True, host.has(NFTABLES), tuple(listeners), published=() if network.block else network.published_ports
+    )
 
 
 def name_files(egress: Egress, hostname: str) -> dict[str, str]:
@@ -63,11 +73,12 @@ def name_files(egress: Egress, hostname: str) -> dict[str, str]:
 
 def network_problems(network: Network | None, egress: Egress) -> list[str]:
     """Reasons why no run can start."""
-    if network and egress.isolated and len(network.local_ports) > MAX_LOCAL_PORTS:
+    if network and egress.isolated and len(network.loopback_ports) > MAX_LOCAL_PORTS:
         return [f"network.allowed_local_ports may list at most {MAX_LOCAL_PORTS} ports"]
-    ports = [port for role, port in egress.listeners if role != DNS_UDP]
+    ports = [port for role, port in egress.listeners if role != DNS_UDP] + list(egress.published)
     return [
-        f"port {port} is taken by the enforcer inside the sandbox; change allowed_local_ports or proxy_port"
+        f"port {port} is taken by the enforcer inside the sandbox; "
+        "change allowed_local_ports, published_ports or proxy_port"
         for port in sorted({port for port in ports if ports.count(port) > 1})
     ]
 
@@ -92,22 +103,50 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
         "private_hosts": network.private_hosts,
         "allowed_cidrs": [span.text for span in network.allowed_cidrs],
         "allowed_local_ports": network.local_ports,
+        "dns_redirect": [each.name for each in network.redirects.dns] if network.redirects else [],
+        "connect_redirect": [each.name for each in network.redirects.connect] if network.redirects else [],
+        "threat_feeds": [feed.name for feed in network.feeds.feeds] if network.feeds else [],
+        "upstream_proxy": _company_proxies(network),
     }
     entries = [pin, *[pin._replace(rule="network.block", note="")] * network.block]
     entries += [Entry(f"{key}:{item}", "proxy", strength) for key, items in lists.items() for item in items]
+    entries += _rule_entries(network, egress, host, strength)
+    note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
+    entries += [Entry(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
     unbuilt = "this version has no API gateway, so it can neither inject the credential nor limit the endpoints"
     return entries + [Entry(f"routes:{name}", "proxy", OFF, unbuilt) for name in network.routes]
 
 
+def _company_proxies(network: Network) -> list[str]:
+    endpoints = (network.upstream.tunnels, network.upstream.plain) if network.upstream else ()
+    return sorted({each.url() for each in endpoints if each})
+
+
+def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -> list[Entry]:
+    plain = Entry("", "proxy", strength)
+    if strength == OFF:
+        by_program = plain
+    elif egress.isolated and host.has(BPF_CGROUP):
+        by_program = Entry("", BPF_CGROUP, strength, "identifies the file that connected, not the code it loads")
+    else:
+        by_program = Entry("", "proxy", ADVISORY, "identifies who holds the socket after connect; an exec can race")
+    return [(by_program if rule.programs else plain)._replace(rule=f"network.rule:{rule.id}") for rule in network.rules]
+
+
 def network_notices(network: Network | None, egress: Egress) -> list[str]:
-    if network is None or network.block:
+    if network is None:
         return []
-    notices = []
+    if network.block:
+        return ["no port is published, because the network is blocked"] * bool(
+            network.published_ports and egress.isolated
+        )
+    opens = network.allowed_hosts or network.allowed_cidrs or any(rule.verdict.allowed for rule in network.rules)
+    notices = list(network.upstream.ignored if network.upstream and opens else ())
     if not network.kernel_pin:
         notices.append("kernel_pin is false: only clients that honour proxy variables are filtered")
     elif egress.isolated and not egress.steered:
         notices.append("without nftables, only clients that honour proxy variables can reach allowed hosts")
-    if network.user_written and not (network.allowed_hosts or network.allowed_cidrs or network.local_ports):
+    if network.user_written and not (opens or network.local_ports or network.published_ports):
         notices.append('no host is allowed; allowed_hosts = ["*"] allows every public one')
     notices += [
         f"allowed host {pattern} has no effect: name a port, or use allowed_local_ports"
@@ -118,5 +157,5 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
     return notices + [
         f"private host {pattern} has no effect until allowed_hosts covers it too"
         for pattern in network.private_hosts
-        if not allowed.match(pattern.host, None, any_port=True)
+        if not (network.rules or allowed.match(pattern.host, None, any_port=True))
     ]

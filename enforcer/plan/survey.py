@@ -39,6 +39,15 @@ class Cover(NamedTuple):
     lifted: bool = False
 
 
+class Trust:
+    """A run's certificate authority."""
+
+    def __init__(self, folder: str, key: int, variables: dict[str, str]) -> None:
+        self.folder = folder  # what the sandbox reads
+        self.key = key  # a pipe, for the proxy to read
+        self.variables = variables
+
+
 class Survey(NamedTuple):
     workspace: str
     grants: tuple[Grant, ...] = ()
@@ -52,4 +61,6 @@ class Survey(NamedTuple):
     temporary: str = ""  # the directory to make in place of a private /tmp
     copies: Mapping[str, str] = {}  # files to show as the user's own, with their text
     cwd: str = ""
+    trust: Trust | None = None
+    blanked: tuple[str, ...] = ()  # variables that hold the company proxy's password
     exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there

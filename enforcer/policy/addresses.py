@@ -3,6 +3,10 @@
 import _socket
 from typing import NamedTuple
 
+# DNS answers inside the sandbox come from these ranges.
+SYNTHETIC_IPV4 = "198.18.0.0/15"
+SYNTHETIC_IPV6 = "fd65:6e66:6f72::/111"
+
 _MAPPED = 0xFFFF << 32
 
 

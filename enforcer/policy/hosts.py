@@ -3,9 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from enforcer.policy.addresses import format_address, is_loopback, parse_address
+from enforcer.policy.addresses import format_address, is_forbidden, is_loopback, parse_address
 
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_.")
+_METADATA_NAMES = frozenset(
+    (
+        *("metadata", "metadata.google.internal", "metadata.goog", "metadata.azure.internal"),
+        *("instance-data", "instance-data.ec2.internal", "metadata.tencentyun.com"),
+    )
+)
 
 
 def normalise(host: str) -> str:
@@ -64,6 +70,12 @@ def is_local(host: str) -> bool:
     """Whether a normalised host means the loopback interface."""
     address = parse_address(host)
     return host.rpartition(".")[2] == "localhost" if address is None else is_loopback(address)
+
+
+def is_metadata(host: str) -> bool:
+    """Whether a normalised host is link-local, or a cloud's metadata service."""
+    address = parse_address(host)
+    return host in _METADATA_NAMES if address is None else is_forbidden(address)
 
 
 class HostPattern(NamedTuple):

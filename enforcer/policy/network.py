@@ -1,16 +1,26 @@
 """The ``[network]`` section."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.policy.addresses import Range, parse_range
 from enforcer.policy.context import Context
 from enforcer.policy.hosts import HostPattern, checked_port, is_local, parse_pattern
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 
+if TYPE_CHECKING:  # imported only by a policy that uses them
+    from enforcer.policy.network_rules import NetworkRule
+    from enforcer.policy.redirects import Redirects
+    from enforcer.policy.threat_feeds import ThreatFeeds
+    from enforcer.policy.upstream import Upstream
+
+_BOUNDS = {"max_connections": 4096, "handshake_seconds": 30, "dns_queries_per_second": 2000}
+_PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 _KEYS = (
     *("allowed_hosts", "denied_hosts", "private_hosts", "allowed_cidrs", "allowed_local_ports"),
     *("block", "block_all", "kernel_pin", "proxy_port", "routes"),
+    *("rule", "dns_redirect", "connect_redirect", "published_ports", "upstream_proxy", "upstream_no_proxy"),
+    *_BOUNDS,
 )
 _ROUTE_KEYS = (
     *("upstream", "credential_key", "credential_format", "env_var"),
@@ -28,23 +38,54 @@ class Network(NamedTuple):
     kernel_pin: bool = True
     proxy_port: int = 0  # 0: the enforcer chooses
     routes: tuple[str, ...] = ()
+    rules: "tuple[NetworkRule, ...]" = ()
+    redirects: "Redirects | None" = None
+    published_ports: tuple[int, ...] = ()
+    upstream: "Upstream | None" = None
+    feeds: "ThreatFeeds | None" = None
+    max_connections: int = _BOUNDS["max_connections"]
+    handshake_seconds: int = _BOUNDS["handshake_seconds"]
+    dns_queries_per_second: int = _BOUNDS["dns_queries_per_second"]
     user_written: bool = False  # a file or a flag has a part in it
+
+    @property
+    def names_programs(self) -> bool:
+        return any(rule.programs for rule in self.rules)
+
+    @property
+    def loopback_ports(self) -> tuple[int, ...]:
+        """Those of the host's that some program may reach."""
+        ruled = (
+            port
+            for rule in self.rules
+            if rule.verdict.allowed
+            for pattern in rule.hosts
+            if is_local(pattern.host)
+            for port in ([pattern.port] if pattern.port else rule.ports)
+        )
+        return tuple(dict.fromkeys((*self.local_ports, *ruled)))
+
+    @property
+    def ends_tls(self) -> bool:
+        return bool(self.redirects and any(each.sni for each in self.redirects.connect))
 
 
 def read_network(sources: Sequence[Source], context: Context) -> Network | None:
     """None when no source has the block, which means the host's network."""
     tables = sections(sources, "network", _KEYS)
-    if not tables:
+    feeds = _feeds(sources, context)
+    if not (tables or feeds):
         return None
     allowed, denied, private = (
         tuple(pattern for table in tables for pattern in table.each(key, parse_pattern))
         for key in ("allowed_hosts", "denied_hosts", "private_hosts")
     )
     # Only the source that makes the block can make it a pure deny list: adding a denial must never open the rest.
-    if tables[0].data.get("denied_hosts") and not any("allowed_hosts" in table.data for table in tables):
+    if not tables or (tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts")):
         allowed = (HostPattern("*", None),)
     ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
     ports += [pattern.port for pattern in allowed if pattern.port and is_local(pattern.host)]
+    published = (port for table in tables for port in table.each("published_ports", checked_port, int))
     return Network(
         allowed_hosts=allowed,
         denied_hosts=denied,
@@ -56,7 +97,57 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         proxy_port=last((table.number("proxy_port", 0, 65535) for table in tables), 0),
         routes=tuple(name for table in tables for name in _route_names(table)),
         user_written=any(table.source.rank != BUILT_IN for table in tables),
+        rules=_rules(tables, context),
+        redirects=_redirects(tables),
+        published_ports=tuple(dict.fromkeys(published)),
+        upstream=_upstream(tables, context),
+        feeds=feeds,
+        max_connections=_bound(tables, "max_connections"),
+        handshake_seconds=_bound(tables, "handshake_seconds"),
+        dns_queries_per_second=_bound(tables, "dns_queries_per_second"),
     )
+
+
+def _stated(tables: Sequence[Table], *keys: str) -> bool:
+    return any(key in table.data for table in tables for key in keys)
+
+
+def _bound(tables: Sequence[Table], key: str) -> int:
+    return last((table.number(key, 1, 1_000_000) for table in tables), _BOUNDS[key])
+
+
+def _rules(tables: Sequence[Table], context: Context) -> "tuple[NetworkRule, ...]":
+    if not _stated(tables, "rule"):
+        return ()
+    from enforcer.policy.network_rules import read_rules
+
+    return read_rules(tables, context)
+
+
+def _redirects(tables: Sequence[Table]) -> "Redirects | None":
+    if not _stated(tables, "dns_redirect", "connect_redirect"):
+        return None
+    from enforcer.policy.redirects import read_redirects
+
+    return read_redirects(tables)
+
+
+def _upstream(tables: Sequence[Table], context: Context) -> "Upstream | None":
+    if not (
+        _stated(tables, "upstream_proxy", "upstream_no_proxy") or any(map(context.variables.get, _PROXY_VARIABLES))
+    ):
+        return None
+    from enforcer.policy.upstream import read_upstream
+
+    return read_upstream(tables, context)
+
+
+def _feeds(sources: Sequence[Source], context: Context) -> "ThreatFeeds | None":
+    if not any("threat_feeds" in source.data for source in sources):
+        return None
+    from enforcer.policy.threat_feeds import read_threat_feeds
+
+    return read_threat_feeds(sources, context)
 
 
 def _route_names(table: Table) -> list[str]:

@@ -8,8 +8,11 @@ from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS
 from enforcer.policy.model import FORMAT_VERSION, Policy
+from enforcer.policy.secrets import REDACTED
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, members
-from enforcer.policy.table import BUILT_IN, Source
+from enforcer.policy.table import BUILT_IN, Source, Table
+from enforcer.policy.threat_feeds import local_lists
+from enforcer.policy.upstream import spelled_password
 
 _GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS)
 # What an item of these lists means depends on the rank of its source.
@@ -17,8 +20,10 @@ _RANKED_KEYS = (*_GLOB_KEYS, "pass", "drop")
 _LIST_KEYS = (
     *_RANKED_KEYS,
     *("allowed_hosts", "denied_hosts", "private_hosts", "allowed_cidrs", "allowed_local_ports"),
+    *("published_ports", "upstream_no_proxy", "allowlist"),
     *("deny", "allow"),
 )
+_ORDERED_KEYS = ("rule", "dns_redirect", "connect_redirect")  # arrays of tables in [network]
 
 
 class _Inherited(NamedTuple):
@@ -40,7 +45,8 @@ def render(policy: Policy, context: Context) -> str:
         f"# Loaded as one file, the exceptions in {key} lift more than they do here." for key in _flattened(policy)
     ]
     blocks = [_block(f"[{name}]", section) for name, section in merged.items()]
-    return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy))])
+    blocks += [_block(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")]
+    return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
 
 
 def _listed(value: Any) -> list[Any]:
@@ -49,7 +55,16 @@ def _listed(value: Any) -> list[Any]:
 
 def _join(merged: dict[str, Any], section: Mapping[str, Any], source: Source, context: Context) -> None:
     for key, value in section.items():
-        if key in _LIST_KEYS:
+        if key in _ORDERED_KEYS:
+            continue
+        if key == "feeds":
+            feeds = [*merged.get(key, ()), *_listed(value)]
+            merged[key] = list({feed.get("id", feed.get("name")): feed for feed in feeds}.values())
+        elif key == "local_lists":
+            merged[key] = list(dict.fromkeys([*merged.get(key, ()), *local_lists(Table(source, section), context)]))
+        elif key == "upstream_proxy" and (password := spelled_password(value)):
+            merged[key] = value.replace(f":{password}@", f":{REDACTED}@")
+        elif key in _LIST_KEYS:
             items = [_expanded(text, context) for text in _listed(value)] if key in _GLOB_KEYS else _listed(value)
             if key in _RANKED_KEYS and source.rank == BUILT_IN:
                 items = [_Inherited(text, source.name) for text in items]
@@ -87,11 +102,12 @@ def _flattened(policy: Policy) -> Iterator[str]:
         yield "env.pass"
 
 
-def _rules(policy: Policy) -> Iterator[dict[str, Any]]:
+def _rules(policy: Policy, array: str, section: str = "") -> Iterator[dict[str, Any]]:
     """Two sources may use one id, and one file may not."""
     seen = set()
     for source in reversed(policy.sources):
-        for rule in _listed(source.data.get("rule", [])) if source.rank != BUILT_IN else ():
+        table = source.data.get(section, {}) if section else source.data
+        for rule in _listed(table.get(array, [])) if source.rank != BUILT_IN else ():
             key = "id" if "id" in rule else "name"
             rule_id = rule[key]
             while rule_id in seen:

@@ -1,10 +1,14 @@
 """Resolve names and open connections, so that a slow one never holds up another."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import socket
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+
+MakeSocket = Callable[[int], socket.socket]  # from an address family
 
 _CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25  # that an address has before the next one is tried beside it (RFC 8305)
@@ -13,13 +17,22 @@ _HEAD_START_SECONDS = 0.25  # that an address has before the next one is tried b
 _resolvers = ThreadPoolExecutor(32)
 
 
+@contextlib.contextmanager
+def closed_on_error(connection: socket.socket) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.close()
+        raise
+
+
 async def resolve(name: str, port: int) -> list[str]:
     loop = asyncio.get_running_loop()
     found = await loop.run_in_executor(_resolvers, socket.getaddrinfo, name.encode(), port, 0, socket.SOCK_STREAM)
     return [str(entry[4][0]) for entry in found]
 
 
-async def connect(addresses: list[str], port: int) -> socket.socket:
+async def connect(addresses: list[str], port: int, make: MakeSocket = socket.socket) -> socket.socket:
     """The first of the addresses to answer. If none does, the error is that of the first."""
     waiting = list(addresses)
     attempts: list[asyncio.Task[socket.socket]] = []
@@ -28,7 +41,7 @@ async def connect(addresses: list[str], port: int) -> socket.socket:
         async with asyncio.timeout(_CONNECT_SECONDS):
             while winner is None and (waiting or not all(attempt.done() for attempt in attempts)):
                 if waiting:
-                    attempts.append(asyncio.create_task(_attempt(waiting.pop(0), port)))
+                    attempts.append(asyncio.create_task(_attempt(waiting.pop(0), port, make)))
                 done, _ = await asyncio.wait(
                     [attempt for attempt in attempts if not attempt.done()],
                     timeout=_HEAD_START_SECONDS if waiting else None,
@@ -42,9 +55,9 @@ async def connect(addresses: list[str], port: int) -> socket.socket:
                 attempt.result().close()
 
 
-async def _attempt(address: str, port: int) -> socket.socket:
-    upstream = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
-    try:
+async def _attempt(address: str, port: int, make: MakeSocket) -> socket.socket:
+    upstream = make(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    with closed_on_error(upstream):
         upstream.setblocking(False)
         upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         upstream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -53,9 +66,6 @@ async def _attempt(address: str, port: int) -> socket.socket:
             code = upstream.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if code:
             raise OSError(code, os.strerror(code))
-    except BaseException:
-        upstream.close()
-        raise
     return upstream
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import dnslib
 
-from enforcer.plan.network import SYNTHETIC_IPV4, SYNTHETIC_IPV6
 from enforcer.policy import hosts
-from enforcer.policy.addresses import format_address, parse_address, parse_range
+from enforcer.policy.addresses import SYNTHETIC_IPV4, SYNTHETIC_IPV6, format_address, parse_address, parse_range
+from enforcer.policy.redirects import Redirects
 
 _RANGES = {dnslib.QTYPE.A: parse_range(SYNTHETIC_IPV4), dnslib.QTYPE.AAAA: parse_range(SYNTHETIC_IPV6)}
 _LOOPBACK = {dnslib.QTYPE.A: "127.0.0.1", dnslib.QTYPE.AAAA: "::1"}
@@ -14,15 +14,35 @@ _RECORDS = {dnslib.QTYPE.A: dnslib.A, dnslib.QTYPE.AAAA: dnslib.AAAA}
 _FIRST = 2  # after the range's own address and the sandbox's
 _CAPACITY = min(span.last - span.first for span in _RANGES.values()) - _FIRST
 _TTL = 60
+_MAX_SHARING = 256  # names remembered for one redirected address
 
 
 class NameTable:
     """Names and their synthetic addresses. When the range is used up, the oldest name gives way."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, redirects: Redirects | None = None, issued: Callable[[str, list[str]], None] | None = None
+    ) -> None:
+        """``issued`` hears of a name's synthetic addresses before anyone else does."""
+        self._redirects = redirects
+        self._announce = issued
+        self._redirected: dict[str, list[str]] = {}
         self._slots: dict[str, int] = {}
         self._names: dict[int, str] = {}
         self._issued = 0
+
+    def answer(self, name: str, record_type: int, ipv6: bool) -> str:
+        """Empty if there is no record of this type. A redirect's address is given if the sandbox can dial it."""
+        redirect = self._redirects and self._redirects.lookup(name)
+        if not redirect or hosts.is_local(redirect.host) or (":" in redirect.host and not ipv6):
+            return self.address(name, record_type)
+        others = (each for each in self.sharing(redirect.host) if each != name)
+        self._redirected[redirect.host] = [name, *others][:_MAX_SHARING]
+        return redirect.host if (":" in redirect.host) == (record_type == dnslib.QTYPE.AAAA) else ""
+
+    def sharing(self, address: str) -> list[str]:
+        """The names that were redirected to an address, the latest first."""
+        return self._redirected.get(address, [])
 
     def address(self, name: str, record_type: int) -> str:
         if name not in self._slots:
@@ -30,6 +50,8 @@ class NameTable:
             self._issued += 1
             self._slots.pop(self._names.get(slot, ""), None)
             self._slots[name], self._names[slot] = slot, name
+            if self._announce:
+                self._announce(name, [format_address(span.first + slot) for span in _RANGES.values()])
         return format_address(_RANGES[record_type].first + self._slots[name])
 
     def host(self, dialled: str) -> str:
@@ -61,8 +83,11 @@ def answer(packet: bytes, names: NameTable, permits: Callable[[str], bool], ipv6
     if name.lower().endswith((".in-addr.arpa", ".ip6.arpa")) or not (local or permits(name)):
         reply.header.rcode = dnslib.RCODE.NXDOMAIN
     elif question.qtype == dnslib.QTYPE.A or (question.qtype == dnslib.QTYPE.AAAA and ipv6):
-        address = _LOOPBACK[question.qtype] if local else names.address(hosts.normalise(name), question.qtype)
-        reply.add_answer(dnslib.RR(question.qname, question.qtype, ttl=_TTL, rdata=_RECORDS[question.qtype](address)))
+        address = _LOOPBACK[question.qtype] if local else names.answer(hosts.normalise(name), question.qtype, ipv6)
+        if address:
+            reply.add_answer(
+                dnslib.RR(question.qname, question.qtype, ttl=_TTL, rdata=_RECORDS[question.qtype](address))
+            )
     try:
         return bytes(reply.pack())
     except (dnslib.DNSError, dnslib.DNSLabelError):  # a name that can be parsed but is too long to write

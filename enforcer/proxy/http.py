@@ -14,7 +14,7 @@ MAX_HEAD = 1 << 16
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 _ABSOLUTE = re.compile(r"(?i)(https?)://(?:[^/?#\\]*@)?([^/?#]*)([^#]*)")
-_FOR_THE_PROXY = (b"proxy-connection", b"proxy-authorization", b"keep-alive")
+FOR_THE_PROXY = (b"proxy-connection", b"proxy-authorization", b"keep-alive")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _INTERIM = re.compile(rb"HTTP/1\.\d 1(\d\d)")
 _PERSISTENCE = re.compile(rb"(?i)\r?\n(?:connection|proxy-connection|keep-alive):[^\r\n]*")
@@ -52,7 +52,7 @@ class Head(NamedTuple):
         url = _ABSOLUTE.match(self.request.target.decode())
         assert url
         names = {name for name, _ in self.request.headers}
-        dropped = _FOR_THE_PROXY if b"upgrade" in names else (*_FOR_THE_PROXY, b"connection")
+        dropped = FOR_THE_PROXY if b"upgrade" in names else (*FOR_THE_PROXY, b"connection")
         headers = [(name, value) for name, value in self.request.headers.raw_items() if name.lower() not in dropped]
         headers += [(b"Host", url[2].encode())] * (b"host" not in names)
         headers += [(b"Connection", b"close")] * (b"upgrade" not in names)
@@ -72,7 +72,11 @@ def parse_head(data: bytes) -> Head | None:
     except h11.RemoteProtocolError as error:
         # h11 quotes the offending line, which may hold a credential.
         raise ValueError(f"malformed HTTP ({str(error).partition(':')[0]})") from None
-    return Head(event, connection.trailing_data[0]) if isinstance(event, h11.Request) else None
+    if not isinstance(event, h11.Request):
+        return None
+    if len(data) - len(rest := connection.trailing_data[0]) > MAX_HEAD:
+        raise ValueError(f"the request's head is longer than {MAX_HEAD >> 10} KiB")
+    return Head(event, rest)
 
 
 def for_client(data: bytes) -> tuple[bytes, bytes | None]:

@@ -1,80 +1,76 @@
 """The proxy's process. Standard input is its link to the supervisor: settings come in, verdicts go out."""
 
 import asyncio
-import contextlib
 import encodings.idna  # noqa: F401  (like idna below: loaded on first use otherwise, when files are closed)
-import json
 import os
 import pickle
 import resource
 import socket
+from functools import partial
 
 import idna.uts46data  # noqa: F401
 import uvloop
 
-from enforcer.linux import landlock, process
-from enforcer.policy.network import Network
+from enforcer.linux import process
+from enforcer.linux.channel import Channel
+from enforcer.plan.network import ASK_NAME, HTTP_PROXY, PUBLISHED
 from enforcer.policy.network_judge import NetworkJudge
-from enforcer.policy.verdict import Verdict
+from enforcer.proxy.callers import Callers
+from enforcer.proxy.certificates import Certificates
+from enforcer.proxy.confinement import confine
+from enforcer.proxy.dns import NameTable
+from enforcer.proxy.link import Link, Settings
+from enforcer.proxy.publish import Publisher
+from enforcer.proxy.router import Router
 from enforcer.proxy.server import Server
 from enforcer.proxy.warden import Warden
+from enforcer.store.feed_index import Threats
 from enforcer.text import notice
-
-# What resolving a name may read: configuration, and the C library's modules.
-_RESOLVER_FILES = (
-    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf", "/etc/ld.so.cache"),
-    *("/usr", "/lib", "/lib64", "/nix/store"),
-)
 
 
 def main() -> None:
-    link = socket.socket(fileno=0)
+    process.prctl(process.PR_SET_DUMPABLE, 0)
+    reports = socket.socket(fileno=0)
     try:
-        with link.makefile("rb") as stream:
-            network, listeners, uid, gid, groups = pickle.load(stream)
+        with reports.makefile("rb") as stream:
+            settings = Settings(*pickle.load(stream))
     except (EOFError, pickle.UnpicklingError):  # the supervisor has died
         return
     os.chdir("/")
-    process.close_all_except(fd for _, fd in listeners)
+    process.close_all_except([settings.answers, settings.key, *(fd for _, fd in settings.listeners)])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    by_role = dict(settings.listeners)
+    publisher = Publisher(by_role[HTTP_PROXY], partial(confine, *settings.identity)) if PUBLISHED in by_role else None
+    network = settings.network
+    threats = Threats(network.feeds) if network.feeds else None
+    link = Link(reports, Channel.of(settings.answers), threats.load if threats else None)
+    names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
+    judge = NetworkJudge(network, threats.find if threats else None)
+    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)))
     loop = uvloop.new_event_loop()
     loop.set_exception_handler(lambda _, context: notice(f"proxy: {context['message']}: {context.get('exception')!r}"))
-    process.drop_privileges(uid, gid, groups)
-    process.die_with_parent()
-    _close_files()
-    loop.run_until_complete(_serve(link, network, listeners))
+    confine(*settings.identity)
+    loop.run_until_complete(_serve(link, settings, warden, publisher))
     os._exit(0)
 
 
-def _close_files() -> None:
-    """The proxy parses what the sandbox sends, so it can write no file, run no program, and read no home."""
-    try:
-        version = landlock.abi()
-    except OSError:
-        return
-    ruleset = landlock.Ruleset(version, landlock.ALL & ~landlock.RESOLVE_UNIX, landlock.SCOPE_SIGNAL)
-    for path in _RESOLVER_FILES:
-        with contextlib.suppress(OSError):
-            # Network managers replace these files, so the grant is on the directory.
-            real = os.path.realpath(path)
-            fd = os.open(real if os.path.isdir(real) else os.path.dirname(real), os.O_PATH)
-            ruleset.allow(fd, landlock.READ_FILE)
-            os.close(fd)
-    ruleset.restrict_self()
+def _certificates(settings: Settings) -> Certificates | None:
+    upstream = settings.network.upstream
+    secure = upstream and any(each and each.scheme == "https" for each in (upstream.tunnels, upstream.plain))
+    return Certificates(settings.extra_roots, settings.key) if secure or settings.key >= 0 else None
 
 
-async def _serve(link: socket.socket, network: Network, listeners: list[tuple[str, int]]) -> None:
-    def report(event: str, host: str, port: int, verdict: Verdict) -> None:
-        try:  # blocks if the supervisor is behind: a verdict is never dropped
-            link.sendall(json.dumps([event, host, port, *verdict]).encode() + b"\n")
-        except OSError:
-            os._exit(1)
-
-    sockets = [(role, socket.socket(fileno=fd)) for role, fd in listeners]
-    server = Server(Warden(NetworkJudge(network), report), sockets)
+async def _serve(link: Link, settings: Settings, warden: Warden, publisher: Publisher | None) -> None:
+    loop = asyncio.get_running_loop()
+    link.await_start()
+    loop.add_reader(link.answers.fd, link.hear)
+    sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
+    server = Server(warden, sockets, Callers(link, settings.network.names_programs, settings.kernel), publisher)
     ended = asyncio.Event()
-    asyncio.get_running_loop().add_reader(link.fileno(), ended.set)
+    loop.add_reader(link.reports.fileno(), ended.set)
+    for fd in (link.answers.fd, link.reports.fileno()):
+        os.set_blocking(fd, True)  # watching a descriptor makes it non-blocking
     await ended.wait()
-    asyncio.get_running_loop().remove_reader(link.fileno())
+    loop.remove_reader(link.reports.fileno())
     await server.drain()

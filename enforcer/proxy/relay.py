@@ -6,6 +6,8 @@ import fcntl
 import os
 import socket
 
+from enforcer.proxy import http
+
 _PIPE_BYTES = 1 << 20
 _SPARE_PIPES = 4
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
@@ -88,3 +90,13 @@ async def pump(source: socket.socket, sink: socket.socket) -> None:
         flow.close()
     with contextlib.suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
+
+
+async def pass_response_head(server: socket.socket, client: socket.socket) -> None:
+    """Pass on the head of an HTTP response, marked as the connection's last."""
+    loop = asyncio.get_running_loop()
+    held: bytes | None = b""
+    while held is not None:
+        more = await loop.sock_recv(server, http.MAX_HEAD)
+        passed, held = http.for_client(held + more) if more else (held, None)
+        await loop.sock_sendall(client, passed)

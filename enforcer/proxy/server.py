@@ -7,12 +7,15 @@ import socket
 from collections.abc import Coroutine
 
 from enforcer.linux.channel import Channel
-from enforcer.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, LOCAL, TRANSPARENT
+from enforcer.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
 from enforcer.proxy import dns
-from enforcer.proxy.connection import Connection
+from enforcer.proxy.allowance import Allowance
+from enforcer.proxy.callers import Callers
+from enforcer.proxy.connection import Connection, original_destination
+from enforcer.proxy.publish import Publisher
 from enforcer.proxy.warden import Warden
 
-_HANDLERS = {TRANSPARENT: Connection.transparent, HTTP_PROXY: Connection.proxied, LOCAL: Connection.local}
+_DNS_BURST_SECONDS = 5
 _DNS_IDLE_SECONDS = 10
 _MAX_QUERY = 4096
 _DRAIN_SECONDS = 2
@@ -20,27 +23,32 @@ _DRAIN_POLL_SECONDS = 0.001
 
 
 class Server:
-    def __init__(self, warden: Warden, listeners: list[tuple[str, socket.socket]]) -> None:
+    def __init__(
+        self, warden: Warden, listeners: list[tuple[str, socket.socket]], callers: Callers, publisher: Publisher | None
+    ) -> None:
         self._warden = warden
+        self._callers = callers
+        self._publisher = publisher
+        rate = warden.network.dns_queries_per_second
+        self._queries = Allowance(rate, rate * _DNS_BURST_SECONDS)
+        self._complaints = {event: Allowance(1, 1) for event in ("dns", "net")}
         self._loop = asyncio.get_running_loop()
-        self._ipv6 = _has_ipv6(listeners)
+        self._ipv6 = _has_ipv6([each for each in listeners if each[0] != PUBLISHED])
         self._lookups: set[socket.socket] = set()
-        self._tasks: dict[asyncio.Task[None], Connection | None] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sending: set[socket.socket] = set()  # clients whose bytes have not all been passed on
         self._queues = select.poll()
         for role, listener in listeners:
             listener.setblocking(False)
-            self._queues.register(listener, select.POLLIN)
+            if role != PUBLISHED:
+                self._queues.register(listener, select.POLLIN)
             self._listen(role, listener)
 
     async def drain(self) -> None:
         """The sandbox has exited. What it sent last is still judged and delivered, as the kernel would have."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
-                while (
-                    self._queues.poll(0)
-                    or self._lookups
-                    or any(each is None or each.sending for each in self._tasks.values())
-                ):
+                while self._queues.poll(0) or self._lookups or self._sending:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def _listen(self, role: str, listener: socket.socket) -> None:
@@ -52,10 +60,10 @@ class Server:
         role, destination, fds = Channel(listener).receive()
         for client in (socket.socket(fileno=fd) for fd in fds):
             client.setblocking(False)
-            if role == DNS_UDP:
+            if role == DNS_UDP and self._admits(client):
                 self._lookups.add(client)
                 self._loop.add_reader(client.fileno(), self._on_lookup, client)
-            else:
+            elif role != DNS_UDP:
                 self._serve(role, client, destination)
 
     def _on_lookup(self, client: socket.socket) -> None:
@@ -74,6 +82,9 @@ class Server:
         client.close()
 
     def _answer(self, query: bytes) -> bytes | None:
+        if not self._queries.take():  # dropped, not refused: a resolver then waits and asks again
+            self._complain("dns", "dns_queries_per_second", "the sandbox sends too many DNS queries")
+            return None
         return dns.answer(query, self._warden.names, self._warden.permits_lookup, self._ipv6)
 
     def _on_query(self, role: str, listener: socket.socket) -> None:
@@ -94,18 +105,44 @@ class Server:
         client.setblocking(False)
         self._serve(role, client)
 
+    def _complain(self, event: str, key: str, excess: str) -> None:
+        """At most once a second, or a flood would fill the log."""
+        if self._complaints[event].take():
+            self._warden.over_limit(event, key, excess)
+
+    def _admits(self, client: socket.socket) -> bool:
+        if len(self._tasks) + len(self._lookups) < self._warden.network.max_connections:
+            return True
+        self._complain("net", "max_connections", "the sandbox has too many connections open")
+        client.close()
+        return False
+
     def _serve(self, role: str, client: socket.socket, destination: tuple[str, int] | None = None) -> None:
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection = None if role == DNS_TCP else Connection(client, self._warden)
-        if connection is None:
-            serving = self._dns_stream(client)
-        elif destination and role == TRANSPARENT:
-            serving = connection.bound_for(*destination)
+        if not self._admits(client):
+            return
+        if role == PUBLISHED and self._publisher:
+            serving = self._publisher.serve(client)
         else:
-            serving = _HANDLERS[role](connection)
-        task = self._loop.create_task(_closing(client, serving))
-        self._tasks[task] = connection
-        task.add_done_callback(self._tasks.pop)
+            self._sending.add(client)
+            serving = self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        task = self._loop.create_task(self._closing(client, serving))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _closing(self, client: socket.socket, serving: Coroutine[None, None, None]) -> None:
+        try:
+            with client, contextlib.suppress(OSError):
+                await serving
+        finally:
+            self._sending.discard(client)
+
+    async def _connection(self, role: str, client: socket.socket, destination: tuple[str, int] | None) -> None:
+        """Only the broker gives a ``destination``, and its clients' sockets lead to its own listener."""
+        dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
+        warden = self._warden.serving(*await self._callers.identify(client, dialled))
+        connection = Connection(client, warden, lambda: self._sending.discard(client))
+        await (connection.proxied() if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
 
     async def _dns_stream(self, client: socket.socket) -> None:
         held = b""
@@ -116,11 +153,6 @@ class Server:
                 if reply is None:
                     return
                 await self._loop.sock_sendall(client, len(reply).to_bytes(2) + reply)
-
-
-async def _closing(client: socket.socket, serving: Coroutine[None, None, None]) -> None:
-    with client, contextlib.suppress(OSError):
-        await serving
 
 
 def _has_ipv6(listeners: list[tuple[str, socket.socket]]) -> bool:

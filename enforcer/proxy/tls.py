@@ -1,8 +1,9 @@
-"""Read the server name from a TLS ClientHello, however it is split into records."""
+"""Read the server name and the application protocols from a TLS ClientHello, however it is split into records."""
 
 _HANDSHAKE = 0x16
 _CLIENT_HELLO = 1
 _SERVER_NAME = 0
+_ALPN = 16
 
 
 def looks_like_tls(data: bytes) -> bool:
@@ -11,6 +12,17 @@ def looks_like_tls(data: bytes) -> bool:
 
 def server_names(data: bytes) -> list[str] | None:
     """Every name in the hello; None until it is all there. Raises ValueError if it is malformed."""
+    extensions = _extensions(data)
+    return None if extensions is None else _entries(extensions, _SERVER_NAME, skip=1, length_bytes=2)
+
+
+def protocols(data: bytes) -> list[str]:
+    """Those that a whole hello offers."""
+    offered = _entries(_extensions(data) or [], _ALPN, skip=0, length_bytes=1)
+    return [name for name in offered if name and name.isascii()]
+
+
+def _extensions(data: bytes) -> list[tuple[int, bytes]] | None:
     message = bytearray()
     at = 0
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
@@ -28,15 +40,21 @@ def server_names(data: bytes) -> list[str] | None:
     for length_bytes in (1, 2, 1):  # session id, cipher suites, compression methods
         _, rest = _vector(rest, length_bytes)
     extensions = _vector(rest, 2)[0] if rest else b""
-    names = []
+    found = []
     while extensions:
         kind = int.from_bytes(extensions[:2])
         body, extensions = _vector(extensions[2:], 2)
-        entries = _vector(body, 2)[0] if kind == _SERVER_NAME else b""
+        found.append((kind, body))
+    return found
+
+
+def _entries(extensions: list[tuple[int, bytes]], wanted: int, skip: int, length_bytes: int) -> list[str]:
+    found = []
+    for entries in (_vector(body, 2)[0] for kind, body in extensions if kind == wanted):
         while entries:
-            name, entries = _vector(entries[1:], 2)
-            names.append(name.decode("latin-1"))
-    return names
+            entry, entries = _vector(entries[skip:], length_bytes)
+            found.append(entry.decode("latin-1"))
+    return found
 
 
 def _vector(data: bytes, length_bytes: int) -> tuple[bytes, bytes]:

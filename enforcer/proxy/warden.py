@@ -1,17 +1,20 @@
 """Judge what the sandbox asks for, report each verdict, and dial what is allowed."""
 
-import socket
-from collections.abc import Callable, Iterable
+import copy
+from collections.abc import Callable, Iterable, Mapping
 
+from enforcer.plan.network import REDIRECT_FAILED
 from enforcer.policy import hosts
 from enforcer.policy.addresses import parse_address
 from enforcer.policy.network_judge import NetworkJudge
+from enforcer.policy.network_rules import UNKNOWN, Client
+from enforcer.policy.redirects import SILENT, WARN, Leg, Redirects
 from enforcer.policy.verdict import DENY, Verdict
-from enforcer.proxy import dial
 from enforcer.proxy.dns import NameTable
+from enforcer.proxy.router import Opened, Router, Wish, addresses_of
 from enforcer.text import printable, shorten
 
-Report = Callable[[str, str, int, Verdict], None]  # event, host, port, verdict
+Report = Callable[[str, str, int, Verdict, Mapping[str, object]], None]  # event, host, port, verdict, further fields
 
 
 class DeniedError(Exception):
@@ -21,22 +24,41 @@ class DeniedError(Exception):
 
 
 class Warden:
-    def __init__(self, judge: NetworkJudge, report: Report) -> None:
-        self.names = NameTable()
+    def __init__(
+        self, judge: NetworkJudge, report: Report, names: NameTable | None = None, router: Router | None = None
+    ) -> None:
+        self.network = judge.network
+        self.names = names or NameTable(self.network.redirects)
+        self.router = router or Router(self.network)
+        self._redirects = self.network.redirects or Redirects()
         self._judge = judge
-        self._report = report
+        self._send = report
+        self._client = UNKNOWN
+        self._origin: Mapping[str, object] = {}
+
+    def serving(self, client: Client, origin: Mapping[str, object]) -> "Warden":
+        """The warden of one connection. ``origin`` goes into each of its reports."""
+        warden = copy.copy(self)
+        warden._client, warden._origin = client, origin
+        return warden
 
     def permits_lookup(self, name: str) -> bool:
+        details: dict[str, object] = {}
         try:
             name = hosts.normalise(name)
             verdict = self._judge.connect(name, None)
+            if verdict.allowed and (redirect := self._redirects.lookup(name)):
+                details = _redirect_fields(name, Leg(redirect.host, 0, redirect))
         except ValueError as error:
             verdict = _malformed(error)
-        self._report("dns", _loggable(name), 0, verdict)
+        self._report("dns", _loggable(name), 0, verdict, details)
         return verdict.allowed
 
     def malformed(self, host: str, port: int, error: ValueError) -> DeniedError:
         return self._denied(_loggable(host), port, _malformed(error))
+
+    def over_limit(self, event: str, key: str, excess: str) -> None:
+        self._report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
 
     def host(self, dialled: str, port: int) -> str:
         """The normalised name or address that a client means."""
@@ -45,39 +67,87 @@ class Warden:
         except ValueError as error:
             raise self.malformed(dialled, port, error) from None
 
+    def meanings(self, dialled: str, port: int) -> list[str]:
+        """What an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
+        host = self.host(dialled, port)
+        names = self.names.sharing(host)
+        return [name for name in names if self._allows(name, port)] or (
+            [host] if self._allows(host, port) else names[:1] or [host]
+        )
+
     def check_claims(self, host: str, port: int, claims: Iterable[str]) -> None:
         for claim in (self.host(claim, port) for claim in claims):
-            if denial := self._judge.claimed(host, port, claim):
+            if denial := self._judge.claimed(host, port, claim, self._client):
                 reason = f"a connection to {host} asked for {claim}, and {denial.reason}"
                 raise self._denied(claim, port, denial._replace(reason=reason))
+            if claim != host and self._judge.threat(claim):  # the feeds only audit
+                self._report("net", claim, port, self._judge.connect(host, port, self._client))
 
-    async def dial(self, host: str, port: int, claims: Iterable[str] = ()) -> socket.socket:
-        """Resolve once, check what came back, and connect to exactly that. A denied name is never resolved."""
-        verdict = self._judge.connect(host, port)
+    def ends_tls(self, host: str, port: int) -> bool:
+        return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self._allows(host, port)
+
+    async def dial(self, host: str, port: int, wish: Wish, claims: Iterable[str] = ()) -> Opened:
+        """A denied name is never resolved, and never redirected."""
+        verdict = self._judge.connect(host, port, self._client)
         if not verdict.allowed:
             raise self._denied(host, port, verdict)
         self.check_claims(host, port, claims)
+        for leg in self._redirects.legs(host, port):
+            if leg.redirect is None:
+                return await self._original(leg, wish, verdict)
+            self._report("net", host, port, verdict, _redirect_fields(host, leg))
+            try:
+                return await self.router.open(leg, wish)
+            except OSError as error:
+                failure = OSError(
+                    error.errno, f"its redirect {leg.redirect.name} failed: {error.strerror or 'timed out'}"
+                )
+                if fields := _redirect_fields(host, leg, str(failure.strerror)):
+                    self._report(REDIRECT_FAILED, host, port, verdict, fields)
+        raise failure
+
+    async def _original(self, leg: Leg, wish: Wish, verdict: Verdict) -> Opened:
+        """Resolve once, check what came back, and connect to exactly that. A company proxy resolves for itself."""
         try:
-            addresses = await self._addresses(host, port)
+            addresses = None if self.router.company_proxy(leg, wish) else await self._addresses(leg.host, leg.port)
         except OSError:
-            self._report("net", host, port, verdict)
+            self._report("net", leg.host, leg.port, verdict)
             raise
-        self._report("net", host, port, verdict)
-        return await dial.connect(addresses, port)
+        self._report("net", leg.host, leg.port, verdict)
+        return await self.router.open(leg, wish, addresses)
 
     async def _addresses(self, host: str, port: int) -> list[str]:
         if hosts.is_local(host):
-            return ["::1", "127.0.0.1"] if ":" in host else ["127.0.0.1", "::1"]
+            return await addresses_of("::1" if ":" in host else "127.0.0.1", port)
         if parse_address(host) is not None:
             return [host]
-        denials = {address: self._judge.resolved(host, port, address) for address in await dial.resolve(host, port)}
+        found = await addresses_of(host, port)
+        denials = {address: self._judge.resolved(host, port, address, self._client) for address in found}
         if permitted := [address for address, denial in denials.items() if denial is None]:
             return permitted
         raise self._denied(host, port, next(denial for denial in denials.values() if denial))
 
+    def _allows(self, host: str, port: int) -> bool:
+        return self._judge.connect(host, port, self._client).allowed
+
     def _denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
         self._report("net", host, port, verdict)
         return DeniedError(verdict)
+
+    def _report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
+        threat = dict(zip(("threat_feed", "threat_match"), self._judge.threat(host) or (), strict=False))
+        self._send(event, host, port, verdict, {**self._origin, **details, **threat})
+
+
+def _redirect_fields(host: str, leg: Leg, error: str = "") -> dict[str, object]:
+    redirect, target = leg.redirect, hosts.join_port(leg.host, leg.port)
+    if redirect is None or redirect.visibility == SILENT:
+        return {}
+    warning = f"{host}: {error}" if error else f"{host} is redirected to {target} [{redirect.name}]"
+    warning += f": {redirect.message}" * bool(redirect.message and not error)
+    fields = {"redirect": redirect.name, "redirect_to": target, "sni": redirect.sni, "message": redirect.message}
+    fields |= {"error": error, "warning": warning * (redirect.visibility == WARN)}
+    return {key: value for key, value in fields.items() if value}
 
 
 def _malformed(error: ValueError) -> Verdict:

@@ -1,10 +1,12 @@
 """Set up the sandbox's network from inside, and open the proxy's listeners there."""
 
 import _socket
+import errno
 
+from enforcer.errors import EnforcerError
 from enforcer.linux import netlink
 from enforcer.plan.host import NFTABLES
-from enforcer.plan.network import DNS_UDP, Egress
+from enforcer.plan.network import DNS_UDP, PUBLISHED, Egress
 from enforcer.sandbox.artefacts import Batches
 from enforcer.sandbox.layer_error import needing
 
@@ -31,6 +33,18 @@ def configure(batches: Batches, steered: bool) -> bool:
 def open_listeners(egress: Egress, ipv6: bool) -> list[tuple[str, _socket.socket]]:
     families = (_socket.AF_INET, _socket.AF_INET6)[: 1 + ipv6]
     return [(role, _listen(family, role, port)) for role, port in egress.listeners for family in families]
+
+
+def publish(port: int) -> list[int]:
+    """Listen on the host's loopback, for a server inside. Called from outside."""
+    listeners = []
+    for family in _LOOPBACK:
+        try:
+            listeners.append(_listen(family, PUBLISHED, port).detach())
+        except OSError as error:
+            if family == _socket.AF_INET or error.errno == errno.EADDRINUSE:
+                raise EnforcerError(f"cannot publish port {port} on the host's loopback: {error.strerror}") from None
+    return listeners
 
 
 def _listen(family: int, role: str, port: int) -> _socket.socket:

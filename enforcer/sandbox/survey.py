@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from enforcer import paths
+from enforcer.errors import PolicyError
 from enforcer.linux import procfs
 from enforcer.plan.build import Plan, build_plan
 from enforcer.plan.host import ABI_UNIX_SOCKETS, USERNS, Host
@@ -18,6 +19,7 @@ from enforcer.plan.survey import (
     Cover,
     Grant,
     Survey,
+    Trust,
     rule_id,
 )
 from enforcer.plan.view import scratch_directories
@@ -58,6 +60,7 @@ class _Surveyor:
         files = self._policy.files
         workspace = self._site.context.workspace
         self._find_grants(program)
+        trust = self._trust() if program else None
         scratch = scratch_directories(files, workspace) if host.has(USERNS) else []
         extra = [asked] if asked else []
         reachable = [grant.path for grant in self._grants] if files.confined else ["/"]
@@ -69,6 +72,7 @@ class _Surveyor:
             self._covers += walk.covers
             self._anchors += walk.anchors
         self._cover_own_files(logs, reachable, writable, extra)
+        self._cover_network_files(trust, reachable + extra, writable + extra)
         self._notices += _frozen_in_workspace(self._covers, workspace)
         devices_open = not {"/", "/dev"}.isdisjoint(reachable)
         self._cover(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
@@ -81,12 +85,44 @@ class _Surveyor:
             *(workspace, tuple(self._grants), tuple(self._covers), routes, anchors, notices),
             copies=system_files.ssh_snippets() if host.has(USERNS) and os.geteuid() else {},
             cwd=self._site.start,
+            trust=trust,
+            blanked=self._password_variables(),
             exists=os.path.lexists,
             public=tuple(self._public),
             reachable=tuple(reachable),
             writable=tuple(writable),
             temporary=f"{paths.resolve('/tmp')}/enforcer-{os.urandom(6).hex()}" if stand_in else "",
         )
+
+    def _trust(self) -> Trust | None:
+        if not (self._policy.network and self._policy.network.ends_tls):
+            return None
+        from enforcer.sandbox.trust import make_trust
+
+        trust = make_trust(self._site, self._policy.environment.apply(self._site.environment)[0])
+        self._grant(trust.folder, (READ,), BOOTSTRAP)
+        return trust
+
+    def _password_variables(self) -> tuple[str, ...]:
+        if not (upstream := self._policy.network and self._policy.network.upstream):
+            return ()
+        passed = self._policy.environment.apply(self._site.environment)[0]
+        return tuple(name for name, value in passed.items() if upstream.reveals(value))
+
+    def _cover_network_files(self, trust: Trust | None, reachable: list[str], writable: list[str]) -> None:
+        if (network := self._policy.network) is None:
+            return
+        lists = [feed.location for feed in network.feeds.feeds if feed.is_local] if network.feeds else []
+        for path in lists:
+            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+                raise PolicyError(f"threat_feeds.local_lists: cannot read {path}; a path starts at the policy's folder")
+            self._anchors += paths.trace(path).links
+        protected = lists + ([paths.parent(trust.folder)] if trust else [])
+        hidden = network.upstream.secret_files if network.upstream else ()
+        for key, found, trees in ((PROTECT, protected, writable), (HIDE, hidden, reachable)):
+            self._cover(
+                key, OWN_FILES, (path for path in found if paths.within_any(self._site.context.resolve(path), trees))
+            )
 
     def _find_grants(self, program: str) -> None:
         files = self._policy.files

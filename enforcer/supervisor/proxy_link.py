@@ -1,103 +1,126 @@
-"""Start the proxy when the sandbox first uses the network, and log what it reports."""
+"""Start the proxy when the sandbox first uses the network, and stay in touch with it."""
 
 import _socket
 import contextlib
 import os
 import select
-import signal
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError
+from enforcer.linux.channel import Channel
 from enforcer.plan.build import Plan
-from enforcer.plan.network import PROXY_ROLES
-from enforcer.policy.hosts import join_port
-from enforcer.policy.verdict import Verdict
+from enforcer.plan.network import ANSWER, FEED, PROXY_ROLES, PUBLISHED
+from enforcer.sandbox import egress
+from enforcer.sandbox.init import ROOT
 from enforcer.sandbox.launch import Sandbox
 from enforcer.sandbox.site import Site
-from enforcer.store.places import PACKAGE
 from enforcer.supervisor.loop import Loop
 
-# -I ignores the environment and the current directory; the path given back is the one that is protected.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from enforcer.proxy.main import main; main()"
+if TYPE_CHECKING:
+    from enforcer.supervisor.clients import Clients
+    from enforcer.supervisor.feed_link import FeedLink
+
 _SHUTDOWN_SECONDS = 20  # of silence; a proxy that has only just been started may still be importing
 
 
 class ProxyLink:
     def __init__(self, loop: Loop, plan: Plan, site: Site, sandbox: Sandbox, log: AuditLog, kernel: Any = None) -> None:
         """``kernel`` is the run's ``ebpf.run.Run`` where the cgroup programs are in use."""
-        listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
-        account = site.account
+        assert plan.policy.network
+        self._network = plan.policy.network
         self._loop = loop
-        self._kernel = kernel
-        self._settings = (plan.policy.network, listeners, account.uid, account.gid, account.groups)
-        self._listeners = [fd for _, fd in listeners]
+        self._site = site
         self._log = log
+        self._trust = plan.survey.trust
+        self._kernel = kernel if plan.egress.isolated else None  # otherwise the broker makes every connection
+        self._listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
+        self._listeners += [(PUBLISHED, fd) for port in plan.egress.published for fd in egress.publish(port)]
+        self._clients = self._find_clients(plan, sandbox) if self._network.names_programs else None
         self.pid = 0
-        self._partial = b""
-        for fd in self._listeners:
+        self._serving = False
+        self._feeds: FeedLink | None = None
+        if self._network.feeds:
+            from enforcer.supervisor import feed_link
+
+            self._feeds = feed_link.FeedLink(loop, self._network, site, log, self._send_feeds)
+        for _, fd in self._listeners:
             loop.watch(fd, self._start)
 
-    def _start(self, events: int) -> None:
-        import pickle
+    def _find_clients(self, plan: Plan, sandbox: Sandbox) -> "Clients":
+        from enforcer.supervisor.clients import Clients, Namer
 
-        self._link, theirs = _socket.socketpair()
-        for fd in self._listeners:
+        search_path = plan.policy.environment.apply(self._site.environment)[0].get("PATH", os.defpath)
+        return Clients(Namer(self._network.rules, search_path), sandbox.init.pid, sandbox.fds(ROOT)[0], self._kernel)
+
+    def _start(self, events: int) -> None:
+        from enforcer.supervisor.helper import Helper
+        from enforcer.supervisor.proxy_reports import ProxyReports
+
+        self._answers, theirs = Channel.pair()
+        key = self._trust.key if self._trust else -1
+        for _, fd in self._listeners:
             self._loop.forget(fd)
+        passed = [fd for fd in (theirs.detach(), key, *(fd for _, fd in self._listeners)) if fd >= 0]
+        for fd in passed:
             os.set_inheritable(fd, True)
-        search = [*sys.path, os.path.dirname(PACKAGE)]
-        actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-        # With no environment, the proxy holds none of the user's secrets. In its own session, Ctrl-C misses it.
-        self.pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-I", "-c", _START, *search],
-            {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-            file_actions=actions,
-            setsid=True,
-            setsigmask=(),
-        )
-        theirs.close()
-        for fd in self._listeners:
+        account, roots = self._site.account, self._site.environment.get("SSL_CERT_FILE", "")
+        identity = (account.uid, account.gid, account.groups)
+        settings = (self._network, self._listeners, identity, passed[0], bool(self._kernel), key, roots)
+        self._proxy = Helper("enforcer.proxy.main", settings)
+        self.pid = self._proxy.pid
+        for fd in passed:
             os.close(fd)
-        with contextlib.suppress(ConnectionError):  # its death is reported below
-            self._link.sendall(pickle.dumps(self._settings))
-        self._loop.watch(self._link.fileno(), self._on_report)
+        self._reports = ProxyReports(self._network, self._log, self._answers, self._clients, self._kernel)
+        self._loop.watch(self._proxy.link.fileno(), self._on_report)
+        self._send_feeds()
+
+    def _send_feeds(self) -> None:
+        """The proxy serves nothing until each feed has a copy, or is known to have none."""
+        if not self.pid or (self._feeds and self._feeds.awaited):
+            return
+        for name, fd in (self._feeds.opened() if self._feeds else {}).items():
+            with contextlib.suppress(ConnectionError):  # its death shows on the link
+                self._answers.send(FEED, name, [fd])
+            os.close(fd)
+        if not self._serving:
+            self._serving = True
+            with contextlib.suppress(ConnectionError):
+                self._answers.send(ANSWER)
 
     def _on_report(self, events: int) -> None:
         if not self._read():
             raise EnforcerError("the proxy has died, so the run stops")
 
     def _read(self) -> bool:
-        import json
-
-        try:
-            data = self._link.recv(65536)
-        except (ConnectionError, TimeoutError):
-            return False
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        for line in lines:
-            event, host, port, *fields = json.loads(line)
-            host, *fields = map(self._log.redactor.text, (host, *fields))
-            subject = f"{'look up' if event == 'dns' else 'connect'} {join_port(host, port)}"
-            where = {"host": host} if event == "dns" else {"host": host, "port": port}
-            self._log.verdict(event, Verdict(*fields), subject, where)
-        return bool(data)
+        messages = self._proxy.read()
+        for message in messages or ():
+            self._reports.take(*message)
+        return messages is not None
 
     def finish(self) -> None:
         """Hear the proxy out, then make sure that it has gone."""
-        if not self.pid:
-            queues = select.poll()
-            for fd in self._listeners:
-                queues.register(fd, select.POLLIN)
-            if not queues.poll(0):
-                return
-            self._start(select.POLLIN)  # the sandbox's first use of the network was also its last act
         try:
-            self._link.settimeout(_SHUTDOWN_SECONDS)
-            self._link.shutdown(_socket.SHUT_WR)
-            while self._read():
-                pass
+            if self._feeds:
+                self._feeds.finish()
+            if not self.pid and self._has_callers():
+                self._start(select.POLLIN)  # the sandbox's first use of the network was also its last act
+            if self.pid and not (self._feeds and self._feeds.lacks_required):
+                self._send_feeds()
+                self._proxy.link.settimeout(_SHUTDOWN_SECONDS)
+                self._proxy.link.shutdown(_socket.SHUT_WR)
+                while self._read():
+                    pass
         finally:
-            os.kill(self.pid, signal.SIGKILL)
-            os.waitpid(self.pid, 0)
+            if self.pid:
+                self._proxy.end()
+            if self._trust:
+                import shutil
+
+                shutil.rmtree(self._trust.folder, ignore_errors=True)
+
+    def _has_callers(self) -> bool:
+        queues = select.poll()
+        for _, fd in self._listeners:
+            queues.register(fd, select.POLLIN)
+        return bool(queues.poll(0))

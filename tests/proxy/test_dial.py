@@ -11,7 +11,7 @@ from enforcer.proxy import dial
 
 @pytest.fixture
 def connect(monkeypatch):
-    async def attempt(address, port):
+    async def attempt(address, port, make):
         await asyncio.sleep({"silent": 3600, "slow": 0.05}.get(address, 0))
         if address in ("ECONNREFUSED", "ENETUNREACH"):
             raise OSError(getattr(errno, address), address)

@@ -18,7 +18,7 @@ class Resolver:
     def __init__(self, *allowed):
         self.judged = []
         judge = NetworkJudge(Network(allowed_hosts=tuple(map(parse_pattern, allowed or ["*.good.example"]))))
-        self.warden = Warden(judge, lambda event, host, port, verdict: self.judged.append((host, verdict.action)))
+        self.warden = Warden(judge, lambda event, host, port, verdict, _: self.judged.append((host, verdict.action)))
 
     def answer(self, packet, ipv6=True):
         return dns.answer(bytes(packet), self.warden.names, self.warden.permits_lookup, ipv6)

@@ -8,6 +8,8 @@ from enforcer.policy.hosts import parse_pattern
 from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.proxy import dial
+from enforcer.proxy.bridges import Bridges
+from enforcer.proxy.router import Wish
 from enforcer.proxy.warden import DeniedError, Warden
 
 NAME, PUBLIC = "a.corp.example", "203.0.113.10"
@@ -32,10 +34,12 @@ def outcome(monkeypatch):
         reports = []
         network = Network(**{key: tuple(map(parse_pattern, patterns)) for key, patterns in lists.items()})
         try:
-            found = asyncio.run(Warden(NetworkJudge(network), lambda *report: reports.append(report)).dial(NAME, 80))
+            found = asyncio.run(
+                Warden(NetworkJudge(network), lambda *report: reports.append(report)).dial(NAME, 80, Wish(Bridges()))
+            ).socket
         except DeniedError as denied:
             found = denied.verdict.rule_id
-        assert [(host, verdict.allowed) for _, host, _, verdict in reports] == [(NAME, isinstance(found, list))]
+        assert [(host, verdict.allowed) for _, host, _, verdict, _ in reports] == [(NAME, isinstance(found, list))]
         return found
 
     return outcome

@@ -1,0 +1,47 @@
+"""Put a protocol behind a plain socket, so that one relay serves every kind of connection."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable, Callable
+
+_LINGER_SECONDS = 1
+
+
+async def together(*flows: Awaitable[None]) -> None:
+    """Wait for them all. The first to fail ends the rest."""
+    tasks = [asyncio.ensure_future(flow) for flow in flows]
+    try:
+        await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        raise
+
+
+class Bridges:
+    """Those of one connection."""
+
+    def __init__(self) -> None:
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._tasks)
+
+    def open(self, outer: socket.socket, carry: Callable[[socket.socket], Awaitable[None]]) -> socket.socket:
+        """``carry`` works between ``outer``, which is closed afterwards, and the far end of the socket returned."""
+        near, far = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+
+        async def carrying() -> None:
+            with outer, far, contextlib.suppress(OSError):
+                await carry(far)
+
+        self._tasks.append(asyncio.create_task(carrying()))
+        return near
+
+    async def close(self, complete: bool) -> None:
+        """What a ``complete`` connection has left in them is delivered, however slowly it is read."""
+        if self._tasks:
+            for task in (await asyncio.wait(self._tasks, timeout=None if complete else _LINGER_SECONDS))[1]:
+                task.cancel()

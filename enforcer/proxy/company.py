@@ -1,0 +1,113 @@
+"""Reach a host through the company's proxy, which alone is given the password."""
+
+import asyncio
+import base64
+import contextlib
+import errno
+import socket
+from http import HTTPStatus
+from urllib.parse import unquote_to_bytes
+
+import h11
+
+from enforcer.policy.hosts import join_port
+from enforcer.policy.upstream import Endpoint
+from enforcer.proxy import http
+from enforcer.proxy.bridges import together
+from enforcer.proxy.relay import pass_response_head, pump
+from enforcer.proxy.sniff import MAX_OPENING, sniff
+
+_ANSWER_SECONDS = 30
+
+
+class Passage:
+    """A connection to the company's proxy, for one host that has been allowed."""
+
+    def __init__(self, proxy: socket.socket, endpoint: Endpoint, host: str, port: int) -> None:
+        self._proxy = proxy
+        self._loop = asyncio.get_running_loop()
+        self._target = join_port(host, port)
+        secret = base64.b64encode(unquote_to_bytes(endpoint.credentials))
+        self._credentials = [(b"Proxy-Authorization", b"Basic " + secret)] * bool(secret)
+
+    async def tunnel(self) -> None:
+        request = h11.Request(
+            method="CONNECT", target=self._target, headers=[(b"Host", self._target.encode()), *self._credentials]
+        )
+        await self._loop.sock_sendall(self._proxy, h11.Connection(h11.CLIENT).send(request))
+        head = b""
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            while not head.endswith((b"\n\r\n", b"\n\n")):  # a byte at a time: what follows is the server's
+                if len(head) > http.MAX_HEAD or not (more := await self._loop.sock_recv(self._proxy, 1)):
+                    raise OSError(errno.EPROTO, "the company proxy gave no answer")
+                head += more
+        status = head.partition(b" ")[2][:3]
+        if not (head.startswith(b"HTTP/1.") and status.startswith(b"2")):
+            hint = "; check its user name and password" * (status == b"407")
+            raise OSError(errno.ECONNREFUSED, f"the company proxy answered {status.decode('latin-1')}{hint}")
+
+    async def forward(self, client: socket.socket) -> None:
+        """Act as the origin. Company proxies commonly tunnel to port 443 alone, so HTTP is sent as a request."""
+        try:
+            held = await self._opening(client)
+            if not (as_request := _forwardable(held)):
+                await self.tunnel()
+        except (OSError, ValueError) as error:
+            message = f"cannot reach {self._target}: {getattr(error, 'strerror', None) or error}"
+            await self._loop.sock_sendall(client, http.response(HTTPStatus.BAD_GATEWAY, message))
+            return
+        if as_request:
+            await together(self._send_request(client, held), self._receive(client))
+        else:
+            await self._loop.sock_sendall(self._proxy, held)
+            await together(pump(client, self._proxy), pump(self._proxy, client))
+
+    async def _opening(self, client: socket.socket) -> bytes:
+        held = b""
+        while not held or sniff(held) is None:
+            if not (more := await self._loop.sock_recv(client, MAX_OPENING)):
+                raise ConnectionAbortedError(errno.ECONNABORTED, "the request is incomplete")
+            held += more
+        return held
+
+    async def _send_request(self, client: socket.socket, held: bytes) -> None:
+        """Exactly one, framed anew: a second would reach the company's proxy unjudged, and might name any host."""
+        reader, writer = h11.Connection(h11.SERVER, 2 * MAX_OPENING), h11.Connection(h11.CLIENT)
+        reader.receive_data(held.lstrip(b"\r\n"))
+        try:
+            while writer.our_state in (h11.IDLE, h11.SEND_BODY):
+                event = reader.next_event()
+                if isinstance(event, h11.Event):
+                    event = self._addressed(event) if isinstance(event, h11.Request) else event
+                    with contextlib.suppress(BrokenPipeError):
+                        await self._loop.sock_sendall(self._proxy, writer.send(event) or b"")
+                else:
+                    reader.receive_data(await self._loop.sock_recv(client, MAX_OPENING))
+        except h11.ProtocolError:
+            raise OSError(errno.EPROTO, "malformed HTTP") from None
+
+    def _addressed(self, request: h11.Request) -> h11.Request:
+        names = {name for name, _ in request.headers}
+        dropped = [*http.FOR_THE_PROXY, b"connection", b"max-forwards"]
+        dropped += [b"content-length"] * (b"transfer-encoding" in names)
+        headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
+        target = self._target.removesuffix(":80").encode()
+        headers += [(b"Host", target)] * (b"host" not in names)
+        headers += [*self._credentials, (b"Connection", b"close")]
+        return h11.Request(method=request.method, target=b"http://" + target + request.target, headers=headers)
+
+    async def _receive(self, client: socket.socket) -> None:
+        await pass_response_head(self._proxy, client)
+        await pump(self._proxy, client)
+
+
+def _forwardable(opening: bytes) -> bool:
+    """TRACE is not: a proxy that answered it would echo the password."""
+    kind = sniff(opening)
+    head = http.parse_head(opening) if kind and kind.is_http else None
+    return bool(
+        head
+        and head.request.target.startswith(b"/")
+        and head.request.method.upper() not in (b"TRACE", b"CONNECT")
+        and all(name != b"upgrade" for name, _ in head.request.headers)
+    )

@@ -1,0 +1,68 @@
+"""The proxy's line to the supervisor. It may be compromised, so it writes only JSON; answers come on a channel."""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from enforcer.linux import sockets
+from enforcer.linux.channel import Channel
+from enforcer.plan.network import ANSWER
+from enforcer.policy.network import Network
+from enforcer.policy.verdict import Verdict
+
+
+class Settings(NamedTuple):
+    """The supervisor sends these as a plain tuple."""
+
+    network: Network
+    listeners: list[tuple[str, int]]
+    identity: tuple[int, int, list[int] | None]
+    answers: int  # the channel
+    kernel: bool  # the cgroup programs want to hear of each name
+    key: int  # the pipe that holds the run's certificate authority, or -1
+    extra_roots: str
+
+
+class Link:
+    def __init__(self, reports: socket.socket, answers: Channel, on_feed: Callable[[str, int], None] | None) -> None:
+        self.reports = reports
+        self.answers = answers
+        self._on_feed = on_feed
+
+    def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
+        self._send(event, host, port, verdict, details)
+
+    def ask(self, question: str, *subject: object) -> Any:
+        self._send(question, *subject)
+        return self._answer()
+
+    def await_start(self) -> None:
+        """The supervisor answers once unasked, when it has sent the feeds."""
+        self._answer()
+
+    def _answer(self) -> Any:
+        while True:
+            kind, body = self._receive()
+            if kind == ANSWER:
+                return body
+
+    def hear(self) -> None:
+        """Take in the feeds that have been sent."""
+        while sockets.is_readable(self.answers.fd, 0):
+            self._receive()
+
+    def _receive(self) -> tuple[str, Any]:
+        kind, body, fds = self.answers.receive()
+        if not kind:
+            os._exit(1)
+        if fds and self._on_feed:
+            self._on_feed(body, fds[0])
+        return kind, body
+
+    def _send(self, *message: object) -> None:
+        try:  # blocks if the supervisor is behind: a verdict is never dropped
+            self.reports.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:
+            os._exit(1)

@@ -1,0 +1,94 @@
+"""Make a run's certificate authority, and have the sandbox trust it.
+
+Init is a fork of this process, so the key must never be in this process's memory. A child makes it and leaves it
+in a pipe, which only the proxy reads.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Mapping
+
+from enforcer.errors import EnforcerError
+from enforcer.linux import process
+from enforcer.linux.channel import Channel
+from enforcer.plan.survey import Trust
+from enforcer.sandbox.account import acting_as
+from enforcer.sandbox.site import Site
+from enforcer.sandbox.spawn import READY, spawn
+from enforcer.store.repository import read_regular
+
+_BUNDLE, _JAVA_STORE = "bundle.pem", "java.p12"
+_SYSTEM_BUNDLES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
+    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
+)
+_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "DENO_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
+)
+_CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----"
+_MAX_BUNDLE = 16 << 20
+
+
+def trust_folder(site: Site) -> str:
+    """Beside the state, which the sandbox cannot see. It holds nothing secret."""
+    return site.context.resolve(site.places.state + "-trust")
+
+
+def make_trust(site: Site, environment: Mapping[str, str]) -> Trust:
+    """``environment`` is the command's. Whatever it trusted before, it still does."""
+    system = next(filter(os.path.exists, _SYSTEM_BUNDLES), "")
+    with acting_as(site.account):
+        bundles = [
+            read_regular(os.path.realpath(path), _MAX_BUNDLE)
+            for path in {system, *map(environment.get, _VARIABLES)}
+            if path
+        ]
+    roots = list(dict.fromkeys(root for bundle in bundles for root in re.findall(_CERTIFICATE, bundle or b"")))
+    try:
+        folder = _claim_folder(trust_folder(site))
+    except OSError as error:
+        raise EnforcerError(f"cannot make {error.filename} for the run's certificate: {error.strerror}") from None
+    child = spawn(0, lambda channel: _create(channel, folder, roots))
+    _, (key,) = child.ready()
+    child.end()
+    java = f'{environment.get("JAVA_TOOL_OPTIONS", "")} -Djavax.net.ssl.trustStore="{folder}/{_JAVA_STORE}"'.strip()
+    return Trust(folder, key, dict.fromkeys(_VARIABLES, f"{folder}/{_BUNDLE}") | {"JAVA_TOOL_OPTIONS": java})
+
+
+def _claim_folder(parent: str) -> str:
+    """A run keeps its folder locked until it exits, so any that can be locked is left over."""
+    os.makedirs(parent, exist_ok=True)
+    os.chmod(parent, 0o755)
+    guard = os.open(parent, os.O_RDONLY)
+    try:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        for entry in os.scandir(parent):
+            with contextlib.suppress(OSError), open(f"{entry.path}/lock", "wb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(entry)
+        os.mkdir(folder := f"{parent}/{os.urandom(6).hex()}")
+        os.chmod(folder, 0o755)
+        fcntl.flock(os.open(f"{folder}/lock", os.O_WRONLY | os.O_CREAT, 0o200), fcntl.LOCK_EX)
+    finally:
+        os.close(guard)
+    return folder
+
+
+def _create(channel: Channel, folder: str, roots: list[bytes]) -> int:
+    from enforcer.store.authority import Authority, java_store
+
+    process.prctl(process.PR_SET_DUMPABLE, 0)
+    os.umask(0o022)
+    authority = Authority.create()
+    trusted = [*roots, authority.certificate]
+    for name, content in ((_BUNDLE, b"\n".join(trusted)), (_JAVA_STORE, java_store(trusted))):
+        with open(f"{folder}/{name}", "xb") as file:
+            file.write(content)
+    readable, writable = os.pipe()
+    os.write(writable, authority.secret)
+    channel.send(READY, None, [readable])
+    return 0

@@ -1,0 +1,124 @@
+"""Find the program behind a connection, for the rules that name one."""
+
+import contextlib
+import os
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from enforcer import paths
+from enforcer.linux import mount, procfs
+from enforcer.policy.addresses import parse_address
+from enforcer.policy.network_rules import UNKNOWN, Client, NetworkRule
+
+End = tuple[str, int]
+
+_CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
+_GIT_TRANSPORTS = ("git-remote-", "git-lfs", "ssh")  # git connects through these, never by itself
+_SHELLS = ("sh", "dash", "bash")  # GIT_SSH_COMMAND goes through one
+
+
+class Namer:
+    """The names that rules know a file by: its own, and those on the search path that led to it at the start."""
+
+    def __init__(self, rules: Iterable[NetworkRule], search_path: str) -> None:
+        self._aliases: dict[str, list[str]] = {}
+        for name in {program for rule in rules for program in rule.programs if "/" not in program}:
+            for path in paths.on_search_path(name, search_path):
+                self._aliases.setdefault(os.path.realpath(path), []).append(name)
+
+    def client(self, pid: int, files: dict[str, bool]) -> Client:
+        """``files`` says of each whether it was there before the run."""
+        names = {path: (paths.base(path), *self._aliases.get(path, ())) for path in files}
+        established = (name for path, old in files.items() if old for name in names[path])
+        return Client(pid, tuple(files), tuple(name for each in names.values() for name in each), tuple(established))
+
+
+class Clients:
+    def __init__(self, namer: Namer, init: int, root: int, kernel: Any) -> None:
+        """Make it before the command starts. ``root`` is the sandbox's root directory."""
+        self._namer = namer
+        self._init = init
+        self._root = root
+        self._kernel = kernel
+        self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+    def find(self, peer: End, dialled: End) -> Client:
+        pid, program = (self._kernel.owner(peer, dialled) if self._kernel else self._holder(peer, dialled)) or (0, "")
+        if not program:
+            return UNKNOWN
+        files = {program: self._is_established(program)}
+        if paths.base(program).startswith(_GIT_TRANSPORTS) and files[program] and (git := _git_above(pid)):
+            files[git] = self._is_established(git)
+        return self._namer.client(pid, files)
+
+    def _is_established(self, program: str) -> bool:
+        try:
+            fd = mount.open_exactly(program, self._root)
+        except OSError:
+            return False
+        changed = os.fstat(fd).st_ctime_ns
+        os.close(fd)
+        return changed < self._started_ns
+
+    def _holder(self, peer: End, dialled: End) -> tuple[int, str] | None:
+        """Who has the socket now, which need not be who connected it. None if different programs share it."""
+        sockets = {f"socket:[{inode}]" for inode in _inodes(self._init, peer, dialled)}
+        holders = {_program(pid): pid for pid in _descendants(self._init) if _holds(pid, sockets)} if sockets else {}
+        return next((pid, program) for program, pid in holders.items()) if len(holders) == 1 else None
+
+
+def _program(pid: int) -> str:
+    return _link(f"/proc/{pid}/exe")
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def _git_above(pid: int) -> str:
+    with contextlib.suppress(OSError):
+        parent = procfs.parent_and_group(pid)[0]
+        if paths.base(_program(parent)) in _SHELLS:
+            parent = procfs.parent_and_group(parent)[0]
+        if paths.base(program := _program(parent)) == "git":
+            return program
+    return ""
+
+
+def _end(text: bytes) -> tuple[int, int]:
+    """An address and port from /proc/net/tcp, which prints 32-bit words in the machine's order."""
+    words = [int(text[at : at + 8], 16) for at in range(0, len(text) - 5, 8)]
+    return int.from_bytes(b"\xff\xff" * (len(words) == 1) + struct.pack(f"={len(words)}I", *words)), int(text[-4:], 16)
+
+
+def _inodes(init: int, peer: End, dialled: End) -> Iterator[int]:
+    wanted = [(parse_address(address), port) for address, port in (peer, dialled)]
+    marker = b":%04X " % peer[1]
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError):
+            for row in procfs.read(f"/proc/{init}/net/{table}").split(b"\n"):
+                if marker in row and list(map(_end, (fields := row.split())[1:3])) == wanted:
+                    yield int(fields[9])
+                    return
+
+
+def _descendants(ancestor: int) -> Iterator[int]:
+    children: dict[int, list[int]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            children.setdefault(procfs.parent_and_group(pid)[0], []).append(pid)
+    waiting = children.pop(ancestor, [])
+    while waiting:
+        yield (pid := waiting.pop())
+        waiting += children.pop(pid, [])
+
+
+def _holds(pid: int, sockets: set[str]) -> bool:
+    with contextlib.suppress(OSError):
+        return any(_link(f"/proc/{pid}/fd/{fd}") in sockets for fd in os.listdir(f"/proc/{pid}/fd"))
+    return False

@@ -1,0 +1,104 @@
+"""Keep a run's threat feeds fresh, in the background, and say when one is not."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from enforcer.audit.writer import AuditLog
+from enforcer.errors import RefusedError
+from enforcer.policy.network import Network
+from enforcer.policy.threat_feeds import Feed
+from enforcer.sandbox.site import Site
+from enforcer.store.feed_index import FeedStore
+from enforcer.supervisor.loop import Loop
+
+if TYPE_CHECKING:
+    from enforcer.supervisor.helper import Helper
+
+_GRACE_SECONDS = 5  # for a download at the run's end; without it, short runs would never refresh a feed
+_RETRY_SECONDS = 60
+_LONGEST_WAIT = 3600
+
+
+class FeedLink:
+    def __init__(self, loop: Loop, network: Network, site: Site, log: AuditLog, changed: Callable[[], None]) -> None:
+        assert network.feeds
+        self._loop = loop
+        self._settings = network.feeds
+        self._upstream = network.upstream
+        self._site = site
+        self._log = log
+        self._changed = changed
+        self._store = FeedStore(site.places.state)
+        self._fetcher: Helper | None = None
+        self._fetching: dict[str, Feed] = {}
+        self.awaited = {feed.name for feed in self._settings.feeds if not self._store.copy(feed)}  # for a first copy
+        self.lacks_required = False
+        self._check()
+
+    def opened(self) -> dict[str, int]:
+        return self._store.opened(self._settings.feeds)
+
+    def _check(self) -> None:
+        waits = {feed: self._store.due_in(feed, self._settings.interval) for feed in self._settings.feeds}
+        self._fetching = {feed.name: feed for feed, wait in waits.items() if not wait or feed.name in self.awaited}
+        if not self._fetching:
+            self._loop.after(min(_LONGEST_WAIT, *waits.values()), self._check_again)
+            return
+        from enforcer.supervisor.helper import Helper
+
+        roots = self._site.environment.get("SSL_CERT_FILE", "")
+        settings = (self._site.places.state, list(self._fetching.values()), self._upstream, roots)
+        self._fetcher = Helper("enforcer.proxy.fetcher", settings)
+        self._loop.watch(self._fetcher.link.fileno(), self._on_report)
+
+    def _check_again(self) -> None:
+        self._changed()  # another run may have refreshed them
+        self._check()
+
+    def _on_report(self, events: int) -> None:
+        if not self._hear():
+            self._end("the fetcher has died")
+            self._loop.after(min(self._settings.interval, _RETRY_SECONDS), self._check_again)
+        self._changed()
+
+    def _hear(self) -> bool:
+        reports = self._fetcher.read() if self._fetcher else None
+        for name, problem in reports or ():
+            self._settle(self._fetching.pop(name), problem)
+        return reports is not None
+
+    def _end(self, problem: str) -> None:
+        if self._fetcher:
+            self._loop.forget(self._fetcher.link.fileno())
+            self._fetcher.end()
+            self._fetcher = None
+        while self._fetching:
+            self._store.note_failure(feed := self._fetching.popitem()[1])
+            self._settle(feed, problem)
+
+    def _settle(self, feed: Feed, problem: str) -> None:
+        copy, problem = self._store.copy(feed), self._log.redactor.text(problem)
+        self._log.event(
+            "threat_feed", {"threat_feed": feed.name, "entries": copy.entries if copy else 0, "error": problem}
+        )
+        failure = f"threat feed {feed.name} could not be read: {problem}"
+        if copy and problem:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.checked))
+            self._log.tell([f"{failure}; the last good copy, of {when}, stays in use"])
+        elif problem and feed.name in self.awaited:
+            self.lacks_required |= feed.is_local or self._settings.required
+            if self._loop.running and self.lacks_required:
+                raise RefusedError(f"{failure}; the run stops")
+            self._log.tell([f"NOT ENFORCED: {failure}, and there is no earlier copy"])
+        self.awaited.discard(feed.name)
+
+    def finish(self) -> None:
+        self._loop.running = False
+        if self._fetcher:
+            deadline = time.monotonic() + _GRACE_SECONDS
+            while self._fetching and (left := deadline - time.monotonic()) > 0:
+                self._fetcher.link.settimeout(left)
+                if not self._hear():
+                    break
+            self._end("the run ended first")

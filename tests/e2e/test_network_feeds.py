@@ -1,0 +1,98 @@
+"""Threat feeds, from the download to the verdict."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.harness.box import wait_until
+from tests.harness.clients import curl, curl_direct, greeting, policy
+from tests.harness.internet import GOOD, OTHER
+
+OPEN = policy(allowed_hosts=["*"])
+LISTED, CLEAN = f"http://www.{OTHER.name}", f"http://{GOOD.name}"
+BOTH = f"{curl(LISTED)}; {curl_direct(LISTED)}; {curl(CLEAN)}"
+
+
+class Publisher:
+    def __init__(self, internet):
+        self.body, self.missing, self.statuses = f"# bad\r\n0.0.0.0 {OTHER.name}\r\n".encode(), 0, []
+        url = f"https://{GOOD.ipv4}:{internet.serve(GOOD.ipv4, 0, internet.secured(self._answer))}/hosts"
+        self.policy = f"{OPEN}[threat_feeds]\nfeeds = [{{ name = 'bad', url = '{url}', format = 'hostfile' }}]\n"
+
+    def _answer(self, client):
+        tag = f'"{hash(self.body)}"'.encode()
+        status, body = (304, b"") if b"If-None-Match: " + tag in client.recv(4096) else (200, self.body)
+        self.statuses.append(status)
+        head = b"HTTP/1.1 %d X\r\nETag: %s\r\nContent-Length: %d\r\n\r\n" % (status, tag, len(body) + self.missing)
+        client.sendall(head + body)
+
+
+@pytest.fixture
+def publisher(internet):
+    return Publisher(internet)
+
+
+def age(box):
+    for path in (box.home / ".local/state/enforcer/feeds").iterdir():
+        os.utime(path, (0, 0))
+
+
+def test_a_feed_denies_its_domains_from_the_first_connection(box, internet, publisher):
+    assert box.bare(BOTH).out.count("hello") == 3
+    internet.forget()
+    result = box.sh(BOTH, policy=publisher.policy)
+    assert result.out == greeting(CLEAN) and not internet.reached(OTHER), result
+    denials = result.denied("net") + result.denied("dns")
+    assert {(each["event"], each["threat_feed"], each["threat_match"]) for each in denials} == {
+        (event, "bad", OTHER.name) for event in ("net", "dns")
+    }
+
+
+def test_the_copy_is_reused_revalidated_and_kept_when_a_download_fails(user_box, publisher):
+    def run():
+        result = user_box.sh(BOTH, policy=publisher.policy)
+        assert result.out == greeting(CLEAN), result
+        age(user_box)
+        return result.err
+
+    user_box.sh("true", policy=publisher.policy)
+    assert "good copy" not in run() + run() and publisher.statuses == [200, 304]
+    publisher.body, publisher.missing = b"0.0.0.0 new.example\n", 50
+    assert "cut short; the last good copy" in run()
+    publisher.body, publisher.missing = b"<html>\n<p>Sign in at wifi.example</p>\n", 0
+    assert "not a list of domains; the last good copy" in run()
+
+
+def test_a_refresh_takes_effect_during_the_run(user_box, publisher):
+    text = publisher.policy + "sync_interval = '1s'\n"
+    process = user_box.start_run(
+        "bash", "-c", f"{curl(CLEAN)}; read; {curl(CLEAN)}", policy=text, stdin=subprocess.PIPE
+    )
+    assert process.stdout.readline().decode() == greeting(CLEAN)
+    publisher.body += f"{GOOD.name}\n".encode()
+    wait_until(lambda: sum(each.get("entries") == 2 for each in user_box.events()) > 1)
+    assert "403" in user_box.finish(process, b"\n").err
+
+
+def test_with_no_copy_at_all_the_run_says_so_or_stops(user_box, publisher):
+    publisher.missing = 1
+    result = user_box.sh(curl(LISTED), policy=publisher.policy)
+    assert result.out == greeting(LISTED) and "NOT ENFORCED: threat feed bad" in result.err
+    result = user_box.run("bash", "-c", curl(LISTED), policy=publisher.policy + "required = true\n")
+    assert (result.status, result.out) == (126, "")
+
+
+def test_local_lists_the_allowlist_and_audit(user_box, internet):
+    listing = user_box.write("bad.txt", f"{OTHER.name} {GOOD.name}\n")
+    text = f"{OPEN}[threat_feeds]\nlocal_lists = ['project/bad.txt']\nallowlist = ['{GOOD.name}']\n"
+    assert user_box.bare("touch bad.txt").status == 0
+    assert user_box.sh(f": >bad.txt; {BOTH}", policy=text).out == greeting(CLEAN) and listing.read_text()
+    answer = json.loads(user_box.enforcer("why", "--json", "connect", f"a.{OTHER.name}", policy=text).out)
+    assert (answer["action"], answer["threat_match"]) == ("deny", OTHER.name)
+    result = user_box.sh(BOTH, policy=text + "action = 'audit'\n")
+    assert [each.get("threat_match") for each in result.of("net")] == [OTHER.name, OTHER.name, None]
+    assert result.out.count("hello") == 3
+    listing.unlink()
+    assert "cannot read" in user_box.enforcer("check", policy=text).err
