@@ -51,7 +51,7 @@ class Naming:
             raise failure(errno.EINVAL)
         source = self._resolver.target(caller, old, follow=bool(flags & AT_SYMLINK_FOLLOW))
         if source.status is None:
-            raise source.absence
+            raise failure(source.absence)
         spot = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
         if source.status.st_nlink:  # a second name must give no access that the first withholds
             self._warrant.require("link", WRITE, source)
@@ -62,10 +62,10 @@ class Naming:
 
     def rename(self, caller: Caller, old: str, new: str, flags: int) -> None:
         source, spot = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
-        if _is_dots(source) or _is_dots(spot):
-            raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not _is_dots(source) else errno.EBUSY)
+        if source.is_dots or spot.is_dots:
+            raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not source.is_dots else errno.EBUSY)
         if source.status is None:
-            raise source.absence
+            raise failure(source.absence)
         if not flags and source.path == spot.path + ".lock" and self._rules.git_role(spot.path) == git_layout.CONFIG:
             self._warrant.require("rename", WRITE, source)
             if denial := caller.ask(wire.GIT_CONFIG, (spot.path, spot.name), [spot.fd]):
@@ -80,7 +80,7 @@ class Naming:
 
     def unlink(self, caller: Caller, path: str, flags: int) -> None:
         spot = self._resolver.entry(caller, path)
-        if spot.status and not _is_dots(spot) and not self._rules.is_scaffolding(spot.path, spot.is_directory):
+        if spot.status and not spot.is_dots and not self._rules.is_scaffolding(spot.path, spot.is_directory):
             op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
             self._warrant.require(op, WRITE, spot)
             self._check(op, spot, self._names.pin_denial(spot.path) if spot.is_link else None)
@@ -125,10 +125,6 @@ class Naming:
                     self._check("rename", spot._replace(path=moved), self._names.carry_denial(entry.path, moved, kind))
                     if kind == DIRECTORY:
                         pending.append((entry.path, moved))
-
-
-def _is_dots(spot: Spot) -> bool:
-    return spot.name.rstrip("/") in (".", "..")
 
 
 def _kind(spot: Spot) -> str:

@@ -78,14 +78,14 @@ class Opening:
 
     def _find(self, caller: Caller, path: str, flags: int) -> Spot:
         """Fails as the kernel would before it gets to permissions, so that only real denials are logged."""
-        if flags & os.O_CREAT and path.endswith("/"):
-            self._resolver.entry(caller, path)
-            raise failure(errno.EISDIR)
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        if flags & os.O_CREAT and path.endswith("/"):
+            dots = self._resolver.entry(caller, path).is_dots
+            raise failure(errno.EEXIST if exclusive and dots else errno.EISDIR)
         spot = self._resolver.target(caller, path, follow=not (exclusive or flags & os.O_NOFOLLOW))
         if spot.status is None:
             if not flags & os.O_CREAT or spot.path.startswith("/proc/"):
-                raise spot.absence
+                raise failure(spot.absence)
         elif exclusive:
             raise failure(errno.EEXIST)
         elif flags & os.O_DIRECTORY and not spot.is_directory:

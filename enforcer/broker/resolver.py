@@ -11,7 +11,6 @@ from enforcer.broker.caller import Caller, failure
 from enforcer.linux import mount
 
 _DIRECTORY = os.O_PATH | os.O_DIRECTORY
-_NAME_MAX = 255
 _DELETED = " (deleted)"
 _SELVES = ("/proc/self", "/proc/thread-self")
 # A process may open anything in its own /proc directory. These are what the broker would show to anyone.
@@ -25,15 +24,15 @@ class Spot(NamedTuple):
     name: str
     path: str  # absolute and free of symlinks; for a pipe or a socket, whatever /proc calls it
     status: os.stat_result | None
+    absence: int = errno.ENOENT  # why there is no status
 
     @property
     def is_directory(self) -> bool:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
 
     @property
-    def absence(self) -> OSError:
-        """Why nothing is here."""
-        return failure(errno.ENAMETOOLONG if len(os.fsencode(self.name.rstrip("/"))) > _NAME_MAX else errno.ENOENT)
+    def is_dots(self) -> bool:
+        return self.name.rstrip("/") in (".", "..")
 
     @property
     def is_link(self) -> bool:
@@ -131,7 +130,7 @@ class _Walk:
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG or follow:
                 raise
-            return Spot(directory, name, here, None)  # rename looks for both directories before it says so
+            return Spot(directory, name, here, None, error.errno)  # rename looks for both directories before it says so
         if follow and stat.S_ISLNK(status.st_mode):
             return self._follow(directory, name, here, status)
         return Spot(directory, name, here, status)

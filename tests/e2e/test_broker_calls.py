@@ -31,7 +31,7 @@ for umask in (0, 0o027):
 print([(name, oct(os.stat(name).st_mode)) for name in sorted(os.listdir())])
 os.symlink("file0", "link")
 os.symlink("absent", "dangling")
-for name in ("link", "dangling", "file0", "folder0", "file0/", "new/", "no/new"):
+for name in ("link", "dangling", "file0", "folder0", "file0/", "new/", "no/new", "./"):
     for flags in (os.O_CREAT | os.O_EXCL, os.O_NOFOLLOW | os.O_WRONLY, os.O_CREAT, os.O_PATH, os.O_TRUNC):
         show(os.open, name, flags)
 print(libc.open(1, os.O_WRONLY), ctypes.get_errno(), libc.mkdir(b"x/" * 3000, 0), ctypes.get_errno())
