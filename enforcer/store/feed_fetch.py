@@ -34,10 +34,13 @@ class _Route(urllib.request.ProxyHandler):
         host, plain = hosts.normalise(url.hostname or ""), url.scheme == "http"
         if hosts.is_metadata(host) or not (url.scheme == "https" or (plain and not self._secure)):
             raise ValueError(f"it leads to {url.scheme}://{host}, which is refused")
+        if request.has_proxy():
+            return None
+        request.remove_header("Proxy-authorization")  # a redirect copies it, and this hop may go direct
         endpoint = self._upstream and self._upstream.endpoint(host, url.port or (80 if plain else 443), plain)
-        if endpoint and not request.has_proxy() and request.host == url.netloc:
-            return self.proxy_open(request, endpoint.url(with_credentials=True), url.scheme)
-        return None
+        if endpoint and endpoint.scheme == "https" and not plain:  # urllib would send the password in the clear
+            raise ValueError("an https:// feed cannot be fetched through an https:// proxy")
+        return self.proxy_open(request, endpoint.url(with_credentials=True), url.scheme) if endpoint else None
 
 
 def refresh(store: FeedStore, feed: Feed, upstream: Upstream | None, trust: ssl.SSLContext) -> str:

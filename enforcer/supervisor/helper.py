@@ -30,6 +30,7 @@ class Helper:
             setsid=True,
             setsigmask=(),
         )
+        self._process = os.pidfd_open(self.pid)
         theirs.close()
         with contextlib.suppress(ConnectionError):  # its death shows in ``read``
             self.link.sendall(pickle.dumps(settings))
@@ -44,6 +45,8 @@ class Helper:
         return list(map(json.loads, lines)) if data else None
 
     def end(self) -> None:
-        os.kill(self.pid, signal.SIGKILL)
-        os.waitpid(self.pid, 0)
+        with contextlib.suppress(ProcessLookupError):  # a clean-up of every descendant may have come first
+            signal.pidfd_send_signal(self._process, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+        os.close(self._process)
         self.link.close()

@@ -110,3 +110,12 @@ def test_a_proxy_that_speaks_tls(user_box, internet):
     port = internet.serve(OTHER.ipv4, 0, internet.secured(proxy))
     text = policy(allowed_hosts=["far.example"], upstream_proxy=f"'https://{OTHER.ipv4}:{port}'")
     assert user_box.sh(curl_direct("http://far.example:81"), policy=text).out == "hello from far.example:81\n"
+
+
+def test_feeds_are_fetched_through_it(user_box, internet, company):
+    seen = company(user_box)
+    internet.files["/hosts"] = b"bad.example\n"
+    feeds = ", ".join(f"{{ name = '{each}', url = '{each}://{GOOD.name}/hosts' }}" for each in ("http", "https"))
+    result = user_box.sh("true", policy=f"[threat_feeds]\nfeeds = [{feeds}]\n", env=VARIABLES)
+    assert [each["entries"] for each in result.of("threat_feed")] == [1, 1], result
+    assert sorted(seen()) == [f"CONNECT {GOOD.name}:443", f"GET http://{GOOD.name}/hosts"]
