@@ -43,8 +43,6 @@ class Opening:
         self._require(spot, flags)
         if spot.status and stat.S_ISCHR(spot.status.st_mode) and spot.status.st_rdev == _OWN_TERMINAL:
             spot = self._terminal(caller, spot)
-        if spot.status and not flags & os.O_ACCMODE:
-            flags &= ~os.O_CREAT  # only reading was judged, and the file may have been removed since
         flags |= os.O_NOCTTY
         mode = mode & 0o7777 if flags & (os.O_CREAT | _TMPFILE) else 0
 
@@ -61,11 +59,19 @@ class Opening:
 
             wait_elsewhere(caller, finish)
             return
-        fd = mount.open_at(spot.fd, spot.name, flags, mode) if spot.name else _reopen(spot.fd, flags, mode)
+        fd = self._open_named(spot, flags, mode) if spot.name else _reopen(spot.fd, flags, mode)
         if spot.status is None:
             self._warrant.shared.note_made(spot.path)
         self._warrant.shared.note_opened(spot, fd)
         give(fd)
+
+    def _open_named(self, spot: Spot, flags: int, mode: int) -> int:
+        if spot.status and flags & (os.O_ACCMODE | os.O_CREAT) == os.O_CREAT:
+            try:  # only reading was judged, and the file may have been removed since
+                return mount.open_at(spot.fd, spot.name, flags & ~os.O_CREAT)
+            except FileNotFoundError:
+                self._require(spot._replace(status=None), flags)
+        return mount.open_at(spot.fd, spot.name, flags, mode)
 
     def _require(self, spot: Spot, flags: int) -> None:
         rules = self._warrant.rules

@@ -94,6 +94,23 @@ def test_pipelines_finish_under_a_stream_of_signals(user_box, flags):
     assert (user_box.workspace / "lines").read_text().split() == [str(number) for number in range(500)]
 
 
+def test_creating_never_fails_because_the_file_was_just_removed(user_box):
+    code = """
+import contextlib, os
+if (remover := os.fork()) == 0:
+    while True:
+        with contextlib.suppress(OSError):
+            os.unlink("lock")
+try:
+    for _ in range(2000):
+        os.close(os.open("lock", os.O_RDONLY | os.O_CREAT))
+finally:
+    os.kill(remover, 9)
+"""
+    result = user_box.sh(python(code))
+    assert result.status == 0, result
+
+
 def test_many_callers_at_once(user_box):
     """More than the channel to the broker holds."""
     code = """
