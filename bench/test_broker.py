@@ -43,14 +43,14 @@ def fill(box, top, count, contents=(b"",)):
 
 def test_reading_open(user_box, compiled, compare):
     user_box.write("src/main.c")
-    argv = (compiled("opener"), "2000", "read")
+    argv = (compiled("file_worker"), "2000", "read")
     static = confined(user_box, argv, "--policy", user_box.write(user_box.home / "static.toml", STATIC))
     compare("2,000 reading opens in auto / static", confined(user_box, argv), static, rounds=200, at_most=1.10)
 
 
 def test_creation(user_box, compiled, compare):
     user_box.mkdir("src")
-    argv = (compiled("opener"), "100", "create")
+    argv = (compiled("file_worker"), "100", "create")
     allowed = with_allowance(rounds_of(user_box.spawn(argv, **PIPES)), 100 * 250e-6)
     compare("100 creations in auto / (bare + 250 us each)", confined(user_box, argv), allowed, rounds=60, at_most=1)
 
