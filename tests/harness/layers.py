@@ -25,4 +25,4 @@ LAYERS = {
         Layer("no-userns", flags=("--without", "userns"), uses=frozenset({"landlock", "seccomp_notify"})),
     )
 }
-DEFAULT = ("rootless", "root")
+DEFAULT = tuple(name for name in LAYERS if name != "root-lsm")  # which `make test-kernels` runs
