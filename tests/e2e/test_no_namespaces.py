@@ -29,6 +29,11 @@ def name():
             path.unlink()
 
 
+def test_the_enforcer_finds_that_it_must_do_without(alone):
+    result = alone.run("true")
+    assert result.status == 0 and "userns" not in result.of("sandbox_config")[0]["layers"], result
+
+
 def test_files_are_held_to_the_policy(alone):
     alone.write(".env", "secret")
     alone.write(alone.outside / "file")

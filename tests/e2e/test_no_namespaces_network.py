@@ -25,7 +25,6 @@ def test_allowed_hosts_alone_are_reached_by_any_client(alone, internet):
     result = alone.sh(f"{script}; {curl_direct(f'http://{OTHER.ipv4}')}", flags=ALLOW_GOOD)
     assert result.out == greeting(urls[0]) * len(ways), result
     assert not internet.reached(OTHER) and OTHER.name not in internet.lookups
-    assert "userns" not in result.of("sandbox_config")[0]["layers"]
     assert {event["host"] for event in result.denied("dns")} == {OTHER.name}
 
 
