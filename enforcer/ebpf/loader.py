@@ -1,13 +1,12 @@
 """Put compiled programs into the kernel, and pin them."""
 
 import contextlib
-import os
 import struct
-from collections.abc import Iterator
 
 from enforcer.ebpf import layout
 from enforcer.ebpf.compiler import Compiled
 from enforcer.linux import bpf, btf
+from enforcer.linux.mount import closing
 
 _INSTRUCTION = struct.Struct("<BBhi")  # opcode, source and destination registers, offset, immediate
 _LD_IMM64 = 0x18
@@ -17,20 +16,12 @@ _BPF_PSEUDO_FUNC = 4
 _CONTEXT_FIRST = _INSTRUCTION.pack(0xBF, 2 << 4 | 1, 0, 0)
 
 
-@contextlib.contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
 def pin_maps(folder: str) -> None:
     for name, shape in layout.MAPS.items():
         with contextlib.ExitStack() as stack:
             inner = layout.INNER_MAPS.get(name)
-            model = stack.enter_context(_closing(bpf.create_map(name, *inner))) if inner else 0
-            bpf.pin(stack.enter_context(_closing(bpf.create_map(f"enf_{name}", *shape, model))), f"{folder}/{name}")
+            model = stack.enter_context(closing(bpf.create_map(name, *inner))) if inner else 0
+            bpf.pin(stack.enter_context(closing(bpf.create_map(f"enf_{name}", *shape, model))), f"{folder}/{name}")
 
 
 def pin_programs(compiled: Compiled, maps_folder: str, folder: str) -> None:
@@ -38,18 +29,18 @@ def pin_programs(compiled: Compiled, maps_folder: str, folder: str) -> None:
     its process, and would fail open."""
     programs, loops = compiled
     with contextlib.ExitStack() as stack:
-        maps = [stack.enter_context(_closing(bpf.open_pinned(f"{maps_folder}/{name}"))) for name in layout.MAPS]
+        maps = [stack.enter_context(closing(bpf.open_pinned(f"{maps_folder}/{name}"))) for name in layout.MAPS]
         blob, function_type = btf.one_function()
-        types = stack.enter_context(_closing(bpf.load_btf(blob))) if loops else 0
+        types = stack.enter_context(closing(bpf.load_btf(blob))) if loops else 0
         for name, unlinked, hook, sleepable in programs:
             code, starts = _link(unlinked, loops, maps)
             functions = b"".join(struct.pack("II", start, function_type) for start in (0, *starts)) if starts else b""
             kind, attach_type = _kind(name)
             flags = bpf.BPF_F_SLEEPABLE * sleepable
             fd = stack.enter_context(
-                _closing(bpf.load_program(name, kind, attach_type, code, flags, hook, types, functions))
+                closing(bpf.load_program(name, kind, attach_type, code, flags, hook, types, functions))
             )
-            bpf.pin(stack.enter_context(_closing(bpf.link_lsm(fd))) if hook else fd, f"{folder}/{name}")
+            bpf.pin(stack.enter_context(closing(bpf.link_lsm(fd))) if hook else fd, f"{folder}/{name}")
 
 
 def _kind(name: str) -> tuple[int, int]:

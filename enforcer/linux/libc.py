@@ -16,6 +16,8 @@ _OLD = {
     "signalfd4": (289, 74),
     "process_vm_readv": (310, 270),
     "setns": (308, 268),
+    "timer_create": (222, 107),
+    "timer_settime": (223, 110),
     "process_vm_writev": (311, 271),
     "mknodat": (259, 33),
     "unlinkat": (263, 35),

@@ -1,8 +1,10 @@
 """The descriptor-based mount API, and opening a path without following anything."""
 
+import contextlib
 import ctypes
 import os
 import struct
+from collections.abc import Iterator
 
 from enforcer.linux.libc import NUMBERS, last_error, libc, syscall
 
@@ -34,6 +36,14 @@ MS_PRIVATE = 0x40000
 _HOW = struct.Struct("QQQ")
 _IN_ROOT = _HOW.pack(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
 _OPENAT2, _HOW_SIZE = ctypes.c_long(NUMBERS["openat2"]), ctypes.c_long(len(_IN_ROOT))
+
+
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int:

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import struct
+import time
 from collections.abc import Iterable
 
 from enforcer.linux.libc import syscall
@@ -104,6 +105,13 @@ def read_signal(fd: int) -> tuple[int, int]:
     """The next signal's number and si_code."""
     number, _, code = struct.unpack_from("Iii", os.read(fd, 128))
     return number, code
+
+
+def continue_after(seconds: float) -> None:
+    """Have the kernel send us SIGCONT then, in case we are stopped."""
+    timer = ctypes.c_int()
+    syscall("timer_create", time.CLOCK_MONOTONIC, struct.pack("Qii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+    syscall("timer_settime", timer.value, 0, struct.pack("16xqq", *divmod(int(seconds * 1e9), 10**9)), None)
 
 
 def exit_status(wait_status: int) -> int:

@@ -7,9 +7,9 @@ from enforcer import paths
 from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.survey import Survey
 from enforcer.policy.files import EXACT, HIDE, PROTECT, STATIC, WRITE
+from enforcer.policy.git_layout import is_about_git
 from enforcer.policy.globs import Pattern
 from enforcer.policy.model import Policy
-from enforcer.policy.table import BUILT_IN
 
 # Upper-case names are trapped or denied only with certain arguments; the filter knows which.
 _WRITES = (
@@ -68,6 +68,7 @@ class Brokering(NamedTuple):
         """Other ways of doing what is trapped."""
         return _chosen(
             (self.writes, _UNSERVED),
+            (self.runs, "F_SETLEASE"),  # a lease would keep the broker waiting
             (self.attributes, "setxattrat removexattrat"),
             (self.no_datagrams, "UNIX_DATAGRAMS"),
             (self.network, "MSG_FASTOPEN IP_RECVERR SOURCE_ROUTES"),
@@ -130,8 +131,7 @@ def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
 
 def is_gits(pattern: Pattern) -> bool:
     """A profile's pattern over files that git itself must write. Their content is judged, which takes the broker."""
-    inside = "/.git/" in pattern.text + "/" or "GIT_DIR" in pattern.text
-    return pattern.rank == BUILT_IN and not pattern.exception and inside
+    return is_about_git(pattern) and not pattern.exception
 
 
 def _reaches_a_writable_tree(policy: Policy, survey: Survey, patterns: Iterable[Pattern]) -> bool:

@@ -50,6 +50,8 @@ def _in_kernel(files: Files, brokering: Brokering) -> list[Entry]:
             elif key in LIMIT_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
                 entry = entry._replace(strength=OFF, note=reason)
             entries.append(entry)
+    later = "they cannot be written, but can be removed or have their modes changed"
+    entries += [Entry("git files that appear during the run", _BY_BROKER, BROKER, later)] * brokering.writes
     entries += [Entry("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
     return list(dict.fromkeys(entries + _metadata(files, brokering)))
 
@@ -81,8 +83,8 @@ def _overall(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
         entries.append(Entry("filesystem.mode", SECCOMP_NOTIFY, OFF, note))
     entries += _metadata(files, brokering)
     if brokering.masks_again:
-        note = "masked a moment later, so a reader can be first; with --exact they are never readable"
-        entries.append(Entry("hidden files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
+        note = "covered a moment later: until then a hidden one can be read, a protected one removed; see --exact"
+        entries.append(Entry("files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
     widened = any(not pattern.plain for key in GRANT_KEYS for pattern in files.patterns[key])
     if brokering.everything and files.confined and (widened or not host.has(LANDLOCK)):
         entries.append(Entry("executing a file that is not granted", SECCOMP_NOTIFY, ADVISORY, "the gate refuses it"))

@@ -17,8 +17,11 @@ _TERMINAL = (("/dev/console", (READ, WRITE)),)
 _DEVICE_NAMES = Pattern("/dev", "/dev", "/dev", ())  # ttyname() finds the terminal by listing them
 
 
-def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool) -> tuple[Files, Extras]:
-    """The patterns to compile, and the literal grants, covers and exemptions that go with them."""
+def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool, terminal: bool) -> tuple[Files, Extras]:
+    """The patterns to compile, and the literal grants, covers and exemptions that go with them.
+
+    ``terminal``: the run's own is mounted at /dev/console, which is otherwise the host's.
+    """
     if brokered:
         kept = tuple(pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern))
         files = files._replace(patterns=files.patterns | {PROTECT: kept})
@@ -38,7 +41,7 @@ def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool) -> tu
     granted = _granted(files, survey)
     granted["read_globs"] += (_DEVICE_NAMES,) * files.bootstrap_reads
     files = files._replace(patterns=files.patterns | granted)
-    return files, ((*sorted(grants), *_TERMINAL), tuple(sorted(covers)), survey.public)
+    return files, ((*sorted(grants), *_TERMINAL * terminal), tuple(sorted(covers)), survey.public)
 
 
 def _implied(grant: Grant, held: set[tuple[str, str]]) -> bool:

@@ -116,7 +116,10 @@ class PathRules:
 
     @cached_property
     def limits(self) -> dict[str, GlobSet]:
-        return {key: GlobSet(self._files.patterns[key]) for key in LIMIT_KEYS}
+        patterns = self._files.patterns
+        # Dependency folders are too large to search at the start, but git's files are guarded in them too.
+        protected = (pattern._replace(sturdy=git_layout.is_about_git(pattern)) for pattern in patterns[PROTECT])
+        return {key: GlobSet(protected if key == PROTECT else patterns[key]) for key in LIMIT_KEYS}
 
     @cached_property
     def exact_grants(self) -> dict[str, GlobSet]:

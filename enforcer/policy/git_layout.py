@@ -3,6 +3,8 @@
 import os
 
 from enforcer import paths
+from enforcer.policy.globs import Pattern
+from enforcer.policy.table import BUILT_IN
 
 CONFIG = "config"  # judged key by key
 POINTER = "pointer"  # a .git file: where a worktree's or a submodule's git directory is
@@ -10,6 +12,11 @@ COMMON = "commondir"  # where a worktree's git directory finds the rest; always 
 BACKLINK = "gitdir"  # where a worktree is; git runs nothing by it
 
 COMMON_CONTENT = b"../..\n"
+
+
+def is_about_git(pattern: Pattern) -> bool:
+    """Whether it is a profile's pattern over a git directory."""
+    return pattern.rank == BUILT_IN and ("/.git/" in pattern.text + "/" or "GIT_DIR" in pattern.text)
 
 
 def role(path: str) -> str | None:
@@ -43,7 +50,9 @@ def pointer_target(pointer: str, content: bytes) -> str | None:
     """The git directory that a pointer names, if it is spelled plainly and is a worktree's or a submodule's."""
     text = os.fsdecode(content.removeprefix(b"gitdir: ").removesuffix(b"\n"))
     plain = content.startswith(b"gitdir: ") and text.isprintable() and text == os.path.normpath(text) == text.strip()
-    if not plain or not (text.startswith("/") or text.replace("../", "").startswith(".git/")):
+    if not plain or not (
+        text.startswith("/") or next((name for name in text.split("/") if name != ".."), "") == ".git"
+    ):
         return None
     target = os.path.normpath(os.path.join(paths.parent(pointer), text))
     return target if target.partition("/.git/")[2].startswith(("modules/", "worktrees/")) else None

@@ -20,6 +20,7 @@ class Pattern(NamedTuple):
     tail: tuple[str, ...]  # ANY_DEPTH, or one component in fnmatch's syntax
     rank: int = BUILT_IN
     exception: bool = False
+    sturdy: bool = False  # of a profile's exceptions, only one that is sturdy too lifts it
 
     @property
     def whole_tree(self) -> bool:

@@ -21,6 +21,8 @@ def lifts(exception: Pattern, pattern: Pattern) -> bool:
     """An exception reaches its own source and weaker ones, so a profile's never disarms a user's pattern."""
     if exception.rank != BUILT_IN:
         return exception.rank >= pattern.rank
+    if pattern.sturdy and not exception.sturdy:
+        return False
     same_search = pattern.floating and pattern.prefix == exception.prefix
     return pattern.rank == BUILT_IN and (same_search or not exception.floating)
 

@@ -53,12 +53,12 @@ def batches(cache: Cache) -> Batches:
     return Batches(*cache.get("netlink", stamp("sandbox/netlink_builder.py", "plan/network.py", rules), build))
 
 
-def automaton(cache: Cache, plan: "Plan") -> "Automaton":
+def automaton(cache: Cache, plan: "Plan", terminal: bool) -> "Automaton":
     """The file rules, as BPF LSM runs them."""
     from enforcer.ebpf.run import Automaton
     from enforcer.plan.in_kernel import kernel_rules
 
-    files, extras = kernel_rules(plan.policy.files, plan.view, plan.survey, brokered=plan.brokering.writes)
+    files, extras = kernel_rules(plan.policy.files, plan.view, plan.survey, plan.brokering.writes, terminal)
 
     def build() -> tuple[Any, ...]:
         from enforcer.policy import dfa

@@ -17,7 +17,7 @@ Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its 
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, and so must every comparison
 _MAP_GROWSDOWN = 0x100
 _MSG_FASTOPEN = 0x20000000
-_F_SETOWN, _F_SETOWN_EX = 8, 15
+_F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
 _SET_OWNER_IOCTLS = (0x8901, 0x8902)  # FIOSETOWN, SIOCSPGRP
 _RECVERR = ((0, 11), (41, 25))  # level and option, for IPv4 and IPv6
 _SOURCE_ROUTES = ((0, 4), (41, 6), (41, 57))  # IP_OPTIONS, IPV6_2292PKTOPTIONS, IPV6_RTHDR
@@ -208,6 +208,7 @@ _BY_ARGUMENT: dict[str, Callable[[], Iterable[Denial]]] = {
     "IP_RECVERR": _error_queues,
     "SOURCE_ROUTES": _source_routes,
     "F_SETOWN_EX": _signal_owners,
+    "F_SETLEASE": lambda: [("fcntl", errno.EINVAL, [_equals(1, _F_SETLEASE)])],
     # Succeeds without effect: with no user namespace to own, the supervisor could not read such a caller.
     "PR_SET_DUMPABLE": lambda: [("prctl", 0, [_equals(0, process.PR_SET_DUMPABLE), _equals(1, 0)])],
     "personality": _personality_changes,

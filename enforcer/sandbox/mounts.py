@@ -9,10 +9,10 @@ in the hidden tree puts no EXDEV boundary in the way of ordinary renames.
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
 
 from enforcer import paths
 from enforcer.linux import mount, procfs
+from enforcer.linux.mount import closing
 from enforcer.plan.view import BIND, EMPTY, HOLLOW, MASK, PROC, SCRATCH, TERMINALS, TEXT, Mount, View
 
 _INERT = mount.MOUNT_ATTR_NOSUID | mount.MOUNT_ATTR_NODEV
@@ -24,14 +24,6 @@ def new_proc() -> int:
     """The first step, as it is the one that hosts with crippled user namespaces refuse."""
     mount.make_private()
     return mount.new_filesystem("proc", _INERT | mount.MOUNT_ATTR_NOEXEC | mount.MOUNT_ATTR_RDONLY)
-
-
-@contextlib.contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 class ViewBuilder:
@@ -53,16 +45,16 @@ class ViewBuilder:
                 self._add(wanted)
         if terminal is not None:
             # The sandbox has its own /dev/pts; this is where ttyname() looks next.
-            with _closing(terminal), contextlib.suppress(FileNotFoundError):
+            with closing(terminal), contextlib.suppress(FileNotFoundError):
                 _attach(terminal, TERMINAL, self._root)
         for path, directory in self._view.pins.items():
             with (
                 contextlib.suppress(FileNotFoundError, PermissionError),
-                _closing(blank(self.stage, directory)) as pin,
+                closing(blank(self.stage, directory)) as pin,
             ):
                 _attach(pin, path)
         for tree in self._to_seal:
-            with _closing(tree):
+            with closing(tree):
                 self._set(tree, mount.MOUNT_ATTR_RDONLY, recursive=False)
         os.fchdir(self._root)
         os.chroot(".")
@@ -76,7 +68,7 @@ class ViewBuilder:
         for wanted in self._view.mounts.values():
             if wanted.kind == TEXT:
                 name = _stage_name(wanted)
-                with _closing(os.open(name, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=self.stage)) as fd:
+                with closing(os.open(name, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=self.stage)) as fd:
                     os.write(fd, os.fsencode(wanted.text))
         _attach(self.stage, "/proc")
         self._set(self.stage, mount.MOUNT_ATTR_RDONLY, recursive=False)
@@ -118,7 +110,7 @@ class ViewBuilder:
         return mount.new_filesystem("tmpfs", flags, mode=_MODES[wanted.kind])
 
     def _host_tree(self, wanted: Mount) -> int:
-        with _closing(mount.open_exactly(wanted.path)) as source:
+        with closing(mount.open_exactly(wanted.path)) as source:
             tree = mount.open_tree(source)
         if attributes := _attributes(wanted):
             self._set(tree, attributes, recursive=True)
@@ -126,7 +118,7 @@ class ViewBuilder:
 
     def _make_mount_point(self, wanted: Mount, above: Mount) -> None:
         names = paths.parts(wanted.path[len(above.path) :])
-        with _closing(mount.open_exactly(above.path, self._root)) as top:
+        with closing(mount.open_exactly(above.path, self._root)) as top:
             for depth in range(1, len(names) + wanted.directory):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir("/".join(names[:depth]), 0o111 if above.kind == HOLLOW else 0o755, dir_fd=top)
@@ -170,12 +162,12 @@ def _attributes(wanted: Mount) -> int:
 
 
 def _attach(tree: int, path: str, root: int = mount.AT_FDCWD) -> None:
-    with _closing(mount.open_exactly(path, root)) as target:
+    with closing(mount.open_exactly(path, root)) as target:
         mount.move_mount(tree, target)
 
 
 def _terminal() -> int | None:
     for fd in filter(os.isatty, (0, 1, 2)):
-        with contextlib.suppress(OSError), _closing(mount.open_exactly(os.ttyname(fd))) as source:
+        with contextlib.suppress(OSError), closing(mount.open_exactly(os.ttyname(fd))) as source:
             return mount.open_tree(source)
     return None

@@ -1,7 +1,7 @@
 """Install a git config that the sandbox has written, if the change is harmless.
 
 Git writes ``config.lock`` and renames it into place. The caller may still hold that file open, so what is put in
-place is a fresh copy of the bytes that were judged. From out here the rename also gets past the read-only mount.
+place is a fresh copy of the bytes that were judged.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import os
 import stat
 
 from enforcer import paths
+from enforcer.linux import mount
 from enforcer.policy import git_config, globs
 from enforcer.policy.verdict import DENY, Verdict
 from enforcer.sandbox.account import Account, acting_as
@@ -27,7 +28,8 @@ def install_if_harmless(directory: int, path: str, name: str, account: Account) 
         if objection := git_config.objection(old, new, lambda value: _is_submodule_tree(path, value)):
             remedy = f"make the change outside the sandbox, or --unprotect {shell_word(globs.quote(path))}"
             return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {objection}", remedy)
-        _replace(directory, name, new, mode)
+        if not (old and _overwrite_if_mounted(directory, name, path, new)):
+            _replace(directory, name, new, mode)
         os.unlink(name + ".lock", dir_fd=directory)
     return None
 
@@ -43,12 +45,38 @@ def _is_submodule_tree(config: str, value: str) -> bool:
 
 
 def _read(directory: int, name: str) -> tuple[bytes, int]:
-    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory), "rb") as file:
-        status = os.fstat(file.fileno())
-        content = file.read(git_config.MAX_BYTES + 1) if stat.S_ISREG(status.st_mode) else None
+    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+    try:
+        mode = os.fstat(fd).st_mode
+        content = os.read(fd, git_config.MAX_BYTES + 1) if stat.S_ISREG(mode) else None
+    finally:
+        os.close(fd)
     if content is None or len(content) > git_config.MAX_BYTES:
         raise OSError(errno.EFBIG if content else errno.EINVAL, name)
-    return content, stat.S_IMODE(status.st_mode) & 0o666
+    return content, stat.S_IMODE(mode) & 0o666
+
+
+def _overwrite_if_mounted(directory: int, name: str, path: str, content: bytes) -> bool:
+    """A rename would take the read-only mount off the file, so such a one is written through the host's own path."""
+    with mount.closing(mount.open_at(directory, name, os.O_PATH)) as inside:
+        if not os.fstatvfs(inside).f_flag & os.ST_RDONLY:
+            return False
+        judged = os.fstat(inside)
+    with mount.closing(mount.open_exactly(path, flags=os.O_WRONLY | os.O_NONBLOCK)) as fd:
+        status = os.fstat(fd)
+        if not os.path.samestat(status, judged):
+            raise OSError(errno.ESTALE, name)
+        # Room first, and one write that covers all the old text, so that the file is a whole config at every step.
+        if len(content) > status.st_size:
+            _write_at(fd, b"\n" * (len(content) - status.st_size), status.st_size)
+        _write_at(fd, content.ljust(status.st_size, b"\n"), 0)
+        os.ftruncate(fd, len(content))
+    return True
+
+
+def _write_at(fd: int, data: bytes, offset: int) -> None:
+    if os.pwrite(fd, data, offset) != len(data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _replace(directory: int, name: str, content: bytes, mode: int) -> None:

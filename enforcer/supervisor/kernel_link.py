@@ -35,7 +35,7 @@ class KernelLink:
         self._launched = False
         run.set_root(root)
         if BPF_LSM in plan.layers:
-            run.confine(artefacts.automaton(cache, plan))
+            run.confine(artefacts.automaton(cache, plan, _has_own_console(root)))
             if plan.brokering.execs:
                 run.verify_execs()
             else:
@@ -103,3 +103,11 @@ class KernelLink:
         host, exe = self._log.redactor.argv([event.host, event.program])
         fields = {"pid": event.pid, "exe": exe, "host": host, "port": event.port}
         self._log.verdict("net", verdict, f"connect {join_port(host, event.port)}", fields)
+
+
+def _has_own_console(root: int) -> bool:
+    try:
+        console = os.stat("dev/console", dir_fd=root)
+    except OSError:
+        return False
+    return any(os.isatty(fd) and os.path.samestat(console, os.fstat(fd)) for fd in (0, 1, 2))

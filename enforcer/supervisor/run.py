@@ -64,6 +64,7 @@ class Supervisor:
         self._timed_out = False
         if plan.policy.limits.timeout:
             self._loop.after(plan.policy.limits.timeout, self._on_timeout)
+            process.continue_after(plan.policy.limits.timeout)  # the command can have the job suspended
         self._terminal = Terminal(sandbox.fds(COMMAND)[0])
         self._failure: tuple[str, Any] | None = None
         self._loop.watch(sandbox.init.channel.fd, self._on_report)
@@ -115,6 +116,7 @@ class Supervisor:
 
     def _on_timeout(self) -> None:
         self._timed_out = True
+        self._terminal.following = False
         self._signal_command(signal.SIGTERM)
         self._loop.after(_GRACE_SECONDS, lambda: os.kill(self._sandbox.init.pid, signal.SIGKILL))
 

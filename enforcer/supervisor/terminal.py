@@ -11,6 +11,7 @@ class Terminal:
     def __init__(self, command: int) -> None:
         """``command`` is a pidfd. Make this while we are dumpable, and can read our own /proc."""
         self._command = command
+        self.following = True
         self._pid = procfs.pid_of(command)
         try:
             self._fd: int | None = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
@@ -19,8 +20,8 @@ class Terminal:
 
     def follow_stop(self, number: int) -> None:
         """An editor suspends itself, and its signal cannot reach us; so stop too, or the shell would never know."""
-        if self._fd is None or not procfs.is_stopped(self._pid):  # Ctrl-Z stopped us both, and that is over
-            return
+        if self._fd is None or not self.following or not procfs.is_stopped(self._pid):
+            return  # if it runs again, Ctrl-Z had stopped us both
         foreground = self._foreground()
         if number == signal.SIGSTOP and foreground == os.getpgrp():
             return  # not job control: whoever stopped it will continue it, and could not continue us

@@ -1,5 +1,7 @@
 """Under the broker git may write its config and its pointers, but nothing that would make it run a program."""
 
+import resource
+
 import pytest
 
 from tests.harness.attempts import attempt, permits, prepare, python, refuses
@@ -141,3 +143,49 @@ def test_what_the_users_config_includes_is_readable(user_repository):
     user_repository.write(user_repository.outside / "identity", "[user]\nname = Included\n")
     prepare(user_repository, "git config --global include.path ~/outside/identity")
     permits(user_repository, "test $(git config user.name) = Included")
+
+
+def test_a_repository_in_a_dependency_folder_is_guarded_too(repository):
+    """A gitlink to it makes `git status` at the top obey its config."""
+    made = "git init -q node_modules/x && cd node_modules/x"
+    refuses(repository, f"{made} && git config core.fsmonitor x || ! rm -rf ../../node_modules")
+    permits(repository, f"{made} && git config user.name x && mkdir .vscode && touch .vscode/tasks.json")
+
+
+def test_the_workspace_cannot_be_made_a_git_directory_itself(repository):
+    refuses(repository, "cp .git/HEAD HEAD", "ln -s refs/heads/main HEAD")
+
+
+def test_a_pointer_is_read_by_components(user_repository):
+    user_repository.sh("mkdir sub; echo 'gitdir: ../.g../it/.git/modules/m' > sub/.git; mkdir settled")
+    assert not (user_repository.workspace / "sub/.git").exists()
+
+
+def test_a_harmless_change_leaves_the_config_in_place(user_repository):
+    code = """
+import os, shutil
+for _ in range(100):
+    shutil.copy('.git/config', '.git/config.lock'); os.rename('.git/config.lock', '.git/config')
+    try: os.unlink('.git/config'); break
+    except OSError: pass
+else: raise SystemExit(1)
+"""
+    assert attempt(user_repository, [python(code)])[0] == []
+    assert user_repository.bare(f"test -s .git/config && {python(code)}").status == 0
+
+
+def test_a_directory_called_config_lock_costs_the_supervisor_nothing(user_repository):
+    user_repository.around = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    code = """
+import os
+for _ in range(200):
+    try: os.rename('.git/config.lock', '.git/config')
+    except OSError: pass
+"""
+    permits(user_repository, f"mkdir .git/config.lock; {python(code)}; rmdir .git/config.lock; git config user.name x")
+
+
+def test_a_lease_cannot_hold_up_the_broker(user_repository):
+    refuses(
+        user_repository, python("import fcntl, os; fcntl.fcntl(os.open('file', 0), fcntl.F_SETLEASE, fcntl.F_RDLCK)")
+    )

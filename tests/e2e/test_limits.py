@@ -1,6 +1,7 @@
 """[limits] where no cgroup is to be had, as for a user whose session delegates none."""
 
 import json
+import signal
 
 import pytest
 
@@ -45,3 +46,10 @@ def test_a_timeout_ends_a_command_that_will_not(user_box):
 def test_a_bad_value_is_an_error(user_box, line):
     result = user_box.enforcer("check", policy=f"[limits]\n{line}")
     assert (result.status, "policy.toml:2: limits." in result.err) == (1, True)
+
+
+def test_suspending_the_job_does_not_put_the_timeout_off(user_box):
+    run = user_box.start_run("bash", "-c", "echo ready; sleep 600", policy="[limits]\ntimeout = 2")
+    assert run.stdout.readline() == b"ready\n"
+    run.send_signal(signal.SIGSTOP)
+    assert user_box.finish(run).status == 124

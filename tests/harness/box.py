@@ -100,7 +100,7 @@ class Box:
         piped = {} if stdin is None else {"stdin": subprocess.PIPE}
         result = self.finish(self.start_run(*command, **piped, **options), stdin)
         result.events = self.events()
-        if "policy" not in options and "--without" not in options.get("flags", ()):
+        if "policy" not in options and "as_root" not in options and "--without" not in options.get("flags", ()):
             for config in result.of("sandbox_config"):
                 assert self.layer.uses <= set(config["layers"]), f"{self.layer.name} fell back to {config['layers']}"
         return result
