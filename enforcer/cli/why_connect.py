@@ -2,7 +2,6 @@
 
 import os
 
-from enforcer import paths
 from enforcer.cli.loading import Loaded
 from enforcer.errors import PolicyError, UsageError
 from enforcer.plan.build import Plan
@@ -40,11 +39,12 @@ def answer(loaded: Loaded, plan: Plan, target: str, program: str) -> tuple[Verdi
 def _client(loaded: Loaded, network: Network, program: str) -> Client:
     if not (program and network.names_programs):
         return UNNAMED
+    from enforcer.sandbox.scripts import locate, running_file
     from enforcer.supervisor.clients import Namer
 
     search_path = loaded.policy.environment.apply(loaded.site.environment)[0].get("PATH", os.defpath)
-    found = program if "/" in program else next(paths.on_search_path(program, search_path), f"/usr/bin/{program}")
-    return Namer(network.rules, search_path).client(0, {os.path.realpath(found): True})
+    found = running_file(locate(program, search_path), search_path)
+    return Namer(network.rules, search_path).client(0, {found: True})
 
 
 def _threats(loaded: Loaded, settings: ThreatFeeds) -> FindThreat:

@@ -26,6 +26,7 @@ PUBLISHED = "published"  # a listener on the host's loopback
 
 # Between the proxy and the supervisor, beside verdicts.
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
+UPSTREAM_REFUSED = "upstream_refused"
 
 
 class Egress(NamedTuple):
@@ -130,7 +131,14 @@ def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -
         by_program = Entry("", BPF_CGROUP, strength, "identifies the file that connected, not the code it loads")
     else:
         by_program = Entry("", "proxy", ADVISORY, "identifies who holds the socket after connect; an exec can race")
-    return [(by_program if rule.programs else plain)._replace(rule=f"network.rule:{rule.id}") for rule in network.rules]
+    unseen = "the company proxy resolves names; their addresses are judged only if a local lookup answers"
+    entries = []
+    for rule in network.rules:
+        entry = (by_program if rule.programs else plain)._replace(rule=f"network.rule:{rule.id}")
+        if strength != OFF and rule.lists_addresses and not rule.verdict.allowed and _company_proxies(network):
+            entry = entry._replace(strength=ADVISORY, note="; ".join(filter(None, (entry.note, unseen))))
+        entries.append(entry)
+    return entries
 
 
 def network_notices(network: Network | None, egress: Egress) -> list[str]:

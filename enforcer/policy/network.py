@@ -22,6 +22,7 @@ _KEYS = (
     *("rule", "dns_redirect", "connect_redirect", "published_ports", "upstream_proxy", "upstream_no_proxy"),
     *_BOUNDS,
 )
+_ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule")
 _ROUTE_KEYS = (
     *("upstream", "credential_key", "credential_format", "env_var"),
     *("inject_mode", "inject_header", "endpoint_rules"),
@@ -81,7 +82,8 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         for key in ("allowed_hosts", "denied_hosts", "private_hosts")
     )
     # Only the source that makes the block can make it a pure deny list: adding a denial must never open the rest.
-    if not tables or (tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts")):
+    only_denies = tables and tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts")
+    if only_denies or (feeds and not _stated(tables, *_ALLOWING)):
         allowed = (HostPattern("*", None),)
     ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
     ports += [pattern.port for pattern in allowed if pattern.port and is_local(pattern.host)]

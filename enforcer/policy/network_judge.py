@@ -72,13 +72,17 @@ class NetworkJudge:
         """The denial, if a connection may not ask its server for ``claim`` (a TLS server name or a Host header)."""
         if claim == dialled:
             return None
-        if is_local(dialled) or addresses.parse_address(dialled) is not None:
-            # The address itself was allowed, whatever it serves; only an outright denial of the name counts.
+        address = addresses.parse_address(dialled)
+        if is_local(dialled) or (address is not None and addresses.is_private(address)):
+            # It is the user's own server, under whatever name; only an outright denial of the name counts.
             match = self._rules and self._rules.match(claim, port, client, listing_hosts=True)
             verdict = self._refusal(claim, port) or (match.rule.verdict if match else None)
         else:
             verdict = self.connect(claim, port, client)
         return None if verdict is None or verdict.allowed else verdict
+
+    def depends_on_program(self, host: str, port: int) -> bool:
+        return bool(self._rules and self._rules.depends_on_program(host, port))
 
     def _match(self, host: str, port: int | None, client: "Client | None", address: str = "") -> "Match | None":
         return self._rules.match(host, port, client, address) if self._rules else None

@@ -14,6 +14,7 @@ from enforcer.policy.verdict import ALLOW, DENY, Verdict
 
 _CONDITIONS = ("program", "hosts", "cidrs", "ports")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")  # all one place
+_LOOPBACK_ADDRESSES = [addresses.parse_range(text).first for text in _LOOPBACK[1:]]
 _KEYS = ("id", "name", "action", "reason", "message", *_CONDITIONS)
 
 
@@ -45,6 +46,11 @@ class NetworkRule(NamedTuple):
         done = "allows" if self.action == ALLOW else "denies"
         return Verdict(self.action, self.id, self.reason or f"the network rule {self.id} {done} it", remedy)
 
+    @property
+    def lists_addresses(self) -> bool:
+        """Then it may apply to any name, according to what that resolves to."""
+        return bool(self.cidrs) or any(addresses.parse_address(each.host) is not None for each in self.hosts)
+
     def covers(self, client: Client | None) -> bool:
         """Doubt goes to denial. With no client the question is whether any at all could be allowed."""
         if not self.programs or client is None:
@@ -67,6 +73,20 @@ class Match(NamedTuple):
 class RuleSet:
     def __init__(self, rules: Sequence[NetworkRule]) -> None:
         self._rules = [(rule, HostSet(rule.hosts)) for rule in rules]
+        self._by_program = [
+            (rule.ports, None if rule.lists_addresses or not rule.hosts else patterns)
+            for rule, patterns in self._rules
+            if rule.programs
+        ]
+
+    def depends_on_program(self, host: str, port: int) -> bool:
+        """Whether a rule that names a program could match."""
+        spellings = (host, *_LOOPBACK) if is_local(host) else (host,)
+        return any(
+            patterns is None or any(patterns.match(name, port) for name in spellings)
+            for ports, patterns in self._by_program
+            if not ports or port in ports
+        )
 
     def match(
         self, host: str, port: int | None, client: Client | None, resolved: str = "", listing_hosts: bool = False
@@ -77,6 +97,7 @@ class RuleSet:
         """
         address = addresses.parse_address(resolved or host)
         private = not resolved and (is_local(host) or (address is not None and addresses.is_private(address)))
+        local = is_local(resolved or host)
         for rule, patterns in self._rules:
             allows = rule.action == ALLOW
             if (rule.ports and (port not in rule.ports if port else not allows)) or not rule.covers(client):
@@ -87,6 +108,8 @@ class RuleSet:
             spellings = (host, *map(addresses.format_address, numbers))
             spellings += _LOOPBACK if is_local(host) and not resolved else ()
             found = [each for name in spellings if (each := patterns.match(name, port, allows and not port))]
+            if local:  # a range closes the loopback under all its names, and never opens it
+                numbers = [] if allows else [*numbers, *_LOOPBACK_ADDRESSES]
             named = any(each.exact for each in found) or any(span.holds(n) for span in rule.cidrs for n in numbers)
             if named or ((found or not (rule.hosts or rule.cidrs)) and not (allows and private)):
                 return Match(rule, named)

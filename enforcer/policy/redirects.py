@@ -33,6 +33,7 @@ class Leg(NamedTuple):
     host: str
     port: int
     redirect: Redirect | None = None  # None for the original
+    name: str = ""  # the one that a DNS redirect gave this address
 
     @property
     def sni(self) -> str:
@@ -51,11 +52,14 @@ class Redirects(NamedTuple):
         """Where a connection that is already allowed goes, and where next if that fails."""
         legs = [Leg(host, port)]
         if renamed := self.lookup(host):
-            legs = [Leg(renamed.host, port, renamed), *legs * renamed.falls_back]
+            legs = [Leg(renamed.host, port, renamed, host), *legs * renamed.falls_back]
         spellings = [text for each in (host, legs[0].host) for text in (hosts.join_port(each, port), each)]
         if moved := next((each for each in self.connect if any(map(each.match.fullmatch, spellings))), None):
             target = (self.lookup(moved.host) or moved).host
-            legs = [Leg(target, moved.port or port, moved), *legs * moved.falls_back]
+            legs = [
+                Leg(target, moved.port or port, moved, moved.host * (target != moved.host)),
+                *legs * moved.falls_back,
+            ]
         return legs
 
 

@@ -31,7 +31,7 @@ class ThreatFeeds(NamedTuple):
     allowlist: frozenset[str] = frozenset()
     denies: bool = True
     interval: int = _DEFAULT_INTERVAL
-    required: bool = False  # a feed of which there is no copy stops the run
+    required: bool = True  # a feed of which there is no copy stops the run
 
 
 def read_threat_feeds(sources: Sequence[Source], context: Context) -> ThreatFeeds | None:
@@ -42,12 +42,13 @@ def read_threat_feeds(sources: Sequence[Source], context: Context) -> ThreatFeed
             feeds[name] = Feed(name, _url(feed.only(("id", "name", "url", "format")), context))
         for path in local_lists(table, context):
             feeds[path] = Feed(path, path)
+    denies = last((table.choice("action", ("deny", "block", AUDIT)) for table in tables), "deny") != AUDIT
     found = ThreatFeeds(
         feeds=tuple(feeds.values()),
         allowlist=frozenset(name for table in tables for name in table.each("allowlist", _domain)),
-        denies=last((table.choice("action", ("deny", "block", AUDIT)) for table in tables), "deny") != AUDIT,
+        denies=denies,
         interval=last(map(_interval, tables), _DEFAULT_INTERVAL),
-        required=last((table.value("required", bool) for table in tables), False),
+        required=last((table.value("required", bool) for table in tables), denies),
     )
     return found if last((table.value("enabled", bool) for table in tables), True) and feeds else None
 
@@ -65,6 +66,8 @@ def _url(feed: Table, context: Context) -> str:
     url = feed.each("url", context.expand)[0]
     if not re.fullmatch(r"https?://[^/?#\s]+\S*", url):
         raise feed.error("url", "expected an http:// or https:// URL; a file goes in local_lists")
+    if "@" in re.split(r"[/?#]", url)[2]:  # never with the value
+        raise feed.error("url", "a feed's URL cannot hold a user name or a password")
     return url
 
 

@@ -5,6 +5,8 @@ import os
 import ssl
 from collections.abc import Sequence
 
+from enforcer.text import notice
+
 _REMEMBERED = 256
 
 
@@ -12,7 +14,10 @@ def host_trust(extra: str) -> ssl.SSLContext:
     """The system's roots, and those in the launcher's SSL_CERT_FILE. The run's own authority is not among them."""
     context = ssl.create_default_context()
     if extra and os.access(extra, os.R_OK):
-        context.load_verify_locations(extra)
+        try:
+            context.load_verify_locations(extra)
+        except OSError:
+            notice(f"SSL_CERT_FILE is ignored: {extra} is not a file of PEM certificates")
     return context
 
 

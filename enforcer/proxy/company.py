@@ -4,9 +4,12 @@ import asyncio
 import base64
 import contextlib
 import errno
+import html
 import socket
+import zlib
+from collections.abc import Callable
 from http import HTTPStatus
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote, unquote_to_bytes
 
 import h11
 
@@ -14,21 +17,26 @@ from enforcer.policy.hosts import join_port
 from enforcer.policy.upstream import Endpoint
 from enforcer.proxy import http
 from enforcer.proxy.bridges import together
-from enforcer.proxy.relay import pass_response_head, pump
+from enforcer.proxy.relay import pump
 from enforcer.proxy.sniff import MAX_OPENING, sniff
 
 _ANSWER_SECONDS = 30
+_MAX_ERROR_PAGE = 1 << 20
 
 
 class Passage:
     """A connection to the company's proxy, for one host that has been allowed."""
 
-    def __init__(self, proxy: socket.socket, endpoint: Endpoint, host: str, port: int) -> None:
+    def __init__(
+        self, proxy: socket.socket, endpoint: Endpoint, host: str, port: int, refused: Callable[[str], None]
+    ) -> None:
+        self._refused = refused
         self._proxy = proxy
         self._loop = asyncio.get_running_loop()
         self._target = join_port(host, port)
         secret = base64.b64encode(unquote_to_bytes(endpoint.credentials))
         self._credentials = [(b"Proxy-Authorization", b"Basic " + secret)] * bool(secret)
+        self._token = secret.decode().rstrip("=")
 
     async def tunnel(self) -> None:
         request = h11.Request(
@@ -43,8 +51,12 @@ class Passage:
                 head += more
         status = head.partition(b" ")[2][:3]
         if not (head.startswith(b"HTTP/1.") and status.startswith(b"2")):
-            hint = "; check its user name and password" * (status == b"407")
-            raise OSError(errno.ECONNREFUSED, f"the company proxy answered {status.decode('latin-1')}{hint}")
+            raise OSError(errno.ECONNREFUSED, self._refusal(status))
+
+    def _refusal(self, status: bytes) -> str:
+        hint = "; check its user name and password" * (status == b"407")
+        self._refused(error := f"the company proxy answered {status.decode('latin-1')}{hint}")
+        return error
 
     async def forward(self, client: socket.socket) -> None:
         """Act as the origin. Company proxies commonly tunnel to port 443 alone, so HTTP is sent as a request."""
@@ -57,7 +69,7 @@ class Passage:
             await self._loop.sock_sendall(client, http.response(HTTPStatus.BAD_GATEWAY, message))
             return
         if as_request:
-            await together(self._send_request(client, held), self._receive(client))
+            await together(self._send_request(client, held), self._receive(client, held.split(None, 1)[0]))
         else:
             await self._loop.sock_sendall(self._proxy, held)
             await together(pump(client, self._proxy), pump(self._proxy, client))
@@ -96,9 +108,62 @@ class Passage:
         headers += [*self._credentials, (b"Connection", b"close")]
         return h11.Request(method=request.method, target=b"http://" + target + request.target, headers=headers)
 
-    async def _receive(self, client: socket.socket) -> None:
-        await pass_response_head(self._proxy, client)
-        await pump(self._proxy, client)
+    async def _receive(self, client: socket.socket, method: bytes) -> None:
+        """An error page may be the company proxy's own, and quote the request with its password."""
+        held = b""
+        while True:
+            while not (end := http.HEAD_END.search(held)):
+                if len(held) > http.MAX_HEAD or not (more := await self._loop.sock_recv(self._proxy, http.MAX_HEAD)):
+                    return await self._answer(client, HTTPStatus.BAD_GATEWAY, "the company proxy gave no answer")
+                held += more
+            head, status = held[: end.end()], held.partition(b" ")[2][:3]
+            if not status.startswith(b"1") or self._reveals(head):
+                break
+            await self._loop.sock_sendall(client, head)
+            held = held[end.end() :]
+        if status == b"407":
+            return await self._answer(client, HTTPStatus.BAD_GATEWAY, self._refusal(status))
+        vetted = bool(self._token) and not status.startswith(b"2")
+        passed = await self._harmless_page(held, method) if vetted else held
+        if not passed or self._reveals(head):
+            known = next((each for each in HTTPStatus if b"%d" % each == status and each >= 400), None)
+            message = "this response is withheld, as it may quote the company proxy's password"
+            return await self._answer(client, known or HTTPStatus.BAD_GATEWAY, message)
+        await self._loop.sock_sendall(client, http.for_client(passed)[0])
+        return client.shutdown(socket.SHUT_WR) if vetted else await pump(self._proxy, client)
+
+    async def _harmless_page(self, held: bytes, method: bytes) -> bytes:
+        """The whole response that ``held`` begins. Nothing if it holds the password, or cannot be searched."""
+        reader, body = h11.Connection(h11.CLIENT, 2 * http.MAX_HEAD), b""
+        reader.send(h11.Request(method=method, target="/", headers=[("Host", self._target)]))
+        reader.receive_data(held)
+        encoded = False
+        try:
+            while not isinstance(event := reader.next_event(), h11.EndOfMessage):
+                if isinstance(event, h11.Response):
+                    encoded = dict(event.headers).get(b"content-encoding", b"identity") != b"identity"
+                elif isinstance(event, h11.Data):
+                    body += event.data
+                elif event is not h11.NEED_DATA or len(held) > _MAX_ERROR_PAGE:
+                    return b""
+                else:
+                    reader.receive_data(more := await self._loop.sock_recv(self._proxy, http.MAX_HEAD))
+                    held += more
+            if encoded and body:
+                inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+                body = inflater.decompress(body, _MAX_ERROR_PAGE)
+                if not inflater.eof or inflater.unused_data:
+                    return b""
+        except (h11.ProtocolError, zlib.error):
+            return b""
+        return b"" if self._reveals(held) or self._reveals(body) else held
+
+    def _reveals(self, data: bytes) -> bool:
+        return bool(self._token) and self._token in unquote(html.unescape(data.decode("latin-1")))
+
+    async def _answer(self, client: socket.socket, status: HTTPStatus, message: str) -> None:
+        await self._loop.sock_sendall(client, http.response(status, message))
+        client.shutdown(socket.SHUT_WR)
 
 
 def _forwardable(opening: bytes) -> bool:

@@ -54,6 +54,7 @@ class Connection:
         await self._serve(self._proxied())
 
     async def _direct(self, address: str, port: int) -> None:
+        await self._warden.identify([address], port)
         host, *others = self._warden.meanings(address, port)
         if others and (opening := await self._glance()):
             claims = (self._warden.host(claim, port) for claim in opening.claims)
@@ -70,6 +71,7 @@ class Connection:
             claims = [] if head.is_tunnel else head.claims()
         except ValueError as error:
             raise self._warden.malformed("", 0, error) from None
+        await self._warden.identify([dialled, *claims], port)
         host = self._warden.meanings(dialled, port)[0]
         if head.is_tunnel:
             self._held = head.rest
@@ -132,6 +134,7 @@ class Connection:
         if opening is None:
             return []
         self._speaks_http = opening.is_http
+        await self._warden.identify(opening.claims, port)
         self._warden.check_claims(host, port, opening.claims)
         return opening.claims
 

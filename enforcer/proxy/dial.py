@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,9 @@ MakeSocket = Callable[[int], socket.socket]  # from an address family
 
 _CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25  # that an address has before the next one is tried beside it (RFC 8305)
+_GLIMPSE_SECONDS = 1
+_GLIMPSE_KEPT_SECONDS = 60
+_MAX_GLIMPSES = 1024
 
 # The event loop's own getaddrinfo runs two at a time, and its sock_connect waits in the same queue.
 _resolvers = ThreadPoolExecutor(32)
@@ -30,6 +34,29 @@ async def resolve(name: str, port: int) -> list[str]:
     loop = asyncio.get_running_loop()
     found = await loop.run_in_executor(_resolvers, socket.getaddrinfo, name.encode(), port, 0, socket.SOCK_STREAM)
     return [str(entry[4][0]) for entry in found]
+
+
+class Glimpses:
+    """Lookups that need not answer. A name is waited for briefly and once a minute, however many connections ask."""
+
+    def __init__(self) -> None:
+        self._lookups: dict[str, tuple[float, asyncio.Task[list[str]]]] = {}
+
+    async def addresses(self, name: str) -> list[str]:
+        now = time.monotonic()
+        if name not in self._lookups or now - self._lookups[name][0] > _GLIMPSE_KEPT_SECONDS:
+            if len(self._lookups) >= _MAX_GLIMPSES:
+                del self._lookups[next(iter(self._lookups))]
+            self._lookups[name] = now, asyncio.create_task(self._look_up(name))
+        started, lookup = self._lookups[name]
+        await asyncio.wait([lookup], timeout=max(0, started + _GLIMPSE_SECONDS - now))
+        return lookup.result() if lookup.done() else []
+
+    async def _look_up(self, name: str) -> list[str]:
+        try:
+            return await resolve(name, 0)
+        except OSError:
+            return []
 
 
 async def connect(addresses: list[str], port: int, make: MakeSocket = socket.socket) -> socket.socket:

@@ -15,7 +15,7 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 _ABSOLUTE = re.compile(r"(?i)(https?)://(?:[^/?#\\]*@)?([^/?#]*)([^#]*)")
 FOR_THE_PROXY = (b"proxy-connection", b"proxy-authorization", b"keep-alive")
-_HEAD_END = re.compile(rb"\r?\n\r?\n")
+HEAD_END = re.compile(rb"\r?\n\r?\n")
 _INTERIM = re.compile(rb"HTTP/1\.\d 1(\d\d)")
 _PERSISTENCE = re.compile(rb"(?i)\r?\n(?:connection|proxy-connection|keep-alive):[^\r\n]*")
 
@@ -85,7 +85,7 @@ def for_client(data: bytes) -> tuple[bytes, bytes | None]:
     Returns what to pass on, and what to hold until more arrives: None once the rest needs no reading.
     """
     passed = b""
-    while end := data.startswith(b"HTTP/") and _HEAD_END.search(data):
+    while end := data.startswith(b"HTTP/") and HEAD_END.search(data):
         interim = _INTERIM.match(data)
         if not interim:
             head = _PERSISTENCE.sub(b"", data[: end.start()])

@@ -2,7 +2,7 @@
 
 import errno
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from enforcer.policy import hosts
@@ -25,6 +25,7 @@ class Wish(NamedTuple):
     bridges: Bridges
     plain_http: bool = False
     protocols: Sequence[str] = ()  # that its TLS hello offers
+    refused: Callable[[str], None] = lambda error: None  # told if the company proxy turns it down
 
 
 class Opened(NamedTuple):
@@ -46,7 +47,10 @@ class Router:
         self._certificates = certificates
 
     def company_proxy(self, leg: Leg, wish: Wish) -> Endpoint | None:
-        return self._upstream and self._upstream.endpoint(leg.host, leg.port, _is_plain(leg, wish))
+        plain = _is_plain(leg, wish)
+        if self._upstream is None or (leg.name and not self._upstream.endpoint(leg.name, leg.port, plain)):
+            return None
+        return self._upstream.endpoint(leg.host, leg.port, plain)
 
     async def open(self, leg: Leg, wish: Wish, addresses: list[str] | None = None) -> Opened:
         """``addresses`` have been checked. Without them the leg is one that the policy itself names."""
@@ -73,9 +77,9 @@ class Router:
                 proxy = (await self._secured(proxy, endpoint.host, Wish(wish.bridges))).socket
         except OSError as error:
             raise OSError(errno.EHOSTUNREACH, f"the company proxy: {error.strerror or 'timed out'}") from None
-        passage = Passage(proxy, endpoint, leg.host, leg.port)
+        passage = Passage(proxy, endpoint, leg.host, leg.port, wish.refused)
         with dial.closed_on_error(proxy):
-            if _is_plain(leg, wish):
+            if _is_plain(leg, wish) and not leg.redirect:  # forwarding would make the target its Host header
                 return wish.bridges.open(proxy, passage.forward)
             await passage.tunnel()
         return proxy

@@ -2,14 +2,17 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
-from enforcer.plan.network import REDIRECT_FAILED
+from enforcer.plan.network import REDIRECT_FAILED, UPSTREAM_REFUSED
 from enforcer.policy import hosts
 from enforcer.policy.addresses import parse_address
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.network_rules import UNKNOWN, Client
 from enforcer.policy.redirects import SILENT, WARN, Leg, Redirects
 from enforcer.policy.verdict import DENY, Verdict
+from enforcer.proxy.callers import Inquiry
+from enforcer.proxy.dial import Glimpses
 from enforcer.proxy.dns import NameTable
 from enforcer.proxy.router import Opened, Router, Wish, addresses_of
 from enforcer.text import printable, shorten
@@ -35,12 +38,26 @@ class Warden:
         self._send = report
         self._client = UNKNOWN
         self._origin: Mapping[str, object] = {}
+        self._inquiry: Inquiry | None = None
+        denies_addresses = any(rule.lists_addresses and not rule.verdict.allowed for rule in self.network.rules)
+        self._glimpses = Glimpses() if denies_addresses else None
 
-    def serving(self, client: Client, origin: Mapping[str, object]) -> "Warden":
+    def serving(self, client: Client, origin: Mapping[str, object], inquiry: Inquiry | None = None) -> "Warden":
         """The warden of one connection. ``origin`` goes into each of its reports."""
         warden = copy.copy(self)
-        warden._client, warden._origin = client, origin
+        warden._client, warden._origin, warden._inquiry = client, origin, inquiry
         return warden
+
+    async def identify(self, dialled: Iterable[str], port: int) -> None:
+        """Learn the connection's program, if the verdict on any of these hosts could depend on it."""
+        if self._inquiry is None:
+            return
+        meant = (
+            name for each in dialled for host in [self.host(each, port)] for name in (host, *self.names.sharing(host))
+        )
+        if any(self._judge.depends_on_program(name, port) for name in meant):
+            self._client, self._origin = await self._inquiry()
+            self._inquiry = None
 
     def permits_lookup(self, name: str) -> bool:
         details: dict[str, object] = {}
@@ -92,6 +109,7 @@ class Warden:
         if not verdict.allowed:
             raise self._denied(host, port, verdict)
         self.check_claims(host, port, claims)
+        wish = wish._replace(refused=partial(self._refused, host, port, verdict))
         for leg in self._redirects.legs(host, port):
             if leg.redirect is None:
                 return await self._original(leg, wish, verdict)
@@ -108,13 +126,28 @@ class Warden:
 
     async def _original(self, leg: Leg, wish: Wish, verdict: Verdict) -> Opened:
         """Resolve once, check what came back, and connect to exactly that. A company proxy resolves for itself."""
+        addresses = None
         try:
-            addresses = None if self.router.company_proxy(leg, wish) else await self._addresses(leg.host, leg.port)
+            if self.router.company_proxy(leg, wish):
+                await self._check_from_afar(leg.host, leg.port)
+            else:
+                addresses = await self._addresses(leg.host, leg.port)
         except OSError:
             self._report("net", leg.host, leg.port, verdict)
             raise
         self._report("net", leg.host, leg.port, verdict)
         return await self.router.open(leg, wish, addresses)
+
+    async def _check_from_afar(self, host: str, port: int) -> None:
+        """The company proxy may choose any of a name's addresses, so one that is denied denies the name."""
+        if self._glimpses and parse_address(host) is None:
+            for address in await self._glimpses.addresses(host):
+                if denial := self._judge.resolved(host, port, address, self._client):
+                    raise self._denied(host, port, denial)
+
+    def _refused(self, host: str, port: int, verdict: Verdict, error: str) -> None:
+        warning = f"{hosts.join_port(host, port)}: {error}; a host in network.upstream_no_proxy is reached directly"
+        self._report(UPSTREAM_REFUSED, host, port, verdict, {"error": error, "warning": warning})
 
     async def _addresses(self, host: str, port: int) -> list[str]:
         if hosts.is_local(host):

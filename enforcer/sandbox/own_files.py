@@ -23,6 +23,11 @@ class OwnFiles(NamedTuple):
     reserved: list[str]  # folders among them that the sandbox must not be the one to create
 
 
+def trust_folder(place: places.Places) -> str:
+    """For the runs' certificate bundles: beside the state, which the sandbox cannot see. It holds nothing secret."""
+    return place.state + "-trust"
+
+
 def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
     home = site.account.home
     # Another run may have other XDG variables, or be root's.
@@ -37,10 +42,11 @@ def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
             raise RefusedError(_on_import_path(entry, editable=entry == checkout))
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
     code += [*imports, *user_site, *(_LOADER_TREES if site.account.uid == 0 else ())]
+    shared = [folder for each in everyone for folder in (each.config, trust_folder(each))]
     return OwnFiles(
         hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), _RUNTIME],
-        protected=[*code, *(each.config for each in everyone), *(s.path for s in policy.sources if s.path), *logs],
-        reserved=[*(folder for each in users for folder in each), *user_site],
+        protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *logs],
+        reserved=[*(folder for each in users for folder in each), *map(trust_folder, everyone), *user_site],
     )
 
 

@@ -72,7 +72,8 @@ class _Surveyor:
             self._covers += walk.covers
             self._anchors += walk.anchors
         self._cover_own_files(logs, reachable, writable, extra)
-        self._cover_network_files(trust, reachable + extra, writable + extra)
+        self._cover_network_files(reachable + extra, writable + extra)
+        self._notices += self._script_notices()
         self._notices += _frozen_in_workspace(self._covers, workspace)
         devices_open = not {"/", "/dev"}.isdisjoint(reachable)
         self._cover(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
@@ -104,12 +105,24 @@ class _Surveyor:
         return trust
 
     def _password_variables(self) -> tuple[str, ...]:
-        if not (upstream := self._policy.network and self._policy.network.upstream):
+        if (network := self._policy.network) is None:
             return ()
-        passed = self._policy.environment.apply(self._site.environment)[0]
-        return tuple(name for name, value in passed.items() if upstream.reveals(value))
+        return tuple(
+            name
+            for name, value in self._policy.environment.apply(self._site.environment)[0].items()
+            if (network.upstream and network.upstream.reveals(value))
+            or (_is_proxy_login(name, value) and value == self._site.environment.get(name))
+        )
 
-    def _cover_network_files(self, trust: Trust | None, reachable: list[str], writable: list[str]) -> None:
+    def _script_notices(self) -> list[str]:
+        if not (self._policy.network and self._policy.network.names_programs):
+            return []
+        from enforcer.sandbox.scripts import script_notices
+
+        search_path = self._policy.environment.apply(self._site.environment)[0].get("PATH", os.defpath)
+        return script_notices(self._policy.network.rules, search_path)
+
+    def _cover_network_files(self, reachable: list[str], writable: list[str]) -> None:
         if (network := self._policy.network) is None:
             return
         lists = [feed.location for feed in network.feeds.feeds if feed.is_local] if network.feeds else []
@@ -117,9 +130,8 @@ class _Surveyor:
             if not (os.path.isfile(path) and os.access(path, os.R_OK)):
                 raise PolicyError(f"threat_feeds.local_lists: cannot read {path}; a path starts at the policy's folder")
             self._anchors += paths.trace(path).links
-        protected = lists + ([paths.parent(trust.folder)] if trust else [])
         hidden = network.upstream.secret_files if network.upstream else ()
-        for key, found, trees in ((PROTECT, protected, writable), (HIDE, hidden, reachable)):
+        for key, found, trees in ((PROTECT, lists, writable), (HIDE, hidden, reachable)):
             self._cover(
                 key, OWN_FILES, (path for path in found if paths.within_any(self._site.context.resolve(path), trees))
             )
@@ -218,6 +230,10 @@ def _frozen_in_workspace(covers: list[Cover], workspace: str) -> list[str]:
         for path in tops
         if path in sys.path or path == sys.prefix
     ]
+
+
+def _is_proxy_login(name: str, value: str) -> bool:
+    return name.lower().endswith("_proxy") and ":" in value.split("://", 1)[-1].rpartition("@")[0]
 
 
 def _never(pattern: Pattern, path: str) -> bool:

@@ -5,10 +5,12 @@ in a pipe, which only the proxy reads.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import re
 import shutil
+import stat
 from collections.abc import Mapping
 
 from enforcer.errors import EnforcerError
@@ -16,6 +18,7 @@ from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.plan.survey import Trust
 from enforcer.sandbox.account import acting_as
+from enforcer.sandbox.own_files import trust_folder
 from enforcer.sandbox.site import Site
 from enforcer.sandbox.spawn import READY, spawn
 from enforcer.store.repository import read_regular
@@ -31,11 +34,7 @@ _VARIABLES = (
 )
 _CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----"
 _MAX_BUNDLE = 16 << 20
-
-
-def trust_folder(site: Site) -> str:
-    """Beside the state, which the sandbox cannot see. It holds nothing secret."""
-    return site.context.resolve(site.places.state + "-trust")
+_RUN_FOLDER = re.compile(r"[0-9a-f]{12}")
 
 
 def make_trust(site: Site, environment: Mapping[str, str]) -> Trust:
@@ -48,8 +47,9 @@ def make_trust(site: Site, environment: Mapping[str, str]) -> Trust:
             if path
         ]
     roots = list(dict.fromkeys(root for bundle in bundles for root in re.findall(_CERTIFICATE, bundle or b"")))
+    above, name = os.path.split(trust_folder(site.places))
     try:
-        folder = _claim_folder(trust_folder(site))
+        folder = _claim_folder(os.path.join(site.context.resolve(above), name))
     except OSError as error:
         raise EnforcerError(f"cannot make {error.filename} for the run's certificate: {error.strerror}") from None
     child = spawn(0, lambda channel: _create(channel, folder, roots))
@@ -61,21 +61,34 @@ def make_trust(site: Site, environment: Mapping[str, str]) -> Trust:
 
 def _claim_folder(parent: str) -> str:
     """A run keeps its folder locked until it exits, so any that can be locked is left over."""
-    os.makedirs(parent, exist_ok=True)
-    os.chmod(parent, 0o755)
-    guard = os.open(parent, os.O_RDONLY)
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(parent)
+    status = os.lstat(parent)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+        raise OSError(errno.EEXIST, "a symlink, a file or another user's folder is there; remove it", parent)
+    guard = os.open(parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
+        os.fchmod(guard, 0o755)
         fcntl.flock(guard, fcntl.LOCK_EX)
-        for entry in os.scandir(parent):
-            with contextlib.suppress(OSError), open(f"{entry.path}/lock", "wb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(entry)
+        _sweep(guard)
         os.mkdir(folder := f"{parent}/{os.urandom(6).hex()}")
         os.chmod(folder, 0o755)
         fcntl.flock(os.open(f"{folder}/lock", os.O_WRONLY | os.O_CREAT, 0o200), fcntl.LOCK_EX)
     finally:
         os.close(guard)
     return folder
+
+
+def _sweep(parent: int) -> None:
+    for entry in list(os.scandir(parent)):
+        if _RUN_FOLDER.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            with (
+                contextlib.suppress(OSError),
+                open(os.open(f"{entry.name}/lock", flags, 0o200, dir_fd=parent), "wb") as lock,
+            ):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(entry.name, dir_fd=parent)
 
 
 def _create(channel: Channel, folder: str, roots: list[bytes]) -> int:

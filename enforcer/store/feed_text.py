@@ -11,6 +11,7 @@ from enforcer.policy.addresses import parse_address
 _PLAIN_LINE = re.compile(r"(?:0\.0\.0\.0 |127\.0\.0\.1 )?((?:[a-z0-9_-]{1,63}\.)+[a-z][a-z0-9-]{0,62})\n")
 _COMMENT = re.compile(r"#|^\s*[!;\[]|(?:^|\s)//|\s;\s")
 _WORD = re.compile(r"[^\s,;\"'\ufeff\u200b]+")
+_LABEL = re.compile(r"[\w-]+")
 _BOILERPLATE = ("localhost.localdomain", "localhost4.localdomain4", "localhost6.localdomain6")
 
 
@@ -23,14 +24,26 @@ def domains(data: bytes) -> Iterator[str]:
             understood += 1
             yield from {plain[1]}.difference(_BOILERPLATE)
         elif words := _WORD.findall(_COMMENT.split(line, 1)[0]):
-            names = [] if "<" in line.partition("#")[0] else list(filter(None, map(_domain, words)))
-            if names or parse_address(words[0].partition("%")[0]) is not None:
+            names = list(filter(None, map(_domain, words)))
+            if _is_entry(words):
                 understood += 1
             else:
                 strange += 1
+                names *= _is_address(words[0])  # one bad name in a hosts line does not unlist the rest
             yield from (name for name in names if name not in _BOILERPLATE)
     if strange > understood:
         raise ValueError("it is not a list of domains")
+
+
+def _is_entry(words: list[str]) -> bool:
+    """Every word is a domain or an address. After an address, as in a hosts file, a single label will do."""
+    labelled = _is_address(words[0])
+    return all(_domain(word) or _is_address(word) or (labelled and _LABEL.fullmatch(word)) for word in words)
+
+
+def _is_address(word: str) -> bool:
+    """A bare number is more likely an HTTP status."""
+    return not word.isdigit() and parse_address(word.partition("%")[0]) is not None
 
 
 def _domain(word: str) -> str:

@@ -16,6 +16,8 @@ End = tuple[str, int]
 
 _CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _GIT_TRANSPORTS = ("git-remote-", "git-lfs", "ssh")  # git connects through these, never by itself
+_LOADERS = ("ld-linux", "ld-musl", "ld-2.", "ld.so")  # run by name, one may be running any program
+_SCAN_SECONDS = 1  # for which a scan of /proc may answer
 _SHELLS = ("sh", "dash", "bash")  # GIT_SSH_COMMAND goes through one
 
 
@@ -30,6 +32,8 @@ class Namer:
 
     def client(self, pid: int, files: dict[str, bool]) -> Client:
         """``files`` says of each whether it was there before the run."""
+        if any(paths.base(path).startswith(_LOADERS) for path in files):
+            return UNKNOWN
         names = {path: (paths.base(path), *self._aliases.get(path, ())) for path in files}
         established = (name for path, old in files.items() if old for name in names[path])
         return Client(pid, tuple(files), tuple(name for each in names.values() for name in each), tuple(established))
@@ -39,13 +43,14 @@ class Clients:
     def __init__(self, namer: Namer, init: int, root: int, kernel: Any) -> None:
         """Make it before the command starts. ``root`` is the sandbox's root directory."""
         self._namer = namer
-        self._init = init
+        self._holders = Holders(init)
         self._root = root
         self._kernel = kernel
         self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
     def find(self, peer: End, dialled: End) -> Client:
-        pid, program = (self._kernel.owner(peer, dialled) if self._kernel else self._holder(peer, dialled)) or (0, "")
+        owner = self._kernel.owner if self._kernel else self._holders.find
+        pid, program = owner(peer, dialled) or (0, "")
         if not program:
             return UNKNOWN
         files = {program: self._is_established(program)}
@@ -62,11 +67,36 @@ class Clients:
         os.close(fd)
         return changed < self._started_ns
 
-    def _holder(self, peer: End, dialled: End) -> tuple[int, str] | None:
-        """Who has the socket now, which need not be who connected it. None if different programs share it."""
-        sockets = {f"socket:[{inode}]" for inode in _inodes(self._init, peer, dialled)}
-        holders = {_program(pid): pid for pid in _descendants(self._init) if _holds(pid, sockets)} if sockets else {}
+
+class Holders:
+    """Who has a socket now, which need not be who connected it. One scan serves a whole burst of connections."""
+
+    def __init__(self, init: int) -> None:
+        self._init = init
+        self._rows: dict[bytes, list[list[bytes]]] = {}  # of /proc/net/tcp, by local port
+        self._descriptors: dict[str, list[tuple[int, str]]] = {}  # for each socket, its pids and paths in /proc
+        self._expires = 0.0
+
+    def find(self, peer: End, dialled: End) -> tuple[int, str] | None:
+        """None if different programs share it."""
+        holders = self._holders(self._socket(peer, dialled)) if time.monotonic() < self._expires else {}
+        if not holders:
+            self._rows = _connections(self._init)
+            if socket := self._socket(peer, dialled):
+                self._descriptors = _socket_descriptors(self._init)
+                self._expires = time.monotonic() + _SCAN_SECONDS
+                holders = self._holders(socket)
         return next((pid, program) for program, pid in holders.items()) if len(holders) == 1 else None
+
+    def _socket(self, peer: End, dialled: End) -> str:
+        wanted = [(parse_address(address), port) for address, port in (peer, dialled)]
+        rows = (row for row in self._rows.get(b"%04X" % peer[1], ()) if list(map(_end, row[1:3])) == wanted)
+        return next((f"socket:[{inode}]" for row in rows if (inode := int(row[9]))), "")
+
+    def _holders(self, socket: str) -> dict[str, int]:
+        """Nobody if any descriptor has changed since the scan."""
+        held = self._descriptors.get(socket, [])
+        return {_program(pid): pid for pid, _ in held} if all(_link(path) == socket for _, path in held) else {}
 
 
 def _program(pid: int) -> str:
@@ -96,15 +126,13 @@ def _end(text: bytes) -> tuple[int, int]:
     return int.from_bytes(b"\xff\xff" * (len(words) == 1) + struct.pack(f"={len(words)}I", *words)), int(text[-4:], 16)
 
 
-def _inodes(init: int, peer: End, dialled: End) -> Iterator[int]:
-    wanted = [(parse_address(address), port) for address, port in (peer, dialled)]
-    marker = b":%04X " % peer[1]
+def _connections(init: int) -> dict[bytes, list[list[bytes]]]:
+    rows: dict[bytes, list[list[bytes]]] = {}
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):
-            for row in procfs.read(f"/proc/{init}/net/{table}").split(b"\n"):
-                if marker in row and list(map(_end, (fields := row.split())[1:3])) == wanted:
-                    yield int(fields[9])
-                    return
+            for row in map(bytes.split, procfs.read(f"/proc/{init}/net/{table}").splitlines()[1:]):
+                rows.setdefault(row[1][-4:], []).append(row)
+    return rows
 
 
 def _descendants(ancestor: int) -> Iterator[int]:
@@ -118,7 +146,11 @@ def _descendants(ancestor: int) -> Iterator[int]:
         waiting += children.pop(pid, [])
 
 
-def _holds(pid: int, sockets: set[str]) -> bool:
-    with contextlib.suppress(OSError):
-        return any(_link(f"/proc/{pid}/fd/{fd}") in sockets for fd in os.listdir(f"/proc/{pid}/fd"))
-    return False
+def _socket_descriptors(init: int) -> dict[str, list[tuple[int, str]]]:
+    found: dict[str, list[tuple[int, str]]] = {}
+    for pid in _descendants(init):
+        with contextlib.suppress(OSError):
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                if (target := _link(path := f"/proc/{pid}/fd/{fd}")).startswith("socket:"):
+                    found.setdefault(target, []).append((pid, path))
+    return found

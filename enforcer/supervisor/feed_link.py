@@ -1,5 +1,7 @@
 """Keep a run's threat feeds fresh, in the background, and say when one is not."""
 
+import select
+import signal
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -11,6 +13,7 @@ from enforcer.policy.threat_feeds import Feed
 from enforcer.sandbox.site import Site
 from enforcer.store.feed_index import FeedStore
 from enforcer.supervisor.loop import Loop
+from enforcer.text import notice
 
 if TYPE_CHECKING:
     from enforcer.supervisor.helper import Helper
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 5  # for a download at the run's end; without it, short runs would never refresh a feed
 _RETRY_SECONDS = 60
 _LONGEST_WAIT = 3600
+_SIGNAL_CHECK_MS = 100
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
 class FeedLink:
@@ -33,8 +38,23 @@ class FeedLink:
         self._fetcher: Helper | None = None
         self._fetching: dict[str, Feed] = {}
         self.awaited = {feed.name for feed in self._settings.feeds if not self._store.copy(feed)}  # for a first copy
-        self.lacks_required = False
+        self._required = {feed.name for feed in self._settings.feeds if feed.is_local or self._settings.required}
         self._check()
+
+    def await_required(self) -> None:
+        """Call it before the command starts. Raises RefusedError if a required feed has no copy and gets none."""
+        try:
+            while self._fetcher and (missing := self.awaited & self._required):
+                if _INTERRUPTS & signal.sigpending():  # they are blocked, to be forwarded to the command
+                    raise RefusedError(f"interrupted while waiting for threat feed {min(missing)}")
+                link = select.poll()
+                link.register(self._fetcher.link, select.POLLIN)
+                if link.poll(_SIGNAL_CHECK_MS):
+                    self._on_report(select.POLLIN)
+        except BaseException:
+            if self._fetcher:
+                self._fetcher.end()
+            raise
 
     def opened(self) -> dict[str, int]:
         return self._store.opened(self._settings.feeds)
@@ -86,11 +106,11 @@ class FeedLink:
         if copy and problem:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.checked))
             self._log.tell([f"{failure}; the last good copy, of {when}, stays in use"])
-        elif problem and feed.name in self.awaited:
-            self.lacks_required |= feed.is_local or self._settings.required
-            if self._loop.running and self.lacks_required:
-                raise RefusedError(f"{failure}; the run stops")
-            self._log.tell([f"NOT ENFORCED: {failure}, and there is no earlier copy"])
+        elif not copy and feed.name in self.awaited:
+            if feed.name in self._required:
+                remedy = "; threat_feeds.required = false runs without it" * (not feed.is_local)
+                raise RefusedError(f"{failure}, and there is no earlier copy, so the command is not started{remedy}")
+            notice(f"NOT ENFORCED: {failure}, and there is no earlier copy")  # even under --quiet
         self.awaited.discard(feed.name)
 
     def finish(self) -> None:

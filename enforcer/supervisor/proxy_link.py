@@ -44,6 +44,11 @@ class ProxyLink:
             from enforcer.supervisor import feed_link
 
             self._feeds = feed_link.FeedLink(loop, self._network, site, log, self._send_feeds)
+            try:
+                self._feeds.await_required()
+            except EnforcerError:
+                self._remove_trust()
+                raise
         for _, fd in self._listeners:
             loop.watch(fd, self._start)
 
@@ -105,7 +110,7 @@ class ProxyLink:
                 self._feeds.finish()
             if not self.pid and self._has_callers():
                 self._start(select.POLLIN)  # the sandbox's first use of the network was also its last act
-            if self.pid and not (self._feeds and self._feeds.lacks_required):
+            if self.pid:
                 self._send_feeds()
                 self._proxy.link.settimeout(_SHUTDOWN_SECONDS)
                 self._proxy.link.shutdown(_socket.SHUT_WR)
@@ -114,10 +119,13 @@ class ProxyLink:
         finally:
             if self.pid:
                 self._proxy.end()
-            if self._trust:
-                import shutil
+            self._remove_trust()
 
-                shutil.rmtree(self._trust.folder, ignore_errors=True)
+    def _remove_trust(self) -> None:
+        if self._trust:
+            import shutil
+
+            shutil.rmtree(self._trust.folder, ignore_errors=True)
 
     def _has_callers(self) -> bool:
         queues = select.poll()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux.channel import Channel
-from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, REDIRECT_FAILED
+from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, REDIRECT_FAILED, UPSTREAM_REFUSED
 from enforcer.policy.hosts import join_port
 from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
@@ -59,11 +59,12 @@ class ProxyReports:
             details |= {"pid": owner.pid, "exe": owner.program}
         details = {"host": host} | ({} if event == "dns" else {"port": port}) | details
         fields = {key: clean(value) if isinstance(value, str) else value for key, value in details.items()}
-        if event == REDIRECT_FAILED:
+        if event in (REDIRECT_FAILED, UPSTREAM_REFUSED):
             self._log.event(event, fields)
         else:
             subject = f"{'look up' if event == 'dns' else 'connect'} {join_port(fields['host'], port)}"
             self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
-        if warning and warning not in self._warned and len(self._warned) < _MAX_WARNINGS:
-            self._warned.add(warning)
+        topic = event if event == UPSTREAM_REFUSED else warning  # a wrong password fails for every host
+        if warning and topic not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(topic)
             self._log.tell([clean(warning)])

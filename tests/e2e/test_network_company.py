@@ -119,3 +119,56 @@ def test_feeds_are_fetched_through_it(user_box, internet, company):
     result = user_box.sh("true", policy=f"[threat_feeds]\nfeeds = [{feeds}]\n", env=VARIABLES)
     assert [each["entries"] for each in result.of("threat_feed")] == [1, 1], result
     assert sorted(seen()) == [f"CONNECT {GOOD.name}:443", f"GET http://{GOOD.name}/hosts"]
+
+
+def test_a_denied_range_holds_for_names_that_resolve_here(user_box, company):
+    seen = company(user_box)
+    text = policy(allowed_hosts=["*"]) + f"rule = [{{ id = 'r', cidrs = ['{GOOD.ipv4}/32'], action = 'deny' }}]\n"
+    script = "; ".join(curl(f"https://{name}") for name in (GOOD.name, OTHER.name, "far.example"))
+    result = user_box.sh(script, policy=text, env=VARIABLES)
+    assert [each["rule_id"] for each in result.denied("net")] == ["r"], result
+    assert seen() == [f"CONNECT {OTHER.name}:443", "CONNECT far.example:443"]
+    plan = user_box.enforcer("check", "--plan", policy=text, env=VARIABLES).out
+    assert re.search(r"network.rule:r .*advisory|advisory.*network.rule:r ", plan), plan
+
+
+@pytest.mark.parametrize("echoes", [True, False])
+def test_an_error_page_is_withheld_if_it_quotes_the_password(user_box, internet, echoes):
+    def proxy(client):
+        page = client.recv(4096) * echoes + b"sorry"
+        chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in page)
+        client.sendall(b"HTTP/1.1 503 X\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\n\r\n")
+
+    variables = {"http_proxy": PROXY.replace(str(PORT), str(internet.serve("127.0.0.1", 0, proxy)))}
+    result = user_box.sh(f"curl -s -w %{{http_code}} http://{GOOD.name}/", flags=ALLOW, env=variables)
+    assert "Basic" not in result.out and result.out.endswith("password\n503" if echoes else "sorry503"), result
+
+
+def test_a_redirected_name_keeps_its_host_header_and_its_no_proxy(user_box, internet):
+    def proxy(client):
+        requests.append(client.recv(4096).split()[:2])
+        client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        internet.http(client)
+
+    requests, url = [], "http://api.vendor.example"
+    variables = {"http_proxy": f"127.0.0.1:{internet.serve('127.0.0.1', 0, proxy)}"}
+    text = (
+        policy(allowed_hosts=["*"]) + f"dns_redirect = [{{ name = 'a', match = 'api.*', resolve_to = '{OTHER.ipv4}' }}]"
+    )
+    for bypass in ("", ".vendor.example", OTHER.ipv4):
+        assert user_box.sh(curl(url), policy=text, env=variables | {"NO_PROXY": bypass}).out == greeting(url)
+    assert requests == [[b"CONNECT", f"{OTHER.ipv4}:80".encode()]]
+
+
+def test_its_refusals_are_logged_and_told_once(user_box, company):
+    company(user_box)
+    script = "; ".join(f"head -1 </dev/tcp/{GOOD.name}/{port}" for port in (22, 23))
+    result = user_box.sh(script, flags=ALLOW, env=VARIABLES)
+    assert [each["port"] for each in result.of("upstream_refused")] == [22, 23], result
+    assert result.err.count("upstream_no_proxy") == 1
+
+
+def test_an_unused_proxy_keeps_its_password_too(user_box):
+    text = policy(allowed_hosts=["*"], upstream_proxy="false")
+    result = user_box.sh("env", policy=text, env=VARIABLES | {"FTP_PROXY": PROXY})
+    assert "PATH=" in result.out and PASSWORD not in result.out

@@ -78,10 +78,17 @@ def test_a_refresh_takes_effect_during_the_run(user_box, publisher):
 
 def test_with_no_copy_at_all_the_run_says_so_or_stops(user_box, publisher):
     publisher.missing = 1
-    result = user_box.sh(curl(LISTED), policy=publisher.policy)
+    result = user_box.sh(curl(LISTED), policy=publisher.policy + "required = false\n", flags=("--quiet",))
     assert result.out == greeting(LISTED) and "NOT ENFORCED: threat feed bad" in result.err
-    result = user_box.run("bash", "-c", curl(LISTED), policy=publisher.policy + "required = true\n")
-    assert (result.status, result.out) == (126, "")
+    result = user_box.run("echo", "ran", policy=publisher.policy)
+    assert (result.status, result.out) == (126, "") and "required = false" in result.err
+
+
+def test_a_bad_certificate_file_is_ignored(user_box, internet):
+    internet.files["/hosts"] = f"{OTHER.name}\n".encode()
+    text = f"[threat_feeds]\nfeeds = [{{ name = 'bad', url = '{CLEAN}/hosts' }}]\n"
+    result = user_box.sh(BOTH, policy=text, env={"SSL_CERT_FILE": str(user_box.write("empty.pem", ""))})
+    assert result.out == greeting(CLEAN) and "SSL_CERT_FILE is ignored" in result.err, result
 
 
 def test_local_lists_the_allowlist_and_audit(user_box, internet):

@@ -2,9 +2,10 @@
 
 import json
 import os
+import resource
 import subprocess
 
-from tests.harness.clients import curl, curl_direct, greeting, policy, urllib, urllib_direct
+from tests.harness.clients import curl, curl_direct, greeting, policy, python, urllib, urllib_direct
 from tests.harness.internet import GOOD
 from tests.harness.machine import PATH, USER, system
 
@@ -74,3 +75,33 @@ def test_connections_carry_their_program_wherever_ebpf_is(box, internet):
     result = box.sh(f"{curl(URL)}; {curl_direct(URL)}", flags=("--allow-domain", GOOD.name))
     known = "bpf_cgroup" in result.of("sandbox_config")[0]["layers"]
     assert [each["exe"] for each in result.of("net")] == ["/usr/bin/curl" * known] * 2, json.dumps(result.events)
+
+
+def test_a_script_goes_by_its_interpreter(user_box):
+    script = user_box.write("tool", "#!/usr/bin/env bash\n", 0o755)
+    asked = ("why", "connect", "--program", str(script), f"{GOOD.name}:80")
+    text = policy(allowed_hosts=["*"])
+    statuses = [user_box.enforcer(*asked, policy=text + rule(each, "deny")).status for each in (script, "bash")]
+    assert statuses == [0, 1]
+    assert "it is a script" in user_box.sh("true", policy=text + rule(script, "deny")).err
+
+
+def test_the_loader_is_an_unknown_program(box, internet):
+    script = f"$(ldd /usr/bin/curl | grep -o '/[^ ]*/ld-[^ ]*') /usr/bin/curl -fsS {URL}"
+    assert box.bare(script).out == greeting(URL)
+    result = box.sh(script, policy=policy(allowed_hosts=["*"]) + rule("curl", "deny"))
+    assert [each["rule_id"] for each in result.denied("net")] == ["r"], result
+
+
+def test_a_burst_of_connections_is_identified_quickly(user_box, internet):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    source = rf"""
+        import socket, time
+        start = time.monotonic()
+        held = [socket.create_connection(("{GOOD.name}", 80)) for _ in range(1000)]
+        for each in held:
+            each.sendall(b"GET / HTTP/1.1\r\nHost: {GOOD.name}\r\n\r\n")
+        print(sum(each.recv(12) == b"HTTP/1.1 200" for each in held), time.monotonic() - start)
+    """
+    served, seconds = user_box.sh(python(source), policy=policy() + rule("python3", "allow")).out.split()
+    assert served == "1000" and float(seconds) < 25

@@ -151,3 +151,16 @@ def test_tls_is_offered_the_protocol_that_the_server_chose(user_box, internet):
 def test_why_names_the_redirect(user_box):
     result = user_box.enforcer("why", "--json", "connect", f"{VENDOR}:443", policy=ALLOWED + connect(".*", "gate:8443"))
     assert json.loads(result.out)["redirect_to"] == "gate:8443"
+
+
+def test_the_folder_of_bundles_cannot_be_turned_on_other_files(user_box):
+    folder = user_box.home / ".local/state/enforcer-trust"
+    text = policy(allowed_hosts=[GOOD.name]) + connect(GOOD.name, f"{OTHER.name}:443", REWRITE)
+    user_box.sh(f"rmdir {folder}; ln -sT enforcer {folder}; touch {folder}/planted", policy="[network]\n")
+    assert not folder.is_symlink() and not list(folder.iterdir())
+    assert user_box.bare(f"mkdir {folder}/kept {folder}/0123456789ab").status == 0
+    assert user_box.run("true", policy=text).status == 0
+    assert [each.name for each in folder.iterdir()] == ["kept"]
+    assert user_box.bare(f"mv {folder} ~/elsewhere && ln -s ~/elsewhere {folder}").status == 0
+    result = user_box.run("true", policy=text)
+    assert result.status == 125 and "a symlink" in result.err and (folder / "kept").exists()

@@ -118,6 +118,7 @@ def test_printing_keeps_the_meaning(shelf, network):
         ("rule = [{ id = 'a', hosts = [], action = 'allow' }]", "empty"),
         ("rule = [{ id = 'a', programs = 'git', action = 'allow' }]", "did you mean 'program'"),
         ("upstream_proxy = 'socks5://a:hunter2@x'", "http:// or https://"),
+        ("[threat_feeds]\nfeeds = [{ name = 'a', url = 'https://me:hunter2@x/' }]", "a user name or a password"),
         ("[threat_feeds]\nsync_interval = '6 hours'", "a duration"),
     ],
 )
@@ -138,3 +139,38 @@ def test_no_proxy(context, host, port, direct):
     variables = {"HTTPS_PROXY": "gate:3128", "no_proxy": ".CORP.example, 10.0.0.0/8,git.example:22,*.lab,<local>"}
     endpoint = read_upstream([], context._replace(variables=variables)).endpoint(host, port, plain=False)
     assert (endpoint and endpoint.url()) == (None if direct else "http://gate:3128")
+
+
+def test_a_public_address_serves_only_allowed_names(shelf):
+    judge = NetworkJudge(shelf.load("[network]\nallowed_hosts = ['203.0.113.1', 'a.example']\n").network)
+    assert judge.claimed("203.0.113.1", 443, "b.example").rule_id == "<default>"
+    assert [judge.claimed("203.0.113.1", 443, claim) for claim in ("203.0.113.1", "a.example")] == [None, None]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1", "localhost"])
+def test_a_range_closes_the_loopback_and_never_opens_it(shelf, host):
+    def judge(span, action, extra):
+        rule = f"rule = [{{ id = 'r', cidrs = ['{span}'], action = '{action}' }}]"
+        return NetworkJudge(shelf.load(f"[network]\n{extra}\n{rule}\n").network)
+
+    for span in ("127.0.0.0/8", "::1/128"):
+        assert judge(span, "deny", "allowed_local_ports = [80]").connect(host, 80, CURL).rule_id == "r"
+    opened = judge("0.0.0.0/0", "allow", "allowed_hosts = ['*']")
+    assert not opened.connect(host, 80, CURL).allowed
+    assert opened.resolved("a.example", 80, "127.0.0.1", CURL).rule_id == "<private>"
+
+
+def test_the_program_matters_only_where_a_rule_could_match(shelf):
+    rule = "rule = [{ id = 'r', program = 'git', hosts = ['*.a.example'], ports = [22], action = 'allow' }]"
+    judge = NetworkJudge(shelf.load(f"[network]\n{rule}\n").network)
+    places = (("x.a.example", 22), ("x.a.example", 443), ("b.example", 22))
+    assert [judge.depends_on_program(*place) for place in places] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("line", "allowed"),
+    [("published_ports = [3000]", True), ("upstream_proxy = 'x'", True), ("allowed_hosts = []", False)],
+)
+def test_feeds_leave_the_rest_open_until_something_is_listed(shelf, line, allowed):
+    network = shelf.load(f"[network]\n{line}\n[threat_feeds]\nlocal_lists = ['bad.txt']\n").network
+    assert NetworkJudge(network).connect("a.example", 443).allowed == allowed

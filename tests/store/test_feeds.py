@@ -63,7 +63,16 @@ def test_a_domain_covers_its_subdomains_but_for_the_allowlist(store, host, liste
     assert threats.find(host) == (("bad", "bad.example") if listed else None)
 
 
-@pytest.mark.parametrize("data", [b"", b"# nothing\n", b"<h1>Sign in at wifi.example</h1>\n"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"# nothing\n",
+        b"<h1>Sign in at wifi.example</h1>\n",
+        b'{"error":"see feeds.example"}\n',
+        b"429 see feeds.example\n",
+    ],
+)
 def test_what_is_not_a_list_leaves_the_copy(store, data):
     with pytest.raises(ValueError):
         store.keep(FEED, data, ())
