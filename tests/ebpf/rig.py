@@ -73,7 +73,7 @@ def dfa_of(workspace, **texts):
     keys = (*GRANT_KEYS, SOCKETS, *LIMIT_KEYS)
     patterns = {key: [each for text in texts.get(key, ()) for each in globs.parse(text, context, 1)] for key in keys}
     patterns |= {key: [each.with_subtree() for each in patterns[key]] for key in LIMIT_KEYS}
-    return compile_dfa(Files(True, patterns, False, True, True), Extras(grants=SYSTEM))
+    return compile_dfa(Files(True, patterns, False, True, True, "auto", False), Extras(grants=SYSTEM))
 
 
 def confined(run, dfa, workspace, body, streams=()):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,10 @@ __all__ = ["box", "command", "internet", "layer", "running_internet", "scratch",
 
 @pytest.fixture(scope="session", autouse=True)
 def scratch():
+    # A suite started in the background ignores these, as would all it starts. A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     with machine.isolated() as folder:
         yield folder
 
