@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.model import Policy
-from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
+from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, Verdict
 from enforcer.supervisor.deadline import TimedJudge
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
@@ -16,6 +16,15 @@ class ExecDecider:
         judge = ExecJudge(policy.rules, policy.default_action)
         self._identifier = Identifier(judge, search_path, uid, init)
         self._judge = TimedJudge(judge, policy.timeout_ms)
+        self._candidates = judge.candidates
+        self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
+
+    def is_unruled(self, found: Found) -> bool:
+        """The usual case, quickly: an unchanged program that no rule is about, and that the default has allowed."""
+        return (
+            self._unruled.get(found.identity) == (found.asked, found.resolved, found.status.st_ctime_ns)
+            and not found.aliases
+        )
 
     def decide(
         self,
@@ -28,10 +37,14 @@ class ExecDecider:
     ) -> Task[Verdict]:
         request, chain = yield from self._identifier.request(lookup, found, argv, caller)
         verdict = yield from self._judge.judge(request)
+        by_default = verdict == DEFAULT_ALLOW and not self._candidates(request)
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
             verdict = verdict._replace(action=ALLOW)
         if verdict.allowed:
             self._identifier.remember(found, request.program)
+            self._unruled.pop(found.identity, None)  # it may have gained a name
+            if by_default and self._identifier.is_plain(found, request.program):
+                self._unruled[found.identity] = (found.asked, found.resolved, found.status.st_ctime_ns)
             if allowing:
                 allowing(chain)
         return verdict

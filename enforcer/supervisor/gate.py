@@ -63,9 +63,9 @@ class Gate:
                 raise PermissionError(errno.EACCES, "not a regular file")
             argv = memory.argv(argv_address)
             pid, ppid = procfs.process_and_parent(call.pid)
-            verdict = (
-                (yield from self._decide(call, name, memory, lookup, found, argv)) if self._decider else DEFAULT_ALLOW
-            )
+            verdict = DEFAULT_ALLOW
+            if self._decider and (self._kernel or not self._decider.is_unruled(found)):
+                verdict = yield from self._decide(call, name, memory, lookup, found, argv)
             if self._files and verdict.allowed:
                 verdict = _file_denial(self._files, lookup, found, argv) or verdict
         except OSError as error:

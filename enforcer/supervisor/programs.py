@@ -74,6 +74,13 @@ class Identifier:
         lineage: Lineage = Ancestry(caller, self._init, self._started_as) if caller else NoLineage()
         return ExecRequest(program, tuple(interpreters), lookup.cwd, self._uid, lineage, digests), chain
 
+    def is_plain(self, found: Found, program: Program) -> bool:
+        """Whether this file, asked for in this way, is this same program whatever its arguments and its caller."""
+        traits = self._traits.get((*found.identity, found.status.st_ctime_ns))
+        earlier = self._started_as.get(found.identity)
+        special = not traits or traits.interpreter or traits.roles - {WATCHED} or program.applet or found.aliases
+        return not special and earlier is not None and earlier.names == program.names
+
     def remember(self, found: Found, program: Program) -> None:
         """Note the names that a file was started under, for when it is a parent or starts itself again."""
         earlier = self._started_as.get(found.identity)

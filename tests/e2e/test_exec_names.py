@@ -186,3 +186,13 @@ def test_argv0_is_not_the_callers_to_choose(box):
     commands = ["exec -a other git --version", "exec -a git id --version", "exec -a 'git --version' id"]
     assert attempt(box, commands, policy=policy)[0] == commands[:1]
     refused_by("init", box, "exec -a other git init", policy=exec_policy(deny("init", argv_regex="^git init")))
+
+
+def test_a_program_that_ran_before_is_still_judged_by_each_new_name(user_box):
+    policy = '[meta]\ndefault_action = "allow"\n[[rule]]\nid = "alias"\naction = "deny"\nexe_basename = "forbidden"'
+    user_box.write("tool", Path("/usr/bin/true").read_bytes(), 0o755)
+    result = user_box.sh(
+        "./tool && ./tool && ./tool && ln -s tool forbidden && echo linked && ./forbidden", policy=policy
+    )
+    assert (result.out, result.status) == ("linked\n", 126)
+    assert user_box.bare("./forbidden").status == 0

@@ -117,7 +117,7 @@ def test_the_default_profile_agrees_with_globset():
 
 
 def test_the_default_profile_compiles_and_can_be_cached():
-    dfa = compile_dfa(files, Extras())
+    dfa = compile_dfa(balanced(), Extras())
     assert Dfa(*marshal.loads(marshal.dumps(tuple(dfa)))) == dfa
 
 
