@@ -11,7 +11,7 @@ from pathlib import Path
 from vagrant.errors import MatrixError
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-BUILD = CHECKOUT / "build"
+BUILD = (CHECKOUT / "build").resolve()  # a guest mounts its share before it can follow a link
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 
