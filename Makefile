@@ -8,8 +8,11 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 PYTEST := $(AS_ROOT) $(PYTHON) -B -m pytest -p no:cacheprovider
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
 KERNEL := 6.12
+# Debian 12's plain cargo is too old for sparse registries.
+CARGO = $(if $(shell apt-cache --names-only search '^cargo-web$$'),cargo-web,cargo)
+CPYTHON_TESTS = lib$(notdir $(realpath /usr/bin/python3))-testsuite
 
-.PHONY: run test test-lsm lint bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
+.PHONY: run test test-tools tools-setup test-lsm lint bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
@@ -18,6 +21,10 @@ run: $(VENV)/created
 test: lint test-setup
 	$(if $(ARGS),,$(MAKE) test-lsm)
 	$(PYTEST) -n 2 $(ARGS)
+
+# ARGS that names no file of its own applies to the whole folder.
+test-tools: tools-setup
+	$(PYTEST) --timeout 900 $(if $(filter tests/%,$(ARGS)),,tests/tools) $(ARGS)
 
 # What needs BPF LSM or the cgroup controllers runs in a guest, whatever this machine's kernel has.
 test-lsm: test-setup
@@ -44,6 +51,10 @@ bench: test-setup
 
 test-setup: build/wheels/downloaded build/agents/installed build/kernels/6.12/image
 	scripts/apt-install vagrant vagrant-libvirt $$(grep -v '^#' tests/packages.txt)
+
+tools-setup: build/wheels/downloaded build/agents/installed build/tools/bin/uv
+	scripts/apt-install $$(grep -hv '^#' tests/packages.txt tests/tools/packages.txt) $(CARGO) $(CPYTHON_TESTS)
+	test -e /usr/include/node/node_api.h || scripts/apt-install npm libnode-dev
 
 guest-setup: $(VENV)/developing
 	scripts/apt-install qemu-system-x86 busybox-static kmod debian-archive-keyring
@@ -75,6 +86,9 @@ build/agents/installed: Makefile
 	command -v npm >/dev/null || scripts/apt-install npm
 	npm install --silent --no-save --no-package-lock --prefix build/agents $(CLAUDE_CODE)
 	touch $@
+
+build/tools/bin/uv: | $(VENV)/created
+	$(PIP) install --target build/tools uv
 
 clean:
 	rm -rf $(VENV) build dist

@@ -1,0 +1,13 @@
+"""Real toolchains and agents. `make test-tools` installs them; plain `pytest` does not enter this folder."""
+
+from tests.e2e.conftest import pytest_collection_modifyitems, pytest_configure  # noqa: F401
+from tests.harness.fixtures import *  # noqa: F403
+from tests.harness.layers import LAYERS
+
+DEFAULT = ("rootless", "root")
+
+
+def pytest_generate_tests(metafunc):
+    if "layer" in metafunc.fixturenames:
+        names = metafunc.config.getoption("layer") or DEFAULT
+        metafunc.parametrize("layer", [LAYERS[name] for name in names], ids=names)
