@@ -58,6 +58,9 @@ class _Recorder:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._phases.setdefault(report.nodeid, []).append(report)
+        if report.failed:  # pytest itself explains only at the end, which may be an hour away
+            with self._path.with_name("failures.log").open("a") as log:
+                log.write(f"==== {report.nodeid}\n{report.longreprtext}\n")
         if report.when in ("setup", "call"):
             return
         phases, properties = self._phases.pop(report.nodeid), dict(report.user_properties)
