@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from _json import encode_basestring_ascii
+from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
@@ -18,15 +18,13 @@ FORMAT_VERSION = 1
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
 
 
-def _encode(value: object) -> str:
-    """JSON for the few types that events hold. Importing ``json`` would cost every launch two milliseconds."""
-    if isinstance(value, str):
-        return encode_basestring_ascii(value)
-    if isinstance(value, (list, tuple)):
-        return f"[{','.join(map(_encode, value))}]"
-    if isinstance(value, dict):
-        return f"{{{','.join([f'{encode_basestring_ascii(key)}:{_encode(item)}' for key, item in value.items()])}}}"
-    return "null" if value is None else str(value).lower()
+# The encoder behind ``json.dumps``. Importing ``json`` itself would cost every launch two milliseconds.
+_chunks = make_encoder(None, str, encode_basestring_ascii, None, ":", ",", False, False, True)
+
+
+def encode(value: object) -> str:
+    """One line of JSON, in ASCII."""
+    return "".join(_chunks(value, 0))
 
 
 def new_session(state: str) -> tuple[str, str]:
@@ -57,12 +55,14 @@ class AuditLog:
         self._files = {path: _open(path) for path in files}
 
     def event(self, name: str, fields: Mapping[str, object]) -> None:
-        self._write(name, _encode(fields)[1:-1])
+        self._write(name, encode(fields)[1:-1])
 
     def execve(self, verdict: Verdict, pid: int, ppid: int, exe: str, resolved: str, cwd: str, argv: list[str]) -> None:
         """Every exec waits for this, so its line is put together directly."""
         words = self.redactor.argv([exe, resolved, cwd, *argv])
         subject = "" if verdict.allowed else " ".join(["exec", os.path.basename(words[0]), *words[4:24]])[:200]
+        if verdict.remedy:
+            verdict = verdict._replace(remedy=self.redactor.text(verdict.remedy))
         self.summary.count(verdict, subject)
         exe, resolved, cwd, *argv = map(encode_basestring_ascii, words)
         where = f'"cwd":{cwd},"ppid":{ppid},"resolved":{resolved}'
@@ -76,7 +76,7 @@ class AuditLog:
     def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:
         """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
         self.summary.count(verdict, subject)
-        self._write(name, f"{_verdict_fields(verdict)},{_encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
+        self._write(name, f"{_verdict_fields(verdict)},{encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
 
     def _write(self, name: str, fields: str) -> None:
         head = f'"v":{FORMAT_VERSION},"ts":{time.time():.6f},"session":"{self.session}","event":"{name}"'
@@ -98,7 +98,8 @@ def _notices(messages: Iterable[str]) -> None:
 
 @lru_cache(maxsize=256)
 def _verdict_fields(verdict: Verdict) -> str:
-    return _encode({"action": verdict.action, "rule_id": verdict.rule_id, "reason": verdict.reason})[1:-1]
+    remedy = {"remedy": verdict.remedy} if verdict.remedy and not verdict.allowed else {}
+    return encode({"action": verdict.action, "rule_id": verdict.rule_id, "reason": verdict.reason} | remedy)[1:-1]
 
 
 def _open(path: str) -> int:

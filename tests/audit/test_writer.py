@@ -39,6 +39,7 @@ def test_every_verdict_has_the_common_fields(tmp_path):
         "action": "deny",
         "rule_id": "rule",
         "reason": "because",
+        "remedy": "--allow-it",
         "pid": 0,
         "exe": "",
         "argv": [],
