@@ -8,7 +8,7 @@ import struct
 import time
 from collections.abc import Iterable
 
-from enforcer.linux.libc import syscall
+from enforcer.linux.libc import last_error, libc, syscall
 
 CLONE_NEWTIME = 0x80
 CLONE_NEWNS = 0x20000
@@ -27,6 +27,7 @@ PR_SET_NO_NEW_PRIVS = 38
 
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 SI_KERNEL = 0x80
+RLIMIT_LOCKS = 10
 
 
 def clone(flags: int) -> int:
@@ -81,6 +82,19 @@ def drop_privileges(uid: int, gid: int, groups: Iterable[int] | None) -> None:
     syscall("capset", struct.pack("Ii", _LINUX_CAPABILITY_VERSION_3, 0), bytes(24))
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     prctl(PR_SET_DUMPABLE, 0)
+    # The mark of a confined process. Linux has not enforced this limit since 2.4, every descendant inherits it,
+    # none can raise it, and anyone can read it.
+    if libc.setrlimit(RLIMIT_LOCKS, bytes(16)) < 0:
+        raise last_error("setrlimit")
+
+
+def is_unconfined(pid: int) -> bool:
+    """False for whatever descends from ``drop_privileges``, in any run, and when in doubt."""
+    try:
+        with open(f"/proc/{pid}/limits", "rb") as limits:
+            return any(row.startswith(b"Max file locks") and row.split()[4] != b"0" for row in limits)
+    except OSError:
+        return False
 
 
 def die_with_parent() -> None:

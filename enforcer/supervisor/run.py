@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import signal
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
@@ -21,6 +22,7 @@ from enforcer.sandbox.init import MASKING, QUESTIONS, REQUESTS, ROOT, STOPPED
 from enforcer.sandbox.launch import Sandbox
 from enforcer.sandbox.site import Site
 from enforcer.sandbox.spawn import GO
+from enforcer.sessions.entry import Entry
 from enforcer.supervisor.broker_link import BrokerLink
 from enforcer.supervisor.dispatch import Dispatch
 from enforcer.supervisor.gate import Gate
@@ -31,6 +33,7 @@ from enforcer.supervisor.terminal import Terminal
 
 if TYPE_CHECKING:
     from enforcer.ebpf.run import Run
+    from enforcer.supervisor.control import Call
 
 _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 
@@ -95,6 +98,28 @@ class Supervisor:
         Dispatch(self._loop, listener, sandbox.trapped, sandbox.init.pid, gate.judge, broker)
         return gate
 
+    def open_control(self, entry: Entry, tell: Callable[[Iterable[str]], None]) -> None:
+        """Listen now; the server is imported when somebody first calls."""
+        try:
+            listener = entry.listen()
+        except OSError as error:  # some shared folders hold no sockets
+            tell([f"this run has no control socket: {entry.path}: {error.strerror}"])
+            return
+
+        def serve(events: int) -> None:
+            from enforcer.supervisor.control import ControlServer
+
+            ControlServer(self._loop, listener, {"status": self._on_status, "stop": self._on_stop})
+
+        self._loop.watch(listener.fileno(), serve)
+
+    def _on_status(self, call: "Call") -> dict[str, Any]:
+        return {"init": self._sandbox.init.pid, "layers": self._plan.layers}
+
+    def _on_stop(self, call: "Call") -> dict[str, Any]:
+        self._wind_down(call.argument("grace", int, _GRACE_SECONDS))
+        return {}
+
     def run(self) -> int:
         """The command's status. However this ends, nothing of the sandbox is left."""
         init = self._sandbox.init
@@ -116,9 +141,13 @@ class Supervisor:
 
     def _on_timeout(self) -> None:
         self._timed_out = True
+        self._wind_down(_GRACE_SECONDS)
+
+    def _wind_down(self, grace: int) -> None:
         self._terminal.following = False
         self._signal_command(signal.SIGTERM)
-        self._loop.after(_GRACE_SECONDS, lambda: os.kill(self._sandbox.init.pid, signal.SIGKILL))
+        self._signal_command(signal.SIGCONT)
+        self._loop.after(min(max(grace, 0), 86400), lambda: os.kill(self._sandbox.init.pid, signal.SIGKILL))
 
     def _signal_command(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from enforcer import __version__, paths
-from enforcer.audit.writer import AuditLog, new_session
+from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
@@ -18,11 +18,13 @@ from enforcer.policy.model import Policy
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import DENY
 from enforcer.sandbox import probe
-from enforcer.sandbox.command import FORWARDED, Command
+from enforcer.sandbox.command import COMMAND, FORWARDED, Command
 from enforcer.sandbox.launch import Launch, Sandbox
 from enforcer.sandbox.layer_error import MissingLayerError
 from enforcer.sandbox.site import HOMELESS_CACHE, Site
 from enforcer.sandbox.survey import plan_here
+from enforcer.sessions.entry import LOG, Entry
+from enforcer.sessions.snapshot import snapshot
 from enforcer.store.digest import sha256_hex
 
 if TYPE_CHECKING:
@@ -33,7 +35,11 @@ Tell = Callable[[Iterable[str]], None]
 
 
 class Session:
-    def __init__(self, policy: Policy, site: Site, argv: list[str], audit: str | None, tell: Tell) -> None:
+    def __init__(
+        self, policy: Policy, site: Site, argv: list[str], audit: str | None, tell: Tell, joining: str = ""
+    ) -> None:
+        """``joining`` is the id of an earlier session to add this run to."""
+        self.on_launch: Callable[[int], None] = lambda command: None  # given a pidfd, just before the command starts
         self._policy = policy
         self._site = site
         self._tell = tell
@@ -47,9 +53,17 @@ class Session:
         )
         _check_standard_streams()
         self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
-        session, self._log_path = new_session(site.places.state)
         redactor = Redactor({**os.environ, **policy.environment.fixed})
-        self._log = AuditLog(session, [self._log_path, *self._copies], redactor)
+        stored = "" if joining else snapshot(policy, site.context.variables, site.account.uid, redactor)
+        command = " ".join(redactor.argv(argv))[:1000]
+        facts = {"command": command, "workspace": site.context.workspace, "user": site.account.name}
+        self.entry = Entry(site.places.state, joining, facts, stored)
+        self._log_path = f"{self.entry.path}/{LOG}"
+        try:
+            self._log = AuditLog(self.entry.session, [self._log_path, *self._copies], redactor)
+        except EnforcerError as error:
+            self.entry.close(error.status)
+            raise
         self._log.tell = tell
 
     @property
@@ -69,6 +83,8 @@ class Session:
 
                     self._announce(plan)
                     supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run)
+                    supervisor.open_control(self.entry, self._tell)
+                    self.on_launch(sandbox.fds(COMMAND)[0])
                 except BaseException:
                     sandbox.init.end()
                     raise
@@ -82,6 +98,7 @@ class Session:
             status = error.status
             raise
         finally:
+            self.entry.close(status)
             self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped})
         return status
 
