@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 
 REDACTED = "<redacted>"
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8  # anything shorter turns up in ordinary text
 
 _NAME_FRAGMENTS = ("SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY", "AUTHTOKEN", "ACCESSKEY")
 _NAME_WORDS = frozenset(("TOKEN", "KEY", "PASS", "PWD", "AUTH", "PAT", "DSN", "COOKIE", "JWT", "WEBHOOK", "BEARER"))
@@ -69,8 +69,14 @@ class Redactor:
     def __init__(self, environment: Mapping[str, str]) -> None:
         values = {value for name, value in environment.items() if looks_secret(name, value)}
         # A variable such as SSH_AUTH_SOCK holds the path to a secret, and the path is worth logging.
-        secrets = [value for value in values if len(value) >= _SHORTEST_SECRET and not _is_path(value)]
+        secrets = [value for value in values if len(value) >= SHORTEST_SECRET and not _is_path(value)]
         self._values = sorted(secrets, key=len, reverse=True)
+
+    def add(self, value: str) -> None:
+        """Blank a secret that came from elsewhere than the environment, and each long line of it."""
+        lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= 4 * SHORTEST_SECRET]
+        secrets = [each for each in (value, value.strip(), *lines) if len(each) >= SHORTEST_SECRET]
+        self._values = sorted({*self._values, *secrets}, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         for value in self._values:
