@@ -1,0 +1,36 @@
+"""Which fields of an Anthropic, OpenAI or Gemini request are not text: changing them would spoil the request."""
+
+from typing import Any
+
+_OPAQUE = frozenset(
+    (
+        *("type", "role", "model", "id", "media_type", "mimeType", "mime_type"),
+        *("signature", "thoughtSignature", "thought_signature"),
+        *("fileUri", "file_uri", "cachedContent", "cached_content", "prompt_cache_key", "safety_identifier"),
+        *("authorization", "authorization_token"),  # meant for the MCP server that the provider will call
+    )
+)
+_BINARY_HOLDERS = ("inlineData", "inline_data", "input_audio", "audio")
+_BINARY_TYPES = ("base64", "redacted_thinking", "image", "audio", "video")
+_DATA_URLS = ("url", "image_url", "file_data")
+_CALLS = ("functionCall", "function_call", "functionResponse", "function_response")
+
+
+def is_opaque(key: str, value: str, holder: dict[str, Any], holder_key: str) -> bool:
+    """``holder`` is the object that has the field, and ``holder_key`` the field that it is the value of."""
+    if key in _OPAQUE or key.endswith(("_id", "Id")) or key.startswith("encrypted_"):
+        return True
+    if key == "data":
+        return holder_key in _BINARY_HOLDERS or holder.get("type") in _BINARY_TYPES
+    if key in _DATA_URLS:
+        return key == "file_data" or (value.startswith("data:") and ";base64," in value[:200])
+    if key == "thinking":
+        return bool(holder.get("signature"))  # which covers the text
+    return key == "bytesBase64Encoded" or (key == "result" and holder.get("type") == "image_generation_call")
+
+
+def is_free_form(key: str, holder: dict[str, Any], holder_key: str) -> bool:
+    """A tool's arguments and results have the tool's own keys, so an ``id`` there is text like any other."""
+    if key == "input":
+        return str(holder.get("type")).endswith("tool_use")
+    return key in ("args", "response") and holder_key in _CALLS
