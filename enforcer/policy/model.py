@@ -1,7 +1,7 @@
 """A whole policy, merged from its sources."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.errors import PolicyError
 from enforcer.policy.context import Context
@@ -14,8 +14,11 @@ from enforcer.policy.syscalls import BUILT_IN_DENIALS, read_syscalls
 from enforcer.policy.table import Source, Table, last, sections
 from enforcer.policy.verdict import ALLOW, DENY
 
+if TYPE_CHECKING:
+    from enforcer.policy.dlp import Dlp
+
 FORMAT_VERSION = 1
-_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits")
+_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp")
 _META_KEYS = (
     *("version", "extends", "default_action"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
@@ -34,6 +37,7 @@ class Policy(NamedTuple):
     denied_syscalls: frozenset[str]
     environment: Environment
     limits: Limits
+    dlp: "Dlp | None" = None
 
     @property
     def restricts_exec(self) -> bool:
@@ -61,6 +65,10 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         environment=read_environment(sources, context),
         limits=read_limits(sources),
     )
+    if any("dlp" in source.data for source in sources):
+        from enforcer.policy.dlp import read_dlp
+
+        policy = policy._replace(dlp=read_dlp(sources))
     if not stated_default and not _restricts(policy):
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(

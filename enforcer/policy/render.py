@@ -85,6 +85,9 @@ def _settle(merged: dict[str, dict[str, Any]], policy: Policy) -> None:
         lifted = {call for name in merged["syscalls"].get("allow", ()) for call in members(name)}
         denied = policy.denied_syscalls
         merged["syscalls"] = {"deny": sorted(denied - BUILT_IN_DENIALS), "allow": sorted(lifted - denied)}
+    if dlp := policy.dlp:
+        custom = [pattern._asdict() for pattern in dlp.custom]
+        merged["dlp"] = {"mode": dlp.mode, "patterns": list(dlp.patterns), "custom_patterns": custom}
     if values := merged.get("env", {}).get("set"):
         # As written: a value such as "${API_KEY}" must not be printed expanded.
         merged["env"]["set"] = {name: values[name] for name in policy.environment.fixed}
