@@ -7,10 +7,11 @@ PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 PYTEST := $(AS_ROOT) $(PYTHON) -B -m pytest -p no:cacheprovider
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
+MORE_AGENTS := @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 KERNEL := 6.12
 # Debian 12's plain cargo is too old for sparse registries.
 CARGO = $(if $(shell apt-cache --names-only search '^cargo-web$$'),cargo-web,cargo)
-CPYTHON_TESTS = lib$(notdir $(realpath /usr/bin/python3))-testsuite
+SYSTEM_PYTHON = $(notdir $(realpath /usr/bin/python3))
 
 .PHONY: run test test-tools tools-setup test-lsm lint bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
@@ -52,8 +53,8 @@ bench: test-setup
 test-setup: build/wheels/downloaded build/agents/installed build/kernels/6.12/image
 	scripts/apt-install vagrant vagrant-libvirt $$(grep -v '^#' tests/packages.txt)
 
-tools-setup: build/wheels/downloaded build/agents/installed build/tools/bin/uv
-	scripts/apt-install $$(grep -hv '^#' tests/packages.txt tests/tools/packages.txt) $(CARGO) $(CPYTHON_TESTS)
+tools-setup: build/wheels/downloaded build/agents/installed build/more-agents/installed build/tools/bin/uv build/tools/cpython/test
+	scripts/apt-install $$(grep -hv '^#' tests/packages.txt tests/tools/packages.txt) $(CARGO)
 	test -e /usr/include/node/node_api.h || scripts/apt-install npm libnode-dev
 
 guest-setup: $(VENV)/developing
@@ -87,8 +88,20 @@ build/agents/installed: Makefile
 	npm install --silent --no-save --no-package-lock --prefix build/agents $(CLAUDE_CODE)
 	touch $@
 
+build/more-agents/installed: Makefile
+	command -v npm >/dev/null || scripts/apt-install npm
+	npm install --silent --no-save --no-package-lock --prefix build/more-agents $(MORE_AGENTS)
+	touch $@
+
 build/tools/bin/uv: | $(VENV)/created
 	$(PIP) install --target build/tools uv
+
+# Unpacked, since installing it could upgrade the system's Python.
+build/tools/cpython/test:
+	rm -rf $(@D) && mkdir -p $(@D)
+	cd $(@D) && apt-get download -qq lib$(SYSTEM_PYTHON)-stdlib lib$(SYSTEM_PYTHON)-testsuite
+	cd $(@D) && for deb in *.deb; do dpkg -x $$deb unpacked; done
+	cd $(@D) && mv unpacked/usr/lib/$(SYSTEM_PYTHON)/test . && rm -r unpacked *.deb
 
 clean:
 	rm -rf $(VENV) build dist
