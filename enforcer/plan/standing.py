@@ -7,6 +7,8 @@ from enforcer.plan.survey import rule_id
 from enforcer.policy.files import SOCKETS
 from enforcer.policy.model import Policy
 
+_TAKING_OVER = ("ptrace", "process_vm_writev", "process_vm_readv", "pidfd_getfd")
+
 
 def standing_entries(policy: Policy, host: Host, brokering: Brokering, isolated: bool) -> list[Entry]:
     sockets = _sockets(host, brokering)
@@ -17,7 +19,23 @@ def standing_entries(policy: Policy, host: Host, brokering: Brokering, isolated:
         _signals(host),
         _clean_up(host),
         Entry("syscalls", "seccomp", KERNEL, f"{len(policy.denied_syscalls)} calls and uses denied", silent=True),
+        *_debugging(policy),
     ]
+
+
+def _debugging(policy: Policy) -> list[Entry]:
+    """A traced program's calls are still filtered and judged, but as that program's."""
+    if not (allowed := [call for call in _TAKING_OVER if call not in policy.denied_syscalls]):
+        return []
+    note = (
+        "any process of the run can take over another, with its secrets and connections, and more of the kernel is "
+        "exposed; the enforcer and the host's processes stay out of reach"
+    )
+    entries = [Entry(f"syscalls.allow:{','.join(allowed)}", "seccomp", KERNEL, note, silent=True)]
+    if policy.restricts_exec or (policy.network and policy.network.names_programs):
+        note = f"with {allowed[0]} allowed, an allowed program can be made to act for any other"
+        entries.append(Entry("rules that name a program", "seccomp", ADVISORY, note))
+    return entries
 
 
 def _sockets(host: Host, brokering: Brokering) -> list[Entry]:

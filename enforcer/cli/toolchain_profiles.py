@@ -1,0 +1,75 @@
+"""Complete the toolchains' profiles with what the user's own tools say.
+
+What is found joins the profile's own keys, so the plan, ``why`` and ``--print-policy`` treat it as any other rule.
+"""
+
+import sys
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from enforcer import paths
+from enforcer.policy import globs
+from enforcer.policy.model import Policy, merge
+from enforcer.policy.table import Source
+from enforcer.sandbox.account import acting_as
+from enforcer.sandbox.site import HOMELESS_CACHE, SANDBOX_CACHE, Site
+from enforcer.toolchains import urls
+from enforcer.toolchains.discovery import discover
+from enforcer.toolchains.findings import Findings
+from enforcer.toolchains.lookout import Lookout
+from enforcer.toolchains.seeding import seed
+
+
+def complete(policy: Policy, site: Site, toolchains: Mapping[str, str]) -> tuple[Policy, dict[str, Findings]]:
+    """``toolchains`` gives a toolchain by the name of its source. Returns the policy, and what was found for each."""
+    lookout = _lookout(policy, site)
+    found: dict[str, Findings] = {}
+    sources = []
+    for source in policy.sources:
+        if not source.rank and (name := toolchains.get(source.name)):
+            findings = found[name] = discover(name, lookout)
+            if policy.network and sys.platform == "linux" and any(r.downloads is None for r in findings.registries):
+                from enforcer.supervisor.registry_link import find_downloads
+
+                find_downloads(findings, policy.network, site)
+            _seed(findings, site)
+            source = _with(source, findings, lookout)
+        sources.append(source)
+    return merge(sources, site.context), found
+
+
+def _lookout(policy: Policy, site: Site) -> Lookout:
+    variables, cache = site.context.variables, site.context.variables[SANDBOX_CACHE]
+    granted = (grant.prefix for key in ("write_globs", "allow_globs") for grant in policy.files.patterns[key])
+    projects = (variables["WORKSPACE"], variables["REPO"], paths.parent(cache))  # the last holds every project's cache
+    writable = list({*granted, *map(site.context.resolve, projects)})
+    return Lookout(site.account.home, site.environment, writable, cache, site.cache, partial(acting_as, site.account))
+
+
+def _seed(findings: Findings, site: Site) -> None:
+    cache = site.context.variables[SANDBOX_CACHE]
+    for relative, text in findings.files.items():
+        problem = ""
+        if cache == HOMELESS_CACHE:
+            problem = "the user has no cache folder" * bool(text)
+        else:
+            try:
+                with acting_as(site.account):
+                    seed(cache, relative, text)
+            except OSError as error:
+                problem = f"{error.strerror}; remove it"
+        findings.notices += [f"the tool's settings cannot be put in {cache}/{relative}: {problem}"] * bool(problem)
+
+
+def _with(source: Source, findings: Findings, lookout: Lookout) -> Source:
+    servers = [urls.parse(url).server for each in findings.registries for url in (each.url, *(each.downloads or ()))]
+    wanted = (paths.resolve(path) for path in (*findings.reads, *findings.authorities))
+    reads = [globs.quote(path) for path in wanted if not paths.within(lookout.home, path)]
+    # A profile's values are expanded, and these must not be.
+    values = {name: text for name, text in findings.variables.items() if "${" not in text and "\0" not in text}
+    data: dict[str, Any] = {name: dict(source.data[name]) for name in source.data}
+    data["network"]["allowed_hosts"] = list(dict.fromkeys(map(str, servers)))
+    data["filesystem"]["read_globs"] = list(dict.fromkeys([*data["filesystem"]["read_globs"], *reads]))
+    data["env"]["set"] = data["env"]["set"] | values
+    return source._replace(data=data)
