@@ -16,6 +16,8 @@ from enforcer.sandbox.site import Site, find_site
 from enforcer.store import places
 from enforcer.text import notice
 
+_TOOLCHAINS = {f"profile {name}": name for name in ("python", "node", "rust", "go", "java")}
+
 
 class Loaded(NamedTuple):
     policy: Policy
@@ -43,7 +45,13 @@ def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
     policy = load(selection(options, command), library, site.context)
     if options.workspace is None:
         _refuse_broad_workspace(policy, site)
-    return Loaded(policy, site, options.quiet)
+    loaded = Loaded(policy, site, options.quiet)
+    if any(source.name in _TOOLCHAINS for source in policy.sources):
+        from enforcer.cli.toolchain_profiles import complete
+
+        policy, found = complete(policy, site, _TOOLCHAINS)
+        loaded.tell(dict.fromkeys(message for findings in found.values() for message in findings.notices))
+    return loaded._replace(policy=policy)
 
 
 def _refuse_broad_workspace(policy: Policy, site: Site) -> None:

@@ -56,7 +56,16 @@ def find_site(workspace: str | None, user: str | None, environment: Mapping[str,
     own = places.SYSTEM if os.geteuid() == 0 else places.user_places(account.home, environment)
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
+    lists["<cargo-config>"] = lambda: _cargo_config(account.home)
     return Site(account, cwd, inherited, Context(variables, _Resolver().resolve, lists), own, Cache(own.cache))
+
+
+def _cargo_config(home: str) -> list[str]:
+    if not (found := [path for end in ("", ".toml") if os.path.exists(path := f"{home}/.cargo/config{end}")]):
+        return []
+    from enforcer.toolchains.cargo_config import is_shareable
+
+    return list(filter(is_shareable, found))
 
 
 def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:

@@ -21,7 +21,7 @@ _MAX_VALIDATOR = 500
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
-class _Route(urllib.request.ProxyHandler):
+class Route(urllib.request.ProxyHandler):
     """Sees every hop of a redirect."""
 
     def __init__(self, upstream: Upstream | None, secure: bool) -> None:
@@ -49,7 +49,7 @@ def refresh(store: FeedStore, feed: Feed, upstream: Upstream | None, trust: ssl.
         if feed.is_local:
             store.keep_local(feed)
         else:
-            route = _Route(upstream, feed.location.startswith("https:"))
+            route = Route(upstream, feed.location.startswith("https:"))
             _download(store, feed, urllib.request.build_opener(route, urllib.request.HTTPSHandler(context=trust)))
     except (OSError, ValueError, http.client.HTTPException, zlib.error) as error:
         store.note_failure(feed)
