@@ -63,4 +63,5 @@ class Survey(NamedTuple):
     cwd: str = ""
     trust: Trust | None = None
     blanked: tuple[str, ...] = ()  # variables that hold the company proxy's password
+    fakes: Mapping[str, str] = {}  # the keys that the sandbox holds for the gateway's routes, by variable
     exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there

@@ -1,7 +1,7 @@
 """The facts that a policy is read against, and the expansion of ``~`` and ``${VAR}``."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_VARIABLES = 100
 
@@ -10,6 +10,7 @@ class Context(NamedTuple):
     variables: Mapping[str, str]  # the environment, under HOME, WORKSPACE, CWD and the enforcer's other variables
     resolve: Callable[[str], str]  # takes the symlinks out of a path
     lists: Mapping[str, Callable[[], list[str]]] = {}  # the paths that a word such as <git-hooks> stands for
+    is_kept: Callable[[Any], bool] = bool  # whether the user has provided the secret that a reference names
 
     @property
     def workspace(self) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from enforcer import paths
 from enforcer.errors import UsageError
@@ -57,7 +57,9 @@ def find_site(workspace: str | None, user: str | None, environment: Mapping[str,
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
     lists["<cargo-config>"] = lambda: _cargo_config(account.home)
-    return Site(account, cwd, inherited, Context(variables, _Resolver().resolve, lists), own, Cache(own.cache))
+    return Site(
+        account, cwd, inherited, Context(variables, _Resolver().resolve, lists, _is_kept), own, Cache(own.cache)
+    )
 
 
 def _cargo_config(home: str) -> list[str]:
@@ -66,6 +68,12 @@ def _cargo_config(home: str) -> list[str]:
     from enforcer.toolchains.cargo_config import is_shareable
 
     return list(filter(is_shareable, found))
+
+
+def _is_kept(secret: Any) -> bool:
+    from enforcer.secrets.sources import is_set
+
+    return is_set(secret)
 
 
 def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:
