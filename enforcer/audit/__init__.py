@@ -1,1 +1,1 @@
-"""The audit log: events, the writer, and the summary of a run."""
+"""The audit log: the writer, the reader, and the summary and report of a run."""

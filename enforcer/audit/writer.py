@@ -27,24 +27,6 @@ def encode(value: object) -> str:
     return "".join(_chunks(value, 0))
 
 
-def new_session(state: str) -> tuple[str, str]:
-    """Make a run's folder; return its id and the path of its log."""
-    try:
-        os.makedirs(state, 0o700, exist_ok=True)
-        os.makedirs(f"{state}/sessions", 0o700, exist_ok=True)
-        while True:
-            session = os.urandom(4).hex()
-            try:
-                os.mkdir(f"{state}/sessions/{session}", 0o700)
-            except FileExistsError:
-                continue
-            return session, f"{state}/sessions/{session}/audit.jsonl"
-    except OSError as error:
-        raise EnforcerError(
-            f"cannot make the audit log's folder {error.filename}: {error.strerror}; XDG_STATE_HOME moves it"
-        ) from None
-
-
 class AuditLog:
     def __init__(self, session: str, files: list[str], redactor: Redactor) -> None:
         self.session = session

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Callable, Iterable
 
 from enforcer.cli.loading import load_policy
 from enforcer.cli.options import add_policy_options, layers_without
@@ -15,6 +16,8 @@ _EXAMPLES = """\
   enforcer run -- claude
   enforcer run --allow-domain github.com --block-command sudo -- make
   enforcer run --policy ./agent.toml --audit run.jsonl --fail-on-deny -- ./agent.sh
+  enforcer run --detach -- claude
+  enforcer run --session last -- bash
 
 exit status: the command's, or 128+N for signal N; 125 for a bad policy or the enforcer's own failure; 126 if the
 command is refused or a rule cannot be enforced; 127 if it is not found; 2 for usage; 3 for --fail-on-deny."""
@@ -23,22 +26,42 @@ command is refused or a rule cannot be enforced; 127 if it is not found; 2 for u
 def main(arguments: list[str]) -> int:
     parser = Parser("run", "[options] -- CMD [ARG...]", "Run a command and its descendants under a policy.", _EXAMPLES)
     add_policy_options(parser)
+    parser.add_argument("--session", metavar="ID", help="run under that session's policy, and in its log")
+    parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     argv = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not argv and not options.print_policy:
         parser.error("no command given; put it after --")
-    loaded = load_policy(options, argv[0] if argv else "")
+    if options.detach and options.fail_on_deny:
+        parser.error("--detach returns before --fail-on-deny could; `enforcer why last` exits 1 after a denial")
+    if options.session is None:
+        loaded, joining = load_policy(options, argv[0] if argv else ""), ""
+    else:
+        from enforcer.cli.joining import load_session
+
+        loaded, joining = load_session(options)
     if options.print_policy:
         return loaded.print_policy()
     if reason := probe.unsupported():
         raise RefusedError(f"{reason}; `check` and `why` work here")
     from enforcer.supervisor.session import Session
 
-    session = Session(loaded.policy, loaded.site, argv, options.audit, loaded.tell)
-    try:
-        status = session.run(layers_without(options))
-    finally:
-        loaded.tell(session.summary())
+    def prepare(tell: Callable[[Iterable[str]], None]) -> Session:
+        return Session(loaded.policy, loaded.site, argv, options.audit, tell, joining)
+
+    def supervise(session: Session) -> int:
+        try:
+            status = session.run(layers_without(options))
+        finally:
+            loaded.tell(session.summary())
+        return EXIT_DENIED if options.fail_on_deny and status == 0 and session.denied else status
+
+    if options.detach:
+        from enforcer.policy.secrets import Redactor
+        from enforcer.supervisor.detach import detach
+
+        redactor = Redactor({**os.environ, **loaded.policy.environment.fixed})
+        return detach(prepare, supervise, loaded.tell, loaded.site.account.uid, redactor)
     # Nothing is buffered or left to clean up, and tearing the interpreter down takes milliseconds.
-    os._exit(EXIT_DENIED if options.fail_on_deny and status == 0 and session.denied else status)
+    os._exit(supervise(prepare(loaded.tell)))

@@ -43,7 +43,7 @@ def _stored(source: Source, redactor: Redactor) -> dict[str, Any]:
             withheld = [name for name, value in values.items() if not source.text or _is_secret(name, value, redactor)]
             data["env"] = data["env"] | {"set": {name: values[name] for name in values if name not in withheld}}
         texts = "\0".join(_strings(data))
-        if "@" in texts or redactor.text(texts) != texts:
+        if "@" in texts or " --" in texts or redactor.text(texts) != texts:
             clean = _blanked("", data, redactor)
             data, blanked = clean, clean != data
     kind = {"name": source.name, "path": source.path, "rank": source.rank, "flags": not source.text}
@@ -73,4 +73,10 @@ def _blanked(key: str, value: Any, redactor: Redactor) -> Any:
         from enforcer.policy.upstream import spelled_password
 
         return value.replace(f":{password}@", f":{REDACTED}@") if (password := spelled_password(value)) else value
-    return redactor.text(value) if isinstance(value, str) else value
+    return _without_credentials(value, redactor) if isinstance(value, str) else value
+
+
+def _without_credentials(text: str, redactor: Redactor) -> str:
+    """It may be a command line, in which a password follows its flag."""
+    clean = redactor.text(text)
+    return " ".join(redactor.argv(clean.split(" "))) if " --" in clean else clean

@@ -1,0 +1,26 @@
+"""``--session``: take the policy from an earlier session."""
+
+import argparse
+
+from enforcer.cli.loading import Loaded
+from enforcer.cli.options import selection
+from enforcer.errors import UsageError
+from enforcer.sessions import catalogue
+from enforcer.sessions.restore import restore
+
+
+def load_session(options: argparse.Namespace) -> tuple[Loaded, str]:
+    """Its policy, and its whole id."""
+    flags = selection(options, "").flags
+    if options.policy is not None or options.profile or options.workspace or options.user or flags.keys() - {"env"}:
+        raise UsageError(
+            "--session uses that session's policy, workspace and user; of the options that change them, it takes "
+            "only --env"
+        )
+    session = catalogue.find(options.session)
+    restored = restore(session, flags)
+    loaded = Loaded(restored.policy, restored.site, options.quiet)
+    if restored.missing:
+        names = ", ".join(restored.missing)
+        loaded.tell([f"unset, as a session stores no value that may be secret (--env NAME=VALUE sets one): {names}"])
+    return loaded, session.id

@@ -1,0 +1,53 @@
+"""``enforcer prune``."""
+
+import argparse
+import json
+import os
+import re
+import time
+
+from enforcer.cli.parser import Parser
+from enforcer.sessions import catalogue, ending
+from enforcer.sessions.catalogue import Session
+from enforcer.text import notice, printable
+
+_USAGE = "[--older-than AGE] [--keep N] [--logs] [--dry-run] [--json]"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_EXAMPLES = """\
+  enforcer prune --dry-run
+  enforcer prune --older-than 30d --keep 10 --logs"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("prune", _USAGE, "Remove the sessions that have ended, and keep their audit logs.", _EXAMPLES)
+    text = "only those idle for this long, as in 90m, 12h or 30d"
+    parser.add_argument("--older-than", metavar="AGE", type=_seconds, default=0, help=text)
+    parser.add_argument("--keep", metavar="N", type=int, default=0, help="spare the newest N of those that have ended")
+    parser.add_argument("--logs", action="store_true", help="remove audit logs too, also those that were kept before")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="only list what would go")
+    parser.add_argument("--json", action="store_true", help="print the ids as a list")
+    options = parser.parse_args(arguments)
+    if options.keep < 0:
+        parser.error("--keep cannot be negative")
+    ended = [each for each in catalogue.everything() if not each.live and (options.logs or not each.removed)]
+    old = [each for each in ended[options.keep :] if _idle(each) >= options.older_than]
+    gone = [each.id for each in old if options.dry_run or ending.remove(each, options.logs)]
+    for line in [json.dumps(gone)] if options.json else gone:
+        print(printable(line))
+    kept = "; their audit logs stay, unless you add --logs" * (bool(gone) and not options.logs)
+    notice(f"{len(gone)} {'would be ' * options.dry_run}removed{kept}")
+    return 0
+
+
+def _seconds(age: str) -> int:
+    if not re.fullmatch(r"([0-9]{1,9}[smhdw])+", age):
+        raise argparse.ArgumentTypeError("expected an age such as 90m, 12h or 30d")
+    return sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d+)(.)", age))
+
+
+def _idle(session: Session) -> float:
+    try:
+        active = os.stat(session.log).st_mtime
+    except OSError:
+        active = session.started
+    return max(0, time.time() - active)

@@ -1,0 +1,89 @@
+"""``enforcer report``."""
+
+import gc
+import json
+import os
+
+from enforcer.audit.describe import clock, duration
+from enforcer.audit.reader import Reader
+from enforcer.audit.report import Report
+from enforcer.cli.parser import Parser
+from enforcer.cli.tables import print_table
+from enforcer.errors import EnforcerError
+from enforcer.sessions import catalogue
+from enforcer.text import notice, printable, shorten
+
+_SHOWN = 15  # rows of each table
+_EXAMPLES = """\
+  enforcer report last
+  enforcer report 3fa9 --html report.html"""
+
+
+def main(arguments: list[str]) -> int:
+    summary = "Sum up a session's programs, files, hosts, tokens and denials."
+    parser = Parser("report", "[--html FILE] [--json] [ID]", summary, _EXAMPLES)
+    parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
+    parser.add_argument("--html", metavar="FILE", help="write a self-contained page; - is standard output")
+    parser.add_argument("--json", action="store_true", help="print every row as JSON")
+    options = parser.parse_args(arguments)
+    session = catalogue.find(options.session)
+    gc.enable()
+    report = Report(session.id, Reader(session.log))
+    if options.html is not None:
+        from enforcer.audit.page import render
+
+        _save(options.html, render(report))
+    if options.json:
+        print(json.dumps(report.as_data()))
+    elif options.html is None:
+        _print(report, running=bool(session.live))
+    return 0
+
+
+def _save(path: str, page: str) -> None:
+    """The name is replaced and never followed: it is often in the workspace, where the sandbox can plant a link."""
+    if path in ("-", "/dev/stdout"):
+        print(page, end="")
+        return
+    if not path or (os.path.exists(path) and not os.path.islink(path) and not os.path.isfile(path)):
+        raise EnforcerError(f"--html: '{path}' is not a regular file; - is standard output")
+    temporary = os.path.join(os.path.dirname(path), f".enforcer-{os.urandom(6).hex()}")
+    try:
+        with open(temporary, "x", encoding="utf-8") as file:
+            file.write(page)
+        os.replace(temporary, path)
+    except OSError as error:
+        if os.path.exists(temporary):
+            os.unlink(temporary)
+        raise EnforcerError(f"--html: cannot write {path}: {error.strerror}") from None
+    notice(f"wrote {path}")
+
+
+def _print(report: Report, running: bool) -> None:
+    facts, timeline = report.facts, report.timeline
+    status = "no exit logged" if facts["status"] is None else facts["status"]
+    head = {
+        "session": facts["session"] + f", {facts['runs']} runs" * (facts["runs"] > 1),
+        "command": facts["command"],
+        "workspace": facts["workspace"],
+        "started": f"{clock(timeline.start)}, for {duration(timeline.end - timeline.start)}",
+        "status": "running" if running else status,
+    }
+    for name, value in head.items():
+        print(printable(f"{name:10} {value}"))
+    for name, table in report.tables.items():
+        rows = table.rows()
+        totals = ", ".join(f"{table.total(key):,} {key.replace('_', ' ')}".removesuffix(" count") for key in table.sums)
+        print(f"\n{name.capitalize()}: {totals if rows else 'none logged'}")
+        if not rows:
+            continue
+        keys = [key for key in table.keys if key not in ("reason", "remedy")]
+        heads = [
+            key.removesuffix("_id").removesuffix("_tokens").replace("_", " ").upper() for key in (*table.sums, *keys)
+        ]
+        cells = ([*(row[key] for key in table.sums), *(shorten(row[key]) for key in keys)] for row in rows[:_SHOWN])
+        print_table(heads, cells, long=set(heads[len(table.sums) :]) - {"KIND", "OP"})
+        if len(rows) > _SHOWN:
+            print(f"and {len(rows) - _SHOWN:,} more, which --json and --html list")
+    for note in report.notes():
+        print(f"\nNote: {note}")
