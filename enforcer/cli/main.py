@@ -12,6 +12,14 @@ COMMANDS = {
     "run": "run a command in the sandbox (alias: wrap)",
     "check": "validate a policy, and show how this host would enforce it",
     "why": "say whether an action would be allowed, and by which rule",
+    "ps": "list sessions",
+    "log": "print or follow a session's audit log",
+    "report": "sum a session up, as text or as a page",
+    "tree": "show a running session's processes",
+    "attach": "take the terminal of a run that was started with --detach",
+    "stop": "end a session's runs",
+    "rm": "remove a session, and keep its audit log",
+    "prune": "remove the sessions that have ended",
     "doctor": "show what this host can enforce, and how to get more",
 }
 _ALIASES = {"wrap": "run"}

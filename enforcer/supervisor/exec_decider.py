@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from enforcer.policy.exec_judge import ExecJudge
+from enforcer.policy.exec_request import Lineage
 from enforcer.policy.model import Policy
 from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, Verdict
 from enforcer.supervisor.deadline import TimedJudge
@@ -34,8 +35,11 @@ class ExecDecider:
         caller: int,
         launch: bool = False,
         allowing: Callable[[Chain], None] | None = None,
+        lineage: Lineage | None = None,  # an imagined one, in place of the caller's
     ) -> Task[Verdict]:
         request, chain = yield from self._identifier.request(lookup, found, argv, caller)
+        if lineage:
+            request = request._replace(lineage=lineage)
         verdict = yield from self._judge.judge(request)
         by_default = verdict == DEFAULT_ALLOW and not self._candidates(request)
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
