@@ -1,17 +1,20 @@
 """How the sandbox's connections are steered, and how strongly each network rule holds."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
 from enforcer.plan.survey import Survey
 from enforcer.policy.hosts import HostSet, is_local
-from enforcer.policy.network import Network
+from enforcer.policy.model import Policy
+from enforcer.policy.network import PROXY_PORT, Network
+
+if TYPE_CHECKING:
+    from enforcer.policy.routes import Route
 
 # Inside the sandbox's own network. It cannot bind ports this low, so its servers never collide with ours.
 DNS_PORT = 53
 TRANSPARENT_PORT = 900
-PROXY_PORT = 901
 MAX_LOCAL_PORTS = 100
 
 # The first address of each synthetic range is the sandbox's own: without one that is not loopback, resolvers take
@@ -27,6 +30,7 @@ PUBLISHED = "published"  # a listener on the host's loopback
 # Between the proxy and the supervisor, beside verdicts.
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
 UPSTREAM_REFUSED = "upstream_refused"
+HTTP = "http"  # the event for a request to the gateway
 
 
 class Egress(NamedTuple):
@@ -36,17 +40,25 @@ class Egress(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()  # for the command, beside the proxy variables
     proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
     published: tuple[int, ...] = ()  # ports that the proxy brings in from the host's loopback
+    routes: "tuple[Route, ...]" = ()  # that the proxy's port serves
 
     @property
     def pinned(self) -> bool:
         return self.isolated or bool(self.proxy_port)
+
+    def base_urls(self, port: int) -> dict[str, str]:
+        """A variable that several routes name goes to the earliest, and by choice to one that names it first."""
+        named = [(rank, name, route) for route in self.routes for rank, name in enumerate(route.base_url_env)]
+        return {name: route.base_url(port) for _, name, route in sorted(named, key=lambda each: each[0])[::-1]}
 
 
 def plan_egress(network: Network | None, host: Host, survey: Survey) -> Egress:
     if network is None:
         return Egress()
     variables = dict.fromkeys(survey.blanked, "") | (survey.trust.variables if survey.trust else {})
-    return _steering(network, host)._replace(variables=tuple(variables.items()))
+    return _steering(network, host)._replace(
+        variables=(*variables.items(), *survey.fakes.items()), routes=network.routes
+    )
 
 
 def _steering(network: Network, host: Host) -> Egress:
@@ -114,8 +126,11 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
     entries += _rule_entries(network, egress, host, strength)
     note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
     entries += [Entry(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
-    unbuilt = "this version has no API gateway, so it can neither inject the credential nor limit the endpoints"
-    return entries + [Entry(f"routes:{name}", "proxy", OFF, unbuilt) for name in network.routes]
+    if network.routes:
+        from enforcer.plan.gateway import route_entries
+
+        entries += route_entries(network, pin)
+    return entries
 
 
 def _company_proxies(network: Network) -> list[str]:
@@ -144,12 +159,17 @@ def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -
 def network_notices(network: Network | None, egress: Egress) -> list[str]:
     if network is None:
         return []
+    notices = []
+    if network.routes:
+        from enforcer.plan.gateway import route_notices
+
+        notices += route_notices(network)
     if network.block:
-        return ["no port is published, because the network is blocked"] * bool(
-            network.published_ports and egress.isolated
-        )
-    opens = network.allowed_hosts or network.allowed_cidrs or any(rule.verdict.allowed for rule in network.rules)
-    notices = list(network.upstream.ignored if network.upstream and opens else ())
+        unpublished = bool(network.published_ports and egress.isolated)
+        return notices + ["no port is published, because the network is blocked"] * unpublished
+    listed = network.allowed_hosts or network.allowed_cidrs or network.routes
+    opens = listed or any(rule.verdict.allowed for rule in network.rules)
+    notices += network.upstream.ignored if network.upstream and opens else ()
     if not network.kernel_pin:
         notices.append("kernel_pin is false: only clients that honour proxy variables are filtered")
     elif egress.isolated and not egress.steered:
@@ -167,3 +187,20 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
         for pattern in network.private_hosts
         if not (network.rules or allowed.match(pattern.host, None, any_port=True))
     ]
+
+
+def dlp_entries(policy: Policy) -> list[Entry]:
+    if not (names := _screened(policy)):
+        return []
+    return [
+        Entry("dlp", "gateway", BROKER, f"reads requests to these routes, and to no other host: {', '.join(names)}")
+    ]
+
+
+def dlp_notices(policy: Policy) -> list[str]:
+    unused = "[dlp] has no effect: it reads requests to routes that have a provider, and this run has none"
+    return [unused] * bool(policy.dlp and not _screened(policy))
+
+
+def _screened(policy: Policy) -> list[str]:
+    return [route.name for route in policy.network.routes if route.provider] if policy.dlp and policy.network else []

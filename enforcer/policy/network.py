@@ -11,8 +11,11 @@ from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 if TYPE_CHECKING:  # imported only by a policy that uses them
     from enforcer.policy.network_rules import NetworkRule
     from enforcer.policy.redirects import Redirects
+    from enforcer.policy.routes import Route
     from enforcer.policy.threat_feeds import ThreatFeeds
     from enforcer.policy.upstream import Upstream
+
+PROXY_PORT = 901  # inside the sandbox, unless the policy chooses another
 
 _BOUNDS = {"max_connections": 4096, "handshake_seconds": 30, "dns_queries_per_second": 2000}
 _PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
@@ -23,10 +26,6 @@ _KEYS = (
     *_BOUNDS,
 )
 _ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule")
-_ROUTE_KEYS = (
-    *("upstream", "credential_key", "credential_format", "env_var"),
-    *("inject_mode", "inject_header", "endpoint_rules"),
-)
 
 
 class Network(NamedTuple):
@@ -38,7 +37,7 @@ class Network(NamedTuple):
     block: bool = False
     kernel_pin: bool = True
     proxy_port: int = 0  # 0: the enforcer chooses
-    routes: tuple[str, ...] = ()
+    routes: "tuple[Route, ...]" = ()
     rules: "tuple[NetworkRule, ...]" = ()
     redirects: "Redirects | None" = None
     published_ports: tuple[int, ...] = ()
@@ -64,11 +63,17 @@ class Network(NamedTuple):
             if is_local(pattern.host)
             for port in ([pattern.port] if pattern.port else rule.ports)
         )
-        return tuple(dict.fromkeys((*self.local_ports, *ruled)))
+        direct = (each.upstream.port for each in self.routes if each.allow_direct and is_local(each.upstream.host))
+        return tuple(dict.fromkeys((*self.local_ports, *ruled, *direct)))
 
     @property
     def ends_tls(self) -> bool:
-        return bool(self.redirects and any(each.sni for each in self.redirects.connect))
+        rewrites = self.redirects and any(each.sni for each in self.redirects.connect)
+        return bool(rewrites or any(route.intercept for route in self.routes))
+
+    @property
+    def route_hosts(self) -> tuple[HostPattern, ...]:
+        return tuple(HostPattern(route.upstream.host, route.upstream.port) for route in self.routes)
 
 
 def read_network(sources: Sequence[Source], context: Context) -> Network | None:
@@ -97,7 +102,7 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         block=last((table.value(table.spelling("block", "block_all"), bool) for table in tables), False),
         kernel_pin=last((table.value("kernel_pin", bool) for table in tables), True),
         proxy_port=last((table.number("proxy_port", 0, 65535) for table in tables), 0),
-        routes=tuple(name for table in tables for name in _route_names(table)),
+        routes=_routes(tables, context),
         user_written=any(table.source.rank != BUILT_IN for table in tables),
         rules=_rules(tables, context),
         redirects=_redirects(tables),
@@ -152,8 +157,9 @@ def _feeds(sources: Sequence[Source], context: Context) -> "ThreatFeeds | None":
     return read_threat_feeds(sources, context)
 
 
-def _route_names(table: Table) -> list[str]:
-    routes = table.table("routes")
-    if routes is None:
-        return []
-    return [name for name in routes.data if (route := routes.table(name)) and route.only(_ROUTE_KEYS)]
+def _routes(tables: Sequence[Table], context: Context) -> "tuple[Route, ...]":
+    if not _stated(tables, "routes"):
+        return ()
+    from enforcer.policy.routes import read_routes
+
+    return read_routes(tables, context)

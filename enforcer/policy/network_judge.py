@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from enforcer.policy import addresses
 from enforcer.policy.hosts import HostPattern, HostSet, is_local, is_metadata, join_port
-from enforcer.policy.network import Network
+from enforcer.policy.network import PROXY_PORT, Network
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.text import shell_word
 
 if TYPE_CHECKING:
     from enforcer.policy.network_rules import Client, Match
+    from enforcer.policy.routes import Route
 
 FindThreat = Callable[[str], tuple[str, str] | None]  # the feed that lists a name, and its entry
 
@@ -32,12 +33,18 @@ class NetworkJudge:
         self._allowed = HostSet(network.allowed_hosts)
         self._denied = HostSet(network.denied_hosts)
         self._private = HostSet(network.private_hosts)
+        self._routes: dict[str, list[Route]] = {}
+        for route in network.routes:
+            self._routes.setdefault(_place(route.upstream.host), []).append(route)
 
     def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
         """May the sandbox reach this host? With no port: on any port at all, which is what a lookup asks."""
         if refusal := self._refusal(host, port):
             return refusal
-        if match := self._match(host, port, client):
+        match = self._match(host, port, client)
+        if self._routes and (not match or match.rule.verdict.allowed) and (routed := self._routed(host, port)):
+            return routed
+        if match:
             return match.rule.verdict
         if is_local(host):
             return self._local(port)
@@ -51,6 +58,40 @@ class NetworkJudge:
         target = join_port(host, port)
         return Verdict(DENY, DEFAULT_RULE, f"{target} is not an allowed host", f"--allow-domain {shell_word(target)}")
 
+    def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
+        """May the gateway reach a route's upstream? It needs no listing, but whatever denies the host still does."""
+        host, port = route.upstream.host, route.upstream.port
+        if refusal := self._refusal(host, port):
+            return refusal
+        if (match := self._match(host, port, client)) and not match.rule.verdict.allowed:
+            return match.rule.verdict
+        return Verdict(ALLOW, f"routes:{route.name}", f"{host} is the upstream of the route {route.name}")
+
+    def intercepts(self, host: str, port: int) -> "list[Route]":
+        """If there are any, a connection that is allowed ends at the gateway and must never be dialled."""
+        return [route for route in self._routes.get(host, ()) if route.intercept and route.upstream.port == port]
+
+    def closed(self, route: "Route") -> Verdict:
+        port = self.network.proxy_port or PROXY_PORT * self.network.kernel_pin
+        addresses = [route.base_url(port)] * bool(port) + [f"${name}" for name in route.base_url_env[:1]]
+        where = ", which is ".join(addresses) or f"/{route.name} on the proxy's port"
+        reason = f"{route.upstream.host} is reached only through the gateway, at {where}"
+        remedy = f"set allow_direct = true in [network.routes.{route.name}]" * (not route.intercept)
+        return Verdict(DENY, f"routes:{route.name}", reason, remedy)
+
+    def _routed(self, host: str, port: int | None) -> Verdict | None:
+        """None where the routes leave the verdict to the rest of the policy."""
+        routes = self._routes.get(_place(host), [])
+        on_port = [route for route in routes if port in (None, route.upstream.port)]
+        if route := next((route for route in on_port if route.intercept), None):
+            return Verdict(ALLOW, f"routes:{route.name}", f"the gateway answers for {host}, as the route {route.name}")
+        if route := next((route for route in on_port if route.allow_direct), None):
+            return Verdict(ALLOW, f"routes:{route.name}", f"the route {route.name} has allow_direct")
+        if is_local(host):
+            return self.closed(on_port[0]) if on_port and port and port not in self.network.loopback_ports else None
+        listed = (pattern := self._allowed.match(host, port, any_port=port is None)) and pattern.exact
+        return None if listed or all(route.allow_direct for route in routes) else self.closed(routes[0])
+
     def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
         """The denial, if an allowed name may not be reached at the address that it resolved to."""
         number = addresses.parse_address(address)
@@ -63,7 +104,8 @@ class NetworkJudge:
             return match.rule.verdict
         pattern = self._allowed.match(name, port)
         named = (match and match.named) or (pattern and pattern.exact) or self._private.match(name, port)
-        if addresses.is_private(number) and not named:
+        upstream = any(route.upstream.port == port for route in self._routes.get(name, ()))
+        if addresses.is_private(number) and not (named or upstream):
             reason = f"{name} is allowed by a wildcard and resolves to the private address {address}"
             return Verdict(DENY, "<private>", reason, f"--allow-domain {name}, or list it in private_hosts")
         return None
@@ -72,6 +114,8 @@ class NetworkJudge:
         """The denial, if a connection may not ask its server for ``claim`` (a TLS server name or a Host header)."""
         if claim == dialled:
             return None
+        if routes := self.intercepts(claim, port):
+            return self.closed(routes[0])
         address = addresses.parse_address(dialled)
         if is_local(dialled) or (address is not None and addresses.is_private(address)):
             # It is the user's own server, under whatever name; only an outright denial of the name counts.
@@ -109,6 +153,10 @@ class NetworkJudge:
             return Verdict(ALLOW, f"allowed_local_ports:{port or ports[0]}", "an allowed port on the host's loopback")
         reason = "the host's loopback is closed; only the sandbox's own servers answer there"
         return Verdict(DENY, DEFAULT_RULE, reason, f"--allow-local-port {port or 'PORT'}")
+
+
+def _place(host: str) -> str:
+    return "localhost" if is_local(host) else host
 
 
 def _denied_by(pattern: HostPattern) -> Verdict:

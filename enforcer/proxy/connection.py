@@ -3,23 +3,24 @@
 import asyncio
 import contextlib
 import socket
-import struct
 from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
-from enforcer.policy.hosts import join_port
+from enforcer.policy.hosts import is_local, join_port
 from enforcer.proxy import http, tls
 from enforcer.proxy.bridges import Bridges, together
-from enforcer.proxy.relay import pass_response_head, pump
+from enforcer.proxy.line import Line
+from enforcer.proxy.relay import pass_response_head, pump, pump_watched
 from enforcer.proxy.router import Opened, Wish
-from enforcer.proxy.sniff import MAX_OPENING, Opening, sniff
-from enforcer.proxy.warden import DeniedError, Warden
+from enforcer.proxy.sniff import sniff
+from enforcer.proxy.warden import Warden
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from enforcer.policy.routes import Route
+    from enforcer.proxy.gateway import GatewayDoor
 
 _SO_ORIGINAL_DST = 80
-_GLANCE_SECONDS = 0.3  # for a client that speaks first to do so
 
 
 def original_destination(client: socket.socket) -> tuple[str, int]:
@@ -34,76 +35,103 @@ def original_destination(client: socket.socket) -> tuple[str, int]:
 
 
 class Connection:
-    def __init__(self, client: socket.socket, warden: Warden, sent: Callable[[], None]) -> None:
+    def __init__(
+        self, client: socket.socket, warden: Warden, sent: Callable[[], None], door: "GatewayDoor | None" = None
+    ) -> None:
         """``sent`` is called once the last of the client's bytes is on its way to the server."""
         self._client = client
         self._warden = warden
         self._sent = sent
+        self._door = door
+        self._plain: tuple[str, int] | None = None  # where it goes, if it is HTTP without TLS
         self._loop = asyncio.get_running_loop()
         self._seconds = warden.network.handshake_seconds
         self._bridges = Bridges()
-        self._held = b""  # read from the client and not yet passed on
-        self._speaks_http: bool | None = None  # and so can be told why it is refused; None until that is known
+        self._line = Line(client, self._seconds)
 
     async def bound_for(self, address: str, port: int) -> None:
         await self._serve(self._direct(address, port))
 
-    async def proxied(self) -> None:
-        """Its client honours the proxy variables."""
-        self._speaks_http = True
-        await self._serve(self._proxied())
+    async def proxied(self, own_port: int = 0) -> None:
+        """Its client honours the proxy variables, or has a route's base URL."""
+        self._line.speaks_http = True
+        await self._serve(self._proxied(own_port))
 
     async def _direct(self, address: str, port: int) -> None:
         await self._warden.identify([address], port)
         host, *others = self._warden.meanings(address, port)
-        if others and (opening := await self._glance()):
+        if others and (opening := await self._line.glance()):
             claims = (self._warden.host(claim, port) for claim in opening.claims)
             host = next((claim for claim in claims if claim in others), host)
         await self._tunnel(host, port)
 
-    async def _proxied(self) -> None:
+    async def _proxied(self, own_port: int) -> None:
         try:
-            async with asyncio.timeout(self._seconds):
-                head = await self._read(http.parse_head)
-            if head is None:
+            if (head := await self._line.head()) is None:
                 return
-            dialled, port = head.destination()
-            claims = [] if head.is_tunnel else head.claims()
+            direct = bool(self._door) and head.is_for_a_server
+            dialled, port = ("localhost", own_port) if direct else head.destination()
+            claims = [] if head.is_tunnel or direct else head.claims()
         except ValueError as error:
             raise self._warden.malformed("", 0, error) from None
+        if head.is_tunnel:
+            self._line.held = head.rest
+        if self._door and port == own_port and is_local(self._warden.host(dialled, port)):
+            await self._enter_gateway(self._door, http.ESTABLISHED * head.is_tunnel)
+            return
         await self._warden.identify([dialled, *claims], port)
         host = self._warden.meanings(dialled, port)[0]
         if head.is_tunnel:
-            self._held = head.rest
             await self._tunnel(host, port, http.ESTABLISHED)
             return
+        self._plain = host, port
+        self._refuse_leak()
         with (await self._dial(host, port, Wish(self._bridges, plain_http=True), claims)).socket as upstream:
-            self._held = head.for_origin()
+            self._line.held = head.for_origin()
             await self._relay(upstream, None, pass_response_head(upstream, self._client))
 
     async def _tunnel(self, host: str, port: int, greeting: bytes = b"") -> None:
-        if self._warden.ends_tls(host, port):
-            await self._greet(greeting)
+        if self._door and (routes := self._warden.intercepted(host, port)):
+            await self._enter_gateway(self._door, greeting, routes)
+        elif self._warden.ends_tls(host, port):
+            await self._line.greet(greeting)
             await self._rewriting(host, port)
-            return
-        with (await self._dial(host, port, Wish(self._bridges))).socket as upstream:
-            await self._greet(greeting)
-            await self._relay(upstream, self._vet_opening(host, port))
+        else:
+            with (await self._dial(host, port, Wish(self._bridges))).socket as upstream:
+                await self._line.greet(greeting)
+                await self._relay(upstream, self._vet_opening(host, port))
 
-    async def _greet(self, greeting: bytes) -> None:
-        if greeting:
-            await self._loop.sock_sendall(self._client, greeting)
-            self._speaks_http = None
+    async def _enter_gateway(self, door: "GatewayDoor", greeting: bytes, routes: "Sequence[Route]" = ()) -> None:
+        """With ``routes``, the client takes the gateway for their host."""
+        host, port = (routes[0].upstream.host, routes[0].upstream.port) if routes else ("localhost", 0)
+        if refusal := door.refusal(self._client):
+            raise self._warden.denied(host, port, refusal)
+        await self._line.greet(greeting)
+        if not routes:
+            await door.serve(self._client, self._line.held, self._warden)
+            return
+        async with asyncio.timeout(self._seconds):
+            await self._vet_opening(host, port)
+        if self._line.held and not tls.looks_like_tls(self._line.held):
+            raise self._warden.malformed(host, port, ValueError(f"{join_port(host, port)} is reached only in TLS"))
+        if self._line.held:
+            wish = Wish(self._bridges)
+            with await self._warden.router.accept_tls(self._client, self._line.held, host, "http/1.1", wish) as inside:
+                await door.serve(inside, b"", self._warden, routes)
+
+    def _refuse_leak(self) -> None:
+        if self._door and self._plain and (leak := self._door.leaks.find(self._line.held)):
+            raise self._warden.denied(*self._plain, leak)
 
     async def _rewriting(self, host: str, port: int) -> None:
         """The hello is answered last, so that it can still go to the original untouched if the redirect fails."""
         async with asyncio.timeout(self._seconds):
             claims = await self._vet_opening(host, port)
-        if not self._held:
+        if not self._line.held:
             return
-        secure = tls.looks_like_tls(self._held)
+        secure = tls.looks_like_tls(self._line.held)
         try:
-            wish = Wish(self._bridges, protocols=tls.protocols(self._held) if secure else ())
+            wish = Wish(self._bridges, protocols=tls.protocols(self._line.held) if secure else ())
         except ValueError as error:
             raise self._warden.malformed(host, port, error) from None
         upstream, protocol = await self._dial(host, port, wish)
@@ -112,53 +140,33 @@ class Connection:
                 await self._relay(upstream, None)
                 return
             name = self._warden.host(claims[0], port) if claims else host
-            with await self._warden.router.accept_tls(self._client, self._held, name, protocol, wish) as inside:
-                inner = Connection(inside, self._warden, lambda: None)
-                await inner._explaining(inner._relay(upstream, inner._vet_opening(host, port)))
+            with await self._warden.router.accept_tls(self._client, self._line.held, name, protocol, wish) as inside:
+                inner = Connection(inside, self._warden, lambda: None, self._door)
+                await inner._line.explaining(inner._relay(upstream, inner._vet_opening(host, port)))
 
     async def _dial(self, host: str, port: int, wish: Wish, claims: Sequence[str] = ()) -> Opened:
         try:
             return await self._warden.dial(host, port, wish, claims)
         except OSError as error:
-            if self._speaks_http:
+            if self._line.speaks_http:
                 message = f"cannot reach {join_port(host, port)}: {error.strerror or 'timed out'}"
-                await self._say(http.response(HTTPStatus.BAD_GATEWAY, message))
+                await self._line.say(http.response(HTTPStatus.BAD_GATEWAY, message))
             raise
 
     async def _vet_opening(self, host: str, port: int) -> list[str]:
         try:
-            opening = await self._read(sniff)
+            opening = await self._line.read(sniff)
         except ValueError as error:
-            self._speaks_http = False
+            self._line.speaks_http = False
             raise self._warden.malformed(host, port, error) from None
         if opening is None:
             return []
-        self._speaks_http = opening.is_http
+        self._line.speaks_http = opening.is_http
         await self._warden.identify(opening.claims, port)
         self._warden.check_claims(host, port, opening.claims)
+        self._plain = (host, port) if opening.is_http else None
+        self._refuse_leak()
         return opening.claims
-
-    async def _glance(self) -> Opening | None:
-        with contextlib.suppress(ValueError, OSError):
-            async with asyncio.timeout(_GLANCE_SECONDS):
-                return await self._read(sniff)
-        return None
-
-    async def _read(self, parse: Callable[[bytes], T | None]) -> T | None:
-        """Hold the client's bytes until they parse. None if its stream ends first, having asked for nothing."""
-        self._held = self._held or await self._loop.sock_recv(self._client, MAX_OPENING)
-        if not self._held or (parsed := parse(self._held)) is not None:
-            return parsed if self._held else None
-        async with asyncio.timeout(self._seconds):
-            while more := await self._loop.sock_recv(self._client, MAX_OPENING):
-                self._held += more
-                if (parsed := parse(self._held)) is not None:
-                    return parsed
-                if len(self._held) > MAX_OPENING:
-                    raise ValueError("the request's head is too long")
-        if b"\n" in self._held.strip():  # a lenient server would act on what there is
-            raise ValueError("the connection ended inside its first message")
-        return None
 
     async def _relay(
         self, upstream: socket.socket, vetting: Awaitable[object] | None, preface: Awaitable[None] | None = None
@@ -170,8 +178,13 @@ class Connection:
                 await vetting
             # A server may answer and hang up without reading it all; its answer must still get through.
             with contextlib.suppress(BrokenPipeError):
-                await self._loop.sock_sendall(upstream, self._held)
-                await pump(self._client, upstream)
+                await self._loop.sock_sendall(upstream, self._line.held)
+                if self._plain and self._door and self._door.leaks:
+                    if leak := await pump_watched(self._client, upstream, self._door.watch(self._line.held)):
+                        self._line.speaks_http = False  # the server may be in the middle of a response
+                        raise self._warden.denied(*self._plain, leak)
+                else:
+                    await pump(self._client, upstream)
             if not self._bridges:  # which may still hold some
                 self._sent()
 
@@ -185,32 +198,6 @@ class Connection:
     async def _serve(self, serving: Awaitable[None]) -> None:
         complete = False
         try:
-            complete = await self._explaining(serving)
+            complete = await self._line.explaining(serving)
         finally:
             await self._bridges.close(complete)
-
-    async def _explaining(self, serving: Awaitable[None]) -> bool:
-        """A denial is a 403 to a client that speaks HTTP. To others, like any failure, it is a reset."""
-        try:
-            await serving
-            return True
-        except DeniedError as denied:
-            if self._speaks_http is None:
-                self._speaks_http = bool((opening := await self._glance()) and opening.is_http)
-            if self._speaks_http:
-                with contextlib.suppress(OSError):
-                    await self._say(http.refusal(denied.verdict))
-                return False
-        except OSError:
-            pass
-        self._client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        return False
-
-    async def _say(self, response: bytes) -> None:
-        """Closing on unread bytes would reset the connection and lose the response, so read them first."""
-        await self._loop.sock_sendall(self._client, response)
-        self._client.shutdown(socket.SHUT_WR)
-        with contextlib.suppress(OSError):
-            async with asyncio.timeout(1):
-                while await self._loop.sock_recv(self._client, MAX_OPENING):
-                    pass

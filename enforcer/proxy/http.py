@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import h11
 
+from enforcer.gateway.failures import verdict_text
 from enforcer.policy import hosts
 from enforcer.policy.verdict import Verdict
 from enforcer.text import printable
@@ -27,6 +28,11 @@ class Head(NamedTuple):
     @property
     def is_tunnel(self) -> bool:
         return self.request.method == b"CONNECT"
+
+    @property
+    def is_for_a_server(self) -> bool:
+        """Its client does not know that it speaks to a proxy."""
+        return self.request.target.startswith(b"/")
 
     def claims(self) -> list[str]:
         """Every host that it asks a server for, without ports."""
@@ -105,5 +111,4 @@ def response(status: HTTPStatus, message: str) -> bytes:
 
 
 def refusal(verdict: Verdict) -> bytes:
-    remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
-    return response(HTTPStatus.FORBIDDEN, f"denied: {verdict.reason} [{verdict.rule_id}]{remedy}")
+    return response(HTTPStatus.FORBIDDEN, verdict_text(verdict))

@@ -4,13 +4,16 @@ import json
 import os
 import socket
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.linux import sockets
 from enforcer.linux.channel import Channel
 from enforcer.plan.network import ANSWER
 from enforcer.policy.network import Network
 from enforcer.policy.verdict import Verdict
+
+if TYPE_CHECKING:
+    from enforcer.policy.dlp import Dlp
 
 
 class Settings(NamedTuple):
@@ -23,6 +26,9 @@ class Settings(NamedTuple):
     kernel: bool  # the cgroup programs want to hear of each name
     key: int  # the pipe that holds the run's certificate authority, or -1
     extra_roots: str
+    keys: dict[str, str]  # the real ones, by route
+    fakes: dict[str, str]  # by variable
+    dlp: "Dlp | None"
 
 
 class Link:

@@ -6,7 +6,9 @@ import os
 import pickle
 import resource
 import socket
+from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 import idna.uts46data  # noqa: F401
 import uvloop
@@ -26,6 +28,9 @@ from enforcer.proxy.server import Server
 from enforcer.proxy.warden import Warden
 from enforcer.store.feed_index import Threats
 from enforcer.text import notice
+
+if TYPE_CHECKING:
+    from enforcer.proxy.gateway import GatewayDoor
 
 
 def main() -> None:
@@ -49,10 +54,27 @@ def main() -> None:
     judge = NetworkJudge(network, threats.find if threats else None)
     warden = Warden(judge, link.report, names, Router(network, _certificates(settings)))
     loop = uvloop.new_event_loop()
-    loop.set_exception_handler(lambda _, context: notice(f"proxy: {context['message']}: {context.get('exception')!r}"))
+    door = _door(settings, warden)
+    describe = (lambda error: type(error).__name__) if settings.keys else repr  # an error's text may quote a key
+    loop.set_exception_handler(
+        lambda _, context: notice(f"proxy: {_headline(context)}: {describe(context.get('exception'))}")
+    )
     confine(*settings.identity)
-    loop.run_until_complete(_serve(link, settings, warden, publisher))
+    loop.run_until_complete(_serve(link, settings, warden, publisher, door))
     os._exit(0)
+
+
+def _headline(context: Mapping[str, object]) -> str:
+    """Without the arguments of a callback that failed."""
+    return str(context["message"]).partition("(")[0]
+
+
+def _door(settings: Settings, warden: Warden) -> "GatewayDoor | None":
+    if not settings.network.routes:
+        return None
+    from enforcer.proxy.gateway import GatewayDoor
+
+    return GatewayDoor(settings, warden)
 
 
 def _certificates(settings: Settings) -> Certificates | None:
@@ -61,12 +83,16 @@ def _certificates(settings: Settings) -> Certificates | None:
     return Certificates(settings.extra_roots, settings.key) if secure or settings.key >= 0 else None
 
 
-async def _serve(link: Link, settings: Settings, warden: Warden, publisher: Publisher | None) -> None:
+async def _serve(
+    link: Link, settings: Settings, warden: Warden, publisher: Publisher | None, door: "GatewayDoor | None"
+) -> None:
     loop = asyncio.get_running_loop()
+    if door:
+        door.open()
     link.await_start()
     loop.add_reader(link.answers.fd, link.hear)
     sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
-    server = Server(warden, sockets, Callers(link, settings.network.names_programs, settings.kernel), publisher)
+    server = Server(warden, sockets, Callers(link, settings.network.names_programs, settings.kernel), publisher, door)
     ended = asyncio.Event()
     loop.add_reader(link.reports.fileno(), ended.set)
     for fd in (link.answers.fd, link.reports.fileno()):

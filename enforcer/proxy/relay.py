@@ -5,10 +5,15 @@ import contextlib
 import fcntl
 import os
 import socket
+from collections.abc import Callable
+from typing import TypeVar
 
 from enforcer.proxy import http
 
+T = TypeVar("T")
+
 _PIPE_BYTES = 1 << 20
+_WATCHED_BYTES = 1 << 17
 _SPARE_PIPES = 4
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
 
@@ -90,6 +95,18 @@ async def pump(source: socket.socket, sink: socket.socket) -> None:
         flow.close()
     with contextlib.suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
+
+
+async def pump_watched(source: socket.socket, sink: socket.socket, find: Callable[[bytes], T | None]) -> T | None:
+    """The same through this process. It stops short of a piece in which something is found, and returns that."""
+    loop = asyncio.get_running_loop()
+    while data := await loop.sock_recv(source, _WATCHED_BYTES):
+        if (found := find(data)) is not None:
+            return found
+        await loop.sock_sendall(sink, data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+    return None
 
 
 async def pass_response_head(server: socket.socket, client: socket.socket) -> None:

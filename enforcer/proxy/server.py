@@ -5,15 +5,19 @@ import contextlib
 import select
 import socket
 from collections.abc import Coroutine
+from typing import TYPE_CHECKING
 
+from enforcer.gateway.allowance import Allowance
 from enforcer.linux.channel import Channel
 from enforcer.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
 from enforcer.proxy import dns
-from enforcer.proxy.allowance import Allowance
 from enforcer.proxy.callers import Callers
 from enforcer.proxy.connection import Connection, original_destination
 from enforcer.proxy.publish import Publisher
 from enforcer.proxy.warden import Warden
+
+if TYPE_CHECKING:
+    from enforcer.proxy.gateway import GatewayDoor
 
 _DNS_BURST_SECONDS = 5
 _DNS_IDLE_SECONDS = 10
@@ -24,11 +28,17 @@ _DRAIN_POLL_SECONDS = 0.001
 
 class Server:
     def __init__(
-        self, warden: Warden, listeners: list[tuple[str, socket.socket]], callers: Callers, publisher: Publisher | None
+        self,
+        warden: Warden,
+        listeners: list[tuple[str, socket.socket]],
+        callers: Callers,
+        publisher: Publisher | None,
+        door: "GatewayDoor | None",
     ) -> None:
         self._warden = warden
         self._callers = callers
         self._publisher = publisher
+        self._door = door
         rate = warden.network.dns_queries_per_second
         self._queries = Allowance(rate, rate * _DNS_BURST_SECONDS)
         self._complaints = {event: Allowance(1, 1) for event in ("dns", "net")}
@@ -141,8 +151,9 @@ class Server:
         """Only the broker gives a ``destination``, and its clients' sockets lead to its own listener."""
         dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
         warden = self._warden.serving(*await self._callers.identify(client, dialled))
-        connection = Connection(client, warden, lambda: self._sending.discard(client))
-        await (connection.proxied() if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
+        connection = Connection(client, warden, lambda: self._sending.discard(client), self._door)
+        port = (destination or dialled)[1]
+        await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
 
     async def _dns_stream(self, client: socket.socket) -> None:
         held = b""

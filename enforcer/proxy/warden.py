@@ -3,8 +3,9 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
-from enforcer.plan.network import REDIRECT_FAILED, UPSTREAM_REFUSED
+from enforcer.plan.network import HTTP, REDIRECT_FAILED, UPSTREAM_REFUSED
 from enforcer.policy import hosts
 from enforcer.policy.addresses import parse_address
 from enforcer.policy.network_judge import NetworkJudge
@@ -16,6 +17,9 @@ from enforcer.proxy.dial import Glimpses
 from enforcer.proxy.dns import NameTable
 from enforcer.proxy.router import Opened, Router, Wish, addresses_of
 from enforcer.text import printable, shorten
+
+if TYPE_CHECKING:
+    from enforcer.policy.routes import Route
 
 Report = Callable[[str, str, int, Verdict, Mapping[str, object]], None]  # event, host, port, verdict, further fields
 
@@ -72,7 +76,7 @@ class Warden:
         return verdict.allowed
 
     def malformed(self, host: str, port: int, error: ValueError) -> DeniedError:
-        return self._denied(_loggable(host), port, _malformed(error))
+        return self.denied(_loggable(host), port, _malformed(error))
 
     def over_limit(self, event: str, key: str, excess: str) -> None:
         self._report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
@@ -96,7 +100,7 @@ class Warden:
         for claim in (self.host(claim, port) for claim in claims):
             if denial := self._judge.claimed(host, port, claim, self._client):
                 reason = f"a connection to {host} asked for {claim}, and {denial.reason}"
-                raise self._denied(claim, port, denial._replace(reason=reason))
+                raise self.denied(claim, port, denial._replace(reason=reason))
             if claim != host and self._judge.threat(claim):  # the feeds only audit
                 self._report("net", claim, port, self._judge.connect(host, port, self._client))
 
@@ -107,8 +111,34 @@ class Warden:
         """A denied name is never resolved, and never redirected."""
         verdict = self._judge.connect(host, port, self._client)
         if not verdict.allowed:
-            raise self._denied(host, port, verdict)
+            raise self.denied(host, port, verdict)
+        if routes := self._judge.intercepts(host, port):
+            raise self.denied(host, port, self._judge.closed(routes[0]))
         self.check_claims(host, port, claims)
+        return await self._open(host, port, wish, verdict)
+
+    def intercepted(self, host: str, port: int) -> "list[Route]":
+        """The routes that answer in this host's place, if the connection is allowed."""
+        routes = self._judge.intercepts(host, port)
+        return routes if routes and self._allows(host, port) else []
+
+    async def permit_route(self, route: "Route") -> Verdict:
+        await self.identify([route.upstream.host], route.upstream.port)
+        return self._judge.for_route(route, self._client)
+
+    async def dial_route(self, route: "Route", wish: Wish) -> Opened:
+        """The connection serves every program, so each request needs ``permit_route`` as well."""
+        host, port = route.upstream.host, route.upstream.port
+        verdict = self._judge.for_route(route)
+        if not verdict.allowed:
+            raise self.denied(host, port, verdict)
+        return await self._open(host, port, wish, verdict)
+
+    def report_request(self, route: "Route | None", verdict: Verdict, fields: Mapping[str, object]) -> None:
+        host, port = (route.upstream.host, route.upstream.port) if route else ("", 0)
+        self._report(HTTP, host, port, verdict, fields)
+
+    async def _open(self, host: str, port: int, wish: Wish, verdict: Verdict) -> Opened:
         wish = wish._replace(refused=partial(self._refused, host, port, verdict))
         for leg in self._redirects.legs(host, port):
             if leg.redirect is None:
@@ -143,7 +173,7 @@ class Warden:
         if self._glimpses and parse_address(host) is None:
             for address in await self._glimpses.addresses(host):
                 if denial := self._judge.resolved(host, port, address, self._client):
-                    raise self._denied(host, port, denial)
+                    raise self.denied(host, port, denial)
 
     def _refused(self, host: str, port: int, verdict: Verdict, error: str) -> None:
         warning = f"{hosts.join_port(host, port)}: {error}; a host in network.upstream_no_proxy is reached directly"
@@ -158,12 +188,12 @@ class Warden:
         denials = {address: self._judge.resolved(host, port, address, self._client) for address in found}
         if permitted := [address for address, denial in denials.items() if denial is None]:
             return permitted
-        raise self._denied(host, port, next(denial for denial in denials.values() if denial))
+        raise self.denied(host, port, next(denial for denial in denials.values() if denial))
 
     def _allows(self, host: str, port: int) -> bool:
         return self._judge.connect(host, port, self._client).allowed
 
-    def _denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
+    def denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
         self._report("net", host, port, verdict)
         return DeniedError(verdict)
 

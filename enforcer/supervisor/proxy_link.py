@@ -40,17 +40,25 @@ class ProxyLink:
         self.pid = 0
         self._serving = False
         self._feeds: FeedLink | None = None
-        if self._network.feeds:
-            from enforcer.supervisor import feed_link
+        try:
+            self._gateway = (self._route_keys(plan), dict(plan.survey.fakes), plan.policy.dlp)
+            if self._network.feeds:
+                from enforcer.supervisor import feed_link
 
-            self._feeds = feed_link.FeedLink(loop, self._network, site, log, self._send_feeds)
-            try:
+                self._feeds = feed_link.FeedLink(loop, self._network, site, log, self._send_feeds)
                 self._feeds.await_required()
-            except EnforcerError:
-                self._remove_trust()
-                raise
+        except EnforcerError:
+            self._remove_trust()
+            raise
         for _, fd in self._listeners:
             loop.watch(fd, self._start)
+
+    def _route_keys(self, plan: Plan) -> dict[str, str]:
+        if not self._network.routes:
+            return {}
+        from enforcer.supervisor.route_secrets import route_keys
+
+        return route_keys(plan.policy, self._site, self._log.tell)
 
     def _find_clients(self, plan: Plan, sandbox: Sandbox) -> "Clients":
         from enforcer.supervisor.clients import Clients, Namer
@@ -71,7 +79,7 @@ class ProxyLink:
             os.set_inheritable(fd, True)
         account, roots = self._site.account, self._site.environment.get("SSL_CERT_FILE", "")
         identity = (account.uid, account.gid, account.groups)
-        settings = (self._network, self._listeners, identity, passed[0], bool(self._kernel), key, roots)
+        settings = (self._network, self._listeners, identity, passed[0], bool(self._kernel), key, roots, *self._gateway)
         self._proxy = Helper("enforcer.proxy.main", settings)
         self.pid = self._proxy.pid
         for fd in passed:

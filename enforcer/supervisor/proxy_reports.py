@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux.channel import Channel
-from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, REDIRECT_FAILED, UPSTREAM_REFUSED
+from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, HTTP, REDIRECT_FAILED, UPSTREAM_REFUSED
 from enforcer.policy.hosts import join_port
 from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
@@ -61,6 +61,9 @@ class ProxyReports:
         fields = {key: clean(value) if isinstance(value, str) else value for key, value in details.items()}
         if event in (REDIRECT_FAILED, UPSTREAM_REFUSED):
             self._log.event(event, fields)
+        elif event == HTTP:
+            subject = f"{fields['method']} {fields['route']}:{fields['path']}" if fields["method"] else "a request"
+            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
         else:
             subject = f"{'look up' if event == 'dns' else 'connect'} {join_port(fields['host'], port)}"
             self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)

@@ -80,6 +80,11 @@ class Internet:
     def http(self, client):
         _Page(client, client.getsockname(), self)
 
+    @property
+    def tls(self):
+        """The sites' certificate, for a server of another kind."""
+        return self._tls
+
     def secured(self, handle):
         """The same handler behind TLS."""
 

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from enforcer.gateway.allowance import Allowance
 from enforcer.policy.network import Network
 from enforcer.policy.redirects import Leg
 from enforcer.proxy import dial
-from enforcer.proxy.allowance import Allowance
 from enforcer.proxy.bridges import Bridges
 from enforcer.proxy.router import Router, Wish
 

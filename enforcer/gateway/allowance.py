@@ -1,0 +1,29 @@
+"""A rate limit."""
+
+import time
+from collections.abc import Callable
+
+
+class Allowance:
+    """A token bucket, which may be overdrawn."""
+
+    def __init__(self, per_second: float, burst: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._per_second = per_second
+        self._left = self._burst = burst
+        self._clock = clock
+        self._counted = clock()
+
+    def take(self) -> bool:
+        if granted := not self.wait():
+            self._left -= 1
+        return granted
+
+    def wait(self) -> float:
+        """The seconds until there is one to take."""
+        self.charge(0)
+        return max(0, (1 - self._left) / self._per_second)
+
+    def charge(self, amount: float) -> None:
+        now = self._clock()
+        self._left = min(self._burst, self._left + (now - self._counted) * self._per_second) - amount
+        self._counted = now

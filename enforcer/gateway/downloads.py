@@ -1,0 +1,110 @@
+"""A response on its way into the sandbox, with the real keys taken out."""
+
+import contextlib
+from collections.abc import Iterable
+from http import HTTPStatus
+from urllib.parse import urljoin
+
+import aiohttp
+from aiohttp import web
+
+from enforcer.gateway.failures import GatewayError, bad_upstream
+from enforcer.gateway.outbound import Headers, end_to_end
+from enforcer.gateway.record import Record
+from enforcer.gateway.station import Station
+from enforcer.gateway.usage import Meter
+
+_DECODED = ("gzip", "deflate")
+_DROPPED = frozenset(("content-encoding", "alt-svc"))
+# A session cookie is as good as the key. The rest describe the body before it was decoded and scrubbed.
+_DROPPED_WITH_KEY = _DROPPED | {"set-cookie", "accept-ranges", "content-md5", "digest", "content-digest", "repr-digest"}
+_WIDE_CHARSETS = ("utf-16", "utf16", "utf-32", "utf32", "ucs", "utf-7")
+_BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
+
+
+def inbound_headers(station: Station, given: Iterable[tuple[str, str]], asked: str, entrance: str) -> Headers:
+    """``asked`` is the upstream's URL. ``entrance`` is the route's, or empty if the host is intercepted."""
+    dropped = _DROPPED_WITH_KEY if station.shield else _DROPPED
+    base = station.route.upstream.url + "/"
+    passed = []
+    for key, name, value in end_to_end(given):
+        if key in dropped or station.shield.reveals(name):
+            continue
+        value = station.shield.text(value)
+        if entrance and key == "location":
+            with contextlib.suppress(ValueError):
+                value = urljoin(asked, value)
+            value = f"{entrance}/{value[len(base) :]}" if value.startswith(base) else value
+        elif entrance and key == "link":
+            value = value.replace(f"<{base}", f"<{entrance}/")
+        passed.append((name, value))
+    return passed
+
+
+class Download:
+    def __init__(self, request: web.BaseRequest, station: Station, record: Record) -> None:
+        self._request = request
+        self._station = station
+        self._record = record
+        self.meter = Meter() if station.route.provider else None
+        self.complete = False
+
+    async def relay(self, answer: aiohttp.ClientResponse, asked: str, entrance: str) -> web.StreamResponse:
+        try:
+            self._vet(answer)
+            headers = inbound_headers(self._station, answer.headers.items(), asked, entrance)
+            self._record.status = answer.status
+            if self._request.method == "HEAD" or answer.status in _BODILESS:
+                headers += [("Content-Length", each) for each in answer.headers.getall("Content-Length", ())[:1]]
+            response = web.StreamResponse(status=answer.status, headers=headers)
+            await self._pass(answer, response)
+            return response
+        finally:
+            answer.release()  # which closes a connection that has not been read to its end
+
+    def _vet(self, answer: aiohttp.ClientResponse) -> None:
+        host, headers = self._station.route.upstream.host, answer.headers
+        encoding, framing = (",".join(headers.getall(name, ())) for name in ("Content-Encoding", "Transfer-Encoding"))
+        if encoding.lower() not in ("", "identity", *_DECODED) or framing.lower() not in ("", "chunked"):
+            raise bad_upstream(f"the response from {host} is in an encoding that cannot be read")
+        if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
+            raise bad_upstream(f"{host} has switched protocols unasked")
+        if not self._station.shield:
+            return
+        if answer.status == HTTPStatus.PARTIAL_CONTENT:
+            raise bad_upstream(f"the response from {host} is withheld: a part of a body could hold a part of the key")
+        if (answer.charset or "").lower().startswith(_WIDE_CHARSETS):
+            raise bad_upstream(f"the response from {host} is withheld: its charset cannot be searched for the key")
+
+    async def _pass(self, answer: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+        content, stream, last = answer.content, self._station.shield.stream(), b"\n\n"
+        if content.is_eof() and not content.exception():  # it came with its head, as most do
+            with self._station.upstream.explained():
+                body = stream.feed(await content.read()) + stream.finish()
+            if "Content-Length" not in response.headers:
+                response.content_length = len(body)
+            self._count(body)
+            self.complete = True
+            await response.prepare(self._request)
+            await response.write_eof(body)
+            return
+        if "Content-Encoding" not in answer.headers:
+            response.content_length = answer.content_length
+        await response.prepare(self._request)
+        try:
+            while not self.complete:
+                with self._station.upstream.explained():
+                    chunk = await content.readany()
+                self.complete = content.at_eof()
+                if data := stream.feed(chunk) + (stream.finish() if self.complete else b""):
+                    self._count(last := data)
+                    await response.write(data)
+        except GatewayError as failure:
+            if answer.content_type == "text/event-stream" and last.endswith((b"\n\n", b"\r\n\r\n")):
+                await response.write(b"event: error\ndata: " + failure.body(self._station.route.provider) + b"\n")
+            raise
+
+    def _count(self, data: bytes) -> None:
+        self._record.response_bytes += len(data)
+        if self.meter:
+            self.meter.read(data)

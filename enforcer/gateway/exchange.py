@@ -1,0 +1,72 @@
+"""Carry one request that has been allowed to its upstream, and bring the response back."""
+
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from aiohttp import web
+
+from enforcer.gateway.downloads import Download
+from enforcer.gateway.failures import GatewayError
+from enforcer.gateway.outbound import Headers
+from enforcer.gateway.record import Record
+from enforcer.gateway.station import Station
+from enforcer.gateway.uploads import Upload
+from enforcer.gateway.upstreams import DeclinedError
+from enforcer.gateway.usage import estimate
+from enforcer.gateway.websockets import Conversation, is_upgrade
+
+
+class Exchange:
+    def __init__(self, request: web.BaseRequest, station: Station, record: Record, patience: float) -> None:
+        self._request = request
+        self._station = station
+        self._record = record
+        self._upload = Upload(request, station, record, patience)
+        self._download = Download(request, station, record)
+
+    async def carry(self, path: str, query: str, entrance: str) -> web.StreamResponse:
+        """``path`` is the upstream's, exactly as it was judged. ``entrance`` is as for ``inbound_headers``."""
+        request, station = self._request, self._station
+        target = path + station.outbound.query(query)
+        headers = station.outbound.headers(request.headers.items())
+        asked = station.route.upstream.root + path
+        if is_upgrade(request):
+            try:
+                return await Conversation(request, station, self._record).carry(target, headers)
+            except DeclinedError as declined:
+                return await self._download.relay(declined.response, asked, entrance)
+        body = await self._upload.body()
+        async with station.limiter.admitted():
+            try:
+                answer = await station.upstream.request(request.method, target, self._framed(headers, body), body)
+                return await self._download.relay(answer, asked, entrance)
+            except GatewayError as failure:
+                self._record.status = self._record.status or failure.status
+                raise self._upload.failure or failure from None
+            finally:
+                self._charge()
+
+    def _framed(self, headers: Headers, body: bytes | AsyncIterator[bytes] | None) -> Headers:
+        request = self._request
+        if not self._upload.encoding:
+            headers = [(name, value) for name, value in headers if name.lower() != "content-encoding"]
+        if isinstance(body, AsyncIterator) and request.content_length is not None:
+            headers.append(("Content-Length", str(request.content_length)))
+        whole = all(name.lower() != "range" for name, _ in headers)  # a part of a gzip stream cannot be decoded
+        gzip = whole and request.method != "HEAD" and "gzip" in request.headers.get("Accept-Encoding", "")
+        return [*headers, ("Accept-Encoding", "gzip" if gzip else "identity")]
+
+    def _charge(self) -> None:
+        """A client that hangs up before the counts arrive, or that does not ask for them, pays by size."""
+        record, meter = self._record, self._download.meter
+        if meter is None:
+            return
+        record.model = meter.model or record.model
+        record.tokens.update(counts := meter.counts)
+        cost = meter.cost
+        if record.method == "POST" and record.status < HTTPStatus.MULTIPLE_CHOICES:
+            if not counts:
+                cost = estimate(record.request_bytes + record.response_bytes)
+            elif not self._download.complete:
+                cost += estimate(record.response_bytes)
+        self._station.limiter.charge(cost)

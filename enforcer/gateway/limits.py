@@ -1,0 +1,57 @@
+"""A route's rate limits."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from enforcer.gateway.allowance import Allowance
+from enforcer.gateway.failures import RefusalError
+from enforcer.policy.routes import Route
+from enforcer.policy.verdict import DENY, Verdict
+
+_IN_FLIGHT = 4  # tokens are known only afterwards, so this bounds how far a limit can be overshot
+
+
+class Limiter:
+    def __init__(self, route: Route) -> None:
+        self._name = route.name
+        self._limits = limits = route.limits
+        self._requests = _allowance(limits.requests_per_minute, limits.request_burst)
+        self._tokens = _allowance(limits.tokens_per_minute, limits.token_burst)
+        self._places = asyncio.Semaphore(_IN_FLIGHT) if self._tokens else contextlib.nullcontext()
+
+    @contextlib.asynccontextmanager
+    async def admitted(self) -> AsyncIterator[None]:
+        """Charge the request's tokens before leaving this, so that the next in line finds them gone."""
+        self.take_request()
+        async with self._places:
+            self.check_tokens()
+            yield
+
+    def take_request(self) -> None:
+        self.check_tokens()
+        if self._requests and not self._requests.take():
+            raise self._excess("requests_per_minute", self._requests)
+
+    def check_tokens(self) -> None:
+        if self._tokens and self._tokens.wait():
+            raise self._excess("tokens_per_minute", self._tokens)
+
+    def charge(self, tokens: int) -> None:
+        if self._tokens:
+            self._tokens.charge(tokens)
+
+    def _excess(self, key: str, allowance: Allowance) -> RefusalError:
+        reason = f"the route {self._name} is over its limit of {getattr(self._limits, key)} {key.replace('_', ' ')}"
+        remedy = f"raise {key} in network.routes.{self._name}.rate_limits"
+        refusal = RefusalError(
+            Verdict(DENY, f"routes:{self._name}:{key}", reason, remedy), HTTPStatus.TOO_MANY_REQUESTS
+        )
+        refusal.headers["Retry-After"] = str(max(1, math.ceil(allowance.wait())))
+        return refusal
+
+
+def _allowance(per_minute: int, burst: int) -> Allowance | None:
+    return Allowance(per_minute / 60, burst) if per_minute else None

@@ -1,0 +1,110 @@
+"""A request's body: read it, look it over, and hand it on."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from enforcer.gateway.failures import GatewayError, RefusalError, malformed
+from enforcer.gateway.leaks import Watch
+from enforcer.gateway.record import Record
+from enforcer.gateway.station import Station
+from enforcer.gateway.usage import model_named
+from enforcer.policy.verdict import DENY, Verdict
+
+_HELD = 1 << 20  # a body up to this size is judged whole, before any of it is sent
+_FORM = "application/x-www-form-urlencoded"
+
+
+class Upload:
+    def __init__(self, request: web.BaseRequest, station: Station, record: Record, patience: float) -> None:
+        """``patience`` is how many seconds the client may stay silent."""
+        self._request = request
+        self._station = station
+        self._record = record
+        self._patience = patience
+        self._watch = Watch(station.leaks)
+        self.encoding = ",".join(request.headers.getall("Content-Encoding", ())).strip().lower()
+        self.failure: GatewayError | None = None  # aiohttp would report it as the upstream's
+
+    async def body(self) -> bytes | AsyncIterator[bytes] | None:
+        request, station = self._request, self._station
+        if not request.body_exists:
+            return None
+        is_form = bool(station.route.rules) and request.content_type == _FORM
+        limit = station.screen.limit if station.screen else _HELD
+        if station.screen and (request.content_length or 0) > limit:
+            raise _too_large(limit)
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        held = bytearray()
+        while len(held) <= limit and (chunk := await self._next()):
+            held += chunk
+        if len(held) > limit:
+            if station.screen:
+                raise _too_large(limit)
+            self._check(held, is_form)
+            return self._rest(bytes(held), is_form)
+        body = bytes(held)
+        if station.screen and self.encoding not in ("", "identity"):
+            body, self.encoding = _inflated(body, self.encoding, limit), ""
+            station.note_leak(station.leaks.find(body), self._record)
+        self._check(body, is_form)
+        return await station.screen.apply(body, self._record) if station.screen else body
+
+    def _check(self, body: bytes | bytearray, is_form: bool) -> None:
+        if self._station.route.provider:
+            self._record.model = self._record.model or model_named(bytes(body[:_HELD]))
+        if is_form:
+            self._station.outbound.check_form(body.decode("latin-1"))
+
+    async def _rest(self, chunk: bytes, is_form: bool) -> AsyncIterator[bytes]:
+        try:
+            while chunk:
+                yield chunk
+                before, chunk = chunk[-128:], await self._next()
+                if is_form:
+                    self._check(before + chunk, is_form)
+        except GatewayError as failure:
+            self.failure = failure
+            raise
+
+    async def _next(self) -> bytes:
+        content = self._request.content
+        try:
+            chunk = content.read_nowait()
+            if not (chunk or content.at_eof()):
+                async with asyncio.timeout(self._patience):
+                    chunk = await content.readany()
+        except TimeoutError:
+            stalled = f"the request's body has stalled for {self._patience} s, which is network.handshake_seconds"
+            raise malformed(stalled, HTTPStatus.REQUEST_TIMEOUT) from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise malformed("the request's body is not framed as its head says") from None
+        self._record.request_bytes += len(chunk)
+        self._station.note_leak(self._watch.find(chunk), self._record)
+        return chunk
+
+
+def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
+    if encoding not in ("gzip", "deflate"):
+        reason = "[dlp] cannot read a body that is compressed other than by gzip or deflate"
+        raise RefusalError(Verdict(DENY, "dlp", reason), HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+    try:
+        body = inflater.decompress(body, limit + 1)
+    except zlib.error:
+        body = b""
+    if len(body) > limit:
+        raise _too_large(limit)
+    if not inflater.eof or inflater.unused_data:
+        raise malformed(f"the request's body is not one {encoding} stream")
+    return body
+
+
+def _too_large(limit: int) -> RefusalError:
+    reason = f"the request is larger than the {limit / (1 << 20):g} MiB that [dlp] reads"
+    return RefusalError(Verdict(DENY, "dlp", reason), HTTPStatus.REQUEST_ENTITY_TOO_LARGE)

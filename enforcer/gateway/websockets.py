@@ -1,0 +1,109 @@
+"""Carry a WebSocket a message at a time, so that each is looked over as a body would be."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
+
+from enforcer.gateway.downloads import inbound_headers
+from enforcer.gateway.failures import GatewayError, RefusalError, malformed
+from enforcer.gateway.outbound import Headers
+from enforcer.gateway.record import Record
+from enforcer.gateway.station import Station
+from enforcer.gateway.upstreams import MAX_MESSAGE
+from enforcer.gateway.usage import Meter
+
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+_HANDSHAKE = "sec-websocket-"  # each side has its own, and neither is offered compression
+_MAX_REASON = 123
+
+
+def is_upgrade(request: web.BaseRequest) -> bool:
+    return request.method == "GET" and request.headers.get("Upgrade", "").strip().lower() == "websocket"
+
+
+class Conversation:
+    def __init__(self, request: web.BaseRequest, station: Station, record: Record) -> None:
+        self._request = request
+        self._station = station
+        self._record = record
+
+    async def carry(self, target: str, headers: Headers) -> web.StreamResponse:
+        if not web.WebSocketResponse().can_prepare(self._request):
+            raise malformed("the WebSocket handshake is incomplete")
+        station = self._station
+        station.limiter.take_request()
+        listed = ",".join(self._request.headers.getall("Sec-WebSocket-Protocol", ())).split(",")
+        offered = [name for name in map(str.strip, listed) if name and not station.outbound.holds_fake(name)]
+        outer = await station.upstream.switch(target, _without_handshake(headers), offered)
+        answer = outer._response  # the one way to its headers
+        try:
+            chosen = [outer.protocol] if outer.protocol else []
+            inner = web.WebSocketResponse(protocols=chosen, compress=False, max_msg_size=MAX_MESSAGE)
+            inner.headers.extend(_without_handshake(inbound_headers(station, answer.headers.items(), "", "")))
+            await inner.prepare(self._request)
+            self._record.status = inner.status
+            await self._both_ways(inner, outer)
+            return inner
+        finally:
+            answer.close()
+
+    async def _both_ways(self, inner: _Socket, outer: _Socket) -> None:
+        flows = [asyncio.create_task(flow) for flow in (self._send(inner, outer), self._receive(outer, inner))]
+        try:
+            done, _ = await asyncio.wait(flows, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for flow in flows:
+                flow.cancel()
+        await asyncio.wait(flows)
+        code, reason = done.pop().result()
+        await asyncio.gather(*(side.close(code=code, message=reason) for side in (inner, outer)))
+
+    async def _send(self, inner: _Socket, outer: _Socket) -> tuple[int, bytes]:
+        station, record = self._station, self._record
+        try:
+            while (message := await inner.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                record.request_bytes += len(data := _payload(message))
+                station.limiter.check_tokens()
+                station.note_leak(station.leaks.find(data), record)
+                data = await station.screen.apply(data, record) if station.screen else data
+                with contextlib.suppress(ConnectionError):  # the other flow hears why
+                    await outer.send_frame(data, message.type)
+        except GatewayError as failure:
+            record.verdict = failure.verdict if isinstance(failure, RefusalError) else record.verdict
+            return WSCloseCode.POLICY_VIOLATION, _reason(f"enforcer: {failure}")
+        return _farewell(message, "")
+
+    async def _receive(self, outer: _Socket, inner: _Socket) -> tuple[int, bytes]:
+        station, record = self._station, self._record
+        while (message := await outer.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            record.response_bytes += len(data := station.shield.whole(_payload(message)))
+            if station.route.provider:
+                (meter := Meter()).read(data)
+                record.model = record.model or meter.model
+                record.tokens.update(meter.counts)
+                station.limiter.charge(meter.cost)
+            with contextlib.suppress(ConnectionError):
+                await inner.send_frame(data, message.type)
+        if message.type != WSMsgType.CLOSE:
+            record.notes["error"] = problem = f"the WebSocket to {station.route.upstream.host} was cut short"
+            return WSCloseCode.INTERNAL_ERROR, _reason(f"enforcer: {problem}")
+        return _farewell(message, station.shield.text(message.extra or ""))
+
+
+def _without_handshake(headers: Headers) -> Headers:
+    return [(name, value) for name, value in headers if not name.lower().startswith(_HANDSHAKE)]
+
+
+def _payload(message: WSMessage) -> bytes:
+    return message.data.encode() if message.type == WSMsgType.TEXT else bytes(message.data)
+
+
+def _farewell(message: WSMessage, reason: str) -> tuple[int, bytes]:
+    code = (message.data or WSCloseCode.OK) if message.type == WSMsgType.CLOSE else WSCloseCode.GOING_AWAY
+    return code, _reason(reason)
+
+
+def _reason(text: str) -> bytes:
+    return text.encode()[:_MAX_REASON].decode(errors="ignore").encode()

@@ -1,0 +1,28 @@
+"""Read the real keys of a run's routes, for the proxy alone."""
+
+from collections.abc import Callable, Iterable
+
+from enforcer.errors import EnforcerError
+from enforcer.policy.model import Policy
+from enforcer.policy.routes import HEADER
+from enforcer.policy.secrets import SHORTEST_SECRET
+from enforcer.sandbox.site import Site
+from enforcer.secrets.origin import origin_of
+from enforcer.secrets.sources import resolve
+
+
+def route_keys(policy: Policy, site: Site, tell: Callable[[Iterable[str]], None]) -> dict[str, str]:
+    """By the route's name."""
+    origin = origin_of(policy, site.context, site.account.uid)
+    keys = {}
+    for route in policy.network.routes if policy.network else ():
+        if route.secret:
+            keys[route.name] = key = resolve(route.secret, origin).strip()
+            if not key.isprintable() or (route.inject_mode == HEADER and not key.isascii()):
+                raise EnforcerError(
+                    f"secret {route.secret}: the route {route.name} cannot send it, as it has several lines, "
+                    "or a character that a header cannot hold; store the key alone"
+                )
+            if len(key) < SHORTEST_SECRET:
+                tell([f"the key of the route {route.name} is too short to be scrubbed from responses"])
+    return keys
