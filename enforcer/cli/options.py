@@ -34,6 +34,8 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     for spellings, value, _, _, text in _LIST_FLAGS:
         kind = int if value == "PORT" else str
         add(*spellings, dest=spellings[-1], metavar=value, type=kind, action="append", default=[], help=text)
+    text = "allow an endpoint of a gateway route, ahead of its rules"
+    add("--allow-endpoint", metavar="NAME:METHOD:PATH", type=_endpoint, action="append", default=[], help=text)
     add("--exact", action="store_true", help="broker every open: no glob is widened, and every denial is logged")
     add("--block-net", action="store_true", help="allow no connection at all")
     add("--env", metavar="NAME[=VALUE]", action="append", default=[], help="pass or set a variable")
@@ -64,6 +66,12 @@ def _program(name: str) -> str:
     return name
 
 
+def _endpoint(text: str) -> list[str]:
+    if len(parts := text.split(":", 2)) < 3 or not all(parts):
+        raise argparse.ArgumentTypeError(f"'{text}' is not NAME:METHOD:PATH, such as openai:POST:/v1/responses")
+    return parts
+
+
 def add_without_option(parser: argparse.ArgumentParser) -> None:
     choices = (*LAYERS, "bpf")
     text = f"act as if the host lacked a layer: {', '.join(choices)}"
@@ -86,6 +94,9 @@ def _as_policy(options: argparse.Namespace) -> dict[str, Any]:
         flag = spellings[-1]
         for value in getattr(options, flag):
             data.setdefault(section, {}).setdefault(key, []).append(f"!{value}" if flag in _EXCEPTION_FLAGS else value)
+    for name, method, path in options.allow_endpoint:
+        route = data.setdefault("network", {}).setdefault("routes", {}).setdefault(name, {})
+        route.setdefault("endpoint_rules", []).append({"method": method, "path": path})
     if options.exact:
         data.setdefault("filesystem", {})["mode"] = "exact"
     if options.block_net:

@@ -34,7 +34,7 @@ def policy_routes(network: Network) -> list[Route]:
     routes += [Route(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
     ruled = (pattern for rule in network.rules for pattern in rule.hosts)
     named: dict[str, set[int]] = {}
-    for pattern in (*network.allowed_hosts, *network.denied_hosts, *ruled):
+    for pattern in (*network.allowed_hosts, *network.denied_hosts, *network.route_hosts, *ruled):
         named.setdefault(pattern.host, set()).update(filter(None, [pattern.port]))
     anywhere = named.get("*", set()) | {port for rule in network.rules for port in rule.ports}
     # A redirected name's address is judged as that name, which only the proxy knows.
@@ -60,7 +60,7 @@ def _ruled(network: Network) -> Iterator[Route]:
 def name_ports(network: Network, judge: NetworkJudge, name: str) -> dict[int, str]:
     """For ``Run.set_name``: the rule that denies each port of a name, or "". ANY_PORT stands for the rest."""
     patterns = (*network.allowed_hosts, *network.denied_hosts, *(each for rule in network.rules for each in rule.hosts))
-    ports = {each.port for each in patterns if each.port}
+    ports = {each.port for each in (*patterns, *network.route_hosts) if each.port}
     return _by_port(judge, name, ports.union(*(rule.ports for rule in network.rules)))
 
 

@@ -48,6 +48,7 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
         *files.file_entries(policy.files, host, brokering),
         files.own_files_entry(host, brokering),
         *network.network_entries(policy.network, egress, host),
+        *network.dlp_entries(policy),
         *limit_entries(policy.limits, host),
         *_standing(policy, host, brokering, egress),
     ]
@@ -55,6 +56,7 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
         *survey.notices,
         *files.file_notices(policy.files, view, brokering),
         *network.network_notices(policy.network, egress),
+        *network.dlp_notices(policy),
         *_notices(policy, host, entries),
     ]
     refusals = [*network.network_problems(policy.network, egress), *_refusals(policy, host, entries)]

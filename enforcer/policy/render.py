@@ -8,6 +8,7 @@ from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS
 from enforcer.policy.model import FORMAT_VERSION, Policy
+from enforcer.policy.routes import joined_routes
 from enforcer.policy.secrets import REDACTED
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, members
 from enforcer.policy.table import BUILT_IN, Source, Table
@@ -44,7 +45,9 @@ def render(policy: Policy, context: Context) -> str:
     head += [
         f"# Loaded as one file, the exceptions in {key} lift more than they do here." for key in _flattened(policy)
     ]
+    routes = merged.get("network", {}).pop("routes", {})
     blocks = [_block(f"[{name}]", section) for name, section in merged.items()]
+    blocks += [_block(f"[network.routes.{name}]", route) for name, route in routes.items()]
     blocks += [_block(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")]
     return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
 
@@ -60,6 +63,8 @@ def _join(merged: dict[str, Any], section: Mapping[str, Any], source: Source, co
         if key == "feeds":
             feeds = [*merged.get(key, ()), *_listed(value)]
             merged[key] = list({feed.get("id", feed.get("name")): feed for feed in feeds}.values())
+        elif key == "routes":
+            merged[key] = joined_routes(merged.get(key, {}), value, inherited=source.rank == BUILT_IN)
         elif key == "local_lists":
             merged[key] = list(dict.fromkeys([*merged.get(key, ()), *local_lists(Table(source, section), context)]))
         elif key == "upstream_proxy" and (password := spelled_password(value)):

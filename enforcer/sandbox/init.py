@@ -90,7 +90,7 @@ class Init(NamedTuple):
         listeners = egress.open_listeners(self.plan.egress, ipv6)
         environment = self.command.environment | dict(self.plan.egress.variables)
         if port := listeners[0][1].getsockname()[1] if listeners else self.plan.egress.proxy_port:
-            environment = environment | egress.proxy_variables(port)
+            environment = environment | egress.proxy_variables(port) | self.plan.egress.base_urls(port)
         handed = [(role, listener.detach()) for role, listener in listeners]
         if proc is not None:
             umask = os.umask(0)

@@ -88,6 +88,7 @@ class _Surveyor:
             cwd=self._site.start,
             trust=trust,
             blanked=self._password_variables(),
+            fakes=self._fakes(),
             exists=os.path.lexists,
             public=tuple(self._public),
             reachable=tuple(reachable),
@@ -103,6 +104,13 @@ class _Surveyor:
         trust = make_trust(self._site, self._policy.environment.apply(self._site.environment)[0])
         self._grant(trust.folder, (READ,), BOOTSTRAP)
         return trust
+
+    def _fakes(self) -> dict[str, str]:
+        if not (self._policy.network and self._policy.network.routes):
+            return {}
+        from enforcer.sandbox.fake_keys import make_fakes
+
+        return make_fakes(self._policy.network.routes)
 
     def _password_variables(self) -> tuple[str, ...]:
         if (network := self._policy.network) is None:

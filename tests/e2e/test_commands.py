@@ -195,9 +195,8 @@ def test_the_plan(user_box):
         (["--without", "landlock"], '[filesystem]\nread_globs = []\nmode = "static"'),
         (["--without", "seccomp_notify"], NO_TOUCH),
         ([], NO_TOUCH.replace("[meta]", "[meta]\nrequire_race_free = true")),
-        ([], "[network.routes.model]\nupstream = 'https://a.test'"),
     ],
-    ids=["landlock", "seccomp_notify", "race_free", "routes"],
+    ids=["landlock", "seccomp_notify", "race_free"],
 )
 def test_a_valid_policy_that_this_host_refuses(user_box, flags, policy):
     assert user_box.enforcer("check", *flags, policy=policy).status == 0
