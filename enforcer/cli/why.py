@@ -1,5 +1,6 @@
 """``enforcer why``."""
 
+import argparse
 import json
 import os
 import select
@@ -13,37 +14,64 @@ from enforcer.plan.build import Plan
 from enforcer.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
 from enforcer.plan.path_rules import EXECUTE
 from enforcer.policy.exec_judge import ExecJudge
-from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
+from enforcer.policy.exec_request import ExecRequest, Lineage, NoLineage, Program
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.sandbox import probe
 from enforcer.sandbox.survey import plan_here
 from enforcer.text import printable
 
-_USAGE = "[options] [--json] exec -- CMD [ARG...] | read PATH | write PATH | connect [--program NAME] HOST[:PORT]"
+_QUESTIONS = "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | last [ID]"
 _EXAMPLES = """\
   enforcer why read ~/.ssh/id_ed25519
   enforcer why --policy ./agent.toml exec -- git push
   enforcer why --profile connected --json connect example.com:443
   enforcer why --policy ./agent.toml connect --program git github.com:22
+  enforcer why --session last exec --ancestry bash,node -- curl example.com
+  enforcer why last
 
-exit status: 0 for allow, 1 for deny, 125 for a bad policy."""
+exit status: 0 for allow, 1 for deny, 125 for a bad policy. `why last` exits 1 if there are denials to explain."""
 
 
-def main(arguments: list[str]) -> int:
-    parser = Parser("why", _USAGE, "Say what would happen on this host, without doing it.", _EXAMPLES)
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    summary = "Say what would happen on this host, without doing it; or explain a session's latest denials."
+    parser = Parser("why", f"[options] [--json] {_QUESTIONS}", summary, _EXAMPLES)
     add_policy_options(parser)
     parser.add_argument("--json", action="store_true", help="print action, rule_id, reason and remedy as JSON")
     parser.add_argument("--program", metavar="NAME", help="connect: the program that would, by name or path")
-    parser.add_argument("question", choices=("exec", "read", "write", "connect"), help="the kind of action")
-    parser.add_argument("subject", nargs="*", help="the command, path or host")
+    parser.add_argument("--ancestry", metavar="A,B", help="exec: the programs above it, outermost first")
+    parser.add_argument("--session", metavar="ID", help="ask that session's policy")
+    parser.add_argument("question", choices=("exec", "read", "write", "connect", "last"), help="the kind of action")
+    parser.add_argument("subject", nargs="*", help="the command, path, host or session")
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:split])
-    subject = options.subject + arguments[split + 1 :]
+    options.subject = subject = options.subject + arguments[split + 1 :]
+    if options.question == "last" and not subject:
+        subject.append("last" if options.session is None else options.session)
     if not subject or not subject[0] or (len(subject) > 1 and options.question != "exec"):
-        parser.error(f"expected {_USAGE.removeprefix('[options] [--json] ')}")
+        parser.error(f"expected {_QUESTIONS}")
     if options.program is not None and (options.question != "connect" or not options.program):
         parser.error("--program takes a name or a path, and goes with connect")
-    loaded = load_policy(options, subject[0] if options.question == "exec" else "")
+    if options.ancestry is not None and options.question != "exec":
+        parser.error("--ancestry goes with exec")
+    return options
+
+
+def _load(options: argparse.Namespace) -> Loaded:
+    if options.session is None:
+        return load_policy(options, options.subject[0] if options.question == "exec" else "")
+    from enforcer.cli.joining import load_session
+
+    return load_session(options)[0]
+
+
+def main(arguments: list[str]) -> int:
+    options = _parse(arguments)
+    subject = options.subject
+    if options.question == "last":
+        from enforcer.cli.why_last import explain
+
+        return explain(subject[0], options.json)
+    loaded = _load(options)
     if options.print_policy:
         return loaded.print_policy()
     host = probe.probed_host(layers_without(options), loaded.site.cache)
@@ -54,7 +82,7 @@ def main(arguments: list[str]) -> int:
     if options.question == "connect":
         verdict, details = why_connect.answer(loaded, plan, subject[0], options.program or "")
     elif options.question == "exec":
-        verdict = _exec(loaded, plan, path, subject)
+        verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry))
     else:
         verdict = _file(plan, options.question, path)
     if options.json:
@@ -82,6 +110,14 @@ def _search_path(loaded: Loaded) -> str:
     return loaded.policy.environment.apply(loaded.site.environment)[0].get("PATH", os.defpath)
 
 
+def _lineage(loaded: Loaded, ancestry: str | None) -> Lineage:
+    if ancestry is None:
+        return NoLineage()
+    from enforcer.cli.why_ancestry import Imagined
+
+    return Imagined(ancestry, _search_path(loaded))
+
+
 def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
     """With require_enforced = false, a run goes ahead without the rules that it cannot enforce."""
     if verdict.allowed or plan.refusals or plan.host.has(layer):
@@ -97,26 +133,26 @@ def _file(plan: Plan, access: str, path: str) -> Verdict:
     return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
 
 
-def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str]) -> Verdict:
+def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str], lineage: Lineage) -> Verdict:
     if os.path.isfile(path) and not probe.unsupported():
-        verdict = _unless_off(plan, SECCOMP_NOTIFY, _exec_file(loaded, path, argv))
+        verdict = _unless_off(plan, SECCOMP_NOTIFY, _exec_file(loaded, path, argv, lineage))
         return verdict if not verdict.allowed or (access := _file(plan, EXECUTE, path)).allowed else access
     # There is no file to look at, so the name is all there is to judge.
     names = (path or f"/usr/bin/{argv[0]}",)
     program = Program(names, names, names[0], [paths.base(names[0]), *argv[1:]])
-    request = ExecRequest(program, (), loaded.site.cwd, loaded.site.account.uid, NoLineage(), {names[0]: ""})
+    request = ExecRequest(program, (), loaded.site.cwd, loaded.site.account.uid, lineage, {names[0]: ""})
     verdict = _unless_off(plan, SECCOMP_NOTIFY, ExecJudge(plan.policy.rules, plan.policy.default_action).judge(request))
     return verdict._replace(reason=f"{verdict.reason} (judged by its name alone)")
 
 
-def _exec_file(loaded: Loaded, path: str, argv: list[str]) -> Verdict:
+def _exec_file(loaded: Loaded, path: str, argv: list[str], lineage: Lineage) -> Verdict:
     from enforcer.supervisor.exec_decider import ExecDecider
     from enforcer.supervisor.lookup import Lookup
 
     lookup = Lookup(os.open("/", os.O_PATH), os.getpid(), loaded.site.cwd)
     decider = ExecDecider(loaded.policy, _search_path(loaded), loaded.site.account.uid)
     try:
-        task = decider.decide(lookup, lookup.find(path), argv, caller=0)
+        task = decider.decide(lookup, lookup.find(path), argv, caller=0, lineage=lineage)
         while True:
             if (fd := next(task)) is not None:
                 select.select([fd], [], [])
