@@ -14,13 +14,19 @@ _SECONDS = 60  # it may ask for a passphrase, or wait for a hardware key
 _PATH_IN_TEXT = re.compile(r"""(?<![\w/.~-])(?<!:(?=//))/[^\s'"`;|&<>(),:=]+""")
 
 
+def command_objection(ref: SecretRef, origin: Origin) -> str:
+    search_path = origin.environment()["PATH"]
+    if not (program := find_program(ref, search_path)):
+        return "there is no such program, outside the folders that the sandbox or another user can write"
+    for path in (program, *interpreter(program, search_path), *named_paths(ref)):
+        if objection := origin.objection(path):
+            return f"{objection}; keep the command and its files elsewhere"
+    return ""
+
+
 def run_command(ref: SecretRef, origin: Origin) -> bytes:
     environment = origin.environment()
-    if not (program := find_program(ref, environment["PATH"])):
-        raise SecretError("no such program, outside the folders that the sandbox or another user can write")
-    for path in (program, *interpreter(program, environment["PATH"]), *named_paths(ref)):
-        if objection := origin.objection(path):
-            raise SecretError(f"{objection}; keep the command and its files elsewhere")
+    program = find_program(ref, environment["PATH"])
 
     def become() -> NoReturn:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -7,15 +7,17 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from enforcer.secrets.origin import SecretError, own_places
+from enforcer.secrets.origin import SecretError
+from enforcer.store import places
 
 SERVICE = "enforcer"
 _SLASH = "%"  # which no key holds
 
 
 def _folder() -> str:
-    """An empty file for each name, so that two commands at once lose nothing. The 1 is the format's version."""
-    return f"{own_places().state}/secret-names.1"
+    """An empty file for each name, so that two commands at once lose nothing."""
+    own = places.SYSTEM if os.geteuid() == 0 else places.user_places(os.path.expanduser("~"), os.environ)
+    return f"{own.state}/{places.SECRET_NAMES}"
 
 
 def _marker(key: str) -> str:
@@ -52,7 +54,7 @@ def store(key: str, value: str) -> None:
     if not kept:
         raise SecretError("the keyring did not keep it; `keyring diagnose` shows which backend is in use")
     try:
-        os.makedirs(own_places().state, 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(_folder()), 0o700, exist_ok=True)
         os.makedirs(_folder(), 0o700, exist_ok=True)
         os.close(os.open(_marker(key), os.O_WRONLY | os.O_CREAT, 0o600))
     except OSError as error:

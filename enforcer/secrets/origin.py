@@ -10,7 +10,6 @@ from enforcer.errors import EnforcerError
 from enforcer.policy.context import Context
 from enforcer.policy.files import GRANT_KEYS, WRITE
 from enforcer.policy.model import Policy
-from enforcer.store import places
 
 
 class SecretError(EnforcerError):
@@ -46,7 +45,8 @@ class Origin(NamedTuple):
         """The enforcer's variables for a source's program, less every path that could steer it."""
         kept = {}
         for name, value in os.environ.items():
-            entries = [each for each in value.split(":") if not (each.startswith("/") and self.objection(each))]
+            listed = value.split(":") if "://" not in value else [value]
+            entries = [each for each in listed if not (each.startswith("/") and self.objection(each))]
             if name == "PATH":
                 entries = [each for each in entries if each.startswith("/")]
             if entries:
@@ -70,11 +70,6 @@ def origin_of(policy: Policy, context: Context, uid: int) -> Origin:
     granted = [pattern.prefix for key in keys for pattern in policy.files.patterns[key]]
     trees = (tree for tree in (context.workspace, *granted) if not paths.within(home, tree))
     return Origin(uid, tuple(dict.fromkeys(trees)))
-
-
-def own_places() -> places.Places:
-    """Of whoever runs the enforcer."""
-    return places.SYSTEM if os.geteuid() == 0 else places.user_places(os.path.expanduser("~"), os.environ)
 
 
 def _steps(path: str) -> list[str]:

@@ -5,7 +5,7 @@ import pwd
 import stat
 from functools import cache, partial
 
-from enforcer.policy.secret_refs import COMMAND, ENV, FILE, KEYRING, SecretRef
+from enforcer.policy.secret_refs import COMMAND, ENV, FILE, KEYRING, VAULT, SecretRef
 from enforcer.secrets import keychain
 from enforcer.secrets.errand import MAX_BYTES, run_errand, time_limit
 from enforcer.secrets.origin import Origin, SecretError
@@ -20,9 +20,25 @@ _SECONDS = 20
 def resolve(ref: SecretRef, origin: Origin) -> str:
     """Each source is asked once in a run."""
     try:
-        return as_text(_READERS.get(ref.kind, _from_vault)(ref, origin))
+        if problem := objection(ref, origin):
+            raise SecretError(problem)
+        return as_text(_READERS[ref.kind](ref, origin))
     except SecretError as error:
         raise SecretError(f"secret {ref}: {error}") from None
+
+
+def objection(ref: SecretRef, origin: Origin) -> str:
+    """Why the source must not be asked at all; empty if it may."""
+    if ref.kind == FILE and (step := origin.planted(ref.location)):
+        return f"the sandbox can write {step}, so it could have chosen the value; keep the file elsewhere"
+    if ref.kind == COMMAND:
+        from enforcer.secrets.command import command_objection
+
+        return command_objection(ref, origin)
+    for name, value in os.environ.items() if ref.kind == VAULT else ():
+        if name.startswith(("VAULT_", "BAO_")) and value.startswith("/") and (problem := origin.objection(value)):
+            return f"{name}: {problem}; keep the file elsewhere"
+    return ""
 
 
 def is_set(ref: SecretRef) -> bool:
@@ -80,8 +96,6 @@ def _from_keyring(ref: SecretRef, origin: Origin) -> bytes:
 
 
 def _from_file(ref: SecretRef, origin: Origin) -> bytes:
-    if step := origin.planted(ref.location):
-        raise SecretError(f"the sandbox can write {step}, so it could have chosen the value; keep the file elsewhere")
     if not origin.foreign(ref.location):
         return _read(ref.location)
 
@@ -128,11 +142,7 @@ def _from_vault(ref: SecretRef, origin: Origin) -> bytes:
 
         return read_field(ref)
 
-    environment = origin.environment()
-    for name, value in os.environ.items():
-        if name.startswith(("VAULT_", "BAO_")) and name not in environment:
-            raise SecretError(f"{name}: {origin.objection(value)}; keep the file elsewhere")
-    return run_errand(read, environment, time_limit(_SECONDS))
+    return run_errand(read, origin.environment(), time_limit(_SECONDS))
 
 
-_READERS = {ENV: _from_variable, FILE: _from_file, KEYRING: _from_keyring, COMMAND: _from_command}
+_READERS = {ENV: _from_variable, FILE: _from_file, KEYRING: _from_keyring, COMMAND: _from_command, VAULT: _from_vault}

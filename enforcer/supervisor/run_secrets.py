@@ -1,0 +1,72 @@
+"""A run's secrets: read before anything starts, kept out of the command's variables, and delivered as asked."""
+
+import os
+from typing import TYPE_CHECKING
+
+from enforcer.audit.writer import AuditLog
+from enforcer.policy.model import Policy
+from enforcer.policy.secrets import SHORTEST_SECRET, Redactor
+from enforcer.policy.verdict import ALLOW, Verdict
+from enforcer.sandbox.command import Command
+from enforcer.sandbox.site import Site
+from enforcer.secrets.exposure import source_variables
+from enforcer.secrets.origin import origin_of
+from enforcer.secrets.sources import resolve
+
+if TYPE_CHECKING:
+    from enforcer.policy.deliveries import Delivery
+    from enforcer.secrets.offers import Offers
+
+
+class RunSecrets:
+    def __init__(self, policy: Policy, site: Site, command: Command, redactor: Redactor) -> None:
+        self._program = os.path.normpath(os.path.join(command.cwd, command.program))
+        self._search_path = command.environment.get("PATH", os.defpath)
+        self._argv = command.argv
+        deliveries = [each for each in policy.deliveries if self._applies(each)]
+        self._notices = [
+            f"secret {each.name} is not delivered: it is for {each.launched}"
+            for each in policy.deliveries
+            if each not in deliveries
+        ]
+        origin = origin_of(policy, site.context, site.account.uid)
+        wanted = (*policy.route_secrets, *(each.secret for each in deliveries))
+        self._values = {secret: resolve(secret, origin) for secret in wanted}
+        self.names, known = source_variables(policy.secrets, os.environ)
+        known.update(value.strip() for value in self._values.values() if len(value.strip()) >= SHORTEST_SECRET)
+        for value in known:
+            redactor.add(value)
+        self.names |= {name for name, text in command.environment.items() if any(each in text for each in known)}
+        self._disclosed = [each for each in deliveries if not each.receivers]
+        set_again = {each.variable for each in self._disclosed}
+        asked = {*policy.environment.fixed, *(name for name, rank in policy.environment.passed if rank)}
+        if refused := sorted(asked.intersection(self.names, command.environment) - set_again):
+            self._notices.append(f"not passed in, as they hold or open a secret in use: {', '.join(refused)}")
+        self.offers: Offers | None = None
+        if served := [each for each in deliveries if each.receivers]:
+            from enforcer.secrets import offers
+
+            self.offers = offers.Offers(served, self._values, self._program, self._search_path)
+            self._notices += self.offers.notices()
+
+    def _applies(self, delivery: "Delivery") -> bool:
+        if not delivery.launched:
+            return True
+        from enforcer.secrets.receivers import locate
+
+        path = locate(delivery.launched, self._search_path)
+        return bool(path) and os.path.samefile(path, self._program)
+
+    def equip(self, command: Command, socket: str) -> Command:
+        """``socket`` is the abstract name at which receivers fetch."""
+        environment = {name: value for name, value in command.environment.items() if name not in self.names}
+        environment |= {each.variable: self._values[each.secret] for each in self._disclosed}
+        return command._replace(environment=environment | (self.offers.variables(socket) if self.offers else {}))
+
+    def announce(self, log: AuditLog) -> None:
+        log.tell(self._notices)
+        exe, *argv = log.redactor.argv([self._program, *self._argv])
+        for each in self._disclosed:
+            verdict = Verdict(ALLOW, each.rule_id, f"disclosed to the command in {each.variable}")
+            fields = {"exe": exe, "argv": argv, "name": each.name, "deliver": each.deliver}
+            log.verdict("secret", verdict, f"secret {each.name}", fields)
