@@ -102,6 +102,8 @@ class Sockets:
             raise DeniedError("connect", name, Verdict(DENY, HOST_SOCKET, f"{name} is not the sandbox's"), errno.EPERM)
 
     def _owns_abstract(self, address: bytes, kind: int) -> bool:
+        if (secrets := self._rules.survey.secret_socket) and address[2:] == f"\0{secrets}".encode():
+            return kind == _socket.SOCK_STREAM  # the supervisor holds the name for the whole run
         inode = self._abstract.get((address, kind))
         return inode is not None and bool(procfs.unix_socket_type(inode))
 

@@ -22,6 +22,12 @@ _LIST_FLAGS = (
     (("--allow-local-port",), "PORT", "network", "allowed_local_ports", "allow a port on the host's loopback"),
     (("--publish",), "PORT", "network", "published_ports", "show a server inside on the host's loopback"),
 )
+_SECRET_FLAGS = (
+    ("--inject-keychain", "KEY=ENV", "disclose a stored secret to CMD, in a variable"),
+    ("--trusted-secret", "KEY=NAME", "let one program fetch a stored secret, once"),
+    ("--trusted-secret-exec", "NAME=PROGRAM", "that program (default: CMD)"),
+    ("--trusted-secret-fd-env", "NAME=ENV", "also put the address to fetch from in ENV, and the nonce in ENV_NONCE"),
+)
 _EXCEPTION_FLAGS = ("--unhide", "--unprotect")
 
 
@@ -39,6 +45,8 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     add("--exact", action="store_true", help="broker every open: no glob is widened, and every denial is logged")
     add("--block-net", action="store_true", help="allow no connection at all")
     add("--env", metavar="NAME[=VALUE]", action="append", default=[], help="pass or set a variable")
+    for flag, value, text in _SECRET_FLAGS:
+        add(flag, metavar=value, action="append", default=[], help=text)
     for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
         text = f"{verb} a program, ahead of the rules"
         add(flag, metavar="NAME", type=_program, action="append", default=[], help=text)
@@ -84,7 +92,12 @@ def layers_without(options: argparse.Namespace) -> list[str]:
 
 def selection(options: argparse.Namespace, command: str) -> Selection:
     policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
-    return Selection(policy, tuple(options.profile), "" if options.no_agent_profile else command, _as_policy(options))
+    flags = _as_policy(options)
+    if any(getattr(options, flag[2:].replace("-", "_")) for flag, _, _ in _SECRET_FLAGS):
+        from enforcer.cli.secret_flags import secret_tables
+
+        flags["secret"] = secret_tables(options)
+    return Selection(policy, tuple(options.profile), "" if options.no_agent_profile else command, flags)
 
 
 def _as_policy(options: argparse.Namespace) -> dict[str, Any]:

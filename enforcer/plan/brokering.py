@@ -120,7 +120,7 @@ def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
     files = policy.files
     served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
     return Brokering(
-        execs=host.has(SECCOMP_NOTIFY) and bool(policy.rules or policy.restricts_exec),
+        execs=host.has(SECCOMP_NOTIFY) and bool(policy.rules or policy.restricts_exec or policy.serves_secrets),
         in_kernel=True,
         attributes=served,
         writes=served and _reaches_a_writable_tree(policy, survey, filter(is_gits, files.patterns[PROTECT])),

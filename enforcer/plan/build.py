@@ -52,6 +52,10 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
         *limit_entries(policy.limits, host),
         *_standing(policy, host, brokering, egress),
     ]
+    if policy.secrets:
+        from enforcer.plan.secrets import secret_entries
+
+        entries += secret_entries(policy, host, files.own_files_entry(host, brokering))
     notices = [
         *survey.notices,
         *files.file_notices(policy.files, view, brokering),

@@ -10,6 +10,7 @@ DIRECTORY, REGULAR, SPECIAL, LINK = "directory", "regular", "special", "link"
 # Rules that are the enforcer's own, and that no exception lifts.
 OWN_FILES = "<enforcer>"
 KERNEL_FILES = "<kernel-files>"
+SECRET_FILES = "<secret>"
 HOST_SOCKET = "<host-socket>"
 BOOTSTRAP = "<bootstrap>"
 PRIVATE = "<private>"
@@ -64,4 +65,5 @@ class Survey(NamedTuple):
     trust: Trust | None = None
     blanked: tuple[str, ...] = ()  # variables that hold the company proxy's password
     fakes: Mapping[str, str] = {}  # the keys that the sandbox holds for the gateway's routes, by variable
+    secret_socket: str = ""  # the abstract name at which receivers fetch their secrets
     exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there

@@ -15,10 +15,12 @@ from enforcer.policy.table import Source, Table, last, sections
 from enforcer.policy.verdict import ALLOW, DENY
 
 if TYPE_CHECKING:
+    from enforcer.policy.deliveries import Delivery
     from enforcer.policy.dlp import Dlp
+    from enforcer.policy.secret_refs import SecretRef
 
 FORMAT_VERSION = 1
-_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp")
+_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret")
 _META_KEYS = (
     *("version", "extends", "default_action"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
@@ -38,10 +40,23 @@ class Policy(NamedTuple):
     environment: Environment
     limits: Limits
     dlp: "Dlp | None" = None
+    deliveries: "tuple[Delivery, ...]" = ()
 
     @property
     def restricts_exec(self) -> bool:
         return self.default_action == DENY or any(rule.action == DENY for rule in self.rules)
+
+    @property
+    def route_secrets(self) -> "list[SecretRef]":
+        return [route.secret for route in self.network.routes if route.secret] if self.network else []
+
+    @property
+    def secrets(self) -> "list[SecretRef]":
+        return list(dict.fromkeys([*self.route_secrets, *(each.secret for each in self.deliveries)]))
+
+    @property
+    def serves_secrets(self) -> bool:
+        return any(each.receivers for each in self.deliveries)
 
 
 def merge(sources: Sequence[Source], context: Context) -> Policy:
@@ -75,7 +90,19 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
             f'{name}: restricts nothing; add extends = ["balanced"] under [meta], '
             'or default_action = "allow" if that is what you mean'
         )
-    return policy
+    return _with_secrets(policy, context)
+
+
+def _with_secrets(policy: Policy, context: Context) -> Policy:
+    if any("secret" in source.data for source in policy.sources):
+        from enforcer.policy.deliveries import read_deliveries
+
+        policy = policy._replace(deliveries=read_deliveries(policy.sources, context))
+    if not policy.secrets:
+        return policy
+    from enforcer.policy.secret_files import hiding_sources
+
+    return policy._replace(files=hiding_sources(policy.files, policy.secrets, context, len(policy.sources) + 1))
 
 
 def _check_version(top: Table) -> None:

@@ -38,7 +38,7 @@ def render(policy: Policy, context: Context) -> str:
     merged: dict[str, dict[str, Any]] = {"meta": {"version": FORMAT_VERSION}}
     for source in policy.sources:
         for name, section in source.data.items():
-            if name != "rule":
+            if name not in ("rule", "secret"):
                 _join(merged.setdefault(name, {}), section, source, context)
     _settle(merged, policy)
     head = ["# Merged from: " + _value(", ".join(source.name for source in policy.sources))]
@@ -49,6 +49,8 @@ def render(policy: Policy, context: Context) -> str:
     blocks = [_block(f"[{name}]", section) for name, section in merged.items()]
     blocks += [_block(f"[network.routes.{name}]", route) for name, route in routes.items()]
     blocks += [_block(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")]
+    secrets = [table for source in policy.sources for table in _listed(source.data.get("secret", []))]
+    blocks += [_block("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
     return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
 
 

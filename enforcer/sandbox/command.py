@@ -1,5 +1,6 @@
 """The process that becomes the user's command."""
 
+import _socket
 import errno
 import os
 import signal
@@ -18,7 +19,7 @@ from enforcer.sandbox.spawn import GO, READY
 # Blocked in the supervisor, which passes them on to the command, and so in init.
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 EXEC_FAILED = "exec-failed"
-COMMAND, GATE = "command", "gate"  # descriptors handed to the supervisor
+COMMAND, GATE, SECRETS = "command", "gate", "secrets"  # descriptors handed to the supervisor
 
 
 class Command(NamedTuple):
@@ -33,6 +34,8 @@ def become(command: Command, plan: Plan, filters: Filters, channel: Channel, han
     if LANDLOCK in plan.layers:
         grants.nested_ruleset(plan.host.landlock_abi).restrict_self()
     handed.append((COMMAND, os.pidfd_open(os.getpid())))
+    if plan.survey.secret_socket:  # made in here, so that every layer takes it for the sandbox's own
+        handed.append((SECRETS, _listen(plan.survey.secret_socket)))
     if SECCOMP_NOTIFY in plan.layers:
         handed.append((GATE, install_gate(filters.gate)))
     channel.send(READY, [role for role, _ in handed], [fd for _, fd in handed])
@@ -50,6 +53,14 @@ def become(command: Command, plan: Plan, filters: Filters, channel: Channel, han
     seccomp.install(filters.deny)
     channel.send(EXEC_FAILED, _exec(command.program, command.argv, command.environment))
     return EnforcerError.status
+
+
+def _listen(name: str) -> int:
+    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+    listener.bind(f"\0{name}")
+    listener.listen()
+    return listener.detach()
 
 
 def install_gate(program: bytes) -> int:

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from enforcer import paths
 from enforcer.errors import PolicyError
@@ -16,6 +17,7 @@ from enforcer.plan.survey import (
     HOST_SOCKET,
     KERNEL_FILES,
     OWN_FILES,
+    SECRET_FILES,
     Cover,
     Grant,
     Survey,
@@ -33,7 +35,11 @@ from enforcer.sandbox.account import make_folder
 from enforcer.sandbox.own_files import own_files
 from enforcer.sandbox.site import HOMELESS_CACHE, SANDBOX_CACHE, Site
 from enforcer.sandbox.walk import Walk, kind_of
+from enforcer.store.places import SECRET_NAMES
 from enforcer.store.repository import TrackedContent
+
+if TYPE_CHECKING:
+    from enforcer.sandbox.secret_places import SecretPlaces
 
 
 def plan_here(
@@ -61,6 +67,7 @@ class _Surveyor:
         workspace = self._site.context.workspace
         self._find_grants(program)
         trust = self._trust() if program else None
+        secrets = self._secret_places(bool(program))
         scratch = scratch_directories(files, workspace) if host.has(USERNS) else []
         extra = [asked] if asked else []
         reachable = [grant.path for grant in self._grants] if files.confined else ["/"]
@@ -73,6 +80,8 @@ class _Surveyor:
             self._anchors += walk.anchors
         self._cover_own_files(logs, reachable, writable, extra)
         self._cover_network_files(reachable + extra, writable + extra)
+        if secrets:
+            self._cover_secrets(secrets, reachable + extra, writable + extra)
         self._notices += self._script_notices()
         self._notices += _frozen_in_workspace(self._covers, workspace)
         devices_open = not {"/", "/dev"}.isdisjoint(reachable)
@@ -89,6 +98,7 @@ class _Surveyor:
             trust=trust,
             blanked=self._password_variables(),
             fakes=self._fakes(),
+            secret_socket=secrets.socket if secrets else "",
             exists=os.path.lexists,
             public=tuple(self._public),
             reachable=tuple(reachable),
@@ -111,6 +121,28 @@ class _Surveyor:
         from enforcer.sandbox.fake_keys import make_fakes
 
         return make_fakes(self._policy.network.routes)
+
+    def _secret_places(self, launching: bool) -> "SecretPlaces | None":
+        if not (self._policy.secrets or os.path.exists(f"{self._site.places.state}/{SECRET_NAMES}")):
+            return None
+        from enforcer.sandbox.secret_places import secret_places
+
+        found = secret_places(self._policy, self._site, launching)
+        self._notices += found.notices
+        for grant in list(filter(found.opened_by, self._grants)):
+            self._grants.remove(grant)
+            self._notices.append(f"{grant.rule_id} is not allowed: secrets can be read through it")
+        for path in found.readable if self._policy.files.confined else ():
+            self._grant(path, (READ,), BOOTSTRAP)
+        return found
+
+    def _cover_secrets(self, found: "SecretPlaces", reachable: list[str], writable: list[str]) -> None:
+        for key, files, trees in ((PROTECT, found.protected, writable), (HIDE, found.hidden, reachable)):
+            for path in files:
+                real = self._site.context.resolve(path)
+                if paths.within_any(real, trees) or any(paths.within(tree, real) for tree in trees):
+                    self._cover(key, SECRET_FILES, [path])
+                self._anchors += paths.trace(path).links
 
     def _password_variables(self) -> tuple[str, ...]:
         if (network := self._policy.network) is None:

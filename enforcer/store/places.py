@@ -8,6 +8,8 @@ from enforcer import paths
 
 PACKAGE = paths.parent(paths.parent(os.path.abspath(__file__)))
 
+SECRET_NAMES = "secret-names.1"  # in the state folder: the keys stored in the keyring, in format 1
+
 
 class Places(NamedTuple):
     config: str

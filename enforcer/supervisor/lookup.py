@@ -1,5 +1,6 @@
 """Resolve a path as a process in the sandbox would, from outside it."""
 
+import ctypes
 import errno
 import os
 import stat
@@ -8,6 +9,9 @@ from typing import NamedTuple
 
 from enforcer import paths
 from enforcer.linux import memory, mount, procfs
+from enforcer.linux.memory import Memory
+from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
+from enforcer.linux.seccomp import Notification
 
 _DELETED = " (deleted)"
 
@@ -135,6 +139,17 @@ class Lookup:
             raise _missing()
         self._nameless[path] = target if target.endswith(_DELETED) else target + _DELETED
         return None
+
+
+def exec_target(call: Notification, name: str) -> tuple[str, int, Memory]:
+    """The path that an execve or execveat names, and where its argv is."""
+    memory = Memory(call.pid)
+    if name == "execve":
+        return memory.path(call.arguments[0]), call.arguments[1], memory
+    directory, path = ctypes.c_int(call.arguments[0]).value, memory.path(call.arguments[1])
+    if directory != AT_FDCWD and not path.startswith("/") and (path or call.arguments[4] & AT_EMPTY_PATH):
+        path = f"/proc/thread-self/fd/{directory}" + (f"/{path}" if path else "")
+    return path, call.arguments[2], memory
 
 
 @cache

@@ -24,7 +24,7 @@ from enforcer.sandbox.site import Site
 from enforcer.sandbox.spawn import GO
 from enforcer.sessions.entry import Entry
 from enforcer.supervisor.broker_link import BrokerLink
-from enforcer.supervisor.dispatch import Dispatch
+from enforcer.supervisor.dispatch import Dispatch, Handler
 from enforcer.supervisor.gate import Gate
 from enforcer.supervisor.loop import Loop
 from enforcer.supervisor.masker_link import MaskerLink
@@ -33,6 +33,7 @@ from enforcer.supervisor.terminal import Terminal
 
 if TYPE_CHECKING:
     from enforcer.ebpf.run import Run
+    from enforcer.secrets.offers import Offers
     from enforcer.supervisor.control import Call
 
 _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
@@ -42,8 +43,16 @@ class Supervisor:
     """The FORWARDED signals must already be blocked."""
 
     def __init__(
-        self, plan: Plan, command: Command, sandbox: Sandbox, site: Site, log: AuditLog, run: "Run | None"
+        self,
+        plan: Plan,
+        command: Command,
+        sandbox: Sandbox,
+        site: Site,
+        log: AuditLog,
+        run: "Run | None",
+        offers: "Offers | None",
     ) -> None:
+        self._offers = offers
         self._plan = plan
         self._command = command
         self._sandbox = sandbox
@@ -95,7 +104,12 @@ class Supervisor:
             files,
             self._kernel if plan.brokering.in_kernel else None,
         )
-        Dispatch(self._loop, listener, sandbox.trapped, sandbox.init.pid, gate.judge, broker)
+        judge: Handler = gate.judge
+        if self._offers:
+            from enforcer.supervisor.secret_broker import SecretBroker
+
+            judge = SecretBroker(self._loop, plan, sandbox, self._offers, log).watching(judge)
+        Dispatch(self._loop, listener, sandbox.trapped, sandbox.init.pid, judge, broker)
         return gate
 
     def open_control(self, entry: Entry, tell: Callable[[Iterable[str]], None]) -> None:

@@ -54,6 +54,12 @@ class Session:
         _check_standard_streams()
         self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
         redactor = Redactor({**os.environ, **policy.environment.fixed})
+        self._secrets = None
+        if policy.secrets:
+            from enforcer.supervisor.run_secrets import RunSecrets
+
+            self._secrets = RunSecrets(policy, site, self._command, redactor)
+            self._withheld = [name for name in self._withheld if name not in self._secrets.names]
         stored = "" if joining else snapshot(policy, site.context.variables, site.account.uid, redactor)
         command = " ".join(redactor.argv(argv))[:1000]
         facts = {"command": command, "workspace": site.context.workspace, "user": site.account.name}
@@ -82,7 +88,8 @@ class Session:
                     from enforcer.supervisor.run import Supervisor
 
                     self._announce(plan)
-                    supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run)
+                    offers = self._secrets.offers if self._secrets else None
+                    supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run, offers)
                     supervisor.open_control(self.entry, self._tell)
                     self.on_launch(sandbox.fds(COMMAND)[0])
                 except BaseException:
@@ -114,8 +121,9 @@ class Session:
                 raise RefusedError("; ".join(plan.refusals) + _nested(host, self._site))
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             run, cgroup = _make_cgroup(plan, engine, held)
+            command = self._secrets.equip(self._command, plan.survey.secret_socket) if self._secrets else self._command
             try:
-                launch = Launch(plan, _with_temporary(self._command, plan.survey.temporary), self._site, cgroup)
+                launch = Launch(plan, _with_temporary(command, plan.survey.temporary), self._site, cgroup)
                 __import__("enforcer.supervisor.run")  # while init works
                 return plan, launch.built(), run
             except MissingLayerError as missing:
@@ -135,6 +143,8 @@ class Session:
         }
         self._log.event("sandbox_config", fields)
         self._tell(plan.notices)
+        if self._secrets:
+            self._secrets.announce(self._log)
         if self._withheld:
             self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
 
