@@ -13,6 +13,7 @@ from enforcer.plan.survey import (
     KERNEL_FILES,
     OWN_FILES,
     PRIVATE,
+    SECRET_FILES,
     Cover,
     Survey,
     rule_id,
@@ -30,6 +31,7 @@ EXECUTE = "execute"
 OWN_REASONS = {
     OWN_FILES: "it is the enforcer's own",
     KERNEL_FILES: "it exposes or controls the host",
+    SECRET_FILES: "a secret depends on it",
     HOST_SOCKET: "it is a host socket",
 }
 
