@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 
+from enforcer import paths
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller, failure
 from enforcer.broker.resolver import Resolver, by_descriptor
@@ -18,7 +19,8 @@ _STATX_BYTES = 256
 
 
 class Attributes:
-    def __init__(self, resolver: Resolver, warrant: Warrant) -> None:
+    def __init__(self, resolver: Resolver, warrant: Warrant, hiding: bool) -> None:
+        self._hiding = hiding
         self._resolver = resolver
         self._warrant = warrant
 
@@ -47,11 +49,15 @@ class Attributes:
         caller.succeed()
 
     def stat(self, caller: Caller, path: str, flags: int, address: int) -> None:
+        if self._left_to_kernel(caller, path):
+            return
         result = ctypes.create_string_buffer(_STAT_BYTES)
         syscall("newfstatat", self._to_show(caller, path, flags), b"", result, flags | AT_EMPTY_PATH)
         caller.leave_to_supervisor(wire.RESULT, (address, result.raw, 0))
 
     def statx(self, caller: Caller, path: str, flags: int, mask: int, address: int) -> None:
+        if self._left_to_kernel(caller, path):
+            return
         result = ctypes.create_string_buffer(_STATX_BYTES)
         syscall("statx", self._to_show(caller, path, flags), b"", flags | AT_EMPTY_PATH, mask, result)
         caller.leave_to_supervisor(wire.RESULT, (address, result.raw, 0))
@@ -70,6 +76,13 @@ class Attributes:
         text = os.fsencode(self._resolver.own_name(caller, spot.path) or os.readlink("", dir_fd=fd))[:room]
         caller.leave_to_supervisor(wire.RESULT, (address, text, len(text)))
 
+    def _left_to_kernel(self, caller: Caller, path: str) -> bool:
+        """Where no metadata is hidden, stat comes here only so that drafts can be seen."""
+        if self._hiding or any(paths.base(path) == paths.base(draft) for draft in self._resolver.stand_ins):
+            return False
+        caller.listener.proceed(caller.request.id)
+        return True
+
     def _to_change(self, caller: Caller, path: str, flags: int) -> str:
         if flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH):
             raise failure(errno.EINVAL)
@@ -85,6 +98,6 @@ class Attributes:
         spot = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
         fd = self._resolver.pin(caller, spot)
         by_path = path and (spot.name or spot.is_directory)  # and not by a descriptor that it already holds
-        if by_path and (denial := self._warrant.rules.sight_denial(spot.path, spot.is_directory)):
+        if self._hiding and by_path and (denial := self._warrant.rules.sight_denial(spot.path, spot.is_directory)):
             raise wire.DeniedError(caller.request.op, spot.path, denial, errno.ENOENT)
         return fd

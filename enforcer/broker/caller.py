@@ -46,6 +46,10 @@ class Caller:
             raise failure(answer or errno.EIO)
         return self.hold(received[0]) if received else answer
 
+    def tell(self, rule: str, path: str, message: str) -> None:
+        """Waits, or the run could end before the user has heard."""
+        self.ask(wire.TOLD, (rule, self.request.op, path, message))
+
     def succeed(self) -> None:
         self.release()
         self.listener.answer(self.request.id, 0)

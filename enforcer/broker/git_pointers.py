@@ -11,9 +11,9 @@ from enforcer import paths
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller
 from enforcer.broker.resolver import Spot
+from enforcer.broker.warrant import Warrant
 from enforcer.linux import mount
 from enforcer.plan.name_rules import NameRules
-from enforcer.plan.path_rules import PathRules
 from enforcer.policy import git_layout, globs
 from enforcer.policy.verdict import DENY, Verdict
 from enforcer.text import shell_word
@@ -23,9 +23,10 @@ _MAX_WAITING = 64
 
 
 class GitPointers:
-    def __init__(self, rules: PathRules) -> None:
-        self._rules = rules
-        self._names = NameRules(rules)
+    def __init__(self, warrant: Warrant) -> None:
+        self._warrant = warrant
+        self._rules = warrant.rules
+        self._names = NameRules(warrant.rules)
         self._waiting: list[tuple[Caller, str, int]] = []
 
     @property
@@ -55,31 +56,36 @@ class GitPointers:
             if (content := os.pread(fd, _MAX_BYTES, 0)).endswith(b"\n"):
                 self._waiting.remove(entry)
                 os.close(fd)
-                if not self._install(path, content):
-                    reason = f"{path} may only point into the modules or worktrees of a protected repository"
-                    denial = Verdict(DENY, "<git-pointer>", reason, f"--unprotect {shell_word(globs.quote(path))}")
+                if denial := self._install(caller, path, content):
                     caller.leave_to_supervisor(
                         wire.DENIED, wire.DeniedError("write", path, denial, errno.EACCES).report
                     )
 
-    def _install(self, path: str, content: bytes) -> bool:
+    def _install(self, caller: Caller, path: str, content: bytes) -> Verdict | None:
         target = git_layout.pointer_target(path, content)
         if target is None or paths.resolve(target) != target or self._rules.git_role(f"{target}/config") is None:
-            return False
+            return _misaimed(path)
         project = target.partition("/.git/")[0]
         if content.startswith(b"gitdir: /") and not self._names.pin_denial(f"{project}/.git"):
             # The run could put something else at that absolute path. It cannot between a directory and its parents.
             if not paths.within(path, project):
-                return False
+                return _misaimed(path)
             content = b"gitdir: %s\n" % os.fsencode(os.path.relpath(target, paths.parent(path)))
         try:
             if git_layout.pointer_target(path, _read(path)) != target:
                 if not self._rules.is_scaffolding(path, directory=False):
-                    return False
+                    return _misaimed(path)
+                if denial := self._warrant.checkouts.begin(caller, path, target):
+                    return denial
                 _write(path, content)
         except OSError:
-            return False
-        return True
+            return _misaimed(path)
+        return None
+
+
+def _misaimed(path: str) -> Verdict:
+    reason = f"{path} may only point into the modules or worktrees of a protected repository"
+    return Verdict(DENY, "<git-pointer>", reason, f"--unprotect {shell_word(globs.quote(path))}")
 
 
 def _read(path: str) -> bytes:

@@ -1,8 +1,11 @@
 """Calls that make, move and remove names."""
 
+import contextlib
 import errno
 import os
 import stat
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from enforcer import paths
 from enforcer.broker import wire
@@ -14,8 +17,11 @@ from enforcer.linux.libc import syscall
 from enforcer.plan.name_rules import NameRules
 from enforcer.plan.survey import DIRECTORY, LINK, REGULAR
 from enforcer.policy import git_layout
-from enforcer.policy.files import WRITE
+from enforcer.policy.files import PROTECT, WRITE
 from enforcer.policy.verdict import Verdict
+
+if TYPE_CHECKING:
+    from enforcer.broker.drafts import Drafts
 
 AT_REMOVEDIR = 0x200
 AT_SYMLINK_FOLLOW = 0x400
@@ -23,7 +29,8 @@ RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
 
 class Naming:
-    def __init__(self, resolver: Resolver, warrant: Warrant) -> None:
+    def __init__(self, resolver: Resolver, warrant: Warrant, drafts: "Drafts | None") -> None:
+        self._drafts = drafts
         self._resolver = resolver
         self._warrant = warrant
         self._rules = warrant.rules
@@ -31,6 +38,7 @@ class Naming:
 
     def mkdir(self, caller: Caller, path: str, mode: int) -> None:
         spot = self.vacancy(caller, "mkdir", path, DIRECTORY)
+        self._check_repository(caller, "mkdir", spot)
         os.mkdir(spot.name, mode & 0o7777, dir_fd=spot.fd)
         self._made(caller, spot)
 
@@ -40,10 +48,12 @@ class Naming:
         self._made(caller, spot)
 
     def symlink(self, caller: Caller, path: str, target: str) -> None:
-        spot = self.vacancy(caller, "symlink", path, REGULAR)
-        if not git_layout.is_trial_link(spot.path, target):
-            self._check("symlink", spot, self._names.arrival_denial(spot.path, LINK))
-        os.symlink(target, spot.name, dir_fd=spot.fd)
+        spot = self._vacant(caller, path)
+        with self._claiming(caller, spot):
+            kind = REGULAR if git_layout.is_trial_link(spot.path, target) else LINK
+            self._check("symlink", spot, self._names.arrival_denial(spot.path, REGULAR))
+            self._check("symlink", spot, self._names.arrival_denial(spot.path, kind))
+            os.symlink(target, spot.name, dir_fd=spot.fd)
         self._made(caller, spot)
 
     def link(self, caller: Caller, old: str, new: str, flags: int) -> None:
@@ -55,6 +65,7 @@ class Naming:
         spot = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
         if source.status.st_nlink:  # a second name must give no access that the first withholds
             self._warrant.require("link", WRITE, source)
+            self._check("link", source, self._names.alias_denial(source.path))
             self._check("link", source, self._names.move_denial(source.path, spot.path, _kind(source)))
         pinned = by_descriptor(self._resolver.pin(caller, source))
         syscall("linkat", mount.AT_FDCWD, os.fsencode(pinned), spot.fd, os.fsencode(spot.name), AT_SYMLINK_FOLLOW)
@@ -64,24 +75,35 @@ class Naming:
         source, spot = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
         if source.is_dots or spot.is_dots:
             raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not source.is_dots else errno.EBUSY)
+        if self._drafts and self._drafts.save(caller, source, spot, flags):
+            caller.succeed()
+            return
         if source.status is None:
             raise failure(source.absence)
         if not flags and source.path == spot.path + ".lock" and self._rules.git_role(spot.path) == git_layout.CONFIG:
             self._warrant.require("rename", WRITE, source)
-            if denial := caller.ask(wire.GIT_CONFIG, (spot.path, spot.name), [spot.fd]):
-                self._check("rename", spot, Verdict(*denial))
+            denial, folders = caller.ask(wire.GIT_CONFIG, (spot.path, spot.name), [spot.fd])
+            self._check("rename", spot, denial and Verdict(*denial))
+            self._tell_of_remotes(caller, spot.path, folders)
         else:
-            self._check_move(source, spot)
-            if spot.status and flags & RENAME_EXCHANGE:
-                self._check_move(spot, source)
-            syscall("renameat2", source.fd, os.fsencode(source.name), spot.fd, os.fsencode(spot.name), flags)
+            if source.is_directory:
+                self._check_repository(caller, "rename", spot)
+            with self._moving(caller, source, spot, bool(flags & RENAME_EXCHANGE)):
+                self._check_move(caller, source, spot)
+                if spot.status and flags & RENAME_EXCHANGE:
+                    self._check_move(caller, spot, source)
+                syscall("renameat2", source.fd, os.fsencode(source.name), spot.fd, os.fsencode(spot.name), flags)
             self._warrant.shared.note_made(source.path)
         self._made(caller, spot)
 
     def unlink(self, caller: Caller, path: str, flags: int) -> None:
         spot = self._resolver.entry(caller, path)
+        if self._drafts and not flags and self._drafts.discard(spot.path):
+            caller.succeed()
+            return
         if spot.status and not spot.is_dots and not self._rules.is_scaffolding(spot.path, spot.is_directory):
             op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
+            self._check(op, spot, self._names.removal_denial(spot.path))
             self._warrant.require(op, WRITE, spot)
             self._check(op, spot, self._names.pin_denial(spot.path) if spot.is_link else None)
         syscall("unlinkat", spot.fd, os.fsencode(spot.name), flags)
@@ -89,11 +111,47 @@ class Naming:
 
     def vacancy(self, caller: Caller, op: str, path: str, kind: str) -> Spot:
         """Where something new may be made. That the name is taken comes first, as ``mkdir -p`` relies on."""
+        spot = self._vacant(caller, path)
+        self._check(op, spot, self._names.arrival_denial(spot.path, kind))
+        return spot
+
+    def _vacant(self, caller: Caller, path: str) -> Spot:
         spot = self._resolver.entry(caller, path)
         if spot.status:
             raise failure(errno.EEXIST)
-        self._check(op, spot, self._names.arrival_denial(spot.path, kind))
         return spot
+
+    def _check_repository(self, caller: Caller, op: str, spot: Spot) -> None:
+        if paths.base(spot.path) == ".git":
+            self._check(op, spot, self._warrant.checkouts.begin(caller, spot.path))
+
+    def _tell_of_remotes(self, caller: Caller, config: str, folders: list[str]) -> None:
+        """A push to a folder runs that repository's hooks on this machine."""
+        for folder in folders if self._rules.view.limit(PROTECT, config) else ():
+            if not self._rules.denial(WRITE, paths.resolve(folder), directory=True):
+                warning = "which the sandbox can write: a push there from outside runs its hooks unconfined"
+                caller.tell("<git-config>", config, f"{config} now names the remote {folder}, {warning}")
+
+    @contextlib.contextmanager
+    def _claiming(self, caller: Caller, spot: Spot) -> Iterator[None]:
+        """Around a call that gives a name, which may be a hidden one that the run can have."""
+        if not self._warrant.may_claim(spot):
+            yield
+            return
+        with self._warrant.checkouts.claiming(spot.path):
+            yield
+            self._warrant.checkouts.own(self._resolver.pin(caller, spot))
+
+    def _moving(
+        self, caller: Caller, source: Spot, spot: Spot, exchange: bool
+    ) -> contextlib.AbstractContextManager[None]:
+        rules = self._rules
+        if source.is_directory or (exchange and spot.is_directory):
+            if rules.leeway or any(paths.within(path, source.path) for path in rules.survey.public):
+                return self._warrant.checkouts.moving(source.path, spot.path, exchange)
+        elif source.status and source.status.st_nlink == 1 and not exchange:
+            return self._claiming(caller, spot)
+        return contextlib.nullcontext()
 
     def _made(self, caller: Caller, spot: Spot) -> None:
         self._warrant.shared.note_made(spot.path)
@@ -103,25 +161,29 @@ class Naming:
         if denial := denial or self._warrant.shared.denial(spot):
             self._warrant.refuse(op, WRITE, spot, denial)
 
-    def _check_move(self, source: Spot, spot: Spot) -> None:
+    def _check_move(self, caller: Caller, source: Spot, spot: Spot) -> None:
         self._warrant.require("rename", WRITE, source)
         self._check("rename", source, self._names.pin_denial(source.path))
         self._check("rename", spot, self._names.pin_denial(spot.path))
         self._check("rename", spot, self._names.move_denial(source.path, spot.path, _kind(source)))
         if source.is_directory:
-            self._check_contents(source.path, spot)
+            self._check_contents(caller, source.path, spot)
 
-    def _check_contents(self, old: str, spot: Spot) -> None:
+    def _check_contents(self, caller: Caller, old: str, spot: Spot) -> None:
         """A directory takes all below it along. Only where the two paths could be judged apart is it searched."""
         pending = [(old, spot.path)]
         while pending:
             old, new = pending.pop()
-            if self._names.alike_below(old, new):
+            if self._names.alike_below(old, new) and not any(
+                paths.within(path, old) for path in self._rules.survey.public
+            ):
                 continue
             with os.scandir(old) as entries:
                 for entry in entries:
                     kind = LINK if entry.is_symlink() else DIRECTORY if entry.is_dir() else REGULAR
                     moved = paths.child(new, entry.name)
+                    if self._rules.leeway and kind != DIRECTORY:
+                        self._warrant.checkouts.carry(caller, entry.path, moved)
                     self._check("rename", spot._replace(path=moved), self._names.carry_denial(entry.path, moved, kind))
                     if kind == DIRECTORY:
                         pending.append((entry.path, moved))

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from typing import TYPE_CHECKING
 
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller, failure
@@ -13,6 +14,9 @@ from enforcer.broker.warrant import ACCESS_BY_MODE, Warrant
 from enforcer.linux import mount
 from enforcer.policy import git_layout
 from enforcer.policy.files import WRITE
+
+if TYPE_CHECKING:
+    from enforcer.broker.drafts import Drafts
 
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 # open ignores other bits, which openat2 would refuse.
@@ -28,7 +32,8 @@ _PTS_MAJOR = 136
 
 
 class Opening:
-    def __init__(self, resolver: Resolver, warrant: Warrant, pointers: GitPointers) -> None:
+    def __init__(self, resolver: Resolver, warrant: Warrant, pointers: GitPointers, drafts: "Drafts | None") -> None:
+        self._drafts = drafts
         self._pointers = pointers
         self._resolver = resolver
         self._warrant = warrant
@@ -39,6 +44,9 @@ class Opening:
         rewriting = flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_WRONLY | os.O_TRUNC
         if rewriting and (stand_in := self._pointers.stand_in(caller, spot)) is not None:
             caller.give(stand_in, bool(asked & os.O_CLOEXEC), writable=False)
+            return
+        if spot.status is None and (made := self._make_by_leeway(caller, spot, flags, mode & 0o7777)) is not None:
+            caller.give(made, bool(asked & os.O_CLOEXEC), writable=True)
             return
         self._require(spot, flags)
         if spot.status and stat.S_ISCHR(spot.status.st_mode) and spot.status.st_rdev == _OWN_TERMINAL:
@@ -65,6 +73,22 @@ class Opening:
         self._warrant.shared.note_opened(spot, fd)
         give(fd)
 
+    def _make_by_leeway(self, caller: Caller, spot: Spot, flags: int, mode: int) -> int | None:
+        """A descriptor for a new file that the rules alone would refuse, and that does no harm made this way."""
+        warrant = self._warrant
+        if self._drafts and (draft := self._drafts.start(spot, flags, mode)):
+            return caller.hold(_reopen(draft.fd, flags & ~(os.O_CREAT | os.O_EXCL), 0))
+        as_git_does = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
+        if as_git_does and warrant.rules.leeway and warrant.checkouts.mirror_hook(spot):
+            return caller.hold(os.memfd_create("git"))
+        if not warrant.may_claim(spot, as_git_does):
+            return None
+        with warrant.checkouts.claiming(spot.path):
+            self._require(spot, flags)
+            fd = caller.hold(mount.open_at(spot.fd, spot.name, flags | os.O_EXCL, mode))  # never the host's new file
+            warrant.checkouts.own(caller.hold(_reopen(fd, os.O_PATH, 0)))
+        return fd
+
     def _open_named(self, spot: Spot, flags: int, mode: int) -> int:
         if spot.status and flags & (os.O_ACCMODE | os.O_CREAT) == os.O_CREAT:
             try:  # only reading was judged, and the file may have been removed since
@@ -77,7 +101,9 @@ class Opening:
         rules = self._warrant.rules
         if flags & _TMPFILE:  # it has no name yet; linking it is judged too
             self._warrant.require("open", WRITE, spot)
-        elif not (spot.name == git_layout.BACKLINK and rules.is_scaffolding(spot.path, directory=False)):
+        elif not (
+            spot.name == git_layout.BACKLINK and rules.git_role(spot.path) and rules.is_scaffolding(spot.path, False)
+        ):
             extra = (WRITE,) if flags & os.O_TRUNC or spot.status is None else ()
             for access in dict.fromkeys((*extra, *ACCESS_BY_MODE[flags & os.O_ACCMODE])):
                 self._warrant.require("open", access, spot)

@@ -49,6 +49,7 @@ class Resolver:
         self.root = os.open("/", _DIRECTORY)
         self._descriptors = os.open("/proc/self/fd", _DIRECTORY)
         self._own_proc = "/proc/" + os.readlink("/proc/self")
+        self.stand_ins: dict[str, int] = {}  # files in memory, by the vacant names that lead to them
 
     def entry(self, caller: Caller, path: str) -> Spot:
         """The last component itself, for a call that makes, moves or removes a name. A final slash stays on it."""
@@ -60,7 +61,8 @@ class Resolver:
     def target(self, caller: Caller, path: str, follow: bool) -> Spot:
         """What the path leads to. An empty one is the descriptor that came with it."""
         start = self._start(caller, path)
-        return _Walk(self, caller).find(start, path, follow) if path else self.itself(start)
+        spot = _Walk(self, caller).find(start, path, follow) if path else self.itself(start)
+        return self.itself(self.stand_ins[spot.path]) if spot.status is None and spot.path in self.stand_ins else spot
 
     def pin(self, caller: Caller, spot: Spot) -> int:
         """An O_PATH descriptor for a spot that exists."""

@@ -35,11 +35,18 @@ class Broker:
     def __init__(self, plan: Plan, lines: Lines) -> None:
         self.lines = lines
         self.shared = SharedPlaces(plan.view.shared)
-        self.pointers = GitPointers(plan.rules)
-        self._listener: Listener | None = None
         resolver, warrant = Resolver(), Warrant(plan.rules, self.shared)
-        naming, attributes = Naming(resolver, warrant), Attributes(resolver, warrant)
-        self._handlers: dict[str, Callable[..., None]] = {"open": Opening(resolver, warrant, self.pointers).open}
+        self._warrant = warrant
+        self.pointers = GitPointers(warrant)
+        self._listener: Listener | None = None
+        drafts = None
+        if plan.brokering.saves:
+            from enforcer.broker.drafts import Drafts
+
+            drafts = Drafts(resolver, warrant, plan.brokering.saves)
+        naming, attributes = Naming(resolver, warrant, drafts), Attributes(resolver, warrant, plan.brokering.metadata)
+        opening = Opening(resolver, warrant, self.pointers, drafts)
+        self._handlers: dict[str, Callable[..., None]] = {"open": opening.open}
         self._offer(naming, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
         self.ipc = Ipc()
@@ -62,6 +69,7 @@ class Broker:
         kind, body, fds = self.lines.requests.receive()
         if kind == wire.LISTENER:
             self._listener = Listener(fds[0])
+            self._warrant.ledger = fds[1]
         elif kind and self._listener:
             self._serve(Caller(wire.Request(*body), fds, self._listener, self.lines.supervisor))
         return bool(kind)
@@ -72,6 +80,8 @@ class Broker:
             if request.umask >= 0:
                 os.umask(request.umask)
             self._handlers[request.op](caller, *request.names, *request.arguments)
+            if self._warrant.rules.leeway:
+                self._warrant.checkouts.tell(caller)
         except wire.DeniedError as denied:
             caller.leave_to_supervisor(wire.DENIED, denied.report)
         except (OSError, OverflowError, ValueError) as error:

@@ -3,15 +3,18 @@
 import errno
 import fcntl
 import os
+from functools import cached_property
 
 from enforcer.broker.caller import failure
+from enforcer.broker.checkouts import Checkouts
+from enforcer.broker.ledger import Ledger
 from enforcer.broker.resolver import Spot, by_descriptor
 from enforcer.broker.shared_places import SharedPlaces
 from enforcer.broker.wire import DeniedError
 from enforcer.linux.libc import syscall
 from enforcer.linux.mount import AT_FDCWD
 from enforcer.plan.path_rules import PathRules
-from enforcer.policy.files import READ, WRITE
+from enforcer.policy.files import HIDE, READ, WRITE
 from enforcer.policy.verdict import DEFAULT_RULE, Verdict
 
 ACCESS_BY_MODE = {os.O_RDONLY: (READ,), os.O_WRONLY: (WRITE,), os.O_RDWR: (READ, WRITE), os.O_ACCMODE: (READ, WRITE)}
@@ -23,11 +26,27 @@ class Warrant:
     def __init__(self, rules: PathRules, shared: SharedPlaces) -> None:
         self.rules = rules
         self.shared = shared
+        self.ledger = -1  # the supervisor sends it before the first call
         self._streams: set[tuple[int, int, str]] = set()
         for fd in (0, 1, 2):
             status, mode = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
             accesses = (READ, WRITE) if os.isatty(fd) else ACCESS_BY_MODE[mode]
             self._streams.update((status.st_dev, status.st_ino, access) for access in accesses)
+
+    @cached_property
+    def checkouts(self) -> Checkouts:
+        """Made on first use, from when the rules have a leeway."""
+        return Checkouts(self.rules, Ledger(self.ledger))
+
+    def may_claim(self, spot: Spot, by_checkout: bool = False) -> bool:
+        """Whether a hidden name may be given to a file that is to be the run's own."""
+        if (
+            HIDE not in self.rules.live
+            or not self.rules.limits[HIDE].match(spot.path)
+            or self.rules.is_public(spot.path)
+        ):
+            return False
+        return self.checkouts.may_claim(spot, by_checkout)
 
     def require(self, op: str, access: str, spot: Spot, directory: bool | None = None) -> None:
         """Raise unless the access is allowed. ``directory`` says what is being made, if the spot is empty."""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from enforcer.policy.verdict import Verdict
 
-LISTENER = "listener"  # comes first, with the descriptor that calls are answered on
+LISTENER = "listener"  # comes first, with the descriptor that calls are answered on, and the ledger's
 CALL = "call"
 UNREADABLE = "\0"
 
@@ -13,6 +13,8 @@ IDS = "ids"  # the caller's process and thread ids, as the sandbox's /proc numbe
 DESCRIPTOR = "descriptor"  # an O_PATH descriptor for one of the caller's
 TERMINAL = "terminal"  # the caller's session and controlling terminal
 GIT_CONFIG = "git-config"  # judge a new git config, and install it
+GIT_HOOKS = "git-hooks"  # the relative folders of hooks that a new checkout's config would name
+TOLD = "told"  # log something that was allowed, and tell the user
 
 # Calls that the broker leaves to the supervisor to finish.
 DENIED = "denied"  # log it, then fail it

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from enforcer import paths
 from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.plan.survey import Survey
+from enforcer.plan.survey import REGULAR, Survey
 from enforcer.policy.files import EXACT, HIDE, PROTECT, STATIC, WRITE
 from enforcer.policy.git_layout import is_about_git
 from enforcer.policy.globs import Pattern
@@ -16,6 +16,10 @@ _WRITES = (
     "OPEN_TO_WRITE creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat rename renameat renameat2 truncate"
 )
 _EVERYTHING = "OPEN unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat"
+# Git removes a file before it checks out another version, and a mount would refuse that without a word.
+_REMOVALS = "unlink UNLINK_BY_PATH"
+_ON_DRAFTS = "chmod fchmodat chown lchown fchownat utimensat"
+_STATS = "stat lstat newfstatat statx"
 _ATTRIBUTES = "utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _METADATA = "stat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat"
 _IPC = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
@@ -40,20 +44,28 @@ class Brokering(NamedTuple):
     group_signals: bool = False  # kill(0, ...)
     signals: bool = False  # every signal
     shared_pids: bool = False  # there is no pid namespace
+    saves: tuple[str, ...] = ()  # files granted without their folder, onto which the broker serves a rename
 
     @property
     def runs(self) -> bool:
         return self.writes or self.sockets or self.attributes
 
     @property
+    def guards_names(self) -> bool:
+        return self.writes and self.wanted
+
+    @property
     def masks_again(self) -> bool:
-        return self.writes and not (self.everything or self.in_kernel)
+        return self.guards_names and not (self.everything or self.in_kernel)
 
     def traps(self) -> list[str]:
         return _chosen(
             (self.execs, "execve execveat"),
             (self.writes, _WRITES),
             (self.everything, _EVERYTHING),
+            (self.masks_again or (bool(self.saves) and not self.everything), _REMOVALS),
+            (bool(self.saves), _ON_DRAFTS),
+            (bool(self.saves) and self.everything, _STATS),
             (self.attributes, _ATTRIBUTES),
             (self.metadata, _METADATA),
             (self.sockets, "connect bind"),
@@ -78,7 +90,7 @@ class Brokering(NamedTuple):
 
 
 def _chosen(*groups: tuple[bool, str]) -> list[str]:
-    return [name for wanted, names in groups if wanted for name in names.split()]
+    return list(dict.fromkeys(name for wanted, names in groups if wanted for name in names.split()))
 
 
 def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
@@ -98,11 +110,13 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
         return Brokering(wanted=wanted)
     pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
     abstract = abi < ABI_SCOPES and not (pinned and namespaces)
+    saves = single_files(survey) if files.mode != STATIC else ()
     return Brokering(
         execs=True,
         attributes=everything,
         wanted=wanted,
-        writes=wanted,
+        writes=wanted or bool(saves),
+        saves=saves,
         everything=everything,
         metadata=everything and files.hide_metadata,
         exact=everything,
@@ -119,14 +133,23 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
 def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
     files = policy.files
     served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
+    saves = single_files(survey) if served else ()
+    gits = filter(is_gits, files.patterns[PROTECT])
     return Brokering(
         execs=host.has(SECCOMP_NOTIFY) and bool(policy.rules or policy.restricts_exec or policy.serves_secrets),
         in_kernel=True,
         attributes=served,
-        writes=served and _reaches_a_writable_tree(policy, survey, filter(is_gits, files.patterns[PROTECT])),
+        writes=bool(saves) or (served and _reaches_a_writable_tree(policy, survey, gits)),
+        saves=saves,
         metadata=served and files.hide_metadata,
         exact=True,
     )
+
+
+def single_files(survey: Survey) -> tuple[str, ...]:
+    """The files that may be written although their folder may not."""
+    files = (grant.path for grant in survey.grants if grant.kind == REGULAR and WRITE in grant.access)
+    return tuple(path for path in files if not paths.within_any(paths.parent(path), survey.writable))
 
 
 def is_gits(pattern: Pattern) -> bool:

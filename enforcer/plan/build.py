@@ -46,6 +46,7 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
     entries = [
         *_exec_entries(policy, host),
         *files.file_entries(policy.files, host, brokering),
+        *files.saving_entries(policy.files, survey, brokering),
         files.own_files_entry(host, brokering),
         *network.network_entries(policy.network, egress, host),
         *network.dlp_entries(policy),
@@ -58,7 +59,7 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
         entries += secret_entries(policy, host, files.own_files_entry(host, brokering))
     notices = [
         *survey.notices,
-        *files.file_notices(policy.files, view, brokering),
+        *files.file_notices(policy.files, view, survey, brokering),
         *network.network_notices(policy.network, egress),
         *network.dlp_notices(policy),
         *_notices(policy, host, entries),

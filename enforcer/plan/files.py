@@ -1,17 +1,19 @@
 """The layer and strength of each file rule, and what the user should hear about them."""
 
 from enforcer import paths
-from enforcer.plan.brokering import Brokering, is_gits
+from enforcer.plan.brokering import Brokering, is_gits, single_files
 from enforcer.plan.host import ABI_RENAME, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.path_rules import OWN_REASONS
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
-from enforcer.plan.survey import AT_START, rule_id
+from enforcer.plan.survey import AT_START, Survey, rule_id
 from enforcer.plan.view import SCRATCH, View
-from enforcer.policy.files import GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, Files
+from enforcer.policy.files import GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, WRITE, Files
+from enforcer.policy.git_layout import yields_to_checkouts
 from enforcer.policy.globs import Pattern
 from enforcer.policy.table import BUILT_IN
 
 _BY_BROKER = "broker"  # as a layer
+_SPARES_CHECKOUTS = "not in a checkout that the run makes"
 _PRIVATE_TMP = "/tmp starts empty and ends with the run"
 
 
@@ -47,11 +49,14 @@ def _in_kernel(files: Files, brokering: Brokering) -> list[Entry]:
             entry = Entry(rule_id(key, pattern), BPF_LSM, KERNEL, "an exception" * pattern.exception, silent)
             if key == PROTECT and brokering.writes and is_gits(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
+            elif key == PROTECT and brokering.writes and yields_to_checkouts(pattern):
+                entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note=_SPARES_CHECKOUTS)
             elif key in LIMIT_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
                 entry = entry._replace(strength=OFF, note=reason)
             entries.append(entry)
     later = "they cannot be written, but can be removed or have their modes changed"
-    entries += [Entry("git files that appear during the run", _BY_BROKER, BROKER, later)] * brokering.writes
+    appearing = "git's files, and a profile's protected names in subfolders, that appear during the run"
+    entries += [Entry(appearing, _BY_BROKER, BROKER, later)] * brokering.writes
     entries += [Entry("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
     return list(dict.fromkeys(entries + _metadata(files, brokering)))
 
@@ -101,12 +106,14 @@ def _limit(key: str, pattern: Pattern, host: Host, brokering: Brokering) -> Entr
     rule = rule_id(key, pattern)
     note = "an exception" if pattern.exception else ""
     if key == PROTECT and pattern.rank == BUILT_IN and pattern.text.endswith(".git/config"):
-        note = "git may change harmless keys" if brokering.writes else f"{AT_START}; git's config is read-only"
+        note = "git may change harmless keys" if brokering.guards_names else f"{AT_START}; git's config is read-only"
     if not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
         return Entry(rule, _BY_BROKER, OFF, reason)
     if key == NOEXEC and brokering.everything and not host.has(USERNS):
         return Entry(rule, SECCOMP_NOTIFY, ADVISORY, note or "the gate refuses it, but it can be loaded as a library")
-    if key != NOEXEC and brokering.writes:
+    if key != NOEXEC and brokering.guards_names:
+        if yields_to_checkouts(pattern):
+            note = _SPARES_CHECKOUTS if key == PROTECT else "not what git tracks or checks out"
         silent = key == HIDE and not brokering.everything  # reads meet a mask
         return Entry(rule, _BY_BROKER, BROKER, note, silent)
     return _by_kernel(rule, USERNS, note or AT_START, host)
@@ -121,8 +128,27 @@ def _out_of_reach(pattern: Pattern, brokering: Brokering) -> str:
     return "a wildcard there needs --exact" if unsearched and not brokering.exact else ""
 
 
-def file_notices(files: Files, view: View, brokering: Brokering) -> list[str]:
-    notices = []
+def saving_entries(files: Files, survey: Survey, brokering: Brokering) -> list[Entry]:
+    """How each file that is granted without its folder can be saved."""
+    note = "the temporary file is kept in memory, and the rename copies it in place"
+    note += "" if brokering.everything else "; `mv` cannot see it" + " without --exact" * (not brokering.in_kernel)
+    saved = (path for path in _users_single_files(files, survey) if path in brokering.saves)
+    return [Entry(f"saving {path} by rename", _BY_BROKER, BROKER, note) for path in saved]
+
+
+def _users_single_files(files: Files, survey: Survey) -> list[str]:
+    keys = (key for key, accesses in GRANT_KEYS.items() if WRITE in accesses)
+    named = {pattern.prefix for key in keys for pattern in files.patterns[key] if pattern.rank != BUILT_IN}
+    return [path for path in dict.fromkeys(single_files(survey)) if path in named]
+
+
+def file_notices(files: Files, view: View, survey: Survey, brokering: Brokering) -> list[str]:
+    notices = [
+        f"{path} can only be written in place: a save by temporary file and rename needs the broker, which needs a "
+        'seccomp listener and a mode other than "static"; or grant its folder'
+        for path in _users_single_files(files, survey)
+        if path not in brokering.saves
+    ]
     for pattern in (pattern for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN):
         if cover := view.limit(HIDE, pattern.prefix):
             hint = "" if cover.rule_id in OWN_REASONS else "; add --unhide to reach it"

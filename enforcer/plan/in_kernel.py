@@ -5,10 +5,11 @@ A mount or a Landlock rule would refuse first, and silently. So where the LSM ho
 
 from enforcer import paths
 from enforcer.plan.brokering import is_gits
-from enforcer.plan.survey import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Survey
+from enforcer.plan.survey import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Survey, rule_id
 from enforcer.plan.view import View
 from enforcer.policy.files import LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE, Files
-from enforcer.policy.globs import Pattern
+from enforcer.policy.git_layout import yields_to_checkouts
+from enforcer.policy.globs import ANY_DEPTH, Pattern
 from enforcer.policy.globset import GlobSet
 
 Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str, str], ...], tuple[str, ...]]
@@ -23,8 +24,7 @@ def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool, termi
     ``terminal``: the run's own is mounted at /dev/console, which is otherwise the host's.
     """
     if brokered:
-        kept = tuple(pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern))
-        files = files._replace(patterns=files.patterns | {PROTECT: kept})
+        files = files._replace(patterns=files.patterns | {PROTECT: _protected_beside_the_broker(files, survey)})
     held = {(grant.path, access) for grant in view.grants if not grant.widened for access in grant.access}
     grants = {
         (grant.path, grant.access)
@@ -42,6 +42,23 @@ def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool, termi
     granted["read_globs"] += (_DEVICE_NAMES,) * files.bootstrap_reads
     files = files._replace(patterns=files.patterns | granted)
     return files, ((*sorted(grants), *_TERMINAL * terminal), tuple(sorted(covers)), survey.public)
+
+
+def _protected_beside_the_broker(files: Files, survey: Survey) -> tuple[Pattern, ...]:
+    """Only the broker can judge git's files, or tell a new checkout from any other folder.
+
+    Of a profile's search for names, the kernel keeps the top of each project and what was found at the start.
+    """
+    kept = [pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern)]
+    searches = {rule_id(PROTECT, pattern): pattern.text for pattern in kept if yields_to_checkouts(pattern)}
+    kept = [pattern._replace(tail=pattern.tail[1:]) if yields_to_checkouts(pattern) else pattern for pattern in kept]
+    at_the_top = GlobSet(kept)
+    kept += [
+        Pattern(searches[cover.rule_id], cover.path, cover.path, (ANY_DEPTH,))
+        for cover in survey.covers
+        if cover.rule_id in searches and not at_the_top.match(cover.path, cover.kind == DIRECTORY)
+    ]
+    return tuple(kept)
 
 
 def _implied(grant: Grant, held: set[tuple[str, str]]) -> bool:

@@ -3,10 +3,10 @@
 from functools import cached_property
 
 from enforcer import paths
-from enforcer.plan.path_rules import EXECUTE, PathRules
+from enforcer.plan.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS, PathRules
 from enforcer.plan.survey import DIRECTORY, LINK, Cover, rule_id
 from enforcer.policy import git_layout
-from enforcer.policy.files import NOEXEC, PROTECT, READ, WRITE
+from enforcer.policy.files import HIDE, NOEXEC, PROTECT, READ, WRITE
 from enforcer.policy.verdict import DENY, Verdict
 
 
@@ -23,9 +23,12 @@ class NameRules:
             return rules.ungranted(WRITE, path, directory=True)
         if kind == LINK and _in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
             return rules.denial(WRITE, f"{path}/config", directory=False)
+        if kind == LINK and rules.leeway and rules.leeway.leads_to_hooks(path):
+            return rules.explain(Cover(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
         for key in rules.live if kind == LINK else ():
             # A link called .claude would stand for a directory in which settings.json is not protected.
-            if key != NOEXEC and (pattern := rules.limits[key].leads_towards(path)):
+            pattern = rules.limits[key].leads_towards(path) if key != NOEXEC else None
+            if pattern and (pattern := rules.limits_at(key, path).leads_towards(path)):
                 return rules.explain(Cover(path, kind, key, rule_id(key, pattern)), WRITE, path)
         if kind == DIRECTORY and not git_layout.role(path) and (cover := rules.cover(PROTECT, path, directory=False)):
             return rules.explain(cover, WRITE, path)  # a directory called .mcp.json would take the file's place
@@ -47,10 +50,27 @@ class NameRules:
             return None
         return rules.denial(WRITE, old, kind == DIRECTORY) or self.move_denial(old, new, kind)
 
+    def alias_denial(self, path: str) -> Verdict | None:
+        """A hidden name that is spared for now may hold a secret later, and a second name would stay readable."""
+        rules = self._rules
+        if rules.leeway and rules.leeway.lifts(HIDE, path) and (pattern := rules.limits[HIDE].match(path)):
+            return rules.explain(Cover(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
+        return None
+
+    def removal_denial(self, path: str) -> Verdict | None:
+        """An exception for one file would be a mount, which cannot be removed either. So the remedy is its folder."""
+        cover = self._rules.view.limit(PROTECT, path)
+        if cover is None or cover.path == path or cover.rule_id in OWN_REASONS or self._rules.cover(HIDE, path, False):
+            return None
+        remedy = self._rules.explain(cover, WRITE, cover.path).remedy
+        return self._rules.explain(cover, WRITE, path)._replace(remedy=remedy)
+
     def alike_below(self, old: str, new: str) -> bool:
         """Whether every path below one directory is judged as it would be below the other."""
         rules = self._rules
         if "/.git/" in f"{old}/ {new}/":  # in there, a file's place decides what it means
+            return False
+        if rules.leeway and not rules.leeway.alike_below(old, new):
             return False
         sets = (*(rules.limits[key] for key in rules.live), *(rules.exact_grants.values() if rules.exact else ()))
         if any(each.after(old) is not each.after(new) for each in sets):

@@ -4,6 +4,7 @@ What the survey found is covered by mounts. Where the broker runs, the patterns 
 """
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from enforcer import paths
 from enforcer.plan.brokering import Brokering
@@ -27,7 +28,11 @@ from enforcer.policy.table import BUILT_IN
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.text import shell_word
 
+if TYPE_CHECKING:
+    from enforcer.plan.leeway import Leeway
+
 EXECUTE = "execute"
+NEW_HOOKS = f"{PROTECT}:<git-trusted>"
 OWN_REASONS = {
     OWN_FILES: "it is the enforcer's own",
     KERNEL_FILES: "it exposes or controls the host",
@@ -49,8 +54,10 @@ class PathRules:
         self.view = view
         self.survey = survey
         self.exact = brokering.exact
+        self.in_kernel = brokering.in_kernel
+        self.leeway: Leeway | None = None  # in the broker and the masker, once the run has made something
         # The lists whose patterns are asked at each call, and not only by the survey.
-        self.live = LIMIT_KEYS if brokering.everything else (HIDE, PROTECT) if brokering.writes else ()
+        self.live = LIMIT_KEYS if brokering.everything else (HIDE, PROTECT) if brokering.guards_names else ()
         self._public = frozenset(survey.public)
 
     def judge(self, access: str, path: str, directory: bool = False) -> Verdict:
@@ -91,6 +98,10 @@ class PathRules:
             return None
         return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", f"--allow-socket {shell_word(globs.quote(path))}")
 
+    def is_public(self, path: str) -> bool:
+        """It held only what git tracks when the run began, so no profile hides it."""
+        return path in self._public
+
     def git_role(self, path: str) -> str | None:
         """The file's role, if only a profile protects it and as git's, so that git may still write it, judged."""
         role = git_layout.role(path)
@@ -111,6 +122,8 @@ class PathRules:
         """What the run may have made under a profile's protection, and so may remove: it can make nothing run."""
         if PROTECT not in self.live or self.view.limit(PROTECT, path) or self.cover(HIDE, path, directory):
             return False
+        if self.leeway and self.leeway.hooks_folder(path) and not self._firm[PROTECT].match(path, directory):
+            return True
         if not directory:
             return self.git_role(path) is not None
         pattern = self.limits[PROTECT].match(path, directory)
@@ -122,6 +135,17 @@ class PathRules:
         # Dependency folders are too large to search at the start, but git's files are guarded in them too.
         protected = (pattern._replace(sturdy=git_layout.is_about_git(pattern)) for pattern in patterns[PROTECT])
         return {key: GlobSet(protected if key == PROTECT else patterns[key]) for key in LIMIT_KEYS}
+
+    @cached_property
+    def _firm(self) -> dict[str, GlobSet]:
+        """The limits that hold even for what the run has made."""
+        return {
+            key: GlobSet(pattern for pattern in each.patterns if not git_layout.yields_to_checkouts(pattern))
+            for key, each in self.limits.items()
+        }
+
+    def limits_at(self, key: str, path: str) -> GlobSet:
+        return self._firm[key] if self.leeway and self.leeway.lifts(key, path) else self.limits[key]
 
     @cached_property
     def exact_grants(self) -> dict[str, GlobSet]:
@@ -145,6 +169,10 @@ class PathRules:
         if (cover := self.view.limit(key, path)) or key not in self.live:
             return cover
         pattern = self.limits[key].match(path, directory)
+        if self.leeway:
+            pattern = pattern and self.limits_at(key, path).match(path, directory)
+            if pattern is None and key == PROTECT and self.leeway.hooks_folder(path):
+                return Cover(path, "", key, NEW_HOOKS)
         if pattern is None or (key == HIDE and path in self._public):
             return None
         if key == PROTECT and pattern.rank == BUILT_IN and git_layout.is_sample_hook(path):

@@ -96,6 +96,18 @@ def objection(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]) ->
     return f"{changed.key} is not among the keys that are known to be harmless"
 
 
+def new_folders(old: bytes, new: bytes) -> list[str]:
+    """The paths on this machine that a harmless change gives to a remote."""
+    before, after = ({s.value for s in parse(content) if s.shape in _LOCATIONS} for content in (old, new))
+    settings = parse(new)
+    remotes = {setting.subsection for setting in settings if setting.shape in ("remote.*.url", "remote.*.pushurl")}
+    urls = {setting.value for setting in settings if setting.name.endswith("url")}
+    values = (
+        value.removeprefix("file://") for value in sorted(after - before) if value in urls or value not in remotes
+    )
+    return [value for value in values if value not in ("", ".") and ":" not in value.partition("/")[0]]
+
+
 def _is_harmless(setting: Setting, may_be_worktree: Callable[[str], bool]) -> bool:
     if setting.shape in _LOCATIONS:
         return _is_plain_location(setting.value)

@@ -19,6 +19,11 @@ def is_about_git(pattern: Pattern) -> bool:
     return pattern.rank == BUILT_IN and ("/.git/" in pattern.text + "/" or "GIT_DIR" in pattern.text)
 
 
+def yields_to_checkouts(pattern: Pattern) -> bool:
+    """Whether it is a profile's search for a name that a repository may track."""
+    return pattern.rank == BUILT_IN and pattern.floating and not pattern.exception and not is_about_git(pattern)
+
+
 def role(path: str) -> str | None:
     name = paths.base(path)
     if "/.git/" in path and "/hooks/" in "/" + path.rpartition("/.git/")[2]:

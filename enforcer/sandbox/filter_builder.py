@@ -10,6 +10,7 @@ import pyseccomp
 
 from enforcer.errors import RefusedError
 from enforcer.linux import process
+from enforcer.linux.mount import AT_FDCWD
 from enforcer.linux.seccomp import SECCOMP_FILTER_FLAG_NEW_LISTENER
 
 Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its arguments
@@ -194,6 +195,7 @@ _TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
     "OPEN": _opens(0),
     "OPEN_TO_WRITE": [rule for flag in (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC) for rule in _opens(flag)],
     "UDP_SOCKET": [("socket", [_equals(0, family), _equals(1, SOCK_DGRAM, 0xF)]) for family in (AF_INET, AF_INET6)],
+    "UNLINK_BY_PATH": [("unlinkat", [_equals(0, AT_FDCWD & _INT), _equals(2, 0)])],
     "KILL_GROUP": [("kill", [_equals(0, 0)])],
     "F_SETOWN": [("fcntl", [_equals(1, _F_SETOWN)])],
     "PRLIMIT_OTHER": [("prlimit64", [pyseccomp.Arg(0, pyseccomp.NE, 0)])],

@@ -10,6 +10,7 @@ import select
 import stat
 
 from enforcer import paths
+from enforcer.broker.ledger import Ledger
 from enforcer.linux import inotify, mount, process
 from enforcer.plan.build import Plan
 from enforcer.plan.survey import DIRECTORY, Cover
@@ -23,7 +24,11 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class Masker:
-    def __init__(self, plan: Plan, uid: int, user_namespace: int, mount_namespace: int, stage: int) -> None:
+    def __init__(
+        self, plan: Plan, uid: int, user_namespace: int, mount_namespace: int, stage: int, ledger: int
+    ) -> None:
+        self._ledger = Ledger(ledger)
+        plan.rules.leeway = self._ledger.leeway
         self._plan = plan
         self._stage = stage
         self._folders: dict[int, str] = {}
@@ -69,13 +74,14 @@ class Masker:
             found += [cover for known, cover in self._known.items() if paths.within(known, path)]
         elif path in self._known:
             found.append(self._known[path])
-        for cover in found:
-            if not cover.lifted and self._is_due(cover):
-                try:
-                    self._cover(cover)
-                except OSError as error:
-                    if error.errno not in _GONE:  # whatever took its place is reported in its turn
-                        raise
+        for cover in (cover for cover in found if not cover.lifted):
+            try:
+                with self._ledger.reading():
+                    if self._is_due(cover):
+                        self._cover(cover)
+            except OSError as error:
+                if error.errno not in _GONE:  # whatever took its place is reported in its turn
+                    raise
 
     def _is_due(self, cover: Cover) -> bool:
         """What the run itself may have made must stay removable, and the broker guards it anyway."""

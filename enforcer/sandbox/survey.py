@@ -35,6 +35,7 @@ from enforcer.sandbox.account import make_folder
 from enforcer.sandbox.own_files import own_files
 from enforcer.sandbox.site import HOMELESS_CACHE, SANDBOX_CACHE, Site
 from enforcer.sandbox.walk import Walk, kind_of
+from enforcer.store.git_references import credential_notices
 from enforcer.store.places import SECRET_NAMES
 from enforcer.store.repository import TrackedContent
 
@@ -83,6 +84,7 @@ class _Surveyor:
         if secrets:
             self._cover_secrets(secrets, reachable + extra, writable + extra)
         self._notices += self._script_notices()
+        self._notices += credential_notices(self._readable_git_configs(reachable))
         self._notices += _frozen_in_workspace(self._covers, workspace)
         devices_open = not {"/", "/dev"}.isdisjoint(reachable)
         self._cover(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
@@ -153,6 +155,12 @@ class _Surveyor:
             if (network.upstream and network.upstream.reveals(value))
             or (_is_proxy_login(name, value) and value == self._site.environment.get(name))
         )
+
+    def _readable_git_configs(self, reachable: list[str]) -> list[str]:
+        configs = [cover.path for cover in self._covers if cover.path.endswith("/config") and "/.git/" in cover.path]
+        hidden = [cover.path for cover in self._covers if cover.key == HIDE and not cover.lifted]
+        configs = list(dict.fromkeys([f"{self._site.context.variables['REPO_GIT_DIR']}/config", *configs]))
+        return [path for path in configs if paths.within_any(path, reachable) and not paths.within_any(path, hidden)]
 
     def _script_notices(self) -> list[str]:
         if not (self._policy.network and self._policy.network.names_programs):

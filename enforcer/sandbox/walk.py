@@ -1,5 +1,7 @@
 """Find the files that one list of limits covers."""
 
+import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Callable, Iterable, Sequence
@@ -7,13 +9,16 @@ from collections.abc import Callable, Iterable, Sequence
 from enforcer import paths
 from enforcer.errors import RefusedError
 from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, SPECIAL, Cover, rule_id
-from enforcer.policy.files import PROTECT
+from enforcer.policy.files import HIDE, PROTECT
 from enforcer.policy.globs import Pattern
-from enforcer.policy.globset import GlobSet, State
+from enforcer.policy.globset import GlobSet, State, lifts
 
 _KINDS = {stat.S_IFDIR: DIRECTORY, stat.S_IFREG: REGULAR, stat.S_IFLNK: LINK}
 _NEVER_SEARCHED = ("/proc", "/sys")  # by wildcard; the sandbox's /proc is not this one
 _NEVER_FOLLOWED = ("/dev", "/proc")  # a link there stands for no file of the user's
+# A link from a hidden folder to one of these is to a plugin or a sample, which other programs need.
+_SYSTEM_TREES = ("/bin", "/etc", "/lib", "/lib64", "/nix", "/opt", "/sbin", "/snap", "/sys", "/usr", *_NEVER_FOLLOWED)
+_LINK_DEPTH, _LINK_FOLDERS = 2, 16  # how far a hidden folder is searched for links; a browser's is vast
 
 Entries = list[tuple[str, str | None]]  # names and their kinds
 
@@ -33,6 +38,20 @@ def _kind_listed(entry: "os.DirEntry[str]") -> str | None:
 
 def _named(folder: str, state: State) -> Entries:
     return [(name, kind_of(paths.child(folder, name))) for name in state.names]
+
+
+def _links_in(top: str) -> list[str]:
+    if not os.access(top + "/", os.R_OK):  # nearly all are absent, and this raises nothing
+        return []
+    links, folders = [], [(top, 1)]
+    for folder, depth in itertools.islice(folders, _LINK_FOLDERS):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    links.append(entry.path)
+                elif depth < _LINK_DEPTH and entry.is_dir():
+                    folders.append((entry.path, depth + 1))
+    return links
 
 
 def _owner(path: str) -> int | None:
@@ -77,7 +96,36 @@ class Walk:
             self._pending.append((top, kind, self._globs.after(top), False))
         while self._pending:
             self._visit(*self._pending.pop())
+        if top == "/" and self._key == HIDE:
+            self._follow_out_of_hidden_folders()
         return self
+
+    def _follow_out_of_hidden_folders(self) -> None:
+        """A dotfiles manager keeps ~/.ssh/id elsewhere, and links to it. The file is the same secret there."""
+        exceptions = [pattern for pattern in self._patterns if pattern.exception and pattern.plain]
+        for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
+            lifting = (
+                [each for each in exceptions if lifts(each, pattern)] if (links := _links_in(pattern.prefix)) else []
+            )
+            for link in links:
+                target, spelled = paths.resolve(link), pattern.spelled + link[len(pattern.prefix) :]
+                if any(paths.within(target, each.prefix) or paths.within(link, each.prefix) for each in lifting):
+                    if any(each.spelled in (link, spelled) for each in lifting) and self._matters(target):
+                        self._show_link(pattern, link)
+                elif self._is_kept_for(target, pattern) and (kind := kind_of(target)):
+                    self.covers.append(Cover(target, kind, HIDE, rule_id(HIDE, pattern)))
+                    self.anchors += paths.trace(link).links[1:]
+
+    def _show_link(self, pattern: Pattern, link: str) -> None:
+        """An exception names the link, so its folder must be one that can be crossed."""
+        self.covers.append(Cover(pattern.prefix, DIRECTORY, HIDE, rule_id(HIDE, pattern)))
+        self.covers.append(Cover(link, LINK, HIDE, "", lifted=True))
+
+    def _is_kept_for(self, target: str, pattern: Pattern) -> bool:
+        """Not a tree that was granted in its own right, such as the workspace."""
+        apart = not paths.within_any(target, (pattern.prefix, *_SYSTEM_TREES))
+        granted = target in self._on_the_way and kind_of(target) == DIRECTORY
+        return apart and not granted and self._matters(target)
 
     def _matters(self, path: str) -> bool:
         return path in self._on_the_way or paths.nearest(path, self._reachable) is not None

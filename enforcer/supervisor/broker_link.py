@@ -10,19 +10,29 @@ import select
 from collections import deque
 from typing import Any
 
+from enforcer import paths
 from enforcer.audit.writer import AuditLog
 from enforcer.broker import wire
 from enforcer.linux import memory, procfs
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener, Notification
-from enforcer.policy.verdict import Verdict
+from enforcer.policy.verdict import ALLOW, Verdict
 from enforcer.sandbox.account import Account
 from enforcer.supervisor.loop import Loop
+
+_MAX_NOTICES = 20
 
 
 class BrokerLink:
     def __init__(
-        self, loop: Loop, listener: Listener, requests: Channel, questions: Channel, account: Account, log: AuditLog
+        self,
+        loop: Loop,
+        listener: Listener,
+        requests: Channel,
+        questions: Channel,
+        ledger: int,
+        account: Account,
+        log: AuditLog,
     ) -> None:
         self._loop = loop
         self._listener = listener
@@ -30,9 +40,10 @@ class BrokerLink:
         self._questions = questions
         self._account = account
         self._log = log
+        self._told: set[str] = set()
         # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
         self._backlog: deque[tuple[Notification, str]] = deque()
-        requests.send(wire.LISTENER, None, [listener.fd])
+        requests.send(wire.LISTENER, None, [listener.fd, ledger])
         requests.never_wait()
         loop.watch(questions.fd, self._on_question)
 
@@ -89,6 +100,9 @@ class BrokerLink:
     def _answer(self, question: str, thread: int, detail: Any, fds: list[int], given: list[int]) -> object:
         if question == wire.IDS:
             return procfs.innermost_ids(thread)
+        if question == wire.TOLD:
+            self._allow(thread, *detail)
+            return None
         if question == wire.TERMINAL:
             session, device = procfs.session_and_terminal(thread)
             return session == os.getsid(0), device
@@ -97,13 +111,29 @@ class BrokerLink:
 
             given.append(open_descriptor(thread, detail))
             return None
-        from enforcer.supervisor.git_config import install_if_harmless
+        from enforcer.supervisor import git_config
 
-        denial = install_if_harmless(fds[0], detail[0], detail[1], self._account)
-        return denial and tuple(denial)
+        if question == wire.GIT_HOOKS:
+            return git_config.relative_hooks(detail, self._account)
+        denial, folders = git_config.install_if_harmless(fds[0], detail[0], detail[1], self._account)
+        return denial and tuple(denial), folders
+
+    def _allow(self, thread: int, rule: str, op: str, path: str, message: str) -> None:
+        self._log.file(Verdict(ALLOW, rule, message), op, path, *procfs.describe(thread))
+        self._tell(message)
+
+    def _tell(self, message: str) -> None:
+        if message not in self._told and len(self._told) < _MAX_NOTICES:
+            self._told.add(message)
+            last = len(self._told) == _MAX_NOTICES
+            self._log.tell([*self._log.redactor.argv([message]), *["more of these are only in the log"] * last])
 
     def _deny(self, thread: int, call: int, op: str, path: str, verdict: tuple[str, ...], code: int) -> None:
-        self._log.file(Verdict(*verdict), op, path, *procfs.describe(thread))
+        denial, (pid, program, argv) = Verdict(*verdict), procfs.describe(thread)
+        self._log.file(denial, op, path, pid, program, argv)
+        # Git goes on after such an error, and leaves the file as if it had been edited.
+        if paths.base(program) == "git" and denial.remedy.startswith("--unprotect"):
+            self._tell(f"git cannot change a file: {denial.reason}; run it outside, or with {denial.remedy}")
         self._listener.answer(call, code)
 
     def _return(self, thread: int, call: int, address: int, data: bytes, value: int) -> None:

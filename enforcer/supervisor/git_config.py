@@ -14,11 +14,17 @@ from enforcer.linux import mount
 from enforcer.policy import git_config, globs
 from enforcer.policy.verdict import DENY, Verdict
 from enforcer.sandbox.account import Account, acting_as
+from enforcer.store.git_references import GitReferences
 from enforcer.text import shell_word
 
+_MAX_PATH, _MAX_FOLDERS = 4096, 4  # what goes back to the broker must fit in one message
 
-def install_if_harmless(directory: int, path: str, name: str, account: Account) -> Verdict | None:
-    """The broker waits for this, so nothing in the sandbox can move a name or open a file for writing meanwhile."""
+
+def install_if_harmless(directory: int, path: str, name: str, account: Account) -> tuple[Verdict | None, list[str]]:
+    """The denial, or else the folders that the config newly names as remotes.
+
+    The broker waits for this, so nothing in the sandbox can move a name or open a file for writing meanwhile.
+    """
     with acting_as(account):
         new, mode = _read(directory, name + ".lock")
         try:
@@ -27,11 +33,19 @@ def install_if_harmless(directory: int, path: str, name: str, account: Account) 
             old = b""
         if objection := git_config.objection(old, new, lambda value: _is_submodule_tree(path, value)):
             remedy = f"make the change outside the sandbox, or --unprotect {shell_word(globs.quote(path))}"
-            return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {objection}", remedy)
+            return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {objection}", remedy), []
         if not (old and _overwrite_if_mounted(directory, name, path, new)):
             _replace(directory, name, new, mode)
         os.unlink(name + ".lock", dir_fd=directory)
-    return None
+    root = path.rpartition("/.git/")[0] or paths.parent(path)
+    folders = (account.home + each[1:] if each.startswith("~/") else each for each in git_config.new_folders(old, new))
+    return None, [os.path.normpath(os.path.join(root, folder))[:_MAX_PATH] for folder in folders][:_MAX_FOLDERS]
+
+
+def relative_hooks(git_dir: str, account: Account) -> list[str]:
+    """The folders, relative to a checkout, from which git would run hooks if it took its config from there."""
+    with acting_as(account):
+        return GitReferences(account.home, {} if account.borrowed else os.environ, None).relative_hooks(git_dir)
 
 
 def _is_submodule_tree(config: str, value: str) -> bool:

@@ -59,6 +59,7 @@ class Supervisor:
         self._loop = Loop()
         self._account = site.account
         self._kernel = None
+        self._ledger = os.memfd_create("ledger") if plan.brokering.runs else -1  # from the broker to the masker
         if run:
             from enforcer.supervisor.kernel_link import KernelLink
 
@@ -70,7 +71,7 @@ class Supervisor:
                 ProxyLink(self._loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
             )
         if plan.brokering.masks_again:
-            self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, sandbox.fds(MASKING)))
+            self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, [*sandbox.fds(MASKING), self._ledger]))
         self._signals = process.signalfd(FORWARDED)
         self._loop.watch(self._signals, self._forward_signal)
         self._timed_out = False
@@ -93,7 +94,7 @@ class Supervisor:
             )
         if plan.brokering.runs:
             requests, questions = (Channel.of(sandbox.fds(role)[0]) for role in (REQUESTS, QUESTIONS))
-            broker = BrokerLink(self._loop, listener, requests, questions, self._account, log).pass_on
+            broker = BrokerLink(self._loop, listener, requests, questions, self._ledger, self._account, log).pass_on
         files = plan.rules if plan.brokering.everything else None
         gate = Gate(
             self._loop,
