@@ -38,9 +38,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; expected one of: {', '.join(choices)}" if 0 < len(choices) <= 30 else ""
 
 
+def notice_line(message: str) -> bytes:
+    return f"enforcer: {printable(message)}\n".encode()
+
+
 def notice(message: str) -> None:
     """Write one line to standard error. A closed or full stream must not take the run down."""
     try:
-        os.write(2, f"enforcer: {printable(message)}\n".encode())
+        os.write(2, notice_line(message))
     except OSError:
         return

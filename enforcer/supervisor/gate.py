@@ -20,6 +20,7 @@ from enforcer.supervisor.loop import Loop, Task
 if TYPE_CHECKING:
     from enforcer.supervisor.exec_decider import ExecDecider
     from enforcer.supervisor.kernel_link import KernelLink
+    from enforcer.supervisor.notices import Notices
 
 # The kernel would fail the call the same way, so there is nothing to judge.
 _DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.E2BIG, errno.ENAMETOOLONG))
@@ -37,6 +38,7 @@ class Gate:
         decider: "ExecDecider | None",
         files: PathRules | None,
         kernel: "KernelLink | None",
+        notices: "Notices | None" = None,
     ) -> None:
         """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
@@ -46,6 +48,7 @@ class Gate:
         self._decider = decider
         self._files = files
         self._kernel = kernel  # where it checks that what runs is what was judged
+        self._notices = notices
         self.launch: Verdict | None = None
 
     def judge(self, call: Notification, name: str) -> None:
@@ -82,7 +85,16 @@ class Gate:
         if verdict.action == ALLOW:
             self._listener.proceed(call.id)
         else:
-            self._listener.answer(call.id, errno.EACCES)
+            self._refuse(call, pid, exe, verdict)
+
+    def _refuse(self, call: Notification, pid: int, exe: str, verdict: Verdict) -> None:
+        """The caller is told first. Of the command itself, the supervisor's own error tells."""
+        answer = partial(self._listener.answer, call.id, errno.EACCES)
+        if self._notices is None or verdict is self.launch or not self._listener.waiting(call.id):
+            answer()
+            return
+        exe, reason, remedy = self._log.redactor.argv([exe, verdict.reason, verdict.remedy])
+        self._notices.teller.denied_exec(pid, exe, verdict._replace(reason=reason, remedy=remedy), answer)
 
     def _decide(
         self, call: Notification, name: str, memory: Memory, lookup: Lookup, found: Found, argv: list[str]

@@ -7,6 +7,18 @@ import signal
 from enforcer.linux import procfs
 
 
+def is_raw(fd: int) -> bool:
+    """Is it a terminal that some program reads key by key, and so draws on for itself?"""
+    if not os.isatty(fd):
+        return False
+    import termios
+
+    try:
+        return not termios.tcgetattr(fd)[3] & termios.ICANON
+    except termios.error:
+        return False
+
+
 class Terminal:
     def __init__(self, command: int) -> None:
         """``command`` is a pidfd. Make this while we are dumpable, and can read our own /proc."""

@@ -1,0 +1,100 @@
+"""A short account of a policy, for the agent that works under it."""
+
+from collections.abc import Iterable
+
+from enforcer.policy.exec_rules import Condition, Rule
+from enforcer.policy.files import HIDE, PROTECT, Files
+from enforcer.policy.model import Policy
+from enforcer.policy.network import Network
+from enforcer.policy.table import BUILT_IN
+from enforcer.policy.verdict import ALLOW
+from enforcer.text import printable, shorten
+
+VARIABLE = "ENFORCER_GUIDE"
+
+_LISTED = 20
+_OPENING = """\
+# You are working in a sandbox
+
+The user runs you under enforcer, which limits files, programs and connections. "Permission denied", "Read-only file \
+system", a failed lookup, an HTTP 403 or a line that starts with `enforcer:` usually means one of the limits below.
+They hold for the whole run: retrying, sudo or another tool will not help, so do not look for a way round. Go on with \
+what you can do, and tell the user what you need. They can start the run again with the flag given here.
+"""
+
+
+def guide(policy: Policy) -> str:
+    sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(policy)}
+    if policy.environment.dropped:
+        sections["Variables"] = ["Some are withheld, such as tokens and keys (`--env NAME`)."]
+    if policy.limits.timeout:
+        sections["Time"] = [f"The run is ended after {policy.limits.timeout:g} seconds."]
+    blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in sections.items())
+    return _OPENING + "".join(blocks)
+
+
+def _listing(items: Iterable[object]) -> str:
+    names = list(dict.fromkeys(map(str, items)))
+    shown = (f"`{printable(shorten(name, 200)).replace('`', chr(39))}`" for name in names[:_LISTED])
+    return ", ".join(shown) + f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
+
+
+def _files(files: Files) -> list[str]:
+    def named(*keys: str, profiles: bool = False) -> str:
+        patterns = (each for key in keys for each in files.patterns[key] if profiles or each.rank != BUILT_IN)
+        return _listing(each.spelled if each.plain and not each.exception else each.text for each in patterns)
+
+    lines = ["Whatever is not named here is as it is outside the sandbox."]
+    if files.confined:
+        writable = named("allow_globs", "write_globs", profiles=True) or "nothing"
+        lines = [f"You can write only to: {writable} (`--allow PATH`)."]
+        lines += ["`$TMPDIR` is private, writable, and gone after the run."] * files.private_tmp
+        also = f", and {listed}" if (listed := named("read_globs")) else ""
+        lines.append(f"Beyond that, expect to read only the system and installed tools{also} (`--read PATH`).")
+    for key, state, usual, flag in (
+        (HIDE, "Hidden", "credentials, such as `~/.ssh` and `.env` files", "--unhide"),
+        (PROTECT, "Read-only", "git hooks, and the settings of agents and editors", "--unprotect"),
+    ):
+        by_profile = any(pattern.rank == BUILT_IN for pattern in files.patterns[key])
+        if listed := "; ".join(filter(None, (usual * by_profile, named(key)))):
+            lines.append(f"{state}: {listed} (`{flag} PATH`).")
+    return lines
+
+
+def _network(network: Network | None) -> list[str]:
+    if network is None:
+        return ["Not limited."]
+    if network.block:
+        return ["Blocked. Only servers that you start yourself can be reached."]
+    hosts = [*map(str, network.allowed_hosts), *(span.text for span in network.allowed_cidrs)]
+    reach = "any public host" if "*" in hosts else f"only {_listing(hosts)}" if hosts else "no host directly"
+    lines = [f"You can reach {reach} (`--allow-domain HOST`)."]
+    if network.denied_hosts:
+        lines.append(f"Denied: {_listing(network.denied_hosts)}.")
+    if network.rules:
+        rules = (f"{rule.verdict.action}: {rule.verdict.reason}" for rule in network.rules)
+        lines.append(f"These rules come first: {_listing(rules)}.")
+    ports = f", except for {_listing(network.local_ports)}" * bool(network.local_ports)
+    lines.append(f"Your own servers work on localhost. The machine's are closed{ports} (`--allow-local-port PORT`).")
+    return lines
+
+
+def _programs(policy: Policy) -> list[str]:
+    if not policy.rules:
+        return ["Any program may run." if policy.default_action == ALLOW else "No other program may run."]
+    lines = ["The first rule that matches decides (`--allow-command NAME`).", *map(_rule, policy.rules[:_LISTED])]
+    lines += [f"{len(policy.rules) - _LISTED} more rules follow."] * (len(policy.rules) > _LISTED)
+    return [*lines, f"Anything else is {'allowed' if policy.default_action == ALLOW else 'denied'}."]
+
+
+def _rule(rule: Rule) -> str:
+    reason = f": {printable(shorten(rule.reason, 200))}" * bool(rule.reason)
+    conditions = " and ".join(_condition(each, rule.action == ALLOW) for each in rule.conditions) or "everything"
+    return f"{rule.action} {conditions} [{printable(shorten(rule.id))}]{reason}"
+
+
+def _condition(condition: Condition, allowing: bool) -> str:
+    if not allowing and condition.key in ("argv_contains", "argv_regex"):  # they may be denied for being secret
+        return "certain arguments"
+    written = (getattr(item, "text", getattr(item, "pattern", item)) for item in condition.items)
+    return f"{condition.key}{' other than' * condition.negated} {_listing(written)}"
