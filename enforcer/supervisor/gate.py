@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from enforcer.audit.writer import AuditLog
 from enforcer.linux import procfs
 from enforcer.linux.memory import Memory
-from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
+from enforcer.linux.mount import AT_FDCWD
 from enforcer.linux.seccomp import Listener, Notification
 from enforcer.plan.path_rules import EXECUTE, PathRules
 from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, Verdict
-from enforcer.supervisor.lookup import Found, Lookup
+from enforcer.supervisor.lookup import Found, Lookup, exec_target
 from enforcer.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Gate:
         path, cwd, pid, ppid, found = "", "", call.pid, 0, None
         argv: list[str] = []
         try:
-            path, argv_address, memory = _target(call, name)
+            path, argv_address, memory = exec_target(call, name)
             cwd = os.readlink(f"/proc/{call.pid}/cwd")
             lookup = Lookup(self._root, call.pid, cwd)
             found = lookup.find(path)
@@ -127,17 +127,6 @@ def _file_denial(files: PathRules, lookup: Lookup, found: Found, argv: list[str]
         run += [lookup.find(loaded[0])] if (loaded := loaded_by(argv)) else []
     named = (each.resolved.removesuffix(" (deleted)") for each in run if not each.resolved.startswith("/memfd:"))
     return next(filter(None, (files.denial(EXECUTE, path, False) for path in named)), None)
-
-
-def _target(call: Notification, name: str) -> tuple[str, int, Memory]:
-    """The path that an execve or execveat names, and where its argv is."""
-    memory = Memory(call.pid)
-    if name == "execve":
-        return memory.path(call.arguments[0]), call.arguments[1], memory
-    directory, path = ctypes.c_int(call.arguments[0]).value, memory.path(call.arguments[1])
-    if directory != AT_FDCWD and not path.startswith("/") and (path or call.arguments[4] & AT_EMPTY_PATH):
-        path = f"/proc/thread-self/fd/{directory}" + (f"/{path}" if path else "")
-    return path, call.arguments[2], memory
 
 
 def _as_spelled(call: Notification, name: str, memory: Memory) -> str:
