@@ -38,7 +38,7 @@ class Network:
     def socket(self, caller: Caller, kind: int) -> None:
         """Stands in for a datagram socket. A sequenced-packet socket ignores the address given to sendto."""
         inside, outside = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        self._proxy.send(DNS_UDP, ("", DNS_PORT), [caller.hold(outside.detach())])
+        self._proxy.send(DNS_UDP, os.fstat(inside.fileno()).st_ino, [caller.hold(outside.detach())])
         inside.setblocking(not kind & _socket.SOCK_NONBLOCK)
         caller.give(caller.hold(inside.detach()), bool(kind & _socket.SOCK_CLOEXEC), writable=False)
 

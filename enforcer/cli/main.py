@@ -21,6 +21,7 @@ COMMANDS = {
     "rm": "remove a session, and keep its audit log",
     "prune": "remove the sessions that have ended",
     "secret": "keep secrets in the system keyring, or fetch one inside a run",
+    "guide": "describe a policy for the agent under it, or write that as a skill",
     "doctor": "show what this host can enforce, and how to get more",
 }
 _ALIASES = {"wrap": "run"}

@@ -28,6 +28,10 @@ def trust_folder(place: places.Places) -> str:
     return place.state + "-trust"
 
 
+def guide_folder(place: places.Places) -> str:
+    return place.state + "-guides"
+
+
 def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
     home = site.account.home
     # Another run may have other XDG variables, or be root's.
@@ -42,11 +46,16 @@ def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
             raise RefusedError(_on_import_path(entry, editable=entry == checkout))
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
     code += [*imports, *user_site, *(_LOADER_TREES if site.account.uid == 0 else ())]
-    shared = [folder for each in everyone for folder in (each.config, trust_folder(each))]
+    shared = [folder for each in everyone for folder in (each.config, trust_folder(each), guide_folder(each))]
     return OwnFiles(
         hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), _RUNTIME],
         protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *logs],
-        reserved=[*(folder for each in users for folder in each), *map(trust_folder, everyone), *user_site],
+        reserved=[
+            *(folder for each in users for folder in each),
+            *map(trust_folder, everyone),
+            *map(guide_folder, everyone),
+            *user_site,
+        ],
     )
 
 

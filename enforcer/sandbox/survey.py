@@ -44,10 +44,16 @@ if TYPE_CHECKING:
 
 
 def plan_here(
-    policy: Policy, site: Site, host: Host, program: str = "", logs: Iterable[str] = (), asked: str = ""
+    policy: Policy,
+    site: Site,
+    host: Host,
+    program: str = "",
+    logs: Iterable[str] = (),
+    asked: str = "",
+    guide: str = "",
 ) -> Plan:
     """``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it."""
-    survey = _Surveyor(policy, site).survey(host, program, logs, asked)
+    survey = _Surveyor(policy, site).survey(host, program, logs, asked, guide)
     return build_plan(policy, host, survey, os.uname().nodename)
 
 
@@ -63,10 +69,12 @@ class _Surveyor:
         self._public: list[str] = []
         self._tracked = TrackedContent(site.context.resolve(site.account.home))
 
-    def survey(self, host: Host, program: str, logs: Iterable[str], asked: str) -> Survey:
+    def survey(self, host: Host, program: str, logs: Iterable[str], asked: str, guide: str) -> Survey:
         files = self._policy.files
         workspace = self._site.context.workspace
         self._find_grants(program)
+        if guide:
+            self._grant(guide, (READ,), BOOTSTRAP)
         trust = self._trust() if program else None
         secrets = self._secret_places(bool(program))
         scratch = scratch_directories(files, workspace) if host.has(USERNS) else []

@@ -88,6 +88,20 @@ class Holders:
                 holders = self._holders(socket)
         return next((pid, program) for program, pid in holders.items()) if len(holders) == 1 else None
 
+    def any_holder(self, kind: str, *known: Any) -> int:
+        """0 if none is found. A socket is "tcp" with its two ends, "udp" with its port, or "inode" with that."""
+        if kind == "tcp":
+            self._rows = _connections(self._init)
+            sockets = [self._socket(*known)]
+        elif kind == "udp":
+            rows = _connections(self._init, ("udp", "udp6")).get(b"%04X" % known[0], ())
+            sockets = [f"socket:[{int(row[9])}]" for row in rows]
+        else:
+            sockets = [f"socket:[{known[0]}]"]
+        if any(sockets) and not any(map(self._holders, sockets)):
+            self._descriptors = _socket_descriptors(self._init)
+        return next((pid for socket in sockets for pid in self._holders(socket).values()), 0)
+
     def _socket(self, peer: End, dialled: End) -> str:
         wanted = [(parse_address(address), port) for address, port in (peer, dialled)]
         rows = (row for row in self._rows.get(b"%04X" % peer[1], ()) if list(map(_end, row[1:3])) == wanted)
@@ -126,9 +140,9 @@ def _end(text: bytes) -> tuple[int, int]:
     return int.from_bytes(b"\xff\xff" * (len(words) == 1) + struct.pack(f"={len(words)}I", *words)), int(text[-4:], 16)
 
 
-def _connections(init: int) -> dict[bytes, list[list[bytes]]]:
+def _connections(init: int, tables: Iterable[str] = ("tcp", "tcp6")) -> dict[bytes, list[list[bytes]]]:
     rows: dict[bytes, list[list[bytes]]] = {}
-    for table in ("tcp", "tcp6"):
+    for table in tables:
         with contextlib.suppress(OSError):
             for row in map(bytes.split, procfs.read(f"/proc/{init}/net/{table}").splitlines()[1:]):
                 rows.setdefault(row[1][-4:], []).append(row)

@@ -18,6 +18,7 @@ from enforcer.sandbox import artefacts
 from enforcer.store.cache import Cache
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Loop
+from enforcer.supervisor.notices import Notices
 
 if TYPE_CHECKING:
     from enforcer.policy.network_judge import NetworkJudge
@@ -28,7 +29,10 @@ _SWAPPED = Verdict(DENY, "<race>", "it was not the file and arguments that were 
 class KernelLink:
     """The rules are in force when this returns, and until the last process has gone."""
 
-    def __init__(self, loop: Loop, plan: Plan, run: Run, root: int, cache: Cache, log: AuditLog) -> None:
+    def __init__(
+        self, loop: Loop, plan: Plan, run: Run, root: int, cache: Cache, log: AuditLog, notices: Notices
+    ) -> None:
+        self._notices = notices
         self._plan = plan
         self._run = run
         self._log = log
@@ -98,7 +102,9 @@ class KernelLink:
 
     def _record_network(self, event: NetworkDenial) -> None:
         verdict = self._network_judge.connect(event.host, event.port)
-        if verdict.allowed:
+        if not verdict.allowed:  # the kernel has already answered, so this reaches only a caller that is still there
+            self._notices.teller.denied_host(event.pid, self._log.redactor.text(event.host), verdict)
+        else:
             verdict = Verdict(DENY, event.rule_id, "only TCP and DNS can leave the sandbox")
         host, exe = self._log.redactor.argv([event.host, event.program])
         fields = {"pid": event.pid, "exe": exe, "host": host, "port": event.port}

@@ -28,6 +28,7 @@ from enforcer.supervisor.dispatch import Dispatch, Handler
 from enforcer.supervisor.gate import Gate
 from enforcer.supervisor.loop import Loop
 from enforcer.supervisor.masker_link import MaskerLink
+from enforcer.supervisor.notices import Notices
 from enforcer.supervisor.proxy_link import ProxyLink
 from enforcer.supervisor.terminal import Terminal
 
@@ -58,18 +59,18 @@ class Supervisor:
         self._sandbox = sandbox
         self._loop = Loop()
         self._account = site.account
+        self._notices = Notices(self._loop, log.tell, site.account, sandbox.init.pid)
         self._kernel = None
         self._ledger = os.memfd_create("ledger") if plan.brokering.runs else -1  # from the broker to the masker
         if run:
             from enforcer.supervisor.kernel_link import KernelLink
 
-            self._kernel = KernelLink(self._loop, plan, run, sandbox.fds(ROOT)[0], site.cache, log)
+            self._kernel = KernelLink(self._loop, plan, run, sandbox.fds(ROOT)[0], site.cache, log, self._notices)
         self._gate = self._start_gate(Listener(sandbox.fds(GATE)[0]), log) if sandbox.fds(GATE) else None
         self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
-            self._helpers.append(
-                ProxyLink(self._loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
-            )
+            proxy = ProxyLink(self._loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
+            self._helpers.append(proxy)
         if plan.brokering.masks_again:
             self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, [*sandbox.fds(MASKING), self._ledger]))
         self._signals = process.signalfd(FORWARDED)
@@ -104,6 +105,7 @@ class Supervisor:
             decider,
             files,
             self._kernel if plan.brokering.in_kernel else None,
+            self._notices,
         )
         judge: Handler = gate.judge
         if self._offers:
@@ -138,13 +140,14 @@ class Supervisor:
     def run(self) -> int:
         """The command's status. However this ends, nothing of the sandbox is left."""
         init = self._sandbox.init
-        try:
-            process.prctl(process.PR_SET_DUMPABLE, 0)
-            process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
-            init.channel.send(GO)
-            self._loop.run()
-        finally:
-            status = self._end()
+        with self._notices:
+            try:
+                process.prctl(process.PR_SET_DUMPABLE, 0)
+                process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
+                init.channel.send(GO)
+                self._loop.run()
+            finally:
+                status = self._end()
         while self._hear():
             pass
         if self._failure:
@@ -185,7 +188,9 @@ class Supervisor:
         init = self._sandbox.init.pid
         if self._loop.running:
             os.kill(init, signal.SIGKILL)
+        self._loop.running = False
         status = os.waitpid(init, 0)[1]
+        self._notices.settle()
         if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
             reaper.end_descendants(spare=[helper.pid for helper in self._helpers])
             if self._plan.survey.temporary:

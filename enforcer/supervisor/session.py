@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from enforcer import __version__, paths
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError
+from enforcer.guidance import guide, shelf
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.plan.limits import by_cgroup
@@ -21,6 +22,7 @@ from enforcer.sandbox import probe
 from enforcer.sandbox.command import COMMAND, FORWARDED, Command
 from enforcer.sandbox.launch import Launch, Sandbox
 from enforcer.sandbox.layer_error import MissingLayerError
+from enforcer.sandbox.own_files import guide_folder
 from enforcer.sandbox.site import HOMELESS_CACHE, Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.sessions.entry import LOG, Entry
@@ -47,6 +49,9 @@ class Session:
         cwd = site.start
         if cwd != site.cwd:
             environment["PWD"] = cwd
+        self._guide = ""
+        with contextlib.suppress(OSError):  # a run can do without
+            self._guide = environment[guide.VARIABLE] = shelf.shelve(guide.guide(policy), guide_folder(site.places))
         program = _find_program(argv[0], site.cwd, cwd, environment.get("PATH", os.defpath))
         self._command = Command(
             program, argv, environment, cwd, frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
@@ -116,7 +121,9 @@ class Session:
         host, engine = probe.with_ebpf(probe.hopeful_host(without), without, self._site.cache)
         host = probe.for_policy(host, self._policy, self._site.account.uid)
         while True:
-            plan = plan_here(self._policy, self._site, host, program, filter(os.path.isfile, self._copies))
+            plan = plan_here(
+                self._policy, self._site, host, program, filter(os.path.isfile, self._copies), guide=self._guide
+            )
             if plan.refusals:
                 raise RefusedError("; ".join(plan.refusals) + _nested(host, self._site))
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
