@@ -22,7 +22,7 @@ def masked(text: str) -> str:
     authority, slash, path = rest.partition("/")
     login, at, server = authority.rpartition("@")
     if not separator or (not login and ":" in server and "@" in path):  # a password with a slash in it
-        return "invalid" if separator or "@" in scheme else scheme
+        return "invalid://" if separator or "@" in scheme else scheme
     location, query, _ = (server + slash + path).partition("?")
     return f"{scheme}://{_LOGIN * bool(at or query)}{location}"
 
