@@ -6,7 +6,7 @@ const count = (number) => number.toLocaleString("en");
 const MAX_INDENT = 24;
 const LABELS = { rule_id: "rule", remedy: "to allow it", ts: "time" };
 const STYLES = { kind: "short", op: "short", ts: "short", action: "short action", reason: "prose" };
-const TITLES = { denials: "Denials", programs: "Programs", hosts: "Hosts", files: "Files", tokens: "Tokens" };
+const TITLES = { denials: "Denials", programs: "Programs", hosts: "Hosts", files: "Files refused", tokens: "Tokens" };
 const KINDS = { programs: ["exec"], hosts: ["dns", "net"], files: ["file"], tokens: ["http"] };
 let bucket = null;
 

@@ -20,6 +20,9 @@ def load_session(options: argparse.Namespace) -> tuple[Loaded, str]:
     session = catalogue.find(options.session)
     restored = restore(session, flags)
     loaded = Loaded(restored.policy, restored.site, options.quiet)
+    if session.live and (network := loaded.policy.network) and network.published_ports:
+        loaded.tell(["no port is published: they stay with the session's run that is still going"])
+        loaded = loaded._replace(policy=loaded.policy._replace(network=network._replace(published_ports=())))
     if restored.missing:
         names = ", ".join(restored.missing)
         loaded.tell([f"unset, as a session stores no value that may be secret (--env NAME=VALUE sets one): {names}"])

@@ -1,6 +1,7 @@
 """``enforcer ps``."""
 
 import json
+import os
 import time
 
 from enforcer.audit.describe import clock, duration
@@ -39,6 +40,11 @@ def _as_data(session: Session) -> dict[str, object]:
     return facts | {"runs": [run._asdict() for run in session.runs]}
 
 
+def _from_home(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
+
+
 def _row(session: Session, run: Run) -> tuple[str, ...]:
     state = run.state if run.status is None else f"{run.state} {run.status}"
     end = time.time() if run.state == catalogue.RUNNING else run.ended
@@ -47,6 +53,6 @@ def _row(session: Session, run: Run) -> tuple[str, ...]:
         "removed" if session.removed else state,
         clock(run.started, "%m-%d %H:%M"),
         duration(end - run.started) if end else "-",
-        run.workspace,
+        _from_home(run.workspace),
         shorten(run.command, 60),
     )

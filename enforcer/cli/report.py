@@ -14,6 +14,7 @@ from enforcer.sessions import catalogue
 from enforcer.text import notice, printable, shorten
 
 _SHOWN = 15  # rows of each table
+_TITLES = {"files": "Files (only refusals are logged)"}
 _EXAMPLES = """\
   enforcer report last
   enforcer report 3fa9 --html report.html"""
@@ -74,7 +75,7 @@ def _print(report: Report, running: bool) -> None:
     for name, table in report.tables.items():
         rows = table.rows()
         totals = ", ".join(f"{table.total(key):,} {key.replace('_', ' ')}".removesuffix(" count") for key in table.sums)
-        print(f"\n{name.capitalize()}: {totals if rows else 'none logged'}")
+        print(f"\n{_TITLES.get(name, name.capitalize())}: {totals if rows else 'none logged'}")
         if not rows:
             continue
         keys = [key for key in table.keys if key not in ("reason", "remedy")]

@@ -4,6 +4,7 @@ No secret is stored. Values for the command's environment are withheld by name, 
 is blanked; ``restore`` deals with both.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,7 +27,10 @@ def snapshot(policy: Policy, variables: Mapping[str, str], uid: int, redactor: R
 
 
 def _is_plain(name: str, value: str) -> bool:
-    return not value or (value.startswith("/") and value.count("/") > 1) or not looks_secret(name, value)
+    """A variable such as SSH_AUTH_SOCK or KEY_DIR holds the path to a secret."""
+    if not value or name in _OWN_VARIABLES or not looks_secret(name, value):
+        return True
+    return value.startswith("/") and (os.path.lexists(value) or os.path.isdir(value.rpartition("/")[0]))
 
 
 def _variables_in_rules(data: Mapping[str, Any]) -> list[str]:
@@ -37,11 +41,11 @@ def _variables_in_rules(data: Mapping[str, Any]) -> list[str]:
 
 
 def _stored(source: Source, redactor: Redactor) -> dict[str, Any]:
-    data, withheld, blanked = dict(source.data), [], False
+    data, blanked = dict(source.data), False
+    values = data.get("env", {}).get("set", {})
+    if withheld := [name for name, value in values.items() if _may_be_secret(source, name, value, redactor)]:
+        data["env"] = data["env"] | {"set": {name: values[name] for name in values if name not in withheld}}
     if source.rank != BUILT_IN:
-        if values := data.get("env", {}).get("set"):
-            withheld = [name for name, value in values.items() if not source.text or _is_secret(name, value, redactor)]
-            data["env"] = data["env"] | {"set": {name: values[name] for name in values if name not in withheld}}
         texts = "\0".join(_strings(data))
         if "@" in texts or " --" in texts or redactor.text(texts) != texts:
             clean = _blanked("", data, redactor)
@@ -50,7 +54,11 @@ def _stored(source: Source, redactor: Redactor) -> dict[str, Any]:
     return kind | {"withheld": withheld, "blanked": blanked, "data": data}
 
 
-def _is_secret(name: str, value: str, redactor: Redactor) -> bool:
+def _may_be_secret(source: Source, name: str, value: str, redactor: Redactor) -> bool:
+    if source.rank == BUILT_IN:  # a toolchain's profile takes URLs from the user's own settings
+        return "@" in value and redactor.text(value) != value
+    if not source.text:  # --env NAME=VALUE
+        return True
     if value.startswith("${") and value.endswith("}") and value[2:-1].isidentifier():
         return False
     return bool(value) and (looks_secret(name, value) or redactor.text(value) != value)

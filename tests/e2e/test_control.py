@@ -9,7 +9,9 @@ from tests.harness.machine import UID
 OPEN = '[meta]\ndefault_action = "allow"\n'
 # Sends one request, and prints the last thing that it hears.
 CLIENT = """
-import json, os, socket, sys
+import contextlib, json, os, resource, socket, sys
+with contextlib.suppress(ValueError):
+    resource.setrlimit(10, (-1, -1))  # RLIMIT_LOCKS, the mark of a sandbox
 line = socket.socket(socket.AF_UNIX)
 try:
     os.chdir(os.path.dirname(sys.argv[1]))
@@ -43,16 +45,18 @@ def test_no_sandbox_can_stop_a_run_and_its_owner_can(box):
     # Neither run hides the other's state folder, so that only the server's own check stands in the way.
     state = box.mkdir(box.outside / "state")
     script = 'read path; python3 -c "$0" $path stop; exec sleep 600'
-    victim = box.start_run("sh", "-c", script, CLIENT, policy=OPEN, env={"XDG_STATE_HOME": str(state)}, stdin=-1)
+    uid_0 = ["--user", "root"] * box.layer.as_root
+    own = ["--allow-socket", "/var/lib/enforcer" if uid_0 else state, *uid_0]
+    options = {"policy": OPEN, "flags": own, "env": {"XDG_STATE_HOME": str(state)}, "stdin": -1}
+    victim = box.start_run("sh", "-c", script, CLIENT, **options)
     path = control_of(box, state)
     victim.stdin.write(f"{path}\n".encode())
     victim.stdin.flush()
     assert victim.stdout.readline() == b"unreachable\n"
     if box.layer.as_root:  # root's folder is always hidden, so give the socket a second name
         os.link(path, path := Path("/var/lib/alias-of-control"))
-    named = ["--allow-socket", path, *(["--user", "root"] if box.layer.as_root else [])]
     try:
-        for flags, words in ((named[2:], "unreachable"), (named, REFUSED)):
+        for flags, words in ((uid_0, "unreachable"), (["--allow-socket", path, *uid_0], REFUSED)):
             result = box.enforcer("run", *flags, "--", "python3", "-c", CLIENT, path, "stop", policy=OPEN)
             assert words in result.out, result
         assert '"init"' in ask(box, path, "status")

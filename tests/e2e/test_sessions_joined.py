@@ -92,3 +92,9 @@ def test_a_workspace_that_has_become_a_link_is_refused(user):
     inner.symlink_to(user.box.outside)
     assert user("run", "--session", "last", "--", "touch", "ran").status == 125
     assert not (user.box.outside / "ran").exists()
+
+
+def test_published_ports_stay_with_the_run_that_has_them(user):
+    user.background("sleep 600", flags=["--publish", "18080"])
+    result = user("run", "--session", "last", "--", "true")
+    assert (result.status, "no port is published" in result.err) == (0, True), result

@@ -1,0 +1,45 @@
+"""`log` and `report` on a million events, all different: memory against a short log, and time against json.loads."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.harness.sessions import *  # noqa: F403
+
+EVENTS, FEW = 1_000_000, 50_000  # by the second, every table is full
+PARSE = "import json, sys\nfor line in open(sys.argv[1]):\n    line.endswith('\\n') and json.loads(line)"
+
+
+def fill(log, count):
+    with log.open("w") as file:
+        for n in range(count):
+            kind, action = ("execve", "file", "net", "http", "execve")[n % 5], "allow" if n % 7 else "deny"
+            event = {"v": 1, "ts": 1.7e9 + n / 100, "event": kind, "action": action, "rule_id": "rule", "pid": n}
+            event |= {"exe": f"/bin/{n}", "argv": ["a", str(n)], "path": f"/{n}", "host": f"{n}.test", "model": f"m{n}"}
+            file.write(json.dumps(event) + "\n")
+        file.write('{"v":1,"ts":17')
+
+
+def cost(user, *argv):
+    """Peak memory in KiB, and CPU seconds. A child's own peak starts at its parent's, so a small one forks it."""
+    script = '"$@" >/dev/null & while grep VmHWM /proc/$!/status; do sleep 0.1; done; wait $!'
+    before = os.times()
+    process = user.box.spawn(["sh", "-c", script, "sh", *argv], stderr=subprocess.DEVNULL)
+    out = process.communicate()[0]
+    assert process.returncode == 0
+    return int(out.split()[-2]), os.times().children_user - before.children_user
+
+
+@pytest.mark.timeout(900)
+def test_a_million_events_take_constant_memory(user, capsys):
+    fill(user.invent("few", []), FEW)
+    fill(log := user.invent("million", []), EVENTS)
+    parsing = cost(user, user.box.command.with_name("python"), "-c", PARSE, log)[1]
+    for command in (["log"], ["report", "--html", "-"]):
+        (small, _), (large, seconds) = (cost(user, user.box.command, *command, name) for name in ("few", "million"))
+        with capsys.disabled():
+            print(f"\n{command[0]}: {large >> 10} MiB, {large / small:.2f}x a short log's;", end=" ")
+            print(f"{seconds:.1f} s of CPU, {seconds / parsing:.1f}x json.loads")
+        assert large / small <= 1.1
