@@ -95,6 +95,9 @@ def _folders() -> dict[str, str]:
             return {each.name: each.path for each in listing if each.is_dir(follow_symlinks=False)}
     except FileNotFoundError:
         return {}
+    except OSError as error:
+        hint = "; a sandbox cannot see sessions" * isinstance(error, PermissionError)
+        raise EnforcerError(f"cannot list {sessions_folder()}: {error.strerror}{hint}") from None
 
 
 def read(folder: str) -> Session | None:

@@ -52,7 +52,7 @@ def test_no_sandbox_can_stop_a_run_and_its_owner_can(box):
     path = control_of(box, state)
     victim.stdin.write(f"{path}\n".encode())
     victim.stdin.flush()
-    assert victim.stdout.readline() == b"unreachable\n"
+    assert ("unreachable" if box.uses("userns") else REFUSED) in victim.stdout.readline().decode()
     if box.layer.as_root:  # root's folder is always hidden, so give the socket a second name
         os.link(path, path := Path("/var/lib/alias-of-control"))
     try:

@@ -48,6 +48,12 @@ def test_stop_ends_a_suspended_run_that_ignores_sigterm(user):
     assert (process.poll(), user.events(session)[-1]["status"]) == (137, 137)
 
 
+def test_stop_works_without_the_control_socket(user):
+    process, session = user.background("exec sleep 600")
+    (user.folder / session / "run-1.control").unlink()
+    assert (user("stop", session).status, process.poll()) == (0, 143)
+
+
 def test_a_killed_run_is_not_taken_for_a_live_one(user):
     process, session = user.background("sleep 600")
     process.kill()
