@@ -138,6 +138,13 @@ class Checkouts:
                     f"{path[len(root) + 1 :]}; trust it no more than a stranger's repository",
                 )
 
+    def tell_of_hidden(self, caller: Caller, path: str) -> None:
+        """Among the user's own files, it could be taken for a place to keep a secret."""
+        if not self._leeway.fresh_root(path):
+            caller.tell(
+                RULE, path, f"a checkout has added {path}, which is not hidden from this run; put no secret in it"
+            )
+
     def _may_be_fresh(self, root: str) -> bool:
         """Not where the user works, nor under a name that is part of a pattern, such as .claude."""
         rules = self._rules

@@ -73,7 +73,8 @@ class Drafts:
 
 def _is_temporary(name: str, granted: str, flags: int, mode: int) -> bool:
     """Making any other file must fail, or its writer would believe that it is on the disk."""
-    if flags & os.O_EXCL and mode & 0o777 == _MKSTEMP_MODE and len(name) > len("XXXXXX"):
+    as_mkstemp_does = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_RDWR | os.O_EXCL and mode & 0o777 == _MKSTEMP_MODE
+    if as_mkstemp_does and len(name) > len("XXXXXX"):
         return True
     rest = name.removeprefix(".").removeprefix(granted.removeprefix("."))
     return bool(_TEMPORARY.fullmatch(name) or (granted in name and re.fullmatch(r"\.\d{4,}|\.te?mp.*", rest)))

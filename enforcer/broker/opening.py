@@ -87,6 +87,7 @@ class Opening:
             self._require(spot, flags)
             fd = caller.hold(mount.open_at(spot.fd, spot.name, flags | os.O_EXCL, mode))  # never the host's new file
             warrant.checkouts.own(caller.hold(_reopen(fd, os.O_PATH, 0)))
+        warrant.checkouts.tell_of_hidden(caller, spot.path)
         return fd
 
     def _open_named(self, spot: Spot, flags: int, mode: int) -> int:

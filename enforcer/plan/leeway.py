@@ -23,7 +23,7 @@ class Checkout(NamedTuple):
 class Leeway:
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self.checkouts: dict[str, Checkout] = {}
-        self.used: dict[str, str] = {}  # for each fresh checkout, the first protected name that it was spared
+        self.used: dict[str, str] = {}  # for each fresh checkout, the last protected name that it was spared
         self._hooks: dict[str, str] = {}  # each folder of hooks, and the main checkout's counterpart if there is one
         self._is_own = is_own
 
@@ -40,7 +40,7 @@ class Leeway:
             return self._is_own(path)
         root = self.fresh_root(path) if key == PROTECT and not self.hooks_folder(path) else None
         if root:
-            self.used.setdefault(root, path)
+            self.used[root] = path
         return root is not None
 
     def fresh_root(self, path: str) -> str | None:

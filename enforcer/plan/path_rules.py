@@ -170,7 +170,8 @@ class PathRules:
             return cover
         pattern = self.limits[key].match(path, directory)
         if self.leeway:
-            pattern = pattern and self.limits_at(key, path).match(path, directory)
+            if pattern and git_layout.yields_to_checkouts(pattern):
+                pattern = self.limits_at(key, path).match(path, directory)
             if pattern is None and key == PROTECT and self.leeway.hooks_folder(path):
                 return Cover(path, "", key, NEW_HOOKS)
         if pattern is None or (key == HIDE and path in self._public):

@@ -1,0 +1,22 @@
+"""What BPF LSM keeps of the profiles' protection, when the broker follows new checkouts."""
+
+from enforcer.plan.in_kernel import kernel_rules
+from enforcer.plan.survey import Survey, rule_id
+from enforcer.plan.view import View
+from enforcer.policy.dfa import Extras, compile_dfa
+from enforcer.policy.files import PROTECT, READ, WRITE
+from enforcer.policy.globset import GlobSet
+from tests.harness.plans import WORKSPACE, cover, grant
+
+
+def test_the_kernel_keeps_the_top_and_what_was_there(shelf):
+    files = shelf.load(profiles=["strict"], filesystem={PROTECT: ["**/mine", "!old/.vscode/free"]}).files
+    old = f"{WORKSPACE}/old/.vscode"
+    found = cover(PROTECT, old, rule_id=rule_id(PROTECT, GlobSet(files.patterns[PROTECT]).match(old)))
+    survey = Survey(WORKSPACE, (grant(WORKSPACE),), (found,))
+    kept, extras = kernel_rules(files, View(files, survey, {}), survey, brokered=True, terminal=False)
+    dfa = compile_dfa(kept, Extras(*extras))
+    closed = {".mcp.json", ".vscode/tasks.json", ".claude/hooks/x", "old/.vscode/tasks.json", "new/mine", "HEAD"}
+    left_to_the_broker = {"new/.mcp.json", "new/.vscode/tasks.json", ".claude/trees/a/.mcp.json", "old/.vscode/free"}
+    assert {name for name in closed | left_to_the_broker if dfa.denial(WRITE, f"{WORKSPACE}/{name}")} == closed
+    assert dfa.denial(READ, f"{WORKSPACE}/new/.env")
