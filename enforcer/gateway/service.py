@@ -130,6 +130,6 @@ def _failed(request: web.BaseRequest, record: Record, failure: GatewayError) -> 
         raise asyncio.CancelledError
     record.status = failure.status.value
     response = failure_response(failure, record.route.provider if record.route else "")
-    if not request.content.is_eof() or request.content.exception():
+    if failure.status == HTTPStatus.BAD_REQUEST or not request.content.is_eof() or request.content.exception():
         response.force_close()
     return response

@@ -32,6 +32,8 @@ class Upload:
 
     async def body(self) -> bytes | AsyncIterator[bytes] | None:
         request, station = self._request, self._station
+        if request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
+            raise malformed("the only transfer encoding that the gateway reads is chunked")
         if not request.body_exists:
             return None
         is_form = bool(station.route.rules) and request.content_type == _FORM

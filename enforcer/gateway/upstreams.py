@@ -41,6 +41,8 @@ class _Connector(aiohttp.BaseConnector):
         place = self._route.upstream
         try:
             connection, secured = await self._dial(self._route)
+            with contextlib.suppress(OSError):  # aiohttp's own clock starts only when the request has been sent
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, self._route.timeout_seconds * 1000)
             tls: dict[str, Any] = {}
             if place.scheme == "https" and not secured:
                 seconds = min(_HANDSHAKE_SECONDS, self._route.timeout_seconds)

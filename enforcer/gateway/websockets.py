@@ -40,7 +40,7 @@ class Conversation:
         answer = outer._response  # the one way to its headers
         try:
             chosen = [outer.protocol] if outer.protocol else []
-            inner = web.WebSocketResponse(protocols=chosen, compress=False, max_msg_size=MAX_MESSAGE)
+            inner = web.WebSocketResponse(protocols=chosen, autoclose=False, compress=False, max_msg_size=MAX_MESSAGE)
             inner.headers.extend(_without_handshake(inbound_headers(station, answer.headers.items(), "", "")))
             await inner.prepare(self._request)
             self._record.status = inner.status
@@ -53,12 +53,12 @@ class Conversation:
         flows = [asyncio.create_task(flow) for flow in (self._send(inner, outer), self._receive(outer, inner))]
         try:
             done, _ = await asyncio.wait(flows, return_when=asyncio.FIRST_COMPLETED)
+            code, reason = done.pop().result()
+            for side in (outer, inner):  # in this order: once the client has gone, this task is cancelled
+                await side.close(code=code, message=reason)
         finally:
             for flow in flows:
                 flow.cancel()
-        await asyncio.wait(flows)
-        code, reason = done.pop().result()
-        await asyncio.gather(*(side.close(code=code, message=reason) for side in (inner, outer)))
 
     async def _send(self, inner: _Socket, outer: _Socket) -> tuple[int, bytes]:
         station, record = self._station, self._record
@@ -86,7 +86,7 @@ class Conversation:
                 station.limiter.charge(meter.cost)
             with contextlib.suppress(ConnectionError):
                 await inner.send_frame(data, message.type)
-        if message.type != WSMsgType.CLOSE:
+        if message.type not in (WSMsgType.CLOSE, WSMsgType.CLOSING):
             record.notes["error"] = problem = f"the WebSocket to {station.route.upstream.host} was cut short"
             return WSCloseCode.INTERNAL_ERROR, _reason(f"enforcer: {problem}")
         return _farewell(message, station.shield.text(message.extra or ""))

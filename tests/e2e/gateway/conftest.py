@@ -1,5 +1,11 @@
+import os
+import sys
+import sysconfig
+import textwrap
+
 import pytest
 
+from tests.harness.machine import system
 from tests.harness.mock_api import KEY, MockApi
 
 
@@ -15,3 +21,25 @@ def keyed(user_box):
     """A rootless box whose user has the canary key."""
     user_box.env["CANARY"] = KEY
     return user_box
+
+
+@pytest.fixture(scope="session")
+def libraries(scratch):
+    """This interpreter's packages, where the test's user can read them."""
+    (folder := scratch / "libraries").mkdir()
+    system("mount", "--bind", "-o", "ro", sysconfig.get_path("purelib"), folder)
+    return folder
+
+
+@pytest.fixture
+def with_libraries(keyed, libraries):
+    """Run Python source confined, with aiohttp and the providers' SDKs to import."""
+
+    def run(source, policy, **variables):
+        command = (os.path.realpath(sys.executable), "-c", textwrap.dedent(source))
+        flags = ("--read", libraries, "--read", sys.base_prefix, "--env", f"PYTHONPATH={libraries}")
+        result = keyed.run(*command, policy=policy, flags=flags, env=variables)
+        assert result.status == 0, result.err
+        return result
+
+    return run
