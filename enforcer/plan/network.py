@@ -28,6 +28,7 @@ PROXY_ROLES = (DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL, HANDOFF)
 PUBLISHED = "published"  # a listener on the host's loopback
 
 # Between the proxy and the supervisor, beside verdicts.
+ASK_TELL = "tell"
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
 UPSTREAM_REFUSED = "upstream_refused"
 HTTP = "http"  # the event for a request to the gateway

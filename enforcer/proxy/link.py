@@ -4,16 +4,19 @@ import json
 import os
 import socket
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.linux import sockets
 from enforcer.linux.channel import Channel
-from enforcer.plan.network import ANSWER
+from enforcer.plan.network import ANSWER, ASK_TELL
 from enforcer.policy.network import Network
 from enforcer.policy.verdict import Verdict
 
 if TYPE_CHECKING:
     from enforcer.policy.dlp import Dlp
+# The socket of the client being served, as the supervisor's ``Holders.any_holder`` takes it.
+CLIENT: ContextVar[tuple[object, ...]] = ContextVar("client", default=())
 
 
 class Settings(NamedTuple):
@@ -39,6 +42,8 @@ class Link:
 
     def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
         self._send(event, host, port, verdict, details)
+        if event in ("net", "dns") and host and not verdict.allowed and (client := CLIENT.get()):
+            self.ask(ASK_TELL, client, host, verdict)  # while it still waits for its refusal
 
     def ask(self, question: str, *subject: object) -> Any:
         self._send(question, *subject)

@@ -13,6 +13,7 @@ from enforcer.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISH
 from enforcer.proxy import dns
 from enforcer.proxy.callers import Callers
 from enforcer.proxy.connection import Connection, original_destination
+from enforcer.proxy.link import CLIENT
 from enforcer.proxy.publish import Publisher
 from enforcer.proxy.warden import Warden
 
@@ -72,12 +73,13 @@ class Server:
             client.setblocking(False)
             if role == DNS_UDP and self._admits(client):
                 self._lookups.add(client)
-                self._loop.add_reader(client.fileno(), self._on_lookup, client)
+                self._loop.add_reader(client.fileno(), self._on_lookup, client, destination)
             elif role != DNS_UDP:
                 self._serve(role, client, destination)
 
-    def _on_lookup(self, client: socket.socket) -> None:
-        """It stands in for a UDP socket."""
+    def _on_lookup(self, client: socket.socket, inode: int) -> None:
+        """It stands in for a UDP socket, and ``inode`` is the far end's."""
+        CLIENT.set(("inode", inode))
         try:
             if query := client.recv(_MAX_QUERY):
                 if reply := self._answer(query):
@@ -100,6 +102,7 @@ class Server:
     def _on_query(self, role: str, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):
             query, client = listener.recvfrom(_MAX_QUERY)
+            CLIENT.set(("udp", client[1]))
             if reply := self._answer(query):
                 listener.sendto(reply, client)
 
@@ -150,6 +153,8 @@ class Server:
     async def _connection(self, role: str, client: socket.socket, destination: tuple[str, int] | None) -> None:
         """Only the broker gives a ``destination``, and its clients' sockets lead to its own listener."""
         dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
+        with contextlib.suppress(OSError):  # it may have been reset
+            CLIENT.set(("tcp", client.getpeername()[:2], dialled))
         warden = self._warden.serving(*await self._callers.identify(client, dialled))
         connection = Connection(client, warden, lambda: self._sending.discard(client), self._door)
         port = (destination or dialled)[1]
@@ -157,6 +162,7 @@ class Server:
 
     async def _dns_stream(self, client: socket.socket) -> None:
         held = b""
+        CLIENT.set(("tcp", client.getpeername()[:2], client.getsockname()[:2]))
         while more := await asyncio.wait_for(self._loop.sock_recv(client, _MAX_QUERY), _DNS_IDLE_SECONDS):
             held += more
             while len(held) >= (end := 2 + int.from_bytes(held[:2])):

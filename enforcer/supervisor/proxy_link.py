@@ -20,6 +20,7 @@ from enforcer.supervisor.loop import Loop
 if TYPE_CHECKING:
     from enforcer.supervisor.clients import Clients
     from enforcer.supervisor.feed_link import FeedLink
+    from enforcer.supervisor.notices import Notices
 
 _SHUTDOWN_SECONDS = 20  # of silence; a proxy that has only just been started may still be importing
 
@@ -37,6 +38,7 @@ class ProxyLink:
         self._listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
         self._listeners += [(PUBLISHED, fd) for port in plan.egress.published for fd in egress.publish(port)]
         self._clients = self._find_clients(plan, sandbox) if self._network.names_programs else None
+        self.notices: Notices | None = None  # through which a denied client is told why
         self.pid = 0
         self._serving = False
         self._feeds: FeedLink | None = None
@@ -84,7 +86,7 @@ class ProxyLink:
         self.pid = self._proxy.pid
         for fd in passed:
             os.close(fd)
-        self._reports = ProxyReports(self._network, self._log, self._answers, self._clients, self._kernel)
+        self._reports = ProxyReports(self._network, self._log, self._answers, self._clients, self._kernel, self.notices)
         self._loop.watch(self._proxy.link.fileno(), self._on_report)
         self._send_feeds()
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux.channel import Channel
-from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, HTTP, REDIRECT_FAILED, UPSTREAM_REFUSED
+from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, ASK_TELL, HTTP, REDIRECT_FAILED, UPSTREAM_REFUSED
 from enforcer.policy.hosts import join_port
 from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
@@ -13,14 +13,22 @@ from enforcer.policy.verdict import Verdict
 
 if TYPE_CHECKING:
     from enforcer.supervisor.clients import Clients
+    from enforcer.supervisor.notices import Notices
 
 _MAX_WARNINGS = 100
 
 
 class ProxyReports:
     def __init__(
-        self, network: Network, log: AuditLog, answers: Channel, clients: "Clients | None", kernel: Any
+        self,
+        network: Network,
+        log: AuditLog,
+        answers: Channel,
+        clients: "Clients | None",
+        kernel: Any,
+        notices: "Notices | None" = None,
     ) -> None:
+        self._notices = notices
         self._network = network
         self._judge = NetworkJudge(network)
         self._log = log
@@ -35,12 +43,21 @@ class ProxyReports:
             self._answer(None)
         elif kind == ASK_CLIENT:
             self._answer(self._client(*body))
+        elif kind == ASK_TELL:
+            self._tell(*body)
         else:
             self._record(kind, *body)
 
     def _answer(self, answer: object) -> None:
         with contextlib.suppress(ConnectionError):  # its death shows on the link
             self._answers.send(ANSWER, answer)
+
+    def _tell(self, socket: list[Any], host: str, verdict: list[str]) -> None:
+        if self._notices is None:
+            self._answer(None)
+            return
+        host, *words = map(self._log.redactor.text, (host, *verdict))
+        self._notices.teller.denied_socket(socket, host, Verdict(*words), lambda: self._answer(None))
 
     def _name(self, name: str, addresses: list[str]) -> None:
         from enforcer.ebpf.routes import name_ports
