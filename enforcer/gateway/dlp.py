@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from enforcer.gateway.dlp_fields import is_free_form, is_opaque
+from enforcer.gateway.dlp_fields import DEPENDS, TEXT, is_free_form, is_opaque, kind_of_key
 from enforcer.gateway.dlp_patterns import SHAPES, Shape, Span
 from enforcer.policy.dlp import AUDIT, BLOCK, Dlp, regex_options
 
@@ -17,7 +17,7 @@ MAX_BODY = 32 << 20
 # One search is linear, but a pattern such as `a.*b|a` makes each match cost a search to the end. An allowance of
 # CPU time that grows with the body keeps the whole linear too.
 _BASE_SECONDS = 1.0
-_SECONDS_PER_BYTE = 0.5e-6
+_SECONDS_PER_BYTE = 2e-6
 _MAX_NESTING = 3  # of JSON inside strings
 _LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
@@ -54,12 +54,13 @@ class Scanner:
             raise UnreadableError(f"[dlp] reads bodies of up to {MAX_BODY >> 20} MiB, and this one is larger")
         reading = _Reading(self, time.thread_time() + _BASE_SECONDS + len(body) * _SECONDS_PER_BYTE)
         try:
-            document = reading.value(json.loads(body, object_pairs_hook=_unambiguous), "", False) if body else None
+            document = [json.loads(body, object_pairs_hook=_unambiguous)] if body else []
+            reading.array(document, "", False)
             if not reading.findings or self._mode == AUDIT:
                 return Outcome(body, dict(reading.findings))
             if self._mode == BLOCK:
                 return Outcome(None, dict(reading.findings))
-            redacted = json.dumps(document, allow_nan=False, check_circular=False, separators=(",", ":"))
+            redacted = json.dumps(document[0], allow_nan=False, check_circular=False, separators=(",", ":"))
             return Outcome(redacted.encode(), dict(reading.findings))
         except UnreadableError:
             raise
@@ -93,31 +94,39 @@ class _Reading:
 
     def __init__(self, scanner: Scanner, deadline: float) -> None:
         self._find = scanner.find
-        self._clean: set[str] = set()  # keys and short values repeat
+        self._clean: set[str] = set()  # short values repeat
+        self._kinds: dict[str, int] = {}  # of the keys that are clean
         self.deadline = deadline
         self.findings: Counter[str] = Counter()
 
-    def value(self, value: Any, key: str, free: bool) -> Any:
-        kind = type(value)
-        if kind is str:
-            return self._text(value)
-        if kind is list:
-            return [self.value(item, key, free) for item in value]
-        return self._object(value, key, free) if kind is dict else value
+    def array(self, items: list[Any], key: str, free: bool) -> None:
+        for index, item in enumerate(items):
+            if (form := type(item)) is dict:
+                self._object(item, key, free)
+            elif form is str:
+                items[index] = self._text(item)
+            elif form is list:
+                self.array(item, key, free)
 
-    def _object(self, holder: dict[str, Any], holder_key: str, free: bool) -> dict[str, Any]:
+    def _object(self, holder: dict[str, Any], holder_key: str, free: bool) -> None:
+        kinds = self._kinds
+        renamed = {}
         for key, value in holder.items():
-            if type(value) is not str:
-                holder[key] = self.value(value, key, free or is_free_form(key, holder, holder_key))
-            elif free or not is_opaque(key, value, holder, holder_key):
-                holder[key] = self._text(value)
-        if self._clean.issuperset(holder):
-            return holder
-        renamed: dict[str, Any] = {}
-        for index, (key, value) in enumerate(holder.items()):
-            name = self._text(key)
-            renamed[f"{name} {index}" if name != key and (name in renamed or name in holder) else name] = value
-        return renamed
+            if (kind := kinds.get(key)) is None:
+                kind = kind_of_key(key)
+                if (name := self._text(key)) == key:
+                    kinds[key] = kind
+                else:
+                    renamed[key] = name
+            if (form := type(value)) is str:
+                if free or kind == TEXT or (kind == DEPENDS and not is_opaque(key, value, holder, holder_key)):
+                    holder[key] = self._text(value)
+            elif form is dict:
+                self._object(value, key, free or (kind == DEPENDS and is_free_form(key, holder, holder_key)))
+            elif form is list:
+                self.array(value, key, free or (kind == DEPENDS and is_free_form(key, holder, holder_key)))
+        for index, (key, name) in enumerate(renamed.items()) if renamed else ():
+            holder[f"{name} {index}" if name in holder else name] = holder.pop(key)
 
     def _text(self, text: str, depth: int = 0) -> str:
         short = len(text) < 64

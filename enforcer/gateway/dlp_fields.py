@@ -4,7 +4,7 @@ from typing import Any
 
 _OPAQUE = frozenset(
     (
-        *("type", "role", "model", "id", "media_type", "mimeType", "mime_type"),
+        *("type", "role", "model", "id", "media_type", "mimeType", "mime_type", "bytesBase64Encoded"),
         *("signature", "thoughtSignature", "thought_signature"),
         *("fileUri", "file_uri", "cachedContent", "cached_content", "prompt_cache_key", "safety_identifier"),
         *("authorization", "authorization_token"),  # meant for the MCP server that the provider will call
@@ -16,17 +16,26 @@ _DATA_URLS = ("url", "image_url", "file_data")
 _CALLS = ("functionCall", "function_call", "functionResponse", "function_response")
 
 
+TEXT, OPAQUE, DEPENDS = range(3)
+_DEPENDING = frozenset(("data", *_DATA_URLS, "thinking", "result", "input", "args", "response"))
+
+
+def kind_of_key(key: str) -> int:
+    """Most keys settle what their field is. For the rest, ask the two functions below."""
+    if key in _OPAQUE or key.endswith(("_id", "Id")) or key.startswith("encrypted_"):
+        return OPAQUE
+    return DEPENDS if key in _DEPENDING else TEXT
+
+
 def is_opaque(key: str, value: str, holder: dict[str, Any], holder_key: str) -> bool:
     """``holder`` is the object that has the field, and ``holder_key`` the field that it is the value of."""
-    if key in _OPAQUE or key.endswith(("_id", "Id")) or key.startswith("encrypted_"):
-        return True
     if key == "data":
         return holder_key in _BINARY_HOLDERS or holder.get("type") in _BINARY_TYPES
     if key in _DATA_URLS:
         return key == "file_data" or (value.startswith("data:") and ";base64," in value[:200])
     if key == "thinking":
         return bool(holder.get("signature"))  # which covers the text
-    return key == "bytesBase64Encoded" or (key == "result" and holder.get("type") == "image_generation_call")
+    return key == "result" and holder.get("type") == "image_generation_call"
 
 
 def is_free_form(key: str, holder: dict[str, Any], holder_key: str) -> bool:

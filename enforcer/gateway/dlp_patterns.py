@@ -26,6 +26,7 @@ _DOMAINS = frozenset(
     b"website work zone global ventures capital finance corp internal example test".split()
 )
 _EXTENSIONS = frozenset(b"js ts py sh md rs rb so gz xz go cs hs db mk".split())  # as likely a file as a country
+_VERSION = re.compile(rb"v?\d+\.\d")
 _IN_URL = re.compile(rb"://[^\s/?@\"',;<>]*\Z")
 _REMOTE_OR_CALL = re.compile(rb":(?:[/~]|[\w.-]{1,100}(?:/|\.git))|\(")
 _LONGER_BEFORE = re.compile(rb"(?:[0-9A-Fa-f]-|[0-9]\.)\Z")
@@ -38,7 +39,7 @@ _ISSUERS = re.compile(
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # Between a key's lines there may be headers, quotes, indentation or line numbers. Every gap is bounded.
 _KEY_BODY = re.compile(
-    rb"(?s).{0,160}?[A-Za-z0-9+/]{40,}+={0,2}(?:.{1,32}?[A-Za-z0-9+/]{40,}+={0,2})*+"
+    rb"(?s).{0,160}?[A-Za-z0-9+/]{40,}={0,2}(?:.{1,32}?[A-Za-z0-9+/]{40,}={0,2})*"
     rb"(?:.{0,128}?-----END [A-Z0-9 ]{0,40}-----)?"
 )
 _KEYS = (
@@ -80,8 +81,10 @@ def _email(text: bytes, start: int, end: int) -> Span | None:
     ending = domain.rpartition(b".")[2]
     if not local or local in _ROLES or not (ending in _DOMAINS or (len(ending) == 2 and ending not in _EXTENSIONS)):
         return None
-    is_login = _IN_URL.search(text, max(0, start - 100), start) or _REMOTE_OR_CALL.match(text, end)
-    return None if is_login else (start, end)
+    is_code = (
+        _VERSION.match(domain) or _IN_URL.search(text, max(0, start - 100), start) or _REMOTE_OR_CALL.match(text, end)
+    )
+    return None if is_code else (start, end)
 
 
 def _stands_alone(text: bytes, start: int, end: int) -> bool:

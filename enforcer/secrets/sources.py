@@ -83,7 +83,12 @@ def _from_keyring(ref: SecretRef, origin: Origin) -> bytes:
         return fallback
     seconds = time_limit(_KEYRING_SECONDS_WITH_FALLBACK if fallback else _KEYRING_SECONDS)
     try:
-        if value := run_errand(partial(keychain.look_up, ref.location), origin.environment(), seconds):
+        environment = origin.environment()
+        settings = environment.get("XDG_CONFIG_HOME") or f"{environment['HOME']}/.config"
+        # That file can name any Python module as the backend.
+        if os.path.lexists(path := f"{settings}/python_keyring/keyringrc.cfg") and (why := origin.objection(path)):
+            raise SecretError(f"the keyring's settings are not used: {why}")
+        if value := run_errand(partial(keychain.look_up, ref.location), environment, seconds):
             return value
         whose = "root's" if origin.borrowed else "the"
         problem = f"it is not in {whose} keyring; store it with `enforcer secret set {ref.location}`"
