@@ -127,3 +127,10 @@ def test_root_is_not_steered_by_the_users_files(user_box):
     assert "as the sandbox's user" in run(f"file:{box.outside}/link").err
     script = box.write(box.outside / "script", f"#!/bin/sh\ntouch {box.outside}/ran\n", 0o755)
     assert "root does not trust" in run(f"cmd:{script}").err and not (box.outside / "ran").exists()
+
+
+def test_a_routes_source_is_hidden_too(user_box):
+    route = '[network.routes.api]\nupstream = "https://good.example"\nsecret = "env:REAL"\ncredential_env = "REAL"\n'
+    env = {"REAL": VALUE, "HEADER": f"Bearer {VALUE}"}
+    result = user_box.sh(f"env; /bin/echo {VALUE!r} > /dev/null", policy=OPEN + route, env=env)
+    assert "REAL=" in result.out and VALUE not in result.out + user_box.log.read_text()
