@@ -15,6 +15,7 @@ from enforcer.policy.verdict import Verdict
 
 if TYPE_CHECKING:
     from enforcer.policy.dlp import Dlp
+
 # The socket of the client being served, as the supervisor's ``Holders.any_holder`` takes it.
 CLIENT: ContextVar[tuple[object, ...]] = ContextVar("client", default=())
 

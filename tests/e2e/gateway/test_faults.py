@@ -24,7 +24,9 @@ def exchanges(*messages):
             connection = socket.create_connection(("127.0.0.1", 901), {TIMEOUT / 2})
             if isinstance(message, tuple):
                 connection.sendall(message[0].encode())
-                connection.recv(4096)
+                heard = b""
+                while not heard.endswith((b"ok\\n", b"Continue\\r\\n\\r\\n")):
+                    heard += connection.recv(4096) or exit("closed early")
             connection.sendall((message[-1] if isinstance(message, tuple) else message).encode())
             return connection
         connections = [begin(each) for each in {messages!r}]

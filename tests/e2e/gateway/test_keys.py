@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import gzip
+import subprocess
 import zlib
 
 from aiohttp import web
@@ -127,7 +128,7 @@ def test_an_intercepted_host_is_the_gateway(box, api):
 
 def test_on_the_hosts_loopback_only_the_sandboxs_user_is_served(keyed, api):
     policy = route("[network]\nkernel_pin = false")
-    run = keyed.start_run("bash", "-c", "echo $API_BASE_URL; read", policy=policy, stdin=-1)
+    run = keyed.start_run("bash", "-c", "echo $API_BASE_URL; read", policy=policy, stdin=subprocess.PIPE)
     url = run.stdout.readline().decode().strip()
 
     def fetch(user, *options):

@@ -84,8 +84,10 @@ def test_the_anthropic_and_openai_sdks(with_libraries, api):
     result = with_libraries(
         source,
         PROVIDERS.replace('provider = "openai"\n', f'provider = "openai"\n{rules}'),
-        ANTHROPIC_API_KEY=KEY, ANTHROPIC_BASE_URL=UPSTREAM,
-        OPENAI_API_KEY=KEY[::-1], OPENAI_BASE_URL=f"{UPSTREAM}/v1/",
+        ANTHROPIC_API_KEY=KEY,
+        ANTHROPIC_BASE_URL=UPSTREAM,
+        OPENAI_API_KEY=KEY[::-1],
+        OPENAI_BASE_URL=f"{UPSTREAM}/v1/",
     )
     *answers, refusal, shapes = result.out.splitlines()
     assert (answers, shapes) == (["whole whole", "streamed {}", "streamed {}"], "sk-ant- sk- False")

@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import subprocess
+from pathlib import Path
 
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.mock_api import HOST, KEY, PORT, UPSTREAM, route
@@ -120,3 +122,15 @@ def test_a_missing_secret_stops_the_run_by_name(user_box):
     result = user_box.run("touch", "ran", policy=route())
     assert result.status == 125 and "CANARY is not set" in result.err
     assert not (user_box.workspace / "ran").exists()
+
+
+def test_a_run_without_routes_loads_no_aiohttp(keyed, internet):
+    def loaded(**options):
+        run = keyed.start_run("bash", "-c", f"curl -s {GOOD.name}; read", stdin=subprocess.PIPE, **options)
+        assert run.stdout.readline().startswith(b"hello")
+        family = [run.pid, *Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()]
+        found = any("aiohttp" in Path(f"/proc/{pid}/maps").read_text() for pid in family)
+        keyed.finish(run, b"\n")
+        return found
+
+    assert loaded(policy=route(base="connected")) and not loaded(flags=["--profile", "connected"])

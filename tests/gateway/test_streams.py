@@ -1,0 +1,63 @@
+"""What the gateway reads from bytes as they pass, however they are cut."""
+
+import base64
+import json
+
+import pytest
+
+from enforcer.gateway.leaks import Leaks, Watch
+from enforcer.gateway.shield import Shield
+from enforcer.gateway.usage import Meter
+from enforcer.policy.route_keys import Origin
+from enforcer.policy.routes import Route
+
+KEY = "sk-real-0123456789abcdefghij"
+FAKE = "fake_ABCDEFGHIJKLMNOPQRSTUVWX"
+
+
+def pieces(data, size):
+    return [data[at : at + size] for at in range(0, len(data), size)]
+
+
+@pytest.mark.parametrize("size", [1, 7, 200, 10_000])
+def test_a_stream_loses_its_keys_and_nothing_else(size):
+    text = f"{'a' * 300}{KEY}}}\n{KEY[:9]}]{'b' * 300}{KEY}{KEY[:5]}".encode()
+    stream = Shield([KEY]).stream()
+    passed = b"".join(map(stream.feed, pieces(text, size))) + stream.finish()
+    assert passed == text.replace(KEY.encode(), b"*" * len(KEY))
+
+
+@pytest.mark.parametrize("before", [b"", b"line\n", b"a" * 1000])
+def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(before):
+    right, wrong = (Shield([KEY]).stream().feed(before + guess) for guess in (b"sk-real-0", b"sk-real-1"))
+    assert right == wrong
+
+
+def test_an_event_is_never_held_back():
+    stream = Shield([KEY]).stream()
+    assert all(stream.feed(event) == event for event in (b"data: sk-\n\n", b'{"a": "s"}', b"[1]"))
+
+
+def test_the_password_of_a_login_is_scrubbed_by_itself():
+    assert Shield(["someone@example.test:hunter2hunter2"]).text("someone@example.test hunter2hunter2") == (
+        "someone@example.test **************"
+    )
+
+
+@pytest.mark.parametrize("size", [1, 13, 10_000])
+def test_counts_are_read_and_a_model_cannot_lower_them(size):
+    content = [{"text": '"output_tokens": 99999'}, {"input": {"output_tokens": 1}}]
+    usage = {"input_tokens": 1234, "cache_read_input_tokens": 50, "cache_creation_input_tokens": 6, "output_tokens": 70}
+    meter = Meter()
+    for piece in pieces(json.dumps({"model": "m-1", "usage": usage, "content": content}).encode(), size):
+        meter.read(piece)
+    assert (meter.model, meter.counts["cache_read_tokens"], meter.cost) == ("m-1", 50, 1310)
+
+
+@pytest.mark.parametrize("user", [b"", b"a", b"ab"])
+def test_a_fake_key_is_found_across_pieces_except_on_the_way_to_its_own_host(user):
+    own, twin, other = (Route(host, Origin("https", host[0], 443)) for host in ("a1", "a2", "b"))
+    own = own._replace(credential_env="K")
+    for route, found in ((own, False), (twin, False), (other, True), (None, True)):
+        watch = Watch(Leaks([own, twin, other], {"K": FAKE}, route))
+        assert any(map(watch.find, pieces(base64.b64encode(user + FAKE.encode() + b":"), 5))) == found
