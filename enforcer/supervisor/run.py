@@ -87,7 +87,8 @@ class Supervisor:
     def _start_gate(self, listener: Listener, log: AuditLog) -> Gate:
         plan, sandbox = self._plan, self._sandbox
         decider = broker = None
-        if plan.policy.rules or plan.policy.restricts_exec:
+        # Beside the LSM every exec that the gate sees must be announced to the kernel, which the decider does.
+        if plan.policy.rules or plan.policy.restricts_exec or (self._offers and plan.brokering.in_kernel):
             from enforcer.supervisor.exec_decider import ExecDecider
 
             decider = ExecDecider(
