@@ -142,7 +142,9 @@ def _unix_sockets() -> list[list[bytes]]:
 
 def bound_unix_sockets() -> set[str]:
     """The absolute paths that sockets in this network namespace were bound to."""
-    return {os.fsdecode(row[7]) for row in _unix_sockets() if len(row) == 8 and row[7].startswith(b"/")}
+    bound = (os.fsdecode(row[7]) for row in _unix_sockets() if len(row) == 8)
+    # One through /proc/self, such as a control socket's, would lead somewhere else for us.
+    return {path for path in bound if path.startswith("/") and not path.startswith("/proc/self/")}
 
 
 def unix_socket_type(inode: int) -> int:

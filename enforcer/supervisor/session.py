@@ -58,7 +58,7 @@ class Session:
         )
         _check_standard_streams()
         self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
-        redactor = Redactor({**os.environ, **policy.environment.fixed})
+        self.redactor = redactor = Redactor({**os.environ, **policy.environment.fixed})
         self._secrets = None
         if policy.secrets:
             from enforcer.supervisor.run_secrets import RunSecrets
