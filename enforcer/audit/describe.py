@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from enforcer.audit.reader import Event, moment, number, text, words
 from enforcer.policy.hosts import join_port
-from enforcer.policy.verdict import ALLOW
+from enforcer.policy.verdict import ALLOW, DENY
 from enforcer.text import printable, shorten
 
 _COMMON = frozenset(("v", "ts", "session", "event", "action", "rule_id", "reason", "remedy"))
@@ -54,6 +54,9 @@ def _exec(event: Event) -> str:
 def _http(event: Event) -> str:
     parts = [text(event, "route") or text(event, "host"), text(event, "method"), text(event, "path")[:200]]
     parts += [f"-> {status:.0f}" if (status := number(event, "status")) else "", text(event, "model")]
+    if text(event, "action") != DENY and "duration_ms" in event:  # denials that are alike must read alike
+        sizes = f"{number(event, 'request_bytes'):.0f} B out, {number(event, 'response_bytes'):.0f} B in"
+        parts.append(f"({duration(number(event, 'duration_ms') / 1000)}, {sizes})")
     used = (f"{number(event, key):.0f} {key.removesuffix('_tokens')}" for key in TOKEN_FIELDS if number(event, key))
     if tokens := ", ".join(used):
         parts.append(f"(tokens: {tokens.replace('_', ' ')})")

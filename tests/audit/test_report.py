@@ -56,6 +56,12 @@ def test_hosts_and_tokens_are_summed(tmp_path):
     assert (row["model"], row["requests"], row["input_tokens"], row["output_tokens"]) == ("m", 2, 20, 4)
 
 
+def test_a_gateway_request_reads_as_one_line():
+    call = {"event": "http", "action": "allow", "route": "openai", "method": "POST", "path": "/v1/x", "status": 200}
+    call |= {"model": "m", "duration_ms": 1500.0, "request_bytes": 7, "response_bytes": 9, "cache_read_tokens": 3}
+    assert describe.subject(call) == "openai POST /v1/x -> 200 m (1.5s, 7 B out, 9 B in) (tokens: 3 cache read)"
+
+
 def test_the_tree_follows_parents_replacements_and_reused_pids(tmp_path):
     events = [execve(2, 1, "sh", rule_id="<launch>"), execve(3, 2, "env"), execve(3, 2, "make"), execve(4, 3, "cc")]
     events += [execve(4, 2, "ls"), execve(9, 8, "orphan")]
