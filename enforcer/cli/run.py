@@ -58,10 +58,8 @@ def main(arguments: list[str]) -> int:
         return EXIT_DENIED if options.fail_on_deny and status == 0 and session.denied else status
 
     if options.detach:
-        from enforcer.policy.secrets import Redactor
         from enforcer.supervisor.detach import detach
 
-        redactor = Redactor({**os.environ, **loaded.policy.environment.fixed})
-        return detach(prepare, supervise, loaded.tell, loaded.site.account.uid, redactor)
+        return detach(prepare, supervise, loaded.tell, loaded.site.account.uid)
     # Nothing is buffered or left to clean up, and tearing the interpreter down takes milliseconds.
     os._exit(supervise(prepare(loaded.tell)))

@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import gc
 import os
+import pickle
 import signal
 import termios
 from collections.abc import Callable, Iterable
@@ -37,12 +38,12 @@ Prepare = Callable[[Tell], Session]
 Supervise = Callable[[Session], int]
 
 
-def detach(prepare: Prepare, supervise: Supervise, tell: Tell, uid: int, redactor: Redactor) -> int:
+def detach(prepare: Prepare, supervise: Supervise, tell: Tell, uid: int) -> int:
     """Print the session's id and return 0, or report why the command did not start and return that status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     outcome, report = os.pipe()
     if (keeper := os.fork()) == 0:
-        _live(lambda: _Detached(report, tell, redactor).run(prepare, supervise, uid))
+        _live(lambda: _Detached(report, tell).run(prepare, supervise, uid))
     os.close(report)
     try:
         if status := os.read(outcome, 1):
@@ -73,9 +74,9 @@ def _supervise(prepare: Prepare, supervise: Supervise, tell: Tell, terminal: int
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
 
-    def send(kind: str, body: object) -> None:
+    def send(kind: str, body: object, *fds: int) -> None:
         with contextlib.suppress(OSError):  # the keeper stops listening once the command has started
-            channel.send(kind, body)
+            channel.send(kind, body, fds)
 
     def tell_both(messages: Iterable[str]) -> None:
         for message in messages:
@@ -84,7 +85,10 @@ def _supervise(prepare: Prepare, supervise: Supervise, tell: Tell, terminal: int
 
     try:
         session = prepare(tell_both)
-        send(_ENTRY, (session.entry.path, session.entry.number))
+        with open(os.memfd_create("redactor"), "w+b") as redactor:  # it may be larger than a message
+            pickle.dump(session.redactor, redactor)
+            redactor.seek(0)
+            send(_ENTRY, (session.entry.path, session.entry.number), redactor.fileno())
         session.on_launch = lambda command: send(_COMMAND, procfs.pid_of(command))
         return supervise(session)
     except (EnforcerError, OSError) as error:
@@ -96,10 +100,10 @@ def _supervise(prepare: Prepare, supervise: Supervise, tell: Tell, terminal: int
 class _Detached:
     """The keeper's process."""
 
-    def __init__(self, report: int, tell: Tell, redactor: Redactor) -> None:
+    def __init__(self, report: int, tell: Tell) -> None:
         self._report: int | None = report
         self._tell = tell
-        self._redactor = redactor
+        self._redactor = Redactor({})
         self._loop = Loop()
         self._session, self._socket = "", ""
         self._folder = self._output = -1
@@ -133,13 +137,15 @@ class _Detached:
         self._loop.running = False
 
     def _hear(self, events: int = 0) -> None:
-        kind, body, _ = self._channel.receive()
+        kind, body, fds = self._channel.receive()
         if kind == _NOTICE:
             self._tell([body])
         elif kind == _FAILED:
             self._failed = True
             notice(body)
         elif kind == _ENTRY:
+            with open(fds[0], "rb") as redactor:
+                self._redactor = pickle.load(redactor)
             self._open(*body)
         elif kind == _COMMAND:
             self._launched = True

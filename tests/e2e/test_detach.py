@@ -98,9 +98,9 @@ def test_a_failed_launch_is_reported_before_it_returns(user, arguments, status, 
 
 
 def test_the_end_of_its_output_is_kept_as_text_and_without_secrets(user):
-    user.box.env["API_TOKEN"] = "canary-canary"
-    script = r"seq 100000; printf '\e[31mred\e[0m \a %s\n' $API_TOKEN; exit 125"
-    session = user.detach(script, "--env", "API_TOKEN")
+    key = user.box.write(user.box.outside / "key", "canary-canary", 0o600)
+    script = r"seq 100000; printf '\e[31mred\e[0m \a %s\n' $GIVEN; exit 125"
+    session = user.detach(script, "--inject-keychain", f"file:{key}=GIVEN")
     wait_until(lambda: not list(user.folder.glob("*/*.terminal")))
     result = user("attach", session)
     assert (result.status, result.out.endswith("100000\nred \\x07 <redacted>\n")) == (125, True), result.err
