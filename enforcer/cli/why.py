@@ -6,7 +6,7 @@ import os
 import select
 
 from enforcer import paths
-from enforcer.cli import why_connect
+from enforcer.cli import why_connect, why_endpoint
 from enforcer.cli.loading import Loaded, load_policy
 from enforcer.cli.options import add_policy_options, layers_without
 from enforcer.cli.parser import Parser
@@ -20,7 +20,9 @@ from enforcer.sandbox import probe
 from enforcer.sandbox.survey import plan_here
 from enforcer.text import printable
 
-_QUESTIONS = "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | last [ID]"
+_QUESTIONS = (
+    "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | endpoint NAME:METHOD:PATH | last [ID]"
+)
 _EXAMPLES = """\
   enforcer why read ~/.ssh/id_ed25519
   enforcer why --policy ./agent.toml exec -- git push
@@ -40,7 +42,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--program", metavar="NAME", help="connect: the program that would, by name or path")
     parser.add_argument("--ancestry", metavar="A,B", help="exec: the programs above it, outermost first")
     parser.add_argument("--session", metavar="ID", help="ask that session's policy")
-    parser.add_argument("question", choices=("exec", "read", "write", "connect", "last"), help="the kind of action")
+    parser.add_argument(
+        "question", choices=("exec", "read", "write", "connect", "endpoint", "last"), help="the kind of action"
+    )
     parser.add_argument("subject", nargs="*", help="the command, path, host or session")
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:split])
@@ -81,6 +85,8 @@ def main(arguments: list[str]) -> int:
     details: dict[str, str] = {}
     if options.question == "connect":
         verdict, details = why_connect.answer(loaded, plan, subject[0], options.program or "")
+    elif options.question == "endpoint":
+        verdict = why_endpoint.answer(plan, subject[0])
     elif options.question == "exec":
         verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry))
     else:
@@ -97,7 +103,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _path(loaded: Loaded, question: str, subject: str) -> str:
-    if question == "connect":
+    if question in ("connect", "endpoint"):
         return ""
     if question == "exec" and "/" not in subject:
         return next(paths.on_search_path(subject, _search_path(loaded)), "")
