@@ -53,7 +53,7 @@ bench: test-setup
 test-setup: build/wheels/downloaded build/agents/installed build/kernels/6.12/image
 	scripts/apt-install vagrant vagrant-libvirt $$(grep -v '^#' tests/packages.txt)
 
-tools-setup: build/wheels/downloaded build/agents/installed build/more-agents/installed build/tools/bin/uv build/tools/cpython/test
+tools-setup: build/wheels/downloaded build/agents/installed build/more-agents/installed build/tools/bin/uv build/tools/cpython/test build/tools/vault/bin/vault
 	scripts/apt-install $$(grep -hv '^#' tests/packages.txt tests/tools/packages.txt) $(CARGO)
 	test -e /usr/include/node/node_api.h || scripts/apt-install npm libnode-dev
 
@@ -95,6 +95,10 @@ build/more-agents/installed: Makefile
 
 build/tools/bin/uv: | $(VENV)/created
 	$(PIP) install --target build/tools uv
+
+# Debian has no Vault. Without micromamba, the test uses the one on PATH.
+build/tools/vault/bin/vault:
+	if command -v micromamba >/dev/null; then micromamba create -qy -p $(CURDIR)/build/tools/vault -c conda-forge vault; fi
 
 # Unpacked, since installing it could upgrade the system's Python.
 build/tools/cpython/test:
