@@ -5,6 +5,7 @@ import pwd
 import stat
 from functools import cache, partial
 
+from enforcer import paths
 from enforcer.policy.secret_refs import COMMAND, ENV, FILE, KEYRING, VAULT, SecretRef
 from enforcer.secrets import keychain
 from enforcer.secrets.errand import MAX_BYTES, run_errand, time_limit
@@ -31,6 +32,8 @@ def objection(ref: SecretRef, origin: Origin) -> str:
     """Why the source must not be asked at all; empty if it may."""
     if ref.kind == FILE and (step := origin.planted(ref.location)):
         return f"the sandbox can write {step}, so it could have chosen the value; keep the file elsewhere"
+    if ref.kind == FILE and paths.within(paths.resolve(ref.location), "/proc"):
+        return "a descriptor or a file in /proc cannot be hidden; name the file itself"
     if ref.kind == COMMAND:
         from enforcer.secrets.command import command_objection
 

@@ -74,6 +74,13 @@ def test_a_script_may_end_by_becoming_the_client(user_box):
     assert "pin it for db by sha256" in result.err
 
 
+def test_a_binary_and_the_client_itself_can_be_receivers(user_box):
+    closed = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\n"  # not dumpable, as a careful receiver is
+    user_box.write("source.py", f"{closed}{CLIENT}print(fetch())")
+    assert VALUE in user_box.sh("python3 source.py", policy=policy("once", 'program = "python3"'), env=ENV).out
+    assert user_box.run(user_box.command, "secret", "fetch", "db", policy=policy("once"), env=ENV).out == VALUE
+
+
 def test_the_command_is_refused_even_if_it_is_listed(user_box):
     tool(user_box)
     result = user_box.run("./tool", policy=policy("child", 'children = ["./tool"]'), env=ENV)

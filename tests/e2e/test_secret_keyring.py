@@ -1,7 +1,9 @@
 """``enforcer secret`` against GNOME Keyring, on a session bus of the test's own."""
 
+import os
 import signal
 import subprocess
+import termios
 
 import pytest
 
@@ -56,8 +58,12 @@ def test_set_use_list_and_remove(user_box, daemon):
     assert missing.status == 125 and "OPENAI_API_KEY is not set" in missing.err and "secret set openai" in missing.err
 
 
-def test_a_keyring_that_hangs_or_has_gone_falls_back_to_the_variable(user_box, daemon):
+def test_a_keyring_that_is_locked_hangs_or_has_gone_falls_back_to_the_variable(user_box, daemon):
     assert secret(user_box, "set", "openai", value=VALUE.encode()).status == 0
+    service = ASK.removesuffix("/collection/login")
+    lock = f"{service} org.freedesktop.Secret.Service.Lock array:objpath:{ASK.split()[-1]}"
+    assert user_box.bare(lock).status == 0
+    assert delivered(user_box, OPENAI_API_KEY="the variable").out == "the variable\n"
     daemon.send_signal(signal.SIGSTOP)
     hung = delivered(user_box, OPENAI_API_KEY="the variable", ENFORCER_SECRET_TIMEOUT="1")
     assert hung.out == "the variable\n" and "no answer within 1 s" in hung.err
@@ -65,6 +71,17 @@ def test_a_keyring_that_hangs_or_has_gone_falls_back_to_the_variable(user_box, d
     daemon.wait()
     gone = delivered(user_box, OPENAI_API_KEY="the variable")
     assert gone.out == "the variable\n" and "using OPENAI_API_KEY in place of keyring:openai" in gone.err
+
+
+def test_a_typed_value_is_not_echoed(user_box, daemon):
+    ours, theirs = os.openpty()
+    process = user_box.spawn([user_box.command, "secret", "set", "openai"], stdin=theirs)
+    assert process.stderr.read(len("value of openai: ")) == b"value of openai: "
+    assert not termios.tcgetattr(theirs)[3] & termios.ECHO
+    os.write(ours, f"{VALUE}\n".encode())
+    assert user_box.finish(process).status == 0 and delivered(user_box).out == f"{VALUE}\n"
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_a_host_with_no_keyring(user_box):

@@ -31,6 +31,7 @@ def test_only_a_regular_file_with_one_name_is_read(read, tmp_path):
     os.link(tmp_path / "key", tmp_path / "twin")
     assert "not a regular file" in read("file:~/pipe")
     assert "symbolic links" in read("file:~/loop")
+    assert "cannot be hidden" in read("file:/dev/stdin")
     assert "hard link" in read("file:~/key")
 
 
