@@ -57,7 +57,7 @@ INLINE u32 allowed_at(struct job *job, u64 vfsmount, u64 dentry, bool directory)
 INLINE void report_denial(struct job *job, u32 operation, u32 cause, u32 missing)
 {
 	job->scratch->event.access = missing;
-	job->scratch->event.detail = job->scratch->state;
+	job->scratch->event.detail = 0;
 	report(job, EVENT_DENIAL, operation, cause);
 }
 

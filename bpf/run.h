@@ -35,7 +35,7 @@ struct event {
 	u32 operation;
 	u32 cause;
 	u32 access;
-	u32 detail; /* an automaton's state, a route's rule, another process, or the parent */
+	u32 detail; /* a route's rule, another process, or the parent */
 	u32 number; /* a port, or the length of argv */
 	u32 address[4];
 };

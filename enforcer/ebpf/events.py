@@ -1,7 +1,6 @@
 """What the kernel tells a run's supervisor. Pids are the supervisor's, and paths are the sandbox's."""
 
 import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from enforcer.ebpf import layout
@@ -13,6 +12,7 @@ TOO_LONG = "<too-long>"  # its path does not fit in 8 KiB
 MOVE = "<move>"  # the new name would change a verdict; the call got EXDEV
 
 _ACCESSES = ("read", "write", "execute", "connect", "symlink")
+BY_PATTERN = "<pattern>"  # the automaton does not say which
 _CAUSES = {
     layout.CAUSE_OUTSIDE: OUTSIDE,
     layout.CAUSE_TOO_LONG: TOO_LONG,
@@ -98,7 +98,6 @@ def owner_in(value: bytes) -> Owner:
 
 class Decoder:
     def __init__(self) -> None:
-        self.outcomes: Sequence[tuple[str, ...]] = ()
         self.route_rules: list[str] = []
         self.names: dict[bytes, str] = {}  # by synthetic address
         self._arguments: dict[int, bytes] = {}  # by pid; they come in pieces, ahead of their exec
@@ -119,7 +118,7 @@ class Decoder:
             return NetworkDenial(record.pid, os.fsdecode(record.text), operation, host, record.number, rule)
         program, path = record.fields(2)
         bit = (record.access & -record.access).bit_length() - 1
-        rule = _CAUSES.get(record.cause) or self.outcomes[record.detail][bit]
+        rule = _CAUSES.get(record.cause, BY_PATTERN)
         return FileDenial(record.pid, program, operation, _ACCESSES[bit], path or "/", rule)
 
     def _gather(self, record: _Record) -> None:

@@ -15,11 +15,11 @@ from enforcer.ebpf.run import Run
 from enforcer.ebpf.unavailable import INACTIVE, UnavailableError, refusal
 from enforcer.linux import bpf, cgroup, process
 from enforcer.policy.addresses import parse_range
-from enforcer.policy.dfa import ACCESSES, Dfa
+from enforcer.policy.dfa import Dfa
 from enforcer.store.cache import Cache, stamp
 
 _TRIAL = "<trial>"
-_DENY_ALL = Dfa(bytes(256), 2, bytes(4), ((_TRIAL,) * len(ACCESSES),))
+_DENY_ALL = Dfa(bytes(256), 2, bytes(4))
 _DOCUMENTATION_ADDRESS = ("192.0.2.1", 9)
 _INACTIVE = {
     layout.LSM_LAYER: f"the bpf LSM is not active: its programs attach, but deny nothing; {ACTIVATE_LSM}",

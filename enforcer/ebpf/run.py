@@ -36,7 +36,6 @@ class Automaton(NamedTuple):
     classes: bytes
     width: int
     cells: bytes
-    outcomes: tuple[tuple[str, ...], ...]
 
 
 class Run:
@@ -84,7 +83,6 @@ class Run:
         self._write(layout.AT_STREAMS, b"".join(map(fingerprint.file_id, streams, modes)))
         self._write(layout.AT_CLASSES, dfa.classes + dfa.cells)
         self._set(layout.AT_WIDTH, dfa.width)
-        self._decoder.outcomes = dfa.outcomes
         self._turn_on(layout.RUN_CONFINED)
 
     def verify_execs(self) -> None:

@@ -12,7 +12,7 @@ from enforcer.policy.git_layout import yields_to_checkouts
 from enforcer.policy.globs import ANY_DEPTH, Pattern
 from enforcer.policy.globset import GlobSet
 
-Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str, str], ...], tuple[str, ...]]
+Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str], ...], tuple[str, ...]]
 
 _TERMINAL = (("/dev/console", (READ, WRITE)),)
 _DEVICE_NAMES = Pattern("/dev", "/dev", "/dev", ())  # ttyname() finds the terminal by listing them
@@ -33,7 +33,7 @@ def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool, termi
     }
     matchers = {key: GlobSet(files.patterns[key]) for key in LIMIT_KEYS}
     covers = {
-        (cover.path, cover.key, cover.rule_id)
+        (cover.path, cover.key)
         for cover in survey.covers
         if not cover.lifted
         and (cover.rule_id.startswith("<") or not matchers[cover.key].match(cover.path, cover.kind == DIRECTORY))

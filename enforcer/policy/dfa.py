@@ -2,7 +2,8 @@
 
 A file's state is reached by its path, and a directory's by its path and a final slash. The automaton is minimal,
 so two directories have the same state exactly when every name below them has the same outcome. That is the test
-for renaming one.
+for renaming one. An outcome says what is allowed and not by which rule: telling rules apart would multiply the
+states, and the supervisor can find the rule from the path.
 
 There are three steps: components (``_Search``), the bytes of each name (``_Graph``), and merging (``_minimise``).
 """
@@ -22,7 +23,6 @@ from enforcer.policy.files import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC,
 from enforcer.policy.globs import ANY_DEPTH, Pattern
 from enforcer.policy.globset import lifts
 from enforcer.policy.table import BUILT_IN
-from enforcer.policy.verdict import DEFAULT_RULE
 
 EXECUTE = "execute"
 SYMLINK = "symlink"  # to put a symlink there, which would stand in for every protected name below it
@@ -44,7 +44,7 @@ _TOKEN = re.compile(r"\[!?.[^]]*]|.", re.DOTALL)
 _UTF8_CUTS = (0x80, 0x90, 0xA0, 0xC0, 0xC2, 0xE0, 0xE1, 0xED, 0xEE, 0xF0, 0xF1, 0xF4, 0xF5)
 _SLASH = ord("/")
 
-Outcome = tuple[str, ...]  # for each of ACCESSES, the rule that denies it, or ""
+Outcome = int  # a bit for each of ACCESSES that is allowed
 _Position = tuple[int, int]  # a rule's index, and how many of its components have been consumed
 _Label = TypeVar("_Label", bound=Hashable)
 
@@ -53,7 +53,7 @@ class Extras(NamedTuple):
     """What a run adds to the policy's patterns. Every path is literal and resolved."""
 
     grants: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a tree, and which of READ, WRITE and CONNECT
-    covers: tuple[tuple[str, str, str], ...] = ()  # a tree, its limit key, and the rule to blame; never lifted
+    covers: tuple[tuple[str, str], ...] = ()  # a tree and its limit key; never lifted
     public: tuple[str, ...] = ()  # files that a profile's search for names does not hide
 
 
@@ -63,7 +63,6 @@ class Dfa(NamedTuple):
     classes: bytes  # each byte's column. NUL's leads nowhere, so a path can be padded
     width: int
     cells: bytes  # 16 bits each, a row for each state: the next states, and last the bits of what is allowed
-    outcomes: tuple[Outcome, ...]  # by state
 
     def state(self, path: str, directory: bool = False) -> int:
         cells, state = memoryview(self.cells).cast("H"), 0
@@ -71,9 +70,9 @@ class Dfa(NamedTuple):
             state = cells[state * self.width + self.classes[byte]]
         return state
 
-    def denial(self, access: str, path: str, directory: bool = False) -> str:
-        """The rule that denies the access, or "" if it is allowed."""
-        return self.outcomes[self.state(path, directory)][ACCESSES.index(access)]
+    def allows(self, access: str, path: str, directory: bool = False) -> bool:
+        outcome = memoryview(self.cells).cast("H")[(self.state(path, directory) + 1) * self.width - 1]
+        return bool(outcome >> ACCESSES.index(access) & 1)
 
 
 def compile_dfa(files: Files, extras: Extras) -> Dfa:
@@ -83,12 +82,11 @@ def compile_dfa(files: Files, extras: Extras) -> Dfa:
     merged = [columns.setdefault(column, len(columns)) for column in zip(*rows, strict=True)]
     if len(rows) > MAX_STATES or len(rows) * (len(columns) + 1) > MAX_CELLS:
         raise _too_large(f"{len(rows)} states, where {min(MAX_STATES, MAX_CELLS // (len(columns) + 1))} fit")
-    allowed = [sum(1 << bit for bit, rule in enumerate(outcome) if not rule) for outcome in outcomes]
     cells = array.array("H")
-    for row in zip(*columns, allowed, strict=True):
+    for row in zip(*columns, outcomes, strict=True):
         cells.extend(row)
     classes = bytes([0, *(merged[column] for column in graph.columns[1:])])
-    return Dfa(classes, len(columns) + 1, cells.tobytes(), tuple(outcomes))
+    return Dfa(classes, len(columns) + 1, cells.tobytes())
 
 
 def _too_large(need: str) -> RefusedError:
@@ -101,7 +99,6 @@ def _too_large(need: str) -> RefusedError:
 class _Rule(NamedTuple):
     key: str  # an access that it grants, or a limit key
     pattern: Pattern
-    blame: str = ""
     fixed: bool = False  # no exception lifts it
     public: bool = False  # an exception for one tracked file
     listing: bool = False  # a grant for directories alone
@@ -112,7 +109,6 @@ def _tree(path: str) -> Pattern:
 
 
 def _rules(files: Files, extras: Extras) -> Iterator[_Rule]:
-    """Within a key, the first rule that matches takes the blame."""
     for path, granted in (*([] if files.confined else [("/", (READ, WRITE))]), *extras.grants):
         yield from (_Rule(access, _tree(path)) for access in granted)
     for key, granted in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
@@ -121,11 +117,9 @@ def _rules(files: Files, extras: Extras) -> Iterator[_Rule]:
             # Files that a wildcard grants are found by listing the directories that lead to them.
             for depth in range(len(pattern.tail) if READ in granted and not pattern.plain else 0):
                 yield _Rule(READ, pattern._replace(tail=pattern.tail[:depth]), listing=True)
-    yield from (_Rule(key, _tree(path), blame, fixed=True) for path, key, blame in extras.covers)
+    yield from (_Rule(key, _tree(path), fixed=True) for path, key in extras.covers)
     yield from (_Rule(HIDE, Pattern(path, path, path, (), exception=True), public=True) for path in extras.public)
-    for key in LIMIT_KEYS:
-        for pattern in sorted(files.patterns[key], key=lambda pattern: -pattern.rank):
-            yield _Rule(key, pattern, f"{key}:{pattern.text}")
+    yield from (_Rule(key, pattern) for key in LIMIT_KEYS for pattern in files.patterns[key])
 
 
 def _lifts(exception: _Rule, rule: _Rule) -> bool:
@@ -155,6 +149,8 @@ class _Search:
         ]
         exceptions = [index for index, rule in enumerate(rules) if rule.pattern.exception]
         self._lifters = [frozenset(each for each in exceptions if _lifts(rules[each], rule)) for rule in rules]
+        self._written = len(rules)
+        self._stand_ins: dict[tuple[str, bool, frozenset[int]], int] = {}
         self._places: dict[tuple[frozenset[_Position], frozenset[_Position]], _Place] = {}
         self.root = self.place(frozenset(), frozenset((index, 0) for index in range(len(rules))))
 
@@ -178,15 +174,37 @@ class _Search:
         first, second = self._rules[winner], self._rules[other]
         if first.pattern.exception or second.pattern.exception:
             return winner in self._lifters[other]
+        if first.key == HIDE and second.key != HIDE and not self._lifters[winner]:
+            return True
         same_effect = first.key == second.key and (second.listing or not first.listing)
-        return winner < other and same_effect and self._lifters[winner] <= self._lifters[other]
+        ahead = winner < other or (winner >= self._written and winner != other)  # two must not shadow each other
+        return ahead and same_effect and self._lifters[winner] <= self._lifters[other]
 
-    def _place(self, looping: frozenset[_Position], arrived: frozenset[_Position]) -> _Place:
-        positions = set(looping | arrived)
-        for index, consumed in looping | arrived:
+    def _stand_in(self, position: _Position, live: set[int]) -> _Position:
+        """Once a rule matches a whole tree, all that matters is its effect and what may still lift it."""
+        rule = self._rules[position[0]]
+        if rule.pattern.exception or not self.settled(position):
+            return position
+        effect = rule.key, rule.listing, self._lifters[position[0]] & live
+        if effect not in self._stand_ins:
+            self._stand_ins[effect] = len(self._rules)
+            self._rules.append(_Rule(rule.key, _tree("/"), listing=rule.listing))
+            self.parts.append([(ANY_DEPTH, False)])
+            self._lifters.append(effect[2])
+        return self._stand_ins[effect], 0
+
+    def _skip_any_depth(self, positions: Iterable[_Position]) -> Iterator[_Position]:
+        for index, consumed in positions:
+            yield index, consumed
             while self.expects((index, consumed)) == (ANY_DEPTH, False):
                 consumed += 1
-                positions.add((index, consumed))
+                yield index, consumed
+
+    def _place(self, looping: frozenset[_Position], arrived: frozenset[_Position]) -> _Place:
+        live = {index for index, _ in looping | arrived}
+        arrived = frozenset(self._stand_in(each, live) for each in arrived)
+        positions = {self._stand_in(each, live) for each in self._skip_any_depth(looping | arrived)}
+        positions |= {(index, 1) for index, _ in positions if index >= self._written}
         settled = {position[0] for position in positions if self.settled(position)}
         kept = [each for each in positions if not any(self.shadows(winner, each[0]) for winner in settled)]
         matched = {position[0] for position in kept if self.expects(position) is None}
@@ -212,11 +230,8 @@ def _part(text: str) -> tuple[str, bool]:
 
 
 def _outcome(rules: list[_Rule]) -> Outcome:
-    found = {rule.key: rule.blame for rule in reversed(rules)}
-    return tuple(
-        next((found[key] for key in _LIMITS[access] if key in found), "" if _NEEDS[access] in found else DEFAULT_RULE)
-        for access in ACCESSES
-    )
+    keys = {rule.key for rule in rules}
+    return sum(1 << bit for bit, each in enumerate(ACCESSES) if _NEEDS[each] in keys and keys.isdisjoint(_LIMITS[each]))
 
 
 def _cuts(texts: Iterable[str], decoding: bool) -> list[int]:

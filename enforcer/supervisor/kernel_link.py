@@ -11,7 +11,8 @@ from enforcer.ebpf.run import Run
 from enforcer.linux import procfs
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM
-from enforcer.policy.files import WRITE
+from enforcer.plan.name_rules import NameRules
+from enforcer.plan.survey import LINK
 from enforcer.policy.hosts import join_port
 from enforcer.policy.verdict import DEFAULT_ALLOW, DENY, LAUNCH, Verdict
 from enforcer.sandbox import artefacts
@@ -88,9 +89,10 @@ class KernelLink:
             return Verdict(DENY, MOVE, f"other rules hold below {event.path}, so it must be copied and not moved")
         if event.access == "connect":
             known = rules.socket_denial(event.path) if event.path.startswith("/") else None
+        elif event.access == "symlink":
+            known = NameRules(rules).arrival_denial(event.path, LINK)
         else:
-            access = {"symlink": WRITE}.get(event.access, event.access)
-            known = rules.denial(access, event.path, event.op in ("mkdir", "rmdir"))
+            known = rules.denial(event.access, event.path, event.op in ("mkdir", "rmdir"))
         return known or Verdict(DENY, event.rule_id, f"{event.path} is closed to {event.access} access")
 
     @cached_property

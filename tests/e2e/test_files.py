@@ -174,7 +174,8 @@ def test_with_no_filesystem_block_files_are_open(box):
 def test_a_limit_alone_leaves_the_rest_open(box):
     prepare(box, "mkdir ~/outside/{hidden,kept}; touch ~/outside/{hidden,kept}/file")
     options = {"policy": OPEN, "flags": ["--deny", "~/outside/hidden", "--protect", "~/outside/kept"]}
-    refuses(box, "cat ~/outside/hidden/file", "rm ~/outside/kept/file", "mv ~/outside ~/moved", **options)
+    move = python("import os; os.rename('../outside', '../moved')")  # mv would go on to copy what it can read
+    refuses(box, "cat ~/outside/hidden/file", "rm ~/outside/kept/file", move, **options)
     permits(box, "touch ~/outside/new", "cat ~/outside/kept/file", **options)
 
 

@@ -31,9 +31,9 @@ def files_of(**texts):
     return Files(True, patterns, False, True, True, "auto", False)
 
 
-def balanced():
+def balanced(**filesystem):
     library = Library(profiles=f"{shipped('policies')}/profiles", folders=(), parse=parse_toml)
-    return load(Selection(None, (), "", {}), library, CONTEXT).files
+    return load(Selection(None, (), "", {"filesystem": filesystem} if filesystem else {}), library, CONTEXT).files
 
 
 class Reference:
@@ -67,7 +67,7 @@ def compare(files, names, rng, count, roots=("",)):
         for access in (READ, WRITE, EXECUTE, CONNECT):
             for directory in (False, True):
                 expected = reference.denial(access, path, directory)
-                assert dfa.denial(access, path, directory) == expected, (access, path, directory)
+                assert dfa.allows(access, path, directory) == (not expected), (access, path, directory)
                 seen.add(expected)
     return seen
 
@@ -109,10 +109,12 @@ def test_random_rules_agree_with_globset(seed):
     assert compare(Files(rng.random() < 0.7, patterns, False, True, True, "auto", False), names, rng, 250)
 
 
-def test_the_default_profile_agrees_with_globset():
+@pytest.mark.parametrize("granted", [[], ["~", "/srv/a", "/srv/b", "/srv/c"]], ids=["alone", "with more trees"])
+def test_the_default_profile_agrees_with_globset(granted):
     names = """.env .env.local .env.example .envrc .git hooks config modules worktrees objects node_modules vendor src
         .claude settings.json .vscode .ssh .cargo bin credentials .config gh git x"""
-    seen = compare(balanced(), names.split(), random.Random(1), 4000, (WORK, WORK, f"{WORK}/.git", "/home/ada", "/etc"))
+    roots = (WORK, WORK, f"{WORK}/.git", "/home/ada", "/etc", "/srv/b")
+    seen = compare(balanced(allow_globs=granted), names.split(), random.Random(1), 3000, roots)
     assert len(seen) > 10
 
 
@@ -135,37 +137,43 @@ def test_directories_share_a_state_only_when_all_below_them_is_alike():
 def test_extras():
     extras = Extras(
         grants=(("/tmp", (READ, WRITE)), ("/usr", (READ,))),
-        covers=((f"{WORK}/node_modules/own", PROTECT, "<enforcer>"),),
+        covers=(
+            (
+                f"{WORK}/node_modules/own",
+                PROTECT,
+            ),
+        ),
         public=(f"{WORK}/tests/.env", "/home/ada/.npmrc"),
     )
     dfa = compile_dfa(balanced(), extras)
-    assert [dfa.denial(access, "/usr/bin/ls") for access in ACCESSES[:4]] == ["", "<default>", "", "<default>"]
-    assert dfa.denial(WRITE, "/tmp/x") == dfa.denial(READ, f"{WORK}/tests/.env") == ""
-    assert dfa.denial(WRITE, f"{WORK}/node_modules/own/x") == "<enforcer>"
-    assert dfa.denial(READ, f"{WORK}/.env").startswith(HIDE)
-    assert dfa.denial(READ, "/home/ada/.npmrc").startswith(HIDE)
+    assert [dfa.allows(access, "/usr/bin/ls") for access in ACCESSES[:4]] == [True, False, True, False]
+    assert dfa.allows(WRITE, "/tmp/x") and dfa.allows(READ, f"{WORK}/tests/.env")
+    assert dfa.allows(WRITE, f"{WORK}/node_modules/x") and not dfa.allows(WRITE, f"{WORK}/node_modules/own/x")
+    assert not dfa.allows(READ, f"{WORK}/.env") and not dfa.allows(READ, "/home/ada/.npmrc")
 
 
 def test_a_wildcard_grant_is_not_widened_but_its_directories_can_be_listed():
     dfa = compile_dfa(files_of(allow_globs=["src/**/*.py"]), Extras())
-    assert dfa.denial(WRITE, f"{WORK}/src/a/b.py") == dfa.denial(READ, f"{WORK}/src/a", directory=True) == ""
-    assert dfa.denial(READ, f"{WORK}/src/a/b.txt") == dfa.denial(READ, WORK, directory=True) == "<default>"
+    assert dfa.allows(WRITE, f"{WORK}/src/a/b.py") and dfa.allows(READ, f"{WORK}/src/a", directory=True)
+    assert not dfa.allows(READ, f"{WORK}/src/a/b.txt") and not dfa.allows(READ, WORK, directory=True)
 
 
 def test_no_symlink_may_stand_in_for_a_directory_of_protected_names():
     dfa = compile_dfa(balanced(), Extras())
-    assert dfa.denial(SYMLINK, f"{WORK}/a/.claude").startswith(PROTECT)
-    assert dfa.denial(SYMLINK, f"{WORK}/a/link") == dfa.denial(SYMLINK, f"{WORK}/node_modules/.claude") == ""
+    assert dfa.allows(WRITE, f"{WORK}/a/.claude") and not dfa.allows(SYMLINK, f"{WORK}/a/.claude")
+    assert dfa.allows(SYMLINK, f"{WORK}/a/link") and dfa.allows(SYMLINK, f"{WORK}/node_modules/.claude")
 
 
 def test_many_searches_do_not_multiply():
     listing = "secret token passw creden private apikey wallet cookie session backup dump vault cert auth oauth"
     words = listing.split()
     texts = [*(f"**/*{word}*" for word in words), *(f"**/*.{word[:3]}" for word in words)]
-    assert len(compile_dfa(files_of(allow_globs=["."], deny_globs=texts), Extras()).outcomes) < 5000
+    dfa = compile_dfa(files_of(allow_globs=["."], deny_globs=texts), Extras())
+    assert len(dfa.cells) // 2 // dfa.width < 5000
 
 
-def test_too_large_an_automaton_is_refused():
+def test_too_large_an_automaton_is_refused(monkeypatch):
+    monkeypatch.setattr("enforcer.policy.dfa._MAX_NODES", 10_000)
     texts = [f"**/{first}/**/{first}{first}" for first in "abcdefghijklmnopqrst"]
     with pytest.raises(RefusedError, match=r"too intricate.*--without bpf_lsm"):
         compile_dfa(files_of(deny_globs=texts), Extras())

@@ -101,7 +101,7 @@ def test_each_denial_has_no_effect_and_is_reported(run, work):
     assert snapshot(work) == before
     events = run.events()
     assert [(each.op, each.path, each.rule_id) for each in events] == [
-        (op, f"{work}/{path}", rule) for _, op, path, rule in DENIED
+        (op, f"{work}/{path}", rule if rule == "<move>" else "<pattern>") for _, op, path, rule in DENIED
     ]
     assert {each.program for each in events} == {PYTHON}
 
@@ -213,7 +213,7 @@ def test_unix_sockets(run, work, kind):
         assert [reach(f"{work}/unlisted"), reach(abstract)] == ["ok", "ok"]
         results = confined(run, dfa_of(work, unix_sockets=["listed"], **RULES), work, body).finish()
     assert results == ["ok", "ok", "ok", "EACCES", "EACCES", "EPERM"]
-    expected = [(f"{work}/unlisted", "<default>")] * 2 + [(f"@{work}", "<host-socket>")]
+    expected = [(f"{work}/unlisted", "<pattern>")] * 2 + [(f"@{work}", "<host-socket>")]
     assert [(each.path, each.rule_id) for each in run.events()] == expected
 
 
