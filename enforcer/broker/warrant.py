@@ -19,6 +19,9 @@ from enforcer.policy.verdict import DEFAULT_RULE, Verdict
 
 ACCESS_BY_MODE = {os.O_RDONLY: (READ,), os.O_WRONLY: (WRITE,), os.O_RDWR: (READ, WRITE), os.O_ACCMODE: (READ, WRITE)}
 
+# Java and Chromium try these at every start and do without. Reported, they would trip --fail-on-deny.
+_OPTIONAL_TUNING = ("/coredump_filter", "/oom_score_adj")
+
 
 class Warrant:
     """Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads."""
@@ -60,6 +63,8 @@ class Warrant:
     def refuse(self, op: str, access: str, spot: Spot, denial: Verdict) -> None:
         # Programs try what their user could never do, such as caching bytecode in /usr. That is not ours to report.
         if denial.rule_id == DEFAULT_RULE and not _user_could(access, spot):
+            raise failure(errno.EACCES)
+        if spot.path.startswith("/proc/") and spot.path.endswith(_OPTIONAL_TUNING):
             raise failure(errno.EACCES)
         raise DeniedError(op, spot.path, denial, errno.EACCES)
 
