@@ -18,5 +18,5 @@ def test_the_kernel_keeps_the_top_and_what_was_there(shelf):
     dfa = compile_dfa(kept, Extras(*extras))
     closed = {".mcp.json", ".vscode/tasks.json", ".claude/hooks/x", "old/.vscode/tasks.json", "new/mine", "HEAD"}
     left_to_the_broker = {"new/.mcp.json", "new/.vscode/tasks.json", ".claude/trees/a/.mcp.json", "old/.vscode/free"}
-    assert {name for name in closed | left_to_the_broker if dfa.denial(WRITE, f"{WORKSPACE}/{name}")} == closed
-    assert dfa.denial(READ, f"{WORKSPACE}/new/.env")
+    assert {name for name in closed | left_to_the_broker if not dfa.allows(WRITE, f"{WORKSPACE}/{name}")} == closed
+    assert not dfa.allows(READ, f"{WORKSPACE}/new/.env")
