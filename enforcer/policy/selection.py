@@ -1,16 +1,17 @@
 """Which sources apply to one command line, and in what order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from enforcer import paths
 from enforcer.policy.context import Context
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.sources import Gatherer, Library
+from enforcer.policy.table import BUILT_IN, Source
 
 BASE_PROFILES = ("strict", "balanced", "connected")
 DEFAULT_PROFILE = "balanced"
-AGENT_PROFILES = {"claude": "claude"}  # by the command's base name
+AGENTS = ("claude", "codex", "gemini", "opencode")  # each has a profile, and a module in enforcer.agents
 
 
 class Selection(NamedTuple):
@@ -20,12 +21,24 @@ class Selection(NamedTuple):
     flags: Mapping[str, Any]  # in the shape of a policy file
 
 
+def agent_of(command: str) -> str:
+    """By the name that the user typed, as npm and the release archives spell it. A run could re-aim a symlink."""
+    name = paths.base(command).removesuffix(".js").removesuffix(".exe").removesuffix("-unknown-linux-musl")
+    name = name.removesuffix("-x86_64").removesuffix("-aarch64")
+    return name if name in AGENTS else ""
+
+
+def agents_in(sources: Iterable[Source]) -> list[str]:
+    profiles = (source.name.removeprefix("profile ") for source in sources if source.rank == BUILT_IN)
+    return [name for name in profiles if name in AGENTS]
+
+
 def load(selection: Selection, library: Library, context: Context) -> Policy:
     profiles = list(selection.profiles)
     if selection.policy is None:
         if not any(name in BASE_PROFILES for name in profiles):
             profiles.insert(0, DEFAULT_PROFILE)
-        if agent := AGENT_PROFILES.get(paths.base(selection.command)):
+        if agent := agent_of(selection.command):
             profiles.append(agent)
     gatherer = Gatherer(library, context)
     for name in profiles:

@@ -1,0 +1,1 @@
+"""What each known coding agent needs: its installation, hosts, settings and login."""

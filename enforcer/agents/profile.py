@@ -1,0 +1,79 @@
+"""Add to an agent's profile what depends on this machine: where it is installed, and which servers its user chose."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from enforcer import paths
+from enforcer.agents.agent import Agent, Api, find_agent
+from enforcer.agents.furnishing import shared_entries
+from enforcer.agents.installation import installed_files
+from enforcer.agents.ledger import Ledger
+from enforcer.agents.lending import Lending
+from enforcer.errors import PolicyError
+from enforcer.policy import globs, hosts
+from enforcer.policy.model import Policy, merge
+from enforcer.policy.selection import agent_of, agents_in
+from enforcer.policy.table import Source
+from enforcer.sandbox.account import acting_as
+from enforcer.sandbox.site import Site
+
+
+def fit_agents(policy: Policy, site: Site, command: str) -> Policy:
+    sources = []
+    for source in policy.sources:
+        for name in agents_in([source]):
+            agent = find_agent(name, site)
+            agent.stated = policy.environment.fixed
+            source = _fitted(source, agent, command)
+        sources.append(source)
+    return merge(sources, site.context)
+
+
+def _fitted(source: Source, agent: Agent, command: str) -> Source:
+    site, name = agent.site, agent.name
+    with acting_as(site.account):
+        search_path = site.environment.get("PATH", os.defpath)
+        readable = installed_files(agent, command if agent_of(command) == name else name, search_path)
+        readable += _shared_files(agent)
+        apis = agent.apis(Lending(agent, Ledger(agent)).exists())
+        variables = agent.variables()
+    # A key that the policy spells out is meant to go in as it is.
+    apis = [api._replace(key="") if api.key in agent.stated else api for api in apis]
+    data: dict[str, Any] = {key: dict(section) for key, section in source.data.items()}
+    files, network, environment = data["filesystem"], data["network"], data["env"]
+    files["read_globs"] = [*files.get("read_globs", ()), *map(globs.quote, dict.fromkeys(readable))]
+    direct = [_host(agent, api) for api in apis if api.url and not api.key]
+    network["allowed_hosts"] = [*network["allowed_hosts"], *direct]
+    if routes := {api.provider: _route(agent, api) for api in apis if api.key}:
+        network["routes"] = routes
+    environment["set"] = environment["set"] | variables
+    return source._replace(data=data)
+
+
+def _shared_files(agent: Agent) -> list[str]:
+    """Settings name scripts by their real paths. A whole folder is one grant, unless an entry leads out of it."""
+    found = []
+    for name, path in shared_entries(agent):
+        whole = f"{name.rpartition('/')[0]}/*" in agent.shared and not os.path.islink(path)
+        found.append(paths.parent(path) if whole else path)
+    return found
+
+
+def _route(agent: Agent, api: Api) -> dict[str, object]:
+    route: dict[str, object] = {"provider": api.provider, "secret": f"env:{api.key}", **api.route}
+    route["fake_keys_in_body"] = "audit"  # once the agent has printed its variables, every later turn holds them
+    if api.url:
+        _host(agent, api)
+        route |= {"upstream": api.url.rstrip("/").replace("${", "%24%7B"), "base_url_suffix": ""}
+    return route
+
+
+def _host(agent: Agent, api: Api) -> str:
+    try:
+        url = urlsplit(api.url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("it does not start with http:// or https:// and a host")
+        return hosts.join_port(hosts.normalise(url.hostname), url.port or (443 if url.scheme == "https" else 80))
+    except ValueError as error:  # never with the URL, which may hold a password
+        raise PolicyError(f"{agent.name}'s base URL for {api.provider} cannot be used: {error}") from None
