@@ -183,6 +183,7 @@ def test_maven_builds_through_a_mirror(project, mirror, java_roots):
     assert not (box.home / ".m2/repository").exists()
 
 
+@pytest.mark.needs("userns")
 def test_gradle_builds_from_the_repository_of_an_init_script(box, mirror, java_roots):
     url = mirror.maven(library(box))
     box.write(box.home / ".gradle/init.gradle", f"allprojects {{ repositories {{ maven {{ url '{url}' }} }} }}")
@@ -190,6 +191,13 @@ def test_gradle_builds_from_the_repository_of_an_init_script(box, mirror, java_r
     box.write(box.home / ".m2/settings.xml", "<settings/>")
     box.write("build.gradle", "apply plugin: 'java'\ndependencies { implementation 'corp:tiny:1.0' }")
     builds(box, "java", "gradle -q classes; java -cp build/classes/java/main Main")
+
+
+def test_java_can_make_a_temporary_file(box):
+    main = 'public static void main(String[] a) throws Exception { java.io.File.createTempFile("abc", ""); }'
+    box.write("t.java", f"class T {{ {main} }}")
+    result = box.sh("java t.java")
+    assert result.status == 0 and not result.denied("file"), result
 
 
 FETCHERS = {

@@ -45,6 +45,7 @@ def test_the_results_are_those_of_a_bare_run(box, suite):
     assert len(bare) >= SUITES[suite] and sum(ending == "ok" for ending, _ in bare.values()) > len(bare) / 2
     absent = ("absent", "")
     changed = {name for name in bare | confined if bare.get(name, absent)[0] != confined.get(name, absent)[0]}
-    listed = set(re.findall(rf"`({suite}\.[\w.]+)`", MANUAL))
+    rows = "".join(row for row in MANUAL.splitlines() if not (box.layer.as_root and "| Rootless |" in row))
+    listed = set(re.findall(rf"`({suite}\.[\w.]+)`", rows))
     unexplained = (f"{name}: {bare.get(name)} became {confined.get(name)}" for name in sorted(changed - listed))
     assert changed <= listed, "\n".join(unexplained)
