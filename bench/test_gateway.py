@@ -77,7 +77,5 @@ def test_a_gigabyte_streams_in_constant_memory(clients, benchmark):
     before = peak_mb()
     seconds = benchmark.pedantic(ask, (ours, "download?mib=1024"), rounds=1) / 1000
     benchmark.extra_info.update(figures := {"mb_per_second": (1 << 30) / 1e6 / seconds, "grown_mb": peak_mb() - before})
-    print(
-        f"1 GiB at {figures['mb_per_second']:.0f} MB/s grows the proxy from {before:.0f} MB by {figures['grown_mb']:.1f}"
-    )
+    print("1 GiB at {mb_per_second:.0f} MB/s grows the proxy by {grown_mb:.1f} MB".format(**figures))
     assert figures["grown_mb"] <= 8

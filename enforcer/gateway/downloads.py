@@ -12,7 +12,7 @@ from enforcer.gateway.failures import GatewayError, bad_upstream
 from enforcer.gateway.outbound import Headers, end_to_end
 from enforcer.gateway.record import Record
 from enforcer.gateway.station import Station
-from enforcer.gateway.usage import Meter
+from enforcer.gateway.usage import Meter, uses_tokens
 
 _DECODED = ("gzip", "deflate")
 _DROPPED = frozenset(("content-encoding", "alt-svc"))
@@ -46,7 +46,7 @@ class Download:
         self._request = request
         self._station = station
         self._record = record
-        self.meter = Meter() if station.route.provider else None
+        self.meter = Meter() if station.route.provider and uses_tokens(record.method, record.path) else None
         self.complete = False
 
     async def relay(self, answer: aiohttp.ClientResponse, asked: str, entrance: str) -> web.StreamResponse:
@@ -56,9 +56,8 @@ class Download:
             self._record.status = answer.status
             if self._request.method == "HEAD" or answer.status in _BODILESS:
                 headers += [("Content-Length", each) for each in answer.headers.getall("Content-Length", ())[:1]]
-            response = web.StreamResponse(status=answer.status, headers=headers)
-            await self._pass(answer, response)
-            return response
+            arrived = answer.content.is_eof() and not answer.content.exception()  # with its head, as most do
+            return await (self._whole if arrived else self._streamed)(answer, headers)
         finally:
             answer.release()  # which closes a connection that has not been read to its end
 
@@ -76,20 +75,21 @@ class Download:
         if (answer.charset or "").lower().startswith(_WIDE_CHARSETS):
             raise bad_upstream(f"the response from {host} is withheld: its charset cannot be searched for the key")
 
-    async def _pass(self, answer: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+    async def _whole(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
+        with self._station.upstream.explained():
+            body = self._station.shield.whole(await answer.content.read())
+        self._count(body)
+        self.complete = True
+        response = web.Response(status=answer.status, headers=headers, body=body)
+        await response.prepare(self._request)
+        await response.write_eof()
+        return response
+
+    async def _streamed(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
         content, stream, last = answer.content, self._station.shield.stream(), b"\n\n"
-        if content.is_eof() and not content.exception():  # it came with its head, as most do
-            with self._station.upstream.explained():
-                body = stream.feed(await content.read()) + stream.finish()
-            if "Content-Length" not in response.headers:
-                response.content_length = len(body)
-            self._count(body)
-            self.complete = True
-            await response.prepare(self._request)
-            await response.write_eof(body)
-            return
+        response = web.StreamResponse(status=answer.status, headers=headers)
         if "Content-Encoding" not in answer.headers:
-            response.content_length = answer.content_length
+            response.content_length = answer.content_length  # scrubbing changes no length
         await response.prepare(self._request)
         try:
             while not self.complete:
@@ -103,6 +103,7 @@ class Download:
             if answer.content_type == "text/event-stream" and last.endswith((b"\n\n", b"\r\n\r\n")):
                 await response.write(b"event: error\ndata: " + failure.body(self._station.route.provider) + b"\n")
             raise
+        return response
 
     def _count(self, data: bytes) -> None:
         self._record.response_bytes += len(data)

@@ -35,16 +35,17 @@ class Exchange:
                 return await Conversation(request, station, self._record).carry(target, headers)
             except DeclinedError as declined:
                 return await self._download.relay(declined.response, asked, entrance)
-        body = await self._upload.body()
-        async with station.limiter.admitted():
-            try:
-                answer = await station.upstream.request(request.method, target, self._framed(headers, body), body)
-                return await self._download.relay(answer, asked, entrance)
-            except GatewayError as failure:
-                self._record.status = self._record.status or failure.status
-                raise self._upload.failure or failure from None
-            finally:
-                self._charge()
+        with station.room.lease() as reserve:
+            body = await self._upload.body(reserve)
+            async with station.limiter.admitted():
+                try:
+                    answer = await station.upstream.request(request.method, target, self._framed(headers, body), body)
+                    return await self._download.relay(answer, asked, entrance)
+                except GatewayError as failure:
+                    self._record.status = self._record.status or failure.status
+                    raise self._upload.failure or failure from None
+                finally:
+                    self._charge()
 
     def _framed(self, headers: Headers, body: bytes | AsyncIterator[bytes] | None) -> Headers:
         request = self._request
@@ -64,9 +65,6 @@ class Exchange:
         record.model = meter.model or record.model
         record.tokens.update(counts := meter.counts)
         cost = meter.cost
-        if record.method == "POST" and record.status < HTTPStatus.MULTIPLE_CHOICES:
-            if not counts:
-                cost = estimate(record.request_bytes + record.response_bytes)
-            elif not self._download.complete:
-                cost += estimate(record.response_bytes)
+        if record.status < HTTPStatus.MULTIPLE_CHOICES and not (counts and self._download.complete):
+            cost += estimate(meter.uncounted + record.request_bytes * (not counts))
         self._station.limiter.charge(cost)

@@ -1,9 +1,9 @@
-"""A route's rate limits."""
+"""A route's rate limits, and the bound on what the gateway holds in memory."""
 
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 
 from enforcer.gateway.allowance import Allowance
@@ -12,6 +12,7 @@ from enforcer.policy.routes import Route
 from enforcer.policy.verdict import DENY, Verdict
 
 _IN_FLIGHT = 4  # tokens are known only afterwards, so this bounds how far a limit can be overshot
+_ROOM = 256 << 20
 
 
 class Limiter:
@@ -51,6 +52,33 @@ class Limiter:
         )
         refusal.headers["Retry-After"] = str(max(1, math.ceil(allowance.wait())))
         return refusal
+
+
+class Room:
+    """The proxy is outside the sandbox's own memory limit, and must not be a way round it."""
+
+    def __init__(self, size: int = _ROOM) -> None:
+        self._left = size
+
+    @contextlib.contextmanager
+    def lease(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that reserves so many more bytes, until the block ends."""
+        taken = 0
+
+        def reserve(size: int) -> None:
+            nonlocal taken
+            if size > self._left:
+                full = Verdict(DENY, "<gateway-full>", "the gateway holds too many large requests; send fewer at once")
+                refusal = RefusalError(full, HTTPStatus.SERVICE_UNAVAILABLE)
+                refusal.headers["Retry-After"] = "1"
+                raise refusal
+            self._left -= size
+            taken += size
+
+        try:
+            yield reserve
+        finally:
+            self._left += taken
 
 
 def _allowance(per_minute: int, burst: int) -> Allowance | None:

@@ -1,6 +1,7 @@
 """The head of a request as the upstream gets it: what is dropped, what is refused, and where the key goes."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, unquote_plus
 
@@ -26,6 +27,8 @@ _CREDENTIALS = frozenset(("authorization", "x-api-key", "x-goog-api-key", "api-k
 _OVERRIDES = frozenset(
     ("x-http-method-override", "x-http-method", "x-method-override", "_method", ".method", "$httpmethod", "httpmethod")
 )
+_FIELD_NAME = re.compile(r"(?:^|[&;]) *+([\w.$-]*+) *+(?=[=\[&;]|$)")
+_METHOD_FIELD = re.compile(rb'name="?_method\b|"_method"\s*+:')
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
@@ -62,7 +65,7 @@ class Outbound:
     def query(self, given: str) -> str:
         if not (given.isascii() and given.isprintable()) or "#" in given:
             raise malformed("the query has a # or a character that must be percent-encoded")
-        self.check_form(given)
+        self._check_form(given)
         pairs = [pair for pair in given.split("&") if given and not self.holds_fake(pair)]
         if self._value and self._route.inject_mode == QUERY_PARAM:
             name = self._route.inject_name
@@ -70,10 +73,19 @@ class Outbound:
             pairs.append(f"{name}={quote(self._value, safe='')}")
         return "?" * bool(pairs) + "&".join(pairs)
 
-    def check_form(self, form: str) -> None:
-        if self._route.rules:
-            for pair in form.replace(";", "&").split("&"):
-                self._refuse_override(_name(pair))
+    def check_body(self, body: bytes, content_type: str) -> None:
+        """Some frameworks take a body with no type for a form."""
+        if not self._route.rules:
+            return
+        if "urlencoded" in (kind := content_type.lower()) or not kind:
+            self._check_form(body.decode("latin-1"))
+        elif ("json" in kind or "multipart" in kind) and b"_method" in body and _METHOD_FIELD.search(body):
+            self._refuse_override("_method")
+
+    def _check_form(self, form: str) -> None:
+        if self._route.rules and "method" in (text := unquote_plus(form).lower()):
+            for field in _FIELD_NAME.findall(text):
+                self._refuse_override(field)
 
     def holds_fake(self, text: str) -> bool:
         return any(fake in text for fake in self._fakes)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.gateway.failures import RefusalError
 from enforcer.gateway.leaks import Leaks
-from enforcer.gateway.limits import Limiter
+from enforcer.gateway.limits import Limiter, Room
 from enforcer.gateway.outbound import Outbound
 from enforcer.gateway.record import Record
 from enforcer.gateway.shield import Shield
@@ -25,6 +25,7 @@ class Station(NamedTuple):
     shield: Shield
     leaks: Leaks
     limiter: Limiter
+    room: Room  # shared by all routes
     screen: "Screen | None"
 
     def note_leak(self, leak: Verdict | None, record: Record) -> None:
@@ -45,6 +46,7 @@ def make_stations(
     trust: ssl.SSLContext,
 ) -> dict[str, Station]:
     """``keys`` are by route, and ``fakes`` by variable. A host may echo any key that it is sent, by any route."""
+    room = Room()
     return {
         route.name: Station(
             route,
@@ -53,6 +55,7 @@ def make_stations(
             Shield([keys[each.name] for each in routes if each.secret and each.upstream.host == route.upstream.host]),
             Leaks(routes, fakes, route),
             Limiter(route),
+            room,
             screen if route.provider else None,
         )
         for route in routes

@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 
 from aiohttp import web
@@ -16,7 +16,6 @@ from enforcer.gateway.usage import model_named
 from enforcer.policy.verdict import DENY, Verdict
 
 _HELD = 1 << 20  # a body up to this size is judged whole, before any of it is sent
-_FORM = "application/x-www-form-urlencoded"
 
 
 class Upload:
@@ -30,13 +29,12 @@ class Upload:
         self.encoding = ",".join(request.headers.getall("Content-Encoding", ())).strip().lower()
         self.failure: GatewayError | None = None  # aiohttp would report it as the upstream's
 
-    async def body(self) -> bytes | AsyncIterator[bytes] | None:
+    async def body(self, reserve: Callable[[int], None]) -> bytes | AsyncIterator[bytes] | None:
         request, station = self._request, self._station
         if request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
             raise malformed("the only transfer encoding that the gateway reads is chunked")
         if not request.body_exists:
             return None
-        is_form = bool(station.route.rules) and request.content_type == _FORM
         limit = station.screen.limit if station.screen else _HELD
         if station.screen and (request.content_length or 0) > limit:
             raise _too_large(limit)
@@ -44,32 +42,33 @@ class Upload:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         held = bytearray()
         while len(held) <= limit and (chunk := await self._next()):
+            reserve(len(chunk))
             held += chunk
-        if len(held) > limit:
+        body = bytes(held)
+        if len(body) > limit:
             if station.screen:
                 raise _too_large(limit)
-            self._check(held, is_form)
-            return self._rest(bytes(held), is_form)
-        body = bytes(held)
+            self._check(body)
+            return self._rest(body)
         if station.screen and self.encoding not in ("", "identity"):
             body, self.encoding = _inflated(body, self.encoding, limit), ""
+            reserve(len(body))
             station.note_leak(station.leaks.find(body), self._record)
-        self._check(body, is_form)
+        self._check(body)
         return await station.screen.apply(body, self._record) if station.screen else body
 
-    def _check(self, body: bytes | bytearray, is_form: bool) -> None:
+    def _check(self, body: bytes) -> None:
         if self._station.route.provider:
-            self._record.model = self._record.model or model_named(bytes(body[:_HELD]))
-        if is_form:
-            self._station.outbound.check_form(body.decode("latin-1"))
+            self._record.model = self._record.model or model_named(body[:_HELD])
+        elif self._request.method == "POST":  # the only method that web frameworks let a field override
+            self._station.outbound.check_body(body, self._request.headers.get("Content-Type", ""))
 
-    async def _rest(self, chunk: bytes, is_form: bool) -> AsyncIterator[bytes]:
+    async def _rest(self, chunk: bytes) -> AsyncIterator[bytes]:
         try:
             while chunk:
                 yield chunk
                 before, chunk = chunk[-128:], await self._next()
-                if is_form:
-                    self._check(before + chunk, is_form)
+                self._check(before + chunk)
         except GatewayError as failure:
             self.failure = failure
             raise

@@ -16,7 +16,9 @@ _FIELDS = {
 _FIELD_OF = {key: field for field, keys in _FIELDS.items() for key in keys}
 _COUNT = re.compile(rb'"(%s)"\s{0,8}:\s{0,8}(\d{1,12})' % b"|".join(_FIELD_OF))
 _MODEL = re.compile(rb'"model(?:Version)?"\s{0,8}:\s{0,8}"([\w./:@\[\]-]{1,128})"')
-_OVERLAP = 192  # more than either can match
+_TEXT = re.compile(rb'"(?:text|content|reasoning_content|thinking|delta|partial_json|arguments)": ?"((?:[^"\\]|\\.)*+)')
+_OVERLAP = 192  # more than a count or a model can take
+_UNMETERED = re.compile(r"(?:/count_tokens|:countTokens|/input_tokens|/files|/uploads(?:/[^/]+/parts)?)/?\Z")
 _BYTES_PER_TOKEN = 4
 
 
@@ -24,19 +26,28 @@ def model_named(body: bytes) -> str:
     return found[1].decode() if (found := _MODEL.search(body)) else ""
 
 
+def uses_tokens(method: str, path: str) -> bool:
+    """Other responses may quote a count, which is not a use."""
+    return method == "POST" and not _UNMETERED.search(path)
+
+
 class Meter:
     def __init__(self) -> None:
         self.model = ""
         self._counts: dict[str, int] = {}
         self._tail = b""
+        self.uncounted = 0  # roughly the bytes of generated text since the latest count
 
     def read(self, data: bytes) -> None:
-        data = self._tail + data
+        self.uncounted += sum(map(len, _TEXT.findall(data)))
+        data, before = self._tail + data, dict(self._counts)
         self._tail = data[-_OVERLAP:]
         self.model = self.model or model_named(data)
         if b"_tokens" in data or b"TokenCount" in data:
             for key, count in _COUNT.findall(data):
                 self._counts[_FIELD_OF[key]] = max(int(count), self._counts.get(_FIELD_OF[key], 0))
+        if self._counts != before:
+            self.uncounted = 0
 
     @property
     def counts(self) -> dict[str, int]:

@@ -17,6 +17,7 @@ from enforcer.gateway.usage import Meter
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 _HANDSHAKE = "sec-websocket-"  # each side has its own, and neither is offered compression
 _MAX_REASON = 123
+_USUAL_BYTES = 2 << 20  # what one is counted as holding
 
 
 def is_upgrade(request: web.BaseRequest) -> bool:
@@ -36,7 +37,12 @@ class Conversation:
         station.limiter.take_request()
         listed = ",".join(self._request.headers.getall("Sec-WebSocket-Protocol", ())).split(",")
         offered = [name for name in map(str.strip, listed) if name and not station.outbound.holds_fake(name)]
-        outer = await station.upstream.switch(target, _without_handshake(headers), offered)
+        with station.room.lease() as reserve:
+            reserve(_USUAL_BYTES)
+            return await self._join(await station.upstream.switch(target, _without_handshake(headers), offered))
+
+    async def _join(self, outer: aiohttp.ClientWebSocketResponse) -> web.StreamResponse:
+        station = self._station
         answer = outer._response  # the one way to its headers
         try:
             chosen = [outer.protocol] if outer.protocol else []

@@ -5,9 +5,11 @@ import json
 
 import pytest
 
+from enforcer.gateway.failures import RefusalError
 from enforcer.gateway.leaks import Leaks, Watch
+from enforcer.gateway.limits import Room
 from enforcer.gateway.shield import Shield
-from enforcer.gateway.usage import Meter
+from enforcer.gateway.usage import Meter, uses_tokens
 from enforcer.policy.route_keys import Origin
 from enforcer.policy.routes import Route
 
@@ -61,3 +63,20 @@ def test_a_fake_key_is_found_across_pieces_except_on_the_way_to_its_own_host(use
     for route, found in ((own, False), (twin, False), (other, True), (None, True)):
         watch = Watch(Leaks([own, twin, other], {"K": FAKE}, route))
         assert any(map(watch.find, pieces(base64.b64encode(user + FAKE.encode() + b":"), 5))) == found
+
+
+def test_text_since_the_latest_count_is_measured_without_its_framing():
+    meter = Meter()
+    meter.read(b'data: {"text":"early","usage":{"output_tokens":1}}\n\n')
+    meter.read(b'data: {"id":"chatcmpl-1","choices":[{"delta":{"content":"four"}}]}\n\n' * 10)
+    assert meter.uncounted == 40
+    assert uses_tokens("POST", "/v1/messages") and not uses_tokens("POST", "/v1/messages/count_tokens")
+
+
+def test_room_is_refused_when_full_and_given_back():
+    room = Room(10)
+    for _ in range(2):
+        with room.lease() as first, room.lease() as second:
+            first(8)
+            with pytest.raises(RefusalError, match="too many large requests"):
+                second(3)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import threading
 
 from aiohttp import web
 
@@ -85,19 +86,24 @@ def test_an_upstream_that_hangs_cuts_or_babbles(keyed, api, internet):
     def babble(client):
         client.sendall(b"HTTP/1.1 200 OK\r\n" + client.recv(4096).partition(b"Bearer ")[2])
 
-    port = internet.serve(GOOD.ipv4, 0, babble)
+    port, done = internet.serve(GOOD.ipv4, 0, babble), threading.Event()
+    deaf = internet.serve(GOOD.ipv4, 0, lambda client: done.wait(TIMEOUT))
     rest = f'[network.routes.babble]\nupstream = "http://{HOST}:{port}"\nsecret = "env:CANARY"\n'
+    rest += f'[network.routes.deaf]\nupstream = "http://{HOST}:{deaf}"\ntimeout_seconds = 2\n'
     rest += f'[network.routes.gone]\nupstream = "https://{HOST}:1"'
     urls = ["$API_BASE_URL/hang", "$API_BASE_URL/stall", "$API_BASE_URL/cut", "$BABBLE_BASE_URL", "$GONE_BASE_URL"]
+    urls += ["-T - $DEAF_BASE_URL/ < <(head -c 50000000 /dev/zero)"]
     script = " ".join(f"curl -s -w '%{{http_code}} %{{exitcode}}' {url} > {at} &" for at, url in enumerate(urls))
     result = keyed.sh(f"{script} wait; curl -s $API_BASE_URL/after", policy=route(f"timeout_seconds = 3\n{rest}"))
-    hung, stalled, was_cut, babbled, gone = ((keyed.workspace / str(at)).read_text() for at in range(len(urls)))
+    done.set()
+    hung, stalled, was_cut, babbled, gone, unread = ((keyed.workspace / str(at)).read_text() for at in range(len(urls)))
     assert result.out == "ok\n"
     assert "has sent nothing for 3 s" in hung and hung.endswith("504 0")
     assert stalled.startswith("data: 1\n\nevent: error\n") and stalled.endswith("200 18")
     assert was_cut == "200 18"
     assert "malformed" in babbled and babbled.endswith("502 0")
     assert "Connection refused" in gone and gone.endswith("502 0")
+    assert unread.endswith(("502 0", "504 0"))
     assert len([each for each in result.of("http") if "error" in each]) == len(urls)
     assert KEY not in babbled + result.err + keyed.log.read_text()
 

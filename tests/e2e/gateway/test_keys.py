@@ -30,7 +30,8 @@ def test_the_key_is_nowhere_inside_nor_in_the_log(box, api):
         import glob, os
         for path in glob.glob("/proc/[0-9]*/mem"):
             try:
-                if "enforcer" in open(path[:-3] + "cmdline").read().split("\\0-c")[0]:
+                if {"run", "-I"} & set(open(path[:-3] + "cmdline").read().split("\\0")[1:3]):  # the enforcer's own
+                    print("tried", path)
                     os.open(path, os.O_RDONLY)
                     print("opened", path)
             except OSError:
@@ -39,7 +40,7 @@ def test_the_key_is_nowhere_inside_nor_in_the_log(box, api):
     result = box.sh(f"curl -si $API_BASE_URL/echo; env; {search} | sed s/^/found:/; {memory}", policy=route())
     assert api.seen[0].headers["Authorization"] == f"Bearer {KEY}"
     assert result.out.count("Bearer " + "*" * len(KEY)) == 2
-    assert "found:" not in result.out and "opened" not in result.out
+    assert "found:" not in result.out and "tried" in result.out and "opened" not in result.out
     assert '"event":"http"' in result.err
     assert KEY not in result.out + result.err
     assert not box.finish(box.spawn(["bash", "-c", f"{SEARCH} {box.home} /var/lib/enforcer"], as_root=True)).out
@@ -108,6 +109,8 @@ def test_a_fake_key_bound_elsewhere_is_blocked(keyed, api, internet):
     assert result.out == "403 " * len(attempts) and not internet.requests
     leaks = [each["event"] for each in result.events if each.get("rule_id") == "<leak>"]
     assert leaks == ["http"] * 4 + ["net"] * 3
+    upload = f"(head -c 3000000 /dev/zero; echo $API_KEY) | {STATUS} -T - $OTHER_BASE_URL/late"
+    assert keyed.sh(upload, policy=policy).out == "403 " and not internet.requests
     audited = keyed.sh(f"KEY=$API_KEY; {STATUS} {attempts[3]}", policy=policy + 'fake_keys_in_body = "audit"')
     assert audited.out == "200 " and "$API_KEY" in audited.of("http")[0]["leak"]
 

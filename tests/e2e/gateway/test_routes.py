@@ -6,6 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from aiohttp import web
+
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.mock_api import HOST, KEY, PORT, UPSTREAM, route
 
@@ -62,6 +64,8 @@ def test_the_rules_cannot_be_walked_round(keyed, api):
         "/v1/items/1 -H X-HTTP-Method-Override:DELETE": 403,
         "/v1/items/1 -H X_HTTP_Method_Override:DELETE": 403,
         "/v1/chat -d a=1\\&%5Fmethod=DELETE": 403,
+        "/v1/chat -F _method=DELETE": 403,
+        """/v1/chat --json '{"_method":"DELETE"}'""": 403,
         f"/v1/items/1 -H Host:{OTHER.name}": 421,
         "/v1/items/1 -X TRACE": 403,
         "//v1/./x/..//items/%61%20b -H X-Original-URL:/admin -H X-Forwarded-Host:x": 200,
@@ -116,6 +120,18 @@ def test_a_host_that_is_opened_gets_no_key_and_check_warns(keyed, api):
         assert "can be walked round" in checked.out
         strengths = {each["rule"]: each["strength"] for each in json.loads(checked.out)["rules"]}
         assert (strengths["routes:api"], strengths["routes:api:endpoint_rules"]) == ("broker", "advisory")
+
+
+def test_responses_without_a_body_keep_the_connection_in_step(keyed, api):
+    @api.on("/empty")
+    async def empty(request, seen):
+        return web.Response(status=int(request.query["status"]))
+
+    each = "-s -o /dev/null -w '%{http_code}:%header{content-length}:%{num_connects} '"
+    steps = ["-I $API_BASE_URL/", *(f"$API_BASE_URL/empty?status={code}" for code in (204, 304, 201)), "$API_BASE_URL"]
+    result = keyed.sh("curl " + " --next ".join(f"{each} {step}" for step in steps), policy=route())
+    assert result.out == "200:3:1 204::0 304::0 201:0:0 200:3:0 "
+    assert len(result.of("net")) == 1 and not any("error" in event for event in result.of("http"))
 
 
 def test_a_missing_secret_stops_the_run_by_name(user_box):
