@@ -9,7 +9,7 @@ from enforcer import paths
 from enforcer.cli.options import selection
 from enforcer.errors import PolicyError
 from enforcer.policy.model import Policy
-from enforcer.policy.selection import load
+from enforcer.policy.selection import agents_in, load
 from enforcer.policy.sources import Library, parse_toml
 from enforcer.policy.table import BUILT_IN
 from enforcer.sandbox.site import Site, find_site
@@ -45,6 +45,10 @@ def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
     policy = load(selection(options, command), library, site.context)
     if options.workspace is None:
         _refuse_broad_workspace(policy, site)
+    if agents_in(policy.sources):
+        from enforcer.agents.profile import fit_agents
+
+        policy = fit_agents(policy, site, command)
     loaded = Loaded(policy, site, options.quiet)
     if any(source.name in _TOOLCHAINS for source in policy.sources):
         from enforcer.cli.toolchain_profiles import complete

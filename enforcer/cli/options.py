@@ -34,7 +34,13 @@ _EXCEPTION_FLAGS = ("--unhide", "--unprotect")
 def add_policy_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--policy", metavar="FILE", help="a policy file, or the name of one in a policy folder (or ENFORCER_POLICY)")
-    add("--profile", metavar="NAME", action="append", default=[], help="strict, balanced, connected, claude, hardened")
+    add(
+        "--profile",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="strict, balanced, connected, claude, codex, gemini, opencode, hardened",
+    )
     add("--no-agent-profile", action="store_true", help="don't add a known agent's profile")
     add("--workspace", metavar="DIR", type=_filled, help="the project's directory (default: the current one)")
     for spellings, value, _, _, text in _LIST_FLAGS:

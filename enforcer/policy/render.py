@@ -148,3 +148,6 @@ def _value(value: object) -> str:
     # JSON's scalars are TOML's, but for the escapes of characters beyond 16 bits.
     text = json.dumps(value, ensure_ascii=False, default=str)
     return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
+
+
+toml_value = _value

@@ -70,6 +70,7 @@ class Supervisor:
         self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
             proxy = ProxyLink(self._loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
+            proxy.notices = self._notices
             self._helpers.append(proxy)
         if plan.brokering.masks_again:
             self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, [*sandbox.fds(MASKING), self._ledger]))
@@ -130,6 +131,10 @@ class Supervisor:
             ControlServer(self._loop, listener, {"status": self._on_status, "stop": self._on_stop})
 
         self._loop.watch(listener.fileno(), serve)
+
+    def every(self, seconds: float, action: Callable[[], None]) -> None:
+        action()
+        self._loop.after(seconds, lambda: self.every(seconds, action))
 
     def _on_status(self, call: "Call") -> dict[str, Any]:
         return {"init": self._sandbox.init.pid, "layers": self._plan.layers}

@@ -17,6 +17,7 @@ from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.plan.limits import by_cgroup
 from enforcer.policy.model import Policy
 from enforcer.policy.secrets import Redactor
+from enforcer.policy.selection import agent_of, agents_in
 from enforcer.policy.verdict import DENY
 from enforcer.sandbox import probe
 from enforcer.sandbox.command import COMMAND, FORWARDED, Command
@@ -59,6 +60,11 @@ class Session:
         _check_standard_streams()
         self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
         self.redactor = redactor = Redactor({**os.environ, **policy.environment.fixed})
+        self._agents = None
+        if agent_of(argv[0]) or agents_in(policy.sources):
+            from enforcer.agents.stay import Stays
+
+            self._agents = Stays(site, tell)
         self._secrets = None
         if policy.secrets:
             from enforcer.supervisor.run_secrets import RunSecrets
@@ -96,6 +102,8 @@ class Session:
                     offers = self._secrets.offers if self._secrets else None
                     supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run, offers)
                     supervisor.open_control(self.entry, self._tell)
+                    if self._agents:
+                        supervisor.every(self._agents.watch_seconds, self._agents.watch)
                     self.on_launch(sandbox.fds(COMMAND)[0])
                 except BaseException:
                     sandbox.init.end()
@@ -110,6 +118,8 @@ class Session:
             status = error.status
             raise
         finally:
+            if self._agents:
+                self._agents.end()
             self.entry.close(status)
             self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped})
         return status
@@ -126,6 +136,8 @@ class Session:
             )
             if plan.refusals:
                 raise RefusedError("; ".join(plan.refusals) + _nested(host, self._site))
+            if self._agents:
+                self._agents.prepare(plan, self._command)
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             run, cgroup = _make_cgroup(plan, engine, held)
             command = self._secrets.equip(self._command, plan.survey.secret_socket) if self._secrets else self._command

@@ -27,6 +27,6 @@ def test_variables(shelf, block, flags, expected):
 
 
 def test_a_file_can_drop_what_a_profile_passes(shelf):
-    outside = {"ANTHROPIC_API_KEY": "dummy"}
+    outside = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy"}
     assert shelf.load(profiles=["claude"]).environment.apply(outside)[1] == []
-    assert shelf.load("[env]\ndrop = '*_KEY'", profiles=["claude"]).environment.apply(outside)[1] == [*outside]
+    assert shelf.load("[env]\ndrop = '*_TOKEN'", profiles=["claude"]).environment.apply(outside)[1] == [*outside]
