@@ -9,6 +9,7 @@ from typing import NamedTuple
 from enforcer.linux import procfs
 from enforcer.linux.seccomp import Notification
 from enforcer.plan.build import Plan
+from enforcer.plan.java_options import own_settings
 from enforcer.secrets.offers import Image, Offers
 from enforcer.secrets.receivers import is_loader_variable, stamp
 from enforcer.supervisor.lookup import Lookup, exec_target
@@ -40,6 +41,7 @@ class Images:
         self._client = offers.client.stamp if offers.client else None
         self._interpreters = {each.stamp: each.interpreters for each in offers.programs}
         self._harmless = {f"{name}={value}" for name, value in plan.egress.variables}  # the enforcer's own settings
+        self._harmless.update(own_settings(plan))
         self._records: dict[int, _Record] = {}
         self._sweep_at = _SWEEP_ABOVE
         self._started = False

@@ -198,7 +198,9 @@ def _with_temporary(command: Command, temporary: str) -> Command:
     moved = {
         name: temporary + value[4:] for name, value in command.environment.items() if value.startswith(HOMELESS_CACHE)
     }
-    java = f"-Djava.io.tmpdir={temporary} -XX:+PerfDisableSharedMem"  # Java ignores TMPDIR
+    from enforcer.plan.java_options import temporary_options
+
+    java = temporary_options(temporary)
     moved["JDK_JAVA_OPTIONS"] = f"{java} {command.environment.get('JDK_JAVA_OPTIONS', '')}".strip()
     return command._replace(
         environment=command.environment | moved | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temporary)
