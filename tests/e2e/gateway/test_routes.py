@@ -150,3 +150,16 @@ def test_a_run_without_routes_loads_no_aiohttp(keyed, internet):
         return found
 
     assert loaded(policy=route(base="connected")) and not loaded(flags=["--profile", "connected"])
+
+
+def test_why_gives_the_gateways_verdicts(user_box):
+    asked = {
+        "api:GET:/v1/items/1?q": 0,
+        "api:get:/v1/items/%73ecret": 1,
+        "api:GET:/v1/a;b": 1,
+        "apy:GET:/": 1,
+        "api": 2,
+    }
+    assert {each: user_box.enforcer("why", "endpoint", each, policy=route(RULES)).status for each in asked} == asked
+    closed = user_box.enforcer("why", "connect", f"{HOST}:443", policy=route(base="connected"))
+    assert closed.status == 1 and "$API_BASE_URL" in closed.out
