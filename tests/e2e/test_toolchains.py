@@ -109,3 +109,13 @@ def test_the_user_can_share_a_login(user_box):
     assert "hunter2" not in user_box.sh(show, flags=NODE).out
     sharing = ["--unhide", settings, "--read", settings, "--env", "npm_config_userconfig"]
     assert "hunter2" in user_box.sh(show, flags=[*NODE, *sharing]).out
+
+
+@pytest.mark.parametrize("without", [[], ["--without", "userns"]], ids=["rootless", "no-userns"])
+def test_the_enforcers_own_java_options_do_not_stop_a_secret(user_box, without):
+    user_box.write("tool", '#!/bin/bash\n"$ENFORCER_SECRET_CLIENT" secret fetch db\n', 0o755)
+    text = '[[secret]]\nname = "db"\nsecret = "env:DB"\ndeliver = "once"\nprogram = "./tool"\n'
+    options = {"policy": f'meta.extends = ["balanced", "java"]\n{text}', "flags": ["--block-net", *without]}
+    added = "; ".join(f'{name}="${name} -javaagent:x" ./tool' for name in ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"))
+    result = user_box.sh(f"{added}; ./tool", env={"DB": "plain canary"}, **options)
+    assert [each["action"] for each in result.of("secret")] == ["deny", "deny", "allow"], result
