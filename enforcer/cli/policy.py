@@ -1,0 +1,23 @@
+"""``enforcer policy``. Each subcommand is the module ``policy_NAME``, with a ``main`` of its own."""
+
+import sys
+
+from enforcer.errors import UsageError
+from enforcer.text import suggestion
+
+SUBCOMMANDS = {
+    "show": "print a session's policy",
+}
+
+
+def main(arguments: list[str]) -> int:
+    word = arguments[0] if arguments else ""
+    if word in ("", "--help", "-h"):
+        listing = "\n".join(f"  {name:10}{summary}" for name, summary in SUBCOMMANDS.items())
+        text = f"usage: enforcer policy SUBCOMMAND [options]\n\nsubcommands:\n{listing}"
+        print(text, file=sys.stdout if word else sys.stderr)
+        return 0 if word else UsageError.status
+    if word not in SUBCOMMANDS:
+        raise UsageError(f"unknown subcommand 'policy {word}'" + suggestion(word, SUBCOMMANDS))
+    status: int = __import__(f"enforcer.cli.policy_{word}", fromlist=["main"]).main(arguments[1:])
+    return status
