@@ -20,6 +20,7 @@ COMMANDS = {
     "stop": "end a session's runs",
     "rm": "remove a session, and keep its audit log",
     "prune": "remove the sessions that have ended",
+    "policy": "show or change a session's policy",
     "secret": "keep secrets in the system keyring, or fetch one inside a run",
     "guide": "describe a policy for the agent under it, or write that as a skill",
     "doctor": "show what this host can enforce, and how to get more",
