@@ -1,0 +1,23 @@
+"""``why exec``, with any redirect followed to what would run."""
+
+import shlex
+
+from enforcer.policy.exec_redirects import Redirection
+from enforcer.policy.exec_request import Lineage
+from enforcer.policy.verdict import DENY, Verdict
+from enforcer.supervisor.exec_decider import ExecDecider
+from enforcer.supervisor.lookup import Found, Lookup
+from enforcer.supervisor.loop import Task
+
+
+def explain(
+    decider: ExecDecider, lookup: Lookup, found: Found, argv: list[str], lineage: Lineage, details: dict[str, str]
+) -> Task[Verdict]:
+    verdict = yield from decider.decide(lookup, found, argv, caller=0, lineage=lineage)
+    if not isinstance(verdict, Redirection):
+        return verdict
+    outcome = yield from decider.follow(verdict, lookup, caller=0, lineage=lineage)
+    if outcome.verdict.action == DENY:
+        return outcome.verdict
+    details["redirect_to"] = shlex.join([outcome.path, *outcome.argv[1:]])
+    return verdict
