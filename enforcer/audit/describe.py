@@ -48,7 +48,8 @@ def line(event: Event) -> str:
 
 def _exec(event: Event) -> str:
     """The caller chooses argv[0], so the program is named by its file."""
-    return " ".join([text(event, "exe").rpartition("/")[2], *words(event, "argv")[1:]])
+    instead = ["->", *words(event, "redirect_to")] * ("redirect_to" in event)
+    return " ".join([text(event, "exe").rpartition("/")[2], *words(event, "argv")[1:], *instead])
 
 
 def _http(event: Event) -> str:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from enforcer.audit import describe
 from enforcer.audit.reader import Event, Reader, moment, number, text, words
 from enforcer.audit.tally import MAX_ROWS, Ends, Table, Timeline
-from enforcer.policy.verdict import DENY
+from enforcer.policy.verdict import DENY, REDIRECT
 
 FORMAT_VERSION = 1
 
@@ -103,7 +103,7 @@ class Report:
             parent = earlier
         else:
             parent = self._by_pid.get(ppid, self._launch)
-        if line.action != DENY:
+        if line.action not in (DENY, REDIRECT):
             self._by_pid[line.pid] = len(self.processes)
         self.processes.append(Process(parent, line.pid, ppid, line.ts, line.subject, line.action == DENY))
 

@@ -12,7 +12,7 @@ class Summary:
         self._denials: dict[tuple[str, Verdict], int] = {}  # the first few, so memory stays bounded
 
     def count(self, verdict: Verdict, subject: str) -> None:
-        self.counts[verdict.action] += 1
+        self.counts[verdict.action] = self.counts.get(verdict.action, 0) + 1
         if verdict.action == DENY and ((subject, verdict) in self._denials or len(self._denials) < _SHOWN):
             self._denials[subject, verdict] = self._denials.get((subject, verdict), 0) + 1
 

@@ -39,7 +39,17 @@ class AuditLog:
     def event(self, name: str, fields: Mapping[str, object]) -> None:
         self._write(name, encode(fields)[1:-1])
 
-    def execve(self, verdict: Verdict, pid: int, ppid: int, exe: str, resolved: str, cwd: str, argv: list[str]) -> None:
+    def execve(
+        self,
+        verdict: Verdict,
+        pid: int,
+        ppid: int,
+        exe: str,
+        resolved: str,
+        cwd: str,
+        argv: list[str],
+        redirect_to: list[str] | None = None,
+    ) -> None:
         """Every exec waits for this, so its line is put together directly."""
         words = self.redactor.argv([exe, resolved, cwd, *argv])
         subject = "" if verdict.allowed else " ".join(["exec", os.path.basename(words[0]), *words[4:24]])[:200]
@@ -48,11 +58,15 @@ class AuditLog:
         self.summary.count(verdict, subject)
         exe, resolved, cwd, *argv = map(encode_basestring_ascii, words)
         where = f'"cwd":{cwd},"ppid":{ppid},"resolved":{resolved}'
+        if redirect_to:
+            where += f',"redirect_to":{encode(self.redactor.argv(redirect_to))}'
         self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
 
-    def file(self, verdict: Verdict, op: str, path: str, pid: int, exe: str, argv: list[str]) -> None:
+    def file(self, verdict: Verdict, op: str, path: str, pid: int, exe: str, argv: list[str], to: str = "") -> None:
         path, exe, reason, remedy, *argv = self.redactor.argv([path, exe, verdict.reason, verdict.remedy, *argv])
         fields = {"pid": pid, "exe": exe, "argv": argv, "op": op, "path": path}
+        if to:
+            fields["redirect_to"] = self.redactor.text(to)
         self.verdict("file", verdict._replace(reason=reason, remedy=remedy), f"{op} {path}", fields)
 
     def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:

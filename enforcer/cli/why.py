@@ -15,7 +15,7 @@ from enforcer.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
 from enforcer.plan.path_rules import EXECUTE
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, Lineage, NoLineage, Program
-from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, REDIRECT, Verdict
 from enforcer.sandbox import probe
 from enforcer.sandbox.survey import plan_here
 from enforcer.text import printable
@@ -31,7 +31,8 @@ _EXAMPLES = """\
   enforcer why --session last exec --ancestry bash,node -- curl example.com
   enforcer why last
 
-exit status: 0 for allow, 1 for deny, 125 for a bad policy. `why last` exits 1 if there are denials to explain."""
+exit status: 0 for allow or redirect, 1 for deny, 125 for a bad policy.
+`why last` exits 1 if there are denials to explain."""
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -88,7 +89,7 @@ def main(arguments: list[str]) -> int:
     elif options.question == "endpoint":
         verdict = why_endpoint.answer(plan, subject[0])
     elif options.question == "exec":
-        verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry))
+        verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry), details)
     else:
         verdict = _file(plan, options.question, path)
     if options.json:
@@ -99,7 +100,7 @@ def main(arguments: list[str]) -> int:
             print(printable(f"{key}: {value}"))
         if verdict.remedy:
             print(printable(f"to allow it: {verdict.remedy}"))
-    return 0 if verdict.allowed else 1
+    return 0 if verdict.action in (ALLOW, REDIRECT) else 1
 
 
 def _path(loaded: Loaded, question: str, subject: str) -> str:
@@ -139,9 +140,9 @@ def _file(plan: Plan, access: str, path: str) -> Verdict:
     return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
 
 
-def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str], lineage: Lineage) -> Verdict:
+def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str], lineage: Lineage, details: dict[str, str]) -> Verdict:
     if os.path.isfile(path) and not probe.unsupported():
-        verdict = _unless_off(plan, SECCOMP_NOTIFY, _exec_file(loaded, path, argv, lineage))
+        verdict = _unless_off(plan, SECCOMP_NOTIFY, _exec_file(loaded, path, argv, lineage, details))
         return verdict if not verdict.allowed or (access := _file(plan, EXECUTE, path)).allowed else access
     # There is no file to look at, so the name is all there is to judge.
     names = (path or f"/usr/bin/{argv[0]}",)
@@ -151,14 +152,15 @@ def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str], lineage: Linea
     return verdict._replace(reason=f"{verdict.reason} (judged by its name alone)")
 
 
-def _exec_file(loaded: Loaded, path: str, argv: list[str], lineage: Lineage) -> Verdict:
+def _exec_file(loaded: Loaded, path: str, argv: list[str], lineage: Lineage, details: dict[str, str]) -> Verdict:
+    from enforcer.cli.why_redirect import explain
     from enforcer.supervisor.exec_decider import ExecDecider
     from enforcer.supervisor.lookup import Lookup
 
     lookup = Lookup(os.open("/", os.O_PATH), os.getpid(), loaded.site.cwd)
     decider = ExecDecider(loaded.policy, _search_path(loaded), loaded.site.account.uid)
     try:
-        task = decider.decide(lookup, lookup.find(path), argv, caller=0, lineage=lineage)
+        task = explain(decider, lookup, lookup.find(path), argv, lineage, details)
         while True:
             if (fd := next(task)) is not None:
                 select.select([fd], [], [])

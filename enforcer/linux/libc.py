@@ -27,6 +27,10 @@ _OLD = {
     "utimensat": (280, 88),
     "newfstatat": (262, 79),
     "statx": (332, 291),
+    "ptrace": (101, 117),
+    "execve": (59, 221),
+    "mmap": (9, 222),
+    "munmap": (11, 215),
 }
 NUMBERS = {name: numbers[MACHINE == "aarch64"] for name, numbers in _OLD.items()} | {
     "open_tree": 428,

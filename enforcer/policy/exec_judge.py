@@ -44,6 +44,8 @@ class ExecJudge:
         programs = (request.program, *request.interpreters)
         for index in candidates:
             rule = self.rules[index]
+            if rule in request.spared:
+                continue
             if index not in self._tests:
                 self._tests[index] = [_test(condition) for condition in rule.conditions]
             for program in programs if _denies_by_program(rule) else programs[:1]:
@@ -58,6 +60,10 @@ class ExecJudge:
                 return DEFAULT_ALLOW
             return Verdict(DENY, DEFAULT_RULE, "no rule allows it", _allow_flag(program))
         rule = self.rules[index]
+        if rule.redirect:
+            from enforcer.policy.exec_redirects import redirection
+
+            return redirection(rule, program)
         if rule.action == ALLOW:
             return Verdict(ALLOW, rule.id, rule.reason or f"allowed by rule {rule.id}")
         remedy = f"remove {rule.id}" if rule.from_flag else f"{_allow_flag(program)}, or change rule {rule.id}"

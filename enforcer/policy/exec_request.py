@@ -1,6 +1,6 @@
 """What an exec rule gets to see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -45,3 +45,6 @@ class ExecRequest(NamedTuple):
     uid: int
     lineage: Lineage
     digests: dict[str, str]  # SHA-256 by resolved path; filled only if a rule asks
+    spared: tuple[object, ...] = ()  # redirect rules to pass over, as this is their own replacement
+    called: str = ""  # argv[0] as the caller gave it
+    read: Callable[[str], bytes | None] = lambda path: None  # the start of a regular file in the sandbox

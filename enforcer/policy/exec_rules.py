@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.errors import PolicyError
 from enforcer.policy.context import Context
 from enforcer.policy.exec_keys import KEYS
 from enforcer.policy.table import Source, Table
-from enforcer.policy.verdict import ALLOW, DENY
+from enforcer.policy.verdict import ALLOW, DENY, REDIRECT
+
+if TYPE_CHECKING:
+    from enforcer.policy.exec_redirects import Replacement
 
 MAX_RULES = 100_000
 ACTIONS = {"allow": ALLOW, "deny": DENY, "block": DENY}
 
 _CONDITION_KEYS = {key + suffix: (key, bool(suffix)) for key in KEYS for suffix in ("", "_not")}
-_KEYS = frozenset(("id", "name", "action", "reason", "message", *_CONDITION_KEYS))
+_KEYS = frozenset(("id", "name", "action", "reason", "message", "redirect_to", *_CONDITION_KEYS))
 
 
 class Condition(NamedTuple):
@@ -30,6 +33,7 @@ class Rule(NamedTuple):
     reason: str
     conditions: tuple[Condition, ...]
     from_flag: bool
+    redirect: "Replacement | None" = None
 
 
 def read_rules(sources: Sequence[Source], context: Context) -> tuple[Rule, ...]:
@@ -59,20 +63,24 @@ def _read_rule(table: Table, context: Context) -> Rule:
         raise table.error("", 'a rule needs an id, such as id = "no-curl"')
     if rule_id.startswith("<"):
         raise table.error(table.spelling("id", "name"), "ids in angle brackets are the enforcer's own; choose another")
-    word = table.choice("action", ACTIONS)
+    word = table.choice("action", (*ACTIONS, REDIRECT))
     if word is None:
         raise table.error("", f'rule \'{rule_id}\' needs action = "allow" or action = "deny"')
-    action = ACTIONS[word]
+    action, redirect = ACTIONS.get(word, word), None
+    if action == REDIRECT or "redirect_to" in table.data:
+        from enforcer.policy.exec_redirects import read_replacement
+
+        redirect = read_replacement(table, action, context)
     conditions = []
     for spelled, (key, negated) in _CONDITION_KEYS.items():
         if spelled in table.data:
-            wary = (action == DENY) != negated
+            wary = (action != ALLOW) != negated
             groups = table.each(spelled, partial(_read_value, key, context, wary), KEYS[key].kind)
             if not groups:
                 raise table.error(spelled, "the list is empty; give it a value or remove the key")
             conditions.append(Condition(key, negated, wary, [item for group in groups for item in group]))
     reason = table.value(table.spelling("reason", "message"), str) or ""
-    return Rule(rule_id, action, reason, tuple(conditions), from_flag=not table.source.text)
+    return Rule(rule_id, action, reason, tuple(conditions), from_flag=not table.source.text, redirect=redirect)
 
 
 def _read_value(key: str, context: Context, wary: bool, value: object) -> Sequence[Any]:

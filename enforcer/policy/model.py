@@ -11,7 +11,7 @@ from enforcer.policy.files import LIMIT_KEYS, Files, read_files
 from enforcer.policy.limits import Limits, read_limits
 from enforcer.policy.network import Network, read_network
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, read_syscalls
-from enforcer.policy.table import Source, Table, last, sections
+from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 from enforcer.policy.verdict import ALLOW, DENY
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Policy(NamedTuple):
 
     @property
     def restricts_exec(self) -> bool:
-        return self.default_action == DENY or any(rule.action == DENY for rule in self.rules)
+        return self.default_action == DENY or any(rule.action != ALLOW for rule in self.rules)
 
     @property
     def route_secrets(self) -> "list[SecretRef]":
@@ -66,7 +66,8 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
     metas = sections(sources, "meta", _META_KEYS)
     rules = read_rules(sources, context)
     stated_default = last((meta.choice("default_action", ACTIONS) for meta in metas), "")
-    implied_default = ALLOW if all(rule.from_flag for rule in rules) else DENY
+    # A flag's rule or a profile's is an addition, and says nothing about other programs.
+    implied_default = DENY if any(s.data.get("rule") and s.text and s.rank != BUILT_IN for s in sources) else ALLOW
     policy = Policy(
         sources=tuple(sources),
         rules=rules,

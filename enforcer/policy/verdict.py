@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 ALLOW = "allow"
 DENY = "deny"
+REDIRECT = "redirect"
 DEFAULT_RULE = "<default>"
 
 

@@ -1,15 +1,21 @@
 """From a file about to be executed to a verdict, for the gate and for ``why`` alike."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import Lineage
+from enforcer.policy.exec_rules import Rule
 from enforcer.policy.model import Policy
 from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, Verdict
 from enforcer.supervisor.deadline import TimedJudge
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
 from enforcer.supervisor.programs import Chain, Identifier
+
+if TYPE_CHECKING:
+    from enforcer.policy.exec_redirects import Redirection
+    from enforcer.supervisor.replacements import Outcome
 
 
 class ExecDecider:
@@ -18,6 +24,7 @@ class ExecDecider:
         self._identifier = Identifier(judge, search_path, uid, init)
         self._judge = TimedJudge(judge, policy.timeout_ms)
         self._candidates = judge.candidates
+        self._search_path = search_path
         self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
 
     def is_unruled(self, found: Found) -> bool:
@@ -36,8 +43,10 @@ class ExecDecider:
         launch: bool = False,
         allowing: Callable[[Chain], None] | None = None,
         lineage: Lineage | None = None,  # an imagined one, in place of the caller's
+        spared: tuple[Rule, ...] = (),
     ) -> Task[Verdict]:
         request, chain = yield from self._identifier.request(lookup, found, argv, caller)
+        request = request._replace(spared=spared, called=argv[0] if argv else "", read=lookup.read)
         if lineage:
             request = request._replace(lineage=lineage)
         verdict = yield from self._judge.judge(request)
@@ -52,3 +61,13 @@ class ExecDecider:
             if allowing:
                 allowing(chain)
         return verdict
+
+    def follow(
+        self, verdict: "Redirection", lookup: Lookup, caller: int, launch: bool = False, lineage: Lineage | None = None
+    ) -> "Task[Outcome]":
+        from enforcer.supervisor.replacements import follow
+
+        def decide(found: Found, argv: list[str], spared: tuple[Rule, ...]) -> Task[Verdict]:
+            return self.decide(lookup, found, argv, caller, launch, lineage=lineage, spared=spared)
+
+        return follow(verdict, lookup, self._search_path, decide)

@@ -4,8 +4,8 @@ import ctypes
 import errno
 import os
 import stat
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux import procfs
@@ -13,7 +13,7 @@ from enforcer.linux.memory import Memory
 from enforcer.linux.mount import AT_FDCWD
 from enforcer.linux.seccomp import Listener, Notification
 from enforcer.plan.path_rules import EXECUTE, PathRules
-from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, Verdict
+from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, REDIRECT, Verdict
 from enforcer.supervisor.lookup import Found, Lookup, exec_target
 from enforcer.supervisor.loop import Loop, Task
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from enforcer.supervisor.exec_decider import ExecDecider
     from enforcer.supervisor.kernel_link import KernelLink
     from enforcer.supervisor.notices import Notices
+    from enforcer.supervisor.steering import Steering
+
+T = TypeVar("T")
 
 # The kernel would fail the call the same way, so there is nothing to judge.
 _DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.E2BIG, errno.ENAMETOOLONG))
@@ -57,6 +60,7 @@ class Gate:
     def _exec(self, call: Notification, name: str) -> Task[None]:
         path, cwd, pid, ppid, found = "", "", call.pid, 0, None
         argv: list[str] = []
+        outcome = None
         try:
             path, argv_address, memory = exec_target(call, name)
             cwd = os.readlink(f"/proc/{call.pid}/cwd")
@@ -69,6 +73,9 @@ class Gate:
             verdict = DEFAULT_ALLOW
             if self._decider and (self._kernel or not self._decider.is_unruled(found)):
                 verdict = yield from self._decide(call, name, memory, lookup, found, argv)
+                if verdict.action == REDIRECT:
+                    following = self._steering.follow(self._decider, call.pid, lookup, verdict, self.launch is None)
+                    verdict, outcome = yield from self._while_waiting(call, following)
             if self._files and verdict.allowed:
                 verdict = _file_denial(self._files, lookup, found, argv) or verdict
         except OSError as error:
@@ -78,14 +85,30 @@ class Gate:
                 self._listener.answer(call.id, error.errno)
                 return
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
+        exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
+        if outcome:
+            self._steering.steer(
+                call, name, (pid, ppid, exe, resolved, cwd, argv), verdict, outcome, self.launch is None
+            )
+            return
         if self.launch is None:
             verdict = self.launch = LAUNCH if verdict.allowed else verdict
-        exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
         self._log.execve(verdict, pid, ppid, exe, resolved, cwd, argv)
         if verdict.action == ALLOW:
             self._listener.proceed(call.id)
         else:
             self._refuse(call, pid, exe, verdict)
+
+    @cached_property
+    def _steering(self) -> "Steering":
+        from enforcer.supervisor.steering import Steering
+
+        assert self._notices
+        return Steering(self._loop, self._listener, self._log, self._notices, self._on_failed_launch)
+
+    def _on_failed_launch(self, denial: Verdict) -> None:
+        """Of the command itself, the supervisor's own error tells."""
+        self.launch = denial
 
     def _refuse(self, call: Notification, pid: int, exe: str, verdict: Verdict) -> None:
         """The caller is told first. Of the command itself, the supervisor's own error tells."""
@@ -99,21 +122,25 @@ class Gate:
     def _decide(
         self, call: Notification, name: str, memory: Memory, lookup: Lookup, found: Found, argv: list[str]
     ) -> Task[Verdict]:
-        """Stops hashing a huge file as soon as nobody waits for the answer."""
         assert self._decider
         launch = self.launch is None
         expect = None
         if self._kernel:
             expect = partial(self._kernel.expect, call.pid, _as_spelled(call, name, memory), argv, lookup)
-        task = self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch, expect)
+        spared = self._steering.spared(call.pid, memory, call.arguments[0], argv) if "_steering" in vars(self) else ()
+        task = self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch, expect, spared=spared)
+        return self._while_waiting(call, task)
+
+    def _while_waiting(self, call: Notification, task: Task[T]) -> Task[T]:
+        """Stops hashing a huge file as soon as nobody waits for the answer."""
         try:
             while True:
                 yield next(task)
                 if not self._listener.waiting(call.id):
                     raise ProcessLookupError(errno.ESRCH, "the caller has gone")
         except StopIteration as finished:
-            verdict: Verdict = finished.value
-            return verdict
+            value: T = finished.value
+            return value
         finally:
             task.close()
 

@@ -14,6 +14,7 @@ from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
 from enforcer.linux.seccomp import Notification
 
 _DELETED = " (deleted)"
+_MAX_READ = 1 << 20
 
 
 class Found(NamedTuple):
@@ -95,6 +96,16 @@ class Lookup:
             return os.open(f"/proc/self/fd/{pointer}", os.O_RDONLY | os.O_NONBLOCK)
         finally:
             os.close(pointer)
+
+    def read(self, path: str) -> bytes | None:
+        """The start of a regular file, if there is one."""
+        try:
+            if not stat.S_ISREG((found := self.find(path)).status.st_mode) or found.resolved.startswith("/proc/"):
+                return None
+            with open(self.open(found), "rb", buffering=0) as file:
+                return file.read(_MAX_READ)
+        except OSError:
+            return None
 
     def _reach(self, path: str) -> str:
         """How this process spells a path of the sandbox's, starting from ``root``."""

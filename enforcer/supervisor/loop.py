@@ -17,6 +17,7 @@ class Loop:
         self._runnable: list[Task[None]] = []
         self._timers: list[tuple[float, Callable[[], None]]] = []
         self.running = True
+        self.at_end: list[Callable[[], None]] = []  # called once it has stopped, before init is waited for
 
     def watch(self, fd: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
         """Call ``handler`` with the poll events whenever ``fd`` is ready or hung up."""

@@ -195,6 +195,8 @@ class Supervisor:
         if self._loop.running:
             os.kill(init, signal.SIGKILL)
         self._loop.running = False
+        for action in self._loop.at_end:
+            action()
         status = os.waitpid(init, 0)[1]
         self._notices.settle()
         if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
