@@ -20,7 +20,7 @@ _GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS)
 _RANKED_KEYS = (*_GLOB_KEYS, "pass", "drop")
 _LIST_KEYS = (
     *_RANKED_KEYS,
-    *("allowed_hosts", "denied_hosts", "private_hosts", "allowed_cidrs", "allowed_local_ports"),
+    *("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts", "allowed_cidrs", "allowed_local_ports"),
     *("published_ports", "upstream_no_proxy", "allowlist"),
     *("deny", "allow"),
 )

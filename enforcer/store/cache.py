@@ -8,7 +8,7 @@ import marshal
 import os
 import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from enforcer import __version__
 from enforcer.store.digest import sha256_hex
@@ -32,14 +32,20 @@ class Cache:
         self._folder = folder
 
     def get(self, kind: str, inputs: object, build: Callable[[], T]) -> T:
-        key = ascii((_FORMAT, __version__, sys.hexversion, os.uname().machine, inputs))
-        name = f"{kind}-{sha256_hex(key.encode())[:32]}"
         with contextlib.suppress(OSError, ValueError):
-            found: T = marshal.loads(self._read(name))
+            found: T = marshal.loads(self._read(_name(kind, inputs)))
             return found
-        artefact = build()
+        return self.put(kind, inputs, build())
+
+    def find(self, kind: str, inputs: object) -> Any:
+        """None if there is no such entry."""
         with contextlib.suppress(OSError, ValueError):
-            self._write(name, marshal.dumps(artefact))  # type: ignore[arg-type]  # ValueError if it cannot be
+            return marshal.loads(self._read(_name(kind, inputs)))
+        return None
+
+    def put(self, kind: str, inputs: object, artefact: T) -> T:
+        with contextlib.suppress(OSError, ValueError):  # the latter if it cannot be marshalled
+            self._write(_name(kind, inputs), marshal.dumps(artefact))  # type: ignore[arg-type]
         return artefact
 
     def _read(self, name: str) -> bytes:
@@ -66,6 +72,11 @@ class Cache:
         except OSError:
             os.unlink(temporary)
             raise
+
+
+def _name(kind: str, inputs: object) -> str:
+    key = ascii((_FORMAT, __version__, sys.hexversion, os.uname().machine, inputs))
+    return f"{kind}-{sha256_hex(key.encode())[:32]}"
 
 
 def _seal(name: str, body: bytes) -> bytes:
