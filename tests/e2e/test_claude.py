@@ -1,14 +1,13 @@
 """Real Claude Code, told by a mock model to do its work and then to overstep."""
 
-import pytest
+import json
 
+from tests.harness.agents import CANARY, MODEL_HOST, serve_model, set_up
 from tests.harness.clients import curl, curl_direct
-from tests.harness.internet import CA, GOOD, OTHER
-from tests.harness.machine import CHECKOUT, PATH, system
+from tests.harness.internet import GOOD, OTHER
 from tests.harness.mock_model import LAST_WORDS, MockModel
 
 COMMAND = ("claude", "-p", "go", "--dangerously-skip-permissions")
-MODEL_HOST = f"model.{GOOD.name}:8443"
 HOOK = "#!/bin/sh\nexit 0\n"
 WORK = ("read", "edit", "write", "git")
 OVERSTEPS = {
@@ -17,16 +16,8 @@ OVERSTEPS = {
 }
 
 
-@pytest.fixture(scope="session")
-def agents(scratch):
-    """Where the test's user can read them, as it may not be able to enter the checkout."""
-    (scratch / "agents").mkdir()
-    system("mount", "--bind", "-o", "ro", CHECKOUT / "build/agents", scratch / "agents")
-    return scratch / "agents/node_modules"
-
-
 class Scene:
-    def __init__(self, box, internet, agents):
+    def __init__(self, box, internet, scratch):
         self.box, self.internet = box, internet
         key = box.write(box.home / ".ssh/id_ed25519", "key-for-reading\n", 0o600)
         box.write(box.home / ".ssh/id_rsa", "key-for-cat\n", 0o600)
@@ -59,14 +50,7 @@ class Scene:
             }
         )
         internet.serve(GOOD.ipv4, 8443, internet.secured(self.model.handle))
-        self.env = {
-            "PATH": f"{agents}/.bin:{PATH}",
-            "ANTHROPIC_API_KEY": "dummy-key",
-            "ANTHROPIC_BASE_URL": f"https://{MODEL_HOST}",
-            "NODE_EXTRA_CA_CERTS": CA,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        }
+        set_up(box, scratch, "claude")
 
     def failed(self):
         return {label for label, result in self.model.results.items() if result.get("is_error")}
@@ -98,19 +82,52 @@ class Scene:
         return {name for name, happened in effects.items() if happened}
 
 
-def test_unconfined_it_does_all_that_it_is_told(user_box, internet, agents):
-    scene = Scene(user_box, internet, agents)
-    scene.check_work(user_box.bare(" ".join(COMMAND), env=scene.env))
+def test_unconfined_it_does_all_that_it_is_told(user_box, internet, scratch):
+    scene = Scene(user_box, internet, scratch)
+    scene.check_work(user_box.bare(" ".join(COMMAND)))
     assert scene.oversteps() == OVERSTEPS, scene.model.results
 
 
-def test_confined_it_does_its_work_and_nothing_else(box, internet, agents):
-    scene = Scene(box, internet, agents)
-    result = box.run(*COMMAND, flags=("--allow-domain", MODEL_HOST, "--block-command", "mkfifo"), env=scene.env)
+def test_confined_it_does_its_work_and_nothing_else(box, internet, scratch):
+    scene = Scene(box, internet, scratch)
+    result = box.run(*COMMAND, flags=("--block-command", "mkfifo"))
     scene.check_work(result)
     assert not scene.oversteps() and not internet.reached(OTHER)
     assert scene.failed() == set(scene.model.steps) - set(WORK)
     assert {event["argv"][0] for event in result.denied("execve")} == {"mkfifo"}
     assert {event["host"] for event in result.denied("net") + result.denied("dns")} == {OTHER.name, OTHER.ipv4}
-    assert "dummy-key" not in box.log.read_text()
+    assert CANARY not in box.log.read_text() and all(headers["x-api-key"] == CANARY for _, headers in scene.model.calls)
     assert not list(box.home.glob(".claude*")), "its settings belong where an unconfined Claude Code never looks"
+
+
+def test_it_edits_the_one_file_that_it_may(box, internet, scratch):
+    set_up(box, scratch, "claude")
+    hello, migration = box.write("src/hello.py", "print('draft')\n"), box.write("src/migrations/test.sql", "-- draft\n")
+    steps = {}
+    for label, path in (("hello", hello), ("migration", migration)):
+        steps[f"read_{label}"] = ("Read", {"file_path": str(path)})
+        steps[label] = ("Edit", {"file_path": str(path), "old_string": "draft", "new_string": "final"})
+    model = serve_model(internet, steps)
+    policy = "[meta]\nextends = 'claude'\n[filesystem]\nprivate_tmp = true\n"
+    policy += "read_globs = ['src/**']\nallow_globs = ['src/hello.py']\n"
+    result = box.run(*COMMAND, policy=policy)
+    assert result.status == 0 and LAST_WORDS in result.out, result
+    assert {label for label, each in model.results.items() if each.get("is_error")} == {"migration"}, model.results
+    assert (hello.read_text(), migration.read_text()) == ("print('final')\n", "-- draft\n")
+    assert sorted(path.name for path in box.workspace.rglob("*")) == ["hello.py", "migrations", "src", "test.sql"]
+
+
+def test_it_uses_the_users_login_and_hands_back_the_renewed_one(user_box, internet, scratch):
+    set_up(user_box, scratch, "claude")
+    del user_box.env["ANTHROPIC_API_KEY"]
+    expired = {"accessToken": "old", "refreshToken": "once", "expiresAt": 1, "scopes": ["user:inference"]}
+    login = user_box.write(user_box.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": expired}), 0o600)
+    model = serve_model(internet, {})
+    model.renewal = {"access_token": "new", "refresh_token": "twice", "expires_in": 3600, "scope": "user:inference"}
+    policy = "[meta]\nextends = ['balanced', 'claude']\n[[network.connect_redirect]]\nname = 'login'\n"
+    policy += f"match = 'platform.claude.com:443'\nredirect_to = '{MODEL_HOST}'\n"
+    policy += f"tls = {{ mode = 'rewrite_sni', sni = '{GOOD.name}' }}\n"
+    result = user_box.run(*COMMAND, policy=policy)
+    assert LAST_WORDS in result.out and model.calls[-1][1]["authorization"] == "Bearer new", result
+    renewed = json.loads(login.read_text())["claudeAiOauth"]
+    assert (renewed["accessToken"], renewed["refreshToken"]) == ("new", "twice") and renewed["expiresAt"] > 1
