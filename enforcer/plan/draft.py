@@ -1,0 +1,52 @@
+"""Ask a plan that is not in force about what a run did."""
+
+from typing import NamedTuple
+
+from enforcer import paths
+from enforcer.plan.build import Plan
+from enforcer.plan.path_rules import EXECUTE
+from enforcer.plan.view import SCRATCH
+from enforcer.policy import git_layout, globs
+from enforcer.policy.files import READ, WRITE
+from enforcer.policy.verdict import DEFAULT_RULE, DENY, Verdict
+from enforcer.text import shell_word
+
+CREATE, REMOVE = "create", "remove"  # these change the folder too
+ACCESSES = (READ, WRITE, CREATE, REMOVE, EXECUTE)
+TMP = "/tmp"
+
+
+class Access(NamedTuple):
+    access: str
+    path: str
+    op: str = "open"
+    directory: bool = False
+    shared: bool = False  # it lies in an entry of the host's /tmp that was there before the run
+
+    @property
+    def changes(self) -> bool:
+        return self.access in (WRITE, CREATE, REMOVE)
+
+
+def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
+    """``launched`` is the command's own file, which a run is granted."""
+    rules, path = plan.rules, seen.path
+    if seen.changes and _is_gits_own_work(plan, seen):
+        return rules.ungranted(WRITE, path, seen.directory)
+    denial = rules.denial(WRITE if seen.changes else seen.access, path, seen.directory)
+    if path == launched and not seen.changes and plan.policy.files.bootstrap_reads:
+        return denial if denial and denial.rule_id != DEFAULT_RULE else None
+    if not (plan.policy.files.private_tmp and paths.within(path, TMP)):
+        return denial
+    if not seen.shared or (seen.changes and paths.parent(path) == TMP):  # it would have been the run's own
+        return denial if denial and denial.rule_id != DEFAULT_RULE else None
+    if denial is None and rules.view.mount_at(path).kind == SCRATCH:
+        flag = f"{'--allow' if seen.changes else '--read'} {shell_word(globs.quote(path))}"
+        return Verdict(DENY, DEFAULT_RULE, f"{path} is the host's, and the run's /tmp is private", flag)
+    return denial
+
+
+def _is_gits_own_work(plan: Plan, seen: Access) -> bool:
+    """The broker judges these by their content, which no log holds."""
+    in_place = seen.op == "open" and git_layout.role(seen.path) == git_layout.CONFIG
+    return not in_place and plan.rules.is_scaffolding(seen.path, seen.directory)

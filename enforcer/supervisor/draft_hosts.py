@@ -1,0 +1,40 @@
+"""Ask a policy that is not in force about a logged lookup or connection."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from enforcer import paths
+from enforcer.audit.reader import number, text
+from enforcer.policy import hosts
+from enforcer.policy.network import Network
+from enforcer.policy.network_judge import NetworkJudge
+from enforcer.policy.network_rules import UNNAMED, Client
+from enforcer.policy.verdict import Verdict
+from enforcer.supervisor.clients import Namer
+
+
+class DraftHosts:
+    def __init__(self, network: Network, search_path: str) -> None:
+        self._threat: tuple[str, str] | None = None  # what the run's own feeds said of the host in question
+        self._judge = NetworkJudge(network, lambda host: self._threat)
+        self._routes = {f"routes:{route.name}": route for route in network.routes}
+        self._namer = Namer(network.rules, search_path)
+        self._git = next(paths.on_search_path("git", search_path), "")
+
+    def denial(self, fields: Mapping[str, Any]) -> Verdict | None:
+        event = dict(fields)
+        try:
+            host, port = hosts.normalise(text(event, "host")), int(number(event, "port")) or None
+        except ValueError:  # no policy had a say in it
+            return None
+        self._threat = (feed, text(event, "threat_match")) if (feed := text(event, "threat_feed")) else None
+        route = self._routes.get(text(event, "rule_id"))
+        if route and port and (route.upstream.host, route.upstream.port) == (host, port):
+            verdict = self._judge.for_route(route)
+        else:
+            verdict = self._judge.connect(host, port, self._client(text(event, "exe")) if port else None)
+        return None if verdict.allowed else verdict
+
+    def _client(self, program: str) -> Client:
+        files = [program, *[paths.resolve(self._git)] * bool(self._git and paths.base(program).startswith("git-"))]
+        return self._namer.client(0, dict.fromkeys(files, True)) if program else UNNAMED
