@@ -90,6 +90,7 @@ def _programs(policy: Policy) -> list[str]:
 def _rule(rule: Rule) -> str:
     reason = f": {printable(shorten(rule.reason, 200))}" * bool(rule.reason)
     conditions = " and ".join(_condition(each, rule.action == ALLOW) for each in rule.conditions) or "everything"
+    conditions += f" to {_listing([rule.redirect.command])}" if rule.redirect else ""
     return f"{rule.action} {conditions} [{printable(shorten(rule.id))}]{reason}"
 
 
