@@ -11,6 +11,7 @@ from enforcer.text import printable, shorten
 
 _COMMON = frozenset(("v", "ts", "session", "event", "action", "rule_id", "reason", "remedy"))
 _KINDS = {"execve": "exec", "sandbox_config": "start"}
+WOULD_DENY = "would_deny"  # the action of a trial event
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
@@ -46,6 +47,10 @@ def line(event: Event) -> str:
     return printable(f"{clock(moment(event), '%H:%M:%S')} {action:5} {kind(event):5} {subject(event, 1000)}{cause}")
 
 
+def _start(event: Event) -> str:
+    return f"[{text(event, 'mode')[:20]}: not enforced] " * ("mode" in event) + " ".join(words(event, "command"))
+
+
 def _exec(event: Event) -> str:
     """The caller chooses argv[0], so the program is named by its file."""
     instead = ["->", *words(event, "redirect_to")] * ("redirect_to" in event)
@@ -78,7 +83,8 @@ def _fields(event: Event) -> str:
 
 
 _SUBJECTS: dict[str, Callable[[Event], str]] = {
-    "sandbox_config": lambda event: " ".join(words(event, "command")),
+    "sandbox_config": _start,
+    "trial": lambda event: text(event, "subject"),
     "execve": _exec,
     "file": lambda event: f"{text(event, 'op')} {text(event, 'path')}",
     "dns": lambda event: text(event, "host"),

@@ -46,7 +46,7 @@ class Report:
         self.timeline = Timeline()
         self.processes: list[Process] = []
         self.facts: dict[str, Any] = {"session": session, "command": "", "workspace": "", "user": "", "layers": []}
-        self.facts |= {"runs": 0, "status": None, "dropped": 0}
+        self.facts |= {"runs": 0, "status": None, "dropped": 0, "modes": []}
         self._listed = (Ends[Line](_LISTED), Ends[Line](_LISTED))
         self._by_pid: dict[int, int] = {}
         self._launch = -1
@@ -68,6 +68,9 @@ class Report:
         self.tables["events"].add((kind,), 1)
         if denied:
             self.tables["denials"].add((kind, line.subject, rule_id, text(event, "reason"), text(event, "remedy")), 1)
+        elif kind == "trial":
+            table = self.tables.setdefault("trial", Table(("action", "subject", "rule_id", "remedy"), ("count",)))
+            table.add((action, line.subject, rule_id, text(event, "remedy")), 1)
         if kind == "exec":
             self.tables["programs"].add((text(event, "resolved") or text(event, "exe"),), not denied, denied)
             self._add_process(line, int(number(event, "ppid")))
@@ -89,6 +92,8 @@ class Report:
         if not self.facts["runs"]:
             self.facts |= {key: text(event, key)[:1000] for key in ("workspace", "user")}
             self.facts |= {"command": command, "layers": [layer[:40] for layer in words(event, "layers")]}
+        if mode := text(event, "mode")[:20]:
+            self.facts["modes"] = sorted({*self.facts["modes"], mode})[:4]
         self.facts["runs"] += 1
         self.facts["status"] = None
 
@@ -109,7 +114,8 @@ class Report:
 
     def notes(self) -> list[str]:
         """What the tables leave out."""
-        notes = self._log_notes + [
+        notes = [f"NOT ENFORCED: this session ran with --{mode}" for mode in self.facts["modes"]]
+        notes += self._log_notes + [
             f"{name}: only the first {MAX_ROWS:,} different ones have rows; {table.cut:,} more events are only counted"
             for name, table in self.tables.items()
             if table.cut

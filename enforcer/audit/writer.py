@@ -33,6 +33,7 @@ class AuditLog:
         self.summary = Summary()
         self.redactor = redactor
         self.tell: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
+        self.on_verdict: Callable[[str, Verdict, Mapping[str, object]], None] | None = None  # of all but execs
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self._files = {path: _open(path) for path in files}
 
@@ -73,6 +74,8 @@ class AuditLog:
         """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
         self.summary.count(verdict, subject)
         self._write(name, f"{_verdict_fields(verdict)},{encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
+        if self.on_verdict:
+            self.on_verdict(name, verdict, fields)
 
     def _write(self, name: str, fields: str) -> None:
         head = f'"v":{FORMAT_VERSION},"ts":{time.time():.6f},"session":"{self.session}","event":"{name}"'

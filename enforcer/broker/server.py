@@ -32,10 +32,12 @@ class Lines(NamedTuple):
 class Broker:
     """Make it inside the finished sandbox, while the standard streams are still open."""
 
+    warrant_type, naming_type, caller_type = Warrant, Naming, Caller
+
     def __init__(self, plan: Plan, lines: Lines) -> None:
         self.lines = lines
         self.shared = SharedPlaces(plan.view.shared)
-        resolver, warrant = Resolver(), Warrant(plan.rules, self.shared)
+        resolver, warrant = Resolver(), self.warrant_type(plan.rules, self.shared)
         self._warrant = warrant
         self.pointers = GitPointers(warrant)
         self._listener: Listener | None = None
@@ -44,7 +46,8 @@ class Broker:
             from enforcer.broker.drafts import Drafts
 
             drafts = Drafts(resolver, warrant, plan.brokering.saves)
-        naming, attributes = Naming(resolver, warrant, drafts), Attributes(resolver, warrant, plan.brokering.metadata)
+        naming = self.naming_type(resolver, warrant, drafts)
+        attributes = Attributes(resolver, warrant, plan.brokering.metadata)
         opening = Opening(resolver, warrant, self.pointers, drafts)
         self._handlers: dict[str, Callable[..., None]] = {"open": opening.open}
         self._offer(naming, "mkdir mknod symlink link rename unlink")
@@ -71,15 +74,19 @@ class Broker:
             self._listener = Listener(fds[0])
             self._warrant.ledger = fds[1]
         elif kind and self._listener:
-            self._serve(Caller(wire.Request(*body), fds, self._listener, self.lines.supervisor))
+            self._serve(self.caller_type(wire.Request(*body), fds, self._listener, self.lines.supervisor))
         return bool(kind)
+
+    def _perform(self, caller: Caller) -> None:
+        request = caller.request
+        self._handlers[request.op](caller, *request.names, *request.arguments)
 
     def _serve(self, caller: Caller) -> None:
         request = caller.request
         try:
             if request.umask >= 0:
                 os.umask(request.umask)
-            self._handlers[request.op](caller, *request.names, *request.arguments)
+            self._perform(caller)
             if self._warrant.rules.leeway:
                 self._warrant.checkouts.tell(caller)
         except wire.DeniedError as denied:

@@ -15,6 +15,7 @@ TERMINAL = "terminal"  # the caller's session and controlling terminal
 GIT_CONFIG = "git-config"  # judge a new git config, and install it
 GIT_HOOKS = "git-hooks"  # the relative folders of hooks that a new checkout's config would name
 TOLD = "told"  # log something that was allowed, and tell the user
+SEEN = "seen"  # record an access of a learning or trial run
 
 # Calls that the broker leaves to the supervisor to finish.
 DENIED = "denied"  # log it, then fail it

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
         # Asked before reading, so that the last lines of a run that ends meanwhile are not missed.
         more = options.follow and (now := catalogue.read(session.folder)) and now.live
         for event in reader:
-            if not options.denied or event.get("action") == DENY:
+            if not options.denied or event.get("action") in (DENY, describe.WOULD_DENY):
                 sys.stdout.write(show(event) + "\n")
         sys.stdout.flush()
         if not more:

@@ -14,7 +14,7 @@ from enforcer.sessions import catalogue
 from enforcer.text import notice, printable, shorten
 
 _SHOWN = 15  # rows of each table
-_TITLES = {"files": "Files (only refusals are logged)"}
+_TITLES = {"files": "Files (only refusals are logged)", "trial": "Not denied, but would have been"}
 _EXAMPLES = """\
   enforcer report last
   enforcer report 3fa9 --html report.html"""
@@ -70,12 +70,14 @@ def _print(report: Report, running: bool) -> None:
         "started": f"{clock(timeline.start)}, for {duration(timeline.end - timeline.start)}",
         "status": "running" if running else status,
     }
+    titles = _TITLES | ({"files": "Files"} if facts["modes"] else {})
+    head |= {"mode": f"{', '.join(facts['modes'])}: NOT ENFORCED"} if facts["modes"] else {}
     for name, value in head.items():
         print(printable(f"{name:10} {value}"))
     for name, table in report.tables.items():
         rows = table.rows()
         totals = ", ".join(f"{table.total(key):,} {key.replace('_', ' ')}".removesuffix(" count") for key in table.sums)
-        print(f"\n{_TITLES.get(name, name.capitalize())}: {totals if rows else 'none logged'}")
+        print(f"\n{titles.get(name, name.capitalize())}: {totals if rows else 'none logged'}")
         if not rows:
             continue
         keys = [key for key in table.keys if key not in ("reason", "remedy")]

@@ -8,6 +8,7 @@ from enforcer.cli.loading import load_policy
 from enforcer.cli.options import add_policy_options, layers_without
 from enforcer.cli.parser import Parser
 from enforcer.errors import RefusedError
+from enforcer.plan.host import BPF_LSM
 from enforcer.sandbox import probe
 
 EXIT_DENIED = 3
@@ -28,6 +29,11 @@ def main(arguments: list[str]) -> int:
     add_policy_options(parser)
     parser.add_argument("--session", metavar="ID", help="run under that session's policy, and in its log")
     parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
+    add = parser.add_mutually_exclusive_group().add_argument
+    text = "allow and record all that is not denied by name, for `policy generate`"
+    add("--learn", dest="mode", action="store_const", const="learn", help=text)
+    text = "enforce nothing of the policy, and log what it would have denied"
+    add("--audit-only", dest="mode", action="store_const", const="audit-only", help=text)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     argv = options.command[1:] if options.command[:1] == ["--"] else options.command
@@ -45,6 +51,11 @@ def main(arguments: list[str]) -> int:
         return loaded.print_policy()
     if reason := probe.unsupported():
         raise RefusedError(f"{reason}; `check` and `why` work here")
+    if options.mode:
+        from enforcer.cli.trial import begin_trial
+
+        loaded = begin_trial(loaded, options.mode)
+        options.without.append(BPF_LSM)  # it reports no allowed access, and the broker does
     from enforcer.supervisor.session import Session
 
     def prepare(tell: Callable[[Iterable[str]], None]) -> Session:
@@ -55,6 +66,7 @@ def main(arguments: list[str]) -> int:
             status = session.run(layers_without(options))
         finally:
             loaded.tell(session.summary())
+            loaded._replace(quiet=False).tell(session.witness.closing_lines() if session.witness else ())
         return EXIT_DENIED if options.fail_on_deny and status == 0 and session.denied else status
 
     if options.detach:

@@ -16,7 +16,7 @@ from enforcer.policy.model import Policy
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE
 
 _LISTED = 3  # rules named in one message
-_UNCHECKED_KEYS = {"exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe"}
+_UNCHECKED_KEYS = {"exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe", "only_existing_programs"}
 
 
 class Plan(NamedTuple):
@@ -118,6 +118,7 @@ def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
         return []
     keys = {rule.id: {condition.key for condition in rule.conditions} for rule in policy.rules}
     keys |= {DEFAULT_RULE: set()} if policy.default_action != ALLOW else {}
+    keys |= {"meta.only_existing_programs": {"only_existing_programs"}} if policy.only_existing_programs else {}
     return [Entry(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()]
 
 

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from enforcer.policy.deliveries import Delivery
     from enforcer.policy.dlp import Dlp
     from enforcer.policy.secret_refs import SecretRef
+    from enforcer.policy.trial import Trial
 
 FORMAT_VERSION = 1
 _SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret")
 _META_KEYS = (
-    *("version", "extends", "default_action"),
+    *("version", "extends", "default_action", "only_existing_programs"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
 )
 
@@ -41,10 +42,13 @@ class Policy(NamedTuple):
     limits: Limits
     dlp: "Dlp | None" = None
     deliveries: "tuple[Delivery, ...]" = ()
+    only_existing_programs: bool = False
+    trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
 
     @property
     def restricts_exec(self) -> bool:
-        return self.default_action == DENY or any(rule.action != ALLOW for rule in self.rules)
+        ruled = self.default_action != ALLOW or any(rule.action != ALLOW for rule in self.rules)
+        return ruled or self.only_existing_programs
 
     @property
     def route_secrets(self) -> "list[SecretRef]":
@@ -80,6 +84,7 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         denied_syscalls=read_syscalls(sources),
         environment=read_environment(sources, context),
         limits=read_limits(sources),
+        only_existing_programs=last((meta.value("only_existing_programs", bool) for meta in metas), False),
     )
     if any("dlp" in source.data for source in sources):
         from enforcer.policy.dlp import read_dlp

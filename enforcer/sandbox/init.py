@@ -108,6 +108,10 @@ class Init(NamedTuple):
         from enforcer.broker.server import Broker, Lines  # loaded before the launch
 
         os.chdir("/")
+        if self.plan.policy.trial:
+            from enforcer.broker.recording import RecordingBroker
+
+            return RecordingBroker(self.plan, Lines(*lines))
         return Broker(self.plan, Lines(*lines))
 
     def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:

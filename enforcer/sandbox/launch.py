@@ -35,6 +35,8 @@ class Launch:
         batches = artefacts.batches(site.cache) if plan.egress.isolated else None
         if plan.brokering.runs:  # inside, the enforcer's code may be out of reach
             __import__("enforcer.broker.server")
+        if plan.policy.trial:
+            __import__("enforcer.broker.recording")
         if plan.brokering.saves:
             __import__("enforcer.broker.drafts")
         if plan.brokering.sockets:

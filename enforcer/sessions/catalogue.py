@@ -30,6 +30,7 @@ class Run(NamedTuple):
     command: str
     workspace: str
     user: str
+    mode: str = ""  # "learn" or "audit-only" for a run that did not enforce its policy
 
 
 class Session(NamedTuple):
@@ -124,7 +125,7 @@ def read_run(folder: str, run: int) -> Run | None:
     alive = held != fcntl.F_UNLCK
     state = RUNNING if alive else EXITED if "status" in record else KILLED
     status, ended = (int(number(record, "status")), moment(record, "ended")) if state == EXITED else (None, None)
-    described = (text(record, key) for key in ("command", "workspace", "user"))
+    described = (text(record, key) for key in ("command", "workspace", "user", "mode"))
     return Run(run, state, max(pid, 0) * alive, status, moment(record, "started") or changed, ended, *described)
 
 
@@ -139,5 +140,6 @@ def _from_log(path: str) -> Run | None:
             *(0, EXITED if exited else UNKNOWN, 0, int(number(last, "status")) if exited else None),
             *(moment(first) or status.st_mtime, moment(last) if exited else None),
             *(" ".join(words(first, "command"))[:1000], text(first, "workspace"), text(first, "user")),
+            text(first, "mode"),
         )
     return None

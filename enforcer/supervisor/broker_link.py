@@ -8,7 +8,7 @@ import errno
 import os
 import select
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enforcer import paths
 from enforcer.audit.writer import AuditLog
@@ -19,6 +19,9 @@ from enforcer.linux.seccomp import Listener, Notification
 from enforcer.policy.verdict import ALLOW, Verdict
 from enforcer.sandbox.account import Account
 from enforcer.supervisor.loop import Loop
+
+if TYPE_CHECKING:
+    from enforcer.supervisor.witness import Witness
 
 _MAX_NOTICES = 20
 
@@ -40,6 +43,7 @@ class BrokerLink:
         self._questions = questions
         self._account = account
         self._log = log
+        self.witness: Witness | None = None
         self._told: set[str] = set()
         # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
         self._backlog: deque[tuple[Notification, str]] = deque()
@@ -102,6 +106,9 @@ class BrokerLink:
             return procfs.innermost_ids(thread)
         if question == wire.TOLD:
             self._allow(thread, *detail)
+            return None
+        if question == wire.SEEN and self.witness:
+            self.witness.accessed(thread, *detail)
             return None
         if question == wire.TERMINAL:
             session, device = procfs.session_and_terminal(thread)

@@ -7,7 +7,7 @@ from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import Lineage
 from enforcer.policy.exec_rules import Rule
 from enforcer.policy.model import Policy
-from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, Verdict
+from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.supervisor.deadline import TimedJudge
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
@@ -25,6 +25,7 @@ class ExecDecider:
         self._judge = TimedJudge(judge, policy.timeout_ms)
         self._candidates = judge.candidates
         self._search_path = search_path
+        self._only_existing = policy.only_existing_programs
         self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
 
     def is_unruled(self, found: Found) -> bool:
@@ -50,9 +51,13 @@ class ExecDecider:
         if lineage:
             request = request._replace(lineage=lineage)
         verdict = yield from self._judge.judge(request)
-        by_default = verdict == DEFAULT_ALLOW and not self._candidates(request)
+        by_default = verdict == DEFAULT_ALLOW and not self._candidates(request) and not self._only_existing
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
             verdict = verdict._replace(action=ALLOW)
+        if self._only_existing and verdict.action != DENY:
+            from enforcer.supervisor.exec_files import newness_denial
+
+            verdict = newness_denial(lookup, found, argv, request, self._identifier.started_ns) or verdict
         if verdict.allowed:
             self._identifier.remember(found, request.program)
             self._unruled.pop(found.identity, None)  # it may have gained a name

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from enforcer.supervisor.kernel_link import KernelLink
     from enforcer.supervisor.notices import Notices
     from enforcer.supervisor.steering import Steering
+    from enforcer.supervisor.witness import Witness
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Gate:
         self._kernel = kernel  # where it checks that what runs is what was judged
         self._notices = notices
         self.launch: Verdict | None = None
+        self.witness: Witness | None = None
 
     def judge(self, call: Notification, name: str) -> None:
         self._loop.advance(self._exec(call, name))
@@ -78,6 +80,9 @@ class Gate:
                     verdict, outcome = yield from self._while_waiting(call, following)
             if self._files and verdict.allowed:
                 verdict = _file_denial(self._files, lookup, found, argv) or verdict
+            if self.witness and verdict.allowed:
+                caller = 0 if self.launch is None else call.pid
+                yield from self._while_waiting(call, self.witness.executing(lookup, found, argv, pid, caller))
         except OSError as error:
             if not self._listener.waiting(call.id):
                 return

@@ -45,6 +45,7 @@ class Identifier:
         self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         self._digests = Digests(self._started_ns)
         self._likenesses = Likenesses(judge.watched, search_path, self._digests)
+        self.started_ns = self._started_ns
         self._hashing = "exe_sha256" in judge.keys
         self._uid = uid
         self._init = init
@@ -116,7 +117,7 @@ class Identifier:
         same = yield from self._likenesses.of(found.status, lambda: lookup.open(found))
         digest = (yield from self._digests.of(found.status, lambda: lookup.open(found))) if self._hashing else ""
         watched = [known for known in same if known.role == WATCHED]
-        return _Traits({known.role for known in same}, watched, digest, _interpreter_line(lookup, found))
+        return _Traits({known.role for known in same}, watched, digest, interpreter_line(lookup, found))
 
     def _established(self, lookup: Lookup, found: Found) -> tuple[str, ...]:
         """A link counts only if everything after it is old too, or the run could have changed where it leads."""
@@ -191,7 +192,7 @@ def _as_applet(program: Program, argv: list[str]) -> Program:
     )
 
 
-def _interpreter_line(lookup: Lookup, found: Found) -> list[str]:
+def interpreter_line(lookup: Lookup, found: Found) -> list[str]:
     """A script's interpreter and its one optional argument."""
     try:
         fd = lookup.open(found)

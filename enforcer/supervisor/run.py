@@ -66,6 +66,11 @@ class Supervisor:
             from enforcer.supervisor.kernel_link import KernelLink
 
             self._kernel = KernelLink(self._loop, plan, run, sandbox.fds(ROOT)[0], site.cache, log, self._notices)
+        self.witness = None
+        if plan.policy.trial:
+            from enforcer.supervisor.witness import Witness
+
+            self.witness = Witness(plan.policy.trial, plan, site, command, sandbox.init.pid, log)
         self._gate = self._start_gate(Listener(sandbox.fds(GATE)[0]), log) if sandbox.fds(GATE) else None
         self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
@@ -97,7 +102,8 @@ class Supervisor:
             )
         if plan.brokering.runs:
             requests, questions = (Channel.of(sandbox.fds(role)[0]) for role in (REQUESTS, QUESTIONS))
-            broker = BrokerLink(self._loop, listener, requests, questions, self._ledger, self._account, log).pass_on
+            link = BrokerLink(self._loop, listener, requests, questions, self._ledger, self._account, log)
+            broker, link.witness = link.pass_on, self.witness
         files = plan.rules if plan.brokering.everything else None
         gate = Gate(
             self._loop,
@@ -109,6 +115,7 @@ class Supervisor:
             self._kernel if plan.brokering.in_kernel else None,
             self._notices,
         )
+        gate.witness = self.witness
         judge: Handler = gate.judge
         if self._offers:
             from enforcer.supervisor.secret_broker import SecretBroker

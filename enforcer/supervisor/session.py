@@ -33,6 +33,7 @@ from enforcer.store.digest import sha256_hex
 if TYPE_CHECKING:
     from enforcer.ebpf.engine import Engine
     from enforcer.ebpf.run import Run
+    from enforcer.supervisor.witness import Witness
 
 Tell = Callable[[Iterable[str]], None]
 
@@ -45,6 +46,8 @@ class Session:
         self.on_launch: Callable[[int], None] = lambda command: None  # given a pidfd, just before the command starts
         self._policy = policy
         self._site = site
+        self.witness: Witness | None = None
+        self._mode = {"mode": policy.trial.mode} if policy.trial else {}
         self._tell = tell
         environment, self._withheld = policy.environment.apply(site.environment)
         cwd = site.start
@@ -74,7 +77,7 @@ class Session:
         stored = "" if joining else snapshot(policy, site.context.variables, site.account.uid, redactor)
         command = " ".join(redactor.argv(argv))[:1000]
         facts = {"command": command, "workspace": site.context.workspace, "user": site.account.name}
-        self.entry = Entry(site.places.state, joining, facts, stored)
+        self.entry = Entry(site.places.state, joining, facts | self._mode, stored)
         self._log_path = f"{self.entry.path}/{LOG}"
         try:
             self._log = AuditLog(self.entry.session, [self._log_path, *self._copies], redactor)
@@ -85,7 +88,7 @@ class Session:
 
     @property
     def denied(self) -> int:
-        return self._log.summary.counts[DENY]
+        return self._log.summary.counts[DENY] + (self.witness.would_deny if self.witness else 0)
 
     def summary(self) -> list[str]:
         return self._log.summary.lines(self._log_path)
@@ -101,6 +104,7 @@ class Session:
                     self._announce(plan)
                     offers = self._secrets.offers if self._secrets else None
                     supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run, offers)
+                    self.witness = supervisor.witness
                     supervisor.open_control(self.entry, self._tell)
                     if self._agents:
                         supervisor.every(self._agents.watch_seconds, self._agents.watch)
@@ -160,7 +164,7 @@ class Session:
             "workspace": self._site.context.workspace,
             "version": __version__,
         }
-        self._log.event("sandbox_config", fields)
+        self._log.event("sandbox_config", fields | self._mode)
         self._tell(plan.notices)
         if self._secrets:
             self._secrets.announce(self._log)
