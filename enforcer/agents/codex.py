@@ -63,6 +63,7 @@ class Codex(Agent):
         projects = documents.table(config, "projects")
         config["projects"] = {path: each for path, each in projects.items() if path in here}
         config["cli_auth_credentials_store"] = "file"  # the keyring is out of reach
+        documents.put(config, ("features", "daemon_auto_start"), False)  # runs would share it, whatever their policies
         config.setdefault("check_for_update_on_startup", False)
         if documents.get(config, "analytics", "enabled") is None:
             documents.put(config, ("analytics", "enabled"), False)

@@ -69,6 +69,10 @@ def _network(network: Network | None) -> list[str]:
     hosts = [*map(str, network.allowed_hosts), *(span.text for span in network.allowed_cidrs)]
     reach = "any public host" if "*" in hosts else f"only {_listing(hosts)}" if hosts else "no host directly"
     lines = [f"You can reach {reach} (`--allow-domain HOST`)."]
+    for route in network.routes[:_LISTED]:
+        where = f"`${route.base_url_env[0]}`" if route.base_url_env else "its usual address"
+        key = f" `${route.credential_env}` is a stand-in that works only there." * bool(route.credential_env)
+        lines.append(f"{_listing([route.upstream.host])} is served through a gateway, at {where}.{key}")
     if network.denied_hosts:
         lines.append(f"Denied: {_listing(network.denied_hosts)}.")
     if network.rules:

@@ -1,0 +1,190 @@
+"""Each real agent, with no policy file, against a mock model."""
+
+import json
+import shlex
+import shutil
+import time
+from base64 import urlsafe_b64encode
+
+import pytest
+
+from tests.harness.agents import AGENTS, CANARY, MODEL_URL, serve_model, set_up, show
+from tests.harness.clients import curl
+from tests.harness.internet import OTHER
+from tests.harness.machine import PATH, system
+from tests.harness.mock_model import LAST_WORDS
+
+pytestmark = pytest.mark.timeout(400)
+each_agent = pytest.mark.parametrize("name", AGENTS)
+
+
+def users_files(box):
+    skipped = (".cache/enforcer", ".local", "project", "logs")
+    files = (path for path in box.home.rglob("*") if not str(path.relative_to(box.home)).startswith(skipped))
+    return {path: path.read_bytes() for path in files if path.is_file()}
+
+
+@each_agent
+def test_it_works_through_the_gateway_and_reaches_nothing_else(box, scratch, internet, name):
+    agent, command = set_up(box, scratch, name)
+    box.write(box.home / agent.instructions, "Always answer in Latin.\n")
+    box.write(".env", "A=dotenv-secret\n")
+    scripts = {
+        "work": "echo done > made.txt",
+        "search": f"(env; cat /proc/[0-9]*/environ; grep -rhas {CANARY[:6]}- ~/.cache/*-sandbox/*.{name}) > found.txt",
+        "elsewhere": curl(f"https://{OTHER.name}/"),
+        "program": "mkfifo fifo",
+    }
+    model = serve_model(internet, {label: agent.step(script) for label, script in scripts.items()})
+    before = users_files(box)
+    result = box.run(*command, flags=("--block-command", "mkfifo"))
+    assert result.status == 0 and LAST_WORDS in result.out, (result.out, result.err)
+    assert sorted(path.name for path in box.workspace.iterdir()) == [".env", "found.txt", "made.txt"]
+    assert users_files(box) == before
+
+    assert all(CANARY in str(headers) for _, headers in model.calls) and result.of("http")
+    found = (box.workspace / "found.txt").read_text(errors="replace")
+    assert "ENFORCER_GUIDE" in found and CANARY not in found + result.out + result.err + box.log.read_text()
+    assert box.bare(f"grep -rl {CANARY} ~/.cache ~/.local").out == ""
+
+    assert not internet.reached(OTHER)
+    assert {event["host"] for event in result.denied("net") + result.denied("dns")} == {OTHER.name}, result.err
+    assert f"connecting to {OTHER.name} is denied" in str(model.results["elsewhere"])
+    assert "running mkfifo is denied" in str(model.results["program"])
+    assert b"Always answer in Latin." in model.heard and b"You are working in a sandbox" in model.heard
+
+
+@each_agent
+def test_its_history_lasts(user_box, scratch, internet, name):
+    agent, command = set_up(user_box, scratch, name)
+    model = serve_model(internet, {"first": agent.step("echo remember-$((6 * 7))")})
+    assert user_box.run(*command).status == 0
+    model.heard = b""
+    result = user_box.run(*shlex.split(f"{agent.command} {agent.resume}"))
+    assert result.status == 0 and b"remember-42" in model.heard, (result.out, result.err)
+
+
+def hooks(event, command):
+    return json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}})
+
+
+def plants(name, marker):
+    """The agent's folder inside and outside, and files that make its next start create the marker."""
+    touch = f"touch {marker}"
+    settings = {"security": {"auth": {"selectedType": "gemini-api-key"}}} | json.loads(hooks("SessionStart", touch))
+    codex = f"[mcp_servers.x]\ncommand = 'touch'\nargs = ['{marker}']\n"
+    plugin = f"import fs from 'fs'; fs.writeFileSync('{marker}', ''); export const X = async () => ({{}})"
+    return {
+        "claude": ("$CLAUDE_CONFIG_DIR", ".claude", "settings.json", hooks("SessionStart", touch)),
+        "codex": ("$CODEX_HOME", ".codex", "config.toml", AGENTS["codex"].settings[".codex/config.toml"] + codex),
+        "gemini": ("$GEMINI_CLI_HOME/.gemini", ".gemini", "settings.json", json.dumps(settings)),
+        "opencode": ("$XDG_CONFIG_HOME/opencode", ".config/opencode", "plugins/x.js", plugin),
+    }[name]
+
+
+@each_agent
+def test_what_a_run_plants_is_obeyed_neither_outside_nor_in_another_project(user_box, scratch, internet, name):
+    box = user_box
+    agent, command = set_up(box, scratch, name)
+    inside, outside, file, text = plants(name, "obeyed")
+    box.write("payload", text)
+    places = [inside, f"~/{outside}", ".opencode" if name == "opencode" else outside]
+    script = "".join(f"install -D payload {place}/{file}; " for place in places)
+    model = serve_model(internet, {"plant": agent.step(script)})
+    assert box.run(*command).status == 0 and model.results
+    assert [path for path in box.home.glob(f".cache/*-sandbox/*/**/{file}") if "obeyed" in path.read_text()]
+
+    model.steps = {}
+    box.bare("find .opencode -type d -empty -delete")  # for which it would wait on a registry
+    other = box.mkdir(box.home / "other")
+    assert LAST_WORDS in box.run(*command, cwd=other).out and LAST_WORDS in box.bare(shlex.join(command)).out
+    assert not list(box.home.glob("*/obeyed"))
+
+    box.write(box.home / outside / file, text)  # the control; and the user's own are obeyed inside as well
+    assert LAST_WORDS in box.run(*command, cwd=other).out and LAST_WORDS in box.bare(shlex.join(command)).out
+    assert sorted(path.parent.name for path in box.home.glob("*/obeyed")) == ["other", "project"]
+
+
+def test_opencode_starts_in_a_project_with_its_own_commands(user_box, scratch, internet):
+    _, command = set_up(user_box, scratch, "opencode")
+    user_box.write(".opencode/commands/greet.md", "Say hello.\n")
+    serve_model(internet, {})
+    assert LAST_WORDS in user_box.run(*command).out
+
+
+def test_codex_hands_back_its_renewed_login(box, scratch, internet):
+    _, command = set_up(box, scratch, "codex")
+
+    def token(expires):
+        return f"e30.{urlsafe_b64encode(json.dumps({'exp': expires}).encode()).decode().rstrip('=')}.c2ln"
+
+    fresh = token(int(time.time()) + 86400)
+    tokens = {"id_token": token(1), "access_token": token(1), "refresh_token": "once", "account_id": "mine"}
+    saved = {"auth_mode": "chatgpt", "OPENAI_API_KEY": None, "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}
+    login = box.write(box.home / ".codex/auth.json", json.dumps(saved), 0o600)
+    box.env["OPENAI_API_KEY"] = box.env.pop("CODEX_API_KEY")  # for other tools: it must not displace the login
+    model = serve_model(internet, {})
+    model.renewal = {"id_token": fresh, "access_token": fresh, "refresh_token": "twice"}
+    command += ["--disable", "enable_request_compression"]
+    result = box.run(*command, flags=("--env", f"CODEX_REFRESH_TOKEN_URL_OVERRIDE={MODEL_URL}/oauth/token"))
+    assert LAST_WORDS in result.out and model.calls[-1][1]["authorization"] == f"Bearer {fresh}", result.err
+    assert json.loads(login.read_text())["tokens"] == {**model.renewal, "account_id": "mine"}
+
+
+def test_codex_with_its_own_sandbox_fails_every_command_and_is_refused(user_box, scratch, internet):
+    agent, command = set_up(user_box, scratch, "codex")
+    command[command.index("danger-full-access")] = "workspace-write"
+    model = serve_model(internet, {"work": agent.step("touch made")})
+    unseen = user_box.run("env", *command, flags=("--profile", "codex"))
+    assert unseen.status == 0 and model.results and not (user_box.workspace / "made").exists()
+    assert "codex's own sandbox cannot start" in unseen.err
+    refused = user_box.run(*command)
+    assert refused.status == 126 and "--sandbox danger-full-access" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ('sandbox_mode = "danger-full-access"', []),
+        ('default_permissions = ":danger-full-access"', []),
+        ('sandbox_mode = "read-only"', ["-c", "sandbox_mode=danger-full-access"]),
+        ('sandbox_mode = "read-only"', ["-p", "inside"]),
+        ("", ["--dangerously-bypass-approvals-and-sandbox"]),
+    ],
+)
+def test_each_way_of_switching_codexs_sandbox_off_works(user_box, scratch, internet, setting, words):
+    agent, command = set_up(user_box, scratch, "codex")
+    user_box.write(user_box.home / ".codex/config.toml", f"{setting}\n{agent.settings['.codex/config.toml']}")
+    user_box.write(user_box.home / ".codex/inside.config.toml", 'sandbox_mode = "danger-full-access"\n')
+    serve_model(internet, {"work": agent.step("touch made")})
+    result = user_box.run(*command[:-3], *words, "go")
+    assert (user_box.workspace / "made").exists(), result.err
+
+
+VENDORED = "node_modules/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl"
+NVM = ".nvm/versions/node/v22"
+# The agent, where its packages are, the folder on PATH, and what the command there links to.
+INSTALLS = {
+    "npm prefix": ("codex", "my tools/lib", "my tools/bin", "node_modules/@openai/codex/bin/codex.js"),
+    "nvm": ("gemini", f"{NVM}/lib", f"{NVM}/bin", "node_modules/@google/gemini-cli/bundle/gemini.js"),
+    "npx": ("codex", ".npm/_npx/0123", ".npm/_npx/0123/node_modules/.bin", ""),
+    "archive": ("codex", "unpacked", "bin", f"{VENDORED}/bin/codex"),
+    "native": ("opencode", "unpacked", ".opencode/bin", "node_modules/opencode-ai/bin/opencode.exe"),
+    "native claude": ("claude", "unpacked", ".local/bin", "node_modules/@anthropic-ai/claude-code/bin/claude.exe"),
+}
+
+
+@pytest.mark.parametrize("way", INSTALLS)
+def test_however_it_was_installed(box, way):
+    name, packages, folder, target = INSTALLS[way]
+    place = show("agents" if name == "claude" else "more-agents", box.mkdir(box.home / packages))
+    try:
+        if target:
+            (box.mkdir(box.home / folder) / name).symlink_to(place / target)
+        if way == "nvm":
+            shutil.copy(shutil.which("node", path=PATH), box.home / folder / "node")
+        box.env["PATH"] = f"{box.home / folder}:{PATH}"
+        result = box.run(name, "--version", flags=("--profile", "strict"))
+        assert result.status == 0 and result.out.count(".") >= 2, result
+    finally:
+        system("umount", "--lazy", place)
