@@ -115,6 +115,7 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
         "allowed_hosts": network.allowed_hosts,
         "denied_hosts": network.denied_hosts,
         "private_hosts": network.private_hosts,
+        "public_hosts": network.public_hosts,
         "allowed_cidrs": [span.text for span in network.allowed_cidrs],
         "allowed_local_ports": network.local_ports,
         "dns_redirect": [each.name for each in network.redirects.dns] if network.redirects else [],

@@ -20,7 +20,7 @@ PROXY_PORT = 901  # inside the sandbox, unless the policy chooses another
 _BOUNDS = {"max_connections": 4096, "handshake_seconds": 30, "dns_queries_per_second": 2000}
 _PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 _KEYS = (
-    *("allowed_hosts", "denied_hosts", "private_hosts", "allowed_cidrs", "allowed_local_ports"),
+    *("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts", "allowed_cidrs", "allowed_local_ports"),
     *("block", "block_all", "kernel_pin", "proxy_port", "routes"),
     *("rule", "dns_redirect", "connect_redirect", "published_ports", "upstream_proxy", "upstream_no_proxy"),
     *_BOUNDS,
@@ -32,6 +32,7 @@ class Network(NamedTuple):
     allowed_hosts: tuple[HostPattern, ...] = ()
     denied_hosts: tuple[HostPattern, ...] = ()
     private_hosts: tuple[HostPattern, ...] = ()
+    public_hosts: tuple[HostPattern, ...] = ()
     allowed_cidrs: tuple[Range, ...] = ()
     local_ports: tuple[int, ...] = ()
     block: bool = False
@@ -97,6 +98,7 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         allowed_hosts=allowed,
         denied_hosts=denied,
         private_hosts=private,
+        public_hosts=tuple(pattern for table in tables for pattern in table.each("public_hosts", parse_pattern)),
         allowed_cidrs=tuple(span for table in tables for span in table.each("allowed_cidrs", parse_range)),
         local_ports=tuple(dict.fromkeys(ports)),
         block=last((table.value(table.spelling("block", "block_all"), bool) for table in tables), False),

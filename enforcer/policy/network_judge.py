@@ -33,6 +33,7 @@ class NetworkJudge:
         self._allowed = HostSet(network.allowed_hosts)
         self._denied = HostSet(network.denied_hosts)
         self._private = HostSet(network.private_hosts)
+        self._public = HostSet(network.public_hosts)
         self._routes: dict[str, list[Route]] = {}
         for route in network.routes:
             self._routes.setdefault(_place(route.upstream.host), []).append(route)
@@ -102,11 +103,13 @@ class NetworkJudge:
         match = self._match(name, port, client, address)
         if match and not match.rule.verdict.allowed:
             return match.rule.verdict
-        pattern = self._allowed.match(name, port)
+        public = self._public.match(name, port)
+        pattern = None if public else self._allowed.match(name, port)
         named = (match and match.named) or (pattern and pattern.exact) or self._private.match(name, port)
         upstream = any(route.upstream.port == port for route in self._routes.get(name, ()))
         if addresses.is_private(number) and not (named or upstream):
-            reason = f"{name} is allowed by a wildcard and resolves to the private address {address}"
+            how = "is in public_hosts" if public else "is allowed by a wildcard"
+            reason = f"{name} {how} and resolves to the private address {address}"
             return Verdict(DENY, "<private>", reason, f"--allow-domain {name}, or list it in private_hosts")
         return None
 
