@@ -27,7 +27,7 @@ def test_a_listener_that_is_already_there(box):
             if os.path.realpath(f"/proc/self/fd/{fd}").endswith("seccomp notify"):
                 os.set_inheritable(fd, True)
 
-    result = box.run("touch", "ran", preexec_fn=hold_a_listener, close_fds=False)
+    result = box.run("touch", "ran", flags=["--without", "bpf_lsm"], preexec_fn=hold_a_listener, close_fds=False)
     assert_refused(box, result, "a seccomp listener already exists")
 
 
@@ -40,7 +40,7 @@ def test_a_wildcard_in_proc_is_enforced_or_refused(box):
     script = "touch ran; cat /proc/self/environ"
     assert "HOME" in box.sh("cat /proc/self/environ").out
     result = box.run("bash", "-c", script, flags=["--deny", "/proc/*/environ"])
-    if "every open is brokered" in box.enforcer("check", "--plan").out:
+    if box.uses("bpf_lsm") or "every open is brokered" in box.enforcer("check", "--plan").out:
         assert (result.status, result.out, len(result.denied("file"))) == (1, "", 1), result
     else:
         assert_refused(box, result, "needs --exact")
