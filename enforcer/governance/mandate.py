@@ -1,0 +1,122 @@
+"""Read the machine's mandate. Nothing that a user can set or write has a say in it: no variable, and no cache."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from enforcer import paths
+from enforcer.errors import PolicyError
+from enforcer.governance.custody import ROOT_ONLY, check_custody
+from enforcer.governance.signing import MODES, OFF, SYSTEM_STORE, Signing
+from enforcer.plan.host import LAYERS
+from enforcer.policy.context import Context
+from enforcer.policy.sinks import Sink, parse_sink
+from enforcer.policy.sources import Gatherer, Library, parse_toml
+from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
+from enforcer.store import places
+from enforcer.store.digest import sha256_hex
+from enforcer.text import suggestion
+
+_SETTINGS = ("mandate", "signing", "audit")
+_BOUNDING = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp")
+_MAX_SINKS = 16
+
+LIBRARY = Library(f"{places.shipped('policies')}/profiles", (f"{places.SYSTEM.config}/policies",), cache(parse_toml))
+
+
+class Mandate(NamedTuple):
+    path: str
+    digest: str
+    sources: tuple[Source, ...]  # of the ceiling, weakest first; none if the mandate holds only settings
+    signing: Signing
+    sinks: tuple[Sink, ...]
+    workspaces: tuple[Table, ...]  # the [mandate] tables that list any
+    users: tuple[str, ...]  # none: anyone
+    allow_without: frozenset[str]
+    agent_profiles: bool
+
+
+def read_mandate(path: str) -> Mandate:
+    """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
+    digests = []
+
+    def vouch(name: str, file: str, raw: bytes) -> str:
+        check_custody(file, ROOT_ONLY, "the mandate")
+        digests.append(sha256_hex(raw))
+        return ""
+
+    gatherer = Gatherer(LIBRARY._replace(vouch=vouch), Context({"HOME": "/nonexistent"}, paths.resolve))
+    gatherer.add_policy(path)
+    sources = gatherer.sources
+    for source in sources:
+        Table(source, source.data).only((*_SETTINGS, *_BOUNDING))
+    own = sections(sources, "mandate", ("workspaces", "users", "allow_without", "agent_profiles"))
+    audits = sections(sources, "audit", ("sinks",))
+    sinks = tuple(dict.fromkeys(sink for table in audits for sink in table.each("sinks", parse_sink)))
+    if len(sinks) > _MAX_SINKS:
+        raise audits[-1].error("sinks", f"at most {_MAX_SINKS} are allowed")
+    for table in own:
+        for key in (key for key in ("workspaces", "users") if table.data.get(key) == []):
+            raise table.error(key, "the list is empty; give it a value or remove the key")
+    return Mandate(
+        path=path,
+        digest=digests[0] if len(digests) == 1 else sha256_hex("".join(digests).encode()),
+        sources=_ceiling_sources(sources),
+        signing=_signing(sections(sources, "signing", ("mode", "trust_store"))),
+        sinks=sinks,
+        workspaces=tuple(table for table in own if "workspaces" in table.data),
+        users=tuple(name for table in own for name in table.values("users", str)),
+        allow_without=frozenset(
+            each for table in own for found in table.each("allow_without", _layers) for each in found
+        ),
+        agent_profiles=last((table.value("agent_profiles", bool) for table in own), True),
+    )
+
+
+def _layers(name: str) -> list[str]:
+    if name not in (*LAYERS, "bpf"):
+        raise ValueError("unknown layer" + suggestion(name, (*LAYERS, "bpf")))
+    return [name, *(layer for layer in LAYERS if layer.startswith(f"{name}_"))]
+
+
+def _signing(tables: Sequence[Table]) -> Signing:
+    mode = last((table.choice("mode", MODES) for table in tables), OFF)
+    stating = [table for table in tables if table.value("trust_store", str) is not None]
+    if not stating:
+        return Signing(mode, (SYSTEM_STORE,) * (mode != OFF))
+    if not (folder := stating[-1].data["trust_store"]).startswith("/"):
+        raise stating[-1].error("trust_store", "expected an absolute path")
+    return Signing(mode, ("/" + "/".join(paths.parts(folder)),))
+
+
+def _ceiling_sources(sources: Sequence[Source]) -> tuple[Source, ...]:
+    bounding = [each._replace(data={key: each.data[key] for key in each.data if key in _BOUNDING}) for each in sources]
+    if not any(_bounds(source.data) for source in bounding):
+        for source in bounding:
+            if (meta := Table(source, source.data).table("meta")) and meta.value("version", int) not in (None, 1):
+                raise meta.error("version", "this enforcer reads format 1; upgrade it")
+        return ()
+    # A mandate may be about one thing alone, which in a policy would be taken for a mistake.
+    base = {} if any("rule" in source.data for source in bounding) else {"meta": {"default_action": "allow"}}
+    routes = {name: {"secret": False, "optional": False} for source in bounding for name in _route_names(source)}
+    keyless = {"network": {"routes": routes}} if routes else {}
+    return (Source("the mandate", "\n", base), *bounding, Source("the mandate", "\n", keyless))
+
+
+def _bounds(data: Mapping[str, Any]) -> bool:
+    meta = data.get("meta", {})
+    return bool(data.keys() - {"meta"} or meta.keys() - {"version", "extends"})
+
+
+def _route_names(source: Source) -> list[str]:
+    network = Table(source, source.data).table("network")
+    routes = network.table("routes") if network else None
+    for name in routes.data if routes and source.rank != BUILT_IN else ():
+        assert routes
+        if (route := routes.table(name)) and (keys := sorted(route.data.keys() & {"secret", "credential_key"})):
+            raise route.error(keys[0], "a mandate holds no secrets; the run's own route to that upstream names one")
+    return list(routes.data) if routes else []
+
+
+def failure(path: str, error: PolicyError) -> PolicyError:
+    return PolicyError(f"{error}; no run can start until an administrator mends the mandate, {path}")

@@ -1,0 +1,115 @@
+"""What ``--signing`` demands of a policy's sources."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from enforcer.errors import PolicyError
+from enforcer.governance.custody import ROOT_ONLY, read_file
+from enforcer.policy.context import Context
+from enforcer.policy.model import Policy
+from enforcer.policy.table import BUILT_IN, Source, Table
+from enforcer.store import places
+
+if TYPE_CHECKING:
+    from enforcer.governance.signatures import TrustStore
+
+OFF, WARN, ENFORCE = MODES = ("off", "warn", "enforce")  # loosest first
+SYSTEM_STORE = f"{places.SYSTEM.config}/keys"
+MAX_SIGNED = 256 << 20  # a threat list may be far larger than a policy
+
+# The keys that can only take something away, whatever else the policy says.
+_DENYING_LISTS = {
+    "filesystem": ("deny_globs", "protect_globs", "noexec_globs"),
+    "network": ("denied_hosts",),
+    "syscalls": ("deny",),
+}
+_HARMLESS = (("meta", "version", 1), ("filesystem", "mode", "exact"), ("network", "block", True))
+
+
+class Signing(NamedTuple):
+    mode: str = OFF
+    folders: tuple[str, ...] = ()
+    owners: tuple[int, ...] = ROOT_ONLY
+
+    @property
+    def store(self) -> "TrustStore":
+        from enforcer.governance.signatures import TrustStore
+
+        return TrustStore(self.folders, self.owners)
+
+    def vouch(self, name: str, path: str, raw: bytes, warnings: list[str]) -> str:
+        """The id of the key that signed these bytes. Under ``warn``, nothing if there is none."""
+        from enforcer.governance.signatures import SignatureError, read_signature
+
+        beside = path if os.path.lexists(f"{path}.sig") else os.path.realpath(path)
+        try:
+            return self.store.verify(name, raw, read_signature(name, beside)).id
+        except SignatureError as error:
+            if self.mode == ENFORCE:
+                raise
+            warnings.append(f"NOT VERIFIED: {error}")
+            return ""
+
+    def vouch_for_lists(self, policy: Policy, warnings: list[str]) -> None:
+        for path in local_lists(policy):
+            self.vouch(path, path, read_signed(path), warnings)
+
+
+def choose_signing(system: Signing, mode: str | None, store: str | None, config: str) -> Signing:
+    """Flags may tighten the mandate's settings. ``config`` is the folder of whoever runs the enforcer."""
+    if mode and MODES.index(mode) < MODES.index(system.mode):
+        raise PolicyError(f'--signing {mode}: the mandate sets signing.mode = "{system.mode}"')
+    folders = (os.path.abspath(store),) if store else tuple(dict.fromkeys((f"{config}/keys", SYSTEM_STORE)))
+    if not system.folders:
+        return Signing(mode or system.mode, folders, tuple({0, os.geteuid()}))
+    if store and folders != system.folders:
+        raise PolicyError(f"--trust-store: the mandate trusts only the keys in {system.folders[0]}")
+    return system._replace(mode=mode or system.mode)
+
+
+def local_lists(policy: Policy) -> list[str]:
+    feeds = policy.network.feeds.feeds if policy.network and policy.network.feeds else ()
+    return [feed.location for feed in feeds if feed.is_local]
+
+
+def read_signed(path: str) -> bytes:
+    try:
+        return read_file(path, MAX_SIGNED)[0]
+    except OSError as error:
+        raise PolicyError(f"cannot read {path}: {error.strerror}") from None
+
+
+def objection(sources: Sequence[Source], context: Context) -> str:
+    """Why these sources are more than a signed policy, what it extends, and denials. Empty if they are not."""
+    if not any(source.signer for source in sources):
+        return "a signed policy is needed; name one with --policy or ENFORCER_POLICY"
+    extended: set[str] = set()
+    for source in reversed(sources):  # whatever a source extends comes before it
+        if source.signer or (source.rank == BUILT_IN and source.name in extended):
+            meta = Table(source, source.data).table("meta")
+            extended.update(f"profile {name}" for name in (meta.each("extends", context.expand) if meta else ()))
+        elif loosening := next(_loosenings(source.data), ""):
+            return f"{source.name} is not signed, so it may only deny, and it has {loosening}"
+    return ""
+
+
+def _loosenings(data: Mapping[str, Any]) -> Iterator[str]:
+    for name, section in data.items():
+        if name == "rule":
+            yield from (
+                "a rule that does not deny" for rule in _listed(section) if rule["action"] not in ("deny", "block")
+            )
+        elif not isinstance(section, dict) or not section:
+            yield f"[{name}]"
+        else:
+            for key, value in section.items():
+                denies = key in _DENYING_LISTS.get(name, ()) and not any(
+                    each.startswith("!") for each in _listed(value)
+                )
+                if not denies and (name, key, value) not in _HARMLESS:
+                    yield f"{name}.{key}"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,76 @@
+"""The policy that passes both a run's own and the mandate."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from enforcer.policy.ceiling.execs import mandated_rules
+from enforcer.policy.ceiling.files import narrow_files
+from enforcer.policy.ceiling.network import narrow_network
+from enforcer.policy.ceiling.variables import check_delivery, narrow_environment
+from enforcer.policy.context import Context
+from enforcer.policy.environment import Environment
+from enforcer.policy.globs import Pattern
+from enforcer.policy.limits import Limits
+from enforcer.policy.model import Policy
+from enforcer.policy.syscalls import BUILT_IN_DENIALS
+from enforcer.policy.table import BUILT_IN
+
+if TYPE_CHECKING:
+    from enforcer.policy.dlp import Dlp
+
+_DLP_MODES = ("audit", "redact", "block")  # loosest first
+
+
+class Surroundings(NamedTuple):
+    context: Context  # the run's
+    environment: Mapping[str, str]  # the caller's
+    bootstrap: Sequence[tuple[Pattern, tuple[str, ...]]]  # what is granted without saying, and for which accesses
+
+
+def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, list[str]]:
+    """The policy to enforce, and notices of what was asked for in vain. Raises PolicyError if the two cannot meet."""
+    files, file_notices = narrow_files(own.files, ceiling.files, around.bootstrap, around.context)
+    network, network_notices = narrow_network(own.network, ceiling.network)
+    environment, notices = narrow_environment(
+        own.environment, _with_useful_defaults(ceiling.environment, own, around.context), _pinned_variables(ceiling), around.environment
+    )
+    for delivery in own.deliveries:
+        check_delivery(delivery, ceiling.environment, files, around.context)
+    if kept := sorted((BUILT_IN_DENIALS - own.denied_syscalls) & ceiling.denied_syscalls):
+        notices.append(f"the mandate keeps these system calls denied: {', '.join(kept)}")
+    policy = own._replace(
+        rules=(*mandated_rules(ceiling.rules, ceiling.default_action), *own.rules),
+        require_race_free=own.require_race_free or ceiling.require_race_free,
+        files=files,
+        network=network,
+        denied_syscalls=own.denied_syscalls | ceiling.denied_syscalls,
+        environment=environment,
+        limits=Limits._make(min(filter(None, pair), default=0) for pair in zip(own.limits, ceiling.limits, strict=True)),
+        dlp=_dlp(own.dlp, ceiling.dlp),
+    )
+    return policy, [*file_notices, *network_notices, *notices]
+
+
+def _with_useful_defaults(environment: Environment, own: Policy, context: Context) -> Environment:
+    """The mandate's profile must not aim tools at a cache that the run's own grants may leave out."""
+    cache = context.variables["SANDBOX_CACHE"]
+    fixed = {name: value for name, value in environment.fixed.items() if not value.startswith(cache)}
+    return environment._replace(fixed=fixed) if own.files.confined else environment
+
+
+def _pinned_variables(ceiling: Policy) -> dict[str, str]:
+    stated = (source.data.get("env", {}).get("set", {}) for source in ceiling.sources if source.rank != BUILT_IN)
+    fixed = ceiling.environment.fixed
+    return {name: fixed[name] for values in stated for name in values if name in fixed}
+
+
+def _dlp(own: "Dlp | None", mandated: "Dlp | None") -> "Dlp | None":
+    if own is None or mandated is None:
+        return own or mandated
+    names = {pattern.name for pattern in mandated.custom}
+    added = (each for each in own.custom if each not in mandated.custom)
+    return mandated._replace(
+        mode=max(own.mode, mandated.mode, key=_DLP_MODES.index),
+        patterns=tuple(dict.fromkeys((*mandated.patterns, *own.patterns))),
+        custom=(*mandated.custom, *(each._replace(name=each.name + "_own" * (each.name in names)) for each in added)),
+    )

@@ -1,0 +1,57 @@
+"""Variables and delivered secrets under a mandate."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from enforcer.errors import PolicyError
+from enforcer.policy.context import Context
+from enforcer.policy.environment import Environment
+from enforcer.policy.files import HIDE, Files
+from enforcer.policy.globset import GlobSet
+from enforcer.policy.secrets import SHORTEST_SECRET
+
+if TYPE_CHECKING:
+    from enforcer.policy.deliveries import Delivery
+
+_ABOVE_EVERY_SOURCE = 1 << 30
+
+
+def narrow_environment(
+    own: Environment, ceiling: Environment, pinned: Mapping[str, str], outside: Mapping[str, str]
+) -> tuple[Environment, list[str]]:
+    """``pinned`` is what the mandate's own files set. What its profiles set is only a default."""
+    withheld = ceiling.apply(outside)[1]
+    values = {outside[name] for name in withheld if len(outside[name]) >= SHORTEST_SECRET}
+    refused = [name for name, value in own.fixed.items() if _drops(ceiling, name, value) or value in values]
+    kept = {name: value for name, value in own.fixed.items() if name not in refused}
+    # A variable that the run's policy sets is not withheld from it, so the caller's value must be dropped by name.
+    names = dict.fromkeys((*withheld, *refused))
+    dropped = [("".join(f"[{c}]" if c in "*?[" else c for c in name), _ABOVE_EVERY_SOURCE) for name in names]
+    asked = [name for name in withheld if any(name == each and rank for each, rank in own.passed)]
+    notices = [f"{name} is withheld by the mandate" for name in dict.fromkeys((*asked, *refused))]
+    notices += [f"{name} is set by the mandate" for name in pinned if kept.get(name, pinned[name]) != pinned[name]]
+    return Environment(own.passed, (*own.dropped, *dropped), {**ceiling.fixed, **kept, **pinned}), notices
+
+
+def check_delivery(delivery: "Delivery", ceiling: Environment, files: Files, context: Context) -> None:
+    """A delivery must not bring in what the mandate keeps out."""
+    from enforcer.policy.deliveries import IN_ENV
+    from enforcer.policy.secret_refs import COMMAND, ENV, FILE
+
+    secret, problem = delivery.secret, ""
+    source = secret.location if secret.kind == ENV else secret.fallback
+    hidden = [pattern for pattern in files.patterns[HIDE] if pattern.held_by]
+    if delivery.deliver == IN_ENV and _drops(ceiling, delivery.variable, ""):
+        problem = f"withholds {delivery.variable}"
+    elif (value := context.variables.get(source)) and _drops(ceiling, source, value):
+        problem = f"withholds {source}"
+    elif secret.kind == FILE and GlobSet(hidden).match(context.resolve(secret.location)):
+        problem = f"hides {secret.location}"
+    elif secret.kind == COMMAND and (hidden or ceiling.dropped):
+        problem = "hides files or variables, which a command outside the sandbox could read"
+    if problem:
+        raise PolicyError(f"the secret {delivery.name} cannot be delivered: the mandate {problem}")
+
+
+def _drops(environment: Environment, name: str, value: str) -> bool:
+    return bool(environment.apply({name: value})[1])
