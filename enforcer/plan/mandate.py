@@ -18,6 +18,7 @@ def mandate_entries(ceiling: Policy, entries: Sequence[Entry]) -> list[Entry]:
             "allowed_hosts": network.allowed_hosts,
             "denied_hosts": network.denied_hosts,
             "private_hosts": network.private_hosts,
+            "public_hosts": network.public_hosts,
             "allowed_cidrs": [span.text for span in network.allowed_cidrs],
             "allowed_local_ports": network.local_ports,
         }

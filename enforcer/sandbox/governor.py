@@ -100,6 +100,8 @@ class Governor:
         return _protecting(policy, self._guarded(own, signing), context)._replace(oversight=oversight)
 
     def _check_signatures(self, own: Policy, context: Context, signing: Signing) -> None:
+        if own.trial and signing.mode == ENFORCE:
+            raise PolicyError(f"signing is enforced, and --{own.trial.mode} would set the signed policy aside")
         signing.vouch_for_lists(own, self._warnings)
         if problem := objection(own.sources, context):
             if signing.mode == ENFORCE:

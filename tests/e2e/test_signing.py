@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 
-
 from tests.harness.governing import keygen, policy_command, signed, trust_on_machine
 
 POLICY = '[meta]\nextends = ["balanced"]\n'
@@ -112,7 +111,9 @@ def test_flags_cannot_weaken_the_system_file(user_box, mandate):
     ):
         result = touch(box, chosen, *flags)
         assert result.status == 125 and message in result.err
-    assert touch(box, policy, "--deny", "x", "--block-net", "--block-command", "cc", "--profile", "hardened").status == 0
+    assert (
+        touch(box, policy, "--deny", "x", "--block-net", "--block-command", "cc", "--profile", "hardened").status == 0
+    )
     assert touch(box, None, "--session", "last").status == 0
     box.write(policy, POLICY + "\n")
     assert "has changed since" in touch(box, None, "--session", "last").err

@@ -38,7 +38,8 @@ def narrow_files(
         lost += [pattern] * (pattern not in shared)
     confined = own.confined or ceiling.confined
     granted = [pattern for key in GRANT_KEYS for pattern in grants[key]]
-    trees = projects(granted if confined else [_EVERYTHING._replace(rank=BUILT_IN + 1)], context)
+    is_open = not confined or any(pattern.prefix == "/" for pattern in granted)
+    trees = projects([*granted, *[_EVERYTHING._replace(rank=BUILT_IN + 1)] * is_open], context)
     limits = {key: (*_placed(ceiling.patterns[key], trees), *own.patterns[key]) for key in LIMIT_KEYS}
     # Landlock would widen a wildcard of the mandate's to its whole folder.
     modes = [own.mode, *[EXACT] * wild, *[ceiling.mode] * _has_rules(ceiling)]

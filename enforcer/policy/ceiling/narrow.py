@@ -32,7 +32,10 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
     files, file_notices = narrow_files(own.files, ceiling.files, around.bootstrap, around.context)
     network, network_notices = narrow_network(own.network, ceiling.network)
     environment, notices = narrow_environment(
-        own.environment, _with_useful_defaults(ceiling.environment, own, around.context), _pinned_variables(ceiling), around.environment
+        own.environment,
+        _with_useful_defaults(ceiling.environment, own, around.context),
+        _pinned_variables(ceiling),
+        around.environment,
     )
     for delivery in own.deliveries:
         check_delivery(delivery, ceiling.environment, files, around.context)
@@ -41,11 +44,14 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
     policy = own._replace(
         rules=(*mandated_rules(ceiling.rules, ceiling.default_action), *own.rules),
         require_race_free=own.require_race_free or ceiling.require_race_free,
+        only_existing_programs=own.only_existing_programs or ceiling.only_existing_programs,
         files=files,
         network=network,
         denied_syscalls=own.denied_syscalls | ceiling.denied_syscalls,
         environment=environment,
-        limits=Limits._make(min(filter(None, pair), default=0) for pair in zip(own.limits, ceiling.limits, strict=True)),
+        limits=Limits._make(
+            min(filter(None, pair), default=0) for pair in zip(own.limits, ceiling.limits, strict=True)
+        ),
         dlp=_dlp(own.dlp, ceiling.dlp),
     )
     return policy, [*file_notices, *network_notices, *notices]
