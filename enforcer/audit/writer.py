@@ -6,12 +6,16 @@ import time
 from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from enforcer.audit.summary import Summary
 from enforcer.errors import EnforcerError
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import Verdict
 from enforcer.text import notice, shorten
+
+if TYPE_CHECKING:
+    from enforcer.audit.sinks import Sinks
 
 FORMAT_VERSION = 1
 
@@ -35,6 +39,7 @@ class AuditLog:
         self.tell: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
         self.on_verdict: Callable[[str, Verdict, Mapping[str, object]], None] | None = None  # of all but execs
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
+        self.sinks: Sinks | None = None
         self._files = {path: _open(path) for path in files}
 
     def event(self, name: str, fields: Mapping[str, object]) -> None:
@@ -82,6 +87,8 @@ class AuditLog:
         line = f"{{{head},{fields}}}\n".encode()
         if self._tracing:
             notice(shorten(line.decode().rstrip(), 2000))
+        if self.sinks:
+            self.sinks.offer(line)
         for path, fd in self._files.items():
             try:
                 _append(fd, line)

@@ -41,10 +41,12 @@ def main(arguments: list[str]) -> int:
     refusals = plan.refusals if options.plan else ()
     if options.json:
         report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices}
+        report |= loaded.policy.oversight.fields if loaded.policy.oversight else {}
         details = {"layers": plan.layers, "rules": [entry._asdict() for entry in plan.entries], "refusals": refusals}
         print(json.dumps(report | details if options.plan else report, indent=2))
     else:
-        print(f"policy ok: {printable(_name(loaded))}", *_table(plan) if options.plan else (), sep="\n", flush=True)
+        heading = [f"policy ok: {_name(loaded)}", *(loaded.policy.oversight.lines if loaded.policy.oversight else ())]
+        print(*map(printable, heading), *_table(plan) if options.plan else (), sep="\n", flush=True)
         loaded.tell(plan.notices)
         for refusal in refusals:
             notice(f"this host would refuse to run it: {refusal}")

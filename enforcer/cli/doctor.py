@@ -11,6 +11,8 @@ from enforcer.errors import UsageError
 from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.sandbox import probe
 from enforcer.sandbox.site import find_site
+from enforcer.store.places import MANDATE
+from enforcer.text import printable
 
 _EXAMPLES = """\
   enforcer doctor
@@ -53,16 +55,23 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.unload:
         return _unload(options.json)
-    host = probe.probed_host(layers_without(options), find_site(None, None, os.environ).cache, retry=True)
+    site = find_site(None, None, os.environ)
+    host = probe.probed_host(layers_without(options), site.cache, retry=True)
+    mandate = site.context.govern.condition(site.context) if site.context.govern else None
     system = os.uname()
     if options.json:
         layers = {name: layer._asdict() for name, layer in host.layers.items()}
         report = {"version": __version__, "kernel": system.release, "machine": system.machine, "layers": layers}
-        print(json.dumps(report | {"landlock_abi": host.landlock_abi, "advice": _advice(host)}, indent=2))
+        print(
+            json.dumps(
+                report | {"landlock_abi": host.landlock_abi, "advice": _advice(host), "mandate": mandate}, indent=2
+            )
+        )
         return 0
     print(f"enforcer {__version__} on {system.sysname} {system.release} {system.machine}\n")
     for name, layer in host.layers.items():
         print(f"{name:16}{'yes' if layer.available else 'no':5}{layer.detail}")
+    print(f"{'mandate':16}{'yes' if mandate else 'no':5}{printable(mandate or f'there is no {MANDATE}')}")
     for line in _advice(host):
         print(f"\n{line}")
     return 0

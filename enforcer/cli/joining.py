@@ -2,7 +2,7 @@
 
 import argparse
 
-from enforcer.cli.loading import Loaded
+from enforcer.cli.loading import Loaded, under_signing
 from enforcer.cli.options import selection
 from enforcer.errors import UsageError
 from enforcer.sessions import catalogue
@@ -18,7 +18,7 @@ def load_session(options: argparse.Namespace) -> tuple[Loaded, str]:
             "only --env"
         )
     session = catalogue.find(options.session)
-    restored = restore(session, flags)
+    restored = restore(session, flags, lambda site: under_signing(site, options))
     loaded = Loaded(restored.policy, restored.site, options.quiet)
     if session.live and (network := loaded.policy.network) and network.published_ports:
         loaded.tell(["no port is published: they stay with the session's run that is still going"])

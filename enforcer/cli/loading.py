@@ -12,7 +12,7 @@ from enforcer.policy.model import Policy
 from enforcer.policy.selection import agents_in, load
 from enforcer.policy.sources import Library, parse_toml
 from enforcer.policy.table import BUILT_IN
-from enforcer.sandbox.site import Site, find_site
+from enforcer.sandbox.site import Site, find_site, governed
 from enforcer.store import places
 from enforcer.text import notice
 
@@ -35,14 +35,27 @@ class Loaded(NamedTuple):
         return 0
 
 
-def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
-    site = find_site(options.workspace, options.user, os.environ)
+def under_signing(site: Site, options: argparse.Namespace) -> Site:
+    watching = getattr(options, "watch_policy", False)
+    if site.context.govern or options.signing or options.trust_store or watching:
+        site = governed(site)
+        site.context.govern.take_flags(options.signing, options.trust_store, options.without, watching)
+    return site
+
+
+def library_of(site: Site) -> Library:
     library = Library(
         profiles=f"{places.shipped('policies')}/profiles",
         folders=tuple(dict.fromkeys(f"{each.config}/policies" for each in (site.places, places.SYSTEM))),
         parse=lambda text: site.cache.get("toml", text, lambda: parse_toml(text)),
     )
-    policy = load(selection(options, command), library, site.context)
+    return site.context.govern.verifying(library) if site.context.govern else library
+
+
+def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
+    site = find_site(options.workspace, options.user, os.environ)
+    site = under_signing(site, options)
+    policy = load(selection(options, command), library_of(site), site.context)
     if options.workspace is None:
         _refuse_broad_workspace(policy, site)
     if agents_in(policy.sources):

@@ -58,6 +58,8 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar="NAME", type=_program, action="append", default=[], help=text)
     text = "root only: whom to run as (default: who ran sudo, else the workspace's owner)"
     add("--user", metavar="USER", type=_filled, help=text)
+    add("--signing", choices=("enforce", "warn", "off"), help="whether policy files must be signed (default: off)")
+    add("--trust-store", metavar="DIR", type=_filled, help="the folder of keys that may sign them")
     add_without_option(parser)
     add("--audit", metavar="FILE", type=_filled, help="run: append events there as well as to the run's own log")
     add("--fail-on-deny", action="store_true", help="run: exit 3 if CMD succeeds but something was denied")

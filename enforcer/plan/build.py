@@ -13,7 +13,7 @@ from enforcer.plan.survey import Survey
 from enforcer.plan.view import View
 from enforcer.policy.files import HIDE
 from enforcer.policy.model import Policy
-from enforcer.policy.verdict import ALLOW, DEFAULT_RULE
+from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, MANDATE
 
 _LISTED = 3  # rules named in one message
 _UNCHECKED_KEYS = {"exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe", "only_existing_programs"}
@@ -53,11 +53,16 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
         *limit_entries(policy.limits, host),
         *_standing(policy, host, brokering, egress),
     ]
+    if policy.oversight and policy.oversight.ceiling:
+        from enforcer.plan.mandate import mandate_entries
+
+        entries += mandate_entries(policy.oversight.ceiling, entries)
     if policy.secrets:
         from enforcer.plan.secrets import secret_entries
 
         entries += secret_entries(policy, host, files.own_files_entry(host, brokering))
     notices = [
+        *(policy.oversight.notices if policy.oversight else ()),
         *survey.notices,
         *files.file_notices(policy.files, view, survey, brokering),
         *network.network_notices(policy.network, egress),
@@ -66,7 +71,8 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
     ]
     refusals = [*network.network_problems(policy.network, egress), *_refusals(policy, host, entries)]
     if cover := view.limit(HIDE, survey.cwd or survey.workspace):
-        refusals.append(f"the working directory is hidden, by {cover.rule_id}; make an exception for it with --unhide")
+        hint = "; make an exception for it with --unhide" * (not cover.rule_id.startswith(MANDATE))
+        refusals.append(f"the working directory is hidden, by {cover.rule_id}{hint}")
     used = {
         BPF_LSM: brokering.in_kernel,
         BPF_CGROUP: host.has(BPF_CGROUP) and egress.steered,

@@ -11,6 +11,7 @@ from enforcer.policy.files import GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT,
 from enforcer.policy.git_layout import yields_to_checkouts
 from enforcer.policy.globs import Pattern
 from enforcer.policy.table import BUILT_IN
+from enforcer.policy.verdict import MANDATE
 
 _BY_BROKER = "broker"  # as a layer
 _SPARES_CHECKOUTS = "not in a checkout that the run makes"
@@ -151,7 +152,11 @@ def file_notices(files: Files, view: View, survey: Survey, brokering: Brokering)
     ]
     for pattern in (pattern for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN):
         if cover := view.limit(HIDE, pattern.prefix):
-            hint = "" if cover.rule_id in OWN_REASONS else "; add --unhide to reach it"
+            hint = (
+                ""
+                if cover.rule_id in OWN_REASONS or cover.rule_id.startswith(MANDATE)
+                else "; add --unhide to reach it"
+            )
             notices.append(f"{pattern.text} is granted but stays hidden, by {cover.rule_id}{hint}")
         elif pattern.prefix == "/tmp" and view.mount_at("/tmp").kind == SCRATCH:
             notices.append(f"{pattern.text} means the run's private /tmp; for the host's, set private_tmp = false")

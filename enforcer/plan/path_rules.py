@@ -25,7 +25,7 @@ from enforcer.policy.files import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC,
 from enforcer.policy.globs import Pattern
 from enforcer.policy.globset import GlobSet
 from enforcer.policy.table import BUILT_IN
-from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, MANDATE, Verdict
 from enforcer.text import shell_word
 
 if TYPE_CHECKING:
@@ -96,6 +96,8 @@ class PathRules:
             return self.explain(cover, READ, path)
         if self.view.grant(CONNECT, path):
             return None
+        if self._above_ceiling(CONNECT, path):
+            return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket that this machine's mandate does not allow")
         return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", f"--allow-socket {shell_word(globs.quote(path))}")
 
     def is_public(self, path: str) -> bool:
@@ -190,7 +192,17 @@ class PathRules:
         lent = grant and grant.rule_id == PRIVATE and mount.kind == BIND and access == WRITE
         if grant and not lent and mount.kind != EMPTY and self._matches_exactly(_granting(access), path, directory):
             return None
+        if self._above_ceiling(_granting(access), path):
+            return Verdict(DENY, DEFAULT_RULE, f"this machine's mandate grants no {access} access to {path}")
         return Verdict(DENY, DEFAULT_RULE, f"nothing grants {access} access to {path}", self._grant_flag(access, path))
+
+    def _above_ceiling(self, access: str, path: str) -> bool:
+        return self._files.ceiling is not None and not self._ceiling[access].match(path)
+
+    @cached_property
+    def _ceiling(self) -> dict[str, GlobSet]:
+        grants = self._files.ceiling or ()
+        return {each: GlobSet(grant for grant, given in grants if each in given) for each in (READ, WRITE, CONNECT)}
 
     def _matches_exactly(self, access: str, path: str, directory: bool) -> bool:
         if not self.exact or self.view.grant(access, path, widened=False):
@@ -210,6 +222,8 @@ class PathRules:
         reason = f"{path} {_EFFECTS[cover.key]}"
         if cover.rule_id in OWN_REASONS:
             return Verdict(DENY, cover.rule_id, f"{reason}: {OWN_REASONS[cover.rule_id]}")
+        if cover.rule_id.startswith(MANDATE) or self._above_ceiling(_granting(access), path):
+            return Verdict(DENY, cover.rule_id, f"{reason} (this machine's mandate)")
         remedy = f"remove it from {cover.key}"
         if cover.key in _UNDO_FLAGS:
             remedy = f"{_UNDO_FLAGS[cover.key]} {self._nameable(path, cover.path)}"

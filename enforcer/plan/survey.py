@@ -19,7 +19,7 @@ AT_START = "covers the files that exist at the start"
 
 
 def rule_id(key: str, pattern: Pattern) -> str:
-    return f"{key}:{pattern.text}"
+    return OWN_FILES if pattern.held_by == OWN_FILES else f"{pattern.held_by}{key}:{pattern.text}"
 
 
 class Grant(NamedTuple):

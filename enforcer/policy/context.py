@@ -11,6 +11,7 @@ class Context(NamedTuple):
     resolve: Callable[[str], str]  # takes the symlinks out of a path
     lists: Mapping[str, Callable[[], list[str]]] = {}  # the paths that a word such as <git-hooks> stands for
     is_kept: Callable[[Any], bool] = bool  # whether the user has provided the secret that a reference names
+    govern: Any = None  # a Governor, which every merged policy goes through, where there is a mandate or signing
 
     @property
     def workspace(self) -> str:

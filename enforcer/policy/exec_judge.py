@@ -13,6 +13,14 @@ _NAMING_KEYS = ("exe", "exe_basename")
 
 
 class ExecJudge:
+    def __new__(cls, rules: Sequence[Rule], default_action: str) -> "ExecJudge":
+        """No caller can forget the mandate."""
+        if cls is ExecJudge and rules and rules[0].mandated:
+            from enforcer.policy.ceiling.execs import BoundedExecJudge
+
+            return super().__new__(BoundedExecJudge)
+        return super().__new__(cls)
+
     def __init__(self, rules: Sequence[Rule], default_action: str) -> None:
         self.rules = rules
         self._default_action = default_action

@@ -34,6 +34,7 @@ class Rule(NamedTuple):
     conditions: tuple[Condition, ...]
     from_flag: bool
     redirect: "Replacement | None" = None
+    mandated: bool = False
 
 
 def read_rules(sources: Sequence[Source], context: Context) -> tuple[Rule, ...]:

@@ -19,7 +19,7 @@ _BROKER_KEYS = ("mode", "hide_metadata")
 _KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced", *_BROKER_KEYS)
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
-_SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
+SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
 
 
 class Files(NamedTuple):
@@ -30,6 +30,7 @@ class Files(NamedTuple):
     require_enforced: bool
     mode: str
     hide_metadata: bool
+    ceiling: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
 
 
 def read_files(sources: Sequence[Source], context: Context) -> Files:
@@ -38,9 +39,9 @@ def read_files(sources: Sequence[Source], context: Context) -> Files:
         key: tuple(pattern for table in tables for pattern in _grants(table, key, context))
         for key in (*GRANT_KEYS, SOCKETS)
     }
-    projects = _projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
+    trees = projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
     for key in LIMIT_KEYS:
-        patterns[key] = tuple(pattern for table in tables for pattern in _limits(table, key, context, projects))
+        patterns[key] = tuple(pattern for table in tables for pattern in _limits(table, key, context, trees))
     return Files(
         confined=any(_confines(table) for table in tables),
         patterns=patterns,
@@ -71,10 +72,10 @@ def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
     return [pattern for group in table.each(key, parse) for pattern in group]
 
 
-def _projects(grants: list[Pattern], context: Context) -> list[str]:
+def projects(grants: list[Pattern], context: Context) -> list[str]:
     """The trees in which a profile looks for names such as ``.env``: the repository and what the user granted."""
     granted = (grant.prefix if grant.prefix != "/" else context.home for grant in grants if grant.rank != BUILT_IN)
-    chosen = [tree for tree in granted if not paths.within_any(tree, _SYSTEM_TREES)]
+    chosen = [tree for tree in granted if not paths.within_any(tree, SYSTEM_TREES)]
     return list(dict.fromkeys([context.workspace, context.variables.get("REPO", context.workspace), *chosen]))
 
 

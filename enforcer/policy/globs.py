@@ -21,6 +21,7 @@ class Pattern(NamedTuple):
     rank: int = BUILT_IN
     exception: bool = False
     sturdy: bool = False  # of a profile's exceptions, only one that is sturdy too lifts it
+    held_by: str = ""  # MANDATE, or a rule of the enforcer's own; then no policy's exception lifts it
 
     @property
     def whole_tree(self) -> bool:

@@ -19,6 +19,8 @@ _MAX_FOLDERS = 4096
 
 def lifts(exception: Pattern, pattern: Pattern) -> bool:
     """An exception reaches its own source and weaker ones, so a profile's never disarms a user's pattern."""
+    if exception.held_by != pattern.held_by:
+        return False
     if exception.rank != BUILT_IN:
         return exception.rank >= pattern.rank
     if pattern.sturdy and not exception.sturdy:

@@ -17,6 +17,7 @@ from enforcer.policy.verdict import ALLOW, DENY
 if TYPE_CHECKING:
     from enforcer.policy.deliveries import Delivery
     from enforcer.policy.dlp import Dlp
+    from enforcer.policy.oversight import Oversight
     from enforcer.policy.secret_refs import SecretRef
     from enforcer.policy.trial import Trial
 
@@ -44,6 +45,7 @@ class Policy(NamedTuple):
     deliveries: "tuple[Delivery, ...]" = ()
     only_existing_programs: bool = False
     trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
+    oversight: "Oversight | None" = None
 
     @property
     def restricts_exec(self) -> bool:
@@ -96,7 +98,9 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
             f'{name}: restricts nothing; add extends = ["balanced"] under [meta], '
             'or default_action = "allow" if that is what you mean'
         )
-    return _with_secrets(policy, context)
+    policy = _with_secrets(policy, context)
+    governed: Policy = context.govern(policy, context) if context.govern else policy
+    return governed
 
 
 def _with_secrets(policy: Policy, context: Context) -> Policy:

@@ -8,6 +8,7 @@ from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS
 from enforcer.policy.model import FORMAT_VERSION, Policy
+from enforcer.policy.oversight import Oversight
 from enforcer.policy.routes import joined_routes
 from enforcer.policy.secrets import REDACTED
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, members
@@ -35,6 +36,8 @@ class _Inherited(NamedTuple):
 
 
 def render(policy: Policy, context: Context) -> str:
+    if policy.oversight:
+        return _overseen(policy.oversight, context)
     merged: dict[str, dict[str, Any]] = {"meta": {"version": FORMAT_VERSION}}
     for source in policy.sources:
         for name, section in source.data.items():
@@ -52,6 +55,20 @@ def render(policy: Policy, context: Context) -> str:
     secrets = [table for source in policy.sources for table in _listed(source.data.get("secret", []))]
     blocks += [_block("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
     return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
+
+
+def _overseen(oversight: Oversight, context: Context) -> str:
+    """The mandate is shown in comments, since no policy may restate it."""
+    lines = [_value(line)[1:-1] for line in oversight.lines]
+    if oversight.ceiling:
+        stated = (source for source in oversight.ceiling.sources if source.rank != BUILT_IN)
+        rows = ((key, value) for source in stated for key, value in source.data.items())
+        lines += [f"  {key} = {' '.join(_value(_unspelled(value)).split())}" for key, value in rows]
+    return "".join(f"# {line}\n" for line in lines) + render(oversight.own, context)
+
+
+def _unspelled(section: Any) -> Any:
+    return section | {"upstream_proxy": REDACTED} if "upstream_proxy" in section else section
 
 
 def _listed(value: Any) -> list[Any]:

@@ -27,6 +27,7 @@ class Library(NamedTuple):
     profiles: str  # the folder of built-in profiles
     folders: tuple[str, ...] = ()  # the user's, then the system's
     parse: Callable[[str], Mapping[str, Any]] = parse_toml
+    vouch: Callable[[str, str, bytes], str] | None = None  # given a file's name, path and bytes: its signer
 
     def profile_names(self) -> list[str]:
         return sorted(name.removesuffix(".toml") for name in os.listdir(self.profiles) if name.endswith(".toml"))
@@ -78,8 +79,10 @@ class Gatherer:
             raise PolicyError(f"{name}: extends goes more than {MAX_DEPTH} deep; flatten the chain")
         if any(self._context.resolve(source.path) == real for source in self.sources):
             return
-        text = _read_text(name, path)
-        source = Source(name, text or "\n", self._parse(name, text), path=path)
+        raw = _read(name, path)
+        signer = self._library.vouch(name, path, raw) if self._library.vouch and not built_in else ""
+        text = _decoded(name, raw)
+        source = Source(name, text or "\n", self._parse(name, text), path=path, signer=signer)
         if meta := Table(source, source.data).table("meta"):
             for reference in meta.each("extends", self._context.expand):
                 self._extend(meta, reference, (*chain, real))
@@ -127,7 +130,7 @@ def _is_bare(reference: str) -> bool:
     return "/" not in reference and not reference.endswith(".toml")
 
 
-def _read_text(name: str, path: str) -> str:
+def _read(name: str, path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
@@ -136,6 +139,10 @@ def _read_text(name: str, path: str) -> str:
         raise PolicyError(f"{name}: cannot read the policy: {error.strerror}") from None
     if len(raw) > MAX_BYTES:
         raise PolicyError(f"{name}: a policy may be at most {MAX_BYTES >> 20} MiB; split it and use extends")
+    return raw
+
+
+def _decoded(name: str, raw: bytes) -> str:
     try:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
     except UnicodeDecodeError as error:

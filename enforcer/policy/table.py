@@ -22,6 +22,7 @@ class Source(NamedTuple):
     data: Mapping[str, Any]
     rank: int = BUILT_IN
     path: str = ""
+    signer: str = ""  # the id of the trusted key that signed the file, if that was checked
 
 
 class Table:

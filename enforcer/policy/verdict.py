@@ -6,6 +6,7 @@ ALLOW = "allow"
 DENY = "deny"
 REDIRECT = "redirect"
 DEFAULT_RULE = "<default>"
+MANDATE = "mandate:"  # starts the id of each rule of the machine's mandate
 
 
 class Verdict(NamedTuple):

@@ -47,9 +47,11 @@ def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
     code += [*imports, *user_site, *(_LOADER_TREES if site.account.uid == 0 else ())]
     shared = [folder for each in everyone for folder in (each.config, trust_folder(each), guide_folder(each))]
+    files = [source.path for source in policy.sources if source.path and source.rank]
+    signatures = [each for path in files for each in (f"{path}.sig", f"{paths.parent(path)}/.staging")]
     return OwnFiles(
         hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), _RUNTIME],
-        protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *logs],
+        protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *signatures, *logs],
         reserved=[
             *(folder for each in users for folder in each),
             *map(trust_folder, everyone),

@@ -57,9 +57,27 @@ def find_site(workspace: str | None, user: str | None, environment: Mapping[str,
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
     lists["<cargo-config>"] = lambda: _cargo_config(account.home)
-    return Site(
+    site = Site(
         account, cwd, inherited, Context(variables, _Resolver().resolve, lists, _is_kept), own, Cache(own.cache)
     )
+    return governed(site, places.MANDATE) if _may_exist(places.MANDATE) else site
+
+
+def governed(site: Site, mandate: str = "") -> Site:
+    """The site with a Governor. One that has a mandate has it already."""
+    from enforcer.sandbox.governor import Governor
+
+    govern = site.context.govern or Governor(mandate, site.account.uid, site.environment, site.places.config)
+    return site._replace(context=site.context._replace(govern=govern))
+
+
+def _may_exist(path: str) -> bool:
+    """One that is out of reach counts, and so stops the run."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
 
 
 def _cargo_config(home: str) -> list[str]:

@@ -86,6 +86,10 @@ class _Surveyor:
             exempt = self._is_public if key == HIDE else _never
             walk = Walk(key, files.patterns[key], trees, self._site.account.uid, exempt).search()
             self._covers += walk.covers
+            if files.ceiling is not None and any(cover.lifted for cover in walk.covers):
+                from enforcer.sandbox.mandated_covers import reinstated
+
+                self._covers += reinstated(key, files.patterns[key], walk.covers, trees, self._site.account.uid, exempt)
             self._anchors += walk.anchors
         self._cover_own_files(logs, reachable, writable, extra)
         self._cover_network_files(reachable + extra, writable + extra)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from enforcer.errors import EnforcerError, PolicyError
@@ -23,15 +23,19 @@ class Restored(NamedTuple):
     missing: list[str]  # variables whose values were not stored, and have not been given again
 
 
-def restore(session: Session, flags: Mapping[str, Any]) -> Restored:
+def restore(
+    session: Session, flags: Mapping[str, Any], prepare: Callable[[Site], Site] = lambda site: site
+) -> Restored:
     """``flags`` is a policy's ``[env]`` section, to lay over the stored one."""
     try:
         with open(f"{session.folder}/{POLICY}", "rb") as file:
             stored = json.load(file)
         if stored["v"] != POLICY_VERSION:
             raise PolicyError(f"session {session.id} is stored in format {stored['v']}; upgrade the enforcer")
-        site = _site(session, stored["uid"], stored["variables"])
+        site = prepare(_site(session, stored["uid"], stored["variables"]))
         sources = [_source(session, each) for each in stored["sources"]]
+        if site.context.govern:
+            sources = site.context.govern.reverified(sources, site.context)
         withheld = {name for each in stored["sources"] for name in each["withheld"]}
         if flags:
             sources.append(Source("command line", "", flags, rank=len(sources) + 1))

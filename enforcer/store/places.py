@@ -18,6 +18,7 @@ class Places(NamedTuple):
 
 
 SYSTEM = Places("/etc/enforcer", "/var/lib/enforcer", "/var/cache/enforcer")
+MANDATE = f"{SYSTEM.config}/mandate.toml"
 
 
 def user_places(home: str, environment: Mapping[str, str]) -> Places:

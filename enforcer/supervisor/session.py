@@ -85,6 +85,10 @@ class Session:
             self.entry.close(error.status)
             raise
         self._log.tell = tell
+        if policy.oversight and policy.oversight.sinks:
+            from enforcer.audit.sinks import Sinks
+
+            self._log.sinks = Sinks(policy.oversight.sinks, self.entry.session)
 
     @property
     def denied(self) -> int:
@@ -125,7 +129,11 @@ class Session:
             if self._agents:
                 self._agents.end()
             self.entry.close(status)
-            self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped})
+            ending = {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped}
+            if self._log.sinks:
+                self._log.sinks.finish(self._log, ending)
+            else:
+                self._log.event("exit", ending)
         return status
 
     def _launch(self, without: Collection[str], held: contextlib.ExitStack) -> "tuple[Plan, Sandbox, Run | None]":
@@ -164,6 +172,7 @@ class Session:
             "workspace": self._site.context.workspace,
             "version": __version__,
         }
+        fields |= self._policy.oversight.fields if self._policy.oversight else {}
         self._log.event("sandbox_config", fields | self._mode)
         self._tell(plan.notices)
         if self._secrets:

@@ -1,4 +1,5 @@
 from tests.harness.fixtures import *  # noqa: F403
+from tests.harness.governing import mandate  # noqa: F401
 from tests.harness.layers import DEFAULT, LAYERS
 
 
