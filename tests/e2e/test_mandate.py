@@ -37,7 +37,8 @@ def test_no_flag_lifts_it_and_ordinary_work_goes_on(box, internet, mandate):
         cat payroll/june ~/.ssh/id {box.outside}/notes; echo $COMPANY_NAME; echo changed > ci.yml; mkfifo fifo
         touch {box.outside}/made; {curl(f"http://{OTHER.name}/named")}; {curl_direct(f"http://{OTHER.name}/direct")}
         {curl_direct(f"http://{GOOD.name}/allowed")}
-        git init -q && git config user.name T && git config user.email t@good.example && git commit -q --allow-empty -m x
+        git init -q && git config user.name T && git config user.email t@good.example &&
+        git commit -q --allow-empty -m x
     """
     flags = ["--allow", box.outside, "--unhide", "payroll", "--unhide", "~/.ssh", "--read", "~/.ssh"]
     flags += ["--unprotect", "ci.yml", "--allow-command", "mkfifo", "--env", "COMPANY_NAME"]
