@@ -163,7 +163,7 @@ class Session:
 
     def _announce(self, plan: Plan) -> None:
         sources = ascii([source.data for source in self._policy.sources])
-        fields = {
+        fields: dict[str, object] = {
             "layers": plan.layers,
             "hostname": os.uname().nodename,
             "user": self._site.account.name,
