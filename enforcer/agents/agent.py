@@ -8,6 +8,10 @@ from enforcer import paths
 from enforcer.agents.documents import Document, read_document
 from enforcer.agents.login import Login
 from enforcer.errors import RefusedError
+from enforcer.policy.files import HIDE
+from enforcer.policy.globset import GlobSet
+from enforcer.policy.model import Policy
+from enforcer.policy.table import BUILT_IN
 from enforcer.sandbox.site import SANDBOX_CACHE, Site
 
 if TYPE_CHECKING:
@@ -82,9 +86,11 @@ class Agent:
     shared: ClassVar[tuple[str, ...]]  # patterns, with wildcards in the last component: shown as the user has them
     mirrored: ClassVar[tuple[str, ...]] = ()  # folders in which other programs must still find their own files
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, policy: Policy) -> None:
         self.site = site
-        self.stated: Mapping[str, str] = {}  # the variables that a policy file or a flag sets
+        self.stated = policy.environment.fixed
+        # The profiles hide every login file; it is the user's own denial that keeps one from being lent.
+        self._denied = GlobSet(pattern for pattern in policy.files.patterns[HIDE] if pattern.rank != BUILT_IN)
         self.home = site.account.home
         self.folder = f"{site.context.variables[SANDBOX_CACHE]}.{self.name}"
 
@@ -108,7 +114,7 @@ class Agent:
 
     def own_settings(self, name: str) -> Document:
         path = self.own_path(name)
-        return read_document(path) if self.is_users(path) else {}
+        return read_document(path) if self.is_users(path) and not self._denied.match(paths.resolve(path)) else {}
 
     def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
         return self.own_settings(name)
@@ -144,6 +150,6 @@ class Agent:
         return chosen.rstrip("/") if chosen.startswith("/") else f"{self.home}/{default}".rstrip("/")
 
 
-def find_agent(name: str, site: Site) -> Agent:
-    agent: Agent = importlib.import_module(f"enforcer.agents.{name}").AGENT(site)
+def find_agent(name: str, site: Site, policy: Policy) -> Agent:
+    agent: Agent = importlib.import_module(f"enforcer.agents.{name}").AGENT(site, policy)
     return agent

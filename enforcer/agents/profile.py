@@ -23,9 +23,7 @@ def fit_agents(policy: Policy, site: Site, command: str) -> Policy:
     sources = []
     for source in policy.sources:
         for name in agents_in([source]):
-            agent = find_agent(name, site)
-            agent.stated = policy.environment.fixed
-            source = _fitted(source, agent, command)
+            source = _fitted(source, find_agent(name, site, policy), command)
         sources.append(source)
     return merge(sources, site.context)
 

@@ -35,7 +35,7 @@ class Stays:
         """Again for each plan that is tried."""
         launched, profiles = agent_of(command.argv[0]), agents_in(plan.policy.sources)
         for name in dict.fromkeys(filter(None, (*profiles, launched))):
-            agent = find_agent(name, self._site)
+            agent = find_agent(name, self._site, plan.policy)
             aimed = paths.within(command.environment.get(agent.variable, ""), agent.folder)
             if name in profiles and aimed and not agent.folder.startswith(HOMELESS_CACHE):
                 self._stays.setdefault(name, _Stay(agent, self._tell)).prepare(plan)

@@ -84,6 +84,12 @@ def test_a_login_made_inside_serves_every_project_and_no_unconfined_start(home):
     assert "inside" not in run(home, f"cat {CREDENTIALS}").out, "it was logged out"
 
 
+def test_a_login_that_the_user_denies_is_neither_lent_nor_renewed(home):
+    own = log_in(home, "one")
+    result = run(home, f"cat {CREDENTIALS}; " + save(login("two")), flags=("--deny", own))
+    assert result.out == "" and own.read_text() == login("one")
+
+
 def test_another_account_stays_in_its_project(home):
     own = log_in(home, "mine")
     home.write(home.home / ".claude.json", '{"oauthAccount": {"accountUuid": "me"}}')
