@@ -25,12 +25,20 @@ what you can do, and tell the user what you need. They can start the run again w
 
 def guide(policy: Policy) -> str:
     sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(policy)}
+    if policy.oversight and policy.oversight.ceiling:
+        sections["The machine's mandate"] = _mandate(policy.oversight.ceiling)
     if policy.environment.dropped:
         sections["Variables"] = ["Some are withheld, such as tokens and keys (`--env NAME`)."]
     if policy.limits.timeout:
         sections["Time"] = [f"The run is ended after {policy.limits.timeout:g} seconds."]
     blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in sections.items())
     return _OPENING + "".join(blocks)
+
+
+def _mandate(ceiling: Policy) -> list[str]:
+    lines = ["An administrator's limits hold as well. No flag lifts them, and a denial by them says `mandate`."]
+    lines += _network(ceiling.network) if ceiling.network else []
+    return [line.partition(" (`--")[0].rstrip(".") + "." for line in lines]
 
 
 def _listing(items: Iterable[object]) -> str:
