@@ -7,6 +7,9 @@ from enforcer.text import suggestion
 
 SUBCOMMANDS = {
     "show": "print a session's policy",
+    "keygen": "make a key for signing policies",
+    "sign": "sign policy files",
+    "verify": "check a policy's signature, and those of the files that it pulls in",
 }
 
 

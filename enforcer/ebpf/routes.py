@@ -69,6 +69,9 @@ def _by_port(judge: NetworkJudge, host: str, mentioned: Iterable[int]) -> dict[i
         verdict = judge.connect(host, port)
         return "" if verdict.allowed else verdict.rule_id
 
+    if ceiling := judge.network.ceiling:
+        patterns = (*ceiling.allowed_hosts, *ceiling.denied_hosts, *ceiling.route_hosts)
+        mentioned = {*mentioned, *(each.port for each in patterns if each.port)}
     found = {port: denied_by(port) for port in mentioned}
     rest = denied_by(next((port for port in range(1, 65536) if port not in found), 1))
     return {ANY_PORT: rest} | {port: rule for port, rule in found.items() if rule != rest}

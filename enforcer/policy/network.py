@@ -47,6 +47,7 @@ class Network(NamedTuple):
     max_connections: int = _BOUNDS["max_connections"]
     handshake_seconds: int = _BOUNDS["handshake_seconds"]
     dns_queries_per_second: int = _BOUNDS["dns_queries_per_second"]
+    ceiling: "Network | None" = None  # the mandate's, which gives a verdict too
     user_written: bool = False  # a file or a flag has a part in it
 
     @property

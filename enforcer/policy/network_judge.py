@@ -22,6 +22,14 @@ _BLOCKED = Verdict(DENY, "network.block", "the network is blocked", "remove --bl
 class NetworkJudge:
     """Where no ``client`` is given, the question is whether any program at all may."""
 
+    def __new__(cls, network: Network, threats: FindThreat | None = None) -> "NetworkJudge":
+        """No caller can forget the mandate."""
+        if cls is NetworkJudge and network.ceiling:
+            from enforcer.policy.ceiling.network_judge import BoundedNetworkJudge
+
+            return super().__new__(BoundedNetworkJudge)
+        return super().__new__(cls)
+
     def __init__(self, network: Network, threats: FindThreat | None = None) -> None:
         self.network = network
         self.threat: FindThreat = threats or (lambda host: None)
