@@ -36,7 +36,7 @@ class Exchange:
             except DeclinedError as declined:
                 return await self._download.relay(declined.response, asked, entrance)
         with station.room.lease() as reserve:
-            body = await self._upload.body(reserve)
+            body = await self._upload.body(headers, reserve)
             async with station.limiter.admitted():
                 try:
                     answer = await station.upstream.request(request.method, target, self._framed(headers, body), body)

@@ -28,7 +28,8 @@ _OVERRIDES = frozenset(
     ("x-http-method-override", "x-http-method", "x-method-override", "_method", ".method", "$httpmethod", "httpmethod")
 )
 _FIELD_NAME = re.compile(r"(?:^|[&;]) *+([\w.$-]*+) *+(?=[=\[&;]|$)")
-_METHOD_FIELD = re.compile(rb'name="?_method\b|"_method"\s*+:')
+_METHOD_PART = re.compile(rb"""(?i:name)\*?=(?:[\w-]{0,20}'[\w-]{0,20}')?["' ]{0,8}[_.]method\b""")
+_METHOD_KEY = re.compile(b'"%s"\\s*+:' % b"".join(rb"(?:%c|\\u00(?i:%x))" % (char, char) for char in b"_method"))
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
@@ -73,13 +74,17 @@ class Outbound:
             pairs.append(f"{name}={quote(self._value, safe='')}")
         return "?" * bool(pairs) + "&".join(pairs)
 
-    def check_body(self, body: bytes, content_type: str) -> None:
-        """Some frameworks take a body with no type for a form."""
+    def check_body(self, body: bytes, sent: Headers) -> None:
+        """By the type in the headers that are ``sent``. Some frameworks take a body with no type for a form."""
         if not self._route.rules:
             return
-        if "urlencoded" in (kind := content_type.lower()) or not kind:
+        types = [(name.lower(), value) for name, value in sent if name.lower() in ("content-type", "content_type")]
+        kind = " ".join(value for _, value in types).lower()
+        if "urlencoded" in kind or not dict(types).get("content-type"):
             self._check_form(body.decode("latin-1"))
-        elif ("json" in kind or "multipart" in kind) and b"_method" in body and _METHOD_FIELD.search(body):
+        if ("json" in kind and _METHOD_KEY.search(body)) or (
+            "multipart" in kind and b"method" in body and _METHOD_PART.search(body)
+        ):
             self._refuse_override("_method")
 
     def _check_form(self, form: str) -> None:

@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from enforcer.gateway.failures import GatewayError, RefusalError, malformed
 from enforcer.gateway.leaks import Watch
+from enforcer.gateway.outbound import Headers
 from enforcer.gateway.record import Record
 from enforcer.gateway.station import Station
 from enforcer.gateway.usage import model_named
@@ -29,7 +30,8 @@ class Upload:
         self.encoding = ",".join(request.headers.getall("Content-Encoding", ())).strip().lower()
         self.failure: GatewayError | None = None  # aiohttp would report it as the upstream's
 
-    async def body(self, reserve: Callable[[int], None]) -> bytes | AsyncIterator[bytes] | None:
+    async def body(self, sent: Headers, reserve: Callable[[int], None]) -> bytes | AsyncIterator[bytes] | None:
+        """``sent`` are the headers that go with it."""
         request, station = self._request, self._station
         if request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
             raise malformed("the only transfer encoding that the gateway reads is chunked")
@@ -48,27 +50,27 @@ class Upload:
         if len(body) > limit:
             if station.screen:
                 raise _too_large(limit)
-            self._check(body)
-            return self._rest(body)
+            self._check(body, sent)
+            return self._rest(body, sent)
         if station.screen and self.encoding not in ("", "identity"):
             body, self.encoding = _inflated(body, self.encoding, limit), ""
             reserve(len(body))
             station.note_leak(station.leaks.find(body), self._record)
-        self._check(body)
+        self._check(body, sent)
         return await station.screen.apply(body, self._record) if station.screen else body
 
-    def _check(self, body: bytes) -> None:
+    def _check(self, body: bytes, sent: Headers) -> None:
         if self._station.route.provider:
             self._record.model = self._record.model or model_named(body[:_HELD])
         elif self._request.method == "POST":  # the only method that web frameworks let a field override
-            self._station.outbound.check_body(body, self._request.headers.get("Content-Type", ""))
+            self._station.outbound.check_body(body, sent)
 
-    async def _rest(self, chunk: bytes) -> AsyncIterator[bytes]:
+    async def _rest(self, chunk: bytes, sent: Headers) -> AsyncIterator[bytes]:
         try:
             while chunk:
                 yield chunk
                 before, chunk = chunk[-128:], await self._next()
-                self._check(before + chunk)
+                self._check(before + chunk, sent)
         except GatewayError as failure:
             self.failure = failure
             raise
