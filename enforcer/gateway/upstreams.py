@@ -20,6 +20,7 @@ Dial = Callable[[Route], Awaitable[tuple[socket.socket, bool]]]  # and whether a
 MAX_FIELD = 1 << 16
 MAX_MESSAGE = 32 << 20  # on a WebSocket
 _HANDSHAKE_SECONDS = 30
+_SAFE = ("GET", "HEAD", "OPTIONS")
 _UNASKED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")  # that aiohttp would add
 
 
@@ -83,8 +84,17 @@ class Upstream:
         self, method: str, target: str, headers: Headers, body: bytes | AsyncIterable[bytes] | None
     ) -> aiohttp.ClientResponse:
         with self.explained():
-            url = self._url(target)
-            return await self._plain.request(method, url, headers=headers, data=body, allow_redirects=False)
+            url, once = self._url(target), () if method in _SAFE and body is None else (self._only_once,)
+            return await self._plain.request(
+                method, url, headers=headers, data=body, allow_redirects=False, middlewares=once
+            )
+
+    async def _only_once(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """aiohttp would repeat a PUT or DELETE whose connection broke, unlogged and past the rate limit."""
+        with self.explained():
+            return await send(request)
 
     async def switch(self, target: str, headers: Headers, protocols: Sequence[str]) -> aiohttp.ClientWebSocketResponse:
         with self.explained():
