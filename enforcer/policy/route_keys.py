@@ -67,7 +67,7 @@ def header(name: str) -> str:
 
 
 def template(text: str) -> str:
-    text = text.replace("{{secret}}", "{}").replace("{secret}", "{}")
+    text = text.replace("{{secret}}", "{}").replace("{secret}", "{}").replace("{credential}", "{}")
     if text.count("{}") != 1 or not (text.isascii() and text.isprintable()):
         raise ValueError('expected one line with {} where the key goes, such as "Bearer {}"')
     return text

@@ -17,14 +17,15 @@ T = TypeVar("T")
 
 HEADER, BASIC_AUTH, QUERY_PARAM = _MODES = ("header", "basic_auth", "query_param")
 # Each group is one setting, so a later source that states any of its keys replaces them all.
-_SECRET, _VARIABLE, _TEMPLATE = _SPELLINGS = (
+_SECRET, _VARIABLE, _TEMPLATE, _PARAM = _SPELLINGS = (
     ("secret", "credential_key"),
     ("credential_env", "env_var"),
     ("inject_template", "credential_format"),
+    ("inject_param", "query_param_name"),
 )
 _KEYS = (
     *("upstream", "provider", "optional", *_SECRET, *_VARIABLE, *_TEMPLATE, "fake_format", "fake_keys_in_body"),
-    *("inject_mode", "inject_header", "inject_param", "base_url_env", "base_url_suffix"),
+    *("inject_mode", "inject_header", *_PARAM, "base_url_env", "base_url_suffix"),
     *("endpoint_rules", "allow_encoded_slashes", "allow_direct", "intercept", "rate_limits", "timeout_seconds"),
 )
 _TIMEOUT_SECONDS = 600  # what the providers' SDKs allow a response
@@ -103,7 +104,8 @@ def _route(name: str, merged: _Merged, context: Context) -> Route | None:
     provider = PROVIDERS.get(kind, Provider())
     mode = merged.choice("inject_mode", _MODES, HEADER)
     if mode == QUERY_PARAM:
-        carrier = merged.text(route_keys.header, provider.query_param, "inject_param", "inject_header")
+        carrier = merged.text(route_keys.header, provider.query_param, "inject_header")
+        carrier = merged.text(route_keys.header, carrier, *_PARAM)
     else:
         carrier = merged.text(
             route_keys.header, provider.header if mode == HEADER else "Authorization", "inject_header"
@@ -139,6 +141,8 @@ def _secret(merged: _Merged, provider: str, context: Context) -> SecretRef | Non
         return SecretRef(ENV, variable) if variable else None
     if "credential_key" in table.data:
         secret = merged.text(for_credential_key, SecretRef(KEYRING, ""), "credential_key")
+        if secret.kind != KEYRING:
+            return secret
         # The variable that the tool reads inside is also where the user is likely to keep the key outside.
         return secret._replace(fallback=variable) if variable and secret.fallback not in context.variables else secret
     try:

@@ -42,6 +42,8 @@ def parse_reference(text: str, context: Context) -> SecretRef:
 
 def for_credential_key(name: str) -> SecretRef:
     """``openai`` is that key of the keyring, or else OPENAI_API_KEY."""
+    if name.startswith("env://"):
+        return SecretRef(ENV, variable_name(name.removeprefix("env://")))
     stem = "".join(char if char.isalnum() else "_" for char in key_name(name)).upper()
     complete = stem.endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD"))
     return SecretRef(KEYRING, name, fallback=stem if complete else f"{stem}_API_KEY")
