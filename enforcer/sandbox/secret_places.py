@@ -23,7 +23,9 @@ class SecretPlaces(NamedTuple):
 
     def opened_by(self, grant: Grant) -> bool:
         """Whether it allows a hidden socket. Landlock cannot take one back out of a grant."""
-        return CONNECT in grant.access and any(paths.within(paths.resolve(path), grant.path) for path in self.hidden)
+        return CONNECT in grant.access and any(
+            paths.within(path, grant.path) or paths.within(grant.path, path) for path in map(paths.resolve, self.hidden)
+        )
 
 
 def secret_places(policy: Policy, site: Site, launching: bool) -> SecretPlaces:

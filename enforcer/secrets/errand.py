@@ -1,5 +1,6 @@
 """Ask a source in a child process: the wait has a limit, and its libraries and threads stay out of the supervisor."""
 
+import contextlib
 import os
 import select
 import signal
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+from enforcer.linux import procfs
 from enforcer.secrets.origin import SecretError
 
 MAX_BYTES = 64 << 10
@@ -87,8 +89,28 @@ def _collect(pid: int, answer: int, seconds: float) -> tuple[bytes, int]:
         raise SecretError(f"it is larger than {MAX_BYTES >> 10} KiB")
     finally:
         if not ended:
-            os.kill(pid, signal.SIGKILL)
+            _end_family(pid)
             os.waitpid(pid, 0)
+
+
+def _end_family(head: int) -> None:
+    """It shares our process group, so that it can prompt. Each is stopped first, and then starts no other."""
+    family = [head]
+    for pid in family:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGSTOP)
+        family += _children(pid)
+    for pid in family:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _children(parent: int) -> list[int]:
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            found += [pid] * (procfs.parent_and_group(pid)[0] == parent)
+    return found
 
 
 def _ready(fd: int, seconds: float) -> bytes | None:

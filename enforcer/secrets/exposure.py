@@ -18,9 +18,10 @@ class _Store(NamedTuple):
 
 
 _XDG = {"config": ("XDG_CONFIG_HOME", ".config"), "data": ("XDG_DATA_HOME", ".local/share")}
+_KEYRING_FOLDER = "GNOME_KEYRING_CONTROL"
 _KEYRING = _Store(
     ("KEYRING_CRYPTFILE_PASSWORD", "KEYRING_PROPERTY_"),
-    ("GNOME_KEYRING_CONTROL", "KEYRING_PROPERTY_FILE_PATH", "DBUS_SESSION_BUS_ADDRESS"),
+    (_KEYRING_FOLDER, "KEYRING_PROPERTY_FILE_PATH", "DBUS_SESSION_BUS_ADDRESS"),
     ("data/keyrings", "data/kwalletd", "data/python_keyring", "config/python_keyring"),
 )
 _VAULT = _Store(("VAULT_TOKEN", "BAO_TOKEN"), ("VAULT_CLIENT_KEY", "BAO_CLIENT_KEY"), (".vault-token", ".bao-token"))
@@ -37,6 +38,9 @@ _BY_PROGRAM = {
     "az": _Store((), ("AZURE_CONFIG_DIR",), (".azure",)),
     "sops": _Store(("SOPS_AGE_KEY",), ("SOPS_AGE_KEY_FILE",), ("config/sops",)),
 }
+_WRAPPERS = ("sh", "bash", "dash", "zsh", "fish", "env", "timeout", "nice", "sudo")
+_SHELL_SYNTAX = dict.fromkeys(b"\"'`();|&", " ")
+_KEYRING_SOCKETS = ("control", "pkcs11")  # and not "ssh" beside them, which gives out no secret
 _VAULT_TRUST = ("VAULT_CACERT", "VAULT_CAPATH", "BAO_CACERT", "BAO_CAPATH")
 _SYSTEM_TREES = ("/usr", "/etc", "/opt", "/nix", "/proc", "/sys", "/dev")
 
@@ -83,20 +87,26 @@ def source_files(secrets: Iterable[SecretRef], origin: Origin, home: str) -> Exp
 def _stores(secret: SecretRef) -> list[_Store]:
     if secret.kind != COMMAND:
         return {KEYRING: [_KEYRING], VAULT: [_VAULT]}.get(secret.kind, [])
-    words = [secret.location, *" ".join(secret.arguments).split()] if "-c" in secret.arguments else [secret.location]
-    return [_BY_PROGRAM[name] for name in map(paths.base, words) if name in _BY_PROGRAM]
+    words = [secret.location]
+    if "-c" in secret.arguments or paths.base(secret.location) in _WRAPPERS:
+        words += " ".join(secret.arguments).translate(_SHELL_SYNTAX).split()
+    names = list(map(paths.base, words))
+    kept_in_keyring = [_KEYRING] * ("gh" in names)  # where `gh auth login` puts the token if it can
+    return [_BY_PROGRAM[name] for name in names if name in _BY_PROGRAM] + kept_in_keyring
 
 
 def _store_files(store: _Store, uid: int, home: str) -> list[str]:
-    found = [os.environ.get(name, "") for name in store.pointers]
+    found = [os.environ.get(name, "") for name in store.pointers if name != _KEYRING_FOLDER]
     for name in store.files:
         top, _, rest = name.partition("/")
         variable, usual = _XDG.get(top, ("", top))
         folders = [f"{home}/{usual}", os.path.expanduser(f"~/{usual}"), os.environ.get(variable, "")]
         found += [os.path.join(folder, rest).rstrip("/") for folder in folders if folder]
     if store is _KEYRING:
-        runtimes = (f"/run/user/{uid}", os.environ.get("XDG_RUNTIME_DIR", ""))
-        found += [f"{runtime}/{name}" for runtime in runtimes if runtime for name in ("bus", "keyring")]
+        runtimes = list(filter(None, (f"/run/user/{uid}", os.environ.get("XDG_RUNTIME_DIR"))))
+        found += [f"{runtime}/bus" for runtime in runtimes]
+        folders = [os.environ.get(_KEYRING_FOLDER, ""), *(f"{runtime}/keyring" for runtime in runtimes)]
+        found += [f"{folder}/{name}" for folder in folders if folder for name in _KEYRING_SOCKETS]
         found += _bus_paths(os.environ.get("DBUS_SESSION_BUS_ADDRESS", ""))
     return [path for path in dict.fromkeys(found) if path.startswith("/")]
 

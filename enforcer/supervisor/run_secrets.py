@@ -1,6 +1,8 @@
 """A run's secrets: read before anything starts, kept out of the command's variables, and delivered as asked."""
 
 import os
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from enforcer.audit.writer import AuditLog
@@ -42,12 +44,31 @@ class RunSecrets:
         asked = {*policy.environment.fixed, *(name for name, rank in policy.environment.passed if rank)}
         if refused := sorted(asked.intersection(self.names, command.environment) - set_again):
             self._notices.append(f"not passed in, as they hold or open a secret in use: {', '.join(refused)}")
+        if on_command_line := [value for value in known if any(value in word for word in sys.argv)]:
+            from enforcer.secrets.command_line import blank_command_line
+
+            blank_command_line(on_command_line)
+        self._notices += self._weaknesses(policy)
         self.offers: Offers | None = None
         if served := [each for each in deliveries if each.receivers]:
             from enforcer.secrets import offers
 
             self.offers = offers.Offers(served, self._values, self._program, self._search_path)
             self._notices += self.offers.notices()
+
+    def _weaknesses(self, policy: Policy) -> Iterator[str]:
+        """Where the user has asked for something that gives a value away."""
+        values = {secret: value.strip() for secret, value in self._values.items()}
+        disclosed = {values[each.secret]: each.name for each in self._disclosed}
+        for secret, value in values.items():
+            if len(value) < SHORTEST_SECRET:
+                unsought = "so it is not looked for in responses, the log or other variables"
+                yield f"secret {secret} is shorter than {SHORTEST_SECRET} characters, {unsought}"
+            elif value not in disclosed and any(value in word for word in self._argv):
+                yield f"the command's arguments hold the value of {secret}; put a $VARIABLE in single quotes"
+        for route in policy.network.routes if policy.network else ():
+            if route.secret and (name := disclosed.get(values[route.secret])):
+                yield f"secret {name} gives the sandbox the real key of the route {route.name}"
 
     def _applies(self, delivery: "Delivery") -> bool:
         if not delivery.launched:

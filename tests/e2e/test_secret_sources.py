@@ -134,3 +134,18 @@ def test_a_routes_source_is_hidden_too(user_box):
     env = {"REAL": VALUE, "HEADER": f"Bearer {VALUE}"}
     result = user_box.sh(f"env; /bin/echo {VALUE!r} > /dev/null", policy=OPEN + route, env=env)
     assert "REAL=" in result.out and VALUE not in result.out + user_box.log.read_text()
+
+
+def test_a_socket_in_a_hidden_folder_is_closed_and_the_keyrings_ssh_agent_is_not(box, serve):  # noqa: F811
+    folder = box.mkdir(box.outside / "keyring")
+    places = (box.mkdir(box.home / ".local/share/kwalletd") / "s", folder / "control", folder / "ssh")
+    store, control, ssh = map(serve, places)
+    env = {"GNOME_KEYRING_CONTROL": str(folder), "DB_API_KEY": "from the variable"}
+    flags = [word for path in places for word in ("--allow-socket", path)]
+    script = "; ".join(each.client for each in (store, control, ssh))
+    box.sh(script, policy=OPEN, flags=flags, env=env)
+    assert [each.reached() for each in (store, control, ssh)] == [True] * 3
+    text = OPEN + held("env:X").replace('secret = "env:X"', 'credential_key = "db"')
+    result = box.sh(script, policy=text, flags=flags, env=env)
+    assert [each.reached() for each in (store, control, ssh)] == [False, False, True]
+    assert result.err.count("secrets can be read through it") == 2

@@ -1,4 +1,5 @@
 import os
+import select
 
 import pytest
 
@@ -65,3 +66,23 @@ def test_each_line_of_a_long_value_is_redacted():
     redactor = Redactor({})
     redactor.add(f"{'a' * 40}\n{'b' * 40}\nend")
     assert redactor.text(f"echo {'b' * 40} end") == "echo <redacted> end"
+
+
+def test_a_command_that_times_out_takes_its_descendants_with_it(read, tmp_path):
+    os.mkfifo(tmp_path / "held")
+    held = os.open(tmp_path / "held", os.O_RDONLY | os.O_NONBLOCK)
+    line = "cmd:sh -c 'exec 3> ~/held; (sleep 30; true) & echo started >&3; yes'"
+    assert "larger than" in read(line)  # which ends it as the time limit does, and needs no guess at a time
+    assert os.read(held, 99) == b"started\n"
+    assert select.select([held], [], [], 20)[0] and os.read(held, 99) == b""
+    os.close(held)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("gh", "auth", "token"), ("env", "A=1", "gh", "auth"), ("bash", "-lc", 'echo "$(gh auth token)"|head')],
+)
+def test_a_known_program_is_seen_behind_a_wrapper_and_gh_closes_the_keyring(words):
+    names, _ = source_variables([SecretRef("cmd", words[0], "", words[1:])], {"GH_TOKEN": "a long token"})
+    assert names >= {"GH_TOKEN", "DBUS_SESSION_BUS_ADDRESS"}
+    assert not source_variables([SecretRef("cmd", "cat", "", ("/keys/gh",))], {"GH_TOKEN": "a long token"})[0]

@@ -143,3 +143,37 @@ def test_on_the_hosts_loopback_only_the_sandboxs_user_is_served(keyed, api):
     assert "<browser>" in fetch(UID, "-H", "Origin: https://page.example")
     keyed.finish(run, b"\n")
     assert api.targets == [f"GET /{UID}"]
+
+
+def test_a_key_in_the_enforcers_own_arguments_does_not_show_in_proc(box):
+    box.env["CANARY"] = KEY
+    script = "env; cat /proc/$PPID/cmdline /proc/$(ps -o ppid= $PPID | xargs)/cmdline"
+    result = box.sh(script, policy=route(), flags=["--env", f"COPY={KEY}"])
+    assert "COPY=" in result.out and KEY not in result.out
+
+
+def test_a_key_that_the_user_hands_in_or_that_is_too_short_is_pointed_out(keyed):
+    assert "arguments hold the value of env:CANARY" in keyed.run("true", f"Bearer {KEY}", policy=route()).err
+    disclosed = keyed.run("true", policy=route(), flags=["--inject-keychain", "env:CANARY=COPY"])
+    assert "secret COPY gives the sandbox the real key of the route api" in disclosed.err
+    short = keyed.run("true", policy=route('inject_mode = "basic_auth"'), env={"CANARY": "alice:pw"})
+    assert "the password of the route api is too short" in short.err
+    pin = keyed.run("true", flags=["--trusted-secret", "env:PIN=pin"], env={"PIN": "1234"})
+    assert "env:PIN is shorter than 8 characters" in pin.err
+
+
+def test_init_does_not_read_its_own_copy_of_the_key_for_a_sandbox_of_uid_0(box):
+    box.env["CANARY"] = KEY
+    source = """
+        import os
+        init = os.getppid()
+        for folder in (f"/proc/{init}", f"/proc/{init}/task/{init}", f"/proc/self/../{init}"):
+            for name in ("environ", "mem", "maps"):
+                try:
+                    os.open(f"{folder}/{name}", os.O_RDONLY)
+                    print("opened", folder, name)
+                except OSError:
+                    print("refused")
+    """
+    flags = ["--user", "root"] * box.layer.as_root + ["--exact"]
+    assert box.sh(f"exec {python(source)}", policy=route(), flags=flags).out == "refused\n" * 9
