@@ -24,6 +24,14 @@ def route_entries(network: Network, pin: Entry) -> list[Entry]:
     return entries
 
 
+def dlp_entry(network: Network, screened: list[Route]) -> Entry:
+    judge = NetworkJudge(network)
+    note = f"reads requests to these routes, and to no other host: {', '.join(route.name for route in screened)}"
+    bypasses = list(dict.fromkeys(filter(None, (_bypass(judge, route) for route in screened))))
+    bypasses += ["kernel_pin is false"] * (not network.kernel_pin)
+    return Entry("dlp", "gateway", ADVISORY if bypasses else BROKER, "; ".join([note, *bypasses]))
+
+
 def route_notices(network: Network) -> list[str]:
     notices = []
     judge = NetworkJudge(network)

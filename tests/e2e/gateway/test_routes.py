@@ -163,3 +163,35 @@ def test_why_gives_the_gateways_verdicts(user_box):
     assert {each: user_box.enforcer("why", "endpoint", each, policy=route(RULES)).status for each in asked} == asked
     closed = user_box.enforcer("why", "connect", f"{HOST}:443", policy=route(base="connected"))
     assert closed.status == 1 and "$API_BASE_URL" in closed.out
+
+
+def test_a_body_is_judged_by_the_type_that_the_upstream_is_told(keyed, api):
+    attempts = [
+        "-H Content-Type:text/plain -H Connection:Content-Type -d _method=DELETE",
+        '-H "Content-Type: text/plain; k=$API_KEY" -d _method=DELETE',
+        "-H Content-Type:text/plain -H Content_Type:application/x-www-form-urlencoded -d _method=DELETE",
+        r"""-H Content-Type:application/json -d '{"\u005Fm\u0065thod": "DELETE"}'""",
+        """-H 'Content-Type:multipart/form-data;boundary=b' -d "Content-Disposition: form-data; NAME='_method'" """,
+        "-H Content-Type:text/plain -d _method=DELETE",
+        """-H Content-Type:application/json -d '{"payment_method": "card"}'""",
+    ]
+    script = "; ".join(f"curl -so /dev/null -w '%{{http_code}} ' {each} $API_BASE_URL/a" for each in attempts)
+    result = keyed.sh(script, policy=route('endpoint_rules = [{ method = "POST", path = "/a" }]'))
+    assert result.out == "403 " * 5 + "200 " * 2 and len(api.seen) == 2
+
+
+def test_other_spellings_of_a_route(keyed, api):
+    keys = 'credential_key = "env://CANARY"\ninject_mode = "query_param"\nquery_param_name = "token"'
+    keys += '\ninject_header = "Authorization"'
+    policy = f'[network.routes.api]\nupstream = "{UPSTREAM}"\n{keys}\ncredential_format = "v1.{{credential}}"'
+    assert keyed.sh("curl -s $API_BASE_URL/a", policy=policy).out == "ok\n"
+    assert api.targets == [f"GET /a?token=v1.{KEY}"]
+
+
+def test_dlp_is_advisory_where_the_models_host_is_open(user_box):
+    def strength(settings):
+        policy = route(f'provider = "openai"\n{settings}\n[dlp]')
+        lines = user_box.enforcer("check", "--plan", policy=policy).out.splitlines()
+        return next(line for line in lines if "dlp" in line.split())
+
+    assert "broker" in strength("") and "advisory" in strength("allow_direct = true")
