@@ -25,6 +25,7 @@ class EndpointRule(NamedTuple):
     action: str = ALLOW
     id: str = ""
     reason: str = ""
+    mandated: bool = False  # those come first, and give a verdict of their own
 
     def matches(self, method: str, path: Path) -> bool:
         """Doubt goes to denial: many servers ignore case, and answer HEAD as they do GET."""
@@ -52,6 +53,10 @@ def judge_endpoint(route: str, rules: Sequence[EndpointRule], method: str, path:
         return _ECHOING
     if not rules:
         return Verdict(ALLOW, f"routes:{route}", "the route has no endpoint rules")
+    if rules[0].mandated:
+        from enforcer.policy.ceiling.routes import judge_both
+
+        return judge_both(route, rules, method, path)
     verdict = _first_match(route, rules, method, path)
     if verdict.allowed and any("/" in segment for segment in path):
         return _first_match(route, rules, method, tuple("/".join(path).split("/")))
