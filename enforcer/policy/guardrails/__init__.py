@@ -1,0 +1,1 @@
+"""What a git command would do, for the rules that guard against it."""
