@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from enforcer.errors import EnforcerError
 from enforcer.policy.model import Policy
-from enforcer.policy.routes import HEADER
+from enforcer.policy.routes import BASIC_AUTH, HEADER
 from enforcer.policy.secrets import SHORTEST_SECRET
 from enforcer.sandbox.site import Site
 from enforcer.secrets.origin import origin_of
@@ -23,6 +23,6 @@ def route_keys(policy: Policy, site: Site, tell: Callable[[Iterable[str]], None]
                     f"secret {route.secret}: the route {route.name} cannot send it, as it has several lines, "
                     "or a character that a header cannot hold; store the key alone"
                 )
-            if len(key) < SHORTEST_SECRET:
-                tell([f"the key of the route {route.name} is too short to be scrubbed from responses"])
+            if route.inject_mode == BASIC_AUTH and 0 < len(key.partition(":")[2]) < SHORTEST_SECRET:
+                tell([f"the password of the route {route.name} is too short to be scrubbed from responses by itself"])
     return keys
