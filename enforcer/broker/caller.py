@@ -21,7 +21,8 @@ class Caller:
         self.request = request
         self.listener = listener
         self._supervisor = supervisor
-        self._passed = fds
+        self.passed = fds
+        self.rerouted = False  # its names were changed, so the kernel cannot be left to make the call
         self._held = list(fds)
 
     def hold(self, fd: int) -> int:
@@ -33,10 +34,10 @@ class Caller:
             os.close(self._held.pop())
 
     def next_passed(self) -> int:
-        return self._passed.pop(0)
+        return self.passed.pop(0)
 
     def peek_passed(self) -> int:
-        return self._passed[0]
+        return self.passed[0]
 
     def ask(self, question: str, detail: object = None, fds: Sequence[int] = ()) -> Any:
         """The supervisor's answer, or the descriptor that came with it. Its errors are raised here."""

@@ -52,6 +52,11 @@ class Broker:
         self._handlers: dict[str, Callable[..., None]] = {"open": opening.open}
         self._offer(naming, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
+        if plan.brokering.redirects:
+            from enforcer.broker.detours import Detours
+
+            detours = Detours(resolver, plan.rules, plan.brokering.metadata, dict(self._handlers))
+            self._handlers = self._handlers | detours.handlers()
         self.ipc = Ipc()
         self._offer(self.ipc, "ipc_get ipc_use")
         if plan.brokering.sockets:

@@ -16,10 +16,12 @@ GIT_CONFIG = "git-config"  # judge a new git config, and install it
 GIT_HOOKS = "git-hooks"  # the relative folders of hooks that a new checkout's config would name
 TOLD = "told"  # log something that was allowed, and tell the user
 SEEN = "seen"  # record an access of a learning or trial run
+REDIRECTED = "redirected"  # log a change that goes to a copy, and tell the caller
 
 # Calls that the broker leaves to the supervisor to finish.
 DENIED = "denied"  # log it, then fail it
 RESULT = "result"  # copy bytes to the caller, then return
+BY_CALLER = "by-caller"  # have the caller make it again, on another path; also such a call's op
 
 
 class Request(NamedTuple):

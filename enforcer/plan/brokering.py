@@ -22,6 +22,8 @@ _ON_DRAFTS = "chmod fchmodat chown lchown fchownat utimensat"
 _STATS = "stat lstat newfstatat statx"
 _ATTRIBUTES = "utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _METADATA = "stat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat"
+# Calls on a path that the broker cannot make for the caller, and listings. "open" takes in O_PATH too.
+_REDIRECTED = "open openat chdir statfs getxattr lgetxattr listxattr llistxattr getdents64"
 _IPC = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo F_SETOWN"
 # The broker cannot take on a Landlock domain that the caller adds, so a sandbox inside must know that it has none.
@@ -44,6 +46,7 @@ class Brokering(NamedTuple):
     group_signals: bool = False  # kill(0, ...)
     signals: bool = False  # every signal
     shared_pids: bool = False  # there is no pid namespace
+    redirects: bool = False  # some paths stand for copies elsewhere, so every call on a path is seen
     saves: tuple[str, ...] = ()  # files granted without their folder, onto which the broker serves a rename
 
     @property
@@ -67,7 +70,8 @@ class Brokering(NamedTuple):
             (bool(self.saves), _ON_DRAFTS),
             (bool(self.saves) and self.everything, _STATS),
             (self.attributes, _ATTRIBUTES),
-            (self.metadata, _METADATA),
+            (self.metadata or self.redirects, _METADATA),
+            (self.redirects, _REDIRECTED),
             (self.sockets, "connect bind"),
             (self.network, "listen UDP_SOCKET"),
             (self.group_signals, "KILL_GROUP"),
@@ -101,6 +105,7 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     everything = files.mode != STATIC and (
         files.mode == EXACT
         or files.hide_metadata
+        or bool(files.redirects)
         or not namespaces
         or (files.confined and not host.has(LANDLOCK))
         or (policy.require_race_free and reaches)  # masking again is a repair, which a reader can outrun
@@ -120,7 +125,8 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
         everything=everything,
         metadata=everything and files.hide_metadata,
         exact=everything,
-        sockets=abi < ABI_UNIX_SOCKETS or (pinned and not namespaces),
+        redirects=everything and bool(files.redirects),
+        sockets=abi < ABI_UNIX_SOCKETS or (pinned and not namespaces) or (everything and bool(files.redirects)),
         abstract=abstract,
         no_datagrams=abstract or (abi < ABI_UNIX_SOCKETS and (not namespaces or policy.require_race_free)),
         network=pinned and not namespaces,

@@ -17,6 +17,7 @@ from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, MANDATE
 
 _LISTED = 3  # rules named in one message
 _UNCHECKED_KEYS = {"exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe", "only_existing_programs"}
+_UNCHECKED_KEYS |= {"git_does"}  # it reads the repository
 
 
 class Plan(NamedTuple):
@@ -35,6 +36,8 @@ class Plan(NamedTuple):
 
 
 def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Plan:
+    if policy.files.redirects and host.has(BPF_LSM):
+        host = host.without(BPF_LSM, "file redirects need the broker to see every open")
     egress = network.plan_egress(policy.network, host, survey)
     texts = {**survey.copies, **network.name_files(egress, hostname)}
     view = mounted = View(policy.files, survey, texts, mounted=host.has(USERNS))
@@ -84,7 +87,13 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
     layers = tuple(name for name, in_use in used.items() if in_use)
     # The LSM holds every pattern at every moment, as the broker does when it sees every open.
     rules = PathRules(policy.files, view, survey, brokering._replace(everything=brokering.exact))
-    told = (tuple(entries), tuple(dict.fromkeys(notices)), tuple(refusals))
+    if policy.files.redirects or any(rule.id.startswith("git-no-") for rule in policy.rules):
+        from enforcer.plan import steering
+
+        entries += (redirects := steering.redirect_entries(policy.files, brokering))
+        notices += [*_notices(policy, host, redirects), *steering.shadowed_guardrails(policy)]
+        refusals += [*_refusals(policy, host, redirects), *steering.redirect_refusals(policy.files, rules)]
+    told = (tuple(entries), tuple(dict.fromkeys(notices)), tuple(dict.fromkeys(refusals)))
     return Plan(policy, host, layers, survey, view, mounted, brokering, rules, egress, *told)
 
 

@@ -30,6 +30,7 @@ from enforcer.text import shell_word
 
 if TYPE_CHECKING:
     from enforcer.plan.leeway import Leeway
+    from enforcer.policy.file_redirects import RedirectSet
 
 EXECUTE = "execute"
 NEW_HOOKS = f"{PROTECT}:<git-trusted>"
@@ -59,8 +60,15 @@ class PathRules:
         # The lists whose patterns are asked at each call, and not only by the survey.
         self.live = LIMIT_KEYS if brokering.everything else (HIDE, PROTECT) if brokering.guards_names else ()
         self._public = frozenset(survey.public)
+        self.redirects: RedirectSet | None = None
+        if brokering.redirects:
+            from enforcer.policy import file_redirects
+
+            self.redirects = file_redirects.RedirectSet(files.redirects)
 
     def judge(self, access: str, path: str, directory: bool = False) -> Verdict:
+        if redirected := self._redirected(access, path, directory):
+            return redirected
         if denial := self.denial(access, path, directory):
             if access == WRITE and self.git_role(path) == git_layout.CONFIG:
                 return denial._replace(reason=f"{denial.reason}, but git may change its harmless keys")
@@ -76,6 +84,14 @@ class PathRules:
             elif key not in self.live and (pattern := self.limits[key].match(path)):
                 reason += f"; {rule_id(key, pattern)} matches, but only {AT_START}"
         return Verdict(ALLOW, grant.rule_id if grant else DEFAULT_RULE, reason)
+
+    def _redirected(self, access: str, path: str, directory: bool) -> Verdict | None:
+        rule = self.redirects.match(path) if self.redirects and access != EXECUTE else None
+        if rule is None or any(self.cover(key, path, directory) for key in _LIMITS[WRITE]):
+            return None
+        if access == READ and (directory or not self.survey.exists(rule.copy_of(path))):
+            return None
+        return self.denial(access, rule.copy_of(path), directory) or rule.verdict(path)
 
     def denial(self, access: str, path: str, directory: bool) -> Verdict | None:
         for key in _LIMITS[access]:
@@ -186,6 +202,8 @@ class PathRules:
         mount = self.view.mount_at(path)
         if access == WRITE and mount.kind == PROC:
             return Verdict(DENY, KERNEL_FILES, "/proc is read-only")
+        if self.redirects and access == WRITE and (rule := self.redirects.match(path)):
+            return Verdict(DENY, rule.id, f"{path} is redirected, and this would change the original")
         if not self.view.confined or mount.kind == SCRATCH or (path == "/dev" and access == READ and self.exact):
             return None
         grant = self.view.grant(_granting(access), path)

@@ -171,6 +171,18 @@ def _parent_argv(items: list[re.Pattern[str]], wary: bool) -> Test:
     )
 
 
+def _read_git_act(text: str, context: Context, wary: bool) -> list[object]:
+    from enforcer.policy.guardrails.acts import read_act
+
+    return [read_act(text, context)]
+
+
+def _git_does(items: list[Any], wary: bool) -> Test:
+    from enforcer.policy.guardrails.acts import does_any
+
+    return does_any(items, wary)
+
+
 # Cheapest first: a rule's conditions are tried in this order.
 KEYS = {
     "uid": Key(_read_as_is, _uid, int),
@@ -182,6 +194,7 @@ KEYS = {
     "argv_contains": Key(_read_as_is, _argv_contains),
     "argv_host_in": Key(_read_host, _argv_host_in),
     "argv_regex": Key(_read_regex, _argv_regex),
+    "git_does": Key(_read_git_act, _git_does),
     "parent_exe": Key(_read_path_or_name, _parent_exe),
     "ancestor_exe": Key(_read_path_or_name, _ancestor_exe),
     "parent_argv": Key(_read_regex, _parent_argv),

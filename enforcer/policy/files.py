@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer import paths
 from enforcer.policy import globs
@@ -10,12 +10,15 @@ from enforcer.policy.context import Context
 from enforcer.policy.globs import Pattern
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 
+if TYPE_CHECKING:
+    from enforcer.policy.file_redirects import FileRedirect
+
 READ, WRITE, CONNECT = "read", "write", "connect"
 GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (READ, WRITE)}
 HIDE, PROTECT, NOEXEC = LIMIT_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
 SOCKETS = "unix_sockets"
 STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
-_BROKER_KEYS = ("mode", "hide_metadata")
+_BROKER_KEYS = ("mode", "hide_metadata", "redirect")
 _KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced", *_BROKER_KEYS)
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
@@ -31,6 +34,7 @@ class Files(NamedTuple):
     mode: str
     hide_metadata: bool
     ceiling: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
+    redirects: "tuple[FileRedirect, ...]" = ()
 
 
 def read_files(sources: Sequence[Source], context: Context) -> Files:
@@ -50,11 +54,18 @@ def read_files(sources: Sequence[Source], context: Context) -> Files:
         require_enforced=last((table.value("require_enforced", bool) for table in tables), True),
         mode=last((table.choice("mode", MODES) for table in tables), AUTO),
         hide_metadata=last((table.value("hide_metadata", bool) for table in tables), False),
+        redirects=_redirects(tables, context) if any("redirect" in table.data for table in tables) else (),
     )
 
 
+def _redirects(tables: list[Table], context: Context) -> "tuple[FileRedirect, ...]":
+    from enforcer.policy.file_redirects import read_redirects
+
+    return read_redirects(tables, context)
+
+
 def _confines(table: Table) -> bool:
-    """A block confines, unless all it does is list limits or sockets, or choose a mode."""
+    """A block confines, unless all it does is list limits, sockets or redirects, or choose a mode."""
     keys = table.data.keys()
     return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint(
         (*LIMIT_KEYS, SOCKETS, *_BROKER_KEYS)

@@ -130,6 +130,7 @@ def _restricts(policy: Policy) -> bool:
     return bool(
         policy.restricts_exec
         or policy.files.confined
+        or policy.files.redirects
         or any(not pattern.exception for key in LIMIT_KEYS for pattern in policy.files.patterns[key])
         or policy.network is not None
         or policy.denied_syscalls - BUILT_IN_DENIALS

@@ -52,6 +52,8 @@ def render(policy: Policy, context: Context) -> str:
     blocks = [_block(f"[{name}]", section) for name, section in merged.items()]
     blocks += [_block(f"[network.routes.{name}]", route) for name, route in routes.items()]
     blocks += [_block(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")]
+    files = (source.data.get("filesystem", {}) for source in reversed(policy.sources) if source.rank != BUILT_IN)
+    blocks += [_block("[[filesystem.redirect]]", rule) for each in files for rule in _listed(each.get("redirect", []))]
     secrets = [table for source in policy.sources for table in _listed(source.data.get("secret", []))]
     blocks += [_block("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
     return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
@@ -77,7 +79,7 @@ def _listed(value: Any) -> list[Any]:
 
 def _join(merged: dict[str, Any], section: Mapping[str, Any], source: Source, context: Context) -> None:
     for key, value in section.items():
-        if key in _ORDERED_KEYS:
+        if key in _ORDERED_KEYS or key == "redirect":
             continue
         if key == "feeds":
             feeds = [*merged.get(key, ()), *_listed(value)]

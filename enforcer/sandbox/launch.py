@@ -37,6 +37,8 @@ class Launch:
             __import__("enforcer.broker.server")
         if plan.policy.trial:
             __import__("enforcer.broker.recording")
+        if plan.brokering.redirects:
+            __import__("enforcer.broker.detours")
         if plan.brokering.saves:
             __import__("enforcer.broker.drafts")
         if plan.brokering.sockets:

@@ -8,6 +8,7 @@ import errno
 import os
 import select
 from collections import deque
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from enforcer import paths
@@ -19,8 +20,10 @@ from enforcer.linux.seccomp import Listener, Notification
 from enforcer.policy.verdict import ALLOW, Verdict
 from enforcer.sandbox.account import Account
 from enforcer.supervisor.loop import Loop
+from enforcer.supervisor.notices import Notices
 
 if TYPE_CHECKING:
+    from enforcer.supervisor.rerouting import Rerouting
     from enforcer.supervisor.witness import Witness
 
 _MAX_NOTICES = 20
@@ -36,7 +39,9 @@ class BrokerLink:
         ledger: int,
         account: Account,
         log: AuditLog,
+        notices: Notices,
     ) -> None:
+        self._notices = notices
         self._loop = loop
         self._listener = listener
         self._requests = requests
@@ -69,6 +74,8 @@ class BrokerLink:
         reader = Reader(call.pid)
         try:
             op, arguments = DECODERS[name](reader, *call.arguments)
+            if op == wire.BY_CALLER:  # which argument is the path, and all of them
+                arguments += (int(name == "openat"), call.arguments)
             if self._listener.waiting(call.id):  # or its pid, and all that was read, may be another's
                 request = (call.id, call.pid, op, tuple(reader.names), arguments, reader.umask)
                 self._requests.send(wire.CALL, request, reader.fds)
@@ -89,6 +96,10 @@ class BrokerLink:
             self._deny(body[0], body[1][0], *body[1][1])
         elif kind == wire.RESULT:
             self._return(body[0], body[1][0], *body[1][1])
+        elif kind == wire.BY_CALLER:
+            self._rerouting.repeat(body[0], body[1][0], *body[1][1])
+        elif kind == wire.REDIRECTED:
+            self._rerouting.announce(self._questions, body[0], *body[1])
         else:
             given: list[int] = []
             try:
@@ -100,6 +111,12 @@ class BrokerLink:
             finally:
                 for fd in (*fds, *given):
                     os.close(fd)
+
+    @cached_property
+    def _rerouting(self) -> "Rerouting":
+        from enforcer.supervisor.rerouting import Rerouting
+
+        return Rerouting(self._loop, self._listener, self._log, self._notices)
 
     def _answer(self, question: str, thread: int, detail: Any, fds: list[int], given: list[int]) -> object:
         if question == wire.IDS:

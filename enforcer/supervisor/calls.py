@@ -121,6 +121,8 @@ Decoded = tuple[str, tuple[Any, ...]]  # the broker's op, and its arguments afte
 
 
 def _open(call: Reader, directory: int, path: int, flags: int, mode: int, *_: int) -> Decoded:
+    if flags & os.O_PATH:
+        return _by_caller(call, directory, path, not flags & os.O_NOFOLLOW)
     if flags & _MAKES_FILES:
         if flags & os.O_TMPFILE:  # either of its bits, one of which is O_DIRECTORY
             with contextlib.suppress(FileNotFoundError):  # which of these flags go together depends on the kernel
@@ -128,6 +130,17 @@ def _open(call: Reader, directory: int, path: int, flags: int, mode: int, *_: in
         call.making()
     call.name(directory, path)
     return "open", (_int(flags), mode & 0xFFFF)
+
+
+def _by_caller(call: Reader, directory: int, path: int, follow: bool) -> Decoded:
+    call.name(directory, path)
+    return wire.BY_CALLER, (follow,)
+
+
+def _list(call: Reader, number: int, address: int, room: int, *_: int) -> Decoded:
+    with contextlib.suppress(OSError):  # without the descriptor, the kernel answers
+        call.fds.append(_copy_descriptor(call.thread, _int(number)))
+    return "list", (address, room & 0xFFFFFFFF)
 
 
 def _mkdir(call: Reader, directory: int, path: int, mode: int, *_: int) -> Decoded:
@@ -271,6 +284,9 @@ DECODERS: dict[str, Callable[..., Decoded]] = {
     "faccessat2": lambda call, *a: _on_path("access", call, a[0], a[1], a[3], _int(a[2])),
     "readlink": lambda call, *a: _readlink(call, _HERE, *a),
     "readlinkat": _readlink,
+    **dict.fromkeys(("chdir", "statfs", "getxattr", "listxattr"), lambda call, *a: _by_caller(call, _HERE, a[0], True)),
+    **dict.fromkeys(("lgetxattr", "llistxattr"), lambda call, *a: _by_caller(call, _HERE, a[0], False)),
+    "getdents64": _list,
     "connect": lambda call, *a: _addressed("connect", call, *a),
     "bind": lambda call, *a: _addressed("bind", call, *a),
     "listen": lambda call, *a: ("listen", (_int(a[1]), *call.socket(a[0]))),

@@ -102,7 +102,9 @@ class Supervisor:
             )
         if plan.brokering.runs:
             requests, questions = (Channel.of(sandbox.fds(role)[0]) for role in (REQUESTS, QUESTIONS))
-            link = BrokerLink(self._loop, listener, requests, questions, self._ledger, self._account, log)
+            link = BrokerLink(
+                self._loop, listener, requests, questions, self._ledger, self._account, log, self._notices
+            )
             broker, link.witness = link.pass_on, self.witness
         files = plan.rules if plan.brokering.everything else None
         gate = Gate(
