@@ -52,7 +52,8 @@ def test_no_sandbox_can_stop_a_run_and_its_owner_can(box):
     path = control_of(box, state)
     victim.stdin.write(f"{path}\n".encode())
     victim.stdin.flush()
-    assert ("unreachable" if box.uses("userns") else REFUSED) in victim.stdout.readline().decode()
+    answer = victim.stdout.readline().decode()
+    assert "unreachable" in answer or (REFUSED in answer and not box.uses("userns"))  # where only Landlock hides it
     if box.layer.as_root:  # root's folder is always hidden, so give the socket a second name
         os.link(path, path := Path("/var/lib/alias-of-control"))
     try:
