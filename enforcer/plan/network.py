@@ -192,11 +192,11 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
 
 
 def dlp_entries(policy: Policy) -> list[Entry]:
-    if not (names := _screened(policy)):
+    if not (policy.network and (routes := _screened(policy))):
         return []
-    return [
-        Entry("dlp", "gateway", BROKER, f"reads requests to these routes, and to no other host: {', '.join(names)}")
-    ]
+    from enforcer.plan.gateway import dlp_entry
+
+    return [dlp_entry(policy.network, routes)]
 
 
 def dlp_notices(policy: Policy) -> list[str]:
@@ -204,5 +204,5 @@ def dlp_notices(policy: Policy) -> list[str]:
     return [unused] * bool(policy.dlp and not _screened(policy))
 
 
-def _screened(policy: Policy) -> list[str]:
-    return [route.name for route in policy.network.routes if route.provider] if policy.dlp and policy.network else []
+def _screened(policy: Policy) -> "list[Route]":
+    return [route for route in policy.network.routes if route.provider] if policy.dlp and policy.network else []
