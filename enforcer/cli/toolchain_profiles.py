@@ -10,6 +10,7 @@ from typing import Any
 
 from enforcer import paths
 from enforcer.policy import globs
+from enforcer.policy.hosts import HostSet
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.table import Source
 from enforcer.sandbox.account import acting_as
@@ -21,21 +22,29 @@ from enforcer.toolchains.lookout import Lookout
 from enforcer.toolchains.seeding import seed
 
 
-def complete(policy: Policy, site: Site, toolchains: Mapping[str, str]) -> tuple[Policy, dict[str, Findings]]:
-    """``toolchains`` gives a toolchain by the name of its source. Returns the policy, and what was found for each."""
-    lookout = _lookout(policy, site)
-    found: dict[str, Findings] = {}
-    sources = []
-    for source in policy.sources:
-        if not source.rank and (name := toolchains.get(source.name)):
-            findings = found[name] = discover(name, lookout)
-            if policy.network and sys.platform == "linux" and any(r.downloads is None for r in findings.registries):
-                from enforcer.supervisor.registry_link import find_downloads
+def complete(
+    policy: Policy, site: Site, toolchains: Mapping[str, str], launching: bool = False
+) -> tuple[Policy, dict[str, Findings]]:
+    """``toolchains`` gives a toolchain by the name of its source. Returns the policy, and what was found for each.
 
-                find_downloads(findings, policy.network, site)
-            _seed(findings, site)
-            source = _with(source, findings, lookout)
-        sources.append(source)
+    Unless a run is ``launching``, the network is not used.
+    """
+    lookout = _lookout(policy, site)
+    names = [None if source.rank else toolchains.get(source.name) for source in policy.sources]
+    found = {name: discover(name, lookout) for name in names if name}
+    registries = [each for findings in found.values() for each in findings.registries]
+    if policy.network and sys.platform == "linux" and any(each.downloads is None for each in registries):
+        from enforcer.supervisor.registry_link import find_downloads
+
+        find_downloads(found.values(), policy.network, site, may_ask=launching)
+    for findings in found.values():
+        _seed(findings, site)
+    listed = policy.network.allowed_hosts if policy.network else ()
+    chosen = HostSet([*(each for each in listed if each.exact), *(urls.parse(each.url).server for each in registries)])
+    sources = [
+        _with(source, found[name], lookout, chosen) if name else source
+        for source, name in zip(policy.sources, names, strict=True)
+    ]
     return merge(sources, site.context), found
 
 
@@ -62,14 +71,17 @@ def _seed(findings: Findings, site: Site) -> None:
         findings.notices += [f"the tool's settings cannot be put in {cache}/{relative}: {problem}"] * bool(problem)
 
 
-def _with(source: Source, findings: Findings, lookout: Lookout) -> Source:
-    servers = [urls.parse(url).server for each in findings.registries for url in (each.url, *(each.downloads or ()))]
+def _with(source: Source, findings: Findings, lookout: Lookout, chosen: HostSet) -> Source:
+    """``chosen`` holds the hosts that the user named, which alone may have private addresses."""
+    named = [urls.parse(url).server for each in findings.registries for url in each.downloads or ()]
+    servers = [*(urls.parse(each.url).server for each in findings.registries), *named]
     wanted = (paths.resolve(path) for path in (*findings.reads, *findings.authorities))
     reads = [globs.quote(path) for path in wanted if not paths.within(lookout.home, path)]
     # A profile's values are expanded, and these must not be.
     values = {name: text for name, text in findings.variables.items() if "${" not in text and "\0" not in text}
     data: dict[str, Any] = {name: dict(source.data[name]) for name in source.data}
     data["network"]["allowed_hosts"] = list(dict.fromkeys(map(str, servers)))
+    data["network"]["public_hosts"] = list(dict.fromkeys(str(each) for each in named if not chosen.match(*each)))
     data["filesystem"]["read_globs"] = list(dict.fromkeys([*data["filesystem"]["read_globs"], *reads]))
     data["env"]["set"] = data["env"]["set"] | values
     return source._replace(data=data)

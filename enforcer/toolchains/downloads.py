@@ -6,18 +6,17 @@ Only the registry's own server is ever contacted. Another that it names, in a li
 import http.client
 import json
 import re
-import socket
 import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable
 
 from enforcer import __version__
-from enforcer.policy import addresses, hosts
+from enforcer.policy import hosts
 from enforcer.toolchains import urls
-from enforcer.toolchains.findings import CARGO, GO, MAVEN, NPM, PYPI, Registry
+from enforcer.toolchains.findings import CARGO, GO, MAVEN, NPM, PYPI
 
-SECONDS = 4
+_SECONDS = 4
 _MAX_BYTES = 1 << 20
 _MAX_REQUESTS = 6
 _MAX_SERVERS = 4
@@ -54,11 +53,11 @@ class NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def download_servers(registry: Registry, opener: urllib.request.OpenerDirector) -> list[str]:
+def download_servers(ecosystem: str, registry: str, opener: urllib.request.OpenerDirector) -> list[str]:
     """Raises OSError if the registry does not answer. The opener must follow no redirect."""
-    own = urls.parse(registry.url).server
-    sample, find_files = _SAMPLES[registry.ecosystem]
-    pending = [f"{registry.url.removeprefix('sparse+').rstrip('/')}/{sample}"]
+    own = urls.parse(registry).server
+    sample, find_files = _SAMPLES[ecosystem]
+    pending = [f"{registry.removeprefix('sparse+').rstrip('/')}/{sample}"]
     others: dict[hosts.HostPattern, str] = {}
     for _ in range(_MAX_REQUESTS):
         if not pending:
@@ -72,36 +71,16 @@ def download_servers(registry: Registry, opener: urllib.request.OpenerDirector) 
         find_files = find_files if redirect else None
         pending = [url.text for url in found if url.server == own][:1]
         others |= {url.server: f"{url.text.partition(':')[0]}://{url.server}" for url in found if url.server != own}
-    return [origin for server, origin in list(others.items())[:_MAX_SERVERS] if may_name(own.host, server.host)]
+    return list(others.values())[:_MAX_SERVERS]
 
 
 def _fetch(opener: urllib.request.OpenerDirector, url: str, read: bool) -> tuple[str, str]:
     """Where it redirects to, or else the start of its text."""
     request = urllib.request.Request(url, headers={"User-Agent": f"enforcer/{__version__}", "Accept": "*/*"})
     try:
-        with opener.open(request, timeout=SECONDS) as response:
+        with opener.open(request, timeout=_SECONDS) as response:
             return "", response.read(_MAX_BYTES).decode(errors="replace") if read else ""
     except urllib.error.HTTPError as error:
         if error.code >= http.HTTPStatus.INTERNAL_SERVER_ERROR:
             raise
         return error.headers.get("Location", "") if error.code < http.HTTPStatus.BAD_REQUEST else "", ""
-
-
-def may_name(registry: str, server: str) -> bool:
-    """A registry cannot open what is nearer than itself: a public one no private server, a remote one no local port."""
-    return not hosts.is_metadata(server) and _nearness(server) <= _nearness(registry)
-
-
-def _nearness(host: str) -> int:
-    if hosts.is_local(host):
-        return 2
-    try:
-        found = [host] if addresses.parse_address(host) is not None else _resolved(host)
-    except OSError:  # only a company proxy can resolve it
-        return 0
-    numbers = [number for text in found if (number := addresses.parse_address(text)) is not None]
-    return max((2 if addresses.is_loopback(each) else int(addresses.is_private(each)) for each in numbers), default=0)
-
-
-def _resolved(name: str) -> list[str]:
-    return [str(entry[4][0]) for entry in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
