@@ -32,6 +32,7 @@ class Checkouts:
         self._ledger = ledger
         self._leeway = rules.leeway = ledger.leeway
         self._told: set[str] = set()
+        self._told_of_hidden: set[str] = set()
 
     def begin(self, caller: Caller, marker: str, git_dir: str = "") -> Verdict | None:
         """Call it before a ``.git`` comes to be, with the directory that it will point to if it is a file."""
@@ -88,10 +89,8 @@ class Checkouts:
             return False
         if spot.status:
             return self._ledger.holds(spot.status)
-        if self._leeway.fresh_root(spot.path):
-            return True
-        # Some agents load .env unasked, and it can name programs for them to start.
-        return by_checkout and spot.name != ".env" and _index_is_locked(paths.parent(spot.path))
+        # Never among the user's files, nor a copy of .env.example: the user would take either for a safe place.
+        return by_checkout and bool(self._leeway.fresh_root(spot.path)) and _index_is_locked(paths.parent(spot.path))
 
     @contextlib.contextmanager
     def claiming(self, path: str) -> Iterator[None]:
@@ -105,7 +104,8 @@ class Checkouts:
         rules = self._rules
         if rules.in_kernel or not rules.limits[HIDE].match(old) or rules.cover(HIDE, old, directory=False):
             return
-        if self._ledger.has_room():
+        leaves_its_checkout = self._leeway.fresh_root(old) and not self._leeway.fresh_root(new)
+        if self._ledger.has_room() and not leaves_its_checkout:
             self.own(caller.hold(mount.open_at(mount.AT_FDCWD, old, os.O_PATH | os.O_NOFOLLOW)))
             self._ledger.expected.add(new)
 
@@ -139,14 +139,14 @@ class Checkouts:
                 )
 
     def tell_of_hidden(self, caller: Caller, path: str) -> None:
-        """Among the user's own files, it could be taken for a place to keep a secret."""
-        if not self._leeway.fresh_root(path):
-            caller.tell(
-                RULE, path, f"a checkout has added {path}, which is not hidden from this run; put no secret in it"
-            )
+        """Once for each checkout: such a file could be taken for a place to keep a secret."""
+        if (root := self._leeway.fresh_root(path)) and root not in self._told_of_hidden:
+            self._told_of_hidden.add(root)
+            warning = "are not hidden from this run; put no secret in them"
+            caller.tell(RULE, path, f"files that git checks out in {root}, such as {path[len(root) + 1 :]}, {warning}")
 
     def _may_be_fresh(self, root: str) -> bool:
-        """Not where the user works, nor under a name that is part of a pattern, such as .claude."""
+        """Not where the user works, nor a name that is part of a pattern, such as .claude or the top of a grant."""
         rules = self._rules
         if paths.within(rules.survey.workspace, root) or paths.within(rules.survey.cwd, root):
             return False

@@ -21,7 +21,8 @@ class NameRules:
         rules = self._rules
         if kind == DIRECTORY and rules.is_scaffolding(path, directory=True):
             return rules.ungranted(WRITE, path, directory=True)
-        if kind == LINK and _in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
+        # A pointer that was judged must go on leading where it led.
+        if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
             return rules.denial(WRITE, f"{path}/config", directory=False)
         if kind == LINK and rules.leeway and rules.leeway.leads_to_hooks(path):
             return rules.explain(Cover(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
@@ -92,8 +93,3 @@ class NameRules:
         held: dict[str, Cover | str] = {above: link for link in survey.anchors for above in paths.lineage(link)}
         covers = (cover for cover in survey.covers if not cover.lifted and cover.key != NOEXEC)
         return held | {above: cover for cover in covers for above in paths.lineage(paths.parent(cover.path))}
-
-
-def _in_linked_git_dir(path: str) -> bool:
-    """A pointer that was judged must go on leading where it led."""
-    return path.partition("/.git/")[2].split("/")[0] in ("modules", "worktrees")

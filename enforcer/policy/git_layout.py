@@ -1,5 +1,6 @@
 """The files that tell git where its config and hooks are, which git itself must be able to write."""
 
+import itertools
 import os
 
 from enforcer import paths
@@ -13,6 +14,12 @@ BACKLINK = "gitdir"  # where a worktree is; git runs nothing by it
 
 COMMON_CONTENT = b"../..\n"
 
+# How the name of each hook that git runs begins. A hook's manager keeps its scripts under such a name too.
+_HOOKS = (
+    *("pre-", "post-", "p4-", "applypatch-msg", "prepare-commit-msg", "commit-msg", "update", "proc-receive"),
+    *("reference-transaction", "push-to-checkout", "sendemail-validate", "fsmonitor-watchman"),
+)
+
 
 def is_about_git(pattern: Pattern) -> bool:
     """Whether it is a profile's pattern over a git directory."""
@@ -24,9 +31,26 @@ def yields_to_checkouts(pattern: Pattern) -> bool:
     return pattern.rank == BUILT_IN and pattern.floating and not pattern.exception and not is_about_git(pattern)
 
 
+def in_linked_git_dir(path: str) -> bool:
+    """Whether it lies where git names directories after submodules and worktrees."""
+    return path.partition("/.git/")[2].partition("/")[0] in ("modules", "worktrees")
+
+
+def without_namesakes(path: str) -> str:
+    """The path, less each ``hooks`` that leads to no hook, and so may be part of a submodule's or a branch's name."""
+    top, marker, rest = path.rpartition("/.git/")
+    if "/hooks/" not in rest or not in_linked_git_dir(marker + rest):
+        return path
+    names = rest.split("/")
+    kept = (
+        "_" if name == "hooks" and not then.startswith(_HOOKS) else name for name, then in itertools.pairwise(names)
+    )
+    return top + marker + "/".join((*kept, names[-1]))
+
+
 def role(path: str) -> str | None:
     name = paths.base(path)
-    if "/.git/" in path and "/hooks/" in "/" + path.rpartition("/.git/")[2]:
+    if "/.git/" in path and "/hooks/" in "/" + without_namesakes(path).rpartition("/.git/")[2]:
         return None
     if name == ".git":
         return POINTER

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enforcer import paths
 from enforcer.errors import RefusedError
 from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, SPECIAL, Cover, rule_id
+from enforcer.policy import git_layout
 from enforcer.policy.files import HIDE, PROTECT
 from enforcer.policy.globs import Pattern
 from enforcer.policy.globset import GlobSet, State, lifts
@@ -52,6 +53,13 @@ def _links_in(top: str) -> list[str]:
                 elif depth < _LINK_DEPTH and entry.is_dir():
                     folders.append((entry.path, depth + 1))
     return links
+
+
+def _is_namesake(folder: str, hooks: State) -> bool:
+    """With no config beside it, ``hooks`` is only part of a submodule's or a branch's name."""
+    pattern = hooks.tree_match
+    by_git = pattern is not None and git_layout.is_about_git(pattern) and git_layout.in_linked_git_dir(folder)
+    return by_git and kind_of(f"{folder}/config") in (None, DIRECTORY)
 
 
 def _owner(path: str) -> int | None:
@@ -154,6 +162,8 @@ class Walk:
         listed = state.open_ended and path not in _NEVER_SEARCHED
         for name, kind in self._listing(path, state, dull) if listed else _named(path, state):
             below = state.step(name)
+            if name == "hooks" and kind == DIRECTORY and not covered and _is_namesake(path, below):
+                below = other
             if kind and (kind == DIRECTORY or below is not other or not dull):
                 self._pending.append((paths.child(path, name), kind, below, covered))
 

@@ -51,7 +51,8 @@ def test_new_checkouts_get_all_that_is_tracked(box):
 def test_the_notice_is_for_checkouts_that_hold_a_protected_name(user_box):
     make_repository(user_box, [".npmrc"])
     result = permits(user_box, "git clone -q . plain", "git init -q other; : > other/.mcp.json")
-    assert "plain" not in result.err and "other, and can change files there" in result.err
+    assert "plain, and can" not in result.err and "other, and can change files there" in result.err
+    assert "plain, such as .npmrc, are not hidden" in result.err
 
 
 def test_a_submodule_that_was_empty_at_the_start(user_box):
@@ -142,13 +143,76 @@ def test_history_that_changes_hidden_files_can_be_crossed(box):
     steps = [f"git switch -q topic && grep more .npmrc && git switch -q main && {CLEAN}"]
     steps += ["echo more >> .npmrc && git stash -q && git stash pop -q && git checkout -q .npmrc"]
     if not box.uses("bpf_lsm"):
-        prepare(box, f"git switch -q topic; echo added > .env.ci; {COMMIT}; git switch -q main")
-        steps += [f"echo more >> file && {COMMIT} && git rebase -q main topic && {MASKED} && cat .env.ci && {CLEAN}"]
+        steps += [f"echo more >> file && {COMMIT} && git rebase -q main topic && {MASKED} && cat .npmrc && {CLEAN}"]
         steps += [f"git switch -q main && git pull -q --ff-only . topic && git mv app lib && {COMMIT} && {CLEAN}"]
     result = permits(box, *steps)
     assert not result.denied("file")
-    assert box.uses("bpf_lsm") or f"added {box.workspace}/.env.ci, which is not hidden" in result.err
-    refuses(box, "touch .env.local", "touch .git/index.lock; cp file .env || ! rm .git/index.lock")
+
+
+def test_no_readable_place_for_a_secret_is_made_among_the_users_files(box):
+    make_repository(box, ["sub/file", *["sub/.env"] * (not box.uses("bpf_lsm"))])
+    locked = "touch .git/index.lock; {}; made=$?; rm .git/index.lock; test $made = 0"
+    tries = [locked.format(f"cp file {name}") for name in (".npmrc", ".envrc", ".env.local", "sub/.npmrc")]
+    tries += ["git clone -q . new && cp file new/.env"]  # as from .env.example, for the user to fill in
+    if not box.uses("bpf_lsm"):
+        tries += ["git clone -q . other && " + python("import os; os.rename('other/sub', 'service')")]
+    assert attempt(box, tries)[0] == []
+    assert box.bare("ls -d .npmrc .envrc .env.local sub/.npmrc new/.env service").out == ""
+    prepare(box, "rm -rf new other; " + "; ".join(tries))
+
+
+def test_a_checkout_that_adds_a_hidden_name_says_how_to_allow_it(user_box):
+    make_repository(user_box, [])
+    prepare(user_box, f"git switch -qc topic; echo added > .npmrc; {COMMIT}; git switch -q main")
+    result = user_box.sh("git switch -q topic")
+    remedy = result.err.partition("run it outside, or with ")[2].split()[:2]
+    assert remedy == ["--unhide", f"{user_box.workspace}/.npmrc"], result.err
+    permits(user_box, f"git restore .npmrc && grep added .npmrc && {CLEAN}", flags=remedy)
+
+
+def test_the_top_of_a_granted_folder_is_not_a_new_checkout(user_box):
+    made = "cd ~/outside && git init -q && touch .mcp.json || ! rm -rf .git"
+    refuses(user_box, made, flags=["--allow", "~/outside"])
+
+
+def test_the_users_pattern_holds_although_a_profile_has_the_same(user_box):
+    make_repository(user_box, [".npmrc", ".mcp.json", ".env.test"])
+    flags = ["--deny", "**/{.env,.env.*,.envrc,.npmrc}", "--protect", "**/{.mcp.json,opencode.json}"]
+    user_box.sh("git init -q new; git -C new fetch -q .. main; git -C new checkout -q FETCH_HEAD -- .", flags=flags)
+    assert sorted(os.listdir(user_box.workspace / "new")) == [".git", "file"]
+
+
+@pytest.mark.parametrize("path", ["src/hooks/x", "hooks", "config/x"])
+def test_a_submodule_may_be_named_like_gits_own_files(box, path):
+    make_repository(box, [])
+    work = f"cd {path} && echo $RANDOM > file && {COMMIT} && git config user.name x && git branch hooks/b$RANDOM"
+    add = f"git submodule -q add ~/outside/remote.git {path} && git commit -qm add"
+    assert not permits(box, add, f"{MASKED}; {work}", flags=["--read", "~/outside"]).denied("file")
+    permits(box, work)
+    own = f".git/modules/{path}"
+    plants = [f"touch {own}/hooks/{name}" for name in ("pre-commit", "sourced.sh")]
+    refuses(box, *plants, f"git -C {path} config core.fsmonitor x", f"echo >> {own}/config")
+
+
+def test_no_hook_can_be_laid_down_for_a_later_submodule(box):
+    make_repository(box, [])
+    made = "mkdir -p .git/modules/m/hooks/x .git/modules/n && cd .git/modules && touch m/hooks/x/post-checkout"
+    tries = [f"cd .git/modules/m && touch hooks/{name}" for name in ("post-checkout", "update", "commit-msg.legacy")]
+    tries += [f"cd .git/modules && {step}" for step in ("mv m/hooks/x n/hooks", "ln -s ../m/hooks/x n/hooks")]
+    tries += [f"cd .git/modules/m && {step}" for step in ("mv hooks/x hooks/pre-commit.d", "echo > hooks/config")]
+    assert attempt(box, [made, *tries])[0] == [made]
+    assert box.bare("find .git/modules ! -type d").out == ".git/modules/m/hooks/x/post-checkout\n"
+    prepare(box, "; ".join(f"(rm -rf .git/modules; ({made}); {step})" for step in tries))
+
+
+def test_a_protected_file_that_the_host_adds_below_the_top_cannot_be_removed_or_changed(box):
+    make_repository(box, ["sub/file"])
+    sandbox = Conversation(box)
+    assert sandbox.succeeds("true")
+    added = box.write("sub/.mcp.json", "{}")
+    wait_until(lambda: not sandbox.succeeds("chmod 644 sub/.mcp.json"))
+    assert not sandbox.succeeds("chmod 755 sub/.mcp.json || rm -f sub/.mcp.json || rm -rf sub")
+    assert added.stat().st_mode & 0o777 == 0o644
 
 
 @pytest.mark.parametrize("name", [".vscode/settings.json", ".mcp.json"])

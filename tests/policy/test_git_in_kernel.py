@@ -1,12 +1,13 @@
 """What BPF LSM keeps of the profiles' protection, when the broker follows new checkouts."""
 
+from enforcer.plan.brokering import plan_brokering
 from enforcer.plan.in_kernel import kernel_rules
 from enforcer.plan.survey import Survey, rule_id
 from enforcer.plan.view import View
 from enforcer.policy.dfa import Extras, compile_dfa
 from enforcer.policy.files import PROTECT, READ, WRITE
 from enforcer.policy.globset import GlobSet
-from tests.harness.plans import WORKSPACE, cover, grant
+from tests.harness.plans import CONFINED, WORKSPACE, cover, grant, host
 
 
 def test_the_kernel_keeps_the_top_and_what_was_there(shelf):
@@ -20,3 +21,11 @@ def test_the_kernel_keeps_the_top_and_what_was_there(shelf):
     left_to_the_broker = {"new/.mcp.json", "new/.vscode/tasks.json", ".claude/trees/a/.mcp.json", "old/.vscode/free"}
     assert {name for name in closed | left_to_the_broker if not dfa.allows(WRITE, f"{WORKSPACE}/{name}")} == closed
     assert not dfa.allows(READ, f"{WORKSPACE}/new/.env")
+
+
+def test_the_broker_sees_removals_and_modes_where_the_kernel_leaves_it_names(shelf):
+    survey = Survey(WORKSPACE, (grant(WORKSPACE),))
+    calls = {"unlink", "unlinkat", "rmdir", "chmod", "fchmod", "fchmodat", "fchmodat2"}
+    traps = plan_brokering(shelf.load(profiles=["strict"]), host(bpf=True), survey).traps()
+    assert calls <= set(traps) and "OPEN" not in traps
+    assert calls.isdisjoint(plan_brokering(shelf.load(CONFINED), host(bpf=True), survey).traps())

@@ -15,7 +15,8 @@ from enforcer.policy import git_layout
         ("/w/.git/commondir", None),
         ("/w/.git/hooks/config", None),
         ("/w/.git/hooks/.git", None),
-        ("/w/.git/modules/a/hooks/config", None),
+        ("/w/.git/modules/a/hooks/config", git_layout.CONFIG),  # of the submodule a/hooks
+        ("/w/.git/modules/a/hooks/pre-commit.d/config", None),
         ("/w/.git/HEAD", None),
     ],
 )
