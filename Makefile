@@ -103,6 +103,7 @@ build/tools/vault/bin/vault:
 # Unpacked, since installing it could upgrade the system's Python.
 build/tools/cpython/test:
 	rm -rf $(@D) && mkdir -p $(@D)
+	$(AS_ROOT) apt-get update -qq
 	cd $(@D) && apt-get download -qq lib$(SYSTEM_PYTHON)-stdlib lib$(SYSTEM_PYTHON)-testsuite
 	cd $(@D) && for deb in *.deb; do dpkg -x $$deb unpacked; done
 	cd $(@D) && mv unpacked/usr/lib/$(SYSTEM_PYTHON)/test . && rm -r unpacked *.deb

@@ -41,7 +41,7 @@ class Warrant:
         """Made on first use, from when the rules have a leeway."""
         return Checkouts(self.rules, Ledger(self.ledger))
 
-    def may_claim(self, spot: Spot, by_checkout: bool = False) -> bool:
+    def may_claim(self, spot: Spot, by_checkout: bool = True) -> bool:
         """Whether a hidden name may be given to a file that is to be the run's own."""
         if (
             HIDE not in self.rules.live

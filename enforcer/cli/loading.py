@@ -52,7 +52,7 @@ def library_of(site: Site) -> Library:
     return site.context.govern.verifying(library) if site.context.govern else library
 
 
-def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
+def load_policy(options: argparse.Namespace, command: str = "", launching: bool = False) -> Loaded:
     site = find_site(options.workspace, options.user, os.environ)
     site = under_signing(site, options)
     policy = load(selection(options, command), library_of(site), site.context)
@@ -66,7 +66,7 @@ def load_policy(options: argparse.Namespace, command: str = "") -> Loaded:
     if any(source.name in _TOOLCHAINS for source in policy.sources):
         from enforcer.cli.toolchain_profiles import complete
 
-        policy, found = complete(policy, site, _TOOLCHAINS)
+        policy, found = complete(policy, site, _TOOLCHAINS, launching)
         loaded.tell(dict.fromkeys(message for findings in found.values() for message in findings.notices))
     return loaded._replace(policy=policy)
 

@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
     if options.detach and options.fail_on_deny:
         parser.error("--detach returns before --fail-on-deny could; `enforcer why last` exits 1 after a denial")
     if options.session is None:
-        loaded, joining = load_policy(options, argv[0] if argv else ""), ""
+        loaded, joining = load_policy(options, argv[0] if argv else "", launching=not options.print_policy), ""
     else:
         from enforcer.cli.joining import load_session
 

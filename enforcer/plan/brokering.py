@@ -15,7 +15,7 @@ from enforcer.policy.model import Policy
 _WRITES = (
     "OPEN_TO_WRITE creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat rename renameat renameat2 truncate"
 )
-_EVERYTHING = "OPEN unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat"
+_ALTERATIONS = "unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat"
 # Git removes a file before it checks out another version, and a mount would refuse that without a word.
 _REMOVALS = "unlink UNLINK_BY_PATH"
 _ON_DRAFTS = "chmod fchmodat chown lchown fchownat utimensat"
@@ -65,7 +65,8 @@ class Brokering(NamedTuple):
         return _chosen(
             (self.execs, "execve execveat"),
             (self.writes, _WRITES),
-            (self.everything, _EVERYTHING),
+            (self.everything, "OPEN"),
+            (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves it some names
             (self.masks_again or (bool(self.saves) and not self.everything), _REMOVALS),
             (bool(self.saves), _ON_DRAFTS),
             (bool(self.saves) and self.everything, _STATS),

@@ -55,9 +55,6 @@ def _in_kernel(files: Files, brokering: Brokering) -> list[Entry]:
             elif key in LIMIT_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
                 entry = entry._replace(strength=OFF, note=reason)
             entries.append(entry)
-    later = "they cannot be written, but can be removed or have their modes changed"
-    appearing = "git's files, and a profile's protected names in subfolders, that appear during the run"
-    entries += [Entry(appearing, _BY_BROKER, BROKER, later)] * brokering.writes
     entries += [Entry("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
     return list(dict.fromkeys(entries + _metadata(files, brokering)))
 

@@ -187,6 +187,8 @@ class PathRules:
         if (cover := self.view.limit(key, path)) or key not in self.live:
             return cover
         pattern = self.limits[key].match(path, directory)
+        if pattern and key == PROTECT and git_layout.is_about_git(pattern):
+            pattern = self.limits[key].match(git_layout.without_namesakes(path), directory)
         if self.leeway:
             if pattern and git_layout.yields_to_checkouts(pattern):
                 pattern = self.limits_at(key, path).match(path, directory)

@@ -156,7 +156,8 @@ class BrokerLink:
         denial, (pid, program, argv) = Verdict(*verdict), procfs.describe(thread)
         self._log.file(denial, op, path, pid, program, argv)
         # Git goes on after such an error, and leaves the file as if it had been edited.
-        if paths.base(program) == "git" and denial.remedy.startswith("--unprotect"):
+        adding = denial.remedy.startswith("--unhide") and not os.path.lexists(path)
+        if paths.base(program) == "git" and (adding or denial.remedy.startswith("--unprotect")):
             self._tell(f"git cannot change a file: {denial.reason}; run it outside, or with {denial.remedy}")
         self._listener.answer(call, code)
 

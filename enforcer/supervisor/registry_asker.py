@@ -17,29 +17,30 @@ from enforcer.proxy.certificates import host_trust
 from enforcer.proxy.confinement import confine
 from enforcer.store.feed_fetch import Route
 from enforcer.toolchains.downloads import NoRedirects, download_servers
-from enforcer.toolchains.findings import Registry
 
 
 def main() -> None:
-    """Standard input brings the registries, and takes a line for each: its URL, its servers, and what went wrong."""
-    registries, upstream, account, extra_roots = pickle.load(sys.stdin.buffer)
+    """Standard input brings the questions. It takes a null, then for each its number, its servers and any problem."""
+    questions, upstream, account = pickle.load(sys.stdin.buffer)
     os.chdir("/")
     process.close_all_except([])
-    trust = host_trust("")
+    trusts = {roots: host_trust("") for roots in {roots for _, _, roots in questions}}
     process.drop_privileges(*account)  # the user chose these files
-    for path in extra_roots:
-        with contextlib.suppress(OSError):
-            trust.load_verify_locations(path)
+    for roots, trust in trusts.items():
+        for path in roots:
+            with contextlib.suppress(OSError):
+                trust.load_verify_locations(path)
     confine(os.geteuid(), os.getegid(), None)
 
-    def ask(registry: Registry) -> None:
-        handlers = (Route(upstream, secure=False), NoRedirects(), urllib.request.HTTPSHandler(context=trust))
+    def ask(index: int, ecosystem: str, url: str, roots: tuple[str, ...]) -> None:
+        handlers = (Route(upstream, secure=False), NoRedirects(), urllib.request.HTTPSHandler(context=trusts[roots]))
         try:
-            servers, problem = download_servers(registry, urllib.request.build_opener(*handlers)), ""
+            servers, problem = download_servers(ecosystem, url, urllib.request.build_opener(*handlers)), ""
         except OSError as error:
             cause = error.reason if type(error) is urllib.error.URLError else error
             servers, problem = [], getattr(cause, "strerror", None) or str(cause)
-        os.write(0, json.dumps([registry.url, servers, problem[:200]]).encode() + b"\n")
+        os.write(0, json.dumps([index, servers, problem[:200]]).encode() + b"\n")
 
-    for registry in registries:
-        threading.Thread(target=ask, args=(registry,)).start()
+    os.write(0, b"null\n")
+    for index, question in enumerate(questions):
+        threading.Thread(target=ask, args=(index, *question)).start()

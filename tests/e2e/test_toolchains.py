@@ -1,9 +1,13 @@
 """What a toolchain's profile opens, and what cannot make it open more. tests/tools has the real builds."""
 
 import os
+import tomllib
 
 import pytest
 
+from enforcer.policy.hosts import parse_pattern
+from enforcer.policy.network import Network
+from enforcer.policy.network_judge import NetworkJudge
 from tests.harness.clients import curl
 from tests.harness.internet import GOOD, OTHER, SIX
 from tests.harness.registries import FILES, Mirror
@@ -38,8 +42,12 @@ def test_the_mirror_and_its_file_server_open_and_nothing_that_the_workspace_name
     assert not internet.reached(SIX) and not os.listdir(box.outside)
 
 
-def test_the_answer_is_remembered_and_every_command_agrees(user_box, mirror):
+def test_only_a_run_asks_and_then_every_command_agrees(user_box, internet, mirror):
     use_mirror(user_box, mirror.cargo())
+    for command in (["why", *RUST, "connect", OTHER.name], ["check", *RUST], ["run", *RUST, "--print-policy"]):
+        assert "the first run will ask" in user_box.enforcer(*command).err
+    assert not internet.connections and not internet.lookups
+    assert [user_box.run("true", flags=RUST).status for _ in range(2)] == [0, 0]
     assert user_box.enforcer("why", *RUST, "connect", f"{OTHER.name}:443").status == 0
     printed = user_box.enforcer("check", *RUST, "--print-policy").out
     assert user_box.enforcer("why", "connect", f"{OTHER.name}:443", policy=printed).status == 0
@@ -49,14 +57,46 @@ def test_the_answer_is_remembered_and_every_command_agrees(user_box, mirror):
 @pytest.mark.parametrize("flags", [["--block-net"], ["--deny-domain", GOOD.name]])
 def test_a_registry_that_the_policy_denies_is_not_asked(user_box, internet, mirror, flags):
     use_mirror(user_box, mirror.cargo())
+    assert user_box.run("true", flags=[*RUST, *flags]).status == 0
     assert user_box.enforcer("why", *RUST, *flags, "connect", f"{GOOD.name}:8443").status == 1
     assert not internet.connections and not internet.lookups
 
 
 def test_a_registry_that_is_down_gets_a_notice_and_stays_allowed(user_box, internet):
     use_mirror(user_box, f"sparse+https://{GOOD.name}:9/")
+    assert "could not be asked" in user_box.run("true", flags=RUST).err
     result = user_box.enforcer("why", *RUST, "connect", f"{GOOD.name}:9")
     assert result.status == 0 and "could not be asked" in result.err and "refused" in result.err
+
+
+def test_silent_registries_are_waited_for_together_and_once(user_box, internet):
+    port = internet.serve(GOOD.ipv4, 0, lambda client: client.makefile("rb").read())
+    use_mirror(user_box, f"sparse+http://{GOOD.ipv4}:{port}/")
+    user_box.write(user_box.home / ".npmrc", f"registry=http://{GOOD.ipv4}:{port}/npm")
+    for _ in range(2):
+        assert "no answer in time" in user_box.run("true", flags=[*RUST, *NODE]).err
+    assert len(internet.connections) == 2
+
+
+@pytest.mark.parametrize("server", ["10.1.2.3:22", "localhost:2375", "169.254.169.254:80"])
+def test_an_answer_opens_no_private_address(user_box, internet, mirror, server):
+    mirror.page("/config.json", {"dl": f"http://{server}"})
+    use_mirror(user_box, f"sparse+http://localhost:{internet.serve('127.0.0.1', 0, mirror.handle)}/")
+    assert f"{server}, which is private and stays closed" in user_box.run("true", flags=RUST).err
+    assert user_box.enforcer("why", *RUST, "connect", server).status == 1
+
+
+def test_a_name_in_an_answer_may_not_come_to_resolve_to_a_private_address(user_box, mirror):
+    use_mirror(user_box, mirror.cargo())
+    assert user_box.run("true", flags=RUST).status == 0
+
+    def denial(name, port, *flags):
+        printed = tomllib.loads(user_box.enforcer("check", *RUST, *flags, "--print-policy").out)["network"]
+        lists = {key: tuple(map(parse_pattern, printed.get(key, ()))) for key in ("allowed_hosts", "public_hosts")}
+        return NetworkJudge(Network(**lists)).resolved(name, port, "10.1.2.3")
+
+    assert denial(OTHER.name, 443).rule_id == "<private>"
+    assert not denial(OTHER.name, 443, "--allow-domain", OTHER.name) and not denial(GOOD.name, 8443)
 
 
 def test_a_registry_on_the_hosts_loopback(user_box, internet):
