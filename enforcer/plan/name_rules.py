@@ -73,6 +73,8 @@ class NameRules:
             return False
         if rules.leeway and not rules.leeway.alike_below(old, new):
             return False
+        if rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)):
+            return False
         sets = (*(rules.limits[key] for key in rules.live), *(rules.exact_grants.values() if rules.exact else ()))
         if any(each.after(old) is not each.after(new) for each in sets):
             return False
