@@ -1,0 +1,43 @@
+"""Replace a session's stored policy."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from enforcer.errors import RefusedError
+from enforcer.policy.model import Policy
+from enforcer.policy.secrets import Redactor
+from enforcer.policy.table import Source
+from enforcer.sandbox.site import Site
+from enforcer.sessions.entry import POLICY
+from enforcer.sessions.restore import JOINER
+from enforcer.sessions.snapshot import snapshot, stored_source
+
+
+class StoredPolicy:
+    def __init__(self, folder: str, sources: Sequence[Source], site: Site, redactor: Redactor) -> None:
+        self._path = f"{folder}/{POLICY}"
+        self._site = site
+        self._redactor = redactor
+        self._joined = [source for source in sources if source.name == JOINER]
+
+    def without_secrets(self, source: Source) -> Any:
+        return stored_source(source._replace(rank=1), self._redactor)["data"]
+
+    def write(self, policy: Policy) -> None:
+        """All of it or nothing. The ``--env`` of a run that joined is not the session's."""
+        shared = policy._replace(sources=tuple(each for each in policy.sources if each not in self._joined))
+        site, temporary = self._site, f"{self._path}.{os.getpid()}"
+        record = json.loads(snapshot(shared, site.context.variables, site.account.uid, self._redactor))
+        try:
+            with open(self._path, "rb") as file:
+                earlier = json.load(file)["sources"]
+            for now, then in zip(record["sources"], earlier, strict=False):
+                if now["name"] == then["name"]:  # a run that joined never had these values
+                    now["withheld"] = list(dict.fromkeys(then["withheld"] + now["withheld"]))
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as output:
+                print(json.dumps(record), file=output)
+            os.replace(temporary, self._path)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise RefusedError(f"cannot store the policy in {self._path}: {error}") from None

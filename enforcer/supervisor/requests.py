@@ -1,0 +1,77 @@
+"""What a run answers on its control socket. Imported when somebody first calls."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from enforcer.audit.writer import AuditLog
+from enforcer.plan.build import Plan
+from enforcer.sandbox.site import Site
+from enforcer.sessions.protocol import Message
+from enforcer.supervisor.approvals import Desk
+from enforcer.supervisor.control import Call, Handler
+from enforcer.supervisor.loop import Loop
+
+if TYPE_CHECKING:
+    from enforcer.supervisor.broker_link import BrokerLink
+    from enforcer.supervisor.gate import Gate
+    from enforcer.supervisor.kernel_link import KernelLink
+    from enforcer.supervisor.live import LivePolicy
+    from enforcer.supervisor.proxy_link import ProxyLink
+
+_GRACE_SECONDS = 5
+
+
+class Parts(NamedTuple):
+    """Of a run that is going."""
+
+    loop: Loop
+    plan: Plan  # as it was launched
+    site: Site
+    log: AuditLog
+    folder: str  # the session's
+    init: int
+    search_path: str
+    started_ns: int  # by the clock of file times: what is newer may be the sandbox's work
+    desk: Desk
+    gate: "Gate | None"
+    proxy: "ProxyLink | None"
+    broker: "BrokerLink | None"
+    kernel: "KernelLink | None"
+    wind_down: Callable[[int], None]
+
+
+class Requests:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    def table(self) -> dict[str, Handler]:
+        return {
+            "status": self._status,
+            "stop": self._stop,
+            "questions": self._questions,
+            "answer": self._answer,
+            "patch": lambda call: self.live.on_patch(call),
+            "pending": lambda call: {"pending": self.live.pending if "live" in vars(self) else {}},
+        }
+
+    @cached_property
+    def live(self) -> "LivePolicy":
+        from enforcer.supervisor.live import LivePolicy
+
+        return LivePolicy(self._parts)
+
+    def _status(self, call: Call) -> Message:
+        needs_code = self._parts.desk.policy.approval_totp
+        return {"init": self._parts.init, "layers": self._parts.plan.layers, "needs_code": needs_code}
+
+    def _stop(self, call: Call) -> Message:
+        self._parts.wind_down(call.argument("grace", int, _GRACE_SECONDS))
+        return {}
+
+    def _questions(self, call: Call) -> Message:
+        return self._parts.desk.listing(call.argument("watching", bool, False))
+
+    def _answer(self, call: Call) -> Message:
+        choice = (call.argument("allow", bool), call.argument("always", bool, False))
+        return self._parts.desk.answer(call.argument("id", str), *choice, call.argument("code", str, ""))
