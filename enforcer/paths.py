@@ -102,6 +102,15 @@ def resolve(path: str) -> str:
         return path
 
 
+def changed_since(path: str, moment_ns: int) -> bool:
+    """Whether the file, or a symlink on the way to it, has. If that cannot be told, it has."""
+    try:
+        way = trace(path)
+        return any(os.lstat(each).st_ctime_ns >= moment_ns for each in (way.path, *way.links))
+    except OSError:
+        return True
+
+
 def on_search_path(name: str, search_path: str) -> Iterator[str]:
     """Each executable file that a shell could mean by ``name``, best first."""
     for directory in search_path.split(":"):

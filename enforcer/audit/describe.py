@@ -90,5 +90,6 @@ _SUBJECTS: dict[str, Callable[[Event], str]] = {
     "dns": lambda event: text(event, "host"),
     "net": destination,
     "http": _http,
+    "approval": lambda event: f"{text(event, 'request')} {text(event, 'outcome') or 'waits'}: {text(event, 'subject')}",
     "exit": lambda event: f"status {number(event, 'status'):.0f}",
 }

@@ -41,6 +41,7 @@ class Report:
             "files": Table(("op", "path"), verdicts),
             "hosts": Table(("host",), ("lookups", "connections", "denied")),
             "tokens": Table(("route", "model"), ("requests", *describe.TOKEN_FIELDS)),
+            "approvals": Table(("subject", "outcome"), ("count",)),
             "events": Table(("event",), ("count",)),
         }
         self.timeline = Timeline()
@@ -82,6 +83,8 @@ class Report:
         elif kind == "http" and not denied:
             used = [int(number(event, key)) for key in describe.TOKEN_FIELDS]
             self.tables["tokens"].add((text(event, "route") or text(event, "host"), text(event, "model")), 1, *used)
+        elif kind == "approval" and "outcome" in event:
+            self.tables["approvals"].add((text(event, "subject"), text(event, "outcome")), 1)
         elif kind == "start":
             self._add_run(event, line.subject)
         elif kind == "exit":

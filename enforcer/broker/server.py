@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enforcer.broker import wire
+from enforcer.broker import amendment, wire
 from enforcer.broker.attributes import Attributes
 from enforcer.broker.caller import Caller
 from enforcer.broker.git_pointers import GitPointers
@@ -78,6 +78,8 @@ class Broker:
         if kind == wire.LISTENER:
             self._listener = Listener(fds[0])
             self._warrant.ledger = fds[1]
+        elif kind == amendment.AMEND:
+            amendment.take_on(self._warrant.rules, fds[0])
         elif kind and self._listener:
             self._serve(self.caller_type(wire.Request(*body), fds, self._listener, self.lines.supervisor))
         return bool(kind)

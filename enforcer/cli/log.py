@@ -19,10 +19,11 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("log", "[-f] [--denied] [--json] [ID]", "Print a session's audit log.", _EXAMPLES)
+    parser = Parser("log", "[-f] [--denied] [--network] [--json] [ID]", "Print a session's audit log.", _EXAMPLES)
     parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the session ends")
     parser.add_argument("--denied", action="store_true", help="only denials")
+    parser.add_argument("--network", action="store_true", help="only lookups, connections and requests")
     parser.add_argument("--json", action="store_true", help="print each event as a line of JSON")
     options = parser.parse_args(arguments)
     session = catalogue.find(options.session)
@@ -33,6 +34,8 @@ def main(arguments: list[str]) -> int:
         # Asked before reading, so that the last lines of a run that ends meanwhile are not missed.
         more = options.follow and (now := catalogue.read(session.folder)) and now.live
         for event in reader:
+            if options.network and "host" not in event:
+                continue
             if not options.denied or event.get("action") in (DENY, describe.WOULD_DENY):
                 sys.stdout.write(show(event) + "\n")
         sys.stdout.flush()

@@ -20,6 +20,11 @@ COMMANDS = {
     "stop": "end a session's runs",
     "rm": "remove a session, and keep its audit log",
     "prune": "remove the sessions that have ended",
+    "watch": "answer the calls that wait for approval, at a prompt",
+    "approve": "let one waiting call go ahead",
+    "deny": "refuse one waiting call",
+    "totp": "enrol an authenticator app for approvals",
+    "net": "list, change or follow a session's network rules",
     "policy": "show or change a session's policy",
     "secret": "keep secrets in the system keyring, or fetch one inside a run",
     "guide": "describe a policy for the agent under it, or write that as a skill",
@@ -74,7 +79,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"enforcer {__version__}")
         return 0
     if word in ("", "--help", "-h", "help"):
-        listing = "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items())
+        listing = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
         print(_HELP.format(commands=listing), file=sys.stdout if word else sys.stderr)
         return 0 if word else UsageError.status
     name = _ALIASES.get(word, word)

@@ -55,7 +55,7 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar=value, action="append", default=[], help=text)
     for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
         text = f"{verb} a program, ahead of the rules"
-        add(flag, metavar="NAME", type=_program, action="append", default=[], help=text)
+        add(flag, metavar="NAME", type=program_name, action="append", default=[], help=text)
     text = "root only: whom to run as (default: who ran sudo, else the workspace's owner)"
     add("--user", metavar="USER", type=_filled, help=text)
     add("--signing", choices=("enforce", "warn", "off"), help="whether policy files must be signed (default: off)")
@@ -74,7 +74,7 @@ def _filled(value: str) -> str:
     return value
 
 
-def _program(name: str) -> str:
+def program_name(name: str) -> str:
     if "/" not in name and (" " in name or "," in name):
         raise argparse.ArgumentTypeError(
             f"'{name}' is not one program's name; repeat the flag for more, or write a rule with argv_regex"
@@ -129,6 +129,9 @@ def _as_policy(options: argparse.Namespace) -> dict[str, Any]:
             data.setdefault("env", {}).setdefault("pass", []).append(name)
     for flag, action, names in (("block", "deny", options.block_command), ("allow", "allow", options.allow_command)):
         for name in dict.fromkeys(names):
-            rule = {"id": f"--{flag}-command {name}", "action": action, "exe" if "/" in name else "exe_basename": name}
-            data.setdefault("rule", []).append(rule)
+            data.setdefault("rule", []).append(command_rule(flag, action, name))
     return data
+
+
+def command_rule(flag: str, action: str, name: str) -> dict[str, str]:
+    return {"id": f"--{flag}-command {name}", "action": action, "exe" if "/" in name else "exe_basename": name}

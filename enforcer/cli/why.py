@@ -31,7 +31,7 @@ _EXAMPLES = """\
   enforcer why --session last exec --ancestry bash,node -- curl example.com
   enforcer why last
 
-exit status: 0 for allow or redirect, 1 for deny, 125 for a bad policy.
+exit status: 0 for allow or redirect, 1 for deny or ask, 125 for a bad policy.
 `why last` exits 1 if there are denials to explain."""
 
 
@@ -65,8 +65,13 @@ def _load(options: argparse.Namespace) -> Loaded:
     if options.session is None:
         return load_policy(options, options.subject[0] if options.question == "exec" else "")
     from enforcer.cli.joining import load_session
+    from enforcer.cli.policy_show import tell_pending
+    from enforcer.sessions import catalogue
 
-    return load_session(options)[0]
+    loaded, session = load_session(options)
+    if not options.quiet:
+        tell_pending(catalogue.find(session))
+    return loaded
 
 
 def main(arguments: list[str]) -> int:

@@ -8,12 +8,12 @@ from enforcer.plan.host import ABI_UNIX_SOCKETS, BPF_CGROUP, BPF_LSM, LANDLOCK, 
 from enforcer.plan.limits import limit_entries
 from enforcer.plan.path_rules import PathRules
 from enforcer.plan.standing import standing_entries
-from enforcer.plan.strength import ADVISORY, KERNEL, OFF, Entry
+from enforcer.plan.strength import ADVISORY, ASKS, KERNEL, OFF, Entry
 from enforcer.plan.survey import Survey
 from enforcer.plan.view import View
 from enforcer.policy.files import HIDE
 from enforcer.policy.model import Policy
-from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, MANDATE
+from enforcer.policy.verdict import ALLOW, ASK, DEFAULT_RULE, MANDATE
 
 _LISTED = 3  # rules named in one message
 _UNCHECKED_KEYS = {"exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe", "only_existing_programs"}
@@ -134,7 +134,11 @@ def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
     keys = {rule.id: {condition.key for condition in rule.conditions} for rule in policy.rules}
     keys |= {DEFAULT_RULE: set()} if policy.default_action != ALLOW else {}
     keys |= {"meta.only_existing_programs": {"only_existing_programs"}} if policy.only_existing_programs else {}
-    return [Entry(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()]
+    actions = {DEFAULT_RULE: policy.default_action} | {rule.id: rule.action for rule in policy.rules}
+    entries = {rule: Entry(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()}
+    return [
+        each._replace(note=f"{ASKS}; {each.note}") if actions[rule] == ASK else each for rule, each in entries.items()
+    ]
 
 
 def _exec_strength(keys: set[str], host: Host) -> tuple[str, str, str]:

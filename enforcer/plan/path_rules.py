@@ -66,6 +66,15 @@ class PathRules:
 
             self.redirects = file_redirects.RedirectSet(files.redirects)
 
+    def amend(self, patterns: dict[str, tuple[Pattern, ...]], survey: Survey) -> None:
+        """In place, for everything that holds these rules."""
+        self._files = self._files._replace(patterns=patterns)
+        self.view, self.survey = self.view.amended(self._files, survey), survey
+        self._public = frozenset(survey.public)
+        for name, value in vars(PathRules).items():
+            if isinstance(value, cached_property):
+                vars(self).pop(name, None)
+
     def judge(self, access: str, path: str, directory: bool = False) -> Verdict:
         if redirected := self._redirected(access, path, directory):
             return redirected

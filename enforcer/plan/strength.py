@@ -7,6 +7,8 @@ BROKER = "broker"  # the enforcer acts on its own copy of the arguments: no race
 ADVISORY = "advisory"  # checked and then continued, so a racing thread can win
 OFF = "off"
 
+ASKS = "waits for the user's approval"  # the note of a rule that asks
+
 
 class Entry(NamedTuple):
     rule: str

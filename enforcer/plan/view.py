@@ -38,6 +38,7 @@ class View:
 
     def __init__(self, files: Files, survey: Survey, texts: dict[str, str], mounted: bool = True) -> None:
         self.confined = files.confined
+        self._made_with = (texts, mounted)
         self._covers: dict[str, dict[str, Cover]] = {key: {} for key in LIMIT_KEYS}
         for cover in sorted(survey.covers, key=lambda cover: not cover.lifted):
             self._covers[cover.key][cover.path] = cover
@@ -59,6 +60,9 @@ class View:
         self.mounts: dict[str, Mount] = {}  # parents first
         self._lay_out(survey)
         self.pins = self._pins(survey)
+
+    def amended(self, files: Files, survey: Survey) -> "View":
+        return View(files, survey, *self._made_with)
 
     def limit(self, key: str, path: str) -> Cover | None:
         """The cover of this kind that holds at a path."""

@@ -6,7 +6,7 @@ from enforcer import paths
 from enforcer.policy.exec_keys import KEYS, Test, url_hosts
 from enforcer.policy.exec_request import ExecRequest, Program
 from enforcer.policy.exec_rules import Condition, Rule
-from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.text import shell_word
 
 _NAMING_KEYS = ("exe", "exe_basename")
@@ -66,12 +66,16 @@ class ExecJudge:
         if index is None:
             if self._default_action == ALLOW:
                 return DEFAULT_ALLOW
+            if self._default_action == ASK:
+                return Verdict(ASK, DEFAULT_RULE, "no rule matches, so the user is asked")
             return Verdict(DENY, DEFAULT_RULE, "no rule allows it", _allow_flag(program))
         rule = self.rules[index]
         if rule.redirect:
             from enforcer.policy.exec_redirects import redirection
 
             return redirection(rule, program)
+        if rule.action == ASK:
+            return Verdict(ASK, rule.id, rule.reason or f"rule {rule.id} needs the user's approval")
         if rule.action == ALLOW:
             return Verdict(ALLOW, rule.id, rule.reason or f"allowed by rule {rule.id}")
         remedy = f"remove {rule.id}" if rule.from_flag else f"{_allow_flag(program)}, or change rule {rule.id}"
@@ -83,7 +87,7 @@ class ExecJudge:
 
 def _denies_by_program(rule: Rule) -> bool:
     """A rule that only says what a program is *not* would hold for every interpreter, and deny every script."""
-    return rule.action == DENY and any(c.wary and c.key.startswith(("exe", "argv")) for c in rule.conditions)
+    return rule.action in (DENY, ASK) and any(c.wary and c.key.startswith(("exe", "argv")) for c in rule.conditions)
 
 
 def _test(condition: Condition) -> Test:

@@ -8,13 +8,14 @@ from enforcer.errors import PolicyError
 from enforcer.policy.context import Context
 from enforcer.policy.exec_keys import KEYS
 from enforcer.policy.table import Source, Table
-from enforcer.policy.verdict import ALLOW, DENY, REDIRECT
+from enforcer.policy.verdict import ALLOW, ASK, DENY, REDIRECT
 
 if TYPE_CHECKING:
     from enforcer.policy.exec_redirects import Replacement
 
 MAX_RULES = 100_000
 ACTIONS = {"allow": ALLOW, "deny": DENY, "block": DENY}
+ASKING_ACTIONS = {**ACTIONS, "ask": ASK, "approve": ASK}
 
 _CONDITION_KEYS = {key + suffix: (key, bool(suffix)) for key in KEYS for suffix in ("", "_not")}
 _KEYS = frozenset(("id", "name", "action", "reason", "message", "redirect_to", *_CONDITION_KEYS))
@@ -64,10 +65,10 @@ def _read_rule(table: Table, context: Context) -> Rule:
         raise table.error("", 'a rule needs an id, such as id = "no-curl"')
     if rule_id.startswith("<"):
         raise table.error(table.spelling("id", "name"), "ids in angle brackets are the enforcer's own; choose another")
-    word = table.choice("action", (*ACTIONS, REDIRECT))
+    word = table.choice("action", (*ASKING_ACTIONS, REDIRECT))
     if word is None:
         raise table.error("", f'rule \'{rule_id}\' needs action = "allow" or action = "deny"')
-    action, redirect = ACTIONS.get(word, word), None
+    action, redirect = ASKING_ACTIONS.get(word, word), None
     if action == REDIRECT or "redirect_to" in table.data:
         from enforcer.policy.exec_redirects import read_replacement
 

@@ -28,8 +28,12 @@ def read_limits(sources: Sequence[Source]) -> Limits:
         memory=int(quantity("memory", _BYTES, 16 << 20, 1 << 60, 'a size of at least 16 MiB, such as "2G"')),
         pids=last((table.number("pids", 1, 4_000_000) for table in tables), 0),
         cpu=quantity("cpu", {"%": 0.01}, 0.01, 100_000, 'a number of cores, such as 1.5 or "150%"'),
-        timeout=quantity("timeout", _SECONDS, 0.001, 20 * 86400, 'a time of up to 20 days, such as "30m"'),
+        timeout=last((seconds(table, "timeout") for table in tables), 0),
     )
+
+
+def seconds(table: Table, key: str) -> float | None:
+    return _quantity(table, key, _SECONDS, 0.001, 20 * 86400, 'a time of up to 20 days, such as "30m"')
 
 
 def _quantity(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from enforcer.errors import PolicyError
 from enforcer.policy.context import Context
 from enforcer.policy.environment import Environment, read_environment
-from enforcer.policy.exec_rules import ACTIONS, Rule, read_rules
+from enforcer.policy.exec_rules import ACTIONS, ASKING_ACTIONS, Rule, read_rules
 from enforcer.policy.files import LIMIT_KEYS, Files, read_files
-from enforcer.policy.limits import Limits, read_limits
+from enforcer.policy.limits import Limits, read_limits, seconds
 from enforcer.policy.network import Network, read_network
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, read_syscalls
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from enforcer.policy.trial import Trial
 
 FORMAT_VERSION = 1
+APPROVAL_SECONDS = 120
 _SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret")
 _META_KEYS = (
     *("version", "extends", "default_action", "only_existing_programs"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
+    *("approval_timeout", "approval_totp"),
 )
 
 
@@ -41,6 +43,8 @@ class Policy(NamedTuple):
     denied_syscalls: frozenset[str]
     environment: Environment
     limits: Limits
+    approval_timeout: float = APPROVAL_SECONDS
+    approval_totp: bool = False
     dlp: "Dlp | None" = None
     deliveries: "tuple[Delivery, ...]" = ()
     only_existing_programs: bool = False
@@ -71,13 +75,13 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         _check_version(Table(source, source.data))
     metas = sections(sources, "meta", _META_KEYS)
     rules = read_rules(sources, context)
-    stated_default = last((meta.choice("default_action", ACTIONS) for meta in metas), "")
+    stated_default = last((meta.choice("default_action", ASKING_ACTIONS) for meta in metas), "")
     # A flag's rule or a profile's is an addition, and says nothing about other programs.
     implied_default = DENY if any(s.data.get("rule") and s.text and s.rank != BUILT_IN for s in sources) else ALLOW
     policy = Policy(
         sources=tuple(sources),
         rules=rules,
-        default_action=ACTIONS[stated_default or implied_default],
+        default_action=ASKING_ACTIONS[stated_default or implied_default],
         on_error=ACTIONS[last((meta.choice("on_policy_error", ACTIONS) for meta in metas), DENY)],
         timeout_ms=last((meta.number("on_supervisor_timeout_ms", 1, 3_600_000) for meta in metas), 250),
         require_race_free=last((meta.value("require_race_free", bool) for meta in metas), False),
@@ -86,6 +90,8 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         denied_syscalls=read_syscalls(sources),
         environment=read_environment(sources, context),
         limits=read_limits(sources),
+        approval_timeout=last((seconds(meta, "approval_timeout") for meta in metas), APPROVAL_SECONDS),
+        approval_totp=last((meta.value("approval_totp", bool) for meta in metas), False),
         only_existing_programs=last((meta.value("only_existing_programs", bool) for meta in metas), False),
     )
     if any("dlp" in source.data for source in sources):

@@ -82,7 +82,7 @@ class Gatherer:
         raw = _read(name, path)
         signer = self._library.vouch(name, path, raw) if self._library.vouch and not built_in else ""
         text = _decoded(name, raw)
-        source = Source(name, text or "\n", self._parse(name, text), path=path, signer=signer)
+        source = Source(name, text or "\n", _parse(name, text, self._library.parse), path=path, signer=signer)
         if meta := Table(source, source.data).table("meta"):
             for reference in meta.each("extends", self._context.expand):
                 self._extend(meta, reference, (*chain, real))
@@ -98,19 +98,26 @@ class Gatherer:
             hint = suggestion(reference, self._library.profile_names())
             raise meta.error("extends", f"no profile or policy named '{reference}'{hint}", reference)
 
-    def _parse(self, name: str, text: str) -> Mapping[str, Any]:
-        if text.count("\n[[rule]]") + text.startswith("[[rule]]") > MAX_RULES:  # before the slow part
-            raise too_many_rules(name)
-        try:
-            return self._library.parse(text)
-        except RecursionError:
-            raise PolicyError(f"{name}: lists or tables are nested too deeply") from None
-        except ValueError as error:
-            problem, _, place = str(error).partition(" (at ")
-            stated = place.removeprefix("line ").partition(",")[0]
-            number = int(stated) if stated.isdigit() else text.rstrip("\n").count("\n") + 1
-            hint = _syntax_hint(problem, text.split("\n", number)[number - 1])
-            raise PolicyError(f"{name}:{number}: not valid TOML: {problem}{hint}") from None
+
+def read_source(path: str) -> Source:
+    """One file, without what it extends."""
+    text = _decoded(path, _read(path, path))
+    return Source(path, text, _parse(path, text, parse_toml))
+
+
+def _parse(name: str, text: str, parse: Callable[[str], Mapping[str, Any]]) -> Mapping[str, Any]:
+    if text.count("\n[[rule]]") + text.startswith("[[rule]]") > MAX_RULES:  # before the slow part
+        raise too_many_rules(name)
+    try:
+        return parse(text)
+    except RecursionError:
+        raise PolicyError(f"{name}: lists or tables are nested too deeply") from None
+    except ValueError as error:
+        problem, _, place = str(error).partition(" (at ")
+        stated = place.removeprefix("line ").partition(",")[0]
+        number = int(stated) if stated.isdigit() else text.rstrip("\n").count("\n") + 1
+        hint = _syntax_hint(problem, text.split("\n", number)[number - 1])
+        raise PolicyError(f"{name}:{number}: not valid TOML: {problem}{hint}") from None
 
 
 def _syntax_hint(problem: str, line: str) -> str:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 ALLOW = "allow"
 DENY = "deny"
+ASK = "ask"
 REDIRECT = "redirect"
 DEFAULT_RULE = "<default>"
 MANDATE = "mandate:"  # starts the id of each rule of the machine's mandate

@@ -16,6 +16,8 @@ from enforcer.sessions.catalogue import Session
 from enforcer.sessions.entry import POLICY
 from enforcer.sessions.snapshot import POLICY_VERSION
 
+JOINER = "this run's command line"  # the name of the source that --env makes
+
 
 class Restored(NamedTuple):
     policy: Policy
@@ -38,7 +40,7 @@ def restore(
             sources = site.context.govern.reverified(sources, site.context)
         withheld = {name for each in stored["sources"] for name in each["withheld"]}
         if flags:
-            sources.append(Source("command line", "", flags, rank=len(sources) + 1))
+            sources.append(Source(JOINER, "", flags, rank=len(sources) + 1))
         policy = merge(sources, site.context)
     except FileNotFoundError:
         raise PolicyError(f"session {session.id} has only its log, and no policy to run under") from None

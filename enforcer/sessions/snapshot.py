@@ -22,7 +22,7 @@ def snapshot(policy: Policy, variables: Mapping[str, str], uid: int, redactor: R
     used = {name for source in policy.sources for name in _variables_in_rules(source.data)}
     values = {name: variables.get(name, "") for name in (*_OWN_VARIABLES, *sorted(used))}
     kept = {name: value for name, value in values.items() if _is_plain(name, value)}
-    sources = [_stored(source, redactor) for source in policy.sources]
+    sources = [stored_source(source, redactor) for source in policy.sources]
     return encode({"v": POLICY_VERSION, "uid": uid, "variables": kept, "sources": sources})
 
 
@@ -40,7 +40,7 @@ def _variables_in_rules(data: Mapping[str, Any]) -> list[str]:
     return [rest.partition("}")[0].partition(":-")[0] for rest in text.split("${")[1:]]
 
 
-def _stored(source: Source, redactor: Redactor) -> dict[str, Any]:
+def stored_source(source: Source, redactor: Redactor) -> dict[str, Any]:
     data, blanked = dict(source.data), False
     values = data.get("env", {}).get("set", {})
     if withheld := [name for name, value in values.items() if _may_be_secret(source, name, value, redactor)]:

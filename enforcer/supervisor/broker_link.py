@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer import paths
 from enforcer.audit.writer import AuditLog
-from enforcer.broker import wire
+from enforcer.broker import amendment, wire
 from enforcer.linux import memory, procfs
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener, Notification
+from enforcer.plan.survey import Survey
+from enforcer.policy.globs import Pattern
 from enforcer.policy.verdict import ALLOW, Verdict
 from enforcer.sandbox.account import Account
-from enforcer.supervisor.loop import Loop
+from enforcer.supervisor.loop import Loop, Task
 from enforcer.supervisor.notices import Notices
 
 if TYPE_CHECKING:
@@ -61,6 +63,18 @@ class BrokerLink:
             if not self._backlog:
                 self._loop.watch(self._requests.fd, self._on_room, select.POLLOUT)
             self._backlog.append((call, name))
+
+    def amend(self, patterns: dict[str, tuple[Pattern, ...]], survey: Survey) -> Task[None]:
+        """The channel keeps its order, so every call that is passed on afterwards meets the new rules."""
+        fd = amendment.packed(patterns, survey)
+        try:
+            while True:
+                try:
+                    return self._requests.send(amendment.AMEND, None, [fd])
+                except BlockingIOError:
+                    yield None
+        finally:
+            os.close(fd)
 
     def _on_room(self, events: int) -> None:
         while self._backlog and self._send(*self._backlog[0]):

@@ -24,11 +24,13 @@ _SHELLS = ("sh", "dash", "bash")  # GIT_SSH_COMMAND goes through one
 class Namer:
     """The names that rules know a file by: its own, and those on the search path that led to it at the start."""
 
-    def __init__(self, rules: Iterable[NetworkRule], search_path: str) -> None:
+    def __init__(self, rules: Iterable[NetworkRule], search_path: str, since_ns: int = 0) -> None:
+        """``since_ns`` is when the command started, if it has: a link made since then gives no name."""
         self._aliases: dict[str, list[str]] = {}
         for name in {program for rule in rules for program in rule.programs if "/" not in program}:
             for path in paths.on_search_path(name, search_path):
-                self._aliases.setdefault(os.path.realpath(path), []).append(name)
+                if not (since_ns and paths.changed_since(path, since_ns)):
+                    self._aliases.setdefault(os.path.realpath(path), []).append(name)
 
     def client(self, pid: int, files: dict[str, bool]) -> Client:
         """``files`` says of each whether it was there before the run."""
@@ -40,13 +42,13 @@ class Namer:
 
 
 class Clients:
-    def __init__(self, namer: Namer, init: int, root: int, kernel: Any) -> None:
-        """Make it before the command starts. ``root`` is the sandbox's root directory."""
+    def __init__(self, namer: Namer, init: int, root: int, kernel: Any, since_ns: int = 0) -> None:
+        """Make it before the command starts, or say when that was. ``root`` is the sandbox's root directory."""
         self._namer = namer
         self._holders = Holders(init)
         self._root = root
         self._kernel = kernel
-        self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._started_ns = since_ns or time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
     def find(self, peer: End, dialled: End) -> Client:
         owner = self._kernel.owner if self._kernel else self._holders.find

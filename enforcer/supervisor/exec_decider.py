@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from enforcer.policy.exec_judge import ExecJudge
-from enforcer.policy.exec_request import Lineage
+from enforcer.policy.exec_request import ExecRequest, Lineage
 from enforcer.policy.exec_rules import Rule
 from enforcer.policy.model import Policy
-from enforcer.policy.verdict import ALLOW, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.supervisor.deadline import TimedJudge
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
@@ -17,16 +17,27 @@ if TYPE_CHECKING:
     from enforcer.policy.exec_redirects import Redirection
     from enforcer.supervisor.replacements import Outcome
 
+Judged = tuple[Verdict, ExecRequest, Chain]
+
 
 class ExecDecider:
-    def __init__(self, policy: Policy, search_path: str, uid: int, init: int = 0) -> None:
+    def __init__(self, policy: Policy, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
         judge = ExecJudge(policy.rules, policy.default_action)
-        self._identifier = Identifier(judge, search_path, uid, init)
+        self._identifier = Identifier(judge, search_path, uid, init, since_ns)
         self._judge = TimedJudge(judge, policy.timeout_ms)
         self._candidates = judge.candidates
         self._search_path = search_path
         self._only_existing = policy.only_existing_programs
         self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
+
+    def amend(self, policy: Policy) -> None:
+        """Also for the execs that are being judged."""
+        judge = ExecJudge(policy.rules, policy.default_action)
+        self._identifier = self._identifier.successor(judge, self._search_path)
+        self._judge = TimedJudge(judge, policy.timeout_ms)
+        self._candidates = judge.candidates
+        self._only_existing = policy.only_existing_programs
+        self._unruled.clear()
 
     def is_unruled(self, found: Found) -> bool:
         """The usual case, quickly: an unchanged program that no rule is about, and that the default has allowed."""
@@ -45,12 +56,20 @@ class ExecDecider:
         allowing: Callable[[Chain], None] | None = None,
         lineage: Lineage | None = None,  # an imagined one, in place of the caller's
         spared: tuple[Rule, ...] = (),
+        asking: Callable[[Judged, Callable[[], Task[Judged]]], Task[Verdict]] | None = None,
     ) -> Task[Verdict]:
-        request, chain = yield from self._identifier.request(lookup, found, argv, caller)
-        request = request._replace(spared=spared, called=argv[0] if argv else "", read=lookup.read)
-        if lineage:
-            request = request._replace(lineage=lineage)
-        verdict = yield from self._judge.judge(request)
+        def judge() -> Task[Judged]:
+            while True:
+                rules = self._judge
+                request, chain = yield from self._identifier.request(lookup, found, argv, caller)
+                request = request._replace(spared=spared, called=argv[0] if argv else "", read=lookup.read)
+                if lineage:
+                    request = request._replace(lineage=lineage)
+                verdict = yield from rules.judge(request)
+                if rules is self._judge:  # or the policy has changed meanwhile
+                    return verdict, request, chain
+
+        verdict, request, chain = yield from judge()
         by_default = verdict == DEFAULT_ALLOW and not self._candidates(request) and not self._only_existing
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
             verdict = verdict._replace(action=ALLOW)
@@ -58,6 +77,8 @@ class ExecDecider:
             from enforcer.supervisor.exec_files import newness_denial
 
             verdict = newness_denial(lookup, found, argv, request, self._identifier.started_ns) or verdict
+        if verdict.action == ASK and asking:
+            verdict = yield from asking((verdict, request, chain), judge)
         if verdict.allowed:
             self._identifier.remember(found, request.program)
             self._unruled.pop(found.identity, None)  # it may have gained a name

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import stat
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,7 +19,8 @@ from enforcer.supervisor.lookup import Found, Lookup, exec_target
 from enforcer.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
-    from enforcer.supervisor.exec_decider import ExecDecider
+    from enforcer.supervisor.exec_asker import ExecAsker
+    from enforcer.supervisor.exec_decider import ExecDecider, Judged
     from enforcer.supervisor.kernel_link import KernelLink
     from enforcer.supervisor.notices import Notices
     from enforcer.supervisor.steering import Steering
@@ -42,17 +44,19 @@ class Gate:
         decider: "ExecDecider | None",
         files: PathRules | None,
         kernel: "KernelLink | None",
-        notices: "Notices | None" = None,
+        notices: "Notices",
+        asker: "Callable[[], ExecAsker]",
     ) -> None:
         """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
         self._listener = listener
         self._root = root
         self._log = log
-        self._decider = decider
+        self.decider = decider
         self._files = files
         self._kernel = kernel  # where it checks that what runs is what was judged
         self._notices = notices
+        self._asker = asker
         self.launch: Verdict | None = None
         self.witness: Witness | None = None
 
@@ -73,10 +77,10 @@ class Gate:
             argv = memory.argv(argv_address)
             pid, ppid = procfs.process_and_parent(call.pid)
             verdict = DEFAULT_ALLOW
-            if self._decider and (self._kernel or not self._decider.is_unruled(found)):
+            if self.decider and (self._kernel or not self.decider.is_unruled(found)):
                 verdict = yield from self._decide(call, name, memory, lookup, found, argv)
                 if verdict.action == REDIRECT:
-                    following = self._steering.follow(self._decider, call.pid, lookup, verdict, self.launch is None)
+                    following = self._steering.follow(self.decider, call.pid, lookup, verdict, self.launch is None)
                     verdict, outcome = yield from self._while_waiting(call, following)
             if self._files and verdict.allowed:
                 verdict = _file_denial(self._files, lookup, found, argv) or verdict
@@ -108,7 +112,6 @@ class Gate:
     def _steering(self) -> "Steering":
         from enforcer.supervisor.steering import Steering
 
-        assert self._notices
         return Steering(self._loop, self._listener, self._log, self._notices, self._on_failed_launch)
 
     def _on_failed_launch(self, denial: Verdict) -> None:
@@ -118,7 +121,7 @@ class Gate:
     def _refuse(self, call: Notification, pid: int, exe: str, verdict: Verdict) -> None:
         """The caller is told first. Of the command itself, the supervisor's own error tells."""
         answer = partial(self._listener.answer, call.id, errno.EACCES)
-        if self._notices is None or verdict is self.launch or not self._listener.waiting(call.id):
+        if verdict is self.launch or not self._listener.waiting(call.id):
             answer()
             return
         exe, reason, remedy = self._log.redactor.argv([exe, verdict.reason, verdict.remedy])
@@ -127,13 +130,19 @@ class Gate:
     def _decide(
         self, call: Notification, name: str, memory: Memory, lookup: Lookup, found: Found, argv: list[str]
     ) -> Task[Verdict]:
-        assert self._decider
+        assert self.decider
         launch = self.launch is None
         expect = None
         if self._kernel:
             expect = partial(self._kernel.expect, call.pid, _as_spelled(call, name, memory), argv, lookup)
         spared = self._steering.spared(call.pid, memory, call.arguments[0], argv) if "_steering" in vars(self) else ()
-        task = self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch, expect, spared=spared)
+
+        def asking(judged: "Judged", again: "Callable[[], Task[Judged]]") -> Task[Verdict]:
+            return self._asker().hold(call, name, lookup, argv, judged, again)
+
+        task = self.decider.decide(
+            lookup, found, argv, 0 if launch else call.pid, launch, expect, spared=spared, asking=asking
+        )
         return self._while_waiting(call, task)
 
     def _while_waiting(self, call: Notification, task: Task[T]) -> Task[T]:

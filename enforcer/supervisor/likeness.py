@@ -53,8 +53,10 @@ class Digests:
 class Likenesses:
     """Made before the command starts, from the loaders, the multi-call binaries and the names that rules watch."""
 
-    def __init__(self, watched: Iterable[str], search_path: str, digests: Digests) -> None:
+    def __init__(self, watched: Iterable[str], search_path: str, digests: Digests, since_ns: int = 0) -> None:
+        """If it is made later, whatever has changed since ``since_ns`` may be the sandbox's, and is left out."""
         self._digests = digests
+        self._since_ns = since_ns
         self._by_size: dict[int, list[Known]] = {}
         wanted = set(watched)
         folders = dict.fromkeys(f"{search_path}:{_SYSTEM_PATH}".split(":"))
@@ -70,7 +72,7 @@ class Likenesses:
         resolved = paths.resolve(path)
         if role == WATCHED and paths.base(resolved) in _DISPATCHERS and paths.base(resolved) != paths.base(path):
             return
-        if os.path.isfile(resolved):
+        if os.path.isfile(resolved) and not (self._since_ns and paths.changed_since(path, self._since_ns)):
             status = os.stat(resolved)
             self._by_size.setdefault(status.st_size, []).append(Known(role, path, resolved, status))
 

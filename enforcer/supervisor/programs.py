@@ -41,16 +41,23 @@ class _Traits(NamedTuple):
 
 
 class Identifier:
-    def __init__(self, judge: ExecJudge, search_path: str, uid: int, init: int = 0) -> None:
-        self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+    def __init__(self, judge: ExecJudge, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
+        """``since_ns`` is when the command started, if it has."""
+        self._started_ns = since_ns or time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         self._digests = Digests(self._started_ns)
-        self._likenesses = Likenesses(judge.watched, search_path, self._digests)
+        self._likenesses = Likenesses(judge.watched, search_path, self._digests, since_ns)
         self.started_ns = self._started_ns
         self._hashing = "exe_sha256" in judge.keys
         self._uid = uid
         self._init = init
         self._started_as: dict[tuple[int, int], Program] = {}
         self._traits: dict[tuple[int, int, int], _Traits] = {}
+
+    def successor(self, judge: ExecJudge, search_path: str) -> "Identifier":
+        """For other rules, in the same run."""
+        successor = Identifier(judge, search_path, self._uid, self._init, self._started_ns)
+        successor._started_as = self._started_as
+        return successor
 
     def request(
         self, lookup: Lookup, found: Found, argv: list[str], caller: int = 0

@@ -4,7 +4,9 @@ import contextlib
 import errno
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
@@ -35,9 +37,11 @@ from enforcer.supervisor.terminal import Terminal
 if TYPE_CHECKING:
     from enforcer.ebpf.run import Run
     from enforcer.secrets.offers import Offers
-    from enforcer.supervisor.control import Call
+    from enforcer.supervisor.approvals import Desk
+    from enforcer.supervisor.exec_asker import ExecAsker
 
 _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
+_CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 
 
 class Supervisor:
@@ -58,6 +62,11 @@ class Supervisor:
         self._command = command
         self._sandbox = sandbox
         self._loop = Loop()
+        self._site = site
+        self._log = log
+        self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._proxy: ProxyLink | None = None
+        self._broker: BrokerLink | None = None
         self._account = site.account
         self._notices = Notices(self._loop, log.tell, site.account, sandbox.init.pid)
         self._kernel = None
@@ -75,7 +84,8 @@ class Supervisor:
         self._helpers: list[ProxyLink | MaskerLink] = []
         if plan.policy.network is not None:
             proxy = ProxyLink(self._loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
-            proxy.notices = self._notices
+            proxy.notices, proxy.desk = self._notices, lambda: self._desk
+            self._proxy = proxy
             self._helpers.append(proxy)
         if plan.brokering.masks_again:
             self._helpers.append(MaskerLink(self._loop, plan, site.account.uid, [*sandbox.fds(MASKING), self._ledger]))
@@ -92,6 +102,7 @@ class Supervisor:
 
     def _start_gate(self, listener: Listener, log: AuditLog) -> Gate:
         plan, sandbox = self._plan, self._sandbox
+        self._listener = listener
         decider = broker = None
         # Beside the LSM every exec that the gate sees must be announced to the kernel, which the decider does.
         if plan.policy.rules or plan.policy.restricts_exec or (self._offers and plan.brokering.in_kernel):
@@ -106,6 +117,7 @@ class Supervisor:
                 self._loop, listener, requests, questions, self._ledger, self._account, log, self._notices
             )
             broker, link.witness = link.pass_on, self.witness
+            self._broker = link
         files = plan.rules if plan.brokering.everything else None
         gate = Gate(
             self._loop,
@@ -116,6 +128,7 @@ class Supervisor:
             files,
             self._kernel if plan.brokering.in_kernel else None,
             self._notices,
+            lambda: self._exec_asker,
         )
         gate.witness = self.witness
         judge: Handler = gate.judge
@@ -136,8 +149,13 @@ class Supervisor:
 
         def serve(events: int) -> None:
             from enforcer.supervisor.control import ControlServer
+            from enforcer.supervisor.requests import Parts, Requests
 
-            ControlServer(self._loop, listener, {"status": self._on_status, "stop": self._on_stop})
+            run = (self._loop, self._plan, self._site, self._log, entry.path, self._sandbox.init.pid)
+            links = (self._gate, self._proxy, self._broker, self._kernel)
+            search_path = self._command.environment.get("PATH", "")
+            parts = Parts(*run, search_path, self._started_ns, self._desk, *links, self._wind_down)
+            ControlServer(self._loop, listener, Requests(parts).table())
 
         self._loop.watch(listener.fileno(), serve)
 
@@ -145,12 +163,17 @@ class Supervisor:
         action()
         self._loop.after(seconds, lambda: self.every(seconds, action))
 
-    def _on_status(self, call: "Call") -> dict[str, Any]:
-        return {"init": self._sandbox.init.pid, "layers": self._plan.layers}
+    @cached_property
+    def _desk(self) -> "Desk":
+        from enforcer.supervisor.approvals import Desk
 
-    def _on_stop(self, call: "Call") -> dict[str, Any]:
-        self._wind_down(call.argument("grace", int, _GRACE_SECONDS))
-        return {}
+        return Desk(self._loop, self._log, self._notices.say, self._plan.policy, self._site.places.state)
+
+    @cached_property
+    def _exec_asker(self) -> "ExecAsker":
+        from enforcer.supervisor.exec_asker import ExecAsker
+
+        return ExecAsker(self._desk, self._listener, self._started_ns)
 
     def run(self) -> int:
         """The command's status. However this ends, nothing of the sandbox is left."""
@@ -216,6 +239,8 @@ class Supervisor:
         self._terminal.reclaim()
         for helper in reversed(self._helpers):
             helper.finish()
+        if "_desk" in vars(self):
+            self._desk.close()
         if self._kernel:
             self._kernel.drain()
         return process.exit_status(status)

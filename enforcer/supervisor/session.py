@@ -61,6 +61,10 @@ class Session:
             program, argv, environment, cwd, frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
         )
         _check_standard_streams()
+        if policy.approval_totp:
+            from enforcer.sessions import totp
+
+            totp.require(site.places.state)
         self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
         self.redactor = redactor = Redactor({**os.environ, **policy.environment.fixed})
         self._agents = None
