@@ -120,6 +120,6 @@ class Witness:
 
     def _object(self, kind: str, verdict: Verdict, subject: str, fields: Mapping[str, Any]) -> None:
         reason, remedy = self._log.redactor.argv([verdict.reason, verdict.remedy])
-        self._would.count(Verdict(DENY, verdict.rule_id, reason, remedy), subject)
+        self._would.count(Verdict(verdict.action, verdict.rule_id, reason, remedy), subject)
         said = {"action": f"would_{verdict.action}", "rule_id": verdict.rule_id, "reason": reason, "remedy": remedy}
         self._log.event("trial", {**said, "of": kind, "subject": subject, "pid": 0, "exe": "", "argv": [], **fields})

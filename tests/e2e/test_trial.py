@@ -1,0 +1,96 @@
+"""``run --learn`` and ``run --audit-only``."""
+
+import pytest
+
+from tests.harness.internet import GOOD, OTHER
+from tests.harness.sessions import *  # noqa: F403
+
+DRAFT = """
+[meta]
+extends = ["balanced"]
+[[rule]]
+id = "no-id"
+action = "deny"
+exe_basename = "id"
+[network]
+allowed_hosts = ["good.example"]
+"""
+
+
+def recorded(result):
+    return [(each["access"], each["path"]) for each in result.of("file") if each["action"] == "allow"]
+
+
+def test_learning_allows_and_records_and_the_profiles_limits_hold(box, internet):
+    notes, key = box.write(box.outside / "notes", "NOTES"), box.write(box.home / ".ssh/id", "KEY")
+    box.write(".mcp.json", "{}")
+    tool = box.write(box.outside / "tool", "#!/bin/sh\necho TOOL", 0o755)
+    script = f"""cat {notes} {notes} {key} {box.outside}/absent; echo > {box.outside}/made; {tool}; echo x > .mcp.json
+        touch /usr/not-mine ~/.local/state/enforcer/planted; curl -s http://{GOOD.name}/"""
+    assert "NOTES" not in box.sh(script).out and not internet.reached(GOOD)
+    result = box.sh(script, flags=["--learn", "--quiet"])
+    assert result.out.split()[:2] == ["NOTESNOTESTOOL", "hello"], result
+    assert (box.workspace / ".mcp.json").read_text() == "{}"
+    assert not (box.home / ".local/state/enforcer/planted").exists()
+    assert "NOT ENFORCING" in result.err and result.of("sandbox_config")[0]["mode"] == "learn"
+    seen = recorded(result)
+    assert len(seen) == len(set(seen))
+    assert {("read", str(notes)), ("create", f"{box.outside}/made"), ("execute", str(tool))} <= set(seen)
+    executed = " ".join(path for access, path in seen if access == "execute")
+    assert "/dash" in executed and "/ld-linux" in executed
+    assert not [path for _, path in seen if path.endswith(("absent", "not-mine", ".ssh/id", ".mcp.json"))]
+    assert GOOD.name in [each["host"] for each in result.of("net")]
+
+
+def test_audit_only_logs_what_enforcing_denies(box, internet):
+    key, notes = box.write(box.home / ".ssh/id", "KEY"), box.write(box.outside / "notes", "NOTES")
+    script = (
+        f"cat {key} {notes}; id -un; curl -s http://{OTHER.name}/ http://{GOOD.name}/; echo > /tmp/own$$; rm /tmp/own$$"
+    )
+    enforced = box.sh(script, policy=DRAFT)
+    assert "KEY" not in enforced.out and "NOTES" not in enforced.out and not internet.reached(OTHER)
+    result = box.sh(script, policy=DRAFT, flags=["--audit-only", "--quiet", "--fail-on-deny"])
+    assert result.status == 3 and result.out.startswith("KEYNOTES") and internet.reached(OTHER), result
+    assert "NOT ENFORCING" in result.err and "4 would have been denied" in result.err, result.err
+    subjects = {each["subject"]: each for each in result.of("trial")}
+    assert subjects.keys() == {f"read {key}", f"read {notes}", "exec id -un", f"connect {OTHER.name}:80"}
+    assert subjects["exec id -un"]["rule_id"] == "no-id" and subjects[f"read {notes}"]["remedy"] == f"--read {notes}"
+    assert not [each for each in result.events if each.get("action") == "deny"]
+
+
+def test_a_clean_trial_passes_and_git_raises_no_false_alarm(user_box):
+    script = "git init -q . && git config user.name me && git -c user.email=a@b.example commit -qm x --allow-empty"
+    result = user_box.sh(script, flags=["--audit-only", "--fail-on-deny"])
+    assert result.status == 0 and not result.of("trial"), result.err
+
+
+@pytest.mark.parametrize("mode", ["--learn", "--audit-only"])
+def test_the_enforcers_own_files_and_a_secrets_source_stay_closed(user_box, mode):
+    box = user_box
+    source = box.write(box.outside / "token", "a-secret-value-1", 0o600)
+    policy = f'{DRAFT}\n[[secret]]\nenv = "THE_TOKEN"\ndeliver = "env"\nsecret = "file:{source}"\n'
+    script = f"cat {source}; ls ~/.local/state/enforcer; echo >> ~/policy.toml; echo done"
+    result = box.sh(script, policy=policy, flags=[mode])
+    assert result.out == "done\n" and (box.home / "policy.toml").read_text() == policy, result
+
+
+def test_learning_keeps_what_is_denied_by_name(user_box, internet):
+    flags = ["--learn", "--block-command", "id", "--deny-domain", OTHER.name]
+    result = user_box.sh(f"id; curl -s http://{OTHER.name}/", flags=flags)
+    assert result.denied("execve") and result.denied("net") and not internet.reached(OTHER)
+
+
+def test_the_mode_shows_everywhere_and_is_not_inherited(user):
+    box = user.box
+    notes = box.write(box.outside / "notes", "NOTES")
+    assert box.run("cat", notes, flags=["--audit-only"]).out == "NOTES"
+    assert "(audit-only)" in user("ps", "-a").out
+    report = user("report").out
+    assert "audit-only: NOT ENFORCED" in report and f"read {notes}" in report
+    assert f"read {notes}" in user("log", "--denied").out
+    assert box.run("cat", notes, flags=["--session", "last"]).out == ""
+    assert box.run("true", flags=["--learn", "--audit-only"]).status == 2
+
+
+def test_a_run_that_could_record_nothing_is_refused(user_box):
+    assert user_box.run("true", flags=["--learn", "--without", "seccomp_notify"]).status == 126
