@@ -21,16 +21,21 @@ _REACHABLE = (b"0" * 8, b"0100007F", b"0" * 32, b"0" * 24 + b"01000000", b"0" * 
 
 def begin_trial(loaded: Loaded, mode: str) -> Loaded:
     """The warnings go out whatever ``--quiet`` says."""
-    draft, context = loaded.policy, loaded.site.context
+    context, oversight = loaded.site.context, loaded.policy.oversight
+    draft = oversight.own if oversight else loaded.policy
     # The host's /tmp would hold a cache that any user can have planted.
     private_tmp = draft.files.private_tmp and context.variables[SANDBOX_CACHE] == HOMELESS_CACHE
     policy = loosen(draft, mode, context, _host_ports(draft.network or Network()), private_tmp)
+    if oversight:
+        policy = context.govern(policy, context)
     if mode == LEARN:
         notice("LEARNING, NOT ENFORCING: every program, file and host is allowed and recorded, unless denied by name")
     else:
         notice("AUDIT ONLY, NOT ENFORCING: what the policy denies is allowed and logged, credentials included")
         if unjudged := _unjudged(draft, loaded.site):
             notice(f"neither enforced nor logged: {'; '.join(unjudged)}")
+    if oversight and oversight.ceiling:
+        notice("the machine's mandate is enforced all the same")
     return loaded._replace(policy=policy)
 
 
