@@ -78,7 +78,11 @@ class Attributes:
 
     def _left_to_kernel(self, caller: Caller, path: str) -> bool:
         """Where no metadata is hidden, stat comes here only so that drafts can be seen."""
-        if self._hiding or any(paths.base(path) == paths.base(draft) for draft in self._resolver.stand_ins):
+        if (
+            self._hiding
+            or caller.rerouted
+            or any(paths.base(path) == paths.base(draft) for draft in self._resolver.stand_ins)
+        ):
             return False
         caller.listener.proceed(caller.request.id)
         return True

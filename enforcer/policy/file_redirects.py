@@ -37,17 +37,20 @@ class RedirectSet:
     """Paths are absolute and free of symlinks. The first rule that matches decides."""
 
     def __init__(self, rules: Sequence[FileRedirect]) -> None:
-        self._sets = [(rule, GlobSet(rule.patterns)) for rule in rules]
-        self._exempt = (*_NOT_FILES, *(rule.to for rule in rules))
+        # A weaker rule's folder makes no hole in a stronger rule, which may be a mandate's.
+        self._sets = [
+            (rule, GlobSet(rule.patterns), {*_NOT_FILES, *(each.to for each in rules[: index + 1])})
+            for index, rule in enumerate(rules)
+        ]
 
     def match(self, path: str) -> FileRedirect | None:
-        rule = next((rule for rule, patterns in self._sets if patterns.match(path)), None)
-        return None if rule is None or paths.within_any(path, self._exempt) else rule
+        matching = (rule for rule, each, exempt in self._sets if each.match(path) and not paths.nearest(path, exempt))
+        return next(matching, None)
 
     def below(self, folder: str) -> list[FileRedirect]:
         """The rules that may match something in a folder, at any depth."""
-        rules = [rule for rule, patterns in self._sets if patterns.after(folder).live]
-        return [] if rules and paths.within_any(folder, self._exempt) else rules
+        live = ((rule, exempt) for rule, patterns, exempt in self._sets if patterns.after(folder).live)
+        return [rule for rule, exempt in live if not paths.nearest(folder, exempt)]
 
 
 def read_redirects(sections: Sequence[Table], context: Context) -> tuple[FileRedirect, ...]:

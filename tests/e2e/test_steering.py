@@ -102,6 +102,20 @@ def test_a_loop_through_a_wrapper_is_refused(user_box, line):
     assert not (user_box.workspace / "made").exists()
 
 
+def test_a_wrapper_can_be_let_through_to_the_original(user_box):
+    user_box.write("wrapper", '#!/bin/sh\ntouch "wrapped-$1"\n', 0o755)
+    user_box.sh("touch made", policy=HEAD + rule("touch", "./wrapper", more='parent_argv_not = "/wrapper"'))
+    assert (user_box.workspace / "wrapped-made").exists() and not (user_box.workspace / "made").exists()
+
+
+def test_a_push_can_be_made_a_dry_run(user_box):
+    script = """git init -q --bare remote; git init -q; git -c user.name=T -c user.email=t@t commit -qm x --allow-empty
+    git push ./remote HEAD:topic && git -C remote branch"""
+    result = user_box.sh(script, policy=HEAD + rule("git", "git", ["{args}", "--dry-run"], 'git_does = "push"'))
+    assert (result.status, result.out) == (0, "") and "new branch" in result.err
+    assert "topic" in user_box.bare("git push ./remote HEAD:topic && git -C remote branch").out
+
+
 def test_the_replacement_is_judged(user_box):
     policy = ECHO + '[[rule]]\nid = "quiet"\naction = "deny"\nexe_basename = "echo"\n'
     result = user_box.sh("touch made; exit $?", policy=policy)
