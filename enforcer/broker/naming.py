@@ -141,6 +141,7 @@ class Naming:
         with self._warrant.checkouts.claiming(spot.path):
             yield
             self._warrant.checkouts.own(self._resolver.pin(caller, spot))
+        self._warrant.checkouts.tell_of_hidden(caller, spot.path)
 
     def _moving(
         self, caller: Caller, source: Spot, spot: Spot, exchange: bool
