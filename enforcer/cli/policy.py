@@ -10,6 +10,7 @@ SUBCOMMANDS = {
     "keygen": "make a key for signing policies",
     "sign": "sign policy files",
     "verify": "check a policy's signature, and those of the files that it pulls in",
+    "patch": "change a running session's policy",
 }
 
 

@@ -1,12 +1,16 @@
 """``enforcer policy show``."""
 
+import contextlib
 import json
 import tomllib
 
 from enforcer.cli.parser import Parser
 from enforcer.policy.render import render
-from enforcer.sessions import catalogue
+from enforcer.sessions import catalogue, client
+from enforcer.sessions.catalogue import Session
+from enforcer.sessions.protocol import ControlError
 from enforcer.sessions.restore import restore
+from enforcer.text import notice
 
 _EXAMPLES = """\
   enforcer policy show last
@@ -21,5 +25,18 @@ def main(arguments: list[str]) -> int:
     session = catalogue.find(options.session)
     restored = restore(session, {})
     text = render(restored.policy, restored.site.context)
-    print(json.dumps({"session": session.id, "policy": tomllib.loads(text)}) if options.json else text)
+    pending = tell_pending(session)
+    record = {"session": session.id, "policy": tomllib.loads(text), "pending_restart": pending}
+    print(json.dumps(record) if options.json else text)
     return 0
+
+
+def tell_pending(session: Session, only: str = "") -> dict[str, str]:
+    """By axis, why a run that is going does not hold all of the stored policy."""
+    pending: dict[str, str] = {}
+    for run in session.live:
+        with contextlib.suppress(ControlError):
+            pending |= client.request(session.folder, run.number, "pending", patience=2)["pending"]
+    for axis in (axis for axis in pending if only in ("", axis)):
+        notice(f"not in force in the run that is going ({axis}): {pending[axis]}")
+    return pending

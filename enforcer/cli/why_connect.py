@@ -7,7 +7,8 @@ from enforcer.errors import PolicyError, UsageError
 from enforcer.plan.build import Plan
 from enforcer.policy import hosts
 from enforcer.policy.network import Network
-from enforcer.policy.network_judge import FindThreat, NetworkJudge
+from enforcer.policy.network_asks import judge_for
+from enforcer.policy.network_judge import FindThreat
 from enforcer.policy.network_rules import UNNAMED, Client
 from enforcer.policy.threat_feeds import ThreatFeeds
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
@@ -26,7 +27,7 @@ def answer(loaded: Loaded, plan: Plan, target: str, program: str) -> tuple[Verdi
         return Verdict(
             ALLOW, DEFAULT_RULE, "the policy has no [network] block, so the sandbox has the host's network"
         ), {}
-    judge = NetworkJudge(network, _threats(loaded, network.feeds) if network.feeds else None)
+    judge = judge_for(network, _threats(loaded, network.feeds) if network.feeds else None)
     verdict = judge.connect(name, port, _client(loaded, network, program))
     details = dict(zip(("threat_feed", "threat_match"), judge.threat(name) or (), strict=False))
     if verdict.allowed and network.redirects and (leg := network.redirects.legs(name, port or 0)[0]).redirect:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from enforcer.policy import addresses
 from enforcer.policy.addresses import SYNTHETIC_IPV4, SYNTHETIC_IPV6, Range, parse_address, parse_range
 from enforcer.policy.network import Network
+from enforcer.policy.network_asks import if_approved
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.verdict import DEFAULT_RULE
 
@@ -23,7 +24,7 @@ class Route(NamedTuple):
 
 def policy_routes(network: Network) -> list[Route]:
     """For a sandbox in a network namespace of its own. Its loopback and port 53 always pass."""
-    judge = NetworkJudge(network)
+    judge = NetworkJudge(network := if_approved(network))
     routes = [Route(_EVERYWHERE, ANY_PORT, "network.block" if network.block else DEFAULT_RULE)]
     if not network.block:
         routes += [Route(_EVERYWHERE, each.port or ANY_PORT, "") for each in network.allowed_hosts if each.host == "*"]

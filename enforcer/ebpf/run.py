@@ -47,7 +47,7 @@ class Run:
         self._decoder = Decoder()
         self._routes: dict[bytes, set[bytes]] = {}  # keys, by synthetic address; the policy's are under b""
         self._rule_numbers: dict[str, int] = {}
-        self._prime = 0
+        self._prime = self._dropped_before = 0
         self._seat = registry.enter()
         self.cgroup_path = self._seat.path
         try:
@@ -84,6 +84,20 @@ class Run:
         self._write(layout.AT_CLASSES, dfa.classes + dfa.cells)
         self._set(layout.AT_WIDTH, dfa.width)
         self._turn_on(layout.RUN_CONFINED)
+
+    def replace_automaton(self, dfa: "Automaton | Dfa") -> None:
+        """A hook looks the settings up once. So a whole new copy takes their place, and each verdict is from one."""
+        slot, older = self._seat.slot, self._settings
+        fresh = bpf.create_map(f"enf_runs_{slot}", *layout.INNER_MAPS["runs"])
+        self._held.append(fresh)  # as the old one stays: before Linux 6.7, a sleeping hook does not hold it
+        settings = bpf.map_memory(fresh, layout.RUN_SIZE)
+        settings[: layout.AT_CLASSES] = older[: layout.AT_CLASSES]
+        U64.pack_into(settings, layout.AT_DROPPED, 0)
+        U32.pack_into(settings, layout.AT_WIDTH, dfa.width)
+        settings[layout.AT_CLASSES : layout.AT_CELLS + len(dfa.cells)] = dfa.classes + dfa.cells
+        bpf.update(self._maps["runs"], U32.pack(slot), U32.pack(fresh))
+        self._dropped_before, self._settings = self.dropped, settings
+        older.close()
 
     def verify_execs(self) -> None:
         """From now on, kill any process whose exec is not the one last given to ``expect_exec`` for its thread."""
@@ -134,7 +148,7 @@ class Run:
     def dropped(self) -> int:
         """How many events were lost because the ring was full. What they told of was still denied."""
         count: int = U64.unpack_from(self._settings, layout.AT_DROPPED)[0]
-        return count
+        return self._dropped_before + count
 
     def kill(self) -> None:
         cgroup.kill(self.cgroup_path)

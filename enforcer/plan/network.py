@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
+from enforcer.plan.strength import ADVISORY, ASKS, BROKER, KERNEL, OFF, Entry
 from enforcer.plan.survey import Survey
 from enforcer.policy.hosts import HostSet, is_local
 from enforcer.policy.model import Policy
 from enforcer.policy.network import PROXY_PORT, Network
+from enforcer.policy.verdict import ASK
 
 if TYPE_CHECKING:
     from enforcer.policy.routes import Route
@@ -30,6 +31,7 @@ PUBLISHED = "published"  # a listener on the host's loopback
 # Between the proxy and the supervisor, beside verdicts.
 ASK_TELL = "tell"
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
+ASK_APPROVAL, WITHDRAW, DECIDED, AMEND, AMENDED = "approval", "withdraw", "decided", "amend", "amended"
 UPSTREAM_REFUSED = "upstream_refused"
 HTTP = "http"  # the event for a request to the gateway
 
@@ -125,6 +127,7 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
     }
     entries = [pin, *[pin._replace(rule="network.block", note="")] * network.block]
     entries += [Entry(f"{key}:{item}", "proxy", strength) for key, items in lists.items() for item in items]
+    entries += [Entry("network.default_action", "proxy", strength, ASKS)] * (network.default_action == ASK)
     entries += _rule_entries(network, egress, host, strength)
     note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
     entries += [Entry(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
@@ -154,7 +157,7 @@ def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -
         entry = (by_program if rule.programs else plain)._replace(rule=f"network.rule:{rule.id}")
         if strength != OFF and rule.lists_addresses and not rule.verdict.allowed and _company_proxies(network):
             entry = entry._replace(strength=ADVISORY, note="; ".join(filter(None, (entry.note, unseen))))
-        entries.append(entry)
+        entries.append(entry._replace(note="; ".join(filter(None, (ASKS * (rule.action == ASK), entry.note)))))
     return entries
 
 
@@ -164,13 +167,14 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
     notices = []
     if network.routes:
         from enforcer.plan.gateway import route_notices
+        from enforcer.policy.network_asks import if_approved
 
-        notices += route_notices(network)
+        notices += route_notices(if_approved(network))
     if network.block:
         unpublished = bool(network.published_ports and egress.isolated)
         return notices + ["no port is published, because the network is blocked"] * unpublished
     listed = network.allowed_hosts or network.allowed_cidrs or network.routes
-    opens = listed or any(rule.verdict.allowed for rule in network.rules)
+    opens = listed or network.asks or any(rule.verdict.allowed for rule in network.rules)
     notices += network.upstream.ignored if network.upstream and opens else ()
     if not network.kernel_pin:
         notices.append("kernel_pin is false: only clients that honour proxy variables are filtered")

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.policy.addresses import Range, parse_range
 from enforcer.policy.context import Context
+from enforcer.policy.exec_rules import ASKING_ACTIONS
 from enforcer.policy.hosts import HostPattern, checked_port, is_local, parse_pattern
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
+from enforcer.policy.verdict import ASK, DENY
 
 if TYPE_CHECKING:  # imported only by a policy that uses them
     from enforcer.policy.network_rules import NetworkRule
@@ -21,11 +23,12 @@ _BOUNDS = {"max_connections": 4096, "handshake_seconds": 30, "dns_queries_per_se
 _PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 _KEYS = (
     *("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts", "allowed_cidrs", "allowed_local_ports"),
-    *("block", "block_all", "kernel_pin", "proxy_port", "routes"),
+    *("block", "block_all", "kernel_pin", "proxy_port", "default_action", "routes"),
     *("rule", "dns_redirect", "connect_redirect", "published_ports", "upstream_proxy", "upstream_no_proxy"),
     *_BOUNDS,
 )
-_ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule")
+_DEFAULTS = ("deny", "block", "ask", "approve")  # to allow, list "*"
+_ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule", "default_action")
 
 
 class Network(NamedTuple):
@@ -48,7 +51,13 @@ class Network(NamedTuple):
     handshake_seconds: int = _BOUNDS["handshake_seconds"]
     dns_queries_per_second: int = _BOUNDS["dns_queries_per_second"]
     ceiling: "Network | None" = None  # the mandate's, which gives a verdict too
+    default_action: str = DENY  # or ASK, for a public host that nothing names
     user_written: bool = False  # a file or a flag has a part in it
+
+    @property
+    def asks(self) -> bool:
+        own = self.default_action == ASK or any(rule.action == ASK for rule in self.rules)
+        return own or bool(self.ceiling and self.ceiling.asks)
 
     @property
     def names_programs(self) -> bool:
@@ -60,7 +69,7 @@ class Network(NamedTuple):
         ruled = (
             port
             for rule in self.rules
-            if rule.verdict.allowed
+            if rule.action != DENY
             for pattern in rule.hosts
             if is_local(pattern.host)
             for port in ([pattern.port] if pattern.port else rule.ports)
@@ -89,7 +98,9 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         for key in ("allowed_hosts", "denied_hosts", "private_hosts")
     )
     # Only the source that makes the block can make it a pure deny list: adding a denial must never open the rest.
-    only_denies = tables and tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts")
+    only_denies = (
+        tables and tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts", "default_action")
+    )
     if only_denies or (feeds and not _stated(tables, *_ALLOWING)):
         allowed = (HostPattern("*", None),)
     ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
@@ -108,6 +119,7 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         routes=_routes(tables, context),
         user_written=any(table.source.rank != BUILT_IN for table in tables),
         rules=_rules(tables, context),
+        default_action=ASKING_ACTIONS[last((table.choice("default_action", _DEFAULTS) for table in tables), DENY)],
         redirects=_redirects(tables),
         published_ports=tuple(dict.fromkeys(published)),
         upstream=_upstream(tables, context),

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from enforcer.policy import addresses
 from enforcer.policy.context import Context
-from enforcer.policy.exec_rules import ACTIONS
+from enforcer.policy.exec_rules import ASKING_ACTIONS
 from enforcer.policy.hosts import HostPattern, HostSet, checked_port, is_local, parse_pattern
 from enforcer.policy.table import Table
-from enforcer.policy.verdict import ALLOW, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 _CONDITIONS = ("program", "hosts", "cidrs", "ports")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")  # all one place
@@ -43,7 +43,7 @@ class NetworkRule(NamedTuple):
     @property
     def verdict(self) -> Verdict:
         remedy = f"put an allow rule ahead of {self.id}" * (self.action == DENY)
-        done = "allows" if self.action == ALLOW else "denies"
+        done = {ALLOW: "allows", ASK: "asks the user about", DENY: "denies"}[self.action]
         return Verdict(self.action, self.id, self.reason or f"the network rule {self.id} {done} it", remedy)
 
     @property
@@ -140,14 +140,14 @@ def identified(tables: Sequence[Table]) -> dict[str, Table]:
 
 
 def _read_rule(table: Table, rule_id: str, context: Context) -> NetworkRule:
-    if (word := table.choice("action", ACTIONS)) is None:
-        raise table.error("", f'rule \'{rule_id}\' needs action = "allow" or action = "deny"')
+    if (word := table.choice("action", ASKING_ACTIONS)) is None:
+        raise table.error("", f'rule \'{rule_id}\' needs action = "allow", "deny" or "ask"')
     for key in _CONDITIONS:
         if table.data.get(key) == []:
             raise table.error(key, "the list is empty; give it a value or remove the key")
     return NetworkRule(
         rule_id,
-        ACTIONS[word],
+        ASKING_ACTIONS[word],
         table.value(table.spelling("reason", "message"), str) or "",
         tuple(table.each("program", partial(_program, context))),
         tuple(table.each("hosts", parse_pattern)),

@@ -22,7 +22,7 @@ class Callers:
     def __init__(self, link: Link, needed: bool, kernel: bool) -> None:
         """Unless a verdict has ``needed`` it, the supervisor looks the program up as it logs, and nothing waits."""
         self._link = link
-        self._needed = needed
+        self.needed = needed
         self._kernel = kernel
         self._rested = 0.0
 
@@ -34,7 +34,7 @@ class Callers:
             ends = (client.getpeername()[:2], dialled)
         except OSError:  # it has been reset
             return UNKNOWN, {}, None
-        if not self._needed:
+        if not self.needed:
             return UNKNOWN, {"ends": ends} if self._kernel else {}, None
         return (*await self._ask(*ends), None) if self._kernel else (UNKNOWN, {}, partial(self._search, *ends))
 

@@ -1,5 +1,6 @@
 """The proxy's line to the supervisor. It may be compromised, so it writes only JSON; answers come on a channel."""
 
+import asyncio
 import json
 import os
 import socket
@@ -11,7 +12,7 @@ from enforcer.linux import sockets
 from enforcer.linux.channel import Channel
 from enforcer.plan.network import ANSWER, ASK_TELL
 from enforcer.policy.network import Network
-from enforcer.policy.verdict import Verdict
+from enforcer.policy.verdict import DENY, Verdict
 
 if TYPE_CHECKING:
     from enforcer.policy.dlp import Dlp
@@ -40,14 +41,15 @@ class Link:
         self.reports = reports
         self.answers = answers
         self._on_feed = on_feed
+        self.handlers: dict[str, Callable[[Any, list[int]], None]] = {}  # for what the supervisor sends unasked
 
     def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
-        self._send(event, host, port, verdict, details)
-        if event in ("net", "dns") and host and not verdict.allowed and (client := CLIENT.get()):
+        self.send(event, host, port, verdict, details)
+        if event in ("net", "dns") and host and verdict.action == DENY and (client := CLIENT.get()):
             self.ask(ASK_TELL, client, host, verdict)  # while it still waits for its refusal
 
     def ask(self, question: str, *subject: object) -> Any:
-        self._send(question, *subject)
+        self.send(question, *subject)
         return self._answer()
 
     def await_start(self) -> None:
@@ -61,7 +63,7 @@ class Link:
                 return body
 
     def hear(self) -> None:
-        """Take in the feeds that have been sent."""
+        """Take in whatever has been sent unasked."""
         while sockets.is_readable(self.answers.fd, 0):
             self._receive()
 
@@ -69,11 +71,13 @@ class Link:
         kind, body, fds = self.answers.receive()
         if not kind:
             os._exit(1)
-        if fds and self._on_feed:
+        if kind in self.handlers:  # later, as this may be the middle of a verdict
+            asyncio.get_running_loop().call_soon(self.handlers[kind], body, fds)
+        elif fds and self._on_feed:
             self._on_feed(body, fds[0])
         return kind, body
 
-    def _send(self, *message: object) -> None:
+    def send(self, *message: object) -> None:
         try:  # blocks if the supervisor is behind: a verdict is never dropped
             self.reports.sendall(json.dumps(message).encode() + b"\n")
         except OSError:

@@ -16,7 +16,9 @@ import uvloop
 from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.plan.network import ASK_NAME, HTTP_PROXY, PUBLISHED
-from enforcer.policy.network_judge import NetworkJudge
+from enforcer.policy.network_asks import judge_for
+from enforcer.proxy.amendments import Amendments
+from enforcer.proxy.asking import Asking
 from enforcer.proxy.callers import Callers
 from enforcer.proxy.certificates import Certificates
 from enforcer.proxy.confinement import confine
@@ -51,8 +53,8 @@ def main() -> None:
     threats = Threats(network.feeds) if network.feeds else None
     link = Link(reports, Channel.of(settings.answers), threats.load if threats else None)
     names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
-    judge = NetworkJudge(network, threats.find if threats else None)
-    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)))
+    judge = judge_for(network, threats.find if threats else None)
+    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)), Asking(link))
     loop = uvloop.new_event_loop()
     door = _door(settings, warden)
     describe = (lambda error: type(error).__name__) if settings.keys else repr  # an error's text may quote a key
@@ -89,10 +91,12 @@ async def _serve(
     loop = asyncio.get_running_loop()
     if door:
         door.open()
+    callers = Callers(link, settings.network.names_programs, settings.kernel)
+    amendments = Amendments(link, warden, callers)
     link.await_start()
     loop.add_reader(link.answers.fd, link.hear)
     sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
-    server = Server(warden, sockets, Callers(link, settings.network.names_programs, settings.kernel), publisher, door)
+    server = Server(warden, sockets, callers, amendments, publisher, door)
     ended = asyncio.Event()
     loop.add_reader(link.reports.fileno(), ended.set)
     for fd in (link.answers.fd, link.reports.fileno()):

@@ -11,6 +11,7 @@ from enforcer.gateway.allowance import Allowance
 from enforcer.linux.channel import Channel
 from enforcer.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
 from enforcer.proxy import dns
+from enforcer.proxy.amendments import Amendments
 from enforcer.proxy.callers import Callers
 from enforcer.proxy.connection import Connection, original_destination
 from enforcer.proxy.link import CLIENT
@@ -33,11 +34,13 @@ class Server:
         warden: Warden,
         listeners: list[tuple[str, socket.socket]],
         callers: Callers,
+        amendments: Amendments,
         publisher: Publisher | None,
         door: "GatewayDoor | None",
     ) -> None:
         self._warden = warden
         self._callers = callers
+        self._amendments = amendments
         self._publisher = publisher
         self._door = door
         rate = warden.network.dns_queries_per_second
@@ -155,10 +158,11 @@ class Server:
         dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
         with contextlib.suppress(OSError):  # it may have been reset
             CLIENT.set(("tcp", client.getpeername()[:2], dialled))
-        warden = self._warden.serving(*await self._callers.identify(client, dialled))
+        warden = self._warden.serving(*await self._callers.identify(client, dialled), client)
         connection = Connection(client, warden, lambda: self._sending.discard(client), self._door)
         port = (destination or dialled)[1]
-        await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
+        with self._amendments.following(client, dialled, warden):
+            await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
 
     async def _dns_stream(self, client: socket.socket) -> None:
         held = b""

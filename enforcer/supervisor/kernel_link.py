@@ -1,13 +1,12 @@
 """Give the eBPF programs a run's rules, and log what they report."""
 
 import os
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from enforcer.audit.writer import AuditLog
 from enforcer.ebpf import fingerprint
 from enforcer.ebpf.events import MOVE, Event, Exec, FileDenial, NetworkDenial
-from enforcer.ebpf.run import Run
+from enforcer.ebpf.run import Automaton, Run
 from enforcer.linux import procfs
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM
@@ -38,9 +37,13 @@ class KernelLink:
         self._run = run
         self._log = log
         self._launched = False
+        self._cache = cache
+        self._root = root
+        self._judge: NetworkJudge | None = None
+        self.network = plan.policy.network  # as it is in force
         run.set_root(root)
         if BPF_LSM in plan.layers:
-            run.confine(artefacts.automaton(cache, plan, _has_own_console(root)))
+            run.confine(self.automaton(plan))
             if plan.brokering.execs:
                 run.verify_execs()
             else:
@@ -50,6 +53,13 @@ class KernelLink:
 
             run.set_routes(policy_routes(plan.policy.network))
         loop.watch(run.events_fd, lambda events: self.drain())
+
+    def automaton(self, plan: Plan) -> Automaton:
+        return artefacts.automaton(self._cache, plan, _has_own_console(self._root))
+
+    def replace_automaton(self, automaton: Automaton) -> None:
+        self.drain()  # while the rules that explain them still hold
+        self._run.replace_automaton(automaton)
 
     def expect(
         self, thread: int, spelled: str, argv: list[str], lookup: Lookup, chain: list[tuple[Found, list[str]]]
@@ -95,16 +105,17 @@ class KernelLink:
             known = rules.denial(event.access, event.path, event.op in ("mkdir", "rmdir"))
         return known or Verdict(DENY, event.rule_id, f"{event.path} is closed to {event.access} access")
 
-    @cached_property
     def _network_judge(self) -> "NetworkJudge":
-        from enforcer.policy.network_judge import NetworkJudge
+        from enforcer.policy.network_asks import judge_for
 
-        assert self._plan.policy.network
-        return NetworkJudge(self._plan.policy.network)
+        assert self.network
+        if self._judge is None or self._judge.network is not self.network:
+            self._judge = judge_for(self.network)
+        return self._judge
 
     def _record_network(self, event: NetworkDenial) -> None:
-        verdict = self._network_judge.connect(event.host, event.port)
-        if not verdict.allowed:  # the kernel has already answered, so this reaches only a caller that is still there
+        verdict = self._network_judge().connect(event.host, event.port)
+        if verdict.action == DENY:  # the kernel has already answered, so this reaches only a caller that is still there
             self._notices.teller.denied_host(event.pid, self._log.redactor.text(event.host), verdict)
         else:
             verdict = Verdict(DENY, event.rule_id, "only TCP and DNS can leave the sandbox")

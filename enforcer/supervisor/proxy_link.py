@@ -4,21 +4,26 @@ import _socket
 import contextlib
 import os
 import select
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError
 from enforcer.linux.channel import Channel
 from enforcer.plan.build import Plan
-from enforcer.plan.network import ANSWER, FEED, PROXY_ROLES, PUBLISHED
+from enforcer.plan.network import AMEND, ANSWER, FEED, PROXY_ROLES, PUBLISHED
+from enforcer.policy.network import Network
 from enforcer.sandbox import egress
 from enforcer.sandbox.init import ROOT
 from enforcer.sandbox.launch import Sandbox
 from enforcer.sandbox.site import Site
-from enforcer.supervisor.loop import Loop
+from enforcer.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
+    from enforcer.policy.verdict import Verdict
+    from enforcer.supervisor.approvals import Desk
     from enforcer.supervisor.clients import Clients
+    from enforcer.supervisor.connection_asker import ConnectionAsker
     from enforcer.supervisor.feed_link import FeedLink
     from enforcer.supervisor.notices import Notices
 
@@ -37,7 +42,10 @@ class ProxyLink:
         self._kernel = kernel if plan.egress.isolated else None  # otherwise the broker makes every connection
         self._listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
         self._listeners += [(PUBLISHED, fd) for port in plan.egress.published for fd in egress.publish(port)]
-        self._clients = self._find_clients(plan, sandbox) if self._network.names_programs else None
+        self._plan, self._sandbox = plan, sandbox
+        self._routes = kernel  # which the cgroup programs hold
+        self._clients = self._find_clients() if self._network.names_programs else None
+        self.desk: Callable[[], Desk]  # for a connection that needs approval
         self.notices: Notices | None = None  # through which a denied client is told why
         self.pid = 0
         self._serving = False
@@ -62,11 +70,18 @@ class ProxyLink:
 
         return route_keys(plan.policy, self._site, self._log.tell)
 
-    def _find_clients(self, plan: Plan, sandbox: Sandbox) -> "Clients":
+    def _find_clients(self, since_ns: int = 0) -> "Clients":
         from enforcer.supervisor.clients import Clients, Namer
 
+        plan, sandbox = self._plan, self._sandbox
         search_path = plan.policy.environment.apply(self._site.environment)[0].get("PATH", os.defpath)
-        return Clients(Namer(self._network.rules, search_path), sandbox.init.pid, sandbox.fds(ROOT)[0], self._kernel)
+        return Clients(
+            Namer(self._network.rules, search_path, since_ns),
+            sandbox.init.pid,
+            sandbox.fds(ROOT)[0],
+            self._kernel,
+            since_ns,
+        )
 
     def _start(self, events: int) -> None:
         from enforcer.supervisor.helper import Helper
@@ -86,9 +101,42 @@ class ProxyLink:
         self.pid = self._proxy.pid
         for fd in passed:
             os.close(fd)
-        self._reports = ProxyReports(self._network, self._log, self._answers, self._clients, self._kernel, self.notices)
+        self._reports = ProxyReports(
+            self._network, self._log, self._answers, self._clients, self._kernel, self.notices, self._asker
+        )
         self._loop.watch(self._proxy.link.fileno(), self._on_report)
         self._send_feeds()
+
+    def _asker(self, reply: "Callable[[int, Verdict], None]") -> "ConnectionAsker":
+        from enforcer.supervisor.connection_asker import ConnectionAsker
+
+        return ConnectionAsker(self.desk(), self._sandbox.init.pid, reply)
+
+    def amend(self, network: Network, since_ns: int) -> Task[int]:
+        """Once it is in force everywhere: how many connections that has closed."""
+        import pickle
+
+        if self._routes:
+            self._replace_routes(network)
+        self._network = network
+        self._clients = self._find_clients(since_ns) if network.names_programs else self._clients
+        if not self.pid:
+            return 0
+        yield from self._reports.amend(network, self._clients)
+        with open(os.memfd_create("network"), "w+b") as file:
+            pickle.dump(network, file)
+            file.seek(0)
+            self._answers.send(AMEND, None, [file.fileno()])
+        return (yield from self._reports.amended())
+
+    def _replace_routes(self, network: Network) -> None:
+        from enforcer.ebpf.routes import policy_routes
+
+        try:
+            self._routes.set_routes(policy_routes(network))
+        except (OSError, EnforcerError):
+            self._routes.set_routes(policy_routes(self._network))
+            raise
 
     def _send_feeds(self) -> None:
         """The proxy serves nothing until each feed has a copy, or is known to have none."""

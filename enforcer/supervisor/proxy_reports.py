@@ -1,18 +1,36 @@
 """Log what the proxy reports, and answer what it asks."""
 
 import contextlib
+import os
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux.channel import Channel
-from enforcer.plan.network import ANSWER, ASK_CLIENT, ASK_NAME, ASK_TELL, HTTP, REDIRECT_FAILED, UPSTREAM_REFUSED
+from enforcer.plan.network import (
+    AMENDED,
+    ANSWER,
+    ASK_APPROVAL,
+    ASK_CLIENT,
+    ASK_NAME,
+    ASK_TELL,
+    DECIDED,
+    HTTP,
+    REDIRECT_FAILED,
+    UPSTREAM_REFUSED,
+    WITHDRAW,
+)
 from enforcer.policy.hosts import join_port
 from enforcer.policy.network import Network
+from enforcer.policy.network_asks import if_approved
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.verdict import Verdict
+from enforcer.supervisor.loop import Task
 
 if TYPE_CHECKING:
     from enforcer.supervisor.clients import Clients
+    from enforcer.supervisor.connection_asker import ConnectionAsker
     from enforcer.supervisor.notices import Notices
 
 _MAX_WARNINGS = 100
@@ -26,11 +44,14 @@ class ProxyReports:
         answers: Channel,
         clients: "Clients | None",
         kernel: Any,
-        notices: "Notices | None" = None,
+        notices: "Notices | None",
+        make_asker: "Callable[[Callable[[int, Verdict], None]], ConnectionAsker]",
     ) -> None:
         self._notices = notices
-        self._network = network
-        self._judge = NetworkJudge(network)
+        self._make_asker = make_asker
+        self._judge = NetworkJudge(if_approved(network))  # for the kernel
+        self._names: dict[str, str] = {}  # that the kernel has heard of, by synthetic address
+        self._amended = -1  # an eventfd, while the proxy takes a new policy on
         self._log = log
         self._answers = answers
         self._clients = clients
@@ -45,12 +66,38 @@ class ProxyReports:
             self._answer(self._client(*body))
         elif kind == ASK_TELL:
             self._tell(*body)
+        elif kind == ASK_APPROVAL:
+            self._asker.ask(*body)
+        elif kind == WITHDRAW:
+            self._asker.withdraw(*body)
+        elif kind == AMENDED:
+            os.eventfd_write(self._amended, 1 + body[0])
         else:
             self._record(kind, *body)
 
-    def _answer(self, answer: object) -> None:
+    def amend(self, network: Network, clients: "Clients | None") -> Task[None]:
+        """Clients keep the addresses that DNS gave them, so the kernel hears of each name again."""
+        self._judge, self._clients = NetworkJudge(if_approved(network)), clients
+        for address in list(self._names):
+            self._name(self._names[address], [address])
+            yield None
+
+    def amended(self) -> Task[int]:
+        self._amended = os.eventfd(0)
+        try:
+            yield self._amended
+            return os.eventfd_read(self._amended) - 1
+        finally:
+            os.close(self._amended)
+            self._amended = -1
+
+    @cached_property
+    def _asker(self) -> "ConnectionAsker":
+        return self._make_asker(lambda number, verdict: self._answer((number, tuple(verdict)), DECIDED))
+
+    def _answer(self, answer: object, kind: str = ANSWER) -> None:
         with contextlib.suppress(ConnectionError):  # its death shows on the link
-            self._answers.send(ANSWER, answer)
+            self._answers.send(kind, answer)
 
     def _tell(self, socket: list[Any], host: str, verdict: list[str]) -> None:
         if self._notices is None:
@@ -62,8 +109,9 @@ class ProxyReports:
     def _name(self, name: str, addresses: list[str]) -> None:
         from enforcer.ebpf.routes import name_ports
 
-        ports = name_ports(self._network, self._judge, name)
+        ports = name_ports(self._judge.network, self._judge, name)
         for address in addresses:
+            self._names[address] = name
             self._kernel.set_name(address, name, ports)
 
     def _client(self, peer: tuple[str, int], dialled: tuple[str, int]) -> tuple[object, ...]:

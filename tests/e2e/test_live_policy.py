@@ -1,0 +1,126 @@
+"""Patches to a run that is going."""
+
+import json
+
+from tests.harness.box import wait_until
+from tests.harness.clients import BASE, curl, curl_direct, greeting, policy
+from tests.harness.internet import GOOD, OTHER
+from tests.harness.live import Shell
+from tests.harness.sessions import *  # noqa: F403
+
+URL = f"http://{GOOD.name}/"
+APPLIED, PENDING = "applied", "pending_restart"
+
+
+def test_exec_rules_change_at_once_past_the_gates_memory(owner):
+    shell = Shell(owner, flags=["--block-command", "id"])
+    assert shell("touch a; touch a; cp /usr/bin/touch copy; ./copy a")[0] == 0 and shell("id")[0] == 126
+    assert shell.patch("--add-block-command", "touch", "--remove-block-command", "id") == {"exec": APPLIED}
+    assert shell("touch b")[0] == shell("./copy b")[0] == 126 and shell("id")[0] == 0
+    assert not (owner.box.workspace / "b").exists()
+    assert shell.patch("--add-allow-command", "touch") == {"exec": APPLIED} and shell("touch b")[0] == 0
+
+
+def test_a_first_exec_rule_applies_unless_there_is_no_gate(owner):
+    shell, gateless = Shell(owner), owner.box.uses("bpf_lsm")
+    assert shell.patch("--add-block-command", "touch") == {"exec": PENDING if gateless else APPLIED}
+    assert shell("touch a")[0] == (0 if gateless else 126)
+
+
+def test_a_patch_is_logged_shown_and_stored(user):
+    shell = Shell(user, policy=BASE + "[env]\nset = { A = 'b' }\n[limits]\ntimeout = '1h'\n[dlp]\n")
+    assert shell.patch("--add-block-command", "touch", "--dry-run") == {"exec": APPLIED} and shell("touch a")[0] == 0
+    assert shell.patch("--add-block-command", "touch", "--add-read", "../outside") == {
+        "exec": APPLIED,
+        "files": PENDING,
+    }
+    assert shell.patch("--add-block-command", "touch") == {}
+    shown = user.json("policy", "show", shell.id)
+    assert shown["policy"]["rule"][0]["exe_basename"] == "touch" and list(shown["pending_restart"]) == ["files"]
+    assert user("why", "--session", shell.id, "exec", "--", "touch").status == 1
+    first, _ = (each for each in shell.events() if each["event"] == "policy")
+    assert (
+        first["patch"]["filesystem"] == {"read_globs": [str(user.box.outside)]} and first["results"]["exec"] == APPLIED
+    )
+    user.box.write(user.box.outside / "note", "read\n")
+    assert shell("cat ../outside/note")[0] == 1
+    joined = user("run", "--session", shell.id, "--", "bash", "-c", "cat ../outside/note; touch b")
+    assert (joined.status, joined.out) == (126, "read\n")
+
+
+def test_a_bad_patch_changes_nothing(user):
+    shell = Shell(user)
+    rule = "\ufeff[[rule]]\r\nid = 'r'\r\naction = 'deny'\r\nexe_basename = 'touch'\r\n"
+    bad = user.box.write("bad.toml", rule + "[network]\r\nalowed_hosts = []\r\n")
+    result = user("policy", "patch", shell.id, "--patch-file", bad)
+    assert result.status == 1 and "rejected" in result.out and "bad.toml:6" in result.err
+    shell(f"ln -s {user.box.outside} docs")
+    assert set(shell.patch("--add-block-command", "touch", "--add-read", "docs").values()) == {"rejected"}
+    assert "could have planted" in shell.last["notes"][0] and shell("touch a")[0] == 0
+    assert shell.patch("--patch-file", user.box.write("good.toml", rule)) == {"exec": APPLIED}
+    assert shell("touch a")[0] == 126 and shell("id")[0] == 0
+
+
+def test_a_host_is_opened_and_closed_with_its_connections(owner, internet):
+    ended = []
+    internet.serve(GOOD.ipv4, 7, lambda client: (client.sendall(b"hi\n"), ended.append(client.recv(1))))
+    shell = Shell(owner)
+    assert shell.patch("--add-net-allow", f"{GOOD.name}:7") == {"network": APPLIED}  # before the proxy has started
+    assert shell(f"exec 7<>/dev/tcp/{GOOD.name}/7; head -1 <&7") == (0, "hi\n") and shell(curl_direct(URL))[0] != 0
+    address = shell(f"getent ahostsv4 {GOOD.name}")[1].split()[0]
+    assert shell.patch("--add-net-allow", f"{GOOD.name}:80", "--add-net-allow", OTHER.ipv4) == {"network": APPLIED}
+    assert shell(curl_direct(URL, f"--resolve {GOOD.name}:80:{address}")) == (0, greeting(URL)) and not ended
+    assert shell(curl_direct(f"http://{OTHER.ipv4}/"))[0] == 0
+    assert shell.patch("--remove-net-allow", f"{GOOD.name}:7") == {"network": APPLIED}
+    assert shell.last["axes"]["network"]["detail"] == "closed 1 connection"
+    assert wait_until(lambda: ended) == [b""] and shell("cat <&7")[0] == 1
+
+
+def test_net_keeps_rules_for_one_program(owner, internet):
+    internet.serve(GOOD.ipv4, 7, lambda client: (client.sendall(b"hi\n"), client.recv(1)))
+    shell = Shell(owner, policy=policy(allowed_hosts=[GOOD.name]))
+    assert shell(f"exec 7<>/dev/tcp/{GOOD.name}/7; head -1 <&7") == (0, "hi\n")
+    assert shell.patch(GOOD.name, "--program", "curl", "--deny", verb=("net", "add")) == {"network": APPLIED}
+    assert shell.last["axes"]["network"]["detail"] == "" and shell(curl(URL))[0] == 22
+    assert [row["programs"] for row in owner.json("net", "list", shell.id)] == [["curl"], [], []]
+    assert shell.patch(GOOD.name, "--program", "curl", verb=("net", "remove")) == {"network": APPLIED}
+    assert shell(curl(URL)) == (0, greeting(URL))
+    shell.end()
+    followed = map(json.loads, owner("net", "watch", shell.id, "--json").out.splitlines())
+    assert [each["action"] for each in followed if each["event"] == "net"] == ["allow", "deny", "allow"]
+
+
+def test_a_run_on_the_hosts_network_cannot_be_narrowed(user, internet):
+    shell = Shell(user, policy="[meta]\ndefault_action = 'allow'\n")
+    assert shell.patch("--add-net-allow", OTHER.name, "--add-read", "/opt") == {}
+    assert shell.patch("--add-net-deny", GOOD.name) == {"network": PENDING} and shell(curl(URL))[0] == 0
+    joined = user("run", "--session", shell.id, "--", "bash", "-c", f"{curl(URL)}; {curl(f'http://{OTHER.name}/')}")
+    assert joined.out == greeting(f"http://{OTHER.name}/")
+
+
+def test_file_rules_say_applied_exactly_where_they_are(owner):
+    box = owner.box
+    for path in (box.outside / "a", box.home / "more/b", box.home / "more/.env", "c", "d"):
+        box.write(path, "text\n")
+    shell = Shell(owner, flags=["--read", box.outside])
+    live = box.layer.name in ("exact", "no-landlock", "no-userns", "root-lsm")
+    assert shell("cat ../outside/a c; echo >> d")[0] == 0
+    narrowing = ("--remove-read", box.outside, "--add-deny", "c", "--add-protect", "d")
+    assert shell.patch(*narrowing) == {"files": APPLIED if live else PENDING}
+    assert [shell(each)[0] for each in ("cat ../outside/a", "cat c", "echo >> d")] == [int(live)] * 3
+    assert shell.patch("--add-read", box.outside, "--remove-deny", "c", "--remove-protect", "d") == {"files": APPLIED}
+    assert shell("cat ../outside/a c && echo >> d")[0] == 0
+    widens = not box.uses("landlock")
+    assert shell.patch("--add-read", box.home) == {"files": APPLIED if widens else PENDING}
+    assert shell("cat ../more/b")[0] == (not widens)
+    assert shell("cat ../more/.env") == (1, "") and shell("ls ~/.cache/enforcer")[0] != 0
+
+
+def test_every_run_of_a_session_is_patched(user):
+    shell = Shell(user)
+    joined = Shell(user, flags=["--session", shell.id, "--env", "ONLY=here"])
+    assert shell.patch("--add-block-command", "touch") == {"exec": APPLIED}
+    assert shell("touch a")[0] == joined("touch a")[0] == 126
+    shell.end()
+    assert joined.patch("--add-block-command", "id") == {"exec": APPLIED}
+    assert "ONLY" not in (user.folder / shell.id / "policy.json").read_text()
