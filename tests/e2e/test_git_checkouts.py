@@ -55,6 +55,11 @@ def test_the_notice_is_for_checkouts_that_hold_a_protected_name(user_box):
     assert "plain, such as .npmrc, are not hidden" in result.err
 
 
+def test_a_hidden_name_that_is_renamed_into_a_checkout_gets_the_notice_too(user_box):
+    result = permits(user_box, "git init -q new && cd new && touch .git/index.lock x && mv x .env")
+    assert "new, such as .env, are not hidden" in result.err
+
+
 def test_a_submodule_that_was_empty_at_the_start(user_box):
     make_repository(user_box, (*PROTECTED, *HIDDEN))
     prepare(user_box, "git submodule -q add ~/outside/remote.git dep; git commit -qm add; git clone -q . ~/second")
