@@ -11,6 +11,8 @@ SUBCOMMANDS = {
     "sign": "sign policy files",
     "verify": "check a policy's signature, and those of the files that it pulls in",
     "patch": "change a running session's policy",
+    "generate": "write a policy that allows what some sessions did",
+    "replay": "judge a recorded run against a draft",
 }
 
 
