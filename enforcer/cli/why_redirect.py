@@ -20,4 +20,6 @@ def explain(
     if outcome.verdict.action == DENY:
         return outcome.verdict
     details["redirect_to"] = shlex.join([outcome.path, *outcome.argv[1:]])
+    if not outcome.verdict.allowed:
+        details["then"] = f"{outcome.verdict.action}: {outcome.verdict.reason} [{outcome.verdict.rule_id}]"
     return verdict

@@ -116,6 +116,15 @@ def test_a_push_can_be_made_a_dry_run(user_box):
     assert "topic" in user_box.bare("git push ./remote HEAD:topic && git -C remote branch").out
 
 
+def test_the_replacement_can_wait_for_an_approval(user_box):
+    policy = ECHO + '[[rule]]\nid = "mind"\naction = "ask"\nexe_basename = "echo"\n'
+    assert "then: ask" in user_box.enforcer("why", "exec", "--", "touch", policy=policy).out
+    run = user_box.start_run("bash", "-c", "touch made; exit $?", policy=policy)
+    waiting = wait_until(lambda: user_box.log.exists() and [each for each in user_box.events() if "subject" in each])
+    assert user_box.finish(user_box.spawn([user_box.command, "approve", waiting[0]["request"]])).status == 0
+    assert user_box.finish(run).out == "made\n"
+
+
 def test_the_replacement_is_judged(user_box):
     policy = ECHO + '[[rule]]\nid = "quiet"\naction = "deny"\nexe_basename = "echo"\n'
     result = user_box.sh("touch made; exit $?", policy=policy)
