@@ -31,6 +31,8 @@ class Access(NamedTuple):
 def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
     """``launched`` is the command's own file, which a run is granted."""
     rules, path = plan.rules, seen.path
+    if seen.changes and rules.redirects and rules.redirects.match(path):
+        return None if (verdict := rules.judge(WRITE, path, seen.directory)).allowed else verdict
     if seen.changes and _is_gits_own_work(plan, seen):
         return rules.ungranted(WRITE, path, seen.directory)
     denial = rules.denial(WRITE if seen.changes else seen.access, path, seen.directory)

@@ -61,7 +61,7 @@ def _all_allowed(network: Network, local_ports: Iterable[int]) -> Network:
 
 
 def _without_denials(draft: Policy, context: Context) -> Policy:
-    files = draft.files._replace(patterns=draft.files.patterns | dict.fromkeys(LIMIT_KEYS, ()))
+    files = draft.files._replace(patterns=draft.files.patterns | dict.fromkeys(LIMIT_KEYS, ()), redirects=())
     if network := draft.network:
         # A rule that names a program stays, as one that allows, so that the proxy finds out who connects.
         rules = tuple(rule._replace(action=ALLOW, reason="") for rule in network.rules if rule.programs)

@@ -7,7 +7,7 @@ from enforcer import paths
 from enforcer.audit.reader import number, text
 from enforcer.policy import hosts
 from enforcer.policy.network import Network
-from enforcer.policy.network_judge import NetworkJudge
+from enforcer.policy.network_asks import judge_for
 from enforcer.policy.network_rules import UNNAMED, Client
 from enforcer.policy.verdict import Verdict
 from enforcer.supervisor.clients import Namer
@@ -16,7 +16,7 @@ from enforcer.supervisor.clients import Namer
 class DraftHosts:
     def __init__(self, network: Network, search_path: str) -> None:
         self._threat: tuple[str, str] | None = None  # what the run's own feeds said of the host in question
-        self._judge = NetworkJudge(network, lambda host: self._threat)
+        self._judge = judge_for(network, lambda host: self._threat)
         self._routes = {f"routes:{route.name}": route for route in network.routes}
         self._namer = Namer(network.rules, search_path)
         self._git = next(paths.on_search_path("git", search_path), "")
