@@ -60,7 +60,9 @@ class FileNeeds:
             self._left_out.add(f"create {self._speller.glob(path, general=True)}: its folder is too wide to grant")
         else:
             if seen.access == CREATE:
-                self._left_out.add(f"create {self._speller.glob(path)}: only that path is granted, so make it beforehand")
+                self._left_out.add(
+                    f"create {self._speller.glob(path)}: only that path is granted, so make it beforehand"
+                )
             self._grant(self._writes if seen.changes else self._reads, path)
 
     def refused(self, seen: Access) -> None:

@@ -14,7 +14,8 @@ _MAX_WRITTEN = 1000
 # What mktemp, Python and gcc make up; any word that mixes cases or digits as no name does; a pid or a time.
 _RANDOM = re.compile(
     r"(?<=^tmp\.)\w{6,}|(?<=^tmp)\w{6,}|(?<=^cc)[A-Za-z0-9]{6}(?=\.|$)|(?<=^enforcer-)[0-9a-f]{12}"
-    r"|(?<![A-Za-z0-9])(?![A-Z]?[a-z]+\d*(?![A-Za-z0-9]))[A-Za-z0-9]{6,}|(?<=[-.])\d+(?![A-Za-z0-9])|\d{3,}",
+    r"|(?<![A-Za-z0-9])(?!^tmp\w{6}|^cc[A-Za-z0-9]{6}(?:\.|$)|[A-Z]?[a-z]+\d*(?![A-Za-z0-9]))[A-Za-z0-9]{6,}"
+    r"|(?<=[-.])\d+(?![A-Za-z0-9])|\d{3,}",
     re.ASCII,
 )
 
