@@ -94,3 +94,14 @@ def test_the_mode_shows_everywhere_and_is_not_inherited(user):
 
 def test_a_run_that_could_record_nothing_is_refused(user_box):
     assert user_box.run("true", flags=["--learn", "--without", "seccomp_notify"]).status == 126
+
+
+@pytest.mark.parametrize("mode", ["--learn", "--audit-only"])
+def test_the_mandate_holds(user_box, internet, mandate, mode):
+    box = user_box
+    script = f"cat {box.write(box.outside / 'notes', 'NOTES')}; id -un; curl -s http://{OTHER.name}/"
+    assert "NOTES" in box.sh(script, flags=[mode]).out and internet.reached(OTHER)
+    internet.forget()
+    mandate(DRAFT)
+    result = box.sh(script, flags=[mode])
+    assert "NOTES" not in result.out and result.denied("execve") and not internet.reached(OTHER), result
