@@ -87,29 +87,25 @@ def read_routes(networks: Sequence[Table], context: Context) -> tuple[Route, ...
             if table := routes.table(name):
                 named.setdefault(name, []).append(table.only(_KEYS))
     for name, tables in named.items():
-        if not _Merged(tables).stating("upstream") and not _Merged(tables).stating("provider"):
+        if not (name in PROVIDERS or _Merged(tables).stating("upstream") or _Merged(tables).stating("provider")):
             hint = suggestion(name, set(named) - {name}) if len(named) > 1 else ""
             raise tables[-1].error("", f'no source gives this route an upstream = "https://..." or a provider{hint}')
     return tuple(filter(None, (_route(name, _Merged(tables), context) for name, tables in named.items())))
 
 
 def _route(name: str, merged: _Merged, context: Context) -> Route | None:
-    stated = merged.choice("provider", tuple(PROVIDERS), "")
+    stated = merged.choice("provider", tuple(PROVIDERS), "" if merged.stating("upstream") else name)
     secret = _secret(merged, stated, context)
+    rules = tuple(read_endpoint_rule(rule) for each in merged.tables[::-1] for rule in each.tables("endpoint_rules"))
     if _is_absent(merged, secret, context):
+        _limits(merged, provider="any")  # a mistake must show on a machine without the key too
         return None
     upstream, suffix = _upstream(merged, stated, context)
     by_host = (each for each, known in PROVIDERS.items() if known.host == upstream.host)
     kind = stated or next(by_host, name if name in PROVIDERS else "")
     provider = PROVIDERS.get(kind, Provider())
     mode = merged.choice("inject_mode", _MODES, HEADER)
-    if mode == QUERY_PARAM:
-        carrier = merged.text(route_keys.header, provider.query_param, "inject_header")
-        carrier = merged.text(route_keys.header, carrier, *_PARAM)
-    else:
-        carrier = merged.text(
-            route_keys.header, provider.header if mode == HEADER else "Authorization", "inject_header"
-        )
+    carrier = _carrier(merged, mode, provider)
     bearer = mode == HEADER and carrier.lower() == "authorization"
     variable = provider.credential_env or (_source_variable(secret) if secret else "")
     if suffix is None:
@@ -122,13 +118,22 @@ def _route(name: str, merged: _Merged, context: Context) -> Route | None:
         blocks_fakes_in_body=merged.choice("fake_keys_in_body", ("block", "audit"), "block") == "block",
         base_url_env=_base_url_variables(merged, name, provider),
         base_url_suffix=merged.text(route_keys.suffix, suffix, "base_url_suffix"),
-        rules=tuple(read_endpoint_rule(rule) for each in merged.tables[::-1] for rule in each.tables("endpoint_rules")),
+        rules=rules,
         encoded_slashes=merged.flag("allow_encoded_slashes"),
         allow_direct=merged.flag("allow_direct"),
         intercept=_intercepts(merged, upstream),
         limits=_limits(merged, kind),
         timeout_seconds=last((each.number("timeout_seconds", 1, 86400) for each in merged.tables), _TIMEOUT_SECONDS),
     )
+
+
+def _carrier(merged: _Merged, mode: str, provider: Provider) -> str:
+    """The header or the parameter that takes the key."""
+    if (table := merged.stating(*_PARAM)) and not merged.stating("inject_mode"):
+        raise table.error(table.spelling(*_PARAM), f'has no effect without inject_mode = "{QUERY_PARAM}"')
+    usual = {HEADER: provider.header, QUERY_PARAM: provider.query_param}.get(mode, "Authorization")
+    header = merged.text(route_keys.header, usual, "inject_header")
+    return merged.text(route_keys.header, header, *_PARAM) if mode == QUERY_PARAM else header
 
 
 def _secret(merged: _Merged, provider: str, context: Context) -> SecretRef | None:

@@ -200,3 +200,10 @@ def test_a_token_limit_lets_four_requests_out_and_charges_them(keyed, api):
     assert sorted(result.out.split()) == ["200"] * 4 + ["429"] * 4 and len(api.seen) == 4
     uncounted = f"head -c 4000 /dev/zero | {STATUS} --data-binary @- $API_BASE_URL/silent; {STATUS} $API_BASE_URL/"
     assert keyed.sh(uncounted, policy=policy).out == "200 429 "
+
+
+def test_a_flag_adds_rules_to_the_route_of_an_agents_profile(user_box, api):
+    user_box.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": UPSTREAM}
+    flags = ["--profile", "balanced", "--profile", "claude", "--allow-endpoint", "anthropic:GET:/v1/models"]
+    result = user_box.sh(f"{STATUS} $ANTHROPIC_BASE_URL/v1/models; {STATUS} $ANTHROPIC_BASE_URL/v1/files", flags=flags)
+    assert (result.out, [each.headers["x-api-key"] for each in api.seen]) == ("200 403 ", [KEY])
