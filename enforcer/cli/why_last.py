@@ -38,6 +38,10 @@ def explain(reference: str, as_json: bool) -> int:
         head = f"session {session.id}: {total:,} denied{rest}" if total else f"session {session.id} logged no denial"
         for line in (head, *(line for denial in shown for line in _lines(denial)), *[_SILENT] * (not total)):
             print(printable(line))
+    if any(run.mode == "audit-only" for run in session.runs):
+        notice(
+            f"with --audit-only the policy denied nothing; `enforcer log --denied {session.id}` lists its objections"
+        )
     for note in reader.notes():
         notice(note)
     return 1 if total else 0

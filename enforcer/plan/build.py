@@ -137,7 +137,8 @@ def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
     actions = {DEFAULT_RULE: policy.default_action} | {rule.id: rule.action for rule in policy.rules}
     entries = {rule: Entry(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()}
     return [
-        each._replace(note=f"{ASKS}; {each.note}") if actions[rule] == ASK else each for rule, each in entries.items()
+        each._replace(note=f"{ASKS}; {each.note}") if actions.get(rule) == ASK else each
+        for rule, each in entries.items()
     ]
 
 

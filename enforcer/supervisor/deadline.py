@@ -23,10 +23,11 @@ class _SlowError(Exception):
 class TimedJudge:
     """Tries the match here, briefly. One that is slow is done again in a child, which the kernel ends in time."""
 
+    _armed = False  # shared, as the signal's handler is
+
     def __init__(self, judge: ExecJudge, timeout_ms: int) -> None:
         self._judge = judge
         self._timeout_ms = timeout_ms
-        self._armed = False
         signal.signal(signal.SIGALRM, self._on_alarm)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
@@ -35,15 +36,15 @@ class TimedJudge:
             return self._judge.verdict(None, request.program)
         if self._is_short(request):
             try:
-                self._armed = True
+                TimedJudge._armed = True
                 signal.setitimer(signal.ITIMER_REAL, min(_INLINE_SECONDS, self._timeout_ms / 1000))
                 index = self._judge.first_match(request, candidates)
-                self._armed = False
+                TimedJudge._armed = False
                 return self._judge.verdict(index, request.program)
             except _SlowError:
                 pass
             finally:
-                self._armed = False
+                TimedJudge._armed = False
                 signal.setitimer(signal.ITIMER_REAL, 0)
         answer = yield from self._in_child(request, candidates)
         if not answer:
