@@ -7,7 +7,7 @@ from enforcer.policy.files import HIDE, PROTECT, Files
 from enforcer.policy.model import Policy
 from enforcer.policy.network import Network
 from enforcer.policy.table import BUILT_IN
-from enforcer.policy.verdict import ALLOW
+from enforcer.policy.verdict import ALLOW, ASK, DENY
 from enforcer.text import printable, shorten
 
 VARIABLE = "ENFORCER_GUIDE"
@@ -21,12 +21,20 @@ system", a failed lookup, an HTTP 403 or a line that starts with `enforcer:` usu
 They hold for the whole run: retrying, sudo or another tool will not help, so do not look for a way round. Go on with \
 what you can do, and tell the user what you need. They can start the run again with the flag given here.
 """
+_ASKING = (
+    "Where a rule says `ask`, the call waits up to {:g} seconds for the user, who answers with `enforcer watch` in "
+    "another terminal. Tell them first, allow the command that long, and do not repeat it after a no."
+)
 
 
 def guide(policy: Policy) -> str:
     sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(policy)}
     if policy.oversight and policy.oversight.ceiling:
         sections["The machine's mandate"] = _mandate(policy.oversight.ceiling)
+    if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
+        policy.network and policy.network.asks
+    ):
+        sections["Approvals"] = [_ASKING.format(policy.approval_timeout)]
     if policy.environment.dropped:
         sections["Variables"] = ["Some are withheld, such as tokens and keys (`--env NAME`)."]
     if policy.limits.timeout:
@@ -81,6 +89,7 @@ def _network(network: Network | None) -> list[str]:
         where = f"`${route.base_url_env[0]}`" if route.base_url_env else "its usual address"
         key = f" `${route.credential_env}` is a stand-in that works only there." * bool(route.credential_env)
         lines.append(f"{_listing([route.upstream.host])} is served through a gateway, at {where}.{key}")
+    lines += ["For any other public host: ask."] * (network.default_action == ASK)
     if network.denied_hosts:
         lines.append(f"Denied: {_listing(network.denied_hosts)}.")
     if network.rules:
@@ -92,11 +101,12 @@ def _network(network: Network | None) -> list[str]:
 
 
 def _programs(policy: Policy) -> list[str]:
-    if not policy.rules:
+    if not policy.rules and policy.default_action != ASK:
         return ["Any program may run." if policy.default_action == ALLOW else "No other program may run."]
     lines = ["The first rule that matches decides (`--allow-command NAME`).", *map(_rule, policy.rules[:_LISTED])]
     lines += [f"{len(policy.rules) - _LISTED} more rules follow."] * (len(policy.rules) > _LISTED)
-    return [*lines, f"Anything else is {'allowed' if policy.default_action == ALLOW else 'denied'}."]
+    otherwise = {ALLOW: "allowed", DENY: "denied", ASK: "put to the user (ask)"}[policy.default_action]
+    return [*lines, f"Anything else is {otherwise}."]
 
 
 def _rule(rule: Rule) -> str:
