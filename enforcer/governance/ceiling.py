@@ -24,6 +24,7 @@ from enforcer.policy.table import BUILT_IN, Source
 from enforcer.policy.verdict import ALLOW
 
 _PROJECT = ("WORKSPACE", "REPO", "REPO_GIT_DIR")
+_FIXED_STARTS = ("/", "~", "${HOME}")
 _SYSTEM_PROJECTS = ("/usr/src", "/usr/local/src", "/run/media", "/dev/shm")
 
 
@@ -61,7 +62,7 @@ def check_place(mandate: Mandate, context: Context) -> None:
 
 
 def _place(context: Context, text: str) -> list[Pattern]:
-    if not text.removeprefix("!").startswith(("/", "~", "${HOME}")):
+    if not text.removeprefix("!").startswith(_FIXED_STARTS):
         raise ValueError("expected a path that starts with / or ~")
     return [pattern.with_subtree() for pattern in globs.parse(text, context, rank=BUILT_IN + 1)]
 
@@ -72,6 +73,11 @@ def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: 
         ceiling = merge(sources, context)
         for rule in (rule for rule in ceiling.rules if rule.redirect and "/" not in rule.redirect.command):
             raise PolicyError(f"rule {rule.id}: give redirect_to an absolute path, since PATH is the user's to set")
+        for redirect in ceiling.files.redirects:
+            if not all(each.text.removeprefix("!").startswith(_FIXED_STARTS) for each in redirect.patterns):
+                raise PolicyError(
+                    f"{redirect.id}: start each glob with / or ~, since the workspace is the user's choice"
+                )
         for path in local_lists(ceiling):
             check_custody(path, ROOT_ONLY, "the mandate's list")
     except PolicyError as error:

@@ -1,13 +1,14 @@
 """What ``--signing`` demands of a policy's sources."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.errors import PolicyError
 from enforcer.governance.custody import ROOT_ONLY, read_file
 from enforcer.policy.context import Context
-from enforcer.policy.model import Policy
+from enforcer.policy.hosts import HostPattern
+from enforcer.policy.model import Policy, merge
 from enforcer.policy.table import BUILT_IN, Source, Table
 from enforcer.store import places
 
@@ -24,7 +25,12 @@ _DENYING_LISTS = {
     "network": ("denied_hosts",),
     "syscalls": ("deny",),
 }
-_HARMLESS = (("meta", "version", 1), ("filesystem", "mode", "exact"), ("network", "block", True))
+_HARMLESS = (
+    ("meta", "version", 1),
+    ("meta", "default_action", "deny"),
+    ("filesystem", "mode", "exact"),
+    ("network", "block", True),
+)
 
 
 class Signing(NamedTuple):
@@ -73,25 +79,52 @@ def local_lists(policy: Policy) -> list[str]:
     return [feed.location for feed in feeds if feed.is_local]
 
 
-def read_signed(path: str) -> bytes:
+def read_signed(path: str, limit: int = MAX_SIGNED) -> bytes:
     try:
-        return read_file(path, MAX_SIGNED)[0]
+        return read_file(path, limit)[0]
     except OSError as error:
         raise PolicyError(f"cannot read {path}: {error.strerror}") from None
 
 
-def objection(sources: Sequence[Source], context: Context) -> str:
+def objection(sources: Sequence[Source], context: Context, parse: Callable[[str], Mapping[str, Any]]) -> str:
     """Why these sources are more than a signed policy, what it extends, and denials. Empty if they are not."""
-    if not any(source.signer for source in sources):
+    if not (signed := [source for source in sources if source.signer]):
         return "a signed policy is needed; name one with --policy or ENFORCER_POLICY"
-    extended: set[str] = set()
-    for source in reversed(sources):  # whatever a source extends comes before it
+    if changed := [source.name for source in signed if source.data != parse(source.text)]:
+        return f"nothing may be taken out of {changed[0]}; sign a new version"
+    extended = extended_profiles(sources, signed, context)
+    for index, source in enumerate(sources):
         if source.signer or (source.rank == BUILT_IN and source.name in extended):
-            meta = Table(source, source.data).table("meta")
-            extended.update(f"profile {name}" for name in (meta.each("extends", context.expand) if meta else ()))
-        elif loosening := next(_loosenings(source.data), ""):
+            continue
+        found = (each for each in _loosenings(source.data) if not _restates(each, source, sources[:index], context))
+        if loosening := next(found, ""):
             return f"{source.name} is not signed, so it may only deny, and it has {loosening}"
     return ""
+
+
+def extended_profiles(sources: Sequence[Source], files: Sequence[Source], context: Context) -> set[str]:
+    """The names of the profiles that these files extend, at any remove."""
+    names: set[str] = set()
+    for source in reversed(sources):  # whatever a source extends comes before it
+        wanted = source in files or (source.rank == BUILT_IN and source.name in names)
+        if wanted and (meta := Table(source, source.data).table("meta")):
+            names.update(f"profile {name}" for name in meta.each("extends", context.expand))
+    return names
+
+
+def only_denies(data: Mapping[str, Any]) -> bool:
+    return not any(_loosenings(data))
+
+
+def _restates(key: str, source: Source, weaker: Sequence[Source], context: Context) -> bool:
+    """A patch spells out the defaults that it found, which loosens nothing."""
+    if key not in ("meta.default_action", "network.allowed_hosts") or not any(each.signer for each in weaker):
+        return False
+    before = merge(weaker, context._replace(govern=None))
+    if key == "meta.default_action":
+        return bool(source.data["meta"]["default_action"] == before.default_action)
+    is_open = before.network is None or HostPattern("*", None) in before.network.allowed_hosts
+    return is_open and source.data["network"]["allowed_hosts"] == ["*"]
 
 
 def _loosenings(data: Mapping[str, Any]) -> Iterator[str]:

@@ -1,13 +1,15 @@
 """Hold every policy that is merged for a site to the mandate and to the signing mode."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from enforcer.errors import PolicyError, RefusedError
 from enforcer.governance.ceiling import ceiling_for, check_place, mandate_context
 from enforcer.governance.mandate import LIBRARY, Mandate, failure, read_mandate
-from enforcer.governance.signing import ENFORCE, OFF, Signing, choose_signing, local_lists, objection
+from enforcer.governance.renewal import policy_files, renewed
+from enforcer.governance.signing import ENFORCE, OFF, WARN, Signing, choose_signing, local_lists, objection
 from enforcer.plan.survey import OWN_FILES
 from enforcer.policy.ceiling.narrow import Surroundings, narrow
 from enforcer.policy.context import Context
@@ -15,9 +17,12 @@ from enforcer.policy.files import PROTECT, READ, WRITE
 from enforcer.policy.globs import ANY_DEPTH, Pattern, quote
 from enforcer.policy.model import Policy
 from enforcer.policy.oversight import Oversight
-from enforcer.policy.sources import Gatherer, Library, parse_toml
+from enforcer.policy.sources import Library
 from enforcer.policy.table import BUILT_IN, Source
 from enforcer.sandbox.system_files import BOOTSTRAP_DEVICES, BOOTSTRAP_READS
+
+if TYPE_CHECKING:
+    from enforcer.governance.staging import Candidate
 
 _ABOVE_EVERY_SOURCE = 1 << 30
 
@@ -32,7 +37,7 @@ class Governor:
         self._environment = environment
         self._config = config
         self._flags: tuple[str | None, str | None] = (None, None)
-        self._watching = False
+        self.watching = False
         self._warnings: list[str] = []
 
     @cached_property
@@ -47,7 +52,7 @@ class Governor:
         return choose_signing(self.mandate.signing if self.mandate else Signing(), *self._flags, self._config)
 
     def take_flags(self, mode: str | None, store: str | None, without: Iterable[str], watching: bool) -> None:
-        self._flags, self._watching = (mode, store), watching
+        self._flags, self.watching = (mode, store), watching
         if self.mandate and self.mandate.sources:
             for layer in (layer for layer in without if layer not in self.mandate.allow_without):
                 raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
@@ -56,21 +61,26 @@ class Governor:
         """Each file is verified as it is read. The cache, which no signature covers, is passed by."""
         if (signing := self.signing).mode == OFF:
             return library
-        return library._replace(parse=parse_toml, vouch=partial(signing.vouch, warnings=self._warnings))
+        return library._replace(parse=LIBRARY.parse, vouch=partial(signing.vouch, warnings=self._warnings))
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
         """No signature covers a session's copy of its policy, so under ``enforce`` the files are read again."""
-        files = [source for source in stored if source.path and source.rank != BUILT_IN]
-        if self.signing.mode != ENFORCE or not files:
+        signing = self.signing
+        if signing.mode == WARN:
+            self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")
+        if signing.mode != ENFORCE or not policy_files(stored):
             return stored
-        folders = (f"{self._config}/policies", *LIBRARY.folders)
-        gatherer = Gatherer(self.verifying(LIBRARY._replace(folders=folders)), context)
-        gatherer.add_policy(files[-1].path)
-        # A profile stays as the session has it, completed for the machine. Flags and patches are judged as ever.
-        kept = {source.name: source for source in stored if source.rank == BUILT_IN}
-        fresh = [kept.pop(each.name, each) if each.rank == BUILT_IN else each for each in gatherer.sources]
-        later = stored[stored.index(files[-1]) + 1 :]
-        return [*kept.values(), *fresh, *(each._replace(rank=len(fresh) + each.rank) for each in later)]
+        return renewed(stored, self.verifying(self._library), context)
+
+    def candidate(self, sources: Sequence[Source], context: Context) -> "Candidate":
+        """For ``--watch-policy``. Raises PolicyError."""
+        from enforcer.governance.staging import candidate
+
+        return candidate(sources, self._library, self.signing, context)
+
+    @property
+    def _library(self) -> Library:
+        return LIBRARY._replace(folders=(f"{self._config}/policies", *LIBRARY.folders))
 
     def condition(self, context: Context) -> str:
         """The mandate in one line, for ``doctor``."""
@@ -86,6 +96,8 @@ class Governor:
 
     def __call__(self, own: Policy, context: Context) -> Policy:
         signing, policy = self.signing, own
+        if self.watching and (own.trial or not policy_files(own.sources)):
+            raise PolicyError("--watch-policy needs a policy file, and does not go with --learn or --audit-only")
         if signing.mode != OFF:
             self._check_signatures(own, context, signing)
         oversight = Oversight(own, signing=signing.mode, notices=tuple(self._warnings))
@@ -103,7 +115,7 @@ class Governor:
         if own.trial and signing.mode == ENFORCE:
             raise PolicyError(f"signing is enforced, and --{own.trial.mode} would set the signed policy aside")
         signing.vouch_for_lists(own, self._warnings)
-        if problem := objection(own.sources, context):
+        if problem := objection(own.sources, context, LIBRARY.parse):
             if signing.mode == ENFORCE:
                 raise PolicyError(f"signing is enforced: {problem}")
             if not self._warnings:
@@ -112,9 +124,9 @@ class Governor:
     def _guarded(self, own: Policy, signing: Signing) -> list[str]:
         """As patterns, these hold for names that are not there yet, and for files that the host replaces."""
         mandated = [each.path for each in self.mandate.sources if each.rank] if self.mandate and not self._uid else []
-        if signing.mode == OFF and not self._watching:
+        if signing.mode == OFF and not self.watching:
             return mandated
-        files = [source.path for source in own.sources if source.path and source.rank != BUILT_IN]
+        files = [source.path for source in policy_files(own.sources)]
         signed = [f"{path}.sig" for path in (*files, *local_lists(own))]
         return [*mandated, *signing.folders, *files, *signed, *(f"{os.path.dirname(path)}/.staging" for path in files)]
 

@@ -5,9 +5,11 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from enforcer import paths
+from enforcer.errors import PolicyError
 from enforcer.policy.context import Context
 from enforcer.policy.files import CONNECT, EXACT, GRANT_KEYS, LIMIT_KEYS, MODES, READ, SOCKETS, WRITE, Files, projects
 from enforcer.policy.globs import ANY_DEPTH, Pattern
+from enforcer.policy.globset import GlobSet
 from enforcer.policy.table import BUILT_IN
 from enforcer.policy.verdict import MANDATE
 
@@ -36,6 +38,7 @@ def narrow_files(
     for pattern in own.patterns[SOCKETS]:
         sockets += (shared := [each for other in ceiling.patterns[SOCKETS] for each in _meet(pattern, other)])
         lost += [pattern] * (pattern not in shared)
+    _check_redirects(own, ceiling)
     confined = own.confined or ceiling.confined
     granted = [pattern for key in GRANT_KEYS for pattern in grants[key]]
     is_open = not confined or any(pattern.prefix == "/" for pattern in granted)
@@ -56,6 +59,17 @@ def narrow_files(
     )
     asked = dict.fromkeys(pattern.text for pattern in lost if pattern.rank != BUILT_IN)
     return files, [f"{text} is granted only as far as the mandate grants it" for text in asked]
+
+
+def _check_redirects(own: Files, ceiling: Files) -> None:
+    """Nothing is redirected inside a redirect's own folder, so the run's must stay clear of the mandate's patterns."""
+    for mandated in ceiling.redirects:
+        for redirect in (each for each in own.redirects if each.to != mandated.to):
+            state = GlobSet(mandated.patterns).after(redirect.to)
+            if state.match or state.live:
+                raise PolicyError(
+                    f"{redirect.id}: the mandate redirects writes in {redirect.to}; choose another folder"
+                )
 
 
 def _has_rules(files: Files) -> bool:

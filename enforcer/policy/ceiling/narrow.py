@@ -45,6 +45,8 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
         rules=(*mandated_rules(ceiling.rules, ceiling.default_action), *own.rules),
         require_race_free=own.require_race_free or ceiling.require_race_free,
         only_existing_programs=own.only_existing_programs or ceiling.only_existing_programs,
+        approval_timeout=min(own.approval_timeout, _stated_timeout(ceiling)),
+        approval_totp=own.approval_totp or ceiling.approval_totp,
         files=files,
         network=network,
         denied_syscalls=own.denied_syscalls | ceiling.denied_syscalls,
@@ -62,6 +64,11 @@ def _with_useful_defaults(environment: Environment, own: Policy, context: Contex
     cache = context.variables["SANDBOX_CACHE"]
     fixed = {name: value for name, value in environment.fixed.items() if not value.startswith(cache)}
     return environment._replace(fixed=fixed) if own.files.confined else environment
+
+
+def _stated_timeout(ceiling: Policy) -> float:
+    stated = any("approval_timeout" in source.data.get("meta", {}) for source in ceiling.sources)
+    return ceiling.approval_timeout if stated else float("inf")
 
 
 def _pinned_variables(ceiling: Policy) -> dict[str, str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from enforcer.errors import PolicyError
 from enforcer.policy.hosts import HostSet, is_local
 from enforcer.policy.network import Network
+from enforcer.policy.network_asks import judge_for
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.verdict import DENY, MANDATE
 
@@ -18,7 +19,7 @@ def narrow_network(own: Network | None, ceiling: Network | None) -> tuple[Networ
     if ceiling is None:
         return own, []
     own = own or ceiling._replace(published_ports=(), routes=(), user_written=False)
-    judge = NetworkJudge(ceiling)
+    judge = judge_for(ceiling)
     closed = [port for port in own.local_ports if judge.connect("localhost", port).action == DENY]
     unpublished = [port for port in own.published_ports if port not in ceiling.published_ports]
     upstream, notices = _company_proxy(own.upstream, ceiling)

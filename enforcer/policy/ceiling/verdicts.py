@@ -1,9 +1,9 @@
 """How the mandate's verdict and the run's own become one."""
 
-from enforcer.policy.verdict import ALLOW, DENY, MANDATE, REDIRECT, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DENY, MANDATE, REDIRECT, Verdict
 
 # What a redirect starts is judged afresh, so it is stricter than asking about the original.
-_STRICTNESS = {ALLOW: 0, "ask": 1, REDIRECT: 2, DENY: 3}
+_STRICTNESS = {ALLOW: 0, ASK: 1, REDIRECT: 2, DENY: 3}
 
 
 def outranks(mandates: str, own: str) -> bool:
