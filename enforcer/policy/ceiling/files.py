@@ -47,6 +47,7 @@ def narrow_files(
     # Landlock would widen a wildcard of the mandate's to its whole folder.
     modes = [own.mode, *[EXACT] * wild, *[ceiling.mode] * _has_rules(ceiling)]
     files = own._replace(
+        redirects=(*ceiling.redirects, *own.redirects),
         confined=confined,
         patterns={**grants, SOCKETS: tuple(dict.fromkeys(sockets)), **limits},
         private_tmp=own.private_tmp or ceiling.private_tmp,
@@ -73,7 +74,8 @@ def _check_redirects(own: Files, ceiling: Files) -> None:
 
 
 def _has_rules(files: Files) -> bool:
-    return files.confined or files.mode == EXACT or any(files.patterns[key] for key in LIMIT_KEYS)
+    limited = files.redirects or any(files.patterns[key] for key in LIMIT_KEYS)
+    return files.confined or files.mode == EXACT or bool(limited)
 
 
 def _grants(files: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]) -> list[_Grant]:
