@@ -43,7 +43,8 @@ def amendment(plan: Plan, launched: Files, wanted: Files) -> Amendment:
     ]
     patterns, granted = {}, []
     for key, held in plan.policy.files.patterns.items():
-        added, removed = _beyond(wanted.patterns[key], launched.patterns[key]), _beyond(held, wanted.patterns[key])
+        now, then = wanted.patterns[key], launched.patterns[key]
+        added, removed = _beyond(now, then), _beyond(then, now)
         if key in GRANT_KEYS:
             obstacles = {each: _fixed_place(plan, each) for each in removed}
             obstacles |= {each: _fixed_place(plan, each) or _beyond_bounds(plan, key, each) for each in added}

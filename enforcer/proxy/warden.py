@@ -51,8 +51,7 @@ class Warden:
         self._in_force = [judge]  # shared with the warden of every connection, as is the next
         self._upstreams: dict[tuple[str, int], list[str]] = {}  # the addresses that the gateway's pools may hold
         self._asking = asking
-        self._permits = Permits()
-        self._socket: socket.socket | None = None
+        self._permits = Permits(asking, None)
         self._send = report
         self._client = UNKNOWN
         self._origin: Mapping[str, object] = {}
@@ -76,7 +75,7 @@ class Warden:
         """The warden of one connection. ``origin`` goes into each of its reports."""
         warden = copy.copy(self)
         warden._client, warden._origin, warden._inquiry = client, origin, inquiry
-        warden._permits, warden._socket = Permits(), line
+        warden._permits = Permits(self._asking, line)
         return warden
 
     def lacks_program(self) -> bool:
@@ -98,20 +97,8 @@ class Warden:
         return self._permits.at_gateway
 
     async def _settled(self, topic: object, host: str, port: int, check: Check) -> Verdict | None:
-        """The verdict, once the user has answered if a rule asks. A connection asks about a host once."""
-        verdict, permits = check(), self._permits
-        if verdict and verdict.action == ASK:
-            assert self._asking
-            program = "".join(self._client.paths[:1]) * self._judge.depends_on_program(host, port)
-            passed = verdict._replace(action=ALLOW)
-            verdict = permits.approvals.get((host, port)) or await self._asking.ask(
-                self._socket, host, port, program, lambda: check() or passed
-            )
-            if (now := check()) and now.action == ASK:
-                permits.approvals[host, port] = verdict
-        if verdict is None or verdict.allowed:
-            permits.note(topic, (host, port), check)
-        return verdict
+        program = "".join(self._client.paths[:1]) * self._judge.depends_on_program(host, port)
+        return await self._permits.settle(topic, (host, port), check, program)
 
     async def identify(self, dialled: Iterable[str], port: int) -> None:
         """Learn the connection's program, if the verdict on any of these hosts could depend on it."""

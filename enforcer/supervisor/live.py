@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from enforcer.errors import PolicyError, RefusedError
+from enforcer.errors import EnforcerError, RefusedError
 from enforcer.plan.build import build_plan
 from enforcer.policy.model import Policy
 from enforcer.policy.patch import patched
@@ -97,12 +97,16 @@ class LivePolicy:
 
     def _patch(self, patch: Source, store: bool, trial: bool, finish: Callable[[Message], None]) -> Task[None]:
         cause: dict[str, Any] = {"source": patch.name}
+        policy = None
         try:
             policy, notes = patched(self.policy, patch, self.context)
             cause["patch"] = self._stored.without_secrets(patch)
             results = yield from self.replace(policy, cause, store, trial)
-        except (PolicyError, RefusedError, OSError, RecursionError) as error:
-            results, notes = dict.fromkeys(AXES, Result(REJECTED)), [str(error)]
+        except Exception as error:  # whatever a patch holds, it must not end the run
+            if self.policy is policy:  # half of it may be in force, or the log has failed
+                raise
+            known = isinstance(error, (EnforcerError, OSError))
+            results, notes = dict.fromkeys(AXES, Result(REJECTED)), [str(error) if known else f"failed: {error!r}"]
             self._record(cause | {"error": self._parts.log.redactor.text(notes[0])}, results)
         finish({"result": {"axes": {name: each._asdict() for name, each in results.items()}, "notes": notes}})
 

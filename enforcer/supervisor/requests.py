@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.audit.writer import AuditLog
+from enforcer.errors import EnforcerError
 from enforcer.plan.build import Plan
 from enforcer.sandbox.site import Site
-from enforcer.sessions.protocol import Message
+from enforcer.sessions.protocol import ControlError, Message
 from enforcer.supervisor.approvals import Desk
 from enforcer.supervisor.control import Call, Handler
 from enforcer.supervisor.loop import Loop
@@ -51,7 +52,7 @@ class Requests:
             "stop": self._stop,
             "questions": self._questions,
             "answer": self._answer,
-            "patch": lambda call: self.live.on_patch(call),
+            "patch": self._patch,
             "pending": lambda call: {"pending": self.live.pending if "live" in vars(self) else {}},
         }
 
@@ -60,6 +61,13 @@ class Requests:
         from enforcer.supervisor.live import LivePolicy
 
         return LivePolicy(self._parts)
+
+    def _patch(self, call: Call) -> None:
+        try:
+            live = self.live
+        except (EnforcerError, OSError) as error:
+            raise ControlError(f"its policy cannot be read again: {error}") from None
+        live.on_patch(call)
 
     def _status(self, call: Call) -> Message:
         needs_code = self._parts.desk.policy.approval_totp

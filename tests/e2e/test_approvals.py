@@ -159,3 +159,13 @@ def test_a_code_is_needed_and_serves_once(user):
     assert "has been used" in user("approve", shell.questions()[0], "--code", code).err
     shell.answer("deny")
     assert shell.result()[0] == 126
+
+
+def test_a_redirects_replacement_and_the_command_itself_are_asked_about(user):
+    redirect = "[[rule]]\nid = 's'\naction = 'redirect'\nexe_basename = 'id'\nredirect_to = { command = 'touch' }\n"
+    shell = Shell(user, policy=asking() + redirect)
+    shell.send("id made")
+    shell.answer("approve")
+    assert shell.result()[0] == 0 and (user.box.workspace / "made").exists()
+    result = user.box.run("touch", "never", policy=asking(meta="approval_timeout = 0.1"))
+    assert result.status == 126 and "nobody answered" in result.err

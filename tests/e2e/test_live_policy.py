@@ -4,6 +4,7 @@ import json
 
 from tests.harness.box import wait_until
 from tests.harness.clients import BASE, curl, curl_direct, greeting, policy
+from tests.harness.governing import *  # noqa: F403
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.live import Shell
 from tests.harness.sessions import *  # noqa: F403
@@ -124,3 +125,61 @@ def test_every_run_of_a_session_is_patched(user):
     shell.end()
     assert joined.patch("--add-block-command", "id") == {"exec": APPLIED}
     assert "ONLY" not in (user.folder / shell.id / "policy.json").read_text()
+
+
+def test_a_rich_policy_changes_only_where_it_is_patched(user):
+    text = """
+[meta]
+extends = ["balanced", "python", "claude", "git-guardrails"]
+default_action = "allow"
+[[rule]]
+id = "r"
+action = "ask"
+exe_glob = "**/x*"
+argv_regex = "a+"
+[[filesystem.redirect]]
+globs = ["*.log"]
+to = "logs"
+[[network.connect_redirect]]
+name = "c"
+match = 'a\\.example:443'
+redirect_to = "b.example:443"
+[[secret]]
+env = "TOKEN"
+secret = "env:SECRET"
+deliver = "env"
+"""
+    shell = Shell(user, policy=text, env={"SECRET": "0123456789abcdef", "ANTHROPIC_API_KEY": "fedcba9876543210"})
+    assert shell.patch("--add-net-allow", GOOD.name) == {"network": APPLIED}
+    assert shell.patch("--add-block-command", "id") == {"exec": APPLIED}
+    assert user("policy", "show", shell.id).status == 0
+
+
+def test_a_patch_does_not_loosen_the_mandate(user, internet, mandate):
+    mandate(
+        "[meta]\ndefault_action = 'allow'\n[[rule]]\nid = 'm'\naction = 'deny'\nexe_basename = 'touch'\n"
+        f"[network]\n[[network.rule]]\nid = 'n'\naction = 'ask'\nhosts = ['{GOOD.name}']\n"
+    )
+    shell = Shell(user)
+    shell.patch("--add-allow-command", "touch", "--add-net-allow", GOOD.name, "--add-net-allow", OTHER.name)
+    assert f"{OTHER.name} is still deny" in " ".join(shell.last["notes"])
+    assert shell("touch a")[0] == 126 and shell(curl(f"http://{OTHER.name}/"))[0] == 22
+    shell.send(curl(URL))
+    shell.answer("approve")
+    assert shell.result() == (0, greeting(URL))
+
+
+def test_a_stream_through_the_gateway_is_cut(user, internet):
+    ended = []
+
+    def endless(client):
+        client.recv(4096)
+        client.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nhi\n\r\n")
+        ended.append(client.recv(1))
+
+    internet.serve(GOOD.ipv4, 81, endless)
+    route = f"[network.routes.api]\nupstream = 'http://{GOOD.name}:81'\nbase_url_env = 'API'\n"
+    shell = Shell(user, policy=policy() + route)
+    shell("curl -fsSN $API/a > page & held=$!; until [ -s page ]; do sleep 0.05; done")
+    assert shell.patch("--add-net-deny", GOOD.name) == {"network": APPLIED}
+    assert shell("wait $held")[0] != 0 and wait_until(lambda: ended)
