@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from tests.harness.agents import serve_model, set_up
 from tests.harness.clients import curl, curl_direct
 from tests.harness.governing import MANDATE, ON_ANY_LAYER, SYSTEM
 from tests.harness.internet import GOOD, OTHER
@@ -176,3 +177,38 @@ def test_a_launch_without_one_imports_none_of_it(user_box):
     imported = user_box.run("true", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert "enforcer.sandbox.site" in imported
     assert not [word for word in ("govern", "ceiling", "oversight", "sinks", "cryptography") if word in imported]
+
+
+@pytest.mark.parametrize("mode", ["--learn", "--audit-only"])
+def test_a_trial_run_is_held_to_it(user_box, internet, mandate, mode):
+    box = user_box
+    box.write("payroll", "salaries\n")
+    mandate(USUAL)
+    script = f"cat payroll; mkfifo fifo; touch {box.outside}/made; {curl(f'http://{OTHER.name}/')}; echo $COMPANY_NAME"
+    result = box.sh(f"{script}; {curl(f'http://{GOOD.name}/')}", flags=[mode], env={"COMPANY_NAME": "acme"})
+    assert result.out == f"\nhello from {GOOD.name}\n" and "mandate is enforced all the same" in result.err
+    assert not (box.workspace / "fifo").exists() and not (box.outside / "made").exists()
+
+
+def test_its_redirects_and_limits_apply(user_box, mandate):
+    box = user_box
+    notes = box.write(box.outside / "notes", "original\n")
+    exec_rule = '[[rule]]\nid = "r"\naction = "redirect"\nexe_basename = "id"\n'
+    exec_rule += 'redirect_to = { command = "/bin/echo", args = ["steered"] }\n'
+    redirect = '[[filesystem.redirect]]\nglobs = ["~/outside"]\nto = "{}"\n'
+    mandate(f'{OPEN}{exec_rule}[limits]\ntimeout = "3s"\n{redirect.format("~/scratch")}')
+    result = box.sh(f"id; echo changed > {notes}; exec sleep 100", policy=OPEN, flags=["--allow-command", "id"])
+    assert (result.status, result.out, notes.read_text()) == (124, "steered\n", "original\n")
+    own = redirect.replace("~/outside", "~/other").format("~/outside")
+    assert "choose another folder" in box.run("true", policy=OPEN + own).err
+
+
+def test_claude_works_under_an_ordinary_one(user_box, scratch, internet, mandate):
+    box = user_box
+    agent, command = set_up(box, scratch, "claude")
+    box.write("payroll", "salaries\n")
+    mandate(USUAL)
+    model = serve_model(internet, {"work": agent.step("echo made > new.txt; cat payroll")})
+    result = box.run(*command)
+    assert result.status == 0 and (box.workspace / "new.txt").read_text() == "made\n"
+    assert "Permission denied" in str(model.results) and "salaries" not in str(model.results)

@@ -1,10 +1,12 @@
 """No policy gets past a mandate: whatever the narrowed policy allows, each of the two allows alone."""
 
 import random
+from pathlib import Path
 
 import pytest
 
 from enforcer.errors import PolicyError
+from enforcer.policy import ceiling as ceiling_package
 from enforcer.policy.ceiling.narrow import Surroundings, narrow
 from enforcer.policy.context import Context
 from enforcer.policy.endpoints import judge_endpoint
@@ -13,10 +15,12 @@ from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
 from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, MODES, READ, SOCKETS, WRITE, Files
 from enforcer.policy.globs import Pattern
 from enforcer.policy.globset import GlobSet
-from enforcer.policy.model import merge
+from enforcer.policy.model import Policy, merge
 from enforcer.policy.network import Network
+from enforcer.policy.network_asks import if_approved, judge_for
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.network_rules import Client
+from enforcer.policy.routes import Route
 from enforcer.policy.table import Source
 from enforcer.policy.trial import AUDIT_ONLY, LEARN, loosen
 
@@ -45,7 +49,7 @@ PATTERNS = ["*", "*:443", "*.a.test", "a.test", "a.test:80", "b.test", "10.0.0.1
 RANGES = ["10.0.0.0/8", "8.8.8.8/32", "0.0.0.0/0"]
 CLIENTS = [Client(1, (f"/bin/{name}",), (name,), (name,)) for name in PROGRAMS[:2]]
 ENDPOINTS = [(method, path) for method in ("GET", "POST") for path in (("v1",), ("v1", "x"), ("admin",))]
-ACTIONS = ["allow", "deny"]
+ACTIONS = ["allow", "deny", "ask"]
 ROUNDS = 60
 STRICTNESS = ["allow", "ask", "redirect", "deny"]
 
@@ -74,7 +78,10 @@ class Author(random.Random):
         return self.table(
             0.7,
             meta=self.table(
-                default_action=self.choice(ACTIONS), require_race_free=self.flag(), only_existing_programs=self.flag()
+                default_action=self.choice(ACTIONS),
+                require_race_free=self.flag(),
+                approval_totp=self.flag(),
+                only_existing_programs=self.flag(),
             ),
             rule=[self.rule(str(number)) for number in range(self.randint(1, 3))],
             filesystem=self.table(**files, **limits, mode=self.choice(MODES)),
@@ -113,6 +120,7 @@ class Author(random.Random):
             allowed_local_ports=self.some([80, 443]),
             published_ports=self.some([3000, 4000]),
             kernel_pin=self.flag(),
+            default_action=self.choice(["deny", "ask"]),
             rule=[rule("x"), rule("y")],
             routes={self.choice(["one", "two"]): route},
         ) | self.table(
@@ -166,7 +174,7 @@ def check_execs(both, own, ceiling):
 
 def reaches(network: Network):
     """What can be dialled, and what can be asked of each upstream through the gateway."""
-    judge, found = NetworkJudge(network), set()
+    judge, found = judge_for(network), set()
     for client in CLIENTS:
         for host, port in ((host, port) for host in HOSTS for port in (80, 443)):
             if judge.connect(host, port, client).allowed and not judge.intercepts(host, port):
@@ -188,7 +196,7 @@ def check_network(both, own, ceiling):
         assert both == own
         return
     found = reaches(both)
-    assert found <= reaches(ceiling)
+    assert found <= reaches(ceiling) and reaches(if_approved(both)) <= reaches(if_approved(ceiling))
     if own and not ceiling.routes:
         assert found <= reaches(own) and (own.routes or found == reaches(own) & reaches(ceiling))
     assert both.kernel_pin >= ceiling.kernel_pin and both.block >= ceiling.block
@@ -207,6 +215,7 @@ def check_the_rest(both, own, ceiling):
     assert {OUTSIDE[name] for name in withheld}.isdisjoint(inside[name] for name in inside.keys() - pinned.keys())
     assert both.denied_syscalls >= own.denied_syscalls | ceiling.denied_syscalls
     assert all(0 < limit <= most for limit, most in zip(both.limits, ceiling.limits, strict=True) if most)
+    assert both.approval_totp >= ceiling.approval_totp
     assert both.require_race_free >= ceiling.require_race_free
     assert both.only_existing_programs >= ceiling.only_existing_programs
     if ceiling.dlp:
@@ -232,3 +241,17 @@ def test_no_policy_gets_past_the_ceiling(seed):
         check_network(both.network, own.network, ceiling.network)
         check_the_rest(both, own, ceiling)
     assert met > ROUNDS * 0.8
+
+
+def test_every_setting_has_been_thought_about():
+    """A new field is the run's to choose until enforcer/policy/ceiling narrows it. Do that, or list it here."""
+    source = "".join(path.read_text() for path in Path(ceiling_package.__file__).parent.glob("*.py"))
+    left_to_the_run = {
+        Policy: "sources default_action on_error timeout_ms deliveries trial oversight",
+        Files: "",
+        Network: "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action proxy_port",
+        Route: "name upstream secret inject_mode inject_name inject_template credential_env fake_format "
+        "base_url_env base_url_suffix",
+    }
+    for kind, names in left_to_the_run.items():
+        assert {field for field in kind._fields if f"{field}=" not in source} <= set(names.split()), kind

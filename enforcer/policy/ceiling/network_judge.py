@@ -19,6 +19,8 @@ class BoundedNetworkJudge(NetworkJudge):
         assert network.ceiling
         super().__init__(network, threats)
         self._ceiling_network = ceiling = network.ceiling
+        if ceiling.routes:  # the proxy can import nothing once it has confined itself
+            import enforcer.policy.ceiling.routes  # noqa: F401
         own_rules = network.rules[: len(network.rules) - len(ceiling.rules)]
         self._own = NetworkJudge(network._replace(rules=own_rules, ceiling=None), threats)
         self._feeds = {feed.name for feed in ceiling.feeds.feeds} if ceiling.feeds else set()
