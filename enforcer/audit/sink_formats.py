@@ -20,7 +20,7 @@ def frame(transport: str, line: bytes) -> bytes:
     event = json.loads(line)
     message = line.rstrip(b"\n").replace(b"\x7f", b"\\u007f")
     if len(message) > MAX_MESSAGE:
-        message = _shortened(event)
+        message = shortened(event)
     severity = _INFO if event.get("action", ALLOW) == ALLOW and not event.get("dropped") else _WARNING
     if transport == JOURNALD:
         fields = {"PRIORITY": severity, "SYSLOG_FACILITY": _AUTHPRIV, "SYSLOG_IDENTIFIER": _TAG}
@@ -43,7 +43,7 @@ def _inert(text: str) -> str:
     return ascii(text[:200])[1:-1]
 
 
-def _shortened(event: dict[str, Any]) -> bytes:
+def shortened(event: dict[str, Any]) -> bytes:
     """Still one JSON object with every key, so that a long argument cannot push the verdict out."""
     room = 2048
     while True:

@@ -4,6 +4,7 @@ Each sink has a thread, since resolving a name, connecting and sending may all b
 """
 
 import errno
+import json
 import signal
 import socket
 import threading
@@ -11,12 +12,13 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from enforcer.audit.sink_formats import frame
+from enforcer.audit.sink_formats import frame, shortened
 from enforcer.audit.writer import FORMAT_VERSION, AuditLog, encode
 from enforcer.policy.sinks import TCP, UDP, UNIX, Sink
 
 QUEUE_BYTES = 4 << 20
 FLUSH_SECONDS = 0.5  # what the end of a run waits for sinks that still take events
+_LONG_LINE = 64 << 10
 _RETRY_SECONDS = (0.1, 0.2, 0.5, 1, 2)
 _CONNECT_SECONDS = 5
 _UNANSWERED_MS = 30_000
@@ -27,6 +29,8 @@ class Sinks:
         self._senders = [_Sender(sink, session) for sink in sinks]
 
     def offer(self, line: bytes) -> None:
+        if len(line) > _LONG_LINE:  # or one huge argument would keep its own verdict out of the queue
+            line = shortened(json.loads(line))
         for sender in self._senders:
             sender.offer(line)
 

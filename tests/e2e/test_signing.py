@@ -121,7 +121,7 @@ def test_flags_cannot_weaken_the_system_file(user_box, mandate):
 
 def test_the_sandbox_cannot_touch_what_trust_rests_on(box, mandate):
     trust_on_machine(box, mandate, key := keygen(box))
-    policy = signed(box, "p.toml", '[filesystem]\nallow_globs = ["~"]\n')
+    policy = signed(box, "p.toml", '[filesystem]\nallow_globs = ["~"]\n[network]\n')
     store = box.home / ".config/enforcer/keys"
     script = f"""
         cat ~/{PRIVATE}; echo x >> p.toml.sig; rm p.toml.sig; mkdir .staging; touch .staging/p.toml {store}/new.json

@@ -1,5 +1,6 @@
 """Routes, the company proxy and delivered secrets under a mandate."""
 
+from tests.e2e.gateway.conftest import *  # noqa: F403
 from tests.harness.clients import BASE, curl
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.mock_api import HOST, KEY, UPSTREAM, route
