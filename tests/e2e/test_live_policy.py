@@ -183,3 +183,29 @@ def test_a_stream_through_the_gateway_is_cut(user, internet):
     shell("curl -fsSN $API/a > page & held=$!; until [ -s page ]; do sleep 0.05; done")
     assert shell.patch("--add-net-deny", GOOD.name) == {"network": APPLIED}
     assert shell("wait $held")[0] != 0 and wait_until(lambda: ended)
+
+
+def test_a_file_that_a_patch_hides_cannot_be_moved_into_view(user):
+    for name in ("a/b/secret", "a/b/kept"):
+        user.box.write(name, "text\n")
+    shell = Shell(user, flags=["--exact"])
+    assert shell("mv a z && cat z/b/secret && mv z a") == (0, "text\n")
+    assert shell.patch("--add-deny", "a/b/secret", "--add-protect", "a/b/kept") == {"files": APPLIED}
+    shell("ln a/b/secret linked; mv a/b/secret moved; mv a/b y; mv a z; echo x | tee y/kept z/b/kept; rm -f a/b/kept")
+    assert shell("cat linked moved y/secret z/b/secret a/b/secret")[1] == ""
+    assert (user.box.workspace / "a/b/kept").read_text() == "text\n"
+
+
+def test_blocking_and_local_ports(user, internet):
+    ports = [internet.serve("127.0.0.1", 0, internet.http) for _ in range(2)]
+    local, other = (curl(f"http://localhost:{port}/") for port in ports)
+    shell = Shell(user, policy=policy(allowed_hosts=[GOOD.name], allowed_local_ports=ports[:1]))
+
+    def patch(text):
+        return shell.patch("--patch-file", user.box.write("patch.toml", text))["network"]
+
+    assert shell(local)[0] == 0
+    assert patch(f"remove.network.allowed_local_ports = [{ports[0]}]") == APPLIED and shell(local)[0] != 0
+    assert patch("network.block = true") == APPLIED and shell(curl(URL))[0] != 0
+    assert patch("network.block = false") == APPLIED and shell(curl(URL))[0] == 0
+    assert patch(f"network.allowed_local_ports = [{ports[1]}]") == PENDING and shell(other)[0] != 0
