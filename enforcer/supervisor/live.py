@@ -57,6 +57,10 @@ class LivePolicy:
         finally:
             self._busy = False
 
+    @property
+    def busy(self) -> bool:
+        return self._busy
+
     def _check(self, policy: Policy) -> None:
         """Whatever would keep a run from starting under it."""
         plan = self._parts.plan

@@ -44,7 +44,7 @@ class Parts(NamedTuple):
 
 class Requests:
     def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+        self._parts = self.parts = parts
 
     def table(self) -> dict[str, Handler]:
         return {
