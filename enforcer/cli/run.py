@@ -29,6 +29,8 @@ def main(arguments: list[str]) -> int:
     add_policy_options(parser)
     parser.add_argument("--session", metavar="ID", help="run under that session's policy, and in its log")
     parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
+    text = "take up a signed policy that is dropped in .staging/ beside this one"
+    parser.add_argument("--watch-policy", action="store_true", help=text)
     add = parser.add_mutually_exclusive_group().add_argument
     text = "allow and record all that is not denied by name, for `policy generate`"
     add("--learn", dest="mode", action="store_const", const="learn", help=text)

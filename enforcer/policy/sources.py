@@ -28,6 +28,7 @@ class Library(NamedTuple):
     folders: tuple[str, ...] = ()  # the user's, then the system's
     parse: Callable[[str], Mapping[str, Any]] = parse_toml
     vouch: Callable[[str, str, bytes], str] | None = None  # given a file's name, path and bytes: its signer
+    stand_in: Callable[[str, str], bytes | None] | None = None  # the bytes to take in a file's place, if any
 
     def profile_names(self) -> list[str]:
         return sorted(name.removesuffix(".toml") for name in os.listdir(self.profiles) if name.endswith(".toml"))
@@ -79,7 +80,8 @@ class Gatherer:
             raise PolicyError(f"{name}: extends goes more than {MAX_DEPTH} deep; flatten the chain")
         if any(self._context.resolve(source.path) == real for source in self.sources):
             return
-        raw = _read(name, path)
+        staged = self._library.stand_in(name, path) if self._library.stand_in and not built_in else None
+        raw = _read(name, path) if staged is None else staged
         signer = self._library.vouch(name, path, raw) if self._library.vouch and not built_in else ""
         text = _decoded(name, raw)
         source = Source(name, text or "\n", _parse(name, text, self._library.parse), path=path, signer=signer)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from enforcer.secrets.offers import Offers
     from enforcer.supervisor.approvals import Desk
     from enforcer.supervisor.exec_asker import ExecAsker
+    from enforcer.supervisor.requests import Requests
 
 _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 _CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
@@ -141,6 +142,11 @@ class Supervisor:
 
     def open_control(self, entry: Entry, tell: Callable[[Iterable[str]], None]) -> None:
         """Listen now; the server is imported when somebody first calls."""
+        self._folder = entry.path
+        if (govern := self._site.context.govern) and govern.watching:
+            from enforcer.supervisor.policy_watch import PolicyWatch
+
+            PolicyWatch(self._requests)
         try:
             listener = entry.listen()
         except OSError as error:  # some shared folders hold no sockets
@@ -149,15 +155,19 @@ class Supervisor:
 
         def serve(events: int) -> None:
             from enforcer.supervisor.control import ControlServer
-            from enforcer.supervisor.requests import Parts, Requests
 
-            run = (self._loop, self._plan, self._site, self._log, entry.path, self._sandbox.init.pid)
-            links = (self._gate, self._proxy, self._broker, self._kernel)
-            search_path = self._command.environment.get("PATH", "")
-            parts = Parts(*run, search_path, self._started_ns, self._desk, *links, self._wind_down)
-            ControlServer(self._loop, listener, Requests(parts).table())
+            ControlServer(self._loop, listener, self._requests.table())
 
         self._loop.watch(listener.fileno(), serve)
+
+    @cached_property
+    def _requests(self) -> "Requests":
+        from enforcer.supervisor.requests import Parts, Requests
+
+        run = (self._loop, self._plan, self._site, self._log, self._folder, self._sandbox.init.pid)
+        links = (self._gate, self._proxy, self._broker, self._kernel)
+        search_path = self._command.environment.get("PATH", "")
+        return Requests(Parts(*run, search_path, self._started_ns, self._desk, *links, self._wind_down))
 
     def every(self, seconds: float, action: Callable[[], None]) -> None:
         action()
