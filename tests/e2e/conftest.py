@@ -1,3 +1,5 @@
+import re
+
 from tests.harness.fixtures import *  # noqa: F403
 from tests.harness.governing import mandate  # noqa: F401
 from tests.harness.layers import DEFAULT, LAYERS
@@ -10,7 +12,10 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     """Every test that uses ``box`` is a conformance test."""
     if "layer" in metafunc.fixturenames:
-        names = metafunc.config.getoption("layer") or DEFAULT
+        module = metafunc.definition.path.stem
+        names = metafunc.config.getoption("layer") or [
+            name for name in DEFAULT if re.search(LAYERS[name].differs_in, module)
+        ]
         metafunc.parametrize("layer", [LAYERS[name] for name in names], ids=names)
 
 
