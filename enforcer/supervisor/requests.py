@@ -44,7 +44,7 @@ class Parts(NamedTuple):
 
 class Requests:
     def __init__(self, parts: Parts) -> None:
-        self._parts = self.parts = parts
+        self.parts = parts
 
     def table(self) -> dict[str, Handler]:
         return {
@@ -60,7 +60,7 @@ class Requests:
     def live(self) -> "LivePolicy":
         from enforcer.supervisor.live import LivePolicy
 
-        return LivePolicy(self._parts)
+        return LivePolicy(self.parts)
 
     def _patch(self, call: Call) -> None:
         try:
@@ -70,16 +70,16 @@ class Requests:
         live.on_patch(call)
 
     def _status(self, call: Call) -> Message:
-        needs_code = self._parts.desk.policy.approval_totp
-        return {"init": self._parts.init, "layers": self._parts.plan.layers, "needs_code": needs_code}
+        needs_code = self.parts.desk.policy.approval_totp
+        return {"init": self.parts.init, "layers": self.parts.plan.layers, "needs_code": needs_code}
 
     def _stop(self, call: Call) -> Message:
-        self._parts.wind_down(call.argument("grace", int, _GRACE_SECONDS))
+        self.parts.wind_down(call.argument("grace", int, _GRACE_SECONDS))
         return {}
 
     def _questions(self, call: Call) -> Message:
-        return self._parts.desk.listing(call.argument("watching", bool, False))
+        return self.parts.desk.listing(call.argument("watching", bool, False))
 
     def _answer(self, call: Call) -> Message:
         choice = (call.argument("allow", bool), call.argument("always", bool, False))
-        return self._parts.desk.answer(call.argument("id", str), *choice, call.argument("code", str, ""))
+        return self.parts.desk.answer(call.argument("id", str), *choice, call.argument("code", str, ""))
