@@ -35,8 +35,8 @@ class Network(NamedTuple):
     allowed_hosts: tuple[HostPattern, ...] = ()
     denied_hosts: tuple[HostPattern, ...] = ()
     private_hosts: tuple[HostPattern, ...] = ()
-    public_hosts: tuple[HostPattern, ...] = ()
     allowed_cidrs: tuple[Range, ...] = ()
+    public_hosts: tuple[HostPattern, ...] = ()
     local_ports: tuple[int, ...] = ()
     block: bool = False
     kernel_pin: bool = True
