@@ -1,0 +1,80 @@
+"""The hook's answer to a shell command. The sandbox enforces the policy; a denial here only says so sooner."""
+
+import os
+import shlex
+
+from enforcer import paths
+from enforcer.cli.hook_setting import Setting, own_command, spelled
+from enforcer.cli.loading import Loaded
+from enforcer.hook import commands, settings
+from enforcer.hook.protocol import ASK, Answer, Call
+from enforcer.policy.exec_judge import ExecJudge
+from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
+from enforcer.policy.sandboxes import Sandbox
+from enforcer.policy.verdict import ALLOW, DENY, Verdict
+
+_CONFINED = Verdict(ALLOW, "<hook>", "it runs in the sandbox")
+# What a rule on these would say cannot be told from the text of a command.
+_UNKNOWABLE = frozenset(("exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe"))
+_BUILTINS = frozenset(("cd", "echo", "printf", "pwd", "test", "true", "false", "kill", "time", "command"))
+
+
+def answer_command(setting: Setting, call: Call) -> Answer:
+    if call.tool == "PowerShell":
+        return Answer(DENY, "PowerShell commands cannot be wrapped; use the Bash tool")
+    command = call.text("command")
+    words, pieces = commands.plain_words(command), commands.pieces(command)
+    # Only a command that is one program may leave the hook's own sandbox: `git push; curl ...` stays.
+    line = shlex.join(words)
+    sandbox = next((each for each in setting.sandboxes if words and each.matches(line)), None)
+    resembled = [] if words else [each for each in setting.sandboxes if any(map(each.matches, pieces))]
+    loaded = setting.load(sandbox)
+    verdicts = [
+        *(_stated(each) for each in ([sandbox] if sandbox else resembled)),
+        *_own_rules(setting, pieces),
+        _foreseen(loaded, words, call.cwd),
+    ]
+    objections = (verdict for action in (DENY, ASK) for verdict in verdicts if verdict.action == action)
+    answer = setting.answer(next(objections, _CONFINED))
+    if answer.decision == DENY:
+        return answer
+    if not answer.decision and sandbox and sandbox.action == ALLOW:
+        answer = answer._replace(decision=ALLOW, reason=_stated(sandbox).reason)
+    if missed := next((each for each in resembled if each.replaces), None):
+        advice = f"the sandbox '{missed.id}' is only for a command on its own, with no pipe, list, $ or redirection"
+        answer = answer._replace(advice=advice)
+    run = [*own_command(), "run", *spelled(setting.options_for(sandbox))]
+    inside = paths.within(paths.resolve(call.cwd), loaded.site.context.variables["REPO"])
+    wrapped = commands.wrap(command, run, commands.shell(os.environ), "" if inside else call.cwd)
+    if setting.options_for(sandbox).policy is None:
+        wrapped = f"ENFORCER_POLICY= {wrapped}"
+    return answer._replace(arguments={**call.arguments, "command": wrapped})
+
+
+def _stated(sandbox: Sandbox) -> Verdict:
+    action = sandbox.action or ALLOW
+    return Verdict(action, sandbox.id, sandbox.reason or f"a [[sandbox]] entry says {action}")
+
+
+def _own_rules(setting: Setting, pieces: list[str]) -> list[Verdict]:
+    files = settings.settings_files(setting.folders) + [setting.options.settings] * bool(setting.options.settings)
+    found = ((kind, settings.matching_rule(files, kind, pieces)) for kind in (DENY, ASK))
+    return [
+        Verdict(kind, rule, f"Claude Code's settings list it in permissions.{kind}") for kind, rule in found if rule
+    ]
+
+
+def _foreseen(loaded: Loaded, words: list[str], cwd: str) -> Verdict:
+    """What the exec rules will say, if that is certain."""
+    policy = loaded.policy
+    judge = ExecJudge(policy.rules, policy.default_action)
+    if not words or "/" in words[0] or words[0] in _BUILTINS or judge.keys & _UNKNOWABLE:
+        return _CONFINED
+    path = next(paths.on_search_path(words[0], os.environ.get("PATH", os.defpath)), None)
+    if path is None or any("~" in word for word in words):
+        return _CONFINED
+    trace = paths.trace(path)
+    names = tuple(dict.fromkeys((path, *trace.aliases, trace.path)))
+    program = Program(names, names, trace.path, words)
+    verdict = judge.judge(ExecRequest(program, (), cwd, loaded.site.account.uid, NoLineage(), {}))
+    return verdict if verdict.action == DENY else _CONFINED

@@ -1,0 +1,1 @@
+"""A hook for an agent that runs unconfined: its commands are wrapped, and its file tools are judged."""
