@@ -1,0 +1,1 @@
+"""Policies made from the settings of other sandboxes."""

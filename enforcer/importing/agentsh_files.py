@@ -1,0 +1,171 @@
+"""agentsh's file rules. There the first rule for a path and an operation decides; here a limit beats every grant.
+
+A path is granted only if, for each operation that our read or write includes, some rule allows all of it. Whatever
+an earlier rule withholds within it becomes a limit, and paths that no earlier rule touches are excepted from those.
+"""
+
+import os
+import re
+from typing import NamedTuple
+
+from enforcer.importing import shapes
+from enforcer.importing.document import Fields
+from enforcer.importing.draft import OMITTED, STRICTER, Draft
+from enforcer.policy.files import HIDE, PROTECT
+
+ALLOWING = ("allow", "audit")
+MAX_PATHS = 2000  # each is compared with every other
+_VARIABLES = {"${PROJECT_ROOT}": "${WORKSPACE}", "${GIT_ROOT}": "${REPO}"}
+
+
+class _Access(NamedTuple):
+    name: str  # the operation that stands for the rest under --approximate
+    operations: tuple[str, ...]
+    grant_key: str
+    limit_key: str
+
+
+_READ = _Access("read", ("read", "open", "stat", "list", "readlink"), "read_globs", HIDE)
+_WRITE = _Access("write", ("write", "create", "delete", "mkdir", "rmdir", "rename", "chmod"), "write_globs", PROTECT)
+_KNOWN = {*_READ.operations, *_WRITE.operations, "*"}
+# The enforcer cannot tell these from the others, so a rule that withholds one withholds the whole access.
+_FINER = {"read": ("access",), "write": ("link", "symlink", "chown", "mknod", "truncate")}
+
+
+class Entry(NamedTuple):
+    rule: str
+    glob: str
+    operations: frozenset[str]  # empty: all
+    allows: bool
+
+    def covers(self, operation: str) -> bool:
+        return not self.operations or operation in self.operations or "*" in self.operations
+
+
+def verdict_of(draft: Draft, rule: Fields) -> tuple[str, str]:
+    """A rule's name and decision, once its conditions have been read. One left unread may narrow an allow."""
+    name, decision = rule.text("name") or rule.address, rule.text("decision").lower()
+    rule.ignore("description", "message", "timeout")
+    if not decision:
+        raise rule.error("", "a rule needs a decision")
+    if decision in (*ALLOWING, "approve") and rule.unread():
+        draft.note(STRICTER, name, f"does not {decision}, as {', '.join(rule.unread())} cannot be honoured")
+        return name, "deny" if decision == "approve" else ""
+    return name, "allow" if decision in ALLOWING else decision
+
+
+def as_glob(draft: Draft, name: str, path: str, allows: bool) -> str | None:
+    if shapes.is_for_windows(path) or not path.startswith(("/", "${", "*", "{", "?", "[", "~")):
+        draft.note(OMITTED, name, "paths that cannot match on Linux")
+        return None
+    for theirs, ours in _VARIABLES.items():
+        path = path.replace(theirs, ours)
+    if path.startswith("**") or not (allows or path.startswith(("/", "${", "~"))):
+        path = "/" + path if path.startswith("**") else f"/**{path}"
+    elif allows and not path.startswith(("/", "${")):
+        draft.note(STRICTER, name, f"{path} is not granted: it is not an absolute path")
+        return None
+    glob = shapes.anchored(path)
+    if allows and (problem := draft.glob_problem(glob)):
+        draft.note(STRICTER, name, f"{path} is not granted: {problem}")
+        return None
+    return glob
+
+
+def read_entries(draft: Draft, top: Fields, key: str) -> list[Entry]:
+    entries = []
+    for rule in top.tables(key):
+        paths, operations = rule.texts("paths"), frozenset(map(str.lower, rule.texts("operations")))
+        name, decision = verdict_of(draft, rule)
+        if decision not in ("allow", "deny", ""):
+            draft.note(STRICTER, name, f"'{decision}' counts as deny")
+        found = (as_glob(draft, name, path, decision == "allow") for path in paths if decision)
+        entries += [Entry(name, glob, operations, decision == "allow") for glob in found if glob]
+    if len(entries) > MAX_PATHS:
+        raise top.error(key, f"more than {MAX_PATHS:,} paths; use wildcards")
+    return entries
+
+
+def obstacles(entries: list[Entry], glob: str, operation: str) -> list[Entry] | None:
+    """The entries that withhold an operation from a part of the glob. None unless the rest has it."""
+    found: list[Entry] = []
+    for entry in (entry for entry in entries if entry.covers(operation)):
+        if shapes.contains(entry.glob, glob):
+            return found if entry.allows else None
+        if not entry.allows and shapes.may_overlap(entry.glob, glob):
+            found.append(entry)
+    return None
+
+
+def import_files(draft: Draft, top: Fields) -> None:
+    entries = read_entries(draft, top, "file_rules")
+    for entry in entries:
+        if unknown := entry.operations.difference(_KNOWN, *_FINER.values()):
+            draft.note(OMITTED, entry.rule, f"the operations {', '.join(sorted(unknown))}")
+    read, written = (_grant(draft, entries, access) for access in (_READ, _WRITE))
+    draft.add("filesystem", "allow_globs", (glob for glob in read if glob in written))
+    for access, own, other in ((_READ, read, written), (_WRITE, written, read)):
+        if only := [glob for glob in own if glob not in other]:
+            draft.add("filesystem", access.grant_key, only)
+    if not all(shapes.is_tree(glob) or shapes.is_literal(glob) for glob in (*read, *written)):
+        draft.set("filesystem", "mode", "exact")  # or Landlock would widen them
+    if "/**" not in read or "/**" not in written:
+        because = "the source grants only what it lists"
+        bare = not draft.loosens("file_rules", "what programs need to start (/usr, /proc, /dev/null...)", because)
+        draft.set("filesystem", "no_bootstrap_reads", bare)
+    if not draft.approximate and ("/**" not in read or HIDE in draft.sections["filesystem"]):
+        draft.set("filesystem", "hide_metadata", True)
+
+
+def _grant(draft: Draft, entries: list[Entry], access: _Access) -> list[str]:
+    granted: dict[str, list[Entry]] = {}
+    offered = [entry for entry in entries if entry.allows and any(map(entry.covers, access.operations))]
+    trees = {entry.glob for entry in offered}
+    for entry in (entry for entry in offered if f"{entry.glob}/**" not in trees):
+        is_file = shapes.is_literal(entry.glob) and _is_file(draft, entry.glob)
+        needed = [each for each in access.operations if not (is_file and each in ("list", "readlink"))]
+        found = {operation: obstacles(entries, entry.glob, operation) for operation in needed}
+        lacking = [operation for operation, parts in found.items() if parts is None]
+        limits = [part for parts in found.values() for part in parts or ()]
+        for part in entries[: entries.index(entry)]:
+            finer = not part.allows and not part.operations.isdisjoint(_FINER[access.name])
+            limits += [part] * (finer and shapes.may_overlap(part.glob, entry.glob))
+        because = f"the source does not allow {', '.join(lacking)} there"
+        if not (narrowed := _narrowed(entry.glob, is_file)):
+            draft.note(STRICTER, entry.rule, f"{entry.glob} is not granted: here that would take in all below it")
+        elif access.name in lacking:
+            draft.note(STRICTER, entry.rule, f"{access.name} of {entry.glob} is not allowed, as {because}")
+        elif not lacking or draft.loosens(entry.rule, f"{access.name} of {entry.glob}", because):
+            granted[narrowed] = limits
+    _limit(draft, access, granted)
+    return list(granted)
+
+
+def _limit(draft: Draft, access: _Access, granted: dict[str, list[Entry]]) -> None:
+    limits = list(dict.fromkeys(limit for limits in granted.values() for limit in limits))
+    if not limits:
+        return
+    draft.add("filesystem", access.limit_key, (limit.glob for limit in limits))
+    for limit in limits:
+        if not all(map(limit.covers, access.operations + _WRITE.operations)):
+            effect = "hidden altogether" if access is _READ else "closed to every change"
+            draft.note(STRICTER, limit.rule, f"its paths are {effect}, not only to the operations that it lists")
+    for glob, own in granted.items():
+        # An exception takes in a whole subtree, and lifts every limit.
+        touching = [limit for limit in limits if limit not in own and shapes.may_overlap(limit.glob, glob)]
+        if touching and not own and (shapes.is_tree(glob) or shapes.is_literal(glob)):
+            draft.add("filesystem", access.limit_key, ["!" + glob])
+        for limit in touching if own else ():
+            draft.note(STRICTER, limit.rule, "also holds within paths that an earlier rule allows")
+
+
+def _is_file(draft: Draft, glob: str) -> bool:
+    path = draft.context.expand(glob)
+    return os.path.exists(path) and not os.path.isdir(path)
+
+
+def _narrowed(glob: str, is_file: bool) -> str:
+    """Here a bare folder means its subtree, and ``/**`` may match nothing at all."""
+    if shapes.is_literal(glob) and not is_file:
+        return f"{glob[:-1]}[{glob[-1]}]" if glob[-1].isalnum() else ""
+    return glob if shapes.is_tree(glob) else re.sub(r"/\*\*(?=/|\Z)", "/*/**", glob)
