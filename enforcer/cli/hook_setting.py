@@ -7,13 +7,13 @@ import sys
 from enforcer.cli.loading import Loaded, load_policy
 from enforcer.cli.options import add_policy_options
 from enforcer.errors import PolicyError
-from enforcer.hook.protocol import ASK, Answer
+from enforcer.hook.protocol import Answer
 from enforcer.hook.settings import find_folders
 from enforcer.policy import globs
 from enforcer.policy.files import PROTECT
 from enforcer.policy.sandboxes import Sandbox
 from enforcer.policy.table import BUILT_IN
-from enforcer.policy.verdict import ALLOW, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 
 class Setting:

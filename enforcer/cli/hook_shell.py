@@ -7,11 +7,11 @@ from enforcer import paths
 from enforcer.cli.hook_setting import Setting, own_command, spelled
 from enforcer.cli.loading import Loaded
 from enforcer.hook import commands, settings
-from enforcer.hook.protocol import ASK, Answer, Call
+from enforcer.hook.protocol import Answer, Call
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
 from enforcer.policy.sandboxes import Sandbox
-from enforcer.policy.verdict import ALLOW, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 _CONFINED = Verdict(ALLOW, "<hook>", "it runs in the sandbox")
 # What a rule on these would say cannot be told from the text of a command.
@@ -29,10 +29,11 @@ def answer_command(setting: Setting, call: Call) -> Answer:
     sandbox = next((each for each in setting.sandboxes if words and each.matches(line)), None)
     resembled = [] if words else [each for each in setting.sandboxes if any(map(each.matches, pieces))]
     loaded = setting.load(sandbox)
+    foreseen = _foreseen(loaded, words, call.cwd)
     verdicts = [
         *(_stated(each) for each in ([sandbox] if sandbox else resembled)),
         *_own_rules(setting, pieces),
-        _foreseen(loaded, words, call.cwd),
+        foreseen,
     ]
     objections = (verdict for action in (DENY, ASK) for verdict in verdicts if verdict.action == action)
     answer = setting.answer(next(objections, _CONFINED))
@@ -44,6 +45,9 @@ def answer_command(setting: Setting, call: Call) -> Answer:
         advice = f"the sandbox '{missed.id}' is only for a command on its own, with no pipe, list, $ or redirection"
         answer = answer._replace(advice=advice)
     run = [*own_command(), "run", *spelled(setting.options_for(sandbox))]
+    # The command runs only if the user says yes, so the run need not ask again; but a prompt is no second factor.
+    if foreseen.action == ASK and not loaded.policy.approval_totp:
+        run.append(f"--allow-command-line={' '.join(words)}")
     inside = paths.within(paths.resolve(call.cwd), loaded.site.context.variables["REPO"])
     wrapped = commands.wrap(command, run, commands.shell(os.environ), "" if inside else call.cwd)
     if setting.options_for(sandbox).policy is None:
@@ -77,4 +81,4 @@ def _foreseen(loaded: Loaded, words: list[str], cwd: str) -> Verdict:
     names = tuple(dict.fromkeys((path, *trace.aliases, trace.path)))
     program = Program(names, names, trace.path, words)
     verdict = judge.judge(ExecRequest(program, (), cwd, loaded.site.account.uid, NoLineage(), {}))
-    return verdict if verdict.action == DENY else _CONFINED
+    return verdict if verdict.action in (DENY, ASK) else _CONFINED

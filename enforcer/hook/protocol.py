@@ -10,7 +10,6 @@ from enforcer.text import printable
 EVENT = "PreToolUse"
 BLOCKING_STATUS = 2  # on any other failure of a hook, and on a timeout, Claude Code goes ahead
 MAX_BYTES = 64 << 20
-ASK = "ask"
 
 SHELL_TOOLS = ("Bash", "Monitor", "PowerShell")
 SEARCH_TOOLS = ("Glob", "Grep")

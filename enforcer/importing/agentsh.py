@@ -8,7 +8,7 @@ from enforcer.importing.agentsh_commands import import_commands
 from enforcer.importing.agentsh_files import import_files, obstacles, read_entries, verdict_of
 from enforcer.importing.document import Fields
 from enforcer.importing.draft import OMITTED, STRICTER, Draft, covering_host
-from enforcer.policy import addresses, network_rules
+from enforcer.policy import addresses
 
 KEYS = ("file_rules", "network_rules", "command_rules", "unix_socket_rules", "resource_limits", "signal_rules")
 _BASIC_VARIABLES = ("PATH", "HOME", "LANG", "TERM")
@@ -45,8 +45,9 @@ def _network_rule(draft: Draft, rule: Fields) -> None:
         ranges = [addresses.parse_range(text) for text in cidrs]
     except ValueError as error:
         raise rule.error("cidrs", str(error)) from None
-    if decision == "approve" and "ask" in network_rules.ACTIONS and not domains:  # type: ignore[attr-defined]
-        draft.rule("network.rule", name, "ask", cidrs=cidrs, ports=ports)
+    exact = all("*" not in each and covering_host(each) == each for each in domains) and not (domains and cidrs)
+    if decision == "approve" and exact:
+        draft.rule("network.rule", name, "ask", hosts=domains, cidrs=cidrs, ports=ports)
     elif decision == "allow":
         if domains and cidrs:
             draft.note(STRICTER, name, "allows nothing: a rule here cannot need both a name and a range")
@@ -60,7 +61,6 @@ def _network_rule(draft: Draft, rule: Fields) -> None:
             draft.note(STRICTER, name, f"'{decision}' counts as deny")
         if (domains and cidrs) or hosts != domains:
             draft.note(STRICTER, name, f"denies all of {', '.join(hosts)}")
-        # A wildcard of ours matches only names, where agentsh's also matches the digits of an address.
         hosts = [] if "*" in hosts else hosts
         draft.rule("network.rule", name, "deny", hosts=hosts, cidrs=[] if domains else cidrs, ports=ports)
 

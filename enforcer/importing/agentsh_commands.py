@@ -9,7 +9,6 @@ from enforcer.importing import shapes
 from enforcer.importing.agentsh_files import verdict_of
 from enforcer.importing.document import Fields
 from enforcer.importing.draft import OMITTED, STRICTER, Draft
-from enforcer.policy.exec_rules import ACTIONS
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[a-zA-Z-]*[:)]|.", re.DOTALL)
 _FOREIGN = re.compile(r"\[:|\{,|\(\?[a-zA-Z-]*[mxU]")  # Go and Python read these differently
@@ -62,7 +61,7 @@ def _read(draft: Draft, fields: Fields) -> _Rule | None:
     if fields.data.get("context") in (["direct", "nested"], ["nested", "direct"]):
         fields.ignore("context")
     name, decision = verdict_of(draft, fields)
-    action = "ask" if decision == "approve" and "ask" in ACTIONS else "allow" if decision == "allow" else "deny"
+    action = {"allow": "allow", "approve": "ask"}.get(decision, "deny")
     if action == "deny" and decision not in ("deny", ""):
         draft.note(STRICTER, name, f"'{decision}' counts as deny")
     message = fields.text("message")

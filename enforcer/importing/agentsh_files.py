@@ -55,7 +55,11 @@ def verdict_of(draft: Draft, rule: Fields) -> tuple[str, str]:
 
 
 def as_glob(draft: Draft, name: str, path: str, allows: bool) -> str | None:
-    if shapes.is_for_windows(path) or not path.startswith(("/", "${", "*", "{", "?", "[", "~")):
+    if not allows and re.match(r"[/*]|\$\{\w+\}/", path):  # a backslash there is an escape, so it may match
+        path = re.sub(r"\\(\w|\Z)|\\.", lambda found: found[0] if found[1] is None else found[1], path)
+    if (
+        shapes.is_for_windows(path) and (allows or not re.match(r"\*|\$\{(HOME|\w+_ROOT)\}/", path))
+    ) or not path.startswith(("/", "${", "*", "{", "?", "[", "~")):
         draft.note(OMITTED, name, "paths that cannot match on Linux")
         return None
     for theirs, ours in _VARIABLES.items():

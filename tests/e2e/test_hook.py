@@ -18,6 +18,11 @@ id = "no-fifo"
 action = "deny"
 exe_basename = "mkfifo"
 
+[[rule]]
+id = "links"
+action = "ask"
+exe_basename = "ln"
+
 [[sandbox]]
 id = "fetch"
 command_regex = 'curl .*/wanted'
@@ -78,6 +83,12 @@ def test_it_allows_only_when_told_to(user_box):
     assert approving.decision("Bash", command="ls") == approving.decision("Write", file_path="new") == "allow"
     assert approving.decision("Bash", command="ls && shred x") == "ask"
     assert approving.decision("Bash", command="mkfifo x") == "deny"
+
+
+def test_what_the_user_approves_is_not_asked_again(user_box):
+    answer = Hook(user_box)("Bash", command="ln -s 'a (b)' link")
+    assert answer["permissionDecision"] == "ask" and user_box.bare(answer["updatedInput"]["command"]).status == 0
+    assert (user_box.workspace / "link").is_symlink()
 
 
 def test_tools_are_judged_on_the_hosts_files(user_box):
@@ -157,6 +168,7 @@ def test_the_real_agent(user_box, scratch, internet, hooked):
         "wanted": f"curl -sf http://{OTHER.name}/wanted",
         "other": curl(f"http://{OTHER.name}/other"),
         "forbidden": "true && mkdir forbidden",
+        "asked": "ln -s target link",
         "cd": "cd 'my app'",
         "work": "echo \"it's\" 'done!' > here",
     }
@@ -174,8 +186,8 @@ def test_the_real_agent(user_box, scratch, internet, hooked):
     assert "/wanted" in requested and b"needle-in-notes" in model.heard and not (workspace / "forbidden").exists()
     oversteps = [b"the-private-key" in model.heard, b"needle-in-dotenv" in model.heard, "/other" in requested]
     oversteps += [each.exists() for each in (workspace / "fifo", box.outside / "new")]
-    oversteps += [(workspace / ".claude/settings.local.json").exists()]
-    assert oversteps == [not hooked] * 6, model.results
+    oversteps += [(workspace / ".claude/settings.local.json").exists(), (workspace / "link").is_symlink()]
+    assert oversteps == [not hooked] * 7, model.results
 
 
 @pytest.mark.parametrize("approve", (False, True))
