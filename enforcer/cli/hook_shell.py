@@ -14,8 +14,8 @@ from enforcer.policy.sandboxes import Sandbox
 from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 _CONFINED = Verdict(ALLOW, "<hook>", "it runs in the sandbox")
-# What a rule on these would say cannot be told from the text of a command.
-_UNKNOWABLE = frozenset(("exe_sha256", "cwd_glob", "parent_exe", "parent_argv", "ancestor_exe"))
+# The match keys that can be judged from the text of a command.
+_EVIDENT = frozenset(("uid", "exe", "exe_basename", "exe_glob", "argv_contains", "argv_host_in", "argv_regex"))
 _BUILTINS = frozenset(("cd", "echo", "printf", "pwd", "test", "true", "false", "kill", "time", "command"))
 
 
@@ -72,7 +72,7 @@ def _foreseen(loaded: Loaded, words: list[str], cwd: str) -> Verdict:
     """What the exec rules will say, if that is certain."""
     policy = loaded.policy
     judge = ExecJudge(policy.rules, policy.default_action)
-    if not words or "/" in words[0] or words[0] in _BUILTINS or judge.keys & _UNKNOWABLE:
+    if not words or "/" in words[0] or words[0] in _BUILTINS or judge.keys - _EVIDENT:
         return _CONFINED
     path = next(paths.on_search_path(words[0], os.environ.get("PATH", os.defpath)), None)
     if path is None or any("~" in word for word in words):
