@@ -28,6 +28,8 @@ COMMANDS = {
     "policy": "show or change a session's policy",
     "secret": "keep secrets in the system keyring, or fetch one inside a run",
     "guide": "describe a policy for the agent under it, or write that as a skill",
+    "hook": "sandbox the commands of a Claude Code that you don't wrap",
+    "completion": "print the completion script for bash, zsh or fish",
     "doctor": "show what this host can enforce, and how to get more",
 }
 _ALIASES = {"wrap": "run"}
@@ -79,7 +81,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"enforcer {__version__}")
         return 0
     if word in ("", "--help", "-h", "help"):
-        listing = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+        listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
         print(_HELP.format(commands=listing), file=sys.stdout if word else sys.stderr)
         return 0 if word else UsageError.status
     name = _ALIASES.get(word, word)

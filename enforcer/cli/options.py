@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from typing import Any
 
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LAYERS
@@ -56,6 +57,8 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
         text = f"{verb} a program, ahead of the rules"
         add(flag, metavar="NAME", type=program_name, action="append", default=[], help=text)
+    text = "allow exactly this program and these arguments, ahead of the rules"
+    add("--allow-command-line", metavar="LINE", action="append", default=[], help=text)
     text = "root only: whom to run as (default: who ran sudo, else the workspace's owner)"
     add("--user", metavar="USER", type=_filled, help=text)
     add("--signing", choices=("enforce", "warn", "off"), help="whether policy files must be signed (default: off)")
@@ -130,6 +133,9 @@ def _as_policy(options: argparse.Namespace) -> dict[str, Any]:
     for flag, action, names in (("block", "deny", options.block_command), ("allow", "allow", options.allow_command)):
         for name in dict.fromkeys(names):
             data.setdefault("rule", []).append(command_rule(flag, action, name))
+    for line in dict.fromkeys(options.allow_command_line):
+        rule = {"id": f"--allow-command-line {line}", "action": "allow", "exe_basename": line.partition(" ")[0]}
+        data.setdefault("rule", []).append(rule | {"argv_regex": rf"^{re.escape(line)}\Z"})
     return data
 
 

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
     from enforcer.policy.deliveries import Delivery
     from enforcer.policy.dlp import Dlp
     from enforcer.policy.oversight import Oversight
+    from enforcer.policy.sandboxes import Sandbox
     from enforcer.policy.secret_refs import SecretRef
     from enforcer.policy.trial import Trial
 
 FORMAT_VERSION = 1
 APPROVAL_SECONDS = 120
-_SECTIONS = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret")
+_SECTIONS = (
+    *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret"),
+    "sandbox",
+)
 _META_KEYS = (
     *("version", "extends", "default_action", "only_existing_programs"),
     *("on_policy_error", "on_supervisor_timeout_ms", "require_race_free"),
@@ -47,6 +51,7 @@ class Policy(NamedTuple):
     approval_totp: bool = False
     dlp: "Dlp | None" = None
     deliveries: "tuple[Delivery, ...]" = ()
+    sandboxes: "tuple[Sandbox, ...]" = ()
     only_existing_programs: bool = False
     trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
     oversight: "Oversight | None" = None
@@ -98,6 +103,10 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         from enforcer.policy.dlp import read_dlp
 
         policy = policy._replace(dlp=read_dlp(sources))
+    if any("sandbox" in source.data for source in sources):
+        from enforcer.policy.sandboxes import read_sandboxes
+
+        policy = policy._replace(sandboxes=read_sandboxes(sources, context))
     if not stated_default and not _restricts(policy):
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(

@@ -41,7 +41,7 @@ def render(policy: Policy, context: Context) -> str:
     merged: dict[str, dict[str, Any]] = {"meta": {"version": FORMAT_VERSION}}
     for source in policy.sources:
         for name, section in source.data.items():
-            if name not in ("rule", "secret"):
+            if name not in ("rule", "secret", "sandbox"):
                 _join(merged.setdefault(name, {}), section, source, context)
     _settle(merged, policy)
     head = ["# Merged from: " + _value(", ".join(source.name for source in policy.sources))]
@@ -54,6 +54,7 @@ def render(policy: Policy, context: Context) -> str:
     blocks += [_block(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")]
     files = (source.data.get("filesystem", {}) for source in reversed(policy.sources) if source.rank != BUILT_IN)
     blocks += [_block("[[filesystem.redirect]]", rule) for each in files for rule in _listed(each.get("redirect", []))]
+    blocks += [_block("[[sandbox]]", each.as_table()) for each in policy.sandboxes]
     secrets = [table for source in policy.sources for table in _listed(source.data.get("secret", []))]
     blocks += [_block("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
     return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
