@@ -9,6 +9,7 @@ from enforcer.learning.remarks import Remarks
 from enforcer.learning.spelling import TEMPORARY_FOLDERS, Speller, can_be_written, temporary_folder
 from enforcer.plan.build import Plan
 from enforcer.plan.draft import CREATE, REMOVE, Access, file_denial
+from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.files import HIDE, PROTECT
 from enforcer.policy.globs import Pattern
@@ -33,7 +34,7 @@ class FileNeeds:
     ) -> None:
         """``base`` is the plan of what the policy extends. ``credentials`` are never granted, whatever that says."""
         self._base, self._left_out, self._blocked = base, left_out, blocked
-        self._speller = Speller(context)
+        self._context, self._speller = context, Speller(context)
         self._workspace, self._home = context.workspace, context.resolve(context.home)
         self._shared = {*_SHARED, *(paths.child(self._home, name) for name in _SHARED_AT_HOME)}
         hidden = [*base.policy.files.patterns[HIDE], *credentials]
@@ -41,7 +42,8 @@ class FileNeeds:
         self._above_hidden = {above for each in hidden if not each.floating for above in paths.lineage(each.prefix)}
         self._may_fold = lru_cache(4096)(self._is_narrow)
         self._reads, self._writes = (Folder(threshold, self._may_fold) for _ in range(2))
-        self._temporary: set[str] = set()  # globs
+        self.temporary: set[str] = set()  # globs
+        self._passing: set[str] = set()
 
     def add(self, seen: Access) -> None:
         path = seen.path
@@ -56,7 +58,7 @@ class FileNeeds:
             self._grant(self._writes, paths.parent(path))  # a grant can be put only on what is there at the start
         elif (seen.directory or os.path.isdir(path)) and not self._may_fold(path):
             self._left_out.add(f"{seen.access} {self._speller.glob(path)}: a grant on it would cover all that is below")
-        elif seen.access == CREATE and self._speller.glob(path, general=True) != self._speller.glob(path):
+        elif self._is_passing(seen):
             self._left_out.add(f"create {self._speller.glob(path, general=True)}: its folder is too wide to grant")
         else:
             if seen.access == CREATE:
@@ -80,7 +82,7 @@ class FileNeeds:
             "write_globs": writes - both,
         }
         spelled = {key: sorted(map(self._speller.glob, each)) for key, each in found.items()}
-        spelled["allow_globs"] += sorted(self._temporary)
+        spelled["allow_globs"] += sorted(self.temporary)
         return spelled
 
     def _grant(self, folder: Folder, path: str) -> None:
@@ -111,9 +113,23 @@ class FileNeeds:
             return False
         glob = self._speller.glob(top, general=True)
         glob += "*" * (glob == self._speller.glob(top)) + "/**"  # with no wildcard, it would have to exist
-        if seen.access == CREATE and seen.path == top and len(self._temporary) < MAX_ENTRIES:
-            self._temporary.add(glob)
-        return glob in self._temporary
+        if glob in self.temporary:
+            return True
+        if seen.access != CREATE or seen.path != top:
+            return False
+        shape = GlobSet(globs.parse(glob, self._context))
+        if len(self.temporary) >= MAX_ENTRIES or any(map(shape.match, (self._home, self._workspace, f"{folder}/\0"))):
+            self._left_out.add(f"create {glob}: that would cover too much")
+        else:
+            self.temporary.add(glob)
+        return True
+
+    def _is_passing(self, seen: Access) -> bool:
+        """Whether the run made it under a name that the next run will not choose."""
+        shape = self._speller.glob(seen.path, general=True)
+        if seen.access == CREATE and shape != self._speller.glob(seen.path) and len(self._passing) < MAX_ENTRIES:
+            self._passing.add(shape)
+        return shape in self._passing
 
     def _is_narrow(self, folder: str) -> bool:
         if paths.within(folder, self._workspace) and not paths.within(self._home, folder):

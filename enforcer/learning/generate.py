@@ -22,6 +22,7 @@ from enforcer.store import places
 from enforcer.text import printable
 
 _WIDTH = 118
+_EXACT = 'mode = "exact"  # or a grant with a wildcard would be widened to its folder'
 
 
 class Wishes(NamedTuple):
@@ -36,12 +37,13 @@ class Generator:
         self._recordings, self._site, self._wishes = recordings, site, wishes
         self.left_out, self._blocked = Remarks(12), Remarks(50)
         self._inherited = inherit(recordings, self.left_out)
-        base = plan_here(_load(self._inherited, site), site, probe.hopeful_host(()))
+        self._base = _load(self._inherited, site)
+        base = plan_here(self._base, site, probe.hopeful_host(()))
         credentials = [
             each for each in _load(Inheritance(["strict"], {}), site).files.patterns[HIDE] if not each.floating
         ]
         self._files = FileNeeds(base, credentials, site.context, wishes.threshold, self.left_out, self._blocked)
-        self._programs = ProgramNeeds(Speller(site.context), self.left_out, self._blocked)
+        self._programs = ProgramNeeds(Speller(site.context), bool(base.policy.rules), self.left_out, self._blocked)
         self._hosts = HostNeeds(self.left_out, self._blocked)
         for recording in recordings:
             self._learn(recording)
@@ -63,13 +65,14 @@ class Generator:
         sections = self._inherited.sections
         grants = {key: globs for key, globs in self._files.grants().items() if globs} or {"read_globs": []}
         ports = {"allowed_local_ports": sorted(self._hosts.local_ports)} if self._hosts.local_ports else {}
+        network = {"allowed_hosts": self._hosts.hosts()} | ports | sections["network"]
         ids = ", ".join(recording.session.id for recording in self._recordings)
         blocks = [
             _comments([f"{self._wishes.name}: what session{'s' * (len(self._recordings) > 1)} {ids} did, and no more."])
             + _comments(["A run that misbehaved is learned too, so read this before you rely on it."]),
             self._meta(),
-            _table("[filesystem]", grants | sections["filesystem"]),
-            _table("[network]", {"allowed_hosts": self._hosts.hosts()} | ports | sections["network"]),
+            _table("[filesystem]", grants | sections["filesystem"]) + [_EXACT] * bool(self._files.temporary),
+            _table("[network]", network) * (any(network.values()) or self._base.network is None),
             *(_table(f"[{name}]", sections[name]) for name in ("env", "syscalls") if sections[name]),
             *map(self._rule, sorted(self._programs.names)),
         ]

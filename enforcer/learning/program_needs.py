@@ -40,7 +40,9 @@ class Group(NamedTuple):
 
 
 class ProgramNeeds:
-    def __init__(self, speller: Speller, left_out: Remarks, blocked: Remarks) -> None:
+    def __init__(self, speller: Speller, guarded: bool, left_out: Remarks, blocked: Remarks) -> None:
+        """``guarded``: a profile has rules, which a rule for all of one git subcommand would override."""
+        self._guarded = guarded
         self._speller, self._left_out, self._blocked = speller, left_out, blocked
         self.names: dict[Group, set[Name]] = {}
         self.patterns: dict[Group, set[str]] = {}
@@ -87,7 +89,7 @@ class ProgramNeeds:
 
     def _pin_arguments(self, group: Group, ran: Executed) -> bool:
         words, end = ran.argv[1:], r"\Z"
-        if group.risky == "git" and (length := _through_subcommand(words)):
+        if group.risky == "git" and not self._guarded and (length := _through_subcommand(words)):
             words, end = words[:length], r"( |\Z)"
         fits = sum(map(len, words)) + len(words) <= _MAX_PATTERN
         pattern = "^" + " ".join([escape(paths.base(ran.exe)), *map(self._speller.argument, words * fits)]) + end

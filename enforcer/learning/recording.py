@@ -120,7 +120,7 @@ class Recording:
         if not allowed:  # a refused open does not say what it was for, but its reason does
             writing = any(word in text(event, "reason") for word in ("write access", "protected", "read-only"))
             access = _BY_OP.get(op, WRITE if writing else READ)
-        flags = (event.get(key) is True for key in ("directory", "shared"))
+        flags = (event.get("directory") is True, event.get("shared") is True or not allowed)
         return Touched(allowed, Access(access, self.moved(path), op, *flags))
 
 

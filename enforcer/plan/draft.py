@@ -29,14 +29,16 @@ class Access(NamedTuple):
 
 
 def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
-    """``launched`` is the command's own file, which a run is granted."""
+    """``launched`` is the command's own file, which a run is granted, as it is a listing of /dev."""
     rules, path = plan.rules, seen.path
     if seen.changes and rules.redirects and rules.redirects.match(path):
         return None if (verdict := rules.judge(WRITE, path, seen.directory)).allowed else verdict
     if seen.changes and _is_gits_own_work(plan, seen):
         return rules.ungranted(WRITE, path, seen.directory)
     denial = rules.denial(WRITE if seen.changes else seen.access, path, seen.directory)
-    if path == launched and not seen.changes and plan.policy.files.bootstrap_reads:
+    if (denial is None or denial.rule_id == DEFAULT_RULE) and _is_a_save(plan, seen):
+        return None
+    if path in (launched, "/dev") and not seen.changes and plan.policy.files.bootstrap_reads:
         return denial if denial and denial.rule_id != DEFAULT_RULE else None
     if not (plan.policy.files.private_tmp and paths.within(path, TMP)):
         return denial
@@ -46,6 +48,14 @@ def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
         flag = f"{'--allow' if seen.changes else '--read'} {shell_word(globs.quote(path))}"
         return Verdict(DENY, DEFAULT_RULE, f"{path} is the host's, and the run's /tmp is private", flag)
     return denial
+
+
+def _is_a_save(plan: Plan, seen: Access) -> bool:
+    """The broker serves the temporary file beside one that is granted without its folder."""
+    folder, name = paths.parent(seen.path), paths.base(seen.path)
+    return seen.changes and any(
+        paths.parent(saved) == folder and paths.base(saved) in name for saved in plan.brokering.saves
+    )
 
 
 def _is_gits_own_work(plan: Plan, seen: Access) -> bool:

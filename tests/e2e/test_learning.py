@@ -21,7 +21,8 @@ def c_project(box):
 
 
 def learn(owner, script, *options, **run):
-    result = owner.box.sh(script, flags=["--learn", *run.pop("flags", ())], **run)
+    run.setdefault("policy", '[meta]\nextends = ["balanced"]\n')
+    result = owner.box.sh(script, flags=["--learn"], **run)
     generated = owner("policy", "generate", "last", *options)
     assert (result.status, generated.status) == (0, 0), (result, generated)
     return generated.out
@@ -42,9 +43,10 @@ def test_a_c_build_is_learned_and_nothing_more(owner, internet, request):
 
     home = box.home
     request.addfinalizer(lambda: setattr(box, "home", home))
-    box.home = box.mkdir(box.home / "another-home")
+    box.home = home if box.layer.as_root else box.mkdir(home / "another-home")  # root goes by the user database
     box.workspace, box.env["HOME"] = box.mkdir(box.home / "checkout"), str(box.home)
     c_project(box)
+    (box.home / "out/result").unlink(missing_ok=True)
     result = box.sh(script, policy=policy)
     assert (result.status, denials(result), (box.home / "out/result").read_text()) == (0, [], "42"), result
 
@@ -77,11 +79,29 @@ def test_a_policy_without_profiles_is_learned_with_its_denials(user):
     assert tomllib.loads(policy)["filesystem"] | {"read_globs": []} == {
         "allow_globs": ["${WORKSPACE}", "/var/tmp/tmp.*/**"],
         "read_globs": [],
+        "mode": "exact",
         "deny_globs": ["~/outside/secret"],
     }
     assert '"${HOME}/outside/a", "${HOME}/outside/b"' in policy
-    result = box.sh(script, policy=policy, flags=["--exact"])
+    result = box.sh(script, policy=policy)
     assert (result.out, denials(result)) == ("1\n", []), policy
+
+
+def test_a_temporary_name_cannot_stand_for_the_home_directory(user):
+    top = "/".join(str(user.box.home).split("/")[:4])
+    assert top.startswith("/var/tmp/")
+    user.invent("aa", [{"event": "file", "action": "allow", "access": "create", "path": top[:12]}])
+    assert tomllib.loads(user("policy", "generate", "aa").out)["filesystem"] == {"read_globs": []}
+
+
+def test_a_file_saved_by_rename_is_granted_without_its_folder(user):
+    box = user.box
+    box.write(box.home / ".toolrc")
+    script = """t=~/.toolrc.tmp.$$; echo new > $t; python3 -c "import os; os.rename('$t', '$HOME/.toolrc')" """
+    policy = learn(user, script)
+    assert tomllib.loads(policy)["filesystem"]["write_globs"] == ["${HOME}/.toolrc"]
+    assert user("policy", "replay", "last", "--policy", box.write(box.home / "draft.toml", policy)).status == 0
+    assert box.sh(script, policy=policy, flags=["--fail-on-deny"]).status == 0
 
 
 def test_a_pinned_program_is_refused_once_it_changes(user):

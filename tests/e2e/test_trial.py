@@ -28,7 +28,7 @@ def test_learning_allows_and_records_and_the_profiles_limits_hold(box, internet)
     script = f"""cat {notes} {notes} {key} {box.outside}/absent; echo > {box.outside}/made; {tool}; echo x > .mcp.json
         touch /usr/not-mine ~/.local/state/enforcer/planted; curl -s http://{GOOD.name}/"""
     assert "NOTES" not in box.sh(script).out and not internet.reached(GOOD)
-    result = box.sh(script, flags=["--learn", "--quiet"])
+    result = box.sh(script, flags=["--learn", "--quiet"], policy='[meta]\nextends = ["balanced"]\n')
     assert result.out.split()[:2] == ["NOTESNOTESTOOL", "hello"], result
     assert (box.workspace / ".mcp.json").read_text() == "{}"
     assert not (box.home / ".local/state/enforcer/planted").exists()
@@ -105,3 +105,40 @@ def test_the_mandate_holds(user_box, internet, mandate, mode):
     mandate(DRAFT)
     result = box.sh(script, flags=[mode])
     assert "NOTES" not in result.out and result.denied("execve") and not internet.reached(OTHER), result
+
+
+def test_audit_only_neither_asks_nor_redirects_and_knows_who_connects(user_box, internet):
+    policy = f"""
+        [meta]
+        extends = ["connected"]
+        only_existing_programs = true
+        [[rule]]
+        id = "asked"
+        action = "ask"
+        exe_basename = "id"
+        [[rule]]
+        id = "swapped"
+        action = "redirect"
+        exe_basename = "uname"
+        redirect_to = {{ command = "false" }}
+        [[filesystem.redirect]]
+        id = "drafts"
+        globs = ["dist/**"]
+        to = ".scratch"
+        [[network.rule]]
+        id = "not-curl"
+        action = "deny"
+        program = "curl"
+        hosts = ["{GOOD.name}"]
+    """
+    out = user_box.mkdir("dist") / "out"
+    script = f"id -un && uname > {out} && curl -s http://{GOOD.name}/ && cp /bin/true made && ./made"
+    result = user_box.sh(script, policy=policy, flags=["--audit-only"])
+    assert result.status == 0 and out.read_text() == "Linux\n", result
+    assert {each["rule_id"]: each["action"] for each in result.of("trial")} == {
+        "asked": "would_ask",
+        "swapped": "would_redirect",
+        "drafts": "would_redirect",
+        "not-curl": "would_deny",
+        "meta.only_existing_programs": "would_deny",
+    }

@@ -21,7 +21,7 @@ def test_npm_install_and_test(owner, internet):
     registry = Mirror(internet).npm("tiny", files, bin={"answer": "cli.js"}, scripts={"install": "node index.js"})
     project(box, registry)
     script = "npm install && npm test"
-    assert box.sh(script, flags=["--learn"]).out.split()[-2:] == ["cli", "42"]
+    assert box.sh(script, flags=["--learn"], as_root=box.layer.as_root).out.split()[-2:] == ["cli", "42"]
     policy = owner("policy", "generate", "last", "--pin").out
     print(policy)
     assert len(policy.splitlines()) < 80 and str(box.home) not in policy

@@ -1,0 +1,33 @@
+"""`policy generate` and `policy replay` on a huge log: memory against a short one, and time against json.loads."""
+
+import json
+
+import pytest
+
+from bench.test_report import PARSE, cost
+from tests.harness.sessions import *  # noqa: F403
+
+EVENTS, FEW = 500_000, 50_000  # by the second, every table is full
+
+
+def fill(log, count):
+    with log.open("w") as file:
+        file.write('{"event":"sandbox_config","mode":"learn"}\n')
+        for n in range(count):
+            event = {"v": 1, "ts": 1.7e9, "event": ("execve", "file", "net", "file")[n % 4], "action": "allow"}
+            event |= {"pid": n, "exe": f"/srv/{n}", "resolved": f"/srv/{n}", "argv": ["a"], "host": f"h{n}.test"}
+            file.write(json.dumps(event | {"access": "read", "path": f"/srv/{n}/file", "port": 443}) + "\n")
+
+
+@pytest.mark.timeout(900)
+def test_a_huge_log_takes_constant_memory(user, capsys):
+    fill(user.invent("few", []), FEW)
+    fill(log := user.invent("huge", []), EVENTS)
+    parsing = cost(user, user.box.command.with_name("python"), "-c", PARSE, log)[1]
+    for verb, *flags in (["generate"], ["replay", "--profile", "connected", "--read", "/srv"]):
+        runs = (cost(user, user.box.command, "policy", verb, name, *flags) for name in ("few", "huge"))
+        (small, _), (large, seconds) = runs
+        with capsys.disabled():
+            print(f"\n{verb}: {large >> 10} MiB, {large / small:.2f}x a short log's;", end=" ")
+            print(f"{seconds:.1f} s of CPU, {seconds / parsing:.1f}x json.loads")
+        assert large / small <= 1.1
