@@ -13,6 +13,8 @@ SUBCOMMANDS = {
     "patch": "change a running session's policy",
     "generate": "write a policy that allows what some sessions did",
     "replay": "judge a recorded run against a draft",
+    "schema": "print a JSON Schema of the policy format, for editors",
+    "import": "print a policy made from agentsh, SHADI, sandbox-runtime or Clash settings",
 }
 
 
