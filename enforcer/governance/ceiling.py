@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from enforcer import paths
@@ -84,7 +84,23 @@ def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: 
         known = "; a mandate knows only these variables: " + ", ".join(sorted(context.variables))
         raise failure(mandate.path, PolicyError(f"{error}{known * ('is unset' in str(error))}")) from None
     patterns = {key: _honest(ceiling.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
-    return ceiling._replace(files=ceiling.files._replace(patterns=patterns | _limits(ceiling, context, run)))
+    # The same patterns as the user's variables would have them, which may only add limits and git's settings.
+    moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})
+    elsewhere = read_files(sources, moved).patterns
+    patterns["read_globs"] += _git_settings(elsewhere["read_globs"], patterns["read_globs"], context)
+    return ceiling._replace(files=ceiling.files._replace(patterns=patterns | _limits(ceiling, context, elsewhere)))
+
+
+def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
+    """Git stops if it cannot read the config that HOME or XDG_CONFIG_HOME leads it to."""
+    names = {".gitconfig": [""], "git": ["/config", "/ignore", "/attributes"]}
+    found = (
+        each._replace(spelled=each.spelled + end, prefix=context.resolve(each.spelled + end))
+        for each in moved
+        if each.rank == BUILT_IN and each not in granted
+        for end in names.get(paths.base(each.spelled), ())
+    )
+    return tuple(each for each in found if _is_users(each.prefix, context, file=True))
 
 
 def _with_agent_profiles(mandate: Mandate, own: Sequence[Source], context: Context) -> list[Source]:
@@ -119,12 +135,12 @@ def _is_agents(glob: str, name: str, context: Context) -> bool:
     return (os.path.isfile(real) and os.access(real, os.X_OK)) or paths.within_any(real, usual)
 
 
-def _limits(ceiling: Policy, context: Context, run: Context) -> dict[str, tuple[Pattern, ...]]:
+def _limits(
+    ceiling: Policy, context: Context, elsewhere: Mapping[str, Sequence[Pattern]]
+) -> dict[str, tuple[Pattern, ...]]:
     """Relative ones are cut loose from the workspace, and the rest cover the home that HOME names as well."""
     loose = context._replace(variables={**context.variables, **dict.fromkeys(("WORKSPACE", "REPO", "CWD"), ANYWHERE)})
     stated = read_files([source for source in ceiling.sources if source.rank != BUILT_IN], loose).patterns
-    moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})
-    elsewhere = read_files(ceiling.sources, moved).patterns
     found = {}
     for key in LIMIT_KEYS:
         relative = {each.text for each in stated[key] if paths.within(each.prefix, ANYWHERE)}

@@ -8,6 +8,8 @@ from enforcer.policy.context import Context
 from enforcer.policy.sources import Gatherer, Library
 from enforcer.policy.table import BUILT_IN, Source
 
+_FLAGS = "command line"
+
 
 def policy_files(sources: Sequence[Source]) -> list[Source]:
     """The last is the one that ``--policy`` named."""
@@ -27,16 +29,16 @@ def renewed(old: Sequence[Source], library: Library, context: Context) -> list[S
     sources = [profiles.get(each.name, each) if each.rank == BUILT_IN else each for each in gatherer.sources]
     has_network = any("network" in source.data for source in sources)
     for source in old[old.index(files[-1]) + 1 :]:
-        data = _unpinned(source.data, has_network) if "meta" in source.data else source.data
+        data = source.data if source.name == _FLAGS else _unpinned(source.data, has_network)
         sources.append(source._replace(data=data, rank=len(sources) + 1))
     return sources
 
 
 def _unpinned(patch: Mapping[str, Any], has_network: bool) -> dict[str, Any]:
     """A patch writes down the defaults of the files that it met, and must not loosen the new ones with them."""
-    data = {**patch, "meta": {key: value for key, value in patch["meta"].items() if key != "default_action"}}
-    if patch["meta"].get("default_action") in ("deny", "block"):
-        data["meta"] = patch["meta"]
+    data, meta = dict(patch), patch.get("meta", {})
+    if meta.get("default_action") not in ("deny", "block"):
+        data["meta"] = {key: value for key, value in meta.items() if key != "default_action"}
     if has_network and isinstance(hosts := patch.get("network", {}).get("allowed_hosts"), list) and "*" in hosts:
         data["network"] = {key: value for key, value in patch["network"].items() if key != "allowed_hosts"}
         data["network"] |= {"allowed_hosts": rest} if (rest := [host for host in hosts if host != "*"]) else {}

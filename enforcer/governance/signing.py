@@ -57,10 +57,6 @@ class Signing(NamedTuple):
             warnings.append(f"NOT VERIFIED: {error}")
             return ""
 
-    def vouch_for_lists(self, policy: Policy, warnings: list[str]) -> None:
-        for path in local_lists(policy):
-            self.vouch(path, path, read_signed(path), warnings)
-
 
 def choose_signing(system: Signing, mode: str | None, store: str | None, config: str) -> Signing:
     """Flags may tighten the mandate's settings. ``config`` is the folder of whoever runs the enforcer."""

@@ -9,7 +9,7 @@ from enforcer import paths
 from enforcer.governance.custody import read_file
 from enforcer.governance.renewal import renewed
 from enforcer.governance.signatures import SUFFIX, read_signature
-from enforcer.governance.signing import ENFORCE, Signing, read_signed
+from enforcer.governance.signing import ENFORCE, Signing, local_lists, read_signed
 from enforcer.policy.context import Context
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.sources import MAX_BYTES, Library
@@ -62,7 +62,8 @@ def candidate(sources: Sequence[Source], library: Library, signing: Signing, con
         return signing.vouch(name, path, raw, [])
 
     policy = merge(renewed(sources, library._replace(stand_in=stand_in, vouch=vouch), context), context)
-    signing.vouch_for_lists(policy.oversight.own if policy.oversight else policy, [])
+    for path in local_lists(policy.oversight.own if policy.oversight else policy):
+        signing.vouch(path, path, read_signed(path), [])
     return Candidate(policy, tuple(staged.values()))
 
 

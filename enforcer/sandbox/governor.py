@@ -9,7 +9,7 @@ from enforcer.errors import PolicyError, RefusedError
 from enforcer.governance.ceiling import ceiling_for, check_place, mandate_context
 from enforcer.governance.mandate import LIBRARY, Mandate, failure, read_mandate
 from enforcer.governance.renewal import policy_files, renewed
-from enforcer.governance.signing import ENFORCE, OFF, WARN, Signing, choose_signing, local_lists, objection
+from enforcer.governance.signing import ENFORCE, OFF, WARN, Signing, choose_signing, local_lists, objection, read_signed
 from enforcer.plan.survey import OWN_FILES
 from enforcer.policy.ceiling.narrow import Surroundings, narrow
 from enforcer.policy.context import Context
@@ -39,6 +39,7 @@ class Governor:
         self._flags: tuple[str | None, str | None] = (None, None)
         self.watching = False
         self._warnings: list[str] = []
+        self._verified_lists: set[str] = set()
 
     @cached_property
     def mandate(self) -> Mandate | None:
@@ -114,7 +115,9 @@ class Governor:
     def _check_signatures(self, own: Policy, context: Context, signing: Signing) -> None:
         if own.trial and signing.mode == ENFORCE:
             raise PolicyError(f"signing is enforced, and --{own.trial.mode} would set the signed policy aside")
-        signing.vouch_for_lists(own, self._warnings)
+        for path in (path for path in local_lists(own) if path not in self._verified_lists):
+            signing.vouch(path, path, read_signed(path), self._warnings)
+            self._verified_lists.add(path)
         if problem := objection(own.sources, context, LIBRARY.parse):
             if signing.mode == ENFORCE:
                 raise PolicyError(f"signing is enforced: {problem}")

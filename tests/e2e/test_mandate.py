@@ -212,3 +212,13 @@ def test_claude_works_under_an_ordinary_one(user_box, scratch, internet, mandate
     result = box.run(*command)
     assert result.status == 0 and (box.workspace / "new.txt").read_text() == "made\n"
     assert "Permission denied" in str(model.results) and "salaries" not in str(model.results)
+
+
+def test_git_still_finds_a_config_that_xdg_has_moved(user_box, mandate):
+    box = user_box
+    box.write(box.outside / "git/config", "[user]\nname = Moved\n")
+    box.write(box.outside / "git/notes", "not-settings\n")
+    mandate(CONNECTED)
+    script = "git config user.name; cat $XDG_CONFIG_HOME/git/notes; touch $XDG_CACHE_HOME/x && echo cached"
+    moved = {"XDG_CONFIG_HOME": str(box.outside), "XDG_CACHE_HOME": str(box.home / "caches")}
+    assert box.sh(script, env=moved).out == "Moved\ncached\n"
