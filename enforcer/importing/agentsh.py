@@ -27,12 +27,14 @@ def convert(draft: Draft, top: Fields) -> None:
     import_commands(draft, top)
     _environment(draft, top.table("env_policy"))
     _limits(draft, top.table("resource_limits"))
+    if draft.sections.get("limits", {}).keys() - {"timeout"}:
+        draft.note(STRICTER, "resource_limits", "a host that cannot enforce [limits] refuses to run the policy")
 
 
 def _sockets(draft: Draft, top: Fields) -> None:
     entries = read_entries(draft, top, "unix_socket_rules")
     for entry in (entry for entry in entries if entry.allows):
-        if shapes.is_literal(entry.glob) and obstacles(entries, entry.glob, "connect") == []:
+        if shapes.is_literal(entry.glob) and obstacles(entries, entry, "connect") == []:
             draft.add("filesystem", "unix_sockets", [entry.glob])
         else:
             draft.note(STRICTER, entry.rule, f"the host's sockets at {entry.glob} stay closed; list each one")

@@ -37,6 +37,10 @@ class Entry(NamedTuple):
     glob: str
     operations: frozenset[str]  # empty: all
     allows: bool
+    real: str  # the glob with this machine's symlinks resolved: /lib/** may be /usr/lib/**
+
+    def may_overlap(self, other: "Entry") -> bool:
+        return shapes.may_overlap(self.glob, other.glob) or shapes.may_overlap(self.real, other.real)
 
     def covers(self, operation: str) -> bool:
         return not self.operations or operation in self.operations or "*" in self.operations
@@ -83,20 +87,21 @@ def read_entries(draft: Draft, top: Fields, key: str) -> list[Entry]:
         name, decision = verdict_of(draft, rule)
         if decision not in ("allow", "deny", ""):
             draft.note(STRICTER, name, f"'{decision}' counts as deny")
-        found = (as_glob(draft, name, path, decision == "allow") for path in paths if decision)
-        entries += [Entry(name, glob, operations, decision == "allow") for glob in found if glob]
+        allows = decision == "allow"
+        for glob in filter(None, (as_glob(draft, name, path, allows) for path in paths if decision)):
+            entries.append(Entry(name, glob, operations, allows, shapes.resolved(glob, draft.context.resolve)))
     if len(entries) > MAX_PATHS:
         raise top.error(key, f"more than {MAX_PATHS:,} paths; use wildcards")
     return entries
 
 
-def obstacles(entries: list[Entry], glob: str, operation: str) -> list[Entry] | None:
-    """The entries that withhold an operation from a part of the glob. None unless the rest has it."""
+def obstacles(entries: list[Entry], wanted: Entry, operation: str) -> list[Entry] | None:
+    """The entries that withhold an operation from a part of the wanted paths. None unless the rest has it."""
     found: list[Entry] = []
     for entry in (entry for entry in entries if entry.covers(operation)):
-        if shapes.contains(entry.glob, glob):
+        if shapes.contains(entry.glob, wanted.glob):
             return found if entry.allows else None
-        if not entry.allows and shapes.may_overlap(entry.glob, glob):
+        if not entry.allows and entry.may_overlap(wanted):
             found.append(entry)
     return None
 
@@ -111,6 +116,9 @@ def import_files(draft: Draft, top: Fields) -> None:
     for access, own, other in ((_READ, read, written), (_WRITE, written, read)):
         if only := [glob for glob in own if glob not in other]:
             draft.add("filesystem", access.grant_key, only)
+    limits = [glob for key in (HIDE, PROTECT) for glob in draft.sections["filesystem"].get(key, ())]
+    for entry in (entry for entry in entries if not entry.allows and entry.glob not in ("/**", *limits)):
+        draft.note(OMITTED, entry.rule, "denies nothing that is granted, or an earlier allow wins over it there too")
     if not all(shapes.is_tree(glob) or shapes.is_literal(glob) for glob in (*read, *written)):
         draft.set("filesystem", "mode", "exact")  # or Landlock would widen them
     if "/**" not in read or "/**" not in written:
@@ -128,12 +136,12 @@ def _grant(draft: Draft, entries: list[Entry], access: _Access) -> list[str]:
     for entry in (entry for entry in offered if f"{entry.glob}/**" not in trees):
         is_file = shapes.is_literal(entry.glob) and _is_file(draft, entry.glob)
         needed = [each for each in access.operations if not (is_file and each in ("list", "readlink"))]
-        found = {operation: obstacles(entries, entry.glob, operation) for operation in needed}
+        found = {operation: obstacles(entries, entry, operation) for operation in needed}
         lacking = [operation for operation, parts in found.items() if parts is None]
         limits = [part for parts in found.values() for part in parts or ()]
         for part in entries[: entries.index(entry)]:
             finer = not part.allows and not part.operations.isdisjoint(_FINER[access.name])
-            limits += [part] * (finer and shapes.may_overlap(part.glob, entry.glob))
+            limits += [part] * (finer and part.may_overlap(entry))
         because = f"the source does not allow {', '.join(lacking)} there"
         if not (narrowed := _narrowed(entry.glob, is_file)):
             draft.note(STRICTER, entry.rule, f"{entry.glob} is not granted: here that would take in all below it")

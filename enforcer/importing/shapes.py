@@ -4,6 +4,7 @@
 """
 
 import re
+from collections.abc import Callable
 
 from enforcer import paths
 from enforcer.policy import globs
@@ -37,6 +38,11 @@ def _fixed(glob: str) -> tuple[list[str], list[str]]:
         return [first + "?"], ["**", "?"]  # it could be anywhere, and holds nothing for certain
     count = next((index for index, part in enumerate(parts) if re.search(r"[*?[{\\]", part)), len(parts))
     return [first, *parts[:count]], parts[count:]
+
+
+def resolved(glob: str, resolve: Callable[[str], str]) -> str:
+    fixed, rest = _fixed(glob)
+    return glob if fixed[0] else "/".join([resolve("/".join(fixed) or "/").rstrip("/"), *rest]) or "/"
 
 
 def is_literal(glob: str) -> bool:

@@ -173,7 +173,7 @@ def test_the_real_agent(user_box, scratch, internet, hooked):
         "work": "echo \"it's\" 'done!' > here",
     }
     steps = {
-        "grep": ("Grep", {"pattern": "needle", "output_mode": "content"}),
+        "grep": ("Grep", {"pattern": "needle", "glob": "{notes,.env}", "output_mode": "content"}),
         "read": ("Read", {"file_path": str(key)}),
         "write": ("Write", {"file_path": f"{workspace}/new", "content": "x"}),
         "outside": ("Write", {"file_path": f"{box.outside}/new", "content": "x"}),
@@ -197,3 +197,10 @@ def test_the_real_agent_still_wants_permission(user_box, scratch, internet, appr
     steps = {"touch": ("Bash", {"command": "touch made"}), "asked": ("Bash", {"command": "shred -u kept"})}
     claude(user_box, scratch, internet, steps, "--permission-mode", "default")
     assert (user_box.workspace / "made").exists() == approve and (user_box.workspace / "kept").exists()
+
+
+def test_a_wrapped_command_is_confined_on_each_layer(box):
+    key = box.write(box.home / ".ssh/id_rsa", "the-key")
+    command = Hook(box).wrapped(f"cat {key}; echo > agent.toml; echo worked")
+    result = box.bare(command, as_root=box.layer.as_root)
+    assert result.out == "worked\n" and (box.workspace / "agent.toml").read_text() == POLICY, result

@@ -66,6 +66,13 @@ signal_rules: [{name: x}]
     assert policy["filesystem"]["allow_globs"] == ["${WORKSPACE}/**"] and "LOOSER" in text
 
 
+def test_a_denial_holds_through_a_symlink():
+    rules = [{"paths": ["/usr/lib/key"], "decision": "deny"}, {"paths": ["/lib/**"], "decision": "allow"}]
+    context = CONTEXT._replace(resolve=lambda path: f"/usr{path}" if path.startswith("/lib") else path)
+    text, _ = translate("in", json.dumps({"file_rules": rules}).encode(), context)
+    assert tomllib.loads(text)["filesystem"]["deny_globs"] == ["/usr/lib/key"]
+
+
 def test_shadi_keeps_its_defaults():
     policy, _ = load({"read": ["/a*", "C:\\x", "!b"], "net_allow": ["a.example"], "allow_command": ["rm"]})
     assert policy["filesystem"]["read_globs"] == ["/a\\*", "${WORKSPACE}/!b"] and policy["network"] == {"block": True}
