@@ -62,7 +62,7 @@ def _write(fd: int, data: bytes, user: User, handed: int) -> None:
     os.read(handed, 1)
     if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_PATH and name.startswith("pipe:"):  # which the sandbox could reopen too
         fd = os.open(f"/proc/self/fd/{fd}", os.O_WRONLY | os.O_NONBLOCK)
-    if _carries_text(fd) and sockets.is_writable(fd, 0):
+    if data and _carries_text(fd) and sockets.is_writable(fd, 0):
         os.write(fd, data)
 
 

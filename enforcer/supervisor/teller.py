@@ -87,13 +87,14 @@ class Teller:
             return 0
         try:
             own = os.path.samestat(os.fstat(fd), os.fstat(self._notices.stream))
-            if (self._notices.would_garble() if own else is_raw(fd)) or not self._is_news(fd, topic):
-                return 0
-            if own:
+            wanted = not (self._notices.would_garble() if own else is_raw(fd)) and self._is_news(fd, topic)
+            if own and wanted:
                 self._notices.say(message)
+            # If the caller has just closed a socket, closing our copy would linger for as long as it chose.
+            if own or not (wanted or stat.S_ISSOCK(os.fstat(fd).st_mode)):
                 return 0
             handed, fd = fd, -1
-            return stream.write_aside(handed, notice_line(message), self._user)
+            return stream.write_aside(handed, notice_line(message) * wanted, self._user)
         finally:
             if fd >= 0:
                 os.close(fd)
