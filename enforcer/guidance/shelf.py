@@ -1,26 +1,17 @@
-"""Keep each guide under the hash of its text, where every sandbox may be let read it and none can write."""
+"""Keep guides where every sandbox may be let read it and none can write."""
 
 import contextlib
 import os
 import time
 
+from enforcer import paths
 from enforcer.store.digest import sha256_hex
 
 _KEPT_SECONDS = 30 * 86400  # after its last use
 
 
-def shelve(text: str, folder: str) -> str:
-    """The file's path. A warm launch finds it there."""
-    data = text.encode()
-    path = f"{folder}/{sha256_hex(data)[:32]}.md"
-    try:
-        os.utime(path, follow_symlinks=False)
-    except FileNotFoundError:
-        _write(folder, path, data)
-    return path
-
-
-def _write(folder: str, path: str, data: bytes) -> None:
+def put(text: str, path: str) -> None:
+    folder = paths.parent(path)
     os.makedirs(folder, 0o700, exist_ok=True)
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
@@ -33,5 +24,15 @@ def _write(folder: str, path: str, data: bytes) -> None:
         os.close(fd)
     with open(temporary := f"{folder}/.{os.urandom(8).hex()}.md", "xb") as file:
         os.fchmod(file.fileno(), 0o444)
-        file.write(data)
+        file.write(text.encode())
     os.replace(temporary, path)
+
+
+def shelve(text: str, folder: str) -> str:
+    """Under the hash of its text. Returns the file's path."""
+    path = f"{folder}/{sha256_hex(text.encode())[:32]}.md"
+    try:
+        os.utime(path, follow_symlinks=False)
+    except FileNotFoundError:
+        put(text, path)
+    return path
