@@ -84,6 +84,7 @@ class Agent:
     variable: ClassVar[str]  # that the profile aims at ``folder``
     settings: ClassVar[tuple[str, ...]]  # the user's keys are laid over the project's
     shared: ClassVar[tuple[str, ...]]  # patterns, with wildcards in the last component: shown as the user has them
+    executed: ClassVar[tuple[str, ...]] = ()  # further folders of code, which are read where they are
     mirrored: ClassVar[tuple[str, ...]] = ()  # folders in which other programs must still find their own files
 
     def __init__(self, site: Site, policy: Policy) -> None:
@@ -93,6 +94,12 @@ class Agent:
         self._denied = GlobSet(pattern for pattern in policy.files.patterns[HIDE] if pattern.rank != BUILT_IN)
         self.home = site.account.home
         self.folder = f"{site.context.variables[SANDBOX_CACHE]}.{self.name}"
+        self._caches = site.context.resolve(paths.parent(self.folder))
+
+    @property
+    def is_moved(self) -> bool:
+        """Has the policy aimed it at a folder of the user's choosing?"""
+        return not paths.within(self.stated.get(self.variable, ""), self.folder)
 
     def own_path(self, name: str) -> str:
         """Where an unconfined start keeps the same file."""
@@ -124,16 +131,17 @@ class Agent:
         return {}
 
     def is_users(self, path: str) -> bool:
-        """False if a run could have aimed it: it leads through a symlink in the project or in a sandbox's cache."""
+        """False if it lies in a sandbox's cache, or leads through a symlink there or in the project."""
         try:
-            return not any(map(self.is_exposed, paths.trace(path).links))
+            trace = paths.trace(path)
         except OSError:
             return False
+        return not paths.within(trace.path, self._caches) and not any(map(self.is_exposed, trace.links))
 
     def is_exposed(self, path: str) -> bool:
         variables, resolve = self.site.context.variables, self.site.context.resolve
         projects = (tree for tree in (variables["REPO"], variables["WORKSPACE"]) if tree != resolve(self.home))
-        return paths.within_any(path, [*projects, resolve(paths.parent(self.folder))])
+        return paths.within_any(path, [*projects, self._caches])
 
     def steering(self, name: str) -> Document:
         """The user's settings, where they are to widen the policy: not if a run could have written them."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from enforcer.agents import documents
 from enforcer.agents.agent import Agent, Api, OwnSandbox, Routed, Start
 from enforcer.agents.documents import Document, read_document
+from enforcer.agents.folder import listing
 from enforcer.agents.login import Login
 
 _SETTINGS, _STATE = "settings.json", ".claude.json"
@@ -30,6 +31,7 @@ class Claude(Agent):
     name = "claude"
     variable = "CLAUDE_CONFIG_DIR"
     settings = (_SETTINGS, _STATE)
+    executed = ("plugins", "local")
     shared = (
         *("*.md", "*.sh", "*.py", "*.js", "keybindings.json"),
         *(f"{each}/*" for each in ("agents", "commands", "hooks", "output-styles", "rules", "scripts", "skills")),
@@ -48,6 +50,7 @@ class Claude(Agent):
             renewed=(f"{_OAUTH}.expiresAt", f"{_OAUTH}.refreshTokenExpiresAt"),
             account=(f"{_STATE}:oauthAccount.accountUuid", f"{_STATE}:oauthAccount.organizationUuid"),
             details=(f"{_OAUTH}.*", f"{_STATE}:oauthAccount.*"),
+            rotating=f"{_OAUTH}.refreshToken",
         )
         return [subscription, Login("console", secrets=(f"{_STATE}:primaryApiKey",))]
 
@@ -97,8 +100,7 @@ class Claude(Agent):
 
     def _settings_in_force(self, start: Start) -> Iterator[tuple[str, Document]]:
         """Strongest first."""
-        extra = sorted(os.listdir(f"{_MANAGED}.d")) if os.access(f"{_MANAGED}.d", os.R_OK) else []
-        for path in (*(f"{_MANAGED}.d/{name}" for name in reversed(extra)), f"{_MANAGED}.json"):
+        for path in (*(f"{_MANAGED}.d/{name}" for name in reversed(listing(f"{_MANAGED}.d"))), f"{_MANAGED}.json"):
             yield path, read_document(path)
         for value in start.values("--settings")[-1:]:
             inline = documents.parse("", os.fsencode(value))

@@ -42,7 +42,7 @@ class Codex(Agent):
         tokens = (f"auth.json:tokens.{kind}_token" for kind in ("access", "refresh", "id"))
         secrets = (*tokens, "auth.json:OPENAI_API_KEY")
         account = ("auth.json:tokens.account_id", "auth.json:auth_mode")
-        return [Login("openai", secrets, renewed=("auth.json:last_refresh",), account=account)]
+        return [Login("openai", secrets, ("auth.json:last_refresh",), account, rotating=secrets[1])]
 
     def apis(self, logged_in: bool) -> list[Api]:
         config = self.steering(_CONFIG)

@@ -37,6 +37,8 @@ def parse(name: str, data: bytes) -> Document | None:
 
 
 def read_document(path: str) -> Document:
+    if "\0" in path:  # one settings file may name another
+        return {}
     return parse(path, read_regular(os.path.realpath(path), MAX_BYTES)) or {}
 
 
@@ -45,10 +47,18 @@ def serialise(name: str, document: Document) -> bytes:
         return json.dumps(document, indent=2).encode() + b"\n"
     from enforcer.policy.render import toml_value
 
+    def value(item: object) -> str:
+        """A policy holds no dates and no infinity, so its renderer lacks them. Python spells those as TOML does."""
+        if isinstance(item, list):
+            return f"[{', '.join(map(value, item))}]"
+        if isinstance(item, dict):
+            return "{" + ", ".join(f"{toml_value(key)} = {value(each)}" for key, each in item.items()) + "}"
+        return toml_value(item) if isinstance(item, (str, bool)) else str(item)
+
     def table(keys: list[str], items: Document) -> Iterator[str]:
         if keys:
             yield f"\n[{'.'.join(map(toml_value, keys))}]"
-        yield from (f"{toml_value(key)} = {toml_value(item)}" for key, item in items.items() if type(item) is not dict)
+        yield from (f"{toml_value(key)} = {value(item)}" for key, item in items.items() if type(item) is not dict)
         for key, item in items.items():
             yield from table([*keys, key], item) if type(item) is dict else ()
 

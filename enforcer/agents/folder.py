@@ -75,6 +75,13 @@ class Folder:
             os.rename(name, f"replaced-{os.urandom(4).hex()}", src_dir_fd=parent, dst_dir_fd=top)
 
 
+def listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
 def _enter(parent: int, name: str) -> int:
     """Make it a directory, whatever it is now."""
     flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW

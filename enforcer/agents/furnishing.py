@@ -7,29 +7,35 @@ from fnmatch import fnmatchcase
 
 from enforcer.agents import documents
 from enforcer.agents.agent import Agent, Routed
-from enforcer.agents.folder import Folder
+from enforcer.agents.folder import Folder, listing
 from enforcer.agents.ledger import Ledger
 from enforcer.store.repository import read_regular
 
 _MAX_COPY = 1 << 20  # a larger file is linked
 
 
+def originals(agent: Agent) -> list[str]:
+    """What an unconfined start obeys. It may lie in a workspace: many keep it in a repository of dotfiles."""
+    folders = (pattern.removesuffix("/*") for pattern in agent.shared if "*" not in pattern.removesuffix("/*"))
+    named = map(agent.own_path, (*agent.settings, *agent.executed, *folders))
+    entries = (path for name, path in shared_entries(agent) if os.path.islink(path) or not is_in_folder(agent, name))
+    return list(dict.fromkeys((*named, *entries)))
+
+
+def is_in_folder(agent: Agent, name: str) -> bool:
+    """One that is shared as a whole."""
+    return f"{name.rpartition('/')[0]}/*" in agent.shared
+
+
 def shared_entries(agent: Agent) -> Iterator[tuple[str, str]]:
     """Each one's name in the project's folder, and the user's path."""
     for pattern in agent.shared:
         above, _, wanted = pattern.rpartition("/")
-        for entry in _listing(agent.own_path(above)):
+        for entry in listing(agent.own_path(above)):
             name = f"{above}/{entry}".lstrip("/")
             matches = fnmatchcase(entry, wanted) and (wanted.startswith(".") or not entry.startswith("."))
             if matches and name not in agent.settings and agent.is_users(path := agent.own_path(name)):
                 yield name, path
-
-
-def _listing(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
 
 
 class Furnishing:
@@ -52,7 +58,7 @@ class Furnishing:
                 self._folder.link(name, path)
             placed.append(name)
         for above in agent.mirrored:
-            for name in (f"{above}/{entry}" for entry in _listing(agent.own_path(above)) if entry != agent.name):
+            for name in (f"{above}/{entry}" for entry in listing(agent.own_path(above)) if entry != agent.name):
                 self._folder.link(name, agent.own_path(name))
                 placed.append(name)
         for name in set(self._ledger.load(self._ledger.project).get("shared", ())).difference(placed):

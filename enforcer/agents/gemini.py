@@ -1,6 +1,7 @@
 """Google's Gemini CLI."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from enforcer.agents import documents
 from enforcer.agents.agent import Agent, Api, OwnSandbox, Routed, Start
@@ -12,6 +13,7 @@ _OAUTH = ".gemini/oauth_creds.json:"
 _KEY, _SANDBOX = "GEMINI_API_KEY", "GEMINI_SANDBOX"
 _AUTH = ("security", "auth", "selectedType")
 _REMEDY = f"set that to false, or add --env {_SANDBOX}=false"
+_FILE_NAME = re.compile(r"(?!.*\.json$)[\w. -]{0,60}\w")  # not one of its own files
 _NO_SESSION = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook")
 
 
@@ -31,16 +33,19 @@ class Gemini(Agent):
     def instructions(self) -> tuple[str, list[str]]:
         chosen = documents.get(self.own_settings(_SETTINGS), "context", "fileName")
         first = chosen[0] if chosen and isinstance(chosen, list) else chosen
-        name = f".gemini/{first if isinstance(first, str) and first.strip('.') and '/' not in first else 'GEMINI.md'}"
+        name = f".gemini/{first if isinstance(first, str) and _FILE_NAME.fullmatch(first) else 'GEMINI.md'}"
         return name, [self.own_path(name)]
 
     def logins(self, known: Sequence[str]) -> list[Login]:
-        """No wildcard: other fields of this file can name a program that fetches the token."""
+        """No wildcard: other fields of this file can name a program that fetches the token.
+
+        Google's refresh token does not rotate, so a renewal need never come back.
+        """
         google = Login(
             "google",
-            secrets=(f"{_OAUTH}access_token", f"{_OAUTH}refresh_token"),
-            renewed=(f"{_OAUTH}expiry_date", f"{_OAUTH}id_token"),
-            account=(".gemini/google_accounts.json:active", f"{_OAUTH}refresh_token"),  # Google's does not rotate
+            secrets=(f"{_OAUTH}refresh_token",),
+            renewed=(f"{_OAUTH}access_token", f"{_OAUTH}expiry_date", f"{_OAUTH}id_token"),
+            account=(".gemini/google_accounts.json:active", f"{_OAUTH}refresh_token"),
             details=(f"{_OAUTH}scope", f"{_OAUTH}token_type"),
         )
         return [google]
@@ -66,12 +71,22 @@ class Gemini(Agent):
         environment = start.environment
         if start.has("-h", "--help", "-v", "--version") or any(word in _NO_SESSION for word in start.arguments[:1]):
             return None
+        path, value = next(self._in_force(start, "security", "toolSandboxing"), ("", False))
+        if value:
+            return OwnSandbox(f"security.toolSandboxing is set in {path}", "set that to false")
         if environment.get("SANDBOX"):  # it takes itself to be inside already
             return None
         if chosen := environment.get(_SANDBOX, "").strip().lower():
             return OwnSandbox(f"{_SANDBOX} switches it on", f"add --env {_SANDBOX}=false") if _is_on(chosen) else None
         if (flag := _flag(start)) is not None:
             return OwnSandbox("--sandbox switches it on", "leave that out") if flag else None
+        for path, value in self._in_force(start, "tools", "sandbox"):
+            return OwnSandbox(f"tools.sandbox is set in {path}", _REMEDY) if _is_on(value) else None
+        return None
+
+    def _in_force(self, start: Start, *keys: str) -> Iterator[tuple[str, object]]:
+        """Each file that has the setting, strongest first."""
+        environment = start.environment
         home = environment.get(self.variable) or self.home
         for path in (
             environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or "/etc/gemini-cli/settings.json",
@@ -80,9 +95,8 @@ class Gemini(Agent):
             f"{home}/{_SETTINGS}",
             environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or "/etc/gemini-cli/system-defaults.json",
         ):
-            if (value := documents.get(read_document(path), "tools", "sandbox")) is not None:
-                return OwnSandbox(f"tools.sandbox is set in {path}", _REMEDY) if _is_on(value) else None
-        return None
+            if (value := documents.get(read_document(path), *keys)) is not None:
+                yield path, value
 
 
 def _is_on(value: object) -> bool:

@@ -14,7 +14,7 @@ from enforcer.agents.folder import Folder
 from enforcer.errors import EnforcerError
 from enforcer.store import places
 
-LOGINS = "logins.json"  # those made inside a sandbox
+LOGINS = "logins.json"  # those made inside a sandbox, and shared
 
 _FORMAT = 1
 _PAUSE_SECONDS = 0.01
@@ -54,11 +54,13 @@ class Ledger:
                 time.sleep(_PAUSE_SECONDS)
             yield
 
-    def arrive(self) -> None:
-        """In a turn, as is ``leave``."""
+    def arrive(self) -> bool:
+        """Is this the project's only run? In a turn, as is ``leave``."""
         if self._presence < 0:
             self._presence = os.open(f"{self._path}/{self._project}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-            _locks(self._presence, fcntl.LOCK_SH)
+        alone = _locks(self._presence, fcntl.LOCK_EX)
+        _locks(self._presence, fcntl.LOCK_SH)
+        return alone
 
     def leave(self) -> bool:
         """Was this the project's last run?"""

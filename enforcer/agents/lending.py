@@ -1,7 +1,10 @@
-"""Lend a login to a project's folder, and keep the two in step, since a refresh token works only once.
+"""Lend a login to a project's folder.
 
-The original is the user's own login if there is one. A run can change that only by renewing its tokens. Otherwise it
-is one made inside a sandbox, which the ledger keeps for every project, and which an unconfined start never sees.
+Tokens are opaque, so nothing tells a renewal from another account's login. By default, therefore, nothing leaves the
+folder, and the loan lacks the refresh token: it works only once, and a run that used it would log the user out.
+
+While a project is *sharing*, the loan is whole and the two are kept in step. A run can change the user's own login only
+by renewing its tokens. If there is none, one made inside is kept in the ledger, for every project.
 """
 
 import os
@@ -14,6 +17,8 @@ from enforcer.agents.folder import Folder
 from enforcer.agents.ledger import LOGINS, Ledger
 from enforcer.agents.login import Fields, Login, address
 from enforcer.store.digest import sha256_hex
+
+_SHARING = "sharing"
 
 
 class Lending:
@@ -32,6 +37,18 @@ class Lending:
         """They change when there may be something to do."""
         return [_stamp(path) for path in self._watched]
 
+    def begin(self, sharing: bool, alone: bool) -> None:
+        """Runs of one project have one folder, so it goes on sharing until the last of them ends."""
+        if alone and self._is_sharing():  # a run was killed, perhaps just after a renewal
+            self.reconcile(running=False)
+            self.take_back()
+        if sharing:
+            self._ledger.update(self._ledger.project, _SHARING, True)
+        self.reconcile(running=False)
+
+    def will_expire(self) -> bool:
+        return any(login.is_withheld(login.extract(self._folder.document)) for login in self._logins())
+
     def reconcile(self, running: bool) -> None:
         """``running`` is false before the command starts, when a missing file is not a logout."""
         logins = self._logins()
@@ -46,29 +63,35 @@ class Lending:
         for login in self._logins():
             if (mine := login.extract(self._folder.document)) and _digest(login, mine) == self._lent(login):
                 self._replace(login, mine, {})
+        self._ledger.update(self._ledger.project, _SHARING, False)
+
+    def _is_sharing(self) -> bool:
+        return self._ledger.load(self._ledger.project).get(_SHARING) is True
 
     def _logins(self) -> list[Login]:
         return self._agent.logins(list(documents.table(self._ledger.load(LOGINS), "logins")))
 
     def _reconcile(self, login: Login, running: bool) -> None:
         original, is_users = self._original(login)
+        if not (sharing := self._is_sharing()):
+            original = login.withhold(original)
         mine, lent = login.extract(self._folder.document), self._lent(login)
         ours, theirs = _digest(login, mine), _digest(login, original)
         if ours == theirs:
             self._note(login, ours)
         elif not mine and lent == theirs and running:  # a logout, unless the file is half written
-            if not is_users and not os.path.lexists(f"{self._folder.path}/{login.files[0]}"):
+            if sharing and not is_users and not os.path.lexists(f"{self._folder.path}/{login.files[0]}"):
                 self._keep(login, {})
-        elif not mine or ours == lent:
+        elif not mine or ours == lent or login.is_withheld(mine):
             self._replace(login, mine, original)
-        elif not is_users and (not original or theirs == lent):
+        elif sharing and not is_users and (not original or theirs == lent):
             self._keep(login, mine)
-        elif lent and login.renews(original, mine):
+        elif sharing and lent and login.renews(original, mine):
             if theirs == lent:
                 self._renew(login, mine)
             else:  # both were renewed, and only one can have counted
                 self._replace(login, mine, original)
-        else:  # another account, which stays this project's
+        else:  # a login made inside, which stays this project's
             self._note(login, "")
 
     def _original(self, login: Login) -> tuple[Fields, bool]:

@@ -12,6 +12,7 @@ Fields = dict[str, object]  # by "file:key.key"
 _NAME = re.compile(r"\w{1,64}", re.ASCII)
 _TOKEN = re.compile(r"[\w.~+/=:;,|@-]{1,16384}", re.ASCII)  # nothing that a shell or a settings file would expand
 _MAX_TEXT, _MAX_ITEMS = 2048, 64
+_WITHHELD = "withheld-by-enforcer"  # Codex cannot read a login that lacks the field
 
 
 class Login(NamedTuple):
@@ -20,6 +21,7 @@ class Login(NamedTuple):
     renewed: tuple[str, ...] = ()  # as it may these
     account: tuple[str, ...] = ()  # if one of these changes, it is another login
     details: tuple[str, ...] = ()  # the last key may be *
+    rotating: str = ""  # the secret that works only once, so that whoever uses it takes the login over
 
     @property
     def files(self) -> list[str]:
@@ -40,6 +42,12 @@ class Login(NamedTuple):
 
     def tokens(self, fields: Fields) -> Fields:
         return {field: fields[field] for field in (*self.secrets, *self.renewed) if field in fields}
+
+    def withhold(self, fields: Fields) -> Fields:
+        return fields | {self.rotating: _WITHHELD} if self.rotating in fields else fields
+
+    def is_withheld(self, fields: Fields) -> bool:
+        return fields.get(self.rotating) == _WITHHELD
 
     def renews(self, old: Fields, new: Fields) -> bool:
         """The same account, with the same kinds of token, and one that can expire."""

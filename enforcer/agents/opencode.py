@@ -84,7 +84,9 @@ def _login(provider: str) -> Login:
     def fields(*names: str) -> tuple[str, ...]:
         return tuple(f"{_AUTH}:{provider}.{name}" for name in names)
 
-    return Login(provider, fields("access", "refresh", "key"), fields("expires"), fields("type", "accountId"))
+    secrets = fields("access", "refresh", "key")
+    rotating = secrets[1] * (provider != "github-copilot")  # which sends that one with every request
+    return Login(provider, secrets, fields("expires"), fields("type", "accountId"), rotating=rotating)
 
 
 AGENT = Opencode

@@ -6,12 +6,13 @@ from urllib.parse import urlsplit
 
 from enforcer import paths
 from enforcer.agents.agent import Agent, Api, find_agent
-from enforcer.agents.furnishing import shared_entries
+from enforcer.agents.furnishing import is_in_folder, originals, shared_entries
 from enforcer.agents.installation import installed_files
 from enforcer.agents.ledger import Ledger
 from enforcer.agents.lending import Lending
-from enforcer.errors import PolicyError
+from enforcer.errors import PolicyError, RefusedError
 from enforcer.policy import globs, hosts
+from enforcer.policy.files import HIDE, PROTECT
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.selection import agent_of, agents_in
 from enforcer.policy.table import Source
@@ -31,16 +32,22 @@ def fit_agents(policy: Policy, site: Site, command: str) -> Policy:
 def _fitted(source: Source, agent: Agent, command: str) -> Source:
     site, name = agent.site, agent.name
     with acting_as(site.account):
+        if os.path.islink(agent.folder):  # the profile would grant its target
+            raise RefusedError(f"{agent.folder} is a symlink that an earlier run could have planted; remove it")
         search_path = site.environment.get("PATH", os.defpath)
         readable = installed_files(agent, command if agent_of(command) == name else name, search_path)
         readable += _shared_files(agent)
         apis = agent.apis(Lending(agent, Ledger(agent)).exists())
         variables = agent.variables()
+        tokens = {login.files[0] for login in agent.logins(())}.difference(agent.settings)
+        hidden, protected = ([], []) if agent.is_moved else (sorted(map(agent.own_path, tokens)), originals(agent))
+        hidden, protected = ([path for path in each if agent.is_users(path)] for each in (hidden, protected))
     # A key that the policy spells out is meant to go in as it is.
     apis = [api._replace(key="") if api.key in agent.stated else api for api in apis]
     data: dict[str, Any] = {key: dict(section) for key, section in source.data.items()}
     files, network, environment = data["filesystem"], data["network"], data["env"]
-    files["read_globs"] = [*files.get("read_globs", ()), *map(globs.quote, dict.fromkeys(readable))]
+    for key, found in (("read_globs", readable), (HIDE, hidden), (PROTECT, protected)):
+        files[key] = [*files.get(key, ()), *map(globs.quote, dict.fromkeys(found))]
     direct = [_host(agent, api) for api in apis if api.url and not api.key]
     network["allowed_hosts"] = [*network["allowed_hosts"], *direct]
     if routes := {api.provider: _route(agent, api) for api in apis if api.key}:
@@ -53,7 +60,7 @@ def _shared_files(agent: Agent) -> list[str]:
     """Settings name scripts by their real paths. A whole folder is one grant, unless an entry leads out of it."""
     found = []
     for name, path in shared_entries(agent):
-        whole = f"{name.rpartition('/')[0]}/*" in agent.shared and not os.path.islink(path)
+        whole = is_in_folder(agent, name) and not os.path.islink(path)
         found.append(paths.parent(path) if whole else path)
     return found
 

@@ -1,19 +1,22 @@
 """The agents of one run, from before the launch until after the exit."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import os
+import signal
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from enforcer import paths
 from enforcer.agents.agent import Agent, Routed, Start, find_agent
-from enforcer.agents.furnishing import Furnishing
+from enforcer.agents.furnishing import Furnishing, originals
 from enforcer.agents.ledger import Ledger
 from enforcer.agents.lending import Lending
 from enforcer.errors import EnforcerError, RefusedError
 from enforcer.guidance.guide import guide
+from enforcer.linux import process
 from enforcer.plan.build import Plan
 from enforcer.plan.network import HTTP_PROXY
-from enforcer.policy.files import HIDE
-from enforcer.policy.selection import agent_of, agents_in
+from enforcer.policy.files import HIDE, PROTECT
+from enforcer.policy.selection import agent_of, agents_in, shares_login
 from enforcer.sandbox.account import acting_as
 from enforcer.sandbox.command import Command
 from enforcer.sandbox.site import HOMELESS_CACHE, Site
@@ -21,6 +24,7 @@ from enforcer.sandbox.site import HOMELESS_CACHE, Site
 Tell = Callable[[Iterable[str]], None]
 
 _PATIENCE_SECONDS = 5
+_ERRAND_SECONDS = 20
 
 
 class Stays:
@@ -40,7 +44,7 @@ class Stays:
             if name in profiles and aimed and not agent.folder.startswith(HOMELESS_CACHE):
                 self._stays.setdefault(name, _Stay(agent, self._tell)).prepare(plan)
             with acting_as(self._site.account):
-                own = agent.own_sandbox(Start(command.argv[1:] * (name == launched), command.environment, command.cwd))
+                own = agent.own_sandbox(Start(_arguments(name, command.argv), command.environment, command.cwd))
             if own:
                 message = f"{name}'s own sandbox cannot start inside this one, and {own.cause}; {own.remedy}"
                 if name == launched:
@@ -64,6 +68,7 @@ class _Stay:
         self._lending = Lending(agent, self._ledger)
         self._seen: object = None
         self._complained = False
+        self._errand = 0  # the pid of a child that is reconciling
 
     def prepare(self, plan: Plan) -> None:
         def is_hidden(path: str) -> bool:
@@ -71,35 +76,76 @@ class _Stay:
             return bool(plan.rules.cover(HIDE, real, directory=False) or plan.rules.limits[HIDE].match(real))
 
         try:
-            with self._turn(_PATIENCE_SECONDS):
-                self._ledger.arrive()
-                self._seen = ()
-                self._lending.reconcile(running=False)
+            with self._turn():
+                alone = self._ledger.arrive()
+                first, self._seen = self._seen is None, ()
+                self._lending.begin(shares_login(plan.policy.sources), alone)
                 furnishing = Furnishing(self._agent, self._ledger, is_hidden)
                 furnishing.share()
                 furnishing.instruct(guide(plan.policy))
                 self._tell(list(furnishing.configure(_routes(plan), self._lending.exists())))
+                if first:
+                    self._tell(list(self._explain(plan)))
         except (OSError, RecursionError) as error:
             remedy = f"if a run has spoilt {self._agent.folder}, remove it"
             raise EnforcerError(f"cannot prepare {self._agent.name}'s folder: {error}; {remedy}") from None
 
+    def _explain(self, plan: Plan) -> Iterator[str]:
+        agent, workspace = self._agent, self._agent.site.context.workspace
+        if self._lending.will_expire() and not any(api.key for api in agent.apis(logged_in=True)):
+            yield (
+                f"{agent.name}'s login is lent without its refresh token. If it expires, log in inside, or use "
+                f"{agent.name} outside once; with --profile shared-login, runs renew it"
+            )
+        for path in originals(agent):
+            real = paths.resolve(path)
+            here = paths.within(real, workspace) or paths.within(workspace, real)
+            if here and os.path.exists(real) and plan.rules.limits[PROTECT].match(real):
+                yield f"{real} is read-only, as {agent.name} obeys it outside too (--unprotect lifts that)"
+
     def watch(self) -> None:
-        """A token that is renewed here is dead everywhere else, and the other way round."""
-        if (stamps := self._lending.stamps()) != self._seen:
-            with self._complaining(), contextlib.suppress(BlockingIOError), self._turn(0):
-                self._seen = stamps
+        """A renewal kills the old token everywhere. A child does the work, since the run chooses what is parsed."""
+        if self._collect(os.WNOHANG) and (stamps := self._lending.stamps()) != self._seen:
+            with contextlib.suppress(OSError):
+                self._errand, self._seen = self._fork(), stamps
+
+    def _fork(self) -> int:
+        if child := os.fork():
+            return child
+        try:
+            os.setsid()  # or Ctrl-Z could suspend it in its turn
+            process.close_all_except([2])
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(_ERRAND_SECONDS)
+            with self._complaining(), self._turn():
                 self._lending.reconcile(running=True)
+                os._exit(0)
+        finally:
+            os._exit(1)
+
+    def _collect(self, options: int) -> bool:
+        """Is there no child at work?"""
+        with contextlib.suppress(ChildProcessError):
+            if self._errand:
+                pid, status = os.waitpid(self._errand, options)
+                if not pid:
+                    return False
+                if status:
+                    self._seen, self._complained = (), True
+        self._errand = 0
+        return True
 
     def end(self) -> None:
         if self._seen is not None:
-            with self._complaining(), self._turn(_PATIENCE_SECONDS):
+            self._collect(0)
+            with self._complaining(), self._turn():
                 self._lending.reconcile(running=True)
                 if self._ledger.leave():
                     self._lending.take_back()
 
     @contextlib.contextmanager
-    def _turn(self, patience: float) -> Iterator[None]:
-        with acting_as(self._agent.site.account), self._ledger.turn(patience):
+    def _turn(self) -> Iterator[None]:
+        with acting_as(self._agent.site.account), self._ledger.turn(_PATIENCE_SECONDS):
             yield
 
     @contextlib.contextmanager
@@ -110,6 +156,11 @@ class _Stay:
             if not self._complained:
                 self._tell([f"cannot keep {self._agent.name}'s login in step, so it may ask for a new one: {error}"])
             self._complained = True
+
+
+def _arguments(name: str, argv: Sequence[str]) -> Sequence[str]:
+    """Those after the agent's name, which may follow a wrapper's."""
+    return next((argv[index + 1 :] for index, word in enumerate(argv) if agent_of(word) == name), ())
 
 
 def _routes(plan: Plan) -> dict[str, Routed]:

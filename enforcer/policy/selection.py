@@ -33,6 +33,10 @@ def agents_in(sources: Iterable[Source]) -> list[str]:
     return [name for name in profiles if name in AGENTS]
 
 
+def shares_login(sources: Iterable[Source]) -> bool:
+    return any(source.rank == BUILT_IN and source.name == "profile shared-login" for source in sources)
+
+
 def load(selection: Selection, library: Library, context: Context) -> Policy:
     profiles = list(selection.profiles)
     if selection.policy is None:
