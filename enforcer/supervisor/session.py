@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from enforcer import __version__, paths
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError
-from enforcer.guidance import guide, shelf
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.plan.limits import by_cgroup
@@ -28,6 +27,7 @@ from enforcer.sandbox.site import HOMELESS_CACHE, Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.sessions.entry import LOG, Entry
 from enforcer.sessions.snapshot import snapshot
+from enforcer.store.cache import stamp
 from enforcer.store.digest import sha256_hex
 
 if TYPE_CHECKING:
@@ -53,9 +53,11 @@ class Session:
         cwd = site.start
         if cwd != site.cwd:
             environment["PWD"] = cwd
+        sources = ascii([source.data for source in policy.sources])
+        self._policy_hash = sha256_hex(sources.encode())
         self._guide = ""
         with contextlib.suppress(OSError):  # a run can do without
-            self._guide = environment[guide.VARIABLE] = shelf.shelve(guide.guide(policy), guide_folder(site.places))
+            self._guide = environment["ENFORCER_GUIDE"] = _guide(policy, site, sources, self._policy_hash)
         program = _find_program(argv[0], site.cwd, cwd, environment.get("PATH", os.defpath))
         self._command = Command(
             program, argv, environment, cwd, frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
@@ -166,12 +168,11 @@ class Session:
                 host = host.without(missing.layer, missing.detail)
 
     def _announce(self, plan: Plan) -> None:
-        sources = ascii([source.data for source in self._policy.sources])
         fields: dict[str, object] = {
             "layers": plan.layers,
             "hostname": os.uname().nodename,
             "user": self._site.account.name,
-            "policy_hash": sha256_hex(sources.encode()),
+            "policy_hash": self._policy_hash,
             "command": self._log.redactor.argv(self._command.argv),
             "workspace": self._site.context.workspace,
             "version": __version__,
@@ -183,6 +184,24 @@ class Session:
             self._secrets.announce(self._log)
         if self._withheld:
             self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
+
+
+def _guide(policy: Policy, site: Site, sources: str, digest: str) -> str:
+    """Its file is named for all that it is made from, so that a warm launch need import nothing to find it."""
+    names = {"HOME", "WORKSPACE", *(rest.partition("}")[0].partition(":")[0] for rest in sources.split("${")[1:])}
+    values = list(map(site.context.variables.get, sorted(names)))
+    ceiling = policy.oversight and policy.oversight.ceiling
+    routes = [route.name for route in policy.network.routes] if policy.network else []
+    rest = (routes, policy.trial and policy.trial.mode, ceiling and [source.data for source in ceiling.sources])
+    key = ascii((digest, [source.path for source in policy.sources], values, rest, stamp("guidance/guide.py")))
+    path = f"{guide_folder(site.places)}/{sha256_hex(key.encode())[:32]}.md"
+    try:
+        os.utime(path, follow_symlinks=False)
+    except FileNotFoundError:
+        from enforcer.guidance import guide, shelf
+
+        shelf.put(guide.guide(policy), path)
+    return path
 
 
 def _nested(host: Host, site: Site) -> str:
