@@ -73,6 +73,14 @@ def test_a_denial_holds_through_a_symlink():
     assert tomllib.loads(text)["filesystem"]["deny_globs"] == ["/usr/lib/key"]
 
 
+def test_only_a_socket_that_is_allowed_first_is_opened():
+    rules = [("/srv/a.sock", "allow"), ("/srv/**", "deny"), ("/srv/b.sock", "allow"), ("/opt/*", "allow")]
+    listed = [{"paths": [path], "operations": ["connect"], "decision": decision} for path, decision in rules]
+    policy, _ = load({"unix_socket_rules": listed, "env_policy": {"deny": ["*_TOKEN", "LANG"]}})
+    assert policy["filesystem"]["unix_sockets"] == ["/srv/a.sock"]
+    assert policy["env"] == {"drop": ["*"], "pass": ["PATH", "HOME", "TERM"]}
+
+
 def test_shadi_keeps_its_defaults():
     policy, _ = load({"read": ["/a*", "C:\\x", "!b"], "net_allow": ["a.example"], "allow_command": ["rm"]})
     assert policy["filesystem"]["read_globs"] == ["/a\\*", "${WORKSPACE}/!b"] and policy["network"] == {"block": True}
