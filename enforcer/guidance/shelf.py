@@ -5,7 +5,6 @@ import os
 import time
 
 from enforcer import paths
-from enforcer.store.digest import sha256_hex
 
 _KEPT_SECONDS = 30 * 86400  # after its last use
 
@@ -26,13 +25,3 @@ def put(text: str, path: str) -> None:
         os.fchmod(file.fileno(), 0o444)
         file.write(text.encode())
     os.replace(temporary, path)
-
-
-def shelve(text: str, folder: str) -> str:
-    """Under the hash of its text. Returns the file's path."""
-    path = f"{folder}/{sha256_hex(text.encode())[:32]}.md"
-    try:
-        os.utime(path, follow_symlinks=False)
-    except FileNotFoundError:
-        put(text, path)
-    return path
