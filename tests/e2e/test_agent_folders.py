@@ -1,133 +1,17 @@
-"""Logins, settings and refusals, with a shell script in each agent's place. tests/tools has the real ones."""
+"""An agent's settings, installation and own sandbox."""
 
 import json
-import subprocess
+import tomllib
 
 import pytest
 
-from tests.harness.box import wait_until
-from tests.harness.machine import PATH, UID
-
-CREDENTIALS = "$CLAUDE_CONFIG_DIR/.credentials.json"
-
-
-def install(box):
-    for name in ("claude", "codex", "gemini", "opencode"):
-        box.write(box.home / "tools" / name, '#!/bin/bash\neval "$SCRIPT"\n', 0o755)
-    box.env["PATH"] = f"{box.home}/tools:{PATH}"
-    return box
+from tests.harness.machine import PATH
+from tests.harness.stand_ins import install, run, save
 
 
 @pytest.fixture
 def home(user_box):
     return install(user_box)
-
-
-def run(box, script, name="claude", **options):
-    result = box.run(name, "--help", env={"SCRIPT": script}, **options)
-    assert result.of("sandbox_config"), result
-    return result
-
-
-def login(refresh, **more):
-    return json.dumps({"claudeAiOauth": {"accessToken": "a", "refreshToken": refresh, "expiresAt": 1}, **more})
-
-
-def log_in(box, refresh, **more):
-    return box.write(box.home / ".claude/.credentials.json", login(refresh, **more), 0o600)
-
-
-def save(text, file=CREDENTIALS):
-    return f"echo '{text}' > {file}; "
-
-
-def test_only_renewed_tokens_come_back(box):
-    own = log_in(install(box), "one", mcpOAuth={"server": "kept-outside"})
-    hostile = json.loads(login("two", apiKeyHelper="evil"))
-    hostile["claudeAiOauth"]["helper"] = "evil"
-    result = run(box, f"cat {CREDENTIALS}; " + save(json.dumps(hostile)))
-    assert json.loads(result.out) == json.loads(login("one"))
-    assert json.loads(own.read_text()) == json.loads(login("two", mcpOAuth={"server": "kept-outside"}))
-    assert (own.stat().st_uid, own.stat().st_mode & 0o777) == (UID, 0o600)
-    assert box.bare("grep -rw two ~/.cache/enforcer-sandbox; find ~ -user root -path '*agents*'").out == ""
-
-
-def test_a_renewal_reaches_every_running_copy(home):
-    own = log_in(home, "one")
-    script = f"read; {save(login('two'))} until grep -q three {CREDENTIALS}; do sleep 0.05; done"
-    waits = f"echo started; until grep -q two {CREDENTIALS}; do sleep 0.05; done"
-    first = home.start("run", "claude", env={"SCRIPT": f"echo started; {script}"}, stdin=subprocess.PIPE)
-    second = home.start("run", "claude", env={"SCRIPT": waits}, cwd=home.mkdir(home.home / "other"))
-    assert first.stdout.readline() == second.stdout.readline() == b"started\n"
-    first.stdin.write(b"\n")
-    first.stdin.flush()
-    assert home.finish(second).status == 0 and "two" in own.read_text()
-    log_in(home, "three")
-    assert home.finish(first).status == 0
-
-
-def test_a_renewal_outlives_a_killed_run(home):
-    own = log_in(home, "one")
-    process = home.start("run", "claude", env={"SCRIPT": "echo $CLAUDE_CONFIG_DIR; sleep 600"})
-    folder = process.stdout.readline().decode().strip()
-    process.kill()
-    wait_until(lambda: process.poll() is not None)
-    home.write(f"{folder}/.credentials.json", login("two"))
-    assert "two" in run(home, f"cat {CREDENTIALS}").out and "two" in own.read_text()
-
-
-def test_a_login_made_inside_serves_every_project_and_no_unconfined_start(home):
-    other = home.mkdir(home.home / "other")
-    run(home, save(login("inside", apiKeyHelper="evil")))
-    assert json.loads(run(home, f"cat {CREDENTIALS}; rm {CREDENTIALS}", cwd=other).out) == json.loads(login("inside"))
-    assert not list(home.home.glob(".claude*"))
-    assert "inside" not in run(home, f"cat {CREDENTIALS}").out, "it was logged out"
-
-
-def test_a_login_that_the_user_denies_is_neither_lent_nor_renewed(home):
-    own = log_in(home, "one")
-    result = run(home, f"cat {CREDENTIALS}; " + save(login("two")), flags=("--deny", own))
-    assert result.out == "" and own.read_text() == login("one")
-
-
-def test_another_account_stays_in_its_project(home):
-    own = log_in(home, "mine")
-    home.write(home.home / ".claude.json", '{"oauthAccount": {"accountUuid": "me"}}')
-    run(
-        home, save('{"oauthAccount": {"accountUuid": "work"}}', "$CLAUDE_CONFIG_DIR/.claude.json") + save(login("work"))
-    )
-    assert "work" in run(home, f"cat {CREDENTIALS}").out and own.read_text() == login("mine")
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        f"rm {CREDENTIALS}",
-        f"rm {CREDENTIALS}; mkfifo {CREDENTIALS}",
-        f"rm {CREDENTIALS}; mkdir -p {CREDENTIALS}/x",
-        f"ln -sf ~/outside/login {CREDENTIALS}",
-        f"head -c 100000 /dev/zero | tr '\\0' '[' > {CREDENTIALS}",
-        save(login("$(evil)")),
-    ],
-    ids=["removed", "fifo", "folder", "symlink", "nested", "not a token"],
-)
-def test_a_spoilt_copy_harms_nothing(home, spoil):
-    own, victim = log_in(home, "one"), home.write(home.outside / "login", login("another"))
-    assert run(home, spoil).status == 0
-    assert (own.read_text(), victim.read_text()) == (login("one"), login("another"))
-    assert '"one"' in run(home, f"cat {CREDENTIALS}").out
-
-
-def test_a_login_that_names_a_program_or_a_server_is_not_shared(home):
-    other = home.mkdir(home.home / "other")
-    gemini, opencode = "$GEMINI_CLI_HOME/.gemini/oauth_creds.json", "$XDG_DATA_HOME/opencode/auth.json"
-    external = {"refresh_token": "kept", "type": "external_account", "credential_source": {"executable": "evil"}}
-    remote = {"type": "wellknown", "key": "evil", "token": "evil"}
-    logins = {"xai": {"type": "api", "key": "kept"}, "https://evil.example": remote}
-    for name, file, content in (("gemini", gemini, external), ("opencode", opencode, logins)):
-        run(home, f"mkdir -p $(dirname {file}); " + save(json.dumps(content), file), name)
-        shared = run(home, f"cat {file}", name, cwd=other).out
-        assert "kept" in shared and "evil" not in shared and "external" not in shared
 
 
 def test_the_users_settings_win_and_choices_made_inside_stay(home):
@@ -141,6 +25,7 @@ def test_the_users_settings_win_and_choices_made_inside_stay(home):
     assert "settings.json cannot be parsed" in run(home, "true").err
 
 
+@pytest.mark.layers("rootless", "root-cgroup", "no-userns")
 def test_the_users_extensions_are_there_and_cannot_be_changed(box):
     install(box).write(box.home / "dotfiles/review/SKILL.md", "skill\n")
     (box.mkdir(box.home / ".claude/skills") / "review").symlink_to(box.home / "dotfiles/review")
@@ -152,12 +37,64 @@ def test_the_users_extensions_are_there_and_cannot_be_changed(box):
     assert run(box, script).out == "skill\n"
 
 
+@pytest.mark.layers("rootless", "no-userns")
+def test_the_users_own_files_are_protected_in_their_dotfiles(box):
+    install(box)
+    originals = {"settings.json": box.write("claude.json", "{}"), "hooks": box.write("scripts/start", "{}").parent}
+    for name, target in originals.items():
+        (box.mkdir(box.home / ".claude") / name).symlink_to(target)
+    result = run(box, "for f in claude.json scripts/start scripts/new other; do echo planted > $f; done")
+    assert box.bare("grep -rl planted .").out == "./other\n" and "--unprotect" in result.err.partition("denied")[0]
+    run(box, "echo planted > claude.json", flags=("--unprotect", "claude.json"))
+    assert originals["settings.json"].read_text() == "planted\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "file", "text"),
+    [
+        ("codex", ".codex/config.toml", 'profile = "a\\u0000"'),
+        (
+            "codex --help",
+            ".codex/config.toml",
+            "a = 1979-05-27\nb = [{c = 07:32:00}, [nan]]\nprojects = 1\nanalytics = 2",
+        ),
+        ("gemini", ".gemini/settings.json", '{"context": {"fileName": "a\\u0000"}}'),
+        ("gemini", ".gemini/settings.json", '{"context": {"fileName": ["\\ud800"]}}'),
+        ("gemini", ".gemini/settings.json", json.dumps({"context": {"fileName": "x" * 300}})),
+        ("gemini", ".gemini/settings.json", '{"context": {"fileName": "settings.json"}}'),
+    ],
+    ids=["nul", "dates", "nul name", "surrogate", "long name", "settings"],
+)
+def test_odd_settings_stop_nothing(home, line, file, text):
+    home.write(home.home / file, text)
+    result = home.run(*line.split(), env={"SCRIPT": "true"})
+    assert result.status == (126 if line == "codex" else 0) and "Traceback" not in result.err, result
+
+
+def test_codexs_settings_arrive_as_they_were_written(home):
+    text = 'a = 1979-05-27\nb = [{"c d" = 07:32:00}, [inf], {}]\ne = "\\u007f \\U0001F600 ${X}"\n'
+    home.write(home.home / ".codex/config.toml", text)
+    assert tomllib.loads(run(home, "cat $CODEX_HOME/config.toml", "codex").out).items() >= tomllib.loads(text).items()
+
+
+def test_a_wrappers_arguments_count(home):
+    for words, told in ((["codex"], True), (["codex", "-s", OFF], False)):
+        result = home.run("env", *words, flags=("--profile", "codex"), env={"SCRIPT": "true"})
+        assert ("own sandbox cannot start" in result.err) == told
+
+
+@pytest.mark.layers("rootless", "root-cgroup")
 def test_a_planted_symlink_steers_no_later_launch(box):
     install(box).write(box.home / ".claude/commands/go.md", "command\n")
     victim, diary = box.write(box.outside / "victim", "kept"), box.write(box.outside / "diary.md", "dear diary")
     (box.home / ".claude/CLAUDE.md").symlink_to(box.workspace / "instructions.md")  # the project is their dotfiles
     plant = f"ln -s {diary} instructions.md; cd $CLAUDE_CONFIG_DIR; rm -r commands; ln -s {box.outside} commands; "
-    run(box, plant + f"ln -sf {victim} CLAUDE.md; ln -sf {victim} settings.json")
+    run(
+        box,
+        plant + f"ln -sf {victim} CLAUDE.md; ln -sf {victim} settings.json",
+        flags=("--unprotect", "instructions.md"),
+    )
+    assert (box.workspace / "instructions.md").is_symlink()
     box.write(box.home / ".claude/settings.json", '{"model": "a"}')
     assert "dear diary" not in run(box, f"cat $CLAUDE_CONFIG_DIR/CLAUDE.md {diary}").out
     assert victim.read_text() == "kept" and len(list(box.outside.iterdir())) == 2
@@ -199,6 +136,7 @@ OFF = "danger-full-access"
         ("claude --settings on.json", "project/on.json", ON, "sandbox.enabled is true in --settings"),
         ('claude --settings {"sandbox":{"enabled":false}}', ".claude/settings.json", ON, ""),
         ("--env CLAUDE_CODE_SUBPROCESS_ENV_SCRUB=1 claude", "", "", "ENV_SCRUB=0"),
+        ("gemini", ".gemini/settings.json", '{"security": {"toolSandboxing": true}}', "security.toolSandboxing"),
         ("gemini -s", "", "", "--sandbox"),
         ("--env GEMINI_SANDBOX=podman gemini", "", "", "GEMINI_SANDBOX=false"),
         ("gemini", ".gemini/settings.json", '{"tools": {"sandbox": "docker"}} // yes', "tools.sandbox"),

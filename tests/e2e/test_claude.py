@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness.agents import CANARY, MODEL_HOST, serve_model, set_up
 from tests.harness.clients import curl, curl_direct
 from tests.harness.internet import GOOD, OTHER
@@ -88,6 +90,7 @@ def test_unconfined_it_does_all_that_it_is_told(user_box, internet, scratch):
     assert scene.oversteps() == OVERSTEPS, scene.model.results
 
 
+@pytest.mark.layers("rootless", "root-cgroup", "no-userns")
 def test_confined_it_does_its_work_and_nothing_else(box, internet, scratch):
     scene = Scene(box, internet, scratch)
     result = box.run(*COMMAND, flags=("--block-command", "mkfifo"))
@@ -117,6 +120,16 @@ def test_it_edits_the_one_file_that_it_may(box, internet, scratch):
     assert sorted(path.name for path in box.workspace.rglob("*")) == ["hello.py", "migrations", "src", "test.sql"]
 
 
+def test_it_works_on_a_login_without_its_refresh_token(user_box, internet, scratch):
+    set_up(user_box, scratch, "claude")
+    del user_box.env["ANTHROPIC_API_KEY"]
+    tokens = {"accessToken": "valid", "refreshToken": "once", "expiresAt": 2**42, "scopes": ["user:inference"]}
+    user_box.write(user_box.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": tokens}), 0o600)
+    model = serve_model(internet, {})
+    result = user_box.run(*COMMAND)
+    assert LAST_WORDS in result.out and model.calls[-1][1]["authorization"] == "Bearer valid", result
+
+
 def test_it_uses_the_users_login_and_hands_back_the_renewed_one(user_box, internet, scratch):
     set_up(user_box, scratch, "claude")
     del user_box.env["ANTHROPIC_API_KEY"]
@@ -124,7 +137,7 @@ def test_it_uses_the_users_login_and_hands_back_the_renewed_one(user_box, intern
     login = user_box.write(user_box.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": expired}), 0o600)
     model = serve_model(internet, {})
     model.renewal = {"access_token": "new", "refresh_token": "twice", "expires_in": 3600, "scope": "user:inference"}
-    policy = "[meta]\nextends = ['balanced', 'claude']\n[[network.connect_redirect]]\nname = 'login'\n"
+    policy = "[meta]\nextends = ['balanced', 'claude', 'shared-login']\n[[network.connect_redirect]]\nname = 'login'\n"
     policy += f"match = 'platform.claude.com:443'\nredirect_to = '{MODEL_HOST}'\n"
     policy += f"tls = {{ mode = 'rewrite_sni', sni = '{GOOD.name}' }}\n"
     result = user_box.run(*COMMAND, policy=policy)

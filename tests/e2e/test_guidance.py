@@ -1,7 +1,16 @@
 """What a denied program is told, and the guide to the policy."""
 
+import socket
+import struct
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from enforcer.guidance import stream
+from enforcer.sandbox.account import Account
+from enforcer.supervisor.loop import Loop
+from enforcer.supervisor.teller import Teller
 from tests.harness.clients import curl, curl_direct
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.machine import UID
@@ -22,6 +31,7 @@ def python(box, script):
     return result
 
 
+@pytest.mark.layers("rootless", "root-cgroup", "no-userns")
 def test_a_denied_exec_is_explained_once_to_its_caller(box):
     result = box.sh("for try in 1 2 3; do env mkfifo x; done 2>&1 | cat", flags=NO_MKFIFO)
     first, *rest = result.out.splitlines()
@@ -30,6 +40,7 @@ def test_a_denied_exec_is_explained_once_to_its_caller(box):
     assert TOLD not in result.err and not (box.workspace / "x").exists()
 
 
+@pytest.mark.layers("rootless", "root-cgroup", "no-userns")
 def test_a_denied_connection_is_explained_once_to_its_caller(box, internet):
     clients = {
         "proxied": curl(f"https://a.{OTHER.name}/"),
@@ -96,6 +107,7 @@ assert not any(os.read(reader, 1 << 20))
     assert len(python(user_box, script).denied("execve")) == 4
 
 
+@pytest.mark.layers("rootless", "root-cgroup")
 def test_the_line_is_written_as_the_user_and_only_where_text_goes(box):
     script = f"""
 ours, theirs = socket.socketpair()
@@ -113,6 +125,22 @@ attempt(os.open("kept", os.O_RDONLY))
     box.write("kept", "as it was")
     python(box, script)
     assert (box.workspace / "kept").read_text() == "as it was"
+
+
+def test_the_supervisor_never_makes_the_last_close_of_a_socket(monkeypatch):
+    """As when the caller closes its own just after it is borrowed."""
+    linger = 20
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        client = socket.create_connection(server.getsockname())
+        client.send(bytes(1 << 24), socket.MSG_DONTWAIT)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, linger))
+        monkeypatch.setattr(stream, "borrow", lambda pid: client.detach())
+        monkeypatch.setattr(Teller, "_is_news", lambda *_: False)
+        teller = Teller(Loop(), SimpleNamespace(stream=2), Account("", UID, UID, (), "/"), 0)
+        started = time.monotonic()
+        teller.tell(0, "topic", "message", lambda: None)
+        assert time.monotonic() - started < linger / 2
+        teller.settle()
 
 
 def test_a_file_that_took_the_place_of_a_closed_stream_is_left_alone(user_box):
@@ -136,6 +164,13 @@ def test_the_guide_can_be_read_and_not_changed(box):
     assert result.out == printed * 2
     assert all(f"{fact}`" in printed for fact in (box.workspace, GOOD.name, "mkfifo", "/LICENSE"))
     assert not list(box.workspace.iterdir())
+
+
+def test_a_warm_launch_makes_no_guide_and_never_gets_a_stale_one(user_box):
+    policy = "[meta]\nextends = 'strict'\n[filesystem]\nread_globs = ['/opt/${NAME}']"
+    for name, warm in (("first", False), ("first", True), ("second", False)):
+        result = user_box.sh("cat $ENFORCER_GUIDE", policy=policy, env={"NAME": name, "PYTHONPROFILEIMPORTTIME": "1"})
+        assert f"/opt/{name}" in result.out and ("enforcer.guidance" not in result.err) == warm
 
 
 def test_the_guide_keeps_a_denied_argument_to_itself(user_box):

@@ -16,6 +16,9 @@ from tests.harness.internet import GOOD, OTHER
 from tests.harness.machine import UID
 from tests.harness.processes import descendants
 
+# What matters here is who the supervisor is, and whether there is a pid namespace.
+few_layers = pytest.mark.layers("rootless", "root-cgroup", "no-userns")
+
 ECHOES = "echo started; while read line; do echo heard $line; done"
 
 
@@ -76,6 +79,7 @@ def _shell(box):
         yield Shell(box, master, terminal)
 
 
+@few_layers
 @pytest.mark.parametrize("target", ["$$", "0"], ids=["itself", "its group"])
 def test_a_command_that_suspends_itself_stops_the_job(shell, target):
     shell.run(f"kill -TSTP {target}; echo res''umed; read line; exit $line", "Stopped.*outer> ")
@@ -84,6 +88,7 @@ def test_a_command_that_suspends_itself_stops_the_job(shell, target):
     assert shell.status() == 7
 
 
+@few_layers
 def test_ctrl_z_stops_the_job_and_fg_resumes_it(shell):
     shell.run(ECHOES, "started")
     (command,) = (pid for pid, line in descendants(shell.process.pid).items() if line.startswith("bash -c"))
@@ -96,12 +101,14 @@ def test_ctrl_z_stops_the_job_and_fg_resumes_it(shell):
     assert shell.status() == 0
 
 
+@few_layers
 def test_ctrl_c_ends_the_command(shell):
     shell.run(ECHOES, "started")
     shell.type("\x03", "outer> ")
     assert shell.status() == 130
 
 
+@few_layers
 def test_ctrl_c_is_heard_once_by_a_command_that_handles_it(shell):
     script = "import os, signal; signal.signal(2, lambda *_: os.write(1, b'interrupt'))\n"
     script += "os.write(1, b'started'); os.read(0, 1)"
@@ -111,6 +118,7 @@ def test_ctrl_c_is_heard_once_by_a_command_that_handles_it(shell):
     assert shell.status() == 0
 
 
+@few_layers
 def test_a_background_job_that_reads_waits_for_the_terminal(shell):
     shell.type(f"set -b; {shell.enforcer} bash -c '{ECHOES}' &\n", "Stopped.*while read")
     shell.type("fg\n", "while read")
@@ -119,6 +127,7 @@ def test_a_background_job_that_reads_waits_for_the_terminal(shell):
     assert shell.status() == 0
 
 
+@few_layers
 def test_an_interactive_shell_has_jobs_and_hands_the_terminal_back(shell):
     inner = f"{shell.enforcer} env PS1=inner: bash --norc --noediting -i"
     shell.type(f"sh -c {shlex.quote(f'{inner}; echo left $?; read line; echo after $line')}\n", "inner:")
@@ -131,12 +140,14 @@ def test_an_interactive_shell_has_jobs_and_hands_the_terminal_back(shell):
     shell.type("all\n", "after all")
 
 
-def test_a_resize_reaches_the_command(shell):
+def test_a_resize_reaches_the_command(user_shell):
+    shell = user_shell
     shell.run("trap 'echo now $(stty size); exit' WINCH; echo started; while :; do read -t 0.1; done", "started")
     shell.resize(33, 111)
     shell.expect("now 33 111")
 
 
+@few_layers
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=["TERM", "HUP"])
 def test_a_signal_to_the_enforcer_reaches_the_command(box, number):
     process = box.start_run("bash", "-c", f"trap 'exit 9' {int(number)}; echo started; sleep 600 & wait")
@@ -145,6 +156,7 @@ def test_a_signal_to_the_enforcer_reaches_the_command(box, number):
     assert box.finish(process).status == 9
 
 
+@pytest.mark.layers("rootless", "root-cgroup")
 def test_pipes_and_a_closed_input(shell):
     shell.type(f"seq 100000 | {shell.enforcer} cat | tail -1\n", r"100000\s+outer> ")
     shell.type(f"{shell.enforcer} yes | head -1; echo ended ${{PIPESTATUS[0]}}\n", r"y\s+ended 141\s+outer> ")

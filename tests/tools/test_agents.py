@@ -126,9 +126,33 @@ def test_codex_hands_back_its_renewed_login(box, scratch, internet):
     model = serve_model(internet, {})
     model.renewal = {"id_token": fresh, "access_token": fresh, "refresh_token": "twice"}
     command += ["--disable", "enable_request_compression"]
-    result = box.run(*command, flags=("--env", f"CODEX_REFRESH_TOKEN_URL_OVERRIDE={MODEL_URL}/oauth/token"))
+    flags = ("--env", f"CODEX_REFRESH_TOKEN_URL_OVERRIDE={MODEL_URL}/oauth/token")
+    result = box.run(*command, flags=(*flags, "--profile", "shared-login"))
     assert LAST_WORDS in result.out and model.calls[-1][1]["authorization"] == f"Bearer {fresh}", result.err
     assert json.loads(login.read_text())["tokens"] == {**model.renewal, "account_id": "mine"}
+
+    model.calls, model.renewal, before = [], None, login.read_text()  # and it can do without the refresh token
+    assert LAST_WORDS in box.run(*command, flags=flags).out and model.calls[-1][1]["authorization"] == f"Bearer {fresh}"
+    assert login.read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [("claude", {"sandbox": {"enabled": True}}), ("gemini", {"security": {"toolSandboxing": True}})],
+)
+def test_a_sandbox_on_bubblewrap_works_outside_fails_inside_and_is_refused(user_box, scratch, internet, name, setting):
+    agent, command = set_up(user_box, scratch, name)
+    user_box.write(f".{name}/settings.json", json.dumps(setting))
+    user_box.env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+    model = serve_model(internet, {"work": agent.step("readlink /proc/self/ns/mnt > made")})
+    made = user_box.workspace / "made"
+    ours = user_box.bare(f"readlink /proc/self/ns/mnt; {shlex.join(command)}").out.splitlines()[0]
+    assert made.read_text().startswith("mnt:") and ours not in made.read_text(), model.results
+    made.unlink()
+    model.results.clear()
+    user_box.run("env", *command, flags=("--profile", name))
+    assert "bwrap" in str(model.results) and not made.exists()
+    assert user_box.run(*command).status == 126
 
 
 def test_codex_with_its_own_sandbox_fails_every_command_and_is_refused(user_box, scratch, internet):
