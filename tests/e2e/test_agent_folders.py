@@ -45,6 +45,8 @@ def test_the_users_own_files_are_protected_in_their_dotfiles(box):
         (box.mkdir(box.home / ".claude") / name).symlink_to(target)
     result = run(box, "for f in claude.json scripts/start scripts/new other; do echo planted > $f; done")
     assert box.bare("grep -rl planted .").out == "./other\n" and "--unprotect" in result.err.partition("denied")[0]
+    box.sh("echo planted | tee claude.json scripts/start")  # with no agent's profile
+    assert box.bare("grep -rl planted .").out == "./other\n"
     run(box, "echo planted > claude.json", flags=("--unprotect", "claude.json"))
     assert originals["settings.json"].read_text() == "planted\n"
 
