@@ -8,7 +8,7 @@ from functools import partial
 from enforcer import paths
 from enforcer.errors import PolicyError, RefusedError
 from enforcer.governance.custody import ROOT_ONLY, check_custody
-from enforcer.governance.mandate import LIBRARY, Mandate, failure
+from enforcer.governance.mandate import FIXED_STARTS, LIBRARY, Mandate, failure, workspace_patterns
 from enforcer.governance.signing import local_lists
 from enforcer.policy import globs
 from enforcer.policy.ceiling.files import ANYWHERE
@@ -24,7 +24,6 @@ from enforcer.policy.table import BUILT_IN, Source
 from enforcer.policy.verdict import ALLOW
 
 _PROJECT = ("WORKSPACE", "REPO", "REPO_GIT_DIR")
-_FIXED_STARTS = ("/", "~", "${HOME}")
 _SYSTEM_PROJECTS = ("/usr/src", "/usr/local/src", "/run/media", "/dev/shm")
 
 
@@ -51,7 +50,7 @@ def check_place(mandate: Mandate, context: Context) -> None:
     listed = [
         each
         for table in mandate.workspaces
-        for found in table.each("workspaces", partial(_place, fixed))
+        for found in table.each("workspaces", partial(workspace_patterns, fixed))
         for each in found
     ]
     allowed = GlobSet(pattern for pattern in listed if _is_honest(pattern, context))
@@ -61,12 +60,6 @@ def check_place(mandate: Mandate, context: Context) -> None:
             raise RefusedError(f"the mandate does not allow {tree} as a workspace or its repository, only {texts}")
 
 
-def _place(context: Context, text: str) -> list[Pattern]:
-    if not text.removeprefix("!").startswith(_FIXED_STARTS):
-        raise ValueError("expected a path that starts with / or ~")
-    return [pattern.with_subtree() for pattern in globs.parse(text, context, rank=BUILT_IN + 1)]
-
-
 def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: Context) -> Policy:
     sources = _with_agent_profiles(mandate, own, context)
     try:
@@ -74,7 +67,7 @@ def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: 
         for rule in (rule for rule in ceiling.rules if rule.redirect and "/" not in rule.redirect.command):
             raise PolicyError(f"rule {rule.id}: give redirect_to an absolute path, since PATH is the user's to set")
         for redirect in ceiling.files.redirects:
-            if not all(each.text.removeprefix("!").startswith(_FIXED_STARTS) for each in redirect.patterns):
+            if not all(each.text.removeprefix("!").startswith(FIXED_STARTS) for each in redirect.patterns):
                 raise PolicyError(
                     f"{redirect.id}: start each glob with / or ~, since the workspace is the user's choice"
                 )

@@ -1,7 +1,7 @@
 """Read the machine's mandate. Nothing that a user can set or write has a say in it: no variable, and no cache."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from enforcer import paths
@@ -9,7 +9,9 @@ from enforcer.errors import PolicyError
 from enforcer.governance.custody import ROOT_ONLY, check_custody
 from enforcer.governance.signing import MODES, OFF, SYSTEM_STORE, Signing
 from enforcer.plan.host import LAYERS
+from enforcer.policy import globs
 from enforcer.policy.context import Context
+from enforcer.policy.globs import Pattern
 from enforcer.policy.sinks import Sink, parse_sink
 from enforcer.policy.sources import Gatherer, Library, parse_toml
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
@@ -20,7 +22,9 @@ from enforcer.text import suggestion
 _SETTINGS = ("mandate", "signing", "audit")
 _BOUNDING = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp")
 _MAX_SINKS = 16
+_ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
+FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
 LIBRARY = Library(f"{places.shipped('policies')}/profiles", (f"{places.SYSTEM.config}/policies",), cache(parse_toml))
 
 
@@ -45,7 +49,7 @@ def read_mandate(path: str) -> Mandate:
         digests.append(sha256_hex(raw))
         return ""
 
-    gatherer = Gatherer(LIBRARY._replace(vouch=vouch), Context({"HOME": "/nonexistent"}, paths.resolve))
+    gatherer = Gatherer(LIBRARY._replace(vouch=vouch), _ANYONE)
     gatherer.add_policy(path)
     sources = gatherer.sources
     for source in sources:
@@ -56,6 +60,7 @@ def read_mandate(path: str) -> Mandate:
     if len(sinks) > _MAX_SINKS:
         raise audits[-1].error("sinks", f"at most {_MAX_SINKS} are allowed")
     for table in own:
+        table.each("workspaces", partial(workspace_patterns, _ANYONE))
         for key in (key for key in ("workspaces", "users") if table.data.get(key) == []):
             raise table.error(key, "the list is empty; give it a value or remove the key")
     return Mandate(
@@ -71,6 +76,12 @@ def read_mandate(path: str) -> Mandate:
         ),
         agent_profiles=last((table.value("agent_profiles", bool) for table in own), True),
     )
+
+
+def workspace_patterns(context: Context, text: str) -> list[Pattern]:
+    if not text.removeprefix("!").startswith(FIXED_STARTS):
+        raise ValueError("expected a path that starts with / or ~")
+    return [pattern.with_subtree() for pattern in globs.parse(text, context, rank=BUILT_IN + 1)]
 
 
 def _layers(name: str) -> list[str]:
