@@ -247,7 +247,7 @@ def test_every_setting_has_been_thought_about():
     """A new field is the run's to choose until enforcer/policy/ceiling narrows it. Do that, or list it here."""
     source = "".join(path.read_text() for path in Path(ceiling_package.__file__).parent.glob("*.py"))
     left_to_the_run = {
-        Policy: "sources default_action on_error timeout_ms deliveries trial oversight",
+        Policy: "sources default_action on_error timeout_ms deliveries trial oversight sandboxes",
         Files: "",
         Network: "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action proxy_port",
         Route: "name upstream secret inject_mode inject_name inject_template credential_env fake_format "
