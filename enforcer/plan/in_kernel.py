@@ -50,11 +50,11 @@ def _protected_beside_the_broker(files: Files, survey: Survey) -> tuple[Pattern,
     Of a profile's search for names, the kernel keeps the top of each project and what was found at the start.
     """
     kept = [pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern)]
-    searches = {rule_id(PROTECT, pattern): pattern.text for pattern in kept if yields_to_checkouts(pattern)}
+    searches = {rule_id(PROTECT, pattern): pattern for pattern in kept if yields_to_checkouts(pattern)}
     kept = [pattern._replace(tail=pattern.tail[1:]) if yields_to_checkouts(pattern) else pattern for pattern in kept]
     at_the_top = GlobSet(kept)
     kept += [
-        Pattern(searches[cover.rule_id], cover.path, cover.path, (ANY_DEPTH,))
+        searches[cover.rule_id]._replace(prefix=cover.path, spelled=cover.path, tail=(ANY_DEPTH,))
         for cover in survey.covers
         if cover.rule_id in searches and not at_the_top.match(cover.path, cover.kind == DIRECTORY)
     ]
