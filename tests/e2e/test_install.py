@@ -32,7 +32,7 @@ def test_it_runs_with_every_profile(user_box, source):
     system("rm", "-rf", box.home / "source", box.home / ".cache/enforcer")
     box.write(".env", "hidden")
     box.write(box.home / "bin/gh", "#!/bin/sh\necho a-stored-token\n", 0o755)  # which the github profile asks
-    box.env["PATH"] = f"{box.home}/bin:{box.env['PATH']}"
+    box.env |= {"PATH": f"{box.home}/bin:{box.env['PATH']}", "SSH_AUTH_SOCK": f"{box.home}/agent.sock"}
     assert len(PROFILES) >= 5
     for profile in PROFILES:
         result = box.sh("echo shown; cat .env; getent hosts denied.test", flags=["--profile", profile, *DENY])
