@@ -28,7 +28,8 @@ _ASKING = (
 
 
 def guide(policy: Policy) -> str:
-    sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(policy)}
+    own = policy.oversight.own if policy.oversight else policy
+    sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(own)}
     if policy.oversight and policy.oversight.ceiling:
         sections["The machine's mandate"] = _mandate(policy.oversight.ceiling)
     if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
@@ -44,9 +45,10 @@ def guide(policy: Policy) -> str:
 
 
 def _mandate(ceiling: Policy) -> list[str]:
-    lines = ["An administrator's limits hold as well. No flag lifts them, and a denial by them says `mandate`."]
-    lines += _network(ceiling.network) if ceiling.network else []
-    return [line.partition(" (`--")[0].rstrip(".") + "." for line in lines]
+    limits = _network(ceiling.network) if ceiling.network else []
+    limits += _programs(ceiling) if ceiling.restricts_exec else []
+    opening = "An action must pass an administrator's limits too. No flag lifts them, and their denials say `mandate`."
+    return [opening, *(f"As far as they go: {line.partition(' (`--')[0].rstrip('.')}." for line in limits)]
 
 
 def _listing(items: Iterable[object]) -> str:
