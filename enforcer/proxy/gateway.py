@@ -17,10 +17,11 @@ from enforcer.policy.routes import Route
 from enforcer.policy.verdict import DENY, Verdict
 from enforcer.proxy.bridges import Bridges
 from enforcer.proxy.certificates import host_trust
+from enforcer.proxy.docket import DeniedError
 from enforcer.proxy.link import Settings
 from enforcer.proxy.owners import Owners
 from enforcer.proxy.router import Wish
-from enforcer.proxy.warden import DeniedError, Warden
+from enforcer.proxy.warden import Warden
 
 _STRANGER = Verdict(DENY, "<other-user>", "the gateway serves only the sandbox's user")
 

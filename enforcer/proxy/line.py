@@ -9,8 +9,8 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from enforcer.proxy import http
+from enforcer.proxy.docket import DeniedError
 from enforcer.proxy.sniff import MAX_OPENING, Opening, sniff
-from enforcer.proxy.warden import DeniedError
 
 T = TypeVar("T")
 

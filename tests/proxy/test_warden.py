@@ -9,8 +9,9 @@ from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.proxy import dial
 from enforcer.proxy.bridges import Bridges
+from enforcer.proxy.docket import DeniedError
 from enforcer.proxy.router import Wish
-from enforcer.proxy.warden import DeniedError, Warden
+from enforcer.proxy.warden import Warden
 
 NAME, PUBLIC = "a.corp.example", "203.0.113.10"
 PRIVATE = ("10.1.2.3", "192.168.0.1", "127.0.0.1", "0.0.0.0", "::1", "fd00::1", "::ffff:10.0.0.1", "64:ff9b::a00:1")

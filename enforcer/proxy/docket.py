@@ -1,0 +1,67 @@
+"""One connection's case: whose it is, what it has been allowed, and where its verdicts are reported."""
+
+import socket
+from collections.abc import Callable, Mapping
+
+from enforcer.policy.network_judge import NetworkJudge
+from enforcer.policy.network_rules import UNKNOWN, Client
+from enforcer.policy.verdict import Verdict
+from enforcer.proxy.asking import Asking
+from enforcer.proxy.permits import Check, Permits
+
+Report = Callable[[str, str, int, Verdict, Mapping[str, object]], None]  # event, host, port, verdict, further fields
+
+
+class DeniedError(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.reason)
+        self.verdict = verdict
+
+
+class Court:
+    """What all connections share. A patch replaces the judge."""
+
+    def __init__(self, judge: NetworkJudge, report: Report, asking: Asking | None) -> None:
+        self.judge = judge
+        self.report = report
+        self.asking = asking
+
+
+class Docket:
+    def __init__(
+        self,
+        court: Court,
+        client: Client = UNKNOWN,
+        origin: Mapping[str, object] = {},
+        line: socket.socket | None = None,
+    ) -> None:
+        """``origin`` goes into each report."""
+        self._court = court
+        self.client = client
+        self.origin = origin
+        self.permits = Permits(court.asking, line)
+
+    @property
+    def judge(self) -> NetworkJudge:
+        return self._court.judge
+
+    def connect(self, host: str, port: int) -> Verdict:
+        return self.judge.connect(host, port, self.client)
+
+    def resolved(self, host: str, port: int, address: str) -> Verdict | None:
+        return self.judge.resolved(host, port, address, self.client)
+
+    def claimed(self, host: str, port: int, claim: str) -> Verdict | None:
+        return self.judge.claimed(host, port, claim, self.client)
+
+    async def settled(self, topic: object, host: str, port: int, check: Check) -> Verdict | None:
+        program = "".join(self.client.paths[:1]) * self.judge.depends_on_program(host, port)
+        return await self.permits.settle(topic, (host, port), check, program)
+
+    def denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
+        self.report("net", host, port, verdict)
+        return DeniedError(verdict)
+
+    def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
+        threat = dict(zip(("threat_feed", "threat_match"), self.judge.threat(host) or (), strict=False))
+        self._court.report(event, host, port, verdict, {**self.origin, **details, **threat})
