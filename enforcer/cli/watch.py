@@ -113,11 +113,13 @@ def _read(prompt: str, waiting: Waiting, looks: Iterator[list[Waiting]]) -> str 
 def _describe(waiting: Waiting) -> str:
     """Nothing of the call is cut short, and the file that would run comes last, where no argument can push it away."""
     question = waiting.question
-    rows = {"rule": f"{question['reason']} [{question['rule_id']}]"}
+    rows = {"why": f"{question['reason']} [{question['rule_id']}]"}
     if question["kind"] == "exec":
         files = (path + " (written during this run)" * (path in question["written"]) for path in question["files"])
         name = "".join(question["argv"][:1])
         rows |= {"as": name * (os.path.basename(name) != os.path.basename(question["exe"]))}
+        changes = (shlex.quote(each) if "=" in each else f"-u {shlex.quote(each)}" for each in question.get("env", ()))
+        rows |= {"env": " ".join(changes)}
         rows |= {"in": question["cwd"], "by": f"{question['caller']}, pid {question['pid']}", "runs": ", ".join(files)}
     elif question["exe"]:
         rows["by"] = f"{shlex.join([question['exe'], *question['argv'][1:]])}, pid {question['pid']}"

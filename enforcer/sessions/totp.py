@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 VERSION = 1
 MAX_TRIES, LOCK_SECONDS = 5, 300
 _NOT_ENROLLED = "no authenticator is enrolled; run `enforcer totp enrol`"
+CANNOT_START = f"meta.approval_totp is set, but {_NOT_ENROLLED}"
 _FILE = "totp.json"
 _STEP, _DIGITS = 30, 6
 
@@ -29,7 +30,7 @@ def is_enrolled(state: str) -> bool:
 
 def require(state: str) -> None:
     if not is_enrolled(state):
-        raise RefusedError(f"meta.approval_totp is set, but {_NOT_ENROLLED}")
+        raise RefusedError(CANNOT_START)
 
 
 def new_seed() -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from enforcer.audit.writer import AuditLog, encode
 from enforcer.policy.model import Policy
+from enforcer.policy.secrets import REDACTED
 from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 from enforcer.sessions.protocol import ControlError, Message
 from enforcer.supervisor.loop import Loop
@@ -67,6 +68,11 @@ class Desk:
             self._ticking = True
             self._loop.after(0, self._tick)
         return name
+
+    def variable(self, entry: str) -> str:
+        """To show. Only a value that is wholly a secret is blanked, so that nothing can hide beside one."""
+        name, _, value = entry.partition("=")
+        return f"{name}={REDACTED}" if self._log.redactor.text(value) == REDACTED else entry
 
     def listing(self, watching: bool) -> Message:
         now = time.monotonic()

@@ -4,12 +4,14 @@ import errno
 import os
 import shlex
 import time
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from enforcer import paths
 from enforcer.linux import procfs
+from enforcer.linux.memory import Memory
 from enforcer.linux.seccomp import Listener, Notification
 from enforcer.policy.exec_request import ExecRequest
 from enforcer.policy.verdict import ASK, DENY, Verdict
@@ -22,7 +24,10 @@ from enforcer.supervisor.programs import Chain
 
 _ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller's handler asks
 _ECHO_SECONDS = 2  # for which a refusal also answers the same process, as it tries the rest of PATH
-_CHANGED = Verdict(DENY, "<changed>", "its file, arguments or directory changed while it waited for approval")
+_CHANGED = Verdict(
+    DENY, "<changed>", "its file, arguments, variables or directory changed while it waited for approval"
+)
+_SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")  # they differ from one call to the next, and steer nothing
 
 
 class Held(NamedTuple):
@@ -33,6 +38,7 @@ class Held(NamedTuple):
     chain: Chain
     lookup: Lookup
     argv: list[str]
+    environment: list[str]
     judge_again: Callable[[], Task[Judged]]
 
 
@@ -52,8 +58,11 @@ class ExecAsker:
         argv: list[str],
         judged: Judged,
         again: Callable[[], Task[Judged]],
+        launched_with: Sequence[str] = (),
     ) -> Task[Verdict]:
-        held = Held(*judged, lookup, argv, again)
+        """Of its variables, the person sees those that differ from what the run was ``launched_with``."""
+        held = Held(*judged, lookup, argv, _environment(call, name), again)
+        changes = _changes(launched_with, held.environment)
         program = held.request.program
         echo = (call.pid, paths.base(program.names[0]), *held.argv[1:])
         if echo in self._echoes and time.monotonic() < self._echoes[echo][0]:
@@ -63,9 +72,9 @@ class ExecAsker:
             files.append(held.lookup.find(program.resolved))
         place = _identity(os.stat(f"/proc/{call.pid}/cwd"))
         contents = yield from self._contents(held.lookup, files)
-        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, place)
+        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, place, changes)
         try:
-            verdict = yield from self._wait(call, held, files, scope)
+            verdict = yield from self._wait(call, held, files, changes, scope)
         except OSError as error:
             if error.errno != errno.ESTALE:
                 raise
@@ -91,7 +100,9 @@ class ExecAsker:
                 digests.append((yield from self._digests.of(found.status, partial(lookup.open, found))))
         return tuple(digests)
 
-    def _wait(self, call: Notification, held: Held, files: list[Found], scope: Hashable) -> Task[Verdict]:
+    def _wait(
+        self, call: Notification, held: Held, files: list[Found], changes: tuple[str, ...], scope: Hashable
+    ) -> Task[Verdict]:
         if foregone := self._desk.foregone(held.verdict, scope):
             return foregone
         bell, name, outcome = os.eventfd(0), "", WITHDRAWN
@@ -103,6 +114,7 @@ class ExecAsker:
 
         try:
             subject, facts = self._describe(call, held, files)
+            facts["env"] = list(map(self._desk.variable, changes))
             name = self._desk.put(Question(held.verdict, subject, facts, scope, then, partial(self._absence, call)))
             while True:
                 yield bell
@@ -140,9 +152,27 @@ def _is_unchanged(call: Notification, name: str, held: Held, files: list[Found],
     others = [lookup.find(found.asked or found.handle) for found in files[1:]]
     if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != place:
         return False
+    if _environment(call, name) != held.environment:
+        return False
     path, argv_address, memory = exec_target(call, name)
     now = [lookup.find(path), *others]
     return list(map(_stamp, now)) == list(map(_stamp, files)) and memory.argv(argv_address) == held.argv
+
+
+def _environment(call: Notification, name: str) -> list[str]:
+    return Memory(call.pid).argv(call.arguments[2 if name == "execve" else 3])
+
+
+def _changes(before: Sequence[str], now: list[str]) -> tuple[str, ...]:
+    """NAME=VALUE for each that is new, then NAME for each that has gone. A name given twice shows both values."""
+    names, known = Counter(map(_name, now)), set(before)
+    new = sorted((each for each in now if "=" in each and (each not in known or names[_name(each)] > 1)), key=_name)
+    gone = sorted(set(map(_name, before)) - {_name(each) for each in now if "=" in each})
+    return tuple(each for each in (*new, *gone) if _name(each) not in _SHELLS_OWN)
+
+
+def _name(variable: str) -> str:
+    return variable.partition("=")[0]
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
