@@ -6,11 +6,15 @@ from enforcer import paths
 from enforcer.plan.brokering import Brokering
 from enforcer.plan.path_rules import PathRules
 from enforcer.plan.strength import BROKER, OFF, Entry
+from enforcer.policy.exec_examples import example
+from enforcer.policy.exec_judge import ExecJudge
+from enforcer.policy.exec_rules import Rule
 from enforcer.policy.files import READ, WRITE, Files
 from enforcer.policy.model import Policy
 from enforcer.policy.table import BUILT_IN
-from enforcer.policy.verdict import ALLOW
+from enforcer.policy.verdict import ALLOW, DENY
 
+_HARMFUL = ("git push --force", "git push origin main", "git reset --hard", "git clean -f")
 _UNSERVED = 'needs the broker, which needs a seccomp listener and a mode other than "static"'
 
 
@@ -32,15 +36,24 @@ def redirect_refusals(files: Files, rules: PathRules) -> Iterator[str]:
 
 def shadowed_guardrails(policy: Policy) -> Iterator[str]:
     """The first match wins, and a profile's rules come last."""
-    own = sum(len(source.data.get("rule", ())) for source in policy.sources if source.rank == BUILT_IN)
-    for rule in policy.rules[:-own] if own else ():
-        keys = {condition.key for condition in rule.conditions}
-        named = (item for each in rule.conditions if not each.negated for item in each.items if isinstance(item, str))
-        any_git = "git" in map(paths.base, named) or keys.isdisjoint(("exe", "exe_basename", "exe_sha256"))
-        if (
-            rule.action == ALLOW
-            and not rule.mandated
-            and any_git
-            and not any(key.startswith(("argv", "git")) for key in keys)
-        ):
-            yield f"rule {rule.id} can allow git before git-guardrails is asked; give it git_does_not to keep them"
+    count = sum(len(source.data.get("rule", ())) for source in policy.sources if source.rank == BUILT_IN)
+    if count and any(map(_asks_what_git_does, policy.rules[-count:])):
+        for rule in policy.rules[:-count]:
+            if rule.action == ALLOW and not rule.mandated and not _asks_what_git_does(rule) and _admits_harm(rule):
+                advice = "remove it" if rule.from_flag else "give it git_does_not"
+                yield f"rule {rule.id} can allow git before git-guardrails is asked; {advice} to keep them"
+
+
+def _asks_what_git_does(rule: Rule) -> bool:
+    return any(each.key == "git_does" for each in rule.conditions)
+
+
+def _admits_harm(rule: Rule) -> bool:
+    """Its conditions on arguments are tried on examples. Any others may hold."""
+    keys = {each.key for each in rule.conditions}
+    named = (item for each in rule.conditions if not each.negated for item in each.items if isinstance(item, str))
+    if "git" not in map(paths.base, named) and not keys.isdisjoint(("exe", "exe_basename", "exe_sha256")):
+        return False
+    on_arguments = rule._replace(conditions=tuple(each for each in rule.conditions if each.key.startswith("argv")))
+    judge = ExecJudge([on_arguments], DENY)
+    return any(judge.judge(example(command.split())).allowed for command in _HARMFUL)

@@ -5,6 +5,8 @@ import os
 
 import pytest
 
+from tests.harness.governing import *  # noqa: F403
+
 HEAD = '[meta]\nextends = ["balanced"]\n'
 
 
@@ -173,3 +175,27 @@ def test_a_bad_table_is_explained(user_box, text, error):
     os.symlink("out/sub", user_box.workspace / "planted")
     result = user_box.enforcer("check", policy=text)
     assert result.status == 1 and error in result.err and "policy.toml:" in result.err
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "",
+        redirect(["out/**"], ".own"),
+        redirect([".scratch/**", "!out/**"], ".own"),
+        "[filesystem]\nmode = 'static'\nrequire_enforced = false\n",
+    ],
+    ids=["nothing", "same paths", "its folder", "static"],
+)
+def test_a_mandates_redirect_holds_whatever_the_policy_says(user_box, mandate, own):
+    mandate(redirect([f"{user_box.workspace}/out/**"], user_box.workspace / ".scratch"))
+    original = user_box.write("out/a", "old\n")
+    result = user_box.sh("echo new >> out/a; cat out/a", policy=HEAD + own)
+    assert (result.out, original.read_text()) == ("old\nnew\n", "old\n")
+    assert copy_of(user_box, "out/a").exists()
+
+
+def test_no_scratch_folder_may_lie_where_the_mandate_redirects(user_box, mandate):
+    mandate(redirect([f"{user_box.workspace}/out/**"], user_box.workspace / ".scratch"))
+    result = user_box.run("true", policy=HEAD + redirect(["x/**"], "out"))
+    assert result.status == 125 and "choose another folder" in result.err

@@ -123,3 +123,10 @@ def test_an_allow_list_stays_one_and_is_told_when_it_comes_first(user_box):
     policy += 'git_does_not = ["clean"]\n'
     assert "git-no-clean" in user_box.enforcer("why", "exec", "--", "git", "clean", "-f", policy=policy).out
     assert "git-guardrails" not in user_box.sh("true", policy=policy).err
+
+
+@pytest.mark.parametrize(("pattern", "lifts"), [("^git (status|push)", True), ("^git (status|log)", False)])
+def test_a_rule_on_arguments_is_told_only_if_it_lifts_them(user_box, pattern, lifts):
+    policy = f'[meta]\nextends = ["git-guardrails"]\n[[rule]]\nid = "m"\naction = "allow"\nargv_regex = "{pattern}"\n'
+    assert (user_box.enforcer("why", "exec", "--", "git", "push", "-f", policy=policy).status == 0) == lifts
+    assert ("before git-guardrails" in user_box.enforcer("check", policy=policy).err) == lifts
