@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from typing import Any
 
 from enforcer.cli import patching
@@ -15,6 +16,7 @@ from enforcer.sessions import catalogue
 from enforcer.sessions.restore import restore
 
 _USAGE = "list ID | add ID HOST [--program NAME] [--deny | --ask] | remove ID HOST|RULE [--program NAME] | watch ID"
+_LISTS = ("allowed_hosts", "allowed_cidrs", "denied_hosts", "allowed_local_ports")
 _EXAMPLES = """\
   enforcer net add last github.com:22 --program git
   enforcer net add last '*' --program curl --deny
@@ -49,17 +51,23 @@ def main(arguments: list[str]) -> int:
     if options.verb == "add":
         return patching.send(options, {"network": {"rule": [rule]}})
     listed = _rows(restore(catalogue.find(options.session), {}).policy.network)
-    by_id = not options.program and any(row["id"] == options.host for row in listed)
-    key, _, item = options.host.partition(":")
-    if by_id and key in ("allowed_hosts", "denied_hosts", "allowed_cidrs", "allowed_local_ports"):
+    names = () if options.program else (options.host, rule["id"], *(f"{key}:{options.host.lower()}" for key in _LISTS))
+    # Only the first, and an allowance before a denial.
+    name = next((name for name in names if any(row["id"] == name for row in listed)), rule["id"])
+    key, _, item = name.partition(":")
+    if key in _LISTS:
         return patching.send(options, {"remove": {"network": {key: [int(item) if key.endswith("ports") else item]}}})
-    return patching.send(options, {"remove": {"network": {"rule": [options.host if by_id else rule["id"]]}}})
+    return patching.send(options, {"remove": {"network": {"rule": [name]}}})
 
 
 def _rule(host: str, program: str | None, action: str) -> dict[str, Any]:
     """One for each program and host, so that adding it again changes its action."""
     program = absolute(program) if program and "/" in program else program
-    rule = {"id": f"net {program or '*'} {host.lower()}", "action": action, "cidrs" if "/" in host else "hosts": [host]}
+    rule: dict[str, Any] = {"id": f"net {program or '*'} {host.lower()}", "action": action}
+    if span := re.fullmatch(r"([^/]+/[0-9]+)(?::([0-9]{1,5}))?", host):
+        rule |= {"cidrs": [span[1]]} | ({"ports": [int(span[2])]} if span[2] else {})
+    else:
+        rule["hosts"] = [host]
     return rule | ({"program": program} if program else {})
 
 

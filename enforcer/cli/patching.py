@@ -1,7 +1,6 @@
 """Send a patch to every run of a session, and print what became of it."""
 
 import argparse
-import contextlib
 import json
 import sys
 from collections.abc import Mapping
@@ -53,14 +52,25 @@ def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patc
 def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
     """The first run to answer stores the session's policy."""
     answers: list[Message] = []
+    missed = set()
     for number in numbers:
-        with contextlib.suppress(client.GoneError):
+        try:
             answers.append(
                 client.request(session.folder, number, "patch", patch | {"store": not answers}, _PATIENCE_SECONDS)
             )
+        except client.GoneError:
+            missed.add(number)
     if not answers:
         raise EnforcerError(f"session {session.id} has ended, or has no control socket")
-    return answers
+    now = catalogue.read(session.folder) if missed else None
+    return answers + [_unreached(run.number, answers[0]) for run in (now.live if now else ()) if run.number in missed]
+
+
+def _unreached(number: int, other: Message) -> Message:
+    """The answer for a run that goes on under the old policy."""
+    waits = {"status": "pending_restart", "detail": f"run {number} is still starting, or has no control socket"}
+    axes = {axis: waits if each["status"] == "applied" else each for axis, each in other["axes"].items()}
+    return {"axes": axes, "notes": []}
 
 
 def _is_rejected(answer: Message) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from enforcer.errors import PolicyError
@@ -9,8 +10,7 @@ from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.hosts import HostPattern, parse_pattern
 from enforcer.policy.model import Policy, merge
-from enforcer.policy.network_asks import judge_for
-from enforcer.policy.network_rules import UNNAMED
+from enforcer.policy.patch_notes import in_vain
 from enforcer.policy.table import BUILT_IN, Source, Table
 from enforcer.text import shorten
 
@@ -56,17 +56,8 @@ def patched(policy: Policy, patch: Source, context: Context) -> Patched:
         _pin_exec_default(own, sources, data)
         _pin_open_network(own, data, patch.data)
     result = merge([*sources, *[addition] * bool(data)], context)
-    return Patched(result, [*notes, *_in_vain(result, patch.data)])
-
-
-def _in_vain(policy: Policy, asked: Mapping[str, Any]) -> Iterator[str]:
-    """A host's entry has come or gone, but another one decides."""
-    if policy.network:
-        judge = judge_for(policy.network)
-        for data, meant in ((asked, True), (asked.get(REMOVE, {}), False)):
-            for pattern in map(parse_pattern, _items(data, ("network", "allowed_hosts"))):
-                if pattern.exact and (verdict := judge.connect(pattern.host, pattern.port, UNNAMED)).allowed != meant:
-                    yield f"the verdict on {pattern} is still {verdict.action}: {verdict.reason} [{verdict.rule_id}]"
+    asked, unwanted = partial(_items, patch.data), partial(_items, patch.data.get(REMOVE, {}))
+    return Patched(result, [*notes, *in_vain(result, asked, unwanted, context)])
 
 
 def _removals(top: Table, context: Context) -> Iterator[tuple[Address, Any]]:

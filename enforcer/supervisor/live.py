@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from enforcer.errors import EnforcerError, RefusedError
-from enforcer.plan.build import build_plan
+from enforcer.plan.build import Plan, build_plan
 from enforcer.policy.model import Policy
 from enforcer.policy.patch import patched
 from enforcer.policy.table import Source
@@ -63,11 +63,18 @@ class LivePolicy:
 
     def _check(self, policy: Policy) -> None:
         """Whatever would keep a run from starting under it."""
-        plan = self._parts.plan
-        if plan.policy.trial:
+        if self._parts.plan.policy.trial:
             raise RefusedError("a learning or trial run has a stand-in for its policy, which cannot be changed")
-        if refusals := build_plan(policy, plan.host, plan.survey, "").refusals:
+        if refusals := self._planned(policy).refusals:
             raise RefusedError("; ".join(refusals))
+
+    def _new_notices(self, policy: Policy) -> list[str]:
+        """What a run that started under it would be told, and this one has not been."""
+        told = self._planned(self.policy).notices
+        return [notice for notice in self._planned(policy).notices if notice not in told]
+
+    def _planned(self, policy: Policy) -> Plan:
+        return build_plan(policy, self._parts.plan.host, self._parts.plan.survey, "")
 
     def _commit(self, policy: Policy, steps: dict[str, Step], store: bool) -> Task[dict[str, Result]]:
         if store and policy.sources != self.policy.sources:
@@ -104,6 +111,7 @@ class LivePolicy:
         policy = None
         try:
             policy, notes = patched(self.policy, patch, self.context)
+            notes += self._new_notices(policy)
             cause["patch"] = self._stored.without_secrets(patch)
             results = yield from self.replace(policy, cause, store, trial)
         except Exception as error:  # whatever a patch holds, it must not end the run

@@ -47,7 +47,7 @@ def _exec(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
     if not (parts.gate and parts.plan.brokering.execs):
         if _fields(policy, _EXEC) == _fields(settled.launched, _EXEC):
             return Step([])
-        return Step(["this run's execs do not pass through the gate, which a run gets if it starts with an exec rule"])
+        return Step(["this run has no exec gate; a run gets one if it starts with an exec rule or an agent's profile"])
     from enforcer.supervisor.exec_decider import ExecDecider
 
     gate = parts.gate

@@ -209,3 +209,42 @@ def test_blocking_and_local_ports(user, internet):
     assert patch("network.block = true") == APPLIED and shell(curl(URL))[0] != 0
     assert patch("network.block = false") == APPLIED and shell(curl(URL))[0] == 0
     assert patch(f"network.allowed_local_ports = [{ports[1]}]") == PENDING and shell(other)[0] != 0
+
+
+def test_a_run_that_the_patch_cannot_reach_is_not_called_patched(user):
+    shell = Shell(user)
+    joined = Shell(user, flags=["--session", shell.id])
+    (user.folder / shell.id / "run-2.control").unlink()
+    assert shell.patch("--add-block-command", "touch") == {"exec": PENDING}
+    assert "run 2" in shell.last["axes"]["exec"]["detail"]
+    assert (shell("touch a")[0], joined("touch a")[0]) == (126, 0)
+
+
+def test_a_patch_says_what_it_lifts_and_what_it_cannot(user, mandate):
+    mandate("[meta]\ndefault_action = 'allow'\n[[rule]]\nid = 'm'\naction = 'deny'\nexe_basename = 'touch'\n")
+    shell = Shell(user, flags=["--profile", "git-guardrails"])
+    shell.patch("--add-allow-command", "git", "--add-allow-command", "touch", "--add-read", "~/.ssh/id_rsa")
+    notes = " ".join(shell.last["notes"])
+    assert "before git-guardrails" in notes and "touch is still deny" in notes and "id_rsa is still hidden" in notes
+    assert shell.patch("--add-block-command", "id") == {"exec": APPLIED} and shell.last["notes"] == []
+
+
+def test_net_removes_a_listed_host_and_takes_a_port_after_a_range(user, internet):
+    shell = Shell(user, policy=policy(allowed_hosts=[GOOD.name]))
+    assert shell(curl(URL))[0] == 0
+    assert shell.patch(GOOD.name, verb=("net", "remove")) == {"network": APPLIED} and shell(curl(URL))[0] == 22
+    assert shell.patch(f"{OTHER.ipv4}/32:80", "--program", "curl", verb=("net", "add")) == {"network": APPLIED}
+    assert shell(curl(f"http://{OTHER.ipv4}/"))[0] == 0
+    assert user("why", "--session", shell.id, "connect", f"{OTHER.ipv4}:81").status == 1
+
+
+def test_a_trial_takes_no_patch(user):
+    shell = Shell(user, flags=["--audit-only"])
+    assert set(shell.patch("--add-block-command", "touch").values()) == {"rejected"} and shell("touch a")[0] == 0
+
+
+def test_an_agents_run_takes_its_first_exec_rule_at_once(owner):
+    shell = Shell(owner, flags=["--profile", "opencode"])
+    assert shell("touch a")[0] == 0
+    assert shell.patch("--add-block-command", "touch") == {"exec": APPLIED}
+    assert (shell("touch a")[0], shell("id")[0]) == (126, 0)
