@@ -70,6 +70,7 @@ SWAPS = {
     "content": "page[-5:] = b'evil\\n'",  # through a mapping that is dirty already, so the file's times stay
     "file": "open('new', 'w').write('#!/bin/sh\\necho evil'); os.chmod('new', 0o755); os.rename('new', 'tool')",
     "directory": "os.chdir('/tmp')",
+    "variables": "variable.value = b'A=evil'",
     "nothing": "pass",
 }
 
@@ -82,12 +83,14 @@ open('tool', 'w').write('#!/bin/sh\\necho $1 good\\n'); os.chmod('tool', 0o755)
 page = mmap.mmap(os.open('tool', os.O_RDWR), 0) if {swap == "content"} else bytearray(5)
 page[-5:] = b'good\\n'
 word, here = ctypes.create_string_buffer(b'good'), os.getcwd()
+variable = ctypes.create_string_buffer(b'A=good')
 def swap():
     while not os.path.exists('go'): time.sleep(0.01)
     {SWAPS[swap]}
     open(here + '/swapped', 'w').close()
 threading.Thread(target=swap).start()
-ctypes.CDLL(None).execv(here.encode() + b'/tool', (ctypes.c_char_p * 3)(b'tool', ctypes.addressof(word), None))
+argv = (ctypes.c_char_p * 3)(b'tool', ctypes.addressof(word), None)
+ctypes.CDLL(None).execve(here.encode() + b'/tool', argv, (ctypes.c_char_p * 2)(ctypes.addressof(variable), None))
 """)  # fmt: skip
     shell = Shell(user, policy=asking("tool"))
     shell.send("python3 swap.py")
@@ -169,3 +172,28 @@ def test_a_redirects_replacement_and_the_command_itself_are_asked_about(user):
     assert shell.result()[0] == 0 and (user.box.workspace / "made").exists()
     result = user.box.run("touch", "never", policy=asking(meta="approval_timeout = 0.1"))
     assert result.status == 126 and "nobody answered" in result.err
+
+
+def test_variables_are_shown_and_always_does_not_cover_other_ones(user):
+    shell = Shell(user, policy=asking())
+    shell.send("touch a")
+    shell.answer("approve", "--always")
+    assert shell.result()[0] == shell("cd ..; cd -; bash -c 'touch a'")[0] == 0
+    shell.send(f"env -u LANG LD_PRELOAD=./x.so KEY=ghp_{'a1' * 18} touch a")
+    wait_until(lambda: select.select([shell.process.stdout], [], [], 0)[0] or user.json("watch", "--list"))
+    assert "  env  'KEY=<redacted>' LD_PRELOAD=./x.so -u LANG\n" in user("watch", "--list").out
+    shell.answer("deny")
+    assert shell.result()[0] == 126
+
+
+def test_the_plan_says_that_no_authenticator_is_enrolled(user):
+    result = user.box.enforcer("check", "--plan", policy=asking(meta="approval_totp = true"))
+    assert result.status == 1 and "totp enrol" in result.err
+
+
+def test_a_detached_command_can_wait_for_approval(user):
+    starting = user.box.start("run", "--detach", "--", "touch", "made", policy=asking())
+    (question,) = wait_until(lambda: user.json("watch", "--list"))
+    assert user("approve", question["id"]).status == 0
+    assert user.box.finish(starting).out.strip() == question["id"].partition("-")[0]
+    wait_until((user.box.workspace / "made").exists)
