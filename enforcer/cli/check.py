@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
             print(json.dumps({"ok": False, "error": str(error)}))
         notice(str(error))
         return 1
-    refusals = plan.refusals if options.plan else ()
+    refusals = (*plan.refusals, *_unenrolled(loaded)) if options.plan else ()
     if options.json:
         report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices}
         report |= loaded.policy.oversight.fields if loaded.policy.oversight else {}
@@ -51,6 +51,14 @@ def main(arguments: list[str]) -> int:
         for refusal in refusals:
             notice(f"this host would refuse to run it: {refusal}")
     return 1 if refusals else 0
+
+
+def _unenrolled(loaded: Loaded) -> list[str]:
+    if not loaded.policy.approval_totp:
+        return []
+    from enforcer.sessions import totp
+
+    return [] if totp.is_enrolled(loaded.site.places.state) else [totp.CANNOT_START]
 
 
 def _name(loaded: Loaded) -> str:

@@ -10,6 +10,7 @@ from enforcer.policy.files import EXACT, HIDE, PROTECT, STATIC, WRITE
 from enforcer.policy.git_layout import is_about_git
 from enforcer.policy.globs import Pattern
 from enforcer.policy.model import Policy
+from enforcer.policy.selection import agents_in
 
 # Upper-case names are trapped or denied only with certain arguments; the filter knows which.
 _WRITES = (
@@ -143,7 +144,7 @@ def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
     saves = single_files(survey) if served else ()
     gits = filter(is_gits, files.patterns[PROTECT])
     return Brokering(
-        execs=host.has(SECCOMP_NOTIFY) and bool(policy.rules or policy.restricts_exec or policy.serves_secrets),
+        execs=host.has(SECCOMP_NOTIFY) and _wants_gate(policy),
         in_kernel=True,
         attributes=served,
         writes=bool(saves) or (served and _reaches_a_writable_tree(policy, survey, gits)),
@@ -151,6 +152,11 @@ def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
         metadata=served and files.hide_metadata,
         exact=True,
     )
+
+
+def _wants_gate(policy: Policy) -> bool:
+    """No gate can be added later, so an agent's long run has one ready for a patch."""
+    return bool(policy.rules or policy.restricts_exec or policy.serves_secrets or agents_in(policy.sources))
 
 
 def single_files(survey: Survey) -> tuple[str, ...]:

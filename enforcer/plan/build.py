@@ -87,7 +87,7 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
     layers = tuple(name for name, in_use in used.items() if in_use)
     # The LSM holds every pattern at every moment, as the broker does when it sees every open.
     rules = PathRules(policy.files, view, survey, brokering._replace(everything=brokering.exact))
-    if policy.files.redirects or any(rule.id.startswith("git-no-") for rule in policy.rules):
+    if policy.files.redirects or any(each.key == "git_does" for rule in policy.rules for each in rule.conditions):
         from enforcer.plan import steering
 
         entries += (redirects := steering.redirect_entries(policy.files, brokering))

@@ -5,7 +5,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from enforcer.audit.writer import AuditLog
@@ -57,6 +57,8 @@ class Gate:
         self._kernel = kernel  # where it checks that what runs is what was judged
         self._notices = notices
         self._asker = asker
+        self._steering: Steering | None = None  # from the first redirect on
+        self._launched_with: list[str] = []  # the variables
         self.launch: Verdict | None = None
         self.witness: Witness | None = None
 
@@ -75,12 +77,15 @@ class Gate:
             if not stat.S_ISREG(found.status.st_mode):
                 raise PermissionError(errno.EACCES, "not a regular file")
             argv = memory.argv(argv_address)
+            self._launched_with = self._launched_with if self.launch else memory.argv(call.arguments[2])
             pid, ppid = procfs.process_and_parent(call.pid)
             verdict = DEFAULT_ALLOW
             if self.decider and (self._kernel or not self.decider.is_unruled(found)):
                 verdict = yield from self._decide(call, name, memory, lookup, found, argv)
                 if verdict.action == REDIRECT:
-                    following = self._steering.follow(self.decider, call.pid, lookup, verdict, self.launch is None)
+                    following = self._start_steering().follow(
+                        self.decider, call.pid, lookup, verdict, self.launch is None
+                    )
                     verdict, outcome = yield from self._while_waiting(call, following)
             if self._files and verdict.allowed:
                 verdict = _file_denial(self._files, lookup, found, argv) or verdict
@@ -96,7 +101,7 @@ class Gate:
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
         exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
         if outcome:
-            self._steering.steer(
+            self._start_steering().steer(
                 call, name, (pid, ppid, exe, resolved, cwd, argv), verdict, outcome, self.launch is None
             )
             return
@@ -108,11 +113,12 @@ class Gate:
         else:
             self._refuse(call, pid, exe, verdict)
 
-    @cached_property
-    def _steering(self) -> "Steering":
+    def _start_steering(self) -> "Steering":
         from enforcer.supervisor.steering import Steering
 
-        return Steering(self._loop, self._listener, self._log, self._notices, self._on_failed_launch)
+        if self._steering is None:
+            self._steering = Steering(self._loop, self._listener, self._log, self._notices, self._on_failed_launch)
+        return self._steering
 
     def _on_failed_launch(self, denial: Verdict) -> None:
         """Of the command itself, the supervisor's own error tells."""
@@ -135,10 +141,10 @@ class Gate:
         expect = None
         if self._kernel:
             expect = partial(self._kernel.expect, call.pid, _as_spelled(call, name, memory), argv, lookup)
-        spared = self._steering.spared(call.pid, memory, call.arguments[0], argv) if "_steering" in vars(self) else ()
+        spared = self._steering.spared(call.pid, memory, call.arguments[0], argv) if self._steering else ()
 
         def asking(judged: "Judged", again: "Callable[[], Task[Judged]]") -> Task[Verdict]:
-            return self._asker().hold(call, name, lookup, argv, judged, again)
+            return self._asker().hold(call, name, lookup, argv, judged, again, self._launched_with)
 
         task = self.decider.decide(
             lookup, found, argv, 0 if launch else call.pid, launch, expect, spared=spared, asking=asking

@@ -106,7 +106,7 @@ class Supervisor:
         self._listener = listener
         decider = broker = None
         # Beside the LSM every exec that the gate sees must be announced to the kernel, which the decider does.
-        if plan.policy.rules or plan.policy.restricts_exec or (self._offers and plan.brokering.in_kernel):
+        if plan.policy.rules or plan.policy.restricts_exec or (plan.brokering.execs and plan.brokering.in_kernel):
             from enforcer.supervisor.exec_decider import ExecDecider
 
             decider = ExecDecider(

@@ -80,3 +80,13 @@ def test_room_is_refused_when_full_and_given_back():
             first(8)
             with pytest.raises(RefusalError, match="too many large requests"):
                 second(3)
+
+
+def test_cache_reads_are_logged_once_and_charged_as_the_provider_does():
+    for body in (
+        b'{"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}}',
+        b'{"promptTokenCount": 100, "candidatesTokenCount": 7, "cachedContentTokenCount": 60}',
+    ):
+        meter = Meter()
+        meter.read(body)
+        assert (meter.counts, meter.cost) == ({"input_tokens": 40, "output_tokens": 7, "cache_read_tokens": 60}, 107)
