@@ -1,0 +1,99 @@
+"""Write a backup, whole or not at all."""
+
+import contextlib
+import gzip
+import io
+import json
+import os
+import stat
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import IO
+
+from enforcer import __version__
+from enforcer.errors import EnforcerError
+from enforcer.recovery.backup_format import FORMAT_VERSION, MANIFEST, MAX_FILES, SESSIONS, Item, Reader
+from enforcer.recovery.backup_sources import Candidate, candidates
+from enforcer.recovery.copying import Span, copy
+from enforcer.store.places import Places
+
+_LONGEST_LINE = 1 << 20
+
+
+def write_backup(own: Places, output: str, verify: bool) -> tuple[list[Item], list[Candidate]]:
+    """What it holds, and what was left out."""
+    if os.path.lexists(output) and not stat.S_ISREG(os.lstat(output).st_mode):
+        raise EnforcerError(f"{output} is there already, and is not a regular file; choose another name")
+    folder = os.path.dirname(os.path.abspath(output))
+    found = list(candidates(own))
+    if len(found) > MAX_FILES:
+        raise EnforcerError(f"a backup holds at most {MAX_FILES} files; `enforcer prune --logs` removes old sessions")
+    left_out = [each for each in found if each.objection]
+    # The manifest comes first, and logs grow meanwhile. So the files are copied once, and the copies are used.
+    with tempfile.TemporaryFile(dir=folder) as spool, _atomically(output, folder) as file:
+        copies = list(_spooled([each for each in found if not each.objection], spool.fileno()))
+        manifest = {
+            "v": FORMAT_VERSION,
+            "enforcer": __version__,
+            "created": time.time(),
+            "files": [item._asdict() for item, _ in copies],
+            "left_out": [{"path": each.name, "reason": each.objection} for each in left_out],
+        }
+        raw = json.dumps(manifest).encode()
+        with gzip.GzipFile("", "wb", 6, file) as packed, tarfile.open(fileobj=packed, mode="w|") as archive:
+            _add(archive, Item(MANIFEST, len(raw), "", 0o600, int(time.time())), io.BytesIO(raw))
+            for item, span in copies:
+                spool.seek(span.offset)
+                _add(archive, item, spool)
+        file.flush()
+        os.fsync(file.fileno())
+        if verify:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # so that it is the disk that is read
+            Reader(file, output).check()
+    return [item for item, _ in copies], left_out
+
+
+@contextlib.contextmanager
+def _atomically(output: str, folder: str) -> Iterator[IO[bytes]]:
+    fd, temporary = tempfile.mkstemp(prefix=".enforcer-backup-", dir=folder)
+    try:
+        with open(fd, "w+b") as file:
+            yield file
+        os.replace(temporary, output)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def _spooled(files: list[Candidate], spool: int) -> Iterator[tuple[Item, Span]]:
+    offset = 0
+    for each in files:
+        try:
+            fd = os.open(each.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except FileNotFoundError:  # its session has just been removed
+            continue
+        try:
+            status = os.fstat(fd)
+            is_log = each.name.startswith(SESSIONS) and each.name.endswith(".jsonl")
+            span = copy(Span(fd, 0, _whole_lines(fd, status.st_size) if is_log else status.st_size), spool, offset)
+        finally:
+            os.close(fd)
+        offset += span.size
+        mtime = min(max(int(status.st_mtime), 0), 1 << 32)
+        yield Item(each.name, span.size, span.digest(), status.st_mode & 0o644, mtime), span
+
+
+def _whole_lines(fd: int, size: int) -> int:
+    """A live run may be half way through one."""
+    start = max(0, size - _LONGEST_LINE)
+    if not size or os.pread(fd, 1, size - 1) == b"\n" or os.fstat(fd).st_mtime < time.time() - 60:
+        return size
+    return start + end if (end := os.pread(fd, size - start, start).rfind(b"\n") + 1) else size
+
+
+def _add(archive: tarfile.TarFile, item: Item, content: IO[bytes]) -> None:
+    member = tarfile.TarInfo(item.path)
+    member.size, member.mode, member.mtime = item.size, item.mode, item.mtime
+    archive.addfile(member, content)
