@@ -1,0 +1,217 @@
+"""Which files the tripwire watches, and which changes to them are git's ordinary work.
+
+The patterns are asked as the broker asks them, whether or not this run has a broker.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+from enforcer import paths
+from enforcer.broker.ledger import Ledger
+from enforcer.linux import mount
+from enforcer.plan.build import Plan
+from enforcer.plan.path_rules import OWN_REASONS, PathRules
+from enforcer.plan.survey import DIRECTORY, LINK, rule_id
+from enforcer.policy import git_config, git_layout
+from enforcer.policy.files import HIDE, PROTECT
+from enforcer.policy.globs import Pattern
+from enforcer.policy.table import BUILT_IN
+from enforcer.recovery.tree import Cursor
+from enforcer.recovery.tripwire_baseline import Baseline, chunks, look
+from enforcer.sandbox.site import SANDBOX_CACHE, Site
+from enforcer.sandbox.walk import Walk, kind_of
+
+Changes = dict[str, str]  # what was done, by path
+
+_MAX_OPENED = 256  # each takes a descriptor
+
+
+class Inspector:
+    """Call it with the rights of the sandbox's user."""
+
+    def __init__(self, plan: Plan, site: Site, baseline: Baseline, is_tree: Callable[[str, str], bool]) -> None:
+        """``is_tree`` says whether a config may have this ``core.worktree``."""
+        self.baseline = baseline
+        self.watch: Callable[[str], None] = lambda path: None  # called before a folder is listed or a file is read
+        self.unsearched: set[str] = set()
+        self._is_tree = is_tree
+        self._survey = plan.survey
+        self._rules = PathRules(plan.policy.files, plan.view, plan.survey, plan.brokering)
+        self._rules.live = (HIDE, PROTECT)
+        self._patterns = plan.policy.files.patterns[PROTECT]
+        self._walk = Walk(PROTECT, self._patterns, plan.survey.writable, site.account.uid, _never, self._enter)
+        self._ledger: Ledger | None = None
+        self._agents = site.context.resolve(site.context.variables[SANDBOX_CACHE])
+        self._filled: set[str] = set()  # folders that held something at the start
+        self.ways: set[str] = set()  # and those that led to a protected file
+        self._closed: set[str] = set()  # and those that could not be searched
+        self._starting = True
+
+    def follow(self, ledger: int) -> None:
+        self._ledger = Ledger(ledger)
+        self._rules.leeway = self._ledger.leeway
+
+    def survey(self) -> list[str]:
+        """Everything to record at the start."""
+        found = {path for path in self._search("/") if self.rule(path)}
+        # Outside the writable trees, a file can still be changed through another of its names.
+        for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
+            if not paths.within_any(pattern.prefix, self._survey.writable):
+                found.update(filter(self.rule, filter(_has_other_names, self._tree(pattern.prefix))))
+        self.ways = {above for path in found for above in paths.lineage(path)}
+        self._closed, self._starting = set(self.unsearched), False
+        return sorted(found)
+
+    def changes(self, top: str = "/") -> Changes:
+        """At and below a path."""
+        versions = self.baseline.versions
+        found: Changes = {}
+        for path in [path for path in versions if paths.within(path, top)] if top in self.ways else ():
+            self.watch(path)
+            if (change := self.baseline.difference(path)) and not self._is_harmless_edit(path):
+                found[path] = change
+        for path in self._search(top):
+            if path not in versions and self._is_intruder(path):
+                found[path] = "create"
+        return found
+
+    def last_changes(self, opened: contextlib.ExitStack) -> Changes:
+        """Once the run is over, the folders that it closed are opened up, until ``opened`` is closed."""
+        self.unsearched.clear()
+        found, tried = self.changes(), set(self._closed)
+        while (closed := self.unsearched - tried) and len(tried) < len(self._closed) + _MAX_OPENED:
+            tried.add(folder := closed.pop())
+            with contextlib.suppress(OSError):
+                opened.enter_context(Cursor(folder, mounts=True))
+                self.unsearched.discard(folder)
+                found = self.changes(folder) | found
+        return found
+
+    def rule(self, path: str) -> str:
+        """The id of the rule that protects a path, if one does."""
+        rules, kind = self._rules, kind_of(path)
+        own = (rules.view.limit(key, path) for key in (HIDE, PROTECT))
+        # The enforcer itself writes to its own folders, and to an agent's, while a run lasts.
+        if path.startswith(self._agents) or any(cover and cover.rule_id in OWN_REASONS for cover in own):
+            return ""
+        if cover := rules.cover(PROTECT, path, kind == DIRECTORY):
+            return cover.rule_id
+        # A link such as .claude stands for all that is protected below that name.
+        pattern = rules.limits_at(PROTECT, path).leads_towards(path) if kind == LINK else None
+        trial = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
+        return rule_id(PROTECT, pattern) if pattern and not trial else ""
+
+    def _search(self, top: str) -> Iterator[str]:
+        if top != "/" and (kind := kind_of(top)) and self._rules.view.limit(PROTECT, top):
+            yield from self._tree(top) if kind == DIRECTORY else [top]
+            return
+        walk = self._walk.search(top)
+        self.unsearched.update(cover.path for cover in walk.covers if cover.rule_id.endswith("<unsearchable>"))
+        tops = [*(cover.path for cover in walk.covers if not cover.lifted), *walk.anchors]
+        for each in dict.fromkeys(tops):
+            if paths.within_any(each, self._survey.writable):
+                yield from self._tree(each)
+
+    def _enter(self, folder: str) -> None:
+        self.watch(folder)
+        if self._starting:
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                self._filled.update([folder] if next(entries, None) else [])
+
+    def _tree(self, top: str) -> Iterator[str]:
+        pending = [top]
+        while pending:
+            yield (path := pending.pop())
+            try:
+                with mount.closing(mount.open_exactly(path, flags=os.O_RDONLY | os.O_DIRECTORY)) as fd:
+                    self._enter(path)
+                    pending += [paths.child(path, name) for name in os.listdir(fd)]
+            except PermissionError:
+                self.unsearched.add(path)
+            except OSError:
+                continue
+
+    def _is_intruder(self, path: str) -> bool:
+        # Under the lock, a checkout is never seen on the disk before it is in the ledger.
+        with self._ledger.reading() if self._ledger else contextlib.nullcontext():
+            if not self.rule(path) or not (status := look(path)):
+                return False
+            limits = self._rules.limits[PROTECT]
+            pattern = limits.match(path, stat.S_ISDIR(status.st_mode)) or limits.leads_towards(path)
+            if self._rules.view.limit(PROTECT, path):
+                return not self._is_gits_new_file(path)
+            if pattern and git_layout.yields_to_checkouts(pattern) and self._in_new_checkout(path):
+                return False
+            if stat.S_ISDIR(status.st_mode):
+                return not self._rules.is_scaffolding(path, directory=True)
+            return not (self._is_gits_new_file(path) or self._is_mirrored_hook(path))
+
+    def _in_new_checkout(self, path: str) -> bool:
+        """Judged from the disk, for a checkout that no broker saw being made."""
+        limits = self._rules.limits[PROTECT]
+        for root in paths.lineage(paths.parent(path)):
+            if root in self._filled or any(
+                paths.within(each, root) for each in (self._survey.workspace, self._survey.cwd)
+            ):
+                return False
+            if os.path.lexists(f"{root}/.git") and not (limits.match(root, True) or limits.leads_towards(root)):
+                return True
+        return False
+
+    def _role(self, path: str) -> str | None:
+        pattern = self._rules.limits[PROTECT].match(path)
+        gits = pattern and pattern.rank == BUILT_IN and ("/.git/" in path + "/" or "GIT_DIR" in pattern.text)
+        return git_layout.role(path) if gits else None
+
+    def _is_gits_new_file(self, path: str) -> bool:
+        if not (role := self._role(path)):
+            return False
+        self.watch(path)
+        if (content := _content(path)) is None:
+            return look(path) is None
+        if role == git_layout.CONFIG:
+            return self._is_harmless(path, b"", content)
+        if role == git_layout.POINTER:
+            return not content or git_layout.pointer_target(path, content) is not None
+        if role == git_layout.COMMON:
+            return content in (b"", git_layout.COMMON_CONTENT)
+        return True
+
+    def _is_mirrored_hook(self, path: str) -> bool:
+        source = self._rules.leeway.counterpart(path) if self._rules.leeway else None
+        if not source or source not in self.baseline.versions:
+            return False
+        self.watch(path)
+        content = _content(path, self.baseline.versions[source].size)
+        return content is not None and self._old(source).startswith(content)  # it may be half written
+
+    def _is_harmless_edit(self, path: str) -> bool:
+        mode = self.baseline.versions[path].mode
+        if self._role(path) != git_layout.CONFIG or not stat.S_ISREG(mode) or not (status := look(path)):
+            return False
+        content = _content(path) if status.st_mode in (mode, mode & ~0o111) else None
+        return content is not None and self._is_harmless(path, self._old(path), content)
+
+    def _is_harmless(self, path: str, old: bytes, new: bytes) -> bool:
+        return git_config.objection(old, new, lambda value: self._is_tree(path, value)) is None
+
+    def _old(self, path: str) -> bytes:
+        return self.baseline.span(self.baseline.versions[path]).read()
+
+
+def _content(path: str, limit: int = git_config.MAX_BYTES) -> bytes | None:
+    with contextlib.suppress(OSError), mount.closing(mount.open_exactly(path)) as pinned:
+        if stat.S_ISREG(os.fstat(pinned).st_mode) and len(content := b"".join(chunks(pinned, limit + 1))) <= limit:
+            return content
+    return None
+
+
+def _has_other_names(path: str) -> bool:
+    status = look(path)
+    return status is not None and stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+
+
+def _never(pattern: Pattern, path: str) -> bool:
+    return False
