@@ -29,6 +29,12 @@ class TimeLimitError(EnforcerError):
     status = 124
 
 
+class TamperError(EnforcerError):
+    """The tripwire found that a protected file had changed."""
+
+    status = 123
+
+
 class UsageError(EnforcerError):
     """The command line makes no sense."""
 

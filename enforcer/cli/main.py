@@ -20,6 +20,8 @@ COMMANDS = {
     "stop": "end a session's runs",
     "rm": "remove a session, and keep its audit log",
     "prune": "remove the sessions that have ended",
+    "backup": "save the configuration, policies, sessions and audit logs, without secrets",
+    "restore": "check a backup, and put its files back",
     "watch": "answer the calls that wait for approval, at a prompt",
     "approve": "let one waiting call go ahead",
     "deny": "refuse one waiting call",

@@ -21,7 +21,8 @@ _EXAMPLES = """\
   enforcer run --session last -- bash
 
 exit status: the command's, or 128+N for signal N; 125 for a bad policy or the enforcer's own failure; 126 if the
-command is refused or a rule cannot be enforced; 127 if it is not found; 2 for usage; 3 for --fail-on-deny."""
+command is refused or a rule cannot be enforced; 127 if it is not found; 2 for usage; 3 for --fail-on-deny;
+123 if --tripwire found a change."""
 
 
 def main(arguments: list[str]) -> int:
@@ -31,6 +32,11 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
     text = "take up a signed policy that is dropped in .staging/ beside this one"
     parser.add_argument("--watch-policy", action="store_true", help=text)
+    add = parser.add_argument
+    add("--git-snapshot", action="store_true", help="record each repository's state before and after the run")
+    add("--git-snapshot-dir", metavar="DIR", help="keep that record there, out of the sandbox's reach")
+    add("--git-snapshot-untracked", action="store_true", help="also list and hash the untracked files")
+    add("--tripwire", action="store_true", help="end the run if a protected file changes, and revert that")
     add = parser.add_mutually_exclusive_group().add_argument
     text = "allow and record all that is not denied by name, for `policy generate`"
     add("--learn", dest="mode", action="store_const", const="learn", help=text)
@@ -43,6 +49,8 @@ def main(arguments: list[str]) -> int:
         parser.error("no command given; put it after --")
     if options.detach and options.fail_on_deny:
         parser.error("--detach returns before --fail-on-deny could; `enforcer why last` exits 1 after a denial")
+    if options.git_snapshot_dir == "":
+        parser.error("--git-snapshot-dir: the value is empty")
     if options.session is None:
         loaded, joining = load_policy(options, argv[0] if argv else "", launching=not options.print_policy), ""
     else:
@@ -61,7 +69,12 @@ def main(arguments: list[str]) -> int:
     from enforcer.supervisor.session import Session
 
     def prepare(tell: Callable[[Iterable[str]], None]) -> Session:
-        return Session(loaded.policy, loaded.site, argv, options.audit, tell, joining)
+        session = Session(loaded.policy, loaded.site, argv, options.audit, tell, joining)
+        if options.tripwire or options.git_snapshot or options.git_snapshot_untracked or options.git_snapshot_dir:
+            from enforcer.cli.companions import add_companions
+
+            add_companions(session, options, loaded.site, argv, tell)
+        return session
 
     def supervise(session: Session) -> int:
         try:

@@ -31,7 +31,7 @@ def install_if_harmless(directory: int, path: str, name: str, account: Account) 
             old, _ = _read(directory, name)
         except FileNotFoundError:
             old = b""
-        if objection := git_config.objection(old, new, lambda value: _is_submodule_tree(path, value)):
+        if objection := git_config.objection(old, new, lambda value: is_submodule_tree(path, value)):
             remedy = f"make the change outside the sandbox, or --unprotect {shell_word(globs.quote(path))}"
             return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {objection}", remedy), []
         if not (old and _overwrite_if_mounted(directory, name, path, new)):
@@ -48,7 +48,7 @@ def relative_hooks(git_dir: str, account: Account) -> list[str]:
         return GitReferences(account.home, {} if account.borrowed else os.environ, None).relative_hooks(git_dir)
 
 
-def _is_submodule_tree(config: str, value: str) -> bool:
+def is_submodule_tree(config: str, value: str) -> bool:
     """core.worktree says where git checks files out. A submodule's stays inside its superproject."""
     project, modules, _ = config.partition("/.git/modules/")
     tree = os.path.normpath(os.path.join(paths.parent(config), value))

@@ -168,5 +168,8 @@ def _own_descriptors() -> int:
     return os.open("/proc/self/fd", os.O_PATH)
 
 
+os.register_at_fork(after_in_child=_own_descriptors.cache_clear)
+
+
 def _missing() -> OSError:
     return OSError(errno.ENOENT, os.strerror(errno.ENOENT))

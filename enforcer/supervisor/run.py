@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from enforcer.ebpf.run import Run
     from enforcer.secrets.offers import Offers
     from enforcer.supervisor.approvals import Desk
+    from enforcer.supervisor.companion import Companion
     from enforcer.supervisor.exec_asker import ExecAsker
     from enforcer.supervisor.requests import Requests
 
@@ -184,6 +185,11 @@ class Supervisor:
         from enforcer.supervisor.exec_asker import ExecAsker
 
         return ExecAsker(self._desk, self._listener, self._started_ns)
+
+    def run_with(self, companions: "list[Companion]") -> int:
+        from enforcer.supervisor.companion import Stage, accompanied
+
+        return accompanied(self.run, companions, Stage(self._loop, self._sandbox.init, self._ledger))
 
     def run(self) -> int:
         """The command's status. However this ends, nothing of the sandbox is left."""

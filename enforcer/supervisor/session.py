@@ -33,6 +33,7 @@ from enforcer.store.digest import sha256_hex
 if TYPE_CHECKING:
     from enforcer.ebpf.engine import Engine
     from enforcer.ebpf.run import Run
+    from enforcer.supervisor.companion import Companion
     from enforcer.supervisor.witness import Witness
 
 Tell = Callable[[Iterable[str]], None]
@@ -47,6 +48,7 @@ class Session:
         self._policy = policy
         self._site = site
         self.witness: Witness | None = None
+        self.companions: list[Companion] = []
         self._mode = {"mode": policy.trial.mode} if policy.trial else {}
         self._tell = tell
         environment, self._withheld = policy.environment.apply(site.environment)
@@ -112,6 +114,8 @@ class Session:
                     from enforcer.supervisor.run import Supervisor
 
                     self._announce(plan)
+                    for companion in self.companions:
+                        companion.before(plan, self._log)
                     offers = self._secrets.offers if self._secrets else None
                     supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run, offers)
                     self.witness = supervisor.witness
@@ -125,7 +129,7 @@ class Session:
                 gc.freeze()
                 gc.enable()
                 try:
-                    status = supervisor.run()
+                    status = supervisor.run_with(self.companions) if self.companions else supervisor.run()
                 finally:
                     dropped = run.dropped if run else 0
         except EnforcerError as error:
