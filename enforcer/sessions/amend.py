@@ -7,6 +7,7 @@ from typing import Any
 
 from enforcer.errors import RefusedError
 from enforcer.policy.model import Policy
+from enforcer.policy.patch import REMOVE
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.table import Source
 from enforcer.sandbox.site import Site
@@ -24,6 +25,15 @@ class StoredPolicy:
 
     def without_secrets(self, source: Source) -> Any:
         return stored_source(source._replace(rank=1), self._redactor)["data"]
+
+    def check(self, patch: Source) -> None:
+        """A policy file can supply its credential again. A patch has no file that the sandbox cannot write."""
+        added = patch._replace(rank=1, data={key: value for key, value in patch.data.items() if key != REMOVE})
+        if stored_source(added, self._redactor)["blanked"]:
+            raise RefusedError(
+                f"{patch.name} holds text that looks like a credential, which a session does not store; "
+                "leave it out, or write ${NAME} in its place"
+            )
 
     def write(self, policy: Policy) -> None:
         """All of it or nothing. The ``--env`` of a run that joined is not the session's."""

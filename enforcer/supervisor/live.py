@@ -113,6 +113,7 @@ class LivePolicy:
             policy, notes = patched(self.policy, patch, self.context)
             notes += self._new_notices(policy)
             cause["patch"] = self._stored.without_secrets(patch)
+            self._stored.check(patch)
             results = yield from self.replace(policy, cause, store, trial)
         except Exception as error:  # whatever a patch holds, it must not end the run
             if self.policy is policy:  # half of it may be in force, or the log has failed

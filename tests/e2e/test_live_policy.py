@@ -248,3 +248,11 @@ def test_an_agents_run_takes_its_first_exec_rule_at_once(owner):
     assert shell("touch a")[0] == 0
     assert shell.patch("--add-block-command", "touch") == {"exec": APPLIED}
     assert (shell("touch a")[0], shell("id")[0]) == (126, 0)
+
+
+def test_a_patch_that_could_not_be_stored_is_rejected(user):
+    shell = Shell(user)
+    text = "[[rule]]\nid = 'r'\naction = 'deny'\nargv_contains = 'https://me:password123@a.example'\n"
+    assert set(shell.patch("--patch-file", user.box.write("patch.toml", text)).values()) == {"rejected"}
+    assert "credential" in shell.last["notes"][0] and "password123" not in user.box.log.read_text()
+    assert user("policy", "show", shell.id).status == user("run", "--session", shell.id, "--", "true").status == 0
