@@ -87,6 +87,7 @@ _SUBJECTS: dict[str, Callable[[Event], str]] = {
     "trial": lambda event: text(event, "subject"),
     "execve": _exec,
     "file": lambda event: f"{text(event, 'op')} {text(event, 'path')}",
+    "tamper": lambda event: f"{text(event, 'op')} {text(event, 'path')}",
     "dns": lambda event: text(event, "host"),
     "net": destination,
     "http": _http,
