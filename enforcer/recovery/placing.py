@@ -15,9 +15,15 @@ from enforcer.recovery.tree import open_name, status_of
 _RENAME_NOREPLACE = 1
 
 
-def place(folder: int, name: str, entry: Entry, content: Span | bytes = b"", replace: bool = False) -> None:
-    """Make a file, a link or a FIFO. The temporary name is always the same, so a second try clears up the first."""
-    temporary = f".enforcer-{sha256(os.fsencode(name)).hexdigest()[:16]}"
+def place(
+    folder: int, name: str, entry: Entry, content: Span | bytes = b"", replace: bool = False, writer: str = ""
+) -> None:
+    """Make a file, a link or a FIFO.
+
+    A ``writer`` always gives a file the same temporary name, so that a second try clears up after the first. It
+    must therefore hold a lock against others of its kind.
+    """
+    temporary = f".enforcer-{sha256(os.fsencode(writer + '/' + name)).hexdigest()[:16]}"
     _discard(folder, temporary)
     try:
         if entry.kind == LINK:

@@ -136,10 +136,11 @@ class Cursor:
         with mount.closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)) as fd:
             return sorted(os.listdir(fd))
 
-    def set_mode(self, mode: int) -> None:
+    def set_mode(self, mode: int, writing: bool = False) -> None:
         """The folder keeps what we need of it until it is left."""
-        os.chmod(f"/proc/self/fd/{self.fd}", mode | self._needed)
-        self._levels[-1] = self._levels[-1]._replace(mode=mode if ~mode & self._needed else None)
+        needed = 0o700 if writing else self._needed
+        os.chmod(f"/proc/self/fd/{self.fd}", mode | needed)
+        self._levels[-1] = self._levels[-1]._replace(mode=mode if ~mode & needed else None)
 
     def _push(self, fd: int) -> None:
         status = os.fstat(fd)

@@ -1,0 +1,186 @@
+"""Contents by their SHA-256, in packs.
+
+A pack is the objects, then an index, then a trailer. It gets its name only once it is whole and on the disk, and
+never changes afterwards. Whoever uses these holds the store's lock.
+"""
+
+import contextlib
+import json
+import os
+import struct
+from collections.abc import Collection
+from hashlib import sha256
+from typing import Any
+
+from enforcer.errors import EnforcerError
+from enforcer.recovery.copying import BLOCK, Span, copy, write_at
+from enforcer.recovery.storage import FORMAT_VERSION, as_enforcer, newer_format, sync_folder
+
+_ROW = struct.Struct("<32sQQ")  # digest, offset, size
+_TRAILER = struct.Struct("<8sIQ")  # magic, version, rows
+_MAGIC = b"enfpack\n"
+_DRAFT = "draft"
+_DAMAGED = ".damaged"  # an empty file PACK.DIGEST.damaged says that this copy is not to be used
+_SMALL = 64 << 10
+_BUFFER = 1 << 20
+_OPEN_PACKS = 64
+
+Listing = dict[str, list[Any]]  # a folder's entries by name, as JSON has them
+
+
+class DamagedError(EnforcerError):
+    """An object is missing, or is not what its name says."""
+
+
+class Objects:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._seen: set[str] = set()
+        self._open: dict[str, int] = {}
+        self.index: dict[str, tuple[str, int, int]] = {}  # pack, offset and size
+        self._new: list[str] = []
+        self._buffer = bytearray()
+        self._end = 0  # of the draft, with the buffer
+
+    def refresh(self) -> None:
+        """Catch up with what others did while we did not hold the lock."""
+        names = set(os.listdir(self._folder)) - {_DRAFT}
+        if self._seen - names or any(name.endswith(_DAMAGED) for name in names - self._seen):
+            self._seen, self.index = set(), {}
+        damaged = any(name.endswith(_DAMAGED) for name in names)
+        for pack in sorted(name for name in names - self._seen if name.endswith(".pack")):
+            rows = self._rows(pack)
+            self.index |= {k: v for k, v in rows.items() if f"{pack}.{k}{_DAMAGED}" not in names} if damaged else rows
+        self._seen = names
+
+    def close(self) -> None:
+        """What was not committed is dropped."""
+        for digest in self._new:
+            self.index.pop(digest, None)
+        if _DRAFT in self._open:
+            os.unlink(f"{self._folder}/{_DRAFT}")
+        while self._open:
+            os.close(self._open.popitem()[1])
+        self._new, self._buffer, self._end = [], bytearray(), 0
+
+    def add(self, data: bytes) -> str:
+        digest = sha256(data).hexdigest()
+        if digest not in self.index:
+            self._note(digest, self._end, len(data))
+            self._buffer += data
+            if len(self._buffer) >= _BUFFER:
+                self._flush()
+        return digest
+
+    def add_span(self, source: Span) -> str:
+        if source.size <= _SMALL:
+            return self.add(os.pread(source.fd, source.size, source.offset))
+        self._flush()
+        copied = copy(source, self._fd(_DRAFT), self._end + -self._end % BLOCK)
+        if (digest := copied.digest()) in self.index:
+            os.ftruncate(copied.fd, self._end)
+        else:
+            self._note(digest, copied.offset, copied.size)
+        return digest
+
+    def add_listing(self, listing: Listing) -> str:
+        return self.add(json.dumps(listing, separators=(",", ":"), sort_keys=True).encode())
+
+    def commit(self) -> None:
+        if not self._new:
+            return
+        rows = (_ROW.pack(bytes.fromhex(digest), *self.index[digest][1:]) for digest in self._new)
+        tail = b"".join(rows) + _TRAILER.pack(_MAGIC, FORMAT_VERSION, len(self._new))
+        self._flush()
+        write_at(self._fd(_DRAFT), tail, self._end)
+        os.fsync(self._fd(_DRAFT))
+        pack = f"{os.urandom(8).hex()}.pack"
+        os.rename(f"{self._folder}/{_DRAFT}", f"{self._folder}/{pack}")
+        self._open[pack] = self._open.pop(_DRAFT)
+        self._seen.add(pack)
+        self.index |= {digest: (pack, *self.index[digest][1:]) for digest in self._new}
+        self._new, self._end = [], 0
+        sync_folder(self._folder)
+
+    def span(self, digest: str) -> Span:
+        """Good until another object is asked for."""
+        if digest not in self.index:
+            raise DamagedError(f"object {digest} is missing or corrupt, in {self._folder}")
+        pack, offset, size = self.index[digest]
+        if pack == _DRAFT:
+            self._flush()
+        return Span(self._fd(pack), offset, size)
+
+    def verify(self, digest: str) -> None:
+        if self.span(digest).digest() != digest:
+            raise self._condemn(digest)
+
+    def read(self, digest: str) -> bytes:
+        if sha256(data := self.span(digest).read()).hexdigest() != digest:
+            raise self._condemn(digest)
+        return data
+
+    def listing(self, digest: str) -> Listing:
+        listing: Listing = json.loads(self.read(digest)) if digest else {}
+        return listing
+
+    def keep_only(self, live: Collection[str]) -> None:
+        """Packs that are of no use go first, which makes room for rewriting those that are of some."""
+        used: dict[str, list[str]] = {name: [] for name in self._seen if name.endswith(".pack")}
+        for digest in live:
+            if digest in self.index:
+                used[self.index[digest][0]].append(digest)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self._folder}/{_DRAFT}")
+        for pack, digests in sorted(used.items(), key=lambda item: len(item[1])):
+            rows = len(self._rows(pack))
+            if rows == len(digests) and (rows or live):
+                continue  # all of it is in use; or its index is unreadable, and somebody may yet mend it
+            for digest in digests:
+                source = self.span(digest)
+                del self.index[digest]
+                self.add_span(source)
+            self.commit()
+            for name in [name for name in self._seen if name.startswith(pack)]:
+                os.unlink(f"{self._folder}/{name}")
+            self.close()
+        self._seen, self.index = set(), {}
+
+    def _condemn(self, digest: str) -> DamagedError:
+        """The next checkpoint that meets this content then stores it afresh."""
+        pack = f"{self._folder}/{self.index.pop(digest)[0]}"
+        with as_enforcer(), contextlib.suppress(OSError):
+            os.close(os.open(f"{pack}.{digest}{_DAMAGED}", os.O_WRONLY | os.O_CREAT, 0o600))
+        return DamagedError(f"object {digest} is corrupt, in {pack}")
+
+    def _note(self, digest: str, offset: int, size: int) -> None:
+        self.index[digest] = (_DRAFT, offset, size)
+        self._new.append(digest)
+        self._end = offset + size
+
+    def _flush(self) -> None:
+        if self._buffer:
+            write_at(self._fd(_DRAFT), bytes(self._buffer), self._end - len(self._buffer))
+            self._buffer.clear()
+
+    def _fd(self, pack: str) -> int:
+        if pack not in self._open:
+            if len(self._open) > _OPEN_PACKS and pack != _DRAFT:
+                os.close(self._open.pop(next(name for name in self._open if name != _DRAFT)))
+            flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC if pack == _DRAFT else os.O_RDONLY
+            with as_enforcer():
+                self._open[pack] = os.open(f"{self._folder}/{pack}", flags, 0o600)
+        return self._open[pack]
+
+    def _rows(self, pack: str) -> dict[str, tuple[str, int, int]]:
+        """Empty if the pack has lost its end."""
+        fd = self._fd(pack)
+        if (end := os.fstat(fd).st_size - _TRAILER.size) < 0:
+            return {}
+        magic, version, count = _TRAILER.unpack(os.pread(fd, _TRAILER.size, end))
+        if magic != _MAGIC or count * _ROW.size > end:
+            return {}
+        if version != FORMAT_VERSION:
+            raise newer_format(f"{self._folder}/{pack}", version)
+        rows = _ROW.iter_unpack(Span(fd, end - count * _ROW.size, count * _ROW.size).read())
+        return {digest.hex(): (pack, offset, size) for digest, offset, size in rows if offset + size <= end}

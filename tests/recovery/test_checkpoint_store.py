@@ -1,0 +1,218 @@
+"""Checkpoints and the trash as libraries: random trees, and a SIGKILL at each step."""
+
+import itertools
+import os
+import random
+import signal
+import sys
+import time
+from functools import partial
+
+import pytest
+
+from enforcer.linux import mount
+from enforcer.recovery.bursts import Bursts
+from enforcer.recovery.checkpoints import MANUAL, ROLLBACK, Checkpoints
+from enforcer.recovery.entries import entry_of
+from enforcer.recovery.objects import DamagedError
+from enforcer.recovery.progress import Progress
+from enforcer.recovery.purge import purge
+from enforcer.recovery.rollback import roll_back
+from enforcer.recovery.trash import Item, Trash
+from enforcer.recovery.untrash import destinations, restore
+from enforcer.sandbox.account import Account
+from tests.harness.trees import describe, mutate, rewrite_unseen
+
+ME = Account("me", os.geteuid(), os.getegid(), None, "/nonexistent")
+SILENT = Progress(shown=False)
+
+
+class Project:
+    def __init__(self, folder):
+        self.root, self.state = folder / "project", str(folder / "state")
+        self.root.mkdir(parents=True)
+
+    def store(self):
+        return Checkpoints(self.state, str(self.root))
+
+    def create(self):
+        return self.store().create(ME, MANUAL, "")
+
+    def roll_back(self, target):
+        with (store := self.store()).locked():
+            outcome = roll_back(store, target, ME, False, SILENT)
+        assert not outcome.failed
+        return describe(self.root)
+
+    def purge(self, keep):
+        return purge(self.store(), 0, keep, "", SILENT)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def killed_at(step, work):
+    """Whether ``work`` was still going when SIGKILL came, just before its nth call into the kernel."""
+    if (pid := os.fork()) == 0:
+        calls = itertools.count()
+
+        def count(frame, event, function):
+            if event == "c_call" and function.__module__ == "posix" and function.__name__ not in ("fspath", "close"):
+                next(calls) == step and os.kill(os.getpid(), signal.SIGKILL)
+
+        try:
+            sys.setprofile(count)
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+def kill_points(seed, stride):
+    chance = random.Random(seed)
+    return itertools.accumulate(chance.randint(1, stride) for _ in itertools.count())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_tree_comes_back(project, seed):
+    chance, history = random.Random(seed), []
+    for _ in range(3):
+        mutate(project.root, chance, 60)
+        history.append((project.create(), describe(project.root)))
+    mutate(project.root, chance, 60)
+    latest = describe(project.root)
+    for taken, tree in chance.sample(history, 3):
+        assert project.roll_back(taken) == tree
+    assert project.roll_back([each for each in project.store().all() if each.kind == ROLLBACK][-1]) == latest
+
+
+@pytest.mark.parametrize(("verb", "stride"), [("create", 20), ("rollback", 40), ("purge", 10)])
+def test_a_kill_loses_nothing_and_a_second_try_finishes(tmp_path, verb, stride):
+    for step in kill_points(verb, stride):
+        project, chance = Project(tmp_path / str(step)), random.Random(5)
+        mutate(project.root, chance, 16)
+        first, old = project.create(), describe(project.root)
+        mutate(project.root, chance, 16)
+        new = describe(project.root)
+        second = project.create() if verb == "purge" else None
+        work = {
+            "create": project.create,
+            "rollback": partial(project.roll_back, first),
+            "purge": partial(project.purge, 1),
+        }[verb]
+        killed = killed_at(step, work)
+        work()
+        if verb == "rollback":
+            assert describe(project.root) == old
+            second = [each for each in project.store().all() if each.kind == ROLLBACK][-1]
+        second = second or project.store().all()[0]
+        if verb != "purge":
+            assert project.roll_back(first) == old
+        mutate(project.root, chance, 8)
+        assert project.roll_back(second) == new
+        if not killed:
+            break
+    assert step > 3 * stride
+
+
+def test_a_kill_loses_nothing_of_the_trash(tmp_path):
+    for step in kill_points("trash", 8):
+        project = Project(tmp_path / str(step))
+        trash = Trash(project.state)
+        for name in "abc":
+            (project.root / name).write_text(name * 5000)
+        tree = describe(project.root)
+
+        def remove_and_restore(trash=trash, root=project.root):
+            for path in sorted(root.glob("?")):
+                with mount.closing(os.open(path, os.O_PATH)) as fd:
+                    token = f"{os.urandom(4).hex()}-1"
+                    trash.put(fd, Item(token, time.time(), "", "", False, str(path), 0, entry_of(os.fstat(fd))), ME)
+                path.unlink()
+            trash.purge(3600, None)
+            assert not restore(trash, destinations(trash.all(), ""), ME, False, SILENT).failed
+
+        killed = killed_at(step, remove_and_restore)
+        remove_and_restore()
+        assert describe(project.root) == tree
+        assert not [name for name in os.listdir(trash.folder) if "draft" in name]
+        if not killed:
+            break
+    assert step > 50
+
+
+def test_a_corrupt_object_is_named_and_stops_the_rollback(project):
+    (project.root / "kept").write_text("precious words")
+    (project.root / "other").write_text("other")
+    taken, tree = project.create(), describe(project.root)
+    (pack,) = project.root.parent.glob("state/checkpoints/*/packs/*.pack")
+    pack.write_bytes(pack.read_bytes().replace(b"precious", b"previous"))
+    (project.root / "other").unlink()
+    with pytest.raises(DamagedError, match=r"kept: object [0-9a-f]{64} is corrupt.*nothing was changed"):
+        project.roll_back(taken)
+    assert not (project.root / "other").exists()
+    assert project.roll_back(taken) == tree  # the workspace still had it, so it has been stored afresh
+
+
+def test_a_file_whose_only_copy_is_corrupt_is_not_removed(project):
+    empty = project.create()
+    (project.root / "new").write_text("precious words")
+    project.create()
+    for pack in project.root.parent.glob("state/checkpoints/*/packs/*.pack"):
+        pack.write_bytes(pack.read_bytes().replace(b"precious", b"previous"))
+    with pytest.raises(DamagedError, match="new: object"):
+        project.roll_back(empty)
+    assert (project.root / "new").read_text() == "precious words"
+
+
+def test_a_write_in_the_same_tick_is_seen(project):
+    (file := project.root / "file").write_text("00")
+    history = []
+    for number in range(10, 30):
+        rewrite_unseen(file, b"%d" % number)
+        history.append((project.create(), number))
+    for taken, number in history:
+        assert project.roll_back(taken)["file"][1] == b"%d" % number
+
+
+def test_purging_frees_what_only_the_purged_held(project):
+    (project.root / "big").write_bytes(os.urandom(1 << 20))
+    (project.root / "small").write_text("small")
+    project.create()
+    (project.root / "big").unlink()
+    taken, tree = project.create(), describe(project.root)
+    project.purge(1)
+    assert sum(pack.stat().st_size for pack in project.root.parent.glob("state/checkpoints/*/packs/*")) < 10_000
+    (project.root / "small").unlink()
+    assert project.roll_back(taken) == tree
+
+
+def test_a_burst_keeps_every_version_in_few_checkpoints(project, monkeypatch):
+    monkeypatch.setattr("enforcer.recovery.bursts._BURST_SECONDS", 3600)
+    for name in ("a", "b", "c"):
+        (project.root / name).write_text(name)
+    with mount.closing(os.open("/", os.O_PATH)) as root:
+        bursts = Bursts(project.store(), ME, "", root)
+
+        def rm(name, content=None):
+            if content:
+                (project.root / name).write_text(content)
+            taken = bursts.before("", str(project.root), ["rm", "-f", name])
+            (project.root / name).unlink()
+            return taken
+
+        whole = rm("a")
+        assert rm("b") is None
+        assert len({rm(f"temporary{number}", str(number)).id for number in range(30)}) == 1
+        first, second = rm("c", "first"), rm("c", "second")
+        (project.root / "bystander").write_text("x")
+    assert len(project.store().all()) == 3
+    assert project.roll_back(second)["c"][1] == b"second"
+    tree = project.roll_back(first)
+    assert (tree["c"][1], tree["temporary7"][1], tree["bystander"][1]) == (b"first", b"7", b"x")
+    assert sorted(project.roll_back(whole)) == [".", "a", "b", "c"]
