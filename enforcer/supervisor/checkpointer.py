@@ -1,13 +1,13 @@
-"""Checkpoints of a run: at its start, and before each exec that may destroy work."""
+"""Hold each exec that may destroy work until a checkpoint has been taken."""
 
 import os
 import shlex
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.linux.seccomp import Notification
 from enforcer.policy.checkpoints import AUTO_RULE, destructive
+from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import DENY, Verdict
 from enforcer.sandbox.site import Site
 from enforcer.supervisor.clerk import Clerk, Report, Work
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_ARGUMENTS = 60_000  # bytes that fit in one message
 _MAX_NAMED = 10  # skipped files in one event
-_SKIPPED = "not in the checkpoint: {}"
+SKIPPED = "not in the checkpoint: {}"
 _CHANGED = Verdict(DENY, "<changed>", "its file, arguments or directory changed while its checkpoint was taken")
 
 
@@ -34,25 +34,11 @@ def event_fields(checkpoint: "Checkpoint") -> dict[str, Any]:
     }
 
 
-def checkpoint_at_start(site: Site, log: AuditLog, argv: list[str]) -> Callable[[], None]:
-    """Returns what announces it, as the log must open with the run's own event."""
-    from enforcer.recovery.checkpoints import START, Checkpoints
-
-    store = Checkpoints(site.places.state, site.context.workspace)
-    taken = store.create(site.account, START, _reason(log, argv), log.session)
-
-    def announce() -> None:
-        skipped = _log_event(log, event_fields(taken), taken.reason)
-        log.tell([*map(_SKIPPED.format, skipped), f"checkpoint {taken.id} taken; `enforcer undo` returns to it"])
-
-    return announce
+def reason_for(redactor: Redactor, argv: list[str]) -> str:
+    return shorten(f"before {shlex.join(redactor.argv(argv[:20]))}")
 
 
-def _reason(log: AuditLog, argv: list[str]) -> str:
-    return shorten(f"before {shlex.join(log.redactor.argv(argv[:20]))}")
-
-
-def _log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
+def log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
     """Returns what the checkpoint skipped."""
     skipped = log.redactor.argv(fields["skipped"])
     log.event("checkpoint", fields | {"skipped": skipped, "cause": reason})
@@ -76,7 +62,7 @@ class Checkpointer:
             return verdict
         if sum(len(os.fsencode(word)) * 2 + 5 for word in (lookup.cwd, *operands)) > _MAX_ARGUMENTS:
             operands = []
-        reason = _reason(self._log, argv)
+        reason = reason_for(self._log.redactor, argv)
         waiting, finished = os.pipe()
         reports: list[Report] = []
 
@@ -97,10 +83,10 @@ class Checkpointer:
 
     def _record(self, report: Report, reason: str) -> None:
         if fields := report.value:
-            skipped = _log_event(self._log, fields, reason)
+            skipped = log_event(self._log, fields, reason)
             news = [each for each in skipped if each not in self._told and len(self._told) < _MAX_NAMED]
             self._told.update(news)
-            self._log.tell(map(_SKIPPED.format, news))
+            self._log.tell(map(SKIPPED.format, news))
 
     def _prepare(self) -> Work:
         from enforcer.recovery.bursts import Bursts
