@@ -47,6 +47,10 @@ class Broker:
 
             drafts = Drafts(resolver, warrant, plan.brokering.saves)
         naming = self.naming_type(resolver, warrant, drafts)
+        if plan.brokering.trash:
+            from enforcer.broker.trashing import Trashing
+
+            naming.keeping = Trashing(plan).keeping
         attributes = Attributes(resolver, warrant, plan.brokering.metadata)
         opening = Opening(resolver, warrant, self.pointers, drafts)
         self._handlers: dict[str, Callable[..., None]] = {"open": opening.open}

@@ -16,6 +16,7 @@ GIT_CONFIG = "git-config"  # judge a new git config, and install it
 GIT_HOOKS = "git-hooks"  # the relative folders of hooks that a new checkout's config would name
 TOLD = "told"  # log something that was allowed, and tell the user
 SEEN = "seen"  # record an access of a learning or trial run
+TRASH = "trash"  # save a file that is about to be removed; the answer comes when that is done
 REDIRECTED = "redirected"  # log a change that goes to a copy, and tell the caller
 
 # Calls that the broker leaves to the supervisor to finish.

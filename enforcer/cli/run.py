@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from enforcer.cli.loading import load_policy
 from enforcer.cli.options import add_policy_options, layers_without
@@ -10,6 +11,10 @@ from enforcer.cli.parser import Parser
 from enforcer.errors import RefusedError
 from enforcer.plan.host import BPF_LSM
 from enforcer.sandbox import probe
+from enforcer.sandbox.site import Site
+
+if TYPE_CHECKING:
+    from enforcer.supervisor.session import Session, Tell
 
 EXIT_DENIED = 3
 
@@ -42,6 +47,7 @@ def main(arguments: list[str]) -> int:
     add("--learn", dest="mode", action="store_const", const="learn", help=text)
     text = "enforce nothing of the policy, and log what it would have denied"
     add("--audit-only", dest="mode", action="store_const", const="audit-only", help=text)
+    parser.add_argument("--checkpoint", action="store_true", help="save the workspace first, for `enforcer undo`")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     argv = options.command[1:] if options.command[:1] == ["--"] else options.command
@@ -69,12 +75,9 @@ def main(arguments: list[str]) -> int:
     from enforcer.supervisor.session import Session
 
     def prepare(tell: Callable[[Iterable[str]], None]) -> Session:
-        session = Session(loaded.policy, loaded.site, argv, options.audit, tell, joining)
-        if options.tripwire or options.git_snapshot or options.git_snapshot_untracked or options.git_snapshot_dir:
-            from enforcer.cli.companions import add_companions
-
-            add_companions(session, options, loaded.site, argv, tell)
-        return session
+        return _accompany(
+            Session(loaded.policy, loaded.site, argv, options.audit, tell, joining), options, loaded.site, argv, tell
+        )
 
     def supervise(session: Session) -> int:
         try:
@@ -90,3 +93,15 @@ def main(arguments: list[str]) -> int:
         return detach(prepare, supervise, loaded.tell, loaded.site.account.uid)
     # Nothing is buffered or left to clean up, and tearing the interpreter down takes milliseconds.
     os._exit(supervise(prepare(loaded.tell)))
+
+
+def _accompany(session: "Session", options: argparse.Namespace, site: Site, argv: list[str], tell: "Tell") -> "Session":
+    if options.checkpoint:
+        from enforcer.supervisor.start_checkpoint import StartCheckpoint
+
+        session.companions.append(StartCheckpoint(session, site, argv))
+    if options.tripwire or options.git_snapshot or options.git_snapshot_untracked or options.git_snapshot_dir:
+        from enforcer.cli.companions import add_companions
+
+        add_companions(session, options, site, argv, tell)
+    return session

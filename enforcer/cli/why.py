@@ -97,6 +97,10 @@ def main(arguments: list[str]) -> int:
         verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry), details)
     else:
         verdict = _file(plan, options.question, path)
+    if verdict.allowed and (plan.policy.files.trash or plan.policy.auto_checkpoints):
+        from enforcer.cli import why_recovery
+
+        details |= why_recovery.details(plan, options.question, path, subject)
     if options.json:
         print(json.dumps(verdict._asdict() | details))
     else:

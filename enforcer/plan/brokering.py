@@ -48,6 +48,7 @@ class Brokering(NamedTuple):
     signals: bool = False  # every signal
     shared_pids: bool = False  # there is no pid namespace
     redirects: bool = False  # some paths stand for copies elsewhere, so every call on a path is seen
+    trash: bool = False  # every removal is seen, so that what matches can be saved first
     saves: tuple[str, ...] = ()  # files granted without their folder, onto which the broker serves a rename
 
     @property
@@ -68,7 +69,8 @@ class Brokering(NamedTuple):
             (self.writes, _WRITES),
             (self.everything, "OPEN"),
             (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves it some names
-            (self.masks_again or (bool(self.saves) and not self.everything), _REMOVALS),
+            (self.trash, "unlink unlinkat rmdir"),
+            (not self.trash and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
             (bool(self.saves), _ON_DRAFTS),
             (bool(self.saves) and self.everything, _STATS),
             (self.attributes, _ATTRIBUTES),
@@ -118,11 +120,13 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
     abstract = abi < ABI_SCOPES and not (pinned and namespaces)
     saves = single_files(survey) if files.mode != STATIC else ()
+    trash = bool(files.trash) and files.mode != STATIC
     return Brokering(
         execs=True,
         attributes=everything,
         wanted=wanted,
-        writes=wanted or bool(saves),
+        writes=wanted or bool(saves) or trash,
+        trash=trash,
         saves=saves,
         everything=everything,
         metadata=everything and files.hide_metadata,
@@ -147,7 +151,8 @@ def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
         execs=host.has(SECCOMP_NOTIFY) and _wants_gate(policy),
         in_kernel=True,
         attributes=served,
-        writes=bool(saves) or (served and _reaches_a_writable_tree(policy, survey, gits)),
+        writes=bool(saves) or (served and (bool(files.trash) or _reaches_a_writable_tree(policy, survey, gits))),
+        trash=served and bool(files.trash),
         saves=saves,
         metadata=served and files.hide_metadata,
         exact=True,
@@ -156,7 +161,13 @@ def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
 
 def _wants_gate(policy: Policy) -> bool:
     """No gate can be added later, so an agent's long run has one ready for a patch."""
-    return bool(policy.rules or policy.restricts_exec or policy.serves_secrets or agents_in(policy.sources))
+    return bool(
+        policy.rules
+        or policy.restricts_exec
+        or policy.serves_secrets
+        or policy.auto_checkpoints
+        or agents_in(policy.sources)
+    )
 
 
 def single_files(survey: Survey) -> tuple[str, ...]:

@@ -64,6 +64,10 @@ def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Pla
         from enforcer.plan.secrets import secret_entries
 
         entries += secret_entries(policy, host, files.own_files_entry(host, brokering))
+    if policy.files.trash or policy.auto_checkpoints:
+        from enforcer.plan.recovery import recovery_entries
+
+        entries += recovery_entries(policy, host, brokering)
     notices = [
         *(policy.oversight.notices if policy.oversight else ()),
         *survey.notices,

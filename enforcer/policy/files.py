@@ -8,6 +8,7 @@ from enforcer import paths
 from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.globs import Pattern
+from enforcer.policy.limits import size
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (RE
 HIDE, PROTECT, NOEXEC = LIMIT_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
 SOCKETS = "unix_sockets"
 STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
-_BROKER_KEYS = ("mode", "hide_metadata", "redirect")
+TRASH, TRASH_QUOTA = "trash_globs", 5 << 30
+_BROKER_KEYS = ("mode", "hide_metadata", "redirect", TRASH, "trash_quota")
 _KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced", *_BROKER_KEYS)
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
@@ -35,6 +37,8 @@ class Files(NamedTuple):
     hide_metadata: bool
     ceiling: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
     redirects: "tuple[FileRedirect, ...]" = ()
+    trash: tuple[Pattern, ...] = ()
+    trash_quota: int = TRASH_QUOTA
 
 
 def read_files(sources: Sequence[Source], context: Context) -> Files:
@@ -55,6 +59,8 @@ def read_files(sources: Sequence[Source], context: Context) -> Files:
         mode=last((table.choice("mode", MODES) for table in tables), AUTO),
         hide_metadata=last((table.value("hide_metadata", bool) for table in tables), False),
         redirects=_redirects(tables, context) if any("redirect" in table.data for table in tables) else (),
+        trash=tuple(pattern for table in tables for pattern in _limits(table, TRASH, context, trees)),
+        trash_quota=int(last((size(table, "trash_quota") for table in tables), TRASH_QUOTA)),
     )
 
 
@@ -65,7 +71,7 @@ def _redirects(tables: list[Table], context: Context) -> "tuple[FileRedirect, ..
 
 
 def _confines(table: Table) -> bool:
-    """A block confines, unless all it does is list limits, sockets or redirects, or choose a mode."""
+    """A block confines, unless all it does is list limits, sockets, redirects or trash, or choose a mode."""
     keys = table.data.keys()
     return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint(
         (*LIMIT_KEYS, SOCKETS, *_BROKER_KEYS)

@@ -36,6 +36,10 @@ def seconds(table: Table, key: str) -> float | None:
     return _quantity(table, key, _SECONDS, 0.001, 20 * 86400, 'a time of up to 20 days, such as "30m"')
 
 
+def size(table: Table, key: str) -> float | None:
+    return _quantity(table, key, _BYTES, 1, 1 << 60, 'a size, such as "5GB"')
+
+
 def _quantity(
     table: Table, key: str, units: Mapping[str, float], low: float, high: float, example: str
 ) -> float | None:

@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 APPROVAL_SECONDS = 120
 _SECTIONS = (
     *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret"),
-    "sandbox",
+    *("sandbox", "checkpoints"),
 )
 _META_KEYS = (
     *("version", "extends", "default_action", "only_existing_programs"),
@@ -51,6 +51,7 @@ class Policy(NamedTuple):
     approval_totp: bool = False
     dlp: "Dlp | None" = None
     deliveries: "tuple[Delivery, ...]" = ()
+    auto_checkpoints: bool = False
     sandboxes: "tuple[Sandbox, ...]" = ()
     only_existing_programs: bool = False
     trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
@@ -103,6 +104,10 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         from enforcer.policy.dlp import read_dlp
 
         policy = policy._replace(dlp=read_dlp(sources))
+    if any("checkpoints" in source.data for source in sources):
+        from enforcer.policy.checkpoints import read_auto
+
+        policy = policy._replace(auto_checkpoints=read_auto(sources))
     if any("sandbox" in source.data for source in sources):
         from enforcer.policy.sandboxes import read_sandboxes
 
@@ -146,6 +151,8 @@ def _restricts(policy: Policy) -> bool:
         policy.restricts_exec
         or policy.files.confined
         or policy.files.redirects
+        or policy.files.trash
+        or policy.auto_checkpoints
         or any(not pattern.exception for key in LIMIT_KEYS for pattern in policy.files.patterns[key])
         or policy.network is not None
         or policy.denied_syscalls - BUILT_IN_DENIALS

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from enforcer.policy import globs
 from enforcer.policy.context import Context
-from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS
+from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS, TRASH
 from enforcer.policy.model import FORMAT_VERSION, Policy
 from enforcer.policy.oversight import Oversight
 from enforcer.policy.routes import joined_routes
@@ -16,7 +16,7 @@ from enforcer.policy.table import BUILT_IN, Source, Table
 from enforcer.policy.threat_feeds import local_lists
 from enforcer.policy.upstream import spelled_password
 
-_GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS)
+_GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, TRASH)
 # What an item of these lists means depends on the rank of its source.
 _RANKED_KEYS = (*_GLOB_KEYS, "pass", "drop")
 _LIST_KEYS = (

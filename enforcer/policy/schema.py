@@ -63,9 +63,10 @@ _RULE = table(
 )
 _FILESYSTEM = table(
     "Which files may be touched. A denial beats every grant",
-    dict.fromkeys((*GRANT_KEYS, *LIMIT_KEYS, "unix_sockets"), TEXTS),
+    dict.fromkeys((*GRANT_KEYS, *LIMIT_KEYS, "unix_sockets", "trash_globs"), TEXTS),
     each("private_tmp no_bootstrap_reads require_enforced hide_metadata", FLAG),
     mode=one_of(" ".join(MODES)),
+    trash_quota=QUANTITY,
     redirect=many(table("Send writes to another folder", _LABELS, globs=TEXTS, to=TEXT)),
 )
 _ROUTE = table(
@@ -142,6 +143,7 @@ _POLICY = table(
     syscalls=table("System calls or groups, added to or taken off the built-in denials", each("deny allow", TEXTS)),
     env=table("Variables to withhold, pass all the same, or set", each("pass drop", TEXTS), set=named(TEXT)),
     limits=table("Resources", each("memory cpu timeout", QUANTITY), pids=NUMBER),
+    checkpoints=table("Save the workspace before commands that destroy work", auto=FLAG),
     dlp=_DLP,
     secret=many(_SECRET),
     sandbox=many(_SANDBOX),

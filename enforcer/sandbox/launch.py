@@ -39,6 +39,8 @@ class Launch:
             __import__("enforcer.broker.recording")
         if plan.brokering.redirects:
             __import__("enforcer.broker.detours")
+        if plan.brokering.trash:
+            __import__("enforcer.broker.trashing")
         if plan.brokering.saves:
             __import__("enforcer.broker.drafts")
         if plan.brokering.sockets:

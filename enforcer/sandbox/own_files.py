@@ -49,8 +49,9 @@ def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
     shared = [folder for each in everyone for folder in (each.config, trust_folder(each), guide_folder(each))]
     files = [source.path for source in policy.sources if source.path and source.rank]
     signatures = [each for path in files for each in (f"{path}.sig", f"{paths.parent(path)}/.staging")]
+    stores = [store for each in everyone for store in places.chosen_stores(each.state)]
     return OwnFiles(
-        hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), _RUNTIME],
+        hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), *stores, _RUNTIME],
         protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *signatures, *logs],
         reserved=[
             *(folder for each in users for folder in each),

@@ -9,6 +9,7 @@ from enforcer import paths
 PACKAGE = paths.parent(paths.parent(os.path.abspath(__file__)))
 
 SECRET_NAMES = "secret-names.1"  # in the state folder: the keys stored in the keyring, in format 1
+STORES = "storage-dirs.1"  # there too: a symlink to each store of checkpoints that is kept elsewhere
 
 
 class Places(NamedTuple):
@@ -31,6 +32,13 @@ def user_places(home: str, environment: Mapping[str, str]) -> Places:
         folder("XDG_STATE_HOME", ".local/state"),
         folder("XDG_CACHE_HOME", ".cache"),
     )
+
+
+def chosen_stores(state: str) -> list[str]:
+    try:
+        return [os.readlink(f"{state}/{STORES}/{name}") for name in os.listdir(f"{state}/{STORES}")]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def shipped(name: str) -> str:

@@ -26,6 +26,7 @@ from enforcer.supervisor.notices import Notices
 
 if TYPE_CHECKING:
     from enforcer.supervisor.rerouting import Rerouting
+    from enforcer.supervisor.trash_link import TrashLink
     from enforcer.supervisor.witness import Witness
 
 _MAX_NOTICES = 20
@@ -51,6 +52,7 @@ class BrokerLink:
         self._account = account
         self._log = log
         self.witness: Witness | None = None
+        self.trash: TrashLink | None = None
         self._told: set[str] = set()
         # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
         self._backlog: deque[tuple[Notification, str]] = deque()
@@ -112,6 +114,8 @@ class BrokerLink:
             self._return(body[0], body[1][0], *body[1][1])
         elif kind == wire.BY_CALLER:
             self._rerouting.repeat(body[0], body[1][0], *body[1][1])
+        elif kind == wire.TRASH and self.trash:
+            self.trash.on_question(self._questions, body[0], body[1], fds)
         elif kind == wire.REDIRECTED:
             self._rerouting.announce(self._questions, body[0], *body[1])
         else:

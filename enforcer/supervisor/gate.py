@@ -19,6 +19,7 @@ from enforcer.supervisor.lookup import Found, Lookup, exec_target
 from enforcer.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
+    from enforcer.supervisor.checkpointer import Checkpointer
     from enforcer.supervisor.exec_asker import ExecAsker
     from enforcer.supervisor.exec_decider import ExecDecider, Judged
     from enforcer.supervisor.kernel_link import KernelLink
@@ -61,11 +62,12 @@ class Gate:
         self._launched_with: list[str] = []  # the variables
         self.launch: Verdict | None = None
         self.witness: Witness | None = None
+        self.checkpointer: Checkpointer | None = None
 
     def judge(self, call: Notification, name: str) -> None:
         self._loop.advance(self._exec(call, name))
 
-    def _exec(self, call: Notification, name: str) -> Task[None]:
+    def _exec(self, call: Notification, name: str) -> Task[None]:  # noqa: C901
         path, cwd, pid, ppid, found = "", "", call.pid, 0, None
         argv: list[str] = []
         outcome = None
@@ -92,6 +94,9 @@ class Gate:
             if self.witness and verdict.allowed:
                 caller = 0 if self.launch is None else call.pid
                 yield from self._while_waiting(call, self.witness.executing(lookup, found, argv, pid, caller))
+            if self.checkpointer and verdict.action == ALLOW and not outcome:
+                held = self.checkpointer.hold(call, name, lookup, found, argv, verdict)
+                verdict = yield from self._while_waiting(call, held)
         except OSError as error:
             if not self._listener.waiting(call.id):
                 return

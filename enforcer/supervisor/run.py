@@ -120,6 +120,10 @@ class Supervisor:
             )
             broker, link.witness = link.pass_on, self.witness
             self._broker = link
+            if plan.brokering.trash:
+                from enforcer.supervisor.trash_link import TrashLink
+
+                link.trash = TrashLink(self._loop, self._site, plan.policy.files.trash_quota, log)
         files = plan.rules if plan.brokering.everything else None
         gate = Gate(
             self._loop,
@@ -133,6 +137,10 @@ class Supervisor:
             lambda: self._exec_asker,
         )
         gate.witness = self.witness
+        if plan.policy.auto_checkpoints:
+            from enforcer.supervisor.checkpointer import Checkpointer
+
+            gate.checkpointer = Checkpointer(self._loop, self._site, sandbox.fds(ROOT)[0], log)
         judge: Handler = gate.judge
         if self._offers:
             from enforcer.supervisor.secret_broker import SecretBroker
