@@ -57,7 +57,8 @@ def test_no_sandbox_can_stop_a_run_and_its_owner_can(box):
     if box.layer.as_root:  # root's folder is always hidden, so give the socket a second name
         os.link(path, path := Path("/var/lib/alias-of-control"))
     try:
-        for flags, words in ((uid_0, "unreachable"), (["--allow-socket", path, *uid_0], REFUSED)):
+        granted = "unreachable" if box.uses("bpf_lsm") else REFUSED  # it judges the name that the socket was bound to
+        for flags, words in ((uid_0, "unreachable"), (["--allow-socket", path, *uid_0], granted)):
             result = box.enforcer("run", *flags, "--", "python3", "-c", CLIENT, path, "stop", policy=OPEN)
             assert words in result.out, result
         assert '"init"' in ask(box, path, "status")
