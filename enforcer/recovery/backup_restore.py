@@ -112,7 +112,11 @@ def _made(path: str, mode: int) -> Iterator[int]:
     try:
         for name in paths.parts(path):
             if not status_of(fd, name):
-                os.mkdir(name, mode, dir_fd=fd)
+                umask = os.umask(0o022)  # every user must be able to look for root's mandate
+                try:
+                    os.mkdir(name, mode, dir_fd=fd)
+                finally:
+                    os.umask(umask)
             above, fd = fd, mount.open_at(fd, name, os.O_PATH | os.O_DIRECTORY)
             os.close(above)
         with mount.closing(os.open(".", os.O_RDONLY, dir_fd=fd)) as folder:

@@ -60,14 +60,16 @@ class _UnreadableError(Exception):
     pass
 
 
-def collect(out: int, err: int) -> Output:
-    """Read a command's two pipes to their ends, in bounded memory."""
+def collect(out: int, err: int, interrupt: int) -> Output | None:
+    """Read a command's two pipes to their ends, in bounded memory. None if ``interrupt`` is readable first."""
     data, size, digest, complaint = bytearray(), 0, hashlib.sha256(), b""
     poll, waiting = select.poll(), 2
-    for fd in (out, err):
+    for fd in (out, err, interrupt):
         poll.register(fd, select.POLLIN)
     while waiting:
         for fd, _ in poll.poll():
+            if fd == interrupt:
+                return None
             if not (chunk := os.read(fd, 1 << 16)):
                 poll.unregister(fd)
                 waiting -= 1

@@ -14,7 +14,7 @@ from typing import NoReturn
 from enforcer import paths
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError, RefusedError
-from enforcer.linux import process, procfs
+from enforcer.linux import mount, process, procfs
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, Host
 from enforcer.policy.files import HIDE
@@ -30,6 +30,9 @@ from enforcer.sandbox.site import Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.supervisor.run import Supervisor
 
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM)  # the supervisor has them blocked; while one is pending, no git runs
+
+_INTERRUPTED = Output(b"", 0, "", "the snapshot was interrupted", EnforcerError.status)
 _TIME_LIMIT = 300  # seconds, for one command
 _STALL_SECONDS = 2
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
@@ -64,6 +67,8 @@ class ConfinedGit:
         return plan
 
     def run(self, root: str, arguments: Sequence[str], settings: Mapping[str, str]) -> Output:
+        if not signal.sigpending().isdisjoint(INTERRUPTS):
+            return _INTERRUPTED
         environment = _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings.items()):
             environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
@@ -77,11 +82,15 @@ class ConfinedGit:
             finally:
                 os.close(out_end)
                 os.close(err_end)
-            output = collect(out, err)
+            with mount.closing(process.signalfd(INTERRUPTS)) as interrupt:
+                output = collect(out, err, interrupt)
+            if output is None:
+                os.kill(pid, signal.SIGKILL)
         finally:
             os.close(out)
             os.close(err)
-        return output._replace(status=process.exit_status(os.waitpid(pid, 0)[1]))
+        status = process.exit_status(os.waitpid(pid, 0)[1])
+        return output._replace(status=status) if output else _INTERRUPTED
 
     def hash_files(self, root: str, names: Sequence[str]) -> dict[str, str | None]:
         files = {name: os.path.normpath(f"{root}/{name}") for name in names}

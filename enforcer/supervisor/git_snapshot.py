@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,7 +15,7 @@ from enforcer.recovery.git_state import State, compare, find_repositories, read_
 from enforcer.sandbox.account import acting_as
 from enforcer.sandbox.site import Site
 from enforcer.supervisor.companion import Companion
-from enforcer.supervisor.confined_git import ConfinedGit
+from enforcer.supervisor.confined_git import INTERRUPTS, ConfinedGit
 
 FORMAT_VERSION = 1
 MAX_REPOSITORIES = 256
@@ -49,6 +50,8 @@ class GitSnapshot(Companion):
 
     def after(self, status: int) -> None:
         ended = time.time()
+        while signal.sigtimedwait(INTERRUPTS, 0):  # these were meant for the command
+            pass
         try:
             after = self._capture()
         except (EnforcerError, OSError) as error:  # the half that was taken is still worth keeping
