@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from enforcer import paths
@@ -35,6 +35,8 @@ class Naming:
         self._warrant = warrant
         self._rules = warrant.rules
         self._names = NameRules(warrant.rules)
+        # Around each call that takes a name from a file. The trash puts its own here.
+        self.keeping: Callable[..., contextlib.AbstractContextManager[None]] = lambda *_: contextlib.nullcontext()
 
     def mkdir(self, caller: Caller, path: str, mode: int) -> None:
         spot = self.vacancy(caller, "mkdir", path, DIRECTORY)
@@ -92,7 +94,11 @@ class Naming:
                 self._check_move(caller, source, spot)
                 if spot.status and flags & RENAME_EXCHANGE:
                     self._check_move(caller, spot, source)
-                syscall("renameat2", source.fd, os.fsencode(source.name), spot.fd, os.fsencode(spot.name), flags)
+                replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != spot.path
+                with self.keeping(
+                    caller, "rename", spot if replaces else spot._replace(status=None), source.is_directory
+                ):
+                    syscall("renameat2", source.fd, os.fsencode(source.name), spot.fd, os.fsencode(spot.name), flags)
             self._warrant.shared.note_made(source.path)
         self._made(caller, spot)
 
@@ -106,7 +112,8 @@ class Naming:
             self._check(op, spot, self._names.removal_denial(spot.path))
             self._warrant.require(op, WRITE, spot)
             self._check(op, spot, self._names.pin_denial(spot.path) if spot.is_link else None)
-        syscall("unlinkat", spot.fd, os.fsencode(spot.name), flags)
+        with self.keeping(caller, "rmdir" if flags else "unlink", spot, bool(flags)):
+            syscall("unlinkat", spot.fd, os.fsencode(spot.name), flags)
         caller.succeed()
 
     def vacancy(self, caller: Caller, op: str, path: str, kind: str) -> Spot:

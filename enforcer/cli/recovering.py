@@ -19,9 +19,9 @@ _MAX_NOTICES = 20
 
 
 def age(text: str) -> int:
-    from enforcer.cli.prune import age_in_seconds
+    from enforcer.cli.prune import _seconds
 
-    return 0 if text == "0" else age_in_seconds(text)
+    return 0 if text == "0" else _seconds(text)
 
 
 def size(text: str) -> int:
