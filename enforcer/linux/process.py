@@ -26,6 +26,7 @@ PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
+_CLOCK_REALTIME_COARSE = 5
 SI_KERNEL = 0x80
 RLIMIT_LOCKS = 10
 
@@ -95,6 +96,11 @@ def is_unconfined(pid: int) -> bool:
             return any(row.startswith(b"Max file locks") and row.split()[4] != b"0" for row in limits)
     except OSError:
         return False
+
+
+def file_clock_ns() -> int:
+    """Now, by the clock that file times come from."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
 def die_with_parent() -> None:

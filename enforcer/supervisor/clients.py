@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from enforcer import paths
-from enforcer.linux import mount, procfs
+from enforcer.linux import mount, process, procfs
 from enforcer.policy.addresses import parse_address
 from enforcer.policy.network_rules import UNKNOWN, Client, NetworkRule
 
 End = tuple[str, int]
 
-_CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _GIT_TRANSPORTS = ("git-remote-", "git-lfs", "ssh")  # git connects through these, never by itself
 _LOADERS = ("ld-linux", "ld-musl", "ld-2.", "ld.so")  # run by name, one may be running any program
 _SCAN_SECONDS = 1  # for which a scan of /proc may answer
@@ -48,7 +47,7 @@ class Clients:
         self._holders = Holders(init)
         self._root = root
         self._kernel = kernel
-        self._started_ns = since_ns or time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._started_ns = since_ns or process.file_clock_ns()
 
     def find(self, peer: End, dialled: End) -> Client:
         owner = self._kernel.owner if self._kernel else self._holders.find

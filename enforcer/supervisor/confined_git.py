@@ -28,6 +28,7 @@ from enforcer.sandbox.launch import Launch, Sandbox
 from enforcer.sandbox.layer_error import MissingLayerError
 from enforcer.sandbox.site import Site
 from enforcer.sandbox.survey import plan_here
+from enforcer.supervisor.links import Links
 from enforcer.supervisor.run import Supervisor
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM)  # the supervisor has them blocked; while one is pending, no git runs
@@ -113,9 +114,9 @@ class ConfinedGit:
             process.prctl(process.PR_SET_DUMPABLE, 1)  # a user namespace's ids are mapped through /proc
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             plan, sandbox = self._launch(command)
-            supervisor = Supervisor(plan, command, sandbox, self._site, AuditLog("", [], Redactor({})), None, None)
-            supervisor.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
-            status = supervisor.run()
+            links = Links(plan, command, sandbox, self._site, AuditLog("", [], Redactor({})))
+            links.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
+            status = Supervisor(links).run()
         except Exception as error:
             os.write(2, os.fsencode(f"\n{error}\n"))
         finally:

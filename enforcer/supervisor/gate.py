@@ -67,7 +67,7 @@ class Gate:
     def judge(self, call: Notification, name: str) -> None:
         self._loop.advance(self._exec(call, name))
 
-    def _exec(self, call: Notification, name: str) -> Task[None]:  # noqa: C901
+    def _exec(self, call: Notification, name: str) -> Task[None]:
         path, cwd, pid, ppid, found = "", "", call.pid, 0, None
         argv: list[str] = []
         outcome = None
@@ -89,14 +89,10 @@ class Gate:
                         self.decider, call.pid, lookup, verdict, self.launch is None
                     )
                     verdict, outcome = yield from self._while_waiting(call, following)
-            if self._files and verdict.allowed:
-                verdict = _file_denial(self._files, lookup, found, argv) or verdict
-            if self.witness and verdict.allowed:
-                caller = 0 if self.launch is None else call.pid
-                yield from self._while_waiting(call, self.witness.executing(lookup, found, argv, pid, caller))
-            if self.checkpointer and verdict.action == ALLOW and not outcome:
-                held = self.checkpointer.hold(call, name, lookup, found, argv, verdict)
-                verdict = yield from self._while_waiting(call, held)
+            if verdict.allowed and (self._files or self.witness or self.checkpointer):
+                verdict = yield from self._while_waiting(
+                    call, self._admit(call, name, lookup, found, argv, pid, verdict)
+                )
         except OSError as error:
             if not self._listener.waiting(call.id):
                 return
@@ -117,6 +113,18 @@ class Gate:
             self._listener.proceed(call.id)
         else:
             self._refuse(call, pid, exe, verdict)
+
+    def _admit(
+        self, call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str], pid: int, verdict: Verdict
+    ) -> Task[Verdict]:
+        """What still stands between an exec that the rules allow and its start."""
+        if self._files and (denial := _file_denial(self._files, lookup, found, argv)):
+            return denial
+        if self.witness:
+            yield from self.witness.executing(lookup, found, argv, pid, 0 if self.launch is None else call.pid)
+        if self.checkpointer:
+            verdict = yield from self.checkpointer.hold(call, name, lookup, found, argv, verdict)
+        return verdict
 
     def _start_steering(self) -> "Steering":
         from enforcer.supervisor.steering import Steering

@@ -32,6 +32,11 @@ class Loop:
         self._timers.append((time.monotonic() + seconds, action))
         self._timers.sort(key=lambda timer: timer[0])
 
+    def every(self, seconds: float, action: Callable[[], None]) -> None:
+        """Starting now."""
+        action()
+        self.after(seconds, lambda: self.every(seconds, action))
+
     def _patience(self) -> float | None:
         """Run the timers that are due, and say for how many milliseconds to wait."""
         while self._timers and self._timers[0][0] <= time.monotonic():

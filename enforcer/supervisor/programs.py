@@ -2,10 +2,10 @@
 
 import os
 import stat
-import time
 from typing import NamedTuple, TypeVar
 
 from enforcer import paths
+from enforcer.linux import process
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, Lineage, NoLineage, Program
 from enforcer.supervisor.ancestry import Ancestry
@@ -19,7 +19,6 @@ V = TypeVar("V")
 # The files that the kernel itself opens for an exec, each with its #! line. What a loader then loads is not in it.
 Chain = list[tuple[Found, list[str]]]
 
-_CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _MAX_INTERPRETERS = 5  # the kernel's own limit on nested #! lines
 _MAX_REMEMBERED = 4096
 _MAX_NAMES = 32
@@ -43,7 +42,7 @@ class _Traits(NamedTuple):
 class Identifier:
     def __init__(self, judge: ExecJudge, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
         """``since_ns`` is when the command started, if it has."""
-        self._started_ns = since_ns or time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._started_ns = since_ns or process.file_clock_ns()
         self._digests = Digests(self._started_ns)
         self._likenesses = Likenesses(judge.watched, search_path, self._digests, since_ns)
         self.started_ns = self._started_ns

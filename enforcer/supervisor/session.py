@@ -4,13 +4,12 @@ import contextlib
 import gc
 import os
 import signal
-import stat
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from enforcer import __version__, paths
 from enforcer.audit.writer import AuditLog
-from enforcer.errors import EnforcerError, NotFoundError, RefusedError
+from enforcer.errors import EnforcerError, RefusedError
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.plan.limits import by_cgroup
@@ -19,16 +18,14 @@ from enforcer.policy.secrets import Redactor
 from enforcer.policy.selection import agent_of, agents_in
 from enforcer.policy.verdict import DENY
 from enforcer.sandbox import probe
-from enforcer.sandbox.command import COMMAND, FORWARDED, Command
+from enforcer.sandbox.command import COMMAND, FORWARDED
 from enforcer.sandbox.launch import Launch, Sandbox
 from enforcer.sandbox.layer_error import MissingLayerError
-from enforcer.sandbox.own_files import guide_folder
-from enforcer.sandbox.site import HOMELESS_CACHE, Site
+from enforcer.sandbox.site import Site
 from enforcer.sandbox.survey import plan_here
 from enforcer.sessions.entry import LOG, Entry
 from enforcer.sessions.snapshot import snapshot
-from enforcer.store.cache import stamp
-from enforcer.store.digest import sha256_hex
+from enforcer.supervisor.invocation import invocation, with_temporary
 
 if TYPE_CHECKING:
     from enforcer.ebpf.engine import Engine
@@ -51,20 +48,7 @@ class Session:
         self.companions: list[Companion] = []
         self._mode = {"mode": policy.trial.mode} if policy.trial else {}
         self._tell = tell
-        environment, self._withheld = policy.environment.apply(site.environment)
-        cwd = site.start
-        if cwd != site.cwd:
-            environment["PWD"] = cwd
-        sources = ascii([source.data for source in policy.sources])
-        self._policy_hash = sha256_hex(sources.encode())
-        self._guide = ""
-        with contextlib.suppress(OSError):  # a run can do without
-            self._guide = environment["ENFORCER_GUIDE"] = _guide(policy, site, sources, self._policy_hash)
-        program = _find_program(argv[0], site.cwd, cwd, environment.get("PATH", os.defpath))
-        self._command = Command(
-            program, argv, environment, cwd, frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
-        )
-        _check_standard_streams()
+        self._command, self._withheld, self._guide, self._policy_hash = invocation(policy, site, argv)
         if policy.approval_totp:
             from enforcer.sessions import totp
 
@@ -111,25 +95,14 @@ class Session:
             with contextlib.ExitStack() as held:
                 plan, sandbox, run = self._launch(without, held)
                 try:
-                    from enforcer.supervisor.run import Supervisor
-
-                    self._announce(plan)
-                    for companion in self.companions:
-                        companion.before(plan, self._log)
-                    offers = self._secrets.offers if self._secrets else None
-                    supervisor = Supervisor(plan, self._command, sandbox, self._site, self._log, run, offers)
-                    self.witness = supervisor.witness
-                    supervisor.open_control(self.entry, self._tell)
-                    if self._agents:
-                        supervisor.every(self._agents.watch_seconds, self._agents.watch)
-                    self.on_launch(sandbox.fds(COMMAND)[0])
+                    supervise = self._prepare(plan, sandbox, run)
                 except BaseException:
                     sandbox.init.end()
                     raise
                 gc.freeze()
                 gc.enable()
                 try:
-                    status = supervisor.run_with(self.companions) if self.companions else supervisor.run()
+                    status = supervise()
                 finally:
                     dropped = run.dropped if run else 0
         except EnforcerError as error:
@@ -145,6 +118,28 @@ class Session:
             else:
                 self._log.event("exit", ending)
         return status
+
+    def _prepare(self, plan: Plan, sandbox: Sandbox, run: "Run | None") -> Callable[[], int]:
+        """Returns what lets the command go, and waits for its status."""
+        from enforcer.supervisor.links import Links
+        from enforcer.supervisor.run import Supervisor
+
+        self._announce(plan)
+        for companion in self.companions:
+            companion.before(plan, self._log)
+        offers = self._secrets.offers if self._secrets else None
+        links = Links(plan, self._command, sandbox, self._site, self._log, run, offers)
+        supervisor = Supervisor(links)
+        self.witness = links.witness
+        links.open_control(self.entry, supervisor.wind_down, self._tell)
+        if self._agents:
+            links.loop.every(self._agents.watch_seconds, self._agents.watch)
+        self.on_launch(sandbox.fds(COMMAND)[0])
+        if not self.companions:
+            return supervisor.run
+        from enforcer.supervisor.companion import Stage, accompanied
+
+        return lambda: accompanied(supervisor.run, self.companions, Stage(links.loop, sandbox.init, links.ledger))
 
     def _launch(self, without: Collection[str], held: contextlib.ExitStack) -> "tuple[Plan, Sandbox, Run | None]":
         """Plan for the layers hoped for; when one turns out to be missing, plan again without it."""
@@ -164,7 +159,7 @@ class Session:
             run, cgroup = _make_cgroup(plan, engine, held)
             command = self._secrets.equip(self._command, plan.survey.secret_socket) if self._secrets else self._command
             try:
-                launch = Launch(plan, _with_temporary(command, plan.survey.temporary), self._site, cgroup)
+                launch = Launch(plan, with_temporary(command, plan.survey.temporary), self._site, cgroup)
                 __import__("enforcer.supervisor.run")  # while init works
                 return plan, launch.built(), run
             except MissingLayerError as missing:
@@ -190,24 +185,6 @@ class Session:
             self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
 
 
-def _guide(policy: Policy, site: Site, sources: str, digest: str) -> str:
-    """Its file is named for all that it is made from, so that a warm launch need import nothing to find it."""
-    names = {"HOME", "WORKSPACE", *(rest.partition("}")[0].partition(":")[0] for rest in sources.split("${")[1:])}
-    values = list(map(site.context.variables.get, sorted(names)))
-    ceiling = policy.oversight and policy.oversight.ceiling
-    routes = [route.name for route in policy.network.routes] if policy.network else []
-    rest = (routes, policy.trial and policy.trial.mode, ceiling and [source.data for source in ceiling.sources])
-    key = ascii((digest, [source.path for source in policy.sources], values, rest, stamp("guidance/guide.py")))
-    path = f"{guide_folder(site.places)}/{sha256_hex(key.encode())[:32]}.md"
-    try:
-        os.utime(path, follow_symlinks=False)
-    except FileNotFoundError:
-        from enforcer.guidance import guide, shelf
-
-        shelf.put(guide.guide(policy), path)
-    return path
-
-
 def _nested(host: Host, site: Site) -> str:
     """Inside another sandbox every layer is missing, and that is the cause to name."""
     if host.has(USERNS) or host.has(LANDLOCK):
@@ -229,36 +206,6 @@ def _make_cgroup(plan: Plan, engine: "Engine | None", held: contextlib.ExitStack
     group = run or held.enter_context(contextlib.closing(LimitGroup()))
     limit_group(group.cgroup_path, plan)
     return run, group.cgroup_fd
-
-
-def _with_temporary(command: Command, temporary: str) -> Command:
-    """Where a private directory stands in for /tmp, the variables that the policy aims at /tmp follow it."""
-    if not temporary:
-        return command
-    moved = {
-        name: temporary + value[4:] for name, value in command.environment.items() if value.startswith(HOMELESS_CACHE)
-    }
-    from enforcer.plan.java_options import temporary_options
-
-    java = temporary_options(temporary)
-    moved["JDK_JAVA_OPTIONS"] = f"{java} {command.environment.get('JDK_JAVA_OPTIONS', '')}".strip()
-    return command._replace(
-        environment=command.environment | moved | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temporary)
-    )
-
-
-def _find_program(name: str, asked_in: str, runs_in: str, search_path: str) -> str:
-    if "/" not in name:
-        if program := next(paths.on_search_path(name, search_path), None):
-            return program
-    elif os.path.exists(name):
-        return name if asked_in == runs_in else os.path.join(asked_in, name)
-    raise NotFoundError(f"{name}: command not found")
-
-
-def _check_standard_streams() -> None:
-    if any(stat.S_ISDIR(os.fstat(fd).st_mode) for fd in (0, 1, 2)):
-        raise RefusedError("a standard stream is a directory, which would lead out of the sandbox's file view")
 
 
 def _checked_log(path: str, site: Site) -> str:
