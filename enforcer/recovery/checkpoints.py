@@ -118,14 +118,16 @@ class Checkpoints:
         return Checkpoint(os.urandom(4).hex(), time.time(), *facts, sorted(scan.skipped)[:_MAX_SKIPPED])
 
     def save(self, checkpoint: Checkpoint) -> Checkpoint:
-        self.objects.commit()
+        """A partial one is saved for each `rm` of a build, so it does not wait for its names to reach the disk."""
+        self.objects.commit(lasting=not checkpoint.partial)
         draft = f"{self.folder}/draft"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.write(json.dumps({"v": FORMAT_VERSION, **checkpoint._asdict()}))
             file.flush()
             os.fsync(file.fileno())
         os.rename(draft, self._path(checkpoint.id))
-        sync_folder(self.folder)
+        if not checkpoint.partial:
+            sync_folder(self.folder)
         return checkpoint
 
     def create(self, account: Account, kind: str, reason: str, session: str = "") -> Checkpoint:

@@ -25,7 +25,7 @@ class Span(NamedTuple):
             yield chunk
 
     def read(self) -> bytes:
-        return b"".join(self.chunks())
+        return os.pread(self.fd, self.size, self.offset) if self.size <= _STEP else b"".join(self.chunks())
 
     def digest(self) -> str:
         state = sha256()
@@ -59,6 +59,7 @@ def _clone(source: Span, target: int, offset: int) -> int:
     try:
         fcntl.ioctl(target, _FICLONERANGE, struct.pack("qQQQ", source.fd, source.offset, size, offset))
     except OSError:
-        os.ftruncate(target, offset)  # it may have got part of the way
+        if os.fstat(target).st_size > offset:  # it got part of the way
+            os.ftruncate(target, offset)
         return 0
     return size

@@ -10,6 +10,7 @@ import os
 import struct
 from collections.abc import Collection
 from hashlib import sha256
+from itertools import repeat
 from typing import Any
 
 from enforcer.errors import EnforcerError
@@ -86,7 +87,8 @@ class Objects:
     def add_listing(self, listing: Listing) -> str:
         return self.add(json.dumps(listing, separators=(",", ":"), sort_keys=True).encode())
 
-    def commit(self) -> None:
+    def commit(self, lasting: bool = True) -> None:
+        """Unless ``lasting``, a power cut may lose the pack, though never a part of it."""
         if not self._new:
             return
         rows = (_ROW.pack(bytes.fromhex(digest), *self.index[digest][1:]) for digest in self._new)
@@ -100,7 +102,8 @@ class Objects:
         self._seen.add(pack)
         self.index |= {digest: (pack, *self.index[digest][1:]) for digest in self._new}
         self._new, self._end = [], 0
-        sync_folder(self._folder)
+        if lasting:
+            sync_folder(self._folder)
 
     def span(self, digest: str) -> Span:
         """Good until another object is asked for."""
@@ -182,5 +185,12 @@ class Objects:
             return {}
         if version != FORMAT_VERSION:
             raise newer_format(f"{self._folder}/{pack}", version)
-        rows = _ROW.iter_unpack(Span(fd, end - count * _ROW.size, count * _ROW.size).read())
-        return {digest.hex(): (pack, offset, size) for digest, offset, size in rows if offset + size <= end}
+        # Column by column: every checkpoint reads every row, and this takes a third of the time.
+        table = Span(fd, end - count * _ROW.size, count * _ROW.size).read()
+        words, step = memoryview(table).cast("Q"), _ROW.size // 8
+        offsets, sizes = words[step - 2 :: step].tolist(), words[step - 1 :: step].tolist()
+        digests = [row[:64] for row in table.hex(" ", _ROW.size).split()]
+        rows = dict(zip(digests, zip(repeat(pack), offsets, sizes, strict=False), strict=True))
+        if max(offsets + sizes, default=0) > end:
+            return {digest: row for digest, row in rows.items() if row[1] + row[2] <= end}
+        return rows

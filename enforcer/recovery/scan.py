@@ -82,7 +82,7 @@ class Scan:
             old = {}
         new: dict[str, list[Any]] = {}
         waiting, fd, held, size = [], self._cursor.fd, self._objects.index, 0
-        for each in self._cursor.listing():
+        for each in self._cursor.listing(ordered=False):
             if (row := old.get(each)) and row[0] == FILE and row[1] in held:
                 try:
                     status = os.lstat(each, dir_fd=fd)

@@ -132,9 +132,12 @@ class Cursor:
                     os.mkdir(name, dir_fd=self.fd)
             self.enter(name)
 
-    def listing(self) -> list[str]:
-        with mount.closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)) as fd:
-            return sorted(os.listdir(fd))
+    def listing(self, ordered: bool = True) -> list[str]:
+        fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)
+        try:
+            return sorted(os.listdir(fd)) if ordered else os.listdir(fd)
+        finally:
+            os.close(fd)
 
     def set_mode(self, mode: int, writing: bool = False) -> None:
         """The folder keeps what we need of it until it is left."""
@@ -150,10 +153,12 @@ class Cursor:
                 self.set_mode(stat.S_IMODE(status.st_mode))
 
     def _release(self, level: _Level) -> None:
-        if level.fd >= 0:
-            with mount.closing(level.fd), contextlib.suppress(OSError):
-                if level.mode is not None:
-                    os.chmod(f"/proc/self/fd/{level.fd}", level.mode)
+        if level.fd < 0:
+            return
+        if level.mode is not None:
+            with contextlib.suppress(OSError):
+                os.chmod(f"/proc/self/fd/{level.fd}", level.mode)
+        os.close(level.fd)
 
 
 def walk(cursor: Cursor) -> Iterator[tuple[str, os.stat_result]]:

@@ -254,3 +254,19 @@ def test_the_plan_why_and_the_printed_policy_show_them(user_box):
     printed = box.enforcer("run", "--print-policy", policy=policy).out
     assert "auto = true" in printed and 'trash_globs = ["src", "!**/*.o"]' in printed
     assert box.run("true", policy=TRASH + 'mode = "static"').status == 126
+
+
+def test_the_trash_needs_no_other_file_rule(box):
+    tree = sources(box)
+    assert box.sh("rm -rf src", policy='[filesystem]\ntrash_globs = ["src"]\n').status == 0
+    call(box, "trash", "restore", "--session", "last")
+    assert describe(box.workspace) == tree
+
+
+def test_moving_over_a_file_in_a_burst_keeps_both(user_box):
+    box = user_box
+    box.write("first")
+    script = "rm first; mkdir dir; echo old > dir/a; echo new > a; ln -s $PWD /tmp/here; mv /tmp/here/a dir"
+    assert box.sh(script, policy=AUTO).status == 0
+    call(box, "checkpoint", "rollback", "last")
+    assert [(box.workspace / name).read_text() for name in ("a", "dir/a")] == ["new\n", "old\n"]

@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 
 from enforcer.linux import mount
+from enforcer.linux.libc import libc
 from enforcer.recovery.bursts import Bursts
 from enforcer.recovery.checkpoints import MANUAL, ROLLBACK, Checkpoints
 from enforcer.recovery.entries import entry_of
@@ -216,3 +217,30 @@ def test_a_burst_keeps_every_version_in_few_checkpoints(project, monkeypatch):
     tree = project.roll_back(first)
     assert (tree["c"][1], tree["temporary7"][1], tree["bystander"][1]) == (b"first", b"7", b"x")
     assert sorted(project.roll_back(whole)) == [".", "a", "b", "c"]
+
+
+def test_a_link_swapped_in_meanwhile_leads_nowhere(project, tmp_path):
+    """A folder and a link to the outside trade names before every few calls into the kernel."""
+    for folder, text in ((project.root / "dir", "inside"), (outside := tmp_path / "outside", "private")):
+        folder.mkdir()
+        (folder / "file").write_text(text)
+    taken, untouched = project.create(), describe(outside)
+    names = [os.fsencode(project.root / name) for name in ("dir", "link")]
+    for seed in range(30):
+        chance = random.Random(seed)
+
+        def swap(frame, event, function, chance=chance):
+            if event == "c_call" and function.__module__ == "posix" and chance.random() < 0.2:
+                libc.renameat2(mount.AT_FDCWD, names[0], mount.AT_FDCWD, names[1], 2)  # RENAME_EXCHANGE
+
+        (project.root / "dir/file").write_text(f"edit {seed}")
+        (project.root / "link").symlink_to(outside)
+        sys.setprofile(swap)
+        try:
+            with (store := project.store()).locked():
+                roll_back(store, taken, ME, False, SILENT)
+        finally:
+            sys.setprofile(None)
+        assert project.roll_back(taken)["dir/file"][1] == b"inside"
+    assert describe(outside) == untouched
+    assert not any(b"private" in pack.read_bytes() for pack in tmp_path.glob("state/checkpoints/*/packs/*"))
