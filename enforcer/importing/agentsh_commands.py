@@ -89,7 +89,7 @@ def _programs(draft: Draft, rule: _Rule, action: str, later: list[_Rule]) -> dic
     found: dict[str, list[str]] = {}
     for command in rule.commands:
         wild = bool(re.search(r"[*?]|\[.+\]", command))
-        if "${" in command or ".." in command or "\\" in command or (not wild and command[0] == "~"):
+        if "${" in command or ".." in command.split("/") or "\\" in command or (not wild and command[0] == "~"):
             draft.note(OMITTED, rule.name, f"the command {command}, which is no name or path on Linux")
             continue
         if "/" in command and not command.startswith(("/", "**")):

@@ -4,7 +4,6 @@ A path is granted only if, for each operation that our read or write includes, s
 an earlier rule withholds within it becomes a limit, and paths that no earlier rule touches are excepted from those.
 """
 
-import os
 import re
 from typing import NamedTuple
 
@@ -134,7 +133,7 @@ def _grant(draft: Draft, entries: list[Entry], access: _Access) -> list[str]:
     offered = [entry for entry in entries if entry.allows and any(map(entry.covers, access.operations))]
     trees = {entry.glob for entry in offered}
     for entry in (entry for entry in offered if f"{entry.glob}/**" not in trees):
-        is_file = shapes.is_literal(entry.glob) and _is_file(draft, entry.glob)
+        is_file = draft.names_a_file(entry.glob)
         needed = [each for each in access.operations if not (is_file and each in ("list", "readlink"))]
         found = {operation: obstacles(entries, entry, operation) for operation in needed}
         lacking = [operation for operation, parts in found.items() if parts is None]
@@ -171,13 +170,8 @@ def _limit(draft: Draft, access: _Access, granted: dict[str, list[Entry]]) -> No
             draft.note(STRICTER, limit.rule, "also holds within paths that an earlier rule allows")
 
 
-def _is_file(draft: Draft, glob: str) -> bool:
-    path = draft.context.expand(glob)
-    return os.path.exists(path) and not os.path.isdir(path)
-
-
 def _narrowed(glob: str, is_file: bool) -> str:
     """Here a bare folder means its subtree, and ``/**`` may match nothing at all."""
     if shapes.is_literal(glob) and not is_file:
-        return f"{glob[:-1]}[{glob[-1]}]" if glob[-1].isalnum() else ""
+        return shapes.alone(glob)
     return glob if shapes.is_tree(glob) else re.sub(r"/\*\*(?=/|\Z)", "/*/**", glob)

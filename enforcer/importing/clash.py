@@ -13,6 +13,8 @@ _ACCESSES = ("read", "write", "execute")
 
 def convert(draft: Draft, top: Fields) -> None:
     block = top.table("sandbox")
+    if isinstance(network := block.data.get("network"), dict) and "allowedDomains" in network:
+        raise block.error("", "these are Claude Code's settings; save what is under sandbox as a file, and import that")
     _files(draft, block)
     _network(draft, block)
     for name in block.table("syscalls").texts("deny"):
@@ -30,7 +32,7 @@ def _files(draft: Draft, block: Fields) -> None:
             glob = shapes.anchored(re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", path).replace("${PWD}", "${CWD}"))
             if problem := draft.glob_problem(glob) if path else "it is empty":
                 draft.note(STRICTER, entry.at(access), f"{path} is not granted: {problem}")
-            else:
+            elif glob := _no_wider(draft, entry.at(access), glob):
                 granted[access].append(glob)
         if entry.unread():  # it may well be a denial
             raise entry.error("", f"expected only {', '.join(_ACCESSES)}; found {entry.unread()[0]}")
@@ -46,6 +48,13 @@ def _files(draft: Draft, block: Fields) -> None:
     if granted["execute"]:
         draft.rule("rule", "execute", "allow", exe_glob=granted["execute"])
     draft.rule("rule", "not-executable", "deny", reason="no execute entry covers it")
+
+
+def _no_wider(draft: Draft, where: str, glob: str) -> str:
+    if not shapes.is_literal(glob) or draft.names_a_file(glob):
+        return glob
+    whole = draft.loosens(where, f"what lies below {glob}", "the source's glob does not end in /**")
+    return glob if whole else shapes.alone(glob)
 
 
 def _network(draft: Draft, block: Fields) -> None:

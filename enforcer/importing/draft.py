@@ -1,12 +1,14 @@
 """A policy being put together, and the account of how it differs from its source."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
+from enforcer.importing import shapes
 from enforcer.policy import globs, hosts
 from enforcer.policy.context import Context
 from enforcer.policy.model import FORMAT_VERSION
-from enforcer.policy.render import toml_value
+from enforcer.policy.toml_text import toml_table
 from enforcer.text import printable, shorten
 
 STRICTER, OMITTED, LOOSER = HEADINGS = (
@@ -57,6 +59,9 @@ class Draft:
             return str(error)
         return ""
 
+    def names_a_file(self, glob: str) -> bool:
+        return shapes.is_literal(glob) and os.path.exists(path := self.context.expand(glob)) and not os.path.isdir(path)
+
     def allowed_hosts(self, where: str, texts: Iterable[str]) -> list[str]:
         usable = []
         for text in texts:
@@ -72,8 +77,7 @@ class Draft:
             head += ["#", f"# {heading}:", *(f"#   {note}" for note in notes)] if notes else []
         tables = [(f"[{name}]", section) for name, section in self.sections.items()]
         tables += [(f"[[{array}]]", rule) for array, rules in self._rules.items() for rule in rules.values()]
-        blocks = ([header, *(f"{key} = {toml_value(value)}" for key, value in t.items())] for header, t in tables)
-        return "\n\n".join("\n".join(lines) for lines in (head, *blocks))
+        return "\n\n".join(["\n".join(head), *(toml_table(*table) for table in tables)])
 
 
 def covering_host(pattern: str) -> str:

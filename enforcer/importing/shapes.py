@@ -53,6 +53,11 @@ def is_tree(glob: str) -> bool:
     return _fixed(glob)[1] == ["**"]
 
 
+def alone(glob: str) -> str:
+    """A literal path without its subtree, which we would take it to include. Empty if that cannot be said."""
+    return f"{glob[:-1]}[{glob[-1]}]" if glob[-1].isalnum() else ""
+
+
 def contains(outer: str, inner: str) -> bool:
     """As in most tools, ``a/**`` is taken not to hold ``a``."""
     above, below = _fixed(outer)[0], _fixed(inner)[0]

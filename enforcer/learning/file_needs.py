@@ -1,6 +1,7 @@
 """The grants that the recorded accesses need, beyond those of the profiles."""
 
 import os
+import re
 from functools import lru_cache
 
 from enforcer import paths
@@ -14,7 +15,7 @@ from enforcer.policy.context import Context
 from enforcer.policy.files import HIDE, PROTECT
 from enforcer.policy.globs import Pattern
 from enforcer.policy.globset import GlobSet
-from enforcer.policy.render import toml_value
+from enforcer.policy.toml_text import toml_value
 from enforcer.policy.verdict import DEFAULT_RULE
 
 # Each holds the files of many programs or users. So does every directory at the top.
@@ -112,7 +113,9 @@ class FileNeeds:
         if paths.within(self._home, top) or paths.within(self._workspace, top) or not can_be_written(top):
             return False
         glob = self._speller.glob(top, general=True)
-        glob += "*" * (glob == self._speller.glob(top)) + "/**"  # with no wildcard, it would have to exist
+        if glob == self._speller.glob(top):  # with no wildcard, it would have to exist
+            glob = re.sub(r"([A-Za-z0-9])(?=[^/A-Za-z0-9]*\Z)", r"[\1]", glob)
+        glob += "/**"
         if glob in self.temporary:
             return True
         if seen.access != CREATE or seen.path != top:

@@ -12,8 +12,8 @@ from enforcer.learning.remarks import Remarks
 from enforcer.learning.spelling import Speller
 from enforcer.policy.files import HIDE
 from enforcer.policy.model import FORMAT_VERSION, Policy, merge
-from enforcer.policy.render import toml_value
 from enforcer.policy.sources import Gatherer, Library
+from enforcer.policy.toml_text import Regex, toml_table, toml_value
 from enforcer.sandbox import probe
 from enforcer.sandbox.account import acting_as
 from enforcer.sandbox.site import Site
@@ -21,7 +21,6 @@ from enforcer.sandbox.survey import plan_here
 from enforcer.store import places
 from enforcer.text import printable
 
-_WIDTH = 118
 _EXACT = 'mode = "exact"  # or a grant with a wildcard would be widened to its folder'
 
 
@@ -113,8 +112,8 @@ class Generator:
             title = "-".join(["built"] * group.new + [group.risky or "programs"] + ["by-pattern"] * (key != "exe"))
             names = sorted(name.text for name in self._programs.names[group] if name.key == key)
             rule = {"id": f"{self._wishes.name}-{title}", "action": "allow", key: names}
-            lines += _table("[[rule]]", rule)
-            lines += _list("argv_regex", map(_raw, sorted(self._programs.patterns[group]))) if group.risky else ()
+            pinned = {"argv_regex": list(map(Regex, sorted(self._programs.patterns[group])))} if group.risky else {}
+            lines += _table("[[rule]]", rule | pinned)
             lines += ["exe_sha256 = [", *hashes, "]"] * bool(hashes)
         return lines
 
@@ -133,26 +132,5 @@ def _comments(lines: Iterable[str]) -> list[str]:
     return [f"# {printable(line)}" for line in lines]
 
 
-def _raw(pattern: str) -> str:
-    """A pattern holds only printable characters, and reads better with single backslashes."""
-    return toml_value(pattern) if "'" in pattern else f"'{pattern}'"
-
-
 def _table(header: str, keys: Mapping[str, Any]) -> list[str]:
-    lines = [header]
-    for key, value in keys.items():
-        lines += _list(key, map(toml_value, value)) if isinstance(value, list) else [f"{key} = {toml_value(value)}"]
-    return lines
-
-
-def _list(key: str, spelled: Iterable[str]) -> list[str]:
-    items = list(spelled)
-    if len(line := f"{key} = [{', '.join(items)}]") <= _WIDTH:
-        return [line]
-    rows: list[str] = []
-    for item in items:
-        if rows and len(rows[-1]) + len(item) + 2 <= _WIDTH:
-            rows[-1] += f" {item},"
-        else:
-            rows.append(f"  {item},")
-    return [f"{key} = [", *rows, "]"]
+    return [toml_table(header, keys, packed=True)]

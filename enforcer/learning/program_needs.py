@@ -10,7 +10,7 @@ from enforcer import paths
 from enforcer.learning.recording import Executed, is_path
 from enforcer.learning.remarks import Remarks
 from enforcer.learning.spelling import Speller, can_be_written, escape, temporary_folder
-from enforcer.policy.render import toml_value
+from enforcer.policy.toml_text import toml_value
 from enforcer.supervisor.exec_files import LOADER_NAMES
 from enforcer.supervisor.likeness import MULTI_CALL
 from enforcer.supervisor.programs import loaded_by

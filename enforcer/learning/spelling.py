@@ -48,7 +48,7 @@ class Speller:
         """With ``general``, what looks made up in each name becomes a wildcard."""
         start, rest = self.split(path)
         names = (_RANDOM.split(name) if general else [name] for name in rest.split("/"))
-        return start + "/".join("*".join(map(globs.quote, _without_gaps(pieces))) for pieces in names)
+        return start + "/".join(_with_wildcards(_without_gaps(pieces)) for pieces in names)
 
     def argument(self, word: str) -> str:
         """A pattern for one argument. It can hold no variable, so any one path stands for the workspace or home."""
@@ -61,6 +61,13 @@ class Speller:
         general = not start and temporary_folder(path)
         names = (_without_gaps(_RANDOM.split(name)) if general else [name] for name in rest.split("/"))
         return escape(flag) + head + "/".join(r"\w+".join(map(escape, pieces)) for pieces in names)
+
+
+def _with_wildcards(pieces: list[str]) -> str:
+    """Only a number is cut from the end of a word, and ``s*`` would take in other words."""
+    numbered = (re.search(r"[A-Za-z]\Z", piece) and piece not in ("tmp", "cc") for piece in pieces[:-1])
+    gaps = ["[0-9]*" if each else "*" for each in numbered]
+    return "".join(globs.quote(piece) + gap for piece, gap in zip(pieces, [*gaps, ""], strict=True))
 
 
 def _without_gaps(pieces: list[str]) -> list[str]:

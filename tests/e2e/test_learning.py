@@ -5,6 +5,8 @@ import os
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.harness.attempts import prepare
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.sessions import *  # noqa: F403
@@ -32,6 +34,7 @@ def denials(result):
     return [each for each in result.events if each.get("action") == "deny"]
 
 
+@pytest.mark.layers("rootless", "root")
 def test_a_c_build_is_learned_and_nothing_more(owner, internet, request):
     box = owner.box
     c_project(box)
@@ -90,8 +93,23 @@ def test_a_policy_without_profiles_is_learned_with_its_denials(user):
 def test_a_temporary_name_cannot_stand_for_the_home_directory(user):
     top = "/".join(str(user.box.home).split("/")[:4])
     assert top.startswith("/var/tmp/")
-    user.invent("aa", [{"event": "file", "action": "allow", "access": "create", "path": top[:12]}])
+    user.invent(
+        "aa", [{"event": "file", "action": "allow", "access": "create", "path": top.rpartition("-")[0] + "-123"}]
+    )
     assert tomllib.loads(user("policy", "generate", "aa").out)["filesystem"] == {"read_globs": []}
+
+
+def test_a_fixed_name_in_a_temporary_folder_stands_for_no_other(user):
+    box = user.box
+    name = f"/var/tmp/learning{os.getpid():b}".replace("0", "o").replace("1", "l")
+    policy = learn(user, f"mkdir {name} && echo > {name}/a && rm {name}/a && rmdir {name}")
+    script = f"for name in {name} {name}-other; do mkdir $name && rmdir $name && echo $name; done"
+    assert box.sh(script, policy=policy + '[[rule]]\nid = "all"\naction = "allow"\n').out.split() == [name], policy
+
+
+def test_a_numbered_name_stands_only_for_numbered_ones(user):
+    user.invent("aa", [{"event": "file", "action": "allow", "access": "create", "path": "/var/tmp/s123"}])
+    assert tomllib.loads(user("policy", "generate", "aa").out)["filesystem"]["allow_globs"] == ["/var/tmp/s[0-9]*/**"]
 
 
 def test_a_file_saved_by_rename_is_granted_without_its_folder(user):

@@ -31,9 +31,10 @@ def load(source, **options):
         ("file_rules: []\nfile_rules: []", "appears twice"),
         ("file_rules: [{paths: [[a]], decision: deny}]", r"file_rules\[0\].paths: expected text"),
         ({"filesystem": {"denyRead": ["a[b"]}}, "without losing a restriction"),
+        ({"sandbox": {"network": {"allowedDomains": []}}}, "Claude Code's settings"),
         ("sandbox: {filesystem: [{deny: /a}]}", "expected only read, write, execute"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_bad_input(source, problem):
     with pytest.raises(PolicyError, match=problem):
@@ -64,6 +65,11 @@ signal_rules: [{name: x}]
     assert all(word in text for word in ("signal_rules", "idle_timeout", "command_rules[0].context", "AWS_*"))
     policy, text = load(source, approximate=True)
     assert policy["filesystem"]["allow_globs"] == ["${WORKSPACE}/**"] and "LOOSER" in text
+
+
+def test_a_denied_command_may_have_dots_in_its_name():
+    policy, _ = load({"command_rules": [{"commands": ["a..b"], "decision": "deny"}]})
+    assert policy["rule"][0]["exe_basename"] == ["a..b"]
 
 
 def test_a_denial_holds_through_a_symlink():

@@ -48,7 +48,7 @@ def test_any_name_is_spelled_as_itself():
 
 def test_temporary_names_and_places_in_arguments_are_generalised():
     speller = Speller(CONTEXT)
-    names = {"ccAb3xYz.s": "cc*.s", "tmp.aBcDeFgHiJ": "tmp.*", "tmpab_cdefg": "tmp*", "go-build81723": "go-build*"}
+    names = {"ccAb3xYz.s": "cc*.s", "tmp.aBcDeFgHiJ": "tmp.*", "tmpab_cdefg": "tmp*", "go-build81723": "go-build[0-9]*"}
     for name, glob in (names | {"Release": "Release", "python3": "python3"}).items():
         assert speller.glob(f"/tmp/{name}", general=True) == f"/tmp/{glob}"
     pattern = speller.argument("/h/my work/build")
