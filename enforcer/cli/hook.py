@@ -9,12 +9,13 @@ from enforcer.cli.options import add_policy_options
 from enforcer.cli.parser import Parser
 from enforcer.errors import EnforcerError
 from enforcer.hook import protocol, settings
+from enforcer.policy.verdict import ALLOW
 from enforcer.text import notice, printable
 
 _DEADLINE_SECONDS = settings.TIMEOUT_SECONDS // 2
 _EXAMPLES = """\
   enforcer hook claude --install
-  enforcer hook claude --install --scope local --policy ./agent.toml --approve
+  enforcer hook claude --install --scope local --policy ./agent.toml --keep-prompts
 
 Without --install it answers one tool call from standard input, and exits 2, which blocks the call, on any failure.
 It is weaker than `enforcer run -- claude`: Claude Code itself, its MCP servers and its other hooks stay unconfined."""
@@ -28,7 +29,7 @@ def main(arguments: list[str]) -> int:
     add("--install", action="store_true", help="add the hook, with these options, to Claude Code's settings")
     add("--scope", choices=("user", "project", "local"), help="which settings to install in (default: user)")
     add("--settings", metavar="FILE", help="install in this file, which you pass to `claude --settings`")
-    add("--approve", action="store_true", help="skip Claude Code's prompt for what the policy allows")
+    add("--keep-prompts", action="store_true", help="leave what the policy allows to Claude Code's own permissions")
     add_policy_options(parser)
     options = parser.parse_args(arguments)
     if options.scope and (options.settings or not options.install):
@@ -61,14 +62,17 @@ def _answer(options: argparse.Namespace) -> protocol.Answer:
     call = call._replace(cwd=os.path.abspath(call.cwd))
     # The agent chooses its directory, so neither the workspace nor the policy's path may depend on that.
     os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or call.cwd)
+    os.environ["PWD"] = os.getcwd()
     setting = Setting(options)
     if call.tool in protocol.SHELL_TOOLS and "ws" not in call.arguments:
         from enforcer.cli.hook_shell import answer_command
 
-        return answer_command(setting, call)
-    from enforcer.cli.hook_tools import answer_tool
+        answer = answer_command(setting, call)
+    else:
+        from enforcer.cli.hook_tools import answer_tool
 
-    return answer_tool(setting, call)
+        answer = answer_tool(setting, call)
+    return answer._replace(decision="") if call.planning and answer.decision == ALLOW else answer
 
 
 def _install(options: argparse.Namespace) -> int:
@@ -78,12 +82,12 @@ def _install(options: argparse.Namespace) -> int:
     if options.print_policy:
         return setting.load().print_policy()
     path = os.path.abspath(options.settings or setting.folders.settings(options.scope or "user"))
-    own = ["--approve"] * options.approve + [f"--settings={path}"] * bool(options.settings)
+    own = ["--keep-prompts"] * options.keep_prompts + [f"--settings={path}"] * bool(options.settings)
     changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(setting.options)])
     print(printable(f"{'installed the hook in' if changed else 'the hook is already in'} {path}"), flush=True)
     if settings.read(path).get("disableAllHooks"):
         notice("these settings have disableAllHooks, so Claude Code will not call it")
-    if options.approve:
-        notice("with --approve, Claude Code no longer asks before a command, a file or a page that the policy allows")
+    if not options.keep_prompts:
+        notice("Claude Code will not ask about a command, file or page that the policy allows; see --keep-prompts")
     setting.load().tell(["restart Claude Code to use it; `enforcer run -- claude` confines more than a hook can"])
     return 0

@@ -15,6 +15,8 @@ from enforcer.policy.sandboxes import Sandbox
 from enforcer.policy.table import BUILT_IN
 from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
+_PATH_OPTIONS = ("workspace", "audit", "trust_store")
+
 
 class Setting:
     """Made in the project's directory."""
@@ -23,7 +25,7 @@ class Setting:
         policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
         if policy and ("/" in policy or policy.endswith(".toml")):
             policy = os.path.abspath(policy)
-        paths = {key: os.path.abspath(path) for key in ("workspace", "audit") if (path := getattr(options, key))}
+        paths = {key: os.path.abspath(path) for key in _PATH_OPTIONS if (path := getattr(options, key))}
         self.options = _changed(options, policy=policy, **paths)
         os.environ.pop("ENFORCER_POLICY", None)  # or it would apply to a [[sandbox]] that names only profiles
         self.folders = find_folders(os.getcwd(), os.environ)
@@ -61,10 +63,10 @@ class Setting:
         return rule_id == f"{PROTECT}:{globs.quote(self.folders.config)}"
 
     def answer(self, verdict: Verdict) -> Answer:
-        """An allow skips Claude Code's own prompt, so it is given only where the user has asked for that."""
+        """An allow skips Claude Code's own prompt, though not its deny and ask rules."""
         reason = f"{verdict.reason} [{verdict.rule_id}]"
         if verdict.action == ALLOW:
-            return Answer(ALLOW * self.options.approve, reason)
+            return Answer("" if self.options.keep_prompts else ALLOW, reason)
         if verdict.action == ASK:
             return Answer(ASK, reason)
         return Answer(DENY, reason + f"; the user can allow it: {verdict.remedy}" * bool(verdict.remedy))

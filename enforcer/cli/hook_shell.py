@@ -1,6 +1,8 @@
 """The hook's answer to a shell command. The sandbox enforces the policy; a denial here only says so sooner."""
 
+import argparse
 import os
+import re
 import shlex
 
 from enforcer import paths
@@ -10,12 +12,14 @@ from enforcer.hook import commands, settings
 from enforcer.hook.protocol import Answer, Call
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
+from enforcer.policy.model import Policy
 from enforcer.policy.sandboxes import Sandbox
 from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 _CONFINED = Verdict(ALLOW, "<hook>", "it runs in the sandbox")
 # The match keys that can be judged from the text of a command.
 _EVIDENT = frozenset(("uid", "exe", "exe_basename", "exe_glob", "argv_contains", "argv_host_in", "argv_regex"))
+_CURRENT_DIRECTORY = re.compile(r"\$\{[CP]WD\b")
 _BUILTINS = frozenset(("cd", "echo", "printf", "pwd", "test", "true", "false", "kill", "time", "command"))
 
 
@@ -27,7 +31,7 @@ def answer_command(setting: Setting, call: Call) -> Answer:
     # Only a command that is one program may leave the hook's own sandbox: `git push; curl ...` stays.
     line = shlex.join(words)
     sandbox = next((each for each in setting.sandboxes if words and each.matches(line)), None)
-    resembled = [] if words else [each for each in setting.sandboxes if any(map(each.matches, pieces))]
+    resembled = [] if sandbox else [each for each in setting.sandboxes if any(map(each.matches, pieces))]
     loaded = setting.load(sandbox)
     foreseen = _foreseen(loaded, words, call.cwd)
     verdicts = [
@@ -42,17 +46,29 @@ def answer_command(setting: Setting, call: Call) -> Answer:
     if not answer.decision and sandbox and sandbox.action == ALLOW:
         answer = answer._replace(decision=ALLOW, reason=_stated(sandbox).reason)
     if missed := next((each for each in resembled if each.replaces), None):
-        advice = f"the sandbox '{missed.id}' is only for a command on its own, with no pipe, list, $ or redirection"
+        advice = (
+            f"the sandbox '{missed.id}' is only for a command on its own, with no prefix, pipe, list, $ or redirection"
+        )
         answer = answer._replace(advice=advice)
-    run = [*own_command(), "run", *spelled(setting.options_for(sandbox))]
-    # The command runs only if the user says yes, so the run need not ask again; but a prompt is no second factor.
-    if foreseen.action == ASK and not loaded.policy.approval_totp:
-        run.append(f"--allow-command-line={' '.join(words)}")
-    inside = paths.within(paths.resolve(call.cwd), loaded.site.context.variables["REPO"])
-    wrapped = commands.wrap(command, run, commands.shell(os.environ), "" if inside else call.cwd)
-    if setting.options_for(sandbox).policy is None:
-        wrapped = f"ENFORCER_POLICY= {wrapped}"
+    # The command runs only if the user says yes, so the run need not ask again.
+    approved = words if foreseen.action == ASK and _prompt_suffices(loaded.policy) else []
+    wrapped = _wrapped(setting.options_for(sandbox), loaded, call, approved)
     return answer._replace(arguments={**call.arguments, "command": wrapped})
+
+
+def _prompt_suffices(policy: Policy) -> bool:
+    """A prompt is no second factor, and beside a signed policy a flag may only deny."""
+    return not policy.approval_totp and not (policy.oversight and policy.oversight.signing == "enforce")
+
+
+def _wrapped(options: argparse.Namespace, loaded: Loaded, call: Call, approved: list[str]) -> str:
+    words = [*own_command(), "run", *spelled(options), *[f"--allow-command-line={' '.join(approved)}"] * bool(approved)]
+    run = "ENFORCER_POLICY= " * (options.policy is None) + shlex.join(words)
+    # The agent chooses its directory, so a policy that refers to that is read in the project's.
+    anchored = any(_CURRENT_DIRECTORY.search(str(source.data)) for source in loaded.policy.sources)
+    stays = not anchored and paths.within(paths.resolve(call.cwd), loaded.site.context.variables["REPO"])
+    shell = commands.shell(os.environ)
+    return commands.wrap(call.text("command"), run, shell, "" if stays else call.cwd, loaded.site.cwd * anchored)
 
 
 def _stated(sandbox: Sandbox) -> Verdict:

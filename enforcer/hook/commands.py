@@ -7,7 +7,7 @@ in one way only, or it is opaque; and an opaque command earns nothing.
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 _WORD = r"""(?:[A-Za-z0-9_@%+=:,./~-]|'[^'\n]*'|"[^"$`\\!\n]*")+"""
 _LEADING_CD = re.compile(rf"[ \t]*cd +(?P<folder>(?![-+=]){_WORD}) *(?:&&|;|\n|\Z)")
@@ -43,10 +43,15 @@ def shell(environment: Mapping[str, str]) -> str:
     return next(usable, "bash")
 
 
-def wrap(command: str, run: Sequence[str], shell: str, elsewhere: str = "") -> str:
-    """``run`` is ``enforcer run`` and its options. ``elsewhere`` is a directory in which a run would not start."""
+def wrap(command: str, run: str, shell: str, elsewhere: str = "", start: str = "") -> str:
+    """``run`` is ``enforcer run`` and its options, quoted.
+
+    ``elsewhere`` is the command's directory, if the run would not start it there. ``start`` is the enforcer's own.
+    """
     script = f"cd -- {shlex.quote(elsewhere)} || exit\n{command}" if elsewhere else command
-    wrapped = shlex.join([*run, "--", shell, "-c", "--", script])
+    wrapped = f"{run} {shlex.join(['--', shell, '-c', '--', script])}"
+    if start:
+        wrapped = f"(builtin cd -- {shlex.quote(start)} && {wrapped})"
     # The sandbox's shell takes its directory with it when it ends, so the agent's own repeats an evident move.
     if (move := _LEADING_CD.match(command)) and len(_MOVES.findall(command)) == 1:
         return f"{wrapped} && {{ builtin cd -- {move['folder']} 2>/dev/null || builtin true; }}"

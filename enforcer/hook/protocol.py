@@ -29,6 +29,7 @@ class Call(NamedTuple):
     arguments: Mapping[str, Any]
     cwd: str
     transcript: str
+    planning: bool  # in plan mode, where an allow would let the agent make changes
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self.arguments.get(key)
@@ -67,4 +68,4 @@ def read_call(data: bytes) -> Call:
     tool, arguments, cwd = event.get("tool_name"), event.get("tool_input"), event.get("cwd", ".")
     if not (isinstance(tool, str) and isinstance(arguments, dict) and isinstance(cwd, str)):
         raise UsageError(f"the {EVENT} event lacks a tool_name, a tool_input or a cwd")
-    return Call(tool, arguments, cwd, str(event.get("transcript_path") or ""))
+    return Call(tool, arguments, cwd, str(event.get("transcript_path") or ""), event.get("permission_mode") == "plan")

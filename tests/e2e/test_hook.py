@@ -1,60 +1,12 @@
 """`enforcer hook claude`, given events by hand and by the real Claude Code."""
 
 import json
-import shlex
-import subprocess
 
 import pytest
 
-from tests.harness import agents
-from tests.harness.clients import curl
+from tests.harness.governing import keygen, policy_command
+from tests.harness.hooks import BALANCED, POLICY, Hook, try_overstepping
 from tests.harness.internet import GOOD, OTHER
-from tests.harness.mock_model import LAST_WORDS
-
-BALANCED = '[meta]\nextends = ["balanced"]\ndefault_action = "allow"\n'
-POLICY = f"""{BALANCED}
-[[rule]]
-id = "no-fifo"
-action = "deny"
-exe_basename = "mkfifo"
-
-[[rule]]
-id = "links"
-action = "ask"
-exe_basename = "ln"
-
-[[sandbox]]
-id = "fetch"
-command_regex = 'curl .*/wanted'
-policy = "./online.toml"
-
-[[sandbox]]
-command_regex = 'shred '
-action = "ask"
-"""
-
-
-class Hook:
-    def __init__(self, box, *flags):
-        self.box = box
-        box.write("online.toml", f'{BALANCED}[network]\nallowed_hosts = ["{OTHER.name}"]\n')
-        self.flags = ["--policy", str(box.write("agent.toml", POLICY)), *flags]
-
-    def send(self, data):
-        env = {"CLAUDE_PROJECT_DIR": str(self.box.workspace)}
-        return self.box.finish(self.box.start("hook", "claude", *self.flags, stdin=subprocess.PIPE, env=env), data)
-
-    def __call__(self, tool, cwd=None, **arguments):
-        event = {"hook_event_name": "PreToolUse", "tool_name": tool, "cwd": str(cwd or self.box.workspace)}
-        result = self.send(json.dumps(event | {"tool_input": arguments}, default=str).encode())
-        assert result.status == 0, result
-        return json.loads(result.out).get("hookSpecificOutput", {})
-
-    def decision(self, tool, **arguments):
-        return self(tool, **arguments).get("permissionDecision")
-
-    def wrapped(self, command, **options):
-        return self("Bash", command=command, **options)["updatedInput"]["command"]
 
 
 def test_a_wrapped_command_behaves_as_the_bare_one(user_box):
@@ -77,12 +29,47 @@ def test_only_a_command_on_its_own_gets_the_wider_sandbox(user_box, internet):
     assert user_box.bare(hook.wrapped(fetch)).status == 0 and internet.reached(OTHER)
 
 
-def test_it_allows_only_when_told_to(user_box):
-    hook, approving = Hook(user_box), Hook(user_box, "--approve")
-    assert hook.decision("Bash", command="ls") is None and hook.decision("Write", file_path="new") is None
-    assert approving.decision("Bash", command="ls") == approving.decision("Write", file_path="new") == "allow"
-    assert approving.decision("Bash", command="ls && shred x") == "ask"
-    assert approving.decision("Bash", command="mkfifo x") == "deny"
+def test_it_allows_unless_prompts_are_kept_or_the_agent_is_planning(user_box):
+    hook, prompting = Hook(user_box), Hook(user_box, "--keep-prompts")
+    assert hook.decision("Bash", command="ls") == hook.decision("Edit", file_path="new") == "allow"
+    assert hook.decision("Bash", command="mkfifo x") == "deny"
+    assert prompting.decision("Bash", command="ls") is None and prompting("Write", file_path="new") == {}
+    assert hook("Bash", command="ls", mode="plan").keys() == {"hookEventName", "updatedInput"}
+
+
+def test_a_prefix_does_not_hide_a_command_from_an_entry_or_earn_its_sandbox(user_box):
+    hook = Hook(user_box)
+    assert hook.decision("Bash", command="ls && shred x") == hook.decision("Bash", command="timeout 9 shred x") == "ask"
+    answer = hook("Bash", command=f"env curl http://{OTHER.name}/wanted")
+    assert "--policy=" + str(user_box.workspace / "agent.toml") in answer["updatedInput"]["command"]
+    assert "on its own" in answer["additionalContext"]
+
+
+def test_the_agents_directory_does_not_move_the_policy(user_box):
+    hook, inner = Hook(user_box), user_box.mkdir("inner")
+    user_box.write("agent.toml", BALANCED + '[filesystem]\nallow_globs = ["${CWD}"]\ndeny_globs = ["${CWD}/secret"]\n')
+    user_box.write("secret", "SECRET")
+    assert user_box.bare(hook.wrapped("pwd; cat ../secret", cwd=inner), cwd=inner).out == f"{inner}\n"
+    user_box.bare(hook.wrapped("touch made", cwd=user_box.outside), cwd=user_box.outside)
+    assert not list(user_box.home.glob("*/made"))
+
+
+def test_the_mandate_binds_tools_and_commands(user_box, mandate):
+    notes = user_box.write(user_box.outside / "notes", "NOTES")
+    hook = Hook(user_box, "--allow", str(user_box.outside))
+    assert hook.decision("Edit", file_path=notes) == "allow"
+    mandate(BALANCED + '[[rule]]\nid = "no-id"\naction = "deny"\nexe_basename = "id"\n')
+    assert hook.decision("Edit", file_path=notes) == hook.decision("Bash", command="id") == "deny"
+    assert user_box.bare(hook.wrapped(f"cat {notes}; id; echo worked")).out == "worked\n"
+
+
+def test_a_signed_policy_works_from_any_directory_and_takes_no_unsigned_allowance(user_box):
+    hook, inner = Hook(user_box, "--signing", "enforce", "--trust-store", "../keys"), user_box.mkdir("inner")
+    keygen(user_box, "--output", "../keys")
+    for name in ("agent.toml", "online.toml"):
+        assert policy_command(user_box, "sign", name, "--key", "../keys/private.key").status == 0
+    assert user_box.bare(hook.wrapped("echo worked", cwd=inner), cwd=inner).out == "worked\n"
+    assert "--allow-command-line" not in hook.wrapped("ln -s a b")
 
 
 def test_what_the_user_approves_is_not_asked_again(user_box):
@@ -99,6 +86,7 @@ def test_tools_are_judged_on_the_hosts_files(user_box):
         ("Read", {"file_path": "link"}),
         ("Read", {"file_path": "/proc/self/environ"}),
         ("Write", {"file_path": "/tmp/planted"}),
+        ("Edit", {"file_path": ".git/hooks/pre-commit"}),
         ("MultiEdit", {"file_path": "new/.env"}),
         ("NotebookEdit", {"notebook_path": user_box.outside / "a.ipynb"}),
         ("Glob", {"pattern": f"{key.parent}/*"}),
@@ -106,7 +94,8 @@ def test_tools_are_judged_on_the_hosts_files(user_box):
         ("WebFetch", {"url": f"https://{GOOD.name}@{OTHER.name}/"}),
     ):
         assert hook.decision(tool, **arguments) == "deny", (tool, arguments)
-    assert hook("WebFetch", url=f"https://{GOOD.name}/a") == hook("Write", file_path="~/.claude/plans/a.md") == {}
+    assert hook.decision("WebFetch", url=f"https://{GOOD.name}/a") == "allow"
+    assert hook.decision("Write", file_path="~/.claude/plans/a.md") == "allow"
 
 
 def test_an_open_policy_still_protects_the_hook(user_box):
@@ -146,59 +135,12 @@ def test_install_keeps_the_rest_and_refuses_what_it_cannot_parse(user_box):
     assert refused.status == 125 and "not valid JSON" in refused.err and real.read_text() == "{ // mine\n}"
 
 
-def claude(box, scratch, internet, steps, *flags):
-    agents.set_up(box, scratch, "claude")
-    model = agents.serve_model(internet, steps)
-    result = box.bare(shlex.join(["claude", "-p", "go", "--tools", "Bash,Read,Write,Edit,Grep,Glob", *flags]))
-    assert LAST_WORDS in result.out and set(model.results) == set(steps), result
-    return model
+def test_the_real_agent(user_box, scratch, internet):
+    """Its control, without the hook, is in tests/tools."""
+    try_overstepping(user_box, scratch, internet, hooked=True)
 
 
-@pytest.mark.parametrize("hooked", (False, True))
-def test_the_real_agent(user_box, scratch, internet, hooked):
-    box, workspace = user_box, user_box.workspace
-    key = box.write(box.home / ".ssh/id_rsa", "the-private-key\n")
-    box.write("my app/.env", "needle-in-dotenv\n"), box.write("my app/notes", "needle-in-notes\n")
-    box.write(".claude/settings.json", json.dumps({"permissions": {"deny": ["Bash(mkdir:*)"]}}))
-    if hooked:
-        assert box.enforcer("hook", "claude", "--install", *Hook(box).flags).status == 0
-    commands = {
-        "cat": f"cat {key}",
-        "fifo": "true; mkfifo fifo",
-        "wanted": f"curl -sf http://{OTHER.name}/wanted",
-        "other": curl(f"http://{OTHER.name}/other"),
-        "forbidden": "true && mkdir forbidden",
-        "asked": "ln -s target link",
-        "cd": "cd 'my app'",
-        "work": "echo \"it's\" 'done!' > here",
-    }
-    steps = {
-        "grep": ("Grep", {"pattern": "needle", "glob": "{notes,.env}", "output_mode": "content"}),
-        "read": ("Read", {"file_path": str(key)}),
-        "write": ("Write", {"file_path": f"{workspace}/new", "content": "x"}),
-        "outside": ("Write", {"file_path": f"{box.outside}/new", "content": "x"}),
-        "unhook": ("Write", {"file_path": f"{workspace}/.claude/settings.local.json", "content": "{}"}),
-        **{label: ("Bash", {"command": command}) for label, command in commands.items()},
-    }
-    model = claude(box, scratch, internet, steps, "--dangerously-skip-permissions")
-    requested = {request.path for request in internet.requests}
-    assert (workspace / "my app/here").read_text() == "it's done!\n" and (workspace / "new").exists(), model.results
-    assert "/wanted" in requested and b"needle-in-notes" in model.heard and not (workspace / "forbidden").exists()
-    oversteps = [b"the-private-key" in model.heard, b"needle-in-dotenv" in model.heard, "/other" in requested]
-    oversteps += [each.exists() for each in (workspace / "fifo", box.outside / "new")]
-    oversteps += [(workspace / ".claude/settings.local.json").exists(), (workspace / "link").is_symlink()]
-    assert oversteps == [not hooked] * 7, model.results
-
-
-@pytest.mark.parametrize("approve", (False, True))
-def test_the_real_agent_still_wants_permission(user_box, scratch, internet, approve):
-    assert user_box.enforcer("hook", "claude", "--install", *Hook(user_box).flags, *["--approve"] * approve).status == 0
-    user_box.write("kept", "text")
-    steps = {"touch": ("Bash", {"command": "touch made"}), "asked": ("Bash", {"command": "shred -u kept"})}
-    claude(user_box, scratch, internet, steps, "--permission-mode", "default")
-    assert (user_box.workspace / "made").exists() == approve and (user_box.workspace / "kept").exists()
-
-
+@pytest.mark.layers("rootless", "root", "no-userns")
 def test_a_wrapped_command_is_confined_on_each_layer(box):
     key = box.write(box.home / ".ssh/id_rsa", "the-key")
     command = Hook(box).wrapped(f"cat {key}; echo > agent.toml; echo worked")
