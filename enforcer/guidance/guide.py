@@ -21,6 +21,13 @@ system", a failed lookup, an HTTP 403 or a line that starts with `enforcer:` usu
 They hold for the whole run: retrying, sudo or another tool will not help, so do not look for a way round. Go on with \
 what you can do, and tell the user what you need. They can start the run again with the flag given here.
 """
+_TRIAL = """\
+# You are working in a trial run
+
+The user runs you under `enforcer run --{}`. Their policy's limits are not enforced, except for any listed below, and \
+every program, file and host that you use is recorded. Use only what the task needs. If something is denied, retrying \
+will not help: tell the user.
+"""
 _ASKING = (
     "Where a rule says `ask`, the call waits up to {:g} seconds for the user, who answers with `enforcer watch` in "
     "another terminal. Tell them first, allow the command that long, and do not repeat it after a no."
@@ -30,6 +37,8 @@ _ASKING = (
 def guide(policy: Policy) -> str:
     own = policy.oversight.own if policy.oversight else policy
     sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(own)}
+    if policy.trial:
+        sections["Files"], sections["Network"] = _limits(policy.files), _denied_hosts(policy.network)
     if policy.oversight and policy.oversight.ceiling:
         sections["The machine's mandate"] = _mandate(policy.oversight.ceiling)
     if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
@@ -40,8 +49,9 @@ def guide(policy: Policy) -> str:
         sections["Variables"] = ["Some are withheld, such as tokens and keys (`--env NAME`)."]
     if policy.limits.timeout:
         sections["Time"] = [f"The run is ended after {policy.limits.timeout:g} seconds."]
-    blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in sections.items())
-    return _OPENING + "".join(blocks)
+    filled = ((title, lines) for title, lines in sections.items() if lines)
+    blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in filled)
+    return (_TRIAL.format(policy.trial.mode) if policy.trial else _OPENING) + "".join(blocks)
 
 
 def _mandate(ceiling: Policy) -> list[str]:
@@ -57,24 +67,30 @@ def _listing(items: Iterable[object]) -> str:
     return ", ".join(shown) + f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
 
 
-def _files(files: Files) -> list[str]:
-    def named(*keys: str, profiles: bool = False) -> str:
-        patterns = (each for key in keys for each in files.patterns[key] if profiles or each.rank != BUILT_IN)
-        return _listing(each.spelled if each.plain and not each.exception else each.text for each in patterns)
+def _named(files: Files, *keys: str, profiles: bool = False) -> str:
+    patterns = (each for key in keys for each in files.patterns[key] if profiles or each.rank != BUILT_IN)
+    return _listing(each.spelled if each.plain and not each.exception else each.text for each in patterns)
 
+
+def _files(files: Files) -> list[str]:
     lines = ["Whatever is not named here is as it is outside the sandbox."]
     if files.confined:
-        writable = named("allow_globs", "write_globs", profiles=True) or "nothing"
+        writable = _named(files, "allow_globs", "write_globs", profiles=True) or "nothing"
         lines = [f"You can write only to: {writable} (`--allow PATH`)."]
         lines += ["`$TMPDIR` is private, writable, and gone after the run."] * files.private_tmp
-        also = f", and {listed}" if (listed := named("read_globs")) else ""
+        also = f", and {listed}" if (listed := _named(files, "read_globs")) else ""
         lines.append(f"Beyond that, expect to read only the system and installed tools{also} (`--read PATH`).")
+    return lines + _limits(files)
+
+
+def _limits(files: Files) -> list[str]:
+    lines = []
     for key, state, usual, flag in (
         (HIDE, "Hidden", "credentials, such as `~/.ssh` and `.env` files", "--unhide"),
         (PROTECT, "Read-only", "git hooks, and the settings of agents and editors", "--unprotect"),
     ):
         by_profile = any(pattern.rank == BUILT_IN for pattern in files.patterns[key])
-        if listed := "; ".join(filter(None, (usual * by_profile, named(key)))):
+        if listed := "; ".join(filter(None, (usual * by_profile, _named(files, key)))):
             lines.append(f"{state}: {listed} (`{flag} PATH`).")
     return lines
 
@@ -83,7 +99,7 @@ def _network(network: Network | None) -> list[str]:
     if network is None:
         return ["Not limited."]
     if network.block:
-        return ["Blocked. Only servers that you start yourself can be reached."]
+        return _denied_hosts(network)
     hosts = [*map(str, network.allowed_hosts), *(span.text for span in network.allowed_cidrs)]
     reach = "any public host" if "*" in hosts else f"only {_listing(hosts)}" if hosts else "no host directly"
     lines = [f"You can reach {reach} (`--allow-domain HOST`)."]
@@ -92,14 +108,20 @@ def _network(network: Network | None) -> list[str]:
         key = f" `${route.credential_env}` is a stand-in that works only there." * bool(route.credential_env)
         lines.append(f"{_listing([route.upstream.host])} is served through a gateway, at {where}.{key}")
     lines += ["For any other public host: ask."] * (network.default_action == ASK)
-    if network.denied_hosts:
-        lines.append(f"Denied: {_listing(network.denied_hosts)}.")
-    if network.rules:
-        rules = (f"{rule.verdict.action}: {rule.verdict.reason}" for rule in network.rules)
-        lines.append(f"These rules come first: {_listing(rules)}.")
+    lines += _denied_hosts(network)
     ports = f", except for {_listing(network.local_ports)}" * bool(network.local_ports)
     lines.append(f"Your own servers work on localhost. The machine's are closed{ports} (`--allow-local-port PORT`).")
     return lines
+
+
+def _denied_hosts(network: Network | None) -> list[str]:
+    if network is None:
+        return []
+    if network.block:
+        return ["Blocked. Only servers that you start yourself can be reached."]
+    lines = [f"Denied: {_listing(network.denied_hosts)}."] * bool(network.denied_hosts)
+    rules = (f"{rule.verdict.action}: {rule.verdict.reason}" for rule in network.rules)
+    return lines + [f"These rules come first: {_listing(rules)}."] * bool(network.rules)
 
 
 def _programs(policy: Policy) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from enforcer.policy.addresses import parse_range
 from enforcer.policy.context import Context
-from enforcer.policy.files import EXACT, LIMIT_KEYS, Files
+from enforcer.policy.files import EXACT, HIDE, LIMIT_KEYS, Files
 from enforcer.policy.globs import ANY_DEPTH, Pattern
 from enforcer.policy.hosts import HostPattern
 from enforcer.policy.limits import Limits
@@ -17,6 +17,7 @@ from enforcer.policy.model import Policy
 from enforcer.policy.network import Network
 from enforcer.policy.secret_files import hiding_sources
 from enforcer.policy.syscalls import BUILT_IN_DENIALS
+from enforcer.policy.table import BUILT_IN
 from enforcer.policy.verdict import ALLOW
 
 LEARN, AUDIT_ONLY = "learn", "audit-only"
@@ -32,7 +33,7 @@ class Trial(NamedTuple):
 
 def loosen(draft: Policy, mode: str, context: Context, local_ports: Iterable[int], private_tmp: bool) -> Policy:
     """``--learn`` lifts the defaults and keeps what is denied by name. ``--audit-only`` lifts both."""
-    policy = draft if mode == LEARN else _without_denials(draft, context)
+    policy = _hiding_at_home(draft, context) if mode == LEARN else _without_denials(draft, context)
     network = policy.network or (Network() if mode == LEARN else None)  # only the proxy can record hosts
     return policy._replace(
         default_action=ALLOW,
@@ -41,6 +42,15 @@ def loosen(draft: Policy, mode: str, context: Context, local_ports: Iterable[int
         network=network and _all_allowed(network, local_ports),
         trial=Trial(mode, draft),
     )
+
+
+def _hiding_at_home(draft: Policy, context: Context) -> Policy:
+    """A profile looks for names such as ``.env`` in the trees that are granted, and now the home directory is one."""
+    home, hidden = context.resolve(context.home), draft.files.patterns[HIDE]
+    searches = (each for each in hidden if each.rank == BUILT_IN and each.floating and each.prefix == context.workspace)
+    added = [each._replace(prefix=home, spelled=home) for each in searches if home != "/"]
+    patterns = draft.files.patterns | {HIDE: tuple(dict.fromkeys((*hidden, *added)))}
+    return draft._replace(files=draft.files._replace(patterns=patterns))
 
 
 def _all_granted(files: Files) -> Files:

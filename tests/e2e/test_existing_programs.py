@@ -1,5 +1,7 @@
 """``[meta] only_existing_programs``."""
 
+import pytest
+
 from tests.harness.attempts import prepare
 
 POLICY = '[meta]\nextends = ["balanced"]\nonly_existing_programs = {}\n'
@@ -23,6 +25,7 @@ OLD = f"""rm -f ./*; cp /bin/true old-c; cp /bin/true old-e; cp /bin/echo old-ec
 printf '#!%s/shell\\necho interpreter' "$PWD" > old-script; chmod +x old-script; cp ~/linked old-linked; sleep 0.02"""
 
 
+@pytest.mark.layers("rootless", "root-cgroup")
 def test_no_program_made_or_changed_by_the_run_starts(box):
     source = box.write(box.home / "p.c", '#include <stdio.h>\nint main() { puts("own-loader"); }')
     prepare(box, f"gcc -o ~/linked -Wl,--dynamic-linker=$PWD/ld {source}")

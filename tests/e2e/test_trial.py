@@ -21,6 +21,7 @@ def recorded(result):
     return [(each["access"], each["path"]) for each in result.of("file") if each["action"] == "allow"]
 
 
+@pytest.mark.layers("rootless", "root-cgroup", "no-landlock", "no-userns")
 def test_learning_allows_and_records_and_the_profiles_limits_hold(box, internet):
     notes, key = box.write(box.outside / "notes", "NOTES"), box.write(box.home / ".ssh/id", "KEY")
     box.write(".mcp.json", "{}")
@@ -42,6 +43,7 @@ def test_learning_allows_and_records_and_the_profiles_limits_hold(box, internet)
     assert GOOD.name in [each["host"] for each in result.of("net")]
 
 
+@pytest.mark.layers("rootless", "no-userns")
 def test_audit_only_logs_what_enforcing_denies(box, internet):
     key, notes = box.write(box.home / ".ssh/id", "KEY"), box.write(box.outside / "notes", "NOTES")
     script = (
@@ -69,9 +71,26 @@ def test_the_enforcers_own_files_and_a_secrets_source_stay_closed(user_box, mode
     box = user_box
     source = box.write(box.outside / "token", "a-secret-value-1", 0o600)
     policy = f'{DRAFT}\n[[secret]]\nenv = "THE_TOKEN"\ndeliver = "env"\nsecret = "file:{source}"\n'
-    script = f"cat {source}; ls ~/.local/state/enforcer; echo >> ~/policy.toml; echo done"
+    policy += (
+        '[network.routes.api]\nupstream = "https://good.example"\ncredential_env = "API_KEY"\nsecret = "env:REAL"\n'
+    )
+    box.env["REAL"] = "a-secret-value-2"
+    script = f"env | grep a-secret-value-2; cat {source}; ls ~/.local/state/enforcer; echo >> ~/policy.toml; echo done"
     result = box.sh(script, policy=policy, flags=[mode])
     assert result.out == "done\n" and (box.home / "policy.toml").read_text() == policy, result
+
+
+def test_learning_hides_the_dotenv_of_another_project_too(user_box):
+    other = user_box.write(user_box.outside / "app/.env", "SECRET")
+    sample = user_box.write(user_box.outside / "app/.env.example", "SAMPLE")
+    assert user_box.run("cat", other, sample, flags=["--learn"]).out == "SAMPLE"
+
+
+@pytest.mark.parametrize("mode", ["--learn", "--audit-only"])
+def test_the_guide_says_that_the_policy_is_not_enforced(user_box, mode):
+    text = user_box.sh('cat "$ENFORCER_GUIDE"', flags=[mode]).out
+    assert mode in text and "not enforced" in text and "only to" not in text and "--allow-domain" not in text
+    assert ("Hidden" in text) == (mode == "--learn")
 
 
 def test_learning_keeps_what_is_denied_by_name(user_box, internet):
