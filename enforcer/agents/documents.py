@@ -45,7 +45,7 @@ def read_document(path: str) -> Document:
 def serialise(name: str, document: Document) -> bytes:
     if not name.endswith(".toml"):
         return json.dumps(document, indent=2).encode() + b"\n"
-    from enforcer.policy.render import toml_value
+    from enforcer.policy.toml_text import toml_value
 
     def value(item: object) -> str:
         """A policy holds no dates and no infinity, so its renderer lacks them. Python spells those as TOML does."""

@@ -1,8 +1,7 @@
 """The merged policy as TOML that loads back with the same meaning."""
 
-import json
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from enforcer.policy import globs
 from enforcer.policy.context import Context
@@ -14,6 +13,7 @@ from enforcer.policy.secrets import REDACTED
 from enforcer.policy.syscalls import BUILT_IN_DENIALS, members
 from enforcer.policy.table import BUILT_IN, Source, Table
 from enforcer.policy.threat_feeds import local_lists
+from enforcer.policy.toml_text import Remark, toml_table, toml_value
 from enforcer.policy.upstream import spelled_password
 
 _GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, TRASH)
@@ -28,13 +28,6 @@ _LIST_KEYS = (
 _ORDERED_KEYS = ("rule", "dns_redirect", "connect_redirect")  # arrays of tables in [network]
 
 
-class _Inherited(NamedTuple):
-    """A profile's item. It is shown as a comment and comes in through ``extends``, so that it keeps its rank."""
-
-    text: str
-    profile: str
-
-
 def render(policy: Policy, context: Context) -> str:
     if policy.oversight:
         return _overseen(policy.oversight, context)
@@ -44,29 +37,33 @@ def render(policy: Policy, context: Context) -> str:
             if name not in ("rule", "secret", "sandbox"):
                 _join(merged.setdefault(name, {}), section, source, context)
     _settle(merged, policy)
-    head = ["# Merged from: " + _value(", ".join(source.name for source in policy.sources))]
+    head = ["# Merged from: " + toml_value(", ".join(source.name for source in policy.sources))]
     head += [
         f"# Loaded as one file, the exceptions in {key} lift more than they do here." for key in _flattened(policy)
     ]
     routes = merged.get("network", {}).pop("routes", {})
-    blocks = [_block(f"[{name}]", section) for name, section in merged.items()]
-    blocks += [_block(f"[network.routes.{name}]", route) for name, route in routes.items()]
-    blocks += [_block(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")]
+    blocks = [toml_table(f"[{name}]", section) for name, section in merged.items()]
+    blocks += [toml_table(f"[network.routes.{name}]", route) for name, route in routes.items()]
+    blocks += [
+        toml_table(f"[[network.{key}]]", rule) for key in _ORDERED_KEYS for rule in _rules(policy, key, "network")
+    ]
     files = (source.data.get("filesystem", {}) for source in reversed(policy.sources) if source.rank != BUILT_IN)
-    blocks += [_block("[[filesystem.redirect]]", rule) for each in files for rule in _listed(each.get("redirect", []))]
-    blocks += [_block("[[sandbox]]", each.as_table()) for each in policy.sandboxes]
+    blocks += [
+        toml_table("[[filesystem.redirect]]", rule) for each in files for rule in _listed(each.get("redirect", []))
+    ]
+    blocks += [toml_table("[[sandbox]]", each.as_table()) for each in policy.sandboxes]
     secrets = [table for source in policy.sources for table in _listed(source.data.get("secret", []))]
-    blocks += [_block("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
-    return "\n\n".join(["\n".join(head), *blocks, *(_block("[[rule]]", rule) for rule in _rules(policy, "rule"))])
+    blocks += [toml_table("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
+    return "\n\n".join(["\n".join(head), *blocks, *(toml_table("[[rule]]", rule) for rule in _rules(policy, "rule"))])
 
 
 def _overseen(oversight: Oversight, context: Context) -> str:
     """The mandate is shown in comments, since no policy may restate it."""
-    lines = [_value(line)[1:-1] for line in oversight.lines]
+    lines = [toml_value(line)[1:-1] for line in oversight.lines]
     if oversight.ceiling:
         stated = (source for source in oversight.ceiling.sources if source.rank != BUILT_IN)
         rows = ((key, value) for source in stated for key, value in source.data.items())
-        lines += [f"  {key} = {' '.join(_value(_unspelled(value)).split())}" for key, value in rows]
+        lines += [f"  {key} = {' '.join(toml_value(_unspelled(value)).split())}" for key, value in rows]
     return "".join(f"# {line}\n" for line in lines) + render(oversight.own, context)
 
 
@@ -94,7 +91,8 @@ def _join(merged: dict[str, Any], section: Mapping[str, Any], source: Source, co
         elif key in _LIST_KEYS:
             items = [_expanded(text, context) for text in _listed(value)] if key in _GLOB_KEYS else _listed(value)
             if key in _RANKED_KEYS and source.rank == BUILT_IN:
-                items = [_Inherited(text, source.name) for text in items]
+                # A profile's item comes in through `extends`, so that it keeps its rank.
+                items = [Remark(text, source.name) for text in items]
             merged[key] = list(dict.fromkeys([*merged.get(key, ()), *items]))
         elif isinstance(value, dict):
             merged[key] = merged.get(key, {}) | value
@@ -148,26 +146,3 @@ def _rules(policy: Policy, array: str, section: str = "") -> Iterator[dict[str, 
 
 def _expanded(text: str, context: Context) -> str:
     return "!" * text.startswith("!") + context.expand(text.removeprefix("!"), globs.quote)
-
-
-def _block(header: str, table: Mapping[str, Any]) -> str:
-    return "\n".join([header, *(f"{key} = {_value(value)}" for key, value in table.items())])
-
-
-def _value(value: object) -> str:
-    if isinstance(value, _Inherited):
-        return f"# {value.profile}: {_value(value.text)}"
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        items = [_value(item) for item in value]
-        short = f"[{', '.join(items)}]"
-        if len(short) <= 90 and not any(isinstance(item, _Inherited) for item in value):
-            return short
-        return "[\n" + "".join(f"  {item},\n" for item in items) + "]"
-    # JSON's scalars are TOML's, but for the escapes of characters beyond 16 bits.
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
-
-
-toml_value = _value
