@@ -36,6 +36,7 @@ class Meter:
         self.model = ""
         self._counts: dict[str, int] = {}
         self._tail = b""
+        self._input_has_cache = False  # OpenAI and Gemini count cache reads as input too
         self.uncounted = 0  # roughly the bytes of generated text since the latest count
 
     def read(self, data: bytes) -> None:
@@ -46,19 +47,23 @@ class Meter:
         if b"_tokens" in data or b"TokenCount" in data:
             for key, count in _COUNT.findall(data):
                 self._counts[_FIELD_OF[key]] = max(int(count), self._counts.get(_FIELD_OF[key], 0))
+                self._input_has_cache |= key.startswith(b"cached")
         if self._counts != before:
             self.uncounted = 0
 
     @property
     def counts(self) -> dict[str, int]:
+        """No token is in two of them."""
         counts = dict(self._counts)
+        if self._input_has_cache and "input_tokens" in counts:
+            counts["input_tokens"] -= min(counts["input_tokens"], counts["cache_read_tokens"])
         if thinking := counts.pop("thinking_tokens", 0):
             counts["output_tokens"] = counts.get("output_tokens", 0) + thinking
         return counts
 
     @property
     def cost(self) -> int:
-        return sum(count for field, count in self.counts.items() if field != "cache_read_tokens")
+        return sum(count for field, count in self._counts.items() if field != "cache_read_tokens")
 
 
 def estimate(size: int) -> int:
