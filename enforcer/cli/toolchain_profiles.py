@@ -29,7 +29,7 @@ def complete(
 
     Unless a run is ``launching``, the network is not used.
     """
-    lookout = _lookout(policy, site)
+    lookout = lookout_for(policy, site)
     names = [None if source.rank else toolchains.get(source.name) for source in policy.sources]
     found = {name: discover(name, lookout) for name in names if name}
     registries = [each for findings in found.values() for each in findings.registries]
@@ -48,7 +48,7 @@ def complete(
     return merge(sources, site.context), found
 
 
-def _lookout(policy: Policy, site: Site) -> Lookout:
+def lookout_for(policy: Policy, site: Site) -> Lookout:
     variables, cache = site.context.variables, site.context.variables[SANDBOX_CACHE]
     granted = (grant.prefix for key in ("write_globs", "allow_globs") for grant in policy.files.patterns[key])
     projects = (variables["WORKSPACE"], variables["REPO"], paths.parent(cache))  # the last holds every project's cache

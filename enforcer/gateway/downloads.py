@@ -9,6 +9,7 @@ import aiohttp
 from aiohttp import web
 
 from enforcer.gateway.failures import GatewayError, bad_upstream
+from enforcer.gateway.inspection import MAX_INSPECTED, Inspection
 from enforcer.gateway.outbound import Headers, end_to_end
 from enforcer.gateway.record import Record
 from enforcer.gateway.station import Station
@@ -19,6 +20,7 @@ _DROPPED = frozenset(("content-encoding", "alt-svc"))
 # A session cookie is as good as the key. The rest describe the body before it was decoded and scrubbed.
 _DROPPED_WITH_KEY = _DROPPED | {"set-cookie", "accept-ranges", "content-md5", "digest", "content-digest", "repr-digest"}
 _WIDE_CHARSETS = ("utf-16", "utf16", "utf-32", "utf32", "ucs", "utf-7")
+_REDIRECTS = (301, 302, 303, 307, 308)
 _BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
@@ -42,7 +44,10 @@ def inbound_headers(station: Station, given: Iterable[tuple[str, str]], asked: s
 
 
 class Download:
-    def __init__(self, request: web.BaseRequest, station: Station, record: Record) -> None:
+    def __init__(
+        self, request: web.BaseRequest, station: Station, record: Record, inspection: Inspection | None = None
+    ) -> None:
+        self._inspection = inspection
         self._request = request
         self._station = station
         self._record = record
@@ -53,7 +58,10 @@ class Download:
         try:
             self._vet(answer)
             headers = inbound_headers(self._station, answer.headers.items(), asked, entrance)
+            inspected = await self._inspect(answer, self._inspection) if self._inspection else None
             self._record.status = answer.status
+            if inspected is not None:
+                return await self._send(answer, headers, inspected)
             if self._request.method == "HEAD" or answer.status in _BODILESS:
                 headers += [("Content-Length", each) for each in answer.headers.getall("Content-Length", ())[:1]]
             arrived = answer.content.is_eof() and not answer.content.exception()  # with its head, as most do
@@ -75,10 +83,31 @@ class Download:
         if (answer.charset or "").lower().startswith(_WIDE_CHARSETS):
             raise bad_upstream(f"the response from {host} is withheld: its charset cannot be searched for the key")
 
+    async def _inspect(self, answer: aiohttp.ClientResponse, inspection: Inspection) -> bytes | None:
+        """The body, if it had to be read."""
+        if answer.status in _REDIRECTS and "Location" in answer.headers:
+            inspection.redirected(answer.headers["Location"])
+        if not inspection.read or answer.status // 100 != 2 or self._request.method == "HEAD":
+            return None
+        chunks: list[bytes] = []
+        size, host = 0, self._station.route.upstream.host
+        with self._station.room.lease() as reserve, self._station.upstream.explained():
+            async for chunk in answer.content.iter_any():
+                if (size := size + len(chunk)) > MAX_INSPECTED:
+                    raise bad_upstream(f"the metadata from {host} is larger than {MAX_INSPECTED >> 20} MiB")
+                reserve(len(chunk))
+                chunks.append(chunk)
+        if body := b"".join(chunks):
+            inspection.read(body)
+        return body
+
     async def _whole(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
         with self._station.upstream.explained():
-            body = self._station.shield.whole(await answer.content.read())
-        self._count(body)
+            body = await answer.content.read()
+        return await self._send(answer, headers, body)
+
+    async def _send(self, answer: aiohttp.ClientResponse, headers: Headers, body: bytes) -> web.StreamResponse:
+        self._count(body := self._station.shield.whole(body))
         self.complete = True
         response = web.Response(status=answer.status, headers=headers, body=body)
         await response.prepare(self._request)

@@ -17,7 +17,7 @@ Serve = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 def failure_response(failure: GatewayError, provider: str = "") -> web.Response:
     headers = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff", **failure.headers}
-    return web.Response(status=failure.status, body=failure.body(provider), headers=headers)
+    return web.Response(status=failure.status, reason=failure.phrase, body=failure.body(provider), headers=headers)
 
 
 def cut(request: web.BaseRequest) -> None:

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from enforcer.gateway.downloads import Download
 from enforcer.gateway.failures import GatewayError
+from enforcer.gateway.inspection import Inspection
 from enforcer.gateway.outbound import Headers
 from enforcer.gateway.record import Record
 from enforcer.gateway.station import Station
@@ -17,12 +18,20 @@ from enforcer.gateway.websockets import Conversation, is_upgrade
 
 
 class Exchange:
-    def __init__(self, request: web.BaseRequest, station: Station, record: Record, patience: float) -> None:
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        station: Station,
+        record: Record,
+        patience: float,
+        inspection: Inspection | None = None,
+    ) -> None:
         self._request = request
         self._station = station
         self._record = record
         self._upload = Upload(request, station, record, patience)
-        self._download = Download(request, station, record)
+        self._download = Download(request, station, record, inspection)
+        self._inspection = inspection
 
     async def carry(self, path: str, query: str, entrance: str) -> web.StreamResponse:
         """``path`` is the upstream's, exactly as it was judged. ``entrance`` is as for ``inbound_headers``."""
@@ -30,7 +39,9 @@ class Exchange:
         target = path + station.outbound.query(query)
         headers = station.outbound.headers(request.headers.items())
         asked = station.route.upstream.root + path
-        if is_upgrade(request):
+        if self._inspection:
+            headers = self._inspection.headers(headers)
+        elif is_upgrade(request):
             try:
                 return await Conversation(request, station, self._record).carry(target, headers)
             except DeclinedError as declined:

@@ -7,6 +7,7 @@ import json
 from http import HTTPStatus
 
 from enforcer.policy.verdict import DENY, Verdict
+from enforcer.text import printable
 
 _ERROR_TYPES = {400: "invalid_request_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -18,6 +19,7 @@ class GatewayError(Exception):
         super().__init__(message)
         self.status = status
         self.headers: dict[str, str] = {}
+        self.phrase: str | None = None  # in place of the usual one after the status
 
     def body(self, provider: str) -> bytes:
         """In the shape from which the providers' SDKs, or else most other clients, take a message."""
@@ -30,6 +32,19 @@ class RefusalError(GatewayError):
     def __init__(self, verdict: Verdict, status: HTTPStatus = HTTPStatus.FORBIDDEN) -> None:
         super().__init__(status, verdict_text(verdict))
         self.verdict = verdict
+
+
+class PackageRefusalError(RefusalError):
+    """Each package manager prints another part of a response, so the message is in all of them."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.headers = {"Content-Type": "application/problem+json", "Cache-Control": "no-store"}  # for uv
+        self.phrase = printable(f"enforcer: {self}").encode("ascii", "replace").decode()[:1000]  # pip, pnpm and yarn
+
+    def body(self, provider: str) -> bytes:
+        message = f"enforcer: {self}"
+        return json.dumps({"status": self.status.value, "detail": message, "error": message}).encode() + b"\n"
 
 
 def verdict_text(verdict: Verdict) -> str:

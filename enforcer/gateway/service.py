@@ -13,6 +13,7 @@ from aiohttp import web
 from enforcer.gateway.entrance import Entrance, cut, failure_response
 from enforcer.gateway.exchange import Exchange
 from enforcer.gateway.failures import GatewayError, RefusalError, malformed
+from enforcer.gateway.inspection import Admit
 from enforcer.gateway.record import Record
 from enforcer.gateway.station import Station
 from enforcer.policy import hosts
@@ -31,10 +32,11 @@ class Visitor(NamedTuple):
 
 
 class Gateway:
-    def __init__(self, stations: Mapping[str, Station], patience: float) -> None:
+    def __init__(self, stations: Mapping[str, Station], patience: float, admit: Admit | None = None) -> None:
         """``stations`` is read afresh for each request."""
         self.stations = stations
         self._patience = patience
+        self._admit = admit
 
     async def serve(self, client: socket.socket, held: bytes, visitor: Visitor) -> None:
         """Until the connection ends. ``held`` has been read from it already, and it stays the caller's to close."""
@@ -77,8 +79,12 @@ class Gateway:
             raise RefusalError(verdict)
         record.verdict = verdict
         entrance = "" if visitor.intercepted else f"http://{authority}/{route.name}"
-        exchange = Exchange(request, station, record, self._patience)
-        return await exchange.carry(spell(route.upstream.path + path) or "/", query, entrance)
+        inspection = await self._admit(route.upstream, route.upstream.path + path, query) if self._admit else None
+        exchange = Exchange(request, station, record, self._patience, inspection)
+        sent = spell(route.upstream.path + path) or "/"
+        if inspection and "%2f" in raw_path:  # as npm spells a scoped name, and some registries insist
+            sent = sent.replace("%2F", "%2f")
+        return await exchange.carry(sent, query, entrance)
 
     def _locate(self, visitor: Visitor, raw: str, record: Record) -> tuple[Station, Path]:
         """The route, and the path below its upstream's."""
@@ -106,7 +112,8 @@ def _target(request: web.BaseRequest, visitor: Visitor) -> tuple[str, str, str]:
         host = hosts.normalise(hosts.split_port(authority)[0])
     except ValueError:
         raise malformed("the request names no host, or not a valid one") from None
-    if not (host == visitor.intercepted[0].upstream.host if visitor.intercepted else hosts.is_local(host)):
+    ours = visitor.intercepted[0].upstream.host if visitor.intercepted else "localhost"
+    if not (hosts.is_local(host) if hosts.is_local(ours) else host == ours):
         raise malformed(f"the request is for {host}, and the connection is not", HTTPStatus.MISDIRECTED_REQUEST)
     if visitor.exposed and ("Origin" in request.headers or "Sec-Fetch-Site" in request.headers):
         raise RefusalError(Verdict(DENY, "<browser>", "with kernel_pin = false, the gateway serves no web page"))

@@ -50,6 +50,7 @@ class Route(NamedTuple):
     intercept: bool = False
     limits: RateLimits = RateLimits()
     timeout_seconds: int = _TIMEOUT_SECONDS
+    registry: bool = False  # made by [packages], so it opens no host
 
     def base_url(self, port: int) -> str:
         """Where the sandbox reaches it, given the proxy's port."""

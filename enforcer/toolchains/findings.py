@@ -18,6 +18,8 @@ class Registry(NamedTuple):
 class Findings:
     def __init__(self) -> None:
         self.registries: list[Registry] = []
+        self.public: set[str] = set()  # URLs of the registries that are built into the tools
+        self.scopes: dict[str, list[str]] = {}  # by URL: the npm scopes that are sent to it
         self.reads: list[str] = []  # paths to grant
         self.authorities: list[str] = []  # files of certificates that the tools trust; granted too
         self.variables: dict[str, str] = {}

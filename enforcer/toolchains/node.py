@@ -40,6 +40,8 @@ def npm(lookout: Lookout, findings: Findings) -> None:
     kept = {}
     for key, (value, named_by) in settings.items():
         kept[key] = findings.add(NPM, value, named_by) if _is_registry(key) else value
+        if key.startswith("@"):
+            findings.scopes.setdefault(kept[key], []).append(key.partition(":")[0])
     if (authorities := kept.get("cafile")) and lookout.holds_only_certificates(authorities):
         findings.authorities.append(authorities)
     else:
@@ -49,7 +51,7 @@ def npm(lookout: Lookout, findings: Findings) -> None:
     findings.variables[f"{_PREFIX}userconfig"] = kept["userconfig"]
     findings.variables |= {name: kept[key] for name, key in variables.items() if key in kept}
     if "registry" not in settings and (default := lookout.first(_sources(lookout), _default)):
-        findings.add(NPM, default[1], default[0], downloads=())
+        findings.public.add(findings.add(NPM, default[1], default[0], downloads=()))
 
 
 def _key(variable: str) -> str:

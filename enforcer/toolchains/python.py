@@ -43,7 +43,7 @@ def pip(lookout: Lookout, findings: Findings) -> None:
         if value:
             findings.variables[variable] = value
     if "index-url" not in settings and (default := lookout.first(_pip_sources(lookout), _pip_default)):
-        findings.add(PYPI, default[1][0], default[0], default[1][1:])
+        findings.public.add(findings.add(PYPI, default[1][0], default[0], default[1][1:]))
 
 
 def _pip_files(lookout: Lookout) -> list[str]:
@@ -110,7 +110,7 @@ def uv(lookout: Lookout, findings: Findings) -> None:
             words.setdefault(variable, []).append(f"{name}={url}" if name else url)
     findings.variables |= {variable: " ".join(each) for variable, each in words.items()}
     if not defaults and (default := lookout.first(_uv_programs(lookout), _uv_default)):
-        findings.add(PYPI, default[1][0], default[0], default[1][1:] or None)
+        findings.public.add(findings.add(PYPI, default[1][0], default[0], default[1][1:] or None))
 
 
 def _uv_files(lookout: Lookout) -> list[str]:

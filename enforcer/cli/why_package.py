@@ -1,0 +1,58 @@
+"""``enforcer why package``. It asks the providers, as a download would."""
+
+import json
+import socket
+
+from enforcer.cli.loading import Loaded
+from enforcer.errors import EnforcerError, UsageError
+from enforcer.packages.examiner import Case
+from enforcer.packages.identity import Package, named
+from enforcer.packages.judge import Ruling
+from enforcer.packages.subjects import in_scopes, trust_for
+from enforcer.policy.package_rules import ECOSYSTEMS, split_version
+from enforcer.policy.packages import PackageRegistry, Packages
+from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
+from enforcer.supervisor.package_link import PackageLink
+from enforcer.text import shorten
+
+
+def answer(loaded: Loaded, text: str, registry: str | None) -> tuple[Verdict, dict[str, str]]:
+    package = _package(text)
+    packages = loaded.policy.network.packages if loaded.policy.network else None
+    if not (packages and (owners := _owners(packages, package, registry))):
+        lack = f"it knows no {package.ecosystem} registry" if packages else "[packages] is off"
+        return Verdict(ALLOW, DEFAULT_RULE, f"{package} would not be checked: {lack}"), {}
+    case = Case(package, trust_for(package, owners, packages.registries), owners[0].place.url)
+    link = PackageLink(loaded.policy, loaded.site)
+    try:
+        with socket.socket(fileno=link.start()) as line, line.makefile("rb") as replies:
+            line.sendall(json.dumps([0, case]).encode() + b"\n")
+            ruling = Ruling(*json.loads(replies.readline())[1])
+    except (OSError, ValueError):
+        raise EnforcerError("the package checker has stopped") from None
+    finally:
+        link.end()
+    registries = ", ".join(each.place.url for each in owners) + "; choose one with --registry" * (len(owners) > 1)
+    return ruling.verdict(package), {"outcome": ruling.action, "trust": case.trust, "registry": registries}
+
+
+def _package(text: str) -> Package:
+    ecosystem, _, rest = text.partition(":")
+    try:
+        package = named(ecosystem.lower(), *split_version(rest)) if ecosystem.lower() in ECOSYSTEMS else None
+    except ValueError:
+        package = None
+    if package is None:
+        raise UsageError(
+            f"expected npm:NAME@VERSION or pypi:NAME@VERSION, with an exact version, not '{shorten(text)}'"
+        )
+    return package
+
+
+def _owners(packages: Packages, package: Package, url: str | None) -> list[PackageRegistry]:
+    known = [each for each in packages.registries if each.ecosystem == package.ecosystem]
+    if url is None:
+        return [each for each in known if in_scopes(each, package)] or known
+    if not (chosen := [each for each in known if each.place.url == url.rstrip("/")]):
+        raise UsageError(f"--registry: expected one of: {', '.join(each.place.url for each in known)}")
+    return chosen

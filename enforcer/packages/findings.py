@@ -1,0 +1,59 @@
+"""What a provider says of a package."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from enforcer.policy import spdx
+from enforcer.policy.package_rules import LICENSE, REPUTATION, VULNERABILITY
+from enforcer.text import printable, shorten
+
+DECLARED, MISSING, UNKNOWN = "license_declared", "license_missing", "license_unknown"
+RELEASED, AGE_UNKNOWN = "package_too_new", "age_unknown"
+
+
+class Finding(NamedTuple):
+    type: str
+    severity: str
+    reasons: tuple[str, ...]
+    title: str
+    id: str = ""
+    fixed: str = ""  # a version
+    license: str = ""  # a canonical expression
+    released: float = 0
+    provider: str = ""
+
+    def inert(self) -> "Finding":
+        """Its words are a stranger's, and end up in logs, headers and an agent's context."""
+        title, name, fixed = (printable(shorten(each, 160)) for each in (self.title, self.id, self.fixed))
+        reasons = tuple(printable(each[:60]) for each in self.reasons[:10])
+        return self._replace(title=title, id=name, fixed=fixed, reasons=reasons)
+
+
+class ProviderError(Exception):
+    """The message is ours, and quotes neither a key nor the provider."""
+
+
+def flaw(severity: str, title: str, name: str, fixed: str) -> Finding:
+    return Finding(VULNERABILITY, severity, ("vuln_fix_available" if fixed else "vuln_no_fix",), title, name, fixed)
+
+
+def licensed(text: str) -> Finding:
+    if expression := spdx.canonical(text):
+        return Finding(LICENSE, "info", (DECLARED,), f"its licence is {expression}", license=expression)
+    if text:
+        return Finding(LICENSE, "info", (UNKNOWN,), f"its licence is no SPDX expression: {shorten(text, 40)}")
+    return Finding(LICENSE, "info", (MISSING,), "it states no licence")
+
+
+def dated(stamp: object) -> list[Finding]:
+    """Nothing, unless ``stamp`` is an ISO 8601 time."""
+    try:
+        moment = datetime.fromisoformat(str(stamp))
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return []
+    return [Finding(REPUTATION, "info", (RELEASED,), f"it was released on {moment:%Y-%m-%d}", released=seconds)]
+
+
+def unheard_of() -> Finding:
+    return Finding(REPUTATION, "low", ("package_unknown",), "the provider does not know this version")

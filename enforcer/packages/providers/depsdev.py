@@ -1,0 +1,45 @@
+"""deps.dev, API v3: a version's licences, date and attestations, and the Scorecard of its source."""
+
+from typing import Any
+from urllib.parse import quote
+
+from enforcer.packages.findings import Finding, dated, licensed, unheard_of
+from enforcer.packages.identity import Package
+from enforcer.packages.providers import Found, field
+from enforcer.packages.providers.service import NotFoundError, Service
+from enforcer.policy.package_rules import PROVENANCE, REPUTATION
+
+
+class Client(Service):
+    async def check(self, packages: list[Package]) -> Found:
+        return {package: await self._version(package) for package in packages}
+
+    async def _version(self, package: Package) -> list[Finding]:
+        name, version = quote(package.name, safe=""), quote(package.version, safe="")
+        try:
+            facts = await self.document(f"/v3/systems/{package.ecosystem}/packages/{name}/versions/{version}")
+        except NotFoundError:
+            return [unheard_of()]
+        if not field(facts, "versionKey", dict):
+            raise TypeError("versionKey")
+        licenses = field(facts, "licenses", list)  # it does not say how several relate, so all must be met
+        findings = [licensed(" AND ".join(f"({each})" if licenses[1:] else each for each in licenses))]
+        proofs = [*field(facts, "slsaProvenances", list), *field(facts, "attestations", list)]
+        if not proofs:
+            findings.append(Finding(PROVENANCE, "info", ("no_provenance",), "it has no provenance attestation"))
+        elif not any(field(each, "verified", bool) for each in proofs):
+            findings.append(Finding(PROVENANCE, "medium", ("provenance_unverified",), "no attestation is verified"))
+        return [*findings, *dated(facts.get("publishedAt")), *await self._scorecard(facts)]
+
+    async def _scorecard(self, facts: Any) -> list[Finding]:
+        sources = [each for each in field(facts, "relatedProjects", list) if each.get("relationType") == "SOURCE_REPO"]
+        if not sources:
+            return []
+        try:
+            project = await self.document(f"/v3/projects/{quote(sources[0]['projectKey']['id'], safe='')}")
+        except NotFoundError:
+            return []
+        score = field(project, "scorecard", dict).get("overallScore")
+        if score is None or score >= self.settings.min_scorecard:
+            return []
+        return [Finding(REPUTATION, "low", ("low_scorecard",), f"its OpenSSF Scorecard is {score:g} of 10")]

@@ -1,0 +1,41 @@
+"""SPDX licence expressions. ``packaging`` validates and spells them; this says whether one can be met."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+
+_MAX_LENGTH = 400
+_OLD_GNU = re.compile(r"(?<![\w-])((?:[AL]?GPL|GFDL)-\d\.\d)(\+?)(?![\w-])")
+
+
+def canonical(text: str) -> str:
+    """Empty if it is no SPDX expression. ``GPL-3.0`` becomes ``GPL-3.0-only``, so that a list needs one spelling."""
+    try:
+        expression = canonicalize_license_expression(text) if len(text) <= _MAX_LENGTH else ""
+    except InvalidLicenseExpression:
+        return ""
+    return _OLD_GNU.sub(lambda old: old[1] + ("-or-later" if old[2] else "-only"), expression).replace("+", "")
+
+
+def single(text: str) -> str:
+    if not (name := canonical(text)) or {"AND", "OR"} & set(name.split()):
+        raise ValueError("expected one SPDX identifier, such as MIT or Apache-2.0")
+    return name.strip("()")
+
+
+def satisfied(expression: str, acceptable: Callable[[str], bool]) -> bool:
+    """``expression`` is canonical. ``acceptable`` is asked about ``MIT``, or ``GPL-2.0-only WITH an-exception``."""
+    return _group(iter(re.findall(r"[()]|[^\s()]+(?: WITH [^\s()]+)?", expression)), acceptable)
+
+
+def _group(words: Iterator[str], acceptable: Callable[[str], bool]) -> bool:
+    choices = [True]  # AND binds tighter than OR
+    for word in words:
+        if word == ")":
+            break
+        if word == "OR":
+            choices.append(True)
+        elif word != "AND":
+            choices[-1] &= _group(words, acceptable) if word == "(" else acceptable(word)
+    return any(choices)
