@@ -91,6 +91,7 @@ _SUBJECTS: dict[str, Callable[[Event], str]] = {
     "dns": lambda event: text(event, "host"),
     "net": destination,
     "http": _http,
+    "package": lambda event: f"{text(event, 'ecosystem')}:{text(event, 'name')}@{text(event, 'version')}",
     "approval": lambda event: f"{text(event, 'request')} {text(event, 'outcome') or 'waits'}: {text(event, 'subject')}",
     "exit": lambda event: f"status {number(event, 'status'):.0f}",
 }

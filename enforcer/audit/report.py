@@ -83,6 +83,9 @@ class Report:
         elif kind == "http" and not denied:
             used = [int(number(event, key)) for key in describe.TOKEN_FIELDS]
             self.tables["tokens"].add((text(event, "route") or text(event, "host"), text(event, "model")), 1, *used)
+        elif kind == "package":
+            table = self.tables.setdefault("packages", Table(("package", "outcome", "rule_id"), ("allowed", "denied")))
+            table.add((line.subject, text(event, "outcome"), rule_id), not denied, denied)
         elif kind == "approval" and "outcome" in event:
             self.tables["approvals"].add((text(event, "subject"), text(event, "outcome")), 1)
         elif kind == "start":

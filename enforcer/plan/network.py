@@ -33,6 +33,7 @@ ASK_TELL = "tell"
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
 ASK_APPROVAL, WITHDRAW, DECIDED, AMEND, AMENDED = "approval", "withdraw", "decided", "amend", "amended"
 UPSTREAM_REFUSED = "upstream_refused"
+PACKAGE = "package"  # the event for a verdict on one
 HTTP = "http"  # the event for a request to the gateway
 
 
@@ -59,6 +60,8 @@ def plan_egress(network: Network | None, host: Host, survey: Survey) -> Egress:
     if network is None:
         return Egress()
     variables = dict.fromkeys(survey.blanked, "") | (survey.trust.variables if survey.trust else {})
+    if network.packages and survey.trust:  # a cafile in an npmrc would shut the run's authority out
+        variables |= dict.fromkeys(("npm_config_cafile", "NPM_CONFIG_CAFILE"), variables["SSL_CERT_FILE"])
     return _steering(network, host)._replace(
         variables=(*variables.items(), *survey.fakes.items()), routes=network.routes
     )
@@ -135,6 +138,10 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
         from enforcer.plan.gateway import route_entries
 
         entries += route_entries(network, pin)
+    if network.packages:
+        from enforcer.plan.packages import package_entries
+
+        entries += package_entries(network, pin)
     return entries
 
 
@@ -187,6 +194,10 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
         for pattern in network.allowed_hosts
         if not pattern.port and is_local(pattern.host)
     ]
+    if network.packages:
+        from enforcer.plan.packages import package_notices
+
+        notices += package_notices(network)
     allowed = HostSet(network.allowed_hosts)
     return notices + [
         f"private host {pattern} has no effect until allowed_hosts covers it too"

@@ -12,6 +12,7 @@ from enforcer.policy.verdict import ASK, DENY
 
 if TYPE_CHECKING:  # imported only by a policy that uses them
     from enforcer.policy.network_rules import NetworkRule
+    from enforcer.policy.packages import Packages
     from enforcer.policy.redirects import Redirects
     from enforcer.policy.routes import Route
     from enforcer.policy.threat_feeds import ThreatFeeds
@@ -53,6 +54,7 @@ class Network(NamedTuple):
     ceiling: "Network | None" = None  # the mandate's, which gives a verdict too
     default_action: str = DENY  # or ASK, for a public host that nothing names
     user_written: bool = False  # a file or a flag has a part in it
+    packages: "Packages | None" = None
 
     @property
     def asks(self) -> bool:
@@ -80,7 +82,7 @@ class Network(NamedTuple):
     @property
     def ends_tls(self) -> bool:
         rewrites = self.redirects and any(each.sni for each in self.redirects.connect)
-        return bool(rewrites or any(route.intercept for route in self.routes))
+        return bool(rewrites or self.packages or any(route.intercept for route in self.routes))
 
     @property
     def route_hosts(self) -> tuple[HostPattern, ...]:

@@ -50,6 +50,8 @@ class NetworkJudge:
         """May the sandbox reach this host? With no port: on any port at all, which is what a lookup asks."""
         if refusal := self._refusal(host, port):
             return refusal
+        if port and self.network.packages and (side_door := self._side_door(host, port)):
+            return side_door
         match = self._match(host, port, client)
         if self._routes and (not match or match.rule.verdict.allowed) and (routed := self._routed(host, port)):
             return routed
@@ -70,6 +72,8 @@ class NetworkJudge:
     def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
         """May the gateway reach a route's upstream? It needs no listing, but whatever denies the host still does."""
         host, port = route.upstream.host, route.upstream.port
+        if route.registry:
+            return self.connect(host, port, client)
         if refusal := self._refusal(host, port):
             return refusal
         if (match := self._match(host, port, client)) and not match.rule.verdict.allowed:
@@ -78,9 +82,23 @@ class NetworkJudge:
 
     def intercepts(self, host: str, port: int) -> "list[Route]":
         """If there are any, a connection that is allowed ends at the gateway and must never be dialled."""
-        return [route for route in self._routes.get(host, ()) if route.intercept and route.upstream.port == port]
+        routes = [route for route in self._routes.get(host, ()) if route.intercept and route.upstream.port == port]
+        registry = self.network.packages and self.network.packages.route(host, port)
+        return routes or ([registry] if registry else [])
+
+    def _side_door(self, host: str, port: int) -> Verdict | None:
+        """A registry's host may serve the same files on another port."""
+        routes = self.network.packages.routes if self.network.packages else {}
+        if is_local(host) or (host, port) in routes or HostPattern(host, port) in self.network.allowed_hosts:
+            return None
+        route = next((route for (name, _), route in routes.items() if name == host), None)
+        return route and self.closed(route)._replace(remedy=f"--allow-domain {join_port(host, port)}")
 
     def closed(self, route: "Route") -> Verdict:
+        if route.registry:
+            return Verdict(
+                DENY, "packages", f"[packages] is on, so its registry is reached only as {route.upstream.root}"
+            )
         port = self.network.proxy_port or PROXY_PORT * self.network.kernel_pin
         addresses = [route.base_url(port)] * bool(port) + [f"${name}" for name in route.base_url_env[:1]]
         where = ", which is ".join(addresses) or f"/{route.name} on the proxy's port"

@@ -86,6 +86,10 @@ class Connection:
             return
         self._plain = host, port
         self._refuse_leak()
+        if self._door and (routes := self._warden.intercepted(host, port)) and routes[0].upstream.scheme == "http":
+            self._line.held = head.for_origin()
+            await self._enter_gateway(self._door, b"", routes)
+            return
         with (await self._dial(host, port, Wish(self._bridges, plain_http=True), claims)).socket as upstream:
             self._line.held = head.for_origin()
             await self._relay(upstream, None, pass_response_head(upstream, self._client))
@@ -112,6 +116,9 @@ class Connection:
             return
         async with asyncio.timeout(self._seconds):
             await self._vet_opening(host, port)
+        if routes[0].upstream.scheme == "http":  # a package registry
+            await door.serve(self._client, self._line.held, self._warden, routes)
+            return
         if self._line.held and not tls.looks_like_tls(self._line.held):
             raise self._warden.malformed(host, port, ValueError(f"{join_port(host, port)} is reached only in TLS"))
         if self._line.held:

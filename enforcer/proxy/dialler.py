@@ -17,7 +17,7 @@ class Dialler:
     def __init__(self, router: Router, redirects: Redirects) -> None:
         self._router = router
         self._redirects = redirects
-        self._glimpses = Glimpses()
+        self.glimpses = Glimpses()
         self.upstreams: dict[tuple[str, int], list[str]] = {}  # the addresses that the gateway's pools may hold
 
     async def open(self, docket: Docket, host: str, port: int, wish: Wish, verdict: Verdict) -> Opened:
@@ -54,7 +54,7 @@ class Dialler:
         """The company proxy may choose any of a name's addresses, so one that is denied denies the name."""
         rules = docket.judge.network.rules
         if parse_address(host) is None and any(rule.lists_addresses and rule.action != ALLOW for rule in rules):
-            await self._permit_addresses(docket, host, port, await self._glimpses.addresses(host))
+            await self._permit_addresses(docket, host, port, await self.glimpses.addresses(host))
 
     async def _permit_addresses(self, docket: Docket, host: str, port: int, addresses: Iterable[str]) -> None:
         for address in addresses:

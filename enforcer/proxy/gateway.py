@@ -41,13 +41,19 @@ class GatewayDoor:
             from enforcer.gateway.screen import Screen
 
             self._screen = Screen(settings.dlp)
+        self._customs = None
+        if settings.network.packages:
+            from enforcer.proxy.packages import open_customs
+
+            self._customs = partial(open_customs, settings.network.packages, settings.examiner, warden)
         self.leaks = Leaks(settings.network.routes, settings.fakes)
 
     def open(self) -> None:
         """Once the loop runs."""
         settings, network = self._settings, self._settings.network
-        stations = make_stations(network.routes, settings.keys, settings.fakes, self._screen, self._dial, self._trust)
-        self._gateway = Gateway(stations, network.handshake_seconds)
+        routes = (*network.routes, *(network.packages.routes.values() if network.packages else ()))
+        stations = make_stations(routes, settings.keys, settings.fakes, self._screen, self._dial, self._trust)
+        self._gateway = Gateway(stations, network.handshake_seconds, self._customs() if self._customs else None)
 
     def watch(self, passed: bytes) -> Callable[[bytes], Verdict | None]:
         """Looks for fake keys in the rest of a stream."""

@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     keys: dict[str, str]  # the real ones, by route
     fakes: dict[str, str]  # by variable
     dlp: "Dlp | None"
+    examiner: int = -1  # the line to the process that checks packages
 
 
 class Link:

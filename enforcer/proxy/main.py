@@ -44,7 +44,7 @@ def main() -> None:
     except (EOFError, pickle.UnpicklingError):  # the supervisor has died
         return
     os.chdir("/")
-    process.close_all_except([settings.answers, settings.key, *(fd for _, fd in settings.listeners)])
+    process.close_all_except([settings.answers, settings.key, settings.examiner, *(fd for _, fd in settings.listeners)])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     by_role = dict(settings.listeners)
@@ -72,7 +72,7 @@ def _headline(context: Mapping[str, object]) -> str:
 
 
 def _door(settings: Settings, warden: Warden) -> "GatewayDoor | None":
-    if not settings.network.routes:
+    if not (settings.network.routes or settings.network.packages):
         return None
     from enforcer.proxy.gateway import GatewayDoor
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from enforcer.plan.network import HTTP
+from enforcer.plan.network import HTTP, PACKAGE
 from enforcer.policy import hosts
+from enforcer.policy.addresses import parse_address
 from enforcer.policy.network import Network
 from enforcer.policy.network_asks import judge_for
 from enforcer.policy.network_judge import NetworkJudge
@@ -37,6 +38,7 @@ class Warden:
     ) -> None:
         self.network = judge.network
         self.names = names or NameTable(self.network.redirects)
+        self._asking = asking
         self.router = router or Router(self.network)
         self._redirects = self.network.redirects or Redirects()
         self._dialler = Dialler(self.router, self._redirects)
@@ -125,8 +127,8 @@ class Warden:
         """What an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
         host = self.host(dialled, port)
         names = self.names.sharing(host)
-        return [name for name in names if self._allows(name, port)] or (
-            [host] if self._allows(host, port) else names[:1] or [host]
+        return [name for name in names if self.allows(name, port)] or (
+            [host] if self.allows(host, port) else names[:1] or [host]
         )
 
     def check_claims(self, host: str, port: int, claims: Iterable[str]) -> None:
@@ -139,7 +141,7 @@ class Warden:
                 self._docket.report("net", claim, port, self._docket.connect(host, port)._replace(action=ALLOW))
 
     def ends_tls(self, host: str, port: int) -> bool:
-        return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self._allows(host, port)
+        return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self.allows(host, port)
 
     async def dial(self, host: str, port: int, wish: Wish, claims: Iterable[str] = ()) -> Opened:
         """A denied name is never resolved, and never redirected."""
@@ -148,16 +150,31 @@ class Warden:
             raise self.denied(host, port, verdict)
         if routes := self._judge.intercepts(host, port):
             raise self.denied(host, port, self._judge.closed(routes[0]))
+        await self._refuse_registry_address(host, port)
         self.check_claims(host, port, claims)
         verdict = await self._docket.settled("host", host, port, partial(self._docket.connect, host, port)) or verdict
         if not verdict.allowed:
             raise self.denied(host, port, verdict)
         return await self._dialler.open(self._docket, host, port, wish, verdict)
 
+    async def _refuse_registry_address(self, host: str, port: int) -> None:
+        if self.network.packages and parse_address(host) is not None and not hosts.is_local(host):
+            for (name, served), route in self.network.packages.routes.items():
+                if (
+                    port in (served, 80, 443)
+                    and self.allows(name, served)
+                    and host in await self._dialler.glimpses.addresses(name)
+                ):
+                    raise self.denied(host, port, self._judge.closed(route))
+
+    async def ask_about_package(self, package: str, verdict: Verdict) -> Verdict:
+        assert self._asking
+        return await self._asking.ask(None, package, 0, "", lambda: verdict)
+
     def intercepted(self, host: str, port: int) -> "list[Route]":
         """The routes that answer in this host's place, if the connection is allowed."""
         routes = self._judge.intercepts(host, port)
-        return routes if routes and self._allows(host, port) else []
+        return routes if routes and self.allows(host, port) else []
 
     async def permit_route(self, route: "Route") -> Verdict:
         await self.identify([route.upstream.host], route.upstream.port)
@@ -187,7 +204,10 @@ class Warden:
         host, port = (route.upstream.host, route.upstream.port) if route else ("", 0)
         self._docket.report(HTTP, host, port, verdict, fields)
 
-    def _allows(self, host: str, port: int) -> bool:
+    def report_package(self, host: str, port: int, verdict: Verdict, fields: Mapping[str, object]) -> None:
+        self._docket.report(PACKAGE, host, port, verdict, fields)
+
+    def allows(self, host: str, port: int) -> bool:
         """Or may, if the user says so."""
         return self._docket.connect(host, port).action != DENY
 

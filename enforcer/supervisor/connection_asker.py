@@ -18,7 +18,10 @@ class ConnectionAsker:
         self._names: dict[int, str] = {}  # by the proxy's number for the question
 
     def ask(self, number: int, host: str, port: int, words: list[str], program: str, socket: list[Any]) -> None:
-        """``program`` is given where a rule depends on it, and then it is part of what "always" covers."""
+        """``program`` is given where a rule depends on it, and then it is part of what "always" covers.
+
+        With no ``port``, ``host`` is a package.
+        """
         verdict, scope = Verdict(*words), (host, port, program)
         if foregone := self._desk.foregone(verdict, scope):
             self._reply(number, foregone)
@@ -33,7 +36,8 @@ class ConnectionAsker:
         pid, exe, argv = procfs.describe(holder) if holder else (0, "", [])
         facts = {"kind": "net", "pid": pid, "exe": program or exe, "argv": [word[:200] for word in argv[:20]]}
         subject = f"connect {join_port(host, port)}"
-        if name := self._desk.put(Question(verdict, subject, facts | {"host": host, "port": port}, scope, then)):
+        facts |= {"host": host, "port": port} if port else {"kind": "package", "package": host}
+        if name := self._desk.put(Question(verdict, subject if port else f"install {host}", facts, scope, then)):
             self._names[number] = name
 
     def withdraw(self, number: int, overtaken: bool) -> None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from enforcer.supervisor.connection_asker import ConnectionAsker
     from enforcer.supervisor.feed_link import FeedLink
     from enforcer.supervisor.notices import Notices
+    from enforcer.supervisor.package_link import PackageLink
 
 _SHUTDOWN_SECONDS = 20  # of silence; a proxy that has only just been started may still be importing
 
@@ -50,8 +51,14 @@ class ProxyLink:
         self.pid = 0
         self._serving = False
         self._feeds: FeedLink | None = None
+        self._packages: PackageLink | None = None
         try:
             self._gateway = (self._route_keys(plan), dict(plan.survey.fakes), plan.policy.dlp)
+            if self._network.packages:
+                from enforcer.supervisor import package_link
+
+                self._packages = package_link.PackageLink(plan.policy, site)
+                log.tell(self._packages.notices)
             if self._network.feeds:
                 from enforcer.supervisor import feed_link
 
@@ -91,13 +98,14 @@ class ProxyLink:
         key = self._trust.key if self._trust else -1
         for _, fd in self._listeners:
             self._loop.forget(fd)
-        passed = [fd for fd in (theirs.detach(), key, *(fd for _, fd in self._listeners)) if fd >= 0]
+        examiner = self._packages.start() if self._packages else -1
+        passed = [fd for fd in (theirs.detach(), key, examiner, *(fd for _, fd in self._listeners)) if fd >= 0]
         for fd in passed:
             os.set_inheritable(fd, True)
         account, roots = self._site.account, self._site.environment.get("SSL_CERT_FILE", "")
         identity = (account.uid, account.gid, account.groups)
         settings = (self._network, self._listeners, identity, passed[0], bool(self._kernel), key, roots, *self._gateway)
-        self._proxy = Helper("enforcer.proxy.main", settings)
+        self._proxy = Helper("enforcer.proxy.main", (*settings, examiner))
         self.pid = self._proxy.pid
         for fd in passed:
             os.close(fd)
@@ -177,6 +185,8 @@ class ProxyLink:
         finally:
             if self.pid:
                 self._proxy.end()
+            if self._packages:
+                self._packages.end()
             self._remove_trust()
 
     def _remove_trust(self) -> None:

@@ -17,6 +17,7 @@ from enforcer.plan.network import (
     ASK_TELL,
     DECIDED,
     HTTP,
+    PACKAGE,
     REDIRECT_FAILED,
     UPSTREAM_REFUSED,
     WITHDRAW,
@@ -126,6 +127,9 @@ class ProxyReports:
         fields = {key: clean(value) if isinstance(value, str) else value for key, value in details.items()}
         if event in (REDIRECT_FAILED, UPSTREAM_REFUSED):
             self._log.event(event, fields)
+        elif event == PACKAGE:
+            subject = f"install {fields['ecosystem']}:{fields['name']}@{fields['version']}"
+            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
         elif event == HTTP:
             subject = f"{fields['method']} {fields['route']}:{fields['path']}" if fields["method"] else "a request"
             self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
