@@ -41,10 +41,13 @@ class Bursts:
             return None
         with self._store.locked(quiet=True):
             if named and self._whole and time.monotonic() < self._until and self._store.exists(self._whole):
+                self._store.objects.hasty = True  # or each `rm` of a build would wait for the disk
                 try:
                     return self._save_named(self._whole, named, reason)
                 except (FileNotFoundError, NotADirectoryError, PermissionError, DamagedError):
                     pass  # the whole tree has ways of dealing with each
+                finally:
+                    self._store.objects.hasty = False
             return self._save_whole(reason)
 
     def _save_whole(self, reason: str) -> Checkpoint | None:

@@ -118,15 +118,15 @@ class Checkpoints:
         return Checkpoint(os.urandom(4).hex(), time.time(), *facts, sorted(scan.skipped)[:_MAX_SKIPPED])
 
     def save(self, checkpoint: Checkpoint) -> Checkpoint:
-        """A partial one is saved for each `rm` of a build, so it does not wait for its names to reach the disk."""
-        self.objects.commit(lasting=not checkpoint.partial)
+        self.objects.commit()
         draft = f"{self.folder}/draft"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.write(json.dumps({"v": FORMAT_VERSION, **checkpoint._asdict()}))
             file.flush()
-            os.fsync(file.fileno())
+            if not (self.objects.hasty and self.exists(checkpoint)):
+                os.fsync(file.fileno())
         os.rename(draft, self._path(checkpoint.id))
-        if not checkpoint.partial:
+        if not self.objects.hasty:
             sync_folder(self.folder)
         return checkpoint
 

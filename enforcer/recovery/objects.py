@@ -1,6 +1,6 @@
 """Contents by their SHA-256, in packs.
 
-A pack is the objects, then an index, then a trailer. It gets its name only once it is whole and on the disk, and
+A pack is the objects, then an index, then a trailer. It gets its name only once it is whole, and
 never changes afterwards. Whoever uses these holds the store's lock.
 """
 
@@ -21,6 +21,7 @@ _ROW = struct.Struct("<32sQQ")  # digest, offset, size
 _TRAILER = struct.Struct("<8sIQ")  # magic, version, rows
 _MAGIC = b"enfpack\n"
 _DRAFT = "draft"
+_HASTY = "+"  # starts the name of a pack that was not flushed. It sorts first, so any other copy is preferred
 _DAMAGED = ".damaged"  # an empty file PACK.DIGEST.damaged says that this copy is not to be used
 _SMALL = 64 << 10
 _BUFFER = 1 << 20
@@ -41,6 +42,7 @@ class Objects:
         self.index: dict[str, tuple[str, int, int]] = {}  # pack, offset and size
         self._new: list[str] = []
         self._buffer = bytearray()
+        self.hasty = False  # don't wait for the disk. Nothing but other hasty work relies on the result
         self._end = 0  # of the draft, with the buffer
 
     def refresh(self) -> None:
@@ -56,8 +58,8 @@ class Objects:
 
     def close(self) -> None:
         """What was not committed is dropped."""
-        for digest in self._new:
-            self.index.pop(digest, None)
+        if self._new:
+            self._seen, self.index = set(), {}
         if _DRAFT in self._open:
             os.unlink(f"{self._folder}/{_DRAFT}")
         while self._open:
@@ -66,7 +68,7 @@ class Objects:
 
     def add(self, data: bytes) -> str:
         digest = sha256(data).hexdigest()
-        if digest not in self.index:
+        if not self._holds(digest):
             self._note(digest, self._end, len(data))
             self._buffer += data
             if len(self._buffer) >= _BUFFER:
@@ -78,7 +80,7 @@ class Objects:
             return self.add(os.pread(source.fd, source.size, source.offset))
         self._flush()
         copied = copy(source, self._fd(_DRAFT), self._end + -self._end % BLOCK)
-        if (digest := copied.digest()) in self.index:
+        if self._holds(digest := copied.digest()):
             os.ftruncate(copied.fd, self._end)
         else:
             self._note(digest, copied.offset, copied.size)
@@ -87,22 +89,22 @@ class Objects:
     def add_listing(self, listing: Listing) -> str:
         return self.add(json.dumps(listing, separators=(",", ":"), sort_keys=True).encode())
 
-    def commit(self, lasting: bool = True) -> None:
-        """Unless ``lasting``, a power cut may lose the pack, though never a part of it."""
+    def commit(self) -> None:
         if not self._new:
             return
         rows = (_ROW.pack(bytes.fromhex(digest), *self.index[digest][1:]) for digest in self._new)
         tail = b"".join(rows) + _TRAILER.pack(_MAGIC, FORMAT_VERSION, len(self._new))
         self._flush()
         write_at(self._fd(_DRAFT), tail, self._end)
-        os.fsync(self._fd(_DRAFT))
-        pack = f"{os.urandom(8).hex()}.pack"
+        if not self.hasty:
+            os.fsync(self._fd(_DRAFT))
+        pack = f"{_HASTY * self.hasty}{os.urandom(8).hex()}.pack"
         os.rename(f"{self._folder}/{_DRAFT}", f"{self._folder}/{pack}")
         self._open[pack] = self._open.pop(_DRAFT)
         self._seen.add(pack)
         self.index |= {digest: (pack, *self.index[digest][1:]) for digest in self._new}
         self._new, self._end = [], 0
-        if lasting:
+        if not self.hasty:
             sync_folder(self._folder)
 
     def span(self, digest: str) -> Span:
@@ -155,6 +157,9 @@ class Objects:
         with as_enforcer(), contextlib.suppress(OSError):
             os.close(os.open(f"{pack}.{digest}{_DAMAGED}", os.O_WRONLY | os.O_CREAT, 0o600))
         return DamagedError(f"object {digest} is corrupt, in {pack}")
+
+    def _holds(self, digest: str) -> bool:
+        return digest in self.index and (self.hasty or not self.index[digest][0].startswith(_HASTY))
 
     def _note(self, digest: str, offset: int, size: int) -> None:
         self.index[digest] = (_DRAFT, offset, size)

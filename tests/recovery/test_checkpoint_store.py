@@ -219,6 +219,20 @@ def test_a_burst_keeps_every_version_in_few_checkpoints(project, monkeypatch):
     assert sorted(project.roll_back(whole)) == [".", "a", "b", "c"]
 
 
+def test_a_whole_checkpoint_needs_nothing_that_was_not_flushed(project, monkeypatch):
+    monkeypatch.setattr("enforcer.recovery.bursts._BURST_SECONDS", 3600)
+    with mount.closing(os.open("/", os.O_PATH)) as root:
+        bursts = Bursts(project.store(), ME, "", root)
+        bursts.before("", "/", [])
+        (project.root / "file").write_text("text")
+        assert bursts.before("", str(project.root), ["rm", "file"]).partial
+    taken = project.create()
+    (hasty,) = project.root.parent.glob("state/checkpoints/*/packs/+*")
+    hasty.write_bytes(b"")
+    (project.root / "file").unlink()
+    assert project.roll_back(taken)["file"][1] == b"text"
+
+
 def test_a_link_swapped_in_meanwhile_leads_nowhere(project, tmp_path):
     """A folder and a link to the outside trade names before every few calls into the kernel."""
     for folder, text in ((project.root / "dir", "inside"), (outside := tmp_path / "outside", "private")):
