@@ -17,6 +17,7 @@ threat_feeds = { feeds = [{ name = "f", url = "https://a.example/list" }] }
 syscalls = {}
 env = { set = { A = "b" } }
 limits = {}
+checkpoints = {}
 dlp = { custom_patterns = [{ name = "n", regex = "abc" }] }
 secret = [{ name = "s", secret = "env:API_KEY", deliver = "child", children = [{ path = "/bin/a" }] }]
 sandbox = [{ command_regex = "a", profiles = "strict" }]
