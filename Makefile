@@ -53,7 +53,7 @@ bench: test-setup
 test-setup: build/wheels/downloaded build/agents/installed build/kernels/6.12/image
 	scripts/apt-install vagrant vagrant-libvirt $$(grep -v '^#' tests/packages.txt)
 
-tools-setup: build/wheels/downloaded build/agents/installed build/more-agents/installed build/tools/bin/uv build/tools/cpython/test build/tools/vault/bin/vault
+tools-setup: build/wheels/downloaded build/agents/installed build/more-agents/installed build/tools/bin/uv build/tools/js/installed build/tools/poetry/poetry build/tools/cpython/test build/tools/vault/bin/vault
 	scripts/apt-install $$(grep -hv '^#' tests/packages.txt tests/tools/packages.txt) $(CARGO)
 	test -e /usr/include/node/node_api.h || scripts/apt-install npm libnode-dev
 
@@ -95,6 +95,14 @@ build/more-agents/installed: Makefile
 
 build/tools/bin/uv: | $(VENV)/created
 	$(PIP) install --target build/tools uv
+
+build/tools/js/installed:
+	command -v npm >/dev/null || scripts/apt-install npm
+	npm install --silent --no-save --no-package-lock --prefix build/tools/js pnpm@9 yarn@1
+	touch $@
+
+build/tools/poetry/poetry: | $(VENV)/created
+	$(PIP) install --target build/tools/poetry poetry
 
 # Debian has no Vault. Without micromamba, the test uses the one on PATH.
 build/tools/vault/bin/vault:

@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from enforcer import paths
 from enforcer.cli.options import selection
@@ -63,11 +63,16 @@ def load_policy(options: argparse.Namespace, command: str = "", launching: bool 
 
         policy = fit_agents(policy, site, command)
     loaded = Loaded(policy, site, options.quiet)
+    found: dict[str, Any] = {}
     if any(source.name in _TOOLCHAINS for source in policy.sources):
         from enforcer.cli.toolchain_profiles import complete
 
         policy, found = complete(policy, site, _TOOLCHAINS, launching)
         loaded.tell(dict.fromkeys(message for findings in found.values() for message in findings.notices))
+    if policy.network and policy.network.packages:
+        from enforcer.cli.package_registries import with_registries
+
+        policy = with_registries(policy, site, found, launching)
     return loaded._replace(policy=policy)
 
 

@@ -21,7 +21,8 @@ from enforcer.sandbox.survey import plan_here
 from enforcer.text import printable
 
 _QUESTIONS = (
-    "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | endpoint NAME:METHOD:PATH | last [ID]"
+    "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | endpoint NAME:METHOD:PATH | "
+    "package ECOSYSTEM:NAME@VERSION | last [ID]"
 )
 _EXAMPLES = """\
   enforcer why read ~/.ssh/id_ed25519
@@ -42,9 +43,12 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print action, rule_id, reason and remedy as JSON")
     parser.add_argument("--program", metavar="NAME", help="connect: the program that would, by name or path")
     parser.add_argument("--ancestry", metavar="A,B", help="exec: the programs above it, outermost first")
+    parser.add_argument("--registry", metavar="URL", help="package: where it would come from, if there are several")
     parser.add_argument("--session", metavar="ID", help="ask that session's policy")
     parser.add_argument(
-        "question", choices=("exec", "read", "write", "connect", "endpoint", "last"), help="the kind of action"
+        "question",
+        choices=("exec", "read", "write", "connect", "endpoint", "package", "last"),
+        help="the kind of action",
     )
     parser.add_argument("subject", nargs="*", help="the command, path, host or session")
     split = arguments.index("--") if "--" in arguments else len(arguments)
@@ -93,6 +97,10 @@ def main(arguments: list[str]) -> int:
         verdict, details = why_connect.answer(loaded, plan, subject[0], options.program or "")
     elif options.question == "endpoint":
         verdict = why_endpoint.answer(plan, subject[0])
+    elif options.question == "package":
+        from enforcer.cli import why_package
+
+        verdict, details = why_package.answer(loaded, subject[0], options.registry)
     elif options.question == "exec":
         verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry), details)
     else:
@@ -113,7 +121,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _path(loaded: Loaded, question: str, subject: str) -> str:
-    if question in ("connect", "endpoint"):
+    if question in ("connect", "endpoint", "package"):
         return ""
     if question == "exec" and "/" not in subject:
         return next(paths.on_search_path(subject, _search_path(loaded)), "")

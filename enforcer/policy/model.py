@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 APPROVAL_SECONDS = 120
 _SECTIONS = (
     *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret"),
-    *("sandbox", "checkpoints"),
+    *("sandbox", "checkpoints", "packages"),
 )
 _META_KEYS = (
     *("version", "extends", "default_action", "only_existing_programs"),
@@ -64,7 +64,9 @@ class Policy(NamedTuple):
 
     @property
     def route_secrets(self) -> "list[SecretRef]":
-        return [route.secret for route in self.network.routes if route.secret] if self.network else []
+        """With the keys of package providers, which stay outside too."""
+        keys = self.network.packages.secrets if self.network and self.network.packages else []
+        return [route.secret for route in self.network.routes if route.secret] + keys if self.network else []
 
     @property
     def secrets(self) -> "list[SecretRef]":
@@ -112,6 +114,10 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         from enforcer.policy.sandboxes import read_sandboxes
 
         policy = policy._replace(sandboxes=read_sandboxes(sources, context))
+    if any("packages" in source.data for source in sources):
+        from enforcer.policy.packages import with_packages
+
+        policy = policy._replace(network=with_packages(policy.network, sources, context))
     if not stated_default and not _restricts(policy):
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(

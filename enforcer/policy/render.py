@@ -110,6 +110,10 @@ def _settle(merged: dict[str, dict[str, Any]], policy: Policy) -> None:
         lifted = {call for name in merged["syscalls"].get("allow", ()) for call in members(name)}
         denied = policy.denied_syscalls
         merged["syscalls"] = {"deny": sorted(denied - BUILT_IN_DENIALS), "allow": sorted(lifted - denied)}
+    if "packages" in merged:
+        from enforcer.policy.packages import printed
+
+        merged["packages"] = printed(policy.sources)
     if dlp := policy.dlp:
         custom = [pattern._asdict() for pattern in dlp.custom]
         merged["dlp"] = {"mode": dlp.mode, "patterns": list(dlp.patterns), "custom_patterns": custom}

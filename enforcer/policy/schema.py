@@ -133,6 +133,40 @@ _SANDBOX = table(
     policy=TEXT,
     action=one_of(_ASKING),
 )
+_PACKAGE_ACTION = one_of(f"{_ASKING} warn")
+_PACKAGE_RULE = table(
+    "The first match decides each finding",
+    each("id reason", TEXT),
+    each("packages name_patterns ecosystem finding_type severity reasons", TEXTS),
+    license_spdx=table("SPDX identifiers", each("allow deny", TEXTS)),
+    younger_than=QUANTITY,
+    action=_PACKAGE_ACTION,
+)
+_PACKAGE_PROVIDER = table(
+    "A source of findings",
+    each("base_url api_key_env org", TEXT),
+    type=one_of("osv depsdev local socket snyk exec"),
+    enabled=FLAG,
+    timeout=QUANTITY,
+    on_failure=_PACKAGE_ACTION,
+    command=TEXTS,
+    min_scorecard=NUMBER,
+)
+_REGISTRY = table(
+    "A registry, by its URL",
+    each("scopes downloads", TEXTS),
+    ecosystem=one_of("npm pypi other"),
+    trust=one_of("check_full check_local_only trusted"),
+)
+_PACKAGES = table(
+    "Check npm and Python packages as they are downloaded",
+    enabled=FLAG,
+    scope=one_of("new_packages_only all_installs"),
+    cache=table("How long answers are kept", each("vulnerability license provenance reputation malware", QUANTITY)),
+    registries=named(_REGISTRY),
+    providers=named(_PACKAGE_PROVIDER),
+    rule=many(_PACKAGE_RULE),
+)
 _POLICY = table(
     "A policy for the enforcer sandbox",
     meta=_META,
@@ -145,6 +179,7 @@ _POLICY = table(
     limits=table("Resources", each("memory cpu timeout", QUANTITY), pids=NUMBER),
     checkpoints=table("Save the workspace before commands that destroy work", auto=FLAG),
     dlp=_DLP,
+    packages=_PACKAGES,
     secret=many(_SECRET),
     sandbox=many(_SANDBOX),
 )

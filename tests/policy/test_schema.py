@@ -22,6 +22,12 @@ dlp = { custom_patterns = [{ name = "n", regex = "abc" }] }
 secret = [{ name = "s", secret = "env:API_KEY", deliver = "child", children = [{ path = "/bin/a" }] }]
 sandbox = [{ command_regex = "a", profiles = "strict" }]
 
+[packages]
+cache = {}
+registries."https://a.example" = {}
+providers.NAME = { type = "exec", command = "/bin/a" }
+rule = [{ action = "allow", license_spdx = { allow = "MIT" } }]
+
 [network]
 rule = [{ id = "n", action = "allow" }]
 dns_redirect = [{ id = "d", match = "a", resolve_to = "192.0.2.1" }]
@@ -54,7 +60,8 @@ def asked(shelf, monkeypatch):
 
     def spy(method, real):
         def call(self, *arguments):
-            calls[method].append((".".join(part for part in self.address if isinstance(part, str)), *arguments))
+            parts = ("any" if "://" in part else part for part in self.address if isinstance(part, str))
+            calls[method].append((".".join(parts), *arguments))
             return real(self, *arguments)
 
         return call

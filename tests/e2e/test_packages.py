@@ -1,0 +1,276 @@
+"""Package checks at the gateway. tests/tools has the other package managers."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.harness.governing import mandate  # noqa: F401
+from tests.harness.internet import GOOD, OTHER
+from tests.harness.live import Shell
+from tests.harness.packages import *  # noqa: F403
+from tests.harness.packages import CRITICAL, MEDIUM, Providers, Registry, checking, configure
+from tests.harness.sessions import *  # noqa: F403
+
+STATUS = "curl -s -o /dev/null -w '%{http_code} ' "
+
+
+@pytest.fixture(autouse=True)
+def no_answers_kept_by_root():
+    for path in Path("/var/lib/enforcer").glob("packages-*"):  # in the tests' own overlay
+        path.unlink()
+
+
+def statuses(box, requests, policy, **options):
+    result = box.sh("\n".join(STATUS + each for each in requests), policy=policy, **options)
+    return [int(each) for each in result.out.split()], result
+
+
+def rule(action, conditions):
+    return f"[[packages.rule]]\naction = '{action}'\n{conditions}\n"
+
+
+def test_npm_installs_a_clean_tree_and_never_runs_a_bad_dependency(user_box, registry, providers):
+    box, marks = user_box, configure(user_box, registry)
+    registry.npm("@corp/leaf", "2.0.0-rc.1")
+    url = registry.npm("clean", dependencies={"other-name": "npm:@corp/leaf@2.0.0-rc.1"})
+    registry.npm("evil")
+    registry.npm("carrier", dependencies={"evil": "1"})
+    providers.advise("GHSA-1", "npm", "evil", "1.0.0", CRITICAL, fixed="1.0.1")
+    install = "export MARKS=$PWD/marks; mkdir {0}; cd {0}; echo {{}} > package.json; npm install {1}"
+    assert box.bare(install.format("bare", "--cafile /etc/ssl/certs/ca-certificates.crt carrier")).status == 0
+    (marks / "evil").unlink()
+    (marks / "carrier").unlink()
+    registry.requests.clear()
+    result = box.sh(f"({install.format('a', 'clean')}) && {install.format('b', 'carrier')}", policy=checking())
+    assert sorted(os.listdir(marks)) == ["clean", "leaf"] and not registry.fetched("evil"), result
+    assert url in (box.workspace / "a/package-lock.json").read_text()
+    (line,) = [line for line in result.err.splitlines() if line.startswith("npm") and "GHSA-1" in line][:1]
+    assert "npm:evil@1.0.0: critical vulnerability" in line and "fixed in 1.0.1" in line
+    assert ("@corp/leaf", "2.0.0-rc.1") in providers.asked
+    assert [(each["name"], each["fixed"]) for each in result.denied("package")] == [("evil", "1.0.1")]
+
+
+@pytest.mark.parametrize("root", [f"https://{GOOD.name}:8443", f"http://{GOOD.name}:8081", "http://127.0.0.1:4873"])
+def test_a_bad_archive_is_refused_however_the_registry_is_reached(box, internet, providers, root):
+    configure(box, registry := Registry(internet, root, root))
+    good, bad = registry.npm("good"), registry.npm("bad")
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    assert box.bare(STATUS + bad).out == "200 "
+    registry.requests.clear()
+    ways = ["", "--noproxy '*' ", "-p "]
+    found, result = statuses(box, [way + url for url in (good, bad) for way in ways], checking())
+    assert found == [200] * 3 + [403] * 3 and not registry.fetched("bad"), result
+
+
+def test_every_spelling_is_judged_and_the_unidentified_is_refused(user_box, registry, providers):
+    configure(user_box, registry)
+    npm, wheel = registry.npm("@s/bad", "1.0.0-beta.2"), registry.wheel("Bad_Thing", "1.0rc1+cpu")
+    registry.npm("lower")
+    for ecosystem, name, version in (("npm", "@s/bad", "1.0.0-beta.2"), ("PyPI", "bad-thing", "1.0rc1")):
+        providers.advise(f"MAL-{ecosystem}", ecosystem, name, version)
+    providers.advise("MAL-3", "npm", "lower", "1.0.0")
+    registry.pages["/npm/disguised"] = registry.pages["/blob/1"] = registry.pages["/npm/lower/-/lower-1.0.0.tgz"]
+    refused = [
+        *(f"{way} {url}" for url in (npm, wheel) for way in ("", "-I", "-r 0-9", "-X POST")),
+        *(npm.replace("@s/", "%40s%2f"), npm.replace("/-/", "/-/@s/"), f"{npm}?x=1", f"{npm}/"),
+        f"--path-as-is {registry.npm_url}x/../@s/bad//-/bad-1.0.0-beta.2.tg%7a",
+        f"{registry.npm_url}LOWER/-/LOWER-1.0.0.tgz",
+        f"{registry.files}/packages/BAD.thing-1.0.RC1.tar.gz",
+        *(f"{registry.npm_url}good/-/lower-1.0.0.tgz", f"{registry.npm_url}disguised", f"{registry.files}/blob/1"),
+    ]
+    found, result = statuses(user_box, [*refused, f"{wheel}.metadata", f"{registry.npm_url}@s%2fbad"], checking())
+    assert found == [403] * len(refused) + [200, 200] and not registry.fetched("-1.0"), result
+    assert [each["rule_id"] for each in result.denied("http")].count("<unidentified>") == 3
+
+
+def test_links_and_redirects_identify_an_archive_with_no_name(user_box, registry, providers):
+    configure(user_box, registry)
+    for name in ("good", "bad"):
+        path = registry.npm(name).removeprefix(registry.root)
+        registry.pages[f"/npm/{name}"]["versions"]["1.0.0"]["dist"]["tarball"] = f"{registry.root}/get/{name}/1"
+        registry.redirects[f"/get/{name}/1"] = f"{registry.files}/blob/{name}?signature=a%2Fb"
+        registry.pages[f"/blob/{name}"] = registry.pages[path]
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    urls = [f"-L {registry.root}/{path}" for name in ("good", "bad") for path in (f"npm/{name}", f"get/{name}/1")]
+    found, result = statuses(user_box, urls, checking())
+    assert found == [200, 200, 200, 403] and "/blob/good" in registry.requests, result
+    assert "/blob/bad" not in registry.requests
+
+
+def test_an_open_network_leaves_no_way_round(user_box, registry, providers, internet):
+    configure(user_box, registry)
+    bad = registry.npm("bad")
+    registry.npm("elsewhere")
+    registry.pages["/npm/elsewhere"]["versions"]["1.0.0"]["dist"]["tarball"] = f"https://x.{OTHER.name}/a.tgz"
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    route = f'[network.routes.side]\nupstream = "{registry.root}"\nallow_direct = true'
+    ways = [
+        *(bad, bad.replace(GOOD.name, GOOD.ipv4), f"--noproxy '*' --resolve {GOOD.name}:8443:{GOOD.ipv4} {bad}"),
+        *(f"http://{GOOD.name}/", f"{registry.npm_url}elsewhere", bad.replace(registry.root, "$SIDE_BASE_URL")),
+    ]
+    open_network = '[network]\nallowed_hosts = ["*"]\n' + route
+    control, _ = statuses(user_box, ways, checking(open_network, top="enabled = false", profiles=()))
+    assert control == [200] * len(ways)
+    registry.requests.clear()
+    found, result = statuses(user_box, [*ways, f"https://x.{OTHER.name}/"], checking(open_network, profiles=()))
+    assert found == [403, 0, 0, 403, 403, 403, 200] and not registry.fetched("bad"), result
+    plan = user_box.enforcer("check", "--plan", policy=checking(open_network, profiles=())).out
+    assert any(line.split()[:3] == ["advisory", "gateway", "packages"] for line in plan.splitlines()), plan
+
+
+def test_packages_opens_no_host(user_box, registry, providers):
+    configure(user_box, registry)
+    found, result = statuses(user_box, [registry.npm("good")], checking(profiles=()))
+    assert found == [0] and not registry.requests and "has no effect" in result.err
+
+
+@pytest.mark.parametrize(
+    ("trouble", "on_failure", "status"),
+    [
+        ([None], "deny", 403),
+        ([(429, b"", {"Retry-After": "0"})] * 3, "deny", 403),
+        ([(200, b"<html>", {})], "warn", 200),
+        ([(200, {"results": []}, {})], "allow", 200),
+    ],
+    ids=["hangs", "throttles", "garbage", "incomplete"],
+)
+def test_a_failure_gives_on_failure_and_is_not_cached(user_box, registry, providers, trouble, on_failure, status):
+    configure(user_box, registry)
+    url, providers.trouble = registry.npm("bad"), list(trouble)
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    timeout = "timeout = '1s'" * (trouble == [None])
+    found, result = statuses(user_box, [url], checking(osv=f"on_failure = '{on_failure}'\n{timeout}"))
+    assert found == [status] and result.of("package")[0]["rule_id"] == "packages:osv:on_failure", result
+    assert ("warning: npm:bad@1.0.0" in result.err) == (on_failure == "warn")
+    providers.trouble.clear()
+    assert "malware MAL-1" in user_box.enforcer("why", "package", "npm:bad@1.0.0", policy=checking()).out
+
+
+def test_answers_are_cached_out_of_reach_until_they_expire(user_box, registry, providers):
+    configure(user_box, registry)
+    url = registry.npm("good")
+    assert statuses(user_box, [url], checking())[0] == [200]
+    (kept,) = (user_box.home / ".local/state/enforcer").glob("packages-*")
+    before = kept.read_bytes()
+    result = user_box.sh(f"{STATUS}{url}; echo x >> {kept}", policy=checking(), flags=["--allow", kept.parents[1]])
+    assert (result.out, len(providers.asked), kept.read_bytes()) == ("200 ", 1, before)
+    providers.advise("MAL-1", "npm", "good", "1.0.0")
+    assert statuses(user_box, [url], checking(top="cache.malware = '1ms'"))[0] == [403]
+
+
+def test_only_the_lock_file_of_the_start_excuses(user_box, registry, providers):
+    configure(user_box, registry)
+    urls = [registry.npm(name) for name in ("old", "new")]
+    for name in ("old", "new"):
+        providers.advise(f"MAL-{name}", "npm", name, "1.0.0")
+    lock = json.dumps({"packages": {"node_modules/old": {"version": "1.0.0"}}})
+    user_box.write("package-lock.json", lock)
+    os.mkfifo(user_box.workspace / "yarn.lock")
+    assert statuses(user_box, urls, checking(top="scope = 'all_installs'"))[0] == [403, 403]
+    result = user_box.sh(
+        f"sed -i s/old/new/ package-lock.json; {STATUS}{urls[0]}; {STATUS}{urls[1]}", policy=checking()
+    )
+    assert result.out == "200 403 " and "yarn.lock is too large or not a plain file" in result.err
+
+
+def test_private_names_reach_only_the_users_own_checker(box, registry, providers):
+    configure(box, registry)
+    checker = Path("/etc/package-checker")  # in the tests' own overlay, and root's
+    checker.write_text(
+        "#!/usr/bin/python3\nimport json, os, sys\nassert os.getuid() and os.environ['OWN_KEY'] == 'key-of-the-user'\n"
+        "bad = [p for p in json.load(sys.stdin)['packages'] if p['name'].endswith('bad')]\n"
+        "print(json.dumps({'findings': [{'package': p, 'type': 'malware', 'title': 'a\\r\\nX: \\x1b'} for p in bad]}))"
+    )
+    checker.chmod(0o755)
+    more = f'[packages.registries."{registry.npm_url}"]\ntrust = "check_local_only"\nscopes = ["@corp"]\n'
+    more += f'[packages.providers.exec]\ncommand = ["{checker}"]\napi_key_env = "OWN_KEY"\non_failure = "deny"\n'
+    urls = [registry.npm(name) for name in ("@corp/good", "@Corp/bad", "public")]
+    script = "".join(f"{STATUS}{url};" for url in urls) + f"env >&2; curl -si {urls[1]} >&2"
+    result = box.sh(script, policy=checking(more + "[env]\npass = ['OWN_KEY']"), env={"OWN_KEY": "key-of-the-user"})
+    assert result.out == "200 403 200 " and providers.asked == [("public", "1.0.0")], result
+    assert "key-of-the-user" not in result.err and "\x1b" not in result.err and "\nX:" not in result.err
+
+
+def test_a_checker_that_the_sandbox_can_write_is_refused(user_box, registry):
+    configure(user_box, registry)
+    checker = user_box.write("checker", "#!/bin/sh\n", 0o755)
+    result = user_box.run("touch", "ran", policy=checking(f'[packages.providers.exec]\ncommand = ["{checker}"]'))
+    assert result.status == 125 and "the sandbox can write" in result.err
+    assert not (user_box.workspace / "ran").exists()
+
+
+def test_the_profile_on_licences_ages_and_lesser_flaws(user_box, registry, providers):
+    configure(user_box, registry)
+    registry.npm("either", license="(AGPL-3.0 OR MIT)")
+    registry.npm("agpl", license="AGPL-3.0")
+    registry.npm("young", released=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3 * 86400)))
+    registry.npm("flawed")
+    wheel = registry.wheel("viral", license="SSPL-1.0")
+    providers.advise("GHSA-1", "npm", "flawed", "1.0.0", MEDIUM)
+    names = ("either", "agpl", "young", "flawed")
+    urls = [registry.npm_url + path for name in names for path in (name, f"{name}/-/{name}-1.0.0.tgz")]
+    more = "[packages.providers.depsdev]\nenabled = false\n" + rule("block", "younger_than = '7d'")
+    policy = checking(more, profiles=("python", "node", "supply-chain"))
+    found, result = statuses(user_box, [*urls, f"{wheel}.metadata", wheel], policy)
+    assert found[1::2] == [200, 403, 403, 200, 403] and "warning: npm:flawed@1.0.0: medium" in result.err, result
+    assert "npm:agpl@1.0.0" in user_box.enforcer("report", "last").out.partition("Packages")[2]
+    printed = user_box.enforcer("check", "--print-policy", policy=policy).out
+    again = user_box.enforcer("why", "package", "npm:young@1.0.0", policy=printed)
+    assert again.status == 1 and "it was released on" in again.out, again
+
+
+def test_a_download_waits_for_approval(owner, registry, providers):
+    configure(owner.box, registry)
+    first, second = registry.npm("first"), registry.npm("second")
+    shell = Shell(owner, policy=checking(rule("approve", "ecosystem = 'npm'")))
+    shell.send(f"{STATUS}-I {first}; {STATUS}{first}")
+    shell.questions()
+    assert owner.json("watch", "--list")[0]["subject"] == "install npm:first@1.0.0" and not registry.fetched("first")
+    shell.answer("approve")
+    assert shell.result() == (0, "200 200 ")
+    shell.send(STATUS + second)
+    shell.answer("deny")
+    assert shell.result() == (0, "403 ") and not registry.fetched("second")
+
+
+def test_the_other_providers(user_box, registry, providers):
+    configure(user_box, registry)
+    facts = {"versionKey": {"name": "@s/p"}, "licenses": ["MIT"]}
+    facts["relatedProjects"] = [{"projectKey": {"id": "forge.example/p"}, "relationType": "SOURCE_REPO"}]
+    alerts = [{"type": "didYouMean", "severity": "middle", "category": "supplyChainRisk"}]
+    fix = [{"remedies": [{"details": {"upgrade_package": "0.9.0,1.2.0"}}]}]
+    issues = [{"attributes": {"key": f"SNYK-{n}", "effective_severity_level": "low", "coordinates": fix}} for n in "12"]
+    providers.pages = {
+        "/v3/systems/npm/packages/%40s%2Fp/versions/1.0.0": facts,
+        "/v3/projects/forge.example%2Fp": {"scorecard": {"overallScore": 2.5}},
+        "/v0/purl": {"type": "npm", "namespace": "@s", "name": "p", "version": "1.0.0", "alerts": alerts},
+        "/rest/orgs/o/packages/pkg%3Anpm%2F%2540s%2Fp%401.0.0/issues": [
+            {"data": issues[:1], "links": {"next": "more"}},
+            {"data": issues[1:]},
+        ],
+    }
+    providers.advise("GHSA-1", "npm", "@s/p", "1.0.0", MEDIUM, fixed="1.1.0")
+    providers.advise("GHSA-2", "npm", "@s/p", "1.0.0")
+    more = "".join(f'[packages.providers.{n}]\nbase_url = "{Providers.url}"\n' for n in ("depsdev", "socket", "snyk"))
+    keys = {"SOCKET_API_KEY": "socket-secret", "SNYK_TOKEN": "snyk-secret"}
+    _, result = statuses(user_box, [registry.npm("@s/p")], checking(more + "org = 'o'"), env=keys)
+    (event,) = result.denied("package")
+    assert {
+        (each["provider"], each["severity"], each.get("id") or each["reasons"][0]) for each in event["findings"]
+    } == {
+        *(("osv", "medium", "GHSA-1"), ("osv", "high", "GHSA-2"), ("socket", "medium", "typosquat")),
+        *(("depsdev", "info", "no_provenance"), ("depsdev", "low", "low_scorecard")),
+        *(("snyk", "low", "SNYK-1"), ("snyk", "low", "SNYK-2")),
+    }
+    assert event["fixed"] == "1.2.0"
+    sent = {(path.split("/")[1], key) for path, key, _ in providers.requests}
+    assert sent == {("v1", None), ("v3", None), ("v0", "Bearer socket-secret"), ("rest", "token snyk-secret")}
+
+
+def test_a_mandate_with_packages_is_refused(user_box, mandate):  # noqa: F811
+    mandate("[packages]\nenabled = true\n")
+    result = user_box.run("true")
+    assert result.status == 125 and "packages" in result.err

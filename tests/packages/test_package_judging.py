@@ -1,0 +1,157 @@
+"""Names, lock files, rules and the providers' queue, with no network."""
+
+import asyncio
+import json
+import tomllib
+
+import pytest
+
+from enforcer.errors import PolicyError
+from enforcer.packages.cache import FindingCache
+from enforcer.packages.desk import ProviderDesk
+from enforcer.packages.findings import Finding, flaw, licensed
+from enforcer.packages.identity import Package, first_after, listed_archive, npm_archive, python_archive
+from enforcer.packages.judge import PackageJudge
+from enforcer.packages.lockfiles import locked
+from enforcer.packages.providers import Means
+from enforcer.policy.context import Context
+from enforcer.policy.network import Network
+from enforcer.policy.packages import with_packages
+from enforcer.policy.table import Source
+
+PACKAGE = Package("pypi", "a-b", "1.0+cpu")
+
+
+def read(text):
+    source = Source("p.toml", text, tomllib.loads(text), 1)
+    return with_packages(Network(), [source], Context({"HOME": "/h"}, str)).packages
+
+
+def outcome(rules, *findings):
+    return PackageJudge(read(f"[packages]\nrule = [{rules}]").rules, PACKAGE).rule(findings, [], 1e9).action
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("r/a-1/-/a-1-2.0.0-rc.1+b.tgz", "npm:a-1@2.0.0-rc.1"),
+        ("@s/a/-/@s/a-1.0.0.tgz", "npm:@s/a@1.0.0"),
+        ("@s/a/-/@t/a-1.0.0.tgz", "None"),
+        ("a/-/a-latest.tgz", "None"),
+        ("-/@s/a-1.0.0.tgz", "None"),
+        ("A.b_c-1!2.0.POST1-3-py3-none-any.whl", "pypi:a-b-c@1!2.0.post1"),
+        ("python-3parclient-4.2.tar.gz", "pypi:python-3parclient@4.2"),
+        ("a-1-2.tar.gz", "None"),
+        ("a-1.0.exe", "None"),
+    ],
+)
+def test_archives(path, expected):
+    assert str(npm_archive(path.split("/")) if "/" in path else python_archive(path)) == expected
+
+
+def test_an_index_settles_an_ambiguous_sdist():
+    assert [listed_archive(name, "a-1-2.tar.gz").version for name in ("a", "A_1")] == ["1.post2", "2"]
+
+
+def test_the_fix_is_the_next_version_up():
+    versions = ["1.0.0-beta.2", "1.0.0-beta.11", "1.0.0", "x"]
+    assert first_after(Package("npm", "a", "1.0.0-beta.9"), versions) == "1.0.0-beta.11"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("package-lock.json", json.dumps({"packages": {"node_modules/x": {"name": "@s/a", "version": "1.0.0"}}})),
+        ("package-lock.json", json.dumps({"dependencies": {"x": {"version": "npm:@s/a@1.0.0"}}})),
+        ("pnpm-lock.yaml", "importers:\n  b@2.0.0:\npackages:\n  '@s/a@1.0.0':\n    x: 1\n"),
+        ("pnpm-lock.yaml", "packages:\n  /@s/a@1.0.0(b@2.0.0):\n"),
+        ("pnpm-lock.yaml", "packages:\n  /@s/a/1.0.0_b@2.0.0:\n"),
+        ("yarn.lock", '"x@npm:@s/a@^1":\n  version "1.0.0"\n'),
+        ("yarn.lock", '"@s/a@npm:^1, @s/a@npm:1.0.0":\n  version: 1.0.0\n'),
+        ("uv.lock", '[[package]]\nname = "a-b"\nversion = "1.0"\nsource = { registry = "r" }\n'),
+        ("poetry.lock", '[[package]]\nname = "A_b"\nversion = "1"\n'),
+        ("requirements.txt", "A.b[x] == 1.0.0 \\\n --hash=x\nc>=1\nd==1.*\n# e==1\n"),
+    ],
+)
+def test_lock_files(name, text):
+    found = locked([(name, b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())])
+    assert list(map(str, found)) in (["npm:@s/a@1.0.0"], ["pypi:a-b@1"])
+
+
+@pytest.mark.parametrize("content", [b"[" * 100_000, b"\xff", b"[]", b'{"packages": {"node_modules/a": 1}}'], ids=len)
+def test_a_broken_lock_file_excuses_nothing(content):
+    assert not locked([(name, content) for name in ("package-lock.json", "uv.lock", "yarn.lock", "requirements.txt")])
+
+
+@pytest.mark.parametrize(
+    ("expression", "listed", "denied"),
+    [
+        ("mit", "allow", "allow"),
+        ("GPL-3.0 OR MIT", "allow", "allow"),
+        ("MIT AND (GPL-3.0-only OR ISC)", "block", "allow"),
+        ("ISC AND MIT OR GPL-3.0", "block", "allow"),
+        ("MIT AND GPL-3.0", "block", "block"),
+        ("GPL-3.0-only WITH GCC-exception-3.1", "block", "block"),
+        ("see the file", "block", "allow"),
+    ],
+)
+def test_licence_lists(expression, listed, denied):
+    for action in ("allow", "block"):
+        assert outcome(f"{{action = '{action}', license_spdx.allow = ['MIT']}}", licensed(expression)) == listed
+    assert outcome("{action = 'block', license_spdx.deny = ['GPL-3.0']}", licensed(expression)) == denied
+
+
+def test_the_first_rule_judges_each_finding_and_the_strictest_stands():
+    low, high = flaw("low", "", "A", ""), flaw("high", "", "B", "")
+    mild = "{action = 'warn', severity = 'low'}"
+    assert (outcome(mild), outcome(mild, low), outcome(mild, low, high)) == ("allow", "warn", "block")
+    assert outcome("{action = 'allow', packages = ['A_B@1.0.0']}", high) == "allow"
+    assert outcome("{action = 'allow', packages = ['a-b@1.1']}", high) == "block"
+    assert outcome("{action = 'block', name_patterns = ['^A-']}") == "block"
+    assert outcome("{action = 'block', ecosystem = 'npm'}") == "allow"
+
+
+def test_an_unknown_age_does_not_pass_for_old():
+    old = Finding("reputation", "info", ("package_too_new",), "", released=1)
+    young = "{action = 'warn', younger_than = '30d'}"
+    assert [outcome(young, *each) for each in ([old], [old._replace(released=1e9 - 5)], [])] == [
+        "allow",
+        "warn",
+        "block",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("rule = [{packages = ['a']}]", "needs an action"),
+        ("rule = [{action = 'allow', packages = []}]", "it is empty"),
+        ("rule = [{action = 'block', packages = ['a@^1']}]", "exact version"),
+        ("rule = [{action = 'block', name_patterns = ['*']}]", "not a regular expression"),
+        ("rule = [{action = 'block', license_spdx.deny = ['GPL']}]", "SPDX"),
+        ("rule = [{action = 'block', younger_than = 'soon'}]", "expected a time"),
+        ("providers.ovs = {}", "did you mean 'osv'"),
+        ("providers.exec = {}", "needs command"),
+        ("registries.nowhere = {}", "expected a URL"),
+    ],
+)
+def test_mistakes(text, problem):
+    with pytest.raises(PolicyError, match=f"p.toml:.*{problem}"):
+        read(f"[packages]\n{text}")
+
+
+def test_look_ups_are_joined_and_batched(tmp_path):
+    script = f"cat >> {tmp_path}/asked; echo '{{\"findings\": []}}'"
+    packages = read(f"[packages.providers.exec]\ncommand = {json.dumps(['/bin/sh', '-c', script])}")
+    means = Means({}, {}, {"PATH": "/usr/bin:/bin"}, None, None)
+    wanted = [Package("npm", f"p{number % 20}", "1.0.0") for number in range(60)]
+
+    def desk():
+        return ProviderDesk(packages.providers[0], means, FindingCache(str(tmp_path), 0), packages.lifetimes)
+
+    async def ask():
+        return await asyncio.gather(*map(desk().ask, wanted))
+
+    assert asyncio.run(ask()) == [[]] * 60
+    assert len(json.loads((tmp_path / "asked").read_text())["packages"]) == 20
+    assert desk().cached(wanted[0]) == [] and desk().cached(PACKAGE) is None
