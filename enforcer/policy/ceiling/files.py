@@ -55,6 +55,7 @@ def narrow_files(
         require_enforced=own.require_enforced or ceiling.require_enforced,
         mode=max(modes, key=MODES.index),
         hide_metadata=own.hide_metadata or ceiling.hide_metadata,
+        trash=(*_placed(ceiling.trash, trees), *own.trash),
         ceiling=tuple((each.pattern, each.accesses) for each in _grants(ceiling, bootstrap))
         + tuple((pattern, (CONNECT,)) for pattern in ceiling.patterns[SOCKETS]),
     )
@@ -74,7 +75,7 @@ def _check_redirects(own: Files, ceiling: Files) -> None:
 
 
 def _has_rules(files: Files) -> bool:
-    limited = files.redirects or any(files.patterns[key] for key in LIMIT_KEYS)
+    limited = files.redirects or files.trash or any(files.patterns[key] for key in LIMIT_KEYS)
     return files.confined or files.mode == EXACT or bool(limited)
 
 
