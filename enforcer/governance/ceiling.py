@@ -3,28 +3,23 @@
 import os
 import pwd
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from enforcer import paths
-from enforcer.errors import PolicyError, RefusedError
+from enforcer.errors import PolicyError
 from enforcer.governance.custody import ROOT_ONLY, check_custody
-from enforcer.governance.mandate import FIXED_STARTS, LIBRARY, Mandate, failure, workspace_patterns
+from enforcer.governance.links import is_honest, is_users
+from enforcer.governance.mandate import FIXED_STARTS, LIBRARY, Mandate, failure
+from enforcer.governance.place import PROJECT
 from enforcer.governance.signing import local_lists
 from enforcer.policy import globs
 from enforcer.policy.ceiling.files import ANYWHERE
 from enforcer.policy.context import Context
-from enforcer.policy.exec_rules import read_rules
-from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS, SYSTEM_TREES, read_files
+from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS, read_files
 from enforcer.policy.globs import Pattern
-from enforcer.policy.globset import GlobSet
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.selection import agents_in
 from enforcer.policy.sources import Gatherer
 from enforcer.policy.table import BUILT_IN, Source
-from enforcer.policy.verdict import ALLOW
-
-_PROJECT = ("WORKSPACE", "REPO", "REPO_GIT_DIR")
-_SYSTEM_PROJECTS = ("/usr/src", "/usr/local/src", "/run/media", "/dev/shm")
 
 
 def mandate_context(uid: int, run: Context) -> Context:
@@ -34,30 +29,13 @@ def mandate_context(uid: int, run: Context) -> Context:
         name, home = entry.pw_name, os.path.normpath(entry.pw_dir) if entry.pw_dir.startswith("/") else "/nonexistent"
     except KeyError:
         name, home = str(uid), "/nonexistent"
-    variables = {key: run.variables[key] for key in (*_PROJECT, "SANDBOX_CACHE")}
+    variables = {key: run.variables[key] for key in PROJECT}
+    # A session's file supplies this one, and could name any folder.
+    cache = os.path.normpath(run.variables["SANDBOX_CACHE"])
+    is_cache = paths.base(paths.parent(cache)) == "enforcer-sandbox" or cache == "/tmp/.cache"
+    variables["SANDBOX_CACHE"] = cache if is_cache else "/nonexistent"
     cwd = run.variables["CWD"] if paths.within(run.variables["CWD"], variables["REPO"]) else run.workspace
     return Context(variables | {"HOME": home, "USER": name, "UID": str(uid), "CWD": cwd}, run.resolve, run.lists)
-
-
-def check_place(mandate: Mandate, context: Context) -> None:
-    """Refuse a user or a workspace that the mandate does not allow."""
-    name, uid = context.variables["USER"], context.variables["UID"]
-    if mandate.users and name not in mandate.users and uid not in mandate.users:
-        raise RefusedError(f"the mandate does not allow runs as {name}, only as {', '.join(mandate.users)}")
-    if not mandate.workspaces:
-        _refuse_broad_workspace(mandate, context)
-    fixed = Context({key: context.variables[key] for key in ("HOME", "USER", "UID")}, context.resolve)
-    listed = [
-        each
-        for table in mandate.workspaces
-        for found in table.each("workspaces", partial(workspace_patterns, fixed))
-        for each in found
-    ]
-    allowed = GlobSet(pattern for pattern in listed if _is_honest(pattern, context))
-    for tree in (context.variables[key] for key in _PROJECT) if listed else ():
-        if not allowed.match(tree):
-            texts = ", ".join(dict.fromkeys(pattern.text for pattern in listed))
-            raise RefusedError(f"the mandate does not allow {tree} as a workspace or its repository, only {texts}")
 
 
 def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: Context) -> Policy:
@@ -93,7 +71,7 @@ def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context:
         if each.rank == BUILT_IN and each not in granted
         for end in names.get(paths.base(each.spelled), ())
     )
-    return tuple(each for each in found if _is_users(each.prefix, context, file=True))
+    return tuple(each for each in found if is_users(each.prefix, context, file=True))
 
 
 def _with_agent_profiles(mandate: Mandate, own: Sequence[Source], context: Context) -> list[Source]:
@@ -140,7 +118,7 @@ def _limits(
         built_in = (each for each in ceiling.files.patterns[key] if each.rank == BUILT_IN)
         also = (each for each in elsewhere[key] if not (each.exception or each.text in relative or _searches(each)))
         joined = dict.fromkeys((*built_in, *stated[key], *also))
-        found[key] = tuple(each for each in joined if not each.exception or _is_honest(each, context))
+        found[key] = tuple(each for each in joined if not each.exception or is_honest(each, context))
     return found
 
 
@@ -153,42 +131,6 @@ def _honest(grants: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
     return tuple(
         pattern
         for pattern in grants
-        if _is_honest(pattern, context)
-        and (pattern.text not in context.lists or _is_users(pattern.prefix, context, True))
+        if is_honest(pattern, context)
+        and (pattern.text not in context.lists or is_users(pattern.prefix, context, True))
     )
-
-
-def _is_honest(pattern: Pattern, context: Context) -> bool:
-    """A user's symlink may lead only to what that user could have moved there instead."""
-    if pattern.spelled == pattern.prefix:
-        return True
-    try:
-        by_root = all(os.lstat(link).st_uid == 0 for link in paths.trace(pattern.spelled).links)
-    except OSError:
-        return False
-    leaves = paths.within(pattern.spelled, context.workspace) and not paths.within(pattern.prefix, context.workspace)
-    return not leaves and (by_root or _is_users(pattern.prefix, context))
-
-
-def _is_users(path: str, context: Context, file: bool = False) -> bool:
-    existing = next(above for above in paths.lineage(path) if os.path.exists(above))
-    if paths.within(context.resolve(context.home), path) or (file and os.path.isdir(path)):
-        return False
-    return str(os.stat(existing).st_uid) == context.variables["UID"]
-
-
-def _refuse_broad_workspace(mandate: Mandate, context: Context) -> None:
-    """A mandate that grants the workspace must not be made to grant the home, or the system."""
-    loose = context._replace(variables={**context.variables, **dict.fromkeys((*_PROJECT, "CWD"), ANYWHERE)})
-    granted = read_files(mandate.sources, loose).patterns
-    allowing = [rule.conditions for rule in read_rules(mandate.sources, loose) if rule.action == ALLOW]
-    if ANYWHERE not in repr((allowing, [granted[key] for key in GRANT_KEYS])):
-        return
-    home = context.resolve(context.home)
-    for tree in (context.variables[key] for key in _PROJECT):
-        system = paths.within_any(tree, SYSTEM_TREES) and not paths.within_any(tree, _SYSTEM_PROJECTS)
-        if paths.within(home, tree) or system or tree in (f"{home}/.config", f"{home}/.local", "/var", "/opt"):
-            raise RefusedError(
-                f"under the mandate, {tree} cannot be a workspace or its repository: it holds the home directory, "
-                "settings or the system; change to a project's directory"
-            )

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from enforcer import paths
 from enforcer.errors import PolicyError
 from enforcer.governance.custody import ROOT_ONLY, check_custody
-from enforcer.governance.signing import MODES, OFF, SYSTEM_STORE, Signing
+from enforcer.governance.signing import ENFORCE, MODES, OFF, SYSTEM_STORE, Signing
 from enforcer.plan.host import LAYERS
 from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.globs import Pattern
-from enforcer.policy.sinks import Sink, parse_sink
+from enforcer.policy.sinks import Sink, read_sinks
 from enforcer.policy.sources import Gatherer, Library, parse_toml
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 from enforcer.store import places
@@ -21,7 +21,6 @@ from enforcer.text import suggestion
 
 _SETTINGS = ("mandate", "signing", "audit")
 _BOUNDING = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp")
-_MAX_SINKS = 16
 _ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
 FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
@@ -39,6 +38,11 @@ class Mandate(NamedTuple):
     allow_without: frozenset[str]
     agent_profiles: bool
 
+    @property
+    def binds(self) -> bool:
+        """Whether it limits runs, and does not only watch them."""
+        return bool(self.sources) or self.signing.mode == ENFORCE
+
 
 def read_mandate(path: str) -> Mandate:
     """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
@@ -55,10 +59,6 @@ def read_mandate(path: str) -> Mandate:
     for source in sources:
         Table(source, source.data).only((*_SETTINGS, *_BOUNDING))
     own = sections(sources, "mandate", ("workspaces", "users", "allow_without", "agent_profiles"))
-    audits = sections(sources, "audit", ("sinks",))
-    sinks = tuple(dict.fromkeys(sink for table in audits for sink in table.each("sinks", parse_sink)))
-    if len(sinks) > _MAX_SINKS:
-        raise audits[-1].error("sinks", f"at most {_MAX_SINKS} are allowed")
     for table in own:
         table.each("workspaces", partial(workspace_patterns, _ANYONE))
         for key in (key for key in ("workspaces", "users") if table.data.get(key) == []):
@@ -68,7 +68,7 @@ def read_mandate(path: str) -> Mandate:
         digest=digests[0] if len(digests) == 1 else sha256_hex("".join(digests).encode()),
         sources=_ceiling_sources(sources),
         signing=_signing(sections(sources, "signing", ("mode", "trust_store"))),
-        sinks=sinks,
+        sinks=read_sinks(sources),
         workspaces=tuple(table for table in own if "workspaces" in table.data),
         users=tuple(name for table in own for name in table.values("users", str)),
         allow_without=frozenset(

@@ -7,6 +7,7 @@ from enforcer.governance.signing import extended_profiles, only_denies
 from enforcer.policy.context import Context
 from enforcer.policy.sources import Gatherer, Library
 from enforcer.policy.table import BUILT_IN, Source
+from enforcer.policy.verdict import ALLOW
 
 _FLAGS = "command line"
 
@@ -16,7 +17,8 @@ def policy_files(sources: Sequence[Source]) -> list[Source]:
     return [source for source in sources if source.path and source.rank != BUILT_IN]
 
 
-def renewed(old: Sequence[Source], library: Library, context: Context) -> list[Source]:
+def renewed(old: Sequence[Source], library: Library, context: Context, completed: bool = True) -> list[Source]:
+    """``completed`` keeps each profile as it was completed for this machine. Otherwise it is as shipped."""
     files = policy_files(old)
     profiles = {source.name: source for source in old if source.rank == BUILT_IN}
     inherited = extended_profiles(old, files, context)
@@ -25,8 +27,9 @@ def renewed(old: Sequence[Source], library: Library, context: Context) -> list[S
         if name not in inherited or only_denies(source.data):
             gatherer.add_profile(name.removeprefix("profile "))
     gatherer.add_policy(files[-1].path)
-    # A profile stays as it was completed for this machine.
-    sources = [profiles.get(each.name, each) if each.rank == BUILT_IN else each for each in gatherer.sources]
+    sources = [
+        profiles.get(each.name, each) if completed and each.rank == BUILT_IN else each for each in gatherer.sources
+    ]
     has_network = any("network" in source.data for source in sources)
     for source in old[old.index(files[-1]) + 1 :]:
         data = source.data if source.name == _FLAGS else _unpinned(source.data, has_network)
@@ -37,7 +40,7 @@ def renewed(old: Sequence[Source], library: Library, context: Context) -> list[S
 def _unpinned(patch: Mapping[str, Any], has_network: bool) -> dict[str, Any]:
     """A patch writes down the defaults of the files that it met, and must not loosen the new ones with them."""
     data, meta = dict(patch), patch.get("meta", {})
-    if meta.get("default_action") not in ("deny", "block"):
+    if meta.get("default_action") == ALLOW:
         data["meta"] = {key: value for key, value in meta.items() if key != "default_action"}
     if has_network and isinstance(hosts := patch.get("network", {}).get("allowed_hosts"), list) and "*" in hosts:
         data["network"] = {key: value for key, value in patch["network"].items() if key != "allowed_hosts"}

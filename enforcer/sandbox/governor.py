@@ -6,8 +6,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from enforcer.errors import PolicyError, RefusedError
-from enforcer.governance.ceiling import ceiling_for, check_place, mandate_context
+from enforcer.governance.ceiling import ceiling_for, mandate_context
 from enforcer.governance.mandate import LIBRARY, Mandate, failure, read_mandate
+from enforcer.governance.place import check_place
 from enforcer.governance.renewal import policy_files, renewed
 from enforcer.governance.signing import ENFORCE, OFF, WARN, Signing, choose_signing, local_lists, objection, read_signed
 from enforcer.plan.survey import OWN_FILES
@@ -54,7 +55,7 @@ class Governor:
 
     def take_flags(self, mode: str | None, store: str | None, without: Iterable[str], watching: bool) -> None:
         self._flags, self.watching = (mode, store), watching
-        if self.mandate and self.mandate.sources:
+        if self.mandate and self.mandate.binds:
             for layer in (layer for layer in without if layer not in self.mandate.allow_without):
                 raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
 
@@ -65,13 +66,13 @@ class Governor:
         return library._replace(parse=LIBRARY.parse, vouch=partial(signing.vouch, warnings=self._warnings))
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
-        """No signature covers a session's copy of its policy, so under ``enforce`` the files are read again."""
+        """No signature covers a session's copy of its policy, so under ``enforce`` files and profiles are read again."""
         signing = self.signing
         if signing.mode == WARN:
             self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")
         if signing.mode != ENFORCE or not policy_files(stored):
             return stored
-        return renewed(stored, self.verifying(self._library), context)
+        return renewed(stored, self.verifying(self._library), context, completed=False)
 
     def candidate(self, sources: Sequence[Source], context: Context) -> "Candidate":
         """For ``--watch-policy``. Raises PolicyError."""
@@ -106,7 +107,7 @@ class Governor:
             oversight = oversight._replace(mandate=mandate.path, digest=mandate.digest, sinks=mandate.sinks)
             mandates = mandate_context(self._uid, context)
             ceiling = ceiling_for(mandate, mandates, own.sources, context) if mandate.sources else None
-            check_place(mandate, mandates)
+            check_place(mandate, mandates, own.sources, context)
             if ceiling:
                 policy, notices = narrow(own, ceiling, Surroundings(context, self._environment, _bootstrap(context)))
                 oversight = oversight._replace(ceiling=ceiling, notices=(*oversight.notices, *notices))

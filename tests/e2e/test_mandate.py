@@ -222,3 +222,10 @@ def test_git_still_finds_a_config_that_xdg_has_moved(user_box, mandate):
     script = "git config user.name; cat $XDG_CONFIG_HOME/git/notes; touch $XDG_CACHE_HOME/x && echo cached"
     moved = {"XDG_CONFIG_HOME": str(box.outside), "XDG_CACHE_HOME": str(box.home / "caches")}
     assert box.sh(script, env=moved).out == "Moved\ncached\n"
+
+
+def test_its_demand_for_a_code_binds(user_box, mandate):
+    mandate("[meta]\napproval_totp = true\n")
+    for flags in ([], ["--audit-only"]):
+        result = user_box.run("touch", "ran", policy=OPEN + "approval_totp = false\n", flags=flags)
+        assert "totp enrol" in result.err and not (user_box.workspace / "ran").exists()

@@ -134,3 +134,11 @@ def test_the_sandbox_cannot_touch_what_trust_rests_on(box, mandate):
     assert (box.workspace / "ordinary").exists()
     assert "PRIVATE KEY" in box.bare(script).out and os.listdir(store) == ["new.json"]
     assert (box.workspace / ".staging/p.toml").exists()
+
+
+def test_warn_says_that_a_session_is_not_verified(user_box):
+    box = user_box
+    keygen(box)
+    assert "NOT VERIFIED" not in touch(box, signed(box, "p.toml", POLICY), "--signing", "warn").err
+    joined = touch(box, None, "--session", "last", "--signing", "warn")
+    assert joined.status == 0 and joined.err.count("NOT VERIFIED") == 1 and "session's stored policy" in joined.err

@@ -1,0 +1,57 @@
+"""Settings that a mandate and a run both have, and a policy that is read again."""
+
+from enforcer.governance.renewal import renewed
+from enforcer.policy.ceiling.narrow import Surroundings, narrow
+from enforcer.policy.context import Context
+from enforcer.policy.model import merge
+from enforcer.policy.route_keys import RateLimits
+from enforcer.policy.sources import Gatherer, Library
+from enforcer.policy.table import Source
+
+CONTEXT = Context({"HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache"}, str)
+
+
+def meet(own, mandated):
+    policies = (merge([Source("s", "\n", data, 1)], CONTEXT) for data in (own, mandated))
+    return narrow(*policies, Surroundings(CONTEXT, {}, []))[0]
+
+
+def metered(**limits):
+    return {
+        "network": {
+            "routes": {
+                "api": {"upstream": "https://a.test", "provider": "openai", "secret": False, "rate_limits": limits}
+            }
+        }
+    }
+
+
+def test_each_rate_limit_is_the_lower():
+    both = meet(metered(requests_per_minute=30), metered(requests_per_minute=60, tokens_per_minute=100, token_burst=20))
+    assert both.network.routes[0].limits == RateLimits(30, 5, 100, 20)
+
+
+def test_a_burst_of_the_runs_does_not_outgrow_the_one_that_the_mandate_implies():
+    both = meet(metered(requests_per_minute=1000, request_burst=1000), metered(requests_per_minute=12))
+    assert both.network.routes[0].limits == RateLimits(12, 2, 0, 0)
+
+
+def test_feeds_are_joined_under_the_stricter_settings():
+    def feeds(url, **settings):
+        return {"network": {}, "threat_feeds": {"feeds": [{"name": "bad", "url": url}], **settings}}
+
+    own = feeds("https://own.test/a", action="audit", allowlist=["a.test", "b.test"], required=False)
+    both = meet(own, feeds("https://fleet.test/a", allowlist=["b.test"], required=True)).network.feeds
+    assert [(feed.name, feed.location) for feed in both.feeds] == [
+        ("bad", "https://fleet.test/a"),
+        ("bad (own)", "https://own.test/a"),
+    ]
+    assert both.denies and both.required and set(both.allowlist) == {"b.test"}
+
+
+def test_a_patch_that_made_the_default_ask_outlives_a_new_file(tmp_path):
+    (path := tmp_path / "p.toml").write_text('[meta]\ndefault_action = "allow"\n')
+    gatherer = Gatherer(library := Library(str(tmp_path)), CONTEXT)
+    gatherer.add_policy(str(path))
+    patch = Source("a patch", "\n", {"meta": {"default_action": "ask"}}, 2)
+    assert merge(renewed([*gatherer.sources, patch], library, CONTEXT), CONTEXT).default_action == "ask"
