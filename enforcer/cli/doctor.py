@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
         return _unload(options.json)
     site = find_site(None, None, os.environ)
     host = probe.probed_host(layers_without(options), site.cache, retry=True)
-    mandate = site.context.govern.condition(site.context) if site.context.govern else None
+    mandate = site.governor.condition(site.context) if site.governor else None
     system = os.uname()
     if options.json:
         layers = {name: layer._asdict() for name, layer in host.layers.items()}

@@ -2,14 +2,14 @@
 
 import argparse
 
-from enforcer.cli.loading import Loaded, under_signing
+from enforcer.cli.loading import Loaded, completed, under_signing
 from enforcer.cli.options import selection
 from enforcer.errors import UsageError
 from enforcer.sessions import catalogue
 from enforcer.sessions.restore import restore
 
 
-def load_session(options: argparse.Namespace) -> tuple[Loaded, str]:
+def load_session(options: argparse.Namespace, command: str = "", launching: bool = False) -> tuple[Loaded, str]:
     """Its policy, and its whole id."""
     flags = selection(options, "").flags
     if options.policy is not None or options.profile or options.workspace or options.user or flags.keys() - {"env"}:
@@ -20,6 +20,8 @@ def load_session(options: argparse.Namespace) -> tuple[Loaded, str]:
     session = catalogue.find(options.session)
     restored = restore(session, flags, lambda site: under_signing(site, options))
     loaded = Loaded(restored.policy, restored.site, options.quiet)
+    if loaded.policy.oversight and loaded.policy.oversight.signing == "enforce":  # its profiles are as shipped again
+        loaded = completed(loaded, command, launching)
     if session.live and (network := loaded.policy.network) and network.published_ports:
         loaded.tell(["no port is published: they stay with the session's run that is still going"])
         loaded = loaded._replace(policy=loaded.policy._replace(network=network._replace(published_ports=())))

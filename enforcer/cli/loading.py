@@ -14,6 +14,7 @@ from enforcer.policy.sources import Library, parse_toml
 from enforcer.policy.table import BUILT_IN
 from enforcer.sandbox.site import Site, find_site, governed
 from enforcer.store import places
+from enforcer.store.cache import Cache
 from enforcer.text import notice
 
 _TOOLCHAINS = {f"profile {name}": name for name in ("python", "node", "rust", "go", "java")}
@@ -37,9 +38,12 @@ class Loaded(NamedTuple):
 
 def under_signing(site: Site, options: argparse.Namespace) -> Site:
     watching = getattr(options, "watch_policy", False)
-    if site.context.govern or options.signing or options.trust_store or watching:
+    if site.governor or options.signing or options.trust_store or watching:
         site = governed(site)
-        site.context.govern.take_flags(options.signing, options.trust_store, options.without, watching)
+    if governor := site.governor:
+        governor.take_flags(options.signing, options.trust_store, options.without, watching)
+        if governor.mandate and governor.mandate.binds and os.geteuid():  # the user can write their own cache
+            site = site._replace(cache=Cache(site.places.cache, distrusted=("seccomp", "netlink")))
     return site
 
 
@@ -49,7 +53,7 @@ def library_of(site: Site) -> Library:
         folders=tuple(dict.fromkeys(f"{each.config}/policies" for each in (site.places, places.SYSTEM))),
         parse=lambda text: site.cache.get("toml", text, lambda: parse_toml(text)),
     )
-    return site.context.govern.verifying(library) if site.context.govern else library
+    return site.governor.verifying(library) if site.governor else library
 
 
 def load_policy(options: argparse.Namespace, command: str = "", launching: bool = False) -> Loaded:
@@ -58,11 +62,16 @@ def load_policy(options: argparse.Namespace, command: str = "", launching: bool 
     policy = load(selection(options, command), library_of(site), site.context)
     if options.workspace is None:
         _refuse_broad_workspace(policy, site)
+    return completed(Loaded(policy, site, options.quiet), command, launching)
+
+
+def completed(loaded: Loaded, command: str, launching: bool) -> Loaded:
+    """Add to the profiles of agents and toolchains what this machine has of them."""
+    policy, site = loaded.policy, loaded.site
     if agents_in(policy.sources):
         from enforcer.agents.profile import fit_agents
 
         policy = fit_agents(policy, site, command)
-    loaded = Loaded(policy, site, options.quiet)
     found: dict[str, Any] = {}
     if any(source.name in _TOOLCHAINS for source in policy.sources):
         from enforcer.cli.toolchain_profiles import complete

@@ -29,21 +29,23 @@ def main(arguments: list[str]) -> int:
     if options.trust_store == "":
         parser.error("--trust-store: the value is empty")
     site = governed(find_site(None, None, os.environ))
+    assert site.governor
     try:
-        site.context.govern.take_flags(ENFORCE, options.trust_store, (), False)
+        site.governor.take_flags(ENFORCE, options.trust_store, (), False)
         signers = _signers(options.file, site)
     except PolicyError as error:
         if options.json:
             print(json.dumps({"ok": False, "error": str(error)}))
         notice(str(error))
         return 1
-    labels = {key.id: f" ({key.label})" * bool(key.label) for key in site.context.govern.signing.store.entries()}
+    labels = {key.id: f" ({key.label})" * bool(key.label) for key in site.governor.signing.store.entries()}
     lines = (printable(f"signature ok: {path}, by {key}{labels.get(key, '')}") for path, key in signers.items())
     print(json.dumps({"ok": True, "signers": signers}) if options.json else "\n".join(lines))
     return 0
 
 
 def _signers(reference: str, site: Site) -> dict[str, str]:
+    assert site.governor
     gatherer = Gatherer(library_of(site), site.context)
     gatherer.add_policy(os.path.abspath(reference) if os.path.isfile(reference) else reference)
     signers = {source.path: source.signer for source in gatherer.sources if source.rank != BUILT_IN}
@@ -51,5 +53,5 @@ def _signers(reference: str, site: Site) -> dict[str, str]:
         raise PolicyError(f"{reference} is a built-in profile, which has no signature")
     for feeds in filter(None, (Table(source, source.data).table("threat_feeds") for source in gatherer.sources)):
         for path in local_lists(feeds, site.context):
-            signers[path] = site.context.govern.signing.vouch(path, path, read_signed(path), [])
+            signers[path] = site.governor.signing.vouch(path, path, read_signed(path), [])
     return signers

@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> int:
     else:
         from enforcer.cli.joining import load_session
 
-        loaded, joining = load_session(options)
+        loaded, joining = load_session(options, argv[0] if argv else "", launching=not options.print_policy)
     if options.print_policy:
         return loaded.print_policy()
     if reason := probe.unsupported():

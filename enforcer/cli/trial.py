@@ -26,7 +26,7 @@ def begin_trial(loaded: Loaded, mode: str) -> Loaded:
     # The host's /tmp would hold a cache that any user can have planted.
     private_tmp = draft.files.private_tmp and context.variables[SANDBOX_CACHE] == HOMELESS_CACHE
     policy = loosen(draft, mode, context, _host_ports(draft.network or Network()), private_tmp)
-    if oversight:
+    if context.govern:
         policy = context.govern(policy, context)
     if mode == LEARN:
         notice("LEARNING, NOT ENFORCING: every program, file and host is allowed and recorded, unless denied by name")

@@ -1,7 +1,10 @@
 """The facts that a policy is read against, and the expansion of ``~`` and ``${VAR}``."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from enforcer.policy.model import Policy
 
 MAX_VARIABLES = 100
 
@@ -11,7 +14,8 @@ class Context(NamedTuple):
     resolve: Callable[[str], str]  # takes the symlinks out of a path
     lists: Mapping[str, Callable[[], list[str]]] = {}  # the paths that a word such as <git-hooks> stands for
     is_kept: Callable[[Any], bool] = bool  # whether the user has provided the secret that a reference names
-    govern: Any = None  # a Governor, which every merged policy goes through, where there is a mandate or signing
+    # Every merged policy goes through it, where there is a mandate or signing.
+    govern: "Callable[[Policy, Context], Policy] | None" = None
 
     @property
     def workspace(self) -> str:

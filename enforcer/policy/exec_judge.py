@@ -6,24 +6,19 @@ from enforcer import paths
 from enforcer.policy.exec_keys import KEYS, Test, url_hosts
 from enforcer.policy.exec_request import ExecRequest, Program
 from enforcer.policy.exec_rules import Condition, Rule
-from enforcer.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, REDIRECT, Verdict
 from enforcer.text import shell_word
 
 _NAMING_KEYS = ("exe", "exe_basename")
+# The run's default decided, but the command itself must not be excused from it: that would skip the mandate's rule.
+_UNEXCUSED = -1
 
 
 class ExecJudge:
-    def __new__(cls, rules: Sequence[Rule], default_action: str) -> "ExecJudge":
-        """No caller can forget the mandate."""
-        if cls is ExecJudge and rules and rules[0].mandated:
-            from enforcer.policy.ceiling.execs import BoundedExecJudge
-
-            return super().__new__(BoundedExecJudge)
-        return super().__new__(cls)
-
     def __init__(self, rules: Sequence[Rule], default_action: str) -> None:
         self.rules = rules
         self._default_action = default_action
+        self._under_mandate = bool(rules) and rules[0].mandated
         self._tests: dict[int, list[Test]] = {}
         # A rule that names its programs is tried only for them, so that a long policy is no slower.
         self._by_name: dict[str, list[int]] = {}
@@ -48,7 +43,22 @@ class ExecJudge:
         return sorted(found)
 
     def first_match(self, request: ExecRequest, candidates: list[int]) -> int | None:
-        """The index of the rule that decides. Only a denial looks at a script's interpreters."""
+        """The index of the rule that decides. A mandate's rules and the run's own each give a verdict."""
+        if not self._under_mandate:
+            return self._first(request, candidates)
+        from enforcer.policy.ceiling.verdicts import outranks
+
+        mandates = self._first(request, [index for index in candidates if self.rules[index].mandated])
+        action = ALLOW if mandates is None else self.rules[mandates].action
+        if action == DENY:
+            return mandates
+        own = self._first(request, [index for index in candidates if not self.rules[index].mandated])
+        if outranks(action, self._default_action if own is None else self.rules[own].action):
+            return mandates
+        return _UNEXCUSED if own is None and action != ALLOW else own
+
+    def _first(self, request: ExecRequest, candidates: list[int]) -> int | None:
+        """Only a denial looks at a script's interpreters."""
         programs = (request.program, *request.interpreters)
         for index in candidates:
             rule = self.rules[index]
@@ -63,6 +73,16 @@ class ExecJudge:
 
     def verdict(self, index: int | None, program: Program) -> Verdict:
         """What a result of ``first_match`` means."""
+        if index == _UNEXCUSED:
+            return self._verdict(None, program)._replace(rule_id="<unlisted>")
+        verdict = self._verdict(index, program)
+        if index is None or not self.rules[index].mandated or verdict.action == REDIRECT:
+            return verdict
+        from enforcer.policy.ceiling.verdicts import by_mandate
+
+        return by_mandate(verdict)
+
+    def _verdict(self, index: int | None, program: Program) -> Verdict:
         if index is None:
             if self._default_action == ALLOW:
                 return DEFAULT_ALLOW

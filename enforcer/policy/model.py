@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from enforcer.policy.oversight import Oversight
     from enforcer.policy.sandboxes import Sandbox
     from enforcer.policy.secret_refs import SecretRef
+    from enforcer.policy.sinks import Sink
     from enforcer.policy.trial import Trial
 
 FORMAT_VERSION = 1
 APPROVAL_SECONDS = 120
 _SECTIONS = (
     *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret"),
-    *("sandbox", "checkpoints", "packages"),
+    *("sandbox", "checkpoints", "packages", "audit"),
 )
 _META_KEYS = (
     *("version", "extends", "default_action", "only_existing_programs"),
@@ -53,6 +54,7 @@ class Policy(NamedTuple):
     deliveries: "tuple[Delivery, ...]" = ()
     auto_checkpoints: bool = False
     sandboxes: "tuple[Sandbox, ...]" = ()
+    sinks: "tuple[Sink, ...]" = ()
     only_existing_programs: bool = False
     trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
     oversight: "Oversight | None" = None
@@ -118,6 +120,10 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
         from enforcer.policy.packages import with_packages
 
         policy = policy._replace(network=with_packages(policy.network, sources, context))
+    if any("audit" in source.data for source in sources):
+        from enforcer.policy.sinks import read_sinks
+
+        policy = policy._replace(sinks=read_sinks(sources))
     if not stated_default and not _restricts(policy):
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(
@@ -125,8 +131,7 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
             'or default_action = "allow" if that is what you mean'
         )
     policy = _with_secrets(policy, context)
-    governed: Policy = context.govern(policy, context) if context.govern else policy
-    return governed
+    return context.govern(policy, context) if context.govern else policy
 
 
 def _with_secrets(policy: Policy, context: Context) -> Policy:

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from enforcer.policy.model import Policy
-    from enforcer.policy.sinks import Sink
 
 
 class Oversight(NamedTuple):
@@ -13,7 +12,6 @@ class Oversight(NamedTuple):
     digest: str = ""  # of that file and of those it extends
     ceiling: "Policy | None" = None  # None too if the mandate only sets signing or sinks
     signing: str = "off"
-    sinks: "tuple[Sink, ...]" = ()
     notices: tuple[str, ...] = ()
 
     @property

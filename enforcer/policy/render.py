@@ -23,7 +23,7 @@ _LIST_KEYS = (
     *_RANKED_KEYS,
     *("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts", "allowed_cidrs", "allowed_local_ports"),
     *("published_ports", "upstream_no_proxy", "allowlist"),
-    *("deny", "allow"),
+    *("deny", "allow", "sinks"),
 )
 _ORDERED_KEYS = ("rule", "dns_redirect", "connect_redirect")  # arrays of tables in [network]
 

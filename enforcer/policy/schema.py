@@ -180,6 +180,7 @@ _POLICY = table(
     checkpoints=table("Save the workspace before commands that destroy work", auto=FLAG),
     dlp=_DLP,
     packages=_PACKAGES,
+    audit=table("Where events go besides the run's log", sinks=TEXTS),
     secret=many(_SECRET),
     sandbox=many(_SANDBOX),
 )

@@ -29,7 +29,7 @@ _ABOVE_EVERY_SOURCE = 1 << 30
 
 
 class Governor:
-    """What ``Context.govern`` holds. The mandate is read once, so a run keeps the one that it started under."""
+    """The mandate is read once, so a run keeps the one that it started under."""
 
     def __init__(self, path: str, uid: int, environment: Mapping[str, str], config: str) -> None:
         """``path`` is the mandate's, or empty. ``config`` is the folder of whoever runs the enforcer."""
@@ -104,13 +104,16 @@ class Governor:
             self._check_signatures(own, context, signing)
         oversight = Oversight(own, signing=signing.mode, notices=tuple(self._warnings))
         if mandate := self.mandate:
-            oversight = oversight._replace(mandate=mandate.path, digest=mandate.digest, sinks=mandate.sinks)
+            oversight = oversight._replace(mandate=mandate.path, digest=mandate.digest)
             mandates = mandate_context(self._uid, context)
             ceiling = ceiling_for(mandate, mandates, own.sources, context) if mandate.sources else None
             check_place(mandate, mandates, own.sources, context)
             if ceiling:
-                policy, notices = narrow(own, ceiling, Surroundings(context, self._environment, _bootstrap(context)))
+                around = Surroundings(context, self._environment, _bootstrap(context))
+                policy, notices = narrow(own, ceiling._replace(sinks=mandate.sinks), around)
                 oversight = oversight._replace(ceiling=ceiling, notices=(*oversight.notices, *notices))
+            else:
+                policy = own._replace(sinks=tuple(dict.fromkeys((*mandate.sinks, *own.sinks))))
         return _protecting(policy, self._guarded(own, signing), context)._replace(oversight=oversight)
 
     def _check_signatures(self, own: Policy, context: Context, signing: Signing) -> None:

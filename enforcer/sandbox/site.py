@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer import paths
 from enforcer.errors import UsageError
@@ -12,6 +12,9 @@ from enforcer.store import places, repository
 from enforcer.store.cache import Cache
 from enforcer.store.digest import sha256_hex
 from enforcer.store.git_references import GitReferences
+
+if TYPE_CHECKING:
+    from enforcer.sandbox.governor import Governor
 
 SANDBOX_CACHE = "SANDBOX_CACHE"
 HOMELESS_CACHE = "/tmp/.cache"  # for a user with no home to speak of
@@ -24,6 +27,7 @@ class Site(NamedTuple):
     context: Context
     places: places.Places  # of whoever runs the enforcer
     cache: Cache
+    governor: "Governor | None" = None
 
     @property
     def start(self) -> str:
@@ -67,8 +71,8 @@ def governed(site: Site, mandate: str = "") -> Site:
     """The site with a Governor. One that has a mandate has it already."""
     from enforcer.sandbox.governor import Governor
 
-    govern = site.context.govern or Governor(mandate, site.account.uid, site.environment, site.places.config)
-    return site._replace(context=site.context._replace(govern=govern))
+    governor = site.governor or Governor(mandate, site.account.uid, site.environment, site.places.config)
+    return site._replace(governor=governor, context=site.context._replace(govern=governor))
 
 
 def _may_exist(path: str) -> bool:

@@ -36,8 +36,8 @@ def restore(
             raise PolicyError(f"session {session.id} is stored in format {stored['v']}; upgrade the enforcer")
         site = prepare(_site(session, stored["uid"], stored["variables"]))
         sources = [_source(session, each) for each in stored["sources"]]
-        if site.context.govern:
-            sources = site.context.govern.reverified(sources, site.context)
+        if site.governor:
+            sources = site.governor.reverified(sources, site.context)
         withheld = {name for each in stored["sources"] for name in each["withheld"]}
         if flags:
             sources.append(Source(JOINER, "", flags, rank=len(sources) + 1))

@@ -7,7 +7,7 @@ import contextlib
 import marshal
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from enforcer import __version__
@@ -28,10 +28,14 @@ def stamp(*files: str) -> tuple[tuple[int, int, int], ...]:
 
 
 class Cache:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, distrusted: Collection[str] = ()) -> None:
+        """``distrusted`` are kinds that ``get`` builds every time."""
         self._folder = folder
+        self._distrusted = distrusted
 
     def get(self, kind: str, inputs: object, build: Callable[[], T]) -> T:
+        if kind in self._distrusted:
+            return build()
         with contextlib.suppress(OSError, ValueError):
             found: T = marshal.loads(self._read(_name(kind, inputs)))
             return found

@@ -148,7 +148,7 @@ class Links:
 
             ControlServer(self.loop, listener, requests().table())
 
-        if (govern := self.site.context.govern) and govern.watching:
+        if self.site.governor and self.site.governor.watching:
             from enforcer.supervisor.policy_watch import PolicyWatch
 
             PolicyWatch(requests())

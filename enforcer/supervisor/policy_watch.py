@@ -56,7 +56,9 @@ class PolicyWatch:
     def _replace(self) -> Task[None]:
         live = self._requests.live
         before = live.policy
-        found = yield from aside(partial(live.context.govern.candidate, before.sources, live.context))
+        governor = self._parts.site.governor
+        assert governor
+        found = yield from aside(partial(governor.candidate, before.sources, live.context))
         if live.policy is not before or live.busy:  # a patch has come between, so look again
             self._judged = {}
             return

@@ -77,10 +77,10 @@ class Session:
             self.entry.close(error.status)
             raise
         self._log.tell = tell
-        if policy.oversight and policy.oversight.sinks:
+        if policy.sinks:
             from enforcer.audit.sinks import Sinks
 
-            self._log.sinks = Sinks(policy.oversight.sinks, self.entry.session)
+            self._log.sinks = Sinks(policy.sinks, self.entry.session)
 
     @property
     def denied(self) -> int:

@@ -1,4 +1,4 @@
-"""The mandate's audit sinks."""
+"""Audit sinks."""
 
 import json
 import signal
@@ -93,3 +93,17 @@ def test_a_sink_that_is_down_or_stalled_loses_events_and_holds_nothing_up(user_b
     stalled, *down = (result.of("exit")[0]["sink_dropped"][name] for name in names)
     assert result.out == "done\n" and down == [len(result.events) - 1] * 2 and 0 < stalled < down[0]
     assert f"audit sink {names[1]}: {down[0]} events were not sent" in result.err
+
+
+def test_a_policy_has_sinks_too_but_none_that_lead_past_the_mandate(user_box, mandate, rsyslog):
+    box = user_box
+    rsyslog.start()
+    own = sinks(rsyslog.sinks["imuxsock"], rsyslog.sinks["imtcp"])
+    result = box.run("true", policy=own)
+    for source in ("imuxsock", "imtcp"):
+        assert wait_until(lambda at=source: ended([event for _, event in rsyslog.rows(at)])) == result.events
+    assert rsyslog.sinks["imtcp"] in box.enforcer("check", "--print-policy", policy=own).out
+    mandate(sinks(rsyslog.sinks["imudp"]) + "[network]\nblock = true\n")
+    bounded = box.run("true", policy=own)
+    assert list(bounded.of("exit")[0]["sink_dropped"]) == [rsyslog.sinks["imudp"]]
+    assert bounded.err.count("is not used: the mandate does not name it") == 2

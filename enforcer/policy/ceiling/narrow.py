@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.policy.ceiling.execs import mandated_rules
 from enforcer.policy.ceiling.files import narrow_files
-from enforcer.policy.ceiling.network import narrow_network
+from enforcer.policy.ceiling.network import is_named, narrow_network
 from enforcer.policy.ceiling.variables import check_delivery, narrow_environment
 from enforcer.policy.context import Context
 from enforcer.policy.environment import Environment
 from enforcer.policy.globs import Pattern
 from enforcer.policy.limits import Limits
 from enforcer.policy.model import Policy
+from enforcer.policy.sinks import TCP, UDP, Sink
 from enforcer.policy.syscalls import BUILT_IN_DENIALS
 from enforcer.policy.table import BUILT_IN
 
@@ -41,6 +42,10 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
         check_delivery(delivery, ceiling.environment, files, around.context)
     if kept := sorted((BUILT_IN_DENIALS - own.denied_syscalls) & ceiling.denied_syscalls):
         notices.append(f"the mandate keeps these system calls denied: {', '.join(kept)}")
+    sinks = [sink for sink in own.sinks if _may_send(sink, ceiling)]
+    notices += [
+        f"the sink {sink.name} is not used: the mandate does not name it" for sink in own.sinks if sink not in sinks
+    ]
     policy = own._replace(
         rules=(*mandated_rules(ceiling.rules, ceiling.default_action), *own.rules),
         require_race_free=own.require_race_free or ceiling.require_race_free,
@@ -56,8 +61,18 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
             min(filter(None, pair), default=0) for pair in zip(own.limits, ceiling.limits, strict=True)
         ),
         dlp=_dlp(own.dlp, ceiling.dlp),
+        sinks=tuple(dict.fromkeys((*ceiling.sinks, *sinks))),
     )
     return policy, [*file_notices, *network_notices, *notices]
+
+
+def _may_send(sink: Sink, ceiling: Policy) -> bool:
+    """Events carry the sandbox's arguments, so a sink is a way out."""
+    if sink.is_the_machines or sink in ceiling.sinks:
+        return True
+    return sink.transport in (TCP, UDP) and (
+        ceiling.network is None or is_named(sink.place, sink.port, ceiling.network)
+    )
 
 
 def _with_useful_defaults(environment: Environment, own: Policy, context: Context) -> Environment:

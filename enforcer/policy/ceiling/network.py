@@ -12,7 +12,7 @@ from enforcer.policy.verdict import DENY, MANDATE
 if TYPE_CHECKING:
     from enforcer.policy.redirects import Redirects
     from enforcer.policy.threat_feeds import ThreatFeeds
-    from enforcer.policy.upstream import Endpoint, Upstream
+    from enforcer.policy.upstream import Upstream
 
 
 def narrow_network(own: Network | None, ceiling: Network | None) -> tuple[Network | None, list[str]]:
@@ -73,17 +73,17 @@ def _company_proxy(own: "Upstream | None", ceiling: Network) -> "tuple[Upstream 
         return ceiling.upstream._replace(secret_files=(*ceiling.upstream.secret_files, *hidden)), []
     if own is None:
         return None, []
-    refused = {each.url() for each in (own.tunnels, own.plain) if each and not _is_named(each, ceiling)}
+    refused = {each.url() for each in (own.tunnels, own.plain) if each and not is_named(each.host, each.port, ceiling)}
     if not refused:
         return own, []
     notices = [f"the proxy {url} is not used: the mandate does not name it" for url in sorted(refused)]
     return own._replace(bypass=("*",)), notices  # it is kept so that its password stays out of the sandbox
 
 
-def _is_named(proxy: "Endpoint", ceiling: Network) -> bool:
-    pattern = HostSet(ceiling.allowed_hosts).match(proxy.host, proxy.port)
-    named = is_local(proxy.host) or bool(pattern and pattern.exact)
-    return named and NetworkJudge(ceiling).connect(proxy.host, proxy.port).allowed
+def is_named(host: str, port: int, ceiling: Network) -> bool:
+    pattern = HostSet(ceiling.allowed_hosts).match(host, port)
+    named = is_local(host) or bool(pattern and pattern.exact)
+    return named and NetworkJudge(ceiling).connect(host, port).allowed
 
 
 def _feeds(own: "ThreatFeeds | None", mandated: "ThreatFeeds | None") -> "ThreatFeeds | None":
