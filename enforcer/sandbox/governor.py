@@ -66,7 +66,7 @@ class Governor:
         return library._replace(parse=LIBRARY.parse, vouch=partial(signing.vouch, warnings=self._warnings))
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
-        """No signature covers a session's copy of its policy, so under ``enforce`` files and profiles are read again."""
+        """No signature covers a session's copy of its policy, so ``enforce`` reads files and profiles again."""
         signing = self.signing
         if signing.mode == WARN:
             self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")

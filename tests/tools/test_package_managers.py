@@ -15,7 +15,10 @@ PYTHON = """printf '[project]\\nname = "p"\\nversion = "1"\\nrequires-python = "
 POETRY = "PYTHONPATH=$TOOLS/poetry POETRY_VIRTUALENVS_IN_PROJECT=1 POETRY_KEYRING_ENABLED=0 python3 -m poetry -n"
 MANAGERS = {  # the command, and its lock file
     "npm": (NODE + "npm install", "package-lock.json"),
-    "pnpm": (NODE + "$TOOLS/js/node_modules/.bin/pnpm add --config.lockfile-include-tarball-url=true", "pnpm-lock.yaml"),
+    "pnpm": (
+        NODE + "$TOOLS/js/node_modules/.bin/pnpm add --config.lockfile-include-tarball-url=true",
+        "pnpm-lock.yaml",
+    ),
     "yarn": (NODE + "$TOOLS/js/node_modules/.bin/yarn --no-default-rc --registry $NPM add", "yarn.lock"),
     "pip": ("python3 -m pip install --target site", ""),
     "uv-pip": ("$TOOLS/bin/uv pip install --target site", ""),
