@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from enforcer.ebpf.run import Automaton
     from enforcer.plan.build import Plan
 
+# Under a mandate, cached batches are used only if they hash to this. If it is out of date, they are built each time.
+BATCHES_FINGERPRINT = "1e06579a180b5760b5f071c2c2ece00b6412d3c9449604288817bbf9be38fca3"
+
 
 class Filters(NamedTuple):
     gate: bytes
@@ -50,7 +53,8 @@ def batches(cache: Cache) -> Batches:
         ipv4 = encode.loopback_up() + encode.own_address(4)
         return ipv4, encode.own_address(6), encode.default_route(4), encode.default_route(6), ruleset
 
-    return Batches(*cache.get("netlink", stamp("sandbox/netlink_builder.py", "plan/network.py", rules), build))
+    key = stamp("sandbox/netlink_builder.py", "plan/network.py", rules)
+    return Batches(*cache.get("netlink", key, build, BATCHES_FINGERPRINT))
 
 
 def automaton(cache: Cache, plan: "Plan", terminal: bool) -> "Automaton":

@@ -27,18 +27,25 @@ def stamp(*files: str) -> tuple[tuple[int, int, int], ...]:
     return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in found)
 
 
+def fingerprint(artefact: object) -> str:
+    return sha256_hex(ascii(artefact).encode())
+
+
 class Cache:
     def __init__(self, folder: str, distrusted: Collection[str] = ()) -> None:
-        """``distrusted`` are kinds that ``get`` builds every time."""
+        """``distrusted`` are kinds that ``get`` builds every time, unless it is told what they hash to."""
         self._folder = folder
         self._distrusted = distrusted
 
-    def get(self, kind: str, inputs: object, build: Callable[[], T]) -> T:
-        if kind in self._distrusted:
+    def get(self, kind: str, inputs: object, build: Callable[[], T], known: str = "") -> T:
+        """``known`` is the artefact's ``fingerprint``, for one that is the same everywhere."""
+        trusted = kind not in self._distrusted
+        if not (trusted or known):
             return build()
         with contextlib.suppress(OSError, ValueError):
             found: T = marshal.loads(self._read(_name(kind, inputs)))
-            return found
+            if trusted or fingerprint(found) == known:
+                return found
         return self.put(kind, inputs, build())
 
     def find(self, kind: str, inputs: object) -> Any:

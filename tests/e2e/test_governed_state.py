@@ -2,10 +2,12 @@
 
 import json
 import marshal
+import shutil
 
 import pytest
 
-from enforcer.store.cache import _DIGEST_LENGTH, _seal
+from enforcer.sandbox.artefacts import BATCHES_FINGERPRINT, batches
+from enforcer.store.cache import _DIGEST_LENGTH, Cache, _seal, fingerprint
 from tests.harness.clients import python
 from tests.harness.governing import keygen, signed, trust_on_machine
 
@@ -39,9 +41,9 @@ def test_the_filters_do_not_come_from_the_users_cache(user_box, mandate, signing
     body = loose.read_bytes()[_DIGEST_LENGTH:]
     strict.write_bytes(_seal(strict.name, body) + body)
     assert box.sh(SYNC, policy=BALANCED + NO_SYNC).out == "synced\n"
-    (batches,) = cache.glob("netlink-*")
+    (entry,) = cache.glob("netlink-*")
     body = marshal.dumps(())  # which no launch could use
-    batches.write_bytes(_seal(batches.name, body) + body)
+    entry.write_bytes(_seal(entry.name, body) + body)
     if signing:
         result = box.sh(SYNC, flags=fleet_policy(box, mandate, BALANCED + NO_SYNC))
     else:
@@ -88,3 +90,14 @@ def test_no_workspace_or_missing_layer_widens_a_policy_that_the_machine_wants_si
     for extra in (["--workspace", box.home], ["--workspace", "/"], ["--without", "landlock"]):
         result = box.run("touch", box.outside / "made", flags=[*flags, *extra])
         assert result.status == 126 and "mandate" in result.err and not (box.outside / "made").exists()
+
+
+def test_the_fingerprint_is_that_of_todays_batches(tmp_path):
+    assert fingerprint(tuple(batches(Cache(str(tmp_path))))) == BATCHES_FINGERPRINT
+
+
+def test_a_warm_launch_under_a_mandate_does_not_encode_its_batches_again(user_box, mandate):
+    mandate(BALANCED)
+    shutil.rmtree(user_box.home / ".cache/enforcer", ignore_errors=True)
+    cold, warm = (user_box.run("true", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in range(2))
+    assert cold.status == warm.status == 0 and "pyroute2" in cold.err and "pyroute2" not in warm.err
