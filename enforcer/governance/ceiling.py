@@ -14,7 +14,7 @@ from enforcer.governance.signing import local_lists
 from enforcer.policy import globs
 from enforcer.policy.ceiling.files import ANYWHERE
 from enforcer.policy.context import Context
-from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS, read_files
+from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, SOCKETS, TRASH, Files, read_files
 from enforcer.policy.globs import Pattern
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.selection import agents_in
@@ -57,9 +57,22 @@ def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: 
     patterns = {key: _honest(ceiling.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
     # The same patterns as the user's variables would have them, which may only add limits and git's settings.
     moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})
-    elsewhere = read_files(sources, moved).patterns
+    elsewhere = _by_key(read_files(sources, moved))
     patterns["read_globs"] += _git_settings(elsewhere["read_globs"], patterns["read_globs"], context)
-    return ceiling._replace(files=ceiling.files._replace(patterns=patterns | _limits(ceiling, context, elsewhere)))
+    limits = _limits(ceiling, context, elsewhere)
+    trash = limits.pop(TRASH)
+    confined = ceiling.files.confined and any(map(_states_grants, sources))
+    return ceiling._replace(files=ceiling.files._replace(patterns=patterns | limits, trash=trash, confined=confined))
+
+
+def _by_key(files: Files) -> dict[str, tuple[Pattern, ...]]:
+    return files.patterns | {TRASH: files.trash}
+
+
+def _states_grants(source: Source) -> bool:
+    """In a policy a lone switch such as ``private_tmp`` confines too. Here that would leave every run with no files."""
+    table = source.data.get("filesystem")
+    return table is not None and (not table or not table.keys().isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")))
 
 
 def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
@@ -111,11 +124,11 @@ def _limits(
 ) -> dict[str, tuple[Pattern, ...]]:
     """Relative ones are cut loose from the workspace, and the rest cover the home that HOME names as well."""
     loose = context._replace(variables={**context.variables, **dict.fromkeys(("WORKSPACE", "REPO", "CWD"), ANYWHERE)})
-    stated = read_files([source for source in ceiling.sources if source.rank != BUILT_IN], loose).patterns
+    stated = _by_key(read_files([source for source in ceiling.sources if source.rank != BUILT_IN], loose))
     found = {}
-    for key in LIMIT_KEYS:
+    for key in (*LIMIT_KEYS, TRASH):
         relative = {each.text for each in stated[key] if paths.within(each.prefix, ANYWHERE)}
-        built_in = (each for each in ceiling.files.patterns[key] if each.rank == BUILT_IN)
+        built_in = (each for each in _by_key(ceiling.files)[key] if each.rank == BUILT_IN)
         also = (each for each in elsewhere[key] if not (each.exception or each.text in relative or _searches(each)))
         joined = dict.fromkeys((*built_in, *stated[key], *also))
         found[key] = tuple(each for each in joined if not each.exception or is_honest(each, context))

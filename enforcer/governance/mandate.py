@@ -20,7 +20,10 @@ from enforcer.store.digest import sha256_hex
 from enforcer.text import suggestion
 
 _SETTINGS = ("mandate", "signing", "audit")
-_BOUNDING = ("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp")
+_BOUNDING = (
+    *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp"),
+    "checkpoints",
+)
 _ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
 FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace

@@ -229,3 +229,21 @@ def test_its_demand_for_a_code_binds(user_box, mandate):
     for flags in ([], ["--audit-only"]):
         result = user_box.run("touch", "ran", policy=OPEN + "approval_totp = false\n", flags=flags)
         assert "totp enrol" in result.err and not (user_box.workspace / "ran").exists()
+
+
+def test_a_lone_file_switch_leaves_the_grants_to_the_run(user_box, mandate):
+    mandate("[filesystem]\nprivate_tmp = true\n")
+    for policy in (OPEN, CONNECTED):
+        result = user_box.sh("echo made > new && cat new && rm new", policy=policy)
+        assert result.out == "made\n"
+    mandate("[filesystem]\n")
+    assert user_box.sh("echo made > new && cat new", policy=CONNECTED).out == ""
+
+
+def test_no_workspace_moves_its_trash_aside_and_it_can_ask_for_checkpoints(user_box, mandate):
+    box = user_box
+    mandate('[filesystem]\ntrash_globs = ["src"]\n[checkpoints]\nauto = true\n')
+    kept = box.write("src/deep/kept", "work\n")
+    assert box.run("rm", "kept", flags=["--workspace", "src/deep"]).status == 0 and not kept.exists()
+    assert box.enforcer("trash", "restore", "last").status == 0 and kept.read_text() == "work\n"
+    assert "checkpoints.auto" in box.enforcer("check", "--plan", policy=OPEN + "[checkpoints]\nauto = false\n").out

@@ -20,6 +20,12 @@ def test_its_endpoint_rules_bind_the_runs_route_and_stand_in_for_none(keyed, api
     assert keyed.sh("echo ${API_BASE_URL:-none}").out == "none\n"
 
 
+def test_its_route_serves_a_run_that_asked_for_the_hosts_network(keyed, api, mandate):
+    mandate(f'[network]\nprivate_hosts = ["*"]\n[network.routes.api]\nupstream = "{UPSTREAM}"\n')
+    result = keyed.sh(f"{STATUS} $API_BASE_URL/v1/a", policy='[meta]\ndefault_action = "allow"\n')
+    assert result.out == "200 " and api.targets == ["GET /v1/a"]
+
+
 def test_a_route_a_redirect_or_a_proxy_opens_no_host(keyed, api, internet, mandate):
     mandate(f'[network]\nallowed_hosts = ["{GOOD.name}:80"]\n')
     assert keyed.sh(f"{STATUS} $API_BASE_URL/v1/a", policy=route("")).out == "403 " and not api.targets

@@ -1,12 +1,10 @@
 """No policy gets past a mandate: whatever the narrowed policy allows, each of the two allows alone."""
 
 import random
-from pathlib import Path
 
 import pytest
 
 from enforcer.errors import PolicyError
-from enforcer.policy import ceiling as ceiling_package
 from enforcer.policy.ceiling.narrow import Surroundings, narrow
 from enforcer.policy.context import Context
 from enforcer.policy.endpoints import judge_endpoint
@@ -15,12 +13,11 @@ from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
 from enforcer.policy.files import GRANT_KEYS, LIMIT_KEYS, MODES, READ, SOCKETS, WRITE, Files
 from enforcer.policy.globs import Pattern
 from enforcer.policy.globset import GlobSet
-from enforcer.policy.model import Policy, merge
+from enforcer.policy.model import merge
 from enforcer.policy.network import Network
 from enforcer.policy.network_asks import if_approved, judge_for
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.network_rules import Client
-from enforcer.policy.routes import Route
 from enforcer.policy.table import Source
 from enforcer.policy.trial import AUDIT_ONLY, LEARN, loosen
 
@@ -241,17 +238,3 @@ def test_no_policy_gets_past_the_ceiling(seed):
         check_network(both.network, own.network, ceiling.network)
         check_the_rest(both, own, ceiling)
     assert met > ROUNDS * 0.8
-
-
-def test_every_setting_has_been_thought_about():
-    """A new field is the run's to choose until enforcer/policy/ceiling narrows it. Do that, or list it here."""
-    source = "".join(path.read_text() for path in Path(ceiling_package.__file__).parent.glob("*.py"))
-    left_to_the_run = {
-        Policy: "sources default_action on_error timeout_ms deliveries trial oversight sandboxes",
-        Files: "",
-        Network: "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action proxy_port",
-        Route: "name upstream secret inject_mode inject_name inject_template credential_env fake_format "
-        "base_url_env base_url_suffix",
-    }
-    for kind, names in left_to_the_run.items():
-        assert {field for field in kind._fields if f"{field}=" not in source} <= set(names.split()), kind

@@ -49,6 +49,15 @@ def test_feeds_are_joined_under_the_stricter_settings():
     assert both.denies and both.required and set(both.allowlist) == {"b.test"}
 
 
+def test_a_run_with_no_network_block_keeps_a_company_proxy_that_the_mandate_names():
+    context = CONTEXT._replace(variables={**CONTEXT.variables, "https_proxy": "http://proxy.test:3128"})
+    own = merge([Source("s", "\n", {"meta": {"default_action": "allow"}}, 1)], context)
+    for hosts, used in ((["*", "proxy.test"], True), (["*"], False)):
+        ceiling = merge([Source("s", "\n", {"network": {"allowed_hosts": hosts}}, 1)], CONTEXT)
+        both, notices = narrow(own, ceiling, Surroundings(context, {}, []))
+        assert bool(both.network.upstream.endpoint("a.test", 443, plain=False)) == used != bool(notices)
+
+
 def test_a_patch_that_made_the_default_ask_outlives_a_new_file(tmp_path):
     (path := tmp_path / "p.toml").write_text('[meta]\ndefault_action = "allow"\n')
     gatherer = Gatherer(library := Library(str(tmp_path)), CONTEXT)

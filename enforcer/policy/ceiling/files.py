@@ -76,7 +76,7 @@ def _check_redirects(own: Files, ceiling: Files) -> None:
 
 def _has_rules(files: Files) -> bool:
     limited = files.redirects or files.trash or any(files.patterns[key] for key in LIMIT_KEYS)
-    return files.confined or files.mode == EXACT or bool(limited)
+    return files.confined or files.mode == EXACT or files.hide_metadata or bool(limited)
 
 
 def _grants(files: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]) -> list[_Grant]:

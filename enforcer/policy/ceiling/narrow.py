@@ -1,7 +1,7 @@
 """The policy that passes both a run's own and the mandate."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from enforcer.policy.ceiling.execs import mandated_rules
 from enforcer.policy.ceiling.files import narrow_files
@@ -19,6 +19,8 @@ from enforcer.policy.table import BUILT_IN
 if TYPE_CHECKING:
     from enforcer.policy.dlp import Dlp
 
+Bound = TypeVar("Bound", int, float)
+
 _DLP_MODES = ("audit", "redact", "block")  # loosest first
 
 
@@ -31,7 +33,9 @@ class Surroundings(NamedTuple):
 def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, list[str]]:
     """The policy to enforce, and notices of what was asked for in vain. Raises PolicyError if the two cannot meet."""
     files, file_notices = narrow_files(own.files, ceiling.files, around.bootstrap, around.context)
-    network, network_notices = narrow_network(own.network, ceiling.network)
+    quotas = (own.files.trash_quota, ceiling.files.trash_quota)
+    files = files._replace(trash_quota=_lower_if_stated(*quotas, ceiling, "filesystem", "trash_quota"))
+    network, network_notices = narrow_network(own.network, ceiling.network, around.context)
     environment, notices = narrow_environment(
         own.environment,
         _with_useful_defaults(ceiling.environment, own, around.context),
@@ -50,7 +54,10 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
         rules=(*mandated_rules(ceiling.rules, ceiling.default_action), *own.rules),
         require_race_free=own.require_race_free or ceiling.require_race_free,
         only_existing_programs=own.only_existing_programs or ceiling.only_existing_programs,
-        approval_timeout=min(own.approval_timeout, _stated_timeout(ceiling)),
+        timeout_ms=_lower_if_stated(own.timeout_ms, ceiling.timeout_ms, ceiling, "meta", "on_supervisor_timeout_ms"),
+        approval_timeout=_lower_if_stated(
+            own.approval_timeout, ceiling.approval_timeout, ceiling, "meta", "approval_timeout"
+        ),
         approval_totp=own.approval_totp or ceiling.approval_totp,
         auto_checkpoints=own.auto_checkpoints or ceiling.auto_checkpoints,
         files=files,
@@ -82,9 +89,9 @@ def _with_useful_defaults(environment: Environment, own: Policy, context: Contex
     return environment._replace(fixed=fixed) if own.files.confined else environment
 
 
-def _stated_timeout(ceiling: Policy) -> float:
-    stated = any("approval_timeout" in source.data.get("meta", {}) for source in ceiling.sources)
-    return ceiling.approval_timeout if stated else float("inf")
+def _lower_if_stated(own: Bound, mandated: Bound, ceiling: Policy, section: str, key: str) -> Bound:
+    stated = any(key in source.data.get(section, {}) for source in ceiling.sources)
+    return min(own, mandated) if stated else own
 
 
 def _pinned_variables(ceiling: Policy) -> dict[str, str]:

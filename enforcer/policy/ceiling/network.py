@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from enforcer.errors import PolicyError
+from enforcer.policy.context import Context
 from enforcer.policy.hosts import HostSet, is_local
 from enforcer.policy.network import Network
 from enforcer.policy.network_asks import judge_for
@@ -15,10 +16,10 @@ if TYPE_CHECKING:
     from enforcer.policy.upstream import Upstream
 
 
-def narrow_network(own: Network | None, ceiling: Network | None) -> tuple[Network | None, list[str]]:
+def narrow_network(own: Network | None, ceiling: Network | None, context: Context) -> tuple[Network | None, list[str]]:
     if ceiling is None:
         return own, []
-    own = own or ceiling._replace(published_ports=(), routes=(), user_written=False)
+    stated, own = own, own or _stand_in(ceiling, context)
     judge = judge_for(ceiling)
     closed = [port for port in own.local_ports if judge.connect("localhost", port).action == DENY]
     unpublished = [port for port in own.published_ports if port not in ceiling.published_ports]
@@ -35,12 +36,13 @@ def narrow_network(own: Network | None, ceiling: Network | None) -> tuple[Networ
     if ceiling.routes:
         from enforcer.policy.ceiling.routes import narrow_routes
 
-        routes = narrow_routes(own, ceiling)
+        routes = narrow_routes(stated, ceiling)
     network = own._replace(
         ceiling=ceiling,
         rules=(*own.rules, *(rule._replace(id=MANDATE + rule.id) for rule in ceiling.rules)),
         block=own.block or ceiling.block,
         kernel_pin=own.kernel_pin or ceiling.kernel_pin,
+        proxy_port=own.proxy_port or ceiling.proxy_port,
         local_ports=tuple(port for port in own.local_ports if port not in closed),
         published_ports=tuple(port for port in own.published_ports if port not in unpublished),
         routes=routes,
@@ -52,6 +54,15 @@ def narrow_network(own: Network | None, ceiling: Network | None) -> tuple[Networ
         dns_queries_per_second=min(own.dns_queries_per_second, ceiling.dns_queries_per_second),
     )
     return network, notices
+
+
+def _stand_in(ceiling: Network, context: Context) -> Network:
+    """For a run that asked for the host's network, where its clients would have used the proxy variables."""
+    from enforcer.policy.upstream import read_upstream
+
+    found = read_upstream((), context)
+    upstream = found if found.tunnels or found.plain else None
+    return ceiling._replace(published_ports=(), routes=(), upstream=upstream, user_written=False)
 
 
 def _redirects(own: "Redirects | None", mandated: "Redirects | None") -> "Redirects | None":

@@ -13,16 +13,17 @@ from enforcer.policy.routes import Route
 from enforcer.policy.verdict import Verdict
 
 
-def narrow_routes(own: Network, ceiling: Network) -> tuple[Route, ...]:
+def narrow_routes(own: Network | None, ceiling: Network) -> tuple[Route, ...]:
     """A route of the mandate's binds the run's route to that upstream, or stands in for its direct connections."""
-    routes = [_bound(route, ceiling.routes) for route in own.routes]
-    judge = NetworkJudge(own)
+    stated = own.routes if own else ()
+    routes = [_bound(route, ceiling.routes) for route in stated]
+    judge = NetworkJudge(own) if own else None  # the host's network has every host
     for mandated in ceiling.routes:
-        twins = [route.name for route in own.routes if route.upstream == mandated.upstream]
+        twins = [route.name for route in stated if route.upstream == mandated.upstream]
         if len(twins) > 1 and any(mandated.limits):
             raise PolicyError(f"the routes {' and '.join(twins)} share an upstream that the mandate meters; keep one")
         host, port = mandated.upstream.host, mandated.upstream.port
-        if twins or not judge.connect(host, port, UNNAMED).allowed or judge.intercepts(host, port):
+        if twins or (judge and (not judge.connect(host, port, UNNAMED).allowed or judge.intercepts(host, port))):
             continue
         if any(route.name == mandated.name for route in routes):
             raise PolicyError(f"the mandate has a route {mandated.name} with another upstream; rename the policy's")
