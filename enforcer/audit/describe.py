@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 
-from enforcer.audit.reader import Event, moment, number, text, words
+from enforcer.audit.reader import GAP, Event, dropped, moment, number, text, words
 from enforcer.policy.hosts import join_port
 from enforcer.policy.verdict import ALLOW, DENY
 from enforcer.text import printable, shorten
@@ -93,5 +93,6 @@ _SUBJECTS: dict[str, Callable[[Event], str]] = {
     "http": _http,
     "package": lambda event: f"{text(event, 'ecosystem')}:{text(event, 'name')}@{text(event, 'version')}",
     "approval": lambda event: f"{text(event, 'request')} {text(event, 'outcome') or 'waits'}: {text(event, 'subject')}",
+    GAP: dropped,
     "exit": lambda event: f"status {number(event, 'status'):.0f}",
 }

@@ -1,5 +1,6 @@
 """Append events to a run's logs, one whole line each. The supervisor is the only writer."""
 
+import fcntl
 import os
 import stat
 import time
@@ -15,11 +16,14 @@ from enforcer.policy.verdict import Verdict
 from enforcer.text import notice, shorten
 
 if TYPE_CHECKING:
+    from enforcer.audit.rotation import Rotation
     from enforcer.audit.sinks import Sinks
 
 FORMAT_VERSION = 1
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
+_UNBOUNDED = 1 << 62
+_LOOKS = 64  # at the size of each part, to which other runs may be adding
 
 
 # The encoder behind ``json.dumps``. Importing ``json`` itself would cost every launch two milliseconds.
@@ -31,8 +35,14 @@ def encode(value: object) -> str:
     return "".join(_chunks(value, 0))
 
 
+def part_size(cap: int) -> int:
+    """Small enough to sift while the sandbox waits, and large enough for a reader to hold every part open."""
+    return max(min(cap // 16, 8 << 20), cap // 256)
+
+
 class AuditLog:
-    def __init__(self, session: str, files: list[str], redactor: Redactor) -> None:
+    def __init__(self, session: str, files: list[str], redactor: Redactor, cap: int = 0) -> None:
+        """With a ``cap``, the first file is the session's own, and rotates."""
         self.session = session
         self.summary = Summary()
         self.redactor = redactor
@@ -40,7 +50,10 @@ class AuditLog:
         self.on_verdict: Callable[[str, Verdict, Mapping[str, object]], None] | None = None  # of all but execs
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self.sinks: Sinks | None = None
-        self._files = {path: _open(path) for path in files}
+        self._own, self._cap = files[0] if cap else "", cap
+        self._rotation: Rotation | None = None
+        self._files = {path: _open(path, path == self._own) for path in files}
+        self._room = self._allowance() if cap else _UNBOUNDED  # bytes until the next look at the log's size
 
     def event(self, name: str, fields: Mapping[str, object]) -> None:
         self._write(name, encode(fields)[1:-1])
@@ -95,6 +108,32 @@ class AuditLog:
             except OSError as error:
                 del self._files[path]  # the other logs can still record how the run ended
                 raise EnforcerError(f"cannot write the audit log {path}: {error.strerror}; the run stops") from None
+        self._room -= len(line)
+        if self._room <= 0 and name != "exit":  # whose status must stay true
+            self._rotate()
+
+    def _allowance(self) -> int:
+        size = part_size(self._cap)
+        return min(size // _LOOKS, size - os.fstat(self._files[self._own]).st_size)
+
+    def _rotate(self) -> None:
+        self._room = _UNBOUNDED  # if this fails, the run's end is still logged
+        if self._own not in self._files:
+            return
+        try:
+            if self._allowance() <= 0:  # it is full, whether or not another run has closed it
+                if self._rotation is None:
+                    from enforcer.audit.rotation import Rotation
+
+                    self._rotation = Rotation(self._own, self._cap, self.session, self.tell)
+                os.close(self._files.pop(self._own))
+                try:
+                    self._rotation.turn()
+                finally:
+                    self._files = {self._own: _open(self._own, own=True), **self._files}
+            self._room = self._allowance()
+        except OSError as error:
+            raise EnforcerError(f"cannot rotate the audit log {self._own}: {error.strerror}; the run stops") from None
 
 
 def _notices(messages: Iterable[str]) -> None:
@@ -108,17 +147,37 @@ def _verdict_fields(verdict: Verdict) -> str:
     return encode({"action": verdict.action, "rule_id": verdict.rule_id, "reason": verdict.reason} | remedy)[1:-1]
 
 
-def _open(path: str) -> int:
+def _open(path: str, own: bool) -> int:
     try:
+        if own:
+            _end_line(fd := _open_part(path), fd)
+            return fd
         fd = os.open(path, _APPEND, 0o600)
         status = os.fstat(fd)
         if stat.S_ISREG(status.st_mode) and status.st_size and os.access(path, os.R_OK):
             with open(path, "rb") as file:
-                if os.pread(file.fileno(), 1, status.st_size - 1) != b"\n":
-                    os.write(fd, b"\n")  # or the first event would be glued to whatever is there
+                _end_line(fd, file.fileno())
     except OSError as error:
         raise EnforcerError(f"cannot open the audit log {path}: {error.strerror}") from None
     return fd
+
+
+def _open_part(path: str) -> int:
+    """The lock keeps other runs from dropping it. No child inherits it, and closing any descriptor of it lets go."""
+    while True:
+        fd = os.open(path, _APPEND & ~os.O_WRONLY | os.O_RDWR, 0o600)
+        fcntl.lockf(fd, fcntl.LOCK_SH)
+        if os.fstat(fd).st_nlink:
+            return fd
+        os.close(fd)
+
+
+def _end_line(fd: int, readable: int) -> None:
+    """Or the first event would be glued to a torn one."""
+    if (size := os.fstat(fd).st_size) and os.pread(readable, 1, size - 1) != b"\n":
+        os.write(fd, b"")  # waits for another run's write, if the line is only on its way
+        if os.fstat(fd).st_size == size:
+            os.write(fd, b"\n")
 
 
 def _append(fd: int, line: bytes) -> None:

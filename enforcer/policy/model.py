@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 APPROVAL_SECONDS = 120
+LOG_BYTES = 512 << 20
 _SECTIONS = (
     *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp", "secret"),
     *("sandbox", "checkpoints", "packages", "audit"),
@@ -55,6 +56,7 @@ class Policy(NamedTuple):
     auto_checkpoints: bool = False
     sandboxes: "tuple[Sandbox, ...]" = ()
     sinks: "tuple[Sink, ...]" = ()
+    log_cap: int = LOG_BYTES
     only_existing_programs: bool = False
     trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
     oversight: "Oversight | None" = None
@@ -121,9 +123,9 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
 
         policy = policy._replace(network=with_packages(policy.network, sources, context))
     if any("audit" in source.data for source in sources):
-        from enforcer.policy.sinks import read_sinks
+        from enforcer.policy.sinks import read_log_cap, read_sinks
 
-        policy = policy._replace(sinks=read_sinks(sources))
+        policy = policy._replace(sinks=read_sinks(sources), log_cap=read_log_cap(sources) or LOG_BYTES)
     if not stated_default and not _restricts(policy):
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(

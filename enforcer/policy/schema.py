@@ -180,7 +180,11 @@ _POLICY = table(
     checkpoints=table("Save the workspace before commands that destroy work", auto=FLAG),
     dlp=_DLP,
     packages=_PACKAGES,
-    audit=table("Where events go besides the run's log", sinks=TEXTS),
+    audit=table(
+        "How large a session's log may grow, and where its events go besides",
+        max_size=QUANTITY | {"description": "Past this, the oldest allowed events are dropped", "default": "512M"},
+        sinks=TEXTS,
+    ),
     secret=many(_SECRET),
     sandbox=many(_SANDBOX),
 )

@@ -1,14 +1,17 @@
-"""``[audit] sinks``: where a run's events go besides its log."""
+"""The ``[audit]`` section: how large a session's log may grow, and where its events go besides."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from enforcer.policy import hosts
-from enforcer.policy.table import Source, sections
+from enforcer.policy.limits import size
+from enforcer.policy.table import Source, last, sections
 
 JOURNALD, UNIX, UDP, TCP = "journald", "unix", "udp", "tcp"
 _USUAL = {"journald": "journald:///run/systemd/journal/socket", "syslog": "syslog:///dev/log"}
+_KEYS = ("sinks", "max_size")
 _MAX_SINKS = 16
+_SMALLEST_LOG = 1 << 20
 _SYSLOG_PORT = 514
 _LONGEST_PATH = 107  # of a Unix socket
 _FORMS = "journald, syslog, journald:///SOCKET, syslog:///SOCKET, syslog+udp://HOST[:PORT] or syslog+tcp://HOST[:PORT]"
@@ -26,11 +29,20 @@ class Sink(NamedTuple):
 
 
 def read_sinks(sources: Sequence[Source]) -> tuple[Sink, ...]:
-    tables = sections(sources, "audit", ("sinks",))
+    tables = sections(sources, "audit", _KEYS)
     sinks = tuple(dict.fromkeys(sink for table in tables for sink in table.each("sinks", parse_sink)))
     if len(sinks) > _MAX_SINKS:
         raise tables[-1].error("sinks", f"at most {_MAX_SINKS} are allowed")
     return sinks
+
+
+def read_log_cap(sources: Sequence[Source]) -> int:
+    """In bytes; 0 if no source states one."""
+    tables = sections(sources, "audit", _KEYS)
+    for table in tables:
+        if (size(table, "max_size") or _SMALLEST_LOG) < _SMALLEST_LOG:
+            raise table.error("max_size", 'expected a size of at least 1 MiB, such as "2G"')
+    return int(last((size(table, "max_size") for table in tables), 0))
 
 
 def parse_sink(text: str) -> Sink:

@@ -7,6 +7,7 @@ import select
 import shutil
 import signal
 
+from enforcer.audit import parts
 from enforcer.errors import EnforcerError
 from enforcer.sessions import catalogue, client
 from enforcer.sessions.catalogue import Run, Session
@@ -67,7 +68,7 @@ def remove(session: Session, with_log: bool) -> bool:
         if (now := catalogue.read(session.folder)) and now.live:
             return False
         names = set(os.listdir(folder))
-        if with_log or LOG not in names:
+        if with_log or not any(parts.belongs(LOG, name) for name in names):
             shutil.rmtree(session.folder)
             return True
         os.close(os.open(REMOVED, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=folder))

@@ -72,7 +72,7 @@ class Session:
         self.entry = Entry(site.places.state, joining, facts | self._mode, stored)
         self._log_path = f"{self.entry.path}/{LOG}"
         try:
-            self._log = AuditLog(self.entry.session, [self._log_path, *self._copies], redactor)
+            self._log = AuditLog(self.entry.session, [self._log_path, *self._copies], redactor, policy.log_cap)
         except EnforcerError as error:
             self.entry.close(error.status)
             raise

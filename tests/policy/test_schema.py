@@ -18,6 +18,7 @@ syscalls = {}
 env = { set = { A = "b" } }
 limits = {}
 checkpoints = {}
+audit = {}
 dlp = { custom_patterns = [{ name = "n", regex = "abc" }] }
 secret = [{ name = "s", secret = "env:API_KEY", deliver = "child", children = [{ path = "/bin/a" }] }]
 sandbox = [{ command_regex = "a", profiles = "strict" }]
