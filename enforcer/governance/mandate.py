@@ -12,7 +12,7 @@ from enforcer.plan.host import LAYERS
 from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.globs import Pattern
-from enforcer.policy.sinks import Sink, read_sinks
+from enforcer.policy.sinks import Sink, read_log_cap, read_sinks
 from enforcer.policy.sources import Gatherer, Library, parse_toml
 from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 from enforcer.store import places
@@ -36,6 +36,7 @@ class Mandate(NamedTuple):
     sources: tuple[Source, ...]  # of the ceiling, weakest first; none if the mandate holds only settings
     signing: Signing
     sinks: tuple[Sink, ...]
+    log_cap: int  # 0: each run's own
     workspaces: tuple[Table, ...]  # the [mandate] tables that list any
     users: tuple[str, ...]  # none: anyone
     allow_without: frozenset[str]
@@ -72,6 +73,7 @@ def read_mandate(path: str) -> Mandate:
         sources=_ceiling_sources(sources),
         signing=_signing(sections(sources, "signing", ("mode", "trust_store"))),
         sinks=read_sinks(sources),
+        log_cap=read_log_cap(sources),
         workspaces=tuple(table for table in own if "workspaces" in table.data),
         users=tuple(name for table in own for name in table.values("users", str)),
         allow_without=frozenset(

@@ -114,6 +114,7 @@ class Governor:
                 oversight = oversight._replace(ceiling=ceiling, notices=(*oversight.notices, *notices))
             else:
                 policy = own._replace(sinks=tuple(dict.fromkeys((*mandate.sinks, *own.sinks))))
+            policy = policy._replace(log_cap=mandate.log_cap or own.log_cap)
         return _protecting(policy, self._guarded(own, signing), context)._replace(oversight=oversight)
 
     def _check_signatures(self, own: Policy, context: Context, signing: Signing) -> None:
