@@ -7,6 +7,7 @@ import time
 
 from enforcer.cli import recovering
 from enforcer.cli.parser import Parser
+from enforcer.cli.quantities import age
 from enforcer.errors import UsageError
 from enforcer.recovery.checkpoints import MANUAL, Checkpoint, Checkpoints
 from enforcer.recovery.compare import changes
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> int:
     add("--reason", metavar="R", help="create: a note to find it by")
     add("--diff", action="store_true", default=None, help="show: how the workspace differs from it now")
     add("-n", "--dry-run", action="store_true", default=None, help="rollback: only list what would change")
-    add("--older-than", metavar="AGE", type=recovering.age, help="purge: only those this old (default: 24h)")
+    add("--older-than", metavar="AGE", type=age, help="purge: only those this old (default: 24h)")
     add("--keep", metavar="N", type=int, help="purge: spare the newest N; alone, it removes all the others")
     recovering.add_store_options(parser)
     options = parser.parse_intermixed_args(arguments)

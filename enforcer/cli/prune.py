@@ -1,18 +1,16 @@
 """``enforcer prune``."""
 
-import argparse
 import json
 import os
-import re
 import time
 
 from enforcer.cli.parser import Parser
+from enforcer.cli.quantities import age
 from enforcer.sessions import catalogue, ending
 from enforcer.sessions.catalogue import Session
 from enforcer.text import notice, printable
 
 _USAGE = "[--older-than AGE] [--keep N] [--logs] [--dry-run] [--json]"
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _EXAMPLES = """\
   enforcer prune --dry-run
   enforcer prune --older-than 30d --keep 10 --logs"""
@@ -21,7 +19,7 @@ _EXAMPLES = """\
 def main(arguments: list[str]) -> int:
     parser = Parser("prune", _USAGE, "Remove the sessions that have ended, and keep their audit logs.", _EXAMPLES)
     text = "only those idle for this long, as in 90m, 12h or 30d"
-    parser.add_argument("--older-than", metavar="AGE", type=_seconds, default=0, help=text)
+    parser.add_argument("--older-than", metavar="AGE", type=age, default=0, help=text)
     parser.add_argument("--keep", metavar="N", type=int, default=0, help="spare the newest N of those that have ended")
     parser.add_argument("--logs", action="store_true", help="remove audit logs too, also those that were kept before")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only list what would go")
@@ -37,12 +35,6 @@ def main(arguments: list[str]) -> int:
     kept = "; their audit logs stay, unless you add --logs" * (bool(gone) and not options.logs)
     notice(f"{len(gone)} {'would be ' * options.dry_run}removed{kept}")
     return 0
-
-
-def _seconds(age: str) -> int:
-    if not re.fullmatch(r"([0-9]{1,9}[smhdw])+", age):
-        raise argparse.ArgumentTypeError("expected an age such as 90m, 12h or 30d")
-    return sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d+)(.)", age))
 
 
 def _idle(session: Session) -> float:

@@ -18,18 +18,6 @@ from enforcer.text import notice, printable, shorten
 _MAX_NOTICES = 20
 
 
-def age(text: str) -> int:
-    from enforcer.cli.prune import _seconds
-
-    return 0 if text == "0" else _seconds(text)
-
-
-def size(text: str) -> int:
-    if not (found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", text.lower())):
-        raise argparse.ArgumentTypeError("expected a size such as 500MB or 5GB")
-    return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
-
-
 def filled(text: str) -> str:
     """An unset shell variable must not choose everything."""
     if not text:

@@ -8,6 +8,7 @@ from enforcer import paths
 from enforcer.audit.describe import clock
 from enforcer.cli import recovering
 from enforcer.cli.parser import Parser
+from enforcer.cli.quantities import age, size
 from enforcer.cli.tables import print_table
 from enforcer.errors import EnforcerError
 from enforcer.recovery.progress import Progress
@@ -38,8 +39,8 @@ def main(arguments: list[str]) -> int:
     add("token", nargs="?", metavar="TOKEN", help="restore: an item, a deletion (a token up to its dash), or last")
     add("--dest", metavar="P", type=recovering.filled, help="restore: to this path, not where it was")
     add("--force", action="store_true", default=None, help="restore: move what is in the way to the trash")
-    add("--ttl", metavar="AGE", type=recovering.age, help="purge: what is this old (default, with no --quota: 7d)")
-    add("--quota", metavar="SIZE", type=recovering.size, help="purge: the newest, until the rest fits")
+    add("--ttl", metavar="AGE", type=age, help="purge: what is this old (default, with no --quota: 7d)")
+    add("--quota", metavar="SIZE", type=size, help="purge: the newest, until the rest fits")
     add("--session", metavar="ID", type=recovering.filled, help="only what that session removed")
     add("--json", action="store_true", help="print JSON")
     options = parser.parse_intermixed_args(arguments)

@@ -3,10 +3,10 @@
 import errno
 import os
 import stat
-import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from enforcer.linux.process import file_clock_ns
 from enforcer.recovery.copying import Span
 from enforcer.recovery.entries import FILE, FOLDER, LINK, SKIPPED, SPECIAL, Entry, entry_of, kind_of
 from enforcer.recovery.objects import DamagedError, Listing, Objects
@@ -14,7 +14,6 @@ from enforcer.recovery.progress import Progress
 from enforcer.recovery.tree import Cursor, open_file
 
 MAX_FILE_BYTES = 100 << 20
-_CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _COARSEST_NS = 2 * 10**9  # of any filesystem's times
 _TRIES = 3
 _SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EAGAIN)
@@ -38,7 +37,7 @@ class Scan:
         self._cursor = cursor
         self._avoided = avoided
         self._progress = progress
-        self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._started_ns = file_clock_ns()
         self.files = self.size = 0
         self.skipped: list[tuple[str, str]] = []  # path and reason
 

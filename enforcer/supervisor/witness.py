@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from enforcer import paths
 from enforcer.audit.summary import Summary
 from enforcer.audit.writer import AuditLog
-from enforcer.linux import procfs
+from enforcer.linux import process, procfs
 from enforcer.plan.build import Plan
 from enforcer.plan.draft import TMP, Access, file_denial
 from enforcer.plan.path_rules import EXECUTE
@@ -26,7 +25,6 @@ from enforcer.supervisor.exec_files import exec_files, is_new
 from enforcer.supervisor.lookup import Found, Lookup
 from enforcer.supervisor.loop import Task
 
-_CLOCK_REALTIME_COARSE = 5  # the clock that file times come from
 _MAX_REMEMBERED = 100_000
 
 
@@ -38,7 +36,7 @@ class Witness:
         self._mode, self._log = trial.mode, log
         self._would = Summary()
         self._recorded = Verdict(ALLOW, f"<{trial.mode}>", "recorded, not enforced")
-        self._started_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._started_ns = process.file_clock_ns()
         self._executed: set[int] = set()
         # What the enforcer itself gives to every run, under a name that changes.
         self._given = [paths.resolve(folder(site.places)) for folder in (guide_folder, trust_folder)]
