@@ -93,8 +93,11 @@ def _show(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
         return 0
     account = choose_account(str(found.uid) if os.geteuid() == 0 else None, "/", os.environ)
     with store.locked():
-        with Progress() as progress:
-            now = store.capture(account, progress, MANUAL, "")
+        try:
+            with Progress() as progress:
+                now = store.capture(account, progress, MANUAL, "")
+        except OSError as error:
+            raise store.failure("read", error) from None
         listed = []
         for change in changes(store.objects, found.root, now.root):
             if (change.old is None and found.partial) or (change.old and change.old.kind == SKIPPED and change.new):

@@ -4,10 +4,11 @@ import argparse
 import json
 import os
 import re
+import shlex
 
 from enforcer import paths
 from enforcer.errors import EnforcerError, UsageError
-from enforcer.recovery.checkpoints import Checkpoint, Checkpoints
+from enforcer.recovery.checkpoints import AUTO, Checkpoint, Checkpoints
 from enforcer.recovery.compare import Change
 from enforcer.recovery.entries import FOLDER
 from enforcer.recovery.progress import Progress
@@ -89,18 +90,35 @@ def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespac
         raise store.failure("roll back", error) from None
     saved = outcome.saved.id if outcome.saved else None
     if options.json:
-        lists = {key: [{"path": p, "reason": r} for p, r in getattr(outcome, key)] for key in ("left", "failed")}
+        keys = ("left", "failed", "lost")
+        lists = {key: [{"path": p, "reason": r} for p, r in getattr(outcome, key)] for key in keys}
         listed = list(map(describe, outcome.changes))
         print(json.dumps({"id": target.id, "dry_run": options.dry_run, "saved": saved, "changes": listed, **lists}))
     elif options.dry_run:
         for change in outcome.changes:
             print_change(change, "restore" if change.new else "remove")
-    tell_each("left alone", [*outcome.left, *(each for each in target.skipped if each[0] not in dict(outcome.left))])
+    named = {path for path, _ in (*outcome.left, *outcome.lost)}
+    tell_each("left alone", [*outcome.left, *(each for each in target.skipped if each[0] not in named)])
+    tell_each("gone, and not in the checkpoint", outcome.lost)
     tell_each("not restored", outcome.failed)
     if saved:
         done = "partly rolled back" if outcome.failed else "rolled back"
-        where = " --storage-dir ..." * bool(options.storage_dir)
-        notice(f"{done} to {target.id}; `enforcer checkpoint rollback {saved}{where}` returns to how it was")
+        notice(f"{done} to {target.id}; `{_rollback_command(store, saved, options)}` returns to how it was")
     else:
         notice(f"{len(outcome.changes)} changes would be made" if options.dry_run else "nothing was changed")
+    if target.partial and (opening := _opening(store, target)):
+        command = _rollback_command(store, opening.id, options)
+        notice(f"{target.id} holds only what some commands named; `{command}` returns to before their burst")
     return int(bool(outcome.failed))
+
+
+def _opening(store: Checkpoints, partial: Checkpoint) -> Checkpoint | None:
+    earlier = (each for each in store.all() if each.created <= partial.created and each.session == partial.session)
+    return next((each for each in earlier if each.kind == AUTO and not each.partial), None)
+
+
+def _rollback_command(store: Checkpoints, name: str, options: argparse.Namespace) -> str:
+    words = ["enforcer", "checkpoint", "rollback", name]
+    words += ["--workspace", store.workspace] * bool(options.workspace or options.session)
+    words += ["--storage-dir", options.storage_dir] * bool(options.storage_dir)
+    return shlex.join(words)

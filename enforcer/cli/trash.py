@@ -14,7 +14,7 @@ from enforcer.errors import EnforcerError
 from enforcer.recovery.progress import Progress
 from enforcer.recovery.storage import own_state
 from enforcer.recovery.trash import Item, Trash
-from enforcer.recovery.untrash import destinations, restore
+from enforcer.recovery.untrash import DISPLACER, destinations, restore
 from enforcer.sandbox.account import choose_account
 from enforcer.text import notice, printable, shorten
 
@@ -83,7 +83,9 @@ def _chosen(items: list[Item], options: argparse.Namespace) -> list[Item]:
     lost = [item for item in items if options.force or not (item.replaced and os.path.lexists(item.path))]
     if options.token is None:
         return lost
-    deletion = lost[-1].deletion if options.token == "last" and lost else options.token
+    # Or repeating a restore that was cut short would undo it.
+    by_runs = [item for item in lost if item.session or item.command != DISPLACER]
+    deletion = by_runs[-1].deletion if options.token == "last" and by_runs else options.token
     return [item for item in lost if item.deletion == deletion]
 
 

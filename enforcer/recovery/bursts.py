@@ -1,7 +1,8 @@
 """Automatic checkpoints, coalesced.
 
 A burst opens with a checkpoint of the whole workspace. Within it only the paths that a command names are looked
-at: if that checkpoint holds them as they are, nothing is stored, and otherwise they join a partial one.
+at. While that checkpoint is the newest and holds them as they are, nothing is stored. Otherwise they join a partial
+one, so the newest always holds what the latest command took.
 """
 
 import os
@@ -67,6 +68,7 @@ class Bursts:
 
     def _save_named(self, whole: Checkpoint, named: list[Names], reason: str) -> Checkpoint | None:
         fresh: dict[Names, Entry] = {}
+        needed = self._partial is not None
         with self._store.scanning(self._account, self._silent) as (scan, cursor):
             for names in sorted(set(named)):
                 if any(names[:depth] in fresh for depth in range(len(names))):
@@ -75,10 +77,11 @@ class Bursts:
                     cursor.move_to(names[:depth])
                     self._folders[names[:depth]] = entry_of(cursor.status)
                 known = self._look_up(whole, names)
-                entry = scan.name(names[-1], known)
-                if entry and any(changes(self._store.objects, known, entry, removals=False)):
+                if entry := scan.name(names[-1], known):
                     fresh[names] = entry
-        if not fresh:
+                    needed = needed or any(changes(self._store.objects, known, entry, removals=False))
+        # What is newly skipped cannot be stored, but the user must hear of it.
+        if not fresh or not (needed or set(scan.skipped).difference(whole.skipped)):
             return None
         partial = self._partial
         if not (partial and self._store.exists(partial) and self._has_room_for(fresh)):

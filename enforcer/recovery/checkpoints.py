@@ -1,6 +1,7 @@
 """One workspace's checkpoints. Each is a small record that names a tree of objects, and is written last."""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -141,11 +142,10 @@ class Checkpoints:
         os.unlink(self._path(name))
 
     def failure(self, doing: str, error: OSError) -> EnforcerError:
-        where = f"{error.filename}: " * isinstance(error.filename, str)
-        return EnforcerError(
-            f"cannot {doing} {self.workspace}: {where}{error.strerror}; "
-            f"the store is {self.folder}, and `enforcer checkpoint purge` makes room there"
-        )
+        where = f"{error.filename}: " * (isinstance(error.filename, str) and error.filename != self.workspace)
+        room = f"; the store is {self.folder}, and `enforcer checkpoint purge` makes room there"
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return EnforcerError(f"cannot {doing} {self.workspace}: {where}{error.strerror}{room * full}")
 
     def _path(self, name: str) -> str:
         return f"{self.folder}/{name}.json"

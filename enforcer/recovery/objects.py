@@ -79,7 +79,11 @@ class Objects:
         if source.size <= _SMALL:
             return self.add(os.pread(source.fd, source.size, source.offset))
         self._flush()
-        copied = copy(source, self._fd(_DRAFT), self._end + -self._end % BLOCK)
+        try:
+            copied = copy(source, self._fd(_DRAFT), self._end + -self._end % BLOCK)
+        except OSError:
+            os.ftruncate(self._fd(_DRAFT), self._end)  # the scan may skip this file and go on
+            raise
         if self._holds(digest := copied.digest()):
             os.ftruncate(copied.fd, self._end)
         else:

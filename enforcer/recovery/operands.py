@@ -19,6 +19,8 @@ def endangered(root: int, workspace: str, cwd: str, argv: list[str]) -> list[Nam
         options = [word for word in words if word.startswith("-")]
         if any(word.startswith(("--t", "--s")) or (word[:2] != "--" and {*word} & {"t", "S"}) for word in options):
             return None  # the last word may not be the destination
+        if "--" in options[:-1]:
+            return None  # what follows it is no option
         *sources, last = [word for word in words if word not in options] or [""]
         into = _resolved(root, os.path.join(cwd, last, ".")) and not any("T" in w or "--no-t" in w for w in options)
         words = options + sources + ([f"{last}/{os.path.basename(w.rstrip('/'))}" for w in sources] if into else [last])

@@ -7,6 +7,7 @@ rollback that is cut short is finished by another.
 import contextlib
 import errno
 import os
+import re
 from typing import NamedTuple
 
 from enforcer import paths
@@ -21,12 +22,15 @@ from enforcer.recovery.progress import Progress
 from enforcer.recovery.tree import Cursor, open_file, status_of
 from enforcer.sandbox.account import Account, acting_as
 
+_GIT_PACK = re.compile(r"((?:.*/)?objects)/pack/[^/]*\.pack", re.DOTALL)
+
 
 class Outcome(NamedTuple):
     changes: list[Change]  # from the workspace to the checkpoint
     saved: Checkpoint | None  # the workspace as it was
     left: list[tuple[str, str]]  # what was made since and stays, and why
     failed: list[tuple[str, str]]  # what is not as the checkpoint has it, and why
+    lost: list[tuple[str, str]]  # what the checkpoint skipped and is gone, and why it was skipped
 
 
 def roll_back(store: Checkpoints, target: Checkpoint, account: Account, dry_run: bool, progress: Progress) -> Outcome:
@@ -37,13 +41,17 @@ def roll_back(store: Checkpoints, target: Checkpoint, account: Account, dry_run:
     try:
         wanted = list(changes(store.objects, current.root, target.root, removals=not target.partial))
         _verify(store.objects, target, wanted, progress)
+        lost = _lost(store.objects, target, current)
     except DamagedError as error:
         raise DamagedError(f"{error}; nothing was changed") from None
-    outcome = Outcome([], None, [], [])
+    outcome = Outcome([], None, [], [], lost)
+    repacked = [found[1] for path, _ in lost if (found := _GIT_PACK.fullmatch(path))]
     for change in wanted:
         if change.old and (change.old.kind == SKIPPED or (change.old.kind == SPECIAL and not change.new)):
             why = change.old.ref or "a socket or a device"
             (outcome.failed if change.new else outcome.left).append((str(change.place), why))
+        elif repacked and not change.new and paths.within_any(str(change.place), repacked):
+            outcome.left.append((str(change.place), "git may need it in place of a pack that is gone"))
         else:
             outcome.changes.append(change)
     if dry_run or not outcome.changes:
@@ -58,6 +66,11 @@ def roll_back(store: Checkpoints, target: Checkpoint, account: Account, dry_run:
                 emptying = error.errno == errno.ENOTEMPTY and not change.new
                 (outcome.left if emptying else outcome.failed).append((str(change.place), error.strerror or ""))
     return outcome._replace(saved=current)
+
+
+def _lost(objects: Objects, target: Checkpoint, current: Checkpoint) -> list[tuple[str, str]]:
+    since = changes(objects, target.root, current.root) if target.skipped else ()
+    return [(str(where), old.ref) for where, old, new in since if old and old.kind == SKIPPED and not new]
 
 
 def _make_workspace(workspace: str, account: Account) -> None:

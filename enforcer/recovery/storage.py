@@ -43,7 +43,12 @@ def chosen_store(state: str, chosen: str, workspace: str) -> str:
         make_private(paths.parent(link))
         with contextlib.suppress(FileExistsError):
             os.symlink(store, link)
-    make_private(store)
+    try:
+        make_private(store)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(link)  # or whatever came to have that name would be trusted
+        raise EnforcerError(f"--storage-dir: cannot make {store}: {error.strerror}") from None
     status = os.lstat(store)
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:
         raise EnforcerError(f"{store} must be a folder of your own with mode 700: checkpoints hold hidden files")

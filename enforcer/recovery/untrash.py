@@ -19,6 +19,8 @@ from enforcer.recovery.trash import Item, Trash
 from enforcer.recovery.tree import Cursor, open_file, open_name, status_of
 from enforcer.sandbox.account import Account, acting_as
 
+DISPLACER = "enforcer trash restore --force"  # the command of what that moved out of its way
+
 
 class Restored(NamedTuple):
     paths: list[str]
@@ -72,7 +74,7 @@ def _put_back(trash: Trash, cursor: Cursor, path: str, item: Item, displaced: st
             raise OSError(errno.EISDIR, "a folder has that name now; use --dest")
         if not displaced:
             raise OSError(errno.EEXIST, "it exists; use --dest, or --force to move that one to the trash")
-        aside = Item(displaced, time.time(), "", "enforcer trash restore --force", True, path, account.uid, entry)
+        aside = Item(displaced, time.time(), "", DISPLACER, True, path, account.uid, entry)
         with mount.closing(open_name(cursor.fd, name, os.O_PATH | os.O_NOFOLLOW)) as pinned, as_enforcer():
             trash.put(pinned, aside, account)
     if entry.kind == FOLDER:

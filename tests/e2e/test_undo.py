@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import json
 import os
+import shlex
+import shutil
 
 import pytest
 
@@ -268,5 +270,70 @@ def test_moving_over_a_file_in_a_burst_keeps_both(user_box):
     box.write("first")
     script = "rm first; mkdir dir; echo old > dir/a; echo new > a; ln -s $PWD /tmp/here; mv /tmp/here/a dir"
     assert box.sh(script, policy=AUTO).status == 0
-    call(box, "checkpoint", "rollback", "last")
+    told = call(box, "checkpoint", "rollback", "last").err
     assert [(box.workspace / name).read_text() for name in ("a", "dir/a")] == ["new\n", "old\n"]
+    call(box, *shlex.split(told.split("`")[-2])[1:])
+    assert os.listdir(box.workspace) == ["first"]
+
+
+def test_a_rollback_names_what_is_gone_for_good_and_the_way_back(user_box):
+    box, root = user_box, user_box.home / "else where"
+    box.write(root / "file", "old")
+    assert box.bare(f"truncate -s 101M '{root}/huge'").status == 0
+    where = ("--workspace", root, "--storage-dir", box.outside)
+    taken = create(box, *where)
+    (root / "huge").unlink()
+    (root / "file").write_text("new")
+    result = call(box, "checkpoint", "rollback", taken, "--json", *where)
+    assert json.loads(result.out)["lost"] == [{"path": "huge", "reason": "over 100 MB"}]
+    assert "gone, and not in the checkpoint: huge" in result.err and "left alone" not in result.err
+    call(box, *shlex.split(result.err.split("`")[1])[1:])
+    assert (root / "file").read_text() == "new"
+    shutil.rmtree(root)
+    assert call(box, "checkpoint", "show", taken, "--diff", *where, status=125).err.endswith("or directory\n")
+
+
+def test_a_store_that_cannot_be_made_is_not_registered(user_box):
+    box = user_box
+    folder = box.write(box.home / "stores")
+    assert "cannot make" in call(box, "checkpoint", "create", "--storage-dir", folder, status=125).err
+    folder.unlink()
+    box.mkdir(folder / "enforcer-checkpoints").chmod(0o700)
+    assert "not made by" in call(box, "checkpoint", "list", "--storage-dir", folder, status=125).err
+
+
+def test_sessions_ages_and_counts_choose_checkpoints(user_box):
+    box = user_box
+    box.write("file", "one")
+    for word in ("two", "three"):
+        box.sh(f"printf {word} > file", flags=["--checkpoint"])
+    second, first = listed(box, "checkpoint")
+    call(box, "undo", "--session", first["session"])
+    assert (box.workspace / "file").read_text() == "one"
+    newest = create(box, "--reason", "by hand")
+    assert listed(box, "checkpoint")[0]["reason"] == "by hand"
+    assert call(box, "checkpoint", "purge", "--older-than", "1h").out == ""
+    assert call(box, "checkpoint", "purge", "--keep", "0", "--session", second["session"]).out == second["id"] + "\n"
+    call(box, "checkpoint", "purge", "--older-than", "0", "--keep", "1")
+    assert [each["id"] for each in listed(box, "checkpoint")] == [newest]
+
+
+def test_repeating_a_forced_restore_does_not_undo_it(user_box):
+    box = user_box
+    box.write("src/a", "precious")
+    box.sh("rm src/a; echo junk > src/a", policy=TRASH)
+    call(box, "trash", "restore", "last", "--force")
+    call(box, "trash", "restore", "last", "--force", status=125)
+    assert (box.workspace / "src/a").read_text() == "precious" and len(listed(box, "trash")) == 1
+
+
+def test_a_run_cannot_lift_a_mandates_trash_or_checkpoints(user_box, mandate):
+    box = user_box
+    own = BASE + '[filesystem]\ntrash_globs = ["!src", "!**"]\n[checkpoints]\nauto = false\n'
+    sources(box)
+    assert not box.sh("rm -r src", policy=own).of("checkpoint") and listed(box, "trash") == []
+    tree = sources(box)
+    mandate('[checkpoints]\nauto = true\n[filesystem]\ntrash_globs = ["src"]\n')
+    assert len(box.sh("rm -r src", policy=own).of("checkpoint")) == 1
+    call(box, "trash", "restore", "last")
+    assert describe(box.workspace) == tree

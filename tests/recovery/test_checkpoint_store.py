@@ -1,5 +1,6 @@
 """Checkpoints and the trash as libraries: random trees, and a SIGKILL at each step."""
 
+import errno
 import itertools
 import os
 import random
@@ -14,14 +15,17 @@ from enforcer.linux import mount
 from enforcer.linux.libc import libc
 from enforcer.recovery.bursts import Bursts
 from enforcer.recovery.checkpoints import MANUAL, ROLLBACK, Checkpoints
+from enforcer.recovery.copying import Span
 from enforcer.recovery.entries import entry_of
 from enforcer.recovery.objects import DamagedError
+from enforcer.recovery.operands import endangered
 from enforcer.recovery.progress import Progress
 from enforcer.recovery.purge import purge
 from enforcer.recovery.rollback import roll_back
 from enforcer.recovery.trash import Item, Trash
 from enforcer.recovery.untrash import destinations, restore
 from enforcer.sandbox.account import Account
+from tests.harness.machine import system
 from tests.harness.trees import describe, mutate, rewrite_unseen
 
 ME = Account("me", os.geteuid(), os.getegid(), None, "/nonexistent")
@@ -217,6 +221,102 @@ def test_a_burst_keeps_every_version_in_few_checkpoints(project, monkeypatch):
     tree = project.roll_back(first)
     assert (tree["c"][1], tree["temporary7"][1], tree["bystander"][1]) == (b"first", b"7", b"x")
     assert sorted(project.roll_back(whole)) == [".", "a", "b", "c"]
+
+
+@pytest.fixture
+def burst(project, monkeypatch):
+    """Call it before a command, to get the checkpoint that the gate would take."""
+    monkeypatch.setattr("enforcer.recovery.bursts._BURST_SECONDS", 3600)
+    with mount.closing(os.open("/", os.O_PATH)) as root:
+        bursts = Bursts(project.store(), ME, "", root)
+        yield lambda *argv: bursts.before("", str(project.root), list(argv))
+
+
+def test_the_newest_of_a_burst_holds_what_the_latest_command_took(project, burst):
+    for name in ("old", "older"):
+        (project.root / name).write_text(name)
+    burst()
+    (project.root / "new").write_text("new")
+    for names in (["new", "old"], ["older"]):
+        burst("rm", *names)
+        for name in names:
+            (project.root / name).unlink()
+        assert set(names) < project.roll_back(project.store().find("last")).keys()
+
+
+def test_a_burst_names_what_is_too_big(project, burst):
+    burst()
+    with (project.root / "huge").open("w") as file:
+        file.truncate(200 << 20)
+    assert burst("rm", "huge").skipped == [("huge", "over 100 MB")]
+
+
+def test_a_name_after_two_dashes_is_no_option(project):
+    (project.root / "dir").mkdir()
+    with mount.closing(os.open("/", os.O_PATH)) as root:
+        assert endangered(root, str(project.root), str(project.root), ["mv", "--", "-a", "dir"]) is None
+
+
+def test_a_read_that_fails_halfway_spoils_no_other_file(project, monkeypatch):
+    (project.root / "refused").write_bytes(b"x" * 500_000)
+    (project.root / "kept").write_text("kept")
+    chunks = Span.chunks
+
+    def failing(span):
+        yield from chunks(span)
+        raise OSError(errno.EACCES, "as a network filesystem may")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Span, "chunks", failing)
+        patch.setattr("enforcer.recovery.copying._clone", lambda *_: 0)
+        taken = project.create()
+    assert taken.skipped == [("refused", "unreadable")]
+    (project.root / "kept").unlink()
+    assert project.roll_back(taken)["kept"][1] == b"kept"
+
+
+def test_git_keeps_its_history_if_a_pack_too_big_to_hold_was_repacked(project, monkeypatch):
+    monkeypatch.setattr("enforcer.recovery.scan.MAX_FILE_BYTES", 100_000)
+    git = partial(system, "git", "-C", project.root, "-c", "user.name=t", "-c", "user.email=t@example.com")
+
+    def commit(name):
+        (project.root / name).write_bytes(os.urandom(60_000))
+        for words in (["add", name], ["commit", "-m", name], ["repack", "-ad"]):
+            git(*words)
+
+    git("init")
+    commit("one")
+    commit("two")
+    taken = project.create()
+    commit("three")
+    assert "three" not in project.roll_back(taken)
+    assert git("log", "--format=%s").split() == ["two", "one"]
+    assert git("status", "--short") == ""
+
+
+def test_long_work_shows_progress(project, monkeypatch, capfd):
+    (project.root / "file").write_text("text")
+    taken = project.create()
+    assert capfd.readouterr().err == ""
+    for name in ("_PATIENCE", "_IN_LOG"):
+        monkeypatch.setattr(f"enforcer.recovery.progress.{name}", 0)
+    project.create()
+    assert "saving: 1 files" in capfd.readouterr().err
+    (project.root / "file").unlink()
+    with (store := project.store()).locked():
+        roll_back(store, taken, ME, False, Progress())
+    out, err = capfd.readouterr()
+    assert "verifying: 1 files\n" in err and "restoring: 1 files\n" in err and "\x1b" not in err and not out
+
+
+def test_progress_on_a_terminal_is_one_line_that_is_erased(monkeypatch, capfd):
+    monkeypatch.setattr("enforcer.recovery.progress._PATIENCE", 0)
+    monkeypatch.setattr("enforcer.recovery.progress._ON_TERMINAL", 3600)
+    monkeypatch.setattr(os, "isatty", lambda fd: fd == 2)
+    with Progress() as progress:
+        progress.step("saving", 1500)
+        progress.step("saving")
+    assert capfd.readouterr().err == "\r\x1b[Kenforcer: saving: 1,500 files\r\x1b[K"
 
 
 def test_a_whole_checkpoint_needs_nothing_that_was_not_flushed(project, monkeypatch):
