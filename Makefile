@@ -67,6 +67,7 @@ vagrant-setup: test-setup
 $(VENV)/created:
 	scripts/apt-install libseccomp2 git curl
 	scripts/make-venv $(VENV)
+	$(PIP) install --upgrade -c constraints.txt pip
 	touch $@
 
 $(VENV)/developing: $(VENV)/created pyproject.toml constraints.txt

@@ -3,7 +3,8 @@
 import errno
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import NamedTuple
+
+from enforcer.light import NamedTuple
 
 MAX_LINKS = 40  # the kernel's MAXSYMLINKS
 

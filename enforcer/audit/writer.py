@@ -7,10 +7,10 @@ import time
 from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from enforcer.audit.summary import Summary
 from enforcer.errors import EnforcerError
+from enforcer.light import TYPE_CHECKING
 from enforcer.policy.secrets import Redactor
 from enforcer.policy.verdict import Verdict
 from enforcer.text import notice, shorten

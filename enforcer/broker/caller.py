@@ -3,9 +3,9 @@
 import errno
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from enforcer.broker import wire
+from enforcer.light import Any
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener
 

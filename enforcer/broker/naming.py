@@ -5,13 +5,13 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from enforcer import paths
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller, failure
 from enforcer.broker.resolver import Resolver, Spot, by_descriptor
 from enforcer.broker.warrant import Warrant
+from enforcer.light import TYPE_CHECKING
 from enforcer.linux import mount
 from enforcer.linux.libc import syscall
 from enforcer.plan.name_rules import NameRules

@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-from typing import TYPE_CHECKING
 
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller, failure
@@ -11,6 +10,7 @@ from enforcer.broker.git_pointers import GitPointers
 from enforcer.broker.resolver import Resolver, Spot, by_descriptor
 from enforcer.broker.waiting import stop_checking, wait_elsewhere
 from enforcer.broker.warrant import ACCESS_BY_MODE, Warrant
+from enforcer.light import TYPE_CHECKING
 from enforcer.linux import mount
 from enforcer.policy import git_layout
 from enforcer.policy.files import WRITE

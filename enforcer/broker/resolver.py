@@ -3,11 +3,11 @@
 import errno
 import os
 import stat
-from typing import NamedTuple
 
 from enforcer import paths
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller, failure
+from enforcer.light import NamedTuple
 from enforcer.linux import mount
 
 _DIRECTORY = os.O_PATH | os.O_DIRECTORY

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable
-from typing import NamedTuple
 
 from enforcer.broker import amendment, wire
 from enforcer.broker.attributes import Attributes
@@ -16,6 +15,7 @@ from enforcer.broker.opening import Opening
 from enforcer.broker.resolver import Resolver
 from enforcer.broker.shared_places import SharedPlaces
 from enforcer.broker.warrant import Warrant
+from enforcer.light import NamedTuple
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener
 from enforcer.plan.build import Plan

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import signal
 from collections.abc import Callable
 from types import FrameType
 
 from enforcer.broker import wire
 from enforcer.broker.caller import Caller
+from enforcer.light import signal
 from enforcer.linux import procfs
 
 _CHECK_SECONDS = 0.05

@@ -1,7 +1,6 @@
 """What the supervisor and the broker say to each other."""
 
-from typing import Any, NamedTuple
-
+from enforcer.light import Any, NamedTuple
 from enforcer.policy.verdict import Verdict
 
 LISTENER = "listener"  # comes first, with the descriptor that calls are answered on, and the ledger's

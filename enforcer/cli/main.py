@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from enforcer import __version__
+from enforcer import __version__, bytecode
 from enforcer.errors import EnforcerError, UsageError
 from enforcer.text import notice, suggestion
 
@@ -59,6 +59,7 @@ examples:
 def main() -> int:
     gc.disable()  # start-up allocates much and frees little; the supervisor turns it back on
     _fill_standard_streams()
+    bytecode.install()
     try:
         status = _dispatch(sys.argv[1:])
         if sys.stdout:

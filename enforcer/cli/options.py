@@ -1,12 +1,15 @@
 """The options that choose and extend a policy, shared by every command that loads one."""
 
-import argparse
 import os
-import re
-from typing import Any
 
+from enforcer.light import TYPE_CHECKING, Any
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LAYERS
 from enforcer.policy.selection import Selection
+
+if TYPE_CHECKING:
+    from argparse import ArgumentParser, Namespace
+
+    from enforcer.cli.plain_parser import PlainParser
 
 # A flag that adds its value to a list in the policy: spellings, value's name, section, key, help.
 _LIST_FLAGS = (
@@ -32,7 +35,7 @@ _SECRET_FLAGS = (
 _EXCEPTION_FLAGS = ("--unhide", "--unprotect")
 
 
-def add_policy_options(parser: argparse.ArgumentParser) -> None:
+def add_policy_options(parser: "ArgumentParser | PlainParser") -> None:
     add = parser.add_argument
     add("--policy", metavar="FILE", help="a policy file, or the name of one in a policy folder (or ENFORCER_POLICY)")
     add(
@@ -40,7 +43,7 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         action="append",
         default=[],
-        help="strict, balanced, connected, claude, codex, gemini, opencode, hardened",
+        help="strict, balanced or connected, then any of an agent's, a toolchain's and the others in docs/policy.md",
     )
     add("--no-agent-profile", action="store_true", help="don't add a known agent's profile")
     add("--workspace", metavar="DIR", type=_filled, help="the project's directory (default: the current one)")
@@ -70,38 +73,42 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="print no notices")
 
 
+def _mistake(message: str) -> Exception:
+    from argparse import ArgumentTypeError
+
+    return ArgumentTypeError(message)
+
+
 def _filled(value: str) -> str:
     """An unset shell variable must not count as having chosen the default."""
     if not value:
-        raise argparse.ArgumentTypeError("the value is empty")
+        raise _mistake("the value is empty")
     return value
 
 
 def program_name(name: str) -> str:
     if "/" not in name and (" " in name or "," in name):
-        raise argparse.ArgumentTypeError(
-            f"'{name}' is not one program's name; repeat the flag for more, or write a rule with argv_regex"
-        )
+        raise _mistake(f"'{name}' is not one program's name; repeat the flag for more, or write a rule with argv_regex")
     return name
 
 
 def _endpoint(text: str) -> list[str]:
     if len(parts := text.split(":", 2)) < 3 or not all(parts):
-        raise argparse.ArgumentTypeError(f"'{text}' is not NAME:METHOD:PATH, such as openai:POST:/v1/responses")
+        raise _mistake(f"'{text}' is not NAME:METHOD:PATH, such as openai:POST:/v1/responses")
     return parts
 
 
-def add_without_option(parser: argparse.ArgumentParser) -> None:
+def add_without_option(parser: "ArgumentParser | PlainParser") -> None:
     choices = (*LAYERS, "bpf")
     text = f"act as if the host lacked a layer: {', '.join(choices)}"
     parser.add_argument("--without", metavar="LAYER", choices=choices, action="append", default=[], help=text)
 
 
-def layers_without(options: argparse.Namespace) -> list[str]:
+def layers_without(options: "Namespace") -> list[str]:
     return [layer for name in options.without for layer in ((BPF_LSM, BPF_CGROUP) if name == "bpf" else (name,))]
 
 
-def selection(options: argparse.Namespace, command: str) -> Selection:
+def selection(options: "Namespace", command: str) -> Selection:
     policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
     flags = _as_policy(options)
     if any(getattr(options, flag[2:].replace("-", "_")) for flag, _, _ in _SECRET_FLAGS):
@@ -111,7 +118,7 @@ def selection(options: argparse.Namespace, command: str) -> Selection:
     return Selection(policy, tuple(options.profile), "" if options.no_agent_profile else command, flags)
 
 
-def _as_policy(options: argparse.Namespace) -> dict[str, Any]:
+def _as_policy(options: "Namespace") -> dict[str, Any]:
     """The flags, in the shape of a policy file."""
     data: dict[str, Any] = {}
     for spellings, _, section, key, _ in _LIST_FLAGS:
@@ -134,6 +141,8 @@ def _as_policy(options: argparse.Namespace) -> dict[str, Any]:
         for name in dict.fromkeys(names):
             data.setdefault("rule", []).append(command_rule(flag, action, name))
     for line in dict.fromkeys(options.allow_command_line):
+        import re
+
         rule = {"id": f"--allow-command-line {line}", "action": "allow", "exe_basename": line.partition(" ")[0]}
         data.setdefault("rule", []).append(rule | {"argv_regex": rf"^{re.escape(line)}\Z"})
     return data

@@ -1,12 +1,12 @@
 """argparse, with the enforcer's way of reporting mistakes."""
 
 import argparse
-from typing import NoReturn
 
 from enforcer.errors import UsageError
+from enforcer.light import NoReturn
 from enforcer.text import suggestion
 
-# Python ships no translations of argparse, and looking for them costs every launch two milliseconds.
+# Python ships no translations of argparse, and looking for them costs two milliseconds.
 vars(argparse)["_"] = lambda message: message
 
 

@@ -4,7 +4,8 @@ import _socket
 import marshal
 import struct
 from collections.abc import Sequence
-from typing import Any
+
+from enforcer.light import Any
 
 _MAX_BYTES = 80 << 10  # an extended attribute and a path
 MAX_DESCRIPTORS = 253  # SCM_MAX_FD

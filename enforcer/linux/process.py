@@ -3,11 +3,11 @@
 import ctypes
 import errno
 import os
-import signal
 import struct
 import time
 from collections.abc import Iterable
 
+from enforcer.light import signal
 from enforcer.linux.libc import last_error, libc, syscall
 
 CLONE_NEWTIME = 0x80

@@ -4,7 +4,8 @@ import contextlib
 import fcntl
 import os
 import struct
-from typing import NamedTuple
+
+from enforcer.light import NamedTuple
 
 _PIDFD_THREAD = os.O_EXCL
 _PIDFD_GET_INFO = 0xC040FF0B

@@ -6,8 +6,8 @@ import errno
 import fcntl
 import os
 import struct
-from typing import NamedTuple
 
+from enforcer.light import NamedTuple
 from enforcer.linux.libc import syscall
 
 SECCOMP_SET_MODE_FILTER = 1

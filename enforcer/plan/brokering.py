@@ -1,9 +1,9 @@
 """Which calls go to the supervisor and the broker, because the kernel alone cannot judge them on this host."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from enforcer import paths
+from enforcer.light import NamedTuple
 from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.survey import REGULAR, Survey
 from enforcer.policy.files import EXACT, HIDE, PROTECT, STATIC, WRITE

@@ -1,7 +1,6 @@
 """Put a whole plan together."""
 
-from typing import NamedTuple
-
+from enforcer.light import NamedTuple
 from enforcer.plan import files, network
 from enforcer.plan.brokering import Brokering, plan_brokering
 from enforcer.plan.host import ABI_UNIX_SOCKETS, BPF_CGROUP, BPF_LSM, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host

@@ -1,6 +1,6 @@
 """What a host can enforce."""
 
-from typing import NamedTuple
+from enforcer.light import NamedTuple
 
 BPF_LSM, BPF_CGROUP, LANDLOCK, USERNS, NFTABLES, SECCOMP_NOTIFY = LAYERS = (
     *("bpf_lsm", "bpf_cgroup", "landlock", "userns", "nftables", "seccomp_notify"),

@@ -6,9 +6,9 @@ pattern of the user's, hold regardless.
 
 import os
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from enforcer import paths
+from enforcer.light import NamedTuple
 from enforcer.policy.files import HIDE, PROTECT
 
 

@@ -1,7 +1,6 @@
 """How the sandbox's connections are steered, and how strongly each network rule holds."""
 
-from typing import TYPE_CHECKING, NamedTuple
-
+from enforcer.light import TYPE_CHECKING, NamedTuple
 from enforcer.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.plan.strength import ADVISORY, ASKS, BROKER, KERNEL, OFF, Entry
 from enforcer.plan.survey import Survey

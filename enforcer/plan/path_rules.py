@@ -4,9 +4,9 @@ What the survey found is covered by mounts. Where the broker runs, the patterns 
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from enforcer import paths
+from enforcer.light import TYPE_CHECKING
 from enforcer.plan.brokering import Brokering
 from enforcer.plan.survey import (
     AT_START,

@@ -1,6 +1,6 @@
 """How strongly one rule holds on this host."""
 
-from typing import NamedTuple
+from enforcer.light import NamedTuple
 
 KERNEL = "kernel"  # the kernel decides: no race
 BROKER = "broker"  # the enforcer acts on its own copy of the arguments: no race

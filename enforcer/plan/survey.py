@@ -1,8 +1,8 @@
 """What a policy's file patterns found on disk when the run began."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
+from enforcer.light import NamedTuple
 from enforcer.policy.globs import Pattern
 
 DIRECTORY, REGULAR, SPECIAL, LINK = "directory", "regular", "special", "link"

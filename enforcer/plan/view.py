@@ -1,8 +1,7 @@
 """The sandbox's file view: mounts over the host's tree, and grants for Landlock."""
 
-from typing import NamedTuple
-
 from enforcer import paths
+from enforcer.light import NamedTuple
 from enforcer.plan.survey import BOOTSTRAP, DIRECTORY, LINK, PRIVATE, REGULAR, Cover, Grant, Survey
 from enforcer.policy.files import HIDE, LIMIT_KEYS, NOEXEC, PROTECT, READ, WRITE, Files
 

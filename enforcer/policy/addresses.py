@@ -1,7 +1,8 @@
 """IP addresses as 128-bit numbers, IPv4 in its mapped form, and the ranges that policy cares about."""
 
 import _socket
-from typing import NamedTuple
+
+from enforcer.light import NamedTuple
 
 # DNS answers inside the sandbox come from these ranges.
 SYNTHETIC_IPV4 = "198.18.0.0/15"

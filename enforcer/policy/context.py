@@ -1,7 +1,8 @@
 """The facts that a policy is read against, and the expansion of ``~`` and ``${VAR}``."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+
+from enforcer.light import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from enforcer.policy.model import Policy

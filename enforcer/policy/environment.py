@@ -1,12 +1,12 @@
 """The ``[env]`` section."""
 
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
+from enforcer.light import NamedTuple
 from enforcer.policy.context import Context
 from enforcer.policy.secrets import looks_secret
 from enforcer.policy.table import Source, sections
+from enforcer.policy.wildcards import matcher
 
 SECRET_LOOKING = "<secret-looking>"
 
@@ -34,7 +34,7 @@ def _strongest(patterns: tuple[tuple[str, int], ...], name: str, value: str) -> 
 def _matches(pattern: str, name: str, value: str) -> bool:
     if pattern == SECRET_LOOKING:
         return looks_secret(name, value)
-    return pattern == name if pattern.isidentifier() else fnmatchcase(name, pattern)
+    return pattern == name if pattern.isidentifier() else bool(matcher(pattern)(name))
 
 
 def _checked_name(name: str) -> str:

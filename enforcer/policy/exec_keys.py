@@ -5,15 +5,17 @@ deny rule, a ``_not`` key in an allow rule). A wary condition counts every name 
 any other counts only what the sandbox cannot have made up.
 """
 
-import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 from enforcer import paths
+from enforcer.light import TYPE_CHECKING, Any, NamedTuple
 from enforcer.policy import globs, hosts
 from enforcer.policy.context import Context
 from enforcer.policy.exec_request import ExecRequest, Process, Program
 from enforcer.policy.globset import GlobSet
+
+if TYPE_CHECKING:
+    import re
 
 Test = Callable[[ExecRequest, Program], bool]
 
@@ -58,7 +60,9 @@ def _read_digest(text: str, context: Context, wary: bool) -> list[str]:
     return [digest]
 
 
-def _read_regex(text: str, context: Context, wary: bool) -> list[re.Pattern[str]]:
+def _read_regex(text: str, context: Context, wary: bool) -> "list[re.Pattern[str]]":
+    import re
+
     try:
         # A newline in an argument must not carry the rest of the line past a denial's ".*".
         return [re.compile(text, re.DOTALL if wary else 0)]
@@ -107,7 +111,7 @@ def _exe_sha256(items: list[str], wary: bool) -> Test:
     return lambda request, program: request.digests[program.resolved] in wanted
 
 
-def _argv_regex(items: list[re.Pattern[str]], wary: bool) -> Test:
+def _argv_regex(items: "list[re.Pattern[str]]", wary: bool) -> Test:
     return lambda request, program: any(item.search(line) for line in _command_lines(program, wary) for item in items)
 
 
@@ -129,6 +133,8 @@ def _argv_host_in(items: list[hosts.HostPattern], wary: bool) -> Test:
 
 def url_hosts(argv: list[str]) -> list[tuple[str, int] | None]:
     """The host and port of each http(s) URL in the arguments; None where clients could disagree about it."""
+    import re
+
     found: list[tuple[str, int] | None] = []
     for argument in argv[1:]:
         for url in re.finditer(r"(?i)http(s?)://(?=([^/?#]{0,2048}))", argument):
@@ -165,7 +171,7 @@ def _ancestor_exe(items: list[str], wary: bool) -> Test:
     return lambda request, program: _runs_any(request.lineage.ancestors(), items)
 
 
-def _parent_argv(items: list[re.Pattern[str]], wary: bool) -> Test:
+def _parent_argv(items: "list[re.Pattern[str]]", wary: bool) -> Test:
     return lambda request, program: any(
         item.search(parent.command_line) for parent in request.lineage.parents() for item in items
     )

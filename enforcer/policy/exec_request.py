@@ -1,7 +1,8 @@
 """What an exec rule gets to see."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+
+from enforcer.light import NamedTuple, Protocol
 
 
 class Program(NamedTuple):

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.errors import PolicyError
+from enforcer.light import TYPE_CHECKING, Any, NamedTuple
 from enforcer.policy.context import Context
 from enforcer.policy.exec_keys import KEYS
 from enforcer.policy.table import Source, Table

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer import paths
+from enforcer.light import TYPE_CHECKING, NamedTuple
 from enforcer.policy import globs
 from enforcer.policy.context import Context
 from enforcer.policy.globs import Pattern

@@ -1,8 +1,7 @@
 """Turn the text of a glob into patterns: a literal prefix and the components that follow it."""
 
-from typing import NamedTuple
-
 from enforcer import paths
+from enforcer.light import NamedTuple
 from enforcer.policy.context import Context, closing_brace
 from enforcer.policy.table import BUILT_IN
 

@@ -4,13 +4,12 @@ The automaton is built lazily, so a tree can be walked with one dictionary looku
 and a directory's state tells whether anything below it can still match.
 """
 
-import fnmatch
-import re
 from collections.abc import Iterable
 
 from enforcer import paths
 from enforcer.policy.globs import ANY_DEPTH, Pattern
 from enforcer.policy.table import BUILT_IN
+from enforcer.policy.wildcards import matcher
 
 Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
 
@@ -99,7 +98,7 @@ class State:
         self.tree_match = max(_standing(trees, matched), key=_rank, default=None)
         self.live = bool(_standing(self._below, trees))  # something below may match
         self.open_ended = bool(self._loops or self._wildcards)  # names other than ``names`` matter too
-        self._tests = [(re.compile(fnmatch.translate(part)).match, then) for part, then in self._wildcards.items()]
+        self._tests = [(matcher(part), then) for part, then in self._wildcards.items()]
         self._other: State | None = None
         # Whether a name matches any wildcard here; None if there is none.
         self.wild = self._tests[0][0] if len(self._tests) == 1 else self._matches_any if self._tests else None

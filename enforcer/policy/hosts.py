@@ -1,8 +1,8 @@
 """The one normaliser for host names and addresses, and sets of host patterns."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from enforcer.light import NamedTuple
 from enforcer.policy.addresses import format_address, is_forbidden, is_loopback, parse_address
 
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_.")

@@ -1,8 +1,8 @@
 """The ``[limits]`` section."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
+from enforcer.light import NamedTuple
 from enforcer.policy.table import Source, Table, last, sections
 
 _BYTES = {prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")}

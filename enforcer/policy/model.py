@@ -1,9 +1,9 @@
 """A whole policy, merged from its sources."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.errors import PolicyError
+from enforcer.light import TYPE_CHECKING, NamedTuple
 from enforcer.policy.context import Context
 from enforcer.policy.environment import Environment, read_environment
 from enforcer.policy.exec_rules import ACTIONS, ASKING_ACTIONS, Rule, read_rules

@@ -1,8 +1,8 @@
 """The ``[network]`` section."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
+from enforcer.light import TYPE_CHECKING, NamedTuple
 from enforcer.policy.addresses import Range, parse_range
 from enforcer.policy.context import Context
 from enforcer.policy.exec_rules import ASKING_ACTIONS

@@ -1,8 +1,6 @@
 """What a secret looks like: used to drop variables, and to keep secrets out of the audit log."""
 
-import re
 from collections.abc import Mapping
-from functools import cache
 
 REDACTED = "<redacted>"
 SHORTEST_SECRET = 8  # anything shorter turns up in ordinary text
@@ -39,8 +37,6 @@ _LABELLED = (
 )
 _SECRET_FLAGS = frozenset(f"--{label}" for label in _LABELS)
 
-_compiled = cache(re.compile)
-
 
 def looks_secret(name: str, value: str) -> bool:
     upper = name.upper()
@@ -58,7 +54,9 @@ def _blank(text: str, shapes: tuple[tuple[tuple[str, ...], str], ...]) -> str:
     for markers, shape in shapes:
         for marker in markers:
             if marker in lower:
-                text = _compiled(shape).sub(rf"\1{REDACTED}", text)
+                import re
+
+                text = re.sub(shape, rf"\1{REDACTED}", text)
                 break
     return text
 

@@ -1,9 +1,9 @@
 """Which sources apply to one command line, and in what order."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
 
 from enforcer import paths
+from enforcer.light import Any, NamedTuple
 from enforcer.policy.context import Context
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.sources import Gatherer, Library

@@ -3,9 +3,9 @@
 import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
 
 from enforcer.errors import PolicyError
+from enforcer.light import Any, NamedTuple
 from enforcer.policy.context import Context
 from enforcer.policy.exec_rules import MAX_RULES, too_many_rules
 from enforcer.policy.table import Source, Table

@@ -1,9 +1,9 @@
 """Typed reading of one source's TOML tables, with errors that give file, line and a suggestion."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
 
 from enforcer.errors import PolicyError
+from enforcer.light import Any, NamedTuple, TypeVar
 from enforcer.text import shorten, suggestion
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 """The answer that every matcher gives."""
 
-from typing import NamedTuple
+from enforcer.light import NamedTuple
 
 ALLOW = "allow"
 DENY = "deny"

@@ -4,9 +4,9 @@ import contextlib
 import os
 import pwd
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from enforcer.errors import UsageError
+from enforcer.light import NamedTuple
 
 
 class Account(NamedTuple):

@@ -1,8 +1,7 @@
 """The seccomp programs, netlink batches and automaton that a launch replays. A warm launch imports no builder."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
-
 from enforcer.errors import RefusedError
+from enforcer.light import TYPE_CHECKING, Any, NamedTuple
 from enforcer.store.cache import Cache, stamp
 from enforcer.store.places import shipped
 

@@ -3,10 +3,9 @@
 import _socket
 import errno
 import os
-import signal
-from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
+from enforcer.light import NamedTuple, signal
 from enforcer.linux import process, seccomp
 from enforcer.linux.channel import Channel
 from enforcer.plan.build import Plan

@@ -7,10 +7,9 @@ watchdog: when the command exits or the supervisor dies, it ends the rest itself
 import gc
 import os
 import select
-import signal
-from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.errors import EnforcerError
+from enforcer.light import TYPE_CHECKING, NamedTuple, signal
 from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.plan.build import Plan

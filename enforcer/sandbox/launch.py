@@ -1,7 +1,6 @@
 """Start a sandbox from a plan, up to the moment before its command runs."""
 
-from typing import NamedTuple
-
+from enforcer.light import NamedTuple
 from enforcer.linux import process
 from enforcer.plan.build import Plan
 from enforcer.plan.host import USERNS

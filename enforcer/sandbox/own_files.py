@@ -4,10 +4,10 @@ import os
 import site as python_site
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from enforcer import paths
 from enforcer.errors import RefusedError
+from enforcer.light import NamedTuple
 from enforcer.policy.model import Policy
 from enforcer.sandbox.site import Site
 from enforcer.store import places

@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
 
+from enforcer.light import TYPE_CHECKING
 from enforcer.plan.host import (
     BPF_CGROUP,
     BPF_LSM,

@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import signal
 import stat
 from collections.abc import Container
 
+from enforcer.light import signal
 from enforcer.linux import procfs
 
 _DEEP = 2048  # bytes of path, well short of the most that a call takes

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer import paths
 from enforcer.errors import UsageError
+from enforcer.light import TYPE_CHECKING, Any, NamedTuple
 from enforcer.policy.context import Context
 from enforcer.sandbox.account import Account, acting_as, choose_account
 from enforcer.store import places, repository

@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import signal
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
 
 from enforcer.errors import EnforcerError
+from enforcer.light import Any, NamedTuple, NoReturn, signal
 from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.plan.host import USERNS

@@ -4,10 +4,10 @@ import os
 import stat
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from enforcer import paths
 from enforcer.errors import PolicyError
+from enforcer.light import TYPE_CHECKING
 from enforcer.linux import procfs
 from enforcer.plan.build import Plan, build_plan
 from enforcer.plan.host import ABI_UNIX_SOCKETS, USERNS, Host

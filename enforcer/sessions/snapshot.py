@@ -6,9 +6,9 @@ is blanked; ``restore`` deals with both.
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from enforcer.audit.writer import encode
+from enforcer.light import Any
 from enforcer.policy.model import Policy
 from enforcer.policy.secrets import REDACTED, Redactor, looks_secret
 from enforcer.policy.table import BUILT_IN, Source

@@ -8,9 +8,9 @@ import marshal
 import os
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
 
 from enforcer import __version__
+from enforcer.light import Any, TypeVar
 from enforcer.store.digest import sha256_hex
 from enforcer.store.places import PACKAGE
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from enforcer import paths
+from enforcer.light import NamedTuple
 
 PACKAGE = paths.parent(paths.parent(os.path.abspath(__file__)))
 

@@ -5,9 +5,9 @@ An earlier run may have written anything here, and git would run what its config
 
 import os
 import stat
-from typing import NamedTuple
 
 from enforcer import paths
+from enforcer.light import NamedTuple
 
 _MAX_POINTER = 1 << 16
 _MAX_TRACKED = 1 << 20

@@ -9,11 +9,11 @@ import os
 import select
 from collections import deque
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 from enforcer import paths
 from enforcer.audit.writer import AuditLog
 from enforcer.broker import amendment, wire
+from enforcer.light import TYPE_CHECKING, Any
 from enforcer.linux import memory, procfs
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener, Notification

@@ -6,9 +6,9 @@ import os
 import stat
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
 
 from enforcer.audit.writer import AuditLog
+from enforcer.light import TYPE_CHECKING, TypeVar
 from enforcer.linux import procfs
 from enforcer.linux.memory import Memory
 from enforcer.linux.mount import AT_FDCWD

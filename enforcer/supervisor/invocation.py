@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import signal
 import stat
-from typing import NamedTuple
 
 from enforcer import paths
 from enforcer.errors import NotFoundError, RefusedError
+from enforcer.light import NamedTuple, signal
 from enforcer.policy.model import Policy
 from enforcer.sandbox.command import Command
 from enforcer.sandbox.own_files import guide_folder

@@ -6,9 +6,9 @@ Each is imported only if the plan needs it.
 import os
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import TYPE_CHECKING
 
 from enforcer.audit.writer import AuditLog
+from enforcer.light import TYPE_CHECKING
 from enforcer.linux import process
 from enforcer.linux.channel import Channel
 from enforcer.linux.seccomp import Listener

@@ -5,9 +5,9 @@ import errno
 import os
 import stat
 from functools import cache
-from typing import NamedTuple
 
 from enforcer import paths
+from enforcer.light import NamedTuple
 from enforcer.linux import memory, mount, procfs
 from enforcer.linux.memory import Memory
 from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD

@@ -3,7 +3,8 @@
 import select
 import time
 from collections.abc import Callable, Generator
-from typing import TypeVar
+
+from enforcer.light import TypeVar
 
 T = TypeVar("T")
 # Yields a descriptor to sleep until it is readable, or None to let others have a turn.

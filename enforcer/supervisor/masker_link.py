@@ -1,9 +1,9 @@
 """Start the masker once a run has lasted long enough to need one, and see that it lives."""
 
 import os
-import signal
 
 from enforcer.errors import EnforcerError
+from enforcer.light import signal
 from enforcer.linux import process
 from enforcer.plan.build import Plan
 from enforcer.supervisor.loop import Loop

@@ -8,12 +8,11 @@ import contextlib
 import fcntl
 import os
 import select
-import signal
 import stat
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from enforcer.light import TYPE_CHECKING, signal
 from enforcer.sandbox.account import Account
 from enforcer.supervisor.loop import Loop
 from enforcer.supervisor.terminal import is_raw

@@ -5,10 +5,10 @@ import contextlib
 import os
 import select
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError
+from enforcer.light import TYPE_CHECKING, Any
 from enforcer.linux.channel import Channel
 from enforcer.plan.build import Plan
 from enforcer.plan.network import AMEND, ANSWER, FEED, PROXY_ROLES, PUBLISHED

@@ -3,10 +3,9 @@
 import contextlib
 import errno
 import os
-import signal
-from typing import Any
 
 from enforcer.errors import EnforcerError, NotFoundError, RefusedError, TimeLimitError
+from enforcer.light import Any, signal
 from enforcer.linux import process
 from enforcer.plan.host import USERNS
 from enforcer.plan.path_rules import EXECUTE

@@ -3,13 +3,12 @@
 import contextlib
 import gc
 import os
-import signal
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING
 
 from enforcer import __version__, paths
 from enforcer.audit.writer import AuditLog
 from enforcer.errors import EnforcerError, RefusedError
+from enforcer.light import TYPE_CHECKING, signal
 from enforcer.plan.build import Plan
 from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.plan.limits import by_cgroup

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import signal
 
+from enforcer.light import signal
 from enforcer.linux import procfs
 
 

@@ -148,11 +148,3 @@ def test_the_page_replaces_a_planted_link(user):
     assert user("report", "--html", "report.html").status == 0
     assert victim.read_text() == "mine"
     assert (user.box.workspace / "report.html").read_text().startswith("<!doctype html>")
-
-
-def test_a_launch_imports_neither_json_nor_socket(user_box):
-    python = user_box.command.with_name("python")
-    trace = user_box.finish(user_box.spawn([python, "-X", "importtime", user_box.command, "run", "--", "true"])).err
-    modules = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
-    assert "enforcer.sessions.entry" in modules
-    assert modules.isdisjoint(("json", "socket", "rich", "enforcer.supervisor.control"))

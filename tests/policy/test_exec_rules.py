@@ -48,7 +48,7 @@ CASES = [
 
 
 def test_every_key_has_a_case():
-    assert {key for key, _, _ in CASES} == KEYS.keys()
+    assert {key for key, _, _ in CASES} == KEYS.keys() - {"git_does"}  # which needs a repository: test_guardrails.py
 
 
 @pytest.mark.parametrize("action", ["allow", "deny"])

@@ -1,0 +1,68 @@
+"""The command line of ``enforcer run``."""
+
+from enforcer.cli.options import add_policy_options
+from enforcer.cli.plain_parser import PlainParser
+from enforcer.light import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from argparse import ArgumentParser, Namespace
+
+_EXAMPLES = """\
+  enforcer run -- claude
+  enforcer run --allow-domain github.com --block-command sudo -- make
+  enforcer run --policy ./agent.toml --audit run.jsonl --fail-on-deny -- ./agent.sh
+  enforcer run --detach -- claude
+  enforcer run --session last -- bash
+
+exit status: the command's, or 128+N for signal N; 125 for a bad policy or the enforcer's own failure; 126 if the
+command is refused or a rule cannot be enforced; 127 if it is not found; 2 for usage; 3 for --fail-on-deny;
+123 if --tripwire found a change."""
+
+
+def declare(parser: "ArgumentParser | PlainParser") -> None:
+    add_policy_options(parser)
+    parser.add_argument("--session", metavar="ID", help="run under that session's policy, and in its log")
+    parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
+    text = "take up a signed policy that is dropped in .staging/ beside this one"
+    parser.add_argument("--watch-policy", action="store_true", help=text)
+    add = parser.add_argument
+    add("--git-snapshot", action="store_true", help="record each repository's state before and after the run")
+    add("--git-snapshot-dir", metavar="DIR", help="keep that record there, out of the sandbox's reach")
+    add("--git-snapshot-untracked", action="store_true", help="also list and hash the untracked files")
+    add("--tripwire", action="store_true", help="end the run if a protected file changes, and revert that")
+    add = parser.add_mutually_exclusive_group().add_argument
+    text = "allow and record all that is not denied by name, for `policy generate`"
+    add("--learn", dest="mode", action="store_const", const="learn", help=text)
+    text = "enforce nothing of the policy, and log what it would have denied"
+    add("--audit-only", dest="mode", action="store_const", const="audit-only", help=text)
+    parser.add_argument("--checkpoint", action="store_true", help="save the workspace first, for `enforcer undo`")
+
+
+def parse(arguments: list[str]) -> "Namespace":
+    declare(plain := PlainParser())
+    options: Namespace | None = plain.parse(arguments, "command")
+    return options if options and not _mistake(options) else parse_fully(arguments)
+
+
+def parse_fully(arguments: list[str]) -> "Namespace":
+    import argparse
+
+    from enforcer.cli.parser import Parser
+
+    parser = Parser("run", "[options] -- CMD [ARG...]", "Run a command and its descendants under a policy.", _EXAMPLES)
+    declare(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(arguments)
+    if options.command[:1] == ["--"]:
+        del options.command[0]
+    if mistake := _mistake(options):
+        parser.error(mistake)
+    return options
+
+
+def _mistake(options: "Namespace") -> str:
+    if not options.command and not options.print_policy:
+        return "no command given; put it after --"
+    if options.detach and options.fail_on_deny:
+        return "--detach returns before --fail-on-deny could; `enforcer why last` exits 1 after a denial"
+    return "--git-snapshot-dir: the value is empty" if options.git_snapshot_dir == "" else ""

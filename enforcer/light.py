@@ -1,0 +1,80 @@
+"""Stand-ins for ``typing`` and ``signal``, for the modules that a launch imports.
+
+The real ones, with the ``re`` and ``enum`` behind them, take longer than building the sandbox does. A type checker
+sees the real ones.
+"""
+
+__all__ = ["TYPE_CHECKING", "Any", "NamedTuple", "NoReturn", "Protocol", "TypeVar", "signal"]
+
+TYPE_CHECKING = False
+
+if TYPE_CHECKING:
+    import signal
+    from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+else:
+    import _signal as signal  # the same functions, with plain numbers for enums
+    from collections import _tuplegetter
+
+    Any = NoReturn = Protocol = object
+    _MISSING = object()
+
+    class TypeVar:
+        def __init__(self, name: str) -> None:
+            self.__name__ = name
+
+        def __typing_subst__(self, argument: object) -> object:
+            return argument
+
+        def __or__(self, other: object) -> type:
+            return object
+
+    class _Record(tuple):
+        """What ``namedtuple`` compiles afresh for every class, written once."""
+
+        __slots__ = ()
+
+        def __new__(cls, /, *values: object, **named: object) -> "_Record":
+            if not named and (rest := cls._completions.get(len(values))) is not None:
+                return tuple.__new__(cls, values + rest)
+            values += tuple(map(named.pop, cls._fields[len(values) :], cls._fallbacks[len(values) :]))
+            if named or len(values) != len(cls._fields) or id(_MISSING) in map(id, values):
+                raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
+            return tuple.__new__(cls, values)
+
+        @classmethod
+        def _make(cls, values: object) -> "_Record":
+            record = tuple.__new__(cls, values)
+            if len(record) != len(cls._fields):
+                raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
+            return record
+
+        def _replace(self, /, **changes: object) -> "_Record":
+            record = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+            if changes:
+                raise ValueError(f"{type(self).__name__} has no field {', '.join(changes)}")
+            return record
+
+        def _asdict(self) -> dict[str, object]:
+            return dict(zip(self._fields, self, strict=True))
+
+        def __getnewargs__(self) -> tuple[object, ...]:
+            return tuple(self)
+
+        def __repr__(self) -> str:
+            return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
+
+    class _Declaring(type):
+        def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, object]) -> type:
+            record = type(name, (_Record,), body | {"__slots__": ()})
+            record._fields = record.__match_args__ = tuple(record.__annotations__)
+            record._fallbacks = tuple([body.get(field, _MISSING) for field in record._fields])
+            record._completions = {len(record._fields): ()}  # the defaults that follow so many values
+            for index, field in enumerate(record._fields):
+                if field in body:
+                    record._completions[index] = record._fallbacks[index:]
+                elif len(record._completions) > 1:
+                    raise TypeError(f"{name}.{field} has no default, and follows a field that has")
+                setattr(record, field, _tuplegetter(index, None))
+            return record
+
+    NamedTuple = type.__new__(_Declaring, "NamedTuple", (), {})
