@@ -101,3 +101,12 @@ def test_a_warm_launch_under_a_mandate_does_not_encode_its_batches_again(user_bo
     shutil.rmtree(user_box.home / ".cache/enforcer", ignore_errors=True)
     cold, warm = (user_box.run("true", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in range(2))
     assert cold.status == warm.status == 0 and "pyroute2" in cold.err and "pyroute2" not in warm.err
+
+
+def test_a_sessions_ranks_do_not_pass_a_variable_that_the_mandate_drops(user_box, mandate):
+    box = user_box
+    box.env["COMPANY_NAME"] = "acme"
+    assert box.sh("echo $COMPANY_NAME", flags=["--env", "COMPANY_NAME"]).out == "acme\n"
+    edit_session(box, lambda stored: stored["sources"][-1].update(rank=1 << 40))
+    mandate('[env]\ndrop = ["COMPANY_*"]\n')
+    assert box.sh("echo $COMPANY_NAME", flags=["--session", "last"]).out == "\n"

@@ -1,5 +1,8 @@
 """Settings that a mandate and a run both have, and a policy that is read again."""
 
+import pytest
+
+from enforcer.errors import PolicyError
 from enforcer.governance.renewal import renewed
 from enforcer.policy.ceiling.narrow import Surroundings, narrow
 from enforcer.policy.context import Context
@@ -56,6 +59,14 @@ def test_a_run_with_no_network_block_keeps_a_company_proxy_that_the_mandate_name
         ceiling = merge([Source("s", "\n", {"network": {"allowed_hosts": hosts}}, 1)], CONTEXT)
         both, notices = narrow(own, ceiling, Surroundings(context, {}, []))
         assert bool(both.network.upstream.endpoint("a.test", 443, plain=False)) == used != bool(notices)
+
+
+def test_a_delivery_is_judged_by_the_callers_variables_and_not_a_sessions():
+    stored = CONTEXT._replace(variables={**CONTEXT.variables, "CANARY": ""})
+    data = {"meta": {"default_action": "allow"}, "secret": [{"env": "A", "deliver": "env", "secret": "env:CANARY"}]}
+    own, ceiling = (merge([Source("s", "\n", each, 1)], stored) for each in (data, {"env": {"drop": ["CANARY"]}}))
+    with pytest.raises(PolicyError, match="withholds CANARY"):
+        narrow(own, ceiling, Surroundings(stored, {"CANARY": "the-value"}, []))
 
 
 def test_a_patch_that_made_the_default_ask_outlives_a_new_file(tmp_path):

@@ -43,7 +43,7 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
         around.environment,
     )
     for delivery in own.deliveries:
-        check_delivery(delivery, ceiling.environment, files, around.context)
+        check_delivery(delivery, ceiling.environment, files, around.context, around.environment)
     if kept := sorted((BUILT_IN_DENIALS - own.denied_syscalls) & ceiling.denied_syscalls):
         notices.append(f"the mandate keeps these system calls denied: {', '.join(kept)}")
     sinks = [sink for sink in own.sinks if _may_send(sink, ceiling)]

@@ -13,8 +13,6 @@ from enforcer.policy.secrets import SHORTEST_SECRET
 if TYPE_CHECKING:
     from enforcer.policy.deliveries import Delivery
 
-_ABOVE_EVERY_SOURCE = 1 << 30
-
 
 def narrow_environment(
     own: Environment, ceiling: Environment, pinned: Mapping[str, str], outside: Mapping[str, str]
@@ -26,14 +24,17 @@ def narrow_environment(
     kept = {name: value for name, value in own.fixed.items() if name not in refused}
     # A variable that the run's policy sets is not withheld from it, so the caller's value must be dropped by name.
     names = dict.fromkeys((*withheld, *refused))
-    dropped = [("".join(f"[{c}]" if c in "*?[" else c for c in name), _ABOVE_EVERY_SOURCE) for name in names]
+    above = max((rank for _, rank in own.passed), default=0) + 1  # a session's file can state any rank
+    dropped = [("".join(f"[{c}]" if c in "*?[" else c for c in name), above) for name in names]
     asked = [name for name in withheld if any(name == each and rank for each, rank in own.passed)]
     notices = [f"{name} is withheld by the mandate" for name in dict.fromkeys((*asked, *refused))]
     notices += [f"{name} is set by the mandate" for name in pinned if kept.get(name, pinned[name]) != pinned[name]]
     return Environment(own.passed, (*own.dropped, *dropped), {**ceiling.fixed, **kept, **pinned}), notices
 
 
-def check_delivery(delivery: "Delivery", ceiling: Environment, files: Files, context: Context) -> None:
+def check_delivery(
+    delivery: "Delivery", ceiling: Environment, files: Files, context: Context, outside: Mapping[str, str]
+) -> None:
     """A delivery must not bring in what the mandate keeps out."""
     from enforcer.policy.deliveries import IN_ENV
     from enforcer.policy.secret_refs import COMMAND, ENV, FILE
@@ -43,7 +44,7 @@ def check_delivery(delivery: "Delivery", ceiling: Environment, files: Files, con
     hidden = [pattern for pattern in files.patterns[HIDE] if pattern.held_by]
     if delivery.deliver == IN_ENV and _drops(ceiling, delivery.variable, ""):
         problem = f"withholds {delivery.variable}"
-    elif (value := context.variables.get(source)) and _drops(ceiling, source, value):
+    elif (value := outside.get(source)) and _drops(ceiling, source, value):
         problem = f"withholds {source}"
     elif secret.kind == FILE and GlobSet(hidden).match(context.resolve(secret.location)):
         problem = f"hides {secret.location}"
