@@ -1,13 +1,12 @@
 """From parsed options to a policy."""
 
-import argparse
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 from enforcer import paths
 from enforcer.cli.options import selection
 from enforcer.errors import PolicyError
+from enforcer.light import TYPE_CHECKING, Any, NamedTuple
 from enforcer.policy.model import Policy
 from enforcer.policy.selection import agents_in, load
 from enforcer.policy.sources import Library, parse_toml
@@ -16,6 +15,9 @@ from enforcer.sandbox.site import Site, find_site, governed
 from enforcer.store import places
 from enforcer.store.cache import Cache
 from enforcer.text import notice
+
+if TYPE_CHECKING:
+    from argparse import Namespace
 
 _TOOLCHAINS = {f"profile {name}": name for name in ("python", "node", "rust", "go", "java")}
 
@@ -36,7 +38,7 @@ class Loaded(NamedTuple):
         return 0
 
 
-def under_signing(site: Site, options: argparse.Namespace) -> Site:
+def under_signing(site: Site, options: "Namespace") -> Site:
     watching = getattr(options, "watch_policy", False)
     if site.governor or options.signing or options.trust_store or watching:
         site = governed(site)
@@ -56,7 +58,7 @@ def library_of(site: Site) -> Library:
     return site.governor.verifying(library) if site.governor else library
 
 
-def load_policy(options: argparse.Namespace, command: str = "", launching: bool = False) -> Loaded:
+def load_policy(options: "Namespace", command: str = "", launching: bool = False) -> Loaded:
     site = find_site(options.workspace, options.user, os.environ)
     site = under_signing(site, options)
     policy = load(selection(options, command), library_of(site), site.context)
