@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 
 from enforcer import paths
+from enforcer.light import TYPE_CHECKING
 from enforcer.policy.exec_keys import KEYS, Test, url_hosts
 from enforcer.policy.exec_request import ExecRequest, Program
 from enforcer.policy.exec_rules import Condition, Rule
 from enforcer.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, REDIRECT, Verdict
 from enforcer.text import shell_word
 
+if TYPE_CHECKING:
+    from enforcer.policy.exec_sieve import Sieve
+
 _NAMING_KEYS = ("exe", "exe_basename")
 # The run's default decided, but the command itself must not be excused from it: that would skip the mandate's rule.
 _UNEXCUSED = -1
+_UNNAMED = "/"  # the group of the rules that name no program
+_FEW = 16  # rules in a group, which it is quicker to try than to sift
 
 
 class ExecJudge:
@@ -21,29 +27,33 @@ class ExecJudge:
         self._under_mandate = bool(rules) and rules[0].mandated
         self._tests: dict[int, list[Test]] = {}
         # A rule that names its programs is tried only for them, so that a long policy is no slower.
-        self._by_name: dict[str, list[int]] = {}
-        self._unnamed: list[int] = []
+        self._groups: dict[str, dict[int, Rule]] = {}
         for index, rule in enumerate(rules):
             naming = next((c for c in rule.conditions if c.key in _NAMING_KEYS and not c.negated), None)
-            if naming is None:
-                self._unnamed.append(index)
-            for name in naming.items if naming else ():
-                self._by_name.setdefault(paths.base(name), []).append(index)
+            for name in map(paths.base, naming.items) if naming else [_UNNAMED]:
+                self._groups.setdefault(name, {})[index] = rule
+        self._sieves: dict[str, Sieve] = {}
+        if crowded := {name: group for name, group in self._groups.items() if len(group) > _FEW}:
+            from enforcer.policy import exec_sieve
+
+            self._sieves = {name: exec_sieve.Sieve(group) for name, group in crowded.items()}
         conditions = [condition for rule in rules for condition in rule.conditions]
         self.keys = frozenset(condition.key for condition in conditions)
         # Names and paths whose hard links and copies must be recognised too.
         self.watched = frozenset(item for c in conditions if c.wary and c.key in _NAMING_KEYS for item in c.items)
 
-    def candidates(self, request: ExecRequest) -> list[int]:
-        """The rules that could match, in order."""
-        found = set(self._unnamed)
-        for program in (request.program, *request.interpreters):
-            for name in program.names + program.likenesses:
-                found.update(self._by_name.get(paths.base(name), ()))
-        return sorted(found)
+    def groups(self, request: ExecRequest) -> set[str]:
+        """Those of the rules that are about this program, whatever its arguments."""
+        programs = (request.program, *request.interpreters)
+        names = (paths.base(name) for program in programs for name in program.names + program.likenesses)
+        return {name for name in (_UNNAMED, *names) if name in self._groups}
 
-    def first_match(self, request: ExecRequest, candidates: list[int]) -> int | None:
+    def first_match(self, request: ExecRequest, groups: set[str]) -> int | None:
         """The index of the rule that decides. A mandate's rules and the run's own each give a verdict."""
+        found: set[int] = set()
+        for name in groups:
+            found.update(self._sieves[name].possible(request) if name in self._sieves else self._groups[name])
+        candidates = sorted(found)
         if not self._under_mandate:
             return self._first(request, candidates)
         from enforcer.policy.ceiling.verdicts import outranks
@@ -102,7 +112,7 @@ class ExecJudge:
         return Verdict(DENY, rule.id, rule.reason or f"denied by rule {rule.id}", remedy)
 
     def judge(self, request: ExecRequest) -> Verdict:
-        return self.verdict(self.first_match(request, self.candidates(request)), request.program)
+        return self.verdict(self.first_match(request, self.groups(request)), request.program)
 
 
 def _denies_by_program(rule: Rule) -> bool:

@@ -82,7 +82,7 @@ def _names(program: Program, wary: bool) -> tuple[str, ...]:
     return program.names + program.likenesses if wary else program.names
 
 
-def _command_lines(program: Program, wary: bool) -> list[str]:
+def command_lines(program: Program, wary: bool) -> list[str]:
     heads = [program.argv[0], program.resolved]
     if wary:
         heads += [head for name in _names(program, wary) for head in (name, paths.base(name))]
@@ -112,11 +112,11 @@ def _exe_sha256(items: list[str], wary: bool) -> Test:
 
 
 def _argv_regex(items: "list[re.Pattern[str]]", wary: bool) -> Test:
-    return lambda request, program: any(item.search(line) for line in _command_lines(program, wary) for item in items)
+    return lambda request, program: any(item.search(line) for line in command_lines(program, wary) for item in items)
 
 
 def _argv_contains(items: list[str], wary: bool) -> Test:
-    return lambda request, program: any(item in line for line in _command_lines(program, wary) for item in items)
+    return lambda request, program: any(item in line for line in command_lines(program, wary) for item in items)
 
 
 def _argv_host_in(items: list[hosts.HostPattern], wary: bool) -> Test:

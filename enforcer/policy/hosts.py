@@ -105,6 +105,14 @@ def parse_pattern(text: str) -> HostPattern:
     return HostPattern(wildcard + name, port)
 
 
+def patterns_for(host: str) -> list[str]:
+    """The host of every pattern that matches this one, the most specific first."""
+    found, rest = [host], host
+    while rest := rest.partition(".")[2]:
+        found.append("*." + rest)
+    return [*found, "*"]
+
+
 class HostSet:
     """Finds the most specific pattern for a host in time that does not depend on the set's size."""
 
@@ -115,10 +123,7 @@ class HostSet:
 
     def match(self, host: str, port: int | None, any_port: bool = False) -> HostPattern | None:
         """With ``any_port``, a pattern counts whichever port it names."""
-        keys, rest = [host], host
-        while rest := rest.partition(".")[2]:
-            keys.append("*." + rest)
-        for key in (*keys, "*"):
+        for key in patterns_for(host):
             if ports := self._by_host.get(key):
                 found = next(iter(ports.values())) if any_port else ports.get(port) or ports.get(None)
                 if found:

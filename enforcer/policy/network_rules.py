@@ -1,14 +1,15 @@
 """The ``[[network.rule]]`` tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from enforcer.policy import addresses
 from enforcer.policy.context import Context
 from enforcer.policy.exec_rules import ASKING_ACTIONS
-from enforcer.policy.hosts import HostPattern, HostSet, checked_port, is_local, parse_pattern
+from enforcer.policy.hosts import HostPattern, HostSet, checked_port, is_local, parse_pattern, patterns_for
 from enforcer.policy.table import Table
 from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
 
@@ -73,20 +74,26 @@ class Match(NamedTuple):
 class RuleSet:
     def __init__(self, rules: Sequence[NetworkRule]) -> None:
         self._rules = [(rule, HostSet(rule.hosts)) for rule in rules]
-        self._by_program = [
-            (rule.ports, None if rule.lists_addresses or not rule.hosts else patterns)
-            for rule, patterns in self._rules
-            if rule.programs
-        ]
+        # A rule that lists hosts is tried only for them, so that a long policy is no slower.
+        self._by_host: dict[str, list[int]] = {}
+        for index, rule in enumerate(rules):
+            for host in [each.host for each in rule.hosts] if rule.hosts and not rule.cidrs else ["*"]:
+                self._by_host.setdefault(host, []).append(index)
+        self._for_any_name = [rule for rule in rules if rule.programs and (rule.lists_addresses or not rule.hosts)]
+
+    def _about(self, hosts: Iterable[str]) -> list[tuple[NetworkRule, HostSet]]:
+        found = {index for host in hosts for key in patterns_for(host) for index in self._by_host.get(key, ())}
+        return [self._rules[index] for index in sorted(found)]
 
     def depends_on_program(self, host: str, port: int) -> bool:
         """Whether a rule that names a program could match."""
         spellings = (host, *_LOOPBACK) if is_local(host) else (host,)
-        return any(
-            patterns is None or any(patterns.match(name, port) for name in spellings)
-            for ports, patterns in self._by_program
-            if not ports or port in ports
+        named = (
+            rule
+            for rule, patterns in self._about(spellings)
+            if rule.programs and any(patterns.match(name, port) for name in spellings)
         )
+        return any(not rule.ports or port in rule.ports for rule in chain(self._for_any_name, named))
 
     def match(
         self, host: str, port: int | None, client: Client | None, resolved: str = "", listing_hosts: bool = False
@@ -98,7 +105,8 @@ class RuleSet:
         address = addresses.parse_address(resolved or host)
         private = not resolved and (is_local(host) or (address is not None and addresses.is_private(address)))
         local = is_local(resolved or host)
-        for rule, patterns in self._rules:
+        reached = [] if address is None else [address, *addresses.destinations(address)]
+        for rule, patterns in self._about((host, *map(addresses.format_address, reached), *_LOOPBACK * local)):
             allows = rule.action == ALLOW
             if (rule.ports and (port not in rule.ports if port else not allows)) or not rule.covers(client):
                 continue

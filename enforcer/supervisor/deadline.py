@@ -1,9 +1,9 @@
 """Match exec rules within a time limit, without letting a slow match hold up the loop."""
 
 import os
-import signal
 from types import FrameType
 
+from enforcer.light import signal
 from enforcer.linux import process
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest
@@ -32,13 +32,13 @@ class TimedJudge:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
     def judge(self, request: ExecRequest) -> Task[Verdict]:
-        if not (candidates := self._judge.candidates(request)):
+        if not (groups := self._judge.groups(request)):
             return self._judge.verdict(None, request.program)
         if self._is_short(request):
             try:
                 TimedJudge._armed = True
                 signal.setitimer(signal.ITIMER_REAL, min(_INLINE_SECONDS, self._timeout_ms / 1000))
-                index = self._judge.first_match(request, candidates)
+                index = self._judge.first_match(request, groups)
                 TimedJudge._armed = False
                 return self._judge.verdict(index, request.program)
             except _SlowError:
@@ -46,7 +46,7 @@ class TimedJudge:
             finally:
                 TimedJudge._armed = False
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        answer = yield from self._in_child(request, candidates)
+        answer = yield from self._in_child(request, groups)
         if not answer:
             reason = f"matching took longer than {self._timeout_ms} ms"
             return Verdict(DENY, "<timeout>", reason, "simplify the patterns, or raise meta.on_supervisor_timeout_ms")
@@ -63,12 +63,12 @@ class TimedJudge:
         if self._armed:
             raise _SlowError
 
-    def _in_child(self, request: ExecRequest, candidates: list[int]) -> Task[bytes]:
+    def _in_child(self, request: ExecRequest, groups: set[str]) -> Task[bytes]:
         read_end, write_end = os.pipe()
         try:
             pid = os.fork()
             if pid == 0:
-                self._match_and_exit(request, candidates, write_end)
+                self._match_and_exit(request, groups, write_end)
         except OSError:
             os.close(read_end)
             raise
@@ -82,12 +82,12 @@ class TimedJudge:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
 
-    def _match_and_exit(self, request: ExecRequest, candidates: list[int], answer: int) -> None:
+    def _match_and_exit(self, request: ExecRequest, groups: set[str], answer: int) -> None:
         try:
             process.die_with_parent()
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_REAL, self._timeout_ms / 1000)
-            index = self._judge.first_match(request, candidates)
+            index = self._judge.first_match(request, groups)
             os.write(answer, _NO_RULE if index is None else b"%d" % index)
         finally:
             os._exit(0)

@@ -1,8 +1,8 @@
 """From a file about to be executed to a verdict, for the gate and for ``why`` alike."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from enforcer.light import TYPE_CHECKING
 from enforcer.policy.exec_judge import ExecJudge
 from enforcer.policy.exec_request import ExecRequest, Lineage
 from enforcer.policy.exec_rules import Rule
@@ -25,7 +25,7 @@ class ExecDecider:
         judge = ExecJudge(policy.rules, policy.default_action)
         self._identifier = Identifier(judge, search_path, uid, init, since_ns)
         self._judge = TimedJudge(judge, policy.timeout_ms)
-        self._candidates = judge.candidates
+        self._groups = judge.groups
         self._search_path = search_path
         self._only_existing = policy.only_existing_programs
         self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
@@ -35,7 +35,7 @@ class ExecDecider:
         judge = ExecJudge(policy.rules, policy.default_action)
         self._identifier = self._identifier.successor(judge, self._search_path)
         self._judge = TimedJudge(judge, policy.timeout_ms)
-        self._candidates = judge.candidates
+        self._groups = judge.groups
         self._only_existing = policy.only_existing_programs
         self._unruled.clear()
 
@@ -70,7 +70,7 @@ class ExecDecider:
                     return verdict, request, chain
 
         verdict, request, chain = yield from judge()
-        by_default = verdict == DEFAULT_ALLOW and not self._candidates(request) and not self._only_existing
+        by_default = verdict == DEFAULT_ALLOW and not self._groups(request) and not self._only_existing
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
             verdict = verdict._replace(action=ALLOW)
         if self._only_existing and verdict.action != DENY:

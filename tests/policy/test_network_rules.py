@@ -1,11 +1,14 @@
 """Network rules, redirects and the company proxy, as verdicts. Nothing is sent anywhere."""
 
+import itertools
+import random
+
 import pytest
 
 from enforcer.ebpf.routes import ANY_PORT, name_ports, policy_routes
 from enforcer.policy.addresses import parse_address
 from enforcer.policy.network_judge import NetworkJudge
-from enforcer.policy.network_rules import UNKNOWN, Client
+from enforcer.policy.network_rules import UNKNOWN, Client, RuleSet
 from enforcer.policy.render import render
 from enforcer.policy.upstream import read_upstream
 
@@ -174,3 +177,22 @@ def test_the_program_matters_only_where_a_rule_could_match(shelf):
 def test_feeds_leave_the_rest_open_until_something_is_listed(shelf, line, allowed):
     network = shelf.load(f"[network]\n{line}\n[threat_feeds]\nlocal_lists = ['bad.txt']\n").network
     assert NetworkJudge(network).connect("a.example", 443).allowed == allowed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_looking_rules_up_by_host_finds_what_trying_them_all_would(shelf, seed):
+    chance = random.Random(seed)
+    hosts = ["a.test", "b.a.test", "localhost", "x.localhost", "127.0.0.1", "::1", "8.8.8.8", "64:ff9b::808:808"]
+    values = {"hosts": [*hosts, "*.test", "*", "a.test:22"], "cidrs": ["8.8.0.0/16"], "ports": [22], "program": ["ssh"]}
+    text = "".join(
+        f"[[network.rule]]\nid = 'r{number}'\naction = '{chance.choice(['allow', 'deny'])}'\n"
+        + "".join(f"{key} = {chance.choice(values[key])!r}\n" for key in values if chance.random() < odds[key])
+        for number in range(12)
+        for odds in [{"hosts": 1, "cidrs": 0.1, "ports": 0.3, "program": 0.3}]
+    )
+    indexed, plain = (RuleSet(shelf.load(text).network.rules) for _ in range(2))
+    plain._about = lambda hosts: plain._rules
+    questions = list(itertools.product(hosts, (22, 443, None), (None, UNKNOWN), ("", "8.8.8.8", "127.0.0.2")))
+    assert [indexed.match(*each) for each in questions] == (expected := [plain.match(*each) for each in questions])
+    assert len(set(expected)) > 3
+    assert all(indexed.depends_on_program(host, 22) == plain.depends_on_program(host, 22) for host in hosts)

@@ -1,0 +1,60 @@
+"""Sifting a long list of rules never changes a verdict."""
+
+import json
+import random
+
+import pytest
+
+from enforcer.policy import exec_judge
+from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
+from enforcer.policy.exec_sieve import Sieve
+
+DIGESTS = [digit * 64 for digit in "abc"]
+NAMES = ["/t/fetch", "/t/curl", "/u/curl", "/h/w/bin/tool", "/memfd:x (deleted)", "/u//git"]
+FOLDERS = ["/h/w", "/h/w/src", "/", "/t", "(unreachable)/t"]
+WORDS = ["push", "PUSH", "--force", "pus", "pu\nsh", "status", "-f", "pushpush", "é€ßø", "a b", "x" * 9]
+VALUES = {
+    "exe": NAMES[:4],
+    "exe_basename": ["curl", "git", "tool"],
+    "exe_glob": ["/t/*", "/u/curl", "**/tool", "bin/**", "/**", "/{t,u}/c*", "/u/git"],
+    "exe_sha256": DIGESTS,
+    "cwd_glob": ["src", "/t", "**/src", "/h/*"],
+    "argv_contains": [*WORDS, "curl push", "/t/curl --force"],
+    "argv_regex": [
+        *("^curl push", "push|status", "push|pushpush", "(?i)push", "(?i:push) --force", "push?$", "(push)+", "pu.sh"),
+        *("(?x) p u s h  # --force", "(?!curl push)^curl", r"\x70ush", "pu[s]h", "é€ßø", "x{9}", "(status)? --force"),
+    ],
+}
+
+
+def rules(chance):
+    for number in range(60):
+        yield f"[[rule]]\nid = 'r{number}'\naction = '{chance.choice(['allow', 'deny'])}'"
+        for key in chance.sample(sorted(VALUES), chance.randint(1, 3)):
+            values = json.dumps(chance.sample(VALUES[key], chance.randint(1, 2)))
+            yield f"{key}{'_not' * (chance.random() < 0.15)} = {values}"
+
+
+def program(chance):
+    names = tuple(chance.sample(NAMES, chance.randint(1, 2)))
+    argv = [names[0].rpartition("/")[2], *chance.sample(WORDS, chance.randint(0, 3))]
+    return Program(names, names[: chance.randint(0, 2)], names[-1], argv, tuple(NAMES[1 : chance.randint(0, 2)]))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_rule_that_matches_passes_the_sieve(shelf, seed):
+    chance = random.Random(seed)
+    policy = shelf.load("\n".join(rules(chance)))
+    judge, sieve = exec_judge.ExecJudge(policy.rules, "deny"), Sieve(dict(enumerate(policy.rules)))
+    alone = [exec_judge.ExecJudge([rule], "deny") for rule in policy.rules]
+    matches = sifted = 0
+    for _ in range(60):
+        programs = [program(chance) for _ in range(chance.randint(1, 2))]
+        digests = {each.resolved: chance.choice(DIGESTS) for each in programs}
+        request = ExecRequest(programs[0], tuple(programs[1:]), chance.choice(FOLDERS), 0, NoLineage(), digests)
+        matching = [index for index, each in enumerate(alone) if each.judge(request).rule_id != "<default>"]
+        possible = set(sieve.possible(request))
+        assert set(matching) <= possible
+        assert judge.judge(request).rule_id == (f"r{matching[0]}" if matching else "<default>")
+        matches, sifted = matches + len(matching), sifted + len(policy.rules) - len(possible)
+    assert matches > 100 and sifted > 500
