@@ -1,4 +1,4 @@
-/* Run a path through the automaton that enforcer/policy/dfa.py compiled. */
+/* Run a path through the automaton that enforcer/policy/dfa compiled. */
 #pragma once
 
 #include "scratch.h"

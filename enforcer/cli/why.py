@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import select
 
 from enforcer import paths
 from enforcer.cli import why_connect, why_endpoint
@@ -173,16 +172,11 @@ def _exec_file(loaded: Loaded, path: str, argv: list[str], lineage: Lineage, det
     from enforcer.cli.why_redirect import explain
     from enforcer.supervisor.exec_decider import ExecDecider
     from enforcer.supervisor.lookup import Lookup
+    from enforcer.supervisor.loop import finish
 
     lookup = Lookup(os.open("/", os.O_PATH), os.getpid(), loaded.site.cwd)
     decider = ExecDecider(loaded.policy, _search_path(loaded), loaded.site.account.uid)
     try:
-        task = explain(decider, lookup, lookup.find(path), argv, lineage, details)
-        while True:
-            if (fd := next(task)) is not None:
-                select.select([fd], [], [])
-    except StopIteration as finished:
-        verdict: Verdict = finished.value
-        return verdict
+        return finish(explain(decider, lookup, lookup.find(path), argv, lineage, details))
     except OSError as error:
         return Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")

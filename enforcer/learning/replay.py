@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 from collections.abc import Sequence
 
 from enforcer import paths
@@ -20,7 +19,7 @@ from enforcer.supervisor.draft_hosts import DraftHosts
 from enforcer.supervisor.exec_decider import ExecDecider
 from enforcer.supervisor.exec_files import refusal
 from enforcer.supervisor.lookup import Lookup
-from enforcer.supervisor.loop import Task
+from enforcer.supervisor.loop import finish
 
 _MAX_PROCESSES, _MAX_DEPTH, _MAX_COMMAND_LINE = 8192, 64, 1000
 _LINEAGE_KEYS = ("parent_exe", "parent_argv", "ancestor_exe")
@@ -95,13 +94,13 @@ class Replay:
         lookup = Lookup(self._root, os.getpid(), ran.cwd)
         with contextlib.suppress(OSError):
             if not ran.new and (found := lookup.find(ran.exe)).resolved == ran.resolved:
-                verdict = _finish(self._decider.decide(lookup, found, ran.argv, 0, ran.launch, lineage=lineage))
+                verdict = finish(self._decider.decide(lookup, found, ran.argv, 0, ran.launch, lineage=lineage))
         names = tuple(dict.fromkeys((ran.exe, ran.resolved)))
         if verdict is None:
             self._by_name_alone += 1
             program = Program(names, () if ran.new else names, ran.resolved, [paths.base(ran.exe), *ran.argv[1:]])
             request = ExecRequest(program, (), ran.cwd, self._uid, lineage, {ran.resolved: ""})
-            verdict = _finish(self._by_name.judge(request))
+            verdict = finish(self._by_name.judge(request))
         if ran.allowed:
             self._processes.pop(ran.pid, None)
             self._processes[ran.pid] = (ran.ppid, Process(names, " ".join(ran.argv)[:_MAX_COMMAND_LINE]))
@@ -132,13 +131,3 @@ class Replay:
             *[f"only the first {MAX_ROWS:,} different ones are listed"] * bool(self.objections.cut),
             "a log holds no system calls, variables or resolved addresses, and a run with no [network] block no hosts",
         ]
-
-
-def _finish(task: Task[Verdict]) -> Verdict:
-    try:
-        while True:
-            if (fd := next(task)) is not None:
-                select.select([fd], [], [])
-    except StopIteration as finished:
-        verdict: Verdict = finished.value
-        return verdict

@@ -14,14 +14,7 @@ def mandate_entries(ceiling: Policy, entries: Sequence[Entry]) -> list[Entry]:
     if ceiling.files.confined and (files := by_rule.get("filesystem")):
         found.append(files._replace(rule=f"{MANDATE}filesystem", note="the grants listed are those that both give"))
     if (network := ceiling.network) and (pin := by_rule.get("network")):
-        lists = {
-            "allowed_hosts": network.allowed_hosts,
-            "denied_hosts": network.denied_hosts,
-            "private_hosts": network.private_hosts,
-            "public_hosts": network.public_hosts,
-            "allowed_cidrs": [span.text for span in network.allowed_cidrs],
-            "allowed_local_ports": network.local_ports,
-        }
+        lists = network.lists
         strength = BROKER if pin.strength == KERNEL else pin.strength
         found.append(Entry(f"{MANDATE}network", "proxy", strength, pin.note if strength != BROKER else ""))
         found += [found[-1]._replace(rule=f"{MANDATE}{key}:{item}") for key, items in lists.items() for item in items]

@@ -116,12 +116,7 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
         pin = Entry("network", USERNS, KERNEL, "no route out: only clients that honour proxy variables connect")
     strength = BROKER if pin.strength == KERNEL else pin.strength
     lists = {
-        "allowed_hosts": network.allowed_hosts,
-        "denied_hosts": network.denied_hosts,
-        "private_hosts": network.private_hosts,
-        "public_hosts": network.public_hosts,
-        "allowed_cidrs": [span.text for span in network.allowed_cidrs],
-        "allowed_local_ports": network.local_ports,
+        **network.lists,
         "dns_redirect": [each.name for each in network.redirects.dns] if network.redirects else [],
         "connect_redirect": [each.name for each in network.redirects.connect] if network.redirects else [],
         "threat_feeds": [feed.name for feed in network.feeds.feeds] if network.feeds else [],

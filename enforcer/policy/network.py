@@ -62,6 +62,18 @@ class Network(NamedTuple):
         return own or bool(self.ceiling and self.ceiling.asks)
 
     @property
+    def lists(self) -> dict[str, Sequence[object]]:
+        """Those of hosts, ranges and ports, by their keys."""
+        return {
+            "allowed_hosts": self.allowed_hosts,
+            "denied_hosts": self.denied_hosts,
+            "private_hosts": self.private_hosts,
+            "public_hosts": self.public_hosts,
+            "allowed_cidrs": [span.text for span in self.allowed_cidrs],
+            "allowed_local_ports": self.local_ports,
+        }
+
+    @property
     def names_programs(self) -> bool:
         return any(rule.programs for rule in self.rules)
 

@@ -68,4 +68,5 @@ def automaton(cache: Cache, plan: "Plan", terminal: bool) -> "Automaton":
 
         return tuple(dfa.compile_dfa(files, dfa.Extras(*extras)))
 
-    return Automaton(*cache.get("dfa", (stamp("policy/dfa.py", "policy/globset.py"), files, extras), build))
+    steps = (f"policy/dfa/{name}.py" for name in ("__init__", "components", "names", "merging"))
+    return Automaton(*cache.get("dfa", (stamp(*steps, "policy/globset.py"), files, extras), build))

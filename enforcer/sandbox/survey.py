@@ -1,14 +1,12 @@
 """Look at the disk through a policy's patterns, so that planning can be pure."""
 
 import os
-import stat
 import sys
 from collections.abc import Iterable
 
 from enforcer import paths
 from enforcer.errors import PolicyError
 from enforcer.light import TYPE_CHECKING
-from enforcer.linux import procfs
 from enforcer.plan.build import Plan, build_plan
 from enforcer.plan.host import ABI_UNIX_SOCKETS, USERNS, Host
 from enforcer.plan.survey import (
@@ -19,21 +17,19 @@ from enforcer.plan.survey import (
     OWN_FILES,
     SECRET_FILES,
     Cover,
-    Grant,
     Survey,
     Trust,
-    rule_id,
 )
 from enforcer.plan.view import scratch_directories
-from enforcer.policy.files import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE
+from enforcer.policy.files import CONNECT, HIDE, LIMIT_KEYS, PROTECT, READ, WRITE
 from enforcer.policy.globs import Pattern
-from enforcer.policy.globset import GlobSet
 from enforcer.policy.model import Policy
 from enforcer.policy.table import BUILT_IN
 from enforcer.sandbox import system_files
 from enforcer.sandbox.account import make_folder
+from enforcer.sandbox.grant_search import Grants, host_sockets
 from enforcer.sandbox.own_files import own_files
-from enforcer.sandbox.site import HOMELESS_CACHE, SANDBOX_CACHE, Site
+from enforcer.sandbox.site import Site
 from enforcer.sandbox.walk import Walk, kind_of
 from enforcer.store.git_references import credential_notices
 from enforcer.store.places import SECRET_NAMES
@@ -61,26 +57,25 @@ class _Surveyor:
     def __init__(self, policy: Policy, site: Site) -> None:
         self._policy = policy
         self._site = site
-        self._grants: list[Grant] = []
         self._covers: list[Cover] = []
-        self._routes: list[str] = []
         self._anchors: list[str] = []
         self._notices: list[str] = []
+        self._grants = Grants(policy.files, site, self._notices)
         self._public: list[str] = []
         self._tracked = TrackedContent(site.context.resolve(site.account.home))
 
     def survey(self, host: Host, program: str, logs: Iterable[str], asked: str, guide: str) -> Survey:
         files = self._policy.files
         workspace = self._site.context.workspace
-        self._find_grants(program)
+        self._grants.find(program)
         if guide:
-            self._grant(guide, (READ,), BOOTSTRAP)
+            self._grants.add(guide, (READ,), BOOTSTRAP)
         trust = self._trust() if program else None
         secrets = self._secret_places(bool(program))
         scratch = scratch_directories(files, workspace) if host.has(USERNS) else []
         extra = [asked] if asked else []
-        reachable = [grant.path for grant in self._grants] if files.confined else ["/"]
-        writable = [grant.path for grant in self._grants if WRITE in grant.access] if files.confined else ["/"]
+        reachable = [grant.path for grant in self._grants.found] if files.confined else ["/"]
+        writable = [grant.path for grant in self._grants.found if WRITE in grant.access] if files.confined else ["/"]
         for key in LIMIT_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
             exempt = self._is_public if key == HIDE else _never
@@ -103,10 +98,11 @@ class _Surveyor:
         self._cover(PROTECT, KERNEL_FILES, ["/sys"] if host.has(USERNS) else ["/sys", "/proc"])
         if host.has(USERNS) and host.landlock_abi < ABI_UNIX_SOCKETS:
             self._cover(HIDE, HOST_SOCKET, self._unlisted_sockets())
-        routes, anchors, notices = (tuple(dict.fromkeys(each)) for each in (self._routes, self._anchors, self._notices))
+        lists = self._grants.routes, self._anchors, self._notices
+        routes, anchors, notices = (tuple(dict.fromkeys(each)) for each in lists)
         stand_in = files.private_tmp and not host.has(USERNS)
         return Survey(
-            *(workspace, tuple(self._grants), tuple(self._covers), routes, anchors, notices),
+            *(workspace, tuple(self._grants.found), tuple(self._covers), routes, anchors, notices),
             copies=system_files.ssh_snippets() if host.has(USERNS) and os.geteuid() else {},
             cwd=self._site.start,
             trust=trust,
@@ -126,7 +122,7 @@ class _Surveyor:
         from enforcer.sandbox.trust import make_trust
 
         trust = make_trust(self._site, self._policy.environment.apply(self._site.environment)[0])
-        self._grant(trust.folder, (READ,), BOOTSTRAP)
+        self._grants.add(trust.folder, (READ,), BOOTSTRAP)
         return trust
 
     def _fakes(self) -> dict[str, str]:
@@ -143,11 +139,11 @@ class _Surveyor:
 
         found = secret_places(self._policy, self._site, launching)
         self._notices += found.notices
-        for grant in list(filter(found.opened_by, self._grants)):
-            self._grants.remove(grant)
+        for grant in list(filter(found.opened_by, self._grants.found)):
+            self._grants.found.remove(grant)
             self._notices.append(f"{grant.rule_id} is not allowed: secrets can be read through it")
         for path in found.readable if self._policy.files.confined else ():
-            self._grant(path, (READ,), BOOTSTRAP)
+            self._grants.add(path, (READ,), BOOTSTRAP)
         return found
 
     def _cover_secrets(self, found: "SecretPlaces", reachable: list[str], writable: list[str]) -> None:
@@ -196,53 +192,6 @@ class _Surveyor:
                 key, OWN_FILES, (path for path in found if paths.within_any(self._site.context.resolve(path), trees))
             )
 
-    def _find_grants(self, program: str) -> None:
-        files = self._policy.files
-        cache = self._site.context.variables[SANDBOX_CACHE]
-        for key, access in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
-            for pattern in files.patterns[key]:
-                if pattern.spelled.startswith(cache):  # the cache, or an agent's folder beside it
-                    if cache == HOMELESS_CACHE:
-                        continue  # it is the private /tmp's, and the host's may be anybody's
-                    make_folder(self._site.account, pattern.spelled)
-                self._grant_pattern(key, pattern, access)
-        if files.confined and files.bootstrap_reads:
-            for path in (*system_files.BOOTSTRAP_READS, *([program] if program else [])):
-                self._grant(path, (READ,), BOOTSTRAP)
-            for path in system_files.BOOTSTRAP_DEVICES:
-                self._grant(path, (READ, WRITE), BOOTSTRAP)
-
-    def _grant_pattern(self, key: str, pattern: Pattern, access: tuple[str, ...]) -> None:
-        rule = rule_id(key, pattern)
-        if key == SOCKETS and not pattern.plain:  # never widened: the next socket along may be Docker's
-            matching = GlobSet([pattern])
-            for path in filter(matching.match, self._host_sockets()):
-                self._grant(path, access, rule)
-            return
-        workspace = self._site.context.workspace
-        leaves = paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace)
-        if pattern.rank == BUILT_IN:
-            if not leaves:
-                self._grant(pattern.spelled, access, rule, not pattern.plain)
-            elif WRITE in access:  # an earlier run may have planted the link
-                self._notices.append(f"{pattern.spelled} is a symlink out of the workspace, and earns no grant")
-        elif not self._grant(pattern.spelled, access, rule, not pattern.plain):
-            self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
-        elif leaves:
-            self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
-
-    def _grant(self, spelled: str, access: tuple[str, ...], rule: str, widened: bool = False) -> bool:
-        path = self._site.context.resolve(spelled)
-        if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
-            path = spelled = "/proc"
-        kind = kind_of(path)
-        if kind is None or not os.path.exists(spelled):
-            return False
-        self._grants.append(Grant(path, kind, access, rule, widened and path != "/proc"))
-        if path != spelled:
-            self._routes += paths.trace(spelled).links
-        return True
-
     def _is_public(self, pattern: Pattern, path: str) -> bool:
         """Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway."""
         public = pattern.rank == BUILT_IN and pattern.floating and self._tracked.holds(path)
@@ -273,13 +222,9 @@ class _Surveyor:
             if kind := kind_of(path):
                 self._covers.append(Cover(path, kind, key, rule))
 
-    def _host_sockets(self) -> list[str]:
-        bound = map(self._site.context.resolve, procfs.bound_unix_sockets())
-        return sorted(path for path in bound if kind_of(path) and stat.S_ISSOCK(os.lstat(path).st_mode))
-
     def _unlisted_sockets(self) -> list[str]:
-        listed = [grant.path for grant in self._grants if CONNECT in grant.access]
-        return [path for path in self._host_sockets() if not paths.within_any(path, listed)]
+        listed = [grant.path for grant in self._grants.found if CONNECT in grant.access]
+        return [path for path in host_sockets(self._site) if not paths.within_any(path, listed)]
 
 
 def _frozen_in_workspace(covers: list[Cover], workspace: str) -> list[str]:

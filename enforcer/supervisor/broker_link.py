@@ -85,7 +85,8 @@ class BrokerLink:
             self._loop.forget(self._requests.fd)
 
     def _send(self, call: Notification, name: str) -> bool:
-        from enforcer.supervisor.calls import DECODERS, Reader
+        from enforcer.supervisor.call_reader import Reader
+        from enforcer.supervisor.calls import DECODERS
 
         reader = Reader(call.pid)
         try:
@@ -149,7 +150,7 @@ class BrokerLink:
             session, device = procfs.session_and_terminal(thread)
             return session == os.getsid(0), device
         if question == wire.DESCRIPTOR:
-            from enforcer.supervisor.calls import open_descriptor
+            from enforcer.supervisor.call_reader import open_descriptor
 
             given.append(open_descriptor(thread, detail))
             return None

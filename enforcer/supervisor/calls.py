@@ -1,6 +1,5 @@
 """Read the arguments of a trapped file or socket call into a request for the broker."""
 
-import _socket
 import contextlib
 import ctypes
 import errno
@@ -10,112 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from enforcer.broker import wire
-from enforcer.linux import procfs, sockets
-from enforcer.linux.memory import Memory, copy_descriptor
+from enforcer.linux import sockets
 from enforcer.linux.mount import AT_EMPTY_PATH, AT_FDCWD
+from enforcer.supervisor.call_reader import Reader, borrow_descriptor, failure, open_descriptor, signed
 
 _NOFOLLOW = 0x100  # AT_SYMLINK_NOFOLLOW
 _REMOVEDIR = 0x200
 _XATTR_NAME_MAX, _XATTR_SIZE_MAX = 256, 65536
 _MAKES_FILES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
-_PROTOCOLS = {  # as a socket's system.sockprotoname attribute has them
-    b"TCP": (_socket.AF_INET, _socket.SOCK_STREAM),
-    b"TCPv6": (_socket.AF_INET6, _socket.SOCK_STREAM),
-    b"UDP": (_socket.AF_INET, _socket.SOCK_DGRAM),
-    b"UDPv6": (_socket.AF_INET6, _socket.SOCK_DGRAM),
-    b"NETLINK": (_socket.AF_NETLINK, _socket.SOCK_RAW),
-}
-
-
-def _int(word: int) -> int:
-    return ((word & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
-
-
-def _failure(code: int) -> OSError:
-    return OSError(code, os.strerror(code))
-
-
-class Reader:
-    """Copies what a call points to. ``fds`` are the descriptors that go with it, for the user of this to close."""
-
-    def __init__(self, thread: int) -> None:
-        self.thread = thread
-        self.names: list[str] = []
-        self.fds: list[int] = []
-        self.umask = -1
-        self.memory = Memory(thread)
-
-    def name(self, directory: int, address: int, flags: int = 0) -> None:
-        path = self.memory.path(address) if address or not flags & AT_EMPTY_PATH else ""
-        if not path and not flags & AT_EMPTY_PATH:
-            raise _failure(errno.ENOENT)
-        self._add(path, _int(directory))
-
-    def second_name(self, directory: int, address: int) -> None:
-        """The kernel reports what is wrong with the first name before it looks at this one."""
-        try:
-            self.name(directory, address)
-        except OSError as error:
-            self.names[1:] = [wire.unreadable_name(error.errno or errno.EIO)]
-
-    def descriptor(self, number: int) -> None:
-        if _int(number) < 0:
-            raise _failure(errno.EBADF)
-        self._add("", _int(number))
-
-    def _add(self, path: str, directory: int) -> None:
-        self.names.append(path)
-        if not path.startswith("/"):
-            self.fds.append(open_descriptor(self.thread, directory))
-
-    def making(self) -> None:
-        self.umask = procfs.umask(self.thread)
-
-    def socket(self, number: int) -> tuple[int, ...]:
-        """Its number, family, type, inode and flags, and whether the descriptor itself goes along."""
-        number = _int(number)
-        try:
-            fd = _copy_descriptor(self.thread, number)
-        except OSError as error:
-            if error.errno not in (errno.EPERM, errno.ENOSYS):  # as Docker's default profile has it
-                raise
-            return self._socket_seen_from_proc(number)
-        self.fds.append(fd)
-        family, kind = (sockets.option(fd, _socket.SOL_SOCKET, name) for name in (_socket.SO_DOMAIN, _socket.SO_TYPE))
-        return number, family, kind, os.fstat(fd).st_ino, 0, True
-
-    def _socket_seen_from_proc(self, number: int) -> tuple[int, ...]:
-        link = f"/proc/{self.thread}/fd/{number}"
-        if not os.path.lexists(link) or not os.readlink(link).startswith("socket:"):
-            raise _failure(errno.ENOTSOCK if os.path.lexists(link) else errno.EBADF)
-        inode = os.stat(link).st_ino
-        protocol = os.getxattr(link, "system.sockprotoname").rstrip(b"\0")
-        family, kind = _PROTOCOLS.get(protocol) or (_socket.AF_UNIX, procfs.unix_socket_type(inode))
-        return number, family, kind, inode, procfs.descriptor_flags(self.thread, number), False
-
-
-def open_descriptor(thread: int, number: int) -> int:
-    """The file behind one of a thread's descriptors, or behind AT_FDCWD."""
-    try:
-        return os.open(f"/proc/{thread}/cwd" if number == AT_FDCWD else f"/proc/{thread}/fd/{number}", os.O_PATH)
-    except FileNotFoundError:
-        raise _failure(errno.EBADF) from None
-    except PermissionError:  # it is not dumpable
-        copy = _copy_descriptor(thread, number)
-    try:  # while a writable copy is open, its file cannot be executed
-        return os.open(f"/proc/self/fd/{copy}", os.O_PATH)
-    finally:
-        os.close(copy)
-
-
-def _copy_descriptor(thread: int, number: int) -> int:
-    try:
-        return copy_descriptor(thread, number, thread=True)
-    except OSError as error:
-        if error.errno != errno.EINVAL:
-            raise
-    return copy_descriptor(procfs.process_of(thread), number, thread=False)  # before Linux 6.9
-
 
 Decoded = tuple[str, tuple[Any, ...]]  # the broker's op, and its arguments after the names
 
@@ -126,10 +27,10 @@ def _open(call: Reader, directory: int, path: int, flags: int, mode: int, *_: in
     if flags & _MAKES_FILES:
         if flags & os.O_TMPFILE:  # either of its bits, one of which is O_DIRECTORY
             with contextlib.suppress(FileNotFoundError):  # which of these flags go together depends on the kernel
-                os.open("", _int(flags))
+                os.open("", signed(flags))
         call.making()
     call.name(directory, path)
-    return "open", (_int(flags), mode & 0xFFFF)
+    return "open", (signed(flags), mode & 0xFFFF)
 
 
 def _by_caller(call: Reader, directory: int, path: int, follow: bool) -> Decoded:
@@ -139,7 +40,7 @@ def _by_caller(call: Reader, directory: int, path: int, follow: bool) -> Decoded
 
 def _list(call: Reader, number: int, address: int, room: int, *_: int) -> Decoded:
     with contextlib.suppress(OSError):  # without the descriptor, the kernel answers
-        call.fds.append(_copy_descriptor(call.thread, _int(number)))
+        call.fds.append(borrow_descriptor(call.thread, signed(number)))
     return "list", (address, room & 0xFFFFFFFF)
 
 
@@ -157,7 +58,7 @@ def _mknod(call: Reader, directory: int, path: int, mode: int, device: int, *_: 
 
 def _symlink(call: Reader, target: int, directory: int, path: int, *_: int) -> Decoded:
     if not (text := call.memory.path(target)):
-        raise _failure(errno.ENOENT)
+        raise failure(errno.ENOENT)
     call.name(directory, path)
     return "symlink", (text,)
 
@@ -165,23 +66,23 @@ def _symlink(call: Reader, target: int, directory: int, path: int, *_: int) -> D
 def _link(call: Reader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int) -> Decoded:
     call.name(old_directory, old, flags)
     call.second_name(new_directory, new)
-    return "link", (_int(flags),)
+    return "link", (signed(flags),)
 
 
 def _rename(call: Reader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int) -> Decoded:
     call.name(old_directory, old)
     call.second_name(new_directory, new)
-    return "rename", (_int(flags),)
+    return "rename", (signed(flags),)
 
 
 def _unlink(call: Reader, directory: int, path: int, flags: int, *_: int) -> Decoded:
     call.name(directory, path)
-    return "unlink", (_int(flags),)
+    return "unlink", (signed(flags),)
 
 
 def _on_path(op: str, call: Reader, directory: int, path: int, flags: int, *arguments: object) -> Decoded:
     call.name(directory, path, flags)
-    return op, (_int(flags), *arguments)
+    return op, (signed(flags), *arguments)
 
 
 def _on_descriptor(op: str, call: Reader, number: int, *arguments: object) -> Decoded:
@@ -190,7 +91,7 @@ def _on_descriptor(op: str, call: Reader, number: int, *arguments: object) -> De
 
 
 def _utime(call: Reader, directory: int, path: int, flags: int, times: bytes | None) -> Decoded:
-    if not path and _int(directory) != AT_FDCWD:
+    if not path and signed(directory) != AT_FDCWD:
         return _on_descriptor("utime", call, directory, times)
     return _on_path("utime", call, directory, path, flags, times)
 
@@ -201,7 +102,7 @@ def _timespecs(call: Reader, address: int, fields: int = 4, scale: int = 1) -> b
         return None
     words = struct.unpack(f"{fields}q", call.memory.read(address, 8 * fields))
     if scale > 1 and not all(0 <= fraction < 10**6 for fraction in words[1::2]):
-        raise _failure(errno.EINVAL)
+        raise failure(errno.EINVAL)
     pairs = (words[0], 0, words[1], 0) if fields == 2 else (words[0], words[1] * scale, words[2], words[3] * scale)
     return struct.pack("4q", *pairs)
 
@@ -212,20 +113,20 @@ def _xattr_name(call: Reader, address: int) -> str:
 
 def _xattr(call: Reader, name: int, value: int, size: int, how: int, *_: int) -> tuple[str, bytes, int]:
     if size > _XATTR_SIZE_MAX:
-        raise _failure(errno.E2BIG)
-    return _xattr_name(call, name), call.memory.read(value, size), _int(how)
+        raise failure(errno.E2BIG)
+    return _xattr_name(call, name), call.memory.read(value, size), signed(how)
 
 
 def _readlink(call: Reader, directory: int, path: int, address: int, room: int, *_: int) -> Decoded:
     call.name(directory, path, AT_EMPTY_PATH)
-    return "readlink", (address, _int(room))
+    return "readlink", (address, signed(room))
 
 
 def _addressed(op: str, call: Reader, number: int, address: int, length: int, *_: int) -> Decoded:
     socket = call.socket(number)
-    if not 0 <= _int(length) <= sockets.MAX_ADDRESS:
-        raise _failure(errno.EINVAL)
-    raw = call.memory.read(address, _int(length))
+    if not 0 <= signed(length) <= sockets.MAX_ADDRESS:
+        raise failure(errno.EINVAL)
+    raw = call.memory.read(address, signed(length))
     path = sockets.unix_path(raw)
     call.names.append(path)
     if path and not path.startswith("/"):
@@ -279,9 +180,9 @@ DECODERS: dict[str, Callable[..., Decoded]] = {
     "lstat": lambda call, *a: _on_path("stat", call, _HERE, a[0], _NOFOLLOW, a[1]),
     "newfstatat": lambda call, *a: _on_path("stat", call, a[0], a[1], a[3], a[2]),
     "statx": lambda call, *a: _on_path("statx", call, a[0], a[1], a[2], a[3] & 0xFFFFFFFF, a[4]),
-    "access": lambda call, *a: _on_path("access", call, _HERE, a[0], 0, _int(a[1])),
-    "faccessat": lambda call, *a: _on_path("access", call, a[0], a[1], 0, _int(a[2])),
-    "faccessat2": lambda call, *a: _on_path("access", call, a[0], a[1], a[3], _int(a[2])),
+    "access": lambda call, *a: _on_path("access", call, _HERE, a[0], 0, signed(a[1])),
+    "faccessat": lambda call, *a: _on_path("access", call, a[0], a[1], 0, signed(a[2])),
+    "faccessat2": lambda call, *a: _on_path("access", call, a[0], a[1], a[3], signed(a[2])),
     "readlink": lambda call, *a: _readlink(call, _HERE, *a),
     "readlinkat": _readlink,
     **dict.fromkeys(("chdir", "statfs", "getxattr", "listxattr"), lambda call, *a: _by_caller(call, _HERE, a[0], True)),
@@ -289,21 +190,21 @@ DECODERS: dict[str, Callable[..., Decoded]] = {
     "getdents64": _list,
     "connect": lambda call, *a: _addressed("connect", call, *a),
     "bind": lambda call, *a: _addressed("bind", call, *a),
-    "listen": lambda call, *a: ("listen", (_int(a[1]), *call.socket(a[0]))),
-    "socket": lambda call, *a: ("socket", (_int(a[1]),)),
-    "shmget": lambda call, *a: ("ipc_get", ("shm", _int(a[0]), a[1], _int(a[2]))),
-    "semget": lambda call, *a: ("ipc_get", ("sem", _int(a[0]), a[1], _int(a[2]))),
-    "msgget": lambda call, *a: ("ipc_get", ("msg", _int(a[0]), 0, _int(a[1]))),
-    "shmctl": lambda call, *a: ("ipc_use", ("shm", _int(a[0]), _int(a[1]))),
-    "semctl": lambda call, *a: ("ipc_use", ("sem", _int(a[0]), _int(a[2]))),
-    "msgctl": lambda call, *a: ("ipc_use", ("msg", _int(a[0]), _int(a[1]))),
-    "shmat": lambda call, *a: ("ipc_use", ("shm", _int(a[0]), None)),
-    "semop": lambda call, *a: ("ipc_use", ("sem", _int(a[0]), None)),
-    "semtimedop": lambda call, *a: ("ipc_use", ("sem", _int(a[0]), None)),
-    "msgsnd": lambda call, *a: ("ipc_use", ("msg", _int(a[0]), None)),
-    "msgrcv": lambda call, *a: ("ipc_use", ("msg", _int(a[0]), None)),
+    "listen": lambda call, *a: ("listen", (signed(a[1]), *call.socket(a[0]))),
+    "socket": lambda call, *a: ("socket", (signed(a[1]),)),
+    "shmget": lambda call, *a: ("ipc_get", ("shm", signed(a[0]), a[1], signed(a[2]))),
+    "semget": lambda call, *a: ("ipc_get", ("sem", signed(a[0]), a[1], signed(a[2]))),
+    "msgget": lambda call, *a: ("ipc_get", ("msg", signed(a[0]), 0, signed(a[1]))),
+    "shmctl": lambda call, *a: ("ipc_use", ("shm", signed(a[0]), signed(a[1]))),
+    "semctl": lambda call, *a: ("ipc_use", ("sem", signed(a[0]), signed(a[2]))),
+    "msgctl": lambda call, *a: ("ipc_use", ("msg", signed(a[0]), signed(a[1]))),
+    "shmat": lambda call, *a: ("ipc_use", ("shm", signed(a[0]), None)),
+    "semop": lambda call, *a: ("ipc_use", ("sem", signed(a[0]), None)),
+    "semtimedop": lambda call, *a: ("ipc_use", ("sem", signed(a[0]), None)),
+    "msgsnd": lambda call, *a: ("ipc_use", ("msg", signed(a[0]), None)),
+    "msgrcv": lambda call, *a: ("ipc_use", ("msg", signed(a[0]), None)),
 }
 
 
 def _id(word: int) -> int:
-    return -1 if _int(word) == -1 else word & 0xFFFFFFFF
+    return -1 if signed(word) == -1 else word & 0xFFFFFFFF

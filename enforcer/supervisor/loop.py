@@ -11,6 +11,17 @@ T = TypeVar("T")
 Task = Generator[int | None, None, T]
 
 
+def finish(task: Task[T]) -> T:
+    """Run a task to its end, outside any loop."""
+    try:
+        while True:
+            if (fd := next(task)) is not None:
+                select.select([fd], [], [])
+    except StopIteration as finished:
+        value: T = finished.value
+        return value
+
+
 class Loop:
     def __init__(self) -> None:
         self._poll = select.poll()

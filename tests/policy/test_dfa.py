@@ -173,7 +173,7 @@ def test_many_searches_do_not_multiply():
 
 
 def test_too_large_an_automaton_is_refused(monkeypatch):
-    monkeypatch.setattr("enforcer.policy.dfa._MAX_NODES", 10_000)
+    monkeypatch.setattr("enforcer.policy.dfa.names.MAX_NODES", 10_000)
     texts = [f"**/{first}/**/{first}{first}" for first in "abcdefghijklmnopqrst"]
     with pytest.raises(RefusedError, match=r"too intricate.*--without bpf_lsm"):
         compile_dfa(files_of(deny_globs=texts), Extras())

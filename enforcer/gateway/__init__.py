@@ -1,0 +1,1 @@
+"""Requests to routes, on aiohttp: keys, endpoint rules, rate limits and DLP."""
