@@ -128,7 +128,7 @@ REASONS = {
         "default_action": "the mandate's becomes its last rule",
         "on_error": "it has no effect in any policy",
         "deliveries sandboxes": "a mandate that has the section is refused",
-        "sinks": "the Governor reads them, since a mandate may have sinks and no ceiling",
+        "sinks log_cap": "the Governor reads them, since a mandate may have these and no ceiling",
     },
     Network: {
         "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action": "judged in `ceiling`",
@@ -151,7 +151,7 @@ def sources(*texts):
 def enforced(line):
     own = merge(sources(LOOSE, OWN), CONTEXT)
     stated = _ceiling_sources(sources(LOOSE.replace("secret = false\n", ""), line))
-    mandate = Mandate("mandate.toml", "", stated, Signing(), (), (), (), frozenset(), False)
+    mandate = Mandate("mandate.toml", "", stated, Signing(), (), 0, (), (), frozenset(), False)
     return narrow(own, ceiling_for(mandate, CONTEXT, own.sources, CONTEXT), Surroundings(CONTEXT, {}, []))[0]
 
 

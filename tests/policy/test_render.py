@@ -39,11 +39,12 @@ def meaning(policy):
         key: {(each.prefix, each.tail, each.exception, each.rank > 0) for each in found}
         for key, found in policy.files.patterns.items()
     }
+    network = policy.network and policy.network._replace(user_written=False)
     return policy._replace(
         sources=(),
         rules=[(rule.action, rule.reason, rule.conditions) for rule in policy.rules],
         files=policy.files._replace(patterns=patterns),
-        network=policy.network and [set(v) if isinstance(v, tuple) else v for v in policy.network[:-1]],
+        network=network and [set(v) if type(v) is tuple else v for v in network],
         environment=policy.environment.apply({"ANTHROPIC_API_KEY": "a", "GH_TOKEN": "b", "TMPDIR": "c", "AWS_X": "d"}),
     )
 
