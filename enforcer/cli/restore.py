@@ -44,7 +44,11 @@ def main(arguments: list[str]) -> int:
             restorer = Restorer(own, reader := Reader(file, options.input), _is_live)
             actions = restorer.plan()
             if not options.dry_run:
-                actions = restorer.apply(actions)
+                try:
+                    actions = restorer.apply(actions)
+                finally:  # a second try would not know of these
+                    for path, aside in restorer.set_aside.items():
+                        notice(f"{path} differed, and is kept as {aside}")
             wrong = restorer.unrestored() if options.verify and not options.dry_run else []
     except OSError as error:
         where = f"{error.filename}: " if error.filename and error.filename != options.input else ""
@@ -56,8 +60,6 @@ def main(arguments: list[str]) -> int:
     for path, action in () if options.json else files:
         if action in (ADD, REPLACE):
             print(printable(f"{action} {path}"))
-    for path, aside in restorer.set_aside.items():
-        notice(f"{path} differed, and is kept as {aside}")
     if wrong:
         raise EnforcerError(f"{wrong[0]} does not read back as it was written; check the disk, and restore again")
     counts = ", ".join(f"{count} {_COUNTED[action]}" for action, count in Counter(actions.values()).items())

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import os
-import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -22,7 +21,7 @@ MAX_FILES = 200_000
 MAX_MANIFEST = 64 << 20
 MAX_DEPTH = 16
 
-SESSION_FILE = re.compile(r"audit\.jsonl|policy\.json|removed|run-[0-9]{1,9}\.jsonl")
+ASIDE = ".before-restore-"  # in the name of a file that a restore has replaced
 
 _MAX_RATIO, _SMALL = 500, 64 << 20  # a log shrinks some 30 times, and zeros 1000 times
 _HEADROOM = 64 << 10  # for one member's headers, and what tarfile reads ahead
@@ -46,9 +45,21 @@ def is_valid_path(path: str) -> bool:
         plain = all(is_plain_name(name) and len(os.fsencode(name)) <= 255 for name in names)
     except UnicodeError:
         return False
-    if top == SESSIONS:
-        return plain and len(names) == 2 and bool(SESSION_FILE.fullmatch(names[1]))
-    return plain and top == CONFIG and 0 < len(names) <= MAX_DEPTH
+    return plain and top in (CONFIG, SESSIONS) and (top == SESSIONS) < len(names) <= MAX_DEPTH
+
+
+def session_of(path: str) -> str:
+    """``sessions/ID``, or nothing for a file of the configuration."""
+    return "/".join(path.split("/")[:2]) if path.startswith(f"{SESSIONS}/") else ""
+
+
+def is_log(name: str) -> bool:
+    """Whether a session's file of this name only ever grows."""
+    return ".jsonl" in name and ASIDE not in name
+
+
+def looks_like_a_bomb(unpacked: int, packed: int) -> bool:
+    return unpacked > max(_SMALL, _MAX_RATIO * packed)
 
 
 class _Rationed(io.RawIOBase):
@@ -134,7 +145,7 @@ class Reader:
             raise ValueError("it changed while it was being read")
         _check_paths(items)
         total = sum(item.size for item in items)
-        if total > max(_SMALL, _MAX_RATIO * os.fstat(self._file.fileno()).st_size):
+        if looks_like_a_bomb(total, os.fstat(self._file.fileno()).st_size):
             raise ValueError(f"it would unpack to {total} bytes, over {_MAX_RATIO} times its size")
         self.items = items
 

@@ -12,7 +12,7 @@ from typing import IO
 from enforcer import paths
 from enforcer.errors import EnforcerError
 from enforcer.linux import mount
-from enforcer.recovery.backup_format import CONFIG, SESSIONS, Item, Reader
+from enforcer.recovery.backup_format import ASIDE, CONFIG, SESSIONS, Item, Reader, is_log, session_of
 from enforcer.recovery.copying import Span
 from enforcer.recovery.entries import FILE, Entry, entry_of
 from enforcer.recovery.placing import place
@@ -79,16 +79,18 @@ class Restorer:
             raise EnforcerError(f"cannot restore {path}: {reason}; move that away and try again") from None
         if mode and not stat.S_ISREG(mode):
             raise EnforcerError(f"cannot restore {path}: a symlink or a folder is there; move it away and try again")
-        in_session = item.path.startswith(SESSIONS)
-        if in_session and self._is_live(paths.parent(path)):
+        session = session_of(item.path)
+        if session and self._is_live(f"{self._state}/{session}"):
             return LIVE
         if not mode:
             return ADD
-        with mount.closing(mount.open_exactly(path, flags=os.O_RDONLY | os.O_NONBLOCK)) as fd:
-            size = os.fstat(fd).st_size
-            if size < item.size or Span(fd, 0, item.size).digest() != item.sha256:
-                return REPLACE
-        return SAME if size == item.size else LONGER if in_session and path.endswith(".jsonl") else REPLACE
+        if (surplus := _surplus(path, item)) == 0:
+            return SAME
+        if not session or not is_log(paths.base(path)):
+            return REPLACE
+        # A log that has rotated since is under another name, and what has its name now is newer.
+        logs = (paths.child(paths.parent(path), name) for name in os.listdir(paths.parent(path)) if is_log(name))
+        return LONGER if surplus or any(_surplus(log, item) is not None for log in logs) else REPLACE
 
     def _write(self, item: Item, content: Span) -> str:
         path, private = self.destination(item), item.path.startswith(SESSIONS)
@@ -104,6 +106,16 @@ class Restorer:
                 entry = Entry(FILE, "", mode, os.geteuid(), os.getegid(), mtime_ns=item.mtime * 10**9)
                 place(folder, paths.base(path), entry, content, replace=action == REPLACE)
         return action
+
+
+def _surplus(path: str, item: Item) -> int | None:
+    """How many more bytes the file has, if it begins with the item's content."""
+    with mount.closing(mount.open_exactly(path)) as pinned:
+        status = os.fstat(pinned)
+    if not stat.S_ISREG(status.st_mode) or status.st_size < item.size:
+        return None
+    with mount.closing(mount.open_exactly(path, flags=os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        return status.st_size - item.size if Span(fd, 0, item.size).digest() == item.sha256 else None
 
 
 @contextlib.contextmanager
@@ -130,7 +142,7 @@ def _copy_aside(folder: int, name: str) -> str:
     with mount.closing(open_file(folder, name)) as fd:
         status = os.fstat(fd)
         digest = (content := Span(fd, 0, status.st_size)).digest()
-        aside = f"{name[:50]}.before-restore-{digest[:8]}"
+        aside = f"{name[:50]}{ASIDE}{digest[:8]}"
         while earlier := status_of(folder, aside):
             if stat.S_ISREG(earlier.st_mode):
                 with mount.closing(open_file(folder, aside)) as other:

@@ -1,15 +1,19 @@
-"""Which files go into a backup. Only those known to hold no secret do, and the rest are named."""
+"""Which files go into a backup. Those that may hold a secret do not, and are named."""
 
+import contextlib
+import json
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from enforcer.errors import PolicyError
 from enforcer.policy.secrets import Redactor, looks_secret
 from enforcer.policy.sources import MAX_BYTES, read_source
-from enforcer.recovery.backup_format import CONFIG, SESSION_FILE, SESSIONS, is_valid_path
+from enforcer.recovery.backup_format import CONFIG, SESSIONS, is_valid_path
+from enforcer.sessions.entry import OUTPUT, POLICY
 from enforcer.store.places import SECRET_NAMES, Places
 from enforcer.store.repository import read_regular
 
@@ -28,17 +32,35 @@ class Candidate(NamedTuple):
     name: str  # in the archive
     path: str
     objection: str = ""
+    inode: int = 0  # of a session's file, whose name may pass to another when a log rotates
 
 
-def candidates(own: Places) -> Iterator[Candidate]:
+def groups(own: Places) -> Iterator[Callable[[], list[Candidate]]]:
+    """Each lists, as they are when it is called, files that belong together."""
+    yield lambda: list(_configuration(own))
+    sessions = os.path.realpath(f"{own.state}/{SESSIONS}")
+    for session in _names(sessions):
+        yield partial(_session, f"{sessions}/{session}", f"{SESSIONS}/{session}")
+    yield lambda: list(_other_state(own))
+
+
+def _configuration(own: Places) -> Iterator[Candidate]:
     redactor = Redactor(os.environ)
-    for name, path, mode in _below(os.path.realpath(own.config), CONFIG):
-        yield Candidate(name, path, _unfit(name, mode) or _config_objection(path, redactor))
-    for name, path, mode in _below(os.path.realpath(f"{own.state}/{SESSIONS}"), SESSIONS):
-        if name.endswith(".txt"):
-            yield Candidate(name, path, "terminal output, which can show secrets")
-        elif SESSION_FILE.fullmatch(os.path.basename(name)) or stat.S_ISLNK(mode):
-            yield Candidate(name, path, _unfit(name, mode))
+    folder = os.path.realpath(own.config)
+    for top in _names(folder):
+        for name, path, status in _files(f"{folder}/{top}", f"{CONFIG}/{top}"):
+            yield Candidate(name, path, _unfit(name, status.st_mode) or _config_objection(path, redactor))
+
+
+def _session(folder: str, prefix: str) -> list[Candidate]:
+    return [
+        Candidate(name, path, _unfit(name, status.st_mode) or _session_objection(path), status.st_ino)
+        for name, path, status in _files(folder, prefix)
+        if not stat.S_ISSOCK(status.st_mode)
+    ]
+
+
+def _other_state(own: Places) -> Iterator[Candidate]:
     for name in _names(own.state):
         if name != SESSIONS and not name.endswith(".lock"):
             yield Candidate(name, f"{own.state}/{name}", _STATE.get(name, "neither configuration nor a session"))
@@ -51,22 +73,42 @@ def _names(folder: str) -> list[str]:
         return []
 
 
-def _below(folder: str, prefix: str) -> Iterator[tuple[str, str, int]]:
-    for name in _names(folder):
-        try:
-            mode = os.lstat(path := f"{folder}/{name}").st_mode
-        except FileNotFoundError:
-            continue
-        if stat.S_ISDIR(mode):
-            yield from _below(path, f"{prefix}/{name}")
-        else:
-            yield f"{prefix}/{name}", path, mode
+def _files(path: str, name: str) -> Iterator[tuple[str, str, os.stat_result]]:
+    try:
+        status = os.lstat(path)
+    except FileNotFoundError:
+        return
+    if not stat.S_ISDIR(status.st_mode):
+        yield name, path, status
+        return
+    for each in _names(path):
+        yield from _files(f"{path}/{each}", f"{name}/{each}")
 
 
 def _unfit(name: str, mode: int) -> str:
     if stat.S_ISLNK(mode):
         return "a symlink; back up what it leads to"
     return "" if stat.S_ISREG(mode) and is_valid_path(name) else "not a regular file in its usual place"
+
+
+def _session_objection(path: str) -> str:
+    name = os.path.basename(path)
+    if f".{OUTPUT}" in name:
+        return "terminal output, which can show secrets"
+    if name.startswith(POLICY):
+        with contextlib.suppress(ValueError, RecursionError):
+            if _has_password_flag(json.loads(read_regular(path, 16 * MAX_BYTES))):
+                return "a command in it spells out a credential"
+    return ""
+
+
+def _has_password_flag(value: Any) -> bool:
+    """The rest of a stored policy was blanked string by string, which misses a value that follows its flag."""
+    if isinstance(value, dict):
+        words = value.get("command")
+        spelled = isinstance(words, list) and _spells_a_secret("command", words, Redactor({}))
+        return spelled or any(map(_has_password_flag, value.values()))
+    return isinstance(value, list) and any(map(_has_password_flag, value))
 
 
 def _config_objection(path: str, redactor: Redactor) -> str:

@@ -7,11 +7,16 @@ import json
 import os
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 
+from enforcer.recovery import backup, backup_format
 from enforcer.recovery.backup_format import BadArchiveError, Reader
+from enforcer.store.places import SYSTEM, Places
+from tests.e2e.test_undo import small_disk
 from tests.harness.box import wait_until
+from tests.harness.machine import system
 
 POLICY = '[meta]\nextends = ["balanced"]\n[env]\nset = { API_TOKEN = "${OUTER:-}", EDITOR = "vi" }\n'
 CONFIG, STATE = ".config/enforcer", ".local/state/enforcer"
@@ -79,7 +84,8 @@ BAD = {
     "content": lambda: archive([GOOD], listed=[(GOOD[0], b"b" * 5000)]),
     "dots": lambda: archive([GOOD, ("config/../../x", b"")]),
     "absolute": lambda: archive([("/config/x", b"")]),
-    "elsewhere": lambda: archive([("sessions/a/totp.json", b"")]),
+    "elsewhere": lambda: archive([("signing/key", b"")]),
+    "in no session": lambda: archive([("sessions/x", b"")]),
     "symlink": lambda: archive([("config/x", b"")], kind=tarfile.SYMTYPE),
     "hard link": lambda: archive([("config/x", b"")], kind=tarfile.LNKTYPE),
     "device": lambda: archive([("config/x", b"")], kind=tarfile.CHRTYPE),
@@ -143,3 +149,107 @@ def test_a_killed_restore_is_finished_by_the_next(user_box):
     first.wait()
     assert user_box.enforcer("restore", "-i", given, "--verify").status == 0
     assert contents(user_box.home / CONFIG) == {name.removeprefix("config/"): data for name, data in files}
+
+
+def test_all_of_a_session_comes_back_but_its_terminal_output(user_box):
+    folder = user_box.home / STATE / "sessions/ab"
+    wanted = dict.fromkeys(("audit.jsonl", "audit.1.jsonl", "audit.jsonl.2.gz", "older/part"), b"{}\n")
+    for name, data in (wanted | {"run-1.txt": b"shown"}).items():
+        user_box.write(folder / name, data)
+    assert "run-1.txt" in user_box.enforcer("backup", "-o", "b").err
+    shutil.rmtree(folder)
+    assert user_box.enforcer("restore", "-i", "b", "--verify").status == 0 and contents(folder) == wanted
+
+
+def test_a_log_that_has_rotated_since_is_not_put_over_the_newer_one(user_box):
+    folder = user_box.home / STATE / "sessions/ab"
+    now = {"audit.1.jsonl": b"one\ntwo\n", "audit.jsonl": b"three\n"}
+    for name, data in now.items():
+        user_box.write(folder / name, data)
+    assert "has grown" in restore(user_box, archive([("sessions/ab/audit.jsonl", b"one\n")]), "--verify").err
+    assert contents(folder) == now
+    assert "1 replaced" in restore(user_box, archive([("sessions/ab/audit.jsonl", b"other\n")]), "--verify").err
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "state/sessions/ab").mkdir(parents=True)
+    return Places(*(str(tmp_path / name) for name in ("config", "state", "cache")))
+
+
+def test_a_log_that_rotates_during_a_backup_leaves_no_gap(own, tmp_path, monkeypatch):
+    (log := tmp_path / "state/sessions/ab/audit.jsonl").write_text("one\n")
+    (log.parent / "a-first").touch()
+
+    def rotate_and_copy(*arguments):
+        monkeypatch.undo()
+        log.rename(log.with_name("audit.1.jsonl"))
+        log.write_text("two\n")
+        return backup.copy(*arguments)
+
+    monkeypatch.setattr(backup, "copy", rotate_and_copy)
+    backup.write_backup(own, str(tmp_path / "b"), verify=True)
+    with tarfile.open(tmp_path / "b") as tar:
+        assert [tar.extractfile(each).read() for each in tar.getmembers()[1:]] == [b"", b"one\n", b"two\n"]
+
+
+def test_a_repetitive_log_is_not_packed_into_what_a_restore_refuses(own, tmp_path, monkeypatch):
+    monkeypatch.setattr(backup_format, "_SMALL", 1 << 20)
+    (tmp_path / "state/sessions/ab/audit.jsonl").write_bytes(b"a" * (4 << 20) + b"\n")
+    [item], _ = backup.write_backup(own, str(tmp_path / "b"), verify=True)
+    assert item.size > 4 << 20
+
+
+def test_a_credential_in_a_command_does_not_get_in_with_the_stored_policy(user_box):
+    text = POLICY + '[packages.providers.own]\ntype = "exec"\ncommand = ["echo", "--token", "hunter-seven"]\n'
+    user_box.write(user_box.home / CONFIG / "policies/mine.toml", text)
+    assert (result := user_box.run("true", flags=["--policy", "mine"])).status == 0, result
+    assert "mine.toml" in user_box.enforcer("backup", "-o", "b").err
+    saved = gzip.decompress((user_box.workspace / "b").read_bytes())
+    assert b"audit.jsonl" in saved and b"hunter" not in saved
+
+
+def test_root_saves_the_machines_files_and_every_user_can_read_them_again(user_box):
+    config, state = Path(SYSTEM.config), Path(SYSTEM.state)
+    for folder in (config, state):
+        folder.mkdir(exist_ok=True)
+        system("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder)
+    try:
+        user_box.write(config / "policies/site.toml", POLICY)
+        user_box.write(user_box.home / CONFIG / "users.toml")
+        assert user_box.run("true", flags=["--without", "bpf"], as_root=True).status == 0
+        wanted = contents(config), contents(state / "sessions")
+        assert user_box.enforcer("backup", "-o", "b", "--verify", as_root=True).status == 0
+        shutil.rmtree(config / "policies")
+        shutil.rmtree(state / "sessions")
+        assert user_box.enforcer("restore", "-i", "b", "--verify", as_root=True, umask=0o077).status == 0
+        assert (contents(config), contents(state / "sessions")) == wanted
+        assert {path.stat().st_uid for folder in (config, state) for path in folder.rglob("*")} == {0}
+        assert user_box.bare(f"cat {config}/policies/site.toml").out == POLICY
+        assert user_box.bare(f"ls {state}/sessions").status != 0 != user_box.bare("cat b").status
+    finally:
+        system("umount", "--lazy", config, state)
+
+
+@pytest.mark.parametrize("size", [400_000, 200_000], ids=["while copying", "while packing"])
+def test_a_full_disk_leaves_the_earlier_backup(user_box, size):
+    user_box.write(user_box.home / STATE / "sessions/ab/part", os.urandom(size))
+    with small_disk(user_box, user_box.outside / "disk") as disk:
+        result = user_box.enforcer("backup", "-o", user_box.write(disk / "b", "earlier"))
+        assert result.status == 125 and result.err.count("\n") == 1 and "No space" in result.err, result
+        assert contents(disk) == {"b": b"earlier"}
+
+
+def test_a_restore_onto_a_full_disk_loses_nothing_and_can_be_finished(user_box):
+    files = [GOOD, ("config/b.toml", os.urandom(200_000))]
+    with small_disk(user_box, user_box.home / STATE) as state:
+        assert "more than is free" in restore(user_box, archive(files)).err and not os.listdir(state)
+    with small_disk(user_box, user_box.home / CONFIG) as config:
+        for name, data in {"a.toml": b"mine", "b.toml": b"also mine", "filler": b"x" * 200_000}.items():
+            user_box.write(config / name, data)
+        result = restore(user_box, archive(files))
+        assert result.status == 125 and "No space" in result.err and "a.toml.before-restore-" in result.err
+        assert (config / "b.toml").read_bytes() == b"also mine"
+        (config / "filler").unlink()
+        assert restore(user_box, archive(files), "--verify").status == 0
+        assert sorted(contents(config).values()) == sorted([b"mine", b"also mine", *dict(files).values()])
