@@ -129,6 +129,8 @@ def _read_state(git: Git, root: str, untracked: bool) -> State:
     files = ("--", ".", *(f":(exclude,literal){path}" for path in hidden))
     status, diff = ask(*_STATUS, *files), ask(*_DIFF, head or empty_tree, *files)
     hashes = {"head_sha256": _sha256(head), "status_sha256": status.sha256, "diff_binary_sha256": diff.sha256}
+    # A tracked .npmrc is hidden once it differs from the index, and then only this list shows the change.
+    hashes["hidden_sha256"] = _sha256("\0".join(hidden))
     state: State = {
         "head": head or None,
         "status_porcelain": status.records(),
@@ -163,7 +165,7 @@ def hash_file(path: str) -> str | None:
 def compare(before: State | None, after: State | None) -> dict[str, bool]:
     """A repository that git could not read counts as changed, since nothing shows that it has not."""
     old, new = ((state or {}).get("hashes", {}) for state in (before, after))
-    parts = {"head": "head", "status": "status", "diff": "diff_binary", "untracked": "untracked"}
+    parts = {"head": "head", "status": "status", "diff": "diff_binary", "untracked": "untracked", "hidden": "hidden"}
     found = {f"{name}_changed": old.get(f"{key}_sha256") != new.get(f"{key}_sha256") for name, key in parts.items()}
     found |= {"appeared": before is None, "vanished": after is None}
     found["unreadable"] = any("error" in (state or {}) for state in (before, after))

@@ -145,3 +145,10 @@ def test_a_folder_within_reach_is_refused(user_box):
     assert os.listdir(user_box.workspace) == ["link"]
     assert user_box.run("true", flags=["--git-snapshot-dir", user_box.outside / "snaps"]).status == 0
     assert (user_box.outside / "snaps/latest.json").exists()
+
+
+def test_a_tracked_file_that_a_change_makes_hidden_counts_as_changed(user_box):
+    prepare(user_box, f"echo fund=false > .npmrc; {REPOSITORY}")
+    git = snapshot(user_box, "echo KEPT-DARK >> .npmrc")
+    assert git["changed_repositories"] == 1 and git["comparison"]["hidden_changed"]
+    assert git["after"]["hidden"] == [".npmrc"] and "KEPT-DARK" not in json.dumps(git)
