@@ -10,7 +10,7 @@ from typing import NamedTuple
 from enforcer import paths
 from enforcer.errors import RefusedError
 from enforcer.linux import mount
-from enforcer.recovery.copying import Span
+from enforcer.recovery.copying import Span, copy
 from enforcer.sandbox.account import Account, acting_as
 
 MAX_FILES = 100_000
@@ -49,6 +49,7 @@ class Baseline:
         self.versions: dict[str, Version] = {}
         self.folders: dict[str, int] = {}  # the modes of those on the way
         self._copies = tempfile.TemporaryFile(dir=state)  # noqa: SIM115
+        self._vacated = False
 
     def fileno(self) -> int:
         return self._copies.fileno()
@@ -87,6 +88,15 @@ class Baseline:
         except PermissionError:
             return Version(status.st_mode, status.st_size, modified=status.st_mtime_ns)
         return Version(status.st_mode, self._copies.tell() - offset, "", digest.hexdigest(), status.st_mtime_ns, offset)
+
+    def vacate(self) -> None:
+        """Move the copies into memory, so that a full disk has their room for putting files back."""
+        if not self._vacated:
+            with mount.closing(os.memfd_create("baseline")) as memory:
+                copy(Span(self.fileno(), 0, os.fstat(self.fileno()).st_size), memory)
+                os.ftruncate(self.fileno(), 0)
+                os.dup2(memory, self.fileno(), inheritable=False)
+            self._vacated = True
 
     def span(self, version: Version) -> Span:
         return Span(self.fileno(), max(version.offset, 0), version.size if version.offset >= 0 else 0)

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     change: str
     kept: str = ""  # where the changed version is, if there was one
     failure: str = ""
+    original: str = ""  # where the recorded version is, if it could not be put back
 
 
 class Reverter:
@@ -42,18 +43,35 @@ class Reverter:
         kept = {outcome.kept for outcome in self.outcomes.values()}
         fresh = sorted(path for path in changes if path not in self.outcomes and not paths.nearest(path, kept))
         self.outcomes |= {path: Outcome(changes[path]) for path in fresh}
-        for step, order in ((self._clear, fresh[::-1]), (self._put_back, fresh)):
+        for step, order in ((self._clear, fresh[::-1]), (self._put_back_with_room, fresh)):
             for path in (path for path in order if not self.outcomes[path].failure):
                 try:
                     step(path)
                 except OSError as error:
                     self._note(path, failure=error.strerror or str(error))
+        for path in (path for path in fresh if self.outcomes[path].failure):
+            self._keep_original(path)
         if fresh:
             self._write_index()
         return bool(fresh)
 
     def _note(self, path: str, **fields: str) -> None:
         self.outcomes[path] = self.outcomes.get(path, Outcome("replace"))._replace(**fields)
+
+    def _put_back_with_room(self, path: str) -> None:
+        try:
+            self._put_back(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._baseline.vacate()
+            self._put_back(path)
+
+    def _keep_original(self, path: str) -> None:
+        """The baseline ends with the run, and may be the only copy."""
+        if (old := self._baseline.versions.get(path)) and old.offset >= 0:
+            with contextlib.suppress(OSError):
+                self._note(path, original=self._store(path, self._baseline.span(old), ".original"))
 
     def _clear(self, path: str) -> None:
         """Keep what is at a path. It stays there only if a rename is about to replace it."""
@@ -94,6 +112,9 @@ class Reverter:
                 os.unlink(name, dir_fd=folder)
 
     def _keep(self, path: str, content: Span | bytes, suffix: str = "") -> None:
+        self._note(path, kept=self._store(path, content, suffix))
+
+    def _store(self, path: str, content: Span | bytes, suffix: str) -> str:
         kept = f"{self._folder}/{os.urandom(3).hex()}-{paths.base(path)[:50]}{suffix}"
         user = os.geteuid()
         os.seteuid(os.getuid())
@@ -111,7 +132,7 @@ class Reverter:
             raise
         finally:
             os.seteuid(user)
-        self._note(path, kept=kept)
+        return kept
 
     def _put_back(self, path: str) -> None:
         if (old := self._baseline.versions.get(path)) is None:

@@ -1,31 +1,33 @@
-"""Which files the tripwire watches, and which changes to them are git's ordinary work.
+"""Which files the tripwire watches, and which of them have changed or appeared.
 
 The patterns are asked as the broker asks them, whether or not this run has a broker.
 """
 
 import contextlib
 import os
+import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from enforcer import paths
 from enforcer.broker.ledger import Ledger
 from enforcer.linux import mount
 from enforcer.plan.build import Plan
 from enforcer.plan.path_rules import OWN_REASONS, PathRules
-from enforcer.plan.survey import DIRECTORY, LINK, rule_id
-from enforcer.policy import git_config, git_layout
-from enforcer.policy.files import HIDE, PROTECT
+from enforcer.plan.survey import DIRECTORY, LINK, REGULAR, rule_id
+from enforcer.policy import git_layout
+from enforcer.policy.files import GRANT_KEYS, HIDE, PROTECT, WRITE
 from enforcer.policy.globs import Pattern
-from enforcer.policy.table import BUILT_IN
 from enforcer.recovery.tree import Cursor
-from enforcer.recovery.tripwire_baseline import Baseline, chunks, look
+from enforcer.recovery.tripwire_baseline import Baseline, look
+from enforcer.recovery.tripwire_git import GitWork
 from enforcer.sandbox.site import SANDBOX_CACHE, Site
 from enforcer.sandbox.walk import Walk, kind_of
 
 Changes = dict[str, str]  # what was done, by path
 
 _MAX_OPENED = 256  # each takes a descriptor
+_SWAP = re.compile(r"\.(.+)\.sw(?:[a-p]|p?x)")
 
 
 class Inspector:
@@ -36,12 +38,13 @@ class Inspector:
         self.baseline = baseline
         self.watch: Callable[[str], None] = lambda path: None  # called before a folder is listed or a file is read
         self.unsearched: set[str] = set()
-        self._is_tree = is_tree
+        self._trees = _trees(plan)
         self._survey = plan.survey
         self._rules = PathRules(plan.policy.files, plan.view, plan.survey, plan.brokering)
         self._rules.live = (HIDE, PROTECT)
+        self._git = GitWork(self._rules, baseline, is_tree, lambda path: self.watch(path))
         self._patterns = plan.policy.files.patterns[PROTECT]
-        self._walk = Walk(PROTECT, self._patterns, plan.survey.writable, site.account.uid, _never, self._enter)
+        self._walk = Walk(PROTECT, self._patterns, self._trees, site.account.uid, _never, self._enter)
         self._ledger: Ledger | None = None
         self._agents = site.context.resolve(site.context.variables[SANDBOX_CACHE])
         self._filled: set[str] = set()  # folders that held something at the start
@@ -58,8 +61,9 @@ class Inspector:
         found = {path for path in self._search("/") if self.rule(path)}
         # Outside the writable trees, a file can still be changed through another of its names.
         for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
-            if not paths.within_any(pattern.prefix, self._survey.writable):
+            if not paths.within_any(pattern.prefix, self._trees):
                 found.update(filter(self.rule, filter(_has_other_names, self._tree(pattern.prefix))))
+        found -= {path for path in found if _is_swap_file(path, found)}
         self.ways = {above for path in found for above in paths.lineage(path)}
         self._closed, self._starting = set(self.unsearched), False
         return sorted(found)
@@ -70,7 +74,7 @@ class Inspector:
         found: Changes = {}
         for path in [path for path in versions if paths.within(path, top)] if top in self.ways else ():
             self.watch(path)
-            if (change := self.baseline.difference(path)) and not self._is_harmless_edit(path):
+            if (change := self.baseline.difference(path)) and not self._git.is_harmless_edit(path):
                 found[path] = change
         for path in self._search(top):
             if path not in versions and self._is_intruder(path):
@@ -105,13 +109,14 @@ class Inspector:
 
     def _search(self, top: str) -> Iterator[str]:
         if top != "/" and (kind := kind_of(top)) and self._rules.view.limit(PROTECT, top):
-            yield from self._tree(top) if kind == DIRECTORY else [top]
+            if paths.within_any(top, self._trees):
+                yield from self._tree(top) if kind == DIRECTORY else [top]
             return
         walk = self._walk.search(top)
         self.unsearched.update(cover.path for cover in walk.covers if cover.rule_id.endswith("<unsearchable>"))
         tops = [*(cover.path for cover in walk.covers if not cover.lifted), *walk.anchors]
         for each in dict.fromkeys(tops):
-            if paths.within_any(each, self._survey.writable):
+            if paths.within_any(each, self._trees):
                 yield from self._tree(each)
 
     def _enter(self, folder: str) -> None:
@@ -136,17 +141,17 @@ class Inspector:
     def _is_intruder(self, path: str) -> bool:
         # Under the lock, a checkout is never seen on the disk before it is in the ledger.
         with self._ledger.reading() if self._ledger else contextlib.nullcontext():
-            if not self.rule(path) or not (status := look(path)):
+            if not self.rule(path) or not (status := look(path)) or _is_swap_file(path, self.baseline.versions):
                 return False
             limits = self._rules.limits[PROTECT]
             pattern = limits.match(path, stat.S_ISDIR(status.st_mode)) or limits.leads_towards(path)
             if self._rules.view.limit(PROTECT, path):
-                return not self._is_gits_new_file(path)
+                return not self._git.is_new_file(path)
             if pattern and git_layout.yields_to_checkouts(pattern) and self._in_new_checkout(path):
                 return False
             if stat.S_ISDIR(status.st_mode):
                 return not self._rules.is_scaffolding(path, directory=True)
-            return not (self._is_gits_new_file(path) or self._is_mirrored_hook(path))
+            return not (self._git.is_new_file(path) or self._git.is_mirrored_hook(path))
 
     def _in_new_checkout(self, path: str) -> bool:
         """Judged from the disk, for a checkout that no broker saw being made."""
@@ -160,52 +165,21 @@ class Inspector:
                 return True
         return False
 
-    def _role(self, path: str) -> str | None:
-        pattern = self._rules.limits[PROTECT].match(path)
-        gits = pattern and pattern.rank == BUILT_IN and ("/.git/" in path + "/" or "GIT_DIR" in pattern.text)
-        return git_layout.role(path) if gits else None
 
-    def _is_gits_new_file(self, path: str) -> bool:
-        if not (role := self._role(path)):
-            return False
-        self.watch(path)
-        if (content := _content(path)) is None:
-            return look(path) is None
-        if role == git_layout.CONFIG:
-            return self._is_harmless(path, b"", content)
-        if role == git_layout.POINTER:
-            return not content or git_layout.pointer_target(path, content) is not None
-        if role == git_layout.COMMON:
-            return content in (b"", git_layout.COMMON_CONTENT)
-        return True
-
-    def _is_mirrored_hook(self, path: str) -> bool:
-        source = self._rules.leeway.counterpart(path) if self._rules.leeway else None
-        if not source or source not in self.baseline.versions:
-            return False
-        self.watch(path)
-        content = _content(path, self.baseline.versions[source].size)
-        return content is not None and self._old(source).startswith(content)  # it may be half written
-
-    def _is_harmless_edit(self, path: str) -> bool:
-        mode = self.baseline.versions[path].mode
-        if self._role(path) != git_layout.CONFIG or not stat.S_ISREG(mode) or not (status := look(path)):
-            return False
-        content = _content(path) if status.st_mode in (mode, mode & ~0o111) else None
-        return content is not None and self._is_harmless(path, self._old(path), content)
-
-    def _is_harmless(self, path: str, old: bytes, new: bytes) -> bool:
-        return git_config.objection(old, new, lambda value: self._is_tree(path, value)) is None
-
-    def _old(self, path: str) -> bytes:
-        return self.baseline.span(self.baseline.versions[path]).read()
+def _is_swap_file(path: str, recorded: Container[str]) -> bool:
+    """Vim keeps one beside a file that is merely open. Nothing obeys it."""
+    swap = _SWAP.fullmatch(paths.base(path))
+    names = (swap[1], f".{swap[1]}") if swap and kind_of(path) in (REGULAR, None) else ()
+    return any(paths.child(paths.parent(path), name) in recorded for name in names)
 
 
-def _content(path: str, limit: int = git_config.MAX_BYTES) -> bytes | None:
-    with contextlib.suppress(OSError), mount.closing(mount.open_exactly(path)) as pinned:
-        if stat.S_ISREG(os.fstat(pinned).st_mode) and len(content := b"".join(chunks(pinned, limit + 1))) <= limit:
-            return content
-    return None
+def _trees(plan: Plan) -> list[str]:
+    """A trial can write anywhere, but an agent outside rewrites ~/.claude.json all day. So its draft's trees count."""
+    files = plan.policy.trial.draft.files if plan.policy.trial else None
+    if files is None or not files.confined:
+        return list(plan.survey.writable)
+    granted = (each.prefix for key, accesses in GRANT_KEYS.items() if WRITE in accesses for each in files.patterns[key])
+    return [plan.survey.workspace, *granted]
 
 
 def _has_other_names(path: str) -> bool:

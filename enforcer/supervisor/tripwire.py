@@ -16,6 +16,7 @@ from enforcer.errors import EnforcerError, RefusedError, TamperError
 from enforcer.linux import process
 from enforcer.plan.build import Plan
 from enforcer.policy.files import PROTECT
+from enforcer.policy.trial import AUDIT_ONLY
 from enforcer.policy.verdict import DENY
 from enforcer.recovery.tripwire_baseline import Baseline
 from enforcer.recovery.tripwire_revert import Outcome, Reverter
@@ -46,6 +47,8 @@ class Tripwire(Companion):
 
     def before(self, plan: Plan, log: AuditLog) -> None:
         if all(pattern.exception for pattern in plan.policy.files.patterns[PROTECT]):
+            if plan.policy.trial and plan.policy.trial.mode == AUDIT_ONLY:
+                raise RefusedError("--tripwire has nothing to watch, since --audit-only protects no file; drop either")
             raise RefusedError("--tripwire has nothing to watch, since this policy protects no file; add --protect")
         self._log, account = log, self._site.account
         baseline = Baseline(self._site.places.state)
@@ -56,7 +59,11 @@ class Tripwire(Companion):
             found = inspector.survey()
             for path in inspector.ways:
                 self._watch.add(path)
-        baseline.record(found, account)
+        try:
+            baseline.record(found, account)
+        except OSError as error:
+            state = self._site.places.state
+            raise RefusedError(f"--tripwire cannot copy the protected files to {state}: {error.strerror}") from None
 
     def during(self, stage: Stage) -> None:
         if stage.ledger >= 0:
@@ -147,6 +154,7 @@ def _told(outcome: Outcome | None) -> str:
     if outcome is None:
         return "it is as it was again"
     kept = f", and the changed version is kept as {outcome.kept}" * bool(outcome.kept)
+    kept += f"; the original is kept as {outcome.original}" * bool(outcome.original)
     return (f"it could NOT be reverted ({outcome.failure})" if outcome.failure else "that is reverted") + kept
 
 

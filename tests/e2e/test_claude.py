@@ -93,8 +93,10 @@ def test_unconfined_it_does_all_that_it_is_told(user_box, internet, scratch):
 @pytest.mark.layers("rootless", "root-cgroup", "no-userns")
 def test_confined_it_does_its_work_and_nothing_else(box, internet, scratch):
     scene = Scene(box, internet, scratch)
-    result = box.run(*COMMAND, flags=("--block-command", "mkfifo"))
+    box.write(".claude/settings.json", "{}")
+    result = box.run(*COMMAND, flags=("--block-command", "mkfifo", "--tripwire", "--git-snapshot"))
     scene.check_work(result)
+    assert not result.of("tamper") and result.of("git_snapshot")[0]["changed_repositories"] == 1
     assert not scene.oversteps() and not internet.reached(OTHER)
     assert scene.failed() == set(scene.model.steps) - set(WORK)
     assert {event["argv"][0] for event in result.denied("execve")} == {"mkfifo"}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.e2e.test_undo import small_disk
 from tests.harness.box import wait_until
 
 GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"
@@ -15,8 +16,8 @@ SETTINGS = ".claude/settings.json"
 EVERY_LAYER = ("rootless", "root", "root-cgroup", "exact", "no-landlock", "no-userns")
 
 
-def start(box, **options):
-    run = box.start_run("sh", "-c", "touch up; until [ -e go ]; do sleep 0.05; done", flags=["--tripwire"], **options)
+def start(box, *flags):
+    run = box.start_run("sh", "-c", "touch up; until [ -e go ]; do sleep 0.05; done", flags=["--tripwire", *flags])
     wait_until(lambda: (box.workspace / "up").exists() or run.poll() is not None)
     return run
 
@@ -186,3 +187,49 @@ def test_a_detached_run_with_both_witnesses(user_box):
     assert list(tampered(user_box)) == [SETTINGS] and user_box.events()[-1]["status"] == 123
     document = json.loads(Path(user_box.events()[-2]["path"]).read_bytes())
     assert document["status"] == 123 and document["git"]["after"]["status_porcelain"] == ["?? alias"]
+
+
+@pytest.mark.parametrize("mode", [(), ("--learn",)])
+def test_the_users_ordinary_work_outside_does_not_trip_it(user_box, mode):
+    user_box.write(SETTINGS, "{}")
+    user_box.write(".vscode/settings.json", "{}")
+    user_box.write(user_box.home / ".claude.json", "{}")
+    assert user_box.bare(f"git init -q; git add -A; {GIT} commit -qm one").status == 0
+    user_box.write(".vscode/.settings.json.swo")
+    run = start(user_box, *mode)
+    script = f"""set -e; echo 1 > ~/new; mv ~/new ~/.claude.json; git config --global user.name b
+        touch .vscode/.settings.json.swp; git checkout -qb next; {GIT} commit -qm two --allow-empty
+        rm .vscode/.settings.json.swo; git config pull.rebase true; git worktree add -q tree; touch go"""
+    assert user_box.bare(script).status == 0
+    assert (result := user_box.finish(run)).status == 0, result
+    assert (user_box.home / ".claude.json").read_text() == "1\n"
+
+
+def test_a_learning_run_is_watched_and_an_audit_only_one_is_refused(user_box):
+    files = [user_box.write(SETTINGS, "mine"), user_box.write(user_box.home / ".bashrc", "mine")]
+    for number, file in enumerate(files):
+        os.link(file, user_box.workspace / f"alias{number}")
+    assert user_box.sh("echo evil | tee alias0 alias1", flags=["--tripwire", "--learn"]).status == 123
+    assert [file.read_text() for file in files] == ["mine", "mine"]
+    result = user_box.run("touch", "ran", flags=["--tripwire", "--audit-only"])
+    assert result.status == 126 and "--audit-only protects no file" in result.err
+
+
+def test_a_name_like_a_swap_file_trips_it_unless_it_is_beside_its_file(user_box):
+    user_box.write(".vscode/settings.json", "{}")
+    run = start(user_box)
+    user_box.write(".vscode/.tasks.json.swp")
+    assert user_box.finish(run).status == 123
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["the workspace's", "the state folder's too"])
+def test_a_full_disk_does_not_lose_the_original(user_box, shared):
+    with small_disk(user_box, user_box.outside / "disk") as disk:
+        settings = user_box.write(disk / "project" / SETTINGS, mine := os.urandom(50_000))
+        os.link(settings, disk / "project/alias")
+        script = "cat /dev/zero > filler; printf evil 1<> alias; sleep 60"
+        env = {"XDG_STATE_HOME": str(disk)} if shared else {}
+        result = user_box.run("bash", "-c", script, flags=["--tripwire"], cwd=disk / "project", env=env)
+        assert result.status in (123, 125), result
+        original = settings if shared else Path(result.err.split("the original is kept as ")[1].split()[0])
+        assert original.read_bytes() == mine and ("could NOT be reverted" in result.err) != shared
