@@ -22,8 +22,8 @@ class Btf:
     """Indexes only the structures and functions with the names given, as there are over 100,000 types."""
 
     def __init__(self, blob: bytes, names: Iterable[str]) -> None:
-        magic, _, _, header, types, types_size, strings, strings_size = _HEADER.unpack_from(blob)
-        if magic != BTF_MAGIC:
+        magic, _, _, header, types, types_size, strings, strings_size = _HEADER.unpack_from(blob.ljust(_HEADER.size))
+        if magic != BTF_MAGIC or types_size % 4 or header + types + types_size > len(blob):
             raise ValueError("not BTF")
         self._words = words = memoryview(blob[header + types : header + types + types_size]).cast("I")
         self._strings = blob[header + strings : header + strings + strings_size]
@@ -32,13 +32,15 @@ class Btf:
         self._starts = [0]  # by id
         self._ids: dict[tuple[int, str], int] = {}
         at, end = 0, len(words)
-        while at < end:
+        while at + 3 <= end:
             info = words[at + 1]
             kind = info >> 24 & 0x1F
             if words[at] in wanted:
                 self._ids.setdefault((kind, wanted[words[at]]), len(self._starts))
             self._starts.append(at)
             at += 3 + _FIXED_WORDS.get(kind, 0) + _MEMBER_WORDS.get(kind, 0) * (info & 0xFFFF)
+        if at != end:
+            raise ValueError("a BTF type is cut short")
 
     def function(self, name: str) -> int | None:
         return self._ids.get((BTF_KIND_FUNC, name))

@@ -1,6 +1,7 @@
 """Replay netlink messages that were encoded beforehand."""
 
 import _socket
+import errno
 import os
 import struct
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ NLMSG_ERROR = 2
 
 def _messages(data: bytes) -> Iterator[tuple[int, int, bytes]]:
     while data:
-        length, kind, flags = struct.unpack_from("IHH", data)
+        length, kind, flags = struct.unpack_from("IHH", data.ljust(8))
+        if not 16 <= length <= len(data):
+            raise OSError(errno.EBADMSG, "netlink: a damaged message")
         yield kind, flags, data[16:length]
         data = data[(length + 3) & ~3 :]
 
