@@ -13,7 +13,7 @@ KERNEL := 6.12
 CARGO = $(if $(shell apt-cache --names-only search '^cargo-web$$'),cargo-web,cargo)
 SYSTEM_PYTHON = $(notdir $(realpath /usr/bin/python3))
 
-.PHONY: run test test-tools tools-setup test-lsm lint bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
+.PHONY: run test test-tools tools-setup test-lsm lint fuzz bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
@@ -45,6 +45,9 @@ lint: $(VENV)/developing
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+fuzz: $(VENV)/developing build/atheris/installed
+	PYTHONPATH=build/atheris nice $(PYTHON) -m fuzz.run $(ARGS)
 
 bench: test-setup
 	scripts/apt-install tinyproxy-bin
@@ -92,6 +95,10 @@ build/agents/installed: Makefile
 build/more-agents/installed: Makefile
 	command -v npm >/dev/null || scripts/apt-install npm
 	npm install --silent --no-save --no-package-lock --prefix build/more-agents $(MORE_AGENTS)
+	touch $@
+
+build/atheris/installed: constraints.txt | $(VENV)/created
+	$(PIP) install --upgrade -c constraints.txt --target $(@D) atheris
 	touch $@
 
 build/tools/bin/uv: | $(VENV)/created

@@ -1,0 +1,1 @@
+"""Fuzzing of the enforcer's own parsers. Only ``run`` needs atheris."""

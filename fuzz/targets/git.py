@@ -1,0 +1,88 @@
+"""What a sandbox can write under .git, and git's command lines."""
+
+import hashlib
+import os
+
+from enforcer import paths
+from enforcer.policy import git_config, git_layout
+from enforcer.policy.guardrails import commands
+from enforcer.policy.guardrails.pushes import Push
+from enforcer.store import git_references, repository
+from fuzz.target import fields, folder_with, target
+
+_CONFIG = """[core]
+\tbare = false ; why
+\thooksPath = "hooks"
+[remote "origin"]
+\turl = https://u:p@a.test/r
+\tpush = +refs/heads/*:refs/heads/x/*
+[branch "main"]
+\tmerge = refs/heads/up
+[push]
+\tdefault = upstream
+[http]
+\textraheader = Authorization: x
+"""
+_BLOB = hashlib.sha1(b"blob 1\0x", usedforsecurity=False).digest()
+
+
+@target(_CONFIG, '[user]\nname = a\n[submodule "a\\"b"] # c\nurl = ../x\n', allowed=ValueError)
+def config_change(data: bytes) -> None:
+    """Nothing that is accepted can hide a command that is added after it."""
+    git_config.objection(b"", data, lambda _: False)
+    git_config.new_folders(b"", data)
+    assert git_config.objection(data, data, lambda _: False) is None
+    assert git_config.objection(data, data + b"\n[core]\nfsmonitor = x\n", lambda _: False)
+
+
+@target(_CONFIG, "[include]\npath = ~/more\n[commit] template = t # c\n")
+def config_references(data: bytes) -> None:
+    for _, _, value in git_references.settings(data):
+        assert value and "\0" not in value
+    with folder_with({"config": data}) as folder:
+        notices = git_references.credential_notices([f"{folder}/config"])
+    assert len(notices) <= 2
+
+
+@target("gitdir: ../.git/modules/a\n", "gitdir: /h/w/.git/worktrees/b\n")
+def pointer(data: bytes) -> None:
+    if found := git_layout.pointer_target("/h/w/sub/.git", data):
+        assert found == os.path.normpath(found) and found.isprintable()
+        assert "/.git/modules/" in found or "/.git/worktrees/" in found
+
+
+@target("[core]\n\tworktree = ../w\n")
+def linked_repository(data: bytes) -> None:
+    with folder_with({"w/.git": b"gitdir: ../g\n", "g/config": data}) as folder:
+        found = repository.enclosing(f"{folder}/w", folder)
+        assert found is None or (paths.base(found.git_dir) == "g" and b"worktree" in data)
+
+
+@target(b"DIRC\0\0\0\2\0\0\0\1" + _BLOB + b"\0\1f\0", b"DIRC\0\0\0\4" + _BLOB + b"\0\1\0f\0")
+def index(data: bytes) -> None:
+    with folder_with({"w/.git/index": data, "w/f": b"x", "w/g": b"y"}) as folder:
+        tracked = repository.TrackedContent(folder)
+        assert _BLOB in data or not tracked.holds(f"{folder}/w/f")
+        tracked.holds(f"{folder}/w/f")
+
+
+@target("-C\0a\0-c\0alias.p=push -f\0p\0--repo=x\0o\0+a:b\0tag\0v", "reset\0--har\0--no-q", "clean\0-fdne\0x\0--\0y")
+def command_line(data: bytes) -> None:
+    """Whatever else a push says, --force at its end is seen, or is an option's value or an operand."""
+    words = os.fsdecode(data).split("\0")
+    invocation = commands.parse("git", words, "/h/w")
+    assert invocation.command in ("", *commands.SYNTAXES)
+    push = Push(invocation, lambda path: None, ())
+    assert all(push.branches) and (push.forces or "force" not in invocation.options)
+    if {"--", "--end-of-options"}.isdisjoint(words):
+        assert "force" in commands.parse("git", ["push", *words, "x", "--force"], "/h/w").options
+
+
+@target(f"ref: refs/heads/main\n\0{_CONFIG}\0main", 'ref: refs/heads/.invalid\0[remote "origin"]\nmirror\n\0HEAD')
+def push_settings(data: bytes) -> None:
+    head, config, spec = fields(data, 3)
+    files = {"/w/.git/HEAD": os.fsencode(head), "/w/.git/config": os.fsencode(config)}
+    for words in (["push"], ["push", "origin", spec]):
+        push = Push(commands.parse("git", words, "/w"), files.get, ())
+        assert all(push.branches) and push.forces in (True, False)
+    assert Push(commands.parse("git", ["push", "origin", "+a"], "/w"), files.get, ()).forces

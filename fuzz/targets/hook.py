@@ -1,0 +1,60 @@
+"""Claude Code's tool calls and settings, and the shell commands in them."""
+
+import json
+import os
+import shlex
+
+from enforcer.errors import EnforcerError, UsageError
+from enforcer.hook import commands, protocol, settings
+from fuzz.target import encoded, fields, folder_with, never_refused, target
+
+
+@target(
+    {"tool_name": "Bash", "tool_input": {"command": "ls"}, "cwd": "/w", "transcript_path": "/t"}, allowed=UsageError
+)
+def call(data: bytes) -> None:
+    """Whatever is accepted can be given to the system as a path or an argument, and can be answered."""
+    asked = protocol.read_call(data)
+    command = asked.text("command")
+    assert b"\0" not in os.fsencode(command + asked.cwd + asked.transcript)
+    answer = json.loads(protocol.Answer("deny", command, asked.arguments).encode())["hookSpecificOutput"]
+    assert answer["permissionDecisionReason"].isprintable()
+
+
+@target("cd 'a b' && git \"c\" d 2>&1", "A=1 timeout 5 rm -r x; if (b | `c`) { d; }\n")
+def shell_command(data: bytes) -> None:
+    """The command reaches the confined shell as one word, and only a cd to a plain word is left outside."""
+    command = fields(data, 1)[0]
+    assert all(commands.pieces(command))
+    if words := commands.plain_words(command):
+        assert "=" not in words[0]
+    inside = shlex.join(["run", "--", "bash", "-c", "--", command])
+    wrapped = commands.wrap(command, "run", "bash")
+    assert wrapped.startswith(inside)
+    if outside := wrapped.removeprefix(inside):
+        folder = outside.removeprefix(" && { builtin cd -- ").removesuffix(" 2>/dev/null || builtin true; }")
+        assert len(shlex.split(folder)) == 1 and "\n" not in folder
+
+
+@target("git * push * -f:*\0git a push b -f c", "rm *\0rm")
+def permission_rule(data: bytes) -> None:
+    """A rule matches its own text, with nothing in place of each star."""
+    pattern, command = fields(data, 2)
+    with folder_with({"s.json": encoded({"permissions": {"deny": [f"Bash({pattern})"]}})}) as folder:
+        settings.matching_rule([f"{folder}/s.json"], "deny", [command])
+        own = pattern.replace("*", "")
+        assert pattern.rstrip("\n").endswith(":*") or settings.matching_rule([f"{folder}/s.json"], "deny", [own])
+
+
+@target(
+    {"hooks": {"PreToolUse": [{"matcher": "a", "hooks": [{"command": "enforcer hook claude"}, {"command": "b"}]}]}},
+    {"permissions": {"deny": ["Bash(rm *)"]}, "env": {"A": "é"}},
+    allowed=EnforcerError,
+)
+def installing(data: bytes) -> None:
+    """A second installation changes nothing."""
+    with folder_with({"s.json": data}) as folder:
+        settings.matching_rule([path := f"{folder}/s.json"], "deny", ["rm a"])
+        settings.install(path, ["enforcer", "hook", "claude"])
+        with never_refused():
+            assert not settings.install(path, ["enforcer", "hook", "claude"])

@@ -1,0 +1,88 @@
+"""Checkpoints, packs, the trash and backups, as a damaged disk or a stranger's archive could leave them."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import json
+import os
+import struct
+import tarfile
+from pathlib import Path
+
+from enforcer.audit.describe import clock
+from enforcer.errors import EnforcerError
+from enforcer.recovery import backup_format
+from enforcer.recovery.checkpoints import Checkpoint, Checkpoints
+from enforcer.recovery.entries import Entry
+from enforcer.recovery.objects import Objects
+from enforcer.recovery.trash import Item, Trash
+from fuzz.target import encoded, folder_with, target
+
+_ENTRY = Entry("file", "ab", 0o644, 1, 1, 1)
+_DIGEST = hashlib.sha256(b"x")
+_LISTED = {"path": "config/a", "size": 1, "sha256": _DIGEST.hexdigest(), "mode": 0o600, "mtime": 1}
+_MANIFEST = encoded({"v": 1, "files": [_LISTED], "left_out": [{"path": "b", "reason": "c"}]})
+
+
+@target(
+    {"v": 1, **Checkpoint("c", 1.5, "manual", "r", "s", "/w", 1, _ENTRY, 1, 1, [("a", "b")])._asdict()},
+    allowed=EnforcerError,
+)
+def checkpoint(data: bytes) -> None:
+    """A record is called damaged, or can be listed."""
+    with folder_with({}) as state:
+        store = Checkpoints(state, "/w")
+        os.makedirs(store.folder)
+        Path(store.folder, "c.json").write_bytes(data)
+        found = store.all()
+    assert len(found) + len(store.damaged) == 1
+    for each in found:
+        assert json.dumps(each.summary()) and clock(each.created) and each.size + each.files + each.uid >= 0
+        assert isinstance(each.id + each.kind + each.reason + each.session + each.root.ref, str)
+
+
+@target({"v": 1, **Item("t", 1.5, "s", "rm", False, "/w/a", 1, _ENTRY)._asdict()}, allowed=EnforcerError)
+def trash(data: bytes) -> None:
+    """An item is called damaged, or can be listed and purged."""
+    with folder_with({"trash/a": b"x" + data + len(data).to_bytes(8), "trash/b": data}) as state:
+        store = Trash(state)
+        assert all(json.dumps(each.summary()) and clock(each.deleted) and each.path + "/" for each in store.all())
+        store.purge(0, 0)
+        assert not os.listdir(store.folder)
+
+
+@target(b"x" + struct.pack("<32sQQ8sIQ", _DIGEST.digest(), 0, 1, b"enfpack\n", 1, 1), allowed=EnforcerError)
+def pack(data: bytes) -> None:
+    """An object is what its name says, or is refused."""
+    with folder_with({"a.pack": data}) as folder, contextlib.closing(Objects(folder)) as objects:
+        objects.refresh()
+        assert all(hashlib.sha256(objects.read(name)).hexdigest() == name for name in list(objects.index))
+
+
+def _tar(manifest: bytes) -> bytes:
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, content in (("manifest.json", manifest), ("config/a", b"x")):
+            member = tarfile.TarInfo(name)
+            member.size, member.pax_headers = len(content), {"mtime": "1.5"}
+            archive.addfile(member, io.BytesIO(content))
+    return file.getvalue().rstrip(b"\0") + bytes(1024)
+
+
+def _read_backup(archive: bytes) -> None:
+    """Nothing that is accepted leads out of its folder."""
+    with folder_with({"b": gzip.compress(archive, 1)}) as folder, open(f"{folder}/b", "rb") as file:
+        reader = backup_format.Reader(file, "b")
+        reader.check()
+    for item in reader.items:
+        assert item.path == os.path.normpath(item.path) and item.path.startswith(("config/", "sessions/"))
+
+
+@target(_MANIFEST, allowed=backup_format.BadArchiveError)
+def backup_manifest(data: bytes) -> None:
+    _read_backup(_tar(data))
+
+
+@target(_tar(_MANIFEST), allowed=backup_format.BadArchiveError)
+def backup_archive(data: bytes) -> None:
+    _read_backup(data)
