@@ -55,9 +55,10 @@ class PackageJudge:
         self._rules = [rule for rule in rules if _covers(rule, package)]
 
     def by_name(self) -> Ruling | None:
-        """The ruling, if no finding could change it."""
+        """The ruling, if no finding could change it. Whoever is warned or asked must hear what was found."""
         whole = next((rule for rule in self._rules if not rule.on_findings), None)
-        return self.rule([], [], 0) if whole and (whole.action == BLOCK or whole is self._rules[0]) else None
+        settled = whole and (whole.action == BLOCK or (whole.action == PASS and whole is self._rules[0]))
+        return self.rule([], [], 0) if settled else None
 
     def rule(
         self, findings: Sequence[Finding], failures: Sequence[tuple[PackageProvider, str]], now: float, clean: str = ""

@@ -23,6 +23,8 @@ class Client(Service):
         if not field(facts, "versionKey", dict):
             raise TypeError("versionKey")
         licenses = field(facts, "licenses", list)  # it does not say how several relate, so all must be met
+        if licenses[1:]:  # one that has no identifier must not hide the others
+            licenses = [f"LicenseRef-{each}" if each == "non-standard" else each for each in licenses]
         findings = [licensed(" AND ".join(f"({each})" if licenses[1:] else each for each in licenses))]
         proofs = [*field(facts, "slsaProvenances", list), *field(facts, "attestations", list)]
         if not proofs:
