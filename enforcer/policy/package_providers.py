@@ -46,6 +46,11 @@ class PackageProvider(NamedTuple):
     def public(self) -> bool:
         return self.kind not in (LOCAL, EXEC)
 
+    @property
+    def relocated(self) -> bool:
+        """It is a service, asked at some address other than its own."""
+        return self.public and self.base_url != _ADDRESSES[self.kind]
+
 
 def read_providers(sections: Sequence[Table], context: Context) -> tuple[PackageProvider, ...]:
     named: dict[str, list[Table]] = {}

@@ -44,6 +44,10 @@ def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, 
     )
     for delivery in own.deliveries:
         check_delivery(delivery, ceiling.environment, files, around.context, around.environment)
+    if own.network and own.network.packages:
+        from enforcer.policy.ceiling.packages import check_providers
+
+        check_providers(own.network.packages, ceiling)
     if kept := sorted((BUILT_IN_DENIALS - own.denied_syscalls) & ceiling.denied_syscalls):
         notices.append(f"the mandate keeps these system calls denied: {', '.join(kept)}")
     sinks = [sink for sink in own.sinks if _may_send(sink, ceiling)]
