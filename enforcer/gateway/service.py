@@ -82,9 +82,7 @@ class Gateway:
         inspection = await self._admit(route.upstream, route.upstream.path + path, query) if self._admit else None
         exchange = Exchange(request, station, record, self._patience, inspection)
         sent = spell(route.upstream.path + path) or "/"
-        if inspection and "%2f" in raw_path:  # as npm spells a scoped name, and some registries insist
-            sent = sent.replace("%2F", "%2f")
-        return await exchange.carry(sent, query, entrance)
+        return await exchange.carry(_escaped_as(raw_path, sent) if inspection else sent, query, entrance)
 
     def _locate(self, visitor: Visitor, raw: str, record: Record) -> tuple[Station, Path]:
         """The route, and the path below its upstream's."""
@@ -118,6 +116,14 @@ def _target(request: web.BaseRequest, visitor: Visitor) -> tuple[str, str, str]:
     if visitor.exposed and ("Origin" in request.headers or "Sec-Fetch-Site" in request.headers):
         raise RefusalError(Verdict(DENY, "<browser>", "with kernel_pin = false, the gateway serves no web page"))
     return authority, path, query
+
+
+def _escaped_as(raw: str, path: str) -> str:
+    """Keep the client's escapes: some registries insist on npm's ``%2f``, and an object store reads + as a space."""
+    for char in "!$&'()*+,=:@":
+        if char not in raw and f"%{ord(char):02X}" in raw.upper():
+            path = path.replace(char, f"%{ord(char):02X}")
+    return path.replace("%2F", "%2f") if "%2f" in raw else path
 
 
 def _path(raw: str, route: Route) -> Path:

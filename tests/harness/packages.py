@@ -59,13 +59,14 @@ class Registry:
     def __init__(self, internet, root=f"https://{GOOD.name}:8443", files=f"https://{OTHER.name}:8443"):
         self.root, self.files = root, files
         self.npm_url, self.pypi_url = f"{root}/npm/", f"{root}/simple"
-        self.pages, self.redirects, self.requests = {}, {}, []
+        self.pages, self.redirects, self.requests, self.targets = {}, {}, [], []  # targets are as they were sent
         addresses = ["127.0.0.1"] if "127.0.0.1" in root else [*GOOD.addresses, *OTHER.addresses]
         _serve(self, internet, addresses, int(root.rpartition(":")[2]), root.startswith("https"))
         self.wheel("six")  # from which the download host is learnt
 
     def answer(self, request, body):
         self.requests.append(path := unquote(request.path.partition("?")[0]))
+        self.targets.append(request.path)
         if path in self.redirects:
             return 302, b"", {"Location": self.redirects[path]}
         if path not in self.pages:
