@@ -5,6 +5,7 @@ import argparse
 from enforcer.cli.loading import Loaded, completed, under_signing
 from enforcer.cli.options import selection
 from enforcer.errors import UsageError
+from enforcer.policy.model import Policy
 from enforcer.sessions import catalogue
 from enforcer.sessions.restore import restore
 
@@ -22,6 +23,10 @@ def load_session(options: argparse.Namespace, command: str = "", launching: bool
     loaded = Loaded(restored.policy, restored.site, options.quiet)
     if loaded.policy.oversight and loaded.policy.oversight.signing == "enforce":  # its profiles are as shipped again
         loaded = completed(loaded, command, launching)
+    elif (network := loaded.policy.network) and network.packages and not _knows_registries(loaded.policy):
+        from enforcer.cli.package_registries import with_registries
+
+        loaded = loaded._replace(policy=with_registries(loaded.policy, loaded.site, {}, launching))
     if session.live and (network := loaded.policy.network) and network.published_ports:
         loaded.tell(["no port is published: they stay with the session's run that is still going"])
         loaded = loaded._replace(policy=loaded.policy._replace(network=network._replace(published_ports=())))
@@ -29,3 +34,10 @@ def load_session(options: argparse.Namespace, command: str = "", launching: bool
         names = ", ".join(restored.missing)
         loaded.tell([f"unset, as a session stores no value that may be secret (--env NAME=VALUE sets one): {names}"])
     return loaded, session.id
+
+
+def _knows_registries(policy: Policy) -> bool:
+    """Not if the checks were turned on after the session began."""
+    from enforcer.policy.packages import FOUND
+
+    return any(each.name == FOUND and each.data["packages"]["registries"] for each in policy.sources)

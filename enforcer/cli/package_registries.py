@@ -1,34 +1,28 @@
 """Tell ``[packages]`` which registries the user's tools name, whether or not a toolchain's profile allows them."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from enforcer.cli.toolchain_profiles import lookout_for
 from enforcer.errors import PolicyError
 from enforcer.policy.model import Policy, merge
 from enforcer.policy.package_rules import ECOSYSTEMS
-from enforcer.policy.packages import FOUND, FULL, LOCAL_ONLY, OTHER, registry_place
+from enforcer.policy.packages import DEFAULT, FOUND, FULL, OTHER, registry_place
 from enforcer.policy.table import Source
 from enforcer.sandbox.site import Site
+from enforcer.toolchains import urls
 from enforcer.toolchains.discovery import discover
 from enforcer.toolchains.findings import Findings, Registry
 
 
 def with_registries(policy: Policy, site: Site, known: Mapping[str, Findings], launching: bool) -> Policy:
     """``known`` is what the toolchains' profiles have found already."""
-    assert policy.network and policy.network.packages
-    default_trust = policy.network.packages.default_trust
-    more = [discover(name, lookout_for(policy, site)) for name in ("python", "node") if name not in known]
-    if more and sys.platform == "linux":
+    lookout = lookout_for(policy, site)
+    more = [discover(name, lookout) for name in ("python", "node", "clients") if name not in known]
+    if sys.platform == "linux":
         _find_downloads(more, policy, site, launching)
-    tables = {
-        each.url.removeprefix("sparse+"): _table(each, findings, default_trust)
-        for findings in (*known.values(), *more)
-        for each in findings.registries
-        if _is_usable(each)
-    }
-    found = Source(FOUND, "", {"packages": {"registries": tables}})
+    found = Source(FOUND, "", {"packages": {"registries": _tables([*known.values(), *more])}})
     return merge([found, *(each for each in policy.sources if each.name != FOUND)], site.context)
 
 
@@ -36,7 +30,6 @@ def _find_downloads(found: list[Findings], policy: Policy, site: Site, launching
     """No profile allows these registries, so only one that the policy lets the sandbox reach is asked."""
     from enforcer.policy.network_judge import NetworkJudge
     from enforcer.supervisor.registry_link import find_downloads
-    from enforcer.toolchains import urls
 
     assert policy.network
     judge = NetworkJudge(policy.network)
@@ -60,12 +53,19 @@ def _is_usable(registry: Registry) -> bool:
     return True
 
 
-def _table(registry: Registry, findings: Findings, default_trust: str) -> dict[str, Any]:
-    if registry.ecosystem not in ECOSYSTEMS:
-        return {"ecosystem": OTHER}
-    table: dict[str, Any] = {"ecosystem": registry.ecosystem, "downloads": list(registry.downloads or ())}
-    if registry.url in findings.public:
-        table["trust"] = FULL
-    elif (scopes := findings.scopes.get(registry.url)) and default_trust == FULL:
-        table |= {"trust": LOCAL_ONLY, "scopes": scopes}
-    return table
+def _tables(found: Sequence[Findings]) -> dict[str, dict[str, Any]]:
+    """A registry that sends some downloads to a public one gets no share in that server, or in its trust."""
+    usable = [each for findings in found for each in findings.registries if _is_usable(each)]
+    public = {url.rstrip("/") for findings in found for url in findings.public}
+    built_in = [each for each in usable if each.url.rstrip("/") in public]
+    theirs = {urls.parse(url).server for each in built_in for url in (each.url, *(each.downloads or ()))}
+    tables: dict[str, dict[str, Any]] = {}
+    for each in usable:
+        table = tables.setdefault(each.url.removeprefix("sparse+"), {"ecosystem": OTHER})
+        if each.ecosystem in ECOSYSTEMS:
+            own = (url for url in each.downloads or () if each in built_in or urls.parse(url).server not in theirs)
+            table |= {"ecosystem": each.ecosystem, "downloads": sorted({*table.get("downloads", ()), *own})}
+            table |= {"trust": FULL} if each in built_in else {}
+    scoped = (each for findings in found for each in findings.scopes.items())
+    private = sorted({scope for url, scopes in scoped if url.rstrip("/") not in public for scope in scopes})
+    return tables | ({DEFAULT: {"scopes": private}} if private else {})

@@ -9,8 +9,10 @@ from enforcer.packages.examiner import Case
 from enforcer.packages.identity import Package, named
 from enforcer.packages.judge import Ruling
 from enforcer.packages.subjects import in_scopes, trust_for
+from enforcer.policy.network import Network
+from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.package_rules import ECOSYSTEMS, split_version
-from enforcer.policy.packages import PackageRegistry, Packages
+from enforcer.policy.packages import PackageRegistry
 from enforcer.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
 from enforcer.supervisor.package_link import PackageLink
 from enforcer.text import shorten
@@ -18,11 +20,12 @@ from enforcer.text import shorten
 
 def answer(loaded: Loaded, text: str, registry: str | None) -> tuple[Verdict, dict[str, str]]:
     package = _package(text)
-    packages = loaded.policy.network.packages if loaded.policy.network else None
-    if not (packages and (owners := _owners(packages, package, registry))):
+    network = loaded.policy.network
+    packages = network.packages if network else None
+    if not (network and packages and (owners := _owners(network, package, registry))):
         lack = f"it knows no {package.ecosystem} registry" if packages else "[packages] is off"
         return Verdict(ALLOW, DEFAULT_RULE, f"{package} would not be checked: {lack}"), {}
-    case = Case(package, trust_for(package, owners, packages.registries), owners[0].place.url)
+    case = Case(package, trust_for(package, owners, packages), owners[0].place.url)
     link = PackageLink(loaded.policy, loaded.site)
     try:
         with socket.socket(fileno=link.start()) as line, line.makefile("rb") as replies:
@@ -49,10 +52,13 @@ def _package(text: str) -> Package:
     return package
 
 
-def _owners(packages: Packages, package: Package, url: str | None) -> list[PackageRegistry]:
-    known = [each for each in packages.registries if each.ecosystem == package.ecosystem]
+def _owners(network: Network, package: Package, url: str | None) -> list[PackageRegistry]:
+    assert network.packages
+    known = [each for each in network.packages.registries if each.ecosystem == package.ecosystem]
     if url is None:
-        return [each for each in known if in_scopes(each, package)] or known
+        judge = NetworkJudge(network)
+        allowed = [each for each in known if judge.connect(each.place.host, each.place.port).allowed]
+        return [each for each in known if in_scopes(each.scopes, package)] or allowed or known
     if not (chosen := [each for each in known if each.place.url == url.rstrip("/")]):
         raise UsageError(f"--registry: expected one of: {', '.join(each.place.url for each in known)}")
     return chosen

@@ -88,7 +88,7 @@ def objection(sources: Sequence[Source], context: Context, parse: Callable[[str]
         return "a signed policy is needed; name one with --policy or ENFORCER_POLICY"
     if changed := [source.name for source in signed if source.data != parse(source.text)]:
         return f"nothing may be taken out of {changed[0]}; sign a new version"
-    extended = extended_profiles(sources, signed, context)
+    extended = extended_profiles(sources, signed, context) | {"profile registries"}  # which [packages] brings
     for index, source in enumerate(sources):
         if source.signer or (source.rank == BUILT_IN and source.name in extended):
             continue

@@ -49,12 +49,8 @@ class Customs:
         """Raises PackageRefusalError. ``path`` is whole, and the one that will be sent."""
         if not self._packages.route(upstream.host, upstream.port):
             return None
-        registries, server, parts = self._packages.registries, server_key(upstream.host, upstream.port), segments(path)
-        subject = (
-            subjects.archive_at(registries, server, parts)
-            or self._catalog.find((server, parts, unquote(query)))
-            or subjects.page_at(registries, server, parts)
-        )
+        server, parts = server_key(upstream.host, upstream.port), segments(path)
+        subject = self._identify((server, parts, unquote(query)))
         if subject is None or not subject.registries or {".", ".."} & set(parts):
             raise _unidentified(f"{shorten(spell(path))} names no package and version that can be checked")
         if subject.kind == FOREIGN:
@@ -68,6 +64,16 @@ class Customs:
         dropped = (*_PARTIAL, *_CONDITIONAL * self._reads_facts)
         accept = "application/json" * (self._reads_facts and subject.kind == PACKUMENT)  # the unabbreviated form
         return Inspection(redirected, partial(self._read, subject, url), dropped, accept)
+
+    def _identify(self, address: Address) -> Subject | None:
+        named = subjects.archive_at(self._packages.registries, *address[:2])
+        if named and not named.stray:
+            return named
+        linked = self._catalog.find(address)
+        if linked and (named is None or linked.package == named.package):
+            return linked
+        page = subjects.page_at(self._packages.registries, *address[:2])
+        return page if named is None or (page and page.kind == FOREIGN) else named
 
     def _redirected(self, subject: Subject, url: str, location: str) -> None:
         if address := address_of(url, location):
@@ -95,7 +101,8 @@ class Customs:
             self._catalog.note(listing)
             if address := address_of(url, listing.link):
                 self._refuse_unwatched(address, subject)
-                if listing.package and not subjects.archive_at(self._packages.registries, *address[:2]):
+                named = subjects.archive_at(self._packages.registries, *address[:2])
+                if listing.package and (named is None or named.stray):
                     self._catalog.link(address, Subject(ARCHIVE, subject.registries, listing.package))
 
     def _refuse_unwatched(self, address: Address, subject: Subject) -> None:
@@ -108,7 +115,7 @@ class Customs:
         """Requests for one package share one check, and one question, which outlasts a client that retries."""
         package = subject.package
         assert package
-        trust = subjects.trust_for(package, subject.registries, self._packages.registries)
+        trust = subjects.trust_for(package, subject.registries, self._packages, subject.stray)
         began, task = self._verdicts.get((package, trust), (0, None))
         if task is None or (task.done() and (time.monotonic() - began > _FRESH_SECONDS or not task.result().allowed)):
             catalog, lower = self._catalog, package.name.lower()

@@ -13,6 +13,7 @@ from enforcer.packages.findings import Finding, dated, licensed
 from enforcer.packages.identity import Package
 from enforcer.packages.judge import PackageJudge, Ruling
 from enforcer.packages.providers import Means
+from enforcer.packages.subjects import UNCLAIMED
 from enforcer.policy.package_providers import LOCAL
 from enforcer.policy.package_rules import BLOCK, LICENSE, REPUTATION
 from enforcer.policy.packages import FULL, TRUSTED, Packages
@@ -42,6 +43,9 @@ class Examiner:
             return ruling
         if case.package.key in self._locked:
             return judge.rule([], [], 0, "a lock file held it when the run began")
+        if case.trust == UNCLAIMED:
+            reason = "no registry that is known holds its path, so its name may be private; give its registry a table"
+            return Ruling(BLOCK, "<unclaimed>", f'{reason}, or add it to downloads in that of "{case.registry}"')
         if case.trust == TRUSTED:
             return judge.rule([], [], 0, "its registry is trusted")
         package = case.package.public

@@ -24,10 +24,10 @@ from enforcer.policy.table import BUILT_IN, Source, Table, last, sections
 FULL, LOCAL_ONLY, TRUSTED = _TRUSTS = ("check_full", "check_local_only", "trusted")
 NEW_ONLY, ALL_INSTALLS = _SCOPES = ("new_packages_only", "all_installs")
 OTHER = "other"  # another toolchain's registry, which may share a server with one that is checked
+DEFAULT = "default"  # the table that speaks of no one registry
 FOUND = "profile registries"  # the source that holds what the user's tools name
 
 _KEYS = ("enabled", "scope", "cache", "registries", "providers", "rule")
-_DEFAULT = "default"
 
 
 class PackageRegistry(NamedTuple):
@@ -47,6 +47,7 @@ class Packages(NamedTuple):
     rules: tuple[PackageRule, ...]
     routes: Mapping[tuple[str, int], Route]  # one for each server of a registry, by ``server_key``
     default_trust: str = LOCAL_ONLY
+    private: tuple[str, ...] = ()  # scopes, whichever registry serves them
 
     @property
     def secrets(self) -> list[SecretRef]:
@@ -63,7 +64,7 @@ def server_key(host: str, port: int) -> tuple[str, int]:
 def with_packages(network: Network | None, sources: Sequence[Source], context: Context) -> Network | None:
     tables = sections(sources, "packages", _KEYS)
     caches = [cache.only(FINDING_TYPES) for table in tables if (cache := table.table("cache"))]
-    registries, default_trust = _registries(tables)
+    registries, default_trust, private = _registries(tables)
     places = [place for each in registries if each.ecosystem in ECOSYSTEMS for place in (*each.downloads, each.place)]
     packages = Packages(
         last((table.choice("scope", _SCOPES) for table in tables), NEW_ONLY),
@@ -76,6 +77,7 @@ def with_packages(network: Network | None, sources: Sequence[Source], context: C
         read_package_rules(tables),
         {server_key(place.host, place.port): _route(place) for place in places},
         default_trust,
+        private,
     )
     stated = [table for table in tables if table.source.name != FOUND]
     if not last((table.value("enabled", bool) for table in stated), bool(stated)):
@@ -90,22 +92,23 @@ def _route(place: Origin) -> Route:
     return Route(name, place._replace(path=()), encoded_slashes=True, intercept=True, registry=True)
 
 
-def _registries(tables: Sequence[Table]) -> tuple[tuple[PackageRegistry, ...], str]:
+def _registries(tables: Sequence[Table]) -> tuple[tuple[PackageRegistry, ...], str, tuple[str, ...]]:
     by_place: dict[Origin, list[Table]] = {}
-    default = LOCAL_ONLY
+    default, private = LOCAL_ONLY, list[str]()
     for group in filter(None, (table.table("registries") for table in tables)):
         for url in group.data:
             table = group.table(url)
             assert table
-            if url == _DEFAULT:
-                default = table.only(("trust",)).choice("trust", _TRUSTS) or default
+            if url == DEFAULT:
+                default = table.only(("trust", "scopes")).choice("trust", _TRUSTS) or default
+                private += table.values("scopes", str)
                 continue
             try:
                 place = registry_place(url)
             except ValueError as error:
                 raise group.error(url, str(error)) from None
             by_place.setdefault(place, []).append(table.only(("ecosystem", "trust", "scopes", "downloads")))
-    return tuple(_registry(place, found, default) for place, found in by_place.items()), default
+    return tuple(_registry(place, found, default) for place, found in by_place.items()), default, tuple(private)
 
 
 def registry_place(url: str) -> Origin:

@@ -4,23 +4,29 @@ import _socket
 import contextlib
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from enforcer.errors import PolicyError
 from enforcer.policy.model import Policy
+from enforcer.policy.network import Network
+from enforcer.policy.network_asks import judge_for
 from enforcer.policy.packages import NEW_ONLY
+from enforcer.policy.verdict import DENY
 from enforcer.sandbox.account import acting_as
 from enforcer.sandbox.site import Site
 from enforcer.secrets.origin import origin_of
 from enforcer.store.repository import read_regular
 from enforcer.supervisor.helper import Helper
+from enforcer.text import shorten
+from enforcer.toolchains.clients import PROJECT_FILES, project_registries
 
 _LOCK_FILES = (
     *("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"),
     *("uv.lock", "poetry.lock", "pylock.toml", "*requirements*.txt"),
 )
 _MAX_FILE, _MAX_TOGETHER, _MAX_FILES = 16 << 20, 48 << 20, 64
+_MAX_SETTINGS, _MAX_NOTICES = 256 << 10, 5
 _PASSED = ("PATH", "HOME", "LANG", "SSL_CERT_FILE")
 
 
@@ -47,12 +53,15 @@ class PackageLink:
         self.notices: list[str] = []
         with acting_as(account):
             locks = list(self._lock_files(site)) if packages.scope == NEW_ONLY else []
+            paths = [path for root in _roots(site) for path in _matching(root, PROJECT_FILES)][:_MAX_FILES]
+            settings = {path: read_regular(path, _MAX_SETTINGS) for path in paths}
+        self.notices += _unchecked(policy.network, settings)
         means = (keys, stamps, environment | {"HOME": account.home}, policy.network.upstream)
         self._settings = (packages, means, locks, site.places.state, account, site.environment.get("SSL_CERT_FILE", ""))
         self._examiner: Helper | None = None
 
     def _lock_files(self, site: Site) -> Iterator[tuple[str, bytes]]:
-        roots = dict.fromkeys((site.start, site.context.workspace, site.context.variables["REPO"]))
+        roots = _roots(site)
         found = [path for root in roots for path in _matching(root, _LOCK_FILES)]
         found += [path for root in roots for path in _matching(f"{root}/requirements", ("*.txt",))]
         room = _MAX_TOGETHER
@@ -78,6 +87,23 @@ class PackageLink:
     def end(self) -> None:
         if self._examiner:
             self._examiner.end()
+
+
+def _roots(site: Site) -> list[str]:
+    return list(dict.fromkeys((site.start, site.context.workspace, site.context.variables["REPO"])))
+
+
+def _unchecked(network: Network, settings: Mapping[str, bytes]) -> list[str]:
+    """A project's settings are the sandbox's to write, so they choose nothing. The user is told what they name."""
+    assert network.packages
+    judge, notices = judge_for(network), {}
+    for path, content in settings.items():
+        for ecosystem, url in project_registries(os.path.basename(path), content):
+            host, port = url.server.host, url.server.port or 0
+            if not network.packages.route(host, port) and judge.connect(host, port).action != DENY:
+                table = f'[packages.registries."{shorten(url.text, 200)}"] with ecosystem = "{ecosystem}"'
+                notices[url.server] = f"{path} names a registry whose packages are NOT CHECKED; add {table}"
+    return list(notices.values())[:_MAX_NOTICES]
 
 
 def _matching(folder: str, patterns: tuple[str, ...]) -> list[str]:

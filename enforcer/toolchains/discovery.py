@@ -12,6 +12,7 @@ _STEPS = {
     "rust": ("cargo", "ancestor"),
     "go": ("go",),
     "java": ("maven", "gradle", "runtime"),
+    "clients": ("built_in", "yarn", "pnpm"),  # no profile: what [packages] must know as well
 }
 
 

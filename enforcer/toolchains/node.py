@@ -50,7 +50,12 @@ def npm(lookout: Lookout, findings: Findings) -> None:
     kept["userconfig"] = f"{lookout.sandbox_cache}/{_COPY}"
     findings.variables[f"{_PREFIX}userconfig"] = kept["userconfig"]
     findings.variables |= {name: kept[key] for name, key in variables.items() if key in kept}
-    if "registry" not in settings and (default := lookout.first(_sources(lookout), _default)):
+    if "registry" not in settings:
+        npm_default(lookout, findings)
+
+
+def npm_default(lookout: Lookout, findings: Findings) -> None:
+    if default := lookout.first(_sources(lookout), _default):
         findings.public.add(findings.add(NPM, default[1], default[0], downloads=()))
 
 

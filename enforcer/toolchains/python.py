@@ -42,7 +42,12 @@ def pip(lookout: Lookout, findings: Findings) -> None:
             findings.authorities += [value] * bool(value)
         if value:
             findings.variables[variable] = value
-    if "index-url" not in settings and (default := lookout.first(_pip_sources(lookout), _pip_default)):
+    if "index-url" not in settings:
+        pip_default(lookout, findings)
+
+
+def pip_default(lookout: Lookout, findings: Findings) -> None:
+    if default := lookout.first(_pip_sources(lookout), _pip_default):
         findings.public.add(findings.add(PYPI, default[1][0], default[0], default[1][1:]))
 
 
@@ -109,7 +114,12 @@ def uv(lookout: Lookout, findings: Findings) -> None:
             variable = named_by if named_by in _UV_VARIABLES else usual
             words.setdefault(variable, []).append(f"{name}={url}" if name else url)
     findings.variables |= {variable: " ".join(each) for variable, each in words.items()}
-    if not defaults and (default := lookout.first(_uv_programs(lookout), _uv_default)):
+    if not defaults:
+        uv_default(lookout, findings)
+
+
+def uv_default(lookout: Lookout, findings: Findings) -> None:
+    if default := lookout.first(_uv_programs(lookout), _uv_default):
         findings.public.add(findings.add(PYPI, default[1][0], default[0], default[1][1:] or None))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.governing import mandate  # noqa: F401
+from tests.harness.governing import keygen, mandate, signed  # noqa: F401
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.live import Shell
 from tests.harness.packages import *  # noqa: F403
@@ -274,3 +274,97 @@ def test_a_mandate_with_packages_is_refused(user_box, mandate):  # noqa: F811
     mandate("[packages]\nenabled = true\n")
     result = user_box.run("true")
     assert result.status == 125 and "packages" in result.err
+
+
+def test_a_provider_is_no_way_out_of_a_mandate(user_box, registry, providers, mandate):  # noqa: F811
+    configure(user_box, registry)
+    bad = registry.npm("bad")
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    ceiling = f'[env]\ndrop = ["X"]\n[network]\nallowed_hosts = ["{GOOD.name}", "*.{GOOD.name}", "%s"]\n'
+    mandate(ceiling % OTHER.name)
+    assert f"the mandate does not name {Providers.url}" in user_box.enforcer("check", policy=checking()).err
+    mandate(ceiling % f"api.{GOOD.name}")
+    own = checking("[packages.providers.exec]\ncommand = ['/bin/true']")
+    assert "provider exec cannot be used: the mandate hides" in user_box.enforcer("check", policy=own).err
+    assert statuses(user_box, [bad], checking())[0] == [403] and providers.asked
+
+
+def built_into_yarn(box, url):
+    box.write(box.home / "tools/bin/yarn", "", 0o755)
+    box.write(box.home / "tools/lib/cli.js", f"var YARN_REGISTRY = exports.YARN_REGISTRY = '{url}';")
+    box.env["PATH"] = f"{box.home}/tools/bin:{box.env['PATH']}"
+
+
+def test_a_built_in_registry_is_checked_in_full_whatever_the_settings_name(user_box, registry, providers):
+    """The user's own registry passes on to it what it lacks."""
+    built_into_yarn(user_box, registry.root)
+    user_box.write(user_box.home / ".npmrc", f"registry={registry.files}/own/\n")
+    registry.redirects["/own/isarray"] = f"{registry.root}/isarray"
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    urls = [registry.npm(name) for name in ("good", "bad")]
+    found, result = statuses(user_box, urls, checking(trust="check_local_only"))
+    assert found == [200, 403] and "/own/isarray" in registry.requests, result
+
+
+def test_a_scope_stays_private_on_a_mirror_that_is_checked_in_full(user_box, registry, providers):
+    user_box.write(user_box.home / ".npmrc", f"registry={registry.npm_url}\n@corp:registry={registry.npm_url}\n")
+    policy = checking(f'[packages.registries."{registry.npm_url}"]\ntrust = "check_full"', trust="check_local_only")
+    assert statuses(user_box, [registry.npm("@corp/secret"), registry.npm("public")], policy)[0] == [200, 200]
+    assert providers.asked == [("public", "1.0.0")]
+
+
+@pytest.mark.parametrize(
+    ("trust", "status", "treated"), [("trusted", 200, "check_local_only"), ("check_full", 403, "")]
+)
+def test_another_repository_on_the_server_shares_no_trust(user_box, registry, providers, trust, status, treated):
+    configure(user_box, registry)
+    for name in ("stranger", "linked"):
+        path = registry.npm(name).removeprefix(registry.root)
+        registry.pages[moved := path.replace("/npm/", "/next-door/")] = registry.pages[path]
+        registry.pages[f"/npm/{name}"]["versions"]["1.0.0"]["dist"]["tarball"] = registry.root + moved
+    urls = [registry.root + each for each in (moved.replace("linked", "stranger"), "/npm/linked", moved)]
+    policy = checking(f'[packages.registries."{registry.npm_url}"]\ntrust = "{trust}"', trust="check_local_only")
+    found, result = statuses(user_box, urls, policy)
+    assert found == [status, 200, 200] and ("stranger", "1.0.0") not in providers.asked, result
+    assert [each["trust"] for each in result.of("package")] == [treated or "unclaimed", trust]
+
+
+def test_escapes_reach_the_registry_and_a_projects_registry_is_pointed_out(user_box, registry, providers):
+    configure(user_box, registry)
+    url = registry.wheel("thing", "1.0+cpu")
+    sources = "".join(f'[[tool.poetry.source]]\nurl = "https://{each}.example/s"\n' for each in ("open", "closed"))
+    user_box.write("pyproject.toml", f'{sources}[[tool.uv.index]]\nurl = "{registry.pypi_url}"\n')
+    flags = ["--allow-domain", "open.example"]
+    found, result = statuses(user_box, [url.replace("+", "%2B"), url], checking(), flags=flags)
+    assert found == [200, 200] and [each.count("%2B") for each in registry.targets[-2:]] == [1, 0]
+    (warning,) = [line for line in result.err.splitlines() if "NOT CHECKED" in line]
+    assert '[packages.registries."https://open.example/s"] with ecosystem = "pypi"' in warning
+
+
+def test_a_patch_leaves_the_checks_on_and_a_session_keeps_them(user, registry, providers):
+    configure(user.box, registry)
+    fetch, off = STATUS + registry.npm("bad"), "[packages]\nenabled = false\n"
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    shell = Shell(user, policy=checking())
+    assert shell.patch("--add-net-allow", "x.example") == {"network": "applied"}
+    assert user("run", "--session", shell.id, "--", "sh", "-c", fetch).out == "403 "
+    assert shell.patch("--patch-file", user.box.write("off.toml", off)) == {"network": "pending_restart"}
+    assert shell(fetch) == (0, "403 ")
+
+
+def test_checks_that_a_patch_turns_on_hold_for_the_sessions_next_run(user, registry, providers):
+    configure(user.box, registry)
+    fetch = STATUS + registry.npm("bad")
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    shell = Shell(user, policy=checking(top="enabled = false"))
+    shell.patch("--patch-file", user.box.write("on.toml", "[packages]\nenabled = true\n"))
+    assert (shell(fetch)[1], user("run", "--session", shell.id, "--", "sh", "-c", fetch).out) == ("200 ", "403 ")
+
+
+def test_a_signed_policy_may_check_packages(user_box, registry, providers):
+    configure(user_box, registry)
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    keygen(user_box)
+    flags = ["--policy", signed(user_box, user_box.outside / "signed.toml", checking()), "--signing", "enforce"]
+    result = user_box.enforcer("run", *flags, "--", "sh", "-c", STATUS + registry.npm("bad"))
+    assert result.out == "403 ", result

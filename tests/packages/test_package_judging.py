@@ -13,7 +13,8 @@ from enforcer.packages.findings import Finding, flaw, licensed
 from enforcer.packages.identity import Package, first_after, listed_archive, npm_archive, python_archive
 from enforcer.packages.judge import PackageJudge
 from enforcer.packages.lockfiles import locked
-from enforcer.packages.providers import Means
+from enforcer.packages.providers import Means, depsdev
+from enforcer.packages.subjects import FOREIGN, page_at
 from enforcer.policy.context import Context
 from enforcer.policy.network import Network
 from enforcer.policy.packages import with_packages
@@ -109,6 +110,28 @@ def test_the_first_rule_judges_each_finding_and_the_strictest_stands():
     assert outcome("{action = 'allow', packages = ['a-b@1.1']}", high) == "block"
     assert outcome("{action = 'block', name_patterns = ['^A-']}") == "block"
     assert outcome("{action = 'block', ecosystem = 'npm'}") == "allow"
+
+
+def test_whoever_is_asked_about_a_name_hears_what_was_found():
+    judge = PackageJudge(read("[packages]\nrule = [{action = 'approve', ecosystem = 'pypi'}]").rules, PACKAGE)
+    assert judge.by_name() is None and "GHSA-1" in judge.rule([flaw("high", "", "GHSA-1", "")], [], 1e9).reason
+
+
+def test_a_nameless_licence_does_not_hide_a_denied_one():
+    class Canned(depsdev.Client):
+        async def document(self, target):
+            return {"versionKey": {"name": "a-b"}, "licenses": ["non-standard", "AGPL-3.0"]}
+
+    client = Canned(read("[packages.providers.depsdev]").providers[0], Means({}, {}, {}, None, None))
+    licence = asyncio.run(client.check([PACKAGE]))[PACKAGE][0]
+    assert outcome("{action = 'block', license_spdx.deny = ['AGPL-3.0']}", licence) == "block"
+
+
+def test_another_toolchain_on_the_server_excuses_nothing_below_a_registry():
+    tables = "'https://r.example'.ecosystem = 'other'\n'https://r.example/npm'.ecosystem = 'npm'"
+    registries, server = read(f"[packages.registries]\n{tables}").registries, ("r.example", 443)
+    assert page_at(registries, server, ["go", "a", "b", "c"]).kind == FOREIGN
+    assert page_at(registries, server, ["npm", "good", "-", "bad-1.0.0.tgz"]) is None
 
 
 def test_an_unknown_age_does_not_pass_for_old():
