@@ -1,19 +1,22 @@
-"""Each benchmark is a ratio against a baseline that runs in turn with it, so both meet the same noise."""
+"""A benchmark records its figures, and fails at its end if one misses its target, so that no miss hides a figure."""
 
-import json
-import os
-import platform
 import statistics
-import time
 from pathlib import Path
 
 import pytest
 
+from bench import chart, writing
+from bench.figures import Figure, Results, ratio
+from bench.worker import in_turn
 from tests.harness.fixtures import *  # noqa: F403
 from tests.harness.machine import CHECKOUT, system
 
-REPORT = CHECKOUT / "build/bench.json"
-_FIGURES = pytest.StashKey[list]()
+_RESULTS = Results()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--against", help="the peers' table has bare, rootless and only these, separated by commas")
+    parser.addoption("--figures", type=Path, default=CHECKOUT / "build", help="the folder for the results")
 
 
 @pytest.fixture(scope="session")
@@ -27,52 +30,62 @@ def compiled(scratch):
     return compiled
 
 
+@pytest.fixture(scope="session")
+def results():
+    return _RESULTS
+
+
 @pytest.fixture
-def compare(benchmark, pytestconfig):
-    """Record the median of the rounds' ratios, and fail if it misses the target.
+def record():
+    """Takes the arguments of a ``Figure``."""
+
+    def record(*arguments, **options):
+        _RESULTS.figures.append(Figure(*arguments, **options))
+
+    return record
+
+
+@pytest.fixture
+def compare(benchmark, record):
+    """Record the median ratio to a baseline that runs in turn with ours, so that both meet the same noise.
 
     With ``at_most`` the ratio is of times, and with ``at_least`` of speeds.
     """
 
     def compare(name, ours, baseline, *, rounds, at_most=None, at_least=None):
-        baselines = []
-
-        def time_baseline():
-            start = time.perf_counter()
-            baseline()
-            baselines.append(time.perf_counter() - start)
-
-        benchmark.pedantic(ours, setup=time_baseline, rounds=rounds, warmup_rounds=2)
-        pairs = list(zip(benchmark.stats.stats.data, baselines[-rounds:], strict=True))
-        low, ratio, high = statistics.quantiles(mine / base if at_most else base / mine for mine, base in pairs)
-        figure = {
-            "name": name,
-            "ratio": ratio,
-            "quartiles": [low, high],
-            "target": f"<= {at_most}" if at_most else f">= {at_least}",
-            "met": ratio <= at_most if at_most else ratio >= at_least,
-            "rounds": rounds,
-            "ours_ms": benchmark.stats.stats.median * 1000,
-            "baseline_ms": statistics.median(baselines[-rounds:]) * 1000,
-        }
-        benchmark.extra_info.update(figure)
-        pytestconfig.stash.setdefault(_FIGURES, []).append(figure)
-        assert figure["met"], f"{name}: {ratio:.2f}, and the target is {figure['target']}"
+        times = in_turn(benchmark, {"ours": ours, "baseline": baseline}, "ours", rounds)
+        value, details = ratio(*(times.values() if at_most else reversed(times.values())))
+        details |= {f"{side}_ms": statistics.median(each) * 1000 for side, each in times.items()}
+        record(name, value, at_most=at_most, at_least=at_least, details=details)
 
     return compare
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    before = len(_RESULTS.figures)
+    outcome = yield
+    if missed := [each for each in _RESULTS.figures[before:] if not each.met]:
+        pytest.fail("\n".join(f"{each.name}: {each}, and the target is {each.target}" for each in missed), False)
+    return outcome
+
+
+def pytest_runtest_logreport(report):
+    test = _RESULTS.tests.setdefault(report.nodeid, {"outcome": "passed", "seconds": 0})
+    test["seconds"] += report.duration
+    if not report.passed:
+        test["outcome"] = "failed"
+
+
 def pytest_terminal_summary(terminalreporter, config):
-    if not (figures := config.stash.get(_FIGURES, [])):
+    if not _RESULTS.tests:
         return
-    machine = {"kernel": platform.release(), "cores": os.cpu_count(), "python": platform.python_version()}
-    REPORT.write_text(json.dumps({"machine": machine, "figures": figures}, indent=2) + "\n")
-    terminalreporter.section("ratios")
-    terminalreporter.line(f"{'':54}{'ratio':>6}{'quartiles':>12}{'target':>9}{'ours, ms':>10}{'baseline':>10}")
-    for each in figures:
-        quartiles = "{:.2f}-{:.2f}".format(*each["quartiles"])
-        terminalreporter.line(
-            f"{each['name']:54}{each['ratio']:6.2f}{quartiles:>12}{each['target']:>9}"
-            f"{each['ours_ms']:10.1f}{each['baseline_ms']:10.1f}{'' if each['met'] else '  MISSED'}"
-        )
-    terminalreporter.line(f"written to {REPORT}")
+    files = {"bench.json": writing.as_json(_RESULTS), "bench.md": writing.as_markdown(_RESULTS)}
+    if _RESULTS.columns:
+        files["bench.svg"] = chart.as_svg(_RESULTS)
+    (folder := config.getoption("figures")).mkdir(parents=True, exist_ok=True)
+    (folder / "bench.svg").unlink(missing_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    terminalreporter.section("figures")
+    terminalreporter.line(f"{files['bench.md']}\nwritten to {', '.join(files)} in {folder}")

@@ -2,19 +2,12 @@
 
 import os
 import subprocess
-import sysconfig
 import time
-from pathlib import Path
 
+from bench.trees import fill
 from bench.worker import PIPES, rounds_of
-from tests.harness.attempts import prepare
-from tests.harness.machine import UID, system
 
 STATIC = '[meta]\nextends = "balanced"\n[filesystem]\nmode = "static"\n'
-
-
-def repeating(script):
-    return "bash", "-ec", f"while read -rn1; do {{ {script}; }} > /dev/null < /dev/null; printf .; done"
 
 
 def confined(box, argv, *flags):
@@ -31,16 +24,6 @@ def with_allowance(baseline, seconds):
     return run
 
 
-def fill(box, top, count, contents=(b"",)):
-    """Twenty files to a directory, three levels deep."""
-    for number in range(count):
-        folder = box.workspace / f"{top}/{number // 1000}/{number // 20 % 50}"
-        if number % 20 == 0:
-            folder.mkdir(parents=True)
-        (folder / f"file{number}.py").write_bytes(contents[number % len(contents)])
-    system("chown", "-R", f"{UID}:{UID}", box.workspace / top)
-
-
 def test_reading_open(user_box, compiled, compare):
     user_box.write("src/main.c")
     argv = (compiled("file_worker"), "2000", "read")
@@ -53,28 +36,6 @@ def test_creation(user_box, compiled, compare):
     argv = (compiled("file_worker"), "100", "create")
     allowed = with_allowance(rounds_of(user_box.spawn(argv, **PIPES)), 100 * 250e-6)
     compare("100 creations in auto / (bare + 250 us each)", confined(user_box, argv), allowed, rounds=60, at_most=1)
-
-
-def test_make(user_box, compare):
-    """The project is the test suite's own C programs."""
-    sources = [*Path(__file__).parent.glob("*.c"), *Path(__file__).parents[1].glob("tests/e2e/programs/*.c")]
-    for source in sources:
-        user_box.write(source.name, source.read_bytes())
-    user_box.write("Makefile", f"CFLAGS = -O2 -w\nLDLIBS = -pthread\nall: {' '.join(each.stem for each in sources)}\n")
-    argv = repeating("make -sB")
-    bare = rounds_of(user_box.spawn(argv, **PIPES))
-    compare("make in auto / bare", confined(user_box, argv), bare, rounds=15, at_most=1.10)
-
-
-def test_exact_search(user_box, compare):
-    """The files are the standard library's modules, over and over."""
-    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    fill(user_box, "src", 5000, [module.read_bytes() for module in modules])
-    prepare(user_box, "git init -q; sleep 1; git add -A; git -c user.name=T -c user.email=t@example.org commit -qm all")
-    argv = repeating("git status --short; grep -rn 'def main' src | cat")  # into /dev/null, grep stops at a match
-    bare = rounds_of(user_box.spawn(argv, **PIPES))
-    name = "git status + grep -r, 5,000 files, exact / bare"
-    compare(name, confined(user_box, argv, "--exact"), bare, rounds=15, at_most=8)
 
 
 def test_launch_in_a_large_workspace(user_box, compare):

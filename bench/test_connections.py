@@ -8,7 +8,7 @@ from tests.harness.internet import GOOD
 COUNT = 1000
 
 
-def test_a_thousand_concurrent_connections(user_box, internet, benchmark):
+def test_a_thousand_concurrent_connections(user_box, internet, benchmark, record):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     source = rf"""
         import socket
@@ -19,3 +19,4 @@ def test_a_thousand_concurrent_connections(user_box, internet, benchmark):
     """
     result = benchmark.pedantic(user_box.sh, (python(source),), {"flags": ("--allow-domain", GOOD.name)}, rounds=3)
     assert result.out == f"{COUNT}\n", result
+    record(f"a run with {COUNT:,} concurrent connections", benchmark.stats.stats.median * 1000, "ms")

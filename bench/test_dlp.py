@@ -40,24 +40,22 @@ def megabytes_a_second(benchmark, work, size):
         spent.append(time.process_time() - start)
 
     benchmark.pedantic(timed, rounds=7, warmup_rounds=1)
-    benchmark.extra_info["MB/s"] = speed = size / sorted(spent)[len(spent) // 2] / 1e6
-    print(f"\n{benchmark.name}: {speed:.0f} MB/s of CPU time")
-    return speed
+    return size / sorted(spent)[len(spent) // 2] / 1e6
 
 
-@pytest.mark.parametrize(("size", "floor"), [(20_000, TARGET), (2_000, TARGET), (500, TARGET / 2)])
-def test_dlp(benchmark, source, size, floor):
-    """With the smallest messages the time goes on JSON's objects, and the target is not met."""
+@pytest.mark.parametrize("size", [20_000, 2_000, 500])
+def test_dlp(benchmark, record, source, size):
     body, scanner = conversation(source, size), Scanner(Dlp("redact", PATTERNS, CUSTOM))
     assert scanner.scan(body).findings["email"] >= 200
-    assert megabytes_a_second(benchmark, lambda: scanner.scan(body), len(body)) >= floor
+    speed = megabytes_a_second(benchmark, lambda: scanner.scan(body), len(body))
+    record(f"DLP on strings of {size:,} characters, by CPU time", speed, "MB/s", at_least=TARGET)
 
 
-def test_scrubber(benchmark, source):
+def test_scrubber(benchmark, record, source):
     data, scrubber = source.encode(), Scrubber(["sk-ant-api03-" + os.urandom(45).hex()])
 
     def stream():
         body = scrubber.stream()
         assert sum(len(body.feed(data[at : at + 65536])) for at in range(0, len(data), 65536)) > len(data) - 1000
 
-    assert megabytes_a_second(benchmark, stream, len(data)) >= TARGET
+    record("the scrubber, by CPU time", megabytes_a_second(benchmark, stream, len(data)), "MB/s", at_least=TARGET)

@@ -39,7 +39,7 @@ def footprint(box, text):
     return pages * 4096 / 1e6
 
 
-def test_launch_and_memory(user_box, command, internet, listing, benchmark):
+def test_launch_and_memory(user_box, command, internet, listing, benchmark, record):
     internet.files["/hosts"] = listing
     process = user_box.start_run("cat", policy=FED, stdin=subprocess.PIPE)
     while not (fetched := [each for each in user_box.events() if each["event"] == "threat_feed"]):
@@ -55,17 +55,16 @@ def test_launch_and_memory(user_box, command, internet, listing, benchmark):
 
     added = []
     benchmark.pedantic(lambda: added.append(launch(fed) - launch(plain)), rounds=30, warmup_rounds=2)
-    figures = {"ms": statistics.median(added) * 1000, "mb": footprint(user_box, FED) - footprint(user_box, PLAIN)}
-    benchmark.extra_info.update(figures)
-    print(f"a million domains add {figures['ms']:.1f} ms and {figures['mb']:.1f} MB")
-    assert figures["ms"] <= 20 and figures["mb"] <= 30
+    record("a feed of a million domains, added to a launch", statistics.median(added) * 1000, "ms", at_most=20)
+    grown = footprint(user_box, FED) - footprint(user_box, PLAIN)
+    record("a feed of a million domains, added to resident memory", grown, "MB", at_most=30)
 
 
-def test_lookup(tmp_path, listing, benchmark):
+def test_lookup(tmp_path, listing, benchmark, record):
     feed, store = Feed("big", "https://feeds.example/"), FeedStore(str(tmp_path))
     store.keep(feed, listing, ())
     threats = Threats(ThreatFeeds((feed,)))
     threats.load(feed.name, store.opened([feed])[feed.name])
     names = (f"cdn.www.clean{number}.example" for number in range(1 << 60))
     assert threats.find("a.host999999.example") and not benchmark(lambda: threats.find(next(names)))
-    assert benchmark.stats.stats.median < 20e-6
+    record("a feed of a million domains, one lookup", benchmark.stats.stats.median * 1e6, "µs", at_most=20)

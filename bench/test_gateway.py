@@ -57,16 +57,14 @@ def ask(client, path):
 
 
 @pytest.mark.parametrize(("path", "most_ms"), [("request", 2), ("events", 1)])
-def test_added_time(clients, benchmark, path, most_ms):
+def test_added_time(clients, benchmark, record, path, most_ms):
     ours, direct = clients
     added = []
     benchmark.pedantic(lambda: added.append(ask(ours, path) - ask(direct, path)), rounds=10, warmup_rounds=1)
-    benchmark.extra_info["added_ms"] = median = statistics.median(added)
-    print(f"the gateway adds {median:.2f} ms to each of: {path}")
-    assert median <= most_ms
+    record(f"added by the gateway to each of: {path}", statistics.median(added), "ms", at_most=most_ms)
 
 
-def test_a_gigabyte_streams_in_constant_memory(clients, benchmark):
+def test_a_gigabyte_streams_in_constant_memory(clients, benchmark, record):
     def peak_mb():
         children = Path(f"/proc/{ours.pid}/task/{ours.pid}/children").read_text().split()
         (proxy,) = (pid for pid in children if b"proxy.main" in Path(f"/proc/{pid}/cmdline").read_bytes())
@@ -76,6 +74,5 @@ def test_a_gigabyte_streams_in_constant_memory(clients, benchmark):
     ask(ours, "download?mib=16")
     before = peak_mb()
     seconds = benchmark.pedantic(ask, (ours, "download?mib=1024"), rounds=1) / 1000
-    benchmark.extra_info.update(figures := {"mb_per_second": (1 << 30) / 1e6 / seconds, "grown_mb": peak_mb() - before})
-    print("1 GiB at {mb_per_second:.0f} MB/s grows the proxy by {grown_mb:.1f} MB".format(**figures))
-    assert figures["grown_mb"] <= 8
+    record("1 GiB through the gateway", (1 << 30) / 1e6 / seconds, "MB/s")
+    record("1 GiB through the gateway, growth of the proxy", peak_mb() - before, "MB", at_most=8)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench.test_report import PARSE, cost
+from bench.test_report import PARSE, cost, record_costs
 from tests.harness.sessions import *  # noqa: F403
 
 EVENTS, FEW = 500_000, 50_000  # by the second, every table is full
@@ -20,14 +20,10 @@ def fill(log, count):
 
 
 @pytest.mark.timeout(900)
-def test_a_huge_log_takes_constant_memory(user, capsys):
+def test_a_huge_log_takes_constant_memory(user, record):
     fill(user.invent("few", []), FEW)
     fill(log := user.invent("huge", []), EVENTS)
     parsing = cost(user, user.box.command.with_name("python"), "-c", PARSE, log)[1]
     for verb, *flags in (["generate"], ["replay", "--profile", "connected", "--read", "/srv"]):
         runs = (cost(user, user.box.command, "policy", verb, name, *flags) for name in ("few", "huge"))
-        (small, _), (large, seconds) = runs
-        with capsys.disabled():
-            print(f"\n{verb}: {large >> 10} MiB, {large / small:.2f}x a short log's;", end=" ")
-            print(f"{seconds:.1f} s of CPU, {seconds / parsing:.1f}x json.loads")
-        assert large / small <= 1.1
+        record_costs(record, f"`policy {verb}` on {EVENTS:,} events", *runs, parsing)

@@ -32,14 +32,18 @@ def cost(user, *argv):
     return int(out.split()[-2]), os.times().children_user - before.children_user
 
 
+def record_costs(record, name, short, long, parsing):
+    """``short`` and ``long`` are the costs on each log."""
+    record(f"{name}, peak memory", long[0] * 1024 / 1e6, "MB")
+    record(f"{name}, peak memory / a short log's", long[0] / short[0], at_most=1.1)
+    record(f"{name}, CPU time / json.loads", long[1] / parsing, details={"seconds": long[1]})
+
+
 @pytest.mark.timeout(900)
-def test_a_million_events_take_constant_memory(user, capsys):
+def test_a_million_events_take_constant_memory(user, record):
     fill(user.invent("few", []), FEW)
     fill(log := user.invent("million", []), EVENTS)
     parsing = cost(user, user.box.command.with_name("python"), "-c", PARSE, log)[1]
     for command in (["log"], ["report", "--html", "-"]):
-        (small, _), (large, seconds) = (cost(user, user.box.command, *command, name) for name in ("few", "million"))
-        with capsys.disabled():
-            print(f"\n{command[0]}: {large >> 10} MiB, {large / small:.2f}x a short log's;", end=" ")
-            print(f"{seconds:.1f} s of CPU, {seconds / parsing:.1f}x json.loads")
-        assert large / small <= 1.1
+        runs = (cost(user, user.box.command, *command, name) for name in ("few", "million"))
+        record_costs(record, f"`{command[0]}` on {EVENTS:,} events", *runs, parsing)

@@ -1,0 +1,251 @@
+"""The peers' table: each column runs bare, on each of our layers and in each installed peer, round by round."""
+
+import shutil
+import statistics
+import subprocess
+import sysconfig
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from bench import servers
+from bench.contenders import BARE, OURS, PEERS, Bare, Enforcer, Faraday
+from bench.figures import Figure, amount, ratio
+from bench.trees import fill
+from bench.worker import PIPES, in_turn, repeating, rounds_of
+from tests.harness.attempts import prepare
+from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import LAYERS
+from tests.harness.machine import CHECKOUT, system
+from tests.harness.processes import descendants
+
+pytestmark = pytest.mark.timeout(600)
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+@pytest.fixture(scope="session")
+def installed(scratch):
+    """The peers' files, where the test's user can reach them."""
+    (folder := scratch / "peers").mkdir()
+    if (CHECKOUT / "build/peers").is_dir():
+        system("mount", "--bind", "-o", "ro", CHECKOUT / "build/peers", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def checked():
+    return set()
+
+
+@pytest.fixture
+def contenders(user_box, installed, checked, results, pytestconfig):
+    against = pytestconfig.getoption("against")
+    known = [*LAYERS, *(peer.name for peer in PEERS)]
+    wanted = {"rootless", *(known if against is None else filter(None, against.split(",")))}
+    assert wanted <= set(known), f"--against takes any of {', '.join(known)}"
+    found = [Enforcer(user_box, layer) for layer in LAYERS.values() if layer.name in wanted]
+    for peer in (peer for peer in PEERS if peer.name in wanted):
+        if (version := installed / peer.name / "version").exists():
+            results.versions[peer.name] = version.read_text().strip()
+            found.append(peer(user_box, version.parent))
+        else:
+            results.left_out[peer.name] = "which `make bench-peers` has not installed"
+    for each in (each for each in found if each.name not in checked):
+        if isinstance(each, Enforcer) and (lacking := each.lacks()):
+            assert each.name != OURS, f"this host has no {lacking}"
+            results.left_out[each.name] = f"as this host has no {' or '.join(sorted(lacking))}"
+        else:
+            check_confines(each)
+        checked.add(each.name)
+    return [Bare(user_box), *(each for each in found if each.name not in results.left_out)]
+
+
+def check_confines(contender):
+    box = contender.box
+    secret, inside, outside = box.write(box.outside / "secret", "hidden"), box.workspace / "made", box.outside / "made"
+    for each, confined in ((Bare(box), False), (contender, True)):
+        result = box.finish(each.spawn(["bash", "-c", f"cat {secret}; touch {outside}; touch {inside}"]))
+        assert inside.exists(), (each.name, result)
+        assert ("hidden" not in result.out, not outside.exists()) == (confined, confined), (each.name, result)
+        inside.unlink()
+        outside.unlink(missing_ok=True)
+
+
+@pytest.fixture
+def program(user_box, compiled):
+    """In the workspace, where every contender may run it."""
+    return lambda name: shutil.copy(compiled(name), user_box.workspace)
+
+
+@pytest.fixture
+def download(user_box, internet, program):
+    """The command line of a worker that fetches from nginx."""
+    servers.nginx(user_box)
+    downloader = program("downloader")
+    return lambda path, count, site=GOOD: [
+        downloader,
+        *map(str, (site.ipv4, servers.PORT, path, servers.SIZES[path], count)),
+    ]
+
+
+@pytest.fixture
+def proxies(contenders, download):
+    """Those that have a proxy, each of which refuses a host that bare reaches."""
+    found = [each for each in contenders if each.has_proxy]
+    for each in found:
+        result = each.box.finish(each.spawn(download("/small", 1, OTHER), GOOD.ipv4, **PIPES), b".")
+        assert result.out == "." if each.name == BARE else "refused" in result.err, (each.name, result)
+    return found
+
+
+@pytest.fixture
+def workers():
+    """Start a worker in each contender. They end by themselves, so that each sandbox clears up."""
+    started = []
+
+    def start(contenders, argv, host=None):
+        batches = {}
+        for each in contenders:
+            started.append(each.spawn(argv, host, **PIPES))
+            batches[each.name] = rounds_of(started[-1])
+            batches[each.name]()
+        return batches
+
+    yield start
+    for process in started:
+        process.communicate(timeout=30)
+
+
+@pytest.fixture
+def column(benchmark, results):
+    """Time the works, and enter each one's ratio to bare. With ``speed``, an amount and its unit, they are speeds."""
+
+    def column(title, works, rounds, targets, speed=None, in_ms=False):
+        times = in_turn(benchmark, works, OURS, rounds)
+        cells = results.columns[title] = {}
+        for name, seconds in times.items():
+            value, details = ratio(times[BARE], seconds) if speed else ratio(seconds, times[BARE])
+            median = statistics.median(seconds)
+            details |= {"batch_ms": median * 1000, "is_speed": bool(speed)}
+            if speed or in_ms:
+                details["absolute"] = amount(speed[0] / median, speed[1]) if speed else amount(median * 1000, "ms")
+            cells[name] = Figure(f"{title}, {name} / bare", value, at_most=targets.get(name), details=details)
+        results.figures += [cells[name] for name in targets if name in cells]
+        return times
+
+    return column
+
+
+def test_start(contenders, command, column, record):
+    """Bare is `python -c pass`, and the others run `true`."""
+
+    def launch(contender):
+        argv = [command.with_name("python"), "-c", "pass"] if contender.name == BARE else ["/usr/bin/true"]
+
+        def run():  # a wait with a timeout would poll, and round the time up
+            assert contender.spawn(argv, **QUIET).wait() == 0, contender.name
+
+        return run
+
+    times = column("Start", {each.name: launch(each) for each in contenders}, 30, {OURS: 4}, in_ms=True)
+    if as_root := times.get("enforcer root-cgroup"):
+        value, details = ratio(as_root, times[OURS])
+        record("Start, as root / rootless", value, at_most=1.5, details=details)
+
+
+def test_fork_and_exec(contenders, program, workers, column):
+    batch, rounds = 25, 100
+    gated = [each for each in contenders if each.logged_execs() is not None]
+    before = {each.name: each.logged_execs() for each in gated}
+    column("fork+exec", workers(contenders, [program("spawner"), str(batch), "/usr/bin/true"]), rounds, {OURS: 1.33})
+    for each in gated:
+        sharing = sum(type(other) is type(each) for other in gated)  # our layers' logs are counted together
+        assert each.logged_execs() - before[each.name] >= batch * rounds * sharing, each.name
+
+
+def test_open_and_close(user_box, contenders, program, workers, column):
+    user_box.write("src/main.c")
+    column("open+close", workers(contenders, [program("file_worker"), "2000", "read"]), 60, {OURS: 1.28})
+
+
+def test_git_and_grep(user_box, contenders, workers, column):
+    """5,000 files, which are the standard library's modules over and over."""
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    fill(user_box, "src", 5000, [module.read_bytes() for module in modules])
+    prepare(
+        user_box,
+        "git init -q; sleep 1; git add -A; git -c user.name=T -c user.email=t@example.org -c gc.auto=0 commit -qm all",
+    )
+    argv = repeating("git status --short; grep -rn 'def main' src | cat")  # into /dev/null, grep stops at a match
+    column("git+grep", workers(contenders, argv), 15, {OURS: 1.15, "enforcer exact": 8})
+
+
+def test_make(user_box, contenders, workers, column):
+    """The project is this folder's C programs."""
+    sources = list(Path(__file__).parent.glob("*.c"))
+    for source in sources:
+        user_box.write(source.name, source.read_bytes())
+    user_box.write("Makefile", f"CFLAGS = -O2 -w\nall: {' '.join(each.stem for each in sources)}\n")
+    column("make", workers(contenders, repeating("make -sB")), 15, {OURS: 1.10})
+
+
+@pytest.fixture
+def against_faraday(results):
+    def hold(title, times, factor, published):
+        """``published`` is Faraday 0.4.0's ratio to bare on another machine, for when it is not here."""
+        if Faraday.name in times:
+            name, (value, details) = "Faraday's", ratio(times[Faraday.name], times[OURS])
+        else:
+            name = f"{published}x bare (Faraday is absent: its figure from another machine)"
+            value, details = ratio([each / published for each in times[BARE]], times[OURS])
+        results.figures.append(figure := Figure(f"{title}, {OURS} / {name}", value, at_least=factor, details=details))
+        cell = results.columns[title][OURS]
+        results.columns[title][OURS] = replace(cell, at_least=cell.value * factor / figure.value)
+
+    return hold
+
+
+def test_proxy_throughput(user_box, proxies, download, workers, column, against_faraday, record):
+    tinyproxy = Bare(user_box)
+    tinyproxy.name, tinyproxy.env = "tinyproxy", servers.tinyproxy(user_box)
+    works = workers([*proxies, tinyproxy], download("/large", 1), GOOD.ipv4)
+    times = column("Proxy MB/s", works, 15, {}, speed=(servers.SIZES["/large"] / 1e6, "MB/s"))
+    against_faraday("Proxy MB/s", times, 2, published=0.12)
+    value, details = ratio(times["tinyproxy"], times[OURS])
+    record(f"Proxy MB/s, {OURS} / tinyproxy's", value, at_least=2.5, details=details)
+
+
+def test_proxy_connections(proxies, download, workers, column, against_faraday):
+    """Each is a tunnel, a request for 100 bytes and a close, one after another."""
+    batch = 100
+    times = column("Proxy conn/s", workers(proxies, download("/small", batch), GOOD.ipv4), 25, {}, speed=(batch, "/s"))
+    against_faraday("Proxy conn/s", times, 1.2, published=0.22)
+
+
+def summed_pss(contender, argv, host):
+    """Megabytes, by process, after one batch."""
+    process = contender.spawn(argv, host, **PIPES)
+    rounds_of(process)()
+    sizes = {}
+    for pid in (process.pid, *descendants(process.pid)):
+        rollup, name = (Path(f"/proc/{pid}/{file}").read_text() for file in ("smaps_rollup", "comm"))
+        sizes[f"{name.strip()} {pid}"] = int(rollup.partition("\nPss:")[2].split()[0]) * 1024 / 1e6
+    process.communicate(timeout=30)
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("title", "host", "most"), [("Memory", None, 30), ("With the proxy", GOOD.ipv4, 60)], ids=["alone", "proxy"]
+)
+def test_memory(contenders, download, program, results, title, host, most):
+    """One sandbox at a time: two would share pages, and each would be charged for half."""
+    argv = download("/small", 100) if host else [program("spawner"), "100", "/usr/bin/true"]
+    present = [each for each in contenders if each.has_proxy or not host]
+    rounds = [{each.name: summed_pss(each, argv, host) for each in present} for _ in range(3)]
+    cells = results.columns[title] = {}
+    for name in rounds[0]:
+        sizes = sorted((each[name] for each in rounds), key=lambda sizes: sum(sizes.values()))[1]
+        label = f"Summed PSS{' with the proxy' * bool(host)}, {name}"
+        cells[name] = Figure(label, sum(sizes.values()), "MB", most if name == OURS else None, details={"of": sizes})
+    results.figures.append(cells[OURS])
