@@ -13,7 +13,7 @@ KERNEL := 6.12
 CARGO = $(if $(shell apt-cache --names-only search '^cargo-web$$'),cargo-web,cargo)
 SYSTEM_PYTHON = $(notdir $(realpath /usr/bin/python3))
 
-.PHONY: run test test-tools tools-setup test-lsm lint fuzz bench bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
+.PHONY: run test test-tools tools-setup test-lsm lint fuzz soak bench bench-peers bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
@@ -49,9 +49,16 @@ lint: $(VENV)/developing
 fuzz: $(VENV)/developing build/atheris/installed
 	PYTHONPATH=build/atheris nice $(PYTHON) -m fuzz.run $(ARGS)
 
-bench: test-setup
+soak: test-setup
+	$(PYTEST) --timeout 0 -s $(if $(filter soak/%,$(ARGS)),,soak) $(ARGS)
+
+bench: test-setup build/nginx/usr/sbin/nginx
 	scripts/apt-install tinyproxy-bin
-	$(PYTEST) bench $(ARGS)
+	$(PYTEST) $(if $(filter bench/%,$(ARGS)),,bench) --benchmark-quiet $(ARGS)
+
+bench-peers: $(VENV)/created
+	$(AS_ROOT) apt-get update -qq
+	scripts/install-peers $(PYTHON) build/peers
 
 test-setup: build/wheels/downloaded build/agents/installed build/kernels/6.12/image
 	scripts/apt-install vagrant vagrant-libvirt $$(grep -v '^#' tests/packages.txt)
@@ -123,6 +130,12 @@ build/tools/cpython/test:
 	cd $(@D) && apt-get download -qq lib$(SYSTEM_PYTHON)-stdlib lib$(SYSTEM_PYTHON)-testsuite
 	cd $(@D) && for deb in *.deb; do dpkg -x $$deb unpacked; done
 	cd $(@D) && mv unpacked/usr/lib/$(SYSTEM_PYTHON)/test . && rm -r unpacked *.deb
+
+# Unpacked, since installing it would start a server.
+build/nginx/usr/sbin/nginx:
+	rm -rf build/nginx && mkdir -p build/nginx
+	$(AS_ROOT) apt-get update -qq
+	cd build/nginx && apt-get download -qq nginx && dpkg -x nginx_*.deb . && rm nginx_*.deb
 
 clean:
 	rm -rf $(VENV) build dist

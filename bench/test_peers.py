@@ -55,21 +55,30 @@ def contenders(user_box, installed, checked, results, pytestconfig):
         if isinstance(each, Enforcer) and (lacking := each.lacks()):
             assert each.name != OURS, f"this host has no {lacking}"
             results.left_out[each.name] = f"as this host has no {' or '.join(sorted(lacking))}"
-        else:
-            check_confines(each)
+        elif fault := confinement_fault(each):
+            assert not isinstance(each, Enforcer), f"{each.name} {fault}"
+            results.left_out[each.name] = f"which {fault}"
         checked.add(each.name)
     return [Bare(user_box), *(each for each in found if each.name not in results.left_out)]
 
 
-def check_confines(contender):
+def confinement_fault(contender):
+    """Why its figures would mean nothing, if they would."""
     box = contender.box
     secret, inside, outside = box.write(box.outside / "secret", "hidden"), box.workspace / "made", box.outside / "made"
-    for each, confined in ((Bare(box), False), (contender, True)):
+
+    def attempt(each):
         result = box.finish(each.spawn(["bash", "-c", f"cat {secret}; touch {outside}; touch {inside}"]))
-        assert inside.exists(), (each.name, result)
-        assert ("hidden" not in result.out, not outside.exists()) == (confined, confined), (each.name, result)
-        inside.unlink()
-        outside.unlink(missing_ok=True)
+        effects = inside.exists(), "hidden" in result.out, outside.exists()
+        for path in (inside, outside):
+            path.unlink(missing_ok=True)
+        return effects, result
+
+    assert all(attempt(Bare(box))[0])
+    (ran, *escapes), result = attempt(contender)
+    if not ran:
+        return f"does not run here ({' '.join(result.err.split())[:200]})"
+    return "does not confine files here" if any(escapes) else None
 
 
 @pytest.fixture
