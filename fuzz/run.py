@@ -9,6 +9,7 @@ import re
 import resource
 import shutil
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -41,6 +42,8 @@ def main() -> int:
     if options.seconds < 1:
         parser.error("--seconds must be at least 1")
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
+    if "TMPDIR" not in os.environ and os.access("/dev/shm", os.W_OK):
+        tempfile.tempdir = "/dev/shm"  # many targets make a folder for each input
     shutil.rmtree(OUTPUT / "findings", ignore_errors=True)
     # Timing comes first, in a child, because instrumented code is too slow to be timed.
     failed = _in_child(partial(_time_all, options.only, options.seconds * _GROWTH_SHARE))
