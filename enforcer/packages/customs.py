@@ -67,9 +67,11 @@ class Customs:
 
     def _identify(self, address: Address) -> Subject | None:
         named = subjects.archive_at(self._packages.registries, *address[:2])
+        linked = self._catalog.find(address)
+        if named and linked and linked.package and named.registries[0].ecosystem != linked.package.ecosystem:
+            return linked  # a file's name only suggests an ecosystem
         if named and not named.stray:
             return named
-        linked = self._catalog.find(address)
         if linked and (named is None or linked.package == named.package):
             return linked
         page = subjects.page_at(self._packages.registries, *address[:2])
@@ -102,7 +104,8 @@ class Customs:
             if address := address_of(url, listing.link):
                 self._refuse_unwatched(address, subject)
                 named = subjects.archive_at(self._packages.registries, *address[:2])
-                if listing.package and (named is None or named.stray):
+                enough = named and not named.stray and named.registries[0].ecosystem == subject.registries[0].ecosystem
+                if listing.package and not enough:
                     self._catalog.link(address, Subject(ARCHIVE, subject.registries, listing.package))
 
     def _refuse_unwatched(self, address: Address, subject: Subject) -> None:

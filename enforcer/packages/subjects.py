@@ -28,6 +28,8 @@ def archive_at(registries: Sequence[PackageRegistry], server: Server, path: Sequ
         return _owned(Subject(ARCHIVE, (), package), registries, NPM, server, path)
     if "-" in path[-3:-1]:  # npm's layout, with names that disagree
         return None
+    if filename.endswith(".tgz") and _owned(Subject(ARCHIVE, ()), registries, NPM, server, path):
+        return None  # it could be of either ecosystem
     if package := python_archive(filename):
         subject = Subject(ARCHIVE if filename == path[-1] else CORE_METADATA, (), package)
         return _owned(subject, registries, PYPI, server, path)

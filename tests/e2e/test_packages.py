@@ -368,3 +368,15 @@ def test_a_signed_policy_may_check_packages(user_box, registry, providers):
     flags = ["--policy", signed(user_box, user_box.outside / "signed.toml", checking()), "--signing", "enforce"]
     result = user_box.enforcer("run", *flags, "--", "sh", "-c", STATUS + registry.npm("bad"))
     assert result.out == "403 ", result
+
+
+@pytest.mark.parametrize("host", ["root", "files"])
+def test_an_npm_archive_is_not_taken_for_a_python_one(user_box, registry, providers, host):
+    configure(user_box, registry)
+    path, url = registry.npm("bad").removeprefix(registry.root), f"{getattr(registry, host)}/store/bad-1.0.0.tgz"
+    registry.pages["/store/bad-1.0.0.tgz"] = registry.pages[path]
+    registry.pages["/npm/bad"]["versions"]["1.0.0"]["dist"]["tarball"] = url
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    found, result = statuses(user_box, [url] * (host == "root") + [f"{registry.npm_url}bad", url], checking())
+    assert found[-2:] == [200, 403] and not registry.fetched("bad"), result
+    assert [each["ecosystem"] for each in result.of("package")] == ["npm"]
