@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 from enforcer.policy.package_rules import NPM, PYPI, is_name
 
 _SEMVER = re.compile(r"v?(\d+\.\d+\.\d+(?:-?[0-9A-Za-z][0-9A-Za-z.-]*)?)(?:\+[0-9A-Za-z.-]+)?", re.ASCII)
+_GITHUB = re.compile(r"download/(@[^/]+/[^/]+)/([^/]+)/[0-9a-f]{40,64}")
 _SDISTS = (".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz", ".tbz", ".tar")
 _MAX_VERSION = 128
 
@@ -56,12 +57,16 @@ def named(ecosystem: str, name: object, version: object) -> Package | None:
 
 
 def npm_archive(segments: Sequence[str]) -> Package | None:
-    """``[@scope/]name/-/[@scope/]name-version.tgz``, at the end of a path."""
+    """``[@scope/]name/-/[@scope/]name-version.tgz``, or a well-known variation, at the end of a path."""
+    if found := _GITHUB.fullmatch("/".join(segments[-5:])):
+        return named(NPM, found[1], found[2])
     if len(segments) < 3 or not segments[-1].endswith(".tgz"):
         return None
     *above, filename = segments
+    if above[-2] == "-" and filename.endswith(f"-{above[-1]}.tgz"):  # Gitea has a folder for the version
+        above.pop()
     repeated = above.pop() if above[-1].startswith("@") else ""
-    if len(above) < 2 or above.pop() != "-":
+    if len(above) < 2 or above.pop() not in ("-", "download"):  # the second is cnpm's
         return None
     base = above.pop()
     scope = above[-1] if above and above[-1].startswith("@") else ""

@@ -380,3 +380,16 @@ def test_an_npm_archive_is_not_taken_for_a_python_one(user_box, registry, provid
     found, result = statuses(user_box, [url] * (host == "root") + [f"{registry.npm_url}bad", url], checking())
     assert found[-2:] == [200, 403] and not registry.fetched("bad"), result
     assert [each["ecosystem"] for each in result.of("package")] == ["npm"]
+
+
+def test_npm_ci_from_a_registry_that_names_archives_by_their_hash(user_box, registry, providers):
+    """With a lock file, npm asks for no metadata."""
+    configure(user_box, registry)
+    path, moved = registry.npm("@s/a", script=False), "/npm/download/@s/a/1.0.0/" + "0f" * 20
+    registry.pages[moved] = registry.pages[path.removeprefix(registry.root)]
+    project, entry = {"dependencies": {"@s/a": "1"}}, {"version": "1.0.0", "resolved": registry.root + moved}
+    user_box.write("package.json", json.dumps(project))
+    lock = {"lockfileVersion": 3, "packages": {"": project, "node_modules/@s/a": entry}}
+    user_box.write("package-lock.json", json.dumps(lock))
+    result = user_box.run("npm", "ci", policy=checking(top="scope = 'all_installs'"))
+    assert result.status == 0 and providers.asked == [("@s/a", "1.0.0")], result
