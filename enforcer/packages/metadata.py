@@ -14,7 +14,7 @@ from enforcer.policy.package_rules import NPM
 
 _ANCHOR = re.compile(r"""<a\s(?:[^<>"']++|"[^"]{0,4000}+"|'[^']{0,4000}+')*+>""", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""\s(href|data-upload-time)\s*+=\s*+(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
-_MAX_TEXT = 400
+_MAX_TEXT, _MAX_CLASSIFIERS = 400, 100
 # Common ways to name exactly one licence, in Python's classifiers and in free text.
 _ALIASES = {
     "mit license": "MIT",
@@ -27,6 +27,8 @@ _ALIASES = {
     **dict.fromkeys(("apache 2.0", "apache 2", "apache license 2.0", "apache license, version 2.0"), "Apache-2.0"),
     **{f"gnu general public license v{n} (gplv{n})": f"GPL-{n}.0-only" for n in "23"},
     **{f"gnu general public license v{n} or later (gplv{n}+)": f"GPL-{n}.0-or-later" for n in "23"},
+    "agplv3": "AGPL-3.0-only",
+    "agplv3+": "AGPL-3.0-or-later",
     **{f"gplv{n}": f"GPL-{n}.0-only" for n in "23"},
 }
 
@@ -82,7 +84,8 @@ def core_license(body: bytes) -> str:
         return stated
     classifiers = (str(each) for each in fields.get_all("Classifier", ()))
     names = [each.rpartition("::")[2].strip() for each in classifiers if each.startswith("License ::")]
-    return " AND ".join(_ALIASES.get(name.lower(), name) for name in names)[: _MAX_TEXT + 1] or stated
+    names = [_ALIASES.get(name.lower(), name) for name in names[:_MAX_CLASSIFIERS] if name != "OSI Approved"]
+    return spdx.conjunction(names)[: _MAX_TEXT + 1] or stated
 
 
 def _object(value: object) -> dict[Any, Any]:

@@ -1,7 +1,7 @@
 """SPDX licence expressions. ``packaging`` validates and spells them; this says whether one can be met."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
@@ -16,6 +16,15 @@ def canonical(text: str) -> str:
     except InvalidLicenseExpression:
         return ""
     return _OLD_GNU.sub(lambda old: old[1] + ("-or-later" if old[2] else "-only"), expression).replace("+", "")
+
+
+def conjunction(names: Sequence[str]) -> str:
+    """Of licences that must all be met. One that has no identifier must not hide those that have."""
+    known = [canonical(each) for each in names]
+    if len(names) < 2 or not any(known):
+        return " AND ".join(names)
+    terms = dict.fromkeys(each or "LicenseRef-non-standard" for each in known)
+    return " AND ".join(f"({each})" if " OR " in each else each for each in terms)
 
 
 def single(text: str) -> str:

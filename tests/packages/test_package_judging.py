@@ -13,6 +13,7 @@ from enforcer.packages.findings import Finding, flaw, licensed
 from enforcer.packages.identity import Package, first_after, listed_archive, npm_archive, python_archive
 from enforcer.packages.judge import PackageJudge
 from enforcer.packages.lockfiles import locked
+from enforcer.packages.metadata import core_license
 from enforcer.packages.providers import Means, depsdev
 from enforcer.packages.subjects import FOREIGN, page_at
 from enforcer.policy.context import Context
@@ -131,6 +132,19 @@ def test_a_nameless_licence_does_not_hide_a_denied_one():
     client = Canned(read("[packages.providers.depsdev]").providers[0], Means({}, {}, {}, None, None))
     licence = asyncio.run(client.check([PACKAGE]))[PACKAGE][0]
     assert outcome("{action = 'block', license_spdx.deny = ['AGPL-3.0']}", licence) == "block"
+
+
+@pytest.mark.parametrize(
+    ("classifiers", "expected"),
+    [
+        (["OSI Approved", "OSI Approved :: MIT License"], "MIT"),
+        (["BSD License", "GNU Affero General Public License v3"], "LicenseRef-non-standard AND AGPL-3.0-only"),
+        (["BSD License", "Freeware"], ""),
+    ],
+)
+def test_a_vague_classifier_hides_no_other(classifiers, expected):
+    text = "Metadata-Version: 2.1\n" + "".join(f"Classifier: License :: {each}\n" for each in classifiers)
+    assert licensed(core_license(text.encode())).license == expected
 
 
 def test_another_toolchain_on_the_server_excuses_nothing_below_a_registry():

@@ -7,6 +7,7 @@ from enforcer.packages.findings import Finding, dated, licensed, unheard_of
 from enforcer.packages.identity import Package
 from enforcer.packages.providers import Found, field
 from enforcer.packages.providers.service import NotFoundError, Service
+from enforcer.policy import spdx
 from enforcer.policy.package_rules import PROVENANCE, REPUTATION
 
 
@@ -23,9 +24,7 @@ class Client(Service):
         if not field(facts, "versionKey", dict):
             raise TypeError("versionKey")
         licenses = field(facts, "licenses", list)  # it does not say how several relate, so all must be met
-        if licenses[1:]:  # one that has no identifier must not hide the others
-            licenses = [f"LicenseRef-{each}" if each == "non-standard" else each for each in licenses]
-        findings = [licensed(" AND ".join(f"({each})" if licenses[1:] else each for each in licenses))]
+        findings = [licensed(spdx.conjunction(licenses))]
         proofs = [*field(facts, "slsaProvenances", list), *field(facts, "attestations", list)]
         if not proofs:
             findings.append(Finding(PROVENANCE, "info", ("no_provenance",), "it has no provenance attestation"))
