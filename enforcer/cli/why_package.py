@@ -25,7 +25,11 @@ def answer(loaded: Loaded, text: str, registry: str | None) -> tuple[Verdict, di
     if not (network and packages and (owners := _owners(network, package, registry))):
         lack = f"it knows no {package.ecosystem} registry" if packages else "[packages] is off"
         return Verdict(ALLOW, DEFAULT_RULE, f"{package} would not be checked: {lack}"), {}
-    case = Case(package, trust_for(package, owners, packages), owners[0].place.url)
+    trusts = {each.place.url: trust_for(package, [each], packages) for each in owners}
+    if len(set(trusts.values())) > 1:  # to guess would call malware clean, or give a private name away
+        choices = ", ".join(f"{url} ({trust})" for url, trust in trusts.items())
+        raise UsageError(f"the answer depends on where {package.name} comes from; add --registry with one of {choices}")
+    case = Case(package, trusts[owners[0].place.url], owners[0].place.url)
     link = PackageLink(loaded.policy, loaded.site)
     try:
         with socket.socket(fileno=link.start()) as line, line.makefile("rb") as replies:

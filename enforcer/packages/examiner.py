@@ -64,7 +64,8 @@ class Examiner:
                 failures.append((provider, answer))
             else:
                 findings += answer
-        return judge.rule(findings, failures, time.time())
+        withheld = "no public provider was asked, as its name may be private" * (len(desks) < len(self._desks))
+        return judge.rule(findings, failures, time.time(), withheld)
 
     def _from_metadata(self, case: Case) -> list[Finding]:
         """It is remembered, since a client that has a lock file or a cache does not ask for it again."""

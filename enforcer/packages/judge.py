@@ -63,7 +63,7 @@ class PackageJudge:
     def rule(
         self, findings: Sequence[Finding], failures: Sequence[tuple[PackageProvider, str]], now: float, clean: str = ""
     ) -> Ruling:
-        """``now`` is 0 where no provider was asked, and ``clean`` then says why."""
+        """``now`` is 0 where no provider was asked. ``clean`` says why any was left out."""
         outcomes = [
             _Outcome(rule.action, rule.id, rule.reason or "a rule names it")
             for rule in [rule for rule in self._rules if not rule.on_findings][:1]

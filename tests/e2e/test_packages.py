@@ -393,3 +393,16 @@ def test_npm_ci_from_a_registry_that_names_archives_by_their_hash(user_box, regi
     user_box.write("package-lock.json", json.dumps(lock))
     result = user_box.run("npm", "ci", policy=checking(top="scope = 'all_installs'"))
     assert result.status == 0 and providers.asked == [("@s/a", "1.0.0")], result
+
+
+def test_why_does_not_guess_between_registries_of_different_trust(user_box, registry, providers):
+    user_box.write(user_box.home / ".npmrc", f"registry={registry.npm_url}\n@corp:registry={registry.root}/own/\n")
+    policy = checking(f'[packages.registries."{registry.npm_url}"]\ntrust = "check_full"', trust="check_local_only")
+    providers.advise("MAL-1", "npm", "bad", "1.0.0")
+    unsure, private, chosen = (
+        user_box.enforcer("why", "package", *words, policy=policy)
+        for words in (["npm:bad@1.0.0"], ["npm:@corp/a@1.0.0"], ["npm:bad@1.0.0", "--registry", registry.npm_url])
+    )
+    assert unsure.status == 2 and "/npm (check_full)" in unsure.err, unsure
+    assert private.status == 0 and "no public provider was asked" in private.out, private
+    assert "malware MAL-1" in chosen.out and set(providers.asked) == {("bad", "1.0.0")}
