@@ -63,5 +63,5 @@ def test_a_manager(box, registry, providers, tools, manager):
     assert not lock or registry.root in (box.workspace / "clean" / lock).read_text()
     result = install("carrier")
     assert result.status and os.listdir(marks) == ["leaf"] and not registry.fetched("evil"), result.out
-    said = " ".join(result.out.split())
+    said = " ".join((result.err if manager == "yarn" else result.out).split())  # it prints only the status
     assert all(each in said for each in ("evil@1.0.0", "GHSA-", "fixed in 1.0.1")), result.out
