@@ -40,7 +40,7 @@ class PackageProvider(NamedTuple):
     key: SecretRef | None = None
     org: str = ""
     command: SecretRef | None = None  # held to the same rules as a secret's command
-    min_scorecard: int = 4
+    min_scorecard: float = 4
 
     @property
     def public(self) -> bool:
@@ -79,7 +79,7 @@ def _provider(name: str, tables: list[Table], context: Context) -> PackageProvid
         SecretRef(ENV, variable) if variable else None,
         last((table.value("org", str) for table in tables), ""),
         last((_command(table, context) for table in tables), None),
-        last((table.number("min_scorecard", 0, 10) for table in tables), 4),
+        last((_score(table) for table in tables), 4),
     )
     if not last((table.value("enabled", bool) for table in tables), True):
         return None
@@ -88,6 +88,13 @@ def _provider(name: str, tables: list[Table], context: Context) -> PackageProvid
     if kind == SNYK and not provider.org:
         raise tables[-1].error("", 'needs org = "the id of your Snyk organisation"')
     return provider
+
+
+def _score(table: Table) -> float | None:
+    score = table.data.get("min_scorecard")
+    if score is not None and not (type(score) in (int, float) and 0 <= score <= 10):
+        raise table.error("min_scorecard", "must be a number between 0 and 10")
+    return score
 
 
 def _command(table: Table, context: Context) -> SecretRef | None:

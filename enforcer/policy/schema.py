@@ -150,7 +150,7 @@ _PACKAGE_PROVIDER = table(
     timeout=QUANTITY,
     on_failure=_PACKAGE_ACTION,
     command=TEXTS,
-    min_scorecard=NUMBER,
+    min_scorecard={"type": "number", "minimum": 0, "maximum": 10},
 )
 _REGISTRY = table(
     "A registry, by its URL",

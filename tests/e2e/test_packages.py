@@ -268,6 +268,9 @@ def test_the_other_providers(user_box, registry, providers):
     assert event["fixed"] == "1.2.0"
     sent = {(path.split("/")[1], key) for path, key, _ in providers.requests}
     assert sent == {("v1", None), ("v3", None), ("v0", "Bearer socket-secret"), ("rest", "token snyk-secret")}
+    lenient = checking(f'[packages.providers.depsdev]\nbase_url = "{Providers.url}"\nmin_scorecard = 2.5')
+    (event,) = statuses(user_box, [registry.npm("@s/p")], lenient)[1].denied("package")
+    assert [each["reasons"] for each in event["findings"] if each["provider"] == "depsdev"] == [["no_provenance"]]
 
 
 def test_a_mandate_with_packages_is_refused(user_box, mandate):  # noqa: F811
