@@ -70,6 +70,16 @@ def test_a_detached_run_outlives_every_terminal(owner):
     assert last.status() == 9
 
 
+def test_each_run_of_a_session_can_be_attached_to(user):
+    session = user.detach("echo first; read; exit 3")
+    assert user("run", "-d", "--session", session, "--", "bash", "-c", "echo second; read; exit 4").status == 0
+    for flags, word, status in ((["--run", "1"], "first", 3), ([], "second", 4)):
+        window = Window(user, "attach", session, *flags)
+        window.expect(word)
+        os.write(window.master, b"\r")
+        assert window.status() == status
+
+
 def test_a_resize_and_ctrl_c_reach_the_command(user):
     session = user.detach("trap 'stty size' WINCH; echo started; while :; do sleep 0.1; done")
     window = Window(user, "attach", session)

@@ -135,6 +135,13 @@ def test_install_keeps_the_rest_and_refuses_what_it_cannot_parse(user_box):
     assert refused.status == 125 and "not valid JSON" in refused.err and real.read_text() == "{ // mine\n}"
 
 
+@pytest.mark.parametrize(("scope", "name"), [("local", "settings.local.json"), ("project", "settings.json")])
+def test_install_for_one_project(user_box, scope, name):
+    assert user_box.enforcer("hook", "claude", "--install", "--scope", scope).status == 0
+    assert "hook claude" in (user_box.workspace / ".claude" / name).read_text()
+    assert not (user_box.home / ".claude/settings.json").exists()
+
+
 def test_the_real_agent(user_box, scratch, internet):
     """Its control, without the hook, is in tests/tools."""
     try_overstepping(user_box, scratch, internet, hooked=True)

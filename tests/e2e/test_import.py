@@ -50,3 +50,14 @@ def test_an_imported_policy_holds(user_box, internet, tool):
     result = user_box.sh(SCRIPT, policy=imported.out)
     assert set(result.out.split()) == {"write", "good"} | LEFT_OPEN[tool], result
     assert set(user_box.bare(f"rm -f fifo; {SCRIPT}").out.split()) == set(ATTEMPTS)
+
+
+def test_the_format_can_be_named_and_a_grant_widened(user_box):
+    partial = SOURCES["agentsh"].replace('["*"], decision: allow', "[read, write], decision: allow")
+    source = user_box.write("source", partial)
+    exact, wider = (
+        user_box.enforcer("policy", "import", "--from", "agentsh", *flags, source) for flags in ([], ["--approximate"])
+    )
+    assert user_box.sh("echo > new", policy=exact.out).status != 0
+    assert user_box.sh("echo > new", policy=wider.out).status == 0 and "LOOSER" in wider.out
+    assert "(agentsh)" not in user_box.enforcer("policy", "import", "--from", "clash", source).out

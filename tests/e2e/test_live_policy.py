@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness.box import wait_until
 from tests.harness.clients import BASE, curl, curl_direct, greeting, policy
 from tests.harness.governing import *  # noqa: F403
@@ -183,6 +185,39 @@ def test_a_stream_through_the_gateway_is_cut(user, internet):
     shell("curl -fsSN $API/a > page & held=$!; until [ -s page ]; do sleep 0.05; done")
     assert shell.patch("--add-net-deny", GOOD.name) == {"network": APPLIED}
     assert shell("wait $held")[0] != 0 and wait_until(lambda: ended)
+
+
+@pytest.mark.parametrize(
+    ("granting", "removing", "adding"),
+    [("--write", "--remove-write", "--add-write"), ("--allow", "--remove-allow", "--add-allow")],
+)
+def test_a_grant_to_write_can_be_taken_back_and_given_again(user, granting, removing, adding):
+    outside, attempt = user.box.outside, "echo >> ../outside/a"
+    shell = Shell(user, flags=["--exact", granting, outside])
+    assert shell(attempt)[0] == 0
+    assert shell.patch(removing, outside) == {"files": APPLIED} and shell(attempt)[0] == 1
+    assert shell.patch(adding, outside) == {"files": APPLIED} and shell(attempt)[0] == 0
+
+
+def test_a_denied_host_can_be_taken_back(user, internet):
+    shell = Shell(user, policy=policy(allowed_hosts=[GOOD.name]))
+    assert shell.patch("--add-net-deny", GOOD.name) == {"network": APPLIED} and shell(curl(URL))[0] == 22
+    assert shell.patch("--remove-net-deny", GOOD.name) == {"network": APPLIED} and shell(curl(URL))[0] == 0
+
+
+def test_an_allowed_command_can_be_taken_back(user):
+    shell = Shell(user, policy=policy() + '[[rule]]\nid = "no-id"\naction = "deny"\nexe_basename = "id"\n')
+    assert shell.patch("--add-allow-command", "id") == {"exec": APPLIED} and shell("id")[0] == 0
+    assert shell.patch("--remove-allow-command", "id") == {"exec": APPLIED} and shell("id")[0] == 126
+
+
+def test_a_host_can_be_made_to_need_approval(user, internet):
+    shell = Shell(user, policy=policy(allowed_hosts=[GOOD.name]))
+    assert shell.patch(GOOD.name, "--program", "curl", "--ask", verb=("net", "add")) == {"network": APPLIED}
+    shell.send(curl(URL))
+    assert shell.questions() and not internet.requests
+    shell.answer("approve")
+    assert shell.result() == (0, greeting(URL))
 
 
 def test_a_file_that_a_patch_hides_cannot_be_moved_into_view(user):

@@ -146,6 +146,7 @@ def test_the_flags(user_box):
     flags += ["--inject-keychain", "cmd:echo a=b=SHOWN"]
     assert user_box.sh("./tool", flags=flags, env=ENV).out.endswith(f"{VALUE} @ 32 a=b\n")
     printed = user_box.enforcer("check", "--print-policy", *flags).out
+    assert 'endpoint_env = "AT"' in printed
     assert user_box.sh("./tool", policy=printed, env=ENV).out.endswith(f"{VALUE} @ 32 a=b\n")
     for wrong in (["--trusted-secret", "db"], ["--trusted-secret-exec", "db=./tool"], [*flags, *flags[2:4]]):
         assert user_box.enforcer("check", *wrong).status == 2

@@ -1,4 +1,4 @@
-"""``enforcer secret`` against GNOME Keyring, on a session bus of the test's own."""
+"""``enforcer secret`` against GNOME Keyring."""
 
 import os
 import signal
@@ -7,31 +7,15 @@ import termios
 
 import pytest
 
-from tests.harness.box import wait_until
+from tests.harness.keyring import ASK, start
 
 VALUE = "plain canary 7431"
 POLICY = '[meta]\nextends = ["balanced"]\n[[secret]]\nenv = "OUT"\ncredential_key = "openai"\ndeliver = "env"\n'
-BUS = """<busconfig><type>session</type><listen>unix:path={}</listen><policy context="default">
-<allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>"""
-ASK = "dbus-send --session --print-reply --dest=org.freedesktop.secrets /org/freedesktop/secrets/collection/login"
 
 
 @pytest.fixture
 def daemon(user_box):
-    runtime = user_box.mkdir(user_box.home / "runtime")
-    runtime.chmod(0o700)
-    config = user_box.write(runtime / "bus.conf", BUS.format(runtime / "bus"))
-    bus = user_box.spawn(["dbus-daemon", f"--config-file={config}", "--nofork", "--print-address"])
-    user_box.env |= {
-        "XDG_RUNTIME_DIR": str(runtime),
-        "DBUS_SESSION_BUS_ADDRESS": bus.stdout.readline().decode().strip(),
-    }
-    with open(user_box.write(runtime / "password", "password")) as password:
-        argv = ["gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets"]
-        process = user_box.spawn(argv, stdin=password)
-    locked = "org.freedesktop.DBus.Properties.Get string:org.freedesktop.Secret.Collection string:Locked"
-    wait_until(lambda: "false" in user_box.bare(f"{ASK} {locked}").out)
-    return process
+    return start(user_box)
 
 
 def secret(box, *arguments, value=b""):

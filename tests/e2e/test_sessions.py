@@ -96,6 +96,7 @@ def test_rm_keeps_the_log_unless_told(user):
     assert user("rm", "--force", session).status == 0
     assert sorted(os.listdir(user.folder / session)) == ["audit.jsonl", "removed"]
     assert (user.json("ps", "-a"), user.json("report", session)["status"]) == ([], 143)
+    assert [(each["id"], each["removed"]) for each in user.json("ps", "--removed")] == [(session, True)]
     assert user("rm", "--logs", session).status == 0
     assert os.listdir(user.folder) == []
 

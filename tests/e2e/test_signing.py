@@ -142,3 +142,13 @@ def test_warn_says_that_a_session_is_not_verified(user_box):
     assert "NOT VERIFIED" not in touch(box, signed(box, "p.toml", POLICY), "--signing", "warn").err
     joined = touch(box, None, "--session", "last", "--signing", "warn")
     assert joined.status == 0 and joined.err.count("NOT VERIFIED") == 1 and "session's stored policy" in joined.err
+
+
+def test_a_keys_end_and_a_signers_name_are_recorded(user_box):
+    assert "has passed" in policy_command(user_box, "keygen", "--expires", "2001-01-01").err
+    key = keygen(user_box, "--expires", "2999-01-31")
+    policy = signed(user_box, "p.toml", POLICY, "--signer", "release job")
+    entry = json.loads((user_box.home / f".config/enforcer/keys/{key}.json").read_text())
+    assert "2999-01-31" in str(entry.values())
+    assert "release job" in json.loads((user_box.workspace / "p.toml.sig").read_text()).values()
+    assert touch(user_box, policy, *ENFORCE).status == 0

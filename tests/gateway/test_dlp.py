@@ -1,12 +1,14 @@
 import base64
 import json
 import random
+import tomllib
 
 import pytest
 
 from enforcer.gateway import dlp
 from enforcer.gateway.dlp import MAX_BODY, Scanner, UnreadableError
-from enforcer.policy.dlp import PATTERNS, CustomPattern, Dlp
+from enforcer.policy.dlp import PATTERNS, CustomPattern, Dlp, read_dlp
+from enforcer.policy.table import Source
 
 SCANNER = Scanner(Dlp("redact", PATTERNS))
 MAIL, GONE = "ada@example.com", "[REDACTED_EMAIL]"
@@ -132,6 +134,12 @@ def test_modes():
     auditing = Scanner(Dlp("audit", ("email",)))
     assert auditing.scan(body) == (body, {"email": 2})
     assert auditing.scan(b"\xff" + body) == (b"\xff" + body, {"email": 2})
+
+
+def test_a_policy_chooses_what_stands_for_a_match():
+    text = "[dlp]\ncustom_patterns = [{ name = 'a', regex = 'a-1', display = '[A]' }, { name = 'b', regex = 'b-1' }]"
+    policy = read_dlp([Source("p.toml", text, tomllib.loads(text), 1)])
+    assert through(["a-1 b-1"], Scanner(policy))[0] == ["[A] [REDACTED_B]"]
 
 
 def test_custom_patterns():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 import tomllib
 
 import pytest
@@ -117,6 +118,28 @@ def test_the_first_rule_judges_each_finding_and_the_strictest_stands():
     assert outcome("{action = 'allow', packages = ['a-b@1.1']}", high) == "block"
     assert outcome("{action = 'block', name_patterns = ['^A-']}") == "block"
     assert outcome("{action = 'block', ecosystem = 'npm'}") == "allow"
+
+
+def test_a_rule_for_one_type_of_finding_leaves_the_others_blocked():
+    rule = '{ finding_type = "provenance", action = "warn" }'
+    assert outcome(rule, Finding("provenance", "info", ("no_provenance",), "")) == "warn"
+    assert outcome(rule, Finding("reputation", "low", ("low_scorecard",), "")) == "block"
+
+
+def test_an_answer_lasts_for_the_shortest_time_among_its_types(tmp_path, monkeypatch):
+    def desk(lifetimes):
+        packages = read(f"[packages]\ncache = {{ {lifetimes} }}\n[packages.providers.exec]\ncommand = {command}")
+        means = Means({}, {}, {"PATH": "/usr/bin:/bin"}, None, None)
+        return ProviderDesk(packages.providers[0], means, FindingCache(str(tmp_path), 0), packages.lifetimes)
+
+    async def ask():
+        return await desk("").ask(PACKAGE)
+
+    command = json.dumps(["/bin/sh", "-c", "cat > /dev/null; echo '{\"findings\": []}'"])
+    assert asyncio.run(ask()) == []
+    later = time.time() + 120
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert desk('provenance = "5m"').cached(PACKAGE) == [] and desk('provenance = "1m"').cached(PACKAGE) is None
 
 
 def test_whoever_is_asked_about_a_name_hears_what_was_found():
