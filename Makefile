@@ -50,7 +50,7 @@ fuzz: $(VENV)/developing build/atheris/installed
 	PYTHONPATH=build/atheris nice $(PYTHON) -m fuzz.run $(ARGS)
 
 soak: test-setup
-	$(PYTEST) --timeout 0 -s $(if $(filter soak/%,$(ARGS)),,soak) $(ARGS)
+	$(PYTEST) $(if $(filter soak/%,$(ARGS)),,soak) $(ARGS)
 
 bench: test-setup build/nginx/usr/sbin/nginx
 	scripts/apt-install tinyproxy-bin
