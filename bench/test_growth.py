@@ -25,6 +25,9 @@ EXEC_RULES = {
     "names": lambda n: f'exe_basename = "tool{n}"',
     "hashes": lambda n: f'exe_sha256 = "{hashlib.sha256(b"%d" % n).hexdigest()}"',
     "globs": lambda n: f'exe_glob = "/opt/tool{n}/**"',
+    "globs at any depth": lambda n: f'exe_glob = "**/tool{n}"',
+    "hosts in arguments": lambda n: f'argv_host_in = "h{n}.example"',
+    "patterns of any case": lambda n: f'argv_regex = "(?i)job-{n:05}"',
     "patterns for one program": lambda n: f'exe_basename = "true"\nargv_regex = "^true job-{n:05}( |$)"',
 }
 HOSTS = {

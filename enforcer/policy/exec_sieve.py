@@ -6,69 +6,109 @@ The sieve only saves time: what passes it is still tested in full.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from re import _parser  # type: ignore[attr-defined]
-from typing import Any, NamedTuple
+from typing import Any
 
 from enforcer import paths
-from enforcer.policy.exec_keys import command_lines
+from enforcer.policy.exec_keys import command_lines, url_hosts
 from enforcer.policy.exec_request import ExecRequest, Program
 from enforcer.policy.exec_rules import Rule
+from enforcer.policy.globs import Pattern
+from enforcer.policy.hosts import patterns_for
 
 _PIECE = 4  # characters
+_SEARCHES = 100  # of a text, which take as long as cutting it into pieces
+# The letters outside ASCII that re.IGNORECASE takes for ones inside it.
+_LOOKALIKES = {0x130: "i", 0x131: "i", 0x17F: "s", 0x212A: "k"}
+
+Clues = Set[str]
+Shown = Callable[[ExecRequest, Program, Clues], Iterable[str]]  # those of the clues that are shown, and perhaps others
+Clue = tuple[Shown, str]
 
 
 def _pieces(text: str) -> list[str]:
     return [text[start : start + _PIECE] for start in range(len(text) - _PIECE + 1)]
 
 
-def _required_pieces(pattern: re.Pattern[str]) -> list[str]:
-    """Of the literal text that lies outside every group, repeat and alternative."""
-    if pattern.flags & re.IGNORECASE:
-        return []
+def _lines(program: Program) -> list[str]:
+    """Between them they hold every piece of every spelling of the command line, and the arguments only once."""
+    rest = " ".join(["", *program.argv[1:]])
+    heads = command_lines(program._replace(argv=program.argv[:1]), wary=True)
+    return [rest, *(head + rest[: _PIECE - 1] for head in heads)]
+
+
+def _within(lines: list[str], clues: Clues) -> Iterable[str]:
+    if len(clues) <= _SEARCHES:
+        return (clue for line in lines for clue in clues if clue in line)
+    return (piece for line in lines for piece in _pieces(line))
+
+
+def _text(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+    return _within(_lines(program), clues)
+
+
+def _caseless_text(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+    return _within([line.translate(_LOOKALIKES).lower() for line in _lines(program)], clues)
+
+
+def _folders_and_parts(names: Iterable[str]) -> Iterator[str]:
+    for parts in map(paths.parts, names):
+        yield from paths.lineage("/" + "/".join(parts))
+        yield from parts
+
+
+def _places(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+    return _folders_and_parts(program.names + program.likenesses)
+
+
+def _directory(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+    return _folders_and_parts([request.cwd])
+
+
+def _digests(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+    return request.digests.values()
+
+
+def _hosts(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+    """A URL whose host is in doubt could be any."""
+    found = set(url_hosts(program.argv))
+    return clues if None in found else (host for target in found if target for host in patterns_for(target[0]))
+
+
+def _of_regex(pattern: re.Pattern[str]) -> list[Clue]:
+    """From the literal text that lies outside every group, repeat and alternative."""
     text = "".join(chr(value) if code is _parser.LITERAL else "\0" for code, value in _parser.parse(pattern.pattern))
-    return [piece for piece in _pieces(text) if "\0" not in piece]
+    pieces = [piece for piece in _pieces(text) if "\0" not in piece]
+    if pattern.flags & re.IGNORECASE:
+        return [(_caseless_text, piece.lower()) for piece in pieces if piece.isascii()]
+    return [(_text, piece) for piece in pieces]
 
 
-def _lineages(names: Iterable[str]) -> Iterator[str]:
-    return (each for name in names for each in paths.lineage("/" + "/".join(paths.parts(name))))
+def _of_glob(shown: Shown, pattern: Pattern) -> list[Clue]:
+    return [(shown, text) for text in (pattern.prefix, *filter(frozenset("*?[").isdisjoint, pattern.tail))]
 
 
-def _places(request: ExecRequest, program: Program) -> Iterable[str]:
-    return _lineages(program.names + program.likenesses)
-
-
-def _text(request: ExecRequest, program: Program) -> Iterable[str]:
-    return (piece for line in command_lines(program, wary=True) for piece in _pieces(line))
-
-
-Shown = Callable[[ExecRequest, Program], Iterable[str]]
-Clue = tuple[Shown, str]
-
-
-class _Kind(NamedTuple):
-    required: Callable[[Any], list[str]]  # by one item of a condition: a match shows every one
-    shown: Shown
-
-
-_KINDS = {
-    "exe": _Kind(lambda path: [path], _places),
-    "exe_glob": _Kind(lambda pattern: [pattern.prefix], _places),
-    "exe_sha256": _Kind(lambda digest: [digest], lambda request, program: request.digests.values()),
-    "cwd_glob": _Kind(lambda pattern: [pattern.prefix], lambda request, program: _lineages([request.cwd])),
-    "argv_contains": _Kind(_pieces, _text),
-    "argv_regex": _Kind(_required_pieces, _text),
+# What one item of a condition requires: a request that matches it shows every one.
+_REQUIRED: dict[str, Callable[[Any], list[Clue]]] = {
+    "exe": lambda path: [(_places, path)],
+    "exe_glob": lambda pattern: _of_glob(_places, pattern),
+    "exe_sha256": lambda digest: [(_digests, digest)],
+    "cwd_glob": lambda pattern: _of_glob(_directory, pattern),
+    "argv_contains": lambda text: [(_text, piece) for piece in _pieces(text)],
+    "argv_regex": _of_regex,
+    "argv_host_in": lambda pattern: [(_hosts, pattern.host)],
 }
 
 
 def _choices(rule: Rule) -> list[list[list[Clue]]]:
     """For each condition that gives clues, those of each item."""
     conditions = (
-        [[(kind.shown, text) for text in kind.required(item)] for item in condition.items]
+        list(map(_REQUIRED[condition.key], condition.items))
         for condition in rule.conditions
-        if not condition.negated and (kind := _KINDS.get(condition.key))
+        if not condition.negated and condition.key in _REQUIRED
     )
-    return [items for items in conditions if all(items)]
+    return [items for items in conditions if items and all(items)]
 
 
 class Sieve:
@@ -86,5 +126,5 @@ class Sieve:
         yield from self._always
         for shown, filed in self._filed.items():
             for program in (request.program, *request.interpreters):
-                for text in filed.keys() & set(shown(request, program)):
+                for text in filed.keys() & set(shown(request, program, filed.keys())):
                     yield from filed[text]

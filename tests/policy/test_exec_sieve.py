@@ -2,10 +2,12 @@
 
 import json
 import random
+import re
+import sys
 
 import pytest
 
-from enforcer.policy import exec_judge
+from enforcer.policy import exec_judge, exec_sieve
 from enforcer.policy.exec_request import ExecRequest, NoLineage, Program
 from enforcer.policy.exec_sieve import Sieve
 
@@ -13,16 +15,26 @@ DIGESTS = [digit * 64 for digit in "abc"]
 NAMES = ["/t/fetch", "/t/curl", "/u/curl", "/h/w/bin/tool", "/memfd:x (deleted)", "/u//git"]
 FOLDERS = ["/h/w", "/h/w/src", "/", "/t", "(unreachable)/t"]
 WORDS = ["push", "PUSH", "--force", "pus", "pu\nsh", "status", "-f", "pushpush", "é€ßø", "a b", "x" * 9]
+WORDS += [
+    "pu\u017fh",
+    "\u212a\u0130\u0131L",
+    "http://a.test/",
+    "https://B.a.test:8",
+    "http://c.test\\@a.test",
+    "http://d",
+]
 VALUES = {
     "exe": NAMES[:4],
     "exe_basename": ["curl", "git", "tool"],
-    "exe_glob": ["/t/*", "/u/curl", "**/tool", "bin/**", "/**", "/{t,u}/c*", "/u/git"],
+    "exe_glob": ["/t/*", "/u/curl", "**/tool", "bin/**", "/**", "/{t,u}/c*", "/u/git", "**/b?n/tool", "**/[c]url"],
+    "argv_host_in": ["a.test", "*.a.test", "b.a.test:8", "*", "d:1"],
     "exe_sha256": DIGESTS,
     "cwd_glob": ["src", "/t", "**/src", "/h/*"],
     "argv_contains": [*WORDS, "curl push", "/t/curl --force"],
     "argv_regex": [
         *("^curl push", "push|status", "push|pushpush", "(?i)push", "(?i:push) --force", "push?$", "(push)+", "pu.sh"),
         *("(?x) p u s h  # --force", "(?!curl push)^curl", r"\x70ush", "pu[s]h", "é€ßø", "x{9}", "(status)? --force"),
+        *("(?i)KIIL", "(?i)CURL pus", "(?i)É€ßØ", "(?ia)pusH"),
     ],
 }
 
@@ -42,7 +54,8 @@ def program(chance):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_every_rule_that_matches_passes_the_sieve(shelf, seed):
+def test_every_rule_that_matches_passes_the_sieve(shelf, monkeypatch, seed):
+    monkeypatch.setattr(exec_sieve, "_SEARCHES", seed % 2 * 1000)
     chance = random.Random(seed)
     policy = shelf.load("\n".join(rules(chance)))
     judge, sieve = exec_judge.ExecJudge(policy.rules, "deny"), Sieve(dict(enumerate(policy.rules)))
@@ -58,3 +71,15 @@ def test_every_rule_that_matches_passes_the_sieve(shelf, seed):
         assert judge.judge(request).rule_id == (f"r{matching[0]}" if matching else "<default>")
         matches, sifted = matches + len(matching), sifted + len(policy.rules) - len(possible)
     assert matches > 100 and sifted > 500
+
+
+def test_the_lookalikes_are_all_that_ignoring_case_matches():
+    others = "".join(map(chr, range(128, sys.maxunicode + 1)))
+    assert set(map(ord, re.findall(r"(?i)[\x00-\x7f]", others))) == set(exec_sieve._LOOKALIKES)
+
+
+def test_a_condition_with_no_items_is_always_tried(shelf):
+    (rule,) = shelf.load("[[rule]]\nid = 'a'\naction = 'deny'\nexe_glob = '/a'").rules
+    empty = rule._replace(conditions=[rule.conditions[0]._replace(items=[])])
+    request = ExecRequest(program(random.Random(1)), (), "/", 0, NoLineage(), {})
+    assert list(Sieve({0: rule, 1: empty}).possible(request)) == [1]
