@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enforcer.policy.secrets import looks_secret
 
 _USER_INFO = re.compile(r"https?://([^/@\s]+)@", re.IGNORECASE)
-_SECRET_HEADER = re.compile(r"[\w-]*(auth|token|cookie|key)[\w-]*\s*:", re.IGNORECASE)
+_SECRET_HEADER = re.compile(r"(?=[\w-]++\s*+:)[\w-]*(auth|token|cookie|key)", re.IGNORECASE)
 _BARE_TOKEN = re.compile(r"(?=.*\d)[A-Za-z0-9]{32,}")
 
 

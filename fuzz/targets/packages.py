@@ -15,7 +15,7 @@ from enforcer.packages.identity import Package
 from enforcer.packages.providers import Means
 from enforcer.policy.package_providers import PackageProvider
 from enforcer.policy.package_rules import FINDING_TYPES, SEVERITIES
-from enforcer.policy.packages import FULL, PackageRegistry, server_key
+from enforcer.policy.packages import FULL, PackageRegistry, Packages, server_key
 from enforcer.policy.route_keys import origin
 from fuzz.target import folder_with, json_lines, never_refused, target
 
@@ -165,5 +165,6 @@ def request_path(data: bytes) -> None:
     registries = [PackageRegistry(origin(url), ecosystem, FULL) for ecosystem, url in places]
     asked = registries, server_key("r.test", 443), os.fsdecode(data).split("/")
     if archive := subjects.archive_at(*asked):
-        assert archive.package and subjects.trust_for(archive.package, archive.registries, registries) == FULL
+        packages = Packages("", {}, tuple(registries), (), (), {})
+        assert archive.package and subjects.trust_for(archive.package, archive.registries, packages) == FULL
     assert (page := subjects.page_at(*asked)) is None or page.registries

@@ -14,7 +14,7 @@ from enforcer.agents.login import Login
 from enforcer.errors import PolicyError
 from enforcer.importing.formats import translate
 from enforcer.store.cache import Cache
-from enforcer.toolchains import cargo_config, downloads, go, java, node, python, rust, urls
+from enforcer.toolchains import cargo_config, clients, downloads, go, java, node, python, rust, urls
 from enforcer.toolchains.findings import Findings
 from enforcer.toolchains.lookout import Lookout, UnreadableError
 from fuzz.target import CONTEXT, assert_printable, folder_with, never_refused, target
@@ -39,6 +39,17 @@ def _discovered(step: Callable[[Lookout, Findings], None], name: str, data: byte
     assert all(not urls.parse(each.url).had_login for each in findings.registries)
     assert not any(b"\0" in os.fsencode(value) for value in findings.variables.values())
     return findings
+
+
+@target(
+    f"registry={_URL}\n@a:registry = 'http://a.test'\n",
+    f'npmRegistryServer: "{_URL}"\nnpmScopes:\n  a:\n    npmRegistryServer: http://a.test\n',
+    f"-i {_URL}\n--extra-index-url=http://a.test\n",
+    f'[[tool.uv.index]]\nurl = "{_URL}"\n[[tool.poetry.source]]\nurl = "http://a.test"\n',
+)
+def project_registries(data: bytes) -> None:
+    for name in (".npmrc", "requirements.txt", "pyproject.toml", "uv.toml"):
+        assert not any(urls.parse(url.text).had_login for _, url in clients.project_registries(name, data))
 
 
 @target(f"sparse+{_URL}?t=1", "http://[::1]:8/a@b", allowed=ValueError)
