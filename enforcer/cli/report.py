@@ -10,7 +10,9 @@ from enforcer.audit.report import Report
 from enforcer.cli.parser import Parser
 from enforcer.cli.tables import print_table
 from enforcer.errors import EnforcerError
+from enforcer.linux import procfs
 from enforcer.sessions import catalogue
+from enforcer.store.replacing import replace_file
 from enforcer.text import notice, printable, shorten
 
 _SHOWN = 15  # rows of each table
@@ -48,14 +50,9 @@ def _save(path: str, page: str) -> None:
         return
     if not path or (os.path.exists(path) and not os.path.islink(path) and not os.path.isfile(path)):
         raise EnforcerError(f"--html: '{path}' is not a regular file; - is standard output")
-    temporary = os.path.join(os.path.dirname(path), f".enforcer-{os.urandom(6).hex()}")
     try:
-        with open(temporary, "x", encoding="utf-8") as file:
-            file.write(page)
-        os.replace(temporary, path)
+        replace_file(os.path.join(".", path), page.encode(), 0o666 & ~procfs.umask(os.getpid()))
     except OSError as error:
-        if os.path.exists(temporary):
-            os.unlink(temporary)
         raise EnforcerError(f"--html: cannot write {path}: {error.strerror}") from None
     notice(f"wrote {path}")
 

@@ -5,6 +5,7 @@ import os
 import time
 
 from enforcer import paths
+from enforcer.store.replacing import replace_file
 
 _KEPT_SECONDS = 30 * 86400  # after its last use
 
@@ -21,7 +22,4 @@ def put(text: str, path: str) -> None:
                     os.unlink(entry.name, dir_fd=fd)
     finally:
         os.close(fd)
-    with open(temporary := f"{folder}/.{os.urandom(8).hex()}.md", "xb") as file:
-        os.fchmod(file.fileno(), 0o444)
-        file.write(text.encode())
-    os.replace(temporary, path)
+    replace_file(path, text.encode(), 0o444)

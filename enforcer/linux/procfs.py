@@ -17,22 +17,23 @@ def read(path: str) -> bytes:
         return file.readall()
 
 
-def _stat_fields(pid: int) -> list[bytes]:
+def stat_fields(pid: int | str, splits: int = -1) -> list[bytes]:
+    """Those after the command's name, so the state is the first."""
     fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         # The command's name comes first and may hold anything, parentheses included.
-        return os.read(fd, 1024).rpartition(b") ")[2].split(b" ", 5)
+        return os.read(fd, 2048).rpartition(b") ")[2].split(None, splits)
     finally:
         os.close(fd)
 
 
 def parent_and_group(pid: int) -> tuple[int, int]:
-    fields = _stat_fields(pid)
+    fields = stat_fields(pid, 5)
     return int(fields[1]), int(fields[2])
 
 
 def session_and_terminal(pid: int) -> tuple[int, int]:
-    fields = _stat_fields(pid)
+    fields = stat_fields(pid, 5)
     return int(fields[3]), int(fields[4])
 
 
@@ -59,7 +60,7 @@ def pid_of(pidfd: int) -> int:
 
 def is_stopped(pid: int) -> bool:
     try:
-        return _stat_fields(pid)[0] == b"T"
+        return stat_fields(pid)[0] == b"T"
     except OSError:
         return False
 

@@ -1,7 +1,6 @@
 """Replace a session's stored policy."""
 
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from enforcer.sandbox.site import Site
 from enforcer.sessions.entry import POLICY
 from enforcer.sessions.restore import JOINER
 from enforcer.sessions.snapshot import snapshot, stored_source
+from enforcer.store.replacing import replace_file
 
 
 class StoredPolicy:
@@ -38,7 +38,7 @@ class StoredPolicy:
     def write(self, policy: Policy) -> None:
         """All of it or nothing. The ``--env`` of a run that joined is not the session's."""
         shared = policy._replace(sources=tuple(each for each in policy.sources if each not in self._joined))
-        site, temporary = self._site, f"{self._path}.{os.getpid()}"
+        site = self._site
         record = json.loads(snapshot(shared, site.context.variables, site.account.uid, self._redactor))
         try:
             with open(self._path, "rb") as file:
@@ -46,8 +46,6 @@ class StoredPolicy:
             for now, then in zip(record["sources"], earlier, strict=False):
                 if now["name"] == then["name"]:  # a run that joined never had these values
                     now["withheld"] = list(dict.fromkeys(then["withheld"] + now["withheld"]))
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as output:
-                print(json.dumps(record), file=output)
-            os.replace(temporary, self._path)
+            replace_file(self._path, f"{json.dumps(record)}\n".encode(), 0o600)
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise RefusedError(f"cannot store the policy in {self._path}: {error}") from None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer.errors import RefusedError
 from enforcer.sessions.protocol import ControlError
+from enforcer.store.replacing import replace_file
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.twofactor.totp import TOTP
@@ -111,6 +112,4 @@ def _load(state: str) -> dict[str, Any]:
 
 
 def _save(state: str, record: dict[str, Any]) -> None:
-    with open(os.open(f"{state}/{_FILE}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        json.dump(record, file)
-    os.replace(f"{state}/{_FILE}.new", f"{state}/{_FILE}")
+    replace_file(f"{state}/{_FILE}", json.dumps(record).encode(), 0o600)

@@ -163,7 +163,7 @@ class _Detached:
     def _await_exec(self, command: int) -> None:
         """If the command has gone instead, the supervisor's end says how."""
         with contextlib.suppress(OSError, IndexError):
-            flags = int(procfs.read(f"/proc/{command}/stat").rpartition(b") ")[2].split()[6])
+            flags = int(procfs.stat_fields(command)[6])
             if flags & _PF_FORKNOEXEC:
                 self._loop.after(_POLL_SECONDS, lambda: self._await_exec(command))
             else:

@@ -107,5 +107,5 @@ class Images:
 
 
 def _status(pid: int) -> _Status:
-    fields = procfs.read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    fields = procfs.stat_fields(pid)
     return _Status(int(fields[1]), fields[19], (*fields[23:26], *fields[42:49]))

@@ -157,7 +157,7 @@ def _mark(cwd: str, verdict: Redirection) -> int:
 
 def _parent_and_birth(pid: int) -> tuple[int, bytes] | None:
     try:
-        fields = procfs.read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+        fields = procfs.stat_fields(pid)
     except OSError:
         return None
     return int(fields[1]), fields[19]
