@@ -23,8 +23,12 @@ def borrow(pid: int) -> int | None:
     with contextlib.suppress(OSError):
         if procfs.descriptor_flags(pid, 2) & os.O_CLOEXEC:
             return None  # it was closed, and one of the program's own files has taken the number
-    with contextlib.suppress(OSError):
+    try:
         return memory.copy_descriptor(pid, 2, thread=False)
+    except ProcessLookupError:
+        return None  # it is exiting. /proc may still name the stream, which would then pass for told
+    except OSError:
+        pass
     with contextlib.suppress(OSError):  # Docker forbids copying a descriptor
         return os.open(f"/proc/{pid}/fd/2", os.O_PATH)
     return None

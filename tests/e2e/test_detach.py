@@ -81,7 +81,7 @@ def test_each_run_of_a_session_can_be_attached_to(user):
 
 
 def test_a_resize_and_ctrl_c_reach_the_command(user):
-    session = user.detach("trap 'stty size' WINCH; echo started; while :; do sleep 0.1; done")
+    session = user.detach("trap 'stty size' WINCH; trap 'exit 130' INT; echo started; while :; do sleep 0.1; done")
     window = Window(user, "attach", session)
     window.expect("started")
     window.resize((50, 120))
