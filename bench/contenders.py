@@ -146,7 +146,7 @@ class Faraday(Peer):
 
     def __init__(self, box, folder):
         super().__init__(box, folder)
-        self.env = {"PYTHONPATH": str(folder)}
+        self.env = {"PYTHONPATH": str(folder), "FARADAY_LOG": "error"}  # it logs to standard output
         self._log = box.log.with_name("faraday.jsonl")
         policy = f"""
             [meta]

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from tests.harness.packages import *  # noqa: F403
 from tests.harness.packages import checking, configure
 
 COUNT = 500
 
 
+@pytest.mark.timeout(900)
 def test_a_warm_check_of_500_packages(user_box, registry, providers, compare):
     configure(user_box, registry)
     names = [f"package-{number}" for number in range(COUNT)]

@@ -1,8 +1,9 @@
 """The peers' table: each column runs bare, on each of our layers and in each installed peer, round by round."""
 
+import contextlib
+import shlex
 import shutil
 import statistics
-import subprocess
 import sysconfig
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,6 @@ from tests.harness.machine import CHECKOUT, system
 from tests.harness.processes import descendants
 
 pytestmark = pytest.mark.timeout(600)
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 @pytest.fixture(scope="session")
@@ -147,15 +147,12 @@ def column(benchmark, results):
 
 
 def test_start(contenders, command, column, record):
-    """Bare is `python -c pass`, and the others run `true`."""
+    """Bare is `python -c pass`, and the others run `true`. A shell starts each: pytest's own fork takes as long."""
 
     def launch(contender):
         argv = [command.with_name("python"), "-c", "pass"] if contender.name == BARE else ["/usr/bin/true"]
-
-        def run():  # a wait with a timeout would poll, and round the time up
-            assert contender.spawn(argv, **QUIET).wait() == 0, contender.name
-
-        return run
+        shell = repeating(shlex.join(map(str, contender.command(argv, None))) + " 2> /dev/null")
+        return rounds_of(contender.box.spawn(shell, as_root=contender.as_root, env=contender.env, **PIPES))
 
     times = column("Start", {each.name: launch(each) for each in contenders}, 30, {OURS: 4}, in_ms=True)
     if as_root := times.get("enforcer root-cgroup"):
@@ -238,8 +235,9 @@ def summed_pss(contender, argv, host):
     rounds_of(process)()
     sizes = {}
     for pid in (process.pid, *descendants(process.pid)):
-        rollup, name = (Path(f"/proc/{pid}/{file}").read_text() for file in ("smaps_rollup", "comm"))
-        sizes[f"{name.strip()} {pid}"] = int(rollup.partition("\nPss:")[2].split()[0]) * 1024 / 1e6
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # one that served a connection is ending
+            rollup, name = (Path(f"/proc/{pid}/{file}").read_text() for file in ("smaps_rollup", "comm"))
+            sizes[f"{name.strip()} {pid}"] = int(rollup.partition("\nPss:")[2].split()[0]) * 1024 / 1e6
     process.communicate(timeout=30)
     return sizes
 

@@ -12,7 +12,7 @@ def rounds_of(process):
 
     def batch():
         process.stdin.write(b".")
-        assert process.stdout.read(1) == b".", process.stderr.read()
+        assert (answer := process.stdout.read(1)) == b".", answer or process.stderr.read()
 
     return batch
 
