@@ -12,6 +12,8 @@
 #include <unistd.h>
 
 static char buffer[1 << 20], tunnel[2048], request[512];
+/* The server ends a short download. The client ends a long one, or sandbox-runtime would lose its tail. */
+static int closing;
 
 static void base64(const char *text, size_t length, char *out)
 {
@@ -73,7 +75,7 @@ static void download(const struct sockaddr_in *first, long long size)
 	if (*tunnel)
 		exchange(fd, tunnel);
 	total = exchange(fd, request);
-	while ((got = read(fd, buffer, sizeof(buffer))) > 0)
+	while ((closing || total < size) && (got = read(fd, buffer, sizeof(buffer))) > 0)
 		total += got;
 	if (total != size)
 		errx(1, "got %lld bytes of %lld", total, size);
@@ -92,7 +94,8 @@ int main(int argc, char **argv)
 	first.sin_port = htons(atoi(proxy ? strrchr(proxy, ':') + 1 : argv[2]));
 	if (proxy)
 		prepare_tunnel(proxy, argv[1], argv[2]);
-	sprintf(request, "GET %.256s HTTP/1.1\r\nHost: %.64s\r\nConnection: close\r\n\r\n", argv[3], argv[1]);
+	closing = atoll(argv[4]) < (long long)sizeof(buffer);
+	sprintf(request, "GET %.256s HTTP/1.1\r\nHost: %.64s\r\n%s\r\n", argv[3], argv[1], closing ? "Connection: close\r\n" : "");
 	while (read(STDIN_FILENO, &byte, 1) == 1) {
 		for (int left = atoi(argv[5]); left > 0; left--)
 			download(&first, atoll(argv[4]));

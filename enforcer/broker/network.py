@@ -31,6 +31,7 @@ class Network:
         self._proxy_port = proxy_port
         self._listeners: dict[str, _socket.socket] = {}
         self._servers: set[int] = set()  # the inodes of the TCP sockets bound here
+        self._ports: set[int] = set()  # and their ports, since finding a port's listeners is slow
         self._dual_stack: set[int] = set()  # of which these asked for every address of both families
         self._listening: set[int] = set()
         self._last_ipv4_port = -1
@@ -47,14 +48,14 @@ class Network:
         local = is_loopback(parse_address(host) or 0)
         if socket.family not in sockets.INTERNET or socket.kind != _socket.SOCK_STREAM:
             caller.fail(0 if port == DNS_PORT and socket.family == _socket.AF_UNIX else errno.ENETUNREACH)
-        elif local and (owners := sockets.listeners_on(port)) and owners <= self._servers:
+        elif local and port in self._ports and (owners := sockets.listeners_on(port)) and owners <= self._servers:
             redirected = host in ("::", "::1") and owners <= self._dual_stack
             socket.connect(sockets.internet_address(_MAPPED_LOOPBACK, port) if redirected else address)
         elif port == DNS_PORT:
             self._hand_over(socket, DNS_TCP, host, port)
         elif local and port == self._proxy_port:
             self._hand_over(socket, HTTP_PROXY, host, port)
-        elif local and not owners:
+        elif local and not sockets.listeners_on(port):
             caller.fail(errno.ECONNREFUSED)  # as a client that is waiting for its own server expects
         else:
             self._hand_over(socket, TRANSPARENT, host, port)
@@ -114,8 +115,9 @@ class Network:
         code = sockets.bind(socket.fd, sockets.internet_address(host, port))
         if not code:
             self._servers.add(os.fstat(socket.fd).st_ino)
+            self._ports.add(port := sockets.host_and_port(sockets.local_address(socket.fd))[1])
             if socket.family == _socket.AF_INET:
-                self._last_ipv4_port = sockets.host_and_port(sockets.local_address(socket.fd))[1]
+                self._last_ipv4_port = port
         return code
 
     def listen(self, caller: Caller, socket: Socket, backlog: int) -> None:

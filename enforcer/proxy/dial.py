@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from enforcer.linux import sockets
+
 MakeSocket = Callable[[int], socket.socket]  # from an address family
 
 _CONNECT_SECONDS = 30
@@ -61,6 +63,8 @@ class Glimpses:
 
 async def connect(addresses: list[str], port: int, make: MakeSocket = socket.socket) -> socket.socket:
     """The first of the addresses to answer. If none does, the error is that of the first."""
+    if len(addresses) == 1:
+        return await _attempt(addresses[0], port, make)
     waiting = list(addresses)
     attempts: list[asyncio.Task[socket.socket]] = []
     winner = None
@@ -89,7 +93,8 @@ async def _attempt(address: str, port: int, make: MakeSocket) -> socket.socket:
         upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         upstream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if (code := upstream.connect_ex((address, port))) == errno.EINPROGRESS:
-            await _writable(upstream.fileno())
+            if not sockets.is_writable(upstream.fileno(), 0):
+                await _writable(upstream.fileno())
             code = upstream.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if code:
             raise OSError(code, os.strerror(code))
@@ -101,6 +106,7 @@ async def _writable(fd: int) -> None:
     ready = asyncio.Event()
     loop.add_writer(fd, ready.set)
     try:
-        await ready.wait()
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await ready.wait()
     finally:
         loop.remove_writer(fd)

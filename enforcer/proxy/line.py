@@ -46,7 +46,7 @@ class Line:
 
     async def read(self, parse: Callable[[bytes], T | None]) -> T | None:
         """Hold the client's bytes until they parse. None if its stream ends first, having asked for nothing."""
-        self.held = self.held or await self._loop.sock_recv(self._client, MAX_OPENING)
+        self.held = self.held or await self._receive()
         if not self.held or (parsed := parse(self.held)) is not None:
             return parsed if self.held else None
         async with asyncio.timeout(self._seconds):
@@ -59,6 +59,13 @@ class Line:
         if b"\n" in self.held.strip():  # a lenient server would act on what there is
             raise ValueError("the connection ended inside its first message")
         return None
+
+    async def _receive(self) -> bytes:
+        """The loop's own way watches the socket first, even if the bytes are there."""
+        try:
+            return self._client.recv(MAX_OPENING, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return await self._loop.sock_recv(self._client, MAX_OPENING)
 
     async def greet(self, greeting: bytes) -> None:
         if greeting:

@@ -11,10 +11,17 @@ def descendants(pid):
     """The command line of each process below ``pid``, by pid."""
     found = {}
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in map(int, listing.read_text().split()):
-            found[child] = Path(f"/proc/{child}/cmdline").read_bytes().decode(errors="replace").replace("\0", " ")
+        for child in map(int, _read(listing).split()):
+            found[child] = _read(Path(f"/proc/{child}/cmdline")).replace("\0", " ")
             found |= descendants(child)
     return found
+
+
+def _read(path):
+    try:
+        return path.read_bytes().decode(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):  # it has just ended
+        return ""
 
 
 def watch(pids):
