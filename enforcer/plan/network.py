@@ -29,6 +29,7 @@ PUBLISHED = "published"  # a listener on the host's loopback
 
 # Between the proxy and the supervisor, beside verdicts.
 ASK_TELL = "tell"
+AWAITED = "awaited"  # marks a report whose connection waits until it is logged
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
 ASK_APPROVAL, WITHDRAW, DECIDED, AMEND, AMENDED = "approval", "withdraw", "decided", "amend", "amended"
 UPSTREAM_REFUSED = "upstream_refused"

@@ -25,7 +25,7 @@ class Dialler:
         for leg in self._redirects.legs(host, port):
             if leg.redirect is None:
                 return await self._original(docket, leg, wish, verdict)
-            docket.report("net", host, port, verdict, redirect_fields(host, leg))
+            await docket.enter(host, port, verdict, redirect_fields(host, leg))
             try:
                 return await self._router.open(leg, wish)
             except OSError as error:
@@ -47,7 +47,7 @@ class Dialler:
         except OSError:
             docket.report("net", leg.host, leg.port, verdict)
             raise
-        docket.report("net", leg.host, leg.port, verdict)
+        await docket.enter(leg.host, leg.port, verdict)
         return await self._router.open(leg, wish, addresses)
 
     async def _check_from_afar(self, docket: Docket, host: str, port: int) -> None:

@@ -1,8 +1,9 @@
 """One connection's case: whose it is, what it has been allowed, and where its verdicts are reported."""
 
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
+from enforcer.plan.network import AWAITED
 from enforcer.policy.network_judge import NetworkJudge
 from enforcer.policy.network_rules import UNKNOWN, Client
 from enforcer.policy.verdict import Verdict
@@ -10,6 +11,7 @@ from enforcer.proxy.asking import Asking
 from enforcer.proxy.permits import Check, Permits
 
 Report = Callable[[str, str, int, Verdict, Mapping[str, object]], None]  # event, host, port, verdict, further fields
+Receipt = Callable[[], Awaitable[None]]  # for the report just made
 
 
 class DeniedError(Exception):
@@ -21,10 +23,11 @@ class DeniedError(Exception):
 class Court:
     """What all connections share. A patch replaces the judge."""
 
-    def __init__(self, judge: NetworkJudge, report: Report, asking: Asking | None) -> None:
+    def __init__(self, judge: NetworkJudge, report: Report, asking: Asking | None, receipt: Receipt | None) -> None:
         self.judge = judge
         self.report = report
         self.asking = asking
+        self.receipt = receipt
 
 
 class Docket:
@@ -65,3 +68,10 @@ class Docket:
     def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
         threat = dict(zip(("threat_feed", "threat_match"), self.judge.threat(host) or (), strict=False))
         self._court.report(event, host, port, verdict, {**self.origin, **details, **threat})
+
+    async def enter(self, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
+        """Report a connection that is about to be made, and wait until it is in the log."""
+        receipt = self._court.receipt
+        self.report("net", host, port, verdict, {**details, AWAITED: True} if receipt else details)
+        if receipt:
+            await receipt()

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import socket
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -34,7 +35,26 @@ class Settings(NamedTuple):
     keys: dict[str, str]  # the real ones, by route
     fakes: dict[str, str]  # by variable
     dlp: "Dlp | None"
+    receipts: int  # an eventfd that counts the awaited reports that have been logged
     examiner: int = -1  # the line to the process that checks packages
+
+
+class Receipts:
+    """Wait for the supervisor to log a report, so that a connection is on record however the run ends."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def expect(self) -> asyncio.Future[None]:
+        """Call it once for each report that is marked as awaited, in their order."""
+        self._waiting.append(asyncio.get_running_loop().create_future())
+        return self._waiting[-1]
+
+    def hear(self) -> None:
+        for _ in range(os.eventfd_read(self.fd)):
+            if not (receipt := self._waiting.popleft()).cancelled():
+                receipt.set_result(None)
 
 
 class Link:

@@ -23,7 +23,7 @@ from enforcer.proxy.callers import Callers
 from enforcer.proxy.certificates import Certificates
 from enforcer.proxy.confinement import confine
 from enforcer.proxy.dns import NameTable
-from enforcer.proxy.link import Link, Settings
+from enforcer.proxy.link import Link, Receipts, Settings
 from enforcer.proxy.publish import Publisher
 from enforcer.proxy.router import Router
 from enforcer.proxy.server import Server
@@ -44,7 +44,8 @@ def main() -> None:
     except (EOFError, pickle.UnpicklingError):  # the supervisor has died
         return
     os.chdir("/")
-    process.close_all_except([settings.answers, settings.key, settings.examiner, *(fd for _, fd in settings.listeners)])
+    lines = (settings.answers, settings.receipts, settings.key, settings.examiner)
+    process.close_all_except([*lines, *(fd for _, fd in settings.listeners)])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     by_role = dict(settings.listeners)
@@ -54,8 +55,10 @@ def main() -> None:
     link = Link(reports, Channel.of(settings.answers), threats.load if threats else None)
     names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
     judge = judge_for(network, threats.find if threats else None)
-    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)), Asking(link))
+    receipts = Receipts(settings.receipts)
+    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)), Asking(link), receipts.expect)
     loop = uvloop.new_event_loop()
+    loop.add_reader(receipts.fd, receipts.hear)
     door = _door(settings, warden)
     describe = (lambda error: type(error).__name__) if settings.keys else repr  # an error's text may quote a key
     loop.set_exception_handler(

@@ -19,7 +19,7 @@ from enforcer.proxy.asking import Asking
 from enforcer.proxy.callers import Inquiry
 from enforcer.proxy.dialler import Dialler, redirect_fields
 from enforcer.proxy.dns import NameTable
-from enforcer.proxy.docket import Court, DeniedError, Docket, Report
+from enforcer.proxy.docket import Court, DeniedError, Docket, Receipt, Report
 from enforcer.proxy.router import Opened, Router, Wish
 from enforcer.text import printable, shorten
 
@@ -35,6 +35,7 @@ class Warden:
         names: NameTable | None = None,
         router: Router | None = None,
         asking: Asking | None = None,
+        receipt: Receipt | None = None,
     ) -> None:
         self.network = judge.network
         self.names = names or NameTable(self.network.redirects)
@@ -42,7 +43,7 @@ class Warden:
         self.router = router or Router(self.network)
         self._redirects = self.network.redirects or Redirects()
         self._dialler = Dialler(self.router, self._redirects)
-        self._court = Court(judge, report, asking)
+        self._court = Court(judge, report, asking, receipt)
         self._docket = Docket(self._court)
         self._inquiry: Inquiry | None = None
 

@@ -99,18 +99,23 @@ class ProxyLink:
         for _, fd in self._listeners:
             self._loop.forget(fd)
         examiner = self._packages.start() if self._packages else -1
-        passed = [fd for fd in (theirs.detach(), key, examiner, *(fd for _, fd in self._listeners)) if fd >= 0]
+        receipts = os.eventfd(0)
+        passed = [
+            fd
+            for fd in (theirs.detach(), os.dup(receipts), key, examiner, *(fd for _, fd in self._listeners))
+            if fd >= 0
+        ]
         for fd in passed:
             os.set_inheritable(fd, True)
         account, roots = self._site.account, self._site.environment.get("SSL_CERT_FILE", "")
         identity = (account.uid, account.gid, account.groups)
         settings = (self._network, self._listeners, identity, passed[0], bool(self._kernel), key, roots, *self._gateway)
-        self._proxy = Helper("enforcer.proxy.main", (*settings, examiner))
+        self._proxy = Helper("enforcer.proxy.main", (*settings, passed[1], examiner))
         self.pid = self._proxy.pid
         for fd in passed:
             os.close(fd)
         self._reports = ProxyReports(
-            self._network, self._log, self._answers, self._clients, self._kernel, self.notices, self._asker
+            self._network, self._log, self._answers, receipts, self._clients, self._kernel, self.notices, self._asker
         )
         self._loop.watch(self._proxy.link.fileno(), self._on_report)
         self._send_feeds()

@@ -15,6 +15,7 @@ from enforcer.plan.network import (
     ASK_CLIENT,
     ASK_NAME,
     ASK_TELL,
+    AWAITED,
     DECIDED,
     HTTP,
     PACKAGE,
@@ -43,6 +44,7 @@ class ProxyReports:
         network: Network,
         log: AuditLog,
         answers: Channel,
+        receipts: int,
         clients: "Clients | None",
         kernel: Any,
         notices: "Notices | None",
@@ -55,6 +57,7 @@ class ProxyReports:
         self._amended = -1  # an eventfd, while the proxy takes a new policy on
         self._log = log
         self._answers = answers
+        self._receipts = receipts  # an eventfd, which unlike the channel never fills
         self._clients = clients
         self._kernel = kernel
         self._warned: set[str] = set()
@@ -121,6 +124,7 @@ class ProxyReports:
     def _record(self, event: str, host: str, port: int, verdict: list[str], details: dict[str, Any]) -> None:
         clean = self._log.redactor.text
         ends, warning = details.pop("ends", None), details.pop("warning", "")
+        awaited = details.pop(AWAITED, False)
         if ends and self._kernel and (owner := self._kernel.owner(*ends)):
             details |= {"pid": owner.pid, "exe": owner.program}
         details = {"host": host} | ({} if event == "dns" else {"port": port}) | details
@@ -136,6 +140,8 @@ class ProxyReports:
         else:
             subject = f"{'look up' if event == 'dns' else 'connect'} {join_port(fields['host'], port)}"
             self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
+        if awaited:
+            os.eventfd_write(self._receipts, 1)
         topic = event if event == UPSTREAM_REFUSED else warning  # a wrong password fails for every host
         if warning and topic not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(topic)

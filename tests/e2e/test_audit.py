@@ -2,10 +2,15 @@
 
 import json
 import os
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
+from tests.harness.clients import curl
+from tests.harness.internet import GOOD
 from tests.harness.machine import UID, system
 
 SLOW_RULE = """
@@ -130,3 +135,21 @@ def test_closed_standard_streams_are_not_filled_with_the_log(box):
     assert box.finish(box.spawn(["sh", "-c", line], as_root=box.layer.as_root)).status == 0
     assert (box.workspace / "ran").exists()
     assert box.events()[-1]["event"] == "exit"
+
+
+def test_a_connection_is_made_only_once_it_is_logged(user_box, internet):
+    url = f"http://{GOOD.name}/"
+    script = f"{curl(url)} > /dev/null; exec 7<>/dev/tcp/127.0.0.1/901; echo ready; read; "
+    script += f"printf 'GET {url}late HTTP/1.0\\r\\n\\r\\n' >&7; echo sent; cat <&7"
+    run = user_box.start_run(
+        "bash", "-c", script, flags=["--allow-domain", GOOD.name], stdin=subprocess.PIPE, bufsize=0
+    )
+    assert run.stdout.readline() == b"ready\n"
+    os.kill(run.pid, signal.SIGSTOP)
+    run.stdin.write(b"\n")
+    assert run.stdout.readline() == b"sent\n"
+    time.sleep(0.3)
+    early = len(internet.requests)
+    os.kill(run.pid, signal.SIGCONT)
+    assert user_box.finish(run).status == 0
+    assert (early, len(internet.requests)) == (1, 2)
