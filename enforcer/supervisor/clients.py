@@ -144,9 +144,11 @@ def _end(text: bytes) -> tuple[int, int]:
 def _connections(init: int, tables: Iterable[str] = ("tcp", "tcp6")) -> dict[bytes, list[list[bytes]]]:
     rows: dict[bytes, list[list[bytes]]] = {}
     for table in tables:
-        with contextlib.suppress(OSError):
-            for row in map(bytes.split, procfs.read(f"/proc/{init}/net/{table}").splitlines()[1:]):
-                rows.setdefault(row[1][-4:], []).append(row)
+        with contextlib.suppress(OSError), open(f"/proc/{init}/net/{table}", "rb") as file:
+            file.readline()
+            for row in map(bytes.split, file):
+                if row[9] != b"0":  # closed connections linger by the ten thousand, and have no inode
+                    rows.setdefault(row[1][-4:], []).append(row)
     return rows
 
 
