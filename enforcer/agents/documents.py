@@ -22,9 +22,9 @@ def parse(name: str, data: bytes) -> Document | None:
     try:
         text = data.decode("utf-8-sig")
         if name.endswith(".toml"):
-            import tomllib
+            from enforcer.policy import toml_reading
 
-            return tomllib.loads(text)
+            return toml_reading.loads(text)
         try:
             found = json.loads(text.strip() or "{}")
         except ValueError:

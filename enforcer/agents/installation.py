@@ -12,7 +12,7 @@ _PACKAGES = "/node_modules/"
 _RUNTIMES = ("node", "nodejs", "bun")
 _MAX_SHIM = 1 << 16
 # As pnpm and Claude Code's local installer write them.
-_SHIM_TARGET = re.compile(r'"(\$basedir)?(/[^"$\n]*/node_modules/[^"$\n]+)"')
+_SHIM_TARGET = re.compile(r'"(\$basedir)?(?=[^"$\n]*+")(/[^"$\n]*/node_modules/[^"$\n]+)"')
 
 
 def installed_files(agent: Agent, command: str, search_path: str) -> list[str]:

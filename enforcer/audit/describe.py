@@ -30,7 +30,10 @@ def destination(event: Event) -> str:
 
 
 def clock(seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return time.strftime(pattern, time.localtime(seconds)) if seconds else "-"
+    try:
+        return time.strftime(pattern, time.localtime(seconds)) if seconds else "-"
+    except (OverflowError, OSError, ValueError):  # from a damaged record
+        return "-"
 
 
 def duration(seconds: float) -> str:

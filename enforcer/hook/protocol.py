@@ -1,6 +1,7 @@
 """Claude Code's PreToolUse protocol: one JSON object in, and at most one out."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -34,9 +35,9 @@ class Call(NamedTuple):
     def text(self, key: str, default: str | None = None) -> str:
         value = self.arguments.get(key)
         value = default if value in (None, "") else value
-        if not isinstance(value, str) or "\0" in value:
+        if not _is_usable(value):
             raise UsageError(f"the {self.tool} call has no usable {key}")
-        return value
+        return str(value)
 
 
 class Answer(NamedTuple):
@@ -66,6 +67,15 @@ def read_call(data: bytes) -> Call:
     if not isinstance(event, dict) or event.get("hook_event_name", EVENT) != EVENT:
         raise UsageError(f"expected Claude Code's {EVENT} event on standard input; --install sets the hook up")
     tool, arguments, cwd = event.get("tool_name"), event.get("tool_input"), event.get("cwd", ".")
-    if not (isinstance(tool, str) and isinstance(arguments, dict) and isinstance(cwd, str)):
+    transcript = str(event.get("transcript_path") or "")
+    if not (isinstance(tool, str) and isinstance(arguments, dict) and _is_usable(cwd) and _is_usable(transcript)):
         raise UsageError(f"the {EVENT} event lacks a tool_name, a tool_input or a cwd")
-    return Call(tool, arguments, cwd, str(event.get("transcript_path") or ""), event.get("permission_mode") == "plan")
+    return Call(tool, arguments, cwd, transcript, event.get("permission_mode") == "plan")
+
+
+def _is_usable(value: object) -> bool:
+    """As a path or an argument."""
+    try:
+        return isinstance(value, str) and b"\0" not in os.fsencode(value)
+    except UnicodeEncodeError:
+        return False

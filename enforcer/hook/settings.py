@@ -72,10 +72,22 @@ def matching_rule(files: Sequence[str], kind: str, pieces: Sequence[str]) -> str
     for rule in _rules(files, kind):
         if rule.startswith("Bash(") and rule.endswith(")"):
             pattern = re.sub(r":\*$", " *", rule[5:-1])
-            body = ".*".join(map(re.escape, pattern.removesuffix(" *").split("*"))) + "( .*)?" * pattern.endswith(" *")
-            if any(re.fullmatch(body, piece, re.DOTALL) for piece in pieces):
+            if any(_fits(each, piece) for each in {pattern, pattern.removesuffix(" *")} for piece in pieces):
                 return rule
     return None
+
+
+def _fits(pattern: str, text: str) -> bool:
+    """A star stands for anything."""
+    first, *rest = pattern.split("*")
+    if not rest or not text.startswith(first):
+        return text == pattern
+    at = len(first)
+    for part in rest[:-1]:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return text[at:].endswith(rest[-1])
 
 
 def settings_files(folders: Folders) -> list[str]:

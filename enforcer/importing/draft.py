@@ -16,6 +16,7 @@ STRICTER, OMITTED, LOOSER = HEADINGS = (
     "Not carried over",
     "LOOSER than the source, because of --approximate",
 )
+_MAX_HOST = 1024  # characters, past which no pattern of ours parses
 
 
 class Draft:
@@ -82,7 +83,7 @@ class Draft:
 
 def covering_host(pattern: str) -> str:
     """The narrowest host pattern of ours that denies all that another tool's might."""
-    tail = pattern
+    tail = pattern if len(pattern) <= _MAX_HOST else pattern[-_MAX_HOST:].partition(".")[2]
     while tail:
         try:
             return str(hosts.parse_pattern(tail if tail == pattern else f"*.{tail}"))

@@ -37,8 +37,8 @@ class FindingCache:
         try:
             written, rows = json.loads(self._lines[key.encode()])
             if 0 <= time.time() - written < lifetime:
-                return [Finding(row[0], row[1], tuple(row[2]), *row[3:]) for row in rows]
-        except (KeyError, ValueError, TypeError, IndexError):
+                return [Finding(row[0], row[1], tuple(row[2]), *row[3:]).inert() for row in rows]
+        except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
             pass
         return None
 

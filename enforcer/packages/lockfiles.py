@@ -2,11 +2,11 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from enforcer.packages.identity import Package, named
+from enforcer.policy import toml_reading
 from enforcer.policy.package_rules import NPM, PYPI
 
 Entries = Iterator[tuple[object, object]]  # names and versions
@@ -65,7 +65,7 @@ def _yarn(text: str) -> Entries:
 
 
 def _toml(text: str) -> Entries:
-    document = tomllib.loads(text)
+    document = toml_reading.loads(text)
     for entry in (*document.get("package", ()), *document.get("packages", ())):
         source = entry.get("source", {})
         if not source or "registry" in source or source.get("type") == "legacy":

@@ -16,9 +16,9 @@ MAX_DEPTH = 16
 
 
 def parse_toml(text: str) -> Mapping[str, Any]:
-    import tomllib
+    from enforcer.policy import toml_reading
 
-    return tomllib.loads(text)
+    return toml_reading.loads(text)
 
 
 class Library(NamedTuple):

@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from enforcer.errors import EnforcerError
-from enforcer.recovery.entries import Entry
+from enforcer.recovery.entries import Entry, require_types
 from enforcer.recovery.objects import Objects
 from enforcer.recovery.progress import Progress
 from enforcer.recovery.scan import Scan
@@ -156,9 +156,12 @@ class Checkpoints:
                 record = json.load(file)
             if (version := record.pop("v")) != FORMAT_VERSION:
                 raise newer_format(self._path(name), version)
-            return Checkpoint(**record | {"root": Entry(*record["root"]), "created": float(record["created"])})
+            record["skipped"] = [(path, reason) for path, reason in record["skipped"]]
+            found = Checkpoint(**record | {"root": Entry(*record["root"]), "created": float(record["created"])})
+            require_types(found, found.root)
+            return found
         except FileNotFoundError:  # purged meanwhile
             return None
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             self.damaged.append(name)
             return None

@@ -36,3 +36,11 @@ def entry_of(status: os.stat_result, ref: str = "", settled: bool = False) -> En
         return Entry(kind, ref, mode, status.st_uid, status.st_gid)
     stamp = (status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns * settled)
     return Entry(kind, ref, mode, status.st_uid, status.st_gid, *stamp)
+
+
+def require_types(*records: NamedTuple) -> None:
+    """Raises TypeError if a stored record has the wrong kind of value in a plain field."""
+    for record in records:
+        for (name, kind), value in zip(type(record).__annotations__.items(), record, strict=True):
+            if kind in (str, int, bool) and not isinstance(value, kind):
+                raise TypeError(name)

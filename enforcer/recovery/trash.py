@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from enforcer.linux import mount
 from enforcer.recovery.copying import BLOCK, Span, copy, write_at
-from enforcer.recovery.entries import FILE, LINK, Entry, entry_of, kind_of
+from enforcer.recovery.entries import FILE, LINK, Entry, entry_of, kind_of, require_types
 from enforcer.recovery.storage import FORMAT_VERSION, make_private, newer_format
 from enforcer.recovery.tree import reopen
 from enforcer.sandbox.account import Account, acting_as
@@ -141,9 +141,11 @@ class Trash:
                 record = json.loads(os.pread(fd, length, end - length))
             if (version := record.pop("v")) != FORMAT_VERSION:
                 raise newer_format(f"{self.folder}/{token}", version)
-            return Item(**record | {"token": token, "entry": Entry(*record["entry"])})
+            item = Item(**record | {"token": token, "entry": Entry(*record["entry"])})
+            require_types(item, item.entry)
+            return item._replace(deleted=float(item.deleted))
         except FileNotFoundError:
             return None
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             self.damaged.append(token)
             return None

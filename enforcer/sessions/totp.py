@@ -103,7 +103,10 @@ def _locked(state: str) -> Iterator[None]:
 
 
 def _load(state: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, LookupError, TypeError), open(f"{state}/{_FILE}", "rb") as file:
+    with (
+        contextlib.suppress(ValueError, LookupError, TypeError, RecursionError),
+        open(f"{state}/{_FILE}", "rb") as file,
+    ):
         record: dict[str, Any] = json.load(file)
         numbers = all(isinstance(record[key], (int, float)) for key in ("step", "failures", "until"))
         if record["v"] == VERSION and numbers and "purpose" in record and _generator(record["seed"]):

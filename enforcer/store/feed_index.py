@@ -1,7 +1,6 @@
 """Threat feeds on disk: sorted 64-bit hashes of their domains, searched in place, so that nothing is loaded."""
 
 import contextlib
-import marshal
 import mmap
 import os
 import time
@@ -39,11 +38,12 @@ class FeedStore:
 
     def copy(self, feed: Feed) -> Copy | None:
         """None if it is missing or damaged, if another user could have written it, or if its local list has changed."""
-        with contextlib.suppress(OSError, ValueError, EOFError, TypeError), open(self.path(feed), "rb") as file:
+        with contextlib.suppress(OSError, ValueError), open(self.path(feed), "rb") as file:
             status = os.fstat(file.fileno())
-            layout, entries, version = marshal.loads(file.read(_HEADER))
+            layout, count, *rest = file.read(_HEADER).rstrip(b"\n").decode().split("\0")
+            entries, version = int(count), tuple(rest)
             private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-            whole = (layout, status.st_size) == (_FORMAT, _HEADER + 8 * entries)
+            whole = (layout, status.st_size) == (str(_FORMAT), _HEADER + 8 * entries)
             if private and whole and not (feed.is_local and version != _identity(os.stat(feed.location))):
                 return Copy(entries, version, status.st_mtime)
         return None
@@ -82,7 +82,7 @@ class FeedStore:
         temporary = f"{self.path(feed)}.{os.getpid()}"
         try:
             with open(temporary, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(marshal.dumps((_FORMAT, len(hashes), version)).ljust(_HEADER))
+                file.write("\0".join([str(_FORMAT), str(len(hashes)), *version]).encode().ljust(_HEADER, b"\n"))
                 file.write(hashes)
             os.replace(temporary, self.path(feed))
         finally:

@@ -17,7 +17,6 @@ PROJECT_FILES = (
 # One shape covers an rc file and the YAML of Yarn and pnpm, whose scopes are keys above or beside the URL.
 _NPM_SETTING = r"""["']?(?:(?:(@[\w.~-]+):)?registry|npmRegistryServer|default|(@[\w.~-]+))["']?[ =:]+["']?([^\s"']+)"""
 _INDEX_OPTION = r"(?m)^[ \t]*+(?:-i|--index-url|--extra-index-url)[ =]*+(\S+)"
-_MAX_DOTS = 200  # tomllib takes quadratic memory for a dotted key
 _YARN_SOURCES = ("lib/cli.js", "lib/constants.js", "dist/lib/corepack.cjs")
 _YARN_DEFAULT = rb"""exports\.YARN_REGISTRY = ['"](https://[^'"]+)|"(https://[^"/]+)/yarn/-/yarn-\{\}\.tgz"""
 
@@ -95,11 +94,11 @@ def project_registries(name: str, content: bytes) -> Iterator[tuple[str, urls.Ur
 
 def _indexes(text: str) -> Iterator[str]:
     """Of uv and Poetry, whose sources are only ever a project's."""
-    if "://" not in text or any(line.count(".") > _MAX_DOTS for line in text.split("\n")):
+    if "://" not in text:
         return
-    import tomllib
+    from enforcer.policy import toml_reading
 
-    document = tomllib.loads(text)
+    document = toml_reading.loads(text)
     tools = document.get("tool", {})
     uv = tools.get("uv", document)
     yield from (each.get("url") for each in (*tools.get("poetry", {}).get("source", ()), *uv.get("index", ())))

@@ -114,13 +114,17 @@ def _init_script(file: BinaryIO) -> tuple[str, list[str]]:
     text = text_of(file)
     lines = (line for line in text.split("\n") if not line.lstrip().startswith(("//", "/*", "*")))
     named = re.findall(r"""["'](https?://[^"'\s$]+)["']""", "\n".join(lines))
-    private = re.search(r"(?i)credentials|password|token|secret|api.?key|://[^/\s]*@|://\S*\?", text)
+    private = re.search(r"(?i)credentials|password|token|secret|api.?key|://[^/\s]*@", text) or _has_query(text)
     return "" if private else text + "\n", list(map(masked, named))
 
 
 def _gradle_default(file: BinaryIO) -> list[str]:
     """The first address in each class is that of mavenCentral(), or of gradlePluginPortal()."""
     return [url.decode() for each in _members(file, _GRADLE_CLASSES) for url in re.findall(rb"https://[!-~]+", each)]
+
+
+def _has_query(text: str) -> bool:
+    return any("?" in word.partition("://")[2] for word in text.split())
 
 
 def _members(file: BinaryIO, pattern: str) -> Iterator[bytes]:

@@ -71,7 +71,7 @@ def _pip_settings(file: BinaryIO) -> dict[str, dict[str, str]]:
 
     parser = configparser.RawConfigParser()
     try:
-        parser.read_string(text_of(file))
+        parser.read_string(re.sub(r"[^\S\n]{80,}", " ", text_of(file)))  # it is quadratic in a run of spaces
     except configparser.Error as error:
         raise ValueError from error
     return {
@@ -134,9 +134,9 @@ def _uv_files(lookout: Lookout) -> list[str]:
 
 
 def _uv_indexes(file: BinaryIO) -> list[tuple[str, str]]:
-    import tomllib
+    from enforcer.policy import toml_reading
 
-    settings = tomllib.loads(text_of(file))
+    settings = toml_reading.loads(text_of(file))
     found = []
     for index in settings.get("index", ()):
         use = _DEFAULT if index.get("default") else _EXPLICIT if index.get("explicit") else _EXTRA

@@ -70,9 +70,9 @@ def _replacement(settings: Settings) -> str:
 
 
 def _settings(file: BinaryIO) -> Settings:
-    import tomllib
+    from enforcer.policy import toml_reading
 
-    config = tomllib.loads(text_of(file))
+    config = toml_reading.loads(text_of(file))
     found: Settings = {
         (table, name, key): masked(value) if key in _URLS else str(value)
         for table, keys in _KEPT.items()

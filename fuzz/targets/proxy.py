@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gzip
-import marshal
 from functools import cache
 from typing import Any
 from unittest import mock
@@ -175,7 +174,7 @@ def feed(data: bytes) -> None:
     assert all(threats.find(f"x.{name}") for name in names[:20])
 
 
-@target(marshal.dumps((1, 1, ("etag", "date"))))
+@target(b"1\x001\0etag\0date\n")
 def feed_index(data: bytes) -> None:
     """A damaged header is no copy."""
     with folder_with({}) as state:

@@ -38,7 +38,7 @@ def checkpoint(data: bytes) -> None:
         found = store.all()
     assert len(found) + len(store.damaged) == 1
     for each in found:
-        assert json.dumps(each.summary()) and clock(each.created) and each.size + each.files + each.uid >= 0
+        assert json.dumps(each.summary()) and clock(each.created) and type(each.size + each.files + each.uid) is int
         assert isinstance(each.id + each.kind + each.reason + each.session + each.root.ref, str)
 
 
