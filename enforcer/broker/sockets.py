@@ -122,6 +122,8 @@ class Sockets:
             code = self.network.bind(socket, address)
         elif socket.family != _socket.AF_UNIX:
             code = sockets.bind(socket.fd, address)
+        elif procfs.forges_unix_socket(address[2:]):  # which would keep an abstract name ours after it was let go
+            code = errno.EINVAL
         else:
             code = self._bind_path(caller, socket, path, address) if path else self._bind_abstract(socket, address)
         if not (code or socket.lent) and socket.kind in (_socket.SOCK_STREAM, _socket.SOCK_SEQPACKET):

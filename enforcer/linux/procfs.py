@@ -138,8 +138,18 @@ def mounts() -> list[MountEntry]:
     return found
 
 
+def _unix_rows(lines: list[bytes]) -> list[list[bytes]]:
+    rows = (line.split(None, 7) for line in lines)
+    return [row for row in rows if len(row) > 6 and row[0].endswith(b":") and row[4].isdigit()]
+
+
 def _unix_sockets() -> list[list[bytes]]:
-    return [row for row in (line.split(None, 7) for line in _table("/proc/self/net/unix")[1:]) if len(row) > 6]
+    return _unix_rows(_table("/proc/self/net/unix")[1:])
+
+
+def forges_unix_socket(name: bytes) -> bool:
+    """The kernel lists a socket's name as it is, but for NUL, so a newline can begin the row of another."""
+    return bool(_unix_rows(name.replace(b"\0", b"@").split(b"\n")[1:]))
 
 
 def bound_unix_sockets() -> set[str]:

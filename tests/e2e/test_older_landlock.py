@@ -59,6 +59,13 @@ def test_an_abstract_name_of_its_own_does_not_open_the_hosts_of_another_type(box
     assert box.sh(script, policy=HOST_NETWORK).out == "bound\n" and not server.reached()
 
 
+def test_a_name_cannot_pass_for_a_socket_that_has_gone(box):
+    bind = "from socket import *; socket(AF_UNIX).bind({!r}); print('bound')"
+    forged, harmless = (python(bind.format(name)) for name in ("\0a\n0: 2 0 0 0001 01 77", "\0a\nb"))
+    assert box.bare(forged).out == box.sh(harmless, policy=HOST_NETWORK).out == "bound\n"
+    assert "Invalid argument" in box.sh(forged, policy=HOST_NETWORK).err
+
+
 def test_its_own_sockets_work(box):
     talk = "from socket import *; a, b = socket(1), socket(1); a.bind({0!r}); a.listen(); b.connect(a.getsockname())"
     talk += "; a.accept()[0].send(b'x'); assert b.recv(1)"
