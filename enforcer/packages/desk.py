@@ -6,27 +6,27 @@ import importlib
 import time
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.packages.cache import FindingCache
 from enforcer.packages.findings import Finding, ProviderError
 from enforcer.packages.identity import Package
-from enforcer.policy.package_providers import DEPSDEV, EXEC, OSV, SNYK, SOCKET, PackageProvider
-from enforcer.policy.package_rules import FINDING_TYPES, LICENSE, MALWARE, PROVENANCE, REPUTATION, VULNERABILITY
+from enforcer.policy.package_providers import DEPSDEV, EXEC, FINDS, OSV, SNYK, SOCKET, PackageProvider
 
 if TYPE_CHECKING:
     from enforcer.packages.providers import Means, Provider
 
-Answer = list[Finding] | str  # or why there is none
 
-# The most packages in one look-up, and the types of finding that an answer vouches for.
-_KINDS = {
-    OSV: (500, (VULNERABILITY, MALWARE)),
-    DEPSDEV: (1, (LICENSE, PROVENANCE, REPUTATION)),
-    SOCKET: (100, FINDING_TYPES),
-    SNYK: (1, (VULNERABILITY, MALWARE)),
-    EXEC: (500, FINDING_TYPES),
-}
+class Incomplete(NamedTuple):
+    """What was found before a look-up failed."""
+
+    findings: list[Finding]
+    why: str
+
+
+Answer = list[Finding] | Incomplete | str  # or why there is none
+
+_BATCHES = {OSV: 500, DEPSDEV: 1, SOCKET: 100, SNYK: 1, EXEC: 500}  # the most packages in one look-up
 _GATHER_SECONDS = 0.01
 _AT_ONCE = 16
 _MAX_FINDINGS = 2000
@@ -44,8 +44,8 @@ class ProviderDesk:
         self, provider: PackageProvider, means: "Means", cache: FindingCache, lifetimes: Mapping[str, float]
     ) -> None:
         self.provider, self._means, self._cache = provider, means, cache
-        self._size, types = _KINDS[provider.kind]
-        self._lifetime = min(lifetimes[each] for each in types)
+        self._size = _BATCHES[provider.kind]
+        self._lifetime = min(lifetimes[each] for each in FINDS[provider.kind])
         asked = repr((provider._replace(timeout=0, on_failure=""), means.stamps.get(provider.name)))
         self._prefix = hashlib.sha256(asked.encode()).hexdigest()[:20]
         self._waiting: dict[Package, asyncio.Future[Answer]] = {}
@@ -79,7 +79,7 @@ class ProviderDesk:
         async with self._places:
             answers = await self._look_up(batch)
         for package in batch:
-            if not isinstance(answer := answers.get(package, "its answer leaves the package out"), str):
+            if isinstance(answer := answers.get(package, "its answer leaves the package out"), list):
                 self._cache.put(f"{self._prefix} {package}", answer)
             self._waiting.pop(package).set_result(answer)
 
@@ -98,7 +98,10 @@ class ProviderDesk:
             self._rested = time.monotonic() + _REST_SECONDS * (self._silences >= _SILENCES)
             return dict.fromkeys(batch, silence)
         except ProviderError as error:
-            return dict.fromkeys(batch, str(error))
+            known = self._tidied(error.findings)
+            return dict.fromkeys(
+                batch, Incomplete(known, str(error)) if known and isinstance(known, list) else str(error)
+            )
         except Exception:  # whatever shape the answer had, it is a failure, and its text may quote the key
             return dict.fromkeys(batch, "its answer is not in the documented form")
 

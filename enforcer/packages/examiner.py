@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from enforcer.packages.cache import FindingCache
-from enforcer.packages.desk import Answer, ProviderDesk
+from enforcer.packages.desk import Answer, Incomplete, ProviderDesk
 from enforcer.packages.findings import Finding, dated, licensed
 from enforcer.packages.identity import Package
 from enforcer.packages.judge import PackageJudge, Ruling
@@ -62,6 +62,9 @@ class Examiner:
             answer: Answer = await future
             if isinstance(answer, str):
                 failures.append((provider, answer))
+            elif isinstance(answer, Incomplete):
+                failures.append((provider, answer.why))
+                findings += answer.findings
             else:
                 findings += answer
         withheld = "no public provider was asked, as its name may be private" * (len(desks) < len(self._desks))

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from enforcer.policy import spdx
-from enforcer.policy.package_rules import LICENSE, REPUTATION, VULNERABILITY
+from enforcer.policy.package_rules import LICENSE, REPUTATION, TOO_NEW, VULNERABILITY
 from enforcer.text import printable, shorten
 
 DECLARED, MISSING, UNKNOWN = "license_declared", "license_missing", "license_unknown"
-RELEASED, AGE_UNKNOWN = "package_too_new", "age_unknown"
+AGE_UNKNOWN = "age_unknown"
 
 
 class Finding(NamedTuple):
@@ -32,6 +32,11 @@ class Finding(NamedTuple):
 class ProviderError(Exception):
     """The message is ours, and quotes neither a key nor the provider."""
 
+    def __init__(self, message: str, findings: list[Finding] | None = None) -> None:
+        """``findings`` are what was learnt first, in a look-up of one package."""
+        super().__init__(message)
+        self.findings = findings or []
+
 
 def flaw(severity: str, title: str, name: str, fixed: str) -> Finding:
     return Finding(VULNERABILITY, severity, ("vuln_fix_available" if fixed else "vuln_no_fix",), title, name, fixed)
@@ -52,7 +57,7 @@ def dated(stamp: object) -> list[Finding]:
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         return []
-    return [Finding(REPUTATION, "info", (RELEASED,), f"it was released on {moment:%Y-%m-%d}", released=seconds)]
+    return [Finding(REPUTATION, "info", (TOO_NEW,), f"it was released on {moment:%Y-%m-%d}", released=seconds)]
 
 
 def unheard_of() -> Finding:

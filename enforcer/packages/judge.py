@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from enforcer.packages.findings import AGE_UNKNOWN, RELEASED, UNKNOWN, Finding
+from enforcer.packages.findings import AGE_UNKNOWN, UNKNOWN, Finding
 from enforcer.packages.identity import Package, first_after, folded, named, order
 from enforcer.policy import spdx
 from enforcer.policy.package_providers import PackageProvider
@@ -17,6 +17,7 @@ from enforcer.policy.package_rules import (
     PASS,
     REPUTATION,
     SEVERITIES,
+    TOO_NEW,
     PackageRule,
 )
 from enforcer.policy.verdict import ALLOW, ASK, DENY, Verdict
@@ -148,7 +149,7 @@ def _matches(rule: PackageRule, finding: Finding, now: float) -> bool:
     if rule.reasons and set(rule.reasons).isdisjoint(finding.reasons):
         return False
     if rule.younger_than:
-        return RELEASED in finding.reasons and bool(finding.released) and now - finding.released < rule.younger_than
+        return TOO_NEW in finding.reasons and bool(finding.released) and now - finding.released < rule.younger_than
     if rule.allowed_licenses or rule.denied_licenses:
         return _acceptable(rule, finding.license) == (rule.action == PASS)
     return True

@@ -86,7 +86,8 @@ def _folder(ecosystem: str, path: tuple[str, ...]) -> tuple[str, ...]:
 
 def in_scopes(scopes: Sequence[str], package: Package) -> bool:
     name = folded(package.ecosystem, package.name)
-    globs = (folded(package.ecosystem, each) for each in scopes)
+    globs = [folded(package.ecosystem, each) for each in scopes]
+    globs += [f"@{each}" for each in globs]  # Yarn writes a scope without it
     return any(fnmatchcase(name, each) or name.startswith(each.rstrip("/") + "/") for each in globs)
 
 

@@ -3,9 +3,12 @@
 from enforcer.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
 from enforcer.policy.network import Network
 from enforcer.policy.network_judge import NetworkJudge
-from enforcer.policy.package_rules import ECOSYSTEMS
-from enforcer.policy.packages import PackageRegistry
+from enforcer.policy.package_providers import FINDS
+from enforcer.policy.package_rules import ECOSYSTEMS, LICENSE, PASS, PackageRule
+from enforcer.policy.packages import PackageRegistry, Packages
 from enforcer.policy.verdict import DENY
+
+_STARVED = "it can never match, as no provider looks for such findings"
 
 
 def package_entries(network: Network, pin: Entry) -> list[Entry]:
@@ -25,7 +28,10 @@ def package_entries(network: Network, pin: Entry) -> list[Entry]:
             Entry(f"packages:providers:{each.name}", "gateway", strength, f"if it fails: {each.on_failure}")
             for each in network.packages.providers
         ),
-        *(Entry(rule.id, "gateway", strength) for rule in network.packages.rules),
+        *(
+            Entry(rule.id, "gateway", strength, _STARVED * _is_starved(rule, network.packages))
+            for rule in network.packages.rules
+        ),
     ]
 
 
@@ -43,8 +49,23 @@ def package_notices(network: Network) -> list[str]:
         for each in used
         if not each.chosen and any(provider.public for provider in providers)
     ]
+    notices += [
+        f"[packages] knows no {ecosystem} registry, as it found none of its tools, and checks no such package; "
+        f'to check one, add [packages.registries."URL"] with ecosystem = "{ecosystem}"'
+        for ecosystem in ECOSYSTEMS
+        if used and all(each.ecosystem != ecosystem for each in network.packages.registries)
+    ]
+    notices += [f"{each.id}: {_STARVED}" for each in network.packages.rules if _is_starved(each, network.packages)]
     notices += ["[packages] has no effect: no npm or Python registry that it knows is allowed"] * (not used)
     return notices + ["[packages] names no provider, so it judges names alone"] * (not providers)
+
+
+def _is_starved(rule: PackageRule, packages: Packages) -> bool:
+    """That a licence is unknown is itself a finding, which only a deny list passes over."""
+    found = {kind for provider in packages.providers for kind in FINDS[provider.kind]}
+    if LICENSE in rule.types and (rule.allowed_licenses or not rule.denied_licenses):
+        return False
+    return rule.action != PASS and bool(rule.types) and found.isdisjoint(rule.types)
 
 
 def _in_use(network: Network) -> list[PackageRegistry]:

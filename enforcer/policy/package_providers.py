@@ -4,13 +4,33 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enforcer.policy.context import Context
-from enforcer.policy.package_rules import SPELLINGS, WARN, duration
+from enforcer.policy.package_rules import (
+    FINDING_TYPES,
+    LICENSE,
+    MALWARE,
+    PROVENANCE,
+    REPUTATION,
+    SPELLINGS,
+    VULNERABILITY,
+    WARN,
+    duration,
+)
 from enforcer.policy.route_keys import origin
 from enforcer.policy.secret_refs import COMMAND, ENV, SecretRef, absolute_path, variable_name
 from enforcer.policy.table import Table, last
 from enforcer.text import suggestion
 
 OSV, DEPSDEV, LOCAL, SOCKET, SNYK, EXEC = "osv", "depsdev", "local", "socket", "snyk", "exec"
+
+# The types of finding that each can give, and so that its answer vouches for.
+FINDS = {
+    OSV: (VULNERABILITY, MALWARE),
+    DEPSDEV: (LICENSE, PROVENANCE, REPUTATION),
+    LOCAL: (LICENSE, REPUTATION),
+    SOCKET: FINDING_TYPES,
+    SNYK: (VULNERABILITY, MALWARE),
+    EXEC: FINDING_TYPES,
+}
 
 _COMMON = ("type", "enabled", "timeout", "on_failure")
 _OPTIONS = ("base_url", "api_key_env", "org", "command", "min_scorecard")

@@ -13,6 +13,7 @@ VULNERABILITY, LICENSE, PROVENANCE, REPUTATION, MALWARE = FINDING_TYPES = (
 )
 SEVERITIES = ("info", "low", "medium", "high", "critical")
 PASS, WARN, APPROVE, BLOCK = ACTIONS = ("allow", "warn", "approve", "block")  # mildest first
+TOO_NEW = "package_too_new"  # the reason of a release date
 SPELLINGS = {**{action: action for action in ACTIONS}, "deny": BLOCK, "ask": APPROVE}
 
 _CONDITIONS = (
@@ -62,13 +63,16 @@ def _rule(table: Table, number: int) -> PackageRule:
             if types not in ((), (implied,)):
                 raise table.error(key, f"goes only with findings of the type {implied}; use a rule of its own")
             types = (implied,)
+    ecosystems = tuple(table.each("ecosystem", _one_of(ECOSYSTEMS)))
+    if table.values("reasons", str) == [TOO_NEW] and "younger_than" not in table.data:
+        raise table.error("reasons", f'{TOO_NEW} needs an age, such as younger_than = "7d"')
     return PackageRule(
         f"packages:{table.value('id', str) or number}",
         SPELLINGS[action],
         table.value("reason", str) or "",
-        tuple(table.each("packages", split_version)),
+        tuple(table.each("packages", lambda text: _listed(text, ecosystems))),
         tuple(table.each("name_patterns", _pattern)),
-        tuple(table.each("ecosystem", _one_of(ECOSYSTEMS))),
+        ecosystems,
         types,
         tuple(table.each("severity", _one_of(SEVERITIES))),
         tuple(table.values("reasons", str)),
@@ -106,6 +110,15 @@ def split_version(text: str) -> tuple[str, str]:
     name, at, version = text[1:].replace("==", "@").partition("@")
     if not is_name(name := text[:1] + name) or "*" in name or (at and not re.fullmatch(r"v?\d[\w.!+-]*", version)):
         raise ValueError("expected NAME or NAME@VERSION, with an exact version")
+    return name, version
+
+
+def _listed(text: str, ecosystems: Collection[str]) -> tuple[str, str]:
+    """To npm, 4 and 4.x are ranges. Taken for versions, they would match nothing."""
+    name, version = split_version(text)
+    python = NPM not in ecosystems and (PYPI in ecosystems or "==" in text)
+    if version and (re.search(r"(?i)^[v\d.]+\.x", version) or not (python or re.match(r"v?\d+\.\d+\.\d+", version))):
+        raise ValueError("expected an exact version, as in NAME@4.17.0, or NAME==4.17 for Python")
     return name, version
 
 

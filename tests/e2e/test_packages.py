@@ -236,6 +236,19 @@ def test_a_download_waits_for_approval(owner, registry, providers):
     assert shell.result() == (0, "403 ") and not registry.fetched("second")
 
 
+def test_a_licence_counts_though_the_scorecard_cannot_be_had(user_box, registry, providers):
+    configure(user_box, registry)
+    source = {"projectKey": {"id": "f.example/p"}, "relationType": "SOURCE_REPO"}
+    facts = {"versionKey": {"name": "p"}, "licenses": ["AGPL-3.0-only"], "relatedProjects": [source]}
+    providers.trouble = [(200, facts, {}), *[(429, b"", {"Retry-After": "0"})] * 3]
+    more = f'enabled = false\n[packages.providers.depsdev]\nbase_url = "{Providers.url}"\n'
+    more += "[[packages.rule]]\nid = 'agpl'\naction = 'block'\nlicense_spdx.deny = 'AGPL-3.0-only'\n"
+    more += "[[packages.rule]]\naction = 'allow'\n"
+    found, result = statuses(user_box, [registry.npm("p")], checking(more))
+    assert (found, result.of("package")[0]["rule_id"], providers.trouble) == ([403], "packages:agpl", [])
+    assert not any(b"AGPL" in each.read_bytes() for each in user_box.home.glob(".local/state/enforcer/packages-*"))
+
+
 def test_the_other_providers(user_box, registry, providers):
     configure(user_box, registry)
     facts = {"versionKey": {"name": "@s/p"}, "licenses": ["MIT"]}
@@ -246,7 +259,7 @@ def test_the_other_providers(user_box, registry, providers):
     providers.pages = {
         "/v3/systems/npm/packages/%40s%2Fp/versions/1.0.0": facts,
         "/v3/projects/forge.example%2Fp": {"scorecard": {"overallScore": 2.5}},
-        "/v0/purl": {"type": "npm", "namespace": "@s", "name": "p", "version": "1.0.0", "alerts": alerts},
+        "/v0/orgs/o/purl": {"type": "npm", "namespace": "@s", "name": "p", "version": "1.0.0", "alerts": alerts},
         "/rest/orgs/o/packages/pkg%3Anpm%2F%2540s%2Fp%401.0.0/issues": [
             {"data": issues[:1], "links": {"next": "more"}},
             {"data": issues[1:]},
@@ -254,9 +267,10 @@ def test_the_other_providers(user_box, registry, providers):
     }
     providers.advise("GHSA-1", "npm", "@s/p", "1.0.0", MEDIUM, fixed="1.1.0")
     providers.advise("GHSA-2", "npm", "@s/p", "1.0.0")
-    more = "".join(f'[packages.providers.{n}]\nbase_url = "{Providers.url}"\n' for n in ("depsdev", "socket", "snyk"))
+    more = f'[packages.providers.depsdev]\nbase_url = "{Providers.url}"\n'
+    more += "".join(f'[packages.providers.{n}]\nbase_url = "{Providers.url}"\norg = "o"\n' for n in ("socket", "snyk"))
     keys = {"SOCKET_API_KEY": "socket-secret", "SNYK_TOKEN": "snyk-secret"}
-    _, result = statuses(user_box, [registry.npm("@s/p")], checking(more + "org = 'o'"), env=keys)
+    _, result = statuses(user_box, [registry.npm("@s/p")], checking(more), env=keys)
     (event,) = result.denied("package")
     assert {
         (each["provider"], each["severity"], each.get("id") or each["reasons"][0]) for each in event["findings"]

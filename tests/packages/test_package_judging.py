@@ -16,8 +16,10 @@ from enforcer.packages.judge import PackageJudge
 from enforcer.packages.lockfiles import locked
 from enforcer.packages.metadata import core_license
 from enforcer.packages.providers import Means, depsdev
-from enforcer.packages.subjects import FOREIGN, page_at
+from enforcer.packages.subjects import FOREIGN, in_scopes, page_at
+from enforcer.plan.packages import package_notices
 from enforcer.policy.context import Context
+from enforcer.policy.hosts import parse_pattern
 from enforcer.policy.network import Network
 from enforcer.policy.packages import with_packages
 from enforcer.policy.table import Source
@@ -115,7 +117,7 @@ def test_the_first_rule_judges_each_finding_and_the_strictest_stands():
     mild = "{action = 'warn', severity = 'low'}"
     assert (outcome(mild), outcome(mild, low), outcome(mild, low, high)) == ("allow", "warn", "block")
     assert outcome("{action = 'allow', packages = ['A_B@1.0.0']}", high) == "allow"
-    assert outcome("{action = 'allow', packages = ['a-b@1.1']}", high) == "block"
+    assert outcome("{action = 'allow', packages = ['a-b==1.1']}", high) == "block"
     assert outcome("{action = 'block', name_patterns = ['^A-']}") == "block"
     assert outcome("{action = 'block', ecosystem = 'npm'}") == "allow"
 
@@ -177,6 +179,23 @@ def test_another_toolchain_on_the_server_excuses_nothing_below_a_registry():
     assert page_at(registries, server, ["npm", "good", "-", "bad-1.0.0.tgz"]) is None
 
 
+def test_a_scope_is_private_with_or_without_its_sign():
+    assert all(in_scopes([scope], Package("npm", "@corp/a", "1.0.0")) for scope in ("corp", "@corp", "corp/*"))
+    assert not in_scopes(["corp"], Package("npm", "@corps/a", "1.0.0"))
+
+
+def test_what_cannot_be_checked_is_said():
+    def notices(text):
+        known = "registries.'https://r.test'.ecosystem = 'pypi'\nproviders.osv = {}"
+        network = Network(allowed_hosts=(parse_pattern("r.test"),), packages=read(f"[packages]\n{known}\n{text}"))
+        return "\n".join(package_notices(network))
+
+    rule = "rule = [{ id = 'agpl', action = 'block', license_spdx.deny = ['AGPL-3.0-only'] }]"
+    assert "packages:agpl: it can never match" in notices(rule) and "knows no npm registry" in notices(rule)
+    whole = notices(f"{rule}\nproviders.local = {{}}\nregistries.'https://n.test'.ecosystem = 'npm'")
+    assert "never match" not in whole and "knows no" not in whole
+
+
 def test_an_unknown_age_does_not_pass_for_old():
     old = Finding("reputation", "info", ("package_too_new",), "", released=1)
     young = "{action = 'warn', younger_than = '30d'}"
@@ -193,6 +212,8 @@ def test_an_unknown_age_does_not_pass_for_old():
         ("rule = [{packages = ['a']}]", "needs an action"),
         ("rule = [{action = 'allow', packages = []}]", "it is empty"),
         ("rule = [{action = 'block', packages = ['a@^1']}]", "exact version"),
+        *((f"rule = [{{action = 'block', packages = ['{each}']}}]", "exact") for each in ("a@4", "a@4.17", "a==4.x")),
+        ("rule = [{action = 'block', reasons = ['package_too_new']}]", "needs an age"),
         ("rule = [{action = 'block', name_patterns = ['*']}]", "not a regular expression"),
         ("rule = [{action = 'block', license_spdx.deny = ['GPL']}]", "SPDX"),
         ("rule = [{action = 'block', younger_than = 'soon'}]", "expected a time"),

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
-from enforcer.packages.findings import Finding, dated, licensed, unheard_of
+from enforcer.packages.findings import Finding, ProviderError, dated, licensed, unheard_of
 from enforcer.packages.identity import Package
 from enforcer.packages.providers import Found, field
 from enforcer.packages.providers.service import NotFoundError, Service
@@ -30,7 +30,11 @@ class Client(Service):
             findings.append(Finding(PROVENANCE, "info", ("no_provenance",), "it has no provenance attestation"))
         elif not any(field(each, "verified", bool) for each in proofs):
             findings.append(Finding(PROVENANCE, "medium", ("provenance_unverified",), "no attestation is verified"))
-        return [*findings, *dated(facts.get("publishedAt")), *await self._scorecard(facts)]
+        findings += dated(facts.get("publishedAt"))
+        try:
+            return findings + await self._scorecard(facts)
+        except ProviderError as error:
+            raise ProviderError(f"{error}, for its Scorecard", findings) from None
 
     async def _scorecard(self, facts: Any) -> list[Finding]:
         sources = [each for each in field(facts, "relatedProjects", list) if each.get("relationType") == "SOURCE_REPO"]
