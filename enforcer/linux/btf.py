@@ -48,7 +48,10 @@ class Btf:
     def offset(self, structure: str, member: str) -> int | None:
         """In bytes, looking through anonymous structures and unions."""
         number = self._ids.get((BTF_KIND_STRUCT, structure))
-        return self._offset(number, f"{member}\0".encode()) if number else None
+        try:
+            return self._offset(number, f"{member}\0".encode()) if number else None
+        except (IndexError, RecursionError):
+            raise ValueError("a BTF type is missing, or holds itself") from None
 
     def _offset(self, number: int, member: bytes) -> int | None:
         start = self._starts[number]

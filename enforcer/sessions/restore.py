@@ -74,6 +74,8 @@ def _source(session: Session, stored: dict[str, Any]) -> Source:
             [each] if isinstance(each := section.get(key, []), str) else each for key in ("pass", "drop")
         )
         section |= {"pass": [name for name in passed if name not in names], "drop": [*dropped, *names]}
+    if not (isinstance(stored["name"], str) and isinstance(stored["path"], str) and isinstance(stored["rank"], int)):
+        raise TypeError("source")
     return Source(stored["name"], "" if stored["flags"] else "\n", data, stored["rank"], stored["path"])
 
 

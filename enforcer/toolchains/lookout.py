@@ -122,7 +122,9 @@ def content_of(file: BinaryIO, limit: int = _MAX_PROGRAM) -> bytes:
 
 
 def text_of(file: BinaryIO) -> str:
-    return content_of(file, _MAX_SETTINGS).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    """A NUL could go in no variable, so it is replaced like a byte that is not UTF-8."""
+    text = content_of(file, _MAX_SETTINGS).decode("utf-8-sig", "replace")
+    return text.replace("\r\n", "\n").replace("\0", "\ufffd")
 
 
 def _only_certificates(file: BinaryIO) -> bool:

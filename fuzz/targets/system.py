@@ -62,9 +62,14 @@ def mount_point(data: bytes) -> None:
 def socket_name(data: bytes) -> None:
     """The kernel prints a socket's name as it is, newlines too."""
     row = b"0000000000000000: 00000002 00000000 00010000 0001 01 %5d /%s\n"
-    table = b"Num RefCount Protocol Flags Type St Inode Path\n" + row % (5, data[:107]) + row % (77, b"real")
+    table = (
+        b"Num RefCount Protocol Flags Type St Inode Path\n"
+        + row % (5, data[:107].replace(b"\0", b"@"))
+        + row % (77, b"real")
+    )
     with mock.patch.object(procfs, "read", lambda path: table):
-        assert "/real" in procfs.bound_unix_sockets() and procfs.unix_socket_type(77) == 1
+        assert "/real" in procfs.bound_unix_sockets()
+        assert procfs.unix_socket_type(77) == 1 or procfs.forges_unix_socket(data[:107])
 
 
 @target("sh\0-c\0a b")

@@ -32,11 +32,15 @@ class _HomeOnly(Lookout):
         return super().matching(folder, pattern) if folder.startswith(self.home) else []
 
 
+def _has_no_login(url: str) -> bool:
+    return "@" not in url.split("/")[2] and "?" not in url
+
+
 def _discovered(step: Callable[[Lookout, Findings], None], name: str, data: bytes) -> Findings:
     """What is found can be put in a policy, a variable and a file."""
     with folder_with({name: data}) as home:
         step(_HomeOnly(home, {"PATH": home}, (), "/h/box", Cache(home, ["toolchain"])), findings := Findings())
-    assert all(not urls.parse(each.url).had_login for each in findings.registries)
+    assert all(_has_no_login(each.url) for each in findings.registries)
     assert not any(b"\0" in os.fsencode(value) for value in findings.variables.values())
     return findings
 
@@ -49,14 +53,15 @@ def _discovered(step: Callable[[Lookout, Findings], None], name: str, data: byte
 )
 def project_registries(data: bytes) -> None:
     for name in (".npmrc", "requirements.txt", "pyproject.toml", "uv.toml"):
-        assert not any(urls.parse(url.text).had_login for _, url in clients.project_registries(name, data))
+        assert all(_has_no_login(url.text) for _, url in clients.project_registries(name, data))
 
 
 @target(f"sparse+{_URL}?t=1", "http://[::1]:8/a@b", allowed=ValueError)
 def registry_url(data: bytes) -> None:
-    url = urls.parse(os.fsdecode(data))
+    """Caching it changes nothing, and no login is left."""
+    url = urls.parse(text := os.fsdecode(data))
     with never_refused():
-        assert urls.parse(url.text) == url._replace(had_login=False)
+        assert urls.parse(urls.masked(text)) == url and _has_no_login(url.text)
 
 
 @target(
