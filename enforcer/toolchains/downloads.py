@@ -55,7 +55,7 @@ class NoRedirects(urllib.request.HTTPRedirectHandler):
 
 def download_servers(ecosystem: str, registry: str, opener: urllib.request.OpenerDirector) -> list[str]:
     """Raises OSError if the registry does not answer. The opener must follow no redirect."""
-    own = urls.parse(registry).server
+    own = urls.parse("/".join(registry.split("/")[:3])).server  # an @ in its path could pass for a password's end
     sample, find_files = _SAMPLES[ecosystem]
     pending = [f"{registry.removeprefix('sparse+').rstrip('/')}/{sample}"]
     others: dict[hosts.HostPattern, str] = {}
