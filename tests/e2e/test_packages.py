@@ -17,12 +17,6 @@ from tests.harness.sessions import *  # noqa: F403
 STATUS = "curl -s -o /dev/null -w '%{http_code} ' "
 
 
-@pytest.fixture(autouse=True)
-def no_answers_kept_by_root():
-    for path in Path("/var/lib/enforcer").glob("packages-*"):  # in the tests' own overlay
-        path.unlink()
-
-
 def statuses(box, requests, policy, **options):
     result = box.sh("\n".join(STATUS + each for each in requests), policy=policy, **options)
     return [int(each) for each in result.out.split()], result

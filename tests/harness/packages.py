@@ -6,6 +6,7 @@ import json
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
 import pytest
@@ -199,7 +200,15 @@ def configure(box, registry):
 
 @pytest.fixture
 def registry(internet):
-    return Registry(internet)
+    _forget_roots_answers()
+    yield Registry(internet)
+    _forget_roots_answers()
+
+
+def _forget_roots_answers():
+    """Root's folders are on an overlay that outlasts a test, and other tests' registries have the same address."""
+    for path in (*Path("/var/lib/enforcer").glob("packages-*"), *Path("/var/cache/enforcer").glob("downloads-*")):
+        path.unlink()
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Each package manager installs a clean tree, and fails on a bad dependency before any of its code runs."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -31,8 +30,6 @@ MANAGERS = {  # the command, and its lock file
 def tools(scratch):
     (folder := scratch / "package-managers").mkdir(exist_ok=True)
     system("mount", "--bind", CHECKOUT / "build/tools", folder)
-    for path in Path("/var/lib/enforcer").glob("packages-*"):  # in the tests' own overlay
-        path.unlink()
     yield folder
     system("umount", folder)
 
