@@ -1,8 +1,6 @@
 """`log` and `report` on a million events, all different: memory against a short log, and time against json.loads."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
@@ -10,6 +8,12 @@ from tests.harness.sessions import *  # noqa: F403
 
 EVENTS, FEW = 1_000_000, 50_000  # by the second, every table is full
 PARSE = "import json, sys\nfor line in open(sys.argv[1]):\n    line.endswith('\\n') and json.loads(line)"
+MEASURE = """
+import os, sys
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(status, usage.ru_maxrss, usage.ru_utime)
+"""
 
 
 def fill(log, count):
@@ -24,12 +28,11 @@ def fill(log, count):
 
 def cost(user, *argv):
     """Peak memory in KiB, and CPU seconds. A child's own peak starts at its parent's, so a small one forks it."""
-    script = '"$@" >/dev/null & while grep VmHWM /proc/$!/status; do sleep 0.1; done; wait $!'
-    before = os.times()
-    process = user.box.spawn(["sh", "-c", script, "sh", *argv], stderr=subprocess.DEVNULL)
-    out = process.communicate()[0]
-    assert process.returncode == 0
-    return int(out.split()[-2]), os.times().children_user - before.children_user
+    process = user.box.spawn([user.box.command.with_name("python"), "-IS", "-c", MEASURE, *argv])
+    out, err = process.communicate()
+    status, peak, seconds = out.split()
+    assert int(status) == 0, err
+    return int(peak), float(seconds)
 
 
 def record_costs(record, name, short, long, parsing):
