@@ -38,7 +38,7 @@ def command(scratch):
 def warm_cache(command, scratch):
     """A user's cache after one run, so that each test's first launch is not a cold one."""
     box = Box(command, LAYERS["rootless"], scratch / "first-home")
-    box.run("true")
+    box.finish(box.start_run("true"))  # on whichever layers the kernel has: some have no Landlock
     return box.home / ".cache/enforcer"
 
 
