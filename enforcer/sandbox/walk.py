@@ -62,6 +62,11 @@ def _is_namesake(folder: str, hooks: State) -> bool:
     return by_git and kind_of(f"{folder}/config") in (None, DIRECTORY)
 
 
+def _is_only_a_file_name(state: State, other: State) -> bool:
+    """It matches as a file, and says no more than any other name of what is below it."""
+    return bool(state.match) and not state.tree_match and state.unfinished == other.unfinished
+
+
 def _owner(path: str) -> int | None:
     try:
         return os.lstat(path).st_uid
@@ -164,7 +169,9 @@ class Walk:
             below = state.step(name)
             if name == "hooks" and kind == DIRECTORY and not covered and _is_namesake(path, below):
                 below = other
-            if kind and (kind == DIRECTORY or below is not other or not dull):
+            if kind == LINK and not covered and _is_only_a_file_name(below, other):
+                self._follow(paths.child(path, name), below, into_folders=False)
+            elif kind and (kind == DIRECTORY or below is not other or not dull):
                 self._pending.append((paths.child(path, name), kind, below, covered))
 
     def _listing(self, path: str, state: State, dull: bool) -> Entries:
@@ -192,7 +199,7 @@ class Walk:
         except OSError as error:
             raise RefusedError(f"cannot search {path} for {self._key}: {error.strerror}") from None
 
-    def _follow(self, link: str, state: State) -> None:
+    def _follow(self, link: str, state: State, into_folders: bool = True) -> None:
         """A matching symlink stands for what it leads to, and must not be replaced."""
         try:
             target = paths.trace(link)
@@ -201,6 +208,8 @@ class Walk:
         kind = kind_of(target.path)
         if state.match or (state.live and kind == DIRECTORY and self._key == PROTECT):
             self.anchors += target.links
+        if kind == DIRECTORY and not into_folders:  # or `.envrc -> /` would have every launch search the machine
+            return
         if kind and (target.path, state) not in self._followed and not paths.within_any(target.path, _NEVER_FOLLOWED):
             self._followed.add((target.path, state))
             self._pending.append((target.path, kind, state, False))

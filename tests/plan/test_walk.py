@@ -1,0 +1,44 @@
+"""Where the search for covered files goes when a matching name is a symlink."""
+
+import os
+
+import pytest
+
+from enforcer.policy import globs
+from enforcer.policy.context import Context
+from enforcer.policy.files import HIDE
+from enforcer.sandbox.walk import Walk
+
+
+@pytest.fixture
+def search(tmp_path):
+    """With ``w/.name`` leading to the target: what is covered, and whether the folder ``far`` was searched."""
+    for folder in ("w", "far/deep"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "far/deep/key").touch()
+    context = Context({"HOME": str(tmp_path), "WORKSPACE": str(tmp_path / "w")}, str)
+
+    def search(target, *texts):
+        (tmp_path / "w/.name").symlink_to(tmp_path / target)
+        patterns, entered = [pattern for text in texts for pattern in globs.parse(text, context)], []
+        walk = Walk(HIDE, patterns, [str(tmp_path)], os.getuid(), lambda *_: False, entered.append).search()
+        assert str(tmp_path / "w/.name") in walk.anchors
+        return [os.path.relpath(cover.path, tmp_path) for cover in walk.covers], str(tmp_path / "far") in entered
+
+    return search
+
+
+@pytest.mark.parametrize(
+    ("target", "texts", "covered", "searched"),
+    [
+        ("far", ["**/.name"], [], False),
+        ("far/deep/key", ["**/.name"], ["far/deep/key"], False),
+        ("far", ["**/.name/**"], ["far"], False),
+        ("far", ["**/.name", "**/.name/deep/key"], ["far/deep/key"], True),
+        ("far", ["**/.name", "**/.name/**/key"], ["far/deep/key"], True),
+    ],
+)
+def test_a_linked_folder_is_searched_only_for_a_pattern_that_goes_through_the_link(
+    search, target, texts, covered, searched
+):
+    assert search(target, *texts) == (covered, searched)
