@@ -63,8 +63,8 @@ def _is_namesake(folder: str, hooks: State) -> bool:
 
 
 def _is_only_a_file_name(state: State, other: State) -> bool:
-    """It matches as a file, and says no more than any other name of what is below it."""
-    return bool(state.match) and not state.tree_match and state.unfinished == other.unfinished
+    """Whether or not it matches as a file, it says no more than any other name of what is below it."""
+    return not state.tree_match and state.unfinished == other.unfinished
 
 
 def _owner(path: str) -> int | None:
@@ -105,8 +105,11 @@ class Walk:
         for pattern in self._patterns if top == "/" else ():
             if pattern.spelled != pattern.prefix and not pattern.exception:
                 self.anchors += paths.trace(pattern.spelled).links
-        if kind := kind_of(top):
-            self._pending.append((top, kind, self._globs.after(top), False))
+        kind, state = kind_of(top), self._globs.after(top)
+        if kind == LINK and _is_only_a_file_name(state, self._globs.after(paths.parent(top)).other):
+            self._follow(top, state, into_folders=False)
+        elif kind:
+            self._pending.append((top, kind, state, False))
         while self._pending:
             self._visit(*self._pending.pop())
         if top == "/" and self._key == HIDE:
@@ -169,9 +172,11 @@ class Walk:
             below = state.step(name)
             if name == "hooks" and kind == DIRECTORY and not covered and _is_namesake(path, below):
                 below = other
+            if not kind or (kind != DIRECTORY and below is other and dull):
+                continue
             if kind == LINK and not covered and _is_only_a_file_name(below, other):
                 self._follow(paths.child(path, name), below, into_folders=False)
-            elif kind and (kind == DIRECTORY or below is not other or not dull):
+            else:
                 self._pending.append((paths.child(path, name), kind, below, covered))
 
     def _listing(self, path: str, state: State, dull: bool) -> Entries:

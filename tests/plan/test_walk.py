@@ -6,7 +6,7 @@ import pytest
 
 from enforcer.policy import globs
 from enforcer.policy.context import Context
-from enforcer.policy.files import HIDE
+from enforcer.policy.files import HIDE, PROTECT
 from enforcer.sandbox.walk import Walk
 
 
@@ -42,3 +42,22 @@ def test_a_linked_folder_is_searched_only_for_a_pattern_that_goes_through_the_li
     search, target, texts, covered, searched
 ):
     assert search(target, *texts) == (covered, searched)
+
+
+@pytest.mark.parametrize("key", [HIDE, PROTECT])
+@pytest.mark.parametrize("name", [".env.local", ".env.example", "plain"])
+@pytest.mark.parametrize("arriving", [False, True])
+def test_no_name_of_a_link_has_a_folder_searched_for_unrelated_patterns(tmp_path, key, name, arriving):
+    """``arriving`` starts at the link, as the search does for a name that appears during a run."""
+    for folder in ("w", "far"):
+        (tmp_path / folder).mkdir()
+    (link := tmp_path / "w" / name).symlink_to(tmp_path / "far")
+    context = Context({"HOME": str(tmp_path), "WORKSPACE": str(tmp_path / "w")}, str)
+    patterns = [pattern for text in ("**/.env.*", "!**/.env.example") for pattern in globs.parse(text, context)]
+    entered = []
+
+    walk = Walk(key, patterns, [str(tmp_path)], os.getuid(), lambda *_: False, entered.append)
+    walk.search(str(link) if arriving else "/")
+
+    assert str(tmp_path / "far") not in entered
+    assert name != ".env.local" or str(link) in walk.anchors
