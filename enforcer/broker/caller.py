@@ -59,9 +59,12 @@ class Caller:
         self.release()
         self.listener.answer(self.request.id, code)
 
-    def give(self, fd: int, close_on_exec: bool, writable: bool) -> None:
-        """Return a descriptor that is held. While our copy of a writable one is open, its file cannot be executed."""
-        if writable or not self.listener.add_and_return(self.request.id, fd, close_on_exec):
+    def give(self, fd: int, close_on_exec: bool, sole: bool) -> None:
+        """Return a descriptor that is held. With ``sole``, our copy is closed before the caller goes on.
+
+        A writable copy would keep its file from being executed, and a FIFO's would pass for a reader.
+        """
+        if sole or not self.listener.add_and_return(self.request.id, fd, close_on_exec):
             number = self.listener.add_descriptor(self.request.id, fd, close_on_exec)
             self.release()
             self.listener.answer(self.request.id, 0, number)

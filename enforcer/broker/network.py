@@ -41,7 +41,7 @@ class Network:
         inside, outside = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._proxy.send(DNS_UDP, os.fstat(inside.fileno()).st_ino, [caller.hold(outside.detach())])
         inside.setblocking(not kind & _socket.SOCK_NONBLOCK)
-        caller.give(caller.hold(inside.detach()), bool(kind & _socket.SOCK_CLOEXEC), writable=False)
+        caller.give(caller.hold(inside.detach()), bool(kind & _socket.SOCK_CLOEXEC), sole=False)
 
     def connect(self, caller: Caller, socket: Socket, address: bytes) -> None:
         host, port = sockets.host_and_port(address)

@@ -43,19 +43,20 @@ class Opening:
         spot = self._find(caller, path, flags)
         rewriting = flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_WRONLY | os.O_TRUNC
         if rewriting and (stand_in := self._pointers.stand_in(caller, spot)) is not None:
-            caller.give(stand_in, bool(asked & os.O_CLOEXEC), writable=False)
+            caller.give(stand_in, bool(asked & os.O_CLOEXEC), sole=False)
             return
         if spot.status is None and (made := self._make_by_leeway(caller, spot, flags, mode & 0o7777)) is not None:
-            caller.give(made, bool(asked & os.O_CLOEXEC), writable=True)
+            caller.give(made, bool(asked & os.O_CLOEXEC), sole=True)
             return
         self._require(spot, flags)
         if spot.status and stat.S_ISCHR(spot.status.st_mode) and spot.status.st_rdev == _OWN_TERMINAL:
             spot = self._terminal(caller, spot)
         flags |= os.O_NOCTTY
         mode = mode & 0o7777 if flags & (os.O_CREAT | _TMPFILE) else 0
+        sole = bool(flags & os.O_ACCMODE or (spot.status and stat.S_ISFIFO(spot.status.st_mode)))
 
         def give(fd: int) -> None:
-            caller.give(caller.hold(fd), bool(asked & os.O_CLOEXEC), writable=bool(flags & os.O_ACCMODE))
+            caller.give(caller.hold(fd), bool(asked & os.O_CLOEXEC), sole)
 
         if spot.status and not flags & os.O_NONBLOCK and _may_block(spot.status):
             pinned = self._resolver.pin(caller, spot)

@@ -67,9 +67,9 @@ class RecordedCaller(Caller):
         self.warrant.report(self)
         super().succeed()
 
-    def give(self, fd: int, close_on_exec: bool, writable: bool) -> None:
+    def give(self, fd: int, close_on_exec: bool, sole: bool) -> None:
         self.warrant.report(self)
-        super().give(fd, close_on_exec, writable)
+        super().give(fd, close_on_exec, sole)
 
 
 class RecordingBroker(Broker):

@@ -85,6 +85,16 @@ signal.signal(signal.SIGALRM, ring)
 signal.setitimer(signal.ITIMER_REAL, 0.2)
 show(os.open, "fifo", os.O_WRONLY)
 """,
+    "a closed fifo has no reader": """
+import threading
+os.mkfifo("fifo")
+for _ in range(100):
+    writer = threading.Thread(target=lambda: os.close(os.open("fifo", os.O_WRONLY)))
+    writer.start()
+    os.close(os.open("fifo", os.O_RDONLY))
+    writer.join()
+    show(os.open, "fifo", os.O_WRONLY | os.O_NONBLOCK)
+""",
     "terminal": """
 import pty
 pid, master = pty.fork()
