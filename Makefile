@@ -29,7 +29,7 @@ test-tools: tools-setup
 
 # What needs BPF LSM or the cgroup controllers runs in a guest, whatever this machine's kernel has.
 test-lsm: test-setup
-	$(PYTHON) -m vagrant.matrix --kernels $(KERNEL) --layers root-lsm -- tests/e2e/root/lsm $(ARGS)
+	$(PYTHON) -m vagrant.matrix --kernels $(KERNEL) --layers root-lsm -- tests/e2e/core/root/lsm $(ARGS)
 
 bench-kernels: test-setup
 	$(PYTHON) -m vagrant.overhead $(KERNELS)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.gateway.dlp import Scanner
-from enforcer.gateway.scrub import Scrubber
-from enforcer.policy.dlp import PATTERNS, CustomPattern, Dlp
+from enforcer.features.gateway.dlp.scanner import Scanner
+from enforcer.features.gateway.dlp.section import PATTERNS, CustomPattern, Dlp
+from enforcer.features.gateway.keys.scrub import Scrubber
 
 TARGET = 50  # MB/s
 CUSTOM = (CustomPattern("staff", r"\bEMP-\d{6}\b", "[STAFF]"),)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.policy.threat_feeds import Feed, ThreatFeeds
-from enforcer.store.feed_index import FeedStore, Threats
+from enforcer.features.threat_feeds.index import FeedStore, Threats
+from enforcer.features.threat_feeds.section import Feed, ThreatFeeds
 from tests.harness.clients import policy, python
 from tests.harness.internet import GOOD
 

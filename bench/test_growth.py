@@ -11,10 +11,10 @@ import pytest
 
 from bench.figures import ratio
 from bench.worker import PIPES, rounds_of
-from enforcer.policy.context import Context
-from enforcer.policy.model import merge
-from enforcer.policy.network_judge import NetworkJudge
-from enforcer.policy.table import Source
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.model import merge
+from enforcer.core.policy.network.evaluator import NetworkJudge
 from tests.harness.install import build_wheel, install
 
 FEW, MANY = 10, 10_000

@@ -1,7 +1,7 @@
 /*
  * What every program is written with.
  *
- * bcc only compiles; enforcer/ebpf/ loads. The build finds the hook and loop macros below in the source, and
+ * bcc only compiles; enforcer/core/ebpf/ loads. The build finds the hook and loop macros below in the source, and
  * defines three kinds of name: OFF_* from the running kernel's BTF, LOOP_*, and the constants of layout.py.
  * A kernel object is held as its address, a u64. Every loop is unrolled or goes through LOOP: the verifier of
  * Linux 6.1 refuses some of the shapes that the compiler gives to bounded loops.

@@ -1,4 +1,4 @@
-/* Run a path through the automaton that enforcer/policy/dfa compiled. */
+/* Run a path through the automaton that enforcer/core/policy/files/dfa compiled. */
 #pragma once
 
 #include "scratch.h"

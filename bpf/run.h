@@ -1,4 +1,4 @@
-/* A run's settings, and the events that it is sent. enforcer/ebpf/layout.py mirrors these structures. */
+/* A run's settings, and the events that it is sent. enforcer/core/ebpf/layout.py mirrors these structures. */
 #pragma once
 
 #include "base.h"

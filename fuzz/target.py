@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from enforcer.policy.context import Context
+from enforcer.core.policy.context import Context
 from fuzz import targets
 
 KEPT = Path(__file__).parent / "findings"

@@ -47,7 +47,7 @@ class Gauge:
 
 
 def _role(line):
-    return "proxy" if "enforcer.proxy" in line else "init or helper"
+    return "proxy" if "enforcer.core.proxy" in line else "init or helper"
 
 
 def _measure(pid):

@@ -8,7 +8,7 @@ import struct
 import time
 from pathlib import Path
 
-from enforcer.linux import process, procfs
+from enforcer.core.linux import process, procfs
 from tests.harness.box import TIMEOUT
 from tests.harness.machine import system
 

@@ -6,12 +6,13 @@ import re
 
 import pytest
 
+from enforcer.api.schema import SCHEMA
 from enforcer.cli.completion_words import parser_of
 from enforcer.cli.main import COMMANDS
-from enforcer.policy.schema import SCHEMA
+from enforcer.registry import MODULES
+from tests.api.test_schema import tables
 from tests.harness.machine import CHECKOUT
 from tests.harness.manual import PAGES, prose
-from tests.policy.test_schema import tables
 
 
 def words(files):
@@ -39,7 +40,7 @@ def actions(parser):
 def test_every_option_is_in_the(mentioned):
     modules = []
     for command in COMMANDS:
-        below = getattr(importlib.import_module(f"enforcer.cli.{command}"), "SUBCOMMANDS", None)
+        below = getattr(importlib.import_module(MODULES[command]), "SUBCOMMANDS", None)
         modules += [f"{command}_{each}" for each in below] if below else [command]
     options = [
         (module, action.option_strings)

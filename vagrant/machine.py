@@ -1,6 +1,6 @@
 """Run the conformance suite on one Vagrant machine, under a libvirtd that exists only for the run. Needs root.
 
-python -m vagrant.machine --kernel 6.12 -- tests/e2e/test_files.py -k ssh
+python -m vagrant.machine --kernel 6.12 -- tests/e2e/core/files/test_files.py -k ssh
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Run the conformance suite on each kernel in a QEMU guest, and print a table of kernel by layer.
 
-python -m vagrant.matrix --kernels 6.1 6.12 --layers root -- tests/e2e/test_files.py -k ssh
+python -m vagrant.matrix --kernels 6.1 6.12 --layers root -- tests/e2e/core/files/test_files.py -k ssh
 """
 
 import argparse

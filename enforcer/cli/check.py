@@ -2,14 +2,14 @@
 
 import json
 
-from enforcer.cli.loading import Loaded, load_policy
-from enforcer.cli.options import add_policy_options, layers_without
-from enforcer.cli.parser import Parser
-from enforcer.errors import PolicyError, RefusedError
-from enforcer.plan.build import Plan
-from enforcer.sandbox import probe
-from enforcer.sandbox.survey import plan_here
-from enforcer.text import notice, printable
+from enforcer.api.load import Loaded, load_policy
+from enforcer.console.options import add_policy_options, layers_without
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import PolicyError, RefusedError
+from enforcer.core.base.text import notice, printable
+from enforcer.core.plan.build import Plan
+from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.scan.scan import plan_here
 
 _EXAMPLES = """\
   enforcer check --policy ./agent.toml
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> int:
 def _unenrolled(loaded: Loaded) -> list[str]:
     if not loaded.policy.approval_totp:
         return []
-    from enforcer.sessions import totp
+    from enforcer.features.approvals import totp
 
     return [] if totp.is_enrolled(loaded.site.places.state) else [totp.CANNOT_START]
 

@@ -1,6 +1,6 @@
 """``enforcer completion``. The scripts know no option: at each Tab they ask, and the real parsers answer."""
 
-from enforcer.cli.parser import Parser
+from enforcer.console.parser import Parser
 
 # The answer's first line says what else to offer: files, folders, commands or nothing. Each other is a word.
 _SCRIPTS = {

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from enforcer.cli.main import _ALIASES, COMMANDS
-from enforcer.cli.parser import Parser
-from enforcer.errors import EnforcerError
-from enforcer.store import places
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.state import dirs as places
 
 NOTHING, FILES, FOLDERS, PROGRAMS = "nothing", "files", "folders", "commands"
 Offer = tuple[str, Iterable[str]]
@@ -31,7 +31,9 @@ def parser_of(module: str) -> argparse.ArgumentParser:
 
     Parser.print_help = seize  # type: ignore[method-assign, assignment]
     try:
-        importlib.import_module(f"enforcer.cli.{module}").main(["--help"])
+        importlib.import_module(__import__("enforcer.registry", fromlist=["MODULES"]).MODULES[f"{module}"]).main(
+            ["--help"]
+        )
     except _BuiltError as built:
         parser: Parser = built.args[0]
         return parser
@@ -57,7 +59,11 @@ def _offer(done: list[str], current: str) -> Offer:
     module, rest = _ALIASES.get(done[0], done[0]), done[1:]
     if module not in COMMANDS:
         return NOTHING, ()
-    if subcommands := getattr(importlib.import_module(f"enforcer.cli.{module}"), "SUBCOMMANDS", None):
+    if subcommands := getattr(
+        importlib.import_module(__import__("enforcer.registry", fromlist=["MODULES"]).MODULES[f"{module}"]),
+        "SUBCOMMANDS",
+        None,
+    ):
         if not rest or rest[0] not in subcommands:
             return NOTHING, () if rest else subcommands
         module, rest = f"{module}_{rest[0]}", rest[1:]
@@ -108,7 +114,7 @@ def _names(folder: str) -> list[str]:
 
 
 def _sessions() -> list[str]:
-    from enforcer.sessions import catalogue
+    from enforcer.api.sessions import store as catalogue
 
     with contextlib.suppress(OSError, EnforcerError):
         return [catalogue.LAST, *sorted(os.listdir(catalogue.sessions_folder()))]

@@ -5,14 +5,14 @@ import os
 import sys
 
 from enforcer import __version__
-from enforcer.cli.options import add_without_option, layers_without
-from enforcer.cli.parser import Parser
-from enforcer.errors import UsageError
-from enforcer.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.sandbox import probe
-from enforcer.sandbox.site import find_site
-from enforcer.store.places import MANDATE
-from enforcer.text import printable
+from enforcer.console.options import add_without_option, layers_without
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import UsageError
+from enforcer.core.base.text import printable
+from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.run_context import find_site
+from enforcer.core.state.dirs import MANDATE
 
 _EXAMPLES = """\
   enforcer doctor
@@ -80,8 +80,8 @@ def main(arguments: list[str]) -> int:
 def _unload(as_json: bool) -> int:
     if probe.unsupported() or os.geteuid() != 0:
         raise UsageError("only root on Linux can use --unload")
-    from enforcer.ebpf.unavailable import UnavailableError
-    from enforcer.ebpf.unload import Unloaded, unload
+    from enforcer.core.ebpf.errors import UnavailableError
+    from enforcer.core.ebpf.unload import Unloaded, unload
 
     try:
         result = unload()

@@ -4,9 +4,10 @@ import gc
 import os
 import sys
 
-from enforcer import __version__, bytecode
-from enforcer.errors import EnforcerError, UsageError
-from enforcer.text import notice, suggestion
+from enforcer import __version__
+from enforcer.core.base.errors import EnforcerError, UsageError
+from enforcer.core.base.text import notice, suggestion
+from enforcer.core.startup import bytecode
 
 COMMANDS = {
     "run": "run a command in the sandbox (alias: wrap)",
@@ -93,7 +94,9 @@ def _dispatch(arguments: list[str]) -> int:
     name = _ALIASES.get(word, word)
     if name not in COMMANDS:
         raise UsageError(f"unknown command '{word}'" + suggestion(word, COMMANDS))
-    status: int = __import__(f"enforcer.cli.{name}", fromlist=["main"]).main(arguments[1:])
+    status: int = __import__(
+        __import__("enforcer.registry", fromlist=["MODULES"]).MODULES[f"{name}"], fromlist=["main"]
+    ).main(arguments[1:])
     return status
 
 

@@ -3,19 +3,19 @@
 import os
 from collections.abc import Callable, Iterable
 
-from enforcer.cli.loading import load_policy
-from enforcer.cli.options import layers_without
+from enforcer.api.load import load_policy
 from enforcer.cli.run_options import parse
-from enforcer.errors import RefusedError
-from enforcer.light import TYPE_CHECKING
-from enforcer.plan.host import BPF_LSM
-from enforcer.sandbox import probe
-from enforcer.sandbox.site import Site
+from enforcer.console.options import layers_without
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.plan.host import BPF_LSM
+from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.startup.light import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from enforcer.supervisor.session import Session, Tell
+    from enforcer.core.supervisor.run import Session, Tell
 
 EXIT_DENIED = 3
 
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
     if options.session is None:
         loaded, joining = load_policy(options, argv[0] if argv else "", launching=not options.print_policy), ""
     else:
-        from enforcer.cli.joining import load_session
+        from enforcer.api.sessions.join import load_session
 
         loaded, joining = load_session(options, argv[0] if argv else "", launching=not options.print_policy)
     if options.print_policy:
@@ -34,11 +34,11 @@ def main(arguments: list[str]) -> int:
     if reason := probe.unsupported():
         raise RefusedError(f"{reason}; `check` and `why` work here")
     if options.mode:
-        from enforcer.cli.trial import begin_trial
+        from enforcer.features.learning.record.flags import begin_trial
 
         loaded = begin_trial(loaded, options.mode)
         options.without.append(BPF_LSM)  # it reports no allowed access, and the broker does
-    from enforcer.supervisor.session import Session
+    from enforcer.core.supervisor.run import Session
 
     def prepare(tell: Callable[[Iterable[str]], None]) -> Session:
         return _accompany(
@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
         return EXIT_DENIED if options.fail_on_deny and status == 0 and session.denied else status
 
     if options.detach:
-        from enforcer.supervisor.detach import detach
+        from enforcer.features.detach.daemon import detach
 
         return detach(prepare, supervise, loaded.tell, loaded.site.account.uid)
     # Nothing is buffered or left to clean up, and tearing the interpreter down takes milliseconds.
@@ -63,11 +63,11 @@ def main(arguments: list[str]) -> int:
 
 def _accompany(session: "Session", options: "Namespace", site: Site, argv: list[str], tell: "Tell") -> "Session":
     if options.checkpoint:
-        from enforcer.supervisor.start_checkpoint import StartCheckpoint
+        from enforcer.features.recovery.checkpoints.run_hook import StartCheckpoint
 
         session.companions.append(StartCheckpoint(session, site, argv))
     if options.tripwire or options.git_snapshot or options.git_snapshot_untracked or options.git_snapshot_dir:
-        from enforcer.cli.companions import add_companions
+        from enforcer.features.recovery.flags import add_companions
 
         add_companions(session, options, site, argv, tell)
     return session

@@ -1,8 +1,8 @@
 """The command line of ``enforcer run``."""
 
-from enforcer.cli.options import add_policy_options
-from enforcer.cli.plain_parser import PlainParser
-from enforcer.light import TYPE_CHECKING
+from enforcer.console.fast_parser import PlainParser
+from enforcer.console.options import add_policy_options
+from enforcer.core.startup.light import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser, Namespace
@@ -47,7 +47,7 @@ def parse(arguments: list[str]) -> "Namespace":
 def parse_fully(arguments: list[str]) -> "Namespace":
     import argparse
 
-    from enforcer.cli.parser import Parser
+    from enforcer.console.parser import Parser
 
     parser = Parser("run", "[options] -- CMD [ARG...]", "Run a command and its descendants under a policy.", _EXAMPLES)
     declare(parser)

@@ -5,8 +5,8 @@ from functools import cache
 from unittest import mock
 
 from enforcer.cli import completion_words, run_options
-from enforcer.cli.plain_parser import PlainParser
-from enforcer.errors import UsageError
+from enforcer.console.fast_parser import PlainParser
+from enforcer.core.base.errors import UsageError
 from fuzz.target import never_refused, target
 
 run_options.declare(_PLAIN := PlainParser())

@@ -11,18 +11,19 @@ from typing import Any
 
 from aiohttp import WSMessage, WSMsgType
 
-from enforcer.gateway import dlp, uploads
-from enforcer.gateway.failures import GatewayError
-from enforcer.gateway.leaks import Leaks, Watch
-from enforcer.gateway.outbound import Outbound
-from enforcer.gateway.record import Record
-from enforcer.gateway.shield import Shield
-from enforcer.gateway.usage import Meter
-from enforcer.gateway.websockets import Conversation
-from enforcer.policy.dlp import AUDIT, BLOCK, PATTERNS, REDACT, Dlp
-from enforcer.policy.endpoints import EndpointRule
-from enforcer.policy.routes import Route
-from enforcer.policy.secrets import Redactor
+from enforcer.core.policy.redaction import Redactor
+from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.dlp import scanner as dlp
+from enforcer.features.gateway.dlp.section import AUDIT, BLOCK, PATTERNS, REDACT, Dlp
+from enforcer.features.gateway.errors import GatewayError
+from enforcer.features.gateway.http import request_body as uploads
+from enforcer.features.gateway.http.request_head import Outbound
+from enforcer.features.gateway.http.websockets import Conversation
+from enforcer.features.gateway.keys.leaks import Leaks, Watch
+from enforcer.features.gateway.keys.response_filter import Shield
+from enforcer.features.gateway.section.endpoints import EndpointRule
+from enforcer.features.gateway.section.routes import Route
+from enforcer.features.gateway.usage import Meter
 from fuzz.target import chunks, encoded, fields, never_refused, target
 
 _KEY = "k3y/k3y+k3y-0123"

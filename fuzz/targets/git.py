@@ -3,11 +3,13 @@
 import hashlib
 import os
 
-from enforcer import paths
-from enforcer.policy import git_config, git_layout
-from enforcer.policy.guardrails import commands
-from enforcer.policy.guardrails.pushes import Push
-from enforcer.store import git_references, repository
+from enforcer.core.base import paths
+from enforcer.core.git import config as git_config
+from enforcer.core.git import layout as git_layout
+from enforcer.core.git import references as git_references
+from enforcer.core.git import repository
+from enforcer.features.git_guardrails import commands
+from enforcer.features.git_guardrails.pushes import Push
 from fuzz.target import fields, folder_with, target
 
 _CONFIG = """[core]

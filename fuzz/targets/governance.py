@@ -2,7 +2,8 @@
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enforcer.governance import keys, signatures
+from enforcer.features.governance.signing import signatures
+from enforcer.features.identity import keys
 from fuzz.target import never_refused, target
 
 _PRIVATE = Ed25519PrivateKey.from_private_bytes(bytes(32))

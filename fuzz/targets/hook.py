@@ -4,8 +4,8 @@ import json
 import os
 import shlex
 
-from enforcer.errors import EnforcerError, UsageError
-from enforcer.hook import commands, protocol, settings
+from enforcer.core.base.errors import EnforcerError, UsageError
+from enforcer.features.claude_hook import commands, protocol, settings
 from fuzz.target import encoded, fields, folder_with, never_refused, target
 
 

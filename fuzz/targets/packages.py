@@ -6,17 +6,20 @@ import os
 from functools import cache
 from unittest import mock
 
-from enforcer.packages import identity, lockfiles, metadata, subjects
-from enforcer.packages.cache import FindingCache
-from enforcer.packages.catalog import address_of
-from enforcer.packages.desk import ProviderDesk
-from enforcer.packages.findings import dated, licensed
-from enforcer.packages.identity import Package
-from enforcer.packages.providers import Means
-from enforcer.policy.package_providers import PackageProvider
-from enforcer.policy.package_rules import FINDING_TYPES, SEVERITIES
-from enforcer.policy.packages import FULL, PackageRegistry, Packages, server_key
-from enforcer.policy.route_keys import origin
+from enforcer.features.gateway.section.values import origin
+from enforcer.features.packages.checker import lockfiles
+from enforcer.features.packages.checker.batcher import ProviderDesk
+from enforcer.features.packages.checker.cache import FindingCache
+from enforcer.features.packages.checker.findings import dated, licensed
+from enforcer.features.packages.filter import metadata
+from enforcer.features.packages.filter import package as identity
+from enforcer.features.packages.filter import requests as subjects
+from enforcer.features.packages.filter.metadata_cache import address_of
+from enforcer.features.packages.filter.package import Package
+from enforcer.features.packages.providers import Means
+from enforcer.features.packages.section.providers import PackageProvider
+from enforcer.features.packages.section.rules import FINDING_TYPES, SEVERITIES
+from enforcer.features.packages.section.section import FULL, PackageRegistry, Packages, server_key
 from fuzz.target import folder_with, json_lines, never_refused, target
 
 _UNREADABLE = (ValueError, TypeError, RecursionError)  # what the customs take for "not metadata"

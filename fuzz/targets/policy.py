@@ -8,24 +8,30 @@ import tomllib
 from functools import lru_cache
 from pathlib import Path
 
-from enforcer import paths
-from enforcer.cli import quantities
-from enforcer.errors import PolicyError, RefusedError
-from enforcer.policy import addresses, endpoints, globs, hosts, limits, package_rules, route_keys, spdx, upstream
-from enforcer.policy.dfa import Extras, compile_dfa
-from enforcer.policy.exec_keys import url_hosts
-from enforcer.policy.files import GRANT_KEYS, HIDE, LIMIT_KEYS, READ, SOCKETS, Files
-from enforcer.policy.globset import GlobSet
-from enforcer.policy.locate import line_of
-from enforcer.policy.model import Policy, merge
-from enforcer.policy.patch import patched
-from enforcer.policy.render import render
-from enforcer.policy.secret_refs import parse_reference
-from enforcer.policy.sources import Gatherer, Library, parse_toml
-from enforcer.policy.table import Source, Table
-from enforcer.policy.toml_text import toml_value
-from enforcer.policy.wildcards import matcher
-from enforcer.store.places import shipped
+from enforcer.api.render import render
+from enforcer.api.toml_writer import toml_value
+from enforcer.console import units as quantities
+from enforcer.core.base import paths
+from enforcer.core.base.errors import PolicyError, RefusedError
+from enforcer.core.policy import limits
+from enforcer.core.policy.exec.keys import url_hosts
+from enforcer.core.policy.files.dfa import Extras, compile_dfa
+from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, LIMIT_KEYS, READ, SOCKETS, Files
+from enforcer.core.policy.load.key_lines import line_of
+from enforcer.core.policy.load.sources import Gatherer, Library, parse_toml
+from enforcer.core.policy.load.table import Source, Table
+from enforcer.core.policy.match import addresses, globs, hosts
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.match.wildcards import matcher
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.network import upstream_proxy as upstream
+from enforcer.core.state.dirs import shipped
+from enforcer.features.gateway.section import endpoints
+from enforcer.features.gateway.section import values as route_keys
+from enforcer.features.live_policy.patch import patched
+from enforcer.features.packages.section import rules as package_rules
+from enforcer.features.packages.section import spdx
+from enforcer.features.secrets.references import parse_reference
 from fuzz.target import CONTEXT, assert_printable, fields, never_refused, target
 
 _POLICIES = Path(shipped("policies"))

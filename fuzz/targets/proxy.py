@@ -9,13 +9,14 @@ from unittest import mock
 
 import dnslib
 
-from enforcer.policy import hosts
-from enforcer.policy.threat_feeds import Feed, ThreatFeeds
-from enforcer.policy.upstream import Endpoint
-from enforcer.proxy import company, dns, http, tls
-from enforcer.proxy.sniff import sniff
-from enforcer.store import feed_text
-from enforcer.store.feed_index import FeedStore, Threats
+from enforcer.core.policy.match import hosts
+from enforcer.core.policy.network.upstream_proxy import Endpoint
+from enforcer.core.proxy.protocols import dns, http, tls
+from enforcer.core.proxy.protocols.sniff import sniff
+from enforcer.core.proxy.upstream import upstream_proxy as company
+from enforcer.features.threat_feeds import parse as feed_text
+from enforcer.features.threat_feeds.index import FeedStore, Threats
+from enforcer.features.threat_feeds.section import Feed, ThreatFeeds
 from fuzz.target import chunks, folder_with, never_refused, target
 
 _FEED = Feed("f", "https://feed.test/")

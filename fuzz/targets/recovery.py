@@ -10,13 +10,13 @@ import struct
 import tarfile
 from pathlib import Path
 
-from enforcer.audit.describe import clock
-from enforcer.errors import EnforcerError
-from enforcer.recovery import backup_format
-from enforcer.recovery.checkpoints import Checkpoint, Checkpoints
-from enforcer.recovery.entries import Entry
-from enforcer.recovery.objects import Objects
-from enforcer.recovery.trash import Item, Trash
+from enforcer.api.sessions.describe import clock
+from enforcer.core.base.errors import EnforcerError
+from enforcer.features.recovery.backup import format as backup_format
+from enforcer.features.recovery.checkpoints.objects import Objects
+from enforcer.features.recovery.checkpoints.store import Checkpoint, Checkpoints
+from enforcer.features.recovery.fs.entries import Entry
+from enforcer.features.recovery.trash.store import Item, Trash
 from fuzz.target import encoded, folder_with, target
 
 _ENTRY = Entry("file", "ab", 0o644, 1, 1, 1)

@@ -9,27 +9,31 @@ import struct
 from types import SimpleNamespace
 from unittest import mock
 
-from enforcer.audit import describe, page, sink_formats
-from enforcer.audit.reader import Reader
-from enforcer.audit.report import Report
-from enforcer.audit.rotation import Rotation
-from enforcer.audit.writer import encode
-from enforcer.errors import EnforcerError
-from enforcer.learning.recording import Recording, is_path
-from enforcer.learning.spelling import Speller, can_be_written
-from enforcer.policy import globs
-from enforcer.policy.globset import GlobSet
-from enforcer.policy.render import render
-from enforcer.policy.secret_refs import SecretRef
-from enforcer.policy.secrets import Redactor
-from enforcer.policy.verdict import DENY, Verdict
-from enforcer.secrets import protocol as secret_protocol
-from enforcer.secrets import vault
-from enforcer.secrets.origin import SecretError
-from enforcer.sessions import catalogue, protocol, restore, totp
-from enforcer.sessions.entry import POLICY
-from enforcer.sessions.scrollback import Scrollback
-from enforcer.supervisor.secret_broker import SecretBroker
+from enforcer.api.render import render
+from enforcer.api.sessions import describe, restore
+from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions.log_reader import Reader
+from enforcer.core.audit.rotation import Rotation
+from enforcer.core.audit.writer import encode
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.redaction import Redactor
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.supervisor.control import protocol
+from enforcer.core.supervisor.control.run_record import POLICY
+from enforcer.features.approvals import totp
+from enforcer.features.audit_sinks import formats as sink_formats
+from enforcer.features.detach.scrollback import Scrollback
+from enforcer.features.learning.generate.escape import Speller, can_be_written
+from enforcer.features.learning.log_reader import Recording, is_path
+from enforcer.features.reports import page
+from enforcer.features.reports.report import Report
+from enforcer.features.secrets.delivery import protocol as secret_protocol
+from enforcer.features.secrets.delivery.server import SecretBroker
+from enforcer.features.secrets.references import SecretRef
+from enforcer.features.secrets.sources import vault
+from enforcer.features.secrets.sources.provenance import SecretError
 from fuzz.target import (
     CONTEXT,
     assert_printable,

@@ -8,11 +8,12 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from enforcer.ebpf import events, layout
-from enforcer.linux import btf, inotify, memory, netlink, procfs, sockets
-from enforcer.sandbox import scripts
-from enforcer.secrets import command
-from enforcer.supervisor import exec_files, programs
+from enforcer.core.ebpf import events, layout
+from enforcer.core.linux import btf, inotify, memory, netlink, procfs, sockets
+from enforcer.core.sandbox.scan import interpreters as scripts
+from enforcer.core.supervisor.exec import loaded_files as exec_files
+from enforcer.core.supervisor.exec import programs
+from enforcer.features.secrets.sources import command
 from fuzz.target import folder_with, never_refused, target
 
 _ELF64 = struct.pack("<5s27xQ16xH6x", b"\x7fELF\2", 64, 1) + struct.pack("<I4xQ16xQ16x", 3, 120, 7) + b"/ld.so\0"

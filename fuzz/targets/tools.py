@@ -9,14 +9,16 @@ import zipfile
 from collections.abc import Callable
 from xml.etree import ElementTree
 
-from enforcer.agents import documents, installation
-from enforcer.agents.login import Login
-from enforcer.errors import PolicyError
-from enforcer.importing.formats import translate
-from enforcer.store.cache import Cache
-from enforcer.toolchains import cargo_config, clients, downloads, go, java, node, python, rust, urls
-from enforcer.toolchains.findings import Findings
-from enforcer.toolchains.lookout import Lookout, UnreadableError
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.state.cache import Cache
+from enforcer.features.agents import installation
+from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents.login import Login
+from enforcer.features.importers.formats import translate
+from enforcer.features.toolchains import downloads, urls
+from enforcer.features.toolchains.findings import Findings
+from enforcer.features.toolchains.host_config import Lookout, UnreadableError
+from enforcer.features.toolchains.known import cargo_config, clients, go, java, node, python, rust
 from fuzz.target import CONTEXT, assert_printable, folder_with, never_refused, target
 
 _URL = "https://u:pw@r.test/x"

@@ -2,7 +2,7 @@ import pytest
 
 from enforcer.cli.completion_words import complete
 from enforcer.cli.main import COMMANDS
-from enforcer.cli.policy import SUBCOMMANDS
+from enforcer.cli.policy.main import SUBCOMMANDS
 
 
 def test_every_command_offers_its_options():

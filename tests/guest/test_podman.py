@@ -13,17 +13,17 @@ from dataclasses import replace
 
 import pytest
 
-from tests.e2e.test_files import test_nothing_else_can_be_read_or_changed, test_standard_streams_and_devices
-from tests.e2e.test_files_limits import test_env_files_are_hidden_at_any_depth_and_in_granted_trees
-from tests.e2e.test_network_modes import (
+from tests.e2e.core.files.test_files import test_nothing_else_can_be_read_or_changed, test_standard_streams_and_devices
+from tests.e2e.core.files.test_files_limits import test_env_files_are_hidden_at_any_depth_and_in_granted_trees
+from tests.e2e.core.network.test_network_modes import (
     test_a_listed_port_may_be_served_over_ipv6,
     test_the_default_profile_allows_no_host,
 )
-from tests.e2e.test_no_namespaces import test_files_are_held_to_the_policy
-from tests.e2e.test_no_namespaces_network import (
+from tests.e2e.core.network.test_no_namespaces_network import (
     test_allowed_hosts_alone_are_reached_by_any_client,
     test_its_own_servers_work_and_the_hosts_stay_closed,
 )
+from tests.e2e.core.test_no_namespaces import test_files_are_held_to_the_policy
 from tests.harness.box import Box
 from tests.harness.compile import *  # noqa: F403
 from tests.harness.fixtures import command, internet, running_internet, scratch

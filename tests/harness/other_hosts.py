@@ -13,7 +13,7 @@ __all__ = ["alone"]
 _CLONE_NEWUSER = 0x10000000
 _WITH_OLDER_LANDLOCK = """#!{python} -I
 import sys
-from enforcer.linux import landlock
+from enforcer.core.linux import landlock
 landlock.abi = lambda real=landlock.abi: min(real(), {abi})
 from enforcer.cli.main import main
 sys.exit(main())

@@ -2,13 +2,13 @@
 
 import tomllib
 
-from enforcer.plan.build import build_plan
-from enforcer.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, LAYERS, Host, Layer
-from enforcer.plan.survey import DIRECTORY, Cover, Grant, Survey
-from enforcer.policy.context import Context
-from enforcer.policy.files import READ, WRITE
-from enforcer.policy.model import merge
-from enforcer.policy.table import BUILT_IN, Source
+from enforcer.core.plan.build import build_plan
+from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, LAYERS, Host, Layer
+from enforcer.core.plan.scan import DIRECTORY, Cover, Grant, Survey
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.rules import READ, WRITE
+from enforcer.core.policy.load.table import BUILT_IN, Source
+from enforcer.core.policy.model import merge
 
 WORKSPACE = "/h/w"
 CONFINED = '[filesystem]\nallow_globs = "${WORKSPACE}"\n'

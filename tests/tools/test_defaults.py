@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from enforcer.store.cache import Cache
-from enforcer.toolchains import urls
-from enforcer.toolchains.discovery import discover
-from enforcer.toolchains.lookout import Lookout
+from enforcer.core.state.cache import Cache
+from enforcer.features.toolchains import urls
+from enforcer.features.toolchains.discovery import discover
+from enforcer.features.toolchains.host_config import Lookout
 from tests.harness.machine import CHECKOUT, PATH, system
 
 ENVIRONMENT = {"PATH": f"{PATH}:{CHECKOUT}/build/tools/bin", "PIP_CONFIG_FILE": "/dev/null", "UV_NO_CONFIG": "1"}

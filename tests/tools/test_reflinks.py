@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.e2e.test_undo import TRASH, call, create
+from tests.e2e.features.recovery.test_undo import TRASH, call, create
 from tests.harness.machine import system
 from tests.harness.trees import describe
 

@@ -1,1 +1,0 @@
-"""What each known coding agent needs: its installation, hosts, settings and login."""

@@ -1,0 +1,101 @@
+"""Put an event into words. The text is the sandbox's, so whoever shows it must make it printable."""
+
+import json
+import time
+from collections.abc import Callable
+
+from enforcer.api.sessions.log_reader import GAP, Event, dropped, moment, number, text, words
+from enforcer.core.base.text import printable, shorten
+from enforcer.core.policy.match.hosts import join_port
+from enforcer.core.policy.verdict import ALLOW, DENY
+
+_COMMON = frozenset(("v", "ts", "session", "event", "action", "rule_id", "reason", "remedy"))
+_KINDS = {"execve": "exec", "sandbox_config": "start"}
+WOULD_DENY = "would_deny"  # the action of a trial event
+TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+def kind(event: Event) -> str:
+    name = text(event, "event")[:40] or "?"
+    return _KINDS.get(name, name)
+
+
+def subject(event: Event, limit: int = 300) -> str:
+    """What the event is about."""
+    return shorten(_SUBJECTS.get(text(event, "event"), _fields)(event), limit)
+
+
+def destination(event: Event) -> str:
+    return join_port(text(event, "host"), int(number(event, "port")))
+
+
+def clock(seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    try:
+        return time.strftime(pattern, time.localtime(seconds)) if seconds else "-"
+    except (OverflowError, OSError, ValueError):  # from a damaged record
+        return "-"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f}ms"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def line(event: Event) -> str:
+    """For a terminal, and already printable."""
+    action = text(event, "action")[:20]
+    cause = f"  ({text(event, 'reason')[:300]}) [{text(event, 'rule_id')[:200]}]" if action not in ("", ALLOW) else ""
+    return printable(f"{clock(moment(event), '%H:%M:%S')} {action:5} {kind(event):5} {subject(event, 1000)}{cause}")
+
+
+def _start(event: Event) -> str:
+    return f"[{text(event, 'mode')[:20]}: not enforced] " * ("mode" in event) + " ".join(words(event, "command"))
+
+
+def _exec(event: Event) -> str:
+    """The caller chooses argv[0], so the program is named by its file."""
+    instead = ["->", *words(event, "redirect_to")] * ("redirect_to" in event)
+    return " ".join([text(event, "exe").rpartition("/")[2], *words(event, "argv")[1:], *instead])
+
+
+def _http(event: Event) -> str:
+    parts = [text(event, "route") or text(event, "host"), text(event, "method"), text(event, "path")[:200]]
+    parts += [f"-> {status:.0f}" if (status := number(event, "status")) else "", text(event, "model")]
+    if text(event, "action") != DENY and "duration_ms" in event:  # denials that are alike must read alike
+        sizes = f"{number(event, 'request_bytes'):.0f} B out, {number(event, 'response_bytes'):.0f} B in"
+        parts.append(f"({duration(number(event, 'duration_ms') / 1000)}, {sizes})")
+    used = (f"{number(event, key):.0f} {key.removesuffix('_tokens')}" for key in TOKEN_FIELDS if number(event, key))
+    if tokens := ", ".join(used):
+        parts.append(f"(tokens: {tokens.replace('_', ' ')})")
+    return " ".join(filter(None, parts))
+
+
+def _fields(event: Event) -> str:
+    """For an event that this version has never heard of."""
+    shown = ((key, value) for key, value in event.items() if key not in _COMMON and value not in ("", [], None))
+    try:
+        return " ".join(
+            f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+            for key, value in shown
+            if key != "pid" or value
+        )
+    except RecursionError:
+        return "..."
+
+
+_SUBJECTS: dict[str, Callable[[Event], str]] = {
+    "sandbox_config": _start,
+    "trial": lambda event: text(event, "subject"),
+    "execve": _exec,
+    "file": lambda event: f"{text(event, 'op')} {text(event, 'path')}",
+    "tamper": lambda event: f"{text(event, 'op')} {text(event, 'path')}",
+    "dns": lambda event: text(event, "host"),
+    "net": destination,
+    "http": _http,
+    "package": lambda event: f"{text(event, 'ecosystem')}:{text(event, 'name')}@{text(event, 'version')}",
+    "approval": lambda event: f"{text(event, 'request')} {text(event, 'outcome') or 'waits'}: {text(event, 'subject')}",
+    GAP: dropped,
+    "exit": lambda event: f"status {number(event, 'status'):.0f}",
+}

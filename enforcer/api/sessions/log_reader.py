@@ -1,0 +1,145 @@
+"""Read a log a line at a time. A line may be torn or damaged, and a field may hold anything."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from enforcer.core.audit import segments as parts
+from enforcer.core.base.errors import EnforcerError
+
+Event = dict[str, Any]
+
+GAP = "gap"  # the event that counts what rotation has dropped
+MAX_LINE = 48 << 20  # the largest argv that Linux takes, every byte of it escaped
+
+_START = b'{"v":'
+_decode = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
+
+
+def parse(line: bytes) -> Event | None:
+    try:
+        text = line.decode(errors="replace").strip("\ufeff\0 \t\r\n")
+        found, end = _decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) and end == len(text) else None
+
+
+class _Part:
+    def __init__(self, fd: int) -> None:
+        self._file: BinaryIO = open(fd, "rb", buffering=1 << 16)  # noqa: SIM115
+        self.damaged = 0  # lines left out
+        self.torn = False  # the last line is incomplete
+        self._overlong = False
+
+    def __iter__(self) -> Iterator[Event]:
+        self.torn = False
+        while line := self._file.readline(MAX_LINE):
+            whole = line.endswith(b"\n")
+            if self._overlong or (not whole and len(line) == MAX_LINE):
+                self.damaged += not self._overlong
+                self._overlong = not whole
+            elif (event := parse(line)) and "event" in event:
+                yield event
+            elif not whole:
+                self._file.seek(-len(line), 1)  # the rest may yet come
+                self.torn = True
+                return
+            elif line.strip():
+                self.damaged += 1
+                # A run that was killed in the middle of a line, beside one that went on.
+                if (start := line.rfind(_START)) > 0 and (event := parse(line[start:])) and "event" in event:
+                    yield event
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Reader:
+    """Iterating gives the events that have been written since the last time, in whichever parts they are."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._parts: dict[int, _Part] = {}
+        self._had: set[int] = set()  # the number of every part that has been opened
+        self._missed = self._told = 0  # parts that were dropped before they could be, and how many of those are told of
+        self._gap: Event | None = None
+        self._damaged = 0  # in the parts that are closed again
+        self._present = self._look()
+        if not self._parts:
+            raise EnforcerError(f"cannot read the audit log {path}: No such file or directory")
+
+    @property
+    def damaged(self) -> int:
+        return self._damaged + sum(part.damaged for part in self._parts.values())
+
+    @property
+    def torn(self) -> bool:
+        return any(part.torn for part in self._parts.values())
+
+    def __iter__(self) -> Iterator[Event]:
+        present, self._present = self._present or self._look(), set()
+        if kept := self._parts.get(parts.KEPT):
+            yield from (event for event in kept if not (part := number(event, "part")) or part not in self._had)
+        if self._gap and self._missed > self._told:
+            self._told = self._missed
+            yield self._gap
+        # Every part, since a run that shares the session may still be writing to an earlier one.
+        for each in sorted(self._parts.keys() - {parts.KEPT}):
+            yield from self._parts[each]
+            if each not in present:
+                gone = self._parts.pop(each)
+                self._damaged += gone.damaged + gone.torn
+                gone.close()
+
+    def _look(self) -> set[int]:
+        """Open the parts that are new, and give the numbers of all that are there."""
+        try:
+            opened = parts.open_parts(self._path, lambda each: each not in self._had)
+            self._parts |= {each: _Part(fd) for each, fd in opened.files.items()}
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and self._had:  # the session has been removed
+                return set()
+            raise EnforcerError(f"cannot read the audit log {self._path}: {error.strerror}") from None
+        self._had |= opened.files.keys()
+        missed = opened.current - 1 - len(self._had - {parts.KEPT, opened.current})
+        if missed > self._missed:
+            self._missed, self._gap = missed, parse(opened.gap)
+        return {*opened.closed, opened.current}
+
+    def close(self) -> None:
+        for part in self._parts.values():
+            part.close()
+
+    def notes(self) -> list[str]:
+        notes = [f"{self.damaged} damaged line{'s' * (self.damaged > 1)} of the log left out"] * bool(self.damaged)
+        if self._missed:
+            notes.append(f"the log has a gap: {dropped(self._gap) if self._gap else 'some of its files are missing'}")
+        return notes + ["the log's last line is incomplete, and left out"] * self.torn
+
+
+def dropped(gap: Event) -> str:
+    """A gap event in words."""
+    repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" * bool(number(gap, "repeats"))
+    cap = f"{number(gap, 'max_size') / (1 << 20):,.0f} MiB (max_size under [audit])"
+    return f"{number(gap, 'allowed'):,.0f} allowed events{repeats} were dropped to stay under {cap}"
+
+
+def text(event: Event, key: str) -> str:
+    value = event.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def number(event: Event, key: str) -> float:
+    value = event.get(key, 0)
+    return value if type(value) in (int, float) and 0 <= value < 1e15 else 0
+
+
+def moment(event: Event, key: str = "ts") -> float:
+    """0 unless it is a time that a calendar can show."""
+    return seconds if (seconds := number(event, key)) < 1e11 else 0
+
+
+def words(event: Event, key: str) -> list[str]:
+    value = event.get(key)
+    return list(map(str, value[:256])) if isinstance(value, list) else []

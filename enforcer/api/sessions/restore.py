@@ -1,0 +1,90 @@
+"""Bring a session's stored policy back, for a further run in it."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from enforcer.api.sessions.store import Session
+from enforcer.core.base.errors import EnforcerError, PolicyError
+from enforcer.core.policy.load.sources import MAX_BYTES, parse_toml
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.redaction import REDACTED
+from enforcer.core.sandbox.run_context import Site, find_site
+from enforcer.core.supervisor.control.run_record import POLICY
+from enforcer.core.supervisor.control.stored_policy import POLICY_VERSION
+
+JOINER = "this run's command line"  # the name of the source that --env makes
+
+
+class Restored(NamedTuple):
+    policy: Policy
+    site: Site
+    missing: list[str]  # variables whose values were not stored, and have not been given again
+
+
+def restore(
+    session: Session, flags: Mapping[str, Any], prepare: Callable[[Site], Site] = lambda site: site
+) -> Restored:
+    """``flags`` is a policy's ``[env]`` section, to lay over the stored one."""
+    try:
+        with open(f"{session.folder}/{POLICY}", "rb") as file:
+            stored = json.load(file)
+        if stored["v"] != POLICY_VERSION:
+            raise PolicyError(f"session {session.id} is stored in format {stored['v']}; upgrade the enforcer")
+        site = prepare(_site(session, stored["uid"], stored["variables"]))
+        sources = [_source(session, each) for each in stored["sources"]]
+        if site.governor:
+            sources = site.governor.reverified(sources, site.context)
+        withheld = {name for each in stored["sources"] for name in each["withheld"]}
+        if flags:
+            sources.append(Source(JOINER, "", flags, rank=len(sources) + 1))
+        policy = merge(sources, site.context)
+    except FileNotFoundError:
+        raise PolicyError(f"session {session.id} has only its log, and no policy to run under") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise PolicyError(f"{session.folder}/{POLICY} is damaged; start a new session") from None
+    return Restored(policy, site, sorted(withheld - policy.environment.apply(site.environment)[0].keys()))
+
+
+def _site(session: Session, uid: int, variables: dict[str, str]) -> Site:
+    workspace = variables["WORKSPACE"]
+    if not os.path.isdir(workspace) or os.path.realpath(workspace) != workspace:
+        raise EnforcerError(f"the workspace of session {session.id}, {workspace}, has gone or has become a symlink")
+    site = find_site(workspace, str(uid), os.environ)
+    return site._replace(context=site.context._replace(variables={**site.context.variables, **variables}))
+
+
+def _source(session: Session, stored: dict[str, Any]) -> Source:
+    data = stored["data"]
+    if stored["blanked"]:
+        try:
+            with open(stored["path"], encoding="utf-8-sig") as file:
+                data = _filled(data, parse_toml(file.read(MAX_BYTES)))
+        except (OSError, ValueError, LookupError, TypeError):
+            raise PolicyError(
+                f"session {session.id} stores no credential, and {stored['path'] or stored['name']} no longer "
+                "supplies the one that it spelled out; start a new session, and write ${NAME} in its place"
+            ) from None
+    if names := stored["withheld"]:  # the value may have been there to mask the caller's own
+        section = data["env"]
+        passed, dropped = (
+            [each] if isinstance(each := section.get(key, []), str) else each for key in ("pass", "drop")
+        )
+        section |= {"pass": [name for name in passed if name not in names], "drop": [*dropped, *names]}
+    if not (isinstance(stored["name"], str) and isinstance(stored["path"], str) and isinstance(stored["rank"], int)):
+        raise TypeError("source")
+    return Source(stored["name"], "" if stored["flags"] else "\n", data, stored["rank"], stored["path"])
+
+
+def _filled(stored: Any, current: Any) -> Any:
+    """Take what was blanked from the file as it is now, if the text around it is the same."""
+    if isinstance(stored, dict):
+        return {key: _filled(item, current[key]) if REDACTED in repr(item) else item for key, item in stored.items()}
+    if isinstance(stored, list):
+        return [_filled(item, current[at]) if REDACTED in repr(item) else item for at, item in enumerate(stored)]
+    if not re.fullmatch(".+".join(map(re.escape, stored.split(REDACTED))), current, re.DOTALL):
+        raise LookupError
+    return current

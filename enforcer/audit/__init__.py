@@ -1,1 +1,0 @@
-"""The audit log: the writer, the reader, and the summary and report of a run."""

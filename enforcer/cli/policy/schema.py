@@ -1,0 +1,17 @@
+"""``enforcer policy schema``."""
+
+import json
+
+from enforcer.api.schema import SCHEMA
+from enforcer.console.parser import Parser
+
+_EXAMPLES = """\
+  enforcer policy schema > enforcer.schema.json
+
+A first line of `#:schema ./enforcer.schema.json` in a policy points an editor that uses Taplo to it."""
+
+
+def main(arguments: list[str]) -> int:
+    Parser("policy schema", "", "Print a JSON Schema of the policy format.", _EXAMPLES).parse_args(arguments)
+    print(json.dumps(SCHEMA, indent=2))
+    return 0

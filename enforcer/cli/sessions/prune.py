@@ -1,0 +1,46 @@
+"""``enforcer prune``."""
+
+import json
+import os
+import time
+
+from enforcer.api.sessions import stop as ending
+from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions.store import Session
+from enforcer.console.parser import Parser
+from enforcer.console.units import age
+from enforcer.core.base.text import notice, printable
+
+_USAGE = "[--older-than AGE] [--keep N] [--logs] [--dry-run] [--json]"
+_EXAMPLES = """\
+  enforcer prune --dry-run
+  enforcer prune --older-than 30d --keep 10 --logs"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("prune", _USAGE, "Remove the sessions that have ended, and keep their audit logs.", _EXAMPLES)
+    text = "only those idle for this long, as in 90m, 12h or 30d"
+    parser.add_argument("--older-than", metavar="AGE", type=age, default=0, help=text)
+    parser.add_argument("--keep", metavar="N", type=int, default=0, help="spare the newest N of those that have ended")
+    parser.add_argument("--logs", action="store_true", help="remove audit logs too, also those that were kept before")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="only list what would go")
+    parser.add_argument("--json", action="store_true", help="print the ids as a list")
+    options = parser.parse_args(arguments)
+    if options.keep < 0:
+        parser.error("--keep cannot be negative")
+    ended = [each for each in catalogue.everything() if not each.live and (options.logs or not each.removed)]
+    old = [each for each in ended[options.keep :] if _idle(each) >= options.older_than]
+    gone = [each.id for each in old if options.dry_run or ending.remove(each, options.logs)]
+    for line in [json.dumps(gone)] if options.json else gone:
+        print(printable(line))
+    kept = "; their audit logs stay, unless you add --logs" * (bool(gone) and not options.logs)
+    notice(f"{len(gone)} {'would be ' * options.dry_run}removed{kept}")
+    return 0
+
+
+def _idle(session: Session) -> float:
+    try:
+        active = os.stat(session.log).st_mtime
+    except OSError:
+        active = session.started
+    return max(0, time.time() - active)

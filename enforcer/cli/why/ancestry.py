@@ -1,0 +1,34 @@
+"""``enforcer why exec --ancestry``: processes that are only imagined."""
+
+import os
+from collections.abc import Sequence
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import UsageError
+from enforcer.core.policy.exec.request import Process
+from enforcer.core.sandbox.scan.interpreters import running_file
+
+
+class Imagined:
+    def __init__(self, listing: str, search_path: str) -> None:
+        """``listing`` is outermost first, and ends with the caller. Each item may have arguments."""
+        lines = [item.strip() for item in listing.split(",")]
+        if not all(lines):
+            raise UsageError("--ancestry takes programs with commas between them, outermost first, as in bash,node")
+        self._processes = [Process(_names(line.split()[0], search_path), line) for line in reversed(lines)]
+
+    def parents(self) -> Sequence[Process]:
+        return self._processes[:2]
+
+    def ancestors(self) -> Sequence[Process]:
+        return self._processes
+
+
+def _names(program: str, search_path: str) -> tuple[str, ...]:
+    """As the gate would know a running one: by each link to its file, and a script by its interpreter."""
+    path = os.path.abspath(program) if "/" in program else next(paths.on_search_path(program, search_path), "")
+    if not os.path.isfile(path):
+        return (program,)
+    if (running := running_file(real := paths.resolve(path), search_path)) != real:
+        return (running,)
+    return (running, path, *filter(os.path.isfile, paths.trace(path).links))

@@ -1,0 +1,57 @@
+"""``enforcer why last``."""
+
+import json
+import os
+from typing import Any
+
+from enforcer.api.sessions import describe
+from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions.log_reader import Reader, moment, text
+from enforcer.core.base.text import notice, printable
+from enforcer.core.policy.verdict import DENY
+
+_SHOWN = 10
+_REMEMBERED = 1000  # different denials; a repeat after that many others is counted afresh
+_SILENT = "mounts and Landlock deny without a trace: ask `enforcer why read|write PATH`, or run with --exact"
+
+
+def explain(reference: str, as_json: bool) -> int:
+    session = catalogue.find(reference)
+    reader = Reader(session.log)
+    latest: dict[tuple[str, ...], dict[str, Any]] = {}  # the most recent last
+    total = 0
+    for event in (event for event in reader if event.get("action") == DENY):
+        total += 1
+        denial: dict[str, Any] = {"action": DENY, "kind": describe.kind(event), "subject": describe.subject(event)}
+        denial |= {key: text(event, key)[:1000] for key in ("rule_id", "reason", "remedy")}
+        key = tuple(denial.values())
+        count = latest.pop(key, {"count": 0})["count"] + 1
+        latest[key] = denial | {"exe": text(event, "exe")[:1000], "ts": moment(event), "count": count}
+        if len(latest) > _REMEMBERED:
+            del latest[next(iter(latest))]
+    shown = list(latest.values())[-_SHOWN:]
+    if as_json:
+        print(json.dumps({"session": session.id, "denied": total, "denials": shown}))
+    else:
+        earlier = total - sum(denial["count"] for denial in shown)
+        rest = f"; `enforcer log --denied {session.id}` also lists the {earlier:,} earlier ones" * bool(earlier)
+        head = f"session {session.id}: {total:,} denied{rest}" if total else f"session {session.id} logged no denial"
+        for line in (head, *(line for denial in shown for line in _lines(denial)), *[_SILENT] * (not total)):
+            print(printable(line))
+    if any(run.mode == "audit-only" for run in session.runs):
+        notice(
+            f"with --audit-only the policy denied nothing; `enforcer log --denied {session.id}` lists its objections"
+        )
+    for note in reader.notes():
+        notice(note)
+    return 1 if total else 0
+
+
+def _lines(denial: dict[str, Any]) -> list[str]:
+    caller = f", by {os.path.basename(denial['exe'])}" * bool(denial["exe"] and denial["kind"] != "exec")
+    repeats = f" ({denial['count']:,} times)" * (denial["count"] > 1)
+    return [
+        f"{describe.clock(denial['ts'], '%H:%M:%S')} {denial['kind']} {denial['subject']}{caller}{repeats}",
+        f"  deny: {denial['reason']} [{denial['rule_id']}]",
+        *[f"  to allow it: {denial['remedy']}"] * bool(denial["remedy"]),
+    ]

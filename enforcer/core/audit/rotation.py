@@ -1,0 +1,142 @@
+"""Keep a session's log under its cap, by closing parts and dropping the oldest.
+
+Only routine events and exact repeats are ever dropped, and the gap event counts them. Every other line is kept for
+good, so no amount of noise can push it out. Once those lines fill half of the cap, the run stops.
+
+Runs that share a session write without a lock, and notice a new part only now and then. So each holds a shared lock
+on the part that it has open, and such a part is not dropped.
+"""
+
+import fcntl
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from enforcer.api.sessions.log_reader import GAP, Event, moment, number, parse
+from enforcer.core.audit import segments as parts
+from enforcer.core.audit.writer import FORMAT_VERSION, encode, part_size
+from enforcer.core.base.atomic_write import replace_file
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.startup.digest import sha256_hex
+
+_REMEMBERED = 4096  # different lines; a repeat after that many others is kept again
+
+# Quotes are escaped inside a string, so nothing that the sandbox says can match these.
+_ROUTINE = re.compile(
+    rb'\{"v":\d+,"ts":[\d.]+,"session":"\w*","event":"(?:execve|file|dns|net|http)",'
+    rb'"action":"(?:allow|redirect)","rule_id":"(?!<launch>)'
+)
+_NOTABLE = re.compile(rb'"(?:threat_feed|leak|v)":')  # a second "v": a whole line follows a torn one
+_REPEATABLE = re.compile(rb'"action":|"event":"(?:redirect_failed|upstream_refused)"')
+_INCIDENTAL = re.compile(rb'"(?:ts|pid|ppid|duration_ms)":[\d.]+')
+
+
+class Rotation:
+    def __init__(self, log: str, cap: int, session: str, tell: Callable[[list[str]], None]) -> None:
+        self._log = log
+        self._cap = cap
+        self._session = session
+        self._tell = tell
+        self._kept = parts.part_path(log, parts.KEPT)
+        self._seen: set[str] = set()
+        self._told = False
+
+    def turn(self) -> None:
+        """Close the current part, if no other run has. The caller opens the next. Safe against a kill at any step."""
+        lock = os.open(f"{self._log}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            if _size(self._log) >= part_size(self._cap):
+                closed = [each for each in parts.on_disk(self._log) if each != parts.KEPT]
+                self._make_room(closed)
+                os.rename(self._log, parts.part_path(self._log, parts.current(closed)))
+        finally:
+            os.close(lock)
+
+    def _make_room(self, closed: list[int]) -> None:
+        sizes = {each: _size(parts.part_path(self._log, each)) for each in closed}
+        # Two parts: the next one, and a margin for its last line and for what is briefly in two files.
+        room = self._cap - 2 * part_size(self._cap) - _size(self._log)
+        for each in closed[:-1]:
+            if sum(sizes.values()) + _size(self._kept) <= room:
+                return
+            if _size(self._kept) >= self._cap // 2:
+                raise EnforcerError(
+                    f"the audit log {self._log} is full: denials and other events that are never dropped fill half of "
+                    f"its {self._cap >> 20} MiB; the run stops. Start a new session, or raise max_size under [audit]"
+                )
+            if self._drop(each):
+                del sizes[each]
+
+    def _drop(self, part: int) -> bool:
+        path = parts.part_path(self._log, part)
+        with open(path, "r+b") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return False
+            gap = parse(parts.read_gap(self._log)) or {}
+            if gap.get("last_part") != part:  # or a run was killed with only the unlink left to do
+                self._salvage(file, part, gap)
+            os.unlink(path)
+        if not self._told:
+            self._told = True
+            size = f"{self._cap >> 20} MiB (max_size under [audit])"
+            self._tell([f"the audit log has reached {size}: its oldest allowed events are dropped, and denials stay"])
+        return True
+
+    def _salvage(self, file: BinaryIO, part: int, gap: Event) -> None:
+        counts: dict[str, Any] = {key: int(number(gap, key)) for key in ("allowed", "repeats")}
+        counts |= {"from": moment(gap, "from"), "ts": moment(gap)}
+        with open(os.open(self._kept, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b") as kept:
+            size = _take_back(kept, gap, parts.on_disk(self._log))
+            kept.writelines(self._sift(file, part, counts))
+            kept.flush()
+            if _size(self._kept) > size:
+                os.fsync(kept.fileno())
+        head = {"v": FORMAT_VERSION, "ts": counts.pop("ts"), "session": self._session, "event": GAP}
+        line = encode(head | counts | {"max_size": self._cap, "last_part": part, "kept_bytes": _size(self._kept)})
+        replace_file(parts.gap_path(self._log), f"{line}\n".encode(), 0o600)
+
+    def _sift(self, file: BinaryIO, part: int, counts: dict[str, Any]) -> Iterator[bytes]:
+        """The lines to keep. The others are counted."""
+        first = last = b""
+        for line in file:
+            if (routine := _ROUTINE.match(line)) and not _NOTABLE.search(line, routine.end()):
+                counts["allowed"] += 1
+            elif _REPEATABLE.search(line) and self._is_repeat(line):
+                counts["repeats"] += 1
+            else:
+                yield line[:-2] + b',"part":%d}\n' % part if line.endswith(b"}\n") else line.rstrip(b"\n") + b"\n"
+                continue
+            first, last = first or line, line
+        counts["from"] = counts["from"] or moment(parse(first) or {})
+        counts["ts"] = max(counts["ts"], moment(parse(last) or {}))
+
+    def _is_repeat(self, line: bytes) -> bool:
+        if (digest := sha256_hex(_INCIDENTAL.sub(b"", line))) in self._seen:
+            return True
+        if len(self._seen) >= _REMEMBERED:
+            self._seen.clear()
+        self._seen.add(digest)
+        return False
+
+
+def _take_back(kept: BinaryIO, gap: Event, there: list[int]) -> int:
+    """Remove what a run had added when it was killed at this step: the part is still there. Gives the size."""
+    size = os.fstat(kept.fileno()).st_size
+    if (counted := int(number(gap, "kept_bytes"))) and counted < size:
+        kept.seek(counted)
+        if all(number(event, "part") in there for event in map(parse, kept) if event):
+            return kept.truncate(counted)
+    if size and os.pread(kept.fileno(), 1, size - 1) != b"\n":
+        kept.write(b"\n")  # with no record to go by, a line twice is better than a line lost
+    return size
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0

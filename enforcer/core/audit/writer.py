@@ -1,0 +1,193 @@
+"""Append events to a run's logs, one whole line each. The supervisor is the only writer."""
+
+import fcntl
+import os
+import stat
+import time
+from _json import encode_basestring_ascii, make_encoder
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+
+from enforcer.core.audit.summary import Summary
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice, shorten
+from enforcer.core.policy.redaction import Redactor
+from enforcer.core.policy.verdict import Verdict
+from enforcer.core.startup.light import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from enforcer.core.audit.rotation import Rotation
+    from enforcer.features.audit_sinks.sender import Sinks
+
+FORMAT_VERSION = 1
+
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
+_UNBOUNDED = 1 << 62
+_LOOKS = 64  # at the size of each part, to which other runs may be adding
+
+
+# The encoder behind ``json.dumps``. Importing ``json`` itself would cost every launch two milliseconds.
+_chunks = make_encoder(None, str, encode_basestring_ascii, None, ":", ",", False, False, True)
+
+
+def encode(value: object) -> str:
+    """One line of JSON, in ASCII."""
+    return "".join(_chunks(value, 0))
+
+
+def part_size(cap: int) -> int:
+    """Small enough to sift while the sandbox waits, and large enough for a reader to hold every part open."""
+    return max(min(cap // 16, 8 << 20), cap // 256)
+
+
+class AuditLog:
+    def __init__(self, session: str, files: list[str], redactor: Redactor, cap: int = 0) -> None:
+        """With a ``cap``, the first file is the session's own, and rotates."""
+        self.session = session
+        self.summary = Summary()
+        self.redactor = redactor
+        self.tell: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
+        self.on_verdict: Callable[[str, Verdict, Mapping[str, object]], None] | None = None  # of all but execs
+        self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
+        self.sinks: Sinks | None = None
+        self._own, self._cap = files[0] if cap else "", cap
+        self._rotation: Rotation | None = None
+        self._files = {path: _open(path, path == self._own) for path in files}
+        self._room = self._allowance() if cap else _UNBOUNDED  # bytes until the next look at the log's size
+
+    def event(self, name: str, fields: Mapping[str, object]) -> None:
+        self._write(name, encode(fields)[1:-1])
+
+    def execve(
+        self,
+        verdict: Verdict,
+        pid: int,
+        ppid: int,
+        exe: str,
+        resolved: str,
+        cwd: str,
+        argv: list[str],
+        redirect_to: list[str] | None = None,
+    ) -> None:
+        """Every exec waits for this, so its line is put together directly."""
+        words = self.redactor.argv([exe, resolved, cwd, *argv])
+        subject = "" if verdict.allowed else " ".join(["exec", os.path.basename(words[0]), *words[4:24]])[:200]
+        if verdict.remedy:
+            verdict = verdict._replace(remedy=self.redactor.text(verdict.remedy))
+        self.summary.count(verdict, subject)
+        exe, resolved, cwd, *argv = map(encode_basestring_ascii, words)
+        where = f'"cwd":{cwd},"ppid":{ppid},"resolved":{resolved}'
+        if redirect_to:
+            where += f',"redirect_to":{encode(self.redactor.argv(redirect_to))}'
+        self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
+
+    def file(self, verdict: Verdict, op: str, path: str, pid: int, exe: str, argv: list[str], to: str = "") -> None:
+        path, exe, reason, remedy, *argv = self.redactor.argv([path, exe, verdict.reason, verdict.remedy, *argv])
+        fields = {"pid": pid, "exe": exe, "argv": argv, "op": op, "path": path}
+        if to:
+            fields["redirect_to"] = self.redactor.text(to)
+        self.verdict("file", verdict._replace(reason=reason, remedy=remedy), f"{op} {path}", fields)
+
+    def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:
+        """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
+        self.summary.count(verdict, subject)
+        self._write(name, f"{_verdict_fields(verdict)},{encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
+        if self.on_verdict:
+            self.on_verdict(name, verdict, fields)
+
+    def _write(self, name: str, fields: str) -> None:
+        head = f'"v":{FORMAT_VERSION},"ts":{time.time():.6f},"session":"{self.session}","event":"{name}"'
+        line = f"{{{head},{fields}}}\n".encode()
+        if self._tracing:
+            notice(shorten(line.decode().rstrip(), 2000))
+        if self.sinks:
+            self.sinks.offer(line)
+        for path, fd in self._files.items():
+            try:
+                _append(fd, line)
+            except OSError as error:
+                del self._files[path]  # the other logs can still record how the run ended
+                raise EnforcerError(f"cannot write the audit log {path}: {error.strerror}; the run stops") from None
+        self._room -= len(line)
+        if self._room <= 0 and name != "exit":  # whose status must stay true
+            self._rotate()
+
+    def _allowance(self) -> int:
+        size = part_size(self._cap)
+        return min(size // _LOOKS, size - os.fstat(self._files[self._own]).st_size)
+
+    def _rotate(self) -> None:
+        self._room = _UNBOUNDED  # if this fails, the run's end is still logged
+        if self._own not in self._files:
+            return
+        try:
+            if self._allowance() <= 0:  # it is full, whether or not another run has closed it
+                if self._rotation is None:
+                    from enforcer.core.audit.rotation import Rotation
+
+                    self._rotation = Rotation(self._own, self._cap, self.session, self.tell)
+                os.close(self._files.pop(self._own))
+                try:
+                    self._rotation.turn()
+                finally:
+                    self._files = {self._own: _open(self._own, own=True), **self._files}
+            self._room = self._allowance()
+        except OSError as error:
+            raise EnforcerError(f"cannot rotate the audit log {self._own}: {error.strerror}; the run stops") from None
+
+
+def _notices(messages: Iterable[str]) -> None:
+    for message in messages:
+        notice(message)
+
+
+@lru_cache(maxsize=256)
+def _verdict_fields(verdict: Verdict) -> str:
+    remedy = {"remedy": verdict.remedy} if verdict.remedy and not verdict.allowed else {}
+    return encode({"action": verdict.action, "rule_id": verdict.rule_id, "reason": verdict.reason} | remedy)[1:-1]
+
+
+def _open(path: str, own: bool) -> int:
+    try:
+        if own:
+            _end_line(fd := _open_part(path), fd)
+            return fd
+        fd = os.open(path, _APPEND, 0o600)
+        status = os.fstat(fd)
+        if stat.S_ISREG(status.st_mode) and status.st_size and os.access(path, os.R_OK):
+            with open(path, "rb") as file:
+                _end_line(fd, file.fileno())
+    except OSError as error:
+        raise EnforcerError(f"cannot open the audit log {path}: {error.strerror}") from None
+    return fd
+
+
+def _open_part(path: str) -> int:
+    """The lock keeps other runs from dropping it. No child inherits it, and closing any descriptor of it lets go."""
+    while True:
+        fd = os.open(path, _APPEND & ~os.O_WRONLY | os.O_RDWR, 0o600)
+        fcntl.lockf(fd, fcntl.LOCK_SH)
+        if os.fstat(fd).st_nlink:
+            return fd
+        os.close(fd)
+
+
+def _end_line(fd: int, readable: int) -> None:
+    """Or the first event would be glued to a torn one."""
+    if (size := os.fstat(fd).st_size) and os.pread(readable, 1, size - 1) != b"\n":
+        os.write(fd, b"")  # waits for another run's write, if the line is only on its way
+        if os.fstat(fd).st_size == size:
+            os.write(fd, b"\n")
+
+
+def _append(fd: int, line: bytes) -> None:
+    written = 0
+    try:
+        while written < len(line):
+            written += os.write(fd, line[written:])
+    except OSError:
+        status = os.fstat(fd)
+        # Take half a line back, unless another run has appended since.
+        if written and stat.S_ISREG(status.st_mode) and os.lseek(fd, 0, os.SEEK_CUR) == status.st_size:
+            os.ftruncate(fd, status.st_size - written)
+        raise

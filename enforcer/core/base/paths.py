@@ -1,0 +1,120 @@
+"""Absolute, normalised paths as plain strings (pathlib costs too much at start-up)."""
+
+import errno
+import os
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from enforcer.core.startup.light import NamedTuple
+
+MAX_LINKS = 40  # the kernel's MAXSYMLINKS
+
+
+def within(path: str, tree: str) -> bool:
+    return path == tree or tree == "/" or path.startswith(tree + "/")
+
+
+def within_any(path: str, trees: Iterable[str]) -> bool:
+    return any(within(path, tree) for tree in trees)
+
+
+def child(directory: str, name: str) -> str:
+    return f"/{name}" if directory == "/" else f"{directory}/{name}"
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def base(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part and part != "."]
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, then each directory above it."""
+    while path != "/":
+        yield path
+        path = path.rpartition("/")[0] or "/"
+    yield "/"
+
+
+def nearest(path: str, known: Container[str]) -> str | None:
+    """The deepest of ``known`` that is the path or lies above it."""
+    while path not in known:
+        if path == "/":
+            return None
+        path = path.rpartition("/")[0] or "/"
+    return path
+
+
+class Trace(NamedTuple):
+    """Where a path leads."""
+
+    path: str
+    links: tuple[str, ...]  # every symlink crossed
+    aliases: tuple[str, ...]  # those of them that stood for the last component
+
+
+def link_target(path: str) -> str | None:
+    """What a symlink holds; None for anything else, and under /proc, where the answer depends on who asks."""
+    if path.startswith("/proc/"):
+        return None
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def trace(path: str, read_link: Callable[[str], str | None] = link_target) -> Trace:
+    """Resolve an absolute path as the kernel would, remembering the symlinks on the way."""
+    here = ""
+    pending = path.split("/")[::-1]
+    links: list[str] = []
+    aliases: list[str] = []
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            here = here.rpartition("/")[0]
+        elif name and name != ".":
+            step = f"{here}/{name}"
+            target = read_link(step)
+            if target is None:
+                here = step
+                continue
+            if len(links) == MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+            links.append(step)
+            if not pending:
+                aliases.append(step)
+            if target.startswith("/"):
+                here = ""
+            pending += target.split("/")[::-1]
+    return Trace(here or "/", tuple(links), tuple(aliases))
+
+
+def resolve(path: str) -> str:
+    """The path without symlinks. A loop of them leads nowhere, so it is returned as it is."""
+    try:
+        return trace(path).path
+    except OSError:
+        return path
+
+
+def changed_since(path: str, moment_ns: int) -> bool:
+    """Whether the file, or a symlink on the way to it, has. If that cannot be told, it has."""
+    try:
+        way = trace(path)
+        return any(os.lstat(each).st_ctime_ns >= moment_ns for each in (way.path, *way.links))
+    except OSError:
+        return True
+
+
+def on_search_path(name: str, search_path: str) -> Iterator[str]:
+    """Each executable file that a shell could mean by ``name``, best first."""
+    for directory in search_path.split(":"):
+        candidate = os.path.join(directory, name)
+        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+            yield os.path.abspath(candidate)

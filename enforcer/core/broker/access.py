@@ -1,0 +1,90 @@
+"""Ask the policy about a resolved spot."""
+
+import errno
+import fcntl
+import os
+from functools import cached_property
+
+from enforcer.core.broker.caller import failure
+from enforcer.core.broker.files.created_files import Ledger
+from enforcer.core.broker.files.git_checkouts import Checkouts
+from enforcer.core.broker.files.shared_dev import SharedPlaces
+from enforcer.core.broker.protocol import DeniedError
+from enforcer.core.broker.resolver import Spot, by_descriptor
+from enforcer.core.linux.libc import syscall
+from enforcer.core.linux.mount import AT_FDCWD
+from enforcer.core.plan.files.path_rules import PathRules
+from enforcer.core.policy.files.rules import HIDE, READ, WRITE
+from enforcer.core.policy.verdict import DEFAULT_RULE, Verdict
+
+ACCESS_BY_MODE = {os.O_RDONLY: (READ,), os.O_WRONLY: (WRITE,), os.O_RDWR: (READ, WRITE), os.O_ACCMODE: (READ, WRITE)}
+
+# Java and Chromium try these at every start and do without. Reported, they would trip --fail-on-deny.
+_OPTIONAL_TUNING = ("/coredump_filter", "/oom_score_adj")
+
+
+class Warrant:
+    """Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads."""
+
+    def __init__(self, rules: PathRules, shared: SharedPlaces) -> None:
+        self.rules = rules
+        self.shared = shared
+        self.ledger = -1  # the supervisor sends it before the first call
+        self._streams: set[tuple[int, int, str]] = set()
+        for fd in (0, 1, 2):
+            status, mode = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            accesses = (READ, WRITE) if os.isatty(fd) else ACCESS_BY_MODE[mode]
+            self._streams.update((status.st_dev, status.st_ino, access) for access in accesses)
+
+    @cached_property
+    def checkouts(self) -> Checkouts:
+        """Made on first use, from when the rules have a leeway."""
+        return Checkouts(self.rules, Ledger(self.ledger))
+
+    def may_claim(self, spot: Spot, by_checkout: bool = True) -> bool:
+        """Whether a hidden name may be given to a file that is to be the run's own."""
+        if (
+            HIDE not in self.rules.live
+            or not self.rules.limits[HIDE].match(spot.path)
+            or self.rules.is_public(spot.path)
+        ):
+            return False
+        return self.checkouts.may_claim(spot, by_checkout)
+
+    def require(self, op: str, access: str, spot: Spot, directory: bool | None = None) -> None:
+        """Raise unless the access is allowed. ``directory`` says what is being made, if the spot is empty."""
+        if not spot.name and not _has_a_place(spot):
+            return
+        denial = self.rules.denial(access, spot.path, spot.is_directory if directory is None else directory)
+        denial = denial or self.shared.denial(spot)
+        if denial and not (op == "open" and self._is_stream(access, spot, denial)):
+            self.refuse(op, access, spot, denial)
+
+    def refuse(self, op: str, access: str, spot: Spot, denial: Verdict) -> None:
+        # Programs try what their user could never do, such as caching bytecode in /usr. That is not ours to report.
+        if denial.rule_id == DEFAULT_RULE and not _user_could(access, spot):
+            raise failure(errno.EACCES)
+        if spot.path.startswith("/proc/") and spot.path.endswith(_OPTIONAL_TUNING):
+            raise failure(errno.EACCES)
+        raise DeniedError(op, spot.path, denial, errno.EACCES)
+
+    def _is_stream(self, access: str, spot: Spot, denial: Verdict) -> bool:
+        identity = spot.status and (spot.status.st_dev, spot.status.st_ino, access)
+        return identity in self._streams and denial.rule_id in (DEFAULT_RULE, self.shared.RULE)
+
+
+def _has_a_place(spot: Spot) -> bool:
+    """Pipes, sockets and memory files are in no directory, so no pattern is about them."""
+    nameless = spot.path.startswith("/memfd:") and spot.status is not None and spot.status.st_nlink == 0
+    return spot.path.startswith("/") and not nameless
+
+
+def _user_could(access: str, spot: Spot) -> bool:
+    path = f"{by_descriptor(spot.fd)}/{spot.name}" if spot.name and spot.status else by_descriptor(spot.fd)
+    try:
+        syscall("faccessat", AT_FDCWD, os.fsencode(path), os.W_OK if access == WRITE else os.R_OK)
+    except PermissionError:
+        return False
+    except OSError:  # on a read-only mount, which is our doing, the kernel has checked the mode first
+        pass
+    return True

@@ -1,0 +1,44 @@
+"""Calls that may block for ever, such as opening a FIFO, wait in a process of their own."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from types import FrameType
+
+from enforcer.core.broker import protocol as wire
+from enforcer.core.broker.caller import Caller
+from enforcer.core.linux import procfs
+from enforcer.core.startup.light import signal
+
+_CHECK_SECONDS = 0.05
+_ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller's handler asks
+
+
+def wait_elsewhere(caller: Caller, finish: Callable[[], None]) -> None:
+    """``finish`` blocks, then answers the caller. It is given up if the caller dies or has a signal to handle."""
+    process, thread = caller.ask(wire.IDS)
+    if os.fork():
+        return
+
+    def check(number: int, frame: FrameType | None) -> None:
+        if not caller.listener.waiting(caller.request.id):
+            os._exit(0)
+        if procfs.has_signal_to_handle(f"{process}/task/{thread}"):
+            raise OSError(_ERESTARTSYS, "interrupted")
+
+    try:
+        signal.signal(signal.SIGALRM, check)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+        signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
+        finish()
+    except OSError as error:
+        stop_checking()
+        with contextlib.suppress(OSError):
+            caller.fail(error.errno or 0)
+    finally:
+        os._exit(0)
+
+
+def stop_checking() -> None:
+    """For ``finish`` to call once its wait is over."""
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)

@@ -1,0 +1,74 @@
+"""The thread whose call is being served."""
+
+import errno
+import os
+from collections.abc import Sequence
+
+from enforcer.core.broker import protocol as wire
+from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.seccomp import Listener
+from enforcer.core.startup.light import Any
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+class Caller:
+    """Also owns the descriptors opened on its behalf, which are closed before it hears the answer."""
+
+    def __init__(self, request: wire.Request, fds: list[int], listener: Listener, supervisor: Channel) -> None:
+        self.request = request
+        self.listener = listener
+        self._supervisor = supervisor
+        self.passed = fds
+        self.rerouted = False  # its names were changed, so the kernel cannot be left to make the call
+        self._held = list(fds)
+
+    def hold(self, fd: int) -> int:
+        self._held.append(fd)
+        return fd
+
+    def release(self) -> None:
+        while self._held:
+            os.close(self._held.pop())
+
+    def next_passed(self) -> int:
+        return self.passed.pop(0)
+
+    def peek_passed(self) -> int:
+        return self.passed[0]
+
+    def ask(self, question: str, detail: object = None, fds: Sequence[int] = ()) -> Any:
+        """The supervisor's answer, or the descriptor that came with it. Its errors are raised here."""
+        self._supervisor.send(question, (self.request.thread, detail), fds)
+        kind, answer, received = self._supervisor.receive()
+        if kind != question:
+            raise failure(answer or errno.EIO)
+        return self.hold(received[0]) if received else answer
+
+    def tell(self, rule: str, path: str, message: str) -> None:
+        """Waits, or the run could end before the user has heard."""
+        self.ask(wire.TOLD, (rule, self.request.op, path, message))
+
+    def succeed(self) -> None:
+        self.release()
+        self.listener.answer(self.request.id, 0)
+
+    def fail(self, code: int) -> None:
+        self.release()
+        self.listener.answer(self.request.id, code)
+
+    def give(self, fd: int, close_on_exec: bool, sole: bool) -> None:
+        """Return a descriptor that is held. With ``sole``, our copy is closed before the caller goes on.
+
+        A writable copy would keep its file from being executed, and a FIFO's would pass for a reader.
+        """
+        if sole or not self.listener.add_and_return(self.request.id, fd, close_on_exec):
+            number = self.listener.add_descriptor(self.request.id, fd, close_on_exec)
+            self.release()
+            self.listener.answer(self.request.id, 0, number)
+
+    def leave_to_supervisor(self, kind: str, detail: object) -> None:
+        self.release()
+        self._supervisor.send(kind, (self.request.thread, (self.request.id, detail)))

@@ -1,0 +1,72 @@
+"""The broker's record of what the run has made, in a memory file that the masker reads too.
+
+Each holds the lock while it looks and acts, so the masker never covers a file that is about to be entered here.
+"""
+
+import contextlib
+import fcntl
+import marshal
+import os
+from collections.abc import Iterator
+
+from enforcer.core.plan.files.exemptions import Checkout, Leeway
+
+_MAX_FILES = 256  # each takes one of the broker's descriptors
+
+Identity = tuple[int, int]
+
+
+class Ledger:
+    def __init__(self, fd: int) -> None:
+        self.leeway = Leeway(self._is_own)
+        self.expected: set[str] = set()  # hidden names that the call being served is about to fill
+        self._fd = fd
+        self._files: dict[Identity, int] = {}  # each is held open, so that the host's next file cannot get its number
+        self._loaded = b""
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._locked():
+            if (content := os.pread(self._fd, os.fstat(self._fd).st_size, 0)) != self._loaded:
+                checkouts, self._files = marshal.loads(content)
+                self.leeway.set((root, Checkout(*fields)) for root, fields in checkouts)
+                self._loaded = content
+            yield
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._locked():
+            try:
+                yield
+            finally:
+                self.expected.clear()
+                checkouts = [(root, tuple(checkout)) for root, checkout in self.leeway.checkouts.items()]
+                os.pwrite(self._fd, marshal.dumps((checkouts, self._files)), 0)  # it ends itself, so a tail may stay
+
+    def has_room(self) -> bool:
+        for identity in [identity for identity, fd in self._files.items() if not os.fstat(fd).st_nlink]:
+            os.close(self._files.pop(identity))
+        return len(self._files) + len(self.expected) < _MAX_FILES
+
+    def enter(self, pinned: int) -> None:
+        """Record the file behind a descriptor as the run's own."""
+        status = os.fstat(pinned)
+        if not self.holds(status):
+            self._files[status.st_dev, status.st_ino] = os.dup(pinned)
+
+    def holds(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) in self._files
+
+    def _is_own(self, path: str) -> bool:
+        try:
+            return self.holds(os.lstat(path))
+        except OSError:
+            return path in self.expected
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        fcntl.lockf(self._fd, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._fd, fcntl.LOCK_UN)

@@ -1,0 +1,61 @@
+"""/dev/shm and /dev/pts where there is no mount namespace to give the run its own.
+
+The sandbox shares them with the host, and may use only the entries that it made.
+"""
+
+import contextlib
+import fcntl
+import os
+import struct
+
+from enforcer.core.base import paths
+from enforcer.core.broker.resolver import Spot
+from enforcer.core.plan.files.view import SHARED_MEMORY, TERMINALS_FOLDER
+from enforcer.core.policy.verdict import DENY, Verdict
+
+_TIOCGPTN = 0x80045430
+
+
+class SharedPlaces:
+    RULE = "<shared>"
+
+    def __init__(self, folders: tuple[str, ...]) -> None:
+        self._folders = folders
+        self._made: dict[str, int] = {}  # each entry's inode
+        # A terminal's name and inode number are given out again, so its node is held: that is unlinked when it ends.
+        self._terminals: dict[str, int] = {}
+
+    def denial(self, spot: Spot) -> Verdict | None:
+        if (entry := self._entry(spot.path)) is None or not os.path.lexists(entry) or self._is_ours(entry):
+            return None
+        return Verdict(DENY, self.RULE, f"{entry} belongs to a program outside the sandbox")
+
+    def note_made(self, path: str) -> None:
+        if self._folders and path == self._entry(path) and paths.within(path, SHARED_MEMORY):
+            with contextlib.suppress(OSError):
+                self._made[path] = os.lstat(path).st_ino
+
+    def note_opened(self, spot: Spot, fd: int) -> None:
+        if self._folders and spot.path in ("/dev/ptmx", "/dev/pts/ptmx"):
+            (number,) = struct.unpack("I", fcntl.ioctl(fd, _TIOCGPTN, bytes(4)))
+            path = f"{TERMINALS_FOLDER}/{number}"
+            if path in self._terminals:
+                os.close(self._terminals.pop(path))
+            self._terminals[path] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+
+    def leftovers(self) -> list[str]:
+        return [path for path in self._made if self._is_ours(path)]
+
+    def _entry(self, path: str) -> str | None:
+        for folder in self._folders:
+            if path.startswith(folder + "/") and path != "/dev/pts/ptmx":
+                return f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
+        return None
+
+    def _is_ours(self, entry: str) -> bool:
+        if entry in self._terminals:
+            return os.fstat(self._terminals[entry]).st_nlink > 0
+        try:
+            return self._made.get(entry) == os.lstat(entry).st_ino
+        except OSError:
+            return False

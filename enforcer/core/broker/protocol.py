@@ -1,0 +1,46 @@
+"""What the supervisor and the broker say to each other."""
+
+from enforcer.core.policy.verdict import Verdict
+from enforcer.core.startup.light import Any, NamedTuple
+
+LISTENER = "listener"  # comes first, with the descriptor that calls are answered on, and the ledger's
+CALL = "call"
+UNREADABLE = "\0"
+
+# The broker's questions, each answered at once.
+IDS = "ids"  # the caller's process and thread ids, as the sandbox's /proc numbers them
+DESCRIPTOR = "descriptor"  # an O_PATH descriptor for one of the caller's
+TERMINAL = "terminal"  # the caller's session and controlling terminal
+GIT_CONFIG = "git-config"  # judge a new git config, and install it
+GIT_HOOKS = "git-hooks"  # the relative folders of hooks that a new checkout's config would name
+TOLD = "told"  # log something that was allowed, and tell the user
+SEEN = "seen"  # record an access of a learning or trial run
+TRASH = "trash"  # save a file that is about to be removed; the answer comes when that is done
+REDIRECTED = "redirected"  # log a change that goes to a copy, and tell the caller
+
+# Calls that the broker leaves to the supervisor to finish.
+DENIED = "denied"  # log it, then fail it
+RESULT = "result"  # copy bytes to the caller, then return
+BY_CALLER = "by-caller"  # have the caller make it again, on another path; also such a call's op
+
+
+class Request(NamedTuple):
+    """One trapped call. A descriptor travels with it for each name that is not absolute, and for a socket."""
+
+    id: int
+    thread: int  # as the supervisor numbers it
+    op: str
+    names: tuple[str, ...]  # an empty one means its descriptor's own file
+    arguments: tuple[Any, ...]
+    umask: int
+
+
+def unreadable_name(code: int) -> str:
+    """Stands for a name that is to fail with this error once its turn comes. No path holds the first character."""
+    return f"{UNREADABLE}{code}"
+
+
+class DeniedError(Exception):
+    def __init__(self, op: str, subject: str, verdict: Verdict, code: int) -> None:
+        super().__init__(verdict.reason)
+        self.report = (op, subject, tuple(verdict), code)

@@ -1,0 +1,180 @@
+"""Resolve a path as its caller would see it, to descriptors that pin the answer."""
+
+import errno
+import os
+import stat
+
+from enforcer.core.base import paths
+from enforcer.core.broker import protocol as wire
+from enforcer.core.broker.caller import Caller, failure
+from enforcer.core.linux import mount
+from enforcer.core.startup.light import NamedTuple
+
+_DIRECTORY = os.O_PATH | os.O_DIRECTORY
+_DELETED = " (deleted)"
+_SELVES = ("/proc/self", "/proc/thread-self")
+# A process may open anything in its own /proc directory. These are what the broker would show to anyone.
+_PUBLIC = frozenset(("stat", "statm", "status", "cmdline", "comm", "cgroup", "mountinfo", "mounts", "task", "limits"))
+
+
+class Spot(NamedTuple):
+    """A name in a directory, which may not exist. With no name, ``fd`` is the file itself."""
+
+    fd: int
+    name: str
+    path: str  # absolute and free of symlinks; for a pipe or a socket, whatever /proc calls it
+    status: os.stat_result | None
+    absence: int = errno.ENOENT  # why there is no status
+
+    @property
+    def is_directory(self) -> bool:
+        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_dots(self) -> bool:
+        return self.name.rstrip("/") in (".", "..")
+
+    @property
+    def is_link(self) -> bool:
+        return self.status is not None and stat.S_ISLNK(self.status.st_mode)
+
+
+def by_descriptor(fd: int) -> str:
+    """A path that leads to exactly this file."""
+    return f"/proc/self/fd/{fd}"
+
+
+class Resolver:
+    def __init__(self) -> None:
+        self.root = os.open("/", _DIRECTORY)
+        self._descriptors = os.open("/proc/self/fd", _DIRECTORY)
+        self._own_proc = "/proc/" + os.readlink("/proc/self")
+        self.stand_ins: dict[str, int] = {}  # files in memory, by the vacant names that lead to them
+
+    def entry(self, caller: Caller, path: str) -> Spot:
+        """The last component itself, for a call that makes, moves or removes a name. A final slash stays on it."""
+        name = path.rstrip("/") or "/."
+        slash = "/" * path.endswith("/")
+        spot = _Walk(self, caller).find(self._start(caller, path), name, follow=False)
+        return spot._replace(name=(spot.name or name.rpartition("/")[2]) + slash)
+
+    def target(self, caller: Caller, path: str, follow: bool) -> Spot:
+        """What the path leads to. An empty one is the descriptor that came with it."""
+        start = self._start(caller, path)
+        spot = _Walk(self, caller).find(start, path, follow) if path else self.itself(start)
+        return self.itself(self.stand_ins[spot.path]) if spot.status is None and spot.path in self.stand_ins else spot
+
+    def pin(self, caller: Caller, spot: Spot) -> int:
+        """An O_PATH descriptor for a spot that exists."""
+        return caller.hold(mount.open_at(spot.fd, spot.name, os.O_PATH | os.O_NOFOLLOW)) if spot.name else spot.fd
+
+    def itself(self, fd: int) -> Spot:
+        status = os.fstat(fd)
+        path = self.path_of(fd)
+        self.guard(path)
+        return Spot(fd, "", path.removesuffix(_DELETED) if _is_deleted(path, status) else path, status)
+
+    def path_of(self, fd: int) -> str:
+        return "/" if fd == self.root else os.readlink(str(fd), dir_fd=self._descriptors)
+
+    def own_name(self, caller: Caller, link: str) -> str:
+        """What /proc/self or /proc/thread-self holds for the caller; nothing for any other link."""
+        if link not in _SELVES:
+            return ""
+        process, thread = caller.ask(wire.IDS)
+        return f"{process}" if link == _SELVES[0] else f"{process}/task/{thread}"
+
+    def guard(self, path: str) -> None:
+        if path.startswith(self._own_proc) and paths.within(path, self._own_proc):
+            inner = [name for name in paths.parts(path)[2:] if not name.isdigit()]
+            if not _PUBLIC.issuperset(inner):
+                raise failure(errno.EACCES)
+
+    def _start(self, caller: Caller, path: str) -> int:
+        if path[:1] == "/":
+            return self.root
+        if path[:1] == wire.UNREADABLE:
+            raise failure(int(path[1:]))
+        return caller.next_passed()
+
+
+def _is_deleted(path: str, status: os.stat_result) -> bool:
+    """A file may really be called "x (deleted)"."""
+    if not path.endswith(_DELETED):
+        return False
+    try:
+        return not os.path.samestat(status, os.lstat(path))
+    except OSError:
+        return True
+
+
+class _Walk:
+    """The kernel walks whatever holds no symlink. Links are followed here, since /proc/self would mean the broker."""
+
+    def __init__(self, resolver: Resolver, caller: Caller) -> None:
+        self._resolver = resolver
+        self._caller = caller
+        self._links = 0
+
+    def find(self, start: int, path: str, follow: bool) -> Spot:
+        head, slash, name = path.rpartition("/")
+        directory = self._directory(start, head + slash) if slash else start
+        if name in ("", ".", ".."):
+            return self._resolver.itself(self._open_directory(directory, name or "."))
+        here = paths.child(self._resolver.path_of(directory), name)
+        self._resolver.guard(here)
+        try:
+            status = os.lstat(name, dir_fd=directory)
+        except FileNotFoundError:
+            return Spot(directory, name, here, None)
+        except PermissionError:
+            return self._own_descriptor(here, follow)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG or follow:
+                raise
+            return Spot(directory, name, here, None, error.errno)  # rename looks for both directories before it says so
+        if follow and stat.S_ISLNK(status.st_mode):
+            return self._follow(directory, name, here, status)
+        return Spot(directory, name, here, status)
+
+    def _own_descriptor(self, path: str, follow: bool) -> Spot:
+        """A caller that is not dumpable can look in its /proc/self/fd, where nobody else can."""
+        folder, _, number = path.rpartition("/fd/")
+        if follow and folder.startswith("/proc/") and number.isdigit():
+            process, thread = self._caller.ask(wire.IDS)
+            if folder in (f"/proc/{process}", f"/proc/{process}/task/{thread}"):
+                return self._resolver.itself(self._caller.ask(wire.DESCRIPTOR, int(number)))
+        raise failure(errno.EACCES)
+
+    def _open_directory(self, start: int, path: str) -> int:
+        return self._caller.hold(mount.open_at(start, path, _DIRECTORY))
+
+    def _directory(self, start: int, path: str) -> int:
+        try:
+            return self._open_directory(start, path)
+        except OSError as error:
+            if error.errno != errno.ELOOP:
+                raise
+        here = self._resolver.root if path.startswith("/") else start
+        for name in paths.parts(path):
+            spot = self.find(here, name, follow=True)
+            here = self._open_directory(spot.fd, spot.name or ".")
+        return here
+
+    def _follow(self, directory: int, name: str, here: str, status: os.stat_result) -> Spot:
+        self._links += 1
+        if self._links > paths.MAX_LINKS:
+            raise failure(errno.ELOOP)
+        if here.startswith("/proc/") and paths.parts(here)[1].isdigit():  # it leads to a file, not to a path
+            return self._resolver.itself(self._caller.hold(os.open(name, os.O_PATH, dir_fd=directory)))
+        _check_protected_link(directory, status)
+        target = self._resolver.own_name(self._caller, here) or os.readlink(name, dir_fd=directory)
+        return self.find(self._resolver.root if target.startswith("/") else directory, target, follow=True)
+
+
+def _check_protected_link(directory: int, link: os.stat_result) -> None:
+    """As fs.protected_symlinks has it: in a shared, sticky directory, follow only one's own links and its owner's."""
+    if link.st_uid != os.geteuid():
+        folder = os.fstat(directory)
+        if folder.st_mode & 0o1002 == 0o1002 and folder.st_uid != link.st_uid:
+            raise failure(errno.EACCES)

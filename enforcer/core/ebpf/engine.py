@@ -1,0 +1,114 @@
+"""The way in: open this build's programs, loading them if this is their first use since boot.
+
+engine = Engine(cache, (CGROUP_LAYER, LSM_LAYER))   # see ``layers`` and ``missing``
+run = engine.register()
+pid = cgroup.clone_into(run.cgroup_fd, flags)       # init builds the sandbox, then waits
+run.set_root(root); run.confine(dfa); run.set_routes(routes); run.verify_execs()
+...                                                 # poll ``run.events_fd``
+run.close(); engine.close()
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterable
+
+from enforcer import __version__
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.ebpf import layout
+from enforcer.core.ebpf.cgroup_rules import Run
+from enforcer.core.ebpf.dirs import Home, find_home
+from enforcer.core.ebpf.errors import NOT_ROOT, UnavailableError, refusal
+from enforcer.core.ebpf.layout import CGROUP_LAYER, LSM_LAYER
+from enforcer.core.ebpf.slots import Registry
+from enforcer.core.linux import bpf, procfs
+from enforcer.core.startup.digest import sha256_hex
+from enforcer.core.state.cache import Cache
+from enforcer.core.state.dirs import shipped
+
+NAME = "enforcer"  # of the folders under /run, the bpffs and the cgroup hierarchy
+
+
+class Engine:
+    """A layer that cannot be had is no error. That is remembered until the next boot, unless ``retry`` is set."""
+
+    def __init__(self, cache: Cache, wanted: Iterable[str], retry: bool = False, name: str = NAME) -> None:
+        self.layers: list[str] = []
+        self.missing: dict[str, UnavailableError] = {}
+        self._registry: Registry | None = None
+        self._programs: dict[str, int] = {}
+        self._use: int | None = None
+        wanted = list(wanted)
+        try:
+            if os.geteuid() != 0:
+                raise UnavailableError(NOT_ROOT, "needs root; start the enforcer with sudo")
+            self._open(find_home(name), cache, wanted, retry)
+        except (UnavailableError, OSError) as error:
+            self.close()
+            self.missing = dict.fromkeys(wanted, refusal(error) if isinstance(error, OSError) else error)
+
+    def register(self) -> Run:
+        if self._registry is None:
+            raise ValueError("the engine has no layer")
+        try:
+            return Run(self._registry, self._programs, LSM_LAYER in self.layers)
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise RefusedError(
+                f"cannot set up the run's cgroup and maps ({where}{error.strerror}); --without bpf does without them"
+            ) from None
+
+    def close(self) -> None:
+        """After its runs. The programs stay pinned, for the next launch."""
+        if self._registry:
+            self._registry.close()
+        for fd in (*self._programs.values(), *([] if self._use is None else [self._use])):
+            os.close(fd)
+        self.layers, self._registry, self._programs, self._use = [], None, {}, None
+
+    def _open(self, home: Home, cache: Cache, wanted: list[str], retry: bool) -> None:
+        build = f"{_digest()}_{home.cgroup_root}"
+        self._use = home.lock(f"{build}.use", fcntl.LOCK_SH)
+        for layer in wanted:
+            try:
+                if not os.path.isdir(f"{home.pins}/{build}/{layer}"):
+                    _install(home, cache, build, layer, retry)
+                self.layers.append(layer)
+            except UnavailableError as error:
+                self.missing[layer] = error
+        if self.layers:
+            self._registry = Registry(home, build)
+        for hook in layout.CGROUP_HOOKS if CGROUP_LAYER in self.layers else ():
+            self._programs[hook] = bpf.open_pinned(f"{home.pins}/{build}/{CGROUP_LAYER}/{hook}")
+
+
+def _digest() -> str:
+    """Of all that the pinned objects are made from."""
+    folder = shipped("bpf")
+    sources = [f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.endswith((".c", ".h"))]
+    return sha256_hex(b"".join(map(procfs.read, (layout.__file__, *sources))) + __version__.encode())[:16]
+
+
+def _circumstances() -> str:
+    """A root that is itself confined may fail where another would not, and must not speak for it."""
+    lines = procfs.read("/proc/self/status").splitlines()
+    powers = b"".join(line for line in lines if line.startswith((b"CapEff", b"Seccomp", b"NoNewPrivs")))
+    return sha256_hex(powers + os.fsencode(os.readlink("/proc/self/ns/user")))[:8]
+
+
+def _install(home: Home, cache: Cache, build: str, layer: str, retry: bool) -> None:
+    note = f"{home.runtime}/{build}.{layer}.{_circumstances()}.failed"
+    boot = procfs.read("/proc/sys/kernel/random/boot_id").decode().strip()
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        noted_in, cause, detail = procfs.read(note).decode().split("\n", 2)
+        if noted_in == boot and not retry:
+            raise UnavailableError(cause, detail)
+    from enforcer.core.ebpf.install import install
+
+    try:
+        install(home, cache, build, layer)
+    except UnavailableError as error:
+        with open(f"{note}.{os.getpid()}", "wb") as file:
+            file.write(f"{boot}\n{error.cause}\n{error.detail}".encode(errors="replace"))
+        os.replace(file.name, note)
+        raise

@@ -1,0 +1,78 @@
+"""Which destinations the kernel may refuse by itself. Whatever it passes, the proxy still judges."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from enforcer.core.policy.match import addresses
+from enforcer.core.policy.match.addresses import SYNTHETIC_IPV4, SYNTHETIC_IPV6, Range, parse_address, parse_range
+from enforcer.core.policy.network.ask_evaluator import if_approved
+from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import DEFAULT_RULE
+
+ANY_PORT = 0
+_EVERYWHERE = parse_range("::/0")
+
+
+class Route(NamedTuple):
+    """The narrowest range that holds a destination decides; of two alike, the one that names the port."""
+
+    span: Range
+    port: int
+    denied_by: str  # a rule's id, or "" to pass
+
+
+def policy_routes(network: Network) -> list[Route]:
+    """For a sandbox in a network namespace of its own. Its loopback and port 53 always pass."""
+    judge = NetworkJudge(network := if_approved(network))
+    routes = [Route(_EVERYWHERE, ANY_PORT, "network.block" if network.block else DEFAULT_RULE)]
+    if not network.block:
+        routes += [Route(_EVERYWHERE, each.port or ANY_PORT, "") for each in network.allowed_hosts if each.host == "*"]
+        routes += [Route(span, ANY_PORT, "") for span in network.allowed_cidrs]
+        routes += _ruled(network)
+    routes += [Route(span, ANY_PORT, "<metadata>") for span in addresses.FORBIDDEN]
+    # A name's address may be dialled before the kernel has heard of it.
+    routes += [Route(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
+    ruled = (pattern for rule in network.rules for pattern in rule.hosts)
+    named: dict[str, set[int]] = {}
+    for pattern in (*network.allowed_hosts, *network.denied_hosts, *network.route_hosts, *ruled):
+        named.setdefault(pattern.host, set()).update(filter(None, [pattern.port]))
+    anywhere = named.get("*", set()) | {port for rule in network.rules for port in rule.ports}
+    # A redirected name's address is judged as that name, which only the proxy knows.
+    answers = {each.host for each in network.redirects.dns} if network.redirects and not network.block else set()
+    for host in (*named, *answers):
+        if (address := parse_address(host)) is not None:
+            ports = {ANY_PORT: ""} if host in answers else _by_port(judge, host, named[host] | anywhere)
+            routes += [Route(Range(address, address, host), port, denied_by) for port, denied_by in ports.items()]
+    return list({(route.span[:2], route.port): route for route in routes}.values())
+
+
+def _ruled(network: Network) -> Iterator[Route]:
+    """What a rule allows to some program."""
+    for rule in (rule for rule in network.rules if rule.verdict.allowed):
+        ports = rule.ports or (ANY_PORT,)
+        spans = rule.cidrs if rule.cidrs or rule.hosts else (_EVERYWHERE,)
+        yield from (Route(span, port, "") for span in spans for port in ports)
+        yield from (
+            Route(_EVERYWHERE, each.port or port, "") for each in rule.hosts if each.host == "*" for port in ports
+        )
+
+
+def name_ports(network: Network, judge: NetworkJudge, name: str) -> dict[int, str]:
+    """For ``Run.set_name``: the rule that denies each port of a name, or "". ANY_PORT stands for the rest."""
+    patterns = (*network.allowed_hosts, *network.denied_hosts, *(each for rule in network.rules for each in rule.hosts))
+    ports = {each.port for each in (*patterns, *network.route_hosts) if each.port}
+    return _by_port(judge, name, ports.union(*(rule.ports for rule in network.rules)))
+
+
+def _by_port(judge: NetworkJudge, host: str, mentioned: Iterable[int]) -> dict[int, str]:
+    def denied_by(port: int) -> str:
+        verdict = judge.connect(host, port)
+        return "" if verdict.allowed else verdict.rule_id
+
+    if ceiling := judge.network.ceiling:
+        patterns = (*ceiling.allowed_hosts, *ceiling.denied_hosts, *ceiling.route_hosts)
+        mentioned = {*mentioned, *(each.port for each in patterns if each.port)}
+    found = {port: denied_by(port) for port in mentioned}
+    rest = denied_by(next((port for port in range(1, 65536) if port not in found), 1))
+    return {ANY_PORT: rest} | {port: rule for port, rule in found.items() if rule != rest}

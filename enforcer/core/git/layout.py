@@ -1,0 +1,87 @@
+"""The files that tell git where its config and hooks are, which git itself must be able to write."""
+
+import itertools
+import os
+
+from enforcer.core.base import paths
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match.globs import Pattern
+
+CONFIG = "config"  # judged key by key
+POINTER = "pointer"  # a .git file: where a worktree's or a submodule's git directory is
+COMMON = "commondir"  # where a worktree's git directory finds the rest; always COMMON_CONTENT
+BACKLINK = "gitdir"  # where a worktree is; git runs nothing by it
+
+COMMON_CONTENT = b"../..\n"
+
+# How the name of each hook that git runs begins. A hook's manager keeps its scripts under such a name too.
+_HOOKS = (
+    *("pre-", "post-", "p4-", "applypatch-msg", "prepare-commit-msg", "commit-msg", "update", "proc-receive"),
+    *("reference-transaction", "push-to-checkout", "sendemail-validate", "fsmonitor-watchman"),
+)
+
+
+def is_about_git(pattern: Pattern) -> bool:
+    """Whether it is a profile's pattern over a git directory."""
+    return pattern.rank == BUILT_IN and ("/.git/" in pattern.text + "/" or "GIT_DIR" in pattern.text)
+
+
+def yields_to_checkouts(pattern: Pattern) -> bool:
+    """Whether it is a profile's search for a name that a repository may track."""
+    return pattern.rank == BUILT_IN and pattern.floating and not pattern.exception and not is_about_git(pattern)
+
+
+def in_linked_git_dir(path: str) -> bool:
+    """Whether it lies where git names directories after submodules and worktrees."""
+    return path.partition("/.git/")[2].partition("/")[0] in ("modules", "worktrees")
+
+
+def without_namesakes(path: str) -> str:
+    """The path, less each ``hooks`` that leads to no hook, and so may be part of a submodule's or a branch's name."""
+    top, marker, rest = path.rpartition("/.git/")
+    if "/hooks/" not in rest or not in_linked_git_dir(marker + rest):
+        return path
+    names = rest.split("/")
+    kept = (
+        "_" if name == "hooks" and not then.startswith(_HOOKS) else name for name, then in itertools.pairwise(names)
+    )
+    return top + marker + "/".join((*kept, names[-1]))
+
+
+def role(path: str) -> str | None:
+    name = paths.base(path)
+    if "/.git/" in path and "/hooks/" in "/" + without_namesakes(path).rpartition("/.git/")[2]:
+        return None
+    if name == ".git":
+        return POINTER
+    if name in ("config", "config.worktree"):
+        return CONFIG
+    in_worktree = paths.base(paths.parent(paths.parent(path))) == "worktrees"
+    return name if in_worktree and name in (COMMON, BACKLINK) else None
+
+
+def is_sample_hook(path: str) -> bool:
+    """Git puts these in every new repository, and never runs them."""
+    return path.endswith(".sample") and paths.parent(path).endswith("/hooks")
+
+
+def is_trial_link(path: str, target: str) -> bool:
+    """git init finds out whether symlinks work by making this one, which leads nowhere outside its directory."""
+    name = paths.base(path)
+    return target == "testing" and "/.git/" in path and len(name) == len("tXXXXXX") and name.startswith("t")
+
+
+def common_config(commondir: str) -> str:
+    return paths.child(paths.parent(paths.parent(paths.parent(commondir))), "config")
+
+
+def pointer_target(pointer: str, content: bytes) -> str | None:
+    """The git directory that a pointer names, if it is spelled plainly and is a worktree's or a submodule's."""
+    text = os.fsdecode(content.removeprefix(b"gitdir: ").removesuffix(b"\n"))
+    plain = content.startswith(b"gitdir: ") and text.isprintable() and text == os.path.normpath(text) == text.strip()
+    if not plain or not (
+        text.startswith("/") or next((name for name in text.split("/") if name != ".."), "") == ".git"
+    ):
+        return None
+    target = os.path.normpath(os.path.join(paths.parent(pointer), text))
+    return target if target.partition("/.git/")[2].startswith(("modules/", "worktrees/")) else None

@@ -1,0 +1,110 @@
+"""Files that git's own configuration names: those it includes or reads, and folders of hooks."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+from enforcer.core.base import paths
+from enforcer.core.git.repository import Repository, read_regular
+
+_MAX_FILES = 100
+_MAX_BYTES = 1 << 20
+_SYSTEM_CONFIG = "/etc/gitconfig"
+_INCLUDE, _HOOKS = "include.path", "core.hookspath"
+_READ_KEYS = ("core.excludesfile", "core.attributesfile", "commit.template")
+_MARKS = (b"path", b"sfile", b"template")  # a config with none of these names no file
+
+
+class GitReferences:
+    def __init__(self, home: str, environment: Mapping[str, str], repository: Repository | None) -> None:
+        self._home = home
+        self._repository = repository
+        self._folder = f"{environment.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git"
+        self._users = [f"{home}/.gitconfig", f"{self._folder}/config"]
+        if (chosen := environment.get("GIT_CONFIG_GLOBAL", "")).startswith("/") and os.path.isfile(chosen):
+            self._users.append(chosen)
+
+    def user_includes(self) -> list[str]:
+        """What git reads or runs because the user's config says so. It stops if it cannot read some of these."""
+        named = [pair for config in self._users for pair in self._named_by(config) if pair[1].startswith("/")]
+        folders = [path for key, path in named if key == _HOOKS and self._may_be_hooks(path) and os.path.isdir(path)]
+        files = [*self._users[2:], *(path for key, path in named if key != _HOOKS)]
+        files += [link for folder in (self._folder, *folders) for link in _links_in(folder)]
+        return [*folders, *(path for path in files if not os.path.isdir(path))]
+
+    def trusted(self) -> list[str]:
+        """What git will run or obey in this repository."""
+        local = [f"{self._repository.common_dir}/config"] if self._repository else []
+        found = [*self._users[2:], *_links_in(self._folder)]
+        for key, path in (pair for config in (*self._users, *local) for pair in self._named_by(config)):
+            if key == _INCLUDE:
+                found.append(path)
+            elif key == _HOOKS and (self._repository or path.startswith("/")):
+                hooks = os.path.normpath(os.path.join(self._repository.root if self._repository else "/", path))
+                found += [hooks, *_links_in(hooks)] if self._may_be_hooks(hooks) else []
+        return found
+
+    def relative_hooks(self, git_dir: str) -> list[str]:
+        """The folders of hooks that every checkout has for itself, by the user's config or a git directory's."""
+        configs = [_SYSTEM_CONFIG, *self._users, *[f"{git_dir}/config"] * bool(git_dir)]
+        folders = (path for config in configs for key, path in self._named_by(config) if key == _HOOKS)
+        return sorted({path for path in folders if path.split("/")[0] not in ("", ".", ".git") and len(path) < 256})[
+            :64
+        ]
+
+    def _may_be_hooks(self, folder: str) -> bool:
+        """A path that spans the repository or the home directory is a way of turning hooks off, as /dev/null is."""
+        spanned = [self._home, *([self._repository.root] if self._repository else [])]
+        return not paths.within(folder, "/dev") and not any(paths.within(path, folder) for path in spanned)
+
+    def _named_by(self, config: str, seen: set[str] | None = None) -> Iterator[tuple[str, str]]:
+        """Keys and their paths. Only that of an include is made absolute."""
+        seen = {config} if seen is None else seen
+        content = read_regular(paths.resolve(config), _MAX_BYTES)
+        if not any(mark in content.lower() for mark in _MARKS):
+            return
+        for section, name, value in settings(content):
+            key = _INCLUDE if name == "path" and section.lower().startswith("include") else f"{section.lower()}.{name}"
+            value = self._home + value[1:] if value.startswith("~/") else value
+            if key == _INCLUDE:
+                included = os.path.normpath(os.path.join(paths.parent(config), value))
+                if included not in seen and len(seen) < _MAX_FILES:
+                    seen.add(included)
+                    yield key, included
+                    yield from self._named_by(included, seen)
+            elif key == _HOOKS or key in _READ_KEYS:
+                yield key, os.path.normpath(value)
+
+
+def _links_in(folder: str) -> list[str]:
+    """A dotfiles manager may link each file on its own, to a place that a rule about the folder does not reach."""
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.path for entry in entries if entry.is_symlink() and entry.is_file()][:_MAX_FILES]
+    except OSError:
+        return []
+
+
+def credential_notices(configs: Iterable[str]) -> list[str]:
+    """Warnings about what CI leaves behind in configs that the sandbox can read."""
+    notices = []
+    for config in configs:
+        content = read_regular(config, _MAX_BYTES)
+        if b"extraheader" in content.lower() or any(
+            b"@" in url.partition(b"/")[0] for url in content.split(b"://")[1:]
+        ):
+            from enforcer.core.git.credentials import token_notices
+
+            notices += token_notices(config, settings(content))
+    return notices
+
+
+def settings(content: bytes) -> Iterator[tuple[str, str, str]]:
+    """Each section, name and value, read leniently: a form that this misreads is one that the sandbox cannot write."""
+    section = ""
+    for line in os.fsdecode(content).removeprefix("\ufeff").split("\n"):
+        if line.lstrip().startswith("["):
+            section, _, line = line.strip().lstrip("[").partition("]")
+        name, _, value = (part.strip() for part in line.partition("="))
+        value = value.split('"')[1] if value.count('"') > 1 else value.split("#")[0].split(";")[0].strip()
+        if value and "\0" not in value and not name.startswith(("#", ";")):
+            yield section.strip(), name.lower(), value

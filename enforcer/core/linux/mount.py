@@ -1,0 +1,112 @@
+"""The descriptor-based mount API, and opening a path without following anything."""
+
+import contextlib
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+
+from enforcer.core.linux.libc import NUMBERS, last_error, libc, syscall
+
+AT_FDCWD = -100
+AT_EMPTY_PATH = 0x1000
+AT_RECURSIVE = 0x8000
+OPEN_TREE_CLONE = 1
+MOVE_MOUNT_F_EMPTY_PATH = 0x04
+MOVE_MOUNT_T_EMPTY_PATH = 0x40
+FSOPEN_CLOEXEC = FSMOUNT_CLOEXEC = 1
+FSCONFIG_SET_STRING = 1
+FSCONFIG_CMD_CREATE = 6
+RESOLVE_NO_MAGICLINKS = 0x02
+RESOLVE_NO_SYMLINKS = 0x04
+RESOLVE_IN_ROOT = 0x10
+
+# MS_* and ST_* give these four the same values.
+MOUNT_ATTR_RDONLY = 1
+MOUNT_ATTR_NOSUID = 2
+MOUNT_ATTR_NODEV = 4
+MOUNT_ATTR_NOEXEC = 8
+
+MS_REMOUNT = 0x20
+MS_BIND = 0x1000
+MS_REC = 0x4000
+MS_PRIVATE = 0x40000
+
+# The gate opens a path for every exec, so these are made once.
+_HOW = struct.Struct("QQQ")
+_IN_ROOT = _HOW.pack(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
+_OPENAT2, _HOW_SIZE = ctypes.c_long(NUMBERS["openat2"]), ctypes.c_long(len(_IN_ROOT))
+
+
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int:
+    """Open a path that holds no symlink, so that swapping one in cannot redirect us. O_PATH may end on one."""
+    resolve = RESOLVE_NO_SYMLINKS | (RESOLVE_IN_ROOT if root != AT_FDCWD else 0)
+    how = _HOW.pack(flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0, resolve)
+    while True:
+        try:
+            return syscall("openat2", root, os.fsencode(path), how, len(how))
+        except BlockingIOError:
+            if flags & os.O_NONBLOCK:
+                raise  # a lease; without O_NONBLOCK it only means that a mount or a rename raced the lookup
+        except OSError as error:
+            raise OSError(error.errno, os.strerror(error.errno or 0), path) from None
+
+
+def open_within(root: int, path: str) -> int:
+    """An O_PATH descriptor, with ``root`` as the root directory, or -1. The last component is not followed."""
+    fd: int = libc.syscall(_OPENAT2, root, os.fsencode(path), _IN_ROOT, _HOW_SIZE)
+    return fd
+
+
+def open_at(directory: int, path: str, flags: int, mode: int = 0) -> int:
+    """openat, but it fails with ELOOP rather than follow any symlink."""
+    how = _HOW.pack(flags | os.O_CLOEXEC, mode, RESOLVE_NO_SYMLINKS)
+    fd: int = libc.syscall(_OPENAT2, directory, os.fsencode(path), how, _HOW_SIZE)
+    if fd < 0:
+        raise last_error("openat2")
+    return fd
+
+
+def make_private() -> None:
+    syscall("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
+
+
+def open_tree(fd: int, name: str = "") -> int:
+    """A detached copy of the mounts at and below a descriptor."""
+    flags = OPEN_TREE_CLONE | os.O_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH
+    return syscall("open_tree", fd, os.fsencode(name), flags)
+
+
+def new_filesystem(kind: str, attributes: int, **options: str) -> int:
+    context = syscall("fsopen", kind.encode(), FSOPEN_CLOEXEC)
+    try:
+        for key, value in {"source": kind, **options}.items():
+            syscall("fsconfig", context, FSCONFIG_SET_STRING, key.encode(), value.encode(), 0)
+        syscall("fsconfig", context, FSCONFIG_CMD_CREATE, None, None, 0)
+        return syscall("fsmount", context, FSMOUNT_CLOEXEC, attributes)
+    finally:
+        os.close(context)
+
+
+def move_mount(tree: int, target: int) -> None:
+    syscall("move_mount", tree, b"", target, b"", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH)
+
+
+def mount_setattr(tree: int, attributes: int, recursive: bool) -> None:
+    """Needs Linux 5.12; before that, ``remount`` each mount."""
+    request = struct.pack("QQQQ", attributes, 0, 0, 0)
+    syscall("mount_setattr", tree, b"", AT_EMPTY_PATH | AT_RECURSIVE * recursive, request, len(request))
+
+
+def remount(path: str, attributes: int) -> None:
+    """Add attributes to one mount. Those it has are repeated, because a user namespace may not drop them."""
+    kept = os.statvfs(path).f_flag & (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
+    syscall("mount", None, os.fsencode(path), None, MS_REMOUNT | MS_BIND | kept | attributes, None)

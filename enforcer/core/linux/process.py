@@ -1,0 +1,140 @@
+"""Namespaces, identity, capabilities and lifetime."""
+
+import ctypes
+import errno
+import os
+import struct
+import time
+from collections.abc import Iterable
+
+from enforcer.core.linux.libc import last_error, libc, syscall
+from enforcer.core.startup.light import signal
+
+CLONE_NEWTIME = 0x80
+CLONE_NEWNS = 0x20000
+CLONE_NEWCGROUP = 0x2000000
+CLONE_NEWUTS = 0x4000000
+CLONE_NEWIPC = 0x8000000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
+CLONE_NEWNET = 0x40000000
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_CAPBSET_DROP = 24
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NO_NEW_PRIVS = 38
+
+_LINUX_CAPABILITY_VERSION_3 = 0x20080522
+_CLOCK_REALTIME_COARSE = 5
+SI_KERNEL = 0x80
+RLIMIT_LOCKS = 10
+
+
+def clone(flags: int) -> int:
+    """fork() straight into new namespaces, so that the child itself is pid 1. The caller must have one thread."""
+    ctypes.pythonapi.PyOS_BeforeFork()
+    pid = -1
+    try:
+        pid = syscall("clone", flags | signal.SIGCHLD, 0, 0, 0, 0)
+    finally:
+        (ctypes.pythonapi.PyOS_AfterFork_Parent if pid else ctypes.pythonapi.PyOS_AfterFork_Child)()
+    return pid
+
+
+def map_ids(pid: int) -> None:
+    """Let ids mean the same inside a child's user namespace: all of them for root, else the caller's own."""
+    if os.geteuid() == 0:
+        files = {name: _identity_map(name) for name in ("uid_map", "gid_map")}
+    else:
+        uid, gid = os.geteuid(), os.getegid()
+        files = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    for name, text in files.items():
+        with open(f"/proc/{pid}/{name}", "wb", buffering=0) as file:
+            file.write(text.encode())
+
+
+def _identity_map(name: str) -> str:
+    with open(f"/proc/self/{name}") as file:
+        return "".join(f"{first} {first} {count}\n" for first, _, count in map(str.split, file))
+
+
+def setns(fd: int, kind: int) -> None:
+    syscall("setns", fd, kind)
+
+
+def prctl(option: int, value: int) -> None:
+    syscall("prctl", option, value, 0, 0, 0)
+
+
+def drop_privileges(uid: int, gid: int, groups: Iterable[int] | None) -> None:
+    """Become a user who has no capability and can never gain one, not even uid 0 through exec."""
+    for capability in range(64):
+        try:
+            prctl(PR_CAPBSET_DROP, capability)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EPERM):  # past the last one; or no_new_privs must do
+                raise
+            break
+    if groups is not None:
+        os.setgroups(list(groups))
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    syscall("capset", struct.pack("Ii", _LINUX_CAPABILITY_VERSION_3, 0), bytes(24))
+    prctl(PR_SET_NO_NEW_PRIVS, 1)
+    prctl(PR_SET_DUMPABLE, 0)
+    # The mark of a confined process. Linux has not enforced this limit since 2.4, every descendant inherits it,
+    # none can raise it, and anyone can read it.
+    if libc.setrlimit(RLIMIT_LOCKS, bytes(16)) < 0:
+        raise last_error("setrlimit")
+
+
+def is_unconfined(pid: int) -> bool:
+    """False for whatever descends from ``drop_privileges``, in any run, and when in doubt."""
+    try:
+        with open(f"/proc/{pid}/limits", "rb") as limits:
+            return any(row.startswith(b"Max file locks") and row.split()[4] != b"0" for row in limits)
+    except OSError:
+        return False
+
+
+def file_clock_ns() -> int:
+    """Now, by the clock that file times come from."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+
+def die_with_parent() -> None:
+    """A change of user clears this, so call it afterwards."""
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def close_all_except(keep: Iterable[int]) -> None:
+    low = 3
+    for fd in (*sorted(keep), 2**31 - 1):
+        if fd > low:
+            os.closerange(low, fd)
+        low = max(low, fd + 1)
+
+
+def signalfd(signals: Iterable[int]) -> int:
+    mask = sum(1 << (number - 1) for number in signals)
+    return syscall("signalfd4", -1, struct.pack("Q", mask), 8, os.O_CLOEXEC)
+
+
+def read_signal(fd: int) -> tuple[int, int]:
+    """The next signal's number and si_code."""
+    number, _, code = struct.unpack_from("Iii", os.read(fd, 128))
+    return number, code
+
+
+def continue_after(seconds: float) -> None:
+    """Have the kernel send us SIGCONT then, in case we are stopped."""
+    timer = ctypes.c_int()
+    syscall("timer_create", time.CLOCK_MONOTONIC, struct.pack("Qii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+    syscall("timer_settime", timer.value, 0, struct.pack("16xqq", *divmod(int(seconds * 1e9), 10**9)), None)
+
+
+def exit_status(wait_status: int) -> int:
+    """As a shell reports it: 128+N for signal N."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code

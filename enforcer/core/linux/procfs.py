@@ -1,0 +1,164 @@
+"""Readers for /proc."""
+
+import contextlib
+import fcntl
+import os
+import struct
+
+from enforcer.core.startup.light import NamedTuple
+
+_PIDFD_THREAD = os.O_EXCL
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO = struct.Struct("20xII36x")  # tgid and ppid
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def stat_fields(pid: int | str, splits: int = -1) -> list[bytes]:
+    """Those after the command's name, so the state is the first."""
+    fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    try:
+        # The command's name comes first and may hold anything, parentheses included.
+        return os.read(fd, 2048).rpartition(b") ")[2].split(None, splits)
+    finally:
+        os.close(fd)
+
+
+def parent_and_group(pid: int) -> tuple[int, int]:
+    fields = stat_fields(pid, 5)
+    return int(fields[1]), int(fields[2])
+
+
+def session_and_terminal(pid: int) -> tuple[int, int]:
+    fields = stat_fields(pid, 5)
+    return int(fields[3]), int(fields[4])
+
+
+def _field(path: str, name: bytes, base: int) -> int:
+    """A number from near the top of a file of "Name: value" lines."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return int(os.read(fd, 512).partition(b"\n" + name + b":")[2].partition(b"\n")[0] or b"0", base)
+    finally:
+        os.close(fd)
+
+
+def umask(pid: int) -> int:
+    return _field(f"/proc/{pid}/status", b"Umask", 8)
+
+
+def process_of(thread: int) -> int:
+    return _field(f"/proc/{thread}/status", b"Tgid", 10)
+
+
+def pid_of(pidfd: int) -> int:
+    return _field(f"/proc/self/fdinfo/{pidfd}", b"Pid", 10)
+
+
+def is_stopped(pid: int) -> bool:
+    try:
+        return stat_fields(pid)[0] == b"T"
+    except OSError:
+        return False
+
+
+def descriptor_flags(pid: int, fd: int) -> int:
+    return _field(f"/proc/{pid}/fdinfo/{fd}", b"flags", 8)
+
+
+def has_signal_to_handle(thread: str) -> bool:
+    """Only one that is this thread's for certain: another thread may take a signal that was sent to the process."""
+    try:
+        status = dict(line.partition(b":")[::2] for line in read(f"/proc/{thread}/status").split(b"\n"))
+    except OSError:
+        return False
+    pending = int(status[b"SigPnd"], 16) | int(status[b"ShdPnd"], 16) * (status[b"Pid"] == status[b"Tgid"])
+    return bool(pending & ~int(status[b"SigBlk"], 16))
+
+
+def children() -> list[int]:
+    me = os.getpid()
+    if os.path.exists(listing := f"/proc/{me}/task/{me}/children"):
+        return list(map(int, read(listing).split()))
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            found += [pid] * (parent_and_group(pid)[0] == me)
+    return found
+
+
+def describe(thread: int) -> tuple[int, str, list[str]]:
+    """A thread's process, program and arguments; empty where it has gone."""
+    try:
+        argv = os.fsdecode(read(f"/proc/{thread}/cmdline").removesuffix(b"\0")).split("\0")
+        return process_and_parent(thread)[0], os.readlink(f"/proc/{thread}/exe"), argv
+    except OSError:
+        return thread, "", []
+
+
+def process_and_parent(thread: int) -> tuple[int, int]:
+    """From Linux 6.13 a pidfd tells both, in a quarter of the time that /proc takes."""
+    try:
+        fd = os.pidfd_open(thread, _PIDFD_THREAD)
+        try:
+            return _PIDFD_INFO.unpack(fcntl.ioctl(fd, _PIDFD_GET_INFO, bytes(_PIDFD_INFO.size)))
+        finally:
+            os.close(fd)
+    except OSError:
+        return thread, parent_and_group(thread)[0]
+
+
+def innermost_ids(pid: int) -> tuple[int, int]:
+    """A thread's process id and thread id, as its own pid namespace numbers them."""
+    lines = read(f"/proc/{pid}/status").split(b"\n")
+    process, thread = (next(line for line in lines if line.startswith(key)) for key in (b"NStgid:", b"NSpid:"))
+    return int(process.split()[-1]), int(thread.split()[-1])
+
+
+class MountEntry(NamedTuple):
+    path: str
+    filesystem: str
+
+
+def _table(path: str) -> list[bytes]:
+    """Empty on a system without /proc, where policies can still be checked."""
+    return read(path).split(b"\n")[:-1] if os.path.exists(path) else []
+
+
+def mounts() -> list[MountEntry]:
+    found = []
+    for line in _table("/proc/self/mountinfo"):
+        fields = line.split(b" ")
+        first, *escaped = fields[4].split(b"\\")
+        path = first + b"".join(bytes([int(piece[:3], 8)]) + piece[3:] for piece in escaped)
+        found.append(MountEntry(os.fsdecode(path), os.fsdecode(fields[fields.index(b"-", 6) + 1])))
+    return found
+
+
+def _unix_rows(lines: list[bytes]) -> list[list[bytes]]:
+    rows = (line.split(None, 7) for line in lines)
+    return [row for row in rows if len(row) > 6 and row[0].endswith(b":") and row[4].isdigit()]
+
+
+def _unix_sockets() -> list[list[bytes]]:
+    return _unix_rows(_table("/proc/self/net/unix")[1:])
+
+
+def forges_unix_socket(name: bytes) -> bool:
+    """The kernel lists a socket's name as it is, but for NUL, so a newline can begin the row of another."""
+    return bool(_unix_rows(name.replace(b"\0", b"@").split(b"\n")[1:]))
+
+
+def bound_unix_sockets() -> set[str]:
+    """The absolute paths that sockets in this network namespace were bound to."""
+    bound = (os.fsdecode(row[7]) for row in _unix_sockets() if len(row) == 8)
+    # One through /proc/self, such as a control socket's, would lead somewhere else for us.
+    return {path for path in bound if path.startswith("/") and not path.startswith("/proc/self/")}
+
+
+def unix_socket_type(inode: int) -> int:
+    """0 if there is no such socket."""
+    return next((int(row[4], 16) for row in _unix_sockets() if row[6] == b"%d" % inode), 0)

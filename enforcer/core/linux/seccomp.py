@@ -1,0 +1,104 @@
+"""Install seccomp programs, and answer their notifications."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+
+from enforcer.core.linux.libc import syscall
+from enforcer.core.startup.light import NamedTuple
+
+SECCOMP_SET_MODE_FILTER = 1
+SECCOMP_FILTER_FLAG_NEW_LISTENER = 1 << 3
+SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV = 1 << 5
+SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
+SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP = 1
+SECCOMP_ADDFD_FLAG_SETFD = 1
+SECCOMP_ADDFD_FLAG_SEND = 2
+
+SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
+SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
+SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
+SECCOMP_IOCTL_NOTIF_ADDFD = 0x40182103
+SECCOMP_IOCTL_NOTIF_SET_FLAGS = 0x40082104
+
+_NOTIF = struct.Struct("QIIiIQ6Q")
+_RESPONSE = struct.Struct("QqiI")
+_ADDFD = struct.Struct("QIIII")
+
+
+def install(program: bytes, flags: int = 0) -> int:
+    instructions = ctypes.create_string_buffer(program, len(program))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    return syscall("seccomp", SECCOMP_SET_MODE_FILTER, flags, header)
+
+
+def install_with_listener(program: bytes) -> int:
+    try:
+        return install(program, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return install(program, SECCOMP_FILTER_FLAG_NEW_LISTENER)  # before Linux 5.19
+
+
+class Notification(NamedTuple):
+    id: int
+    pid: int
+    number: int
+    arguments: tuple[int, ...]
+
+
+class Listener:
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        with contextlib.suppress(OSError):  # Linux 6.6 can hand the processor straight back and forth
+            fcntl.ioctl(fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+
+    def receive(self) -> Notification | None:
+        """None if the caller was killed or interrupted first."""
+        buffer = bytearray(_NOTIF.size)
+        if not self._ioctl(SECCOMP_IOCTL_NOTIF_RECV, buffer):
+            return None
+        fields = _NOTIF.unpack(buffer)
+        return Notification(fields[0], fields[1], fields[3], fields[6:])
+
+    def waiting(self, call: int) -> bool:
+        return self._ioctl(SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", call))
+
+    def proceed(self, call: int) -> None:
+        self._ioctl(SECCOMP_IOCTL_NOTIF_SEND, _RESPONSE.pack(call, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE))
+
+    def answer(self, call: int, error: int, value: int = 0) -> None:
+        """Finish the call without running it; an error of 0 is success."""
+        self._ioctl(SECCOMP_IOCTL_NOTIF_SEND, _RESPONSE.pack(call, 0 if error else value, -error, 0))
+
+    def add_descriptor(self, call: int, fd: int, close_on_exec: bool, number: int | None = None) -> int:
+        """Give the caller a copy of ``fd``, in place of its ``number`` if there is one. Returns its number there."""
+        flags = 0 if number is None else SECCOMP_ADDFD_FLAG_SETFD
+        request = _ADDFD.pack(call, flags, fd, number or 0, os.O_CLOEXEC * close_on_exec)
+        added: int = fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_ADDFD, bytearray(request))
+        return added
+
+    def add_and_return(self, call: int, fd: int, close_on_exec: bool) -> bool:
+        """The same, and finish the call with that number, in one step. False before Linux 5.14."""
+        request = _ADDFD.pack(call, SECCOMP_ADDFD_FLAG_SEND, fd, 0, os.O_CLOEXEC * close_on_exec)
+        try:
+            fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_ADDFD, request)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return False
+        return True
+
+    def _ioctl(self, request: int, argument: bytes | bytearray) -> bool:
+        while True:
+            try:
+                fcntl.ioctl(self.fd, request, argument)
+            except FileNotFoundError:
+                return False
+            except InterruptedError:
+                continue
+            return True

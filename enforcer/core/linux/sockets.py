@@ -1,0 +1,109 @@
+"""Socket calls on raw addresses, which are passed on exactly as they were read. Each returns an errno, or 0."""
+
+import _socket
+import ctypes
+import errno
+import os
+import select
+import struct
+
+from enforcer.core.linux.libc import libc
+
+INTERNET = (_socket.AF_INET, _socket.AF_INET6)
+MAX_ADDRESS = 128  # sizeof(struct sockaddr_storage)
+
+_LISTENING = b"0A"
+
+
+def _outcome(result: int) -> int:
+    return ctypes.get_errno() if result < 0 else 0
+
+
+def connect(fd: int, address: bytes) -> int:
+    return _outcome(libc.connect(fd, address, len(address)))
+
+
+def bind(fd: int, address: bytes) -> int:
+    return _outcome(libc.bind(fd, address, len(address)))
+
+
+def listen(fd: int, backlog: int) -> int:
+    return _outcome(libc.listen(fd, backlog))
+
+
+def local_address(fd: int) -> bytes:
+    address, length = ctypes.create_string_buffer(MAX_ADDRESS), ctypes.c_uint(MAX_ADDRESS)
+    libc.getsockname(fd, address, ctypes.byref(length))
+    return address.raw[: length.value]
+
+
+def option(fd: int, level: int, name: int) -> int:
+    value, length = ctypes.c_int(), ctypes.c_uint(4)
+    if code := _outcome(libc.getsockopt(fd, level, name, ctypes.byref(value), ctypes.byref(length))):
+        raise OSError(code, os.strerror(code))
+    return value.value
+
+
+def is_ipv6_only(fd: int) -> bool:
+    return bool(option(fd, _socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY))
+
+
+def reuse_address(fd: int) -> None:
+    libc.setsockopt(fd, _socket.SOL_SOCKET, _socket.SO_REUSEADDR, ctypes.byref(ctypes.c_int(1)), 4)
+
+
+def _is_ready(fd: int, events: int, milliseconds: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, events)
+    return bool(poll.poll(milliseconds))
+
+
+def is_readable(fd: int, milliseconds: int) -> bool:
+    return _is_ready(fd, select.POLLIN, milliseconds)
+
+
+def is_writable(fd: int, milliseconds: int) -> bool:
+    return _is_ready(fd, select.POLLOUT, milliseconds)
+
+
+def family_of(address: bytes) -> int:
+    return int.from_bytes(address[:2], "little")
+
+
+def unix_address(path: str) -> bytes:
+    return struct.pack("H", _socket.AF_UNIX) + os.fsencode(path) + b"\0"
+
+
+def unix_path(address: bytes) -> str:
+    """Empty for an abstract or unnamed address, and for one of another family."""
+    return os.fsdecode(address[2:].partition(b"\0")[0]) if family_of(address) == _socket.AF_UNIX else ""
+
+
+def internet_address(host: str, port: int) -> bytes:
+    if ":" in host:
+        packed = bytes(4) + _socket.inet_pton(_socket.AF_INET6, host) + bytes(4)
+    else:
+        packed = _socket.inet_aton(host) + bytes(8)
+    return struct.pack("H", INTERNET[":" in host]) + port.to_bytes(2) + packed
+
+
+def host_and_port(address: bytes, family: int = 0) -> tuple[str, int]:
+    family = family or family_of(address)
+    if len(address) < (16 if family == _socket.AF_INET else 24):
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+    packed = address[4:8] if family == _socket.AF_INET else address[8:24]
+    return _socket.inet_ntop(family, packed), int.from_bytes(address[2:4])
+
+
+def listeners_on(port: int) -> set[int]:
+    """The inodes of the TCP sockets that listen on a port. The kernel lists listeners first."""
+    found = set()
+    for table in filter(os.path.exists, ("/proc/self/net/tcp", "/proc/self/net/tcp6")):
+        with open(table, "rb", buffering=1024) as rows:
+            next(rows)
+            for fields in map(bytes.split, rows):
+                if fields[3] != _LISTENING:
+                    break
+                if int(fields[1][-4:], 16) == port:
+                    found.add(int(fields[9]))
+    return found

@@ -1,0 +1,67 @@
+"""What a run has made for itself, and the profiles' searches for names therefore leave to it.
+
+A repository may track ``.vscode`` or ``.npmrc``, and git must be able to check those out. Git's own files, and every
+pattern of the user's, hold regardless.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+
+from enforcer.core.base import paths
+from enforcer.core.policy.files.rules import HIDE, PROTECT
+from enforcer.core.startup.light import NamedTuple
+
+
+class Checkout(NamedTuple):
+    """A directory that was given a ``.git`` during the run."""
+
+    fresh: bool  # it was empty then, so it is no folder that the user's tools already work in
+    hooks: tuple[str, ...]  # relative to it, the folders from which git would run hooks
+    main: str  # for a linked worktree, the checkout whose config it shares
+
+
+class Leeway:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        self.checkouts: dict[str, Checkout] = {}
+        self.used: dict[str, str] = {}  # for each fresh checkout, the last protected name that it was spared
+        self._hooks: dict[str, str] = {}  # each folder of hooks, and the main checkout's counterpart if there is one
+        self._is_own = is_own
+
+    def set(self, checkouts: Iterable[tuple[str, Checkout]]) -> None:
+        self.checkouts = dict(checkouts)
+        self._hooks = {
+            os.path.normpath(f"{root}/{folder}"): checkout.main and os.path.normpath(f"{checkout.main}/{folder}")
+            for root, checkout in self.checkouts.items()
+            for folder in checkout.hooks
+        }
+
+    def lifts(self, key: str, path: str) -> bool:
+        if key == HIDE:
+            return self._is_own(path)
+        root = self.fresh_root(path) if key == PROTECT and not self.hooks_folder(path) else None
+        if root:
+            self.used[root] = path
+        return root is not None
+
+    def fresh_root(self, path: str) -> str | None:
+        """The nearest fresh checkout above a path."""
+        above = paths.lineage(paths.parent(path))
+        return next((root for root in above if root in self.checkouts and self.checkouts[root].fresh), None)
+
+    def hooks_folder(self, path: str) -> str | None:
+        return paths.nearest(path, self._hooks)
+
+    def leads_to_hooks(self, path: str) -> bool:
+        return any(paths.within(folder, path) for folder in self._hooks)
+
+    def counterpart(self, path: str) -> str | None:
+        """The file in the main checkout that a worktree's hook stands for."""
+        folder = self.hooks_folder(path)
+        return self._hooks[folder] + path[len(folder) :] if folder and self._hooks[folder] else None
+
+    def alike_below(self, old: str, new: str) -> bool:
+        """Whether nothing here tells the paths below one directory from those below the other."""
+        marked = (*self.checkouts, *self._hooks)
+        if any(paths.within(path, old) or paths.within(path, new) for path in marked):
+            return False
+        return self.fresh_root(old) == self.fresh_root(new) and not (self.hooks_folder(old) or self.hooks_folder(new))

@@ -1,0 +1,97 @@
+"""Verdicts on making and moving names, which must not bring a file to a closed path or out of one."""
+
+from functools import cached_property
+
+from enforcer.core.base import paths
+from enforcer.core.git import layout as git_layout
+from enforcer.core.plan.files.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS, PathRules
+from enforcer.core.plan.scan import DIRECTORY, LINK, Cover, rule_id
+from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
+from enforcer.core.policy.verdict import DENY, Verdict
+
+
+class NameRules:
+    """Every path given here is absolute and free of symlinks. A ``*_denial`` is None when there is no objection."""
+
+    def __init__(self, rules: PathRules) -> None:
+        self._rules = rules
+
+    def arrival_denial(self, path: str, kind: str) -> Verdict | None:
+        """May something come to have this name?"""
+        rules = self._rules
+        if kind == DIRECTORY and rules.is_scaffolding(path, directory=True):
+            return rules.ungranted(WRITE, path, directory=True)
+        # A pointer that was judged must go on leading where it led.
+        if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
+            return rules.denial(WRITE, f"{path}/config", directory=False)
+        if kind == LINK and rules.leeway and rules.leeway.leads_to_hooks(path):
+            return rules.explain(Cover(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
+        for key in rules.live if kind == LINK else ():
+            # A link called .claude would stand for a directory in which settings.json is not protected.
+            pattern = rules.limits[key].leads_towards(path) if key != NOEXEC else None
+            if pattern and (pattern := rules.limits_at(key, path).leads_towards(path)):
+                return rules.explain(Cover(path, kind, key, rule_id(key, pattern)), WRITE, path)
+        if kind == DIRECTORY and not git_layout.role(path) and (cover := rules.cover(PROTECT, path, directory=False)):
+            return rules.explain(cover, WRITE, path)  # a directory called .mcp.json would take the file's place
+        return rules.denial(WRITE, path, kind == DIRECTORY)
+
+    def move_denial(self, old: str, new: str, kind: str) -> Verdict | None:
+        """May a file that can be changed under one name get another? It must gain no access by it."""
+        rules = self._rules
+        for access in (READ, EXECUTE):
+            denial = rules.denial(access, old, kind == DIRECTORY)
+            if denial and not rules.denial(access, new, kind == DIRECTORY):
+                return denial
+        return self.arrival_denial(new, kind)
+
+    def carry_denial(self, old: str, new: str, kind: str) -> Verdict | None:
+        """The same for a file that goes along with a directory."""
+        rules = self._rules
+        if kind != LINK and all(rules.is_scaffolding(path, kind == DIRECTORY) for path in (old, new)):
+            return None
+        return rules.denial(WRITE, old, kind == DIRECTORY) or self.move_denial(old, new, kind)
+
+    def alias_denial(self, path: str) -> Verdict | None:
+        """A hidden name that is spared for now may hold a secret later, and a second name would stay readable."""
+        rules = self._rules
+        if rules.leeway and rules.leeway.lifts(HIDE, path) and (pattern := rules.limits[HIDE].match(path)):
+            return rules.explain(Cover(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
+        return None
+
+    def removal_denial(self, path: str) -> Verdict | None:
+        """An exception for one file would be a mount, which cannot be removed either. So the remedy is its folder."""
+        cover = self._rules.view.limit(PROTECT, path)
+        if cover is None or cover.path == path or cover.rule_id in OWN_REASONS or self._rules.cover(HIDE, path, False):
+            return None
+        remedy = self._rules.explain(cover, WRITE, cover.path).remedy
+        return self._rules.explain(cover, WRITE, path)._replace(remedy=remedy)
+
+    def alike_below(self, old: str, new: str) -> bool:
+        """Whether every path below one directory is judged as it would be below the other."""
+        rules = self._rules
+        if "/.git/" in f"{old}/ {new}/":  # in there, a file's place decides what it means
+            return False
+        if rules.leeway and not rules.leeway.alike_below(old, new):
+            return False
+        if rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)):
+            return False
+        sets = (*(rules.limits[key] for key in rules.live), *(rules.exact_grants.values() if rules.exact else ()))
+        if any(each.after(old) is not each.after(new) for each in sets):
+            return False
+        return all(rules.view.grant(access, old) is rules.view.grant(access, new) for access in (READ, WRITE))
+
+    def pin_denial(self, path: str) -> Verdict | None:
+        """May this name be moved or replaced? Not if it is on the way to something that was covered at the start."""
+        if (held := self._pinned.get(path)) is None:
+            return None
+        if isinstance(held, str):
+            return Verdict(DENY, "<pinned>", f"{path} is a link on the way to something hidden or protected")
+        denial = self._rules.explain(held, WRITE, held.path)
+        return denial._replace(reason=f"{path} must stay where it is, since {denial.reason}")
+
+    @cached_property
+    def _pinned(self) -> dict[str, Cover | str]:
+        survey = self._rules.survey
+        held: dict[str, Cover | str] = {above: link for link in survey.anchors for above in paths.lineage(link)}
+        covers = (cover for cover in survey.covers if not cover.lifted and cover.key != NOEXEC)
+        return held | {above: cover for cover in covers for above in paths.lineage(paths.parent(cover.path))}

@@ -1,0 +1,271 @@
+"""Verdicts on paths, as this plan really enforces them. The broker and ``why`` both ask here.
+
+What the survey found is covered by mounts. Where the broker runs, the patterns themselves hold as well.
+"""
+
+from functools import cached_property
+
+from enforcer.core.base import paths
+from enforcer.core.base.text import shell_word
+from enforcer.core.git import layout as git_layout
+from enforcer.core.plan.files.view import BIND, EMPTY, PROC, SCRATCH, View
+from enforcer.core.plan.interception import Brokering
+from enforcer.core.plan.scan import (
+    AT_START,
+    HOST_SOCKET,
+    KERNEL_FILES,
+    OWN_FILES,
+    PRIVATE,
+    SECRET_FILES,
+    Cover,
+    Survey,
+    rule_id,
+)
+from enforcer.core.policy.files.rules import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, READ, WRITE, Files
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, MANDATE, Verdict
+from enforcer.core.startup.light import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from enforcer.core.plan.files.exemptions import Leeway
+    from enforcer.core.policy.files.redirects import RedirectSet
+
+EXECUTE = "execute"
+NEW_HOOKS = f"{PROTECT}:<git-trusted>"
+OWN_REASONS = {
+    OWN_FILES: "it is the enforcer's own",
+    KERNEL_FILES: "it exposes or controls the host",
+    SECRET_FILES: "a secret depends on it",
+    HOST_SOCKET: "it is a host socket",
+}
+
+_LIMITS = {READ: (HIDE,), WRITE: (HIDE, PROTECT), EXECUTE: (HIDE, NOEXEC)}
+_EFFECTS = {HIDE: "is hidden", PROTECT: "is protected from change", NOEXEC: "may not be executed"}
+_UNDO_FLAGS = {HIDE: "--unhide", PROTECT: "--unprotect"}
+_STREAM_LINKS = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+
+
+class PathRules:
+    """Every path given here is absolute and free of symlinks. A ``*_denial`` is None when there is no objection."""
+
+    def __init__(self, files: Files, view: View, survey: Survey, brokering: Brokering) -> None:
+        self._files = files
+        self.view = view
+        self.survey = survey
+        self.exact = brokering.exact
+        self.in_kernel = brokering.in_kernel
+        self.leeway: Leeway | None = None  # in the broker and the masker, once the run has made something
+        # The lists whose patterns are asked at each call, and not only by the survey.
+        self.live = LIMIT_KEYS if brokering.everything else (HIDE, PROTECT) if brokering.guards_names else ()
+        self._public = frozenset(survey.public)
+        self.redirects: RedirectSet | None = None
+        if brokering.redirects:
+            from enforcer.core.policy.files import redirects as file_redirects
+
+            self.redirects = file_redirects.RedirectSet(files.redirects)
+
+    def amend(self, patterns: dict[str, tuple[Pattern, ...]], survey: Survey) -> None:
+        """In place, for everything that holds these rules."""
+        self._files = self._files._replace(patterns=patterns)
+        self.view, self.survey = self.view.amended(self._files, survey), survey
+        self._public = frozenset(survey.public)
+        for name, value in vars(PathRules).items():
+            if isinstance(value, cached_property):
+                vars(self).pop(name, None)
+
+    def judge(self, access: str, path: str, directory: bool = False) -> Verdict:
+        if redirected := self._redirected(access, path, directory):
+            return redirected
+        if denial := self.denial(access, path, directory):
+            if access == WRITE and self.git_role(path) == git_layout.CONFIG:
+                return denial._replace(reason=f"{denial.reason}, but git may change its harmless keys")
+            return denial
+        mount = self.view.mount_at(path)
+        if mount.kind == SCRATCH:
+            return Verdict(ALLOW, PRIVATE, f"{mount.path} is private to the run, and the host's files are not in it")
+        grant = self.view.grant(_granting(access), path) if self.view.confined else None
+        reason = f"{grant.path} is granted" if grant else "files are open"
+        for key in _LIMITS[access]:
+            if key == HIDE and path in self._public:
+                reason += "; it holds only what git tracks, so it is not hidden"
+            elif key not in self.live and (pattern := self.limits[key].match(path)):
+                reason += f"; {rule_id(key, pattern)} matches, but only {AT_START}"
+        return Verdict(ALLOW, grant.rule_id if grant else DEFAULT_RULE, reason)
+
+    def _redirected(self, access: str, path: str, directory: bool) -> Verdict | None:
+        rule = self.redirects.match(path) if self.redirects and access != EXECUTE else None
+        if rule is None or any(self.cover(key, path, directory) for key in _LIMITS[WRITE]):
+            return None
+        if access == READ and (directory or not self.survey.exists(rule.copy_of(path))):
+            return None
+        return self.denial(access, rule.copy_of(path), directory) or rule.verdict(path)
+
+    def denial(self, access: str, path: str, directory: bool) -> Verdict | None:
+        for key in _LIMITS[access]:
+            if cover := self.cover(key, path, directory):
+                return self.explain(cover, access, path)
+        return self.ungranted(access, path, directory)
+
+    def sight_denial(self, path: str, directory: bool) -> Verdict | None:
+        """May its existence be known? The way to each grant stays in sight."""
+        denial = self.denial(READ, path, directory)
+        if denial is None or denial.rule_id != DEFAULT_RULE:
+            return denial
+        return denial if path not in self._ways and self.ungranted(WRITE, path, directory) else None
+
+    def socket_denial(self, path: str) -> Verdict | None:
+        """May a socket of the host's be connected to?"""
+        if (cover := self.cover(HIDE, path, directory=False)) and cover.rule_id != HOST_SOCKET:
+            return self.explain(cover, READ, path)
+        if self.view.grant(CONNECT, path):
+            return None
+        if self._above_ceiling(CONNECT, path):
+            return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket that this machine's mandate does not allow")
+        return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", f"--allow-socket {shell_word(globs.quote(path))}")
+
+    def is_public(self, path: str) -> bool:
+        """It held only what git tracks when the run began, so no profile hides it."""
+        return path in self._public
+
+    def git_role(self, path: str) -> str | None:
+        """The file's role, if only a profile protects it and as git's, so that git may still write it, judged."""
+        role = git_layout.role(path)
+        if role is None or PROTECT not in self.live or self.cover(HIDE, path, directory=False):
+            return None
+        pattern, cover = self.limits[PROTECT].match(path), self.view.limit(PROTECT, path)
+        if (
+            pattern is None
+            or pattern.rank != BUILT_IN
+            or (cover and (cover.path != path or cover.rule_id in OWN_REASONS))
+        ):
+            return None
+        if not ("/.git/" in path + "/" or "GIT_DIR" in pattern.text) or self.ungranted(WRITE, path + ".lock", False):
+            return None
+        return role if role != git_layout.COMMON or self.git_role(git_layout.common_config(path)) else None
+
+    def is_scaffolding(self, path: str, directory: bool) -> bool:
+        """What the run may have made under a profile's protection, and so may remove: it can make nothing run."""
+        if PROTECT not in self.live or self.view.limit(PROTECT, path) or self.cover(HIDE, path, directory):
+            return False
+        if self.leeway and self.leeway.hooks_folder(path) and not self._firm[PROTECT].match(path, directory):
+            return True
+        if not directory:
+            return self.git_role(path) is not None
+        pattern = self.limits[PROTECT].match(path, directory)
+        return pattern is not None and pattern.rank == BUILT_IN and _is_folder(pattern)
+
+    @cached_property
+    def limits(self) -> dict[str, GlobSet]:
+        patterns = self._files.patterns
+        # Dependency folders are too large to search at the start, but git's files are guarded in them too.
+        protected = (pattern._replace(sturdy=git_layout.is_about_git(pattern)) for pattern in patterns[PROTECT])
+        return {key: GlobSet(protected if key == PROTECT else patterns[key]) for key in LIMIT_KEYS}
+
+    @cached_property
+    def _firm(self) -> dict[str, GlobSet]:
+        """The limits that hold even for what the run has made."""
+        return {
+            key: GlobSet(pattern for pattern in each.patterns if not git_layout.yields_to_checkouts(pattern))
+            for key, each in self.limits.items()
+        }
+
+    def limits_at(self, key: str, path: str) -> GlobSet:
+        return self._firm[key] if self.leeway and self.leeway.lifts(key, path) else self.limits[key]
+
+    @cached_property
+    def exact_grants(self) -> dict[str, GlobSet]:
+        """By access, the grants that Landlock has to widen."""
+        return {
+            access: GlobSet(
+                pattern
+                for key, accesses in GRANT_KEYS.items()
+                for pattern in self._files.patterns[key]
+                if access in accesses and not pattern.plain
+            )
+            for access in (READ, WRITE)
+        }
+
+    @cached_property
+    def _ways(self) -> set[str]:
+        ends = (*(grant.path for grant in self.view.grants), *self.survey.routes, *_STREAM_LINKS)
+        return {above for end in ends for above in paths.lineage(end)}
+
+    def cover(self, key: str, path: str, directory: bool) -> Cover | None:
+        if (cover := self.view.limit(key, path)) or key not in self.live:
+            return cover
+        pattern = self.limits[key].match(path, directory)
+        if pattern and key == PROTECT and git_layout.is_about_git(pattern):
+            pattern = self.limits[key].match(git_layout.without_namesakes(path), directory)
+        if self.leeway:
+            if pattern and git_layout.yields_to_checkouts(pattern):
+                pattern = self.limits_at(key, path).match(path, directory)
+            if pattern is None and key == PROTECT and self.leeway.hooks_folder(path):
+                return Cover(path, "", key, NEW_HOOKS)
+        if pattern is None or (key == HIDE and path in self._public):
+            return None
+        if key == PROTECT and pattern.rank == BUILT_IN and git_layout.is_sample_hook(path):
+            return None
+        return Cover(path, "", key, rule_id(key, pattern))
+
+    def ungranted(self, access: str, path: str, directory: bool) -> Verdict | None:
+        mount = self.view.mount_at(path)
+        if access == WRITE and mount.kind == PROC:
+            return Verdict(DENY, KERNEL_FILES, "/proc is read-only")
+        if self.redirects and access == WRITE and (rule := self.redirects.match(path)):
+            return Verdict(DENY, rule.id, f"{path} is redirected, and this would change the original")
+        if not self.view.confined or mount.kind == SCRATCH or (path == "/dev" and access == READ and self.exact):
+            return None
+        grant = self.view.grant(_granting(access), path)
+        lent = grant and grant.rule_id == PRIVATE and mount.kind == BIND and access == WRITE
+        if grant and not lent and mount.kind != EMPTY and self._matches_exactly(_granting(access), path, directory):
+            return None
+        if self._above_ceiling(_granting(access), path):
+            return Verdict(DENY, DEFAULT_RULE, f"this machine's mandate grants no {access} access to {path}")
+        return Verdict(DENY, DEFAULT_RULE, f"nothing grants {access} access to {path}", self._grant_flag(access, path))
+
+    def _above_ceiling(self, access: str, path: str) -> bool:
+        return self._files.ceiling is not None and not self._ceiling[access].match(path)
+
+    @cached_property
+    def _ceiling(self) -> dict[str, GlobSet]:
+        grants = self._files.ceiling or ()
+        return {each: GlobSet(grant for grant, given in grants if each in given) for each in (READ, WRITE, CONNECT)}
+
+    def _matches_exactly(self, access: str, path: str, directory: bool) -> bool:
+        if not self.exact or self.view.grant(access, path, widened=False):
+            return True
+        state = self.exact_grants[access].after(path)
+        return state.match is not None or (directory and state.live)  # or its files could be neither found nor made
+
+    def _grant_flag(self, access: str, path: str) -> str:
+        return f"{'--write' if access == WRITE else '--read'} {self._nameable(path, '/')}"
+
+    def _nameable(self, path: str, highest: str) -> str:
+        """A mount or a grant can only be put on what exists."""
+        found = (each for each in paths.lineage(path) if each == highest or self.survey.exists(each))
+        return shell_word(globs.quote(next(found, path)))
+
+    def explain(self, cover: Cover, access: str, path: str) -> Verdict:
+        reason = f"{path} {_EFFECTS[cover.key]}"
+        if cover.rule_id in OWN_REASONS:
+            return Verdict(DENY, cover.rule_id, f"{reason}: {OWN_REASONS[cover.rule_id]}")
+        if cover.rule_id.startswith(MANDATE) or self._above_ceiling(_granting(access), path):
+            return Verdict(DENY, cover.rule_id, f"{reason} (this machine's mandate)")
+        remedy = f"remove it from {cover.key}"
+        if cover.key in _UNDO_FLAGS:
+            remedy = f"{_UNDO_FLAGS[cover.key]} {self._nameable(path, cover.path)}"
+        if self.view.confined and not self.view.grant(_granting(access), path):
+            remedy += " " + self._grant_flag(access, path)
+        return Verdict(DENY, cover.rule_id, reason, remedy)
+
+
+def _is_folder(pattern: Pattern) -> bool:
+    """Whether a profile's pattern is about a directory, which can do no harm while it is empty."""
+    return pattern.whole_tree and (not pattern.plain or paths.base(pattern.prefix) == "hooks")
+
+
+def _granting(access: str) -> str:
+    return WRITE if access == WRITE else READ

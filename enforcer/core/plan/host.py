@@ -1,0 +1,39 @@
+"""What a host can enforce."""
+
+from enforcer.core.startup.light import NamedTuple
+
+BPF_LSM, BPF_CGROUP, LANDLOCK, USERNS, NFTABLES, SECCOMP_NOTIFY = LAYERS = (
+    *("bpf_lsm", "bpf_cgroup", "landlock", "userns", "nftables", "seccomp_notify"),
+)
+
+# The Landlock ABI that first has each.
+ABI_RENAME = 2
+ABI_SCOPES = 6
+ABI_UNIX_SOCKETS = 9
+
+WITH_NAMESPACES = "it is used only together with namespaces"
+
+
+class Layer(NamedTuple):
+    available: bool
+    detail: str
+
+
+class Host(NamedTuple):
+    layers: dict[str, Layer]
+    landlock_abi: int = 0
+    controllers: frozenset[str] = frozenset()  # of cgroup v2, that a run can have
+    runs_as_root: bool = False  # the command would be uid 0
+
+    def has(self, name: str) -> bool:
+        return self.layers[name].available
+
+    def lack(self, name: str) -> str:
+        return f"needs {name} ({self.layers[name].detail})"
+
+    def without(self, name: str, detail: str) -> "Host":
+        layers = self.layers | {name: Layer(False, detail)}
+        for dependent in (NFTABLES, BPF_CGROUP, BPF_LSM) if name == USERNS else ():
+            if self.has(dependent):
+                layers[dependent] = Layer(False, WITH_NAMESPACES)
+        return self._replace(layers=layers, landlock_abi=0 if name == LANDLOCK else self.landlock_abi)

@@ -1,0 +1,190 @@
+"""Which calls go to the supervisor and the broker, because the kernel alone cannot judge them on this host."""
+
+from collections.abc import Iterable
+
+from enforcer.core.base import paths
+from enforcer.core.git.layout import is_about_git
+from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.core.plan.scan import REGULAR, Survey
+from enforcer.core.policy.files.rules import EXACT, HIDE, PROTECT, STATIC, WRITE
+from enforcer.core.policy.load.selection import agents_in
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.model import Policy
+from enforcer.core.startup.light import NamedTuple
+
+# Upper-case names are trapped or denied only with certain arguments; the filter knows which.
+_WRITES = (
+    "OPEN_TO_WRITE creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat rename renameat renameat2 truncate"
+)
+_ALTERATIONS = "unlink unlinkat rmdir chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat"
+# Git removes a file before it checks out another version, and a mount would refuse that without a word.
+_REMOVALS = "unlink UNLINK_BY_PATH"
+_ON_DRAFTS = "chmod fchmodat chown lchown fchownat utimensat"
+_STATS = "stat lstat newfstatat statx"
+_ATTRIBUTES = "utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+_METADATA = "stat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat"
+# Calls on a path that the broker cannot make for the caller, and listings. "open" takes in O_PATH too.
+_REDIRECTED = "open openat chdir statfs getxattr lgetxattr listxattr llistxattr getdents64"
+_IPC = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
+_SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo F_SETOWN"
+# The broker cannot take on a Landlock domain that the caller adds, so a sandbox inside must know that it has none.
+_UNSERVED = "openat2 landlock_create_ruleset landlock_add_rule landlock_restrict_self"
+
+
+class Brokering(NamedTuple):
+    execs: bool = False  # the gate sees them
+    in_kernel: bool = False  # BPF LSM enforces the file rules
+    attributes: bool = False  # times and extended attributes, for which the LSM is given no path
+    wanted: bool = False  # the file rules need the broker, whether or not the host can have one
+    writes: bool = False  # opening to write, and making, moving or linking a name
+    everything: bool = False  # also every other open, and removing a name or changing a file's attributes
+    metadata: bool = False  # also stat, access and readlink
+    exact: bool = False  # grants are not widened
+    sockets: bool = False  # connect and bind
+    abstract: bool = False  # of which abstract addresses need judging too
+    no_datagrams: bool = False  # Unix datagram sockets cannot be made: sendmsg would reach the host's
+    network: bool = False  # egress is pinned by the broker, for want of a network namespace
+    group_signals: bool = False  # kill(0, ...)
+    signals: bool = False  # every signal
+    shared_pids: bool = False  # there is no pid namespace
+    redirects: bool = False  # some paths stand for copies elsewhere, so every call on a path is seen
+    trash: bool = False  # every removal is seen, so that what matches can be saved first
+    saves: tuple[str, ...] = ()  # files granted without their folder, onto which the broker serves a rename
+
+    @property
+    def runs(self) -> bool:
+        return self.writes or self.sockets or self.attributes
+
+    @property
+    def guards_names(self) -> bool:
+        return self.writes and self.wanted
+
+    @property
+    def masks_again(self) -> bool:
+        return self.guards_names and not (self.everything or self.in_kernel)
+
+    def traps(self) -> list[str]:
+        return _chosen(
+            (self.execs, "execve execveat"),
+            (self.writes, _WRITES),
+            (self.everything, "OPEN"),
+            (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves it some names
+            (self.trash, "unlink unlinkat rmdir"),
+            (not self.trash and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
+            (bool(self.saves), _ON_DRAFTS),
+            (bool(self.saves) and self.everything, _STATS),
+            (self.attributes, _ATTRIBUTES),
+            (self.metadata or self.redirects, _METADATA),
+            (self.redirects, _REDIRECTED),
+            (self.sockets, "connect bind"),
+            (self.network, "listen UDP_SOCKET"),
+            (self.group_signals, "KILL_GROUP"),
+            (self.signals, _SIGNALS),
+            (self.shared_pids, "PRLIMIT_OTHER"),
+            (self.shared_pids and self.runs, _IPC),
+        )
+
+    def denials(self) -> list[str]:
+        """Other ways of doing what is trapped."""
+        return _chosen(
+            (self.writes, _UNSERVED),
+            (self.runs, "F_SETLEASE"),  # a lease would keep the broker waiting
+            (self.attributes, "setxattrat removexattrat"),
+            (self.no_datagrams, "UNIX_DATAGRAMS"),
+            (self.network, "MSG_FASTOPEN IP_RECVERR SOURCE_ROUTES"),
+            (self.signals, "pidfd_send_signal F_SETOWN_EX"),
+            (self.shared_pids, "PR_SET_DUMPABLE mq_open mq_unlink"),
+        )
+
+
+def _chosen(*groups: tuple[bool, str]) -> list[str]:
+    return list(dict.fromkeys(name for wanted, names in groups if wanted for name in names.split()))
+
+
+def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
+    if host.has(BPF_LSM):
+        return _beside_the_lsm(policy, host, survey)
+    files, abi, namespaces = policy.files, host.landlock_abi, host.has(USERNS)
+    reaches = _reaches_a_writable_tree(policy, survey, (*files.patterns[HIDE], *files.patterns[PROTECT]))
+    everything = files.mode != STATIC and (
+        files.mode == EXACT
+        or files.hide_metadata
+        or bool(files.redirects)
+        or not namespaces
+        or (files.confined and not host.has(LANDLOCK))
+        or (policy.require_race_free and reaches)  # masking again is a repair, which a reader can outrun
+    )
+    wanted = everything or (files.mode != STATIC and reaches)
+    if not host.has(SECCOMP_NOTIFY):
+        return Brokering(wanted=wanted)
+    pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
+    abstract = abi < ABI_SCOPES and not (pinned and namespaces)
+    saves = single_files(survey) if files.mode != STATIC else ()
+    trash = bool(files.trash) and files.mode != STATIC
+    return Brokering(
+        execs=True,
+        attributes=everything,
+        wanted=wanted,
+        writes=wanted or bool(saves) or trash,
+        trash=trash,
+        saves=saves,
+        everything=everything,
+        metadata=everything and files.hide_metadata,
+        exact=everything,
+        redirects=everything and bool(files.redirects),
+        sockets=abi < ABI_UNIX_SOCKETS or (pinned and not namespaces) or (everything and bool(files.redirects)),
+        abstract=abstract,
+        no_datagrams=abstract or (abi < ABI_UNIX_SOCKETS and (not namespaces or policy.require_race_free)),
+        network=pinned and not namespaces,
+        group_signals=abi < ABI_SCOPES and namespaces,
+        signals=abi < ABI_SCOPES and not namespaces,
+        shared_pids=not namespaces,
+    )
+
+
+def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
+    files = policy.files
+    served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
+    saves = single_files(survey) if served else ()
+    gits = filter(is_gits, files.patterns[PROTECT])
+    return Brokering(
+        execs=host.has(SECCOMP_NOTIFY) and _wants_gate(policy),
+        in_kernel=True,
+        attributes=served,
+        writes=bool(saves) or (served and (bool(files.trash) or _reaches_a_writable_tree(policy, survey, gits))),
+        trash=served and bool(files.trash),
+        saves=saves,
+        metadata=served and files.hide_metadata,
+        exact=True,
+    )
+
+
+def _wants_gate(policy: Policy) -> bool:
+    """No gate can be added later, so an agent's long run has one ready for a patch."""
+    return bool(
+        policy.rules
+        or policy.restricts_exec
+        or policy.serves_secrets
+        or policy.auto_checkpoints
+        or agents_in(policy.sources)
+    )
+
+
+def single_files(survey: Survey) -> tuple[str, ...]:
+    """The files that may be written although their folder may not."""
+    files = (grant.path for grant in survey.grants if grant.kind == REGULAR and WRITE in grant.access)
+    return tuple(path for path in files if not paths.within_any(paths.parent(path), survey.writable))
+
+
+def is_gits(pattern: Pattern) -> bool:
+    """A profile's pattern over files that git itself must write. Their content is judged, which takes the broker."""
+    return is_about_git(pattern) and not pattern.exception
+
+
+def _reaches_a_writable_tree(policy: Policy, survey: Survey, patterns: Iterable[Pattern]) -> bool:
+    files = policy.files
+    trees = {grant.path for grant in survey.grants if WRITE in grant.access} if files.confined else {"/"}
+    trees.update(["/tmp"] * files.private_tmp)
+    above = {each for tree in trees for each in paths.lineage(tree)}
+    limits = (pattern for pattern in patterns if not pattern.exception)
+    return any(pattern.prefix in above or paths.nearest(pattern.prefix, trees) for pattern in limits)

@@ -1,0 +1,16 @@
+"""The options that the enforcer itself gives Java, which ignores TMPDIR and HOME."""
+
+import re
+
+from enforcer.core.plan.build import Plan
+
+
+def temporary_options(folder: str) -> str:
+    return f"-Djava.io.tmpdir={folder} -XX:+PerfDisableSharedMem"
+
+
+def own_settings(plan: Plan) -> list[str]:
+    """As NAME=VALUE. These variables can load code, but with exactly these values they only move two folders."""
+    settings = [f"JDK_JAVA_OPTIONS={temporary_options(plan.survey.temporary)}"] * bool(plan.survey.temporary)
+    home = plan.policy.environment.fixed.get("JAVA_TOOL_OPTIONS", "")
+    return settings + [f"JAVA_TOOL_OPTIONS={home}"] * bool(home and re.fullmatch(r' -Duser\.home="[^"]*"', home))

@@ -1,0 +1,218 @@
+"""How the sandbox's connections are steered, and how strongly each network rule holds."""
+
+from enforcer.core.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.core.plan.scan import Survey
+from enforcer.core.plan.strength import ADVISORY, ASKS, BROKER, KERNEL, OFF, Entry
+from enforcer.core.policy.match.hosts import HostSet, is_local
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.section import PROXY_PORT, Network
+from enforcer.core.policy.verdict import ASK
+from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from enforcer.features.gateway.section.routes import Route
+
+# Inside the sandbox's own network. It cannot bind ports this low, so its servers never collide with ours.
+DNS_PORT = 53
+TRANSPARENT_PORT = 900
+MAX_LOCAL_PORTS = 100
+
+# The first address of each synthetic range is the sandbox's own: without one that is not loopback, resolvers take
+# the machine to be offline.
+OWN_IPV4 = "198.18.0.1"
+OWN_IPV6 = "fd65:6e66:6f72::1"
+
+DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL = "dns-udp", "dns-tcp", "transparent", "http-proxy", "local"
+HANDOFF = "handoff"  # the broker's channel, down which it passes connections that it has made
+PROXY_ROLES = (DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL, HANDOFF)
+PUBLISHED = "published"  # a listener on the host's loopback
+
+# Between the proxy and the supervisor, beside verdicts.
+ASK_TELL = "tell"
+AWAITED = "awaited"  # marks a report whose connection waits until it is logged
+ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
+ASK_APPROVAL, WITHDRAW, DECIDED, AMEND, AMENDED = "approval", "withdraw", "decided", "amend", "amended"
+UPSTREAM_REFUSED = "upstream_refused"
+PACKAGE = "package"  # the event for a verdict on one
+HTTP = "http"  # the event for a request to the gateway
+
+
+class Egress(NamedTuple):
+    isolated: bool = False  # in a network namespace of its own
+    steered: bool = False  # nftables brings every connection to the proxy
+    listeners: tuple[tuple[str, int], ...] = ()  # the proxy's: role and port, 0 for any
+    variables: tuple[tuple[str, str], ...] = ()  # for the command, beside the proxy variables
+    proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
+    published: tuple[int, ...] = ()  # ports that the proxy brings in from the host's loopback
+    routes: "tuple[Route, ...]" = ()  # that the proxy's port serves
+
+    @property
+    def pinned(self) -> bool:
+        return self.isolated or bool(self.proxy_port)
+
+    def base_urls(self, port: int) -> dict[str, str]:
+        """A variable that several routes name goes to the earliest, and by choice to one that names it first."""
+        named = [(rank, name, route) for route in self.routes for rank, name in enumerate(route.base_url_env)]
+        return {name: route.base_url(port) for _, name, route in sorted(named, key=lambda each: each[0])[::-1]}
+
+
+def plan_egress(network: Network | None, host: Host, survey: Survey) -> Egress:
+    if network is None:
+        return Egress()
+    variables = dict.fromkeys(survey.blanked, "") | (survey.trust.variables if survey.trust else {})
+    if network.packages and survey.trust:  # a cafile in an npmrc would shut the run's authority out
+        variables |= dict.fromkeys(("npm_config_cafile", "NPM_CONFIG_CAFILE"), variables["SSL_CERT_FILE"])
+    return _steering(network, host)._replace(
+        variables=(*variables.items(), *survey.fakes.items()), routes=network.routes
+    )
+
+
+def _steering(network: Network, host: Host) -> Egress:
+    if not (network.kernel_pin or network.block):
+        return Egress(listeners=((HTTP_PROXY, network.proxy_port),))
+    if not host.has(USERNS):
+        return Egress(proxy_port=network.proxy_port or PROXY_PORT) if host.has(SECCOMP_NOTIFY) else Egress()
+    listeners = [(HTTP_PROXY, network.proxy_port or PROXY_PORT), (DNS_UDP, DNS_PORT), (DNS_TCP, DNS_PORT)]
+    listeners += [(TRANSPARENT, TRANSPARENT_PORT)] * host.has(NFTABLES)
+    listeners += [(LOCAL, port) for port in network.loopback_ports]
+    return Egress(
+        True, host.has(NFTABLES), tuple(listeners), published=() if network.block else network.published_ports
+    )
+
+
+def name_files(egress: Egress, hostname: str) -> dict[str, str]:
+    """The sandbox's own resolver files."""
+    if not egress.isolated:
+        return {}
+    return {
+        "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {hostname}\n",
+        "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+    }
+
+
+def network_problems(network: Network | None, egress: Egress) -> list[str]:
+    """Reasons why no run can start."""
+    if network and egress.isolated and len(network.loopback_ports) > MAX_LOCAL_PORTS:
+        return [f"network.allowed_local_ports may list at most {MAX_LOCAL_PORTS} ports"]
+    ports = [port for role, port in egress.listeners if role != DNS_UDP] + list(egress.published)
+    return [
+        f"port {port} is taken by the enforcer inside the sandbox; "
+        "change allowed_local_ports, published_ports or proxy_port"
+        for port in sorted({port for port in ports if ports.count(port) > 1})
+    ]
+
+
+def network_entries(network: Network | None, egress: Egress, host: Host) -> list[Entry]:
+    if network is None:
+        return []
+    if egress.proxy_port:
+        pin = Entry("network", "broker", BROKER, "the broker makes every connection; UDP serves for DNS alone")
+    elif not egress.listeners:
+        pin = Entry("network", USERNS, OFF, f"{host.lack(USERNS)}, or else {host.lack(SECCOMP_NOTIFY)}")
+    elif not egress.isolated:
+        pin = Entry("network", "proxy", ADVISORY, "kernel_pin is false: a client can ignore the proxy variables")
+    elif egress.steered:
+        pin = Entry("network", NFTABLES, KERNEL, "TCP and DNS go to the proxy; the rest is rejected, unlogged")
+    else:
+        pin = Entry("network", USERNS, KERNEL, "no route out: only clients that honour proxy variables connect")
+    strength = BROKER if pin.strength == KERNEL else pin.strength
+    lists = {
+        **network.lists,
+        "dns_redirect": [each.name for each in network.redirects.dns] if network.redirects else [],
+        "connect_redirect": [each.name for each in network.redirects.connect] if network.redirects else [],
+        "threat_feeds": [feed.name for feed in network.feeds.feeds] if network.feeds else [],
+        "upstream_proxy": _company_proxies(network),
+    }
+    entries = [pin, *[pin._replace(rule="network.block", note="")] * network.block]
+    entries += [Entry(f"{key}:{item}", "proxy", strength) for key, items in lists.items() for item in items]
+    entries += [Entry("network.default_action", "proxy", strength, ASKS)] * (network.default_action == ASK)
+    entries += _rule_entries(network, egress, host, strength)
+    note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
+    entries += [Entry(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
+    if network.routes:
+        from enforcer.features.gateway.plan import route_entries
+
+        entries += route_entries(network, pin)
+    if network.packages:
+        from enforcer.features.packages.plan import package_entries
+
+        entries += package_entries(network, pin)
+    return entries
+
+
+def _company_proxies(network: Network) -> list[str]:
+    endpoints = (network.upstream.tunnels, network.upstream.plain) if network.upstream else ()
+    return sorted({each.url() for each in endpoints if each})
+
+
+def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -> list[Entry]:
+    plain = Entry("", "proxy", strength)
+    if strength == OFF:
+        by_program = plain
+    elif egress.isolated and host.has(BPF_CGROUP):
+        by_program = Entry("", BPF_CGROUP, strength, "identifies the file that connected, not the code it loads")
+    else:
+        by_program = Entry("", "proxy", ADVISORY, "identifies who holds the socket after connect; an exec can race")
+    unseen = "the company proxy resolves names; their addresses are judged only if a local lookup answers"
+    entries = []
+    for rule in network.rules:
+        entry = (by_program if rule.programs else plain)._replace(rule=f"network.rule:{rule.id}")
+        if strength != OFF and rule.lists_addresses and not rule.verdict.allowed and _company_proxies(network):
+            entry = entry._replace(strength=ADVISORY, note="; ".join(filter(None, (entry.note, unseen))))
+        entries.append(entry._replace(note="; ".join(filter(None, (ASKS * (rule.action == ASK), entry.note)))))
+    return entries
+
+
+def network_notices(network: Network | None, egress: Egress) -> list[str]:
+    if network is None:
+        return []
+    notices = []
+    if network.routes:
+        from enforcer.core.policy.network.ask_evaluator import if_approved
+        from enforcer.features.gateway.plan import route_notices
+
+        notices += route_notices(if_approved(network))
+    if network.block:
+        unpublished = bool(network.published_ports and egress.isolated)
+        return notices + ["no port is published, because the network is blocked"] * unpublished
+    listed = network.allowed_hosts or network.allowed_cidrs or network.routes
+    opens = listed or network.asks or any(rule.verdict.allowed for rule in network.rules)
+    notices += network.upstream.ignored if network.upstream and opens else ()
+    if not network.kernel_pin:
+        notices.append("kernel_pin is false: only clients that honour proxy variables are filtered")
+    elif egress.isolated and not egress.steered:
+        notices.append("without nftables, only clients that honour proxy variables can reach allowed hosts")
+    if network.user_written and not (opens or network.local_ports or network.published_ports):
+        notices.append('no host is allowed; allowed_hosts = ["*"] allows every public one')
+    notices += [
+        f"allowed host {pattern} has no effect: name a port, or use allowed_local_ports"
+        for pattern in network.allowed_hosts
+        if not pattern.port and is_local(pattern.host)
+    ]
+    if network.packages:
+        from enforcer.features.packages.plan import package_notices
+
+        notices += package_notices(network)
+    allowed = HostSet(network.allowed_hosts)
+    return notices + [
+        f"private host {pattern} has no effect until allowed_hosts covers it too"
+        for pattern in network.private_hosts
+        if not (network.rules or allowed.match(pattern.host, None, any_port=True))
+    ]
+
+
+def dlp_entries(policy: Policy) -> list[Entry]:
+    if not (policy.network and (routes := _screened(policy))):
+        return []
+    from enforcer.features.gateway.plan import dlp_entry
+
+    return [dlp_entry(policy.network, routes)]
+
+
+def dlp_notices(policy: Policy) -> list[str]:
+    unused = "[dlp] has no effect: it reads requests to routes that have a provider, and this run has none"
+    return [unused] * bool(policy.dlp and not _screened(policy))
+
+
+def _screened(policy: Policy) -> "list[Route]":
+    return [route for route in policy.network.routes if route.provider] if policy.dlp and policy.network else []

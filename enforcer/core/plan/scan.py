@@ -1,0 +1,69 @@
+"""What a policy's file patterns found on disk when the run began."""
+
+from collections.abc import Callable, Mapping
+
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.startup.light import NamedTuple
+
+DIRECTORY, REGULAR, SPECIAL, LINK = "directory", "regular", "special", "link"
+
+# Rules that are the enforcer's own, and that no exception lifts.
+OWN_FILES = "<enforcer>"
+KERNEL_FILES = "<kernel-files>"
+SECRET_FILES = "<secret>"
+HOST_SOCKET = "<host-socket>"
+BOOTSTRAP = "<bootstrap>"
+PRIVATE = "<private>"
+
+AT_START = "covers the files that exist at the start"
+
+
+def rule_id(key: str, pattern: Pattern) -> str:
+    return OWN_FILES if pattern.held_by == OWN_FILES else f"{pattern.held_by}{key}:{pattern.text}"
+
+
+class Grant(NamedTuple):
+    path: str
+    kind: str
+    access: tuple[str, ...]
+    rule_id: str
+    widened: bool = False  # its pattern means only some of what lies there
+
+
+class Cover(NamedTuple):
+    """A file or tree that a limit covers, or, within one, that an exception lifts."""
+
+    path: str
+    kind: str
+    key: str  # the policy key: deny_globs, protect_globs or noexec_globs
+    rule_id: str
+    lifted: bool = False
+
+
+class Trust:
+    """A run's certificate authority."""
+
+    def __init__(self, folder: str, key: int, variables: dict[str, str]) -> None:
+        self.folder = folder  # what the sandbox reads
+        self.key = key  # a pipe, for the proxy to read
+        self.variables = variables
+
+
+class Survey(NamedTuple):
+    workspace: str
+    grants: tuple[Grant, ...] = ()
+    covers: tuple[Cover, ...] = ()
+    routes: tuple[str, ...] = ()  # symlinks that lead to a grant, which must stay visible
+    anchors: tuple[str, ...] = ()  # symlinks that lead to a cover, which must stay put
+    notices: tuple[str, ...] = ()
+    public: tuple[str, ...] = ()  # files that a profile would hide, but which hold only what git tracks
+    reachable: tuple[str, ...] = ()  # the trees that were searched for files to hide
+    writable: tuple[str, ...] = ()  # and for files to protect
+    temporary: str = ""  # the directory to make in place of a private /tmp
+    copies: Mapping[str, str] = {}  # files to show as the user's own, with their text
+    cwd: str = ""
+    trust: Trust | None = None
+    blanked: tuple[str, ...] = ()  # variables that hold the company proxy's password
+    fakes: Mapping[str, str] = {}  # the keys that the sandbox holds for the gateway's routes, by variable
+    secret_socket: str = ""  # the abstract name at which receivers fetch their secrets
+    exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there

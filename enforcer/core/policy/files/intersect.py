@@ -1,0 +1,178 @@
+"""File rules under a mandate: the grants that both give, and the limits that either sets."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.rules import (
+    CONNECT,
+    EXACT,
+    GRANT_KEYS,
+    LIMIT_KEYS,
+    MODES,
+    READ,
+    SOCKETS,
+    WRITE,
+    Files,
+    projects,
+)
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.verdict import MANDATE
+
+ANYWHERE = "/<anywhere>"  # the prefix of a mandate's relative limits, until the trees to search are known
+
+Tail = tuple[str, ...]
+Accesses = tuple[str, ...]
+
+_TREE = (ANY_DEPTH,)
+_EVERYTHING = Pattern("/", "/", "/", _TREE)
+_KEY_FOR = {accesses: key for key, accesses in GRANT_KEYS.items()}
+
+
+class _Grant(NamedTuple):
+    pattern: Pattern
+    accesses: Accesses
+    bootstrap: bool = False
+
+
+def narrow_files(
+    own: Files, ceiling: Files, bootstrap: Sequence[tuple[Pattern, Accesses]], context: Context
+) -> tuple[Files, list[str]]:
+    """The rules to enforce, and notices. ``bootstrap`` is what a policy grants without saying so."""
+    grants, lost, wild = _common_grants(own, ceiling, bootstrap)
+    sockets: list[Pattern] = []
+    for pattern in own.patterns[SOCKETS]:
+        sockets += (shared := [each for other in ceiling.patterns[SOCKETS] for each in _meet(pattern, other)])
+        lost += [pattern] * (pattern not in shared)
+    _check_redirects(own, ceiling)
+    confined = own.confined or ceiling.confined
+    granted = [pattern for key in GRANT_KEYS for pattern in grants[key]]
+    is_open = not confined or any(pattern.prefix == "/" for pattern in granted)
+    trees = projects([*granted, *[_EVERYTHING._replace(rank=BUILT_IN + 1)] * is_open], context)
+    limits = {key: (*_placed(ceiling.patterns[key], trees), *own.patterns[key]) for key in LIMIT_KEYS}
+    # Landlock would widen a wildcard of the mandate's to its whole folder.
+    modes = [own.mode, *[EXACT] * wild, *[ceiling.mode] * _has_rules(ceiling)]
+    files = own._replace(
+        redirects=(*ceiling.redirects, *own.redirects),
+        confined=confined,
+        patterns={**grants, SOCKETS: tuple(dict.fromkeys(sockets)), **limits},
+        private_tmp=own.private_tmp or ceiling.private_tmp,
+        bootstrap_reads=own.bootstrap_reads and ceiling.bootstrap_reads,
+        require_enforced=own.require_enforced or ceiling.require_enforced,
+        mode=max(modes, key=MODES.index),
+        hide_metadata=own.hide_metadata or ceiling.hide_metadata,
+        trash=(*_placed(ceiling.trash, trees), *own.trash),
+        ceiling=tuple((each.pattern, each.accesses) for each in _grants(ceiling, bootstrap))
+        + tuple((pattern, (CONNECT,)) for pattern in ceiling.patterns[SOCKETS]),
+    )
+    asked = dict.fromkeys(pattern.text for pattern in lost if pattern.rank != BUILT_IN)
+    return files, [f"{text} is granted only as far as the mandate grants it" for text in asked]
+
+
+def _check_redirects(own: Files, ceiling: Files) -> None:
+    """Nothing is redirected inside a redirect's own folder, so the run's must stay clear of the mandate's patterns."""
+    for mandated in ceiling.redirects:
+        for redirect in (each for each in own.redirects if each.to != mandated.to):
+            state = GlobSet(mandated.patterns).after(redirect.to)
+            if state.match or state.live:
+                raise PolicyError(
+                    f"{redirect.id}: the mandate redirects writes in {redirect.to}; choose another folder"
+                )
+
+
+def _has_rules(files: Files) -> bool:
+    limited = files.redirects or files.trash or any(files.patterns[key] for key in LIMIT_KEYS)
+    return files.confined or files.mode == EXACT or files.hide_metadata or bool(limited)
+
+
+def _grants(files: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]) -> list[_Grant]:
+    if not files.confined:
+        return [_Grant(_EVERYTHING, (READ, WRITE))]
+    stated = [_Grant(pattern, accesses) for key, accesses in GRANT_KEYS.items() for pattern in files.patterns[key]]
+    return stated + [_Grant(*each, bootstrap=True) for each in bootstrap if files.bootstrap_reads]
+
+
+def _common_grants(
+    own: Files, ceiling: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]
+) -> tuple[dict[str, tuple[Pattern, ...]], list[Pattern], bool]:
+    """The grants by key, those of the run's that are cut down, and whether a wildcard of the mandate's is left."""
+    if not ceiling.confined:
+        return {key: own.patterns[key] for key in GRANT_KEYS}, [], False
+    found: dict[str, dict[Pattern, None]] = {key: {} for key in GRANT_KEYS}
+    implied = own.bootstrap_reads and ceiling.bootstrap_reads
+    allowed, lost, wild = _grants(ceiling, bootstrap), [], False
+    for asked in (each for each in _grants(own, bootstrap) if not (each.bootstrap and implied)):
+        missing = set(asked.accesses)
+        for other in sorted(allowed, key=lambda each: not each.pattern.plain):
+            accesses = tuple(access for access in asked.accesses if access in other.accesses and access in missing)
+            for shared in _meet(asked.pattern, other.pattern) if accesses else ():
+                if shared == asked.pattern:
+                    missing.difference_update(accesses)
+                elif other.bootstrap and implied:
+                    continue
+                found[_KEY_FOR[accesses]][shared] = None
+                wild |= not (shared.plain or other.pattern.plain)
+        lost += [asked.pattern] * bool(missing)
+    return {key: tuple(patterns) for key, patterns in found.items()}, lost, wild
+
+
+def _meet(asked: Pattern, allowed: Pattern) -> Iterator[Pattern]:
+    """Patterns for what both match. Of two different wildcards nothing is kept, which errs on the safe side."""
+    if paths.within(asked.prefix, allowed.prefix):
+        deeper = asked
+    elif paths.within(allowed.prefix, asked.prefix):
+        deeper = allowed
+    else:
+        return
+    mine, theirs = (_tails_at(pattern, deeper.prefix) for pattern in (asked, allowed))
+    for tail in mine if _TREE in theirs else theirs if _TREE in mine else [each for each in mine if each in theirs]:
+        if tail:
+            yield deeper._replace(tail=tail)
+        elif deeper.prefix != "/":  # that one name, and nothing below it
+            folder = paths.parent(deeper.prefix)
+            yield deeper._replace(prefix=folder, spelled=folder, tail=(_literal(paths.base(deeper.prefix)),))
+
+
+def _tails_at(pattern: Pattern, path: str) -> list[Tail]:
+    """What is left of a pattern to match below a path that lies in its prefix. () stands for the path itself."""
+    if pattern.prefix == path or pattern.tail == _TREE:
+        return [pattern.tail]
+    tail, reached = pattern.tail, {0}
+    for name in paths.parts(path)[len(paths.parts(pattern.prefix)) :]:
+        waiting = [(at, tail[at]) for at in _past_any_depth(tail, reached) if at < len(tail)]
+        reached = {at + (part != ANY_DEPTH) for at, part in waiting if part == ANY_DEPTH or fnmatchcase(name, part)}
+    tails = [tail[at:] for at in sorted(reached)]
+    return [_TREE] if any(each and set(each) == {ANY_DEPTH} for each in tails) else tails
+
+
+def _past_any_depth(tail: Tail, reached: set[int]) -> set[int]:
+    """``**`` may match nothing."""
+    reached = set(reached)
+    for at, part in enumerate(tail):
+        if part == ANY_DEPTH and at in reached:
+            reached.add(at + 1)
+    return reached
+
+
+def _literal(name: str) -> str:
+    return "".join(f"[{char}]" if char in "*?[" else char for char in name)
+
+
+def _placed(limits: Iterable[Pattern], trees: Sequence[str]) -> Iterator[Pattern]:
+    """A relative limit holds at any depth of every project, or another ``--workspace`` would move it aside."""
+    for pattern in (each._replace(held_by=MANDATE) for each in limits):
+        if not paths.within(pattern.prefix, ANYWHERE):
+            yield pattern
+            continue
+        tail = (*map(_literal, paths.parts(pattern.prefix)[1:]), *pattern.tail)
+        if pattern.exception:  # which gains no reach
+            yield from (pattern._replace(prefix=tree, spelled=tree, tail=tail) for tree in trees)
+            continue
+        floating = pattern._replace(prefix="/", tail=tail if tail[0] == ANY_DEPTH else (ANY_DEPTH, *tail))
+        for tree in trees:
+            yield from (pattern._replace(prefix=tree, spelled=tree, tail=each) for each in _tails_at(floating, tree))

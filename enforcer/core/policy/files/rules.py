@@ -1,0 +1,109 @@
+"""The ``[filesystem]`` section."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from enforcer.core.base import paths
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.limits import size
+from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from enforcer.core.policy.files.redirects import FileRedirect
+
+READ, WRITE, CONNECT = "read", "write", "connect"
+GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (READ, WRITE)}
+HIDE, PROTECT, NOEXEC = LIMIT_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
+SOCKETS = "unix_sockets"
+STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
+TRASH, TRASH_QUOTA = "trash_globs", 5 << 30
+_BROKER_KEYS = ("mode", "hide_metadata", "redirect", TRASH, "trash_quota")
+_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced", *_BROKER_KEYS)
+
+# Granting one of these is not granting a project, so the profiles' name patterns don't search them.
+SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
+
+
+class Files(NamedTuple):
+    confined: bool  # false: whatever no limit covers is open
+    patterns: dict[str, tuple[Pattern, ...]]  # by key
+    private_tmp: bool
+    bootstrap_reads: bool
+    require_enforced: bool
+    mode: str
+    hide_metadata: bool
+    ceiling: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
+    redirects: "tuple[FileRedirect, ...]" = ()
+    trash: tuple[Pattern, ...] = ()
+    trash_quota: int = TRASH_QUOTA
+
+
+def read_files(sources: Sequence[Source], context: Context) -> Files:
+    tables = sections(sources, "filesystem", _KEYS)
+    patterns = {
+        key: tuple(pattern for table in tables for pattern in _grants(table, key, context))
+        for key in (*GRANT_KEYS, SOCKETS)
+    }
+    trees = projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
+    for key in LIMIT_KEYS:
+        patterns[key] = tuple(pattern for table in tables for pattern in _limits(table, key, context, trees))
+    return Files(
+        confined=any(_confines(table) for table in tables),
+        patterns=patterns,
+        private_tmp=last((table.value("private_tmp", bool) for table in tables), False),
+        bootstrap_reads=not last((table.value("no_bootstrap_reads", bool) for table in tables), False),
+        require_enforced=last((table.value("require_enforced", bool) for table in tables), True),
+        mode=last((table.choice("mode", MODES) for table in tables), AUTO),
+        hide_metadata=last((table.value("hide_metadata", bool) for table in tables), False),
+        redirects=_redirects(tables, context) if any("redirect" in table.data for table in tables) else (),
+        trash=tuple(pattern for table in tables for pattern in _limits(table, TRASH, context, trees)),
+        trash_quota=int(last((size(table, "trash_quota") for table in tables), TRASH_QUOTA)),
+    )
+
+
+def _redirects(tables: list[Table], context: Context) -> "tuple[FileRedirect, ...]":
+    from enforcer.core.policy.files.redirects import read_redirects
+
+    return read_redirects(tables, context)
+
+
+def _confines(table: Table) -> bool:
+    """A block confines, unless all it does is list limits, sockets, redirects or trash, or choose a mode."""
+    keys = table.data.keys()
+    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint(
+        (*LIMIT_KEYS, SOCKETS, *_BROKER_KEYS)
+    )
+
+
+def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
+    def parse(text: str) -> list[Pattern]:
+        if text.startswith("!"):
+            raise ValueError("a grant has no exceptions; list what to leave out in deny_globs or protect_globs")
+        if key == SOCKETS and text.startswith("@"):
+            raise ValueError("an abstract socket cannot be granted; give the server a socket file")
+        return globs.parse(text, context, table.source.rank)
+
+    return [pattern for group in table.each(key, parse) for pattern in group]
+
+
+def projects(grants: list[Pattern], context: Context) -> list[str]:
+    """The trees in which a profile looks for names such as ``.env``: the repository and what the user granted."""
+    granted = (grant.prefix if grant.prefix != "/" else context.home for grant in grants if grant.rank != BUILT_IN)
+    chosen = [tree for tree in granted if not paths.within_any(tree, SYSTEM_TREES)]
+    return list(dict.fromkeys([context.workspace, context.variables.get("REPO", context.workspace), *chosen]))
+
+
+def _limits(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
+    """A profile's wildcard implies no subtree: a virtual environment called .env is not a credential."""
+    rank = table.source.rank
+    patterns: list[Pattern] = []
+    for group in table.each(key, partial(globs.parse, context=context, rank=rank)):
+        for pattern in group:
+            if rank == BUILT_IN and pattern.text.lstrip("!").startswith("**/"):
+                patterns += [pattern._replace(prefix=tree, spelled=tree) for tree in projects]
+            else:
+                patterns.append(pattern if rank == BUILT_IN else pattern.with_subtree())
+    return patterns

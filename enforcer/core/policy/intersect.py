@@ -1,0 +1,29 @@
+"""How the mandate's verdict and the run's own become one."""
+
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY, MANDATE, REDIRECT, Verdict
+
+# What a redirect starts is judged afresh, so it is stricter than asking about the original.
+_STRICTNESS = {ALLOW: 0, ASK: 1, REDIRECT: 2, DENY: 3}
+
+
+def outranks(mandates: str, own: str) -> bool:
+    """Whether the mandate's action decides. Of two denials it does, since no flag would help."""
+    return mandates != ALLOW and _STRICTNESS[mandates] >= _STRICTNESS[own]
+
+
+def by_mandate(verdict: Verdict) -> Verdict:
+    if verdict.rule_id == "<metadata>":  # the enforcer's own rule, in every policy
+        return verdict
+    reason = f"{verdict.reason} (this machine's mandate)"
+    return verdict._replace(rule_id=MANDATE + verdict.rule_id.removeprefix(MANDATE), reason=reason, remedy="")
+
+
+def stricter(mandates: Verdict, own: Verdict) -> Verdict:
+    return by_mandate(mandates) if outranks(mandates.action, own.action) else own
+
+
+def first_objection(mandates: Verdict | None, own: Verdict | None) -> Verdict | None:
+    """The same, where None means no objection."""
+    if mandates is None:
+        return own
+    return stricter(mandates, own) if own else by_mandate(mandates)

@@ -1,0 +1,53 @@
+"""Which sources apply to one command line, and in what order."""
+
+from collections.abc import Iterable, Mapping
+
+from enforcer.core.base import paths
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.sources import Gatherer, Library
+from enforcer.core.policy.load.table import BUILT_IN, Source
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.startup.light import Any, NamedTuple
+
+BASE_PROFILES = ("strict", "balanced", "connected")
+DEFAULT_PROFILE = "balanced"
+AGENTS = ("claude", "codex", "gemini", "opencode")  # each has a profile, and a module in enforcer.agents
+
+
+class Selection(NamedTuple):
+    policy: str | None
+    profiles: tuple[str, ...]
+    command: str  # the program whose agent profile applies, if it has one
+    flags: Mapping[str, Any]  # in the shape of a policy file
+
+
+def agent_of(command: str) -> str:
+    """By the name that the user typed, as npm and the release archives spell it. A run could re-aim a symlink."""
+    name = paths.base(command).removesuffix(".js").removesuffix(".exe").removesuffix("-unknown-linux-musl")
+    name = name.removesuffix("-x86_64").removesuffix("-aarch64")
+    return name if name in AGENTS else ""
+
+
+def agents_in(sources: Iterable[Source]) -> list[str]:
+    profiles = (source.name.removeprefix("profile ") for source in sources if source.rank == BUILT_IN)
+    return [name for name in profiles if name in AGENTS]
+
+
+def shares_login(sources: Iterable[Source]) -> bool:
+    return any(source.rank == BUILT_IN and source.name == "profile shared-login" for source in sources)
+
+
+def load(selection: Selection, library: Library, context: Context) -> Policy:
+    profiles = list(selection.profiles)
+    if selection.policy is None:
+        if not any(name in BASE_PROFILES for name in profiles):
+            profiles.insert(0, DEFAULT_PROFILE)
+        if agent := agent_of(selection.command):
+            profiles.append(agent)
+    gatherer = Gatherer(library, context)
+    for name in profiles:
+        gatherer.add_profile(name)
+    if selection.policy is not None:
+        gatherer.add_policy(selection.policy)
+    gatherer.add_flags(selection.flags)
+    return merge(gatherer.sources, context)

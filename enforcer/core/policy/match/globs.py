@@ -1,0 +1,181 @@
+"""Turn the text of a glob into patterns: a literal prefix and the components that follow it."""
+
+from enforcer.core.base import paths
+from enforcer.core.policy.context import Context, closing_brace
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.startup.light import NamedTuple
+
+ANY_DEPTH = "**"
+MAX_LENGTH = 4096
+MAX_ALTERNATIVES = 1024
+
+_SYNTAX = frozenset("\\*?[")
+
+
+class Pattern(NamedTuple):
+    text: str  # as written
+    prefix: str  # literal and absolute, with symlinks resolved
+    spelled: str  # the prefix before its symlinks were resolved
+    tail: tuple[str, ...]  # ANY_DEPTH, or one component in fnmatch's syntax
+    rank: int = BUILT_IN
+    exception: bool = False
+    sturdy: bool = False  # of a profile's exceptions, only one that is sturdy too lifts it
+    held_by: str = ""  # MANDATE, or a rule of the enforcer's own; then no policy's exception lifts it
+
+    @property
+    def whole_tree(self) -> bool:
+        """Whatever it matches, it matches everything below too."""
+        return self.tail[-1:] == (ANY_DEPTH,)
+
+    @property
+    def plain(self) -> bool:
+        """It means one file or one directory's subtree."""
+        return all(part == ANY_DEPTH for part in self.tail)
+
+    @property
+    def floating(self) -> bool:
+        """It looks for names at any depth."""
+        return not self.plain and self.tail[0] == ANY_DEPTH
+
+    def with_subtree(self) -> "Pattern":
+        return self if self.whole_tree else self._replace(tail=(*self.tail, ANY_DEPTH))
+
+
+def quote(literal: str) -> str:
+    """The glob that matches exactly this text."""
+    for char in "\\*?[]{},":
+        literal = literal.replace(char, "\\" + char)
+    return literal
+
+
+def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") -> list[Pattern]:
+    """One pattern per alternative. A relative glob begins at ``start``, by default the workspace."""
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"a glob may have at most {MAX_LENGTH} characters")
+    if text in context.lists:
+        return [Pattern(text, context.resolve(path), path, (ANY_DEPTH,), rank) for path in context.lists[text]()]
+    exception = text.startswith("!")
+    body = text.removeprefix("!")
+    if not body:
+        raise ValueError("a glob cannot be empty")
+    patterns = []
+    for alternative in _alternatives(context.expand(body, quote)):
+        if alternative.startswith(("~", "$")):
+            alternative = _expand_start(alternative, context)
+        origin = "/" if alternative.startswith("/") else start or context.workspace
+        spelled, tail = _split(origin, alternative)
+        patterns.append(Pattern(text, context.resolve(spelled), spelled, tail or (ANY_DEPTH,), rank, exception))
+    return patterns
+
+
+def _expand_start(glob: str, context: Context) -> str:
+    """What a shell would expand must not pass for a name in the workspace, or a denial would cover nothing."""
+    if glob == "~" or glob.startswith("~/"):
+        return quote(context.home) + glob[1:]
+    if glob.startswith("~"):
+        raise ValueError("only ~/ is expanded; write the home directory out, or ./~ for a file of that name")
+    if glob[1:2].isalpha():
+        raise ValueError("a variable needs braces, as in ${HOME}; write ./$ for a file of that name")
+    return glob
+
+
+def _alternatives(glob: str) -> list[str]:
+    done, pending = [], [glob]
+    while pending:
+        glob = pending.pop()
+        if choices := ("{" in glob and _expand_braces(glob)) or ("**" in glob and _expand_inner_stars(glob)):
+            pending += reversed(choices)
+        else:
+            done.append(glob)
+        if len(done) + len(pending) > MAX_ALTERNATIVES:
+            raise ValueError(f"a glob may have at most {MAX_ALTERNATIVES} alternatives")
+    return done
+
+
+def _syntax(glob: str) -> str:
+    """The glob with escaped characters blanked, so that searching it finds only syntax."""
+    pieces = glob.replace("\\\\", "__").split("\\")
+    return pieces[0] + "".join("__" + piece[1:] for piece in pieces[1:])
+
+
+def _expand_braces(glob: str) -> list[str]:
+    syntax = _syntax(glob)
+    opening = syntax.find("{")
+    if opening < 0:
+        return []
+    closing = closing_brace(syntax, opening)
+    choices, begin, end, depth = [], opening + 1, opening, 0
+    for piece in syntax[begin:closing].split(","):
+        end += len(piece) + 1
+        depth += piece.count("{") - piece.count("}")
+        if depth == 0:
+            choices.append(glob[:opening] + glob[begin:end] + glob[closing + 1 :])
+            begin = end + 1
+    return choices
+
+
+def _expand_inner_stars(glob: str) -> list[str]:
+    """``a**b`` is ``a*b`` or ``a*/**/*b``, which leaves ``**`` only as a whole component."""
+    syntax = _syntax(glob)
+    index = syntax.find("**")
+    while index >= 0:
+        before, after = glob[:index], glob[index + 2 :]
+        if after.startswith("*"):
+            return [before + "*" + after]
+        if before[-1:] not in ("", "/") or after[:1] not in ("", "/"):
+            return [f"{before}*{after}", f"{before}*/**/*{after}"]
+        index = syntax.find("**", index + 2)
+    return []
+
+
+def _split(prefix: str, glob: str) -> tuple[str, tuple[str, ...]]:
+    tail: list[str] = []
+    if _SYNTAX.isdisjoint(glob) and ".." not in glob:
+        return "/" + "/".join(paths.parts(f"{prefix}/{glob}")), ()
+    for component in paths.parts(glob):
+        literal, wildcard = _component(component)
+        if literal == "..":
+            raise ValueError("'..' is not allowed in a glob; write the absolute path")
+        if literal is None or tail:
+            tail.append(wildcard)
+        else:
+            prefix = paths.child(prefix, literal)
+    return prefix, tuple(tail)
+
+
+def _component(text: str) -> tuple[str | None, str]:
+    """A component as the one name it matches, if it has no wildcard, and in fnmatch's syntax."""
+    if _SYNTAX.isdisjoint(text):
+        return text, text
+    literal, wildcard, is_literal, index = "", "", True, 0
+    while index < len(text):
+        char = text[index]
+        if char == "[":
+            members, index = _character_class(text, index)
+            wildcard, is_literal = wildcard + members, False
+        elif char in "*?":
+            wildcard, is_literal = wildcard + char, False
+        else:
+            if char == "\\":
+                index += 1
+                if index == len(text) or text[index].isalnum():
+                    raise ValueError("a backslash escapes nothing; separate directories with /")
+                char = text[index]
+            literal += char
+            wildcard += f"[{char}]" if char in "*?[" else char
+        index += 1
+    return literal if is_literal else None, wildcard
+
+
+def _character_class(text: str, opening: int) -> tuple[str, int]:
+    negated = text[opening + 1 : opening + 2] in ("!", "^")
+    first = opening + 1 + negated
+    closing = text.find("]", first + 1)
+    if closing < 0:
+        raise ValueError("a '[' is never closed; write \\[ for the character itself")
+    members = text[first:closing]
+    if "[:" in members:
+        raise ValueError("named classes such as [:alpha:] are not supported; write a range such as [a-z]")
+    if any(members[at] == "-" and members[at - 1] > members[at + 1] for at in range(1, len(members) - 1)):
+        raise ValueError(f"the range in [{members}] runs backwards and matches nothing")
+    return f"[{'!' * negated}{members}]", closing

@@ -1,0 +1,139 @@
+"""Match paths against many patterns at once, one component at a time.
+
+The automaton is built lazily, so a tree can be walked with one dictionary lookup for most entries,
+and a directory's state tells whether anything below it can still match.
+"""
+
+from collections.abc import Iterable
+
+from enforcer.core.base import paths
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.match.wildcards import matcher
+
+Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
+
+_MAX_FOLDERS = 4096
+
+
+def lifts(exception: Pattern, pattern: Pattern) -> bool:
+    """An exception reaches its own source and weaker ones, so a profile's never disarms a user's pattern."""
+    if exception.held_by != pattern.held_by:
+        return False
+    if exception.rank != BUILT_IN:
+        return exception.rank >= pattern.rank
+    if pattern.sturdy and not exception.sturdy:
+        return False
+    same_search = pattern.floating and pattern.prefix == exception.prefix
+    return pattern.rank == BUILT_IN and (same_search or not exception.floating)
+
+
+def _standing(patterns: list[Pattern], exceptions: list[Pattern]) -> list[Pattern]:
+    exceptions = [exception for exception in exceptions if exception.exception]
+    return [p for p in patterns if not p.exception and not any(lifts(exception, p) for exception in exceptions)]
+
+
+class GlobSet:
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        self.patterns = list(patterns)
+        self._states: dict[frozenset[Position], State] = {}
+        self._folders: dict[str, State] = {}
+        self._prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
+        self.root = self.state((index, 0) for index in range(len(self.patterns)))
+
+    def match(self, path: str, directory: bool = False) -> Pattern | None:
+        """The strongest pattern that matches the path and that no exception lifts. A directory needs a whole tree."""
+        state = self.after(path)
+        return state.tree_match if directory else state.match
+
+    def after(self, path: str) -> "State":
+        folder, _, name = path.rpartition("/")
+        if (state := self._folders.get(folder)) is None:
+            state = self.root
+            for part in paths.parts(folder):
+                state = state.step(part)
+            if len(self._folders) >= _MAX_FOLDERS:
+                self._folders.clear()
+            self._folders[folder] = state
+        return state.step(name) if name else state
+
+    def leads_towards(self, path: str) -> Pattern | None:
+        """A pattern that this very name brings a step nearer to matching something below it."""
+        state, usual = self.after(path), self.after(paths.parent(path)).other
+        gained = (self.patterns[index] for index, _ in sorted(state.unfinished - usual.unfinished))
+        return next((pattern for pattern in gained if not pattern.exception), None) if state.live else None
+
+    def component(self, position: Position) -> tuple[str, bool] | None:
+        """What a position expects next, and whether that is literal. None at the pattern's end."""
+        index, consumed = position
+        prefix, tail = self._prefixes[index], self.patterns[index].tail
+        if consumed < len(prefix):
+            return prefix[consumed], True
+        if consumed == len(prefix) + len(tail):
+            return None
+        part = tail[consumed - len(prefix)]
+        return part, not ("*" in part or "?" in part or "[" in part)
+
+    def state(self, positions: Iterable[Position]) -> "State":
+        key = frozenset(positions)
+        if key not in self._states:
+            self._states[key] = State(self, key)
+        return self._states[key]
+
+
+class State:
+    """Where matching stands after some path."""
+
+    def __init__(self, globs: GlobSet, positions: frozenset[Position]) -> None:
+        self._globs = globs
+        self.names: dict[str, list[Position]] = {}
+        self._wildcards: dict[str, list[Position]] = {}
+        self._loops: list[Position] = []
+        matched = [globs.patterns[index] for index, consumed in sorted(positions) if self._enter(index, consumed)]
+        groups = (self._loops, *self.names.values(), *self._wildcards.values())
+        self.unfinished = {position for group in groups for position in group}
+        self._below = [globs.patterns[index] for index in {index for index, _ in self.unfinished}]
+        trees = [pattern for pattern in matched if pattern.whole_tree]
+        self.match = max(_standing(matched, matched), key=_rank, default=None)
+        self.tree_match = max(_standing(trees, matched), key=_rank, default=None)
+        self.live = bool(_standing(self._below, trees))  # something below may match
+        self.open_ended = bool(self._loops or self._wildcards)  # names other than ``names`` matter too
+        self._tests = [(matcher(part), then) for part, then in self._wildcards.items()]
+        self._other: State | None = None
+        # Whether a name matches any wildcard here; None if there is none.
+        self.wild = self._tests[0][0] if len(self._tests) == 1 else self._matches_any if self._tests else None
+
+    def _matches_any(self, name: str) -> bool:
+        return any(test(name) for test, _ in self._tests)
+
+    def _enter(self, index: int, consumed: int) -> bool:
+        """Record what one position expects; true if its pattern is already complete."""
+        while (expected := self._globs.component((index, consumed))) == (ANY_DEPTH, False):
+            self._loops.append((index, consumed))
+            consumed += 1
+        if expected is None:
+            return True
+        part, literal = expected
+        (self.names if literal else self._wildcards).setdefault(part, []).append((index, consumed + 1))
+        return False
+
+    @property
+    def other(self) -> "State":
+        """The state after a name that only ``**`` matches."""
+        if self._other is None:
+            self._other = self._globs.state(self._loops)
+        return self._other
+
+    def step(self, name: str) -> "State":
+        reached = self.names.get(name)
+        for test, then in self._tests:
+            if test(name):
+                reached = [*(reached or ()), *then]
+        return self._globs.state(self._loops + reached) if reached else self._other or self.other
+
+    def may_lift_below(self, pattern: Pattern) -> bool:
+        return any(other.exception and lifts(other, pattern) for other in self._below)
+
+
+def _rank(pattern: Pattern) -> int:
+    return pattern.rank

@@ -1,0 +1,193 @@
+"""Verdicts on names, addresses and ports. Every host given here is already normalised."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from enforcer.core.base.text import shell_word
+from enforcer.core.policy.match import addresses
+from enforcer.core.policy.match.hosts import HostPattern, HostSet, is_local, is_metadata, join_port
+from enforcer.core.policy.network.section import PROXY_PORT, Network
+from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
+
+if TYPE_CHECKING:
+    from enforcer.core.policy.network.rules import Client, Match
+    from enforcer.features.gateway.section.routes import Route
+
+FindThreat = Callable[[str], tuple[str, str] | None]  # the feed that lists a name, and its entry
+
+_METADATA = Verdict(DENY, "<metadata>", "link-local addresses and cloud metadata services are always denied")
+_BLOCKED = Verdict(DENY, "network.block", "the network is blocked", "remove --block-net or network.block")
+
+
+class NetworkJudge:
+    """Where no ``client`` is given, the question is whether any program at all may."""
+
+    def __new__(cls, network: Network, threats: FindThreat | None = None) -> "NetworkJudge":
+        """No caller can forget the mandate."""
+        if cls is NetworkJudge and network.ceiling:
+            from enforcer.core.policy.network.mandate_evaluator import BoundedNetworkJudge
+
+            return super().__new__(BoundedNetworkJudge)
+        return super().__new__(cls)
+
+    def __init__(self, network: Network, threats: FindThreat | None = None) -> None:
+        self.network = network
+        self.threat: FindThreat = threats or (lambda host: None)
+        self._rules = None
+        if network.rules:
+            from enforcer.core.policy.network.rules import RuleSet
+
+            self._rules = RuleSet(network.rules)
+        self._allowed = HostSet(network.allowed_hosts)
+        self._denied = HostSet(network.denied_hosts)
+        self._private = HostSet(network.private_hosts)
+        self._public = HostSet(network.public_hosts)
+        self._routes: dict[str, list[Route]] = {}
+        for route in network.routes:
+            self._routes.setdefault(_place(route.upstream.host), []).append(route)
+
+    def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
+        """May the sandbox reach this host? With no port: on any port at all, which is what a lookup asks."""
+        if refusal := self._refusal(host, port):
+            return refusal
+        if port and self.network.packages and (side_door := self._side_door(host, port)):
+            return side_door
+        match = self._match(host, port, client)
+        if self._routes and (not match or match.rule.verdict.allowed) and (routed := self._routed(host, port)):
+            return routed
+        if match:
+            return match.rule.verdict
+        if is_local(host):
+            return self._local(port)
+        pattern = self._allowed.match(host, port, any_port=port is None)
+        address = addresses.parse_address(host)
+        if pattern and (pattern.exact or address is None or not addresses.is_private(address)):
+            return Verdict(ALLOW, f"allowed_hosts:{pattern}", f"{pattern} is an allowed host")
+        for span in self.network.allowed_cidrs:
+            if address is not None and span.holds(address):
+                return Verdict(ALLOW, f"allowed_cidrs:{span.text}", f"{span.text} is an allowed range")
+        target = join_port(host, port)
+        return Verdict(DENY, DEFAULT_RULE, f"{target} is not an allowed host", f"--allow-domain {shell_word(target)}")
+
+    def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
+        """May the gateway reach a route's upstream? It needs no listing, but whatever denies the host still does."""
+        host, port = route.upstream.host, route.upstream.port
+        if route.registry:
+            return self.connect(host, port, client)
+        if refusal := self._refusal(host, port):
+            return refusal
+        if (match := self._match(host, port, client)) and not match.rule.verdict.allowed:
+            return match.rule.verdict
+        return Verdict(ALLOW, f"routes:{route.name}", f"{host} is the upstream of the route {route.name}")
+
+    def intercepts(self, host: str, port: int) -> "list[Route]":
+        """If there are any, a connection that is allowed ends at the gateway and must never be dialled."""
+        routes = [route for route in self._routes.get(host, ()) if route.intercept and route.upstream.port == port]
+        registry = self.network.packages and self.network.packages.route(host, port)
+        return routes or ([registry] if registry else [])
+
+    def _side_door(self, host: str, port: int) -> Verdict | None:
+        """A registry's host may serve the same files on another port."""
+        routes = self.network.packages.routes if self.network.packages else {}
+        if is_local(host) or (host, port) in routes or HostPattern(host, port) in self.network.allowed_hosts:
+            return None
+        route = next((route for (name, _), route in routes.items() if name == host), None)
+        return route and self.closed(route)._replace(remedy=f"--allow-domain {join_port(host, port)}")
+
+    def closed(self, route: "Route") -> Verdict:
+        if route.registry:
+            return Verdict(
+                DENY, "packages", f"[packages] is on, so its registry is reached only as {route.upstream.root}"
+            )
+        port = self.network.proxy_port or PROXY_PORT * self.network.kernel_pin
+        addresses = [route.base_url(port)] * bool(port) + [f"${name}" for name in route.base_url_env[:1]]
+        where = ", which is ".join(addresses) or f"/{route.name} on the proxy's port"
+        reason = f"{route.upstream.host} is reached only through the gateway, at {where}"
+        remedy = f"set allow_direct = true in [network.routes.{route.name}]" * (not route.intercept)
+        return Verdict(DENY, f"routes:{route.name}", reason, remedy)
+
+    def _routed(self, host: str, port: int | None) -> Verdict | None:
+        """None where the routes leave the verdict to the rest of the policy."""
+        routes = self._routes.get(_place(host), [])
+        on_port = [route for route in routes if port in (None, route.upstream.port)]
+        if route := next((route for route in on_port if route.intercept), None):
+            return Verdict(ALLOW, f"routes:{route.name}", f"the gateway answers for {host}, as the route {route.name}")
+        if route := next((route for route in on_port if route.allow_direct), None):
+            return Verdict(ALLOW, f"routes:{route.name}", f"the route {route.name} has allow_direct")
+        if is_local(host):
+            return self.closed(on_port[0]) if on_port and port and port not in self.network.loopback_ports else None
+        listed = (pattern := self._allowed.match(host, port, any_port=port is None)) and pattern.exact
+        return None if listed or all(route.allow_direct for route in routes) else self.closed(routes[0])
+
+    def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
+        """The denial, if an allowed name may not be reached at the address that it resolved to."""
+        number = addresses.parse_address(address)
+        if number is None:  # only link-local addresses carry a zone
+            return _METADATA
+        if refusal := self._refusal(addresses.format_address(number), port, wildcards=False):
+            return refusal
+        match = self._match(name, port, client, address)
+        if match and not match.rule.verdict.allowed:
+            return match.rule.verdict
+        public = self._public.match(name, port)
+        pattern = None if public else self._allowed.match(name, port)
+        named = (match and match.named) or (pattern and pattern.exact) or self._private.match(name, port)
+        upstream = any(route.upstream.port == port for route in self._routes.get(name, ()))
+        if addresses.is_private(number) and not (named or upstream):
+            how = "is in public_hosts" if public else "is allowed by a wildcard"
+            reason = f"{name} {how} and resolves to the private address {address}"
+            return Verdict(DENY, "<private>", reason, f"--allow-domain {name}, or list it in private_hosts")
+        return None
+
+    def claimed(self, dialled: str, port: int, claim: str, client: "Client | None" = None) -> Verdict | None:
+        """The denial, if a connection may not ask its server for ``claim`` (a TLS server name or a Host header)."""
+        if claim == dialled:
+            return None
+        if routes := self.intercepts(claim, port):
+            return self.closed(routes[0])
+        address = addresses.parse_address(dialled)
+        if is_local(dialled) or (address is not None and addresses.is_private(address)):
+            # It is the user's own server, under whatever name; only an outright denial of the name counts.
+            match = self._rules and self._rules.match(claim, port, client, listing_hosts=True)
+            verdict = self._refusal(claim, port) or (match.rule.verdict if match else None)
+        else:
+            verdict = self.connect(claim, port, client)
+        return None if verdict is None or verdict.allowed else verdict
+
+    def depends_on_program(self, host: str, port: int) -> bool:
+        return bool(self._rules and self._rules.depends_on_program(host, port))
+
+    def _match(self, host: str, port: int | None, client: "Client | None", address: str = "") -> "Match | None":
+        return self._rules.match(host, port, client, address) if self._rules else None
+
+    def _refusal(self, host: str, port: int | None, wildcards: bool = True) -> Verdict | None:
+        address = addresses.parse_address(host)
+        if is_metadata(host):
+            return _METADATA
+        if self.network.block:
+            return _BLOCKED
+        spellings = [host] if address is None else map(addresses.format_address, addresses.destinations(address))
+        for spelling in spellings:
+            if (pattern := self._denied.match(spelling, port)) and (wildcards or pattern.exact):
+                return _denied_by(pattern)
+        if self.network.feeds and self.network.feeds.denies and address is None and (threat := self.threat(host)):
+            feed, entry = threat
+            reason = f"{entry} is listed by the threat feed {feed}"
+            return Verdict(DENY, f"threat_feeds:{feed}", reason, f"add {host} to threat_feeds.allowlist")
+        return None
+
+    def _local(self, port: int | None) -> Verdict:
+        ports = self.network.local_ports
+        if port in ports or (port is None and ports):
+            return Verdict(ALLOW, f"allowed_local_ports:{port or ports[0]}", "an allowed port on the host's loopback")
+        reason = "the host's loopback is closed; only the sandbox's own servers answer there"
+        return Verdict(DENY, DEFAULT_RULE, reason, f"--allow-local-port {port or 'PORT'}")
+
+
+def _place(host: str) -> str:
+    return "localhost" if is_local(host) else host
+
+
+def _denied_by(pattern: HostPattern) -> Verdict:
+    remedy = f"remove {pattern} from denied_hosts or --deny-domain"
+    return Verdict(DENY, f"denied_hosts:{pattern}", f"{pattern} is a denied host", remedy)

@@ -1,0 +1,171 @@
+"""The ``[[network.rule]]`` tables."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.exec.rules import ASKING_ACTIONS
+from enforcer.core.policy.load.table import Table
+from enforcer.core.policy.match import addresses
+from enforcer.core.policy.match.hosts import HostPattern, HostSet, checked_port, is_local, parse_pattern, patterns_for
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
+
+_CONDITIONS = ("program", "hosts", "cidrs", "ports")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")  # all one place
+_LOOPBACK_ADDRESSES = [addresses.parse_range(text).first for text in _LOOPBACK[1:]]
+_KEYS = ("id", "name", "action", "reason", "message", *_CONDITIONS)
+
+
+class Client(NamedTuple):
+    """The program behind a connection."""
+
+    pid: int = 0
+    paths: tuple[str, ...] = ()  # its file, then that of the program for which it is a transport; none if unknown
+    names: tuple[str, ...] = ()
+    established: tuple[str, ...] = ()  # the names of those files that were there, unchanged, before the run
+
+
+UNKNOWN = Client()
+UNNAMED = Client(paths=("",))  # any program that no rule names
+
+
+class NetworkRule(NamedTuple):
+    id: str
+    action: str
+    reason: str
+    programs: tuple[str, ...]
+    hosts: tuple[HostPattern, ...]
+    cidrs: tuple[addresses.Range, ...]
+    ports: tuple[int, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        remedy = f"put an allow rule ahead of {self.id}" * (self.action == DENY)
+        done = {ALLOW: "allows", ASK: "asks the user about", DENY: "denies"}[self.action]
+        return Verdict(self.action, self.id, self.reason or f"the network rule {self.id} {done} it", remedy)
+
+    @property
+    def lists_addresses(self) -> bool:
+        """Then it may apply to any name, according to what that resolves to."""
+        return bool(self.cidrs) or any(addresses.parse_address(each.host) is not None for each in self.hosts)
+
+    def covers(self, client: Client | None) -> bool:
+        """Doubt goes to denial. With no client the question is whether any at all could be allowed."""
+        if not self.programs or client is None:
+            return not self.programs or self.action == ALLOW
+        if not client.paths:
+            return self.action == DENY
+        names = client.established if self.action == ALLOW else client.names
+        return any(
+            fnmatchcase(each, program)
+            for program in self.programs
+            for each in (client.paths if "/" in program else names)
+        )
+
+
+class Match(NamedTuple):
+    rule: NetworkRule
+    named: bool  # by an exact host or a range, which is what reaching a private address takes
+
+
+class RuleSet:
+    def __init__(self, rules: Sequence[NetworkRule]) -> None:
+        self._rules = [(rule, HostSet(rule.hosts)) for rule in rules]
+        # A rule that lists hosts is tried only for them, so that a long policy is no slower.
+        self._by_host: dict[str, list[int]] = {}
+        for index, rule in enumerate(rules):
+            for host in [each.host for each in rule.hosts] if rule.hosts and not rule.cidrs else ["*"]:
+                self._by_host.setdefault(host, []).append(index)
+        self._for_any_name = [rule for rule in rules if rule.programs and (rule.lists_addresses or not rule.hosts)]
+
+    def _about(self, hosts: Iterable[str]) -> list[tuple[NetworkRule, HostSet]]:
+        found = {index for host in hosts for key in patterns_for(host) for index in self._by_host.get(key, ())}
+        return [self._rules[index] for index in sorted(found)]
+
+    def depends_on_program(self, host: str, port: int) -> bool:
+        """Whether a rule that names a program could match."""
+        spellings = (host, *_LOOPBACK) if is_local(host) else (host,)
+        named = (
+            rule
+            for rule, patterns in self._about(spellings)
+            if rule.programs and any(patterns.match(name, port) for name in spellings)
+        )
+        return any(not rule.ports or port in rule.ports for rule in chain(self._for_any_name, named))
+
+    def match(
+        self, host: str, port: int | None, client: Client | None, resolved: str = "", listing_hosts: bool = False
+    ) -> Match | None:
+        """The first rule for a host, or for the address it ``resolved`` to. With no port: for any port at all.
+
+        With ``listing_hosts``, a rule that lists none is passed over.
+        """
+        address = addresses.parse_address(resolved or host)
+        private = not resolved and (is_local(host) or (address is not None and addresses.is_private(address)))
+        local = is_local(resolved or host)
+        reached = [] if address is None else [address, *addresses.destinations(address)]
+        for rule, patterns in self._about((host, *map(addresses.format_address, reached), *_LOOPBACK * local)):
+            allows = rule.action == ALLOW
+            if (rule.ports and (port not in rule.ports if port else not allows)) or not rule.covers(client):
+                continue
+            if listing_hosts and not rule.hosts:
+                continue
+            numbers = [] if address is None else [address] if allows else addresses.destinations(address)
+            spellings = (host, *map(addresses.format_address, numbers))
+            spellings += _LOOPBACK if is_local(host) and not resolved else ()
+            found = [each for name in spellings if (each := patterns.match(name, port, allows and not port))]
+            if local:  # a range closes the loopback under all its names, and never opens it
+                numbers = [] if allows else [*numbers, *_LOOPBACK_ADDRESSES]
+            named = any(each.exact for each in found) or any(span.holds(n) for span in rule.cidrs for n in numbers)
+            if named or ((found or not (rule.hosts or rule.cidrs)) and not (allows and private)):
+                return Match(rule, named)
+        return None
+
+
+def read_rules(tables: Sequence[Table], context: Context) -> tuple[NetworkRule, ...]:
+    """In the order they are tried: the strongest source's first."""
+    return tuple(
+        _read_rule(table.only(_KEYS), rule_id, context)
+        for network in reversed(tables)
+        for rule_id, table in identified(network.tables("rule")).items()
+    )
+
+
+def identified(tables: Sequence[Table]) -> dict[str, Table]:
+    found: dict[str, Table] = {}
+    for table in tables:
+        key = table.spelling("id", "name")
+        if not (name := table.value(key, str)):
+            raise table.error("", 'needs an id or a name, such as name = "mirror"')
+        if name.startswith("<"):
+            raise table.error(key, "names in angle brackets are the enforcer's own; choose another")
+        if name in found:
+            raise table.error(key, f"'{name}' is used twice; give each its own")
+        found[name] = table
+    return found
+
+
+def _read_rule(table: Table, rule_id: str, context: Context) -> NetworkRule:
+    if (word := table.choice("action", ASKING_ACTIONS)) is None:
+        raise table.error("", f'rule \'{rule_id}\' needs action = "allow", "deny" or "ask"')
+    for key in _CONDITIONS:
+        if table.data.get(key) == []:
+            raise table.error(key, "the list is empty; give it a value or remove the key")
+    return NetworkRule(
+        rule_id,
+        ASKING_ACTIONS[word],
+        table.value(table.spelling("reason", "message"), str) or "",
+        tuple(table.each("program", partial(_program, context))),
+        tuple(table.each("hosts", parse_pattern)),
+        tuple(table.each("cidrs", addresses.parse_range)),
+        tuple(table.each("ports", checked_port, int)),
+    )
+
+
+def _program(context: Context, text: str) -> str:
+    text = context.expand(text)
+    if not text or ("/" in text and not text.startswith("/")):
+        raise ValueError("expected a program's name, or a path that starts with /, ~ or ${WORKSPACE}")
+    return context.resolve(text) if "/" in text else text

@@ -1,0 +1,194 @@
+"""The ``[network]`` section."""
+
+from collections.abc import Sequence
+
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.exec.rules import ASKING_ACTIONS
+from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.policy.match.addresses import Range, parse_range
+from enforcer.core.policy.match.hosts import HostPattern, checked_port, is_local, parse_pattern
+from enforcer.core.policy.verdict import ASK, DENY
+from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # imported only by a policy that uses them
+    from enforcer.core.policy.network.redirects import Redirects
+    from enforcer.core.policy.network.rules import NetworkRule
+    from enforcer.core.policy.network.upstream_proxy import Upstream
+    from enforcer.features.gateway.section.routes import Route
+    from enforcer.features.packages.section.section import Packages
+    from enforcer.features.threat_feeds.section import ThreatFeeds
+
+PROXY_PORT = 901  # inside the sandbox, unless the policy chooses another
+
+_BOUNDS = {"max_connections": 4096, "handshake_seconds": 30, "dns_queries_per_second": 2000}
+_PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
+_KEYS = (
+    *("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts", "allowed_cidrs", "allowed_local_ports"),
+    *("block", "block_all", "kernel_pin", "proxy_port", "default_action", "routes"),
+    *("rule", "dns_redirect", "connect_redirect", "published_ports", "upstream_proxy", "upstream_no_proxy"),
+    *_BOUNDS,
+)
+_DEFAULTS = ("deny", "block", "ask", "approve")  # to allow, list "*"
+_ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule", "default_action")
+
+
+class Network(NamedTuple):
+    allowed_hosts: tuple[HostPattern, ...] = ()
+    denied_hosts: tuple[HostPattern, ...] = ()
+    private_hosts: tuple[HostPattern, ...] = ()
+    allowed_cidrs: tuple[Range, ...] = ()
+    public_hosts: tuple[HostPattern, ...] = ()
+    local_ports: tuple[int, ...] = ()
+    block: bool = False
+    kernel_pin: bool = True
+    proxy_port: int = 0  # 0: the enforcer chooses
+    routes: "tuple[Route, ...]" = ()
+    rules: "tuple[NetworkRule, ...]" = ()
+    redirects: "Redirects | None" = None
+    published_ports: tuple[int, ...] = ()
+    upstream: "Upstream | None" = None
+    feeds: "ThreatFeeds | None" = None
+    max_connections: int = _BOUNDS["max_connections"]
+    handshake_seconds: int = _BOUNDS["handshake_seconds"]
+    dns_queries_per_second: int = _BOUNDS["dns_queries_per_second"]
+    ceiling: "Network | None" = None  # the mandate's, which gives a verdict too
+    default_action: str = DENY  # or ASK, for a public host that nothing names
+    user_written: bool = False  # a file or a flag has a part in it
+    packages: "Packages | None" = None
+
+    @property
+    def asks(self) -> bool:
+        own = self.default_action == ASK or any(rule.action == ASK for rule in self.rules)
+        return own or bool(self.ceiling and self.ceiling.asks)
+
+    @property
+    def lists(self) -> dict[str, Sequence[object]]:
+        """Those of hosts, ranges and ports, by their keys."""
+        return {
+            "allowed_hosts": self.allowed_hosts,
+            "denied_hosts": self.denied_hosts,
+            "private_hosts": self.private_hosts,
+            "public_hosts": self.public_hosts,
+            "allowed_cidrs": [span.text for span in self.allowed_cidrs],
+            "allowed_local_ports": self.local_ports,
+        }
+
+    @property
+    def names_programs(self) -> bool:
+        return any(rule.programs for rule in self.rules)
+
+    @property
+    def loopback_ports(self) -> tuple[int, ...]:
+        """Those of the host's that some program may reach."""
+        ruled = (
+            port
+            for rule in self.rules
+            if rule.action != DENY
+            for pattern in rule.hosts
+            if is_local(pattern.host)
+            for port in ([pattern.port] if pattern.port else rule.ports)
+        )
+        direct = (each.upstream.port for each in self.routes if each.allow_direct and is_local(each.upstream.host))
+        return tuple(dict.fromkeys((*self.local_ports, *ruled, *direct)))
+
+    @property
+    def ends_tls(self) -> bool:
+        rewrites = self.redirects and any(each.sni for each in self.redirects.connect)
+        return bool(rewrites or self.packages or any(route.intercept for route in self.routes))
+
+    @property
+    def route_hosts(self) -> tuple[HostPattern, ...]:
+        return tuple(HostPattern(route.upstream.host, route.upstream.port) for route in self.routes)
+
+
+def read_network(sources: Sequence[Source], context: Context) -> Network | None:
+    """None when no source has the block, which means the host's network."""
+    tables = sections(sources, "network", _KEYS)
+    feeds = _feeds(sources, context)
+    if not (tables or feeds):
+        return None
+    allowed, denied, private = (
+        tuple(pattern for table in tables for pattern in table.each(key, parse_pattern))
+        for key in ("allowed_hosts", "denied_hosts", "private_hosts")
+    )
+    # Only the source that makes the block can make it a pure deny list: adding a denial must never open the rest.
+    only_denies = (
+        tables and tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts", "default_action")
+    )
+    if only_denies or (feeds and not _stated(tables, *_ALLOWING)):
+        allowed = (HostPattern("*", None),)
+    ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
+    ports += [pattern.port for pattern in allowed if pattern.port and is_local(pattern.host)]
+    published = (port for table in tables for port in table.each("published_ports", checked_port, int))
+    return Network(
+        allowed_hosts=allowed,
+        denied_hosts=denied,
+        private_hosts=private,
+        public_hosts=tuple(pattern for table in tables for pattern in table.each("public_hosts", parse_pattern)),
+        allowed_cidrs=tuple(span for table in tables for span in table.each("allowed_cidrs", parse_range)),
+        local_ports=tuple(dict.fromkeys(ports)),
+        block=last((table.value(table.spelling("block", "block_all"), bool) for table in tables), False),
+        kernel_pin=last((table.value("kernel_pin", bool) for table in tables), True),
+        proxy_port=last((table.number("proxy_port", 0, 65535) for table in tables), 0),
+        routes=_routes(tables, context),
+        user_written=any(table.source.rank != BUILT_IN for table in tables),
+        rules=_rules(tables, context),
+        default_action=ASKING_ACTIONS[last((table.choice("default_action", _DEFAULTS) for table in tables), DENY)],
+        redirects=_redirects(tables),
+        published_ports=tuple(dict.fromkeys(published)),
+        upstream=_upstream(tables, context),
+        feeds=feeds,
+        max_connections=_bound(tables, "max_connections"),
+        handshake_seconds=_bound(tables, "handshake_seconds"),
+        dns_queries_per_second=_bound(tables, "dns_queries_per_second"),
+    )
+
+
+def _stated(tables: Sequence[Table], *keys: str) -> bool:
+    return any(key in table.data for table in tables for key in keys)
+
+
+def _bound(tables: Sequence[Table], key: str) -> int:
+    return last((table.number(key, 1, 1_000_000) for table in tables), _BOUNDS[key])
+
+
+def _rules(tables: Sequence[Table], context: Context) -> "tuple[NetworkRule, ...]":
+    if not _stated(tables, "rule"):
+        return ()
+    from enforcer.core.policy.network.rules import read_rules
+
+    return read_rules(tables, context)
+
+
+def _redirects(tables: Sequence[Table]) -> "Redirects | None":
+    if not _stated(tables, "dns_redirect", "connect_redirect"):
+        return None
+    from enforcer.core.policy.network.redirects import read_redirects
+
+    return read_redirects(tables)
+
+
+def _upstream(tables: Sequence[Table], context: Context) -> "Upstream | None":
+    if not (
+        _stated(tables, "upstream_proxy", "upstream_no_proxy") or any(map(context.variables.get, _PROXY_VARIABLES))
+    ):
+        return None
+    from enforcer.core.policy.network.upstream_proxy import read_upstream
+
+    return read_upstream(tables, context)
+
+
+def _feeds(sources: Sequence[Source], context: Context) -> "ThreatFeeds | None":
+    if not any("threat_feeds" in source.data for source in sources):
+        return None
+    from enforcer.features.threat_feeds.section import read_threat_feeds
+
+    return read_threat_feeds(sources, context)
+
+
+def _routes(tables: Sequence[Table], context: Context) -> "tuple[Route, ...]":
+    if not _stated(tables, "routes"):
+        return ()
+    from enforcer.features.gateway.section.routes import read_routes
+
+    return read_routes(tables, context)

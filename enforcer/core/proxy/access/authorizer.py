@@ -1,0 +1,224 @@
+"""Judge what the sandbox asks for, and hand what is allowed to the dialler."""
+
+import copy
+import socket
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from enforcer.core.base.text import printable, shorten
+from enforcer.core.plan.network import HTTP, PACKAGE
+from enforcer.core.policy.match import hosts
+from enforcer.core.policy.match.addresses import parse_address
+from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.redirects import Leg, Redirects
+from enforcer.core.policy.network.rules import UNKNOWN, Client
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
+from enforcer.core.proxy.access.approval import Asking
+from enforcer.core.proxy.access.client_lookup import Inquiry
+from enforcer.core.proxy.access.connection_state import Court, DeniedError, Docket, Receipt, Report
+from enforcer.core.proxy.protocols.dns import NameTable
+from enforcer.core.proxy.upstream.connector import Opened, Router, Wish
+from enforcer.core.proxy.upstream.dialer import Dialler, redirect_fields
+
+if TYPE_CHECKING:
+    from enforcer.features.gateway.section.routes import Route
+
+
+class Warden:
+    def __init__(
+        self,
+        judge: NetworkJudge,
+        report: Report,
+        names: NameTable | None = None,
+        router: Router | None = None,
+        asking: Asking | None = None,
+        receipt: Receipt | None = None,
+    ) -> None:
+        self.network = judge.network
+        self.names = names or NameTable(self.network.redirects)
+        self._asking = asking
+        self.router = router or Router(self.network)
+        self._redirects = self.network.redirects or Redirects()
+        self._dialler = Dialler(self.router, self._redirects)
+        self._court = Court(judge, report, asking, receipt)
+        self._docket = Docket(self._court)
+        self._inquiry: Inquiry | None = None
+
+    @property
+    def _judge(self) -> NetworkJudge:
+        return self._court.judge
+
+    def amend(self, network: Network) -> None:
+        self._court.judge = judge_for(network, self._judge.threat)
+
+    def serving(
+        self,
+        client: Client,
+        origin: Mapping[str, object],
+        inquiry: Inquiry | None = None,
+        line: socket.socket | None = None,
+    ) -> "Warden":
+        """The warden of one connection. ``origin`` goes into each of its reports."""
+        warden = copy.copy(self)
+        warden._docket, warden._inquiry = Docket(self._court, client, origin, line), inquiry
+        return warden
+
+    def lacks_program(self) -> bool:
+        """Whether a verdict that it has had now depends on a program that nobody has looked for."""
+        return not self._docket.client.paths and any(
+            self._judge.depends_on_program(*each) for each in self._docket.permits.targets()
+        )
+
+    async def meet(self, client: Client, origin: Mapping[str, object], inquiry: Inquiry | None) -> None:
+        self._docket.client, self._docket.origin = await inquiry() if inquiry else (client, origin)
+
+    def revoked(self) -> bool:
+        """Whether the policy in force would refuse what the connection is doing. If so, that is reported."""
+        for (host, port), verdict in self._docket.permits.objections():
+            self._docket.report("net", host, port, verdict, {"closed": True})
+            return True
+        return False
+
+    @property
+    def at_gateway(self) -> bool:
+        return self._docket.permits.at_gateway
+
+    async def identify(self, dialled: Iterable[str], port: int) -> None:
+        """Learn the connection's program, if the verdict on any of these hosts could depend on it."""
+        if self._inquiry is None:
+            return
+        meant = (
+            name for each in dialled for host in [self.host(each, port)] for name in (host, *self.names.sharing(host))
+        )
+        if any(self._judge.depends_on_program(name, port) for name in meant):
+            self._docket.client, self._docket.origin = await self._inquiry()
+            self._inquiry = None
+
+    def permits_lookup(self, name: str) -> bool:
+        details: dict[str, object] = {}
+        try:
+            name = hosts.normalise(name)
+            verdict = self._judge.connect(name, None)
+            if verdict.action == ASK:  # the address is synthetic, so nothing leaves the machine yet
+                verdict = Verdict(ALLOW, verdict.rule_id, "a connection to it will need approval")
+            if verdict.allowed and (redirect := self._redirects.lookup(name)):
+                details = redirect_fields(name, Leg(redirect.host, 0, redirect))
+        except ValueError as error:
+            verdict = _malformed(error)
+        self._docket.report("dns", _loggable(name), 0, verdict, details)
+        return verdict.allowed
+
+    def malformed(self, host: str, port: int, error: ValueError) -> DeniedError:
+        return self.denied(_loggable(host), port, _malformed(error))
+
+    def over_limit(self, event: str, key: str, excess: str) -> None:
+        self._docket.report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
+
+    def host(self, dialled: str, port: int) -> str:
+        """The normalised name or address that a client means."""
+        try:
+            return self.names.host(hosts.normalise(dialled))
+        except ValueError as error:
+            raise self.malformed(dialled, port, error) from None
+
+    def meanings(self, dialled: str, port: int) -> list[str]:
+        """What an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
+        host = self.host(dialled, port)
+        names = self.names.sharing(host)
+        return [name for name in names if self.allows(name, port)] or (
+            [host] if self.allows(host, port) else names[:1] or [host]
+        )
+
+    def check_claims(self, host: str, port: int, claims: Iterable[str]) -> None:
+        for claim in (self.host(claim, port) for claim in claims):
+            if denial := self._docket.claimed(host, port, claim):
+                reason = f"a connection to {host} asked for {claim}, and {denial.reason}"
+                raise self.denied(claim, port, denial._replace(reason=reason))
+            self._docket.permits.note("claim", (claim, port), partial(self._docket.claimed, host, port, claim))
+            if claim != host and self._judge.threat(claim):  # the feeds only audit
+                self._docket.report("net", claim, port, self._docket.connect(host, port)._replace(action=ALLOW))
+
+    def ends_tls(self, host: str, port: int) -> bool:
+        return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self.allows(host, port)
+
+    async def dial(self, host: str, port: int, wish: Wish, claims: Iterable[str] = ()) -> Opened:
+        """A denied name is never resolved, and never redirected."""
+        verdict = self._docket.connect(host, port)
+        if verdict.action == DENY:
+            raise self.denied(host, port, verdict)
+        if routes := self._judge.intercepts(host, port):
+            raise self.denied(host, port, self._judge.closed(routes[0]))
+        await self._refuse_registry_address(host, port)
+        self.check_claims(host, port, claims)
+        verdict = await self._docket.settled("host", host, port, partial(self._docket.connect, host, port)) or verdict
+        if not verdict.allowed:
+            raise self.denied(host, port, verdict)
+        return await self._dialler.open(self._docket, host, port, wish, verdict)
+
+    async def _refuse_registry_address(self, host: str, port: int) -> None:
+        if self.network.packages and parse_address(host) is not None and not hosts.is_local(host):
+            for (name, served), route in self.network.packages.routes.items():
+                if (
+                    port in (served, 80, 443)
+                    and self.allows(name, served)
+                    and host in await self._dialler.glimpses.addresses(name)
+                ):
+                    raise self.denied(host, port, self._judge.closed(route))
+
+    async def ask_about_package(self, package: str, verdict: Verdict) -> Verdict:
+        assert self._asking
+        return await self._asking.ask(None, package, 0, "", lambda: verdict)
+
+    def intercepted(self, host: str, port: int) -> "list[Route]":
+        """The routes that answer in this host's place, if the connection is allowed."""
+        routes = self._judge.intercepts(host, port)
+        return routes if routes and self.allows(host, port) else []
+
+    async def permit_route(self, route: "Route") -> Verdict:
+        await self.identify([route.upstream.host], route.upstream.port)
+        host, port = route.upstream.host, route.upstream.port
+        self._docket.permits.at_gateway = True
+
+        def check() -> Verdict:
+            held = (self._judge.resolved(host, port, each) for each in self._dialler.upstreams.get((host, port), ()))
+            denial = next((each for each in held if each and each.action == DENY), None)
+            return denial or self._judge.for_route(route, self._docket.client)
+
+        return await self._docket.settled("route", host, port, check) or check()
+
+    async def dial_route(self, route: "Route", wish: Wish) -> Opened:
+        """The connection serves every program, so each request needs ``permit_route`` as well."""
+        host, port = route.upstream.host, route.upstream.port
+        verdict = self._judge.for_route(route)
+        if verdict.action == DENY:
+            raise self.denied(host, port, verdict)
+        docket, allowed = Docket(self._court), verdict._replace(action=ALLOW)
+        docket.permits.at_gateway = True
+        if self._judge.for_route(route, UNKNOWN).action == ASK:  # ``permit_route`` has asked
+            docket.permits.approvals[host, port] = allowed
+        return await self._dialler.open(docket, host, port, wish, allowed)
+
+    def report_request(self, route: "Route | None", verdict: Verdict, fields: Mapping[str, object]) -> None:
+        host, port = (route.upstream.host, route.upstream.port) if route else ("", 0)
+        self._docket.report(HTTP, host, port, verdict, fields)
+
+    def report_package(self, host: str, port: int, verdict: Verdict, fields: Mapping[str, object]) -> None:
+        self._docket.report(PACKAGE, host, port, verdict, fields)
+
+    def allows(self, host: str, port: int) -> bool:
+        """Or may, if the user says so."""
+        return self._docket.connect(host, port).action != DENY
+
+    def denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
+        return self._docket.denied(host, port, verdict)
+
+
+def _malformed(error: ValueError) -> Verdict:
+    return Verdict(DENY, "<malformed>", shorten(str(error), 200))
+
+
+def _loggable(host: str) -> str:
+    return shorten(printable(host), 255)

@@ -1,0 +1,77 @@
+"""One connection's case: whose it is, what it has been allowed, and where its verdicts are reported."""
+
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+
+from enforcer.core.plan.network import AWAITED
+from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.rules import UNKNOWN, Client
+from enforcer.core.policy.verdict import Verdict
+from enforcer.core.proxy.access.approval import Asking
+from enforcer.core.proxy.access.grants import Check, Permits
+
+Report = Callable[[str, str, int, Verdict, Mapping[str, object]], None]  # event, host, port, verdict, further fields
+Receipt = Callable[[], Awaitable[None]]  # for the report just made
+
+
+class DeniedError(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.reason)
+        self.verdict = verdict
+
+
+class Court:
+    """What all connections share. A patch replaces the judge."""
+
+    def __init__(self, judge: NetworkJudge, report: Report, asking: Asking | None, receipt: Receipt | None) -> None:
+        self.judge = judge
+        self.report = report
+        self.asking = asking
+        self.receipt = receipt
+
+
+class Docket:
+    def __init__(
+        self,
+        court: Court,
+        client: Client = UNKNOWN,
+        origin: Mapping[str, object] = {},
+        line: socket.socket | None = None,
+    ) -> None:
+        """``origin`` goes into each report."""
+        self._court = court
+        self.client = client
+        self.origin = origin
+        self.permits = Permits(court.asking, line)
+
+    @property
+    def judge(self) -> NetworkJudge:
+        return self._court.judge
+
+    def connect(self, host: str, port: int) -> Verdict:
+        return self.judge.connect(host, port, self.client)
+
+    def resolved(self, host: str, port: int, address: str) -> Verdict | None:
+        return self.judge.resolved(host, port, address, self.client)
+
+    def claimed(self, host: str, port: int, claim: str) -> Verdict | None:
+        return self.judge.claimed(host, port, claim, self.client)
+
+    async def settled(self, topic: object, host: str, port: int, check: Check) -> Verdict | None:
+        program = "".join(self.client.paths[:1]) * self.judge.depends_on_program(host, port)
+        return await self.permits.settle(topic, (host, port), check, program)
+
+    def denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
+        self.report("net", host, port, verdict)
+        return DeniedError(verdict)
+
+    def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
+        threat = dict(zip(("threat_feed", "threat_match"), self.judge.threat(host) or (), strict=False))
+        self._court.report(event, host, port, verdict, {**self.origin, **details, **threat})
+
+    async def enter(self, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
+        """Report a connection that is about to be made, and wait until it is in the log."""
+        receipt = self._court.receipt
+        self.report("net", host, port, verdict, {**details, AWAITED: True} if receipt else details)
+        if receipt:
+            await receipt()

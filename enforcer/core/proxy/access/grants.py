@@ -1,0 +1,45 @@
+"""What one connection has been allowed, so that it can be judged again under a new policy."""
+
+import socket
+from collections.abc import Callable, Hashable, Iterator
+
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
+from enforcer.core.proxy.access.approval import Asking
+
+Check = Callable[[], Verdict | None]  # asks the policy that is in force; None is no objection
+Target = tuple[str, int]
+
+
+class Permits:
+    def __init__(self, asking: Asking | None, client: socket.socket | None) -> None:
+        self._asking = asking
+        self._client = client
+        self.approvals: dict[Target, Verdict] = {}  # the user's answers
+        self.at_gateway = False
+        self._checks: dict[Hashable, tuple[Target, Check]] = {}
+
+    async def settle(self, topic: Hashable, target: Target, check: Check, program: str) -> Verdict | None:
+        """The verdict, once the user has answered if a rule asks. A connection asks about a host once."""
+        if (verdict := check()) and verdict.action == ASK:
+            assert self._asking
+            passed = verdict._replace(action=ALLOW)
+            verdict = self.approvals.get(target) or await self._asking.ask(
+                self._client, *target, program, lambda: check() or passed
+            )
+            if (now := check()) and now.action == ASK:
+                self.approvals[target] = verdict
+        if verdict is None or verdict.allowed:
+            self.note(topic, target, check)
+        return verdict
+
+    def note(self, topic: Hashable, target: Target, check: Check) -> None:
+        self._checks[topic, target] = (target, check)
+
+    def targets(self) -> set[Target]:
+        return {target for target, _ in self._checks.values()}
+
+    def objections(self) -> Iterator[tuple[Target, Verdict]]:
+        for target, check in self._checks.values():
+            verdict = check()
+            if verdict and (verdict.action == DENY or (verdict.action == ASK and target not in self.approvals)):
+                yield target, verdict._replace(action=DENY, reason=f"the policy has changed: {verdict.reason}")

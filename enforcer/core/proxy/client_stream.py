@@ -1,0 +1,99 @@
+"""The client's side of a connection: what it has said so far, and how to tell it why it gets no further."""
+
+import asyncio
+import contextlib
+import socket
+import struct
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import TypeVar
+
+from enforcer.core.proxy.access.connection_state import DeniedError
+from enforcer.core.proxy.protocols import http
+from enforcer.core.proxy.protocols.sniff import MAX_OPENING, Opening, sniff
+
+T = TypeVar("T")
+
+_GLANCE_SECONDS = 0.3  # for a client that speaks first to do so
+
+
+class Line:
+    def __init__(self, client: socket.socket, seconds: float) -> None:
+        """``seconds`` is how long a first message may take, once it has begun."""
+        self._client = client
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self.held = b""  # read from the client and not yet passed on
+        self.speaks_http: bool | None = None  # and so can be told why it is refused; None until that is known
+
+    async def head(self) -> http.Head | None:
+        """Of a request to the proxy's own port. None if there is none, or it comes too slowly."""
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await self.read(http.parse_head)
+        except TimeoutError:
+            if not self.held:
+                raise
+        slow = f"the request's head took more than {self._seconds} s, which is network.handshake_seconds"
+        await self.say(http.response(HTTPStatus.REQUEST_TIMEOUT, slow))
+        return None
+
+    async def glance(self) -> Opening | None:
+        with contextlib.suppress(ValueError, OSError):
+            async with asyncio.timeout(_GLANCE_SECONDS):
+                return await self.read(sniff)
+        return None
+
+    async def read(self, parse: Callable[[bytes], T | None]) -> T | None:
+        """Hold the client's bytes until they parse. None if its stream ends first, having asked for nothing."""
+        self.held = self.held or await self._receive()
+        if not self.held or (parsed := parse(self.held)) is not None:
+            return parsed if self.held else None
+        async with asyncio.timeout(self._seconds):
+            while more := await self._loop.sock_recv(self._client, MAX_OPENING):
+                self.held += more
+                if (parsed := parse(self.held)) is not None:
+                    return parsed
+                if len(self.held) > MAX_OPENING:
+                    raise ValueError("the request's head is too long")
+        if b"\n" in self.held.strip():  # a lenient server would act on what there is
+            raise ValueError("the connection ended inside its first message")
+        return None
+
+    async def _receive(self) -> bytes:
+        """The loop's own way watches the socket first, even if the bytes are there."""
+        try:
+            return self._client.recv(MAX_OPENING, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return await self._loop.sock_recv(self._client, MAX_OPENING)
+
+    async def greet(self, greeting: bytes) -> None:
+        if greeting:
+            await self._loop.sock_sendall(self._client, greeting)
+            self.speaks_http = None
+
+    async def explaining(self, serving: Awaitable[None]) -> bool:
+        """A denial is a 403 to a client that speaks HTTP. To others, like any failure, it is a reset."""
+        try:
+            await serving
+            return True
+        except DeniedError as denied:
+            if self.speaks_http is None:
+                self.speaks_http = bool((opening := await self.glance()) and opening.is_http)
+            if self.speaks_http:
+                with contextlib.suppress(OSError):
+                    await self.say(http.refusal(denied.verdict))
+                return False
+        except OSError:
+            pass
+        self._client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        return False
+
+    async def say(self, response: bytes) -> None:
+        """Closing on unread bytes would reset the connection and lose the response, so read them first."""
+        await self._loop.sock_sendall(self._client, response)
+        self._client.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):
+            async with asyncio.timeout(1):
+                while await self._loop.sock_recv(self._client, MAX_OPENING):
+                    pass

@@ -1,0 +1,34 @@
+"""The proxy and the feed fetcher parse what others send, so they can run no program and read no home."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from enforcer.core.linux import landlock, process
+
+# What resolving a name may read: configuration, and the C library's modules.
+_RESOLVER_FILES = (
+    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf", "/etc/ld.so.cache"),
+    *("/usr", "/lib", "/lib64", "/nix/store"),
+)
+_KEEPING = landlock.READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE | landlock.MAKE_REG | landlock.REMOVE_FILE
+
+
+def confine(uid: int, gid: int, groups: Iterable[int] | None, folder: str = "") -> None:
+    """``folder`` is the one place where files may be written."""
+    process.drop_privileges(uid, gid, groups)
+    process.die_with_parent()
+    try:
+        version = landlock.abi()
+    except OSError:
+        return
+    ruleset = landlock.Ruleset(version, landlock.ALL & ~landlock.RESOLVE_UNIX, landlock.SCOPE_SIGNAL)
+    # Network managers replace these files, so the grant is on the directory.
+    trees = [real if os.path.isdir(real) else os.path.dirname(real) for real in map(os.path.realpath, _RESOLVER_FILES)]
+    grants = dict.fromkeys((tree for tree in trees if tree != "/"), landlock.READ_FILE)
+    for path, rights in (grants | {folder: _KEEPING}).items():
+        with contextlib.suppress(OSError):
+            fd = os.open(path, os.O_PATH)
+            ruleset.allow(fd, rights)
+            os.close(fd)
+    ruleset.restrict_self()

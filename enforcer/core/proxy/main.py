@@ -1,0 +1,109 @@
+"""The proxy's process. Standard input is its link to the supervisor: settings come in, verdicts go out."""
+
+import asyncio
+import encodings.idna  # noqa: F401  (like idna below: loaded on first use otherwise, when files are closed)
+import os
+import pickle
+import resource
+import socket
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import idna.uts46data  # noqa: F401
+import uvloop
+
+from enforcer.core.base.text import notice
+from enforcer.core.linux import process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.network import ASK_NAME, HTTP_PROXY, PUBLISHED
+from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.proxy.access.approval import Asking
+from enforcer.core.proxy.access.authorizer import Warden
+from enforcer.core.proxy.access.client_lookup import Callers
+from enforcer.core.proxy.confinement import confine
+from enforcer.core.proxy.port_forward import Publisher
+from enforcer.core.proxy.protocols.dns import NameTable
+from enforcer.core.proxy.server import Server
+from enforcer.core.proxy.supervisor_link import Link, Receipts, Settings
+from enforcer.core.proxy.upstream.certificates import Certificates
+from enforcer.core.proxy.upstream.connector import Router
+from enforcer.features.live_policy.proxy import Amendments
+from enforcer.features.threat_feeds.index import Threats
+
+if TYPE_CHECKING:
+    from enforcer.features.gateway.proxy import GatewayDoor
+
+
+def main() -> None:
+    process.prctl(process.PR_SET_DUMPABLE, 0)
+    reports = socket.socket(fileno=0)
+    try:
+        with reports.makefile("rb") as stream:
+            settings = Settings(*pickle.load(stream))
+    except (EOFError, pickle.UnpicklingError):  # the supervisor has died
+        return
+    os.chdir("/")
+    lines = (settings.answers, settings.receipts, settings.key, settings.examiner)
+    process.close_all_except([*lines, *(fd for _, fd in settings.listeners)])
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    by_role = dict(settings.listeners)
+    publisher = Publisher(by_role[HTTP_PROXY], partial(confine, *settings.identity)) if PUBLISHED in by_role else None
+    network = settings.network
+    threats = Threats(network.feeds) if network.feeds else None
+    link = Link(reports, Channel.of(settings.answers), threats.load if threats else None)
+    names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
+    judge = judge_for(network, threats.find if threats else None)
+    receipts = Receipts(settings.receipts)
+    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)), Asking(link), receipts.expect)
+    loop = uvloop.new_event_loop()
+    loop.add_reader(receipts.fd, receipts.hear)
+    door = _door(settings, warden)
+    describe = (lambda error: type(error).__name__) if settings.keys else repr  # an error's text may quote a key
+    loop.set_exception_handler(
+        lambda _, context: notice(f"proxy: {_headline(context)}: {describe(context.get('exception'))}")
+    )
+    confine(*settings.identity)
+    loop.run_until_complete(_serve(link, settings, warden, publisher, door))
+    os._exit(0)
+
+
+def _headline(context: Mapping[str, object]) -> str:
+    """Without the arguments of a callback that failed."""
+    return str(context["message"]).partition("(")[0]
+
+
+def _door(settings: Settings, warden: Warden) -> "GatewayDoor | None":
+    if not (settings.network.routes or settings.network.packages):
+        return None
+    from enforcer.features.gateway.proxy import GatewayDoor
+
+    return GatewayDoor(settings, warden)
+
+
+def _certificates(settings: Settings) -> Certificates | None:
+    upstream = settings.network.upstream
+    secure = upstream and any(each and each.scheme == "https" for each in (upstream.tunnels, upstream.plain))
+    return Certificates(settings.extra_roots, settings.key) if secure or settings.key >= 0 else None
+
+
+async def _serve(
+    link: Link, settings: Settings, warden: Warden, publisher: Publisher | None, door: "GatewayDoor | None"
+) -> None:
+    loop = asyncio.get_running_loop()
+    if door:
+        door.open()
+    callers = Callers(link, settings.network.names_programs, settings.kernel)
+    amendments = Amendments(link, warden, callers)
+    link.await_start()
+    loop.add_reader(link.answers.fd, link.hear)
+    sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
+    server = Server(warden, sockets, callers, amendments, publisher, door)
+    ended = asyncio.Event()
+    loop.add_reader(link.reports.fileno(), ended.set)
+    for fd in (link.answers.fd, link.reports.fileno()):
+        os.set_blocking(fd, True)  # watching a descriptor makes it non-blocking
+    await ended.wait()
+    loop.remove_reader(link.reports.fileno())
+    await server.drain()

@@ -1,0 +1,63 @@
+"""Bring connections from the host's loopback to a server inside the sandbox.
+
+A socket belongs to the network namespace in which it was made. A child of the proxy joins the sandbox's, gives
+up every privilege, and does nothing but make sockets there.
+"""
+
+import contextlib
+import fcntl
+import os
+import socket
+from collections.abc import Callable
+
+from enforcer.core.linux import process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.libc import libc
+from enforcer.core.proxy.bridges import together
+from enforcer.core.proxy.relay import pump
+from enforcer.core.proxy.upstream import tcp as dial
+
+_SIOCGSKNS = 0x894C
+_NS_GET_USERNS = 0xB701
+
+
+class Publisher:
+    def __init__(self, inside: int, confine: Callable[[], None]) -> None:
+        """``inside`` is any socket of the sandbox's network. Call it before any thread starts or any secret is read."""
+        self._channel, theirs = Channel.pair()
+        if os.fork() == 0:
+            try:
+                _join(inside)
+                process.close_all_except([theirs.fd])
+                os.close(0)
+                confine()
+                _make_sockets(theirs)
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    async def serve(self, client: socket.socket) -> None:
+        port = client.getsockname()[1]
+        with await dial.connect(["127.0.0.1", "::1"], port, self._socket) as server:
+            await together(pump(client, server), pump(server, client))
+
+    def _socket(self, family: int) -> socket.socket:
+        self._channel.send("socket", int(family))
+        if not (fds := self._channel.receive()[2]):
+            raise ConnectionRefusedError
+        return socket.socket(fileno=fds[0])
+
+
+def _join(inside: int) -> None:
+    network = fcntl.ioctl(inside, _SIOCGSKNS)
+    if libc.setns(fcntl.ioctl(network, _NS_GET_USERNS), 0) or libc.setns(network, 0):
+        raise PermissionError
+
+
+def _make_sockets(channel: Channel) -> None:
+    while family := channel.receive()[1]:
+        with contextlib.ExitStack() as stack:
+            fds = []
+            with contextlib.suppress(OSError):
+                fds.append(stack.enter_context(socket.socket(family)).fileno())
+            channel.send("socket", None, fds)

@@ -1,0 +1,114 @@
+"""The head of an HTTP/1 request: where it wants to go, how to pass it on, and how to refuse it."""
+
+import re
+from http import HTTPStatus
+from typing import NamedTuple
+
+import h11
+
+from enforcer.core.base.text import printable
+from enforcer.core.policy.match import hosts
+from enforcer.core.policy.verdict import Verdict
+from enforcer.features.gateway.errors import verdict_text
+
+MAX_HEAD = 1 << 16
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+
+_ABSOLUTE = re.compile(r"(?i)(https?)://(?:[^/?#\\]*@)?([^/?#]*)([^#]*)")
+FOR_THE_PROXY = (b"proxy-connection", b"proxy-authorization", b"keep-alive")
+HEAD_END = re.compile(rb"\r?\n\r?\n")
+_INTERIM = re.compile(rb"HTTP/1\.\d 1(\d\d)")
+_PERSISTENCE = re.compile(rb"(?i)\r?\n(?:connection|proxy-connection|keep-alive):[^\r\n]*")
+
+
+class Head(NamedTuple):
+    request: h11.Request
+    rest: bytes  # whatever followed it
+
+    @property
+    def is_tunnel(self) -> bool:
+        return self.request.method == b"CONNECT"
+
+    @property
+    def is_for_a_server(self) -> bool:
+        """Its client does not know that it speaks to a proxy."""
+        return self.request.target.startswith(b"/")
+
+    def claims(self) -> list[str]:
+        """Every host that it asks a server for, without ports."""
+        stated = [value.decode("latin-1") for name, value in self.request.headers if name == b"host" and value]
+        if url := _ABSOLUTE.match(self.request.target.decode()):
+            stated.append(url[2])
+        return [hosts.split_port(each)[0] for each in stated]
+
+    def destination(self) -> tuple[str, int]:
+        """Where a request made to a proxy wants to go."""
+        target = self.request.target.decode()
+        if self.is_tunnel:
+            host, port = hosts.split_port(target)
+            return host, port or 443
+        url = _ABSOLUTE.match(target)
+        if url is None or url[1].lower() != "http":
+            raise ValueError("this is a proxy: ask for a whole http:// URL, or use CONNECT")
+        host, port = hosts.split_port(url[2])
+        return host, port or 80
+
+    def for_origin(self) -> bytes:
+        """The request as its server expects it. It is the connection's last, as the next may be for another host."""
+        url = _ABSOLUTE.match(self.request.target.decode())
+        assert url
+        names = {name for name, _ in self.request.headers}
+        dropped = FOR_THE_PROXY if b"upgrade" in names else (*FOR_THE_PROXY, b"connection")
+        headers = [(name, value) for name, value in self.request.headers.raw_items() if name.lower() not in dropped]
+        headers += [(b"Host", url[2].encode())] * (b"host" not in names)
+        headers += [(b"Connection", b"close")] * (b"upgrade" not in names)
+        target = url[3] if url[3].startswith("/") else "/" + url[3]
+        start = b"%s %s HTTP/%s" % (self.request.method, target.encode(), self.request.http_version)
+        return b"\r\n".join([start, *(b"%s: %s" % header for header in headers), b"", self.rest])
+
+
+def parse_head(data: bytes) -> Head | None:
+    """None until it is all there. Raises ValueError if it is malformed or too long."""
+    if not (data := data.lstrip(b"\r\n")):
+        return None
+    connection = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD)
+    connection.receive_data(data)
+    try:
+        event = connection.next_event()
+    except h11.RemoteProtocolError as error:
+        # h11 quotes the offending line, which may hold a credential.
+        raise ValueError(f"malformed HTTP ({str(error).partition(':')[0]})") from None
+    if not isinstance(event, h11.Request):
+        return None
+    if len(data) - len(rest := connection.trailing_data[0]) > MAX_HEAD:
+        raise ValueError(f"the request's head is longer than {MAX_HEAD >> 10} KiB")
+    return Head(event, rest)
+
+
+def for_client(data: bytes) -> tuple[bytes, bytes | None]:
+    """Mark a server's response as the connection's last, or the client would send its next request down it.
+
+    Returns what to pass on, and what to hold until more arrives: None once the rest needs no reading.
+    """
+    passed = b""
+    while end := data.startswith(b"HTTP/") and HEAD_END.search(data):
+        interim = _INTERIM.match(data)
+        if not interim:
+            head = _PERSISTENCE.sub(b"", data[: end.start()])
+            return passed + head + b"\r\nConnection: close\r\n\r\n" + data[end.end() :], None
+        if interim[1] == b"01":  # switching protocols
+            return passed + data, None
+        passed, data = passed + data[: end.end()], data[end.end() :]
+    return (passed, data) if b"HTTP/".startswith(data[:5]) and len(data) <= MAX_HEAD else (passed + data, None)
+
+
+def response(status: HTTPStatus, message: str) -> bytes:
+    body = f"enforcer: {printable(message)}\n".encode()
+    return (
+        f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n"
+        f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    ).encode() + body
+
+
+def refusal(verdict: Verdict) -> bytes:
+    return response(HTTPStatus.FORBIDDEN, verdict_text(verdict))

@@ -1,0 +1,42 @@
+"""Tell from a client's first bytes which names it asks its server for."""
+
+import re
+from typing import NamedTuple
+
+from enforcer.core.proxy.protocols import http, tls
+
+MAX_OPENING = 1 << 17
+
+_METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"DELETE ", b"OPTIONS ", b"PATCH ", b"TRACE ", b"CONNECT ")
+_REQUEST_LINE_END = re.compile(rb"(?i)\sHTTP/1\.\d\s*\Z")
+
+
+class Opening(NamedTuple):
+    is_http: bool
+    claims: list[str]
+
+
+_OTHER = Opening(False, [])
+
+
+def sniff(data: bytes) -> Opening | None:
+    """None until there is enough to tell. Raises ValueError for TLS or HTTP that cannot be read."""
+    opening = _tls(data) if tls.looks_like_tls(data) else _http(data)
+    if opening is None and len(data) > MAX_OPENING:
+        raise ValueError(f"the connection's first message is longer than {MAX_OPENING >> 10} KiB")
+    return opening
+
+
+def _tls(data: bytes) -> Opening | None:
+    names = tls.server_names(data)
+    return None if names is None else Opening(False, names)
+
+
+def _http(data: bytes) -> Opening | None:
+    line, newline, _ = data.lstrip(b"\r\n").partition(b"\n")  # servers skip empty lines
+    if not newline:
+        return None if any(method.startswith(line[: len(method)]) for method in _METHODS) else _OTHER
+    if not _REQUEST_LINE_END.search(line[-64:]):
+        return _OTHER
+    head = http.parse_head(data)
+    return None if head is None else Opening(True, head.claims())

@@ -1,0 +1,186 @@
+"""Serve the listeners that were opened inside the sandbox."""
+
+import asyncio
+import contextlib
+import select
+import socket
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING
+
+from enforcer.core.base.token_bucket import Allowance
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
+from enforcer.core.proxy.access.authorizer import Warden
+from enforcer.core.proxy.access.client_lookup import Callers
+from enforcer.core.proxy.connection import Connection, original_destination
+from enforcer.core.proxy.port_forward import Publisher
+from enforcer.core.proxy.protocols import dns
+from enforcer.core.proxy.supervisor_link import CLIENT
+from enforcer.features.live_policy.proxy import Amendments
+
+if TYPE_CHECKING:
+    from enforcer.features.gateway.proxy import GatewayDoor
+
+_DNS_BURST_SECONDS = 5
+_DNS_IDLE_SECONDS = 10
+_MAX_QUERY = 4096
+_DRAIN_SECONDS = 2
+_DRAIN_POLL_SECONDS = 0.001
+
+
+class Server:
+    def __init__(
+        self,
+        warden: Warden,
+        listeners: list[tuple[str, socket.socket]],
+        callers: Callers,
+        amendments: Amendments,
+        publisher: Publisher | None,
+        door: "GatewayDoor | None",
+    ) -> None:
+        self._warden = warden
+        self._callers = callers
+        self._amendments = amendments
+        self._publisher = publisher
+        self._door = door
+        rate = warden.network.dns_queries_per_second
+        self._queries = Allowance(rate, rate * _DNS_BURST_SECONDS)
+        self._complaints = {event: Allowance(1, 1) for event in ("dns", "net")}
+        self._loop = asyncio.get_running_loop()
+        self._ipv6 = _has_ipv6([each for each in listeners if each[0] != PUBLISHED])
+        self._lookups: set[socket.socket] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sending: set[socket.socket] = set()  # clients whose bytes have not all been passed on
+        self._queues = select.poll()
+        for role, listener in listeners:
+            listener.setblocking(False)
+            if role != PUBLISHED:
+                self._queues.register(listener, select.POLLIN)
+            self._listen(role, listener)
+
+    async def drain(self) -> None:
+        """The sandbox has exited. What it sent last is still judged and delivered, as the kernel would have."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while self._queues.poll(0) or self._lookups or self._sending:
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    def _listen(self, role: str, listener: socket.socket) -> None:
+        handler = {DNS_UDP: self._on_query, HANDOFF: self._on_handoff}.get(role, self._on_client)
+        self._loop.add_reader(listener.fileno(), handler, role, listener)
+
+    def _on_handoff(self, role: str, listener: socket.socket) -> None:
+        """With no network namespace, the broker accepts each connection, and says where it was going."""
+        role, destination, fds = Channel(listener).receive()
+        for client in (socket.socket(fileno=fd) for fd in fds):
+            client.setblocking(False)
+            if role == DNS_UDP and self._admits(client):
+                self._lookups.add(client)
+                self._loop.add_reader(client.fileno(), self._on_lookup, client, destination)
+            elif role != DNS_UDP:
+                self._serve(role, client, destination)
+
+    def _on_lookup(self, client: socket.socket, inode: int) -> None:
+        """It stands in for a UDP socket, and ``inode`` is the far end's."""
+        CLIENT.set(("inode", inode))
+        try:
+            if query := client.recv(_MAX_QUERY):
+                if reply := self._answer(query):
+                    client.send(reply)
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self._loop.remove_reader(client.fileno())
+        self._lookups.discard(client)
+        client.close()
+
+    def _answer(self, query: bytes) -> bytes | None:
+        if not self._queries.take():  # dropped, not refused: a resolver then waits and asks again
+            self._complain("dns", "dns_queries_per_second", "the sandbox sends too many DNS queries")
+            return None
+        return dns.answer(query, self._warden.names, self._warden.permits_lookup, self._ipv6)
+
+    def _on_query(self, role: str, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            query, client = listener.recvfrom(_MAX_QUERY)
+            CLIENT.set(("udp", client[1]))
+            if reply := self._answer(query):
+                listener.sendto(reply, client)
+
+    def _on_client(self, role: str, listener: socket.socket) -> None:
+        try:
+            client, _ = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:  # out of descriptors: leave the rest queued, without spinning
+            self._loop.remove_reader(listener.fileno())
+            self._loop.call_later(0.1, self._listen, role, listener)
+            return
+        client.setblocking(False)
+        self._serve(role, client)
+
+    def _complain(self, event: str, key: str, excess: str) -> None:
+        """At most once a second, or a flood would fill the log."""
+        if self._complaints[event].take():
+            self._warden.over_limit(event, key, excess)
+
+    def _admits(self, client: socket.socket) -> bool:
+        if len(self._tasks) + len(self._lookups) < self._warden.network.max_connections:
+            return True
+        self._complain("net", "max_connections", "the sandbox has too many connections open")
+        client.close()
+        return False
+
+    def _serve(self, role: str, client: socket.socket, destination: tuple[str, int] | None = None) -> None:
+        if not self._admits(client):
+            return
+        if role == PUBLISHED and self._publisher:
+            serving = self._publisher.serve(client)
+        else:
+            self._sending.add(client)
+            serving = self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        task = self._loop.create_task(self._closing(client, serving))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _closing(self, client: socket.socket, serving: Coroutine[None, None, None]) -> None:
+        try:
+            with client, contextlib.suppress(OSError):
+                await serving
+        finally:
+            self._sending.discard(client)
+
+    async def _connection(self, role: str, client: socket.socket, destination: tuple[str, int] | None) -> None:
+        """Only the broker gives a ``destination``, and its clients' sockets lead to its own listener."""
+        dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
+        with contextlib.suppress(OSError):  # it may have been reset
+            CLIENT.set(("tcp", client.getpeername()[:2], dialled))
+        warden = self._warden.serving(*await self._callers.identify(client, dialled), client)
+        connection = Connection(client, warden, lambda: self._sending.discard(client), self._door)
+        port = (destination or dialled)[1]
+        with self._amendments.following(client, dialled, warden):
+            await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
+
+    async def _dns_stream(self, client: socket.socket) -> None:
+        held = b""
+        CLIENT.set(("tcp", client.getpeername()[:2], client.getsockname()[:2]))
+        while more := await asyncio.wait_for(self._loop.sock_recv(client, _MAX_QUERY), _DNS_IDLE_SECONDS):
+            held += more
+            while len(held) >= (end := 2 + int.from_bytes(held[:2])):
+                reply, held = self._answer(held[2:end]), held[end:]
+                if reply is None:
+                    return
+                await self._loop.sock_sendall(client, len(reply).to_bytes(2) + reply)
+
+
+def _has_ipv6(listeners: list[tuple[str, socket.socket]]) -> bool:
+    """A sandbox with no network of its own has IPv6 if the host's loopback does."""
+    if any(role != HANDOFF for role, _ in listeners):
+        return any(listener.family == socket.AF_INET6 for _, listener in listeners)
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET6) as probe:
+        probe.bind(("::1", 0))
+        return True
+    return False

@@ -1,0 +1,105 @@
+"""The proxy's line to the supervisor. It may be compromised, so it writes only JSON; answers come on a channel."""
+
+import asyncio
+import json
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from enforcer.core.linux import sockets
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.network import ANSWER, ASK_TELL
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import DENY, Verdict
+
+if TYPE_CHECKING:
+    from enforcer.features.gateway.dlp.section import Dlp
+
+# The socket of the client being served, as the supervisor's ``Holders.any_holder`` takes it.
+CLIENT: ContextVar[tuple[object, ...]] = ContextVar("client", default=())
+
+
+class Settings(NamedTuple):
+    """The supervisor sends these as a plain tuple."""
+
+    network: Network
+    listeners: list[tuple[str, int]]
+    identity: tuple[int, int, list[int] | None]
+    answers: int  # the channel
+    kernel: bool  # the cgroup programs want to hear of each name
+    key: int  # the pipe that holds the run's certificate authority, or -1
+    extra_roots: str
+    keys: dict[str, str]  # the real ones, by route
+    fakes: dict[str, str]  # by variable
+    dlp: "Dlp | None"
+    receipts: int  # an eventfd that counts the awaited reports that have been logged
+    examiner: int = -1  # the line to the process that checks packages
+
+
+class Receipts:
+    """Wait for the supervisor to log a report, so that a connection is on record however the run ends."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def expect(self) -> asyncio.Future[None]:
+        """Call it once for each report that is marked as awaited, in their order."""
+        self._waiting.append(asyncio.get_running_loop().create_future())
+        return self._waiting[-1]
+
+    def hear(self) -> None:
+        for _ in range(os.eventfd_read(self.fd)):
+            if not (receipt := self._waiting.popleft()).cancelled():
+                receipt.set_result(None)
+
+
+class Link:
+    def __init__(self, reports: socket.socket, answers: Channel, on_feed: Callable[[str, int], None] | None) -> None:
+        self.reports = reports
+        self.answers = answers
+        self._on_feed = on_feed
+        self.handlers: dict[str, Callable[[Any, list[int]], None]] = {}  # for what the supervisor sends unasked
+
+    def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
+        self.send(event, host, port, verdict, details)
+        if event in ("net", "dns") and host and verdict.action == DENY and (client := CLIENT.get()):
+            self.ask(ASK_TELL, client, host, verdict)  # while it still waits for its refusal
+
+    def ask(self, question: str, *subject: object) -> Any:
+        self.send(question, *subject)
+        return self._answer()
+
+    def await_start(self) -> None:
+        """The supervisor answers once unasked, when it has sent the feeds."""
+        self._answer()
+
+    def _answer(self) -> Any:
+        while True:
+            kind, body = self._receive()
+            if kind == ANSWER:
+                return body
+
+    def hear(self) -> None:
+        """Take in whatever has been sent unasked."""
+        while sockets.is_readable(self.answers.fd, 0):
+            self._receive()
+
+    def _receive(self) -> tuple[str, Any]:
+        kind, body, fds = self.answers.receive()
+        if not kind:
+            os._exit(1)
+        if kind in self.handlers:  # later, as this may be the middle of a verdict
+            asyncio.get_running_loop().call_soon(self.handlers[kind], body, fds)
+        elif fds and self._on_feed:
+            self._on_feed(body, fds[0])
+        return kind, body
+
+    def send(self, *message: object) -> None:
+        try:  # blocks if the supervisor is behind: a verdict is never dropped
+            self.reports.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:
+            os._exit(1)

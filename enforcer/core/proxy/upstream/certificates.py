@@ -1,0 +1,48 @@
+"""What the proxy trusts as a TLS client, and what it shows as a server."""
+
+import functools
+import os
+import ssl
+from collections.abc import Sequence
+
+from enforcer.core.base.text import notice
+
+_REMEMBERED = 256
+
+
+def host_trust(extra: str) -> ssl.SSLContext:
+    """The system's roots, and those in the launcher's SSL_CERT_FILE. The run's own authority is not among them."""
+    context = ssl.create_default_context()
+    if extra and os.access(extra, os.R_OK):
+        try:
+            context.load_verify_locations(extra)
+        except OSError:
+            notice(f"SSL_CERT_FILE is ignored: {extra} is not a file of PEM certificates")
+    return context
+
+
+class Certificates:
+    def __init__(self, extra_roots: str, key: int) -> None:
+        """Reads files and imports, so it is made before the proxy is confined. ``key`` is the authority's pipe."""
+        self._trust = host_trust(extra_roots)
+        self.server = functools.lru_cache(_REMEMBERED)(self._server)
+        if key >= 0:
+            from enforcer.features.gateway.keys.ca import Authority
+
+            with open(key, "rb") as pipe:
+                self._authority = Authority.load(pipe.read())
+            self._authority.issue("localhost")  # cryptography imports on first use
+
+    def client(self, protocols: Sequence[str] = ()) -> ssl.SSLContext:
+        """Use it at once: the next call changes the protocols."""
+        self._trust.set_alpn_protocols(protocols)
+        return self._trust
+
+    def _server(self, host: str, protocol: str) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # OpenSSL loads only from a path
+            file.write(self._authority.issue(host))
+            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        if protocol:
+            context.set_alpn_protocols([protocol])
+        return context

@@ -1,0 +1,103 @@
+"""Open the way to a place that has been judged: directly or through the company's proxy, and in TLS if asked."""
+
+import errno
+import socket
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from enforcer.core.policy.match import hosts
+from enforcer.core.policy.match.addresses import parse_address
+from enforcer.core.policy.network.redirects import Leg
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.network.upstream_proxy import Endpoint
+from enforcer.core.proxy.bridges import Bridges
+from enforcer.core.proxy.upstream import tcp as dial
+from enforcer.core.proxy.upstream.certificates import Certificates
+from enforcer.core.proxy.upstream.tls_session import TlsSession
+from enforcer.core.proxy.upstream.upstream_proxy import Passage
+
+_HTTP_PORT = 80
+
+
+class Wish(NamedTuple):
+    """What is known of a connection before it is dialled."""
+
+    bridges: Bridges
+    plain_http: bool = False
+    protocols: Sequence[str] = ()  # that its TLS hello offers
+    refused: Callable[[str], None] = lambda error: None  # told if the company proxy turns it down
+
+
+class Opened(NamedTuple):
+    socket: socket.socket
+    protocol: str | None = None  # not None if the proxy speaks TLS to the server: the one agreed on, or ""
+
+
+async def addresses_of(host: str, port: int) -> list[str]:
+    if hosts.is_local(host):
+        loopback = ["::1", "127.0.0.1"] if ":" in host else ["127.0.0.1", "::1"]
+        return [host] if host.startswith("127.") and host != "127.0.0.1" and parse_address(host) else loopback
+    return [host] if parse_address(host) is not None else await dial.resolve(host, port)
+
+
+class Router:
+    def __init__(self, network: Network, certificates: Certificates | None = None) -> None:
+        self._upstream = network.upstream
+        self._seconds = network.handshake_seconds
+        self._certificates = certificates
+
+    def company_proxy(self, leg: Leg, wish: Wish) -> Endpoint | None:
+        plain = _is_plain(leg, wish)
+        if self._upstream is None or (leg.name and not self._upstream.endpoint(leg.name, leg.port, plain)):
+            return None
+        return self._upstream.endpoint(leg.host, leg.port, plain)
+
+    async def open(self, leg: Leg, wish: Wish, addresses: list[str] | None = None) -> Opened:
+        """``addresses`` have been checked. Without them the leg is one that the policy itself names."""
+        if endpoint := self.company_proxy(leg, wish):
+            upstream = await self._through(endpoint, leg, wish)
+        else:
+            upstream = await dial.connect(addresses or await _unless_metadata(leg.host, leg.port), leg.port)
+        return await self._secured(upstream, leg.sni, wish) if leg.sni else Opened(upstream)
+
+    async def accept_tls(
+        self, client: socket.socket, hello: bytes, host: str, protocol: str, wish: Wish
+    ) -> socket.socket:
+        """Answer a client's hello as ``host``, and return a socket that carries what is inside."""
+        assert self._certificates
+        session = TlsSession(own := client.dup(), self._certificates.server(host, protocol), received=hello)
+        with dial.closed_on_error(own):
+            await session.handshake(self._seconds)
+            return wish.bridges.open(own, session.carry)
+
+    async def _through(self, endpoint: Endpoint, leg: Leg, wish: Wish) -> socket.socket:
+        try:
+            proxy = await dial.connect(await _unless_metadata(endpoint.host, endpoint.port), endpoint.port)
+            if endpoint.scheme == "https":
+                proxy = (await self._secured(proxy, endpoint.host, Wish(wish.bridges))).socket
+        except OSError as error:
+            raise OSError(errno.EHOSTUNREACH, f"the company proxy: {error.strerror or 'timed out'}") from None
+        passage = Passage(proxy, endpoint, leg.host, leg.port, wish.refused)
+        with dial.closed_on_error(proxy):
+            if _is_plain(leg, wish) and not leg.redirect:  # forwarding would make the target its Host header
+                return wish.bridges.open(proxy, passage.forward)
+            await passage.tunnel()
+        return proxy
+
+    async def _secured(self, upstream: socket.socket, name: str, wish: Wish) -> Opened:
+        assert self._certificates
+        with dial.closed_on_error(upstream):
+            session = TlsSession(upstream, self._certificates.client(wish.protocols), name)
+            protocol = await session.handshake(self._seconds)
+            return Opened(wish.bridges.open(upstream, session.carry), protocol)
+
+
+def _is_plain(leg: Leg, wish: Wish) -> bool:
+    return (wish.plain_http or leg.port == _HTTP_PORT) and not leg.sni
+
+
+async def _unless_metadata(host: str, port: int) -> list[str]:
+    found = await addresses_of(host, port)
+    if permitted := [address for address in found if "%" not in address and not hosts.is_metadata(address)]:
+        return permitted
+    raise PermissionError(errno.EACCES, f"{host} resolves to a link-local or metadata address")

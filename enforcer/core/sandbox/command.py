@@ -1,0 +1,83 @@
+"""The process that becomes the user's command."""
+
+import _socket
+import errno
+import os
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import process, seccomp
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.host import LANDLOCK, SECCOMP_NOTIFY
+from enforcer.core.sandbox.probe.errors import MissingLayerError, needing
+from enforcer.core.sandbox.setup import landlock as grants
+from enforcer.core.sandbox.setup.cached import Filters
+from enforcer.core.sandbox.spawn import GO, READY
+from enforcer.core.startup.light import NamedTuple, signal
+
+# Blocked in the supervisor, which passes them on to the command, and so in init.
+FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+EXEC_FAILED = "exec-failed"
+COMMAND, GATE, SECRETS = "command", "gate", "secrets"  # descriptors handed to the supervisor
+
+
+class Command(NamedTuple):
+    program: str
+    argv: list[str]
+    environment: dict[str, str]
+    cwd: str
+    blocked_signals: frozenset[int]  # as the enforcer's caller had them
+
+
+def become(command: Command, plan: Plan, filters: Filters, channel: Channel, handed: list[tuple[str, int]]) -> int:
+    if LANDLOCK in plan.layers:
+        grants.nested_ruleset(plan.host.landlock_abi).restrict_self()
+    handed.append((COMMAND, os.pidfd_open(os.getpid())))
+    if plan.survey.secret_socket:  # made in here, so that every layer takes it for the sandbox's own
+        handed.append((SECRETS, _listen(plan.survey.secret_socket)))
+    if SECCOMP_NOTIFY in plan.layers:
+        handed.append((GATE, install_gate(filters.gate)))
+    channel.send(READY, [role for role, _ in handed], [fd for _, fd in handed])
+    process.close_all_except([channel.fd])  # which itself closes on exec
+    if channel.receive()[0] != GO:
+        return EnforcerError.status
+    process.prctl(process.PR_SET_DUMPABLE, 1)  # the gate reads this exec too; nothing else is inside yet
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, command.blocked_signals)
+    if any(plan.policy.limits):
+        from enforcer.core.sandbox.setup.cgroup import limit_self
+
+        limit_self(plan)
+    seccomp.install(filters.deny)
+    channel.send(EXEC_FAILED, _exec(command.program, command.argv, command.environment))
+    return EnforcerError.status
+
+
+def _listen(name: str) -> int:
+    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+    listener.bind(f"\0{name}")
+    listener.listen()
+    return listener.detach()
+
+
+def install_gate(program: bytes) -> int:
+    with needing(SECCOMP_NOTIFY):
+        try:
+            return seccomp.install_with_listener(program)
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.EPERM):
+                raise
+    # An enforcer around us refuses with EPERM; anything else that holds the listener leaves it to the kernel's EBUSY.
+    raise MissingLayerError(SECCOMP_NOTIFY, "a seccomp listener already exists, as inside another sandbox or on WSL2")
+
+
+def _exec(program: str, argv: list[str], environment: dict[str, str]) -> int | None:
+    """Returns only on failure, with the error's number."""
+    try:
+        os.execve(program, argv, environment)
+    except OSError as error:
+        if error.errno == errno.ENOEXEC and program != "/bin/sh":  # a script with no #! line, as execvp has it
+            return _exec("/bin/sh", ["sh", program, *argv[1:]], environment)
+        return error.errno

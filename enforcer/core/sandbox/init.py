@@ -1,0 +1,168 @@
+"""The sandbox's first process: builds it, starts the command, then reaps and serves as the broker.
+
+With namespaces it is pid 1, and when it exits the kernel ends the rest. Without, it is a subreaper and the
+watchdog: when the command exits or the supervisor dies, it ends the rest itself.
+"""
+
+import gc
+import os
+import select
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, USERNS
+from enforcer.core.plan.network import HANDOFF
+from enforcer.core.sandbox import reaper
+from enforcer.core.sandbox.account import Account
+from enforcer.core.sandbox.command import Command, become
+from enforcer.core.sandbox.probe.errors import needing
+from enforcer.core.sandbox.setup import landlock as grants
+from enforcer.core.sandbox.setup import mounts
+from enforcer.core.sandbox.setup import netns as egress
+from enforcer.core.sandbox.setup.cached import Batches, Filters
+from enforcer.core.sandbox.spawn import finish
+from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple, signal
+
+if TYPE_CHECKING:
+    from enforcer.core.broker.server import Broker
+
+# Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
+ROOT, MASKING, REQUESTS, QUESTIONS, KEEP = "root", "masking", "requests", "questions", "keep"
+
+STOPPED = "stopped"
+
+_SETTLE_MS = 20
+
+Handed = list[tuple[str, int]]
+
+
+class Init(NamedTuple):
+    plan: Plan
+    command: Command
+    account: Account
+    filters: Filters
+    batches: Batches | None
+
+    def run(self, channel: Channel) -> int:
+        process.close_all_except([channel.fd])
+        alone = USERNS not in self.plan.layers
+        supervisor = os.getppid()
+        handed, environment = self._build()
+        os.chdir(self.command.cwd)
+        process.drop_privileges(self.account.uid, self.account.gid, self.account.groups)
+        if alone:
+            process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
+            if self.plan.survey.temporary:
+                os.mkdir(self.plan.survey.temporary, 0o700)
+        else:
+            process.die_with_parent()  # if the supervisor died before this, the command never hears GO
+        watched = os.pidfd_open(supervisor) if alone else -1
+        if LANDLOCK in self.plan.layers:
+            grants.build_ruleset(self.plan).restrict_self()
+        # As another user's, root's supervisor would refuse the signal whatever Landlock did.
+        scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
+        scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
+        lines = _open_lines(handed) if self.plan.brokering.runs else []
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
+        if (command := os.fork()) == 0:
+            ready = self.command._replace(environment=environment)
+            finish(channel, lambda: become(ready, self.plan, self.filters, channel, handed))
+        broker = None
+        try:
+            if alone:
+                reaper.leave_the_job()
+            process.close_all_except([channel.fd, watched, *(line.fd for line in lines)])
+            broker = self._broker(lines)
+            for fd in (0, 1, 2):
+                os.close(fd)
+            return _serve(command, channel, broker, watched)
+        finally:
+            if alone:
+                self._clean_up(scoped, broker)
+
+    def _build(self) -> tuple[Handed, dict[str, str]]:
+        """What takes the namespace's capabilities. Returns descriptors to hand over, and the command's variables."""
+        proc = None
+        if USERNS in self.plan.layers:
+            with needing(USERNS):
+                proc = mounts.new_proc()
+        ipv6 = self.batches is not None and egress.configure(self.batches, self.plan.egress.steered)
+        listeners = egress.open_listeners(self.plan.egress, ipv6)
+        environment = self.command.environment | dict(self.plan.egress.variables)
+        if port := listeners[0][1].getsockname()[1] if listeners else self.plan.egress.proxy_port:
+            environment = environment | egress.proxy_variables(port) | self.plan.egress.base_urls(port)
+        handed = [(role, listener.detach()) for role, listener in listeners]
+        if proc is not None:
+            umask = os.umask(0)
+            builder = mounts.ViewBuilder(self.plan.mounted, proc, (self.account.uid, self.account.gid))
+            builder.enter()
+            os.umask(umask)
+            if self.plan.brokering.masks_again:
+                namespaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
+                handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
+        return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
+
+    def _broker(self, lines: list[Channel]) -> "Broker | None":
+        if not lines:
+            return None
+        from enforcer.core.broker.server import Broker, Lines
+
+        os.chdir("/")
+        if self.plan.policy.trial:
+            from enforcer.features.learning.record.broker import RecordingBroker
+
+            return RecordingBroker(self.plan, Lines(*lines))
+        return Broker(self.plan, Lines(*lines))
+
+    def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
+        if scoped:
+            reaper.end_domain()
+        reaper.end_descendants()
+        if broker:
+            broker.ipc.remove_all()
+        for path in filter(None, [self.plan.survey.temporary, *(broker.shared.leftovers() if broker else ())]):
+            reaper.remove_tree(path)
+
+
+def _open_lines(handed: Handed) -> list[Channel]:
+    """The broker's channels. The supervisor keeps both ends of the proxy's, so that it never reads as hung up."""
+    pairs = {role: Channel.pair() for role in (REQUESTS, QUESTIONS, HANDOFF)}
+    handed += [(role, theirs.detach()) for role, (_, theirs) in pairs.items()]
+    handed.append((KEEP, pairs[HANDOFF][0].fd))
+    return [ours for ours, _ in pairs.values()]
+
+
+def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: int) -> int:
+    """Until the command exits, or the supervisor does."""
+    gc.freeze()
+    gc.enable()
+    children = process.signalfd([signal.SIGCHLD])
+    poll = select.poll()
+    for fd in (children, supervisor, broker.lines.requests.fd if broker else -1):
+        if fd >= 0:
+            poll.register(fd, select.POLLIN)
+    while True:
+        ready = poll.poll(_SETTLE_MS if broker and broker.pointers.waiting else None)
+        if broker:
+            broker.pointers.settle()
+        for fd, _ in ready:
+            if fd == children:
+                process.read_signal(children)
+                if (status := _reap(command, channel)) is not None:
+                    return status
+            elif fd == supervisor or not (broker and broker.serve_one()):
+                return EnforcerError.status
+
+
+def _reap(command: int, channel: Channel) -> int | None:
+    """The command's status, once it has one."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+        if pid == 0:
+            return None
+        if pid == command and os.WIFSTOPPED(status):
+            channel.send(STOPPED, os.WSTOPSIG(status))
+        elif pid == command:
+            return process.exit_status(status)

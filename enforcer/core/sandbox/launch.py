@@ -1,0 +1,53 @@
+"""Start a sandbox from a plan, up to the moment before its command runs."""
+
+from enforcer.core.linux import process
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.host import USERNS
+from enforcer.core.sandbox.command import Command
+from enforcer.core.sandbox.init import Init
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.setup import cached as artefacts
+from enforcer.core.sandbox.spawn import NAMESPACES, Child, spawn
+from enforcer.core.startup.light import NamedTuple
+
+
+class Sandbox(NamedTuple):
+    """Built, and waiting to be told GO."""
+
+    init: Child
+    handed: list[tuple[str, int]]  # descriptors, by role
+    trapped: dict[int, str]  # the calls that reach the supervisor, by number
+
+    def fds(self, role: str) -> list[int]:
+        return [fd for each, fd in self.handed if each == role]
+
+
+class Launch:
+    """Init builds the sandbox while the caller gets on with something else.
+
+    Both steps raise MissingLayerError, with nothing left behind, if the host turns out to lack a layer.
+    """
+
+    def __init__(self, plan: Plan, command: Command, site: Site, cgroup: int | None) -> None:
+        denied = plan.policy.denied_syscalls.union(plan.brokering.denials())
+        self._filters = artefacts.filters(site.cache, denied, plan.brokering.traps())
+        batches = artefacts.batches(site.cache) if plan.egress.isolated else None
+        if plan.brokering.runs:  # inside, the enforcer's code may be out of reach
+            __import__("enforcer.core.broker.server")
+        if plan.policy.trial:
+            __import__("enforcer.features.learning.record.broker")
+        if plan.brokering.redirects:
+            __import__("enforcer.features.redirects.files.broker")
+        if plan.brokering.trash:
+            __import__("enforcer.features.recovery.trash.broker")
+        if plan.brokering.saves:
+            __import__("enforcer.core.broker.files.atomic_save")
+        if plan.brokering.sockets:
+            __import__("enforcer.core.broker.sockets.egress")
+        if any(plan.policy.limits):
+            __import__("enforcer.core.sandbox.setup.cgroup")
+        flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated if USERNS in plan.layers else 0
+        self._init = spawn(flags, Init(plan, command, site.account, self._filters, batches).run, cgroup)
+
+    def built(self) -> Sandbox:
+        return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)

@@ -1,0 +1,107 @@
+"""Find out which layers this host has, by using each one."""
+
+import os
+import sys
+from collections.abc import Callable, Collection
+
+from enforcer.core.plan.host import (
+    BPF_CGROUP,
+    BPF_LSM,
+    LANDLOCK,
+    LAYERS,
+    NFTABLES,
+    SECCOMP_NOTIFY,
+    USERNS,
+    WITH_NAMESPACES,
+    Host,
+    Layer,
+)
+from enforcer.core.policy.model import Policy
+from enforcer.core.startup.light import TYPE_CHECKING
+from enforcer.core.state.cache import Cache
+
+if TYPE_CHECKING:
+    from enforcer.core.ebpf.engine import Engine
+
+_WORKING = {
+    USERNS: "user, mount, pid, ipc and network namespaces",
+    NFTABLES: "redirects inside the sandbox's own network namespace",
+    SECCOMP_NOTIFY: "the exec gate",
+}
+_WORKING_AS_ROOT = {
+    BPF_LSM: "exact file rules, logged denials, and a check of every exec",
+    BPF_CGROUP: "connections denied in the kernel, and tied to their programs",
+}
+
+
+def unsupported() -> str:
+    """Why nothing can be enforced on this system, if that is so."""
+    if sys.platform != "linux":
+        return "the sandbox needs Linux"
+    from enforcer.core.linux.libc import MACHINE, MACHINES
+
+    return "" if MACHINE in MACHINES and sys.maxsize > 2**32 else f"the sandbox needs 64-bit {' or '.join(MACHINES)}"
+
+
+def hopeful_host(without: Collection[str]) -> Host:
+    """The host, taking on trust the layers that cost a process to try. A launch finds out as it uses them."""
+    if reason := unsupported():
+        return Host(dict.fromkeys(LAYERS, Layer(False, reason)))
+    from enforcer.core.linux import landlock
+
+    layers = dict.fromkeys((BPF_LSM, BPF_CGROUP), Layer(False, "needs root; start the enforcer with sudo"))
+    try:
+        abi = landlock.abi()
+        layers[LANDLOCK] = Layer(True, f"ABI {abi}")
+    except OSError as error:
+        abi, layers[LANDLOCK] = 0, Layer(False, os.strerror(error.errno or 0))
+    host = Host(layers | {name: Layer(True, detail) for name, detail in _WORKING.items()}, abi)
+    for name in without:
+        host = host.without(name, "turned off by --without")
+    return host
+
+
+def with_ebpf(host: Host, without: Collection[str], cache: Cache, retry: bool = False) -> "tuple[Host, Engine | None]":
+    """For root, open the eBPF programs, which on first use are loaded and proved by a real denial."""
+    wanted = [layer for layer in (BPF_CGROUP, BPF_LSM) if layer not in without]
+    if unsupported() or os.geteuid() != 0 or not wanted:
+        return host, None
+    if not host.has(USERNS):
+        return host._replace(layers=host.layers | dict.fromkeys(wanted, Layer(False, WITH_NAMESPACES))), None
+    from enforcer.core.ebpf.engine import Engine
+
+    engine = Engine(cache, wanted, retry)
+    found = {layer: Layer(True, _WORKING_AS_ROOT[layer]) for layer in engine.layers}
+    found |= {layer: Layer(False, error.detail) for layer, error in engine.missing.items()}
+    return host._replace(layers=host.layers | found), engine
+
+
+def for_policy(host: Host, policy: Policy, uid: int) -> Host:
+    """Add what only some policies need to know."""
+    if unsupported() or not any(policy.limits):
+        return host
+    from enforcer.core.sandbox.setup.cgroup import available_controllers
+
+    return host._replace(controllers=available_controllers(policy.limits), runs_as_root=uid == 0)
+
+
+def probed_host(without: Collection[str], cache: Cache, retry: bool = False) -> Host:
+    """``retry`` tries again the eBPF layers that have already failed since boot."""
+    host = hopeful_host(without)
+    if unsupported():
+        return host
+    from enforcer.core.sandbox.probe import layers as trials
+
+    attempts: dict[str, Callable[[Cache], str]] = {
+        LANDLOCK: trials.try_landlock,
+        USERNS: trials.try_namespaces,
+        NFTABLES: trials.try_nftables,
+        SECCOMP_NOTIFY: trials.try_gate,
+    }
+    for name, attempt in attempts.items():
+        if host.has(name) and (failure := attempt(cache)):
+            host = host.without(name, failure)
+    host, engine = with_ebpf(host, without, cache, retry)
+    if engine:
+        engine.close()
+    return host

@@ -1,0 +1,64 @@
+"""Use each layer once, in a throwaway process. Each trial returns why it failed, or nothing."""
+
+import os
+from collections.abc import Callable
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import landlock, process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
+from enforcer.core.sandbox.command import install_gate
+from enforcer.core.sandbox.probe.errors import MissingLayerError, needing
+from enforcer.core.sandbox.setup import cached as artefacts
+from enforcer.core.sandbox.setup import mounts
+from enforcer.core.sandbox.setup import netns as egress
+from enforcer.core.sandbox.spawn import NAMESPACES, READY, spawn
+from enforcer.core.state.cache import Cache
+
+
+def _attempt(flags: int, use: Callable[[], object]) -> str:
+    def body(channel: Channel) -> int:
+        with needing("the layer"):
+            process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
+            use()
+        channel.send(READY)
+        return 0
+
+    try:
+        child = spawn(flags, body)
+        child.ready()
+    except MissingLayerError as error:
+        return error.detail
+    except EnforcerError as error:
+        return str(error)
+    child.end()
+    return ""
+
+
+def try_landlock(cache: Cache) -> str:
+    def use() -> None:
+        landlock.Ruleset(landlock.abi(), landlock.READ_DIR).restrict_self()
+        try:
+            os.listdir("/")
+        except PermissionError:
+            return
+        raise OSError("a ruleset was accepted but denied nothing")
+
+    return _attempt(0, use)
+
+
+def try_namespaces(cache: Cache) -> str:
+    return _attempt(NAMESPACES | process.CLONE_NEWNET, mounts.new_proc)
+
+
+def try_nftables(cache: Cache) -> str:
+    batches = artefacts.batches(cache)
+    return _attempt(NAMESPACES | process.CLONE_NEWNET, lambda: egress.configure(batches, steered=True))
+
+
+def try_gate(cache: Cache) -> str:
+    try:
+        program = artefacts.filters(cache, BUILT_IN_DENIALS, ["execve"]).gate
+    except EnforcerError as error:
+        return str(error)
+    return _attempt(0, lambda: install_gate(program))

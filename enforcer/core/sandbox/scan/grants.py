@@ -1,0 +1,77 @@
+"""Find what a policy's grants mean on the disk."""
+
+import os
+import stat
+
+from enforcer.core.base import paths
+from enforcer.core.linux import procfs
+from enforcer.core.plan.scan import BOOTSTRAP, Grant, rule_id
+from enforcer.core.policy.files.rules import CONNECT, GRANT_KEYS, READ, SOCKETS, WRITE, Files
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.sandbox.account import make_folder
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, Site
+from enforcer.core.sandbox.scan import system_files
+from enforcer.core.sandbox.scan.walk import kind_of
+
+
+class Grants:
+    def __init__(self, files: Files, site: Site, notices: list[str]) -> None:
+        self._files = files
+        self._site = site
+        self._notices = notices
+        self.found: list[Grant] = []
+        self.routes: list[str] = []  # the symlinks on the way to them
+
+    def find(self, program: str) -> None:
+        files = self._files
+        cache = self._site.context.variables[SANDBOX_CACHE]
+        for key, access in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
+            for pattern in files.patterns[key]:
+                if pattern.spelled.startswith(cache):  # the cache, or an agent's folder beside it
+                    if cache == HOMELESS_CACHE:
+                        continue  # it is the private /tmp's, and the host's may be anybody's
+                    make_folder(self._site.account, pattern.spelled)
+                self._add_pattern(key, pattern, access)
+        if files.confined and files.bootstrap_reads:
+            for path in (*system_files.BOOTSTRAP_READS, *([program] if program else [])):
+                self.add(path, (READ,), BOOTSTRAP)
+            for path in system_files.BOOTSTRAP_DEVICES:
+                self.add(path, (READ, WRITE), BOOTSTRAP)
+
+    def _add_pattern(self, key: str, pattern: Pattern, access: tuple[str, ...]) -> None:
+        rule = rule_id(key, pattern)
+        if key == SOCKETS and not pattern.plain:  # never widened: the next socket along may be Docker's
+            matching = GlobSet([pattern])
+            for path in filter(matching.match, host_sockets(self._site)):
+                self.add(path, access, rule)
+            return
+        workspace = self._site.context.workspace
+        leaves = paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace)
+        if pattern.rank == BUILT_IN:
+            if not leaves:
+                self.add(pattern.spelled, access, rule, not pattern.plain)
+            elif WRITE in access:  # an earlier run may have planted the link
+                self._notices.append(f"{pattern.spelled} is a symlink out of the workspace, and earns no grant")
+        elif not self.add(pattern.spelled, access, rule, not pattern.plain):
+            self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
+        elif leaves:
+            self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
+
+    def add(self, spelled: str, access: tuple[str, ...], rule: str, widened: bool = False) -> bool:
+        path = self._site.context.resolve(spelled)
+        if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
+            path = spelled = "/proc"
+        kind = kind_of(path)
+        if kind is None or not os.path.exists(spelled):
+            return False
+        self.found.append(Grant(path, kind, access, rule, widened and path != "/proc"))
+        if path != spelled:
+            self.routes += paths.trace(spelled).links
+        return True
+
+
+def host_sockets(site: Site) -> list[str]:
+    bound = map(site.context.resolve, procfs.bound_unix_sockets())
+    return sorted(path for path in bound if kind_of(path) and stat.S_ISSOCK(os.lstat(path).st_mode))

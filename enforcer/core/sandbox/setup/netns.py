@@ -1,0 +1,66 @@
+"""Set up the sandbox's network from inside, and open the proxy's listeners there."""
+
+import _socket
+import errno
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import netlink
+from enforcer.core.plan.host import NFTABLES
+from enforcer.core.plan.network import DNS_UDP, PUBLISHED, Egress
+from enforcer.core.sandbox.probe.errors import needing
+from enforcer.core.sandbox.setup.cached import Batches
+
+_LOOPBACK = {_socket.AF_INET: "127.0.0.1", _socket.AF_INET6: "::1"}
+_OWN_SERVERS = "localhost,127.0.0.1,::1,0.0.0.0"
+
+
+def configure(batches: Batches, steered: bool) -> bool:
+    """Bring the namespace up; true if it has IPv6."""
+    netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4)
+    try:
+        _socket.socket(_socket.AF_INET6).close()  # a service manager's filter can refuse what the kernel has
+        netlink.replay(netlink.NETLINK_ROUTE, batches.ipv6)
+        ipv6 = True
+    except OSError:
+        ipv6 = False
+    if steered:
+        with needing(NFTABLES):
+            netlink.replay(netlink.NETLINK_NETFILTER, batches.ruleset)
+        netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4_route + batches.ipv6_route * ipv6)
+    return ipv6
+
+
+def open_listeners(egress: Egress, ipv6: bool) -> list[tuple[str, _socket.socket]]:
+    families = (_socket.AF_INET, _socket.AF_INET6)[: 1 + ipv6]
+    return [(role, _listen(family, role, port)) for role, port in egress.listeners for family in families]
+
+
+def publish(port: int) -> list[int]:
+    """Listen on the host's loopback, for a server inside. Called from outside."""
+    listeners = []
+    for family in _LOOPBACK:
+        try:
+            listeners.append(_listen(family, PUBLISHED, port).detach())
+        except OSError as error:
+            if family == _socket.AF_INET or error.errno == errno.EADDRINUSE:
+                raise EnforcerError(f"cannot publish port {port} on the host's loopback: {error.strerror}") from None
+    return listeners
+
+
+def _listen(family: int, role: str, port: int) -> _socket.socket:
+    listener = _socket.socket(family, _socket.SOCK_DGRAM if role == DNS_UDP else _socket.SOCK_STREAM)
+    if role != DNS_UDP:
+        listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((_LOOPBACK[family], port))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, f"the proxy's port {port}") from None
+    if role != DNS_UDP:
+        listener.listen(4096)
+    return listener
+
+
+def proxy_variables(port: int) -> dict[str, str]:
+    variables = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), f"http://127.0.0.1:{port}")
+    variables["no_proxy"] = _OWN_SERVERS
+    return variables | {name.upper(): value for name, value in variables.items()}

@@ -1,0 +1,219 @@
+"""Compile the seccomp programs with libseccomp. Slow to import, so the results are cached."""
+
+import errno
+import os
+from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_ICMPV6, MSG_OOB, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyseccomp
+
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.linux import process
+from enforcer.core.linux.mount import AT_FDCWD
+from enforcer.core.linux.seccomp import SECCOMP_FILTER_FLAG_NEW_LISTENER
+
+Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its arguments
+
+_INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, and so must every comparison
+_MAP_GROWSDOWN = 0x100
+_MSG_FASTOPEN = 0x20000000
+_F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
+_SET_OWNER_IOCTLS = (0x8901, 0x8902)  # FIOSETOWN, SIOCSPGRP
+_RECVERR = ((0, 11), (41, 25))  # level and option, for IPv4 and IPv6
+_SOURCE_ROUTES = ((0, 4), (41, 6), (41, 57))  # IP_OPTIONS, IPV6_2292PKTOPTIONS, IPV6_RTHDR
+_NAMESPACES = (
+    *(process.CLONE_NEWNS, process.CLONE_NEWCGROUP, process.CLONE_NEWUTS, process.CLONE_NEWIPC),
+    *(process.CLONE_NEWUSER, process.CLONE_NEWPID, process.CLONE_NEWNET),
+)
+_IOCTLS = {
+    "TIOCSTI": (0x5412, 0x541C, 0x541D, 0x5423, 0x5437),  # and TIOCLINUX, TIOCCONS, TIOCSETD, TIOCVHANGUP
+    "USERFAULTFD_IOC_NEW": (0xAA00,),
+    "FS_ADMIN_IOCTLS": (
+        *(0xC0045877, 0xC0045878, 0xC0185879, 0x8004587D),  # FIFREEZE, FITHAW, FITRIM, FS_IOC_SHUTDOWN
+        *(0x40086602, 0x401C5820, 0x41009432),  # FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_SETFSLABEL
+        *(0x40806685, 0x800C6613),  # FS_IOC_ENABLE_VERITY, FS_IOC_SET_ENCRYPTION_POLICY
+        *(0xC0506617, 0xC0406618, 0xC0406619),  # FS_IOC_ADD_ENCRYPTION_KEY and the two that remove one
+        *(0x40086610, 0xC028660F),  # EXT4_IOC_RESIZE_FS, EXT4_IOC_MOVE_EXT
+        *(0x50009401, 0x50009417, 0x5000940E, 0x50009418),  # btrfs: create a snapshot or a subvolume
+        *(0x5000940F, 0x5000943F),  # btrfs: destroy one
+    ),
+}
+# Calls newer than libseccomp 2.5.4. Their numbers are the same on every machine.
+_RECENT = {
+    name: 451 + offset
+    for offset, name in enumerate(
+        (
+            *("cachestat", "fchmodat2", "map_shadow_stack", "futex_wake", "futex_wait", "futex_requeue"),
+            *("statmount", "listmount", "lsm_get_self_attr", "lsm_set_self_attr", "lsm_list_modules", "mseal"),
+            *("setxattrat", "getxattrat", "listxattrat", "removexattrat", "open_tree_attr", "file_getattr"),
+            *("file_setattr", "listns"),
+        )
+    )
+}
+# Runtimes fall back from these when the kernel seems to lack them, and crash when it refuses them.
+_ABSENT = frozenset(
+    (
+        "clone3",
+        "io_uring_setup",
+        "splice",
+        "tee",
+        "vmsplice",
+        "memfd_create",
+        "openat2",
+        "pidfd_send_signal",
+        "setxattrat",
+        "removexattrat",
+    )
+)
+
+
+def gate_program(traps: Iterable[str]) -> tuple[bytes, dict[int, str]]:
+    """The program, and the name of each call that it traps by its number on this machine."""
+    program, names = _new_program(), {}
+    for trap in traps:
+        for call, conditions in _TRAPS_BY_ARGUMENT.get(trap, [(trap, [])]):
+            number = _RECENT.get(call) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call)
+            if number >= 0:  # aarch64 lacks the older calls
+                program.add_rule(pyseccomp.NOTIFY, number, *conditions)
+                names[number] = call
+    return _export(program), names
+
+
+def deny_program(denied: Iterable[str]) -> bytes:
+    program = _new_program()
+    denials = [denial for name in sorted(denied) for denial in _denials(name)]
+    outright = {call for call, _, conditions in denials if not conditions}
+    for call, error, conditions in denials:
+        if conditions and call in outright:
+            continue
+        try:
+            program.add_rule(pyseccomp.ERRNO(error), _RECENT.get(call, call), *conditions)
+        except (OSError, ValueError) as problem:
+            raise RefusedError(f"this host's libseccomp cannot deny {call} ({problem}); upgrade it") from None
+    return _export(program)
+
+
+def _new_program() -> Any:
+    program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    # The i386 and x32 entry points number their calls differently, and would otherwise get past every rule.
+    program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    program.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)  # a tree: a call with conditions is judged on every use
+    return program
+
+
+def _export(program: Any) -> bytes:
+    read_end, write_end = os.pipe()  # a program is at most 32 KiB, which a pipe holds
+    with open(read_end, "rb") as source:
+        with open(write_end, "wb") as sink:
+            program.export_bpf(sink)
+        return source.read()
+
+
+def _equals(argument: int, value: int, mask: int = _INT) -> Any:
+    return pyseccomp.Arg(argument, pyseccomp.MASKED_EQ, mask, value)
+
+
+def _has(argument: int, flag: int) -> Any:
+    return _equals(argument, flag, flag)
+
+
+def _denials(name: str) -> Iterable[Denial]:
+    if name in _IOCTLS:
+        return [("ioctl", errno.EPERM, [_equals(1, request)]) for request in _IOCTLS[name]]
+    if name in _BY_ARGUMENT:
+        return _BY_ARGUMENT[name]()
+    return [(name, errno.ENOSYS if name in _ABSENT or name.startswith("landlock_") else errno.EPERM, [])]
+
+
+def _namespaces() -> Iterator[Denial]:
+    yield from (("clone", errno.EPERM, [_has(0, flag)]) for flag in _NAMESPACES)
+    yield from (("unshare", errno.EPERM, [_has(0, flag)]) for flag in (*_NAMESPACES, process.CLONE_NEWTIME))
+
+
+def _socket_families() -> Iterator[Denial]:
+    yield "socket", errno.EAFNOSUPPORT, [pyseccomp.Arg(0, pyseccomp.GT, AF_NETLINK)]
+    for family in set(range(AF_NETLINK)) - {AF_UNIX, AF_INET, AF_INET6}:
+        yield "socket", errno.EAFNOSUPPORT, [_equals(0, family)]
+    yield "socket", errno.EPROTONOSUPPORT, [_equals(0, AF_NETLINK), pyseccomp.Arg(2, pyseccomp.NE, 0)]
+    for family in (AF_INET, AF_INET6):  # SCTP, MPTCP and the like
+        yield "socket", errno.EPROTONOSUPPORT, [_equals(0, family), pyseccomp.Arg(2, pyseccomp.GT, IPPROTO_ICMPV6)]
+    yield "socketpair", errno.EAFNOSUPPORT, [pyseccomp.Arg(0, pyseccomp.NE, AF_UNIX)]
+
+
+def _raw_sockets() -> Iterator[Denial]:
+    for family in (AF_INET, AF_INET6):
+        for kind in set(range(1, 11)) - {SOCK_STREAM, SOCK_DGRAM}:
+            yield "socket", errno.EPERM, [_equals(0, family), _equals(1, kind, 0xF)]
+
+
+def _urgent_data() -> Iterator[Denial]:
+    flags_at = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3, "recvfrom": 3, "recvmsg": 2, "recvmmsg": 3}
+    return ((call, errno.EPERM, [_has(argument, MSG_OOB)]) for call, argument in flags_at.items())
+
+
+def _personality_changes() -> Iterator[Denial]:
+    """0 is the default and all ones only asks. Any other value has a set bit next to a clear one."""
+    for bit in range(32):
+        following = 1 << (bit + 1) % 32
+        yield "personality", errno.EPERM, [_equals(0, 1 << bit, 1 << bit | following)]
+
+
+def _unix_datagrams() -> Iterator[Denial]:
+    for call in ("socket", "socketpair"):
+        for kind in (SOCK_DGRAM, SOCK_RAW):  # which are one and the same in this family
+            yield call, errno.ESOCKTNOSUPPORT, [_equals(0, AF_UNIX), _equals(1, kind, 0xF)]
+
+
+def _fast_open() -> Iterator[Denial]:
+    """With this flag a send connects."""
+    flags_at = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
+    return ((call, errno.EOPNOTSUPP, [_has(argument, _MSG_FASTOPEN)]) for call, argument in flags_at.items())
+
+
+def _error_queues() -> Iterator[Denial]:
+    """Succeeds without effect. The C library gives up on DNS if it fails, as it would on the broker's stand-in."""
+    return (("setsockopt", 0, [_equals(1, level), _equals(2, option)]) for level, option in _RECVERR)
+
+
+def _source_routes() -> Iterator[Denial]:
+    """A route in the socket's options sends its packets elsewhere than to the address that was judged."""
+    return (("setsockopt", errno.EPERM, [_equals(1, level), _equals(2, option)]) for level, option in _SOURCE_ROUTES)
+
+
+def _signal_owners() -> Iterator[Denial]:
+    yield "fcntl", errno.EPERM, [_equals(1, _F_SETOWN_EX)]
+    yield from (("ioctl", errno.EPERM, [_equals(1, request)]) for request in _SET_OWNER_IOCTLS)
+
+
+def _opens(flag: int) -> list[tuple[str, list[Any]]]:
+    """O_PATH opens pass: they give no access, and the kernel cannot hand such a descriptor over."""
+    return [(call, [_equals(argument, flag, flag | os.O_PATH)]) for call, argument in (("open", 1), ("openat", 2))]
+
+
+_TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
+    "OPEN": _opens(0),
+    "OPEN_TO_WRITE": [rule for flag in (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC) for rule in _opens(flag)],
+    "UDP_SOCKET": [("socket", [_equals(0, family), _equals(1, SOCK_DGRAM, 0xF)]) for family in (AF_INET, AF_INET6)],
+    "UNLINK_BY_PATH": [("unlinkat", [_equals(0, AT_FDCWD & _INT), _equals(2, 0)])],
+    "KILL_GROUP": [("kill", [_equals(0, 0)])],
+    "F_SETOWN": [("fcntl", [_equals(1, _F_SETOWN)])],
+    "PRLIMIT_OTHER": [("prlimit64", [pyseccomp.Arg(0, pyseccomp.NE, 0)])],
+}
+_BY_ARGUMENT: dict[str, Callable[[], Iterable[Denial]]] = {
+    "CLONE_NEW": _namespaces,
+    "SOCKET_FAMILIES": _socket_families,
+    "SOCK_RAW": _raw_sockets,
+    "MSG_OOB": _urgent_data,
+    "UNIX_DATAGRAMS": _unix_datagrams,
+    "MSG_FASTOPEN": _fast_open,
+    "IP_RECVERR": _error_queues,
+    "SOURCE_ROUTES": _source_routes,
+    "F_SETOWN_EX": _signal_owners,
+    "F_SETLEASE": lambda: [("fcntl", errno.EINVAL, [_equals(1, _F_SETLEASE)])],
+    # Succeeds without effect: with no user namespace to own, the supervisor could not read such a caller.
+    "PR_SET_DUMPABLE": lambda: [("prctl", 0, [_equals(0, process.PR_SET_DUMPABLE), _equals(1, 0)])],
+    "personality": _personality_changes,
+    "MAP_GROWSDOWN": lambda: [("mmap", errno.EPERM, [_has(3, _MAP_GROWSDOWN)])],
+    "NEW_LISTENER": lambda: [("seccomp", errno.EPERM, [_has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)])],
+}

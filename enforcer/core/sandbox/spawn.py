@@ -1,0 +1,78 @@
+"""Run a function in a child process, in new namespaces, and hear how it went."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.host import USERNS
+from enforcer.core.sandbox.probe.errors import MissingLayerError, describe, needing
+from enforcer.core.startup.light import Any, NamedTuple, NoReturn, signal
+
+NAMESPACES = process.CLONE_NEWUSER | process.CLONE_NEWNS | process.CLONE_NEWPID | process.CLONE_NEWIPC
+
+GO, READY, _MISSING, _FAILED = "go", "ready", "missing", "failed"
+
+
+class Child(NamedTuple):
+    pid: int
+    channel: Channel
+
+    def ready(self) -> tuple[Any, list[int]]:
+        """Wait for the child's report. If it failed, reap it and raise its error here."""
+        kind, body, fds = self.channel.receive()
+        if kind == READY:
+            return body, fds
+        self.end()
+        if kind == _MISSING:
+            raise MissingLayerError(*body)
+        raise EnforcerError(f"cannot set up the sandbox: {body or 'its first process died'}")
+
+    def end(self) -> None:
+        """Kill the child and reap it. If it is pid 1, its whole namespace has gone when this returns."""
+        self.channel.close()  # whoever waits for GO gives up
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+
+
+def spawn(flags: int, body: Callable[[Channel], int], cgroup: int | None = None) -> Child:
+    ours, theirs = Channel.pair()
+    with needing(USERNS):
+        pid = process.clone(flags) if cgroup is None else _clone_into(cgroup, flags)
+    if pid == 0:
+        ours.close()
+        finish(theirs, lambda: body(theirs) if theirs.receive()[0] == GO else EnforcerError.status)
+    theirs.close()
+    child = Child(pid, ours)
+    try:
+        if flags & process.CLONE_NEWUSER:
+            with needing(USERNS):
+                process.map_ids(pid)
+    except MissingLayerError:
+        child.end()
+        raise
+    ours.send(GO)
+    return child
+
+
+def _clone_into(cgroup: int, flags: int) -> int:
+    from enforcer.core.linux.cgroup import clone_into
+
+    return clone_into(cgroup, flags)
+
+
+def finish(channel: Channel, body: Callable[[], int]) -> NoReturn:
+    """The whole life of a forked process, which must never return into its parent's code."""
+    status = EnforcerError.status
+    try:
+        status = body()
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            if isinstance(error, MissingLayerError):
+                channel.send(_MISSING, (error.layer, error.detail))
+            else:
+                channel.send(_FAILED, describe(error) if isinstance(error, OSError) else repr(error))
+    finally:
+        os._exit(status)

@@ -1,0 +1,103 @@
+"""Costly artefacts, built once and kept under a key of everything they were made from.
+
+The cache only saves time: an entry that is missing, damaged, or open to another user is built again.
+"""
+
+import contextlib
+import marshal
+import os
+import sys
+from collections.abc import Callable, Collection
+
+from enforcer import __version__
+from enforcer.core.startup.digest import sha256_hex
+from enforcer.core.startup.light import Any, TypeVar
+from enforcer.core.state.dirs import PACKAGE
+
+T = TypeVar("T")
+
+_FORMAT = 1
+_DIGEST_LENGTH = 64
+_MAX_ENTRIES = 256
+
+
+def stamp(*files: str) -> tuple[tuple[int, int, int], ...]:
+    """Part of a key: changes when one of the package's files does."""
+    found = (os.stat(os.path.join(PACKAGE, file)) for file in files)
+    return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in found)
+
+
+def fingerprint(artefact: object) -> str:
+    return sha256_hex(ascii(artefact).encode())
+
+
+class Cache:
+    def __init__(self, folder: str, distrusted: Collection[str] = ()) -> None:
+        """``distrusted`` are kinds that ``get`` builds every time, unless it is told what they hash to."""
+        self._folder = folder
+        self._distrusted = distrusted
+
+    def get(self, kind: str, inputs: object, build: Callable[[], T], known: str = "") -> T:
+        """``known`` is the artefact's ``fingerprint``, for one that is the same everywhere."""
+        trusted = kind not in self._distrusted
+        if not (trusted or known):
+            return build()
+        with contextlib.suppress(OSError, ValueError):
+            found: T = marshal.loads(self._read(_name(kind, inputs)))
+            if trusted or fingerprint(found) == known:
+                return found
+        return self.put(kind, inputs, build())
+
+    def find(self, kind: str, inputs: object) -> Any:
+        """None if there is no such entry."""
+        with contextlib.suppress(OSError, ValueError):
+            return marshal.loads(self._read(_name(kind, inputs)))
+        return None
+
+    def put(self, kind: str, inputs: object, artefact: T) -> T:
+        with contextlib.suppress(OSError, ValueError):  # the latter if it cannot be marshalled
+            self._write(_name(kind, inputs), marshal.dumps(artefact))  # type: ignore[arg-type]
+        return artefact
+
+    def _read(self, name: str) -> bytes:
+        with open(f"{self._folder}/{name}", "rb", buffering=0, opener=_open_plain) as file:
+            _check_private(os.stat(self._folder))
+            _check_private(os.fstat(file.fileno()))
+            data = file.readall() or b""
+        body = data[_DIGEST_LENGTH:]
+        if data[:_DIGEST_LENGTH] != _seal(name, body):
+            raise ValueError(name)
+        return body
+
+    def _write(self, name: str, body: bytes) -> None:
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        _check_private(os.stat(self._folder))
+        entries = sorted(os.scandir(self._folder), key=lambda entry: entry.stat().st_mtime)
+        for oldest in entries[:-_MAX_ENTRIES]:
+            os.unlink(oldest)
+        temporary = f"{self._folder}/.{os.urandom(8).hex()}"
+        try:
+            with open(temporary, "xb", opener=_open_plain) as file:
+                file.write(_seal(name, body) + body)
+            os.replace(temporary, f"{self._folder}/{name}")
+        except OSError:
+            os.unlink(temporary)
+            raise
+
+
+def _name(kind: str, inputs: object) -> str:
+    key = ascii((_FORMAT, __version__, sys.hexversion, os.uname().machine, inputs))
+    return f"{kind}-{sha256_hex(key.encode())[:32]}"
+
+
+def _seal(name: str, body: bytes) -> bytes:
+    return sha256_hex(name.encode() + body).encode()
+
+
+def _open_plain(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _check_private(status: os.stat_result) -> None:
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError

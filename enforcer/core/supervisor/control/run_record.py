@@ -1,0 +1,109 @@
+"""A run's entry in its session's folder. Every launch makes one, so this imports nothing heavy.
+
+A run is alive while its record is locked. The kernel drops that lock however the supervisor ends, and no child
+inherits it, so neither SIGKILL, a reboot nor a reused pid can make a dead run look alive.
+"""
+
+import _socket
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Mapping
+
+from enforcer.core.audit.writer import encode
+from enforcer.core.base.errors import EnforcerError
+
+RECORD_VERSION = 1
+
+LOG, POLICY, REMOVED = "audit.jsonl", "policy.json", "removed"
+# Each run of a session has files of its own, run-N.KIND.
+RECORD, CONTROL, TERMINAL, OUTPUT = "jsonl", "control", "terminal", "txt"
+
+NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+
+
+def run_file(number: int, kind: str) -> str:
+    return f"run-{number}.{kind}"
+
+
+def address(folder: int, name: str) -> str:
+    """A socket's address holds 107 bytes, which the folder's own path may exceed."""
+    return f"/proc/self/fd/{folder}/{name}"
+
+
+def listen(folder: int, name: str) -> _socket.socket:
+    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    listener.setblocking(False)
+    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+    listener.bind(address(folder, name))
+    listener.listen(64)
+    return listener
+
+
+class Entry:
+    def __init__(self, state: str, session: str, facts: Mapping[str, object], policy: str) -> None:
+        """Start a session with this stored ``policy``; or, given the id of a ``session``, add a run to it."""
+        try:
+            self.session = session or _make_session(state)
+            self.path = f"{state}/sessions/{self.session}"
+            self._folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            with contextlib.suppress(OSError):  # against `rm`; NFS locks no folder
+                fcntl.flock(self._folder, fcntl.LOCK_SH)
+            if session:
+                os.stat(POLICY, dir_fd=self._folder)
+            else:
+                self._store(policy)
+            self.number, self._record = self._claim()
+            fcntl.lockf(self._record, fcntl.LOCK_EX)
+            _append(self._record, encode({"v": RECORD_VERSION, "started": time.time(), **facts}))
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._folder, fcntl.LOCK_UN)
+        except OSError as error:
+            raise EnforcerError(
+                f"cannot record the session in {state}/sessions: {error.strerror}; XDG_STATE_HOME moves that folder"
+            ) from None
+
+    def _store(self, policy: str) -> None:
+        fd = os.open(POLICY, NEW_FILE, 0o600, dir_fd=self._folder)
+        try:
+            _append(fd, policy)
+        finally:
+            os.close(fd)
+
+    def _claim(self) -> tuple[int, int]:
+        number = 1
+        while True:
+            try:
+                return number, os.open(run_file(number, RECORD), NEW_FILE, 0o600, dir_fd=self._folder)
+            except FileExistsError:
+                number += 1
+
+    def listen(self) -> _socket.socket:
+        return listen(self._folder, run_file(self.number, CONTROL))
+
+    def close(self, status: int) -> None:
+        """On a full disk the run reads as killed, and the log's own failure is the one reported."""
+        with contextlib.suppress(OSError):
+            os.unlink(run_file(self.number, CONTROL), dir_fd=self._folder)
+        with contextlib.suppress(OSError):
+            _append(self._record, encode({"v": RECORD_VERSION, "ended": time.time(), "status": status}))
+
+
+def _make_session(state: str) -> str:
+    while True:
+        session = os.urandom(4).hex()
+        try:
+            os.mkdir(f"{state}/sessions/{session}", 0o700)
+            return session
+        except FileExistsError:
+            continue
+        except FileNotFoundError:
+            os.makedirs(state, 0o700, exist_ok=True)
+            os.makedirs(f"{state}/sessions", 0o700, exist_ok=True)
+
+
+def _append(fd: int, line: str) -> None:
+    data = f"{line}\n".encode()
+    while data:
+        data = data[os.write(fd, data) :]

@@ -1,0 +1,40 @@
+"""The processes behind an exec, read from /proc as rules ask for them."""
+
+import os
+from collections.abc import Sequence
+
+from enforcer.core.linux import procfs
+from enforcer.core.policy.exec.request import Process, Program
+
+
+class Ancestry:
+    def __init__(self, caller: int, init: int, started_as: dict[tuple[int, int], Program]) -> None:
+        self._next = caller
+        self._init = init
+        self._started_as = started_as
+        self._seen: list[Process] = []
+
+    def parents(self) -> Sequence[Process]:
+        while len(self._seen) < 2 and self._climb():
+            pass
+        return self._seen[:2]
+
+    def ancestors(self) -> Sequence[Process]:
+        while self._climb():
+            pass
+        return self._seen
+
+    def _climb(self) -> bool:
+        pid = self._next
+        if pid in (self._init, 0, 1):
+            return False
+        try:
+            status, exe = os.stat(f"/proc/{pid}/exe"), os.readlink(f"/proc/{pid}/exe")
+            command_line = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline").rstrip(b"\0").replace(b"\0", b" "))
+            above = procfs.parent_and_group(pid)[0]
+        except (FileNotFoundError, ProcessLookupError):  # it has just exited, and its children are init's now
+            return False
+        earlier = self._started_as.get((status.st_dev, status.st_ino))
+        self._seen.append(Process((exe, *(earlier.names if earlier else ())), command_line))
+        self._next = above
+        return True

@@ -1,0 +1,99 @@
+"""From a file about to be executed to a verdict, for the gate and for ``why`` alike."""
+
+from collections.abc import Callable
+
+from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.request import ExecRequest, Lineage
+from enforcer.core.policy.exec.rules import Rule
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.core.startup.light import TYPE_CHECKING
+from enforcer.core.supervisor.exec.match_timeout import TimedJudge
+from enforcer.core.supervisor.exec.programs import Chain, Identifier
+from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
+from enforcer.core.supervisor.loop import Task
+
+if TYPE_CHECKING:
+    from enforcer.core.policy.exec.redirects import Redirection
+    from enforcer.features.redirects.exec.resolve import Outcome
+
+Judged = tuple[Verdict, ExecRequest, Chain]
+
+
+class ExecDecider:
+    def __init__(self, policy: Policy, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
+        judge = ExecJudge(policy.rules, policy.default_action)
+        self._identifier = Identifier(judge, search_path, uid, init, since_ns)
+        self._judge = TimedJudge(judge, policy.timeout_ms)
+        self._groups = judge.groups
+        self._search_path = search_path
+        self._only_existing = policy.only_existing_programs
+        self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
+
+    def amend(self, policy: Policy) -> None:
+        """Also for the execs that are being judged."""
+        judge = ExecJudge(policy.rules, policy.default_action)
+        self._identifier = self._identifier.successor(judge, self._search_path)
+        self._judge = TimedJudge(judge, policy.timeout_ms)
+        self._groups = judge.groups
+        self._only_existing = policy.only_existing_programs
+        self._unruled.clear()
+
+    def is_unruled(self, found: Found) -> bool:
+        """The usual case, quickly: an unchanged program that no rule is about, and that the default has allowed."""
+        return (
+            self._unruled.get(found.identity) == (found.asked, found.resolved, found.status.st_ctime_ns)
+            and not found.aliases
+        )
+
+    def decide(
+        self,
+        lookup: Lookup,
+        found: Found,
+        argv: list[str],
+        caller: int,
+        launch: bool = False,
+        allowing: Callable[[Chain], None] | None = None,
+        lineage: Lineage | None = None,  # an imagined one, in place of the caller's
+        spared: tuple[Rule, ...] = (),
+        asking: Callable[[Judged, Callable[[], Task[Judged]]], Task[Verdict]] | None = None,
+    ) -> Task[Verdict]:
+        def judge() -> Task[Judged]:
+            while True:
+                rules = self._judge
+                request, chain = yield from self._identifier.request(lookup, found, argv, caller)
+                request = request._replace(spared=spared, called=argv[0] if argv else "", read=lookup.read)
+                if lineage:
+                    request = request._replace(lineage=lineage)
+                verdict = yield from rules.judge(request)
+                if rules is self._judge:  # or the policy has changed meanwhile
+                    return verdict, request, chain
+
+        verdict, request, chain = yield from judge()
+        by_default = verdict == DEFAULT_ALLOW and not self._groups(request) and not self._only_existing
+        if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
+            verdict = verdict._replace(action=ALLOW)
+        if self._only_existing and verdict.action != DENY:
+            from enforcer.core.supervisor.exec.loaded_files import newness_denial
+
+            verdict = newness_denial(lookup, found, argv, request, self._identifier.started_ns) or verdict
+        if verdict.action == ASK and asking:
+            verdict = yield from asking((verdict, request, chain), judge)
+        if verdict.allowed:
+            self._identifier.remember(found, request.program)
+            self._unruled.pop(found.identity, None)  # it may have gained a name
+            if by_default and self._identifier.is_plain(found, request.program):
+                self._unruled[found.identity] = (found.asked, found.resolved, found.status.st_ctime_ns)
+            if allowing:
+                allowing(chain)
+        return verdict
+
+    def follow(
+        self, verdict: "Redirection", lookup: Lookup, caller: int, launch: bool = False, lineage: Lineage | None = None
+    ) -> "Task[Outcome]":
+        from enforcer.features.redirects.exec.resolve import follow
+
+        def decide(found: Found, argv: list[str], spared: tuple[Rule, ...]) -> Task[Verdict]:
+            return self.decide(lookup, found, argv, caller, launch, lineage=lineage, spared=spared)
+
+        return follow(verdict, lookup, self._search_path, decide)

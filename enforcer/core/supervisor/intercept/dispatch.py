@@ -1,0 +1,39 @@
+"""Send each trapped call to whoever answers it."""
+
+import select
+from collections.abc import Callable, Mapping
+
+from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.supervisor.loop import Loop
+
+Handler = Callable[[Notification, str], None]
+
+_EXECS = ("execve", "execveat")
+
+
+class Dispatch:
+    def __init__(
+        self, loop: Loop, listener: Listener, names: Mapping[int, str], init: int, gate: Handler, broker: Handler | None
+    ) -> None:
+        self._loop = loop
+        self._listener = listener
+        self._names = names
+        self._init = init
+        self._broker = broker
+        self._handlers = dict.fromkeys(_EXECS, gate)
+        loop.watch(listener.fd, self._on_ready)
+
+    def _on_ready(self, events: int) -> None:
+        if not events & select.POLLIN:
+            self._loop.forget(self._listener.fd)  # every process has gone
+        elif call := self._listener.receive():
+            name = self._names[call.number]
+            (self._handlers.get(name) or self._choose(name))(call, name)
+
+    def _choose(self, name: str) -> Handler:
+        from enforcer.core.supervisor.intercept.signals import TARGETS, Signals
+
+        self._handlers[name] = (
+            Signals(self._listener, self._init).judge if name in TARGETS or not self._broker else self._broker
+        )
+        return self._handlers[name]

@@ -1,0 +1,68 @@
+"""Keep signals, and changes to resource limits, inside the run where the kernel does not.
+
+A pid namespace hides every outside process but does not stop a signal to one's own group, which the command
+shares with the enforcer so that a terminal treats the two as one job. Without a pid namespace every target must be
+checked. A signal to many is delivered by the supervisor itself, to those of them that are inside.
+"""
+
+import contextlib
+import ctypes
+import errno
+import os
+import signal
+
+from enforcer.core.linux import procfs
+from enforcer.core.linux.seccomp import Listener, Notification
+
+# Which argument names the target.
+TARGETS = {"kill": 0, "tkill": 0, "tgkill": 1, "rt_sigqueueinfo": 0, "rt_tgsigqueueinfo": 1, "prlimit64": 0, "fcntl": 2}
+
+
+class Signals:
+    def __init__(self, listener: Listener, init: int) -> None:
+        self._listener = listener
+        self._init = init
+
+    def judge(self, call: Notification, name: str) -> None:
+        target = ctypes.c_int(call.arguments[TARGETS[name]]).value
+        try:
+            if name == "kill" and target <= 0:
+                self._kill_many(call, target)
+            elif target == 0 or self._is_inside(abs(target)):  # for F_SETOWN, 0 is nobody and -N is N's group
+                self._listener.proceed(call.id)
+            else:
+                self._listener.answer(call.id, errno.EPERM)
+        except OSError:
+            self._listener.answer(call.id, errno.ESRCH)
+
+    def _kill_many(self, call: Notification, target: int) -> None:
+        number = ctypes.c_int(call.arguments[1]).value
+        group = procfs.parent_and_group(call.pid)[1] if target == 0 else -target
+        if not 0 <= number < signal.NSIG:
+            self._listener.answer(call.id, errno.EINVAL)
+            return
+        sender = procfs.process_of(call.pid)
+        members = self._members(None if target == -1 else group)
+        for pid, handle in members.items():
+            # Signal first, as the kernel does: a caller that is to die must not run on.
+            with contextlib.suppress(OSError):
+                if target != -1 or pid != sender:
+                    signal.pidfd_send_signal(handle, number)
+            os.close(handle)
+        self._listener.answer(call.id, 0 if members else errno.ESRCH)
+
+    def _members(self, group: int | None) -> dict[int, int]:
+        """A pidfd for each process of the run that is in a group, or in any."""
+        found = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                if group in (None, procfs.parent_and_group(pid)[1]) and self._is_inside(pid):
+                    found[pid] = os.pidfd_open(pid)
+        return found
+
+    def _is_inside(self, pid: int) -> bool:
+        while pid > 1:
+            pid = procfs.parent_and_group(pid)[0]
+            if pid == self._init:
+                return True
+        return False

@@ -1,0 +1,132 @@
+"""Give the eBPF programs a run's rules, and log what they report."""
+
+import os
+from typing import TYPE_CHECKING
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.ebpf import fingerprint
+from enforcer.core.ebpf.cgroup_rules import Automaton, Run
+from enforcer.core.ebpf.events import MOVE, Event, Exec, FileDenial, NetworkDenial
+from enforcer.core.linux import procfs
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.files.name_rules import NameRules
+from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM
+from enforcer.core.plan.scan import LINK
+from enforcer.core.policy.match.hosts import join_port
+from enforcer.core.policy.verdict import DEFAULT_ALLOW, DENY, LAUNCH, Verdict
+from enforcer.core.sandbox.setup import cached as artefacts
+from enforcer.core.state.cache import Cache
+from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
+from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.notices import Notices
+
+if TYPE_CHECKING:
+    from enforcer.core.policy.network.evaluator import NetworkJudge
+
+_SWAPPED = Verdict(DENY, "<race>", "it was not the file and arguments that were judged, so it was killed before it ran")
+
+
+class KernelLink:
+    """The rules are in force when this returns, and until the last process has gone."""
+
+    def __init__(
+        self, loop: Loop, plan: Plan, run: Run, root: int, cache: Cache, log: AuditLog, notices: Notices
+    ) -> None:
+        self._notices = notices
+        self._plan = plan
+        self._run = run
+        self._log = log
+        self._launched = False
+        self._cache = cache
+        self._root = root
+        self._judge: NetworkJudge | None = None
+        self.network = plan.policy.network  # as it is in force
+        run.set_root(root)
+        if BPF_LSM in plan.layers:
+            run.confine(self.automaton(plan))
+            if plan.brokering.execs:
+                run.verify_execs()
+            else:
+                run.audit_execs()
+        if BPF_CGROUP in plan.layers and plan.policy.network:
+            from enforcer.core.ebpf.net_rules import policy_routes
+
+            run.set_routes(policy_routes(plan.policy.network))
+        loop.watch(run.events_fd, lambda events: self.drain())
+
+    def automaton(self, plan: Plan) -> Automaton:
+        return artefacts.automaton(self._cache, plan, _has_own_console(self._root))
+
+    def replace_automaton(self, automaton: Automaton) -> None:
+        self.drain()  # while the rules that explain them still hold
+        self._run.replace_automaton(automaton)
+
+    def expect(
+        self, thread: int, spelled: str, argv: list[str], lookup: Lookup, chain: list[tuple[Found, list[str]]]
+    ) -> None:
+        """Tell the kernel what was judged. ``chain`` is the file, then each interpreter, each with its #! line."""
+        fds = []
+        try:
+            for found, _ in (chain[0], chain[-1]):
+                fds.append(lookup.open(found))
+            started = fingerprint.script_argv(spelled, argv, [line for _, line in chain if line])
+            self._run.expect_exec(thread, fds[0], started, fds[1])
+        finally:
+            for fd in fds:
+                os.close(fd)
+
+    def drain(self) -> None:
+        for event in self._run.events():
+            self._record(event)
+
+    def _record(self, event: Event) -> None:
+        """A refused signal is not logged: one to the command's own group is refused for the supervisor too."""
+        if isinstance(event, Exec):
+            verdict = _SWAPPED if event.killed else DEFAULT_ALLOW if self._launched else LAUNCH
+            self._launched = True
+            exe = os.path.normpath(os.path.join(event.cwd, event.exe))
+            argv = event.argv if event.complete else [*event.argv, "<cut short>"]
+            self._log.execve(verdict, event.pid, event.ppid, exe, event.resolved, event.cwd, argv)
+        elif isinstance(event, FileDenial):
+            argv = procfs.describe(event.pid)[2]
+            self._log.file(self._explain_file(event), event.op, event.path, event.pid, event.program, argv)
+        elif isinstance(event, NetworkDenial):
+            self._record_network(event)
+
+    def _explain_file(self, event: FileDenial) -> Verdict:
+        rules = self._plan.rules
+        if event.rule_id == MOVE:
+            return Verdict(DENY, MOVE, f"other rules hold below {event.path}, so it must be copied and not moved")
+        if event.access == "connect":
+            known = rules.socket_denial(event.path) if event.path.startswith("/") else None
+        elif event.access == "symlink":
+            known = NameRules(rules).arrival_denial(event.path, LINK)
+        else:
+            known = rules.denial(event.access, event.path, event.op in ("mkdir", "rmdir"))
+        return known or Verdict(DENY, event.rule_id, f"{event.path} is closed to {event.access} access")
+
+    def _network_judge(self) -> "NetworkJudge":
+        from enforcer.core.policy.network.ask_evaluator import judge_for
+
+        assert self.network
+        if self._judge is None or self._judge.network is not self.network:
+            self._judge = judge_for(self.network)
+        return self._judge
+
+    def _record_network(self, event: NetworkDenial) -> None:
+        verdict = self._network_judge().connect(event.host, event.port)
+        if verdict.action == DENY:  # the kernel has already answered, so this reaches only a caller that is still there
+            self._notices.teller.denied_host(event.pid, self._log.redactor.text(event.host), verdict)
+        else:
+            verdict = Verdict(DENY, event.rule_id, "only TCP and DNS can leave the sandbox")
+        host, exe = self._log.redactor.argv([event.host, event.program])
+        fields = {"pid": event.pid, "exe": exe, "host": host, "port": event.port}
+        self._log.verdict("net", verdict, f"connect {join_port(host, event.port)}", fields)
+
+
+def _has_own_console(root: int) -> bool:
+    try:
+        console = os.stat("dev/console", dir_fd=root)
+    except OSError:
+        return False
+    return any(os.isatty(fd) and os.path.samestat(console, os.fstat(fd)) for fd in (0, 1, 2))

@@ -1,0 +1,107 @@
+"""Install a git config that the sandbox has written, if the change is harmless.
+
+Git writes ``config.lock`` and renames it into place. The caller may still hold that file open, so what is put in
+place is a fresh copy of the bytes that were judged.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+
+from enforcer.core.base import paths
+from enforcer.core.base.text import shell_word
+from enforcer.core.git import config as git_config
+from enforcer.core.git.references import GitReferences
+from enforcer.core.linux import mount
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.sandbox.account import Account, acting_as
+
+_MAX_PATH, _MAX_FOLDERS = 4096, 4  # what goes back to the broker must fit in one message
+
+
+def install_if_harmless(directory: int, path: str, name: str, account: Account) -> tuple[Verdict | None, list[str]]:
+    """The denial, or else the folders that the config newly names as remotes.
+
+    The broker waits for this, so nothing in the sandbox can move a name or open a file for writing meanwhile.
+    """
+    with acting_as(account):
+        new, mode = _read(directory, name + ".lock")
+        try:
+            old, _ = _read(directory, name)
+        except FileNotFoundError:
+            old = b""
+        if objection := git_config.objection(old, new, lambda value: is_submodule_tree(path, value)):
+            remedy = f"make the change outside the sandbox, or --unprotect {shell_word(globs.quote(path))}"
+            return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {objection}", remedy), []
+        if not (old and _overwrite_if_mounted(directory, name, path, new)):
+            _replace(directory, name, new, mode)
+        os.unlink(name + ".lock", dir_fd=directory)
+    root = path.rpartition("/.git/")[0] or paths.parent(path)
+    folders = (account.home + each[1:] if each.startswith("~/") else each for each in git_config.new_folders(old, new))
+    return None, [os.path.normpath(os.path.join(root, folder))[:_MAX_PATH] for folder in folders][:_MAX_FOLDERS]
+
+
+def relative_hooks(git_dir: str, account: Account) -> list[str]:
+    """The folders, relative to a checkout, from which git would run hooks if it took its config from there."""
+    with acting_as(account):
+        return GitReferences(account.home, {} if account.borrowed else os.environ, None).relative_hooks(git_dir)
+
+
+def is_submodule_tree(config: str, value: str) -> bool:
+    """core.worktree says where git checks files out. A submodule's stays inside its superproject."""
+    project, modules, _ = config.partition("/.git/modules/")
+    tree = os.path.normpath(os.path.join(paths.parent(config), value))
+    plain = not any(char in value for char in '"\\#;')
+    return (
+        bool(modules) and plain and tree.startswith(project + "/") and ".git" not in paths.parts(tree[len(project) :])
+    )
+
+
+def _read(directory: int, name: str) -> tuple[bytes, int]:
+    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+    try:
+        mode = os.fstat(fd).st_mode
+        content = os.read(fd, git_config.MAX_BYTES + 1) if stat.S_ISREG(mode) else None
+    finally:
+        os.close(fd)
+    if content is None or len(content) > git_config.MAX_BYTES:
+        raise OSError(errno.EFBIG if content else errno.EINVAL, name)
+    return content, stat.S_IMODE(mode) & 0o666
+
+
+def _overwrite_if_mounted(directory: int, name: str, path: str, content: bytes) -> bool:
+    """A rename would take the read-only mount off the file, so such a one is written through the host's own path."""
+    with mount.closing(mount.open_at(directory, name, os.O_PATH)) as inside:
+        if not os.fstatvfs(inside).f_flag & os.ST_RDONLY:
+            return False
+        judged = os.fstat(inside)
+    with mount.closing(mount.open_exactly(path, flags=os.O_WRONLY | os.O_NONBLOCK)) as fd:
+        status = os.fstat(fd)
+        if not os.path.samestat(status, judged):
+            raise OSError(errno.ESTALE, name)
+        # Room first, and one write that covers all the old text, so that the file is a whole config at every step.
+        if len(content) > status.st_size:
+            _write_at(fd, b"\n" * (len(content) - status.st_size), status.st_size)
+        _write_at(fd, content.ljust(status.st_size, b"\n"), 0)
+        os.ftruncate(fd, len(content))
+    return True
+
+
+def _write_at(fd: int, data: bytes, offset: int) -> None:
+    if os.pwrite(fd, data, offset) != len(data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _replace(directory: int, name: str, content: bytes, mode: int) -> None:
+    temporary = f"{name}.{os.urandom(8).hex()}"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
+            file.write(content)
+            os.fchmod(file.fileno(), mode)
+        os.rename(temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary, dir_fd=directory)
+        raise

@@ -1,0 +1,49 @@
+"""Start the masker once a run has lasted long enough to need one, and see that it lives."""
+
+import os
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice
+from enforcer.core.linux import process
+from enforcer.core.plan.build import Plan
+from enforcer.core.startup.light import signal
+from enforcer.core.supervisor.loop import Loop
+
+# Watching a tree costs a second search of it, and closing the watches takes the kernel longer than a short run.
+_DELAY_SECONDS = 0.05
+
+
+class MaskerLink:
+    def __init__(self, loop: Loop, plan: Plan, uid: int, handles: list[int]) -> None:
+        self._loop = loop
+        self._arguments = (plan, uid)
+        self._handles = handles
+        self.pid = 0
+        loop.after(_DELAY_SECONDS, self._start)
+
+    def _start(self) -> None:
+        from enforcer.core.sandbox.masker import Masker
+
+        supervisor = os.getpid()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.setsid()
+                process.close_all_except(self._handles)
+                masker = Masker(*self._arguments, *self._handles)
+                if os.getppid() == supervisor:
+                    masker.run()
+            except (OSError, EnforcerError) as error:
+                notice(f"cannot mask what the host has added: {error}")
+            finally:
+                os._exit(1)
+        self._loop.watch(os.pidfd_open(self.pid), self._on_death)
+
+    def _on_death(self, events: int) -> None:
+        if self._loop.running:
+            raise EnforcerError("the process that keeps new files masked has died, so the run stops")
+
+    def finish(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)

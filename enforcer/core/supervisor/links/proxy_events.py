@@ -1,0 +1,148 @@
+"""Log what the proxy reports, and answer what it asks."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.network import (
+    AMENDED,
+    ANSWER,
+    ASK_APPROVAL,
+    ASK_CLIENT,
+    ASK_NAME,
+    ASK_TELL,
+    AWAITED,
+    DECIDED,
+    HTTP,
+    PACKAGE,
+    REDIRECT_FAILED,
+    UPSTREAM_REFUSED,
+    WITHDRAW,
+)
+from enforcer.core.policy.match.hosts import join_port
+from enforcer.core.policy.network.ask_evaluator import if_approved
+from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import Verdict
+from enforcer.core.supervisor.loop import Task
+
+if TYPE_CHECKING:
+    from enforcer.core.supervisor.links.socket_owner import Clients
+    from enforcer.core.supervisor.notices import Notices
+    from enforcer.features.approvals.connections import ConnectionAsker
+
+_MAX_WARNINGS = 100
+
+
+class ProxyReports:
+    def __init__(
+        self,
+        network: Network,
+        log: AuditLog,
+        answers: Channel,
+        receipts: int,
+        clients: "Clients | None",
+        kernel: Any,
+        notices: "Notices | None",
+        make_asker: "Callable[[Callable[[int, Verdict], None]], ConnectionAsker]",
+    ) -> None:
+        self._notices = notices
+        self._make_asker = make_asker
+        self._judge = NetworkJudge(if_approved(network))  # for the kernel
+        self._names: dict[str, str] = {}  # that the kernel has heard of, by synthetic address
+        self._amended = -1  # an eventfd, while the proxy takes a new policy on
+        self._log = log
+        self._answers = answers
+        self._receipts = receipts  # an eventfd, which unlike the channel never fills
+        self._clients = clients
+        self._kernel = kernel
+        self._warned: set[str] = set()
+
+    def take(self, kind: str, *body: Any) -> None:
+        if kind == ASK_NAME:
+            self._name(*body)
+            self._answer(None)
+        elif kind == ASK_CLIENT:
+            self._answer(self._client(*body))
+        elif kind == ASK_TELL:
+            self._tell(*body)
+        elif kind == ASK_APPROVAL:
+            self._asker.ask(*body)
+        elif kind == WITHDRAW:
+            self._asker.withdraw(*body)
+        elif kind == AMENDED:
+            os.eventfd_write(self._amended, 1 + body[0])
+        else:
+            self._record(kind, *body)
+
+    def amend(self, network: Network, clients: "Clients | None") -> Task[None]:
+        """Clients keep the addresses that DNS gave them, so the kernel hears of each name again."""
+        self._judge, self._clients = NetworkJudge(if_approved(network)), clients
+        for address in list(self._names):
+            self._name(self._names[address], [address])
+            yield None
+
+    def amended(self) -> Task[int]:
+        self._amended = os.eventfd(0)
+        try:
+            yield self._amended
+            return os.eventfd_read(self._amended) - 1
+        finally:
+            os.close(self._amended)
+            self._amended = -1
+
+    @cached_property
+    def _asker(self) -> "ConnectionAsker":
+        return self._make_asker(lambda number, verdict: self._answer((number, tuple(verdict)), DECIDED))
+
+    def _answer(self, answer: object, kind: str = ANSWER) -> None:
+        with contextlib.suppress(ConnectionError):  # its death shows on the link
+            self._answers.send(kind, answer)
+
+    def _tell(self, socket: list[Any], host: str, verdict: list[str]) -> None:
+        if self._notices is None:
+            self._answer(None)
+            return
+        host, *words = map(self._log.redactor.text, (host, *verdict))
+        self._notices.teller.denied_socket(socket, host, Verdict(*words), lambda: self._answer(None))
+
+    def _name(self, name: str, addresses: list[str]) -> None:
+        from enforcer.core.ebpf.net_rules import name_ports
+
+        ports = name_ports(self._judge.network, self._judge, name)
+        for address in addresses:
+            self._names[address] = name
+            self._kernel.set_name(address, name, ports)
+
+    def _client(self, peer: tuple[str, int], dialled: tuple[str, int]) -> tuple[object, ...]:
+        return tuple(self._clients.find(peer, dialled)) if self._clients else ()
+
+    def _record(self, event: str, host: str, port: int, verdict: list[str], details: dict[str, Any]) -> None:
+        clean = self._log.redactor.text
+        ends, warning = details.pop("ends", None), details.pop("warning", "")
+        awaited = details.pop(AWAITED, False)
+        if ends and self._kernel and (owner := self._kernel.owner(*ends)):
+            details |= {"pid": owner.pid, "exe": owner.program}
+        details = {"host": host} | ({} if event == "dns" else {"port": port}) | details
+        fields = {key: clean(value) if isinstance(value, str) else value for key, value in details.items()}
+        if event in (REDIRECT_FAILED, UPSTREAM_REFUSED):
+            self._log.event(event, fields)
+        elif event == PACKAGE:
+            subject = f"install {fields['ecosystem']}:{fields['name']}@{fields['version']}"
+            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
+        elif event == HTTP:
+            subject = f"{fields['method']} {fields['route']}:{fields['path']}" if fields["method"] else "a request"
+            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
+        else:
+            subject = f"{'look up' if event == 'dns' else 'connect'} {join_port(fields['host'], port)}"
+            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
+        if awaited:
+            os.eventfd_write(self._receipts, 1)
+        topic = event if event == UPSTREAM_REFUSED else warning  # a wrong password fails for every host
+        if warning and topic not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(topic)
+            self._log.tell([clean(warning)])

@@ -1,0 +1,125 @@
+"""Notices during a run: they wait while a full-screen program has the terminal, and never block the supervisor.
+
+For that long, descriptor 2 is a pipe that the loop reads, so the same holds for every helper that inherits it.
+"""
+
+import _socket
+import contextlib
+import fcntl
+import os
+import select
+import stat
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from enforcer.core.sandbox.account import Account
+from enforcer.core.startup.light import TYPE_CHECKING, signal
+from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.terminal import is_raw
+
+if TYPE_CHECKING:
+    from enforcer.features.guidance.notifier import Teller
+
+_RETRY_SECONDS = 0.2
+_MAX_HELD = 1 << 20
+
+
+class Notices:
+    def __init__(self, loop: Loop, tell: Callable[[Iterable[str]], None], account: Account, init: int) -> None:
+        self._loop = loop
+        self._tell = tell
+        self._account = account
+        self._init = init
+        self.stream = 2  # the run's own standard error
+        self._pipe = -1
+        self._held = bytearray()
+        self._dropped = self._retrying = False
+
+    def __enter__(self) -> None:
+        self.stream = os.dup(2)
+        self._pipe, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        if os.environ.get("ENFORCER_LOG") == "debug":  # one turn of the loop can trace a great many events
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _MAX_HELD)
+        os.dup2(inlet, 2)
+        os.close(inlet)
+        self._loop.watch(self._pipe, lambda events: self._pass_on())
+
+    def __exit__(self, *exception: object) -> None:
+        self._gather()
+        os.dup2(self.stream, 2)
+        self._held += b"enforcer: further notices were dropped\n" * self._dropped
+        with contextlib.suppress(OSError):
+            while self._held:
+                del self._held[: os.write(2, self._held)]
+
+    @cached_property
+    def teller(self) -> "Teller":
+        """For the process that was denied something, rather than for the user."""
+        from enforcer.features.guidance.notifier import Teller
+
+        return Teller(self._loop, self, self._account, self._init)
+
+    def settle(self) -> None:
+        """The loop has stopped."""
+        if "teller" in vars(self):
+            self.teller.settle()
+
+    def would_garble(self) -> bool:
+        """A pipe may lead to the same terminal, as with ``2>&1 | tee``."""
+        return is_raw(self.stream) or (stat.S_ISFIFO(os.fstat(self.stream).st_mode) and is_raw(0))
+
+    def say(self, message: str) -> None:
+        """Without waiting for the loop's next turn."""
+        self._tell([message])
+        self._pass_on()
+
+    def _gather(self) -> None:
+        with contextlib.suppress(OSError):
+            data = os.read(self._pipe, _MAX_HELD)
+            if len(self._held) < _MAX_HELD:
+                self._held += data
+            else:
+                self._dropped = True
+
+    def _pass_on(self) -> None:
+        self._gather()
+        # With TOSTOP set, a write would stop us whenever a shell inside has given the terminal to one of its jobs.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+        try:
+            while self._held and not self.would_garble():
+                whole_lines = self._held.rfind(b"\n", 0, select.PIPE_BUF) + 1
+                del self._held[: self._write(bytes(self._held[: whole_lines or select.PIPE_BUF]))]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._held.clear()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if self._held and not self._retrying:
+            self._retrying = True
+            self._loop.after(_RETRY_SECONDS, self._retry)
+
+    def _retry(self) -> None:
+        self._retrying = False
+        self._pass_on()
+
+    @cached_property
+    def _write(self) -> Callable[[bytes], int]:
+        """The sandbox shares the stream and its O_NONBLOCK, so that flag is set on a fresh opening of it."""
+        mode, fd = os.fstat(self.stream).st_mode, self.stream
+        if stat.S_ISSOCK(mode):
+            socket = _socket.socket(fileno=os.dup(fd))
+            return lambda data: socket.send(data, _socket.MSG_DONTWAIT)
+        if stat.S_ISFIFO(mode) or os.isatty(fd):
+            with contextlib.suppress(OSError):  # it may be another user's
+                fd = os.open(f"/proc/self/fd/{fd}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        poll = select.poll()
+        poll.register(fd, select.POLLOUT)
+
+        def write(data: bytes) -> int:
+            if not poll.poll(0):
+                raise BlockingIOError
+            return os.write(fd, data)
+
+        return write

@@ -1,0 +1,129 @@
+"""Supervise one sandbox from GO to its exit."""
+
+import contextlib
+import errno
+import os
+
+from enforcer.core.base.errors import EnforcerError, NotFoundError, RefusedError, TimeLimitError
+from enforcer.core.linux import process
+from enforcer.core.plan.files.path_rules import EXECUTE
+from enforcer.core.plan.host import USERNS
+from enforcer.core.sandbox import reaper
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.command import COMMAND, EXEC_FAILED, FORWARDED
+from enforcer.core.sandbox.init import STOPPED
+from enforcer.core.sandbox.spawn import GO
+from enforcer.core.startup.light import Any, signal
+from enforcer.core.supervisor.terminal import Terminal
+from enforcer.core.supervisor.wiring import Links
+
+_GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
+
+
+class Supervisor:
+    """The FORWARDED signals must already be blocked."""
+
+    def __init__(self, links: Links) -> None:
+        self._links = links
+        self._plan = plan = links.plan
+        self._sandbox = sandbox = links.sandbox
+        self._command = links.command
+        self._loop = links.loop
+        self._signals = process.signalfd(FORWARDED)
+        self._loop.watch(self._signals, self._forward_signal)
+        self._timed_out = False
+        if plan.policy.limits.timeout:
+            self._loop.after(plan.policy.limits.timeout, self._on_timeout)
+            process.continue_after(plan.policy.limits.timeout)  # the command can have the job suspended
+        self._terminal = Terminal(sandbox.fds(COMMAND)[0])
+        self._failure: tuple[str, Any] | None = None
+        self._loop.watch(sandbox.init.channel.fd, self._on_report)
+        self._loop.watch(os.pidfd_open(sandbox.init.pid), self._on_exit)
+
+    def run(self) -> int:
+        """The command's status. However this ends, nothing of the sandbox is left."""
+        init = self._sandbox.init
+        with self._links.notices:
+            try:
+                process.prctl(process.PR_SET_DUMPABLE, 0)
+                process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
+                init.channel.send(GO)
+                self._loop.run()
+            finally:
+                status = self._end()
+        while self._hear():
+            pass
+        if self._failure:
+            kind, body = self._failure
+            raise self._launch_error(body) if kind == EXEC_FAILED else EnforcerError(f"cannot start: {body}")
+        if self._timed_out:
+            raise TimeLimitError(f"the run was ended after {self._plan.policy.limits.timeout:g} s, by limits.timeout")
+        return status
+
+    def _on_timeout(self) -> None:
+        self._timed_out = True
+        self.wind_down(_GRACE_SECONDS)
+
+    def wind_down(self, grace: int) -> None:
+        self._terminal.following = False
+        self._signal_command(signal.SIGTERM)
+        self._signal_command(signal.SIGCONT)
+        self._loop.after(min(max(grace, 0), 86400), lambda: os.kill(self._sandbox.init.pid, signal.SIGKILL))
+
+    def _signal_command(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
+
+    def _on_report(self, events: int) -> None:
+        if not self._hear():
+            self._loop.forget(self._sandbox.init.channel.fd)
+
+    def _hear(self) -> bool:
+        kind, body, _ = self._sandbox.init.channel.receive()
+        if kind == STOPPED:
+            if self._loop.running:
+                self._terminal.follow_stop(body)
+        elif kind:
+            self._failure = (kind, body)
+        return bool(kind)
+
+    def _end(self) -> int:
+        init = self._sandbox.init.pid
+        if self._loop.running:
+            os.kill(init, signal.SIGKILL)
+        self._loop.running = False
+        for action in self._loop.at_end:
+            action()
+        status = os.waitpid(init, 0)[1]
+        self._links.notices.settle()
+        if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
+            reaper.end_descendants(spare=[helper.pid for helper in self._links.helpers])
+            if self._plan.survey.temporary:
+                with acting_as(self._links.site.account):
+                    reaper.remove_tree(self._plan.survey.temporary)
+        self._terminal.reclaim()
+        self._links.finish()
+        return process.exit_status(status)
+
+    def _on_exit(self, events: int) -> None:
+        self._loop.running = False
+
+    def _forward_signal(self, events: int) -> None:
+        number, code = process.read_signal(self._signals)
+        # The terminal signals the whole job, command included; but a hang-up goes to the session's leader alone.
+        if code != process.SI_KERNEL or (number == signal.SIGHUP and os.getsid(0) == os.getpid()):
+            self._signal_command(number)
+
+    def _launch_error(self, code: int) -> EnforcerError:
+        name = self._command.argv[0]
+        verdict = self._links.gate.launch if self._links.gate else None
+        if verdict is None or verdict.allowed:
+            program = os.path.realpath(os.path.join(self._command.cwd, self._command.program))
+            verdict = self._plan.rules.judge(EXECUTE, program)
+        if not verdict.allowed:
+            remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
+            return RefusedError(f"{name} is refused: {verdict.reason} [{verdict.rule_id}]{remedy}")
+        if code == errno.ENOENT:
+            return NotFoundError(f"{name}: it or its interpreter does not exist inside the sandbox")
+        hint = "; if it needs an interpreter or libraries elsewhere, grant them with --read" * (code == errno.EACCES)
+        return RefusedError(f"cannot start {name}: {os.strerror(code)}{hint}")

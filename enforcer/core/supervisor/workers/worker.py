@@ -1,0 +1,111 @@
+"""A child that does slow jobs one after another and keeps its state between them, while the loop goes on."""
+
+import contextlib
+import errno
+import gc
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from enforcer.core.linux import process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.supervisor.loop import Loop
+
+Work = Callable[[Any, list[int]], object]
+
+_JOB, _DONE, _FAILED = "job", "done", "failed"
+
+
+class Report(NamedTuple):
+    value: Any = None
+    code: int = 0  # an errno, if it failed
+    problem: str = ""
+
+
+class _Job(NamedTuple):
+    body: object
+    fds: Sequence[int]
+    then: Callable[[Report], None]
+
+
+class Clerk:
+    """It is forked for its first job, and again if it has died."""
+
+    def __init__(self, loop: Loop, prepare: Callable[[], Work], keep: Sequence[int] = ()) -> None:
+        """``prepare`` is called in the child, which has only the descriptors in ``keep``."""
+        self._loop = loop
+        self._prepare = prepare
+        self._keep = keep
+        self._jobs: deque[_Job] = deque()
+        self._child: tuple[int, Channel] | None = None
+        loop.at_end.append(self._dismiss)
+
+    def submit(self, body: object, then: Callable[[Report], None], fds: Sequence[int] = ()) -> None:
+        """``fds`` are closed once the job is over."""
+        self._jobs.append(_Job(body, fds, then))
+        if len(self._jobs) == 1:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        while self._jobs:
+            try:
+                self._child = self._child or self._hire()
+                self._child[1].send(_JOB, self._jobs[0].body, self._jobs[0].fds)
+                return
+            except OSError as error:
+                self._dismiss()
+                self._finish(Report(None, errno.EIO, f"its helper process cannot be reached: {error.strerror}"))
+
+    def _on_report(self, events: int) -> None:
+        assert self._child
+        kind, body, _ = self._child[1].receive()
+        if not kind:
+            self._dismiss()
+            body = (errno.EIO, "its helper process has died")
+        if self._jobs:
+            self._finish(Report(body) if kind == _DONE else Report(None, *body))
+            self._hand_over()
+
+    def _finish(self, report: Report) -> None:
+        job = self._jobs.popleft()
+        for fd in job.fds:
+            os.close(fd)
+        job.then(report)
+
+    def _hire(self) -> tuple[int, Channel]:
+        ours, theirs = Channel.pair()
+        if (pid := os.fork()) == 0:
+            try:
+                process.die_with_parent()
+                gc.freeze()  # or an object of the supervisor's might close a descriptor that has become ours
+                process.close_all_except([theirs.fd, *self._keep])
+                _serve(theirs, self._prepare())
+            finally:
+                os._exit(0)
+        theirs.close()
+        self._loop.watch(ours.fd, self._on_report)
+        return pid, ours
+
+    def _dismiss(self) -> None:
+        if self._child:
+            (pid, channel), self._child = self._child, None
+            self._loop.forget(channel.fd)
+            channel.close()
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
+def _serve(channel: Channel, work: Work) -> None:
+    while (message := channel.receive())[0]:
+        try:
+            answer = _DONE, work(*message[1:])
+        except OSError as error:
+            answer = _FAILED, (error.errno or errno.EIO, error.strerror or "")
+        except Exception as error:
+            answer = _FAILED, (errno.EIO, str(error)[:1000])
+        for fd in message[2]:
+            os.close(fd)
+        channel.send(*answer)

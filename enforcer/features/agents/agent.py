@@ -1,0 +1,163 @@
+"""What there is to know about one agent. Each has a subclass, in a module of its profile's name."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.policy.files.rules import HIDE
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.model import Policy
+from enforcer.core.sandbox.run_context import SANDBOX_CACHE, Site
+from enforcer.features.agents.login import Login
+from enforcer.features.agents.settings_files import Document, read_document
+
+if TYPE_CHECKING:
+    from enforcer.features.gateway.section.routes import Route
+
+
+class Api(NamedTuple):
+    """A model server that the user has set the agent up to call."""
+
+    provider: str
+    key: str = ""  # the variable that holds its key, if one is set
+    url: str = ""  # the user's own base URL
+    route: Mapping[str, object] = {}  # where the agent differs from the provider's SDK
+
+
+class Routed(NamedTuple):
+    """How the sandbox reaches an API through the gateway."""
+
+    route: "Route"
+    port: int  # the proxy's, or 0 if it is not chosen yet
+    fake_key: str
+
+    @property
+    def variable(self) -> str:
+        return self.route.credential_env
+
+    @property
+    def url(self) -> str:
+        if not self.port:
+            raise RefusedError("the agent's settings must name the gateway's port; set network.proxy_port")
+        return self.route.base_url(self.port)
+
+
+class OwnSandbox(NamedTuple):
+    cause: str
+    remedy: str
+
+
+class Start(NamedTuple):
+    """How an agent is about to be started."""
+
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    cwd: str
+
+    def values(self, *spellings: str) -> list[str]:
+        """Of an option that takes one, in order."""
+        found = []
+        words = self.options
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            for spelling in spellings:
+                if word == spelling:
+                    found.append(following)
+                elif word.startswith(spelling + "=" * spelling.startswith("--")):
+                    found.append(word.removeprefix(spelling).removeprefix("="))
+        return found
+
+    def has(self, *words: str) -> bool:
+        return not set(words).isdisjoint(self.options)
+
+    @property
+    def options(self) -> Sequence[str]:
+        return self.arguments[: self.arguments.index("--")] if "--" in self.arguments else self.arguments
+
+
+class Agent:
+    """Names of files are relative to ``folder``, the project's stand-in for the agent's own folder."""
+
+    name: ClassVar[str]
+    variable: ClassVar[str]  # that the profile aims at ``folder``
+    settings: ClassVar[tuple[str, ...]]  # the user's keys are laid over the project's
+    shared: ClassVar[tuple[str, ...]]  # patterns, with wildcards in the last component: shown as the user has them
+    executed: ClassVar[tuple[str, ...]] = ()  # further folders of code, which are read where they are
+    mirrored: ClassVar[tuple[str, ...]] = ()  # folders in which other programs must still find their own files
+
+    def __init__(self, site: Site, policy: Policy) -> None:
+        self.site = site
+        self.stated = policy.environment.fixed
+        # The profiles hide every login file; it is the user's own denial that keeps one from being lent.
+        self._denied = GlobSet(pattern for pattern in policy.files.patterns[HIDE] if pattern.rank != BUILT_IN)
+        self.home = site.account.home
+        self.folder = f"{site.context.variables[SANDBOX_CACHE]}.{self.name}"
+        self._caches = site.context.resolve(paths.parent(self.folder))
+
+    @property
+    def is_moved(self) -> bool:
+        """Has the policy aimed it at a folder of the user's choosing?"""
+        return not paths.within(self.stated.get(self.variable, ""), self.folder)
+
+    def own_path(self, name: str) -> str:
+        """Where an unconfined start keeps the same file."""
+        raise NotImplementedError
+
+    def instructions(self) -> tuple[str, list[str]]:
+        """The file that it reads before every task, and the user's own that may stand there, best first."""
+        raise NotImplementedError
+
+    def logins(self, known: Sequence[str]) -> list[Login]:
+        """``known`` names those that the enforcer keeps."""
+        raise NotImplementedError
+
+    def apis(self, logged_in: bool) -> list[Api]:
+        raise NotImplementedError
+
+    def own_sandbox(self, start: Start) -> OwnSandbox | None:
+        return None
+
+    def own_settings(self, name: str) -> Document:
+        path = self.own_path(name)
+        return read_document(path) if self.is_users(path) and not self._denied.match(paths.resolve(path)) else {}
+
+    def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
+        return self.own_settings(name)
+
+    def variables(self) -> dict[str, str]:
+        """To set, beyond those in the profile."""
+        return {}
+
+    def is_users(self, path: str) -> bool:
+        """False if it lies in a sandbox's cache, or leads through a symlink there or in the project."""
+        try:
+            trace = paths.trace(path)
+        except OSError:
+            return False
+        return not paths.within(trace.path, self._caches) and not any(map(self.is_exposed, trace.links))
+
+    def is_exposed(self, path: str) -> bool:
+        variables, resolve = self.site.context.variables, self.site.context.resolve
+        projects = (tree for tree in (variables["REPO"], variables["WORKSPACE"]) if tree != resolve(self.home))
+        return paths.within_any(path, [*projects, self._caches])
+
+    def steering(self, name: str) -> Document:
+        """The user's settings, where they are to widen the policy: not if a run could have written them."""
+        return {} if self.is_exposed(paths.resolve(self.own_path(name))) else self.own_settings(name)
+
+    def setting(self, variable: str, default: str = "") -> str:
+        return self.site.environment.get(variable, "").strip() or default
+
+    def base_url(self, variable: str) -> str:
+        return self.stated.get(variable) or self.setting(variable)
+
+    def own_folder(self, variable: str, default: str) -> str:
+        chosen = self.setting(variable)
+        return chosen.rstrip("/") if chosen.startswith("/") else f"{self.home}/{default}".rstrip("/")
+
+
+def find_agent(name: str, site: Site, policy: Policy) -> Agent:
+    agent: Agent = importlib.import_module(f"enforcer.features.agents.known.{name}").AGENT(site, policy)
+    return agent

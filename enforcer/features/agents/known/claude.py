@@ -1,0 +1,120 @@
+"""Claude Code."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
+from enforcer.features.agents.login import Login
+from enforcer.features.agents.safe_dir import listing
+from enforcer.features.agents.settings_files import Document, read_document
+
+_SETTINGS, _STATE = "settings.json", ".claude.json"
+_OAUTH = ".credentials.json:claudeAiOauth"
+_URL, _KEY, _TOKEN = "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
+_SCRUB = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"  # done with bubblewrap
+_MANAGED = "/etc/claude-code/managed-settings"
+# Of its state file, which also lists every other project.
+_PREFERENCES = (
+    *("theme", "editorMode", "verbose", "autoCompactEnabled", "preferredNotifChannel"),
+    *("hasCompletedOnboarding", "bypassPermissionsModeAccepted", "mcpServers"),
+)
+_PER_PROJECT = (
+    *("hasTrustDialogAccepted", "hasClaudeMdExternalIncludesApproved", "allowedTools"),
+    *("mcpServers", "disabledMcpServers", "enabledMcpjsonServers", "disabledMcpjsonServers"),
+)
+_NO_SESSION = ("auth", "doctor", "install", "mcp", "plugin", "plugins", "setup-token", "update", "upgrade")
+_KEY_TAIL = 20  # by which it remembers whether to use a key
+
+
+class Claude(Agent):
+    name = "claude"
+    variable = "CLAUDE_CONFIG_DIR"
+    settings = (_SETTINGS, _STATE)
+    executed = ("plugins", "local")
+    shared = (
+        *("*.md", "*.sh", "*.py", "*.js", "keybindings.json"),
+        *(f"{each}/*" for each in ("agents", "commands", "hooks", "output-styles", "rules", "scripts", "skills")),
+    )
+
+    def own_path(self, name: str) -> str:
+        return f"{self.own_folder(self.variable, '' if name == _STATE else '.claude')}/{name}"
+
+    def instructions(self) -> tuple[str, list[str]]:
+        return "CLAUDE.md", [self.own_path("CLAUDE.md")]
+
+    def logins(self, known: Sequence[str]) -> list[Login]:
+        subscription = Login(
+            "subscription",
+            secrets=(f"{_OAUTH}.accessToken", f"{_OAUTH}.refreshToken"),
+            renewed=(f"{_OAUTH}.expiresAt", f"{_OAUTH}.refreshTokenExpiresAt"),
+            account=(f"{_STATE}:oauthAccount.accountUuid", f"{_STATE}:oauthAccount.organizationUuid"),
+            details=(f"{_OAUTH}.*", f"{_STATE}:oauthAccount.*"),
+            rotating=f"{_OAUTH}.refreshToken",
+        )
+        return [subscription, Login("console", secrets=(f"{_STATE}:primaryApiKey",))]
+
+    def apis(self, logged_in: bool) -> list[Api]:
+        configured = documents.table(self.steering(_SETTINGS), "env")
+        url = documents.text(configured, _URL) or self.base_url(_URL)
+        if configured.keys() & {_KEY, _TOKEN}:  # it prefers those
+            return [Api("anthropic", url=url)]
+        if self.setting(_TOKEN):
+            return [Api("anthropic", _TOKEN, url, {"inject_header": "Authorization"})]
+        declined = documents.get(self.own_settings(_STATE), "customApiKeyResponses", "rejected")
+        in_use = self.setting(_KEY) and not (logged_in and self.setting(_KEY)[-_KEY_TAIL:] in str(declined))
+        return [Api("anthropic", _KEY * bool(in_use), url)]
+
+    def variables(self) -> dict[str, str]:
+        plugins = self.own_path("plugins")
+        return {"CLAUDE_CODE_PLUGIN_SEED_DIR": plugins} if os.path.isdir(plugins) else {}
+
+    def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
+        own, route = self.own_settings(name), routes.get("anthropic")
+        if name == _SETTINGS:
+            if route:
+                documents.remove(own, ("env", _URL))
+            return own
+        state = {key: own[key] for key in _PREFERENCES if own.get(key) not in (None, [], {})}
+        for project in {self.site.start, self.site.context.variables["REPO"]}:
+            for key in _PER_PROJECT:
+                if value := documents.get(own, "projects", project, key):
+                    documents.put(state, ("projects", project, key), value)
+        if logged_in:
+            state["hasCompletedOnboarding"] = True
+        if route and route.variable == _KEY:  # or it would ask about each run's fake key
+            state["customApiKeyResponses"] = {"approved": [route.fake_key[-_KEY_TAIL:]]}
+        return state
+
+    def own_sandbox(self, start: Start) -> OwnSandbox | None:
+        if start.has("-h", "--help", "-v", "--version") or any(word in _NO_SESSION for word in start.arguments[:1]):
+            return None
+        if start.environment.get(_SCRUB, "").lower() in ("1", "true", "yes", "on"):
+            return OwnSandbox(f"{_SCRUB} switches it on", f"add --env {_SCRUB}=0")
+        for place, settings in self._settings_in_force(start):
+            if (enabled := documents.get(settings, "sandbox", "enabled")) is not None:
+                flag = """, or start it with --settings '{"sandbox":{"enabled":false}}'"""
+                remedy = "set that to false" + flag * (place != "--settings" and not place.startswith(_MANAGED))
+                return OwnSandbox(f"sandbox.enabled is true in {place}", remedy) if enabled is True else None
+        return None
+
+    def _settings_in_force(self, start: Start) -> Iterator[tuple[str, Document]]:
+        """Strongest first."""
+        for path in (*(f"{_MANAGED}.d/{name}" for name in reversed(listing(f"{_MANAGED}.d"))), f"{_MANAGED}.json"):
+            yield path, read_document(path)
+        for value in start.values("--settings")[-1:]:
+            inline = documents.parse("", os.fsencode(value))
+            yield "--settings", inline or read_document(os.path.join(start.cwd, value))
+        sources = ["user,project,local", *start.values("--setting-sources")][-1].split(",")
+        folder = start.environment.get(self.variable) or f"{self.home}/.claude"
+        for source, path in (
+            ("local", f"{start.cwd}/.claude/settings.local.json"),
+            ("project", f"{start.cwd}/.claude/{_SETTINGS}"),
+            ("user", self.own_path(_SETTINGS) if folder == self.folder else ""),
+            ("user", f"{folder}/{_SETTINGS}"),
+        ):
+            if path and source in sources:
+                yield path, read_document(path)
+
+
+AGENT = Claude

@@ -1,0 +1,118 @@
+"""OpenAI's Codex."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from enforcer.core.base import paths
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE
+from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
+from enforcer.features.agents.login import Login
+from enforcer.features.agents.settings_files import Document, read_document
+
+_CONFIG = "config.toml"
+_OFF = "danger-full-access"
+_REMEDY = (
+    f"every command would fail. Start it with `--sandbox {_OFF}`, or set sandbox_mode to that: enforcer confines it"
+)
+_TAKES_A_VALUE = ("-c", "--config", "-m", "--model", "-p", "--profile", "--enable", "--disable", "-C", "--cd")
+# These run no command for the model, or leave the choice to their client.
+_NO_SESSION = (
+    *("login", "logout", "mcp", "plugin", "completion", "update", "doctor", "debug", "features", "help"),
+    *("archive", "unarchive", "delete", "apply", "app-server", "mcp-server"),
+)
+
+
+class Codex(Agent):
+    name = "codex"
+    variable = "CODEX_HOME"
+    settings = (_CONFIG,)
+    shared = (
+        *("*.config.toml", "hooks.json", "*.sh", "*.py", "*.js"),
+        *(f"{each}/*" for each in ("agents", "hooks", "prompts", "rules", "skills", "plugins/cache")),
+    )
+
+    def own_path(self, name: str) -> str:
+        return f"{self.own_folder(self.variable, '.codex')}/{name}"
+
+    def instructions(self) -> tuple[str, list[str]]:
+        return "AGENTS.md", [self.own_path("AGENTS.override.md"), self.own_path("AGENTS.md")]
+
+    def logins(self, known: Sequence[str]) -> list[Login]:
+        tokens = (f"auth.json:tokens.{kind}_token" for kind in ("access", "refresh", "id"))
+        secrets = (*tokens, "auth.json:OPENAI_API_KEY")
+        account = ("auth.json:tokens.account_id", "auth.json:auth_mode")
+        return [Login("openai", secrets, ("auth.json:last_refresh",), account, rotating=secrets[1])]
+
+    def apis(self, logged_in: bool) -> list[Api]:
+        config = self.steering(_CONFIG)
+        if provider := documents.table(config, "model_providers", documents.text(config, "model_provider")):
+            key, url = documents.text(provider, "env_key"), documents.text(provider, "base_url")
+            return [Api("openai", key * bool(key.isidentifier() and self.setting(key)), url)]
+        # OPENAI_API_KEY is often set for other tools, and Codex then keeps to its login.
+        key = next(filter(self.setting, ["CODEX_API_KEY", *["OPENAI_API_KEY"] * (not logged_in)]), "")
+        return [Api("openai", key, documents.text(config, "openai_base_url") or self.base_url("OPENAI_BASE_URL"))]
+
+    def variables(self) -> dict[str, str]:
+        """It will not make its own folder."""
+        return {self.variable: "/tmp"} if self.folder.startswith(HOMELESS_CACHE) else {}
+
+    def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
+        config = self.own_settings(name)
+        here = set(paths.lineage(self.site.start))
+        projects = documents.table(config, "projects")
+        config["projects"] = {path: each for path, each in projects.items() if path in here}
+        config["cli_auth_credentials_store"] = "file"  # the keyring is out of reach
+        documents.put(config, ("features", "daemon_auto_start"), False)  # runs would share it, whatever their policies
+        config.setdefault("check_for_update_on_startup", False)
+        if documents.get(config, "analytics", "enabled") is None:
+            documents.put(config, ("analytics", "enabled"), False)
+        if route := routes.get("openai"):
+            chosen = documents.text(config, "model_provider")
+            if not documents.table(config, "model_providers", chosen):
+                config["model_provider"] = chosen = "enforcer"  # the built-in one takes no key from a variable
+                documents.put(config, ("model_providers", chosen), {"name": "OpenAI", "wire_api": "responses"})
+            config["model_providers"][chosen] |= {"base_url": route.url, "env_key": route.variable}
+        return config
+
+    def own_sandbox(self, start: Start) -> OwnSandbox | None:
+        if start.has("-h", "--help", "-V", "--version", "--dangerously-bypass-approvals-and-sandbox", "--yolo"):
+            return None
+        if _subcommand(start.options) in _NO_SESSION:
+            return None
+        for flag in filter(start.has, ("--full-auto", "--approve-for-me")):
+            return OwnSandbox(f"{flag} switches it on", f"use `--sandbox {_OFF}` instead: enforcer confines it")
+        for place, config in self._settings_in_force(start):
+            for key, off in (("sandbox_mode", _OFF), ("default_permissions", f":{_OFF}")):
+                if mode := documents.text(config, key):
+                    return None if mode == off else OwnSandbox(f'{key} is "{mode}" in {place}', _REMEDY)
+        return OwnSandbox("it is on by default", _REMEDY)
+
+    def _settings_in_force(self, start: Start) -> Iterator[tuple[str, Document]]:
+        """Strongest first."""
+        for mode in start.values("-s", "--sandbox")[-1:]:
+            yield "--sandbox", {"sandbox_mode": mode}
+        yield (path := "/etc/codex/managed_config.toml"), read_document(path)
+        for key, _, value in (each.partition("=") for each in reversed(start.values("-c", "--config"))):
+            yield "--config", {key.strip(): value.strip().strip("\"'")}
+        folder = start.environment.get(self.variable) or f"{self.home}/.codex"
+        user = {} if start.has("--ignore-user-config") else read_document(f"{folder}/{_CONFIG}")
+        cwd = os.path.normpath(os.path.join(start.cwd, *start.values("-C", "--cd")[-1:]))
+        project = [path for path in paths.lineage(cwd) if paths.within(path, self.site.context.variables["REPO"])]
+        if any(documents.get(user, "projects", path, "trust_level") == "trusted" for path in project):
+            yield from ((path, read_document(path)) for path in (f"{each}/.codex/{_CONFIG}" for each in project))
+        for profile in [documents.text(user, "profile"), *start.values("-p", "--profile")][-1:]:
+            yield f"the profile {profile}", read_document(f"{folder}/{profile}.{_CONFIG}")
+            yield f"the profile {profile}", documents.table(user, "profiles", profile)
+        if user and folder == self.folder:
+            yield self.own_path(_CONFIG), self.own_settings(_CONFIG)
+        yield f"{folder}/{_CONFIG}", user
+        yield (path := f"/etc/codex/{_CONFIG}"), read_document(path)
+
+
+def _subcommand(words: Sequence[str]) -> str:
+    plain = (word for before, word in zip(["", *words], words, strict=False) if before not in _TAKES_A_VALUE)
+    return next((word for word in plain if not word.startswith("-")), "")
+
+
+AGENT = Codex

@@ -1,0 +1,116 @@
+"""Google's Gemini CLI."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
+from enforcer.features.agents.login import Login
+from enforcer.features.agents.settings_files import Document, read_document
+
+_SETTINGS = ".gemini/settings.json"
+_OAUTH = ".gemini/oauth_creds.json:"
+_KEY, _SANDBOX = "GEMINI_API_KEY", "GEMINI_SANDBOX"
+_AUTH = ("security", "auth", "selectedType")
+_REMEDY = f"set that to false, or add --env {_SANDBOX}=false"
+_FILE_NAME = re.compile(r"(?!.*\.json$)[\w. -]{0,60}\w")  # not one of its own files
+_NO_SESSION = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook")
+
+
+class Gemini(Agent):
+    name = "gemini"
+    variable = "GEMINI_CLI_HOME"
+    settings = (_SETTINGS, ".gemini/trustedFolders.json")
+    shared = (
+        *(f".gemini/{each}" for each in ("*.md", "*.sh", "keybindings.json", ".env", "gemini-credentials.json")),
+        *(f".gemini/{each}/*" for each in ("agents", "commands", "extensions", "hooks", "policies", "skills")),
+        ".agents/skills/*",
+    )
+
+    def own_path(self, name: str) -> str:
+        return f"{self.own_folder(self.variable, '')}/{name}"
+
+    def instructions(self) -> tuple[str, list[str]]:
+        chosen = documents.get(self.own_settings(_SETTINGS), "context", "fileName")
+        first = chosen[0] if chosen and isinstance(chosen, list) else chosen
+        name = f".gemini/{first if isinstance(first, str) and _FILE_NAME.fullmatch(first) else 'GEMINI.md'}"
+        return name, [self.own_path(name)]
+
+    def logins(self, known: Sequence[str]) -> list[Login]:
+        """No wildcard: other fields of this file can name a program that fetches the token.
+
+        Google's refresh token does not rotate, so a renewal need never come back.
+        """
+        google = Login(
+            "google",
+            secrets=(f"{_OAUTH}refresh_token",),
+            renewed=(f"{_OAUTH}access_token", f"{_OAUTH}expiry_date", f"{_OAUTH}id_token"),
+            account=(".gemini/google_accounts.json:active", f"{_OAUTH}refresh_token"),
+            details=(f"{_OAUTH}scope", f"{_OAUTH}token_type"),
+        )
+        return [google]
+
+    def apis(self, logged_in: bool) -> list[Api]:
+        return [Api("gemini", _KEY * bool(self.setting(_KEY)), self.base_url("GOOGLE_GEMINI_BASE_URL"))]
+
+    def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
+        own = self.own_settings(name)
+        if name == _SETTINGS:
+            defaults = {
+                _AUTH: "gemini-api-key" if "gemini" in routes else "oauth-personal" if logged_in else None,
+                ("privacy", "usageStatisticsEnabled"): False,
+                ("general", "enableAutoUpdate"): False,
+                ("general", "enableAutoUpdateNotification"): False,
+            }
+            for keys, value in defaults.items():
+                if value is not None and documents.get(own, *keys) is None:
+                    documents.put(own, keys, value)
+        return own
+
+    def own_sandbox(self, start: Start) -> OwnSandbox | None:
+        environment = start.environment
+        if start.has("-h", "--help", "-v", "--version") or any(word in _NO_SESSION for word in start.arguments[:1]):
+            return None
+        path, value = next(self._in_force(start, "security", "toolSandboxing"), ("", False))
+        if value:
+            return OwnSandbox(f"security.toolSandboxing is set in {path}", "set that to false")
+        if environment.get("SANDBOX"):  # it takes itself to be inside already
+            return None
+        if chosen := environment.get(_SANDBOX, "").strip().lower():
+            return OwnSandbox(f"{_SANDBOX} switches it on", f"add --env {_SANDBOX}=false") if _is_on(chosen) else None
+        if (flag := _flag(start)) is not None:
+            return OwnSandbox("--sandbox switches it on", "leave that out") if flag else None
+        for path, value in self._in_force(start, "tools", "sandbox"):
+            return OwnSandbox(f"tools.sandbox is set in {path}", _REMEDY) if _is_on(value) else None
+        return None
+
+    def _in_force(self, start: Start, *keys: str) -> Iterator[tuple[str, object]]:
+        """Each file that has the setting, strongest first."""
+        environment = start.environment
+        home = environment.get(self.variable) or self.home
+        for path in (
+            environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or "/etc/gemini-cli/settings.json",
+            f"{start.cwd}/{_SETTINGS}",
+            *[self.own_path(_SETTINGS)] * (home == self.folder),
+            f"{home}/{_SETTINGS}",
+            environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or "/etc/gemini-cli/system-defaults.json",
+        ):
+            if (value := documents.get(read_document(path), *keys)) is not None:
+                yield path, value
+
+
+def _is_on(value: object) -> bool:
+    return bool(value.get("enabled")) if isinstance(value, dict) else bool(value) and value not in ("0", "false")
+
+
+def _flag(start: Start) -> bool | None:
+    if start.has("--no-sandbox"):
+        return False
+    if any(
+        word[:1] == "-" and word[1:].isalpha() and set(word[1:]) <= set("dsy") and "s" in word for word in start.options
+    ):
+        return start.values("-s")[-1:] != ["false"]
+    return next((value != "false" for value in start.values("--sandbox", "-s")[-1:]), None)
+
+
+AGENT = Gemini

@@ -1,0 +1,84 @@
+"""Add to an agent's profile what depends on this machine: where it is installed, and which servers its user chose."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import PolicyError, RefusedError
+from enforcer.core.policy.files.rules import HIDE, PROTECT
+from enforcer.core.policy.load.selection import agent_of, agents_in
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.match import globs, hosts
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.run_context import Site
+from enforcer.features.agents.agent import Agent, Api, find_agent
+from enforcer.features.agents.installation import installed_files
+from enforcer.features.agents.login_sync import Lending
+from enforcer.features.agents.settings_sync import is_in_folder, originals, shared_entries
+from enforcer.features.agents.state import Ledger
+
+
+def fit_agents(policy: Policy, site: Site, command: str) -> Policy:
+    sources = []
+    for source in policy.sources:
+        for name in agents_in([source]):
+            source = _fitted(source, find_agent(name, site, policy), command)
+        sources.append(source)
+    return merge(sources, site.context)
+
+
+def _fitted(source: Source, agent: Agent, command: str) -> Source:
+    site, name = agent.site, agent.name
+    with acting_as(site.account):
+        if os.path.islink(agent.folder):  # the profile would grant its target
+            raise RefusedError(f"{agent.folder} is a symlink that an earlier run could have planted; remove it")
+        search_path = site.environment.get("PATH", os.defpath)
+        readable = installed_files(agent, command if agent_of(command) == name else name, search_path)
+        readable += _shared_files(agent)
+        apis = agent.apis(Lending(agent, Ledger(agent)).exists())
+        variables = agent.variables()
+        tokens = {login.files[0] for login in agent.logins(())}.difference(agent.settings)
+        hidden, protected = ([], []) if agent.is_moved else (sorted(map(agent.own_path, tokens)), originals(agent))
+        hidden, protected = ([path for path in each if agent.is_users(path)] for each in (hidden, protected))
+    # A key that the policy spells out is meant to go in as it is.
+    apis = [api._replace(key="") if api.key in agent.stated else api for api in apis]
+    data: dict[str, Any] = {key: dict(section) for key, section in source.data.items()}
+    files, network, environment = data["filesystem"], data["network"], data["env"]
+    for key, found in (("read_globs", readable), (HIDE, hidden), (PROTECT, protected)):
+        files[key] = [*files.get(key, ()), *map(globs.quote, dict.fromkeys(found))]
+    direct = [_host(agent, api) for api in apis if api.url and not api.key]
+    network["allowed_hosts"] = [*network["allowed_hosts"], *direct]
+    if routes := {api.provider: _route(agent, api) for api in apis if api.key}:
+        network["routes"] = routes
+    environment["set"] = environment["set"] | variables
+    return source._replace(data=data)
+
+
+def _shared_files(agent: Agent) -> list[str]:
+    """Settings name scripts by their real paths. A whole folder is one grant, unless an entry leads out of it."""
+    found = []
+    for name, path in shared_entries(agent):
+        whole = is_in_folder(agent, name) and not os.path.islink(path)
+        found.append(paths.parent(path) if whole else path)
+    return found
+
+
+def _route(agent: Agent, api: Api) -> dict[str, object]:
+    route: dict[str, object] = {"provider": api.provider, "secret": f"env:{api.key}", **api.route}
+    route["fake_keys_in_body"] = "audit"  # once the agent has printed its variables, every later turn holds them
+    if api.url:
+        _host(agent, api)
+        route |= {"upstream": api.url.rstrip("/").replace("${", "%24%7B"), "base_url_suffix": ""}
+    return route
+
+
+def _host(agent: Agent, api: Api) -> str:
+    try:
+        url = urlsplit(api.url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("it does not start with http:// or https:// and a host")
+        return hosts.join_port(hosts.normalise(url.hostname), url.port or (443 if url.scheme == "https" else 80))
+    except ValueError as error:  # never with the URL, which may hold a password
+        raise PolicyError(f"{agent.name}'s base URL for {api.provider} cannot be used: {error}") from None

@@ -1,0 +1,42 @@
+"""``enforcer approve``, and its twin."""
+
+import json
+import sys
+
+from enforcer.api.sessions import store as catalogue
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import printable, shorten
+from enforcer.features.approvals import client as questions
+from enforcer.features.approvals.cli.totp import read_code
+
+
+def main(arguments: list[str]) -> int:
+    return answer("approve", arguments)
+
+
+def answer(verb: str, arguments: list[str]) -> int:
+    examples = f"  enforcer watch --list\n  enforcer {verb} 3fa9c41e-b07d52 --always"
+    parser = Parser(verb, "ID [--always]", f"{verb.capitalize()} one call that waits for an answer.", examples)
+    parser.add_argument("id", metavar="ID", help="the request's, from the notice or `enforcer watch --list`")
+    parser.add_argument("--always", action="store_true", help="and the very same call, for the rest of the run")
+    parser.add_argument("--code", default="", help="from your authenticator, if the policy wants one")
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+    options = parser.parse_args(arguments)
+    session = catalogue.find(options.id.partition("-")[0])
+    session.running()
+    pending = list(questions.waiting([session]))
+    found = next((each for each in pending if each.question["id"] == options.id), None)
+    if found is None:
+        # A session's id would stand for whatever waits by now, which need not be what the person has read.
+        others = "; ".join(f"{each.question['id']} ({shorten(each.question['subject'], 60)})" for each in pending)
+        raise EnforcerError(
+            f"no request '{shorten(options.id)}' is waiting; session {session.id} has: {others or 'none'}"
+        )
+    allow, code = verb == "approve", options.code
+    if allow and not code and found.question["needs_code"] and sys.stdin.isatty():
+        code = read_code()
+    result = found.answer(allow, options.always, code)
+    line = f"{result['outcome']}{' for the whole run' * options.always}: {result['subject']}"
+    print(json.dumps(result) if options.json else printable(line))
+    return 0

@@ -1,0 +1,129 @@
+"""``enforcer watch``: a prompt for the calls that wait for approval."""
+
+import gc
+import json
+import os
+import select
+import shlex
+import termios
+import time
+from collections.abc import Callable, Iterator
+
+from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions.store import Session
+from enforcer.console.parser import Parser
+from enforcer.core.base.text import notice, printable
+from enforcer.core.supervisor.control.protocol import ControlError, Message
+from enforcer.features.approvals import client as questions
+from enforcer.features.approvals.client import Waiting
+
+Wanted = Callable[[Message], bool]
+
+_LOOK_SECONDS = 0.25
+_RESCAN_SECONDS = 2  # for sessions that have started since
+_DEAF_SECONDS = 1  # after a question has gone: a key that was meant for it must not answer the next
+_CHOICES = {"y": (True, False), "a": (True, True), "n": (False, False), "d": (False, True)}
+_WORDS = {"yes": "y", "always": "a", "no": "n"}
+_PROMPT = "allow? [y]es, [n]o, [a]lways, always [d]eny: "
+_EXAMPLES = """\
+  enforcer watch
+  enforcer watch last
+  enforcer watch --list --json"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("watch", "[ID] [--list] [--json]", "Answer the calls that wait for approval.", _EXAMPLES)
+    parser.add_argument("session", metavar="ID", nargs="?", help="one session, until it ends (default: all of them)")
+    parser.add_argument("--list", action="store_true", help="print what waits now, and stop")
+    parser.add_argument("--json", action="store_true", help="print JSON and ask nothing: a line each, or one --list")
+    options = parser.parse_args(arguments)
+    if not options.list:
+        return watch(options.session, options.json)
+    sessions = catalogue.everything() if options.session is None else [catalogue.find(options.session)]
+    pending = list(questions.waiting(sessions))
+    if options.json:
+        print(json.dumps([each.question for each in pending]))
+    else:
+        print("\n\n".join(map(_describe, pending)) or "nothing is waiting")
+    return 0
+
+
+def watch(reference: str | None, as_json: bool, wanted: Wanted = bool) -> int:
+    gc.enable()
+    only = None if reference is None else catalogue.find(reference)
+    if only:
+        only.running()
+    looks = ([each for each in pending if wanted(each.question)] for pending in _looks(only))
+    prompting = not as_json and os.isatty(0)
+    notice(f"watching {f'session {only.id}' if only else 'every session'}; Ctrl-C leaves")
+    seen: set[str] = set()
+    try:
+        for pending in looks:
+            if prompting and pending:
+                _settle(pending[0], looks)
+                continue
+            for each in (each for each in pending if each.question["id"] not in seen):
+                print(json.dumps(each.question) if as_json else _describe(each), flush=True)
+            seen = {each.question["id"] for each in pending}
+            time.sleep(_LOOK_SECONDS)
+    except EOFError:
+        print()
+    return 0
+
+
+def _looks(only: Session | None) -> Iterator[list[Waiting]]:
+    while True:
+        sessions = list(filter(None, [catalogue.read(only.folder)])) if only else catalogue.everything()[::-1]
+        if only and not any(session.live for session in sessions):
+            notice(f"session {only.id} has ended")
+            return
+        until = time.monotonic() + _RESCAN_SECONDS
+        while time.monotonic() < until:
+            yield list(questions.waiting(sessions, watching=True))
+
+
+def _settle(waiting: Waiting, looks: Iterator[list[Waiting]]) -> None:
+    termios.tcflush(0, termios.TCIFLUSH)  # nothing typed before the question was shown answers it
+    print(f"\n{_describe(waiting)}")
+    while (line := _read(_PROMPT, waiting, looks)) is not None:
+        if (choice := _CHOICES.get(_WORDS.get(line, line))) is None:
+            continue
+        code = _read("code: ", waiting, looks) if choice[0] and waiting.question["needs_code"] else ""
+        if code is None:
+            break
+        try:
+            print(waiting.answer(*choice, code)["outcome"])
+            return
+        except ControlError as error:
+            notice(str(error))
+    print("\nit no longer waits", flush=True)
+    time.sleep(_DEAF_SECONDS)
+
+
+def _read(prompt: str, waiting: Waiting, looks: Iterator[list[Waiting]]) -> str | None:
+    """None once the question has gone."""
+    print(prompt, end="", flush=True)
+    while not select.select([0], [], [], _LOOK_SECONDS)[0]:
+        if all(each.question["id"] != waiting.question["id"] for each in next(looks, ())):
+            return None
+    if not (line := os.read(0, 4096)):
+        raise EOFError
+    return line.decode(errors="replace").strip().lower()
+
+
+def _describe(waiting: Waiting) -> str:
+    """Nothing of the call is cut short, and the file that would run comes last, where no argument can push it away."""
+    question = waiting.question
+    rows = {"why": f"{question['reason']} [{question['rule_id']}]"}
+    if question["kind"] == "exec":
+        files = (path + " (written during this run)" * (path in question["written"]) for path in question["files"])
+        name = "".join(question["argv"][:1])
+        rows |= {"as": name * (os.path.basename(name) != os.path.basename(question["exe"]))}
+        changes = (shlex.quote(each) if "=" in each else f"-u {shlex.quote(each)}" for each in question.get("env", ()))
+        rows |= {"env": " ".join(changes)}
+        rows |= {"in": question["cwd"], "by": f"{question['caller']}, pid {question['pid']}", "runs": ", ".join(files)}
+    elif question["exe"]:
+        rows["by"] = f"{shlex.join([question['exe'], *question['argv'][1:]])}, pid {question['pid']}"
+    rows["left"] = f"{question['seconds_left']} s" + f"; {waiting.queued} more calls are queued" * bool(waiting.queued)
+    lines = [f"{question['id']}  {question['subject']}", *(f"  {key:5}{text}" for key, text in rows.items() if text)]
+    return "\n".join(map(printable, lines))

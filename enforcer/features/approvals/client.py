@@ -1,0 +1,32 @@
+"""Find and answer the questions of running sessions."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from enforcer.api.sessions import client
+from enforcer.api.sessions.store import Session
+from enforcer.core.supervisor.control.protocol import ControlError, Message
+
+
+class Waiting(NamedTuple):
+    folder: str
+    run: int
+    question: Message
+    queued: int  # in its run, behind those that are shown
+
+    def answer(self, allow: bool, always: bool, code: str) -> Message:
+        arguments = {"id": self.question["id"], "allow": allow, "always": always, "code": code}
+        return client.request(self.folder, self.run, "answer", arguments)
+
+
+def waiting(sessions: Iterable[Session], watching: bool = False) -> Iterator[Waiting]:
+    """A prompt that is ``watching`` passes over a run that does not answer at once, and will look again."""
+    for session in sessions:
+        for run in session.live:
+            with contextlib.suppress(ControlError if watching else client.GoneError):
+                patience = 1 if watching else client.PATIENCE_SECONDS
+                listing = client.request(session.folder, run.number, "questions", {"watching": watching}, patience)
+                yield from (
+                    Waiting(session.folder, run.number, each, listing["queued"]) for each in listing["questions"]
+                )

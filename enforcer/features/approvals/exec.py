@@ -1,0 +1,183 @@
+"""Hold an exec for approval, and make sure that what then runs is what the person saw."""
+
+import errno
+import os
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.linux import procfs
+from enforcer.core.linux.memory import Memory
+from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.policy.exec.request import ExecRequest
+from enforcer.core.policy.verdict import ASK, DENY, Verdict
+from enforcer.core.supervisor.exec.decider import Judged
+from enforcer.core.supervisor.exec.known_binaries import Digests
+from enforcer.core.supervisor.exec.programs import Chain
+from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
+from enforcer.core.supervisor.loop import Task
+from enforcer.features.approvals.queue import INTERRUPTED, OVERTAKEN, WITHDRAWN, Desk, Question
+
+_ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller's handler asks
+_ECHO_SECONDS = 2  # for which a refusal also answers the same process, as it tries the rest of PATH
+_CHANGED = Verdict(
+    DENY, "<changed>", "its file, arguments, variables or directory changed while it waited for approval"
+)
+_SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")  # they differ from one call to the next, and steer nothing
+
+
+class Held(NamedTuple):
+    """An exec, as it was judged."""
+
+    verdict: Verdict
+    request: ExecRequest
+    chain: Chain
+    lookup: Lookup
+    argv: list[str]
+    environment: list[str]
+    judge_again: Callable[[], Task[Judged]]
+
+
+class ExecAsker:
+    def __init__(self, desk: Desk, listener: Listener, started_ns: int) -> None:
+        self._desk = desk
+        self._listener = listener
+        self._started_ns = started_ns
+        self._digests = Digests(started_ns)
+        self._echoes: dict[Hashable, tuple[float, Verdict]] = {}
+
+    def hold(
+        self,
+        call: Notification,
+        name: str,
+        lookup: Lookup,
+        argv: list[str],
+        judged: Judged,
+        again: Callable[[], Task[Judged]],
+        launched_with: Sequence[str] = (),
+    ) -> Task[Verdict]:
+        """Of its variables, the person sees those that differ from what the run was ``launched_with``."""
+        held = Held(*judged, lookup, argv, _environment(call, name), again)
+        changes = _changes(launched_with, held.environment)
+        program = held.request.program
+        echo = (call.pid, paths.base(program.names[0]), *held.argv[1:])
+        if echo in self._echoes and time.monotonic() < self._echoes[echo][0]:
+            return self._echoes[echo][1]
+        files = [found for found, _ in held.chain]
+        if program.resolved != files[0].resolved:  # the loader was asked to run it
+            files.append(held.lookup.find(program.resolved))
+        place = _identity(os.stat(f"/proc/{call.pid}/cwd"))
+        contents = yield from self._contents(held.lookup, files)
+        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, place, changes)
+        try:
+            verdict = yield from self._wait(call, held, files, changes, scope)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            verdict = _CHANGED
+        if not verdict.allowed:
+            now = time.monotonic()
+            self._echoes = {key: each for key, each in self._echoes.items() if now < each[0] and len(self._echoes) < 64}
+            self._echoes[echo] = (now + _ECHO_SECONDS, verdict)
+            return verdict
+        try:
+            same = contents == (yield from self._contents(held.lookup, files))
+            # From here to the answer nothing yields.
+            same = same and _is_unchanged(call, name, held, files, place)
+        except OSError:
+            same = False
+        return verdict if same else _CHANGED
+
+    def _contents(self, lookup: Lookup, files: list[Found]) -> Task[tuple[str, ...]]:
+        """A file that the run wrote can change without its times, through a mapping or within one tick."""
+        digests = []
+        for found in files:
+            if found.status.st_ctime_ns >= self._started_ns:
+                digests.append((yield from self._digests.of(found.status, partial(lookup.open, found))))
+        return tuple(digests)
+
+    def _wait(
+        self, call: Notification, held: Held, files: list[Found], changes: tuple[str, ...], scope: Hashable
+    ) -> Task[Verdict]:
+        if foregone := self._desk.foregone(held.verdict, scope):
+            return foregone
+        bell, name, outcome = os.eventfd(0), "", WITHDRAWN
+        answers: list[Verdict] = []
+
+        def then(verdict: Verdict | None) -> None:
+            answers.extend([verdict] if verdict else [])
+            os.eventfd_write(bell, 1)
+
+        try:
+            subject, facts = self._describe(call, held, files)
+            facts["env"] = list(map(self._desk.variable, changes))
+            name = self._desk.put(Question(held.verdict, subject, facts, scope, then, partial(self._absence, call)))
+            while True:
+                yield bell
+                os.eventfd_read(bell)
+                verdict = (yield from held.judge_again())[0]
+                if answers and (verdict.action == ASK or not answers[0].allowed):
+                    return answers[0]
+                if verdict.action != ASK:
+                    outcome = OVERTAKEN
+                    return verdict
+        finally:
+            self._desk.drop(name, outcome)
+            os.close(bell)
+
+    def _describe(self, call: Notification, held: Held, files: list[Found]) -> tuple[str, dict[str, object]]:
+        pid, caller, _ = procfs.describe(call.pid)
+        exe = files[0].asked or files[0].resolved
+        facts = {"kind": "exec", "pid": pid, "exe": exe, "argv": held.argv, "cwd": held.lookup.cwd, "caller": caller}
+        facts["files"] = [found.resolved for found in files]
+        facts["written"] = [found.resolved for found in files if found.status.st_ctime_ns >= self._started_ns]
+        return "exec " + shlex.join([exe, *held.argv[1:]]), facts
+
+    def _absence(self, call: Notification) -> str:
+        """A trapped call is woken only by a signal that kills, so any other is let in from here."""
+        if not self._listener.waiting(call.id):
+            return WITHDRAWN
+        if not procfs.has_signal_to_handle(str(call.pid)):
+            return ""
+        self._listener.answer(call.id, _ERESTARTSYS)
+        return INTERRUPTED
+
+
+def _is_unchanged(call: Notification, name: str, held: Held, files: list[Found], place: tuple[int, int]) -> bool:
+    lookup = Lookup(held.lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd"))
+    others = [lookup.find(found.asked or found.handle) for found in files[1:]]
+    if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != place:
+        return False
+    if _environment(call, name) != held.environment:
+        return False
+    path, argv_address, memory = exec_target(call, name)
+    now = [lookup.find(path), *others]
+    return list(map(_stamp, now)) == list(map(_stamp, files)) and memory.argv(argv_address) == held.argv
+
+
+def _environment(call: Notification, name: str) -> list[str]:
+    return Memory(call.pid).argv(call.arguments[2 if name == "execve" else 3])
+
+
+def _changes(before: Sequence[str], now: list[str]) -> tuple[str, ...]:
+    """NAME=VALUE for each that is new, then NAME for each that has gone. A name given twice shows both values."""
+    names, known = Counter(map(_name, now)), set(before)
+    new = sorted((each for each in now if "=" in each and (each not in known or names[_name(each)] > 1)), key=_name)
+    gone = sorted(set(map(_name, before)) - {_name(each) for each in now if "=" in each})
+    return tuple(each for each in (*new, *gone) if _name(each) not in _SHELLS_OWN)
+
+
+def _name(variable: str) -> str:
+    return variable.partition("=")[0]
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _stamp(found: Found) -> Hashable:
+    return found.asked, found.resolved, found.identity, found.status.st_size, found.status.st_ctime_ns

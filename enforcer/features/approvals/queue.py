@@ -1,0 +1,183 @@
+"""The calls that wait for a person's answer. Each question ends exactly once, and whatever is not a yes is a no."""
+
+import os
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from enforcer.core.audit.writer import AuditLog, encode
+from enforcer.core.base.text import shorten
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.redaction import REDACTED
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
+from enforcer.core.supervisor.control.protocol import ControlError, Message
+from enforcer.core.supervisor.loop import Loop
+
+MAX_WAITING = 128
+MAX_SHOWN = 8  # the rest wait their turn
+APPROVED, DENIED, TIMED_OUT, WITHDRAWN, INTERRUPTED, OVERTAKEN = (
+    *("approved", "denied", "timed out", "withdrawn", "interrupted", "settled by a patch"),
+)
+FLOODED = Verdict(DENY, "<approvals>", f"{MAX_WAITING} calls are waiting for approval already")
+
+_MAX_BYTES = 64 << 10  # of one question, which is always shown whole
+_TICK_SECONDS = 0.1
+_WATCHER_SECONDS = 3  # since a prompt last looked, after which nobody is taken to be there
+_NOTICE_SECONDS = 5  # between notices, unless nothing else waits
+
+
+class Question(NamedTuple):
+    verdict: Verdict  # of the rule that asks
+    subject: str  # such as "exec git push"
+    facts: dict[str, Any]  # kind, pid, exe and argv, and whatever else the person should see
+    scope: Hashable  # what "always" covers, under this rule
+    then: Callable[[Verdict | None], None]  # given None when the call is to be judged again
+    absence: Callable[[], str] = lambda: ""  # WITHDRAWN or INTERRUPTED, once the caller no longer waits
+
+
+class Desk:
+    def __init__(self, loop: Loop, log: AuditLog, say: Callable[[str], None], policy: Policy, state: str) -> None:
+        self.policy = policy
+        self._loop = loop
+        self._log = log
+        self._say = say
+        self._state = state
+        self._waiting: dict[str, tuple[Question, float]] = {}  # with its deadline, oldest first
+        self._standing: dict[Hashable, Verdict] = {}
+        self._noticed: set[str] = set()
+        self._watched = self._said = float("-inf")
+        self._ticking = False
+
+    def foregone(self, verdict: Verdict, scope: Hashable) -> Verdict | None:
+        """The verdict, if nobody is to be asked."""
+        return self._standing.get((verdict.rule_id, scope)) or (FLOODED if len(self._waiting) >= MAX_WAITING else None)
+
+    def put(self, question: Question) -> str:
+        """Its id. If it is settled at once there is none."""
+        foregone = self.foregone(question.verdict, question.scope)
+        if not foregone and len(encode([question.subject, question.facts, question.verdict])) > _MAX_BYTES:
+            foregone = Verdict(DENY, question.verdict.rule_id, "it needs approval, and is too long to be shown whole")
+        if foregone:
+            question.then(foregone)
+            return ""
+        name = f"{self._log.session}-{os.urandom(3).hex()}"
+        self._waiting[name] = (question, time.monotonic() + self.policy.approval_timeout)
+        asked = {"action": ASK, "rule_id": question.verdict.rule_id, "reason": question.verdict.reason}
+        self._log.event("approval", asked | self._fields(name, question))
+        if not self._ticking:
+            self._ticking = True
+            self._loop.after(0, self._tick)
+        return name
+
+    def variable(self, entry: str) -> str:
+        """To show. Only a value that is wholly a secret is blanked, so that nothing can hide beside one."""
+        name, _, value = entry.partition("=")
+        return f"{name}={REDACTED}" if self._log.redactor.text(value) == REDACTED else entry
+
+    def listing(self, watching: bool) -> Message:
+        now = time.monotonic()
+        self._watched = now if watching else self._watched
+        shown = [
+            {"id": name, "subject": each.subject, "rule_id": each.verdict.rule_id, "reason": each.verdict.reason}
+            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.policy.approval_totp, **each.facts}
+            for name, (each, deadline) in list(self._waiting.items())[:MAX_SHOWN]
+        ]
+        return {"questions": shown, "queued": len(self._waiting) - len(shown)}
+
+    def answer(self, name: str, allow: bool, always: bool, code: str) -> Message:
+        self._sweep()
+        if name not in self._waiting:
+            raise ControlError(f"{shorten(name)} no longer waits; `enforcer log {self._log.session}` says how it ended")
+        if allow:
+            self.check_code(code, name)
+        question, outcome = self._waiting[name][0], APPROVED if allow else DENIED
+        rule, key = question.verdict.rule_id, (question.verdict.rule_id, question.scope)
+        reason = f"the user {outcome} it{' for the whole run' * always} ({name})"
+        verdict, settled = Verdict(ALLOW if allow else DENY, rule, reason), [name]
+        if always:
+            self._standing[key] = verdict
+            settled = [other for other, (each, _) in self._waiting.items() if (each.verdict.rule_id, each.scope) == key]
+        for each in settled:
+            self._end(each, outcome, verdict)
+        return {"outcome": outcome, "subject": question.subject, "settled": settled}
+
+    def check_code(self, code: str, purpose: str) -> None:
+        """Raises unless the policy wants none, or this one is right."""
+        if self.policy.approval_totp:
+            from enforcer.features.approvals import totp
+
+            totp.verify(self._state, code, purpose)
+
+    def drop(self, name: str, outcome: str) -> None:
+        """End a question that nobody has answered. A call that gave up counts as denied: it needed a yes."""
+        if name not in self._waiting:
+            return
+        question = self._waiting.pop(name)[0]
+        fields = self._fields(name, question) | {"outcome": outcome}
+        self._noticed.discard(name)
+        if outcome == WITHDRAWN:
+            verdict = Verdict(DENY, question.verdict.rule_id, "its caller went before anybody had approved it")
+            self._log.verdict("approval", verdict, fields["subject"], fields)
+        else:
+            self._log.event("approval", fields)
+
+    def review(self) -> None:
+        """The policy has changed."""
+        for question, _ in list(self._waiting.values()):
+            question.then(None)
+
+    def close(self) -> None:
+        for name in list(self._waiting):
+            self.drop(name, WITHDRAWN)
+
+    def _end(self, name: str, outcome: str, verdict: Verdict) -> None:
+        question = self._waiting[name][0]
+        self.drop(name, outcome)
+        question.then(verdict)
+
+    def _sweep(self) -> None:
+        for name, (question, deadline) in list(self._waiting.items()):
+            if absence := question.absence():
+                self._end(name, absence, Verdict(DENY, question.verdict.rule_id, absence))
+            elif time.monotonic() >= deadline:
+                reason = f"it needs approval, and nobody answered within {self.policy.approval_timeout:g} s"
+                remedy = "answer with `enforcer watch`, or raise meta.approval_timeout"
+                self._end(name, TIMED_OUT, Verdict(DENY, question.verdict.rule_id, reason, remedy))
+
+    def _tick(self) -> None:
+        self._sweep()
+        self._give_notice()
+        self._ticking = bool(self._waiting)
+        if self._ticking:
+            self._loop.after(_TICK_SECONDS, self._tick)
+
+    def _give_notice(self) -> None:
+        now = time.monotonic()
+        name = next((name for name in list(self._waiting)[:MAX_SHOWN] if name not in self._noticed), "")
+        rest = _NOTICE_SECONDS if self._noticed else _TICK_SECONDS * 5
+        if not name or now < self._watched + _WATCHER_SECONDS or now < self._said + rest:
+            return
+        self._noticed.add(name)
+        self._said = now
+        question, deadline = self._waiting[name]
+        subject = self._fields(name, question)["subject"]
+        more = f" (and {len(self._waiting) - 1} more)" * (len(self._waiting) > 1)
+        self._say(
+            f"waiting for approval: {shorten(subject)} [{question.verdict.rule_id}]{more}. In another terminal, run "
+            f"`enforcer watch {self._log.session}`, or `enforcer approve|deny {name}`; "
+            f"it is denied in {deadline - now:.0f} s"
+        )
+
+    def _fields(self, name: str, question: Question) -> dict[str, Any]:
+        """For the log, which holds no secret."""
+        facts, clean = question.facts, self._log.redactor.argv
+        exe, *argv = clean([facts["exe"], *facts["argv"]])
+        words = ["exec", os.path.basename(exe), *argv[1:]] if facts["kind"] == "exec" else clean([question.subject])
+        place = {"host": clean([facts["host"]])[0], "port": facts["port"]} if "host" in facts else {}
+        return {
+            "request": name,
+            "subject": shorten(" ".join(words), 300),
+            "pid": facts["pid"],
+            "exe": exe,
+            "argv": argv,
+        } | place

@@ -1,0 +1,93 @@
+"""``enforcer hook``."""
+
+import argparse
+import os
+import signal
+import sys
+
+from enforcer.console.options import add_policy_options
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice, printable
+from enforcer.core.policy.verdict import ALLOW
+from enforcer.features.claude_hook import protocol, settings
+
+_DEADLINE_SECONDS = settings.TIMEOUT_SECONDS // 2
+_EXAMPLES = """\
+  enforcer hook claude --install
+  enforcer hook claude --install --scope local --policy ./agent.toml --keep-prompts
+
+Without --install it answers one tool call from standard input, and exits 2, which blocks the call, on any failure.
+It is weaker than `enforcer run -- claude`: Claude Code itself, its MCP servers and its other hooks stay unconfined."""
+
+
+def main(arguments: list[str]) -> int:
+    summary = "Sandbox the commands of a Claude Code that runs unconfined, and judge its file tools."
+    parser = Parser("hook", "claude [--install] [options]", summary, _EXAMPLES)
+    add = parser.add_argument
+    add("agent", choices=("claude",), help="the agent")
+    add("--install", action="store_true", help="add the hook, with these options, to Claude Code's settings")
+    add("--scope", choices=("user", "project", "local"), help="which settings to install in (default: user)")
+    add("--settings", metavar="FILE", help="install in this file, which you pass to `claude --settings`")
+    add("--keep-prompts", action="store_true", help="leave what the policy allows to Claude Code's own permissions")
+    add_policy_options(parser)
+    options = parser.parse_args(arguments)
+    if options.scope and (options.settings or not options.install):
+        parser.error("--scope goes with --install, and not with --settings")
+    if options.install or options.print_policy:
+        return _install(options)
+    if os.isatty(0):
+        parser.error("Claude Code calls this; add --install to set it up")
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(_DEADLINE_SECONDS)
+    try:
+        print(_answer(options).encode(), flush=True)
+    except (Exception, KeyboardInterrupt) as error:
+        notice(f"the call is blocked: {error if isinstance(error, EnforcerError | OSError) else repr(error)}")
+        return protocol.BLOCKING_STATUS
+    return 0
+
+
+def _give_up(*_: object) -> None:
+    notice(f"the call is blocked: it could not be judged in {_DEADLINE_SECONDS} s")
+    os._exit(protocol.BLOCKING_STATUS)
+
+
+def _answer(options: argparse.Namespace) -> protocol.Answer:
+    call = protocol.read_call(sys.stdin.buffer.read(protocol.MAX_BYTES + 1))
+    if call.tool not in protocol.TOOLS:
+        return protocol.Answer()
+    from enforcer.features.claude_hook.policies import Setting
+
+    call = call._replace(cwd=os.path.abspath(call.cwd))
+    # The agent chooses its directory, so neither the workspace nor the policy's path may depend on that.
+    os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or call.cwd)
+    os.environ["PWD"] = os.getcwd()
+    setting = Setting(options)
+    if call.tool in protocol.SHELL_TOOLS and "ws" not in call.arguments:
+        from enforcer.features.claude_hook.shell import answer_command
+
+        answer = answer_command(setting, call)
+    else:
+        from enforcer.features.claude_hook.tools import answer_tool
+
+        answer = answer_tool(setting, call)
+    return answer._replace(decision="") if call.planning and answer.decision == ALLOW else answer
+
+
+def _install(options: argparse.Namespace) -> int:
+    from enforcer.features.claude_hook.policies import Setting, own_command, spelled
+
+    setting = Setting(options, installing=True)  # a hook with a bad policy would block every call
+    if options.print_policy:
+        return setting.load().print_policy()
+    path = os.path.abspath(options.settings or setting.folders.settings(options.scope or "user"))
+    own = ["--keep-prompts"] * options.keep_prompts + [f"--settings={path}"] * bool(options.settings)
+    changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(setting.options)])
+    print(printable(f"{'installed the hook in' if changed else 'the hook is already in'} {path}"), flush=True)
+    if settings.read(path).get("disableAllHooks"):
+        notice("these settings have disableAllHooks, so Claude Code will not call it")
+    if not options.keep_prompts:
+        notice("Claude Code will not ask about a command, file or page that the policy allows; see --keep-prompts")
+    setting.load().tell(["restart Claude Code to use it; `enforcer run -- claude` confines more than a hook can"])
+    return 0

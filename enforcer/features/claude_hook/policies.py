@@ -1,0 +1,99 @@
+"""The policies that the hook answers by, and the options that give ``enforcer run`` the same ones."""
+
+import argparse
+import os
+import sys
+
+from enforcer.api.load import Loaded, load_policy
+from enforcer.console.options import add_policy_options
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.policy.files.rules import PROTECT
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
+from enforcer.features.claude_hook.protocol import Answer
+from enforcer.features.claude_hook.section import Sandbox
+from enforcer.features.claude_hook.settings import find_folders
+
+_PATH_OPTIONS = ("workspace", "audit", "trust_store")
+
+
+class Setting:
+    """Made in the project's directory."""
+
+    def __init__(self, options: argparse.Namespace, installing: bool = False) -> None:
+        policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
+        if policy and ("/" in policy or policy.endswith(".toml")):
+            policy = os.path.abspath(policy)
+        paths = {key: os.path.abspath(path) for key in _PATH_OPTIONS if (path := getattr(options, key))}
+        self.options = _changed(options, policy=policy, **paths)
+        os.environ.pop("ENFORCER_POLICY", None)  # or it would apply to a [[sandbox]] that names only profiles
+        self.folders = find_folders(os.getcwd(), os.environ)
+        # Installing is often done in the home directory, which no call could have for its workspace.
+        self._workspace = self.options.workspace or (os.getcwd() if installing else None)
+        first = load_policy(_changed(self.options, workspace=self._workspace, quiet=True))
+        self.sandboxes = first.policy.sandboxes
+        self._workspace = first.site.context.workspace
+        sources = [*first.policy.sources]
+        for sandbox in (each for each in self.sandboxes if each.replaces):
+            try:
+                sources += load_policy(_changed(self._chosen(sandbox), quiet=True)).policy.sources
+            except PolicyError as error:
+                raise PolicyError(f"[[sandbox]] {sandbox.id}: {error}") from None
+        files = [source.path for source in sources if source.path and source.rank != BUILT_IN]
+        files += [options.settings] if options.settings else []
+        self._steering = list(dict.fromkeys(map(os.path.abspath, [*self.folders.steering(), *files])))
+
+    def _chosen(self, sandbox: Sandbox | None) -> argparse.Namespace:
+        options = _changed(self.options, workspace=self._workspace)
+        if sandbox is None or not sandbox.replaces:
+            return options
+        return _changed(options, policy=sandbox.policy, profile=list(sandbox.profiles))
+
+    def options_for(self, sandbox: Sandbox | None = None) -> argparse.Namespace:
+        """Whatever the policy says, it protects the hook's settings and every policy that the hook may choose."""
+        protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._steering)]
+        return _changed(self._chosen(sandbox), **{"--protect": protected})
+
+    def load(self, sandbox: Sandbox | None = None) -> Loaded:
+        return load_policy(self.options_for(sandbox))
+
+    def protects_settings(self, rule_id: str) -> bool:
+        """Whether a rule is the one that the hook adds for Claude Code's own folder."""
+        return rule_id == f"{PROTECT}:{globs.quote(self.folders.config)}"
+
+    def answer(self, verdict: Verdict) -> Answer:
+        """An allow skips Claude Code's own prompt, though not its deny and ask rules."""
+        reason = f"{verdict.reason} [{verdict.rule_id}]"
+        if verdict.action == ALLOW:
+            return Answer("" if self.options.keep_prompts else ALLOW, reason)
+        if verdict.action == ASK:
+            return Answer(ASK, reason)
+        return Answer(DENY, reason + f"; the user can allow it: {verdict.remedy}" * bool(verdict.remedy))
+
+
+def _changed(options: argparse.Namespace, **changes: object) -> argparse.Namespace:
+    return argparse.Namespace(**vars(options) | changes)
+
+
+def own_command() -> list[str]:
+    if os.path.basename(sys.argv[0]) == "__main__.py":
+        return [sys.executable, "-P", "-m", "enforcer"]
+    return [os.path.abspath(sys.argv[0])]
+
+
+def spelled(options: argparse.Namespace) -> list[str]:
+    """The policy options, as a command line again."""
+    parser = argparse.ArgumentParser(add_help=False)
+    add_policy_options(parser)
+    words = []
+    for action in parser._actions:
+        flag, value = action.option_strings[-1], getattr(options, action.dest)
+        if value == action.default:
+            continue
+        if action.nargs == 0:
+            words.append(flag)
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            words.append(f"{flag}={':'.join(item) if isinstance(item, list) else item}")
+    return words

@@ -1,0 +1,81 @@
+"""Claude Code's PreToolUse protocol: one JSON object in, and at most one out."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from enforcer.core.base.errors import UsageError
+from enforcer.core.base.text import printable
+
+EVENT = "PreToolUse"
+BLOCKING_STATUS = 2  # on any other failure of a hook, and on a timeout, Claude Code goes ahead
+MAX_BYTES = 64 << 20
+
+SHELL_TOOLS = ("Bash", "Monitor", "PowerShell")
+SEARCH_TOOLS = ("Glob", "Grep")
+# A tool that touches one file: the argument that names it, and the access that it needs.
+FILE_TOOLS = {
+    "Read": ("file_path", ("read",)),
+    "Write": ("file_path", ("write",)),
+    "Edit": ("file_path", ("read", "write")),
+    "MultiEdit": ("file_path", ("read", "write")),
+    "NotebookEdit": ("notebook_path", ("read", "write")),
+}
+TOOLS = (*SHELL_TOOLS, *FILE_TOOLS, *SEARCH_TOOLS, "WebFetch")
+
+
+class Call(NamedTuple):
+    tool: str
+    arguments: Mapping[str, Any]
+    cwd: str
+    transcript: str
+    planning: bool  # in plan mode, where an allow would let the agent make changes
+
+    def text(self, key: str, default: str | None = None) -> str:
+        value = self.arguments.get(key)
+        value = default if value in (None, "") else value
+        if not _is_usable(value):
+            raise UsageError(f"the {self.tool} call has no usable {key}")
+        return str(value)
+
+
+class Answer(NamedTuple):
+    decision: str = ""  # allow, deny or ask. Empty leaves it to Claude Code's own permissions
+    reason: str = ""
+    arguments: Mapping[str, Any] | None = None  # in place of the call's
+    advice: str = ""  # for the model
+
+    def encode(self) -> str:
+        fields = {
+            "permissionDecision": self.decision,
+            "permissionDecisionReason": self.decision and printable(f"enforcer: {self.reason}"),
+            "updatedInput": self.arguments,
+            "additionalContext": self.advice and printable(f"enforcer: {self.advice}"),
+        }
+        given = {key: value for key, value in fields.items() if value}
+        return json.dumps({"hookSpecificOutput": {"hookEventName": EVENT, **given}} if given else {})
+
+
+def read_call(data: bytes) -> Call:
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"a tool call may be at most {MAX_BYTES >> 20} MiB")
+    try:
+        event = json.loads(data)
+    except (ValueError, RecursionError):
+        event = None
+    if not isinstance(event, dict) or event.get("hook_event_name", EVENT) != EVENT:
+        raise UsageError(f"expected Claude Code's {EVENT} event on standard input; --install sets the hook up")
+    tool, arguments, cwd = event.get("tool_name"), event.get("tool_input"), event.get("cwd", ".")
+    transcript = str(event.get("transcript_path") or "")
+    if not (isinstance(tool, str) and isinstance(arguments, dict) and _is_usable(cwd) and _is_usable(transcript)):
+        raise UsageError(f"the {EVENT} event lacks a tool_name, a tool_input or a cwd")
+    return Call(tool, arguments, cwd, transcript, event.get("permission_mode") == "plan")
+
+
+def _is_usable(value: object) -> bool:
+    """As a path or an argument."""
+    try:
+        return isinstance(value, str) and b"\0" not in os.fsencode(value)
+    except UnicodeEncodeError:
+        return False

@@ -1,0 +1,158 @@
+"""Claude Code's settings: where they are, what they forbid, and adding the hook to them."""
+
+import json
+import os
+import re
+import shlex
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from enforcer.core.base.errors import EnforcerError
+from enforcer.features.claude_hook.protocol import BLOCKING_STATUS, EVENT, TOOLS
+
+MANAGED = "/etc/claude-code"
+TIMEOUT_SECONDS = 60
+MAX_BYTES = 16 << 20
+# Each can switch the hook off, or name a command that Claude Code runs without calling it.
+_PROJECT_FILES = ("settings.json", "settings.local.json", "hooks", "agents", "commands", "skills")
+_OURS = re.compile(r"(?:^|[/ ])enforcer'? hook claude(?: |$)")
+
+
+class Folders(NamedTuple):
+    home: str
+    config: str
+    project: str
+
+    def settings(self, scope: str) -> str:
+        if scope == "user":
+            return f"{self.config}/settings.json"
+        return f"{self.project}/.claude/settings{'.local' * (scope == 'local')}.json"
+
+    def steering(self) -> list[str]:
+        """What the agent must not change."""
+        project = [f"{self.project}/.claude/{name}" for name in _PROJECT_FILES]
+        return [self.config, f"{self.home}/.claude.json", MANAGED, f"{self.project}/.mcp.json", *project]
+
+    def working_places(self, transcript: str) -> list[str]:
+        """Where Claude Code has the model use its file tools for plans, memory, long outputs and scratch files."""
+        found = [f"{self.config}/plans", f"{os.environ.get('CLAUDE_CODE_TMPDIR') or '/tmp'}/claude-{os.getuid()}"]
+        if transcript.startswith(f"{self.config}/projects/"):
+            found += [f"{os.path.dirname(transcript)}/memory", f"{transcript.removesuffix('.jsonl')}/tool-results"]
+        # One that is a symlink is not Claude Code's own.
+        return [os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in found]
+
+
+def find_folders(project: str, environment: Mapping[str, str]) -> Folders:
+    home = os.path.expanduser("~")
+    return Folders(home, os.path.abspath(environment.get("CLAUDE_CONFIG_DIR") or f"{home}/.claude"), project)
+
+
+def read(path: str) -> dict[str, Any]:
+    """Empty if the file is absent or blank."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            raw = file.read(MAX_BYTES + 1) or b""
+        if len(raw) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        settings = json.loads(raw.decode("utf-8-sig").strip() or "{}")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise EnforcerError(f"{path}: cannot read the settings: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise EnforcerError(f"{path}: not valid JSON: {error}; mend it first") from None
+    if not isinstance(settings, dict):
+        raise EnforcerError(f"{path}: expected a JSON object; mend it first")
+    return settings
+
+
+def matching_rule(files: Sequence[str], kind: str, pieces: Sequence[str]) -> str | None:
+    """A Bash rule in ``permissions.deny`` or ``.ask``. Claude Code tries them only on the wrapped command."""
+    for rule in _rules(files, kind):
+        if rule.startswith("Bash(") and rule.endswith(")"):
+            pattern = re.sub(r":\*$", " *", rule[5:-1])
+            if any(_fits(each, piece) for each in {pattern, pattern.removesuffix(" *")} for piece in pieces):
+                return rule
+    return None
+
+
+def _fits(pattern: str, text: str) -> bool:
+    """A star stands for anything."""
+    first, *rest = pattern.split("*")
+    if not rest or not text.startswith(first):
+        return text == pattern
+    at = len(first)
+    for part in rest[:-1]:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return text[at:].endswith(rest[-1])
+
+
+def settings_files(folders: Folders) -> list[str]:
+    drop_ins = f"{MANAGED}/managed-settings.d"
+    managed = [f"{drop_ins}/{name}" for name in os.listdir(drop_ins)] if os.path.isdir(drop_ins) else []
+    found = [f"{MANAGED}/managed-settings.json", *(path for path in managed if path.endswith(".json"))]
+    return found + [folders.settings(scope) for scope in ("user", "project", "local")]
+
+
+def _rules(files: Sequence[str], kind: str) -> Iterator[str]:
+    for path in files:
+        permissions = read(path).get("permissions")
+        rules = permissions.get(kind) if isinstance(permissions, dict) else None
+        yield from (rule for rule in (rules if isinstance(rules, list) else ()) if isinstance(rule, str))
+
+
+def install(path: str, argv: Sequence[str]) -> bool:
+    """Make ``argv`` the enforcer's one hook in this file. False if it was already."""
+    settings = read(path)
+    before = json.dumps(settings)
+    hooks = settings.setdefault("hooks", {})
+    groups = hooks.setdefault(EVENT, []) if isinstance(hooks, dict) else None
+    if not isinstance(groups, list) or not all(
+        isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups
+    ):
+        raise EnforcerError(f"{path}: hooks.{EVENT} is not a list of matchers; mend it first")
+    # The shell's part blocks the call when the enforcer is gone, or cannot start.
+    hook = {"type": "command", "command": f"{shlex.join(argv)} || exit {BLOCKING_STATUS}", "timeout": TIMEOUT_SECONDS}
+    wanted = {"matcher": "|".join(TOOLS), "hooks": [hook]}
+    kept = []
+    for group in groups:
+        others = [each for each in group.get("hooks", []) if not _is_ours(each)]
+        if len(others) == len(group.get("hooks", [])) or (group == wanted and wanted not in kept):
+            kept.append(group)
+        elif others:
+            kept.append(group | {"hooks": others})
+    hooks[EVENT] = kept if wanted in kept else [*kept, wanted]
+    if json.dumps(settings) == before:
+        return False
+    try:
+        _replace(os.path.realpath(path), json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
+    except OSError as error:
+        raise EnforcerError(f"{path}: cannot write the settings: {error.strerror}") from None
+    return True
+
+
+def _is_ours(hook: object) -> bool:
+    return isinstance(hook, dict) and bool(_OURS.search(str(hook.get("command"))))
+
+
+def _replace(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    temporary = f"{path}.{os.urandom(4).hex()}"
+    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(fd, "w", encoding="utf-8", errors="backslashreplace") as file:
+            if os.path.exists(path):
+                old = os.stat(path)
+                os.fchmod(fd, stat.S_IMODE(old.st_mode))
+                if os.geteuid() == 0:
+                    os.fchown(fd, old.st_uid, old.st_gid)
+            file.write(text)
+            file.flush()
+            os.fsync(fd)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise

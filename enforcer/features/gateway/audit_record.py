@@ -1,0 +1,42 @@
+"""What the ``http`` event says of one request."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from enforcer.core.base.text import shorten
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.features.gateway.section.routes import Route
+
+_UNJUDGED = Verdict(DENY, "<error>", "the request ended before it was judged")
+
+
+@dataclass(slots=True)
+class Record:
+    method: str
+    path: str  # never the query, which often holds a credential
+    route: Route | None = None
+    verdict: Verdict = _UNJUDGED
+    status: int = 0
+    request_bytes: int = 0
+    response_bytes: int = 0
+    model: str = ""
+    tokens: Counter[str] = field(default_factory=Counter)
+    findings: Counter[str] = field(default_factory=Counter)  # of [dlp]
+    notes: dict[str, object] = field(default_factory=dict)  # fields that most events lack
+    started: float = field(default_factory=time.monotonic)
+
+    def fields(self) -> dict[str, object]:
+        return {
+            "route": self.route.name if self.route else "",
+            "method": self.method,
+            "path": shorten(self.path, 1024),
+            "status": self.status,
+            "request_bytes": self.request_bytes,
+            "response_bytes": self.response_bytes,
+            "duration_ms": round((time.monotonic() - self.started) * 1000, 1),
+            **({"model": self.model} if self.model else {}),
+            **self.tokens,
+            **({"dlp": dict(self.findings)} if self.findings else {}),
+            **self.notes,
+        }

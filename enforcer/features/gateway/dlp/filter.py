@@ -1,0 +1,35 @@
+"""Put what is sent to a model through ``[dlp]``."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.dlp.scanner import MAX_BODY, Scanner, UnreadableError
+from enforcer.features.gateway.dlp.section import Dlp
+from enforcer.features.gateway.errors import RefusalError
+
+_AT_ONCE = 1 << 16  # a larger body is read in a thread, so that other responses keep flowing
+
+
+class Screen:
+    limit = MAX_BODY
+
+    def __init__(self, policy: Dlp) -> None:
+        self._scanner = Scanner(policy)
+        self._reader = ThreadPoolExecutor(1)
+
+    async def apply(self, body: bytes, record: Record) -> bytes:
+        try:
+            if len(body) <= _AT_ONCE:
+                sent, findings = self._scanner.scan(body)
+            else:
+                sent, findings = await asyncio.wrap_future(self._reader.submit(self._scanner.scan, body))
+        except UnreadableError as error:
+            raise RefusalError(Verdict(DENY, "dlp", str(error)), HTTPStatus.BAD_REQUEST) from None
+        record.findings.update(findings)
+        if sent is None:
+            reason = f"the request holds text that [dlp] blocks: {', '.join(findings)}"
+            raise RefusalError(Verdict(DENY, "dlp", reason, 'take it out, or set mode = "redact" in [dlp]'))
+        return sent

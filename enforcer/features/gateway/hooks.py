@@ -1,0 +1,27 @@
+"""How package checks take part in a request."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from enforcer.features.gateway.http.request_head import Headers
+from enforcer.features.gateway.section.endpoints import Path
+from enforcer.features.gateway.section.values import Origin
+
+MAX_INSPECTED = 128 << 20
+
+
+class Inspection(NamedTuple):
+    """Either function may raise a RefusalError, and the client then gets nothing of the response."""
+
+    redirected: Callable[[str], None]
+    read: Callable[[bytes], None] | None = None  # given the whole body of a success
+    dropped: tuple[str, ...] = ()  # of the request's headers
+    accept: str = ""
+
+    def headers(self, given: Headers) -> Headers:
+        dropped = (*self.dropped, *["accept"] * bool(self.accept))
+        kept = [(name, value) for name, value in given if name.lower() not in dropped]
+        return kept + [("Accept", self.accept)] * bool(self.accept)
+
+
+Admit = Callable[[Origin, Path, str], Awaitable[Inspection | None]]  # given the whole path, and the query

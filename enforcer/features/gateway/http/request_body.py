@@ -1,0 +1,113 @@
+"""A request's body: read it, look it over, and hand it on."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator, Callable
+from http import HTTPStatus
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
+from enforcer.features.gateway.http.request_head import Headers
+from enforcer.features.gateway.keys.leaks import Watch
+from enforcer.features.gateway.route_state import Station
+from enforcer.features.gateway.usage import model_named
+
+_HELD = 1 << 20  # a body up to this size is judged whole, before any of it is sent
+
+
+class Upload:
+    def __init__(self, request: web.BaseRequest, station: Station, record: Record, patience: float) -> None:
+        """``patience`` is how many seconds the client may stay silent."""
+        self._request = request
+        self._station = station
+        self._record = record
+        self._patience = patience
+        self._watch = Watch(station.leaks)
+        self.encoding = ",".join(request.headers.getall("Content-Encoding", ())).strip().lower()
+        self.failure: GatewayError | None = None  # aiohttp would report it as the upstream's
+
+    async def body(self, sent: Headers, reserve: Callable[[int], None]) -> bytes | AsyncIterator[bytes] | None:
+        """``sent`` are the headers that go with it."""
+        request, station = self._request, self._station
+        if request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
+            raise malformed("the only transfer encoding that the gateway reads is chunked")
+        if not request.body_exists:
+            return None
+        limit = station.screen.limit if station.screen else _HELD
+        if station.screen and (request.content_length or 0) > limit:
+            raise _too_large(limit)
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        held = bytearray()
+        while len(held) <= limit and (chunk := await self._next()):
+            reserve(len(chunk))
+            held += chunk
+        body = bytes(held)
+        if len(body) > limit:
+            if station.screen:
+                raise _too_large(limit)
+            self._check(body, sent)
+            return self._rest(body, sent)
+        if station.screen and self.encoding not in ("", "identity"):
+            body, self.encoding = _inflated(body, self.encoding, limit), ""
+            reserve(len(body))
+            station.note_leak(station.leaks.find(body), self._record)
+        self._check(body, sent)
+        return await station.screen.apply(body, self._record) if station.screen else body
+
+    def _check(self, body: bytes, sent: Headers) -> None:
+        if self._station.route.provider:
+            self._record.model = self._record.model or model_named(body[:_HELD])
+        elif self._request.method == "POST":  # the only method that web frameworks let a field override
+            self._station.outbound.check_body(body, sent)
+
+    async def _rest(self, chunk: bytes, sent: Headers) -> AsyncIterator[bytes]:
+        try:
+            while chunk:
+                yield chunk
+                before, chunk = chunk[-128:], await self._next()
+                self._check(before + chunk, sent)
+        except GatewayError as failure:
+            self.failure = failure
+            raise
+
+    async def _next(self) -> bytes:
+        content = self._request.content
+        try:
+            chunk = content.read_nowait()
+            if not (chunk or content.at_eof()):
+                async with asyncio.timeout(self._patience):
+                    chunk = await content.readany()
+        except TimeoutError:
+            stalled = f"the request's body has stalled for {self._patience} s, which is network.handshake_seconds"
+            raise malformed(stalled, HTTPStatus.REQUEST_TIMEOUT) from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise malformed("the request's body is not framed as its head says") from None
+        self._record.request_bytes += len(chunk)
+        self._station.note_leak(self._watch.find(chunk), self._record)
+        return chunk
+
+
+def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
+    if encoding not in ("gzip", "deflate"):
+        reason = "[dlp] cannot read a body that is compressed other than by gzip or deflate"
+        raise RefusalError(Verdict(DENY, "dlp", reason), HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+    try:
+        body = inflater.decompress(body, limit + 1)
+    except zlib.error:
+        body = b""
+    if len(body) > limit:
+        raise _too_large(limit)
+    if not inflater.eof or inflater.unused_data:
+        raise malformed(f"the request's body is not one {encoding} stream")
+    return body
+
+
+def _too_large(limit: int) -> RefusalError:
+    reason = f"the request is larger than the {limit / (1 << 20):g} MiB that [dlp] reads"
+    return RefusalError(Verdict(DENY, "dlp", reason), HTTPStatus.REQUEST_ENTITY_TOO_LARGE)

@@ -1,0 +1,115 @@
+"""Carry a WebSocket a message at a time, so that each is looked over as a body would be."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
+
+from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
+from enforcer.features.gateway.http.pool import MAX_MESSAGE
+from enforcer.features.gateway.http.request_head import Headers
+from enforcer.features.gateway.http.response import inbound_headers
+from enforcer.features.gateway.route_state import Station
+from enforcer.features.gateway.usage import Meter
+
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+_HANDSHAKE = "sec-websocket-"  # each side has its own, and neither is offered compression
+_MAX_REASON = 123
+_USUAL_BYTES = 2 << 20  # what one is counted as holding
+
+
+def is_upgrade(request: web.BaseRequest) -> bool:
+    return request.method == "GET" and request.headers.get("Upgrade", "").strip().lower() == "websocket"
+
+
+class Conversation:
+    def __init__(self, request: web.BaseRequest, station: Station, record: Record) -> None:
+        self._request = request
+        self._station = station
+        self._record = record
+
+    async def carry(self, target: str, headers: Headers) -> web.StreamResponse:
+        if not web.WebSocketResponse().can_prepare(self._request):
+            raise malformed("the WebSocket handshake is incomplete")
+        station = self._station
+        station.limiter.take_request()
+        listed = ",".join(self._request.headers.getall("Sec-WebSocket-Protocol", ())).split(",")
+        offered = [name for name in map(str.strip, listed) if name and not station.outbound.holds_fake(name)]
+        with station.room.lease() as reserve:
+            reserve(_USUAL_BYTES)
+            return await self._join(await station.upstream.switch(target, _without_handshake(headers), offered))
+
+    async def _join(self, outer: aiohttp.ClientWebSocketResponse) -> web.StreamResponse:
+        station = self._station
+        answer = outer._response  # the one way to its headers
+        try:
+            chosen = [outer.protocol] if outer.protocol else []
+            inner = web.WebSocketResponse(protocols=chosen, autoclose=False, compress=False, max_msg_size=MAX_MESSAGE)
+            inner.headers.extend(_without_handshake(inbound_headers(station, answer.headers.items(), "", "")))
+            await inner.prepare(self._request)
+            self._record.status = inner.status
+            await self._both_ways(inner, outer)
+            return inner
+        finally:
+            answer.close()
+
+    async def _both_ways(self, inner: _Socket, outer: _Socket) -> None:
+        flows = [asyncio.create_task(flow) for flow in (self._send(inner, outer), self._receive(outer, inner))]
+        try:
+            done, _ = await asyncio.wait(flows, return_when=asyncio.FIRST_COMPLETED)
+            code, reason = done.pop().result()
+            for side in (outer, inner):  # in this order: once the client has gone, this task is cancelled
+                await side.close(code=code, message=reason)
+        finally:
+            for flow in flows:
+                flow.cancel()
+
+    async def _send(self, inner: _Socket, outer: _Socket) -> tuple[int, bytes]:
+        station, record = self._station, self._record
+        try:
+            while (message := await inner.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                record.request_bytes += len(data := _payload(message))
+                station.limiter.check_tokens()
+                station.note_leak(station.leaks.find(data), record)
+                data = await station.screen.apply(data, record) if station.screen else data
+                with contextlib.suppress(ConnectionError):  # the other flow hears why
+                    await outer.send_frame(data, message.type)
+        except GatewayError as failure:
+            record.verdict = failure.verdict if isinstance(failure, RefusalError) else record.verdict
+            return WSCloseCode.POLICY_VIOLATION, _reason(f"enforcer: {failure}")
+        return _farewell(message, "")
+
+    async def _receive(self, outer: _Socket, inner: _Socket) -> tuple[int, bytes]:
+        station, record = self._station, self._record
+        while (message := await outer.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            record.response_bytes += len(data := station.shield.whole(_payload(message)))
+            if station.route.provider:
+                (meter := Meter()).read(data)
+                record.model = record.model or meter.model
+                record.tokens.update(meter.counts)
+                station.limiter.charge(meter.cost)
+            with contextlib.suppress(ConnectionError):
+                await inner.send_frame(data, message.type)
+        if message.type not in (WSMsgType.CLOSE, WSMsgType.CLOSING):
+            record.notes["error"] = problem = f"the WebSocket to {station.route.upstream.host} was cut short"
+            return WSCloseCode.INTERNAL_ERROR, _reason(f"enforcer: {problem}")
+        return _farewell(message, station.shield.text(message.extra or ""))
+
+
+def _without_handshake(headers: Headers) -> Headers:
+    return [(name, value) for name, value in headers if not name.lower().startswith(_HANDSHAKE)]
+
+
+def _payload(message: WSMessage) -> bytes:
+    return message.data.encode() if message.type == WSMsgType.TEXT else bytes(message.data)
+
+
+def _farewell(message: WSMessage, reason: str) -> tuple[int, bytes]:
+    code = (message.data or WSCloseCode.OK) if message.type == WSMsgType.CLOSE else WSCloseCode.GOING_AWAY
+    return code, _reason(reason)
+
+
+def _reason(text: str) -> bytes:
+    return text.encode()[:_MAX_REASON].decode(errors="ignore").encode()

@@ -1,0 +1,18 @@
+"""Make the keys that the sandbox holds in place of the real ones."""
+
+import os
+from collections.abc import Sequence
+
+from enforcer.features.gateway.section.routes import Route
+from enforcer.features.gateway.section.values import fill
+
+_ALPHABET = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+
+def make_fakes(routes: Sequence[Route]) -> dict[str, str]:
+    """By variable: routes that name the same one share a key."""
+    return {route.credential_env: fill(route.fake_format, _draw) for route in routes[::-1] if route.credential_env}
+
+
+def _draw(count: int) -> str:
+    return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(count))

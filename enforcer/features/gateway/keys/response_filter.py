@@ -1,0 +1,64 @@
+"""Keep real keys out of what goes back to the sandbox, and out of what its timing tells."""
+
+from collections.abc import Sequence
+
+from enforcer.core.policy.redaction import SHORTEST_SECRET
+from enforcer.features.gateway.keys.scrub import Scrubber, Stream
+
+_WIDEST_ESCAPE = 6  # bytes for one character, as in \u0041
+_TOKEN = 20  # characters
+
+
+class Shield:
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keyed = bool(keys)
+        parts = list(dict.fromkeys(part for key in keys for part in _secret_parts(key)))
+        self._scrubber = Scrubber(parts)
+        self._folded = [part.lower() for part in parts if len(part) >= SHORTEST_SECRET]
+        self._reach = _WIDEST_ESCAPE * max((len(key.encode()) for key in keys), default=0)
+
+    def __bool__(self) -> bool:
+        return self._keyed
+
+    def whole(self, data: bytes) -> bytes:
+        return self._scrubber.scrub(data)
+
+    def text(self, text: str) -> str:
+        return self.whole(text.encode(errors="surrogateescape")).decode(errors="replace")
+
+    def reveals(self, name: str) -> bool:
+        """Of a header, whose case a server may have changed."""
+        return any(key in name.lower() for key in self._folded)
+
+    def stream(self) -> "SteadyStream":
+        return SteadyStream(self._scrubber.stream(), self._reach)
+
+
+class SteadyStream:
+    """The scrubber holds back an ending only if it begins a key. A client that can choose what a chunk ends in, and
+    see how much arrives, could guess the key a character at a time. So as much is held back whatever the ending is,
+    unless it ends a line or a JSON value, where streamed events end.
+    """
+
+    def __init__(self, stream: Stream, reach: int) -> None:
+        self._stream = stream
+        self._reach = reach
+        self._ready = b""  # scrubbed, and not yet passed on
+        self._owed = 0  # that, and what the scrubber holds
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._owed += len(chunk)
+        ready = self._ready + self._stream.feed(chunk)
+        cut = len(ready) if chunk.endswith((b"\n", b"}", b"]")) else max(0, self._owed - self._reach)
+        cut = min(len(ready), max(cut, ready.rfind(b"\n", cut) + 1))
+        self._ready, self._owed = ready[cut:], self._owed - cut
+        return ready[:cut]
+
+    def finish(self) -> bytes:
+        return self._ready + self._stream.finish()
+
+
+def _secret_parts(key: str) -> list[str]:
+    """Of "user:password", the password too; and the user, if it is long enough to be a token."""
+    user, _, password = key.partition(":")
+    return [key, password, *[user] * (len(user) > len(password) and "@" not in user and len(user) >= _TOKEN)]

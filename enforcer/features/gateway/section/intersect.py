@@ -1,0 +1,66 @@
+"""Gateway routes under a mandate. Its routes hold no secret: they say how an upstream may be used."""
+
+from collections.abc import Sequence
+
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.policy.intersect import stricter
+from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.rules import UNNAMED
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import Verdict
+from enforcer.features.gateway.section.endpoints import EndpointRule, Path, judge_endpoint
+from enforcer.features.gateway.section.routes import Route
+from enforcer.features.gateway.section.values import RateLimits
+
+
+def narrow_routes(own: Network | None, ceiling: Network) -> tuple[Route, ...]:
+    """A route of the mandate's binds the run's route to that upstream, or stands in for its direct connections."""
+    stated = own.routes if own else ()
+    routes = [_bound(route, ceiling.routes) for route in stated]
+    judge = NetworkJudge(own) if own else None  # the host's network has every host
+    for mandated in ceiling.routes:
+        twins = [route.name for route in stated if route.upstream == mandated.upstream]
+        if len(twins) > 1 and any(mandated.limits):
+            raise PolicyError(f"the routes {' and '.join(twins)} share an upstream that the mandate meters; keep one")
+        host, port = mandated.upstream.host, mandated.upstream.port
+        if twins or (judge and (not judge.connect(host, port, UNNAMED).allowed or judge.intercepts(host, port))):
+            continue
+        if any(route.name == mandated.name for route in routes):
+            raise PolicyError(f"the mandate has a route {mandated.name} with another upstream; rename the policy's")
+        routes.append(mandated._replace(rules=_marked(mandated)))
+    return tuple(routes)
+
+
+def _bound(route: Route, mandated: tuple[Route, ...]) -> Route:
+    same_server = [each for each in mandated if each.upstream[1:3] == route.upstream[1:3]]
+    if not same_server:
+        return route
+    if (twin := next((each for each in same_server if each.upstream == route.upstream), None)) is None:
+        raise PolicyError(
+            f"the route {route.name} cannot be used: {route.upstream.host} is reached only as the mandate's route "
+            f"{same_server[0].name} has it; give it the same upstream"
+        )
+    return route._replace(
+        provider=twin.provider or route.provider,
+        rules=(*_marked(twin), *route.rules),
+        blocks_fakes_in_body=route.blocks_fakes_in_body or twin.blocks_fakes_in_body,
+        encoded_slashes=route.encoded_slashes and twin.encoded_slashes,
+        allow_direct=route.allow_direct and twin.allow_direct,
+        intercept=route.intercept or twin.intercept,
+        limits=_lower(route.limits, twin.limits),
+        timeout_seconds=min(route.timeout_seconds, twin.timeout_seconds),
+    )
+
+
+def _lower(own: RateLimits, mandated: RateLimits) -> RateLimits:
+    return RateLimits(*(min(filter(None, pair), default=0) for pair in zip(own, mandated, strict=True)))
+
+
+def _marked(route: Route) -> tuple[EndpointRule, ...]:
+    return tuple(rule._replace(mandated=True) for rule in route.rules)
+
+
+def judge_both(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
+    mandated = [rule._replace(mandated=False) for rule in rules if rule.mandated]
+    own = [rule for rule in rules if not rule.mandated]
+    return stricter(judge_endpoint(route, mandated, method, path), judge_endpoint(route, own, method, path))

@@ -1,0 +1,76 @@
+"""The ``git_does`` key of an exec rule: what a git command would do, however it is spelled."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.text import suggestion
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.exec.request import ExecRequest, Program
+from enforcer.features.git_guardrails import commands
+from enforcer.features.git_guardrails.pushes import Push
+
+FORCE_PUSH, HARD_RESET, CLEAN, PUSH = _ACTS = ("force-push", "hard-reset", "clean", "push")
+_RESET_MODES = ("mixed", "soft", "hard", "merge", "keep")
+# How git itself runs these, and for which of its commands. Neither loses work.
+_OWN_STEPS = (
+    (("reset", "--hard", "-q"), "stash"),
+    (("clean", "--force", "--quiet", "-d"), "stash"),
+    (("reset", "--hard", "--no-recurse-submodules"), "worktree"),
+)
+
+
+class Act(NamedTuple):
+    text: str  # as written
+    configs: tuple[str, ...]  # git's files outside the repository
+
+
+def read_act(text: str, context: Context) -> Act:
+    name, colon, branch = text.partition(":")
+    if name not in _ACTS or (colon and (name != PUSH or not branch)):
+        raise ValueError("unknown value" + suggestion(text, (*_ACTS, "push:BRANCH")))
+    folder = context.expand("${XDG_CONFIG_HOME:-~/.config}")
+    return Act(text, ("/etc/gitconfig", f"{folder}/git/config", f"{context.home}/.gitconfig"))
+
+
+def does_any(acts: list[Act], wary: bool) -> Callable[[ExecRequest, Program], bool]:
+    wanted = {act.text for act in acts}
+    branches = [text.partition(":")[2].removeprefix("refs/heads/") for text in wanted if ":" in text]
+
+    def test(request: ExecRequest, program: Program) -> bool:
+        if not _is_git(program.names + program.likenesses if wary else program.established):
+            return False
+        # Git goes by the argv[0] that it is given. Behind the loader or a #! line, that is the name asked for.
+        spellings = dict.fromkeys((request.called or program.argv[0], program.argv[0]))
+        return any(does(request, commands.parse(name, program.argv[1:], request.cwd)) for name in spellings)
+
+    def does(request: ExecRequest, git: commands.Invocation) -> bool:
+        if not git.command or "dry-run" in git.options:
+            return False
+        if git.command == "reset":
+            hard = [mode for mode in git.options if mode in _RESET_MODES][-1:] == ["hard"]
+            return HARD_RESET in wanted and hard and not _is_own_step(request)
+        if git.command == "clean":
+            return CLEAN in wanted and not _is_own_step(request)
+        push = Push(git, request.read, acts[0].configs)
+        if PUSH in wanted or (FORCE_PUSH in wanted and push.forces):
+            return True
+        pairs = ((name, pattern) for pattern in branches for name in push.branches)
+        return any(fnmatchcase(name, pattern) or (wary and fnmatchcase(pattern, name)) for name, pattern in pairs)
+
+    return test
+
+
+def _is_git(names: tuple[str, ...]) -> bool:
+    return any(paths.base(name).partition("-")[0] == "git" for name in names)
+
+
+def _is_own_step(request: ExecRequest) -> bool:
+    arguments = tuple(request.program.argv[1:])
+    return any(
+        _is_git(caller.names) and command in caller.command_line.replace("git-", " ").split()
+        for start, command in _OWN_STEPS
+        if arguments[: len(start)] == start
+        for caller in request.lineage.parents()[:1]
+    )

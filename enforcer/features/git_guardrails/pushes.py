@@ -1,0 +1,144 @@
+"""Which branches a push would change, and whether by force. The command line alone does not always say."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from enforcer.core.base import paths
+from enforcer.core.git import config as git_config
+from enforcer.features.git_guardrails.commands import Invocation, beside
+
+ANY = "*"
+_HEADS = "refs/heads/"
+_FORCING = ("force", "force-with-lease", "mirror")
+_FALSE = ("false", "no", "off", "0", "")
+
+
+class Push:
+    def __init__(self, invocation: Invocation, read: Callable[[str], bytes | None], configs: tuple[str, ...]) -> None:
+        """``configs`` are the system's and the user's files."""
+        self._invocation = invocation
+        self._options = invocation.options
+        self._read = read
+        self._configs = configs
+
+    @property
+    def forces(self) -> bool:
+        stated = any(option in self._options for option in _FORCING)
+        return stated or self._mirrors or any(spec.startswith("+") for spec in self._refspecs)
+
+    @property
+    def branches(self) -> list[str]:
+        """On the remote. Each may hold a wildcard."""
+        if self._mirrors or "all" in self._options or "branches" in self._options:
+            return [ANY]
+        names = (self._destination(spec.removeprefix("+")) for spec in self._refspecs)
+        return [branch for name in names if (branch := _branch(name))]
+
+    @property
+    def _mirrors(self) -> bool:
+        return "mirror" in self._options or self._setting(f"remote.{self._remote}.mirror").lower() not in _FALSE
+
+    @cached_property
+    def _refspecs(self) -> list[str]:
+        if given := self._invocation.operands[1:]:
+            return list(self._mapped(given))
+        if not {"tags", "stdin", "all", "branches"}.isdisjoint(self._options):
+            return []
+        if self._invocation.command == "send-pack":
+            return [":"]
+        if configured := self._settings.get(f"remote.{self._remote}.push"):
+            return configured
+        return {"matching": [":"], "nothing": []}.get(self._setting("push.default"), [self._upstream(self._current)])
+
+    def _mapped(self, given: list[str]) -> Iterator[str]:
+        """Where a refspec names no destination, the config may."""
+        words = iter(given)
+        for spec in words:
+            if spec == "tag":
+                next(words, "")
+            elif ":" in spec or spec.startswith("+") or "delete" in self._options:
+                yield spec
+            else:
+                yield self._configured(_HEADS + _branch(spec)) or self._upstream(spec)
+
+    def _configured(self, ref: str) -> str:
+        for spec in self._settings.get(f"remote.{self._remote}.push", ()):
+            source, _, target = spec.removeprefix("+").partition(":")
+            before, star, after = source.partition("*")
+            if target and (ref.startswith(before) and ref.endswith(after) if star else ref == source):
+                matched = ref.removeprefix(before).removesuffix(after)
+                return "+" * spec.startswith("+") + f"{ref}:{target.replace('*', matched)}"
+        return ""
+
+    def _upstream(self, name: str) -> str:
+        follows = self._setting("push.default") in ("upstream", "tracking")
+        merge = self._setting(f"branch.{_branch(name)}.merge") if follows else ""
+        return f"{name}:{merge}" if merge else name
+
+    def _destination(self, spec: str) -> str:
+        if spec == ":":
+            return ANY
+        source, colon, target = spec.rpartition(":")
+        name = target or source
+        return self._current if not colon and name in ("HEAD", "@") else name
+
+    @property
+    def _remote(self) -> str:
+        branch = f"branch.{self._current}"
+        configured = map(self._setting, (f"{branch}.pushremote", "remote.pushdefault", f"{branch}.remote"))
+        return next(filter(None, (*self._invocation.operands[:1], self._options.get("repo"), *configured)), "origin")
+
+    @cached_property
+    def _current(self) -> str:
+        """Empty if HEAD is detached. ANY if it cannot be told, as with a reftable."""
+        head = self._text(f"{self._git_dir}/HEAD") if self._git_dir else ""
+        if not head or head.endswith("/.invalid"):
+            return ANY
+        return _branch(head.removeprefix("ref:").strip()) if head.startswith("ref:") else ""
+
+    @cached_property
+    def _git_dir(self) -> str:
+        folder = self._invocation.folder
+        above = (folder + "/.." * steps for steps in range(min(len(paths.parts(folder)), 64) + 1))
+        stated = self._invocation.git_dir
+        for marker in [stated] if stated else (name for each in above for name in (f"{each}/.git", each)):
+            if (pointer := self._text(marker)).startswith("gitdir:"):
+                return beside(paths.parent(marker), pointer.removeprefix("gitdir:").strip())
+            if self._text(f"{marker}/HEAD") and (self._text(f"{marker}/config") or self._text(f"{marker}/commondir")):
+                return marker
+        return ""
+
+    def _setting(self, key: str) -> str:
+        return self._settings.get(key, [""])[-1]
+
+    @cached_property
+    def _settings(self) -> dict[str, list[str]]:
+        files = list(self._configs)
+        if git_dir := self._git_dir:
+            files += [f"{beside(git_dir, self._text(f'{git_dir}/commondir'))}/config", f"{git_dir}/config.worktree"]
+        found: dict[str, list[str]] = {}
+        for key, value in (*(pair for path in files for pair in self._parsed(path)), *self._invocation.settings):
+            found.setdefault(key, []).append(value)
+        return found
+
+    def _parsed(self, path: str) -> list[tuple[str, str]]:
+        try:
+            settings = git_config.parse((self._read(path) or b"").replace(b"\\\n", b""))
+        except ValueError:
+            return []
+        values = (each.value.split("#")[0].split(";")[0].strip().strip('"') for each in settings)
+        return [(each.key, value or "true") for each, value in zip(settings, values, strict=True)]
+
+    def _text(self, path: str) -> str:
+        return os.fsdecode(self._read(path) or b"").strip()
+
+
+def _branch(name: str) -> str:
+    """Empty for a ref that can be no branch."""
+    before, star, _ = name.partition("*")
+    if star and before.startswith("refs/") and _HEADS.startswith(before) and before != _HEADS:
+        return ANY
+    if name.startswith(("refs/", "^")) and not name.startswith(_HEADS):
+        return ""
+    return name.removeprefix("refs/").removeprefix("heads/")

@@ -1,0 +1,163 @@
+"""Hold every policy that is merged for a site to the mandate and to the signing mode."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from enforcer.core.base.errors import PolicyError, RefusedError
+from enforcer.core.plan.scan import OWN_FILES
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.rules import PROTECT, READ, WRITE
+from enforcer.core.policy.load.sources import Library
+from enforcer.core.policy.load.table import BUILT_IN, Source
+from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern, quote
+from enforcer.core.policy.model import Policy
+from enforcer.core.sandbox.scan.system_files import BOOTSTRAP_DEVICES, BOOTSTRAP_READS
+from enforcer.features.governance.mandate.file import LIBRARY, Mandate, failure, read_mandate
+from enforcer.features.governance.mandate.intersect import Surroundings, narrow
+from enforcer.features.governance.mandate.policy import ceiling_for, mandate_context
+from enforcer.features.governance.mandate.scope import check_place
+from enforcer.features.governance.signing.modes import (
+    ENFORCE,
+    OFF,
+    WARN,
+    Signing,
+    choose_signing,
+    local_lists,
+    objection,
+    read_signed,
+)
+from enforcer.features.governance.signing.reload import policy_files, renewed
+from enforcer.features.governance.status import Oversight
+
+if TYPE_CHECKING:
+    from enforcer.features.governance.signing.staging import Candidate
+
+_ABOVE_EVERY_SOURCE = 1 << 30
+
+
+class Governor:
+    """The mandate is read once, so a run keeps the one that it started under."""
+
+    def __init__(self, path: str, uid: int, environment: Mapping[str, str], config: str) -> None:
+        """``path`` is the mandate's, or empty. ``config`` is the folder of whoever runs the enforcer."""
+        self._path = path
+        self._uid = uid
+        self._environment = environment
+        self._config = config
+        self._flags: tuple[str | None, str | None] = (None, None)
+        self.watching = False
+        self._warnings: list[str] = []
+        self._verified_lists: set[str] = set()
+
+    @cached_property
+    def mandate(self) -> Mandate | None:
+        try:
+            return read_mandate(self._path) if self._path else None
+        except PolicyError as error:
+            raise failure(self._path, error) from None
+
+    @property
+    def signing(self) -> Signing:
+        return choose_signing(self.mandate.signing if self.mandate else Signing(), *self._flags, self._config)
+
+    def take_flags(self, mode: str | None, store: str | None, without: Iterable[str], watching: bool) -> None:
+        self._flags, self.watching = (mode, store), watching
+        if self.mandate and self.mandate.binds:
+            for layer in (layer for layer in without if layer not in self.mandate.allow_without):
+                raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
+
+    def verifying(self, library: Library) -> Library:
+        """Each file is verified as it is read. The cache, which no signature covers, is passed by."""
+        if (signing := self.signing).mode == OFF:
+            return library
+        return library._replace(parse=LIBRARY.parse, vouch=partial(signing.vouch, warnings=self._warnings))
+
+    def reverified(self, stored: list[Source], context: Context) -> list[Source]:
+        """No signature covers a session's copy of its policy, so ``enforce`` reads files and profiles again."""
+        signing = self.signing
+        if signing.mode == WARN:
+            self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")
+        if signing.mode != ENFORCE or not policy_files(stored):
+            return stored
+        return renewed(stored, self.verifying(self._library), context, completed=False)
+
+    def candidate(self, sources: Sequence[Source], context: Context) -> "Candidate":
+        """For ``--watch-policy``. Raises PolicyError."""
+        from enforcer.features.governance.signing.staging import candidate
+
+        return candidate(sources, self._library, self.signing, context)
+
+    @property
+    def _library(self) -> Library:
+        return LIBRARY._replace(folders=(f"{self._config}/policies", *LIBRARY.folders))
+
+    def condition(self, context: Context) -> str:
+        """The mandate in one line, for ``doctor``."""
+        try:
+            assert self.mandate
+            if self.mandate.sources:
+                ceiling_for(self.mandate, mandate_context(self._uid, context), (), context)
+        except PolicyError as error:
+            return f"BROKEN: {error}"
+        sinks = ", ".join(sink.name for sink in self.mandate.sinks) or "none"
+        ceiling = "a ceiling" if self.mandate.sources else "no ceiling"
+        return f"{self._path}: {ceiling}; signing: {self.mandate.signing.mode}; sinks: {sinks}"
+
+    def __call__(self, own: Policy, context: Context) -> Policy:
+        signing, policy = self.signing, own
+        if self.watching and (own.trial or not policy_files(own.sources)):
+            raise PolicyError("--watch-policy needs a policy file, and does not go with --learn or --audit-only")
+        if signing.mode != OFF:
+            self._check_signatures(own, context, signing)
+        oversight = Oversight(own, signing=signing.mode, notices=tuple(self._warnings))
+        if mandate := self.mandate:
+            oversight = oversight._replace(mandate=mandate.path, digest=mandate.digest)
+            mandates = mandate_context(self._uid, context)
+            ceiling = ceiling_for(mandate, mandates, own.sources, context) if mandate.sources else None
+            check_place(mandate, mandates, own.sources, context)
+            if ceiling:
+                around = Surroundings(context, self._environment, _bootstrap(context))
+                policy, notices = narrow(own, ceiling._replace(sinks=mandate.sinks), around)
+                oversight = oversight._replace(ceiling=ceiling, notices=(*oversight.notices, *notices))
+            else:
+                policy = own._replace(sinks=tuple(dict.fromkeys((*mandate.sinks, *own.sinks))))
+            policy = policy._replace(log_cap=mandate.log_cap or own.log_cap)
+        return _protecting(policy, self._guarded(own, signing), context)._replace(oversight=oversight)
+
+    def _check_signatures(self, own: Policy, context: Context, signing: Signing) -> None:
+        if own.trial and signing.mode == ENFORCE:
+            raise PolicyError(f"signing is enforced, and --{own.trial.mode} would set the signed policy aside")
+        for path in (path for path in local_lists(own) if path not in self._verified_lists):
+            signing.vouch(path, path, read_signed(path), self._warnings)
+            self._verified_lists.add(path)
+        if problem := objection(own.sources, context, LIBRARY.parse):
+            if signing.mode == ENFORCE:
+                raise PolicyError(f"signing is enforced: {problem}")
+            if not self._warnings:
+                self._warnings.append(f"NOT VERIFIED: {problem}")
+
+    def _guarded(self, own: Policy, signing: Signing) -> list[str]:
+        """As patterns, these hold for names that are not there yet, and for files that the host replaces."""
+        mandated = [each.path for each in self.mandate.sources if each.rank] if self.mandate and not self._uid else []
+        if signing.mode == OFF and not self.watching:
+            return mandated
+        files = [source.path for source in policy_files(own.sources)]
+        signed = [f"{path}.sig" for path in (*files, *local_lists(own))]
+        return [*mandated, *signing.folders, *files, *signed, *(f"{os.path.dirname(path)}/.staging" for path in files)]
+
+
+def _bootstrap(context: Context) -> list[tuple[Pattern, tuple[str, ...]]]:
+    groups = ((BOOTSTRAP_READS, (READ,)), (BOOTSTRAP_DEVICES, (READ, WRITE)))
+    return [(_tree(path, context, BUILT_IN), accesses) for found, accesses in groups for path in found]
+
+
+def _tree(path: str, context: Context, rank: int) -> Pattern:
+    return Pattern(quote(path), context.resolve(path), path, (ANY_DEPTH,), rank)
+
+
+def _protecting(policy: Policy, guarded: Iterable[str], context: Context) -> Policy:
+    added = (_tree(path, context, _ABOVE_EVERY_SOURCE)._replace(held_by=OWN_FILES) for path in dict.fromkeys(guarded))
+    patterns = policy.files.patterns
+    return policy._replace(files=policy.files._replace(patterns=patterns | {PROTECT: (*patterns[PROTECT], *added)}))

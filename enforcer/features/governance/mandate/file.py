@@ -1,0 +1,138 @@
+"""Read the machine's mandate. Nothing that a user can set or write has a say in it: no variable, and no cache."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.text import suggestion
+from enforcer.core.plan.host import LAYERS
+from enforcer.core.policy.audit import Sink, read_log_cap, read_sinks
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.sources import Gatherer, Library, parse_toml
+from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.startup.digest import sha256_hex
+from enforcer.core.state import dirs as places
+from enforcer.features.governance.signing.modes import ENFORCE, MODES, OFF, SYSTEM_STORE, Signing
+from enforcer.features.identity.ownership import ROOT_ONLY, check_custody
+
+_SETTINGS = ("mandate", "signing", "audit")
+_BOUNDING = (
+    *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp"),
+    "checkpoints",
+)
+_ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
+
+FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
+LIBRARY = Library(f"{places.shipped('policies')}/profiles", (f"{places.SYSTEM.config}/policies",), cache(parse_toml))
+
+
+class Mandate(NamedTuple):
+    path: str
+    digest: str
+    sources: tuple[Source, ...]  # of the ceiling, weakest first; none if the mandate holds only settings
+    signing: Signing
+    sinks: tuple[Sink, ...]
+    log_cap: int  # 0: each run's own
+    workspaces: tuple[Table, ...]  # the [mandate] tables that list any
+    users: tuple[str, ...]  # none: anyone
+    allow_without: frozenset[str]
+    agent_profiles: bool
+
+    @property
+    def binds(self) -> bool:
+        """Whether it limits runs, and does not only watch them."""
+        return bool(self.sources) or self.signing.mode == ENFORCE
+
+
+def read_mandate(path: str) -> Mandate:
+    """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
+    digests = []
+
+    def vouch(name: str, file: str, raw: bytes) -> str:
+        check_custody(file, ROOT_ONLY, "the mandate")
+        digests.append(sha256_hex(raw))
+        return ""
+
+    gatherer = Gatherer(LIBRARY._replace(vouch=vouch), _ANYONE)
+    gatherer.add_policy(path)
+    sources = gatherer.sources
+    for source in sources:
+        Table(source, source.data).only((*_SETTINGS, *_BOUNDING))
+    own = sections(sources, "mandate", ("workspaces", "users", "allow_without", "agent_profiles"))
+    for table in own:
+        table.each("workspaces", partial(workspace_patterns, _ANYONE))
+        for key in (key for key in ("workspaces", "users") if table.data.get(key) == []):
+            raise table.error(key, "the list is empty; give it a value or remove the key")
+    return Mandate(
+        path=path,
+        digest=digests[0] if len(digests) == 1 else sha256_hex("".join(digests).encode()),
+        sources=_ceiling_sources(sources),
+        signing=_signing(sections(sources, "signing", ("mode", "trust_store"))),
+        sinks=read_sinks(sources),
+        log_cap=read_log_cap(sources),
+        workspaces=tuple(table for table in own if "workspaces" in table.data),
+        users=tuple(name for table in own for name in table.values("users", str)),
+        allow_without=frozenset(
+            each for table in own for found in table.each("allow_without", _layers) for each in found
+        ),
+        agent_profiles=last((table.value("agent_profiles", bool) for table in own), True),
+    )
+
+
+def workspace_patterns(context: Context, text: str) -> list[Pattern]:
+    if not text.removeprefix("!").startswith(FIXED_STARTS):
+        raise ValueError("expected a path that starts with / or ~")
+    return [pattern.with_subtree() for pattern in globs.parse(text, context, rank=BUILT_IN + 1)]
+
+
+def _layers(name: str) -> list[str]:
+    if name not in (*LAYERS, "bpf"):
+        raise ValueError("unknown layer" + suggestion(name, (*LAYERS, "bpf")))
+    return [name, *(layer for layer in LAYERS if layer.startswith(f"{name}_"))]
+
+
+def _signing(tables: Sequence[Table]) -> Signing:
+    mode = last((table.choice("mode", MODES) for table in tables), OFF)
+    stating = [table for table in tables if table.value("trust_store", str) is not None]
+    if not stating:
+        return Signing(mode, (SYSTEM_STORE,) * (mode != OFF))
+    if not (folder := stating[-1].data["trust_store"]).startswith("/"):
+        raise stating[-1].error("trust_store", "expected an absolute path")
+    return Signing(mode, ("/" + "/".join(paths.parts(folder)),))
+
+
+def _ceiling_sources(sources: Sequence[Source]) -> tuple[Source, ...]:
+    bounding = [each._replace(data={key: each.data[key] for key in each.data if key in _BOUNDING}) for each in sources]
+    if not any(_bounds(source.data) for source in bounding):
+        for source in bounding:
+            if (meta := Table(source, source.data).table("meta")) and meta.value("version", int) not in (None, 1):
+                raise meta.error("version", "this enforcer reads format 1; upgrade it")
+        return ()
+    # A mandate may be about one thing alone, which in a policy would be taken for a mistake.
+    base = {} if any("rule" in source.data for source in bounding) else {"meta": {"default_action": "allow"}}
+    routes = {name: {"secret": False, "optional": False} for source in bounding for name in _route_names(source)}
+    keyless = {"network": {"routes": routes}} if routes else {}
+    return (Source("the mandate", "\n", base), *bounding, Source("the mandate", "\n", keyless))
+
+
+def _bounds(data: Mapping[str, Any]) -> bool:
+    meta = data.get("meta", {})
+    return bool(data.keys() - {"meta"} or meta.keys() - {"version", "extends"})
+
+
+def _route_names(source: Source) -> list[str]:
+    network = Table(source, source.data).table("network")
+    routes = network.table("routes") if network else None
+    for name in routes.data if routes and source.rank != BUILT_IN else ():
+        assert routes
+        if (route := routes.table(name)) and (keys := sorted(route.data.keys() & {"secret", "credential_key"})):
+            raise route.error(keys[0], "a mandate holds no secrets; the run's own route to that upstream names one")
+    return list(routes.data) if routes else []
+
+
+def failure(path: str, error: PolicyError) -> PolicyError:
+    return PolicyError(f"{error}; no run can start until an administrator mends the mandate, {path}")

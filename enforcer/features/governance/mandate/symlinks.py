@@ -1,0 +1,26 @@
+"""Whether a mandate's pattern still means what it says, once the user's symlinks are followed."""
+
+import os
+
+from enforcer.core.base import paths
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.match.globs import Pattern
+
+
+def is_honest(pattern: Pattern, context: Context) -> bool:
+    """A user's symlink may lead only to what that user could have moved there instead."""
+    if pattern.spelled == pattern.prefix:
+        return True
+    try:
+        by_root = all(os.lstat(link).st_uid == 0 for link in paths.trace(pattern.spelled).links)
+    except OSError:
+        return False
+    leaves = paths.within(pattern.spelled, context.workspace) and not paths.within(pattern.prefix, context.workspace)
+    return not leaves and (by_root or is_users(pattern.prefix, context))
+
+
+def is_users(path: str, context: Context, file: bool = False) -> bool:
+    existing = next(above for above in paths.lineage(path) if os.path.exists(above))
+    if paths.within(context.resolve(context.home), path) or (file and os.path.isdir(path)):
+        return False
+    return str(os.stat(existing).st_uid) == context.variables["UID"]

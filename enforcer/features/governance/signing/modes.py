@@ -1,0 +1,144 @@
+"""What ``--signing`` demands of a policy's sources."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.table import BUILT_IN, Source, Table
+from enforcer.core.policy.match.hosts import HostPattern
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.state import dirs as places
+from enforcer.features.identity.ownership import ROOT_ONLY, read_file
+
+if TYPE_CHECKING:
+    from enforcer.features.governance.signing.signatures import TrustStore
+
+OFF, WARN, ENFORCE = MODES = ("off", "warn", "enforce")  # loosest first
+SYSTEM_STORE = f"{places.SYSTEM.config}/keys"
+MAX_SIGNED = 256 << 20  # a threat list may be far larger than a policy
+
+# The keys that can only take something away, whatever else the policy says.
+_DENYING_LISTS = {
+    "filesystem": ("deny_globs", "protect_globs", "noexec_globs"),
+    "network": ("denied_hosts",),
+    "syscalls": ("deny",),
+}
+_HARMLESS = (
+    ("meta", "version", 1),
+    ("meta", "default_action", "deny"),
+    ("filesystem", "mode", "exact"),
+    ("network", "block", True),
+)
+
+
+class Signing(NamedTuple):
+    mode: str = OFF
+    folders: tuple[str, ...] = ()
+    owners: tuple[int, ...] = ROOT_ONLY
+
+    @property
+    def store(self) -> "TrustStore":
+        from enforcer.features.governance.signing.signatures import TrustStore
+
+        return TrustStore(self.folders, self.owners)
+
+    def vouch(self, name: str, path: str, raw: bytes, warnings: list[str]) -> str:
+        """The id of the key that signed these bytes. Under ``warn``, nothing if there is none."""
+        from enforcer.features.governance.signing.signatures import SignatureError, read_signature
+
+        beside = path if os.path.lexists(f"{path}.sig") else os.path.realpath(path)
+        try:
+            return self.store.verify(name, raw, read_signature(name, beside)).id
+        except SignatureError as error:
+            if self.mode == ENFORCE:
+                raise
+            warnings.append(f"NOT VERIFIED: {error}")
+            return ""
+
+
+def choose_signing(system: Signing, mode: str | None, store: str | None, config: str) -> Signing:
+    """Flags may tighten the mandate's settings. ``config`` is the folder of whoever runs the enforcer."""
+    if mode and MODES.index(mode) < MODES.index(system.mode):
+        raise PolicyError(f'--signing {mode}: the mandate sets signing.mode = "{system.mode}"')
+    folders = (os.path.abspath(store),) if store else tuple(dict.fromkeys((f"{config}/keys", SYSTEM_STORE)))
+    if not system.folders:
+        return Signing(mode or system.mode, folders, tuple({0, os.geteuid()}))
+    if store and folders != system.folders:
+        raise PolicyError(f"--trust-store: the mandate trusts only the keys in {system.folders[0]}")
+    return system._replace(mode=mode or system.mode)
+
+
+def local_lists(policy: Policy) -> list[str]:
+    feeds = policy.network.feeds.feeds if policy.network and policy.network.feeds else ()
+    return [feed.location for feed in feeds if feed.is_local]
+
+
+def read_signed(path: str, limit: int = MAX_SIGNED) -> bytes:
+    try:
+        return read_file(path, limit)[0]
+    except OSError as error:
+        raise PolicyError(f"cannot read {path}: {error.strerror}") from None
+
+
+def objection(sources: Sequence[Source], context: Context, parse: Callable[[str], Mapping[str, Any]]) -> str:
+    """Why these sources are more than a signed policy, what it extends, and denials. Empty if they are not."""
+    if not (signed := [source for source in sources if source.signer]):
+        return "a signed policy is needed; name one with --policy or ENFORCER_POLICY"
+    if changed := [source.name for source in signed if source.data != parse(source.text)]:
+        return f"nothing may be taken out of {changed[0]}; sign a new version"
+    extended = extended_profiles(sources, signed, context) | {"profile registries"}  # which [packages] brings
+    for index, source in enumerate(sources):
+        if source.signer or (source.rank == BUILT_IN and source.name in extended):
+            continue
+        found = (each for each in _loosenings(source.data) if not _restates(each, source, sources[:index], context))
+        if loosening := next(found, ""):
+            return f"{source.name} is not signed, so it may only deny, and it has {loosening}"
+    return ""
+
+
+def extended_profiles(sources: Sequence[Source], files: Sequence[Source], context: Context) -> set[str]:
+    """The names of the profiles that these files extend, at any remove."""
+    names: set[str] = set()
+    for source in reversed(sources):  # whatever a source extends comes before it
+        wanted = source in files or (source.rank == BUILT_IN and source.name in names)
+        if wanted and (meta := Table(source, source.data).table("meta")):
+            names.update(f"profile {name}" for name in meta.each("extends", context.expand))
+    return names
+
+
+def only_denies(data: Mapping[str, Any]) -> bool:
+    return not any(_loosenings(data))
+
+
+def _restates(key: str, source: Source, weaker: Sequence[Source], context: Context) -> bool:
+    """A patch spells out the defaults that it found, which loosens nothing."""
+    if key not in ("meta.default_action", "network.allowed_hosts") or not any(each.signer for each in weaker):
+        return False
+    before = merge(weaker, context._replace(govern=None))
+    if key == "meta.default_action":
+        return bool(source.data["meta"]["default_action"] == before.default_action)
+    is_open = before.network is None or HostPattern("*", None) in before.network.allowed_hosts
+    return is_open and source.data["network"]["allowed_hosts"] == ["*"]
+
+
+def _loosenings(data: Mapping[str, Any]) -> Iterator[str]:
+    for name, section in data.items():
+        if name == "rule":
+            yield from (
+                "a rule that does not deny" for rule in _listed(section) if rule["action"] not in ("deny", "block")
+            )
+        elif not isinstance(section, dict) or not section:
+            yield f"[{name}]"
+        else:
+            for key, value in section.items():
+                denies = key in _DENYING_LISTS.get(name, ()) and not any(
+                    each.startswith("!") for each in _listed(value)
+                )
+                if not denies and (name, key, value) not in _HARMLESS:
+                    yield f"{name}.{key}"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

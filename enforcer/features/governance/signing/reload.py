@@ -1,0 +1,48 @@
+"""Read a run's policy files again, and keep what came from elsewhere: profiles, flags and patches."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.sources import Gatherer, Library
+from enforcer.core.policy.load.table import BUILT_IN, Source
+from enforcer.core.policy.verdict import ALLOW
+from enforcer.features.governance.signing.modes import extended_profiles, only_denies
+
+_FLAGS = "command line"
+
+
+def policy_files(sources: Sequence[Source]) -> list[Source]:
+    """The last is the one that ``--policy`` named."""
+    return [source for source in sources if source.path and source.rank != BUILT_IN]
+
+
+def renewed(old: Sequence[Source], library: Library, context: Context, completed: bool = True) -> list[Source]:
+    """``completed`` keeps each profile as it was completed for this machine. Otherwise it is as shipped."""
+    files = policy_files(old)
+    profiles = {source.name: source for source in old if source.rank == BUILT_IN}
+    inherited = extended_profiles(old, files, context)
+    gatherer = Gatherer(library, context)
+    for name, source in profiles.items():
+        if name not in inherited or only_denies(source.data):
+            gatherer.add_profile(name.removeprefix("profile "))
+    gatherer.add_policy(files[-1].path)
+    sources = [
+        profiles.get(each.name, each) if completed and each.rank == BUILT_IN else each for each in gatherer.sources
+    ]
+    has_network = any("network" in source.data for source in sources)
+    for source in old[old.index(files[-1]) + 1 :]:
+        data = source.data if source.name == _FLAGS else _unpinned(source.data, has_network)
+        sources.append(source._replace(data=data, rank=len(sources) + 1))
+    return sources
+
+
+def _unpinned(patch: Mapping[str, Any], has_network: bool) -> dict[str, Any]:
+    """A patch writes down the defaults of the files that it met, and must not loosen the new ones with them."""
+    data, meta = dict(patch), patch.get("meta", {})
+    if meta.get("default_action") == ALLOW:
+        data["meta"] = {key: value for key, value in meta.items() if key != "default_action"}
+    if has_network and isinstance(hosts := patch.get("network", {}).get("allowed_hosts"), list) and "*" in hosts:
+        data["network"] = {key: value for key, value in patch["network"].items() if key != "allowed_hosts"}
+        data["network"] |= {"allowed_hosts": rest} if (rest := [host for host in hosts if host != "*"]) else {}
+    return {name: section for name, section in data.items() if section}

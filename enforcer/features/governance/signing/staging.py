@@ -1,0 +1,79 @@
+"""The ``.staging`` folder beside a policy file, from which a signed replacement is taken."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.atomic_write import replace_file
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.sources import MAX_BYTES, Library
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.model import Policy, merge
+from enforcer.features.governance.signing.modes import ENFORCE, Signing, local_lists, read_signed
+from enforcer.features.governance.signing.reload import renewed
+from enforcer.features.governance.signing.signatures import SUFFIX, read_signature
+from enforcer.features.identity.ownership import read_file
+
+
+class Staged(NamedTuple):
+    path: str  # whose place it takes
+    raw: bytes
+    signature: bytes
+
+
+class Candidate(NamedTuple):
+    policy: Policy
+    staged: tuple[Staged, ...]
+
+
+def staged_path(path: str) -> str:
+    return paths.child(paths.parent(path), f".staging/{paths.base(path)}")
+
+
+def stamps(files: Iterable[str]) -> dict[str, object]:
+    """They change when a file, its signature or what is staged for either does."""
+    found: dict[str, object] = {}
+    for path in (each + end for file in files for each in (file, staged_path(file)) for end in ("", SUFFIX)):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            found[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+    return found
+
+
+def candidate(sources: Sequence[Source], library: Library, signing: Signing, context: Context) -> Candidate:
+    """The policy with staged files in their places. Raises PolicyError.
+
+    Every file must be signed whatever the mode, since the sandbox may have written one that is newly extended.
+    """
+    signing = signing._replace(mode=ENFORCE)
+    staged: dict[str, Staged] = {}
+
+    def stand_in(name: str, path: str) -> bytes | None:
+        if not os.path.lexists(waiting := staged_path(path)):
+            return None
+        staged[path] = Staged(path, read_signed(waiting, MAX_BYTES), read_signature(waiting, waiting))
+        return staged[path].raw
+
+    def vouch(name: str, path: str, raw: bytes) -> str:
+        if path in staged:
+            return signing.store.verify(staged_path(path), raw, staged[path].signature).id
+        return signing.vouch(name, path, raw, [])
+
+    policy = merge(renewed(sources, library._replace(stand_in=stand_in, vouch=vouch), context), context)
+    for path in local_lists(policy.oversight.own if policy.oversight else policy):
+        signing.vouch(path, path, read_signed(path), [])
+    return Candidate(policy, tuple(staged.values()))
+
+
+def promote(staged: Staged) -> None:
+    """Write the bytes that were verified. The staged pair goes last, and only if it is still the same."""
+    mode = os.stat(staged.path).st_mode & 0o777 if os.path.exists(staged.path) else 0o644
+    replace_file(staged.path + SUFFIX, staged.signature)
+    replace_file(staged.path, staged.raw, mode)
+    waiting = staged_path(staged.path)
+    with contextlib.suppress(FileNotFoundError):  # another run has promoted it too
+        if read_file(waiting, MAX_BYTES)[0] == staged.raw:
+            os.unlink(waiting)
+            os.unlink(waiting + SUFFIX)

@@ -1,0 +1,147 @@
+"""A short account of a policy, for the agent that works under it."""
+
+from collections.abc import Iterable
+
+from enforcer.core.base.text import printable, shorten
+from enforcer.core.policy.exec.rules import Condition, Rule
+from enforcer.core.policy.files.rules import HIDE, PROTECT, Files
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import ALLOW, ASK, DENY
+
+VARIABLE = "ENFORCER_GUIDE"
+
+_LISTED = 20
+_OPENING = """\
+# You are working in a sandbox
+
+The user runs you under enforcer, which limits files, programs and connections. "Permission denied", "Read-only file \
+system", a failed lookup, an HTTP 403 or a line that starts with `enforcer:` usually means one of the limits below.
+They hold for the whole run: retrying, sudo or another tool will not help, so do not look for a way round. Go on with \
+what you can do, and tell the user what you need. They can start the run again with the flag given here.
+"""
+_TRIAL = """\
+# You are working in a trial run
+
+The user runs you under `enforcer run --{}`. Their policy's limits are not enforced, except for any listed below, and \
+every program, file and host that you use is recorded. Use only what the task needs. If something is denied, retrying \
+will not help: tell the user.
+"""
+_ASKING = (
+    "Where a rule says `ask`, the call waits up to {:g} seconds for the user, who answers with `enforcer watch` in "
+    "another terminal. Tell them first, allow the command that long, and do not repeat it after a no."
+)
+
+
+def guide(policy: Policy) -> str:
+    own = policy.oversight.own if policy.oversight else policy
+    sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(own)}
+    if policy.trial:
+        sections["Files"], sections["Network"] = _limits(policy.files), _denied_hosts(policy.network)
+    if policy.oversight and policy.oversight.ceiling:
+        sections["The machine's mandate"] = _mandate(policy.oversight.ceiling)
+    if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
+        policy.network and policy.network.asks
+    ):
+        sections["Approvals"] = [_ASKING.format(policy.approval_timeout)]
+    if policy.environment.dropped:
+        sections["Variables"] = ["Some are withheld, such as tokens and keys (`--env NAME`)."]
+    if policy.limits.timeout:
+        sections["Time"] = [f"The run is ended after {policy.limits.timeout:g} seconds."]
+    filled = ((title, lines) for title, lines in sections.items() if lines)
+    blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in filled)
+    return (_TRIAL.format(policy.trial.mode) if policy.trial else _OPENING) + "".join(blocks)
+
+
+def _mandate(ceiling: Policy) -> list[str]:
+    limits = _network(ceiling.network) if ceiling.network else []
+    limits += _programs(ceiling) if ceiling.restricts_exec else []
+    opening = "An action must pass an administrator's limits too. No flag lifts them, and their denials say `mandate`."
+    return [opening, *(f"As far as they go: {line.partition(' (`--')[0].rstrip('.')}." for line in limits)]
+
+
+def _listing(items: Iterable[object]) -> str:
+    names = list(dict.fromkeys(map(str, items)))
+    shown = (f"`{printable(shorten(name, 200)).replace('`', chr(39))}`" for name in names[:_LISTED])
+    return ", ".join(shown) + f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
+
+
+def _named(files: Files, *keys: str, profiles: bool = False) -> str:
+    patterns = (each for key in keys for each in files.patterns[key] if profiles or each.rank != BUILT_IN)
+    return _listing(each.spelled if each.plain and not each.exception else each.text for each in patterns)
+
+
+def _files(files: Files) -> list[str]:
+    lines = ["Whatever is not named here is as it is outside the sandbox."]
+    if files.confined:
+        writable = _named(files, "allow_globs", "write_globs", profiles=True) or "nothing"
+        lines = [f"You can write only to: {writable} (`--allow PATH`)."]
+        lines += ["`$TMPDIR` is private, writable, and gone after the run."] * files.private_tmp
+        also = f", and {listed}" if (listed := _named(files, "read_globs")) else ""
+        lines.append(f"Beyond that, expect to read only the system and installed tools{also} (`--read PATH`).")
+    return lines + _limits(files)
+
+
+def _limits(files: Files) -> list[str]:
+    lines = []
+    for key, state, usual, flag in (
+        (HIDE, "Hidden", "credentials, such as `~/.ssh` and `.env` files", "--unhide"),
+        (PROTECT, "Read-only", "git hooks, and the settings of agents and editors", "--unprotect"),
+    ):
+        by_profile = any(pattern.rank == BUILT_IN for pattern in files.patterns[key])
+        if listed := "; ".join(filter(None, (usual * by_profile, _named(files, key)))):
+            lines.append(f"{state}: {listed} (`{flag} PATH`).")
+    return lines
+
+
+def _network(network: Network | None) -> list[str]:
+    if network is None:
+        return ["Not limited."]
+    if network.block:
+        return _denied_hosts(network)
+    hosts = [*map(str, network.allowed_hosts), *(span.text for span in network.allowed_cidrs)]
+    reach = "any public host" if "*" in hosts else f"only {_listing(hosts)}" if hosts else "no host directly"
+    lines = [f"You can reach {reach} (`--allow-domain HOST`)."]
+    for route in network.routes[:_LISTED]:
+        where = f"`${route.base_url_env[0]}`" if route.base_url_env else "its usual address"
+        key = f" `${route.credential_env}` is a stand-in that works only there." * bool(route.credential_env)
+        lines.append(f"{_listing([route.upstream.host])} is served through a gateway, at {where}.{key}")
+    lines += ["For any other public host: ask."] * (network.default_action == ASK)
+    lines += _denied_hosts(network)
+    ports = f", except for {_listing(network.local_ports)}" * bool(network.local_ports)
+    lines.append(f"Your own servers work on localhost. The machine's are closed{ports} (`--allow-local-port PORT`).")
+    return lines
+
+
+def _denied_hosts(network: Network | None) -> list[str]:
+    if network is None:
+        return []
+    if network.block:
+        return ["Blocked. Only servers that you start yourself can be reached."]
+    lines = [f"Denied: {_listing(network.denied_hosts)}."] * bool(network.denied_hosts)
+    rules = (f"{rule.verdict.action}: {rule.verdict.reason}" for rule in network.rules)
+    return lines + [f"These rules come first: {_listing(rules)}."] * bool(network.rules)
+
+
+def _programs(policy: Policy) -> list[str]:
+    if not policy.rules and policy.default_action != ASK:
+        return ["Any program may run." if policy.default_action == ALLOW else "No other program may run."]
+    lines = ["The first rule that matches decides (`--allow-command NAME`).", *map(_rule, policy.rules[:_LISTED])]
+    lines += [f"{len(policy.rules) - _LISTED} more rules follow."] * (len(policy.rules) > _LISTED)
+    otherwise = {ALLOW: "allowed", DENY: "denied", ASK: "put to the user (ask)"}[policy.default_action]
+    return [*lines, f"Anything else is {otherwise}."]
+
+
+def _rule(rule: Rule) -> str:
+    reason = f": {printable(shorten(rule.reason, 200))}" * bool(rule.reason)
+    conditions = " and ".join(_condition(each, rule.action == ALLOW) for each in rule.conditions) or "everything"
+    conditions += f" to {_listing([rule.redirect.command])}" if rule.redirect else ""
+    return f"{rule.action} {conditions} [{printable(shorten(rule.id))}]{reason}"
+
+
+def _condition(condition: Condition, allowing: bool) -> str:
+    if not allowing and condition.key in ("argv_contains", "argv_regex"):  # they may be denied for being secret
+        return "certain arguments"
+    written = (getattr(item, "text", getattr(item, "pattern", item)) for item in condition.items)
+    return f"{condition.key}{' other than' * condition.negated} {_listing(written)}"

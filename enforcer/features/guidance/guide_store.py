@@ -1,0 +1,25 @@
+"""Keep guides where every sandbox may be let read it and none can write."""
+
+import contextlib
+import os
+import time
+
+from enforcer.core.base import paths
+from enforcer.core.base.atomic_write import replace_file
+
+_KEPT_SECONDS = 30 * 86400  # after its last use
+
+
+def put(text: str, path: str) -> None:
+    folder = paths.parent(path)
+    os.makedirs(folder, 0o700, exist_ok=True)
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        os.fchmod(fd, 0o711)  # root's are for other users, who can open only what they have been told of
+        for entry in list(os.scandir(fd)):
+            with contextlib.suppress(OSError):
+                if entry.name.endswith(".md") and entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    os.unlink(entry.name, dir_fd=fd)
+    finally:
+        os.close(fd)
+    replace_file(path, text.encode(), 0o444)

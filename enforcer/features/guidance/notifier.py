@@ -1,0 +1,120 @@
+"""Tell a process in the sandbox something, on its own standard error: that is what an agent reads."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from enforcer.core.base.text import notice_line
+from enforcer.core.policy.verdict import Verdict
+from enforcer.core.sandbox.account import Account
+from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.terminal import is_raw
+from enforcer.features.guidance import messages as lines
+from enforcer.features.guidance import stderr as stream
+
+if TYPE_CHECKING:
+    from enforcer.core.supervisor.links.socket_owner import Holders
+    from enforcer.core.supervisor.notices import Notices
+
+Then = Callable[[], object]
+
+_MAX_WRITERS = 16
+# Finding a socket's holder is a search of /proc. A flood of denials gets a tenth of the loop, after a first burst.
+_REST_FACTOR, _SEARCH_BURST_SECONDS = 10, 0.5
+_MAX_STREAMS = 1024  # that are remembered
+_MAX_TOPICS = 100  # for one stream
+
+
+class Teller:
+    """Each method calls ``then`` once the line is written or given up. Keep the process waiting until then."""
+
+    def __init__(self, loop: Loop, notices: "Notices", account: Account, init: int) -> None:
+        self._loop = loop
+        self._notices = notices
+        self._user = (account.uid, account.gid, account.groups)
+        self._init = init
+        self._holders: Holders | None = None
+        self._rested = 0.0
+        self._told: dict[Hashable, set[Hashable]] = {}
+        self._writers: dict[int, tuple[int, Then]] = {}  # by pidfd
+
+    def denied_exec(self, pid: int, path: str, verdict: Verdict, then: Then) -> None:
+        """By name, since a search of PATH tries the same program in several folders."""
+        subject = f"running {os.path.basename(path)}"
+        self.tell(pid, (subject, verdict.rule_id), lines.denial(subject, verdict), then)
+
+    def denied_host(self, pid: int, host: str, verdict: Verdict, then: Then = lambda: None) -> None:
+        """A lookup and a connection are one topic."""
+        self.tell(pid, (host, verdict.rule_id), lines.denial(f"connecting to {host or 'it'}", verdict), then)
+
+    def denied_socket(self, socket: list[Any], host: str, verdict: Verdict, then: Then) -> None:
+        """For the proxy, which knows a client by its socket; see ``Holders.any_holder``."""
+        from enforcer.core.supervisor.links.socket_owner import Holders
+
+        self._holders = self._holders or Holders(self._init)
+        pid, now = 0, time.monotonic()
+        if self._loop.running and self._rested < now + _SEARCH_BURST_SECONDS * _REST_FACTOR:
+            spent = time.thread_time()
+            pid = self._holders.any_holder(*socket)
+            self._rested = max(self._rested, now) + (time.thread_time() - spent) * _REST_FACTOR
+        if pid:
+            self.denied_host(pid, host, verdict, then)
+        else:
+            then()
+
+    def tell(self, pid: int, topic: Hashable, message: str, then: Then) -> None:
+        """A stream hears of each ``topic`` once. ``message`` holds no secret, and is escaped here."""
+        writer = 0
+        if self._loop.running and len(self._writers) < _MAX_WRITERS:
+            with contextlib.suppress(OSError):
+                writer = self._start(pid, topic, message)
+        if not writer:
+            then()
+            return
+        handle = os.pidfd_open(writer)
+        self._writers[handle] = (writer, then)
+        self._loop.watch(handle, lambda events: self._finish(handle))
+
+    def settle(self) -> None:
+        for handle in list(self._writers):
+            self._finish(handle)
+
+    def _start(self, pid: int, topic: Hashable, message: str) -> int:
+        """The pid of the child that writes, if one is needed."""
+        if (fd := stream.borrow(pid)) is None:
+            return 0
+        try:
+            own = os.path.samestat(os.fstat(fd), os.fstat(self._notices.stream))
+            wanted = not (self._notices.would_garble() if own else is_raw(fd)) and self._is_news(fd, topic)
+            if own and wanted:
+                self._notices.say(message)
+            # If the caller has just closed a socket, closing our copy would linger for as long as it chose.
+            if own or not (wanted or stat.S_ISSOCK(os.fstat(fd).st_mode)):
+                return 0
+            handed, fd = fd, -1
+            return stream.write_aside(handed, notice_line(message) * wanted, self._user)
+        finally:
+            if fd >= 0:
+                os.close(fd)
+
+    def _is_news(self, fd: int, topic: Hashable) -> bool:
+        key, status = stream.identity(fd), os.fstat(fd)
+        topics = self._told[key] = self._told.pop(key, set())
+        if len(self._told) > _MAX_STREAMS:
+            del self._told[next(iter(self._told))]
+        if stat.S_ISREG(status.st_mode) and not status.st_size:  # it has been emptied
+            topics.clear()
+        if topic in topics or len(topics) >= _MAX_TOPICS:
+            return False
+        topics.add(topic)
+        return True
+
+    def _finish(self, handle: int) -> None:
+        writer, then = self._writers.pop(handle)
+        self._loop.forget(handle)
+        os.close(handle)
+        os.waitpid(writer, 0)
+        then()

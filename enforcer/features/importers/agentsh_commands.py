@@ -1,0 +1,124 @@
+"""agentsh's command rules. Both sides take the first match, so an allow may only shrink and a denial only grow."""
+
+import re
+import warnings
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from enforcer.features.importers import globs as shapes
+from enforcer.features.importers.agentsh_files import verdict_of
+from enforcer.features.importers.document import Fields
+from enforcer.features.importers.draft import OMITTED, STRICTER, Draft
+
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[a-zA-Z-]*[:)]|.", re.DOTALL)
+_FOREIGN = re.compile(r"\[:|\{,|\(\?[a-zA-Z-]*[mxU]")  # Go and Python read these differently
+_PROGRAM = r"(?a)^[^ /]+(?: |\Z)"
+
+
+class _Rule(NamedTuple):
+    name: str
+    action: str
+    reason: str
+    commands: list[str]
+    patterns: list[str]
+
+
+def argv_regex(pattern: str) -> str | None:
+    """Go's expression over the arguments alone, as ours over the whole command line."""
+    flags = re.match(r"\(\?([is]+)\)", pattern)
+    tokens = _TOKEN.findall(re.sub(r"^\.\*(?![?*+{])", "", pattern[flags.end() :] if flags else pattern))
+    tokens = [{"$": r"\Z", r"\z": r"\Z", r"\A": "^"}.get(token, token) for token in tokens]
+    start = _PROGRAM + "(?s:.*?)"
+    if tokens[:1] == ["^"] and "^" not in tokens[1:] and "|" not in tokens:
+        start, tokens = _PROGRAM, tokens[1:]
+    elif "^" in tokens:  # "the start of the arguments" is where all of them still lie ahead
+        start = _PROGRAM + "(?=(?P<args>(?s:.*)))(?s:.*?)"
+        tokens = [r"(?=(?P=args)\Z)" if token == "^" else token for token in tokens]
+    result = f"{start}(?{flags[1] if flags else ''}:{''.join(tokens)})"
+    try:
+        with warnings.catch_warnings(action="error"):
+            re.compile(pattern.replace(r"\z", r"\Z")), re.compile(result)
+    except (re.error, OverflowError, RecursionError, Warning):
+        return None
+    return None if _FOREIGN.search(pattern) else result
+
+
+def import_commands(draft: Draft, top: Fields) -> None:
+    rules = [rule for fields in top.tables("command_rules") if (rule := _read(draft, fields))]
+    for index, rule in enumerate(rules):
+        _add(draft, rule, [later for later in rules[index + 1 :] if later.action != "deny"])
+    draft.set("meta", "default_action", "deny")
+    # Unlike the default action, a rule also refuses the command that the user starts.
+    draft.rule("rule", "default-deny-commands", "deny", reason="no rule allows it")
+
+
+def _read(draft: Draft, fields: Fields) -> _Rule | None:
+    commands = [command.strip() for command in fields.texts("commands") if command.strip()]
+    patterns = fields.texts("args_patterns")
+    if denied := fields.texts("env_deny"):
+        draft.add("env", "drop", denied)
+        draft.note(STRICTER, fields.at("env_deny"), "these variables are withheld from every program")
+    if fields.data.get("context") in (["direct", "nested"], ["nested", "direct"]):
+        fields.ignore("context")
+    name, decision = verdict_of(draft, fields)
+    action = {"allow": "allow", "approve": "ask"}.get(decision, "deny")
+    if action == "deny" and decision not in ("deny", ""):
+        draft.note(STRICTER, name, f"'{decision}' counts as deny")
+    message = fields.text("message")
+    reason = fields.text("description").strip() if not message or "{{" in message else message
+    return _Rule(name, action, reason, commands, patterns) if decision else None
+
+
+def _add(draft: Draft, rule: _Rule, later: list[_Rule]) -> None:
+    action, regexes = rule.action, [argv_regex(pattern) for pattern in rule.patterns]
+    if None in regexes:
+        effect = "allows nothing" if action == "allow" else "denies whatever the arguments are"
+        draft.note(STRICTER, rule.name, f"an args_patterns item has no equivalent, so it {effect}")
+        if action != "allow":
+            action, regexes = "deny", []
+        elif not (regexes := [regex for regex in regexes if regex]):
+            return
+    for key, values in _programs(draft, rule, action, later).items():
+        draft.rule("rule", rule.name, action, **{key: values}, argv_regex=regexes, reason=rule.reason)
+
+
+def _programs(draft: Draft, rule: _Rule, action: str, later: list[_Rule]) -> dict[str, list[str]]:
+    """By match key. A rule's keys must all hold, so each takes a rule of its own."""
+    if not rule.commands or "*" in rule.commands:
+        return {"exe": []}
+    found: dict[str, list[str]] = {}
+    for command in rule.commands:
+        wild = bool(re.search(r"[*?]|\[.+\]", command))
+        if "${" in command or ".." in command.split("/") or "\\" in command or (not wild and command[0] == "~"):
+            draft.note(OMITTED, rule.name, f"the command {command}, which is no name or path on Linux")
+            continue
+        if "/" in command and not command.startswith(("/", "**")):
+            if action == "allow":
+                draft.note(STRICTER, rule.name, f"{command} is not allowed: it depends on the caller's directory")
+                continue
+            command = command.rpartition("/")[2] or "*"
+        text = command if wild else shapes.literal("/" + command.lstrip("/"))[1:]
+        glob = "/" + text.lstrip("/") if "/" in command else "/**/" + re.sub(r"\*+", "*", text)
+        if action == "allow" and (problem := draft.glob_problem(glob)):
+            draft.note(STRICTER, rule.name, f"{command} is not allowed: {problem}")
+            continue
+        key = "exe_glob" if wild or "*" in command else "exe" if "/" in command else "exe_basename"
+        found.setdefault(key, []).append(glob if key == "exe_glob" else command)
+        if action != "allow" and any(_may_allow_respelled(each, command) for each in later):
+            found.setdefault("exe_glob", []).append(_any_case(glob))
+    return found
+
+
+def _may_allow_respelled(rule: _Rule, command: str) -> bool:
+    """agentsh ignores the case of a name, and we do not."""
+    name = command.rpartition("/")[2]
+    others = [each.rpartition("/")[2] for each in rule.commands] or ["*"]
+    alike = (other for other in others if other != name and fnmatchcase(other.lower(), name.lower()))
+    return any(alike) or any(re.search(r"[*?]|\[.+\]", other) for other in others)
+
+
+def _any_case(glob: str) -> str:
+    def either(token: re.Match[str]) -> str:
+        return "?" if len(token[0]) > 1 else f"[{token[0].lower()}{token[0].upper()}]"
+
+    return re.sub(r"(?<!\\)\[.+?\]|[A-Za-z]", either, glob)

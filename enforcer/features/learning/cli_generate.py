@@ -1,0 +1,82 @@
+"""``enforcer policy generate``."""
+
+import gc
+import os
+import re
+import sys
+
+from enforcer.api.sessions import store as catalogue
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice
+from enforcer.core.sandbox.run_context import find_site
+from enforcer.features.learning.generate.policy import Generator, Wishes
+from enforcer.features.learning.log_reader import Recording, is_path
+
+_USAGE = "ID... [--output FILE [--force]] [--name NAME] [--threshold N] [--include-blocked] [--pin]"
+_EXAMPLES = """\
+  enforcer run --learn -- make test
+  enforcer policy generate last --output ci.toml
+  enforcer policy generate 3fa9 77c0 --pin --threshold 10"""
+_MAX_THRESHOLD = 1000
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("policy generate", _USAGE, "Write a policy that allows what some sessions did.", _EXAMPLES)
+    add = parser.add_argument
+    add("sessions", metavar="ID", nargs="+", help="a session, or last")
+    add("-o", "--output", metavar="FILE", default="-", help="default: standard output")
+    add("--force", action="store_true", help="replace FILE if it exists")
+    add("--name", default="learned", help="for the heading and the rules' ids")
+    add("--threshold", metavar="N", type=int, default=5, help="grant a folder once N of its entries are used (5)")
+    add("--include-blocked", action="store_true", help="list what was denied, as comments")
+    add("--pin", action="store_true", help="add each program's SHA-256, and only_existing_programs")
+    options = parser.parse_intermixed_args(arguments)
+    if not 1 <= options.threshold <= _MAX_THRESHOLD:
+        parser.error(f"--threshold is a number from 1 to {_MAX_THRESHOLD}")
+    if not re.fullmatch(r"\w[\w .-]{0,63}", options.name):
+        parser.error("--name takes up to 64 letters, digits, spaces, dots and dashes")
+    if not options.output:
+        parser.error("--output: the value is empty")
+    sessions = {session.id: session for session in map(catalogue.find, options.sessions)}
+    gc.enable()
+    recordings = [Recording(sessions[name]) for name in sorted(sessions)]
+    workspace = recordings[0].variables.get("WORKSPACE", "")
+    usable = is_path(workspace) and os.path.isdir(workspace) and os.path.realpath(workspace) == workspace
+    site = find_site(workspace if usable else None, recordings[0].user, os.environ)
+    site = site._replace(
+        context=site.context._replace(variables=recordings[0].variables | dict(site.context.variables))
+    )
+    generator = Generator(
+        recordings, site, Wishes(options.name, options.threshold, options.include_blocked, options.pin)
+    )
+    text = generator.text().encode()
+    if options.output in ("-", "/dev/stdout"):
+        sys.stdout.buffer.write(text)
+    else:
+        _save(options.output, text, options.force)
+        notice(f"wrote {options.output}; read it, then try it with `enforcer run --audit-only --policy`")
+    for remark in generator.left_out.lines():
+        notice(f"left out: {remark}")
+    for session in (session for session in sessions.values() if session.live):
+        notice(f"session {session.id} is still running, so this is only what it has done so far")
+    return 0
+
+
+def _save(path: str, text: bytes, force: bool) -> None:
+    """The name is never followed: it is often in the workspace, where the run could plant a link."""
+    if force and os.path.exists(path) and not (os.path.isfile(path) or os.path.islink(path)):
+        raise EnforcerError(f"--output: {path} is not a regular file; - is standard output")
+    written = os.path.join(os.path.dirname(path), f".enforcer-{os.urandom(6).hex()}") if force else path
+    made = False
+    try:
+        with open(written, "xb") as file:
+            made = True
+            file.write(text)
+        os.replace(written, path)
+    except FileExistsError:
+        raise EnforcerError(f"--output: {path} exists; choose another name, or replace it with --force") from None
+    except OSError as error:
+        if made:
+            os.unlink(written)
+        raise EnforcerError(f"--output: cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,40 @@
+"""Fold paths into the trees that hold them, in bounded memory and whatever their order."""
+
+from collections.abc import Callable
+
+from enforcer.core.base import paths
+
+MAX_ENTRIES = 2000
+
+
+class Folder:
+    """A directory stands for its contents once ``threshold`` of its entries have been used."""
+
+    def __init__(self, threshold: int, may_fold: Callable[[str], bool]) -> None:
+        self.entries: set[str] = set()
+        self._threshold = threshold
+        self._may_fold = may_fold
+        self._used: dict[str, set[str]] = {}
+
+    def covering(self, path: str) -> str | None:
+        return paths.nearest(path, self.entries)
+
+    def add(self, path: str) -> bool:
+        """False if there is no room for it."""
+        if self.covering(path):
+            return True
+        room = len(self.entries) < MAX_ENTRIES
+        widest = below = path
+        while below != "/" and self._may_fold(above := paths.parent(below)):
+            if room or above in self._used:
+                used = self._used.setdefault(above, set())
+                used.add(paths.base(below))
+                widest = above if len(used) >= self._threshold else widest
+            below = above
+        if widest in self._used:
+            self.entries = {entry for entry in self.entries if not paths.within(entry, widest)}
+            self._used = {folder: used for folder, used in self._used.items() if not paths.within(folder, widest)}
+        elif not room:
+            return False
+        self.entries.add(widest)
+        return True

@@ -1,0 +1,21 @@
+"""What a generated policy has to say in comments."""
+
+from enforcer.core.base.text import printable, shorten
+
+
+class Remarks:
+    """Keeps those that sort first, so the result does not depend on their order."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._kept: set[str] = set()
+        self._more = False
+
+    def add(self, remark: str) -> None:
+        self._kept.add(printable(shorten(remark, 300)))
+        if len(self._kept) > self._limit:
+            self._kept.remove(max(self._kept))
+            self._more = True
+
+    def lines(self) -> list[str]:
+        return sorted(self._kept) + ["and more"] * self._more

@@ -1,0 +1,81 @@
+"""Turn hostile paths and arguments into globs and patterns that mean those and nothing else."""
+
+import re
+
+from enforcer.core.base import paths
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.redaction import REDACTED
+from enforcer.features.learning.log_reader import ANCHORS
+
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+_MAX_WRITTEN = 1000
+# What mktemp, Python and gcc make up; any word that mixes cases or digits as no name does; a pid or a time.
+_RANDOM = re.compile(
+    r"(?<=^tmp\.)\w{6,}|(?<=^tmp)\w{6,}|(?<=^cc)[A-Za-z0-9]{6}(?=\.|$)|(?<=^enforcer-)[0-9a-f]{12}"
+    r"|(?<![A-Za-z0-9])(?!^tmp\w{6}|^cc[A-Za-z0-9]{6}(?:\.|$)|[A-Z]?[a-z]+\d*(?![A-Za-z0-9]))[A-Za-z0-9]{6,}"
+    r"|(?<=[-.])\d+(?![A-Za-z0-9])|\d{3,}",
+    re.ASCII,
+)
+
+
+def can_be_written(path: str) -> bool:
+    """A policy is UTF-8. A wildcard in place of other bytes would be widened to the whole folder."""
+    return len(path) <= _MAX_WRITTEN and REDACTED not in path and not any("\ud800" <= c <= "\udfff" for c in path)
+
+
+def temporary_folder(path: str) -> str | None:
+    return paths.nearest(paths.parent(path), TEMPORARY_FOLDERS)
+
+
+class Speller:
+    def __init__(self, context: Context) -> None:
+        found = [(how(context.variables[name]), name) for name in ANCHORS for how in (context.resolve, str)]
+        self._anchors = sorted((each for each in found if each[0] != "/"), key=lambda each: -len(each[0]))
+
+    def split(self, path: str) -> tuple[str, str]:
+        """The variable that stands for its start, if one does, and the rest."""
+        tree, name = next((each for each in self._anchors if paths.within(path, each[0])), ("", ""))
+        return f"${{{name}}}" * bool(name), path[len(tree) :]
+
+    def literal(self, path: str) -> str | None:
+        """For a key that takes a path. None if only a glob can say it."""
+        start, rest = self.split(path)
+        return None if "*" in rest or "${" in rest else start + rest
+
+    def glob(self, path: str, general: bool = False) -> str:
+        """With ``general``, what looks made up in each name becomes a wildcard."""
+        start, rest = self.split(path)
+        names = (_RANDOM.split(name) if general else [name] for name in rest.split("/"))
+        return start + "/".join(_with_wildcards(_without_gaps(pieces)) for pieces in names)
+
+    def argument(self, word: str) -> str:
+        """A pattern for one argument. It can hold no variable, so any one path stands for the workspace or home."""
+        flag, slash, path = word.partition("/")
+        if not slash or (flag and not flag.startswith("-")) or ":" in word:
+            return "[^ ]+".join(map(escape, word.split(REDACTED)))
+        start, rest = self.split(path := slash + path)
+        spaces = path[: len(path) - len(rest)].count(" ")
+        head = ("/[^ ]+" + f"( [^ /-][^ ]*){{0,{spaces}}}" * bool(spaces)) * bool(start)
+        general = not start and temporary_folder(path)
+        names = (_without_gaps(_RANDOM.split(name)) if general else [name] for name in rest.split("/"))
+        return escape(flag) + head + "/".join(r"\w+".join(map(escape, pieces)) for pieces in names)
+
+
+def _with_wildcards(pieces: list[str]) -> str:
+    """Only a number is cut from the end of a word, and ``s*`` would take in other words."""
+    numbered = (re.search(r"[A-Za-z]\Z", piece) and piece not in ("tmp", "cc") for piece in pieces[:-1])
+    gaps = ["[0-9]*" if each else "*" for each in numbered]
+    return "".join(globs.quote(piece) + gap for piece, gap in zip(pieces, [*gaps, ""], strict=True))
+
+
+def _without_gaps(pieces: list[str]) -> list[str]:
+    """Two wildcards side by side would cross directories."""
+    return [piece for at, piece in enumerate(pieces) if piece or at in (0, len(pieces) - 1)]
+
+
+def escape(word: str) -> str:
+    return "".join(
+        f"\\U{ord(char):08x}" if not char.isprintable() else "\\" * (char in r"\.^$*+?{}[]()|") + char for char in word
+    )

@@ -1,0 +1,58 @@
+"""What a generated policy takes over from the policies that the runs had: their profiles, denials and variables."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, SOCKETS
+from enforcer.core.policy.load.selection import DEFAULT_PROFILE
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.features.learning.generate.comments import Remarks
+from enforcer.features.learning.log_reader import Recording
+
+_CARRIED = {
+    "filesystem": (*LIMIT_KEYS, SOCKETS, "private_tmp"),
+    "env": ("pass", "drop", "set"),
+    "network": ("denied_hosts", "published_ports"),
+    "syscalls": ("allow", "deny"),
+}
+# Learning replaces these.
+_REPLACED = {
+    "meta": ("version", "extends", "default_action", "only_existing_programs"),
+    "filesystem": (*GRANT_KEYS, "mode"),
+    "network": ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "private_hosts", "block", "block_all"),
+}
+
+
+class Inheritance(NamedTuple):
+    profiles: list[str]
+    sections: dict[str, dict[str, Any]]
+
+
+def inherit(recordings: Sequence[Recording], left_out: Remarks) -> Inheritance:
+    sources = [source for recording in recordings for source in recording.sources]
+    profiles = [source["name"].removeprefix("profile ") for source in sources if source["rank"] == BUILT_IN]
+    profiles += [DEFAULT_PROFILE] * any(not recording.sources for recording in recordings)
+    # Connected is balanced with every host, and balanced extends strict.
+    implied = {"connected", *["strict"] * (DEFAULT_PROFILE in profiles)}
+    sections: dict[str, dict[str, Any]] = {name: {} for name in _CARRIED}
+    for source in (source for source in sources if source["rank"] != BUILT_IN):
+        for name in source["withheld"]:
+            left_out.add(f"the value of {name}, which a session does not store: give it with --env")
+        for name, section in source["data"].items():
+            for key, value in section.items() if isinstance(section, dict) and name != "rule" else ():
+                if key in _CARRIED.get(name, ()):
+                    _join(sections[name], key, value)
+                elif key not in _REPLACED.get(name, ()):
+                    left_out.add(f"{name}.{key} of {source['name']}: copy it here if it should hold")
+            if isinstance(section, list) and (name != "rule" or any(each["action"] != "allow" for each in section)):
+                left_out.add(f"[[{name}]] of {source['name']}: copy what should hold")
+    return Inheritance([name for name in dict.fromkeys(profiles) if name not in implied], sections)
+
+
+def _join(section: dict[str, Any], key: str, value: Any) -> None:
+    if isinstance(value, bool):
+        section[key] = value
+    elif isinstance(value, dict):
+        section |= {key: section.get(key, {}) | value} if value else {}
+    else:
+        section[key] = list(dict.fromkeys([*section.get(key, ()), *(value if isinstance(value, list) else [value])]))

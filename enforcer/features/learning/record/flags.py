@@ -1,0 +1,62 @@
+"""``run --learn`` and ``run --audit-only``."""
+
+import contextlib
+import os
+
+from enforcer.api.load import Loaded
+from enforcer.core.base.text import notice
+from enforcer.core.linux import procfs
+from enforcer.core.plan.network import DNS_PORT, MAX_LOCAL_PORTS, TRANSPARENT_PORT
+from enforcer.core.policy.match.hosts import is_local
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.section import PROXY_PORT, Network
+from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, Site
+from enforcer.features.learning.record.permissive import LEARN, loosen
+
+_LISTEN = b"0A"
+# As /proc/net spells them: any address, and the loopback's.
+_REACHABLE = (b"0" * 8, b"0100007F", b"0" * 32, b"0" * 24 + b"01000000", b"0" * 16 + b"FFFF00000100007F")
+
+
+def begin_trial(loaded: Loaded, mode: str) -> Loaded:
+    """The warnings go out whatever ``--quiet`` says."""
+    context, oversight = loaded.site.context, loaded.policy.oversight
+    draft = oversight.own if oversight else loaded.policy
+    # The host's /tmp would hold a cache that any user can have planted.
+    private_tmp = draft.files.private_tmp and context.variables[SANDBOX_CACHE] == HOMELESS_CACHE
+    policy = loosen(draft, mode, context, _host_ports(draft.network or Network()), private_tmp)
+    if context.govern:
+        policy = context.govern(policy, context)
+    if mode == LEARN:
+        notice("LEARNING, NOT ENFORCING: every program, file and host is allowed and recorded, unless denied by name")
+    else:
+        notice("AUDIT ONLY, NOT ENFORCING: what the policy denies is allowed and logged, credentials included")
+        if unjudged := _unjudged(draft, loaded.site):
+            notice(f"neither enforced nor logged: {'; '.join(unjudged)}")
+    if oversight and oversight.ceiling:
+        notice("the machine's mandate is enforced all the same")
+    return loaded._replace(policy=policy)
+
+
+def _unjudged(draft: Policy, site: Site) -> list[str]:
+    withheld = draft.environment.apply(site.environment)[1]
+    return [
+        *["[limits]"] * any(draft.limits),
+        *["syscalls.deny"] * bool(draft.denied_syscalls - BUILT_IN_DENIALS),
+        *[f"env.drop, which would withhold {', '.join(withheld)}"] * bool(withheld),
+    ]
+
+
+def _host_ports(network: Network) -> list[int]:
+    """Where the host's loopback has a server now. Each port needs a listener of its own in the sandbox."""
+    ports: set[int] = set()
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError):
+            for row in map(bytes.split, procfs.read(f"/proc/{os.getpid()}/net/{table}").splitlines()[1:]):
+                address, _, port = row[1].partition(b":")
+                if row[3] == _LISTEN and address in _REACHABLE:
+                    ports.add(int(port, 16))
+    ports -= {DNS_PORT, TRANSPARENT_PORT, network.proxy_port or PROXY_PORT, *network.published_ports}
+    ports -= {route.upstream.port for route in network.routes if is_local(route.upstream.host)}
+    return sorted(ports)[: max(0, MAX_LOCAL_PORTS - len(network.loopback_ports) - len(network.rules))]

@@ -1,0 +1,123 @@
+"""Record what a learning or trial run does, and under ``--audit-only`` what its draft would have said."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from enforcer.core.audit.summary import Summary
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base import paths
+from enforcer.core.linux import process, procfs
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.files.path_rules import EXECUTE
+from enforcer.core.policy.match.hosts import join_port
+from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
+from enforcer.core.sandbox.command import Command
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.scan.own_files import guide_folder, trust_folder
+from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.supervisor.exec.decider import ExecDecider
+from enforcer.core.supervisor.exec.loaded_files import exec_files, is_new
+from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
+from enforcer.core.supervisor.loop import Task
+from enforcer.features.learning.record.permissive import AUDIT_ONLY, Trial
+from enforcer.features.learning.record.shadow_files import TMP, Access, file_denial
+from enforcer.features.learning.record.shadow_hosts import DraftHosts
+
+_MAX_REMEMBERED = 100_000
+
+
+class Witness:
+    """Make it before the command starts."""
+
+    def __init__(self, trial: Trial, plan: Plan, site: Site, command: Command, init: int, log: AuditLog) -> None:
+        self._launched = paths.resolve(os.path.join(command.cwd, command.program))
+        self._mode, self._log = trial.mode, log
+        self._would = Summary()
+        self._recorded = Verdict(ALLOW, f"<{trial.mode}>", "recorded, not enforced")
+        self._started_ns = process.file_clock_ns()
+        self._executed: set[int] = set()
+        # What the enforcer itself gives to every run, under a name that changes.
+        self._given = [paths.resolve(folder(site.places)) for folder in (guide_folder, trust_folder)]
+        self._in_tmp: frozenset[str] = frozenset()
+        with contextlib.suppress(OSError):
+            self._in_tmp = frozenset(os.listdir(TMP)) - {paths.base(plan.survey.temporary)}
+        self._draft: Plan | None = None
+        self._decider: ExecDecider | None = None
+        self._hosts: DraftHosts | None = None
+        if trial.mode == AUDIT_ONLY:
+            draft, search_path = trial.draft, command.environment.get("PATH", "")
+            self._draft = plan_here(draft, site, plan.host)
+            self._decider = ExecDecider(draft, search_path, site.account.uid, init) if draft.restricts_exec else None
+            self._hosts = DraftHosts(draft.network, search_path) if draft.network else None
+            log.on_verdict = self._on_verdict
+
+    @property
+    def would_deny(self) -> int:
+        return self._would.counts[DENY]
+
+    def closing_lines(self) -> list[str]:
+        session = self._log.session
+        if self._mode != AUDIT_ONLY:
+            return [f"LEARNED, NOT ENFORCED: `enforcer policy generate {session}` writes a policy for this run"]
+        head = f"AUDIT ONLY, NOT ENFORCED: {self.would_deny} would have been denied"
+        return [
+            head + f"; `enforcer log --denied {session}` lists them" * bool(self.would_deny),
+            *self._would.lines("")[1:],
+        ]
+
+    def accessed(self, thread: int, access: str, path: str, op: str, directory: bool) -> None:
+        """The broker reports each once."""
+        if not paths.within_any(path, self._given):
+            self._file(Access(access, path, op, directory), self._caller(*procfs.describe(thread)))
+
+    def executing(self, lookup: Lookup, found: Found, argv: list[str], pid: int, caller: int) -> Task[None]:
+        """``caller`` is 0 for the command itself. Nothing that goes wrong here may refuse the exec."""
+        who = self._caller(pid, found.asked or found.resolved, argv)
+        with contextlib.suppress(OSError):
+            for file in exec_files(lookup, found, argv):
+                new = is_new(file, self._started_ns)
+                if (key := hash((file.resolved, new))) not in self._executed:
+                    if len(self._executed) >= _MAX_REMEMBERED:
+                        self._executed.clear()
+                    self._executed.add(key)
+                    self._file(Access(EXECUTE, file.resolved, "execve"), who | ({"new": True} if new else {}))
+        if self._decider:
+            with contextlib.suppress(OSError):
+                verdict = yield from self._decider.decide(lookup, found, argv, caller, launch=not caller)
+                if not verdict.allowed:
+                    subject = " ".join(["exec", paths.base(who["exe"]), *who["argv"][1:21]])[:200]
+                    self._object("execve", verdict, subject, who)
+
+    def _caller(self, pid: int, exe: str, argv: list[str]) -> dict[str, Any]:
+        exe, *argv = self._log.redactor.argv([exe, *argv])
+        return {"pid": pid, "exe": exe, "argv": argv}
+
+    def _file(self, seen: Access, who: dict[str, Any]) -> None:
+        top = seen.path.removeprefix(f"{TMP}/").partition("/")[0]
+        seen = seen._replace(shared=top in self._in_tmp)
+        path = self._log.redactor.text(seen.path)
+        fields = who | {"op": seen.op, "path": path, "access": seen.access}
+        fields |= {key: True for key in ("directory", "shared") if getattr(seen, key)}
+        # A linker's arguments would be repeated for each of its files, and the exec's own line has them.
+        self._log.verdict("file", self._recorded, "", fields | {"argv": []})
+        if (
+            self._draft
+            and not path.startswith("/memfd:")
+            and (denial := file_denial(self._draft, seen, self._launched))
+        ):
+            self._object("file", denial, f"{seen.access} {path}", fields)
+
+    def _on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, Any]) -> None:
+        if name not in ("dns", "net") or not verdict.allowed or not self._hosts:
+            return
+        if denial := self._hosts.denial({**fields, "rule_id": verdict.rule_id}):
+            place = join_port(fields["host"], fields.get("port"))
+            self._object(name, denial, f"{'look up' if name == 'dns' else 'connect'} {place}", fields)
+
+    def _object(self, kind: str, verdict: Verdict, subject: str, fields: Mapping[str, Any]) -> None:
+        reason, remedy = self._log.redactor.argv([verdict.reason, verdict.remedy])
+        self._would.count(Verdict(verdict.action, verdict.rule_id, reason, remedy), subject)
+        said = {"action": f"would_{verdict.action}", "rule_id": verdict.rule_id, "reason": reason, "remedy": remedy}
+        self._log.event("trial", {**said, "of": kind, "subject": subject, "pid": 0, "exe": "", "argv": [], **fields})

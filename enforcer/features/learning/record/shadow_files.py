@@ -1,0 +1,65 @@
+"""Ask a plan that is not in force about what a run did."""
+
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.text import shell_word
+from enforcer.core.git import layout as git_layout
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.files.path_rules import EXECUTE
+from enforcer.core.plan.files.view import SCRATCH
+from enforcer.core.policy.files.rules import READ, WRITE
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict
+
+CREATE, REMOVE = "create", "remove"  # these change the folder too
+ACCESSES = (READ, WRITE, CREATE, REMOVE, EXECUTE)
+TMP = "/tmp"
+
+
+class Access(NamedTuple):
+    access: str
+    path: str
+    op: str = "open"
+    directory: bool = False
+    shared: bool = False  # it lies in an entry of the host's /tmp that was there before the run
+
+    @property
+    def changes(self) -> bool:
+        return self.access in (WRITE, CREATE, REMOVE)
+
+
+def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
+    """``launched`` is the command's own file, which a run is granted, as it is a listing of /dev."""
+    rules, path = plan.rules, seen.path
+    if seen.changes and rules.redirects and rules.redirects.match(path):
+        return None if (verdict := rules.judge(WRITE, path, seen.directory)).allowed else verdict
+    if seen.changes and _is_gits_own_work(plan, seen):
+        return rules.ungranted(WRITE, path, seen.directory)
+    denial = rules.denial(WRITE if seen.changes else seen.access, path, seen.directory)
+    if (denial is None or denial.rule_id == DEFAULT_RULE) and _is_a_save(plan, seen):
+        return None
+    if path in (launched, "/dev") and not seen.changes and plan.policy.files.bootstrap_reads:
+        return denial if denial and denial.rule_id != DEFAULT_RULE else None
+    if not (plan.policy.files.private_tmp and paths.within(path, TMP)):
+        return denial
+    if not seen.shared or (seen.changes and paths.parent(path) == TMP):  # it would have been the run's own
+        return denial if denial and denial.rule_id != DEFAULT_RULE else None
+    if denial is None and rules.view.mount_at(path).kind == SCRATCH:
+        flag = f"{'--allow' if seen.changes else '--read'} {shell_word(globs.quote(path))}"
+        return Verdict(DENY, DEFAULT_RULE, f"{path} is the host's, and the run's /tmp is private", flag)
+    return denial
+
+
+def _is_a_save(plan: Plan, seen: Access) -> bool:
+    """The broker serves the temporary file beside one that is granted without its folder."""
+    folder, name = paths.parent(seen.path), paths.base(seen.path)
+    return seen.changes and any(
+        paths.parent(saved) == folder and paths.base(saved) in name for saved in plan.brokering.saves
+    )
+
+
+def _is_gits_own_work(plan: Plan, seen: Access) -> bool:
+    """The broker judges these by their content, which no log holds."""
+    in_place = seen.op == "open" and git_layout.role(seen.path) == git_layout.CONFIG
+    return not in_place and plan.rules.is_scaffolding(seen.path, seen.directory)

@@ -1,0 +1,78 @@
+"""Send a patch to every run of a session, and print what became of it."""
+
+import argparse
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from enforcer.api.sessions import client
+from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions.store import Session
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice, printable
+from enforcer.core.supervisor.control.protocol import Message
+from enforcer.features.approvals.cli.totp import read_code
+
+_PATIENCE_SECONDS = 300  # the kernel's automaton may have to be compiled
+_WORST_FIRST = ("rejected", "pending_restart", "applied", "unchanged")
+
+
+def add_patch_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
+    parser.add_argument("--code", default="", help="from your authenticator, if the policy wants one")
+    parser.add_argument("--json", action="store_true", help="print each axis's answer as JSON")
+
+
+def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patch", text: str = "") -> int:
+    session = catalogue.find(options.session)
+    numbers, code = [run.number for run in session.running()], options.code
+    if not code and sys.stdin.isatty() and client.request(session.folder, numbers[0], "status").get("needs_code"):
+        code = read_code()
+    patch = {"name": name, "text": text, "data": json.loads(json.dumps(data, default=str)), "code": code}
+    answers = _ask(session, numbers, patch | {"trial": True}) if options.dry_run or len(numbers) > 1 else []
+    if not options.dry_run and not any(map(_is_rejected, answers)):
+        answers = _ask(session, numbers, patch)
+    axes = {
+        axis: min((each["axes"][axis] for each in answers), key=lambda each: _WORST_FIRST.index(each["status"]))
+        for axis in answers[0]["axes"]
+    }
+    notes = list(dict.fromkeys(note for each in answers for note in each["notes"]))
+    if options.json:
+        print(json.dumps({"session": session.id, "dry_run": options.dry_run, "axes": axes, "notes": notes}))
+    else:
+        for axis, result in axes.items():
+            print(printable(f"{axis:10} {result['status']:16} {result['detail']}".rstrip()), flush=True)
+        if any(result["status"] == "pending_restart" for result in axes.values()) and not options.dry_run:
+            notes.append(f"what is pending holds from the next `enforcer run --session {session.id}`")
+        for note in notes + ["this was a dry run, and nothing has changed"] * options.dry_run:
+            notice(note)
+    return int(any(map(_is_rejected, answers)))
+
+
+def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
+    """The first run to answer stores the session's policy."""
+    answers: list[Message] = []
+    missed = set()
+    for number in numbers:
+        try:
+            answers.append(
+                client.request(session.folder, number, "patch", patch | {"store": not answers}, _PATIENCE_SECONDS)
+            )
+        except client.GoneError:
+            missed.add(number)
+    if not answers:
+        raise EnforcerError(f"session {session.id} has ended, or has no control socket")
+    now = catalogue.read(session.folder) if missed else None
+    return answers + [_unreached(run.number, answers[0]) for run in (now.live if now else ()) if run.number in missed]
+
+
+def _unreached(number: int, other: Message) -> Message:
+    """The answer for a run that goes on under the old policy."""
+    waits = {"status": "pending_restart", "detail": f"run {number} is still starting, or has no control socket"}
+    axes = {axis: waits if each["status"] == "applied" else each for axis, each in other["axes"].items()}
+    return {"axes": axes, "notes": []}
+
+
+def _is_rejected(answer: Message) -> bool:
+    return any(result["status"] == "rejected" for result in answer["axes"].values())

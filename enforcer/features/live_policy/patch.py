@@ -1,0 +1,161 @@
+"""Change a policy by changing its sources. What a patch does not mention keeps its meaning."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.text import shorten
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.table import BUILT_IN, Source, Table
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.hosts import HostPattern, parse_pattern
+from enforcer.core.policy.model import Policy, merge
+from enforcer.features.live_policy.patch_notes import in_vain
+
+Address = tuple[str, ...]  # of a list: its section, if it has one, and its key
+
+REMOVE = "remove"  # the table, in a patch, of what to take out
+_RULES: tuple[Address, ...] = (("rule",), ("network", "rule"))
+_GLOBS = ("read_globs", "write_globs", "allow_globs", "deny_globs", "protect_globs", "noexec_globs", "unix_sockets")
+_HOSTS = ("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts")
+_LISTS = {"filesystem": _GLOBS, "network": (*_HOSTS, "allowed_cidrs", "allowed_local_ports")}
+_PLAIN = tuple((section, key) for section, keys in _LISTS.items() for key in keys)
+_ANYWHERE = HostPattern("*", None)
+
+
+class Patched(NamedTuple):
+    policy: Policy
+    notes: list[str]  # on what was asked for and changes nothing
+
+
+def patched(policy: Policy, patch: Source, context: Context) -> Patched:
+    """``patch`` has the shape of a policy, and so has its ``remove`` table, in which a rule is given by its id."""
+    top, notes = Table(patch, patch.data), list[str]()
+    if (meta := top.table("meta")) and "extends" in meta.data:
+        raise meta.error("extends", "a patch cannot extend; write the rules in it")
+    data = {key: copy.deepcopy(value) for key, value in patch.data.items() if key != REMOVE}
+    addition = patch._replace(data=data, rank=len(policy.sources) + 1)
+    # As it was written, so that a mistake is reported at its line.
+    merge([*policy.sources, addition], context)
+    sources = list(policy.sources)
+    for address, item in _removals(top, context):
+        if not _remove(sources, address, item, context):
+            notes.append(f"{'.'.join(address)} has no '{shorten(str(item))}' to remove")
+    for address in _PLAIN:
+        present = {_meaning(address, item, context) for source in sources for item in _items(source.data, address)}
+        _keep(
+            data, address, [each for each in _items(data, address) if _meaning(address, each, context) not in present]
+        )
+    for address in _RULES:
+        _put_first(sources, data, address, context)
+    own = policy.oversight.own if policy.oversight else policy
+    _spare_the_open(own, data, notes)
+    if sources != list(policy.sources) or data:
+        _pin_exec_default(own, sources, data)
+        _pin_open_network(own, data, patch.data)
+    result = merge([*sources, *[addition] * bool(data)], context)
+    asked, unwanted = partial(_items, patch.data), partial(_items, patch.data.get(REMOVE, {}))
+    return Patched(result, [*notes, *in_vain(result, asked, unwanted, context)])
+
+
+def _removals(top: Table, context: Context) -> Iterator[tuple[Address, Any]]:
+    if (table := top.table(REMOVE)) is None:
+        return
+    yield from ((("rule",), name) for name in table.only(("rule", *_LISTS)).values("rule", str))
+    for name, keys in _LISTS.items():
+        if section := table.table(name):
+            for key in section.only((*keys, *["rule"] * (name == "network"))).data:
+                address, kind = (name, key), int if key.endswith("ports") else str
+                section.each(key, lambda item, at=address: _meaning(at, item, context), kind)  # type: ignore[misc]
+                yield from ((address, item) for item in section.values(key, kind))
+
+
+def _items(data: Mapping[str, Any], address: Address) -> list[Any]:
+    found = (data.get(address[0], {}) if len(address) > 1 else data).get(address[-1], [])
+    return found if isinstance(found, list) else [found]
+
+
+def _meaning(address: Address, item: Any, context: Context) -> Any:
+    """The same for every spelling."""
+    if address in _RULES:
+        return item if isinstance(item, str) else item.get("id", item.get("name"))
+    if address[-1] in _GLOBS:
+        return item if item in context.lists else tuple(each[2:] for each in globs.parse(item, context))
+    return parse_pattern(item) if address[-1] in _HOSTS else item
+
+
+def _keep(data: dict[str, Any], address: Address, items: list[Any]) -> None:
+    """Leave only these in the patch, and drop a list or a section that this empties."""
+    if items != _items(data, address):
+        holder = data[address[0]] if len(address) > 1 else data
+        holder[address[-1]] = items
+        if not items:
+            del holder[address[-1]]
+            if len(address) > 1 and not holder:
+                del data[address[0]]
+
+
+def _remove(sources: list[Source], address: Address, item: Any, context: Context) -> bool:
+    found, unwanted = False, _meaning(address, item, context)
+    for index, source in enumerate(sources):
+        held = _items(source.data, address)
+        kept = [each for each in held if _meaning(address, each, context) != unwanted]
+        if kept == held:
+            continue
+        if source.rank == BUILT_IN:
+            raise PolicyError(
+                f"'{shorten(str(item))}' belongs to {source.name}, which stays whole; add a denial instead"
+            )
+        changed = {address[0]: {**source.data[address[0]], address[1]: kept} if len(address) > 1 else kept}
+        found, sources[index] = True, source._replace(data={**source.data, **changed})
+    return found
+
+
+def _put_first(sources: list[Source], data: dict[str, Any], address: Address, context: Context) -> None:
+    """A patch's rules go ahead of all others, and take the place of those with their ids."""
+    wanted = _items(data, address)
+    ordered = [rule for source in reversed(sources) for rule in _items(source.data, address)]
+    if all(rule in ordered for rule in wanted) and (
+        ordered[: len(wanted)] == wanted
+        or len({rule["action"] for rule in ordered[: max(map(ordered.index, wanted)) + 1]}) == 1
+    ):
+        _keep(data, address, [])
+        return
+    first = next((index for index, source in enumerate(sources) if source.rank != BUILT_IN), len(sources))
+    own = sources[first:]
+    for rule in wanted:
+        _remove(own, address, rule, context)
+    sources[first:] = own
+
+
+def _spare_the_open(policy: Policy, data: dict[str, Any], notes: list[str]) -> None:
+    """A grant would make the block that closes everything else, which nobody means by adding one."""
+    if not policy.files.confined and (granting := data.get("filesystem", {}).keys() & set(_GLOBS[:3])):
+        notes.append("files are open already, so there is nothing to grant")
+        for key in granting:
+            _keep(data, ("filesystem", key), [])
+    if policy.network is None and data.get("network", {}).keys() == {"allowed_hosts"}:
+        notes.append("the run has the host's network, so there is nothing to allow")
+        del data["network"]
+
+
+def _pin_exec_default(policy: Policy, sources: Sequence[Source], data: dict[str, Any]) -> None:
+    """Unless it is stated, it follows from whether there are rules, and it must not turn over by the way."""
+    stated = any("default_action" in each.get("meta", {}) for each in (*(source.data for source in sources), data))
+    if not stated and (data.get("rule") or tuple(sources) != policy.sources):
+        data.setdefault("meta", {})["default_action"] = policy.default_action
+
+
+def _pin_open_network(policy: Policy, data: dict[str, Any], asked: Mapping[str, Any]) -> None:
+    """Nor may the first allowed host, or the first rule, close a network that was open without saying so."""
+    address = ("network", "allowed_hosts")
+    if policy.network is None:
+        implied = "network" in data and data["network"].keys().isdisjoint(("allowed_hosts", "default_action"))
+    else:
+        listed = any(_items(source.data, address) for source in policy.sources)
+        touched = "network" in data or "network" in asked.get(REMOVE, {})
+        implied = touched and not listed and _ANYWHERE in policy.network.allowed_hosts
+    if implied:
+        data.setdefault("network", {})["allowed_hosts"] = ["*", *_items(data, address)]

@@ -1,0 +1,50 @@
+"""Read a policy again during a run, without letting what the sandbox has done since steer its paths."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.plan.build import Plan
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.model import merge
+from enforcer.core.sandbox.run_context import Site
+
+
+class SettledPaths:
+    """A path keeps the meaning that it had at launch. A new one may cross no link that a sandbox could have made."""
+
+    def __init__(self, plan: Plan, site: Site, started_ns: int) -> None:
+        self._writable = plan.survey.writable
+        self._uid = site.account.uid
+        self._started_ns = started_ns
+        self._at_launch = site.context.resolve  # which remembers
+        self._known: dict[str, str] = {}
+        patterns = [pattern for group in plan.policy.files.patterns.values() for pattern in group]
+        listed = {word: [each.spelled for each in patterns if each.text == word] for word in site.context.lists}
+        lists: dict[str, Callable[[], list[str]]] = {
+            word: partial(list, dict.fromkeys(found)) for word, found in listed.items()
+        }
+        routes = set(plan.policy.secrets)
+        base = site.context._replace(lists=lists, is_kept=lambda secret: secret in routes)
+        self.launched = merge(plan.policy.sources, base._replace(resolve=self._remember))
+        self.context: Context = base._replace(resolve=self._resolve)
+        self.site = site._replace(context=base._replace(resolve=self._remember))  # to survey with
+
+    def _remember(self, path: str) -> str:
+        if path not in self._known:
+            self._known[path] = self._at_launch(path)
+        return self._known[path]
+
+    def _resolve(self, path: str) -> str:
+        if path not in self._known:
+            self._known[path] = paths.trace(path, self._read_link).path
+        return self._known[path]
+
+    def _read_link(self, path: str) -> str | None:
+        if (target := paths.link_target(path)) is not None and paths.within_any(path, self._writable):
+            status = os.lstat(path)
+            if status.st_uid == self._uid or status.st_ctime_ns >= self._started_ns:
+                raise PolicyError(f"{path} is a symlink that the sandbox could have planted; name its target instead")
+        return target

@@ -1,0 +1,80 @@
+"""How far the file rules of a run can follow a new policy.
+
+Mounts and Landlock are fixed at launch. So the rules change only where the LSM or the broker judges every open,
+and they widen only as far as those two leave room.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.host import LANDLOCK
+from enforcer.core.plan.scan import PRIVATE
+from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, PROTECT, WRITE, Files
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.match.globs import Pattern
+
+_MOUNTED = ("/dev", "/proc", "/run", "/sys")  # what the sandbox sees there is not the host's
+STATIC_HERE = "mounts and Landlock hold this run's file rules; --exact or BPF LSM lets them change"
+
+
+class Amendment(NamedTuple):
+    files: Files  # to be in force
+    granted: list[tuple[str, Pattern]]  # beyond those of the launch, each with its key
+    waiting: list[str]
+
+
+def meaning(pattern: Pattern) -> object:
+    """Ranks count sources, and so shift as patches come."""
+    return pattern._replace(rank=int(pattern.rank != BUILT_IN))
+
+
+def is_amendable(plan: Plan) -> bool:
+    brokering = plan.brokering
+    return brokering.everything or (brokering.in_kernel and brokering.attributes)
+
+
+def amendment(plan: Plan, launched: Files, wanted: Files) -> Amendment:
+    """``launched`` is the plan's own, read the same way as ``wanted``."""
+    settings = (key for key in Files._fields if key != "patterns")
+    waiting = [
+        f"filesystem: {key} is fixed at launch" for key in settings if getattr(launched, key) != getattr(wanted, key)
+    ]
+    patterns, granted = {}, []
+    for key, held in plan.policy.files.patterns.items():
+        now, then = wanted.patterns[key], launched.patterns[key]
+        added, removed = _beyond(now, then), _beyond(then, now)
+        if key in GRANT_KEYS:
+            obstacles = {each: _fixed_place(plan, each) for each in removed}
+            obstacles |= {each: _fixed_place(plan, each) or _beyond_bounds(plan, key, each) for each in added}
+            granted += [(key, each) for each in added if not obstacles[each]]
+        else:
+            # A profile's patterns come and go with the trees that are granted. One that is left over does no harm.
+            removed = [each for each in removed if each.rank != BUILT_IN]
+            tighter = [
+                each for each in added if key in (HIDE, PROTECT) and (each.rank == BUILT_IN or not each.exception)
+            ]
+            obstacles = {each: "" if each in tighter else f"{key} is mounted at launch" for each in (*added, *removed)}
+        waiting += [f"{each.text}: {obstacle}" for each, obstacle in obstacles.items() if obstacle]
+        kept = (each for each in held if each not in removed or obstacles[each])
+        patterns[key] = (*kept, *(each for each in added if not obstacles[each]))
+    return Amendment(plan.policy.files._replace(patterns=patterns), granted, list(dict.fromkeys(waiting)))
+
+
+def _beyond(patterns: Iterable[Pattern], others: Iterable[Pattern]) -> list[Pattern]:
+    known = set(map(meaning, others))
+    return [each for each in patterns if meaning(each) not in known]
+
+
+def _fixed_place(plan: Plan, grant: Pattern) -> str:
+    mounted = (*_MOUNTED, *["/tmp"] * plan.policy.files.private_tmp)
+    return "that place is mounted at launch" * (grant.prefix == "/" or paths.within_any(grant.prefix, mounted))
+
+
+def _beyond_bounds(plan: Plan, key: str, grant: Pattern) -> str:
+    held = {access: plan.view.grant(access, grant.prefix) for access in GRANT_KEYS[key]}
+    lacking = [access for access, each in held.items() if each is None or each.rule_id == PRIVATE]
+    if WRITE in lacking:
+        return "the writable trees are set up at launch"
+    return "Landlock holds the grants of the launch, and cannot widen" * bool(lacking and LANDLOCK in plan.layers)

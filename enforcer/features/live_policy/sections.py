@@ -1,0 +1,126 @@
+"""The parts of a policy, and how much of each a run can take on. Preparing changes nothing; committing does."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.section import Network
+from enforcer.core.supervisor.control.handlers import Parts
+from enforcer.core.supervisor.loop import Task
+from enforcer.features.approvals import totp
+from enforcer.features.live_policy import files as live_files
+from enforcer.features.live_policy.pinned_paths import SettledPaths
+
+_EXEC = ("rules", "default_action", "timeout_ms", "only_existing_programs")
+_APPROVALS = ("approval_timeout", "approval_totp")
+_NOT_OTHER = ("sources", "oversight", "files", "network", *_EXEC, *_APPROVALS)
+# What the proxy asks its judge at each connection. The rest of [network] is built into the sandbox or the proxy.
+_JUDGED = (
+    "allowed_hosts",
+    "denied_hosts",
+    "private_hosts",
+    "public_hosts",
+    "allowed_cidrs",
+    "local_ports",
+    "rules",
+    "default_action",
+)
+
+
+def _nothing() -> Task[str]:
+    yield from ()
+    return ""
+
+
+class Step(NamedTuple):
+    waiting: list[str]  # why some of the change, or all of it, will not be in force
+    commit: Callable[[], Task[str]] = _nothing  # returns a remark
+
+
+class Axis(NamedTuple):
+    view: Callable[[Policy], object]  # equal for two policies that agree on it
+    prepare: Callable[[Parts, SettledPaths, Policy], Task[Step]]
+
+
+def _exec(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+    yield from ()
+    if not (parts.gate and parts.plan.brokering.execs):
+        if _fields(policy, _EXEC) == _fields(settled.launched, _EXEC):
+            return Step([])
+        return Step(["this run has no exec gate; a run gets one if it starts with an exec rule or an agent's profile"])
+    from enforcer.core.supervisor.exec.decider import ExecDecider
+
+    gate = parts.gate
+
+    def commit() -> Task[str]:
+        if gate.decider:
+            gate.decider.amend(policy)
+        else:
+            gate.decider = ExecDecider(policy, parts.search_path, parts.site.account.uid, parts.init, parts.started_ns)
+        return _nothing()
+
+    return Step([], commit)
+
+
+def _network(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+    yield from ()
+    running, launched, wanted = parts.plan.policy.network, settled.launched.network, policy.network
+    if not (parts.proxy and running and launched and wanted):
+        return Step(["a run keeps the host's network, or its own, until it ends"] * (launched != wanted))
+    proxy, egress = parts.proxy, parts.plan.egress
+    # Blocking an unpinned run would not bind it, and published ports are opened or not at launch.
+    live = (*_JUDGED, *["block"] * (running.kernel_pin and not running.published_ports))
+    fixed = (key for key in Network._fields if key not in (*live, "user_written"))
+    waiting = [f"network.{key} is fixed at launch" for key in fixed if getattr(wanted, key) != getattr(launched, key)]
+    network = running._replace(**{key: getattr(wanted, key) for key in live})
+    if egress.isolated and (ports := sorted(set(network.loopback_ports) - set(running.loopback_ports))):
+        waiting.append(f"until then only clients of the proxy's port reach local port {', '.join(map(str, ports))}")
+
+    def commit() -> Task[str]:
+        closed = yield from proxy.amend(network, parts.started_ns)
+        if parts.kernel:
+            parts.kernel.network = network
+        remarks = [f"closed {closed} connection{'s' * (closed > 1)}"] * bool(closed)
+        return "; ".join(remarks + ["only clients that honour proxy variables are filtered"] * (not egress.pinned))
+
+    return Step(waiting, commit)
+
+
+def _files(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+    waiting, commit = yield from live_files.prepare(parts, settled, policy)
+    return Step(waiting, commit or _nothing)
+
+
+def _approvals(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+    yield from ()
+    if policy.approval_totp:
+        totp.require(parts.site.places.state)
+
+    def commit() -> Task[str]:
+        parts.desk.policy = policy
+        return _nothing()
+
+    return Step([], commit)
+
+
+def _other(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+    yield from ()
+    now, then = _other_fields(policy), _other_fields(settled.launched)
+    return Step([f"{key.replace('_', ' ')}: fixed at launch" for key in now if now[key] != then[key]])
+
+
+def _fields(policy: Policy, names: tuple[str, ...]) -> list[object]:
+    return [getattr(policy, name) for name in names]
+
+
+def _other_fields(policy: Policy) -> dict[str, object]:
+    return {key: value for key, value in policy._asdict().items() if key not in _NOT_OTHER}
+
+
+AXES = {
+    "exec": Axis(lambda policy: _fields(policy, _EXEC), _exec),
+    "network": Axis(lambda policy: policy.network and policy.network._replace(user_written=False), _network),
+    "files": Axis(lambda policy: live_files.view(policy.files), _files),
+    "approvals": Axis(lambda policy: _fields(policy, _APPROVALS), _approvals),
+    "other": Axis(_other_fields, _other),
+}

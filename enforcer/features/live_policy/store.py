@@ -1,0 +1,51 @@
+"""Replace a session's stored policy."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from enforcer.api.sessions.restore import JOINER
+from enforcer.core.base.atomic_write import replace_file
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.redaction import Redactor
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.supervisor.control.run_record import POLICY
+from enforcer.core.supervisor.control.stored_policy import snapshot, stored_source
+from enforcer.features.live_policy.patch import REMOVE
+
+
+class StoredPolicy:
+    def __init__(self, folder: str, sources: Sequence[Source], site: Site, redactor: Redactor) -> None:
+        self._path = f"{folder}/{POLICY}"
+        self._site = site
+        self._redactor = redactor
+        self._joined = [source for source in sources if source.name == JOINER]
+
+    def without_secrets(self, source: Source) -> Any:
+        return stored_source(source._replace(rank=1), self._redactor)["data"]
+
+    def check(self, patch: Source) -> None:
+        """A policy file can supply its credential again. A patch has no file that the sandbox cannot write."""
+        added = patch._replace(rank=1, data={key: value for key, value in patch.data.items() if key != REMOVE})
+        if stored_source(added, self._redactor)["blanked"]:
+            raise RefusedError(
+                f"{patch.name} holds text that looks like a credential, which a session does not store; "
+                "leave it out, or write ${NAME} in its place"
+            )
+
+    def write(self, policy: Policy) -> None:
+        """All of it or nothing. The ``--env`` of a run that joined is not the session's."""
+        shared = policy._replace(sources=tuple(each for each in policy.sources if each not in self._joined))
+        site = self._site
+        record = json.loads(snapshot(shared, site.context.variables, site.account.uid, self._redactor))
+        try:
+            with open(self._path, "rb") as file:
+                earlier = json.load(file)["sources"]
+            for now, then in zip(record["sources"], earlier, strict=False):
+                if now["name"] == then["name"]:  # a run that joined never had these values
+                    now["withheld"] = list(dict.fromkeys(then["withheld"] + now["withheld"]))
+            replace_file(self._path, f"{json.dumps(record)}\n".encode(), 0o600)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise RefusedError(f"cannot store the policy in {self._path}: {error}") from None

@@ -1,0 +1,64 @@
+"""What a provider says of a package."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from enforcer.core.base.text import printable, shorten
+from enforcer.features.packages.section import spdx
+from enforcer.features.packages.section.rules import LICENSE, REPUTATION, TOO_NEW, VULNERABILITY
+
+DECLARED, MISSING, UNKNOWN = "license_declared", "license_missing", "license_unknown"
+AGE_UNKNOWN = "age_unknown"
+
+
+class Finding(NamedTuple):
+    type: str
+    severity: str
+    reasons: tuple[str, ...]
+    title: str
+    id: str = ""
+    fixed: str = ""  # a version
+    license: str = ""  # a canonical expression
+    released: float = 0
+    provider: str = ""
+
+    def inert(self) -> "Finding":
+        """Its words are a stranger's, and end up in logs, headers and an agent's context."""
+        title, name, fixed = (printable(shorten(each, 160)) for each in (self.title, self.id, self.fixed))
+        reasons = tuple(printable(each[:60]) for each in self.reasons[:10])
+        return self._replace(title=title, id=name, fixed=fixed, reasons=reasons)
+
+
+class ProviderError(Exception):
+    """The message is ours, and quotes neither a key nor the provider."""
+
+    def __init__(self, message: str, findings: list[Finding] | None = None) -> None:
+        """``findings`` are what was learnt first, in a look-up of one package."""
+        super().__init__(message)
+        self.findings = findings or []
+
+
+def flaw(severity: str, title: str, name: str, fixed: str) -> Finding:
+    return Finding(VULNERABILITY, severity, ("vuln_fix_available" if fixed else "vuln_no_fix",), title, name, fixed)
+
+
+def licensed(text: str) -> Finding:
+    if expression := spdx.canonical(text):
+        return Finding(LICENSE, "info", (DECLARED,), f"its licence is {expression}", license=expression)
+    if text:
+        return Finding(LICENSE, "info", (UNKNOWN,), f"its licence is no SPDX expression: {shorten(text, 40)}")
+    return Finding(LICENSE, "info", (MISSING,), "it states no licence")
+
+
+def dated(stamp: object) -> list[Finding]:
+    """Nothing, unless ``stamp`` is an ISO 8601 time."""
+    try:
+        moment = datetime.fromisoformat(str(stamp))
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return []
+    return [Finding(REPUTATION, "info", (TOO_NEW,), f"it was released on {moment:%Y-%m-%d}", released=seconds)]
+
+
+def unheard_of() -> Finding:
+    return Finding(REPUTATION, "low", ("package_unknown",), "the provider does not know this version")

@@ -1,0 +1,161 @@
+"""The gateway's check on each request to a registry's server. What cannot be identified does not pass."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from enforcer.core.base.text import shorten
+from enforcer.core.policy.match.hosts import join_port
+from enforcer.core.policy.verdict import ASK, DENY, Verdict
+from enforcer.features.gateway.errors import PackageRefusalError
+from enforcer.features.gateway.hooks import Inspection
+from enforcer.features.gateway.section.endpoints import Path, spell
+from enforcer.features.gateway.section.values import Origin
+from enforcer.features.packages.checker.checker import Case
+from enforcer.features.packages.checker.evaluator import Ruling
+from enforcer.features.packages.filter import metadata
+from enforcer.features.packages.filter import requests as subjects
+from enforcer.features.packages.filter.metadata_cache import Address, Catalog, address_of, remember, segments
+from enforcer.features.packages.filter.package import Package
+from enforcer.features.packages.filter.requests import (
+    ARCHIVE,
+    CORE_METADATA,
+    FOREIGN,
+    PACKUMENT,
+    PROJECT_PAGE,
+    Server,
+    Subject,
+)
+from enforcer.features.packages.section.providers import LOCAL
+from enforcer.features.packages.section.rules import NPM, WARN
+from enforcer.features.packages.section.section import Packages, server_key
+
+_FRESH_SECONDS = 30  # an archive may take a HEAD, several ranges and a redirect, which are one verdict
+_PARTIAL = ("range", "if-range")
+_CONDITIONAL = ("if-none-match", "if-modified-since")
+_UNREAD = "<unidentified>"
+
+
+class Offices(NamedTuple):
+    examine: Callable[[Case], Awaitable[Ruling]]
+    ask: Callable[[str, Verdict], Awaitable[Verdict]]  # the user, about a package
+    report: Callable[[Server, Verdict, Mapping[str, object]], None]
+    reachable: Callable[[str, int], bool]  # by the network policy
+
+
+class Customs:
+    def __init__(self, packages: Packages, offices: Offices) -> None:
+        self._packages, self._offices = packages, offices
+        self._catalog = Catalog()
+        self._reads_facts = any(each.kind == LOCAL for each in packages.providers)
+        self._verdicts: dict[tuple[Package, str], tuple[float, asyncio.Task[Verdict]]] = {}
+        self._approved: dict[Verdict, Verdict] = {}
+
+    async def admit(self, upstream: Origin, path: Path, query: str) -> Inspection | None:
+        """Raises PackageRefusalError. ``path`` is whole, and the one that will be sent."""
+        if not self._packages.route(upstream.host, upstream.port):
+            return None
+        server, parts = server_key(upstream.host, upstream.port), segments(path)
+        subject = self._identify((server, parts, unquote(query)))
+        if subject is None or not subject.registries or {".", ".."} & set(parts):
+            raise _unidentified(f"{shorten(spell(path))} names no package and version that can be checked")
+        if subject.kind == FOREIGN:
+            return None
+        url = upstream.root + spell(path)
+        redirected = partial(self._redirected, subject, url)
+        if subject.kind == ARCHIVE:
+            if not (verdict := await self._verdict(subject, server)).allowed:
+                raise PackageRefusalError(verdict)
+            return Inspection(redirected)
+        dropped = (*_PARTIAL, *_CONDITIONAL * self._reads_facts)
+        accept = "application/json" * (self._reads_facts and subject.kind == PACKUMENT)  # the unabbreviated form
+        return Inspection(redirected, partial(self._read, subject, url), dropped, accept)
+
+    def _identify(self, address: Address) -> Subject | None:
+        named = subjects.archive_at(self._packages.registries, *address[:2])
+        linked = self._catalog.find(address)
+        if named and linked and linked.package and named.registries[0].ecosystem != linked.package.ecosystem:
+            return linked  # a file's name only suggests an ecosystem
+        if named and not named.stray:
+            return named
+        if linked and (named is None or linked.package == named.package):
+            return linked
+        page = subjects.page_at(self._packages.registries, *address[:2])
+        return page if named is None or (page and page.kind == FOREIGN) else named
+
+    def _redirected(self, subject: Subject, url: str, location: str) -> None:
+        if address := address_of(url, location):
+            if subject.kind != ARCHIVE:  # which has been judged, wherever it is kept
+                self._refuse_unwatched(address, subject)
+            self._catalog.link(address, subject)
+
+    def _read(self, subject: Subject, url: str, body: bytes) -> None:
+        try:
+            if subject.kind == CORE_METADATA:
+                self._catalog.note(metadata.Listing(subject.package, url, metadata.core_license(body)))
+                return
+            if not _is_text(body):
+                raise ValueError
+            listings = list(
+                metadata.packument(body)
+                if subject.kind == PACKUMENT
+                else metadata.project_page(subject.name, body)
+                if subject.kind == PROJECT_PAGE
+                else ()
+            )
+        except (ValueError, TypeError, RecursionError):
+            raise _unidentified(f"{shorten(url)} is neither metadata nor an archive that can be identified") from None
+        for listing in listings:
+            self._catalog.note(listing)
+            if address := address_of(url, listing.link):
+                self._refuse_unwatched(address, subject)
+                named = subjects.archive_at(self._packages.registries, *address[:2])
+                enough = named and not named.stray and named.registries[0].ecosystem == subject.registries[0].ecosystem
+                if listing.package and not enough:
+                    self._catalog.link(address, Subject(ARCHIVE, subject.registries, listing.package))
+
+    def _refuse_unwatched(self, address: Address, subject: Subject) -> None:
+        if address[0] not in self._packages.routes and self._offices.reachable(*address[0]):
+            reason = f"the registry sends downloads to {join_port(*address[0])}, where they would not be checked"
+            remedy = f'add its URL to downloads in [packages.registries."{subject.registries[0].place.url}"]'
+            raise PackageRefusalError(Verdict(DENY, _UNREAD, reason, remedy))
+
+    async def _verdict(self, subject: Subject, server: Server) -> Verdict:
+        """Requests for one package share one check, and one question, which outlasts a client that retries."""
+        package = subject.package
+        assert package
+        trust = subjects.trust_for(package, subject.registries, self._packages, subject.stray)
+        began, task = self._verdicts.get((package, trust), (0, None))
+        if task is None or (task.done() and (time.monotonic() - began > _FRESH_SECONDS or not task.result().allowed)):
+            catalog, lower = self._catalog, package.name.lower()
+            doubtful = package.ecosystem == NPM and package.name != lower and package.name not in catalog.names
+            facts = catalog.licenses.get(package), catalog.dates.get(package)
+            case = Case(package, trust, subject.registries[0].place.url, *facts, [lower] * doubtful)
+            task = asyncio.create_task(self._decide(case, server))
+            remember(self._verdicts, (package, trust), (time.monotonic(), task))
+        return await asyncio.shield(task)
+
+    async def _decide(self, case: Case, server: Server) -> Verdict:
+        ruling = await self._offices.examine(case)
+        if (verdict := ruling.verdict(case.package)).action == ASK:
+            answer = self._approved.get(verdict) or await self._offices.ask(str(case.package), verdict)
+            if answer.allowed:
+                self._approved[verdict] = answer
+            verdict = answer._replace(reason=f"{verdict.reason}; {answer.reason}")
+        fields: dict[str, object] = {**case.package._asdict(), "trust": case.trust, "outcome": ruling.action}
+        extras = {"findings": ruling.findings, "fixed": ruling.fixed}
+        extras["warning"] = f"warning: {verdict.reason} [{verdict.rule_id}]" * (ruling.action == WARN)
+        self._offices.report(server, verdict, fields | {key: value for key, value in extras.items() if value})
+        return verdict
+
+
+def _is_text(body: bytes) -> bool:
+    """Every tar and zip archive holds a NUL, and a compressed one says so in its first bytes."""
+    return b"\0" not in body and not body.startswith((b"\x1f\x8b", b"BZh", b"PK\x03"))
+
+
+def _unidentified(reason: str) -> PackageRefusalError:
+    return PackageRefusalError(Verdict(DENY, _UNREAD, f"[packages] is on, and {reason}"))

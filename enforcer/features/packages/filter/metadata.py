@@ -1,0 +1,96 @@
+"""Read what a registry says of its packages. Each reader raises ValueError for what is not its format."""
+
+import html
+import json
+import re
+from collections.abc import Iterator
+from email.parser import HeaderParser
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from enforcer.features.packages.filter.package import Package, listed_archive, named
+from enforcer.features.packages.section import spdx
+from enforcer.features.packages.section.rules import NPM
+
+_ANCHOR = re.compile(r"""<a\s(?:[^<>"']++|"[^"]{0,4000}+"|'[^']{0,4000}+')*+>""", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""\s(href|data-upload-time)\s*+=\s*+(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
+_MAX_TEXT, _MAX_CLASSIFIERS = 400, 100
+# Common ways to name exactly one licence, in Python's classifiers and in free text.
+_ALIASES = {
+    "mit license": "MIT",
+    "isc license (iscl)": "ISC",
+    "the unlicense (unlicense)": "Unlicense",
+    "python software foundation license": "PSF-2.0",
+    "mozilla public license 2.0 (mpl 2.0)": "MPL-2.0",
+    "gnu affero general public license v3": "AGPL-3.0-only",
+    "gnu affero general public license v3 or later (agplv3+)": "AGPL-3.0-or-later",
+    **dict.fromkeys(("apache 2.0", "apache 2", "apache license 2.0", "apache license, version 2.0"), "Apache-2.0"),
+    **{f"gnu general public license v{n} (gplv{n})": f"GPL-{n}.0-only" for n in "23"},
+    **{f"gnu general public license v{n} or later (gplv{n}+)": f"GPL-{n}.0-or-later" for n in "23"},
+    "agplv3": "AGPL-3.0-only",
+    "agplv3+": "AGPL-3.0-or-later",
+    **{f"gplv{n}": f"GPL-{n}.0-only" for n in "23"},
+}
+
+
+class Listing(NamedTuple):
+    package: Package | None  # None: a file whose name does not tell
+    link: str
+    license: str | None = None
+    released: str | None = None
+
+
+def packument(body: bytes) -> Iterator[Listing]:
+    """npm's document of every version, or of one."""
+    document = _object(json.loads(body))
+    times = _object(document.get("time"))
+    for version, manifest in (_object(document.get("versions")) or {document.get("version"): document}).items():
+        link = _object(_object(manifest).get("dist")).get("tarball")
+        if isinstance(link, str):
+            stated = _npm_license(manifest.get("license") or manifest.get("licenses"))
+            package = named(NPM, document.get("name"), version)
+            # The abbreviated form has neither times nor licences.
+            yield Listing(package, link, stated if stated or times else None, _text(times.get(version)))
+
+
+def _npm_license(stated: object) -> str:
+    names = [_object(each).get("type", each) for each in (stated if isinstance(stated, list) else [stated])]
+    return " OR ".join(_ALIASES.get(name.lower(), name) for name in names if isinstance(name, str))[: _MAX_TEXT + 1]
+
+
+def project_page(project: str, body: bytes) -> Iterator[Listing]:
+    """The simple repository API, in JSON or HTML."""
+    if body.lstrip()[:1] == b"{":
+        files = json.loads(body).get("files")
+        rows = [(each.get("url"), each.get("upload-time")) for each in map(_object, files or ())]
+    else:
+        anchors = (_ATTRIBUTE.findall(anchor) for anchor in _ANCHOR.findall(body.decode(errors="replace")))
+        tags = ({name.lower(): html.unescape("".join(value)) for name, *value in each} for each in anchors)
+        rows = [(tag.get("href"), tag.get("data-upload-time")) for tag in tags]
+    for link, released in rows:
+        if isinstance(link, str):
+            filename = unquote(link.partition("#")[0].partition("?")[0].rpartition("/")[2])
+            if package := listed_archive(project, filename):
+                yield Listing(package, link, None, _text(released))
+
+
+def core_license(body: bytes) -> str:
+    """From the ``.metadata`` file beside a wheel."""
+    fields = HeaderParser().parsestr(body[: 1 << 20].decode(errors="replace"))
+    if "Metadata-Version" not in fields:
+        raise ValueError("no Metadata-Version")
+    stated = str(fields.get("License-Expression") or fields.get("License") or "").strip()[: _MAX_TEXT + 1]
+    if spdx.canonical(stated := _ALIASES.get(stated.lower(), stated)):
+        return stated
+    classifiers = (str(each) for each in fields.get_all("Classifier", ()))
+    names = [each.rpartition("::")[2].strip() for each in classifiers if each.startswith("License ::")]
+    names = [_ALIASES.get(name.lower(), name) for name in names[:_MAX_CLASSIFIERS] if name != "OSI Approved"]
+    return spdx.conjunction(names)[: _MAX_TEXT + 1] or stated
+
+
+def _object(value: object) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: object) -> str | None:
+    return value[:40] if isinstance(value, str) else None

@@ -1,0 +1,84 @@
+"""The user's own checker: one JSON document on its standard input, and one on its standard output."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+from asyncio.subprocess import DEVNULL, PIPE
+from typing import Any
+
+from enforcer.core.linux.process import die_with_parent
+from enforcer.features.packages.checker.findings import Finding, ProviderError, dated, licensed
+from enforcer.features.packages.filter.package import Package, named
+from enforcer.features.packages.providers import MAX_ANSWER, Found, Provider, field
+from enforcer.features.packages.section.rules import FINDING_TYPES, SEVERITIES
+
+_PROTOCOL = 1
+
+
+class Client(Provider):
+    async def check(self, packages: list[Package]) -> Found:
+        request = {"version": _PROTOCOL, "base_url": self.settings.base_url}
+        answer = json.loads(await self._run(json.dumps(request | {"packages": [p._asdict() for p in packages]})))
+        if not isinstance(answer["findings"], list):
+            raise TypeError("findings")
+        asked = {each.key: each for each in packages}
+        found: Found = {package: [] for package in packages}
+        for entry in answer["findings"]:
+            stated = entry["package"]
+            if not (package := named(stated["ecosystem"], stated["name"], stated["version"])):
+                raise TypeError("package")
+            found[asked[package.key]].append(_finding(entry))
+        return found
+
+    async def _run(self, request: str) -> bytes:
+        assert self.settings.command
+        key = {self.settings.key.location: self.key} if self.settings.key else {}
+        try:
+            child = await asyncio.create_subprocess_exec(
+                *(self.settings.command.location, *self.settings.command.arguments),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=DEVNULL,
+                env={**self.means.environment, **key},
+                start_new_session=True,
+                preexec_fn=die_with_parent,
+            )
+        except OSError as error:
+            raise ProviderError(f"it cannot be started: {error.strerror}") from None
+        assert child.stdin and child.stdout
+        try:
+            child.stdin.write(request.encode() + b"\n")
+            child.stdin.close()
+            output = bytearray()
+            while chunk := await child.stdout.read(1 << 16):
+                output += chunk
+                if len(output) > MAX_ANSWER:
+                    raise ProviderError(f"its answer is larger than {MAX_ANSWER >> 20} MiB")
+            if status := await child.wait():
+                raise ProviderError(f"it exited with status {status}")
+            return bytes(output)
+        finally:
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+
+
+def _finding(entry: Any) -> Finding:
+    if "license" in entry:
+        return licensed(field(entry, "license", str))
+    if "released" in entry:
+        return dated(entry["released"])[0]
+    severity = field(entry, "severity", str) or "high"
+    if entry["type"] not in FINDING_TYPES or severity not in SEVERITIES:
+        raise TypeError("type")
+    reasons = tuple(map(str, field(entry, "reasons", list)))
+    return Finding(
+        entry["type"],
+        severity,
+        reasons,
+        field(entry, "title", str),
+        field(entry, "id", str),
+        field(entry, "fixed", str),
+    )

@@ -1,0 +1,45 @@
+"""Snyk's REST API: ``GET /rest/orgs/ORG/packages/PURL/issues``, paged by offset."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from enforcer.features.packages.checker.findings import Finding, ProviderError, flaw
+from enforcer.features.packages.filter.package import Package, first_after
+from enforcer.features.packages.providers import MAX_PAGES, Found, field
+from enforcer.features.packages.providers.service import Service
+from enforcer.features.packages.section.rules import MALWARE, SEVERITIES
+
+_VERSION = "2024-10-15"
+
+
+class Client(Service):
+    def headers(self) -> Mapping[str, str]:
+        return {"Authorization": f"token {self.key}", "Accept": "application/vnd.api+json"}
+
+    async def check(self, packages: list[Package]) -> Found:
+        return {package: await self._issues(package) for package in packages}
+
+    async def _issues(self, package: Package) -> list[Finding]:
+        path = f"/rest/orgs/{quote(self.settings.org, safe='')}/packages/{quote(package.purl, safe='')}/issues"
+        findings: list[Finding] = []
+        for _ in range(MAX_PAGES):
+            page = await self.document(f"{path}?version={_VERSION}&offset={len(findings)}")
+            if not isinstance(page["data"], list):
+                raise TypeError("data")
+            findings += [_finding(package, issue) for issue in page["data"]]
+            if not (page["data"] and field(page, "links", dict).get("next")):
+                return findings
+        raise ProviderError(f"its answer has more than {MAX_PAGES} pages")
+
+
+def _finding(package: Package, issue: Any) -> Finding:
+    facts = issue["attributes"]
+    name, title = field(facts, "key", str) or field(issue, "id", str), field(facts, "title", str)
+    if title == "Malicious Package" or any(each.get("id") == "CWE-506" for each in field(facts, "problems", list)):
+        return Finding(MALWARE, "critical", ("known_malware",), title, name)
+    remedies = (remedy for place in field(facts, "coordinates", list) for remedy in field(place, "remedies", list))
+    upgrades = ",".join(field(field(each, "details", dict), "upgrade_package", str) for each in remedies)
+    fixed = first_after(package, [each.strip().rpartition("@")[2] for each in upgrades.split(",")])
+    severity = field(facts, "effective_severity_level", str)
+    return flaw(severity if severity in SEVERITIES else "high", title, name, fixed)

@@ -1,0 +1,127 @@
+"""The ``[packages.providers.NAME]`` tables."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from enforcer.core.base.text import suggestion
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.table import Table, last
+from enforcer.features.gateway.section.values import origin
+from enforcer.features.packages.section.rules import (
+    FINDING_TYPES,
+    LICENSE,
+    MALWARE,
+    PROVENANCE,
+    REPUTATION,
+    SPELLINGS,
+    VULNERABILITY,
+    WARN,
+    duration,
+)
+from enforcer.features.secrets.references import COMMAND, ENV, SecretRef, absolute_path, variable_name
+
+OSV, DEPSDEV, LOCAL, SOCKET, SNYK, EXEC = "osv", "depsdev", "local", "socket", "snyk", "exec"
+
+# The types of finding that each can give, and so that its answer vouches for.
+FINDS = {
+    OSV: (VULNERABILITY, MALWARE),
+    DEPSDEV: (LICENSE, PROVENANCE, REPUTATION),
+    LOCAL: (LICENSE, REPUTATION),
+    SOCKET: FINDING_TYPES,
+    SNYK: (VULNERABILITY, MALWARE),
+    EXEC: FINDING_TYPES,
+}
+
+_COMMON = ("type", "enabled", "timeout", "on_failure")
+_OPTIONS = ("base_url", "api_key_env", "org", "command", "min_scorecard")
+_KEYS = {
+    OSV: ("base_url",),
+    DEPSDEV: ("base_url", "min_scorecard"),
+    LOCAL: (),
+    SOCKET: ("base_url", "api_key_env", "org"),
+    SNYK: ("base_url", "api_key_env", "org"),
+    EXEC: ("base_url", "api_key_env", "command"),
+}
+_ADDRESSES = {
+    OSV: "https://api.osv.dev",
+    DEPSDEV: "https://api.deps.dev",
+    SOCKET: "https://api.socket.dev",
+    SNYK: "https://api.snyk.io",
+}
+_VARIABLES = {SOCKET: "SOCKET_API_KEY", SNYK: "SNYK_TOKEN"}
+
+
+class PackageProvider(NamedTuple):
+    name: str
+    kind: str
+    base_url: str = ""
+    timeout: float = 10
+    on_failure: str = WARN
+    key: SecretRef | None = None
+    org: str = ""
+    command: SecretRef | None = None  # held to the same rules as a secret's command
+    min_scorecard: float = 4
+
+    @property
+    def public(self) -> bool:
+        return self.kind not in (LOCAL, EXEC)
+
+    @property
+    def relocated(self) -> bool:
+        """It is a service, asked at some address other than its own."""
+        return self.public and self.base_url != _ADDRESSES[self.kind]
+
+
+def read_providers(sections: Sequence[Table], context: Context) -> tuple[PackageProvider, ...]:
+    named: dict[str, list[Table]] = {}
+    for group in filter(None, (section.table("providers") for section in sections)):
+        for name in group.data:
+            named.setdefault(name, []).extend(filter(None, [group.table(name)]))
+    return tuple(filter(None, (_provider(name, tables, context) for name, tables in named.items())))
+
+
+def _provider(name: str, tables: list[Table], context: Context) -> PackageProvider | None:
+    if (kind := last((table.choice("type", _KEYS) for table in tables), name)) not in _KEYS:
+        raise tables[-1].error("", "a provider with a name of its own needs a type" + suggestion(name, _KEYS))
+    for table in tables:
+        for key in table.only((*_COMMON, *_OPTIONS)).data:
+            if key not in (*_COMMON, *_KEYS[kind]):
+                raise table.error(key, f"a provider of the type {kind} has no use for it; remove it")
+        table.value("base_url", str)
+        table.value("api_key_env", str)
+    variable = last((each for t in tables for each in t.each("api_key_env", variable_name)), _VARIABLES.get(kind, ""))
+    provider = PackageProvider(
+        name,
+        kind,
+        last((each.url.rstrip("/") for t in tables for each in t.each("base_url", origin)), _ADDRESSES.get(kind, "")),
+        last((duration(table, "timeout") for table in tables), 10),
+        SPELLINGS[last((table.choice("on_failure", SPELLINGS) for table in tables), WARN)],
+        SecretRef(ENV, variable) if variable else None,
+        last((table.value("org", str) for table in tables), ""),
+        last((_command(table, context) for table in tables), None),
+        last((_score(table) for table in tables), 4),
+    )
+    if not last((table.value("enabled", bool) for table in tables), True):
+        return None
+    if kind == EXEC and not provider.command:
+        raise tables[-1].error("", 'needs command = ["/path/to/checker", ...]')
+    if kind == SNYK and not provider.org:
+        raise tables[-1].error("", 'needs org = "the id of your Snyk organisation"')
+    return provider
+
+
+def _score(table: Table) -> float | None:
+    score = table.data.get("min_scorecard")
+    if score is not None and not (type(score) in (int, float) and 0 <= score <= 10):
+        raise table.error("min_scorecard", "must be a number between 0 and 10")
+    return score
+
+
+def _command(table: Table, context: Context) -> SecretRef | None:
+    if not (words := table.values("command", str)):
+        return None
+    try:
+        program = absolute_path(words[0], context) if "/" in words[0] else words[0]
+    except ValueError as error:
+        raise table.error("command", str(error)) from None
+    return SecretRef(COMMAND, program, arguments=tuple(words[1:]))

@@ -1,0 +1,139 @@
+"""The ``[[packages.rule]]`` tables."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from enforcer.core.base.text import suggestion
+from enforcer.core.policy.load.table import Table
+
+NPM, PYPI = ECOSYSTEMS = ("npm", "pypi")
+VULNERABILITY, LICENSE, PROVENANCE, REPUTATION, MALWARE = FINDING_TYPES = (
+    *("vulnerability", "license", "provenance", "reputation", "malware"),
+)
+SEVERITIES = ("info", "low", "medium", "high", "critical")
+PASS, WARN, APPROVE, BLOCK = ACTIONS = ("allow", "warn", "approve", "block")  # mildest first
+TOO_NEW = "package_too_new"  # the reason of a release date
+SPELLINGS = {**{action: action for action in ACTIONS}, "deny": BLOCK, "ask": APPROVE}
+
+_CONDITIONS = (
+    *("packages", "name_patterns", "ecosystem"),
+    *("finding_type", "severity", "reasons", "license_spdx", "younger_than"),
+)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "ms": 0.001}
+_NPM_NAME = re.compile(r"(@[\w.~!*'()-]+/)?[\w.~!*'()-]+", re.ASCII)
+MAX_NAME = 214
+
+
+class PackageRule(NamedTuple):
+    id: str
+    action: str
+    reason: str = ""
+    packages: tuple[tuple[str, str], ...] = ()  # a name, and a version or nothing
+    name_patterns: tuple[str, ...] = ()
+    ecosystems: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
+    severities: tuple[str, ...] = ()
+    reasons: tuple[str, ...] = ()
+    allowed_licenses: tuple[str, ...] = ()
+    denied_licenses: tuple[str, ...] = ()
+    younger_than: float = 0
+
+    @property
+    def on_findings(self) -> bool:
+        """Otherwise it speaks of a package, whatever is found."""
+        return bool(self.types or self.severities or self.reasons)
+
+
+def read_package_rules(tables: Sequence[Table]) -> tuple[PackageRule, ...]:
+    """The strongest source's first."""
+    found = [rule for table in reversed(tables) for rule in table.tables("rule")]
+    return tuple(_rule(table, number) for number, table in enumerate(found, 1))
+
+
+def _rule(table: Table, number: int) -> PackageRule:
+    table.only(("id", "action", "reason", *_CONDITIONS))
+    if (action := table.choice("action", SPELLINGS)) is None:
+        raise table.error("", f"needs an action: {', '.join(ACTIONS)}")
+    for key in (key for key in _CONDITIONS if table.data.get(key) in ([], {})):
+        raise table.error(key, "it is empty; give it a value or remove the key")
+    types = tuple(table.each("finding_type", _one_of(FINDING_TYPES)))
+    for key, implied in (("license_spdx", LICENSE), ("younger_than", REPUTATION)):
+        if key in table.data:
+            if types not in ((), (implied,)):
+                raise table.error(key, f"goes only with findings of the type {implied}; use a rule of its own")
+            types = (implied,)
+    ecosystems = tuple(table.each("ecosystem", _one_of(ECOSYSTEMS)))
+    if table.values("reasons", str) == [TOO_NEW] and "younger_than" not in table.data:
+        raise table.error("reasons", f'{TOO_NEW} needs an age, such as younger_than = "7d"')
+    return PackageRule(
+        f"packages:{table.value('id', str) or number}",
+        SPELLINGS[action],
+        table.value("reason", str) or "",
+        tuple(table.each("packages", lambda text: _listed(text, ecosystems))),
+        tuple(table.each("name_patterns", _pattern)),
+        ecosystems,
+        types,
+        tuple(table.each("severity", _one_of(SEVERITIES))),
+        tuple(table.values("reasons", str)),
+        _licenses(table, "allow"),
+        _licenses(table, "deny"),
+        duration(table, "younger_than") or 0,
+    )
+
+
+def _licenses(rule: Table, key: str) -> tuple[str, ...]:
+    if (lists := rule.table("license_spdx")) is None:
+        return ()
+    from enforcer.features.packages.section import spdx
+
+    if lists.only(("allow", "deny")).data.get(key) == []:
+        raise lists.error(key, "the list is empty; give it a value or remove the key")
+    return tuple(lists.each(key, spdx.single))
+
+
+def duration(table: Table, key: str) -> float | None:
+    if (value := table.data.get(key)) is None:
+        return None
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?)(ms|[smhdw])?", str(value))
+    if not (found and float(found[1])):
+        raise table.error(key, 'expected a time, such as "10s", "1h" or "30d"', value)
+    return float(found[1]) * _UNITS[found[2] or "s"]
+
+
+def is_name(text: str) -> bool:
+    """npm's rule, which every PyPI name meets too."""
+    return len(text) <= MAX_NAME and bool(_NPM_NAME.fullmatch(text)) and text.rpartition("/")[2].strip(".") != ""
+
+
+def split_version(text: str) -> tuple[str, str]:
+    name, at, version = text[1:].replace("==", "@").partition("@")
+    if not is_name(name := text[:1] + name) or "*" in name or (at and not re.fullmatch(r"v?\d[\w.!+-]*", version)):
+        raise ValueError("expected NAME or NAME@VERSION, with an exact version")
+    return name, version
+
+
+def _listed(text: str, ecosystems: Collection[str]) -> tuple[str, str]:
+    """To npm, 4 and 4.x are ranges. Taken for versions, they would match nothing."""
+    name, version = split_version(text)
+    python = NPM not in ecosystems and (PYPI in ecosystems or "==" in text)
+    if version and (re.search(r"(?i)^[v\d.]+\.x", version) or not (python or re.match(r"v?\d+\.\d+\.\d+", version))):
+        raise ValueError("expected an exact version, as in NAME@4.17.0, or NAME==4.17 for Python")
+    return name, version
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return text
+
+
+def _one_of(known: Collection[str]) -> Callable[[str], str]:
+    def checked(word: str) -> str:
+        if word.lower() not in known:
+            raise ValueError("unknown value" + suggestion(word, known))
+        return word.lower()
+
+    return checked

@@ -1,0 +1,148 @@
+"""The ``[packages]`` section. It opens no host: it puts the gateway before those registries that the network allows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.policy.match.hosts import is_local, join_port
+from enforcer.core.policy.network.section import Network
+from enforcer.features.gateway.section.routes import Route
+from enforcer.features.gateway.section.values import Origin, origin
+from enforcer.features.packages.section.providers import PackageProvider, read_providers
+from enforcer.features.packages.section.rules import (
+    ECOSYSTEMS,
+    FINDING_TYPES,
+    MALWARE,
+    VULNERABILITY,
+    PackageRule,
+    duration,
+    read_package_rules,
+)
+from enforcer.features.secrets.references import SecretRef
+
+FULL, LOCAL_ONLY, TRUSTED = _TRUSTS = ("check_full", "check_local_only", "trusted")
+NEW_ONLY, ALL_INSTALLS = _SCOPES = ("new_packages_only", "all_installs")
+OTHER = "other"  # another toolchain's registry, which may share a server with one that is checked
+DEFAULT = "default"  # the table that speaks of no one registry
+FOUND = "profile registries"  # the source that holds what the user's tools name
+
+_KEYS = ("enabled", "scope", "cache", "registries", "providers", "rule")
+
+
+class PackageRegistry(NamedTuple):
+    place: Origin
+    ecosystem: str  # empty in a table that waits for the user's tools to name its registry
+    trust: str
+    scopes: tuple[str, ...] = ()
+    downloads: tuple[Origin, ...] = ()
+    chosen: bool = True  # its trust was stated
+
+
+class Packages(NamedTuple):
+    scope: str
+    lifetimes: Mapping[str, float]  # by finding type
+    registries: tuple[PackageRegistry, ...]
+    providers: tuple[PackageProvider, ...]
+    rules: tuple[PackageRule, ...]
+    routes: Mapping[tuple[str, int], Route]  # one for each server of a registry, by ``server_key``
+    default_trust: str = LOCAL_ONLY
+    private: tuple[str, ...] = ()  # scopes, whichever registry serves them
+
+    @property
+    def secrets(self) -> list[SecretRef]:
+        return [provider.key for provider in self.providers if provider.key]
+
+    def route(self, host: str, port: int) -> Route | None:
+        return self.routes.get(server_key(host, port))
+
+
+def server_key(host: str, port: int) -> tuple[str, int]:
+    return "localhost" if is_local(host) else host, port
+
+
+def with_packages(network: Network | None, sources: Sequence[Source], context: Context) -> Network | None:
+    tables = sections(sources, "packages", _KEYS)
+    caches = [cache.only(FINDING_TYPES) for table in tables if (cache := table.table("cache"))]
+    registries, default_trust, private = _registries(tables)
+    places = [place for each in registries if each.ecosystem in ECOSYSTEMS for place in (*each.downloads, each.place)]
+    packages = Packages(
+        last((table.choice("scope", _SCOPES) for table in tables), NEW_ONLY),
+        {
+            kind: last((duration(each, kind) for each in caches), 3600 if kind in (VULNERABILITY, MALWARE) else 86400)
+            for kind in FINDING_TYPES
+        },
+        registries,
+        read_providers(tables, context),
+        read_package_rules(tables),
+        {server_key(place.host, place.port): _route(place) for place in places},
+        default_trust,
+        private,
+    )
+    stated = [table for table in tables if table.source.name != FOUND]
+    if not last((table.value("enabled", bool) for table in stated), bool(stated)):
+        return network
+    if network is None:
+        raise stated[-1].error("", 'downloads are checked by the proxy, so add [network], or extends = ["balanced"]')
+    return network._replace(packages=packages)
+
+
+def _route(place: Origin) -> Route:
+    name = f"packages:{join_port(place.host, place.port)}"
+    return Route(name, place._replace(path=()), encoded_slashes=True, intercept=True, registry=True)
+
+
+def _registries(tables: Sequence[Table]) -> tuple[tuple[PackageRegistry, ...], str, tuple[str, ...]]:
+    by_place: dict[Origin, list[Table]] = {}
+    default, private = LOCAL_ONLY, list[str]()
+    for group in filter(None, (table.table("registries") for table in tables)):
+        for url in group.data:
+            table = group.table(url)
+            assert table
+            if url == DEFAULT:
+                default = table.only(("trust", "scopes")).choice("trust", _TRUSTS) or default
+                private += table.values("scopes", str)
+                continue
+            try:
+                place = registry_place(url)
+            except ValueError as error:
+                raise group.error(url, str(error)) from None
+            by_place.setdefault(place, []).append(table.only(("ecosystem", "trust", "scopes", "downloads")))
+    return tuple(_registry(place, found, default) for place, found in by_place.items()), default, tuple(private)
+
+
+def registry_place(url: str) -> Origin:
+    place = origin(url)
+    return place._replace(path=tuple(filter(None, place.path)))
+
+
+def _registry(place: Origin, tables: list[Table], default: str) -> PackageRegistry:
+    trust = last((table.choice("trust", _TRUSTS) for table in tables), "")
+    scopes = tuple(dict.fromkeys(scope for table in tables for scope in table.values("scopes", str)))
+    return PackageRegistry(
+        place,
+        last((table.choice("ecosystem", (*ECOSYSTEMS, OTHER)) for table in tables), ""),
+        trust or (LOCAL_ONLY if scopes else default),
+        scopes,
+        tuple(dict.fromkeys(each for table in tables for each in table.each("downloads", registry_place))),
+        bool(trust or scopes or default != LOCAL_ONLY),
+    )
+
+
+def printed(sources: Sequence[Source]) -> dict[str, Any]:
+    """The section as one table. A profile's rules come in through ``extends``."""
+    merged: dict[str, Any] = {}
+    rules: list[Any] = []
+    for table in sections(sources, "packages", _KEYS):
+        merged = _joined(merged, {key: value for key, value in table.data.items() if key != "rule"})
+        rules[:0] = table.values("rule", dict) * (table.source.rank != BUILT_IN)
+    return merged | ({"rule": rules} if rules else {})
+
+
+def _joined(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    joined = dict(weaker)
+    for key, value in stronger.items():
+        if key in ("scopes", "downloads") and not isinstance(value, dict):
+            value = list(dict.fromkeys([*joined.get(key, ()), *(value if isinstance(value, list) else [value])]))
+        joined[key] = _joined(joined.get(key, {}), value) if isinstance(value, dict) else value
+    return joined

@@ -1,0 +1,113 @@
+"""Prepare and start the package examiner, which does what the proxy may not: read files, and run a checker."""
+
+import _socket
+import contextlib
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.text import shorten
+from enforcer.core.git.repository import read_regular
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.verdict import DENY
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.supervisor.workers.subprocess import Helper
+from enforcer.features.packages.section.section import NEW_ONLY
+from enforcer.features.secrets.sources.provenance import origin_of
+from enforcer.features.toolchains.known.clients import PROJECT_FILES, project_registries
+
+_LOCK_FILES = (
+    *("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"),
+    *("uv.lock", "poetry.lock", "pylock.toml", "*requirements*.txt"),
+)
+_MAX_FILE, _MAX_TOGETHER, _MAX_FILES = 16 << 20, 48 << 20, 64
+_MAX_SETTINGS, _MAX_NOTICES = 256 << 10, 5
+_PASSED = ("PATH", "HOME", "LANG", "SSL_CERT_FILE")
+
+
+class PackageLink:
+    def __init__(self, policy: Policy, site: Site) -> None:
+        """Made before the command starts, since that is when the lock files count."""
+        assert policy.network and policy.network.packages
+        packages, account = policy.network.packages, site.account
+        origin = origin_of(policy, site.context, account.uid)
+        environment = {name: value for name, value in origin.environment().items() if name in _PASSED}
+        keys, stamps = {}, {}
+        for provider in packages.providers:
+            if provider.key:
+                from enforcer.features.secrets.sources.read import resolve
+
+                keys[provider.name] = resolve(provider.key, origin).strip()
+            if provider.command:
+                from enforcer.features.secrets.sources.command import command_objection, find_program, named_paths
+
+                if objection := command_objection(provider.command, origin):
+                    raise PolicyError(f"packages.providers.{provider.name}: {provider.command.location}: {objection}")
+                files = (find_program(provider.command, environment["PATH"]), *named_paths(provider.command))
+                stamps[provider.name] = [os.stat(path).st_ctime_ns for path in files if os.path.isfile(path)]
+        self.notices: list[str] = []
+        with acting_as(account):
+            locks = list(self._lock_files(site)) if packages.scope == NEW_ONLY else []
+            paths = [path for root in _roots(site) for path in _matching(root, PROJECT_FILES)][:_MAX_FILES]
+            settings = {path: read_regular(path, _MAX_SETTINGS) for path in paths}
+        self.notices += _unchecked(policy.network, settings)
+        means = (keys, stamps, environment | {"HOME": account.home}, policy.network.upstream)
+        self._settings = (packages, means, locks, site.places.state, account, site.environment.get("SSL_CERT_FILE", ""))
+        self._examiner: Helper | None = None
+
+    def _lock_files(self, site: Site) -> Iterator[tuple[str, bytes]]:
+        roots = _roots(site)
+        found = [path for root in roots for path in _matching(root, _LOCK_FILES)]
+        found += [path for root in roots for path in _matching(f"{root}/requirements", ("*.txt",))]
+        room = _MAX_TOGETHER
+        for path in found[:_MAX_FILES]:
+            if content := read_regular(path, min(room, _MAX_FILE)):
+                room -= len(content)
+                yield os.path.basename(path), content
+            elif not os.path.isfile(path) or os.path.getsize(path):
+                self.notices.append(f"{path} is too large or not a plain file, so its packages count as new")
+
+    def start(self) -> int:
+        """Returns the asking end of its line, to be closed by the caller."""
+        ours, theirs = (each.detach() for each in _socket.socketpair())
+        with open(os.memfd_create("packages"), "w+b") as file:  # a pipe would make the loop wait for its reader
+            pickle.dump(self._settings, file)
+            file.seek(0)
+            for fd in (theirs, file.fileno()):
+                os.set_inheritable(fd, True)
+            self._examiner = Helper("enforcer.features.packages.checker.main", (theirs, file.fileno()))
+        os.close(theirs)
+        return ours
+
+    def end(self) -> None:
+        if self._examiner:
+            self._examiner.end()
+
+
+def _roots(site: Site) -> list[str]:
+    return list(dict.fromkeys((site.start, site.context.workspace, site.context.variables["REPO"])))
+
+
+def _unchecked(network: Network, settings: Mapping[str, bytes]) -> list[str]:
+    """A project's settings are the sandbox's to write, so they choose nothing. The user is told what they name."""
+    assert network.packages
+    judge, notices = judge_for(network), {}
+    for path, content in settings.items():
+        for ecosystem, url in project_registries(os.path.basename(path), content):
+            host, port = url.server.host, url.server.port or 0
+            if not network.packages.route(host, port) and judge.connect(host, port).action != DENY:
+                table = f'[packages.registries."{shorten(url.text, 200)}"] with ecosystem = "{ecosystem}"'
+                notices[url.server] = f"{path} names a registry whose packages are NOT CHECKED; add {table}"
+    return list(notices.values())[:_MAX_NOTICES]
+
+
+def _matching(folder: str, patterns: tuple[str, ...]) -> list[str]:
+    with contextlib.suppress(OSError):
+        names = [] if os.path.islink(folder) else os.listdir(folder)
+        return [f"{folder}/{name}" for each in patterns for name in sorted(n for n in names if fnmatchcase(n, each))]
+    return []

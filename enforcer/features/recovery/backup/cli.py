@@ -1,0 +1,55 @@
+"""``enforcer backup``."""
+
+import json
+import os
+
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice
+from enforcer.core.sandbox.account import choose_account
+from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.state import dirs as places
+
+_DESCRIPTION = "Save the configuration, policies, sessions and audit logs in one file, without secrets."
+_EXAMPLES = """\
+  enforcer backup -o ~/enforcer.tar.gz --verify
+  sudo enforcer backup -o /root/enforcer.tar.gz"""
+_MAX_NOTICES = 30
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("backup", "-o FILE [--verify] [--json]", _DESCRIPTION, _EXAMPLES)
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the archive to write, or to replace")
+    parser.add_argument("--verify", action="store_true", help="read it back and check it before it takes that name")
+    parser.add_argument("--json", action="store_true", help="print what it holds, and what was left out")
+    options = parser.parse_args(arguments)
+    if options.output in ("", "-"):
+        parser.error("-o needs the name of a file")
+    own = own_places()
+    from enforcer.features.recovery.backup.create import write_backup
+
+    try:
+        items, left_out = write_backup(own, options.output, options.verify)
+    except OSError as error:
+        ours = str(error.filename).startswith((own.config, own.state))
+        raise EnforcerError(
+            f"cannot back up to {options.output}: {f'{error.filename}: ' * ours}{error.strerror}"
+        ) from None
+    if options.json:
+        omitted = [{"path": each.path, "reason": each.objection} for each in left_out]
+        print(json.dumps({"v": 1, "files": [item.path for item in items], "left_out": omitted}))
+    told = sorted(left_out, key=lambda each: each.name.endswith(".txt"))
+    for each in told[:_MAX_NOTICES]:
+        notice(f"left out: {each.path}: {each.objection}")
+    if len(told) > _MAX_NOTICES:
+        notice(f"left out: {len(told) - _MAX_NOTICES} more, which --json lists")
+    notice(f"{len(items)} files saved in {options.output}{', and verified' * options.verify}")
+    return 0
+
+
+def own_places() -> places.Places:
+    if probe.unsupported():
+        raise EnforcerError("backups need Linux")
+    if os.geteuid() == 0:
+        return places.SYSTEM
+    return places.user_places(choose_account(None, "/", os.environ).home, os.environ)

@@ -1,0 +1,131 @@
+"""Write a backup, whole or not at all."""
+
+import contextlib
+import gzip
+import io
+import json
+import os
+import stat
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from enforcer import __version__
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.state.dirs import Places
+from enforcer.features.recovery.backup.format import (
+    FORMAT_VERSION,
+    MANIFEST,
+    MAX_FILES,
+    Item,
+    Reader,
+    looks_like_a_bomb,
+)
+from enforcer.features.recovery.backup.sources import Candidate, groups
+from enforcer.features.recovery.fs.copying import Span, copy
+
+_LONGEST_LINE = 1 << 20
+_MAX_TRIES = 20
+
+
+def write_backup(own: Places, output: str, verify: bool) -> tuple[list[Item], list[Candidate]]:
+    """What it holds, and what was left out."""
+    if os.path.lexists(output) and not stat.S_ISREG(os.lstat(output).st_mode):
+        raise EnforcerError(f"{output} is there already, and is not a regular file; choose another name")
+    folder = os.path.dirname(os.path.abspath(output))
+    copies: list[tuple[Item, Span]] = []
+    left_out: list[Candidate] = []
+    # The manifest comes first, and logs grow meanwhile. So the files are copied once, and the copies are used.
+    with tempfile.TemporaryFile(dir=folder) as spool, _atomically(output, folder) as file:
+        for listing in groups(own):
+            found, copied = _steadily(listing, spool.fileno())
+            copies += copied
+            left_out += [each for each in found if each.objection]
+            if len(copies) > MAX_FILES:
+                raise EnforcerError(
+                    f"a backup holds at most {MAX_FILES} files; `enforcer prune --logs` removes old sessions"
+                )
+        manifest = {
+            "v": FORMAT_VERSION,
+            "enforcer": __version__,
+            "created": time.time(),
+            "files": [item._asdict() for item, _ in copies],
+            "left_out": [{"path": each.name, "reason": each.objection} for each in left_out],
+        }
+        raw = json.dumps(manifest).encode()
+        _pack(file, raw, copies, spool, level=6)
+        if looks_like_a_bomb(sum(item.size for item, _ in copies), file.tell()):
+            _pack(file, raw, copies, spool, level=1)  # which shrinks nothing so far that a restore would refuse it
+        os.fsync(file.fileno())
+        if verify:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # so that it is the disk that is read
+            Reader(file, output).check()
+    return [item for item, _ in copies], left_out
+
+
+@contextlib.contextmanager
+def _atomically(output: str, folder: str) -> Iterator[IO[bytes]]:
+    fd, temporary = tempfile.mkstemp(prefix=".enforcer-backup-", dir=folder)
+    try:
+        with open(fd, "w+b") as file:
+            yield file
+        os.replace(temporary, output)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def _steadily(listing: Callable[[], list[Candidate]], spool: int) -> tuple[list[Candidate], list[tuple[Item, Span]]]:
+    """Copy a group again if its names have changed meanwhile, or a log that rotates would leave a gap."""
+    offset, found = os.fstat(spool).st_size, listing()
+    for _ in range(_MAX_TRIES):
+        os.ftruncate(spool, offset)
+        copies = list(_spooled([each for each in found if not each.objection], spool, offset))
+        if (now := listing()) == found:
+            return found, copies
+        moved, found = min(set(now) ^ set(found)), now
+    raise EnforcerError(f"{moved.path} keeps changing while it is copied; try again when its run is quieter")
+
+
+def _spooled(files: list[Candidate], spool: int, offset: int) -> Iterator[tuple[Item, Span]]:
+    for each in files:
+        try:
+            fd = os.open(each.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except FileNotFoundError:  # its session has just been removed
+            continue
+        try:
+            status = os.fstat(fd)
+            size = _whole_lines(fd, status.st_size) if each.name.endswith(".jsonl") else status.st_size
+            span = copy(Span(fd, 0, size), spool, offset)
+        finally:
+            os.close(fd)
+        offset += span.size
+        mtime = min(max(int(status.st_mtime), 0), 1 << 32)
+        yield Item(each.name, span.size, span.digest(), status.st_mode & 0o644, mtime), span
+
+
+def _whole_lines(fd: int, size: int) -> int:
+    """A live run may be half way through one."""
+    start = max(0, size - _LONGEST_LINE)
+    if not size or os.pread(fd, 1, size - 1) == b"\n" or os.fstat(fd).st_mtime < time.time() - 60:
+        return size
+    return start + end if (end := os.pread(fd, size - start, start).rfind(b"\n") + 1) else size
+
+
+def _pack(file: IO[bytes], manifest: bytes, copies: list[tuple[Item, Span]], spool: IO[bytes], level: int) -> None:
+    file.seek(0)
+    file.truncate()
+    with gzip.GzipFile("", "wb", level, file) as packed, tarfile.open(fileobj=packed, mode="w|") as archive:
+        _add(archive, Item(MANIFEST, len(manifest), "", 0o600, int(time.time())), io.BytesIO(manifest))
+        for item, span in copies:
+            spool.seek(span.offset)
+            _add(archive, item, spool)
+    file.flush()
+
+
+def _add(archive: tarfile.TarFile, item: Item, content: IO[bytes]) -> None:
+    member = tarfile.TarInfo(item.path)
+    member.size, member.mode, member.mtime = item.size, item.mode, item.mtime
+    archive.addfile(member, content)

@@ -1,0 +1,156 @@
+"""Which files go into a backup. Those that may hold a secret do not, and are named."""
+
+import contextlib
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.git.repository import read_regular
+from enforcer.core.policy.load.sources import MAX_BYTES, read_source
+from enforcer.core.policy.redaction import Redactor, looks_secret
+from enforcer.core.state.dirs import SECRET_NAMES, Places
+from enforcer.core.supervisor.control.run_record import OUTPUT, POLICY
+from enforcer.features.recovery.backup.format import CONFIG, SESSIONS, is_valid_path
+
+_REFERENCE = re.compile(r"(\w+ )?\$\{\w+(:-)?\}")  # perhaps after a word such as Bearer
+_CONFIG_KINDS = (".toml", ".sig", ".json")
+_VALUE_TABLES = ("set", "env", "headers")  # their keys are the user's own, and say what each value is
+_STATE = {
+    "signing": "a private signing key",
+    "totp.json": "the seed of an authenticator; enrol again",
+    "agents": "agents' logins",
+    SECRET_NAMES: "the names of secrets, which stay in the keyring",
+}
+
+
+class Candidate(NamedTuple):
+    name: str  # in the archive
+    path: str
+    objection: str = ""
+    inode: int = 0  # of a session's file, whose name may pass to another when a log rotates
+
+
+def groups(own: Places) -> Iterator[Callable[[], list[Candidate]]]:
+    """Each lists, as they are when it is called, files that belong together."""
+    yield lambda: list(_configuration(own))
+    sessions = os.path.realpath(f"{own.state}/{SESSIONS}")
+    for session in _names(sessions):
+        yield partial(_session, f"{sessions}/{session}", f"{SESSIONS}/{session}")
+    yield lambda: list(_other_state(own))
+
+
+def _configuration(own: Places) -> Iterator[Candidate]:
+    redactor = Redactor(os.environ)
+    folder = os.path.realpath(own.config)
+    for top in _names(folder):
+        for name, path, status in _files(f"{folder}/{top}", f"{CONFIG}/{top}"):
+            yield Candidate(name, path, _unfit(name, status.st_mode) or _config_objection(path, redactor))
+
+
+def _session(folder: str, prefix: str) -> list[Candidate]:
+    return [
+        Candidate(name, path, _unfit(name, status.st_mode) or _session_objection(path), status.st_ino)
+        for name, path, status in _files(folder, prefix)
+        if not stat.S_ISSOCK(status.st_mode)
+    ]
+
+
+def _other_state(own: Places) -> Iterator[Candidate]:
+    for name in _names(own.state):
+        if name != SESSIONS and not name.endswith(".lock"):
+            yield Candidate(name, f"{own.state}/{name}", _STATE.get(name, "neither configuration nor a session"))
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except FileNotFoundError:
+        return []
+
+
+def _files(path: str, name: str) -> Iterator[tuple[str, str, os.stat_result]]:
+    try:
+        status = os.lstat(path)
+    except FileNotFoundError:
+        return
+    if not stat.S_ISDIR(status.st_mode):
+        yield name, path, status
+        return
+    for each in _names(path):
+        yield from _files(f"{path}/{each}", f"{name}/{each}")
+
+
+def _unfit(name: str, mode: int) -> str:
+    if stat.S_ISLNK(mode):
+        return "a symlink; back up what it leads to"
+    return "" if stat.S_ISREG(mode) and is_valid_path(name) else "not a regular file in its usual place"
+
+
+def _session_objection(path: str) -> str:
+    name = os.path.basename(path)
+    if f".{OUTPUT}" in name:
+        return "terminal output, which can show secrets"
+    if name.startswith(POLICY):
+        with contextlib.suppress(ValueError, RecursionError):
+            if _has_password_flag(json.loads(read_regular(path, 16 * MAX_BYTES))):
+                return "a command in it spells out a credential"
+    return ""
+
+
+def _has_password_flag(value: Any) -> bool:
+    """The rest of a stored policy was blanked string by string, which misses a value that follows its flag."""
+    if isinstance(value, dict):
+        words = value.get("command")
+        spelled = isinstance(words, list) and _spells_a_secret("command", words, Redactor({}))
+        return spelled or any(map(_has_password_flag, value.values()))
+    return isinstance(value, list) and any(map(_has_password_flag, value))
+
+
+def _config_objection(path: str, redactor: Redactor) -> str:
+    raw = read_regular(path, MAX_BYTES)
+    if b"PRIVATE KEY-----" in raw:
+        return "a private key"
+    if not path.endswith(_CONFIG_KINDS) or "/.staging/" in path:
+        return "not a policy in use, a signature or a public key"
+    if not raw and os.lstat(path).st_size:
+        return "unreadable, or too large for a policy"
+    text, data = raw.decode(errors="replace"), {}
+    if path.endswith(".toml"):
+        try:
+            source = read_source(path)
+        except PolicyError:
+            return "not valid TOML, so it cannot be searched for credentials"
+        text, data = source.text, dict(source.data)
+    elif path.endswith(".json") and not ('"algorithm"' in text and '"ed25519"' in text):
+        return "not a public key"
+    if redactor.text(text) != text or _spells_a_secret("", data, redactor):
+        return "it spells out a credential; write ${NAME} in its place"
+    return ""
+
+
+def _spells_a_secret(key: str, value: Any, redactor: Redactor) -> bool:
+    if isinstance(value, Mapping):
+        named = (_is_secret(name, item) for name, item in value.items() if key in _VALUE_TABLES)
+        return any(named) or any(_spells_a_secret(name, item, redactor) for name, item in value.items())
+    if isinstance(value, list):
+        words = [item for item in value if isinstance(item, str) and "\0" not in item]
+        as_command = "command" in key and redactor.argv(words) != words
+        return as_command or any(_spells_a_secret(key, item, redactor) for item in value)
+    if not isinstance(value, str):
+        return False
+    if key == "upstream_proxy":
+        from enforcer.core.policy.network.upstream_proxy import spelled_password
+
+        return bool(spelled_password(value))
+    words = [word for word in value.split() if not word.startswith("${")]
+    return redactor.argv(words) != words
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    spelled = isinstance(value, str) and value and not _REFERENCE.fullmatch(value)
+    return bool(spelled) and (name.lower() == "authorization" or looks_secret(name.replace("-", "_"), value))

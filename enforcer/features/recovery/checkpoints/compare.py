@@ -1,0 +1,78 @@
+"""The differences between two stored trees, in an order in which one can be turned into the other."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enforcer.features.recovery.checkpoints.objects import DamagedError, Objects
+from enforcer.features.recovery.fs.entries import FOLDER, SKIPPED, SPECIAL, Entry
+from enforcer.features.recovery.fs.tree import is_plain_name
+
+ADDED, REMOVED, CHANGED = "added", "removed", "changed"
+
+
+class Place(NamedTuple):
+    """A path as a chain, so that a very deep tree takes no more memory than a wide one."""
+
+    above: "Place | None"
+    name: str
+
+    @property
+    def names(self) -> list[str]:
+        names, place = [], self
+        while place.above is not None:
+            names.append(place.name)
+            place = place.above
+        return names[::-1]
+
+    def __str__(self) -> str:
+        return "/".join(self.names) or "."
+
+
+ROOT = Place(None, "")
+
+
+class Change(NamedTuple):
+    place: Place
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def verb(self) -> str:
+        return ADDED if self.old is None else REMOVED if self.new is None else CHANGED
+
+
+def changes(objects: Objects, old: Entry | None, new: Entry | None, removals: bool = True) -> Iterator[Change]:
+    """A folder is added before its content, and removed after it. What ``new`` has skipped is no difference."""
+    pending = [(Change(ROOT, old, new), False)]
+    while pending:
+        change, final = pending.pop()
+        place, old, new = change
+        if final:
+            yield change
+        elif not _is_settled(old, new, removals):
+            before, after = (each if each and each.kind == FOLDER else None for each in (old, new))
+            if before and not after:
+                pending += [(Change(place, None, new), True)] if new else []
+                pending.append((Change(place, old, None), True))
+            elif not (before and after and before.mode == after.mode):
+                yield change
+            if not (old and old.kind == SKIPPED):
+                pending += [(each, False) for each in _children(objects, place, before, after, removals)]
+
+
+def _is_settled(old: Entry | None, new: Entry | None, removals: bool) -> bool:
+    if new is None:
+        return old is None or not removals
+    return new.kind in (SKIPPED, SPECIAL) or (old is not None and old.same_as(new))
+
+
+def _children(objects: Objects, place: Place, old: Entry | None, new: Entry | None, removals: bool) -> Iterator[Change]:
+    try:
+        before, after = (objects.listing(each.ref) if each else {} for each in (old, new))
+    except DamagedError as error:
+        raise DamagedError(f"{place}: {error}") from None
+    for name in sorted(before.keys() | after.keys() if removals else after, reverse=True):
+        if not is_plain_name(name):
+            raise DamagedError(f"{place}: its listing holds {name!r}, which is no name")
+        if (was := before.get(name)) != (now := after.get(name)):
+            yield Change(Place(place, name), Entry(*was) if was else None, Entry(*now) if now else None)

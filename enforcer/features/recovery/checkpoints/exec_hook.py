@@ -1,0 +1,106 @@
+"""Hold each exec that may destroy work until a checkpoint has been taken."""
+
+import os
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.text import shorten
+from enforcer.core.linux.seccomp import Notification
+from enforcer.core.policy.redaction import Redactor
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
+from enforcer.core.supervisor.loop import Loop, Task
+from enforcer.core.supervisor.workers.worker import Clerk, Report, Work
+from enforcer.features.recovery.checkpoints.section import AUTO_RULE, destructive
+
+if TYPE_CHECKING:
+    from enforcer.features.recovery.checkpoints.store import Checkpoint
+
+_MAX_ARGUMENTS = 60_000  # bytes that fit in one message
+_MAX_NAMED = 10  # skipped files in one event
+SKIPPED = "not in the checkpoint: {}"
+_CHANGED = Verdict(DENY, "<changed>", "its file, arguments or directory changed while its checkpoint was taken")
+
+
+def event_fields(checkpoint: "Checkpoint") -> dict[str, Any]:
+    return {
+        "id": checkpoint.id,
+        "kind": checkpoint.kind,
+        "partial": checkpoint.partial,
+        "files": checkpoint.files,
+        "skipped": [f"{shorten(path, 300)} ({reason})" for path, reason in checkpoint.skipped[:_MAX_NAMED]],
+    }
+
+
+def reason_for(redactor: Redactor, argv: list[str]) -> str:
+    return shorten(f"before {shlex.join(redactor.argv(argv[:20]))}")
+
+
+def log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
+    """Returns what the checkpoint skipped."""
+    skipped = log.redactor.argv(fields["skipped"])
+    log.event("checkpoint", fields | {"skipped": skipped, "cause": reason})
+    return skipped
+
+
+class Checkpointer:
+    def __init__(self, loop: Loop, site: Site, root: int, log: AuditLog) -> None:
+        self._site = site
+        self._root = root
+        self._log = log
+        self._clerk = Clerk(loop, self._prepare, keep=[root])
+        self._told: set[str] = set()
+
+    def hold(
+        self, call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str], verdict: Verdict
+    ) -> Task[Verdict]:
+        """``verdict`` has allowed the exec, and stands if its checkpoint can be taken."""
+        operands = destructive((found.asked, *found.aliases, found.resolved), argv)
+        if operands is None:
+            return verdict
+        if sum(len(os.fsencode(word)) * 2 + 5 for word in (lookup.cwd, *operands)) > _MAX_ARGUMENTS:
+            operands = []
+        reason = reason_for(self._log.redactor, argv)
+        waiting, finished = os.pipe()
+        reports: list[Report] = []
+
+        def then(report: Report) -> None:
+            reports.append(report)
+            os.close(finished)
+            self._record(report, reason)
+
+        try:
+            self._clerk.submit((reason, lookup.cwd, operands), then)
+            yield waiting
+        finally:
+            os.close(waiting)
+        if reports[0].code:
+            remedy = "make room with `enforcer checkpoint purge`, or set auto = false under [checkpoints]"
+            return Verdict(DENY, AUTO_RULE, f"no checkpoint could be taken first: {reports[0].problem}", remedy)
+        return verdict if _is_unchanged(call, name, lookup, found, argv) else _CHANGED
+
+    def _record(self, report: Report, reason: str) -> None:
+        if fields := report.value:
+            skipped = log_event(self._log, fields, reason)
+            news = [each for each in skipped if each not in self._told and len(self._told) < _MAX_NAMED]
+            self._told.update(news)
+            self._log.tell(map(SKIPPED.format, news))
+
+    def _prepare(self) -> Work:
+        from enforcer.features.recovery.checkpoints.auto import Bursts
+        from enforcer.features.recovery.checkpoints.store import Checkpoints
+
+        site = self._site
+        store = Checkpoints(site.places.state, site.context.workspace)
+        bursts = Bursts(store, site.account, self._log.session, self._root)
+        return lambda job, fds: (taken := bursts.before(*job)) and event_fields(taken)
+
+
+def _is_unchanged(call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str]) -> bool:
+    """The wait must not become a window in which to swap what was judged, or approved."""
+    path, address, memory = exec_target(call, name)
+    now = Lookup(lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd")).find(path)
+    same_file = (now.identity, now.status.st_ctime_ns) == (found.identity, found.status.st_ctime_ns)
+    return same_file and cwd == lookup.cwd and memory.argv(address) == argv

@@ -1,0 +1,38 @@
+"""Remove checkpoints, and then the objects that no other needs. Stopping in between leaves only litter."""
+
+import contextlib
+import time
+
+from enforcer.console.progress import Progress
+from enforcer.features.recovery.checkpoints.objects import DamagedError
+from enforcer.features.recovery.checkpoints.store import Checkpoints
+from enforcer.features.recovery.fs.entries import FILE, FOLDER
+from enforcer.features.recovery.fs.storage import sync_folder
+
+
+def purge(store: Checkpoints, older_than: float, keep: int, session: str, progress: Progress) -> list[str]:
+    """The ids of those that went."""
+    with store.locked():
+        chosen = [each for each in store.all() if session in ("", each.session)][keep:]
+        gone = [each.id for each in chosen if not older_than or time.time() - each.created >= older_than]
+        gone += store.damaged
+        for name in gone:
+            store.remove(name)
+        sync_folder(store.folder)
+        store.objects.keep_only(_in_use(store, progress))
+    return gone
+
+
+def _in_use(store: Checkpoints, progress: Progress) -> set[str]:
+    files: set[str] = set()
+    folders: set[str] = set()  # apart, as a file may hold the very bytes of a listing
+    pending = [each.root.ref for each in store.all()]
+    while pending:
+        if (digest := pending.pop()) not in folders:
+            folders.add(digest)
+            with contextlib.suppress(DamagedError):
+                rows = store.objects.listing(digest).values()
+                files.update(row[1] for row in rows if row[0] == FILE)
+                pending += (row[1] for row in rows if row[0] == FOLDER)
+                progress.step("counting", len(rows))
+    return files | folders

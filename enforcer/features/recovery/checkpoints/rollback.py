@@ -1,0 +1,130 @@
+"""Return a workspace to a checkpoint.
+
+Nothing is replaced or removed unless the rollback's own checkpoint holds it, verified. Each step is atomic, so a
+rollback that is cut short is finished by another.
+"""
+
+import contextlib
+import errno
+import os
+import re
+from typing import NamedTuple
+
+from enforcer.console.progress import Progress
+from enforcer.core.base import paths
+from enforcer.core.linux import mount
+from enforcer.core.sandbox.account import Account, acting_as
+from enforcer.features.recovery.checkpoints.compare import Change, changes
+from enforcer.features.recovery.checkpoints.objects import DamagedError, Objects
+from enforcer.features.recovery.checkpoints.store import ROLLBACK, Checkpoint, Checkpoints
+from enforcer.features.recovery.fs.copying import Span
+from enforcer.features.recovery.fs.entries import FILE, FOLDER, LINK, SKIPPED, SPECIAL, Entry, kind_of
+from enforcer.features.recovery.fs.safe_write import give_owner, place
+from enforcer.features.recovery.fs.tree import Cursor, open_file, status_of
+
+_GIT_PACK = re.compile(r"((?:.*/)?objects)/pack/[^/]*\.pack", re.DOTALL)
+
+
+class Outcome(NamedTuple):
+    changes: list[Change]  # from the workspace to the checkpoint
+    saved: Checkpoint | None  # the workspace as it was
+    left: list[tuple[str, str]]  # what was made since and stays, and why
+    failed: list[tuple[str, str]]  # what is not as the checkpoint has it, and why
+    lost: list[tuple[str, str]]  # what the checkpoint skipped and is gone, and why it was skipped
+
+
+def roll_back(store: Checkpoints, target: Checkpoint, account: Account, dry_run: bool, progress: Progress) -> Outcome:
+    """With the store locked."""
+    if not dry_run:
+        _make_workspace(store.workspace, account)
+    current = store.capture(account, progress, ROLLBACK, f"before the rollback to {target.id}", target.session)
+    try:
+        wanted = list(changes(store.objects, current.root, target.root, removals=not target.partial))
+        _verify(store.objects, target, wanted, progress)
+        lost = _lost(store.objects, target, current)
+    except DamagedError as error:
+        raise DamagedError(f"{error}; nothing was changed") from None
+    outcome = Outcome([], None, [], [], lost)
+    repacked = [found[1] for path, _ in lost if (found := _GIT_PACK.fullmatch(path))]
+    for change in wanted:
+        if change.old and (change.old.kind == SKIPPED or (change.old.kind == SPECIAL and not change.new)):
+            why = change.old.ref or "a socket or a device"
+            (outcome.failed if change.new else outcome.left).append((str(change.place), why))
+        elif repacked and not change.new and paths.within_any(str(change.place), repacked):
+            outcome.left.append((str(change.place), "git may need it in place of a pack that is gone"))
+        else:
+            outcome.changes.append(change)
+    if dry_run or not outcome.changes:
+        return outcome
+    store.save(current)
+    with acting_as(account), Cursor(store.workspace, writing=True) as cursor:
+        for change in outcome.changes:
+            progress.step("restoring")
+            try:
+                _apply(store.objects, cursor, change)
+            except OSError as error:
+                emptying = error.errno == errno.ENOTEMPTY and not change.new
+                (outcome.left if emptying else outcome.failed).append((str(change.place), error.strerror or ""))
+    return outcome._replace(saved=current)
+
+
+def _lost(objects: Objects, target: Checkpoint, current: Checkpoint) -> list[tuple[str, str]]:
+    since = changes(objects, target.root, current.root) if target.skipped else ()
+    return [(str(where), old.ref) for where, old, new in since if old and old.kind == SKIPPED and not new]
+
+
+def _make_workspace(workspace: str, account: Account) -> None:
+    with acting_as(account):
+        if not os.path.lexists(workspace):
+            with mount.closing(mount.open_exactly(paths.parent(workspace))) as above:
+                os.mkdir(paths.base(workspace), 0o700, dir_fd=above)
+
+
+def _verify(objects: Objects, target: Checkpoint, wanted: list[Change], progress: Progress) -> None:
+    """All of the checkpoint, and our copy of all that is about to go."""
+    held = [(each.new, each.place) for each in changes(objects, None, target.root)]
+    held += [(each.old, each.place) for each in wanted]
+    for digest, where in {entry.ref: where for entry, where in held if entry and entry.kind == FILE}.items():
+        progress.step("verifying")
+        try:
+            objects.verify(digest)
+        except DamagedError as error:
+            raise DamagedError(f"{where}: {error}") from None
+
+
+def _apply(objects: Objects, cursor: Cursor, change: Change) -> None:
+    (where, old, new), name = change, change.place.name
+    if old and new and old.kind == new.kind == FOLDER:
+        cursor.move_to(where.names)
+        cursor.set_mode(new.mode)
+        return
+    cursor.move_to(where.names[:-1])
+    if old and old.kind == FOLDER:
+        with contextlib.suppress(FileNotFoundError):
+            os.rmdir(name, dir_fd=cursor.fd)
+        return
+    present = old is not None and _is_still_there(cursor.fd, name, old)
+    if new and new.kind != FOLDER:
+        place(cursor.fd, name, new, objects.span(new.ref) if new.kind == FILE else b"", replace=present)
+        return
+    if present:
+        os.unlink(name, dir_fd=cursor.fd)
+    if new:
+        os.mkdir(name, 0o700, dir_fd=cursor.fd)
+        cursor.enter(name)
+        cursor.set_mode(give_owner(cursor.fd, new))
+
+
+def _is_still_there(folder: int, name: str, saved: Entry) -> bool:
+    """Raises if it is something that has not been saved."""
+    if (status := status_of(folder, name)) is None:
+        return False
+    same = kind_of(status) == saved.kind and status.st_size == saved.size
+    if same and saved.kind == LINK:
+        same = os.readlink(name, dir_fd=folder) == saved.ref
+    elif same and saved.kind == FILE and (status.st_ino, status.st_ctime_ns) != (saved.inode, saved.ctime_ns):
+        with mount.closing(open_file(folder, name)) as fd:
+            same = Span(fd, 0, saved.size).digest() == saved.ref
+    if not same:
+        raise OSError(errno.ESTALE, "it changed during the rollback")
+    return True

@@ -1,0 +1,154 @@
+"""Store a tree, reading only the files that have changed since an earlier one was stored."""
+
+import errno
+import os
+import stat
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from enforcer.console.progress import Progress
+from enforcer.core.linux.process import file_clock_ns
+from enforcer.features.recovery.checkpoints.objects import DamagedError, Listing, Objects
+from enforcer.features.recovery.fs.copying import Span
+from enforcer.features.recovery.fs.entries import FILE, FOLDER, LINK, SKIPPED, SPECIAL, Entry, entry_of, kind_of
+from enforcer.features.recovery.fs.tree import Cursor, open_file
+
+MAX_FILE_BYTES = 100 << 20
+_COARSEST_NS = 2 * 10**9  # of any filesystem's times
+_TRIES = 3
+_SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EAGAIN)
+_REASONS = {errno.EXDEV: "a mount point", errno.EACCES: "unreadable", errno.EPERM: "unreadable"}
+
+
+class _Folder(NamedTuple):
+    """One that is being read."""
+
+    name: str
+    known: str  # its earlier listing's digest
+    old: Listing
+    new: Listing
+    waiting: list[str]  # names that the earlier listing does not settle
+
+
+class Scan:
+    def __init__(self, objects: Objects, cursor: Cursor, avoided: Collection[tuple[int, int]], progress: Progress):
+        """``avoided`` are the enforcer's own folders, by device and inode."""
+        self._objects = objects
+        self._cursor = cursor
+        self._avoided = avoided
+        self._progress = progress
+        self._started_ns = file_clock_ns()
+        self.files = self.size = 0
+        self.skipped: list[tuple[str, str]] = []  # path and reason
+
+    def folder(self, known: str) -> Entry:
+        """The one that the cursor stands in."""
+        return self._finish([self._begin("", known)])
+
+    def name(self, name: str, known: Entry | None) -> Entry | None:
+        """One name in it, with all below."""
+        found = self._visit(name, known)
+        if not isinstance(found, _Folder):
+            return found
+        entry = self._finish([found])
+        self._cursor.leave()
+        return entry
+
+    def _finish(self, stack: list[_Folder]) -> Entry:
+        while True:
+            top = stack[-1]
+            if top.waiting:
+                name = top.waiting.pop()
+                found = self._visit(name, Entry(*top.old[name]) if name in top.old else None)
+                if isinstance(found, _Folder):
+                    stack.append(found)
+                elif found:
+                    top.new[name] = list(found)
+                continue
+            ref = top.known if top.old and top.new == top.old else self._objects.add_listing(top.new)
+            entry = entry_of(self._cursor.status, ref)
+            stack.pop()
+            if not stack:
+                return entry
+            self._cursor.leave()
+            stack[-1].new[top.name] = list(entry)
+
+    def _begin(self, name: str, known: str) -> _Folder:
+        """An unchanged file costs one lstat here. Its ctime vouches for it: no program can set that back."""
+        try:
+            old = self._objects.listing(known)
+        except DamagedError:
+            old = {}
+        new: dict[str, list[Any]] = {}
+        waiting, fd, held, size = [], self._cursor.fd, self._objects.index, 0
+        for each in self._cursor.listing(ordered=False):
+            if (row := old.get(each)) and row[0] == FILE and row[1] in held:
+                try:
+                    status = os.lstat(each, dir_fd=fd)
+                except FileNotFoundError:
+                    continue
+                if status.st_ctime_ns == row[8] != 0 and status.st_ino == row[7] and status.st_size == row[5]:
+                    new[each] = row
+                    size += row[5]
+                    continue
+            waiting.append(each)
+        self.files += len(new)
+        self.size += size
+        self._progress.step("saving", len(new))
+        return _Folder(name, known, old, new, waiting)
+
+    def _visit(self, name: str, known: Entry | None) -> Entry | _Folder | None:
+        if name.endswith(".lock") and ".git" in self._cursor.names:
+            return None  # brought back, a lock would stop git
+        for _ in range(_TRIES):
+            try:
+                return self._read(name, known)
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                if error.errno in _REASONS:
+                    return self._skip(name, _REASONS[error.errno])
+                if error.errno not in _SWAPPED:
+                    raise
+        return self._skip(name, "it kept changing")
+
+    def _read(self, name: str, known: Entry | None) -> Entry | _Folder:
+        status = os.lstat(name, dir_fd=self._cursor.fd)
+        kind = kind_of(status)
+        if kind == FILE:
+            return self._file(name)
+        if kind == FOLDER:
+            if (status.st_dev, status.st_ino) in self._avoided:
+                return self._skip(name, "the enforcer's own")
+            self._cursor.enter(name)
+            try:
+                return self._begin(name, known.ref if known and known.kind == FOLDER else "")
+            except OSError:
+                self._cursor.leave()
+                raise
+        if kind == SPECIAL:
+            self._skip(name, "a socket or a device")
+        self.files += kind != SPECIAL
+        return entry_of(status, os.readlink(name, dir_fd=self._cursor.fd) if kind == LINK else "")
+
+    def _file(self, name: str) -> Entry:
+        fd = open_file(self._cursor.fd, name)
+        try:
+            status = os.fstat(fd)
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EAGAIN, "it was swapped")
+            if status.st_size > MAX_FILE_BYTES:
+                return self._skip(name, "over 100 MB")
+            digest = self._objects.add_span(Span(fd, 0, status.st_size))
+        finally:
+            os.close(fd)
+        self.files += 1
+        self.size += status.st_size
+        self._progress.step("saving")
+        # A second write within one tick of the clock leaves the ctime as it is.
+        tick = 0 if status.st_ctime_ns % 10**7 else _COARSEST_NS
+        return entry_of(status, digest, settled=status.st_ctime_ns + tick < self._started_ns)
+
+    def _skip(self, name: str, reason: str) -> Entry:
+        self.skipped.append(("/".join([*self._cursor.names, name]), reason))
+        return Entry(SKIPPED, reason, 0, 0, 0)

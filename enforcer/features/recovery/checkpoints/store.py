@@ -1,0 +1,167 @@
+"""One workspace's checkpoints. Each is a small record that names a tree of objects, and is written last."""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import NamedTuple
+
+from enforcer.console.progress import Progress
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice, shorten
+from enforcer.core.sandbox.account import Account, acting_as
+from enforcer.core.state import dirs as places
+from enforcer.features.recovery.checkpoints.objects import Objects
+from enforcer.features.recovery.checkpoints.scan import Scan
+from enforcer.features.recovery.fs.entries import Entry, require_types
+from enforcer.features.recovery.fs.storage import FORMAT_VERSION, make_private, newer_format, sync_folder
+from enforcer.features.recovery.fs.tree import Cursor
+
+MANUAL, START, AUTO, ROLLBACK = "manual", "start", "auto", "rollback"
+LAST = "last"
+_MAX_SKIPPED = 1000  # named in a record
+
+
+class Checkpoint(NamedTuple):
+    id: str
+    created: float
+    kind: str
+    reason: str
+    session: str
+    workspace: str
+    uid: int  # whose rights it was read with
+    root: Entry
+    files: int
+    size: int
+    skipped: list[tuple[str, str]]
+    partial: bool = False  # it holds only what some commands named, and says nothing of the rest
+
+    def summary(self) -> dict[str, object]:
+        shown = {key: value for key, value in self._asdict().items() if key != "root"}
+        return shown | {"skipped": [{"path": path, "reason": reason} for path, reason in self.skipped]}
+
+
+class Checkpoints:
+    def __init__(self, state: str, workspace: str, store: str = "") -> None:
+        self.workspace = workspace
+        self.folder = f"{store or state + '/checkpoints'}/{sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+        self.objects = Objects(f"{self.folder}/packs")
+        self.damaged: list[str] = []  # the ids of records that could not be read
+        self._state = state
+
+    @contextlib.contextmanager
+    def locked(self, quiet: bool = False) -> Iterator[None]:
+        """Around every use of the objects. The kernel lets go however we end."""
+        make_private(f"{self.folder}/packs")
+        lock = os.open(f"{self.folder}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not quiet:
+                    notice("waiting for another command that uses this workspace's checkpoints")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            with contextlib.closing(self.objects):
+                self.objects.refresh()
+                yield
+        finally:
+            os.close(lock)
+
+    def all(self) -> list[Checkpoint]:
+        """Newest first."""
+        names = os.listdir(self.folder) if os.path.lexists(self.folder) else []
+        self.damaged = []
+        found = (self._read(name.removesuffix(".json")) for name in names if name.endswith(".json"))
+        return sorted(filter(None, found), key=lambda each: -each.created)
+
+    def find(self, reference: str, session: str = "") -> Checkpoint:
+        """``last`` passes over a rollback's own, so that repeating a rollback does not undo it."""
+        known = [each for each in self.all() if session in ("", each.session)]
+        if reference == LAST:
+            found = [each for each in known if each.kind != ROLLBACK][:1]
+        else:
+            found = [each for each in known if reference and each.id.startswith(reference)]
+        if len(found) > 1:
+            raise EnforcerError(f"'{reference}' is the start of {len(found)} checkpoints' ids; give more of it")
+        if not found and reference in self.damaged:
+            raise EnforcerError(f"{self._path(reference)} is corrupt; choose another checkpoint")
+        if not found:
+            raise EnforcerError(
+                f"no checkpoint '{shorten(reference, 40)}' of {self.workspace}; `enforcer checkpoint list` shows "
+                "them, --workspace names another folder, and root's are apart"
+            )
+        return found[0]
+
+    def exists(self, checkpoint: Checkpoint) -> bool:
+        return os.path.exists(self._path(checkpoint.id))
+
+    def latest_whole(self) -> Checkpoint | None:
+        return next((each for each in self.all() if not each.partial), None)
+
+    @contextlib.contextmanager
+    def scanning(self, account: Account, progress: Progress) -> Iterator[tuple[Scan, Cursor]]:
+        """With the user's rights."""
+        own = (self._state, self.folder, *places.chosen_stores(self._state))
+        avoided = {(status.st_dev, status.st_ino) for status in map(os.stat, filter(os.path.exists, own))}
+        with acting_as(account), Cursor(self.workspace) as cursor:
+            yield Scan(self.objects, cursor, avoided, progress), cursor
+
+    def capture(self, account: Account, progress: Progress, kind: str, reason: str, session: str = "") -> Checkpoint:
+        """The workspace as it is. It lasts only while the lock is held, unless it is saved."""
+        earlier = self.latest_whole()
+        with self.scanning(account, progress) as (scan, _):
+            root = scan.folder(earlier.root.ref if earlier else "")
+        facts = (kind, reason, session, self.workspace, account.uid, root, scan.files, scan.size)
+        return Checkpoint(os.urandom(4).hex(), time.time(), *facts, sorted(scan.skipped)[:_MAX_SKIPPED])
+
+    def save(self, checkpoint: Checkpoint) -> Checkpoint:
+        self.objects.commit()
+        draft = f"{self.folder}/draft"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(json.dumps({"v": FORMAT_VERSION, **checkpoint._asdict()}))
+            file.flush()
+            if not (self.objects.hasty and self.exists(checkpoint)):
+                os.fsync(file.fileno())
+        os.rename(draft, self._path(checkpoint.id))
+        if not self.objects.hasty:
+            sync_folder(self.folder)
+        return checkpoint
+
+    def create(self, account: Account, kind: str, reason: str, session: str = "") -> Checkpoint:
+        try:
+            with self.locked(), Progress() as progress:
+                return self.save(self.capture(account, progress, kind, reason, session))
+        except OSError as error:
+            raise self.failure("take a checkpoint of", error) from None
+
+    def remove(self, name: str) -> None:
+        os.unlink(self._path(name))
+
+    def failure(self, doing: str, error: OSError) -> EnforcerError:
+        where = f"{error.filename}: " * (isinstance(error.filename, str) and error.filename != self.workspace)
+        room = f"; the store is {self.folder}, and `enforcer checkpoint purge` makes room there"
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return EnforcerError(f"cannot {doing} {self.workspace}: {where}{error.strerror}{room * full}")
+
+    def _path(self, name: str) -> str:
+        return f"{self.folder}/{name}.json"
+
+    def _read(self, name: str) -> Checkpoint | None:
+        try:
+            with open(self._path(name), "rb") as file:
+                record = json.load(file)
+            if (version := record.pop("v")) != FORMAT_VERSION:
+                raise newer_format(self._path(name), version)
+            record["skipped"] = [(path, reason) for path, reason in record["skipped"]]
+            found = Checkpoint(**record | {"root": Entry(*record["root"]), "created": float(record["created"])})
+            require_types(found, found.root)
+            return found
+        except FileNotFoundError:  # purged meanwhile
+            return None
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            self.damaged.append(name)
+            return None

@@ -1,0 +1,85 @@
+"""Where checkpoints and the trash are kept: private folders that every run hides."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from hashlib import sha256
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import EnforcerError, UsageError
+from enforcer.core.state import dirs as places
+
+FORMAT_VERSION = 1
+_STORE = "enforcer-checkpoints"  # in a folder that the user chose
+
+
+def own_state() -> str:
+    from enforcer.core.sandbox.account import choose_account
+
+    if os.geteuid() == 0:
+        return places.SYSTEM.state
+    return places.user_places(choose_account(None, "/", os.environ).home, os.environ).state
+
+
+def make_private(path: str) -> None:
+    """Every folder that is missing on the way is private too."""
+    for folder in reversed([each for each in paths.lineage(path) if not os.path.isdir(each)]):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+
+
+def chosen_store(state: str, chosen: str, workspace: str) -> str:
+    """The store in a ``--storage-dir``. It is registered before it exists, so every later run hides it."""
+    store = paths.child(paths.resolve(os.path.abspath(chosen)), _STORE)
+    if paths.within(store, workspace):
+        raise UsageError(f"--storage-dir: {chosen} is in the workspace, which the sandbox writes; choose another")
+    link = f"{state}/{places.STORES}/{sha256(os.fsencode(store)).hexdigest()[:16]}"
+    if not os.path.islink(link):
+        if os.path.lexists(store):
+            raise EnforcerError(
+                f"{store} was not made by this enforcer, so a sandbox may have written it; "
+                f"if you trust it: mkdir -p {paths.parent(link)}; ln -s {store} {link}"
+            )
+        make_private(paths.parent(link))
+        with contextlib.suppress(FileExistsError):
+            os.symlink(store, link)
+    try:
+        make_private(store)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(link)  # or whatever came to have that name would be trusted
+        raise EnforcerError(f"--storage-dir: cannot make {store}: {error.strerror}") from None
+    status = os.lstat(store)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise EnforcerError(f"{store} must be a folder of your own with mode 700: checkpoints hold hidden files")
+    for above in paths.lineage(paths.parent(store)):
+        status = os.lstat(above)
+        if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o1002 == 0o002:
+            raise EnforcerError(f"--storage-dir: another user could replace what is in {above}; choose another")
+    return store
+
+
+@contextlib.contextmanager
+def as_enforcer() -> Iterator[None]:
+    """Reach root's store from inside ``acting_as``."""
+    acting = os.geteuid()
+    if acting == os.getuid():
+        yield
+        return
+    os.seteuid(os.getuid())
+    try:
+        yield
+    finally:
+        os.seteuid(acting)
+
+
+def sync_folder(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def newer_format(path: str, version: object) -> EnforcerError:
+    return EnforcerError(f"{path} is stored in format {version}; upgrade the enforcer")

@@ -1,0 +1,175 @@
+"""Run git over a repository that a sandbox has written to, in a sandbox of its own.
+
+It can read the workspace's repository less what the run hides. It can write nothing, connect nowhere and start no
+other program, so whatever a planted config names fails even if git is talked into trying it.
+"""
+
+import gc
+import os
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base import paths
+from enforcer.core.base.errors import EnforcerError, RefusedError
+from enforcer.core.linux import mount, process, procfs
+from enforcer.core.plan.build import Plan
+from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, Host
+from enforcer.core.policy.files.rules import HIDE
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.redaction import Redactor
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.command import COMMAND, FORWARDED, Command
+from enforcer.core.sandbox.launch import Launch, Sandbox
+from enforcer.core.sandbox.probe.errors import MissingLayerError
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.supervisor.supervisor import Supervisor
+from enforcer.core.supervisor.wiring import Links
+from enforcer.features.recovery.git_snapshot.state import Output, collect, hash_file
+
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM)  # the supervisor has them blocked; while one is pending, no git runs
+
+_INTERRUPTED = Output(b"", 0, "", "the snapshot was interrupted", EnforcerError.status)
+_TIME_LIMIT = 300  # seconds, for one command
+_STALL_SECONDS = 2
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_NO_LAZY_FETCH": "1",
+}
+
+
+class ConfinedGit:
+    """Good for the disk as it is now: hidden files are looked for once."""
+
+    def __init__(self, run: Plan, site: Site) -> None:
+        self._site = site
+        self._program = _find_git(site)
+        self._policy = _policy(run.policy, site)
+        self._plan = self._planned(run.host.without(BPF_LSM, "not needed").without(BPF_CGROUP, "not needed"))
+        self.hidden = sorted({cover.path for cover in self._plan.survey.covers if self._hides(cover.path)})
+
+    def _hides(self, path: str) -> bool:
+        return self._plan.view.limit(HIDE, path) is not None
+
+    def _planned(self, host: Host) -> Plan:
+        plan = plan_here(self._policy, self._site, host, self._program)
+        if plan.refusals:
+            raise RefusedError(f"--git-snapshot cannot confine git: {'; '.join(plan.refusals)}")
+        return plan
+
+    def run(self, root: str, arguments: Sequence[str], settings: Mapping[str, str]) -> Output:
+        if not signal.sigpending().isdisjoint(INTERRUPTS):
+            return _INTERRUPTED
+        environment = _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(settings))}
+        for index, (key, value) in enumerate(settings.items()):
+            environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        argv = ["git", "-C", root, "--git-dir=.git", "--work-tree=.", *arguments]
+        command = Command(self._program, argv, environment, self._site.start, frozenset())
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        try:
+            try:
+                if (pid := os.fork()) == 0:
+                    self._supervise(command, out_end, err_end)
+            finally:
+                os.close(out_end)
+                os.close(err_end)
+            with mount.closing(process.signalfd(INTERRUPTS)) as interrupt:
+                output = collect(out, err, interrupt)
+            if output is None:
+                os.kill(pid, signal.SIGKILL)
+        finally:
+            os.close(out)
+            os.close(err)
+        status = process.exit_status(os.waitpid(pid, 0)[1])
+        return output._replace(status=status) if output else _INTERRUPTED
+
+    def hash_files(self, root: str, names: Sequence[str]) -> dict[str, str | None]:
+        files = {name: os.path.normpath(f"{root}/{name}") for name in names}
+        with acting_as(self._site.account):
+            return {
+                name: hash_file(path) if paths.within(path, root) and not self._hides(path) else None
+                for name, path in files.items()
+            }
+
+    def _supervise(self, command: Command, out: int, err: int) -> NoReturn:
+        status = EnforcerError.status
+        try:
+            gc.disable()  # or an object of the parent's could close a descriptor whose number has been reused
+            process.die_with_parent()
+            os.setsid()
+            for number, fd in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
+                os.dup2(fd, number)
+            process.close_all_except([])
+            os.environ.pop("ENFORCER_LOG", None)
+            process.prctl(process.PR_SET_DUMPABLE, 1)  # a user namespace's ids are mapped through /proc
+            signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
+            plan, sandbox = self._launch(command)
+            links = Links(plan, command, sandbox, self._site, AuditLog("", [], Redactor({})))
+            links.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
+            status = Supervisor(links).run()
+        except Exception as error:
+            os.write(2, os.fsencode(f"\n{error}\n"))
+        finally:
+            os._exit(status)
+
+    def _launch(self, command: Command) -> tuple[Plan, Sandbox]:
+        plan = self._plan
+        while True:
+            try:
+                return plan, Launch(plan, command, self._site, None).built()
+            except MissingLayerError as missing:
+                plan = self._planned(plan.host.without(missing.layer, missing.detail))
+
+
+class _Stall:
+    """Git has nothing to wait for but the disk, so one long unbroken sleep means that it has opened a FIFO."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._seen: list[bytes] = []
+        self._since = 0.0
+        self._looks = 0
+
+    def check(self) -> None:
+        try:
+            lines = procfs.read(f"/proc/{self._pid}/status").splitlines()
+        except OSError:
+            return
+        seen = [line for line in lines if line.startswith((b"State:", b"voluntary_ctxt"))]
+        self._looks += 1
+        if seen != self._seen or b"(sleeping)" not in b"".join(seen):
+            self._seen, self._since, self._looks = seen, time.monotonic(), 0
+        elif self._looks >= 4 and time.monotonic() - self._since >= _STALL_SECONDS:
+            raise EnforcerError("git was stopped, as it waited for input; look for a FIFO among the files it reads")
+
+
+def _policy(run: Policy, site: Site) -> Policy:
+    trees = {name: site.context.variables[name] for name in ("REPO", "REPO_GIT_DIR")}
+    # A .git that is a symlink earns no grant.
+    readable = [f"${{{name}}}" for name, tree in trees.items() if paths.resolve(tree) == tree]
+    data = {
+        "meta": {"default_action": "deny"},
+        "filesystem": {"read_globs": readable},
+        "network": {"block": True},
+        "limits": {"timeout": _TIME_LIMIT},
+    }
+    policy = merge([Source("the snapshot's policy", "", data, rank=1)], site.context._replace(govern=None))
+    patterns = policy.files.patterns | {HIDE: run.files.patterns[HIDE]}
+    return policy._replace(files=policy.files._replace(patterns=patterns))
+
+
+def _find_git(site: Site) -> str:
+    for found in paths.on_search_path("git", f"{_SYSTEM_PATH}:{site.environment.get('PATH', '')}"):
+        if not any(paths.within(each, site.context.variables["REPO"]) for each in (found, paths.resolve(found))):
+            return paths.resolve(found)
+    raise RefusedError("--git-snapshot needs git, and there is none on PATH outside the workspace; install it")

@@ -1,0 +1,113 @@
+"""``run --git-snapshot``: the state of the workspace's repositories before and after a run."""
+
+import json
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.plan.build import Plan
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.supervisor.hooks import Companion
+from enforcer.features.recovery.git_snapshot.confined_git import INTERRUPTS, ConfinedGit
+from enforcer.features.recovery.git_snapshot.state import State, compare, find_repositories, read_state
+from enforcer.features.recovery.git_snapshot.store import Shelf
+
+FORMAT_VERSION = 1
+MAX_REPOSITORIES = 256
+
+_MAX_DIFFS = 32 << 20  # characters kept, of all the diffs at one moment
+_MAX_NOTICES = 5
+
+
+class GitSnapshot(Companion):
+    def __init__(
+        self,
+        site: Site,
+        name: str,
+        argv: list[str],
+        folder: str | None,
+        untracked: bool,
+        tell: Callable[[Iterable[str]], None],
+    ) -> None:
+        self._site = site
+        self._name = name
+        self._argv = argv
+        self._folder = folder
+        self._untracked = untracked
+        self._tell = tell
+
+    def before(self, plan: Plan, log: AuditLog) -> None:
+        self._plan, self._log = plan, log
+        folder = os.path.join(self._site.cwd, self._folder or f"{self._site.places.state}/git-snapshots")
+        self._shelf = Shelf(folder, plan, chosen=self._folder is not None)
+        self._before = self._capture()
+        self._started = time.time()
+
+    def after(self, status: int) -> None:
+        ended = time.time()
+        while signal.sigtimedwait(INTERRUPTS, 0):  # these were meant for the command
+            pass
+        try:
+            after = self._capture()
+        except (EnforcerError, OSError) as error:  # the half that was taken is still worth keeping
+            after = {root: {"error": str(error)} for root in self._before}
+        git = self._summary(after)
+        document = {
+            "v": FORMAT_VERSION,
+            "id": self._name,
+            "session": self._log.session,
+            "command": self._log.redactor.argv(self._argv),
+            "workspace": self._site.context.workspace,
+            "started": self._started,
+            "ended": ended,
+            "status": status,
+            "git": git,
+        }
+        try:
+            path = self._shelf.put(self._name, json.dumps(document, indent=1).encode() + b"\n")
+        except OSError as error:
+            raise EnforcerError(f"cannot write the snapshot in {self._shelf.path}: {error.strerror}") from None
+        changed, total = git["changed_repositories"], len(git["repositories"])
+        self._log.event("git_snapshot", {"path": path, "repositories": total, "changed_repositories": changed})
+        errors = {root: state["error"] for root, state in (*self._before.items(), *after.items()) if "error" in state}
+        self._tell([f"git snapshot: cannot read {root}: {why}" for root, why in errors.items()][:_MAX_NOTICES])
+        found = f"{changed} of {total} repositories changed" if total else "there is no repository"
+        self._tell([f"git snapshot: {found}; see {path}"])
+
+    def _capture(self) -> dict[str, State]:
+        context = self._site.context
+        git = ConfinedGit(self._plan, self._site)
+        with acting_as(self._site.account):
+            roots = find_repositories(context.workspace, context.variables["REPO"], git.hidden)
+        states, room = {}, _MAX_DIFFS
+        for root in roots[:MAX_REPOSITORIES]:
+            state = states[root] = read_state(git, root, self._untracked)
+            if len(state.get("diff_binary", "")) > room:
+                state |= {"diff_binary": state["diff_binary"][:room], "diff_truncated": True}
+            room -= len(state.get("diff_binary", ""))
+        surplus = {"error": f"only the first {MAX_REPOSITORIES} repositories are read"}
+        return states | dict.fromkeys(roots[MAX_REPOSITORIES:], surplus)
+
+    def _summary(self, after: dict[str, State]) -> dict[str, Any]:
+        records: list[dict[str, Any]] = [
+            {
+                "repo_root": root,
+                "relative_path": os.path.relpath(root, self._site.context.workspace),
+                "before": self._before.get(root),
+                "after": after.get(root),
+                "comparison": compare(self._before.get(root), after.get(root)),
+            }
+            for root in sorted({*self._before, *after})
+        ]
+        own = next((each for each in records if each["repo_root"] == self._site.context.variables["REPO"]), {})
+        return {
+            "detected": bool(records),
+            "changed_repositories": sum(each["comparison"]["overall_changed"] for each in records),
+            **{key: own.get(key) for key in ("repo_root", "before", "after", "comparison")},
+            "repositories": records,
+        }

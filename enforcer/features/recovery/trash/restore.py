@@ -1,0 +1,102 @@
+"""Put things back from the trash. An item leaves it only once its copy is on the disk."""
+
+import contextlib
+import errno
+import os
+import time
+from typing import NamedTuple
+
+from enforcer.console.progress import Progress
+from enforcer.core.base import paths
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import mount
+from enforcer.core.linux.libc import last_error, libc
+from enforcer.core.sandbox.account import Account, acting_as
+from enforcer.features.recovery.fs.copying import Span
+from enforcer.features.recovery.fs.entries import FILE, FOLDER, LINK, Entry, kind_of
+from enforcer.features.recovery.fs.safe_write import give_owner, place
+from enforcer.features.recovery.fs.storage import as_enforcer
+from enforcer.features.recovery.fs.tree import Cursor, open_file, open_name, status_of
+from enforcer.features.recovery.trash.store import Item, Trash
+
+DISPLACER = "enforcer trash restore --force"  # the command of what that moved out of its way
+
+
+class Restored(NamedTuple):
+    paths: list[str]
+    failed: list[tuple[str, str]]  # path and reason; these stay in the trash
+
+
+def destinations(items: list[Item], dest: str) -> dict[str, Item]:
+    """Of several versions of a path, the first to go. ``dest`` stands for the path that they all share."""
+    firsts = {item.path: item for item in reversed(items)}
+    shared = os.path.commonpath(list(firsts))
+    return {os.path.normpath(f"{dest}/{path[len(shared) :]}") if dest else path: item for path, item in firsts.items()}
+
+
+def restore(trash: Trash, wanted: dict[str, Item], account: Account, force: bool, progress: Progress) -> Restored:
+    for item in wanted.values():
+        progress.step("verifying")
+        with contextlib.suppress(FileNotFoundError), trash.content(item) as content:
+            if item.entry.kind == FILE and content.digest() != item.entry.ref:
+                raise EnforcerError(f"{item.path}: {trash.folder}/{item.token} is corrupt; nothing was changed")
+    outcome, touched = Restored([], []), dict[int, int]()
+    displaced = os.urandom(4).hex() if force else ""
+    with trash.restoring(), acting_as(account), Cursor("/", mounts=True) as cursor:
+        for number, path in enumerate(sorted(wanted, key=paths.parts), 1):
+            progress.step("restoring")
+            try:
+                cursor.move_to(paths.parts(path)[:-1], create=True)
+                if cursor.status.st_dev not in touched:
+                    touched[cursor.status.st_dev] = os.open(".", os.O_RDONLY, dir_fd=cursor.fd)
+                _put_back(trash, cursor, path, wanted[path], displaced and f"{displaced}-{number}", account)
+                outcome.paths.append(path)
+            except OSError as error:
+                way = error.errno in (errno.ELOOP, errno.ENOTDIR)
+                why = "a symlink or a file is on the way to it; remove that, or use --dest" if way else error.strerror
+                outcome.failed.append((path, why or ""))
+    for fd in touched.values():
+        with mount.closing(fd):
+            if libc.syncfs(fd) < 0:
+                raise last_error("syncfs")
+    for path in outcome.paths:
+        trash.remove(wanted[path].token)
+    return outcome
+
+
+def _put_back(trash: Trash, cursor: Cursor, path: str, item: Item, displaced: str, account: Account) -> None:
+    """``displaced`` is the token for whatever is in the way, if that may be replaced."""
+    name, entry = paths.base(path), item.entry
+    if status := status_of(cursor.fd, name):
+        if _is_there(cursor.fd, name, status, entry):
+            return
+        if kind_of(status) == FOLDER:
+            raise OSError(errno.EISDIR, "a folder has that name now; use --dest")
+        if not displaced:
+            raise OSError(errno.EEXIST, "it exists; use --dest, or --force to move that one to the trash")
+        aside = Item(displaced, time.time(), "", DISPLACER, True, path, account.uid, entry)
+        with mount.closing(open_name(cursor.fd, name, os.O_PATH | os.O_NOFOLLOW)) as pinned, as_enforcer():
+            trash.put(pinned, aside, account)
+    if entry.kind == FOLDER:
+        if status:
+            os.unlink(name, dir_fd=cursor.fd)
+        os.mkdir(name, entry.mode | 0o700, dir_fd=cursor.fd)
+        cursor.enter(name)
+        cursor.set_mode(give_owner(cursor.fd, entry), writing=True)
+        return
+    with contextlib.ExitStack() as held:
+        with as_enforcer():
+            content = held.enter_context(trash.content(item))
+        place(
+            cursor.fd, name, entry, content if entry.kind == FILE else b"", replace=status is not None, writer="trash"
+        )
+
+
+def _is_there(folder: int, name: str, status: os.stat_result, entry: Entry) -> bool:
+    """As after a restore that was cut short."""
+    if kind_of(status) != entry.kind:
+        return False
+    if entry.kind != FILE:
+        return entry.kind != LINK or os.readlink(name, dir_fd=folder) == entry.ref
+    with mount.closing(open_file(folder, name)) as fd:
+        return status.st_size == entry.size and Span(fd, 0, entry.size).digest() == entry.ref

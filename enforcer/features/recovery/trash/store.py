@@ -1,0 +1,151 @@
+"""The trash: one file for each thing removed, which holds its content, then its description, then that one's length.
+
+An item gets its name only once it is whole, and the original goes only after that. So only restoring takes a lock.
+"""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enforcer.core.linux import mount
+from enforcer.core.sandbox.account import Account, acting_as
+from enforcer.features.recovery.fs.copying import BLOCK, Span, copy, write_at
+from enforcer.features.recovery.fs.entries import FILE, LINK, Entry, entry_of, kind_of, require_types
+from enforcer.features.recovery.fs.storage import FORMAT_VERSION, make_private, newer_format
+from enforcer.features.recovery.fs.tree import reopen
+
+_DRAFT = ".draft"
+_LENGTH = 8
+_RECOUNT_SECONDS = 1  # a purge or another run changes the sum
+
+
+class Item(NamedTuple):
+    token: str  # DELETION-NUMBER, where a deletion is all that one process removed
+    deleted: float
+    session: str
+    command: str
+    replaced: bool  # another file took its name
+    path: str
+    uid: int  # whose rights it was removed with
+    entry: Entry
+
+    @property
+    def deletion(self) -> str:
+        return self.token.partition("-")[0]
+
+    def summary(self) -> dict[str, object]:
+        shown = {key: value for key, value in self._asdict().items() if key != "entry"}
+        return shown | {"deletion": self.deletion, "kind": self.entry.kind, "size": self.entry.size}
+
+
+class Trash:
+    def __init__(self, state: str) -> None:
+        self.folder = f"{state}/trash"
+        self.damaged: list[str] = []
+        self._used, self._recount_at = 0, 0.0
+
+    def put(self, pinned: int, item: Item, account: Account, quota: int | None = None) -> None:
+        """Keep what an O_PATH descriptor holds. A full trash refuses: making room would lose what went earlier."""
+        make_private(self.folder)
+        status = os.fstat(pinned)
+        kind = kind_of(status)
+        if quota is not None:
+            self._require_room(status.st_size * (kind == FILE) + BLOCK, quota)
+        draft = f"{self.folder}/{item.token}{_DRAFT}"
+        with mount.closing(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX)
+                entry = entry_of(status, os.readlink("", dir_fd=pinned) if kind == LINK else "")._replace(size=0)
+                if kind == FILE:
+                    with acting_as(account), mount.closing(reopen(pinned)) as source:
+                        content = copy(Span(source, 0, status.st_size), fd)
+                    entry = entry._replace(ref=content.digest(), size=content.size)
+                text = json.dumps({"v": FORMAT_VERSION, **item._replace(entry=entry)._asdict()}).encode()
+                write_at(fd, text + len(text).to_bytes(_LENGTH), entry.size)
+                os.rename(draft, draft.removesuffix(_DRAFT))
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    os.unlink(draft)
+                raise
+        self._used += entry.size + BLOCK
+
+    def all(self) -> list[Item]:
+        """Oldest first."""
+        self.damaged = []
+        found = (self._read(name) for name in self._names() if not name.endswith(_DRAFT))
+        return sorted(filter(None, found), key=lambda item: item.deleted)
+
+    @contextlib.contextmanager
+    def content(self, item: Item) -> Iterator[Span]:
+        with mount.closing(os.open(f"{self.folder}/{item.token}", os.O_RDONLY)) as fd:
+            yield Span(fd, 0, item.entry.size)
+
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        """Two restores of one file would share its temporary name."""
+        with mount.closing(os.open(f"{self.folder}.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def remove(self, token: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/{token}")
+
+    def purge(self, ttl: float | None, quota: int | None, session: str = "") -> list[Item]:
+        """Over the quota the newest go first, or deleting junk would push out whatever was deleted before it."""
+        self._sweep()
+        kept, gone, now = list[Item](), list[Item](), time.time()
+        for item in self.all():
+            if session in ("", item.session):
+                (gone if ttl is not None and now - item.deleted >= ttl else kept).append(item)
+        used = sum(item.entry.size + BLOCK for item in kept)
+        while quota is not None and used > quota:
+            gone.append(kept.pop())
+            used -= gone[-1].entry.size + BLOCK
+        for token in [item.token for item in gone] + self.damaged * (ttl == 0 and not session):
+            self.remove(token)
+        return gone
+
+    def _sweep(self) -> None:
+        """The drafts of writers that were killed."""
+        for name in self._names():
+            if name.endswith(_DRAFT):
+                with contextlib.suppress(OSError), open(f"{self.folder}/{name}", "r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    self.remove(name)
+
+    def _require_room(self, size: int, quota: int) -> None:
+        began = time.monotonic()
+        if began >= self._recount_at or self._used + size > quota:
+            self._used = 0
+            for name in self._names():
+                with contextlib.suppress(FileNotFoundError):
+                    self._used += os.lstat(f"{self.folder}/{name}").st_size + BLOCK
+            self._recount_at = began + max(_RECOUNT_SECONDS, 20 * (time.monotonic() - began))
+        if self._used + size > quota:
+            raise OSError(errno.EDQUOT, "it would exceed trash_quota")
+
+    def _names(self) -> list[str]:
+        return os.listdir(self.folder) if os.path.lexists(self.folder) else []
+
+    def _read(self, token: str) -> Item | None:
+        try:
+            with mount.closing(os.open(f"{self.folder}/{token}", os.O_RDONLY)) as fd:
+                end = max(os.fstat(fd).st_size - _LENGTH, 0)
+                length = min(int.from_bytes(os.pread(fd, _LENGTH, end)), end, 1 << 20)
+                record = json.loads(os.pread(fd, length, end - length))
+            if (version := record.pop("v")) != FORMAT_VERSION:
+                raise newer_format(f"{self.folder}/{token}", version)
+            item = Item(**record | {"token": token, "entry": Entry(*record["entry"])})
+            require_types(item, item.entry)
+            return item._replace(deleted=float(item.deleted))
+        except FileNotFoundError:
+            return None
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            self.damaged.append(token)
+            return None

@@ -1,0 +1,72 @@
+"""Which changes to protected files are git's ordinary work, judged from what they left on the disk."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable
+
+from enforcer.core.git import config as git_config
+from enforcer.core.git import layout as git_layout
+from enforcer.core.linux import mount
+from enforcer.core.plan.files.path_rules import PathRules
+from enforcer.core.policy.files.rules import PROTECT
+from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.features.recovery.tripwire.baseline import Baseline, chunks, look
+
+
+class GitWork:
+    def __init__(
+        self, rules: PathRules, baseline: Baseline, is_tree: Callable[[str, str], bool], watch: Callable[[str], None]
+    ) -> None:
+        """``is_tree`` says whether a config may have this ``core.worktree``. ``watch`` comes before each read."""
+        self._rules = rules
+        self._baseline = baseline
+        self._is_tree = is_tree
+        self._watch = watch
+
+    def _role(self, path: str) -> str | None:
+        pattern = self._rules.limits[PROTECT].match(path)
+        gits = pattern and pattern.rank == BUILT_IN and ("/.git/" in path + "/" or "GIT_DIR" in pattern.text)
+        return git_layout.role(path) if gits else None
+
+    def is_new_file(self, path: str) -> bool:
+        if not (role := self._role(path)):
+            return False
+        self._watch(path)
+        if (content := _content(path)) is None:
+            return look(path) is None
+        if role == git_layout.CONFIG:
+            return self._is_harmless(path, b"", content)
+        if role == git_layout.POINTER:
+            return not content or git_layout.pointer_target(path, content) is not None
+        if role == git_layout.COMMON:
+            return content in (b"", git_layout.COMMON_CONTENT)
+        return True
+
+    def is_mirrored_hook(self, path: str) -> bool:
+        source = self._rules.leeway.counterpart(path) if self._rules.leeway else None
+        if not source or source not in self._baseline.versions:
+            return False
+        self._watch(path)
+        content = _content(path, self._baseline.versions[source].size)
+        return content is not None and self._old(source).startswith(content)  # it may be half written
+
+    def is_harmless_edit(self, path: str) -> bool:
+        mode = self._baseline.versions[path].mode
+        if self._role(path) != git_layout.CONFIG or not stat.S_ISREG(mode) or not (status := look(path)):
+            return False
+        content = _content(path) if status.st_mode in (mode, mode & ~0o111) else None
+        return content is not None and self._is_harmless(path, self._old(path), content)
+
+    def _is_harmless(self, path: str, old: bytes, new: bytes) -> bool:
+        return git_config.objection(old, new, lambda value: self._is_tree(path, value)) is None
+
+    def _old(self, path: str) -> bytes:
+        return self._baseline.span(self._baseline.versions[path]).read()
+
+
+def _content(path: str, limit: int = git_config.MAX_BYTES) -> bytes | None:
+    with contextlib.suppress(OSError), mount.closing(mount.open_exactly(path)) as pinned:
+        if stat.S_ISREG(os.fstat(pinned).st_mode) and len(content := b"".join(chunks(pinned, limit + 1))) <= limit:
+            return content
+    return None

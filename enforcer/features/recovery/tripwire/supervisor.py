@@ -1,0 +1,163 @@
+"""``run --tripwire``: end the run when a protected file changes, and put the file back.
+
+A process of its own watches, so that neither hashing nor a suspended job holds anything up. Whatever ends that
+process ends the run.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import signal
+from typing import NoReturn
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.errors import EnforcerError, RefusedError, TamperError
+from enforcer.core.base.text import notice
+from enforcer.core.linux import process
+from enforcer.core.plan.build import Plan
+from enforcer.core.policy.files.rules import PROTECT
+from enforcer.core.policy.verdict import DENY
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.supervisor.hooks import Companion, Stage
+from enforcer.core.supervisor.links.git_config import is_submodule_tree
+from enforcer.features.learning.record.permissive import AUDIT_ONLY
+from enforcer.features.recovery.tripwire.baseline import Baseline
+from enforcer.features.recovery.tripwire.revert import Outcome, Reverter
+from enforcer.features.recovery.tripwire.rules import Changes, Inspector
+from enforcer.features.recovery.tripwire.watch import Watch
+
+_DONE = {
+    "change": "was changed",
+    "replace": "was replaced",
+    "create": "was created",
+    "remove": "was removed",
+    "chmod": "was given another mode",
+    "conceal": "was put out of sight",
+}
+_MAX_NOTICES = 20
+_MAX_ROUNDS = 8  # a folder that gets its mode back may turn out to hold more
+
+
+class Tripwire(Companion):
+    def __init__(self, site: Site, name: str) -> None:
+        self._site = site
+        self._folder = f"{site.places.state}/tamper/{name}"
+
+    def before(self, plan: Plan, log: AuditLog) -> None:
+        if all(pattern.exception for pattern in plan.policy.files.patterns[PROTECT]):
+            if plan.policy.trial and plan.policy.trial.mode == AUDIT_ONLY:
+                raise RefusedError("--tripwire has nothing to watch, since --audit-only protects no file; drop either")
+            raise RefusedError("--tripwire has nothing to watch, since this policy protects no file; add --protect")
+        self._log, account = log, self._site.account
+        baseline = Baseline(self._site.places.state)
+        self._inspector = inspector = Inspector(plan, self._site, baseline, is_submodule_tree)
+        self._watch = Watch(inspector)
+        inspector.watch = self._watch.add
+        with acting_as(account):
+            found = inspector.survey()
+            for path in inspector.ways:
+                self._watch.add(path)
+        try:
+            baseline.record(found, account)
+        except OSError as error:
+            state = self._site.places.state
+            raise RefusedError(f"--tripwire cannot copy the protected files to {state}: {error.strerror}") from None
+
+    def during(self, stage: Stage) -> None:
+        if stage.ledger >= 0:
+            self._inspector.follow(stage.ledger)
+        init = os.pidfd_open(stage.init.pid)
+        self._report = os.memfd_create("tripwire")
+        if (pid := os.fork()) == 0:
+            self._watch_and_exit(init, stage.ledger)
+        os.close(self._watch.fd)
+        self._inspector.watch = lambda path: None
+        self._watcher, self._stopped = os.pidfd_open(pid), False
+
+        def on_stop(events: int) -> None:
+            stage.loop.forget(self._watcher)
+            self._stopped = True
+            _kill(init)
+
+        stage.loop.watch(self._watcher, on_stop)
+
+    def _watch_and_exit(self, init: int, ledger: int) -> NoReturn:
+        try:
+            gc.freeze()  # or an object of the parent's could close a descriptor whose number has been reused
+            gc.enable()
+            process.die_with_parent()
+            os.setsid()
+            with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps
+                name.write("tripwire")
+            kept = (init, ledger, self._report, self._watch.fd, self._inspector.baseline.fileno())
+            process.close_all_except([fd for fd in kept if fd >= 0])
+            parent = os.getppid()
+            report: Changes | str
+            try:
+                with acting_as(self._site.account):
+                    process.prctl(process.PR_SET_DUMPABLE, 0)
+                    process.die_with_parent()  # a change of user clears it
+                    report = self._watch.wait() if os.getppid() == parent else "its supervisor has gone"
+            except Exception as error:
+                report = str(error)
+            os.write(self._report, json.dumps(report).encode())
+            _kill(init)
+        finally:
+            os._exit(0)
+
+    def after(self, status: int) -> None:
+        report = self._last_word()
+        seen = report if isinstance(report, dict) else {}
+        reverter = Reverter(self._inspector.baseline, self._site.account, self._folder)
+        rules: dict[str, str] = {}
+        for _ in range(_MAX_ROUNDS):
+            with acting_as(self._site.account), contextlib.ExitStack() as opened:
+                changes = self._inspector.last_changes(opened)
+                rules = {path: self._inspector.rule(path) for path in seen | changes} | rules
+            if not reverter.revert(changes):
+                break
+        changes = seen | {path: outcome.change for path, outcome in reverter.outcomes.items()}
+        found = [(path, op, reverter.outcomes.get(path)) for path, op in sorted(changes.items())]
+        for path, op, outcome in found[:_MAX_NOTICES]:
+            notice(f"tripwire: {path} {_DONE[op]}; {_told(outcome)}")
+        for folder in sorted(filter(os.path.isdir, self._inspector.unsearched))[:_MAX_NOTICES]:
+            self._log.tell([f"tripwire: {folder} could not be searched for new protected files"])
+        for path, op, outcome in found:
+            self._record(path, op, rules.get(path, ""), outcome)
+        if found:
+            more = f"; the log has all {len(found)} changes" * (len(found) > _MAX_NOTICES)
+            raise TamperError(f"the tripwire has ended the run, because protected files changed{more}")
+        if isinstance(report, str):
+            raise EnforcerError(f"the run was ended, because the tripwire could no longer watch it: {report}")
+
+    def _last_word(self) -> Changes | str:
+        """What the watcher saw, or why it gave up."""
+        _kill(self._watcher)
+        with contextlib.suppress(ChildProcessError):  # a clean-up of every descendant may have come first
+            os.waitid(os.P_PIDFD, self._watcher, os.WEXITED)
+        try:
+            report: Changes | str = json.loads(os.pread(self._report, os.fstat(self._report).st_size, 0))
+        except ValueError:
+            return "its process has died" if self._stopped else {}
+        return report
+
+    def _record(self, path: str, op: str, rule: str, outcome: Outcome | None) -> None:
+        path, kept = self._log.redactor.argv([path, outcome.kept if outcome else ""])
+        verdict = {"action": DENY, "rule_id": rule or PROTECT, "reason": f"a protected file {_DONE[op]}"}
+        result = {"op": op, "path": path, "kept": kept, "reverted": not (outcome and outcome.failure)}
+        self._log.event("tamper", {**verdict, "pid": 0, "exe": "", "argv": [], **result})
+
+
+def _told(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "it is as it was again"
+    kept = f", and the changed version is kept as {outcome.kept}" * bool(outcome.kept)
+    kept += f"; the original is kept as {outcome.original}" * bool(outcome.original)
+    return (f"it could NOT be reverted ({outcome.failure})" if outcome.failure else "that is reverted") + kept
+
+
+def _kill(pidfd: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        signal.pidfd_send_signal(pidfd, signal.SIGKILL)

@@ -1,0 +1,76 @@
+"""Wait, with inotify, until a protected file has changed."""
+
+import errno
+import os
+import time
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.git import layout as git_layout
+from enforcer.core.linux import inotify
+from enforcer.features.recovery.tripwire.rules import Changes, Inspector
+
+_NAMES = inotify.IN_CREATE | inotify.IN_MOVED_TO | inotify.IN_MOVED_FROM | inotify.IN_DELETE
+# A watch on the file itself hears of a write through any of its names. One through a mapping shows only on closing.
+_CONTENT = inotify.IN_MODIFY | inotify.IN_CLOSE_WRITE | inotify.IN_ATTRIB
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
+_SETTLE_SECONDS = 0.05
+
+
+class Watch:
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        self._paths: dict[int, set[str]] = {}
+        try:
+            self.fd = inotify.create()
+        except OSError as error:
+            raise _blind(error, "max_user_instances") from None
+
+    def add(self, path: str) -> None:
+        if paths.within_any(path, ("/proc", "/sys")):
+            return
+        try:
+            try:
+                watch = inotify.watch(self.fd, path, _NAMES | inotify.IN_ATTRIB | inotify.IN_ONLYDIR)
+            except NotADirectoryError:
+                watch = inotify.watch(self.fd, path, _CONTENT)
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise _blind(error, "max_user_watches") from None
+        else:
+            self._paths.setdefault(watch, set()).add(path)
+
+    def wait(self) -> Changes:
+        while True:
+            touched = self._touched()
+            for top in ["/"] if "/" in touched else touched:
+                if changes := self._confirmed(self._inspector.changes(top)):
+                    return changes
+
+    def _touched(self) -> dict[str, None]:
+        """If events were lost, everything may have been."""
+        touched: dict[str, None] = {}
+        ways = self._inspector.ways
+        for watch, mask, name in inotify.events(self.fd):
+            if watch == inotify.OVERFLOW:
+                touched["/"] = None
+            for path in self._paths.get(watch, ()):
+                path = paths.child(path, name) if name else path
+                # Nothing but a name's arrival matters, unless it is on the way to a file that was recorded.
+                if path in ways or not name or mask & (inotify.IN_CREATE | inotify.IN_MOVED_TO):
+                    touched[path] = None
+            if mask & inotify.IN_IGNORED:
+                self._paths.pop(watch, None)
+        return touched
+
+    def _confirmed(self, changes: Changes) -> Changes:
+        """A config that the supervisor is rewriting in place can be read half old and half new."""
+        if not changes or any(git_layout.role(path) != git_layout.CONFIG for path in changes):
+            return changes
+        time.sleep(_SETTLE_SECONDS)
+        return {path: change for each in changes for path, change in self._inspector.changes(each).items()}
+
+
+def _blind(error: OSError, setting: str) -> RefusedError:
+    reason = "too few inotify watches" if error.errno == errno.ENOSPC else os.strerror(error.errno or 0)
+    return RefusedError(f"--tripwire cannot watch the files: {reason}; raise the sysctl fs.inotify.{setting}")

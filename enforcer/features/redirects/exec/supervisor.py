@@ -1,0 +1,172 @@
+"""Carry out a redirect: have the caller exec the replacement, which then comes to the gate like any other exec."""
+
+import errno
+import os
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base import paths
+from enforcer.core.base.text import shorten
+from enforcer.core.linux import procfs
+from enforcer.core.linux.memory import Memory
+from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.policy.exec.redirects import Redirection
+from enforcer.core.policy.exec.rules import Rule
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.supervisor.exec.decider import ExecDecider
+from enforcer.core.supervisor.intercept.path_lookup import Lookup
+from enforcer.core.supervisor.loop import Loop, Task
+from enforcer.core.supervisor.notices import Notices
+from enforcer.features.redirects.exec.injector import tracer_for
+from enforcer.features.redirects.exec.resolve import Outcome, failure
+from enforcer.features.redirects.exec.tracee import Substitute
+
+# Programs do start themselves, as make does. Past these counts in one line of descent, it is a loop.
+_MAX_NESTED, _MAX_IDENTICAL = 32, 4
+_SWEEP_ABOVE = 256
+
+
+class Attempt(NamedTuple):
+    """An exec as the log has it."""
+
+    pid: int
+    ppid: int
+    exe: str
+    resolved: str
+    cwd: str
+    argv: list[str]
+
+
+class _History(NamedTuple):
+    born: bytes  # tells the process from a later one with its pid
+    redirects: tuple[tuple[str, int], ...]  # each one's rule, and a hash of its folder and arguments
+
+
+class Steering:
+    def __init__(
+        self, loop: Loop, listener: Listener, log: AuditLog, notices: Notices, failed_launch: Callable[[Verdict], None]
+    ) -> None:
+        self._tracer = tracer_for(loop, listener)
+        self._failed_launch = failed_launch
+        self._listener = listener
+        self._log = log
+        self._notices = notices
+        self._expected: dict[int, Outcome] = {}  # by thread
+        self._histories: dict[int, _History] = {}
+        self._sweep_at = _SWEEP_ABOVE
+
+    def spared(self, thread: int, memory: Memory, path: int, argv: list[str]) -> tuple[Rule, ...]:
+        """The rules to pass over, if this exec is the very one that the thread was made to ask for."""
+        outcome = self._expected.get(thread)
+        return outcome.spared if outcome and (outcome.path, outcome.argv) == (memory.path(path), argv) else ()
+
+    def follow(
+        self, decider: ExecDecider, thread: int, lookup: Lookup, verdict: Verdict, launch: bool
+    ) -> Task[tuple[Verdict, Outcome | None]]:
+        """The redirect and where it leads, or a denial."""
+        assert isinstance(verdict, Redirection)
+        if denial := self._objection(thread, lookup.cwd, verdict):
+            return denial, None
+        outcome = yield from decider.follow(verdict, lookup, 0 if launch else thread, launch)
+        return (outcome.verdict, None) if outcome.verdict.action == DENY else (verdict, outcome)
+
+    def _objection(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
+        """The rules cannot show a loop that goes through a wrapper which calls the original."""
+        if thread in self._expected:
+            return failure(verdict, "the replacement changed while it was being started")
+        earlier = [mark for rule, mark in self._inherited(procfs.process_of(thread)) if rule == verdict.rule_id]
+        if len(earlier) >= _MAX_NESTED or earlier.count(_mark(cwd, verdict)) >= _MAX_IDENTICAL:
+            return failure(verdict, "it loops, as the replacement keeps running the original")
+        return None
+
+    def steer(
+        self,
+        call: Notification,
+        name: str,
+        facts: tuple[int, int, str, str, str, list[str]],
+        verdict: Verdict,
+        outcome: Outcome,
+        launch: bool,
+    ) -> None:
+        assert isinstance(verdict, Redirection)
+        attempt = Attempt(*facts)
+
+        def fail(cause: str, then: Callable[[], object]) -> None:
+            denial = failure(verdict, cause)
+            self._log.execve(denial, *attempt)
+            if launch:
+                self._failed_launch(denial)
+                then()
+                return
+            exe, reason = self._log.redactor.argv([attempt.exe, denial.reason])
+            self._notices.teller.denied_exec(attempt.pid, exe, denial._replace(reason=reason), then)
+
+        def done(result: int | None) -> None:
+            if self._expected.get(call.pid) is outcome:
+                del self._expected[call.pid]
+            if result:
+                fail(f"cannot start {outcome.path}: {os.strerror(-result)}", lambda: None)
+            elif result == 0:
+                self._remember(attempt.pid, (verdict.rule_id, _mark(attempt.cwd, verdict)))
+
+        def start() -> None:
+            environment = call.arguments[2 if name == "execve" else 3]
+            # Whatever the real error: on ENOEXEC, a shell would run the original as a script.
+            wanted = Substitute("execve", partial(_lay_out, outcome, environment), errno.EACCES)
+            try:
+                if self._listener.waiting(call.id):
+                    self._tracer.substitute(call, wanted, done)
+                    self._expected[call.pid] = outcome
+            except OSError as error:
+                cause = f"the caller cannot be traced, as under a debugger ({os.strerror(error.errno or 0)})"
+                if self._listener.waiting(call.id):
+                    fail(cause, partial(self._listener.answer, call.id, errno.EACCES))
+
+        self._log.execve(verdict, *attempt, redirect_to=outcome.argv)
+        if verdict.rule.reason:
+            exe, reason, *argv = self._log.redactor.argv([attempt.exe, verdict.reason, *outcome.argv[:24]])
+            line = f"{paths.base(exe)} is redirected to `{shorten(' '.join(argv), 200)}`: {shorten(reason, 1000)}"
+            self._notices.teller.tell(attempt.pid, line, f"{line} [{shorten(verdict.rule_id)}]", start)
+        else:
+            start()
+
+    def _inherited(self, pid: int) -> list[tuple[str, int]]:
+        found: list[tuple[str, int]] = []
+        while self._histories and pid > 1 and pid != os.getpid() and (status := _parent_and_birth(pid)):
+            if (history := self._histories.get(pid)) and history.born == status[1]:
+                found += history.redirects
+            pid = status[0]
+        return found
+
+    def _remember(self, pid: int, redirect: tuple[str, int]) -> None:
+        if status := _parent_and_birth(pid):
+            history = self._histories.get(pid)
+            before = history.redirects if history and history.born == status[1] else ()
+            self._histories[pid] = _History(status[1], (*before, redirect))
+        if len(self._histories) > self._sweep_at:
+            self._histories = {pid: each for pid, each in self._histories.items() if os.path.exists(f"/proc/{pid}")}
+            self._sweep_at = max(_SWEEP_ABOVE, 2 * len(self._histories))
+
+
+def _mark(cwd: str, verdict: Redirection) -> int:
+    return hash((cwd, *verdict.program.argv[1:]))
+
+
+def _parent_and_birth(pid: int) -> tuple[int, bytes] | None:
+    try:
+        fields = procfs.stat_fields(pid)
+    except OSError:
+        return None
+    return int(fields[1]), fields[19]
+
+
+def _lay_out(outcome: Outcome, environment: int, address: int) -> tuple[bytes, tuple[int, ...]]:
+    """argv's pointers, then the path, then argv's strings."""
+    strings = [os.fsencode(word) + b"\0" for word in (outcome.path, *outcome.argv)]
+    places = [address + 8 * len(strings)]
+    for string in strings[:-1]:
+        places.append(places[-1] + len(string))
+    return struct.pack(f"{len(places)}Q", *places[1:], 0) + b"".join(strings), (places[0], address, environment)

@@ -1,0 +1,131 @@
+"""One thread under ptrace, from a trapped call until it has made another in its place.
+
+The new call's strings go in a mapping of their own. The stack will not do: below a goroutine's lies another's,
+and after vfork it is the parent's.
+"""
+
+import errno
+import mmap
+import os
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+from enforcer.core.linux import memory, ptrace
+from enforcer.core.linux.libc import NUMBERS
+
+# Yields to wait for the thread's next stop, and is sent its status.
+Steps = Generator[None, int, int | None]
+
+_MARK_BYTES = 16
+_MIN_BYTES = 1 << 16
+_MAX_LEFT = 64
+
+
+class Substitute(NamedTuple):
+    """A call to make. Given the address where its data will lie, ``lay_out`` returns that data and the arguments."""
+
+    name: str  # empty for the same call as was trapped
+    lay_out: Callable[[int], tuple[bytes, tuple[int, ...]]]
+    error: int = 0  # what the caller sees if it fails, in place of the real error
+
+
+class Room(NamedTuple):
+    address: int
+    size: int
+    mark: bytes  # its first bytes, by which it is known in an address space
+
+    def is_in(self, pid: int) -> bool:
+        try:
+            return memory.Memory(pid).read(self.address, _MARK_BYTES) == self.mark
+        except OSError:
+            return False
+
+
+class Leftovers:
+    """An exec after vfork leaves its room in the parent. It is used again, so that the parent does not grow."""
+
+    def __init__(self) -> None:
+        self._rooms: list[Room] = []
+
+    def take(self, thread: int, size: int) -> Room | None:
+        room = next((room for room in reversed(self._rooms) if room.size >= size and room.is_in(thread)), None)
+        if room:
+            self._rooms.remove(room)
+        return room
+
+    def keep(self, room: Room, parent: int) -> None:
+        if room.is_in(parent):
+            self._rooms = [*self._rooms[-_MAX_LEFT:], room]
+
+
+class Tracee:
+    def __init__(self, thread: int, process: int, parent: int, leftovers: Leftovers) -> None:
+        self.thread = thread
+        self.process = process
+        self._parent = parent
+        self._leftovers = leftovers
+        self._past: ptrace.Registers = ()
+        self._replaced = False
+        self._withheld = 0  # the signal that its last stop keeps from it
+
+    def let_go(self) -> None:
+        ptrace.request(ptrace.PTRACE_DETACH, self.thread, self._withheld)
+
+    def leave_alone(self) -> Steps:
+        self._withheld = _signal((yield))
+        return None
+
+    def substitute(self, arguments: tuple[int, ...], wanted: Substitute) -> Steps:
+        """The new call's result; None if the thread is to make its own again, having had a signal to handle."""
+        status = yield
+        refused = ptrace.after_refusal(ptrace.registers(self.thread), arguments[0])
+        if refused is None or status >> 16 != ptrace.PTRACE_EVENT_STOP:
+            self._withheld = _signal(status)
+            return None
+        self._past, number = refused
+        mask = ptrace.signal_mask(self.thread)
+        ptrace.set_signal_mask(self.thread, -1)  # a handler must not find these registers; signals stay pending
+        result = yield from self._in_a_room(NUMBERS[wanted.name] if wanted.name else number, wanted)
+        again = result in (-ptrace.ERESTARTSYS, -ptrace.ERESTARTNOINTR)
+        if again:
+            ptrace.set_registers(self.thread, ptrace.calling(self._past, number, arguments))
+        elif not self._replaced:
+            seen = -wanted.error if result < 0 and wanted.error else result
+            ptrace.set_registers(self.thread, ptrace.returning(self._past, seen))
+        ptrace.set_signal_mask(self.thread, mask)
+        return None if again else result
+
+    def _in_a_room(self, number: int, wanted: Substitute) -> Generator[None, int, int]:
+        size = max(_MIN_BYTES, _MARK_BYTES + len(wanted.lay_out(0)[0]))
+        if (room := self._leftovers.take(self.thread, size)) is None:
+            private = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+            if (address := (yield from self._call(NUMBERS["mmap"], (0, size, *private)))) < 0:
+                return address
+            room = Room(address, size, os.urandom(_MARK_BYTES))
+        data, arguments = wanted.lay_out(room.address + _MARK_BYTES)
+        result = -errno.EFAULT
+        if memory.write(self.thread, room.address, room.mark + data):
+            result = yield from self._call(number, arguments)
+        if self._replaced:
+            self._leftovers.keep(room, self._parent)
+        else:
+            yield from self._call(NUMBERS["munmap"], room[:2])
+        return result
+
+    def _call(self, number: int, arguments: tuple[int, ...]) -> Generator[None, int, int]:
+        ptrace.set_registers(self.thread, ptrace.calling(self._past, number, arguments))
+        stops = signal = 0
+        while stops < 2:  # on the way in, and on the way out
+            ptrace.request(ptrace.PTRACE_SYSCALL, self.thread, signal)
+            status = yield
+            if status >> 16 == ptrace.PTRACE_EVENT_EXEC:
+                self.thread, self._replaced = self.process, True  # whichever thread it was, it now leads
+                return 0
+            stops += os.WSTOPSIG(status) == ptrace.SYSCALL_STOP
+            signal = _signal(status)  # SIGSTOP cannot be blocked; it takes hold when we let go
+        return ptrace.result(ptrace.registers(self.thread))
+
+
+def _signal(status: int) -> int:
+    """The signal that a stop keeps from the thread."""
+    return 0 if status >> 16 or os.WSTOPSIG(status) == ptrace.SYSCALL_STOP else os.WSTOPSIG(status)

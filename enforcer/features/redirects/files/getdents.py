@@ -1,0 +1,43 @@
+"""getdents64 for a folder whose entries may be redirected."""
+
+import errno
+import os
+import stat
+import struct
+from binascii import crc32
+
+from enforcer.core.base import paths
+from enforcer.core.broker import protocol as wire
+from enforcer.core.broker.caller import Caller, failure
+from enforcer.features.redirects.files.overlay import Copies, is_directory
+
+_HEADER = struct.Struct("QqHB")
+_MAX_BYTES = 1 << 15
+
+
+def list_folder(copies: Copies, caller: Caller, fd: int, folder: str, address: int, room: int) -> None:
+    """``fd`` shares the caller's offset, which holds a hash of the next name: no change to the folder moves that."""
+    status = os.fstat(fd)
+    if not (is_directory(status) and status.st_nlink and copies.redirects.below(folder)):
+        caller.listener.proceed(caller.request.id)
+        return
+    position = os.lseek(fd, 0, os.SEEK_CUR)
+    entries = copies.entries(caller, folder)
+    entries |= {".": (status.st_ino, stat.S_IFDIR), "..": (os.stat(paths.parent(folder)).st_ino, stat.S_IFDIR)}
+    groups: dict[int, bytes] = {}  # names with one hash go together
+    for name, (inode, kind) in entries.items():
+        raw = os.fsencode(name)
+        if (after := len(raw) if name in (".", "..") else (crc32(raw) >> 2) + 3) > position:
+            length = (_HEADER.size + len(raw) + 8) & ~7
+            groups[after] = groups.get(after, b"") + (_HEADER.pack(inode, after, length, kind >> 12) + raw).ljust(
+                length, b"\0"
+            )
+    data = b""
+    for after in sorted(groups):
+        if len(data) + len(groups[after]) > min(room, _MAX_BYTES):
+            break
+        data, position = data + groups[after], after
+    if groups and not data:
+        raise failure(errno.EINVAL)
+    os.lseek(fd, position, os.SEEK_SET)
+    caller.leave_to_supervisor(wire.RESULT, (address, data, len(data)))

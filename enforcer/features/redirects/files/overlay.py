@@ -1,0 +1,163 @@
+"""Redirected files as the sandbox sees them: each one's copy in the scratch folder if it has one, else the original.
+
+The sandbox can write to that folder, so no symlink is followed on the way into it, and each name made is judged.
+"""
+
+import errno
+import os
+import stat
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.broker.caller import Caller, failure
+from enforcer.core.broker.protocol import DeniedError
+from enforcer.core.linux import mount
+from enforcer.core.plan.files.name_rules import NameRules
+from enforcer.core.plan.files.path_rules import PathRules
+from enforcer.core.plan.scan import DIRECTORY, LINK, REGULAR
+from enforcer.core.policy.files.redirects import FileRedirect
+from enforcer.core.policy.files.rules import HIDE, PROTECT, READ
+
+_FOLDER = os.O_PATH | os.O_DIRECTORY
+
+
+class Place(NamedTuple):
+    """A redirected path."""
+
+    rule: FileRedirect
+    path: str
+    copy: str
+    copied: os.stat_result | None
+    original: os.stat_result | None  # None too once the run has removed it
+
+    @property
+    def status(self) -> os.stat_result | None:
+        return self.copied or self.original
+
+
+def is_directory(status: os.stat_result | None) -> bool:
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        fd = mount.open_at(mount.AT_FDCWD, path, os.O_PATH | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    try:
+        return os.fstat(fd)
+    finally:
+        os.close(fd)
+
+
+class Copies:
+    def __init__(self, rules: PathRules) -> None:
+        assert rules.redirects
+        self.redirects = rules.redirects
+        self.removed: set[str] = set()  # originals that are out of sight for the rest of the run
+        self._rules = rules
+        self._names = NameRules(rules)
+
+    def place(self, path: str) -> Place | None:
+        """None also for a hidden or protected path, which is judged as if there were no redirect."""
+        if (rule := self.redirects.match(path)) is None:
+            return None
+        copy = rule.copy_of(path)
+        place = Place(rule, path, copy, status_of(copy), None if paths.nearest(path, self.removed) else status_of(path))
+        return (
+            None if any(self._rules.cover(key, path, is_directory(place.status)) for key in (HIDE, PROTECT)) else place
+        )
+
+    def current(self, place: Place) -> str:
+        """A folder that exists on both sides is the original, whose listing gains the copies."""
+        if place.original is None:
+            return place.copy
+        shared = is_directory(place.copied) and is_directory(place.original) and not self._unreadable(place)
+        return place.copy if place.copied and not shared else place.path
+
+    def seen(self, path: str) -> str:
+        place = self.place(path)
+        return self.current(place) if place else path
+
+    def make_way(self, caller: Caller, place: Place) -> int:
+        """The folder that is to hold the copy, made if the path's own folder is there."""
+        above = self.seen(paths.parent(place.path))
+        if not is_directory(status := status_of(above)):
+            raise failure(errno.ENOTDIR if status else errno.ENOENT)
+        return self._folder(caller, paths.parent(place.copy))
+
+    def copy_up(self, caller: Caller, place: Place, content: bool = True) -> None:
+        """Give an original its copy. What may not be read is not copied: its copy starts empty."""
+        if place.copied or not (original := place.original):
+            return
+        if is_directory(original):
+            self._folder(caller, place.copy)
+            return
+        folder, name, link = self.make_way(caller, place), paths.base(place.copy), stat.S_ISLNK(original.st_mode)
+        self.judge(caller, place.copy, LINK if link else REGULAR)
+        if link:
+            os.symlink(os.readlink(place.path), name, dir_fd=folder)
+            return
+        if not stat.S_ISREG(original.st_mode):
+            raise failure(errno.EACCES)
+        source = -1
+        if content and not self._unreadable(place):
+            source = caller.hold(mount.open_at(mount.AT_FDCWD, place.path, os.O_RDONLY | os.O_NONBLOCK))
+        target = caller.hold(mount.open_at(folder, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        try:
+            while source >= 0 and os.sendfile(target, source, None, 1 << 30):
+                pass
+            os.fchmod(target, original.st_mode & 0o777 | 0o600 * (original.st_uid != os.geteuid()))
+            os.utime(target, ns=(original.st_atime_ns, original.st_mtime_ns))
+        except OSError:
+            os.unlink(name, dir_fd=folder)  # half a copy would pass for the file
+            raise
+
+    def require_readable(self, caller: Caller, place: Place) -> None:
+        """Before an act that should keep the content."""
+        if not place.copied and (denial := self._rules.denial(READ, place.path, is_directory(place.original))):
+            raise DeniedError(caller.request.op, place.path, denial, errno.EACCES)
+
+    def judge(self, caller: Caller, path: str, kind: str) -> None:
+        if denial := self._names.arrival_denial(path, kind):
+            raise DeniedError(caller.request.op, path, denial, errno.EACCES)
+
+    def entries(self, caller: Caller, folder: str) -> dict[str, tuple[int, int]]:
+        """The inode number and file type of each name in a folder that is itself no copy."""
+        found = _scan(caller, folder) if not paths.nearest(folder, self.removed) else {}
+        if self.removed:
+            found = {name: each for name, each in found.items() if paths.child(folder, name) not in self.removed}
+        for rule in self.redirects.below(folder):
+            mirror = rule.copy_of(folder)
+            if is_directory(status_of(mirror)) and not self._rules.denial(READ, mirror, True):
+                for name, each in _scan(caller, mirror).items():
+                    if (place := self.place(paths.child(folder, name))) and place.rule is rule:
+                        found[name] = each
+        return found
+
+    def _unreadable(self, place: Place) -> bool:
+        return self._rules.denial(READ, place.path, is_directory(place.original)) is not None
+
+    def _folder(self, caller: Caller, path: str) -> int:
+        try:
+            return caller.hold(mount.open_at(mount.AT_FDCWD, path, _FOLDER))
+        except FileNotFoundError:
+            above = self._folder(caller, paths.parent(path))
+        self.judge(caller, path, DIRECTORY)
+        umask = os.umask(0o077)  # originals may owe their privacy to the folders around them
+        try:
+            os.mkdir(paths.base(path), dir_fd=above)
+        finally:
+            os.umask(umask)
+        return caller.hold(mount.open_at(above, paths.base(path), _FOLDER))
+
+
+def _scan(caller: Caller, folder: str) -> dict[str, tuple[int, int]]:
+    with os.scandir(caller.hold(mount.open_at(mount.AT_FDCWD, folder, os.O_RDONLY | os.O_DIRECTORY))) as entries:
+        return {entry.name: (entry.inode(), _kind(entry)) for entry in entries}
+
+
+def _kind(entry: os.DirEntry[str]) -> int:
+    if entry.is_symlink():
+        return stat.S_IFLNK
+    return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG if entry.is_file() else 0

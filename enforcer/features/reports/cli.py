@@ -1,0 +1,89 @@
+"""``enforcer report``."""
+
+import gc
+import json
+import os
+
+from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions.describe import clock, duration
+from enforcer.api.sessions.log_reader import Reader
+from enforcer.console.parser import Parser
+from enforcer.console.tables import print_table
+from enforcer.core.base.atomic_write import replace_file
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice, printable, shorten
+from enforcer.core.linux import procfs
+from enforcer.features.reports.report import Report
+
+_SHOWN = 15  # rows of each table
+_TITLES = {"files": "Files (only refusals are logged)", "trial": "Not denied, but would have been"}
+_EXAMPLES = """\
+  enforcer report last
+  enforcer report 3fa9 --html report.html"""
+
+
+def main(arguments: list[str]) -> int:
+    summary = "Sum up a session's programs, files, hosts, tokens and denials."
+    parser = Parser("report", "[--html FILE] [--json] [ID]", summary, _EXAMPLES)
+    parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
+    parser.add_argument("--html", metavar="FILE", help="write a self-contained page; - is standard output")
+    parser.add_argument("--json", action="store_true", help="print every row as JSON")
+    options = parser.parse_args(arguments)
+    session = catalogue.find(options.session)
+    gc.enable()
+    report = Report(session.id, Reader(session.log))
+    if options.html is not None:
+        from enforcer.features.reports.page import render
+
+        _save(options.html, render(report))
+    if options.json:
+        print(json.dumps(report.as_data()))
+    elif options.html is None:
+        _print(report, running=bool(session.live))
+    return 0
+
+
+def _save(path: str, page: str) -> None:
+    """The name is replaced and never followed: it is often in the workspace, where the sandbox can plant a link."""
+    if path in ("-", "/dev/stdout"):
+        print(page, end="")
+        return
+    if not path or (os.path.exists(path) and not os.path.islink(path) and not os.path.isfile(path)):
+        raise EnforcerError(f"--html: '{path}' is not a regular file; - is standard output")
+    try:
+        replace_file(os.path.join(".", path), page.encode(), 0o666 & ~procfs.umask(os.getpid()))
+    except OSError as error:
+        raise EnforcerError(f"--html: cannot write {path}: {error.strerror}") from None
+    notice(f"wrote {path}")
+
+
+def _print(report: Report, running: bool) -> None:
+    facts, timeline = report.facts, report.timeline
+    status = "no exit logged" if facts["status"] is None else facts["status"]
+    head = {
+        "session": facts["session"] + f", {facts['runs']} runs" * (facts["runs"] > 1),
+        "command": facts["command"],
+        "workspace": facts["workspace"],
+        "started": f"{clock(timeline.start)}, for {duration(timeline.end - timeline.start)}",
+        "status": "running" if running else status,
+    }
+    titles = _TITLES | ({"files": "Files"} if facts["modes"] else {})
+    head |= {"mode": f"{', '.join(facts['modes'])}: NOT ENFORCED"} if facts["modes"] else {}
+    for name, value in head.items():
+        print(printable(f"{name:10} {value}"))
+    for name, table in report.tables.items():
+        rows = table.rows()
+        totals = ", ".join(f"{table.total(key):,} {key.replace('_', ' ')}".removesuffix(" count") for key in table.sums)
+        print(f"\n{titles.get(name, name.capitalize())}: {totals if rows else 'none logged'}")
+        if not rows:
+            continue
+        keys = [key for key in table.keys if key not in ("reason", "remedy")]
+        heads = [
+            key.removesuffix("_id").removesuffix("_tokens").replace("_", " ").upper() for key in (*table.sums, *keys)
+        ]
+        cells = ([*(row[key] for key in table.sums), *(shorten(row[key]) for key in keys)] for row in rows[:_SHOWN])
+        print_table(heads, cells, long=set(heads[len(table.sums) :]) - {"KIND", "OP"})
+        if len(rows) > _SHOWN:
+            print(f"and {len(rows) - _SHOWN:,} more, which --json and --html list")
+    for note in report.notes():
+        print(f"\nNote: {note}")

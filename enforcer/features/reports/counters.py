@@ -1,0 +1,80 @@
+"""Tables and series that stay the same size however long the log is."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from enforcer.core.base.text import shorten
+
+T = TypeVar("T")
+
+MAX_ROWS = 2000
+_MAX_CELL = 300
+_MAX_BUCKETS = 160
+
+
+class Table:
+    """Sums by key, for the first MAX_ROWS keys. The rest are summed together in ``other``."""
+
+    def __init__(self, keys: Sequence[str], sums: Sequence[str]) -> None:
+        self.keys, self.sums = keys, sums
+        self.other = [0] * len(sums)
+        self.cut = 0  # events that got no row
+        self._rows: dict[tuple[str, ...], list[int]] = {}
+
+    def add(self, key: tuple[str, ...], *amounts: int) -> None:
+        if (row := self._rows.get(key)) is None:
+            if max(map(len, key)) > _MAX_CELL:
+                key = tuple(shorten(cell, _MAX_CELL) for cell in key)
+            if key in self._rows or len(self._rows) < MAX_ROWS:
+                row = self._rows.setdefault(key, [0] * len(amounts))
+            else:
+                row = self.other
+                self.cut += 1
+        for index, amount in enumerate(amounts):
+            row[index] += amount
+
+    def total(self, name: str) -> int:
+        index = self.sums.index(name)
+        return sum(row[index] for row in (self.other, *self._rows.values()))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The largest first."""
+        ordered = sorted(self._rows.items(), key=lambda item: -sum(item[1]))
+        return [dict(zip((*self.keys, *self.sums), (*key, *sums), strict=True)) for key, sums in ordered]
+
+
+class Ends(Generic[T]):
+    """The first and the last ``each`` items."""
+
+    def __init__(self, each: int) -> None:
+        self._each = each
+        self._first: list[T] = []
+        self._last: deque[T] = deque(maxlen=each)
+
+    def add(self, item: T) -> None:
+        (self._first if len(self._first) < self._each else self._last).append(item)
+
+    def items(self) -> list[T]:
+        return [*self._first, *self._last]
+
+
+class Timeline:
+    """Counts of events, and of the denials among them, in buckets that widen as time goes on."""
+
+    def __init__(self) -> None:
+        self.start = self.end = 0.0
+        self.width = 0.001
+        self.buckets: list[list[int]] = []
+
+    def add(self, when: float, denied: bool) -> None:
+        self.start = self.start or when
+        self.end = max(self.end, when)
+        while (index := max(0, int((when - self.start) / self.width))) >= _MAX_BUCKETS:
+            self.width *= 2
+            pairs = (self.buckets[at : at + 2] for at in range(0, len(self.buckets), 2))
+            self.buckets = [[sum(column) for column in zip(*pair, strict=True)] for pair in pairs]
+        while len(self.buckets) <= index:
+            self.buckets.append([0, 0])
+        self.buckets[index][0] += 1
+        self.buckets[index][1] += denied

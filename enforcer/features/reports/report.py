@@ -1,0 +1,145 @@
+"""Sum a log up in one pass and in constant memory."""
+
+from typing import Any, NamedTuple
+
+from enforcer.api.sessions import describe
+from enforcer.api.sessions.log_reader import Event, Reader, moment, number, text, words
+from enforcer.core.policy.verdict import DENY, REDIRECT
+from enforcer.features.reports.counters import MAX_ROWS, Ends, Table, Timeline
+
+FORMAT_VERSION = 1
+
+_LISTED = 1000  # from each end of the log: so many denials, and so many other events
+_MAX_PROCESSES = 3000
+
+
+class Line(NamedTuple):
+    order: int
+    ts: float
+    kind: str
+    action: str
+    subject: str
+    rule_id: str
+    pid: int
+
+
+class Process(NamedTuple):
+    parent: int  # an index into the list, or -1
+    pid: int
+    ppid: int
+    ts: float
+    command: str
+    denied: bool
+
+
+class Report:
+    def __init__(self, session: str, reader: Reader) -> None:
+        verdicts = ("allowed", "denied")
+        self.tables = {
+            "denials": Table(("kind", "subject", "rule_id", "reason", "remedy"), ("count",)),
+            "programs": Table(("program",), verdicts),
+            "files": Table(("op", "path"), verdicts),
+            "hosts": Table(("host",), ("lookups", "connections", "denied")),
+            "tokens": Table(("route", "model"), ("requests", *describe.TOKEN_FIELDS)),
+            "approvals": Table(("subject", "outcome"), ("count",)),
+            "events": Table(("event",), ("count",)),
+        }
+        self.timeline = Timeline()
+        self.processes: list[Process] = []
+        self.facts: dict[str, Any] = {"session": session, "command": "", "workspace": "", "user": "", "layers": []}
+        self.facts |= {"runs": 0, "status": None, "dropped": 0, "modes": []}
+        self._listed = (Ends[Line](_LISTED), Ends[Line](_LISTED))
+        self._by_pid: dict[int, int] = {}
+        self._launch = -1
+        self._count = 0
+        for event in reader:
+            self._add(event)
+        self._log_notes = reader.notes()
+
+    def lines(self) -> list[Line]:
+        return sorted(line for ends in self._listed for line in ends.items())
+
+    def _add(self, event: Event) -> None:
+        kind, action, when = describe.kind(event), text(event, "action")[:20], moment(event)
+        rule_id, pid, denied = text(event, "rule_id")[:200], int(number(event, "pid")), action == DENY
+        line = Line(self._count, when, kind, action, describe.subject(event), rule_id, pid)
+        self._count += 1
+        self._listed[denied].add(line)
+        self.timeline.add(when, denied)
+        self.tables["events"].add((kind,), 1)
+        if denied:
+            self.tables["denials"].add((kind, line.subject, rule_id, text(event, "reason"), text(event, "remedy")), 1)
+        elif kind == "trial":
+            table = self.tables.setdefault("trial", Table(("action", "subject", "rule_id", "remedy"), ("count",)))
+            table.add((action, line.subject, rule_id, text(event, "remedy")), 1)
+        if kind == "exec":
+            self.tables["programs"].add((text(event, "resolved") or text(event, "exe"),), not denied, denied)
+            self._add_process(line, int(number(event, "ppid")))
+        elif kind == "file":
+            self.tables["files"].add((text(event, "op"), text(event, "path")), not denied, denied)
+        elif kind in ("dns", "net"):
+            counts = (kind == "dns" and not denied, kind == "net" and not denied, denied)
+            self.tables["hosts"].add((text(event, "host"),), *counts)
+        elif kind == "http" and not denied:
+            used = [int(number(event, key)) for key in describe.TOKEN_FIELDS]
+            self.tables["tokens"].add((text(event, "route") or text(event, "host"), text(event, "model")), 1, *used)
+        elif kind == "package":
+            table = self.tables.setdefault("packages", Table(("package", "outcome", "rule_id"), ("allowed", "denied")))
+            table.add((line.subject, text(event, "outcome"), rule_id), not denied, denied)
+        elif kind == "approval" and "outcome" in event:
+            self.tables["approvals"].add((text(event, "subject"), text(event, "outcome")), 1)
+        elif kind == "start":
+            self._add_run(event, line.subject)
+        elif kind == "exit":
+            self.facts["status"] = int(number(event, "status"))
+            self.facts["dropped"] += int(number(event, "dropped"))
+
+    def _add_run(self, event: Event, command: str) -> None:
+        if not self.facts["runs"]:
+            self.facts |= {key: text(event, key)[:1000] for key in ("workspace", "user")}
+            self.facts |= {"command": command, "layers": [layer[:40] for layer in words(event, "layers")]}
+        if mode := text(event, "mode")[:20]:
+            self.facts["modes"] = sorted({*self.facts["modes"], mode})[:4]
+        self.facts["runs"] += 1
+        self.facts["status"] = None
+
+    def _add_process(self, line: Line, ppid: int) -> None:
+        """The log has execs and no forks, so the child of a subshell hangs from the command itself."""
+        if len(self.processes) >= _MAX_PROCESSES:
+            return
+        earlier = self._by_pid.get(line.pid)
+        if line.rule_id == "<launch>":
+            parent, self._launch = -1, len(self.processes)
+        elif earlier is not None and self.processes[earlier].ppid == ppid:  # it replaces itself
+            parent = earlier
+        else:
+            parent = self._by_pid.get(ppid, self._launch)
+        if line.action not in (DENY, REDIRECT):
+            self._by_pid[line.pid] = len(self.processes)
+        self.processes.append(Process(parent, line.pid, ppid, line.ts, line.subject, line.action == DENY))
+
+    def notes(self) -> list[str]:
+        """What the tables leave out."""
+        notes = [f"NOT ENFORCED: this session ran with --{mode}" for mode in self.facts["modes"]]
+        notes += self._log_notes + [
+            f"{name}: only the first {MAX_ROWS:,} different ones have rows; {table.cut:,} more events are only counted"
+            for name, table in self.tables.items()
+            if table.cut
+        ]
+        return notes + [f"{self.facts['dropped']:,} events never reached the log"] * bool(self.facts["dropped"])
+
+    def page_notes(self) -> list[str]:
+        notes = []
+        if (listed := len(self.lines())) < self._count:
+            notes.append(f"the list has {listed:,} of {self._count:,} events: the first and last, denials apart")
+        if len(self.processes) < (execs := sum(map(self.tables["programs"].total, ("allowed", "denied")))):
+            notes.append(f"the process tree has the first {len(self.processes):,} of {execs:,} execs")
+        return notes
+
+    def as_data(self) -> dict[str, Any]:
+        tables = {
+            name: {"rows": table.rows(), "totals": {key: table.total(key) for key in table.sums}, "cut": table.cut}
+            for name, table in self.tables.items()
+        }
+        span = {"started": self.timeline.start or None, "ended": self.timeline.end or None}
+        return {"v": FORMAT_VERSION, **self.facts, **span, **tables, "notes": self.notes()}

@@ -1,0 +1,151 @@
+"""Serve ``secrets.protocol`` from the supervisor's loop, which it never makes wait."""
+
+import _socket
+import contextlib
+import os
+import select
+import struct
+import time
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.text import printable, shorten
+from enforcer.core.linux.seccomp import Notification
+from enforcer.core.plan.build import Plan
+from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.sandbox.command import SECRETS
+from enforcer.core.sandbox.init import ROOT
+from enforcer.core.sandbox.launch import Sandbox
+from enforcer.core.supervisor.intercept.dispatch import Handler
+from enforcer.core.supervisor.loop import Loop
+from enforcer.features.secrets.delivery import protocol
+from enforcer.features.secrets.delivery.access import Image, Offers
+from enforcer.features.secrets.delivery.exec_history import Images
+
+_MAX_EXCHANGES = 128
+_SECONDS = 30
+_CREDENTIALS = struct.Struct("iII")
+
+
+class _Exchange:
+    def __init__(self, fd: int) -> None:
+        self.socket = _socket.socket(fileno=fd)
+        self.socket.setblocking(False)
+        self.deadline = time.monotonic() + _SECONDS
+        self.pid = 0
+        self.heard = b""
+        self.name = self.nonce = self.challenge = ""
+        self.image: Image | None = None
+        self.unsent = b""
+
+
+class SecretBroker:
+    def __init__(self, loop: Loop, plan: Plan, sandbox: Sandbox, offers: Offers, log: AuditLog) -> None:
+        self._loop = loop
+        self._listener = _socket.socket(fileno=sandbox.fds(SECRETS)[0])
+        self._listener.setblocking(False)
+        self._offers = offers
+        self._images = Images(offers, sandbox.fds(ROOT)[0], sandbox.init.pid, plan)
+        self._log = log
+        self._exchanges: list[_Exchange] = []  # oldest first
+        self._sweeping = False
+        loop.watch(self._listener.fileno(), self._accept)
+
+    def watching(self, gate: Handler) -> Handler:
+        def judge(call: Notification, name: str) -> None:
+            self._images.note(call, name)
+            gate(call, name)
+
+        return judge
+
+    def _accept(self, events: int) -> None:
+        try:
+            exchange = _Exchange(self._listener._accept()[0])  # type: ignore[attr-defined]
+        except OSError:
+            return
+        if len(self._exchanges) == _MAX_EXCHANGES:
+            self._close(self._exchanges[0])
+        self._exchanges.append(exchange)
+        self._loop.watch(exchange.socket.fileno(), lambda events: self._hear(exchange))
+        if not self._sweeping:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        while self._exchanges and self._exchanges[0].deadline <= time.monotonic():
+            self._close(self._exchanges[0])
+        self._sweeping = bool(self._exchanges)
+        if self._sweeping:
+            self._loop.after(self._exchanges[0].deadline - time.monotonic(), self._sweep)
+
+    def _hear(self, exchange: _Exchange) -> None:
+        """The kernel names the sender of each message. Who connected says nothing: that may be the file broker."""
+        try:
+            # With room for the credentials alone, the kernel drops any descriptors that were sent along.
+            data, attached, _, _ = exchange.socket.recvmsg(protocol.MAX_LINE, _socket.CMSG_LEN(_CREDENTIALS.size))
+        except BlockingIOError:
+            return
+        except OSError:
+            data, attached = b"", []
+        senders = [_CREDENTIALS.unpack(body)[0] for _, kind, body in attached if kind == _socket.SCM_CREDENTIALS]
+        if not data or not senders:
+            self._close(exchange)
+            return
+        exchange.pid = exchange.pid or senders[0]
+        exchange.heard += data
+        if senders[0] != exchange.pid:
+            self._refuse(exchange, "two processes share the connection")
+        elif b"\n" in exchange.heard or len(exchange.heard) >= protocol.MAX_LINE:
+            words, exchange.heard = exchange.heard.decode(errors="replace").split(), b""
+            (self._on_answer if exchange.challenge else self._on_request)(exchange, words)
+
+    def _on_request(self, exchange: _Exchange, words: list[str]) -> None:
+        if len(words) != 4 or words[:2] != [protocol.FETCH, protocol.VERSION]:
+            self._refuse(exchange, f"expected '{protocol.FETCH} {protocol.VERSION} NAME NONCE'")
+            return
+        exchange.name, exchange.nonce = words[2:]
+        exchange.image = self._images.receiver(exchange.pid)
+        if not (verdict := self._offers.judge(exchange.name, exchange.nonce, exchange.image)).allowed:
+            self._finish(exchange, verdict)
+            return
+        exchange.challenge = os.urandom(16).hex()
+        with contextlib.suppress(OSError):  # if it has hung up, that is heard next
+            exchange.socket.send(f"{protocol.CHALLENGE} {exchange.challenge}\n".encode())
+
+    def _on_answer(self, exchange: _Exchange, words: list[str]) -> None:
+        if words != [exchange.challenge]:
+            self._refuse(exchange, "the challenge was not repeated")
+            return
+        exchange.image = self._images.receiver(exchange.pid)
+        self._finish(exchange, self._offers.judge(exchange.name, exchange.nonce, exchange.image))
+
+    def _refuse(self, exchange: _Exchange, reason: str) -> None:
+        self._finish(exchange, Verdict(DENY, "<error>", reason))
+
+    def _finish(self, exchange: _Exchange, verdict: Verdict) -> None:
+        """The verdict is in the log before the value leaves."""
+        image, delivery = exchange.image, self._offers.deliveries.get(exchange.name)
+        words = [exchange.name, verdict.reason, *([image.path, *image.argv] if image else [""])]
+        name, reason, exe, *argv = self._log.redactor.argv([word.replace("\0", "") for word in words])
+        fields = {"pid": image.pid if image else exchange.pid, "exe": exe, "argv": argv, "name": shorten(name, 200)}
+        fields["deliver"] = delivery.deliver if delivery else ""
+        self._log.verdict("secret", verdict._replace(reason=reason), f"secret {name}", fields)
+        if verdict.allowed and image:
+            value = self._offers.take(exchange.name, image)
+            exchange.unsent = f"{protocol.OK} {len(value)}\n".encode() + value
+        else:
+            exchange.unsent = f"{protocol.DENIED} {printable(reason)} [{verdict.rule_id}]\n".encode()
+        self._loop.watch(exchange.socket.fileno(), lambda events: self._send(exchange), select.POLLOUT)
+
+    def _send(self, exchange: _Exchange) -> None:
+        try:
+            exchange.unsent = exchange.unsent[exchange.socket.send(exchange.unsent) :]
+        except BlockingIOError:
+            return
+        except OSError:
+            exchange.unsent = b""
+        if not exchange.unsent:
+            self._close(exchange)
+
+    def _close(self, exchange: _Exchange) -> None:
+        self._exchanges.remove(exchange)
+        self._loop.forget(exchange.socket.fileno())
+        exchange.socket.close()

@@ -1,0 +1,115 @@
+"""The ``[[secret]]`` tables: values for tools that must hold them."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.table import Source, Table
+from enforcer.features.secrets.references import SecretRef, for_credential_key, key_name, parse_reference, variable_name
+
+T = TypeVar("T")
+
+IN_ENV, ONCE, TO_CHILD = "env", "once", "child"
+MAX_DELIVERIES = 100
+
+_COMMON_KEYS = ("name", "secret", "credential_key", "deliver", "program")
+_OWN_KEYS = {IN_ENV: ("env",), ONCE: ("sha256", "endpoint_env"), TO_CHILD: ("children", "endpoint_env")}
+
+
+class Receiver(NamedTuple):
+    program: str  # an absolute path, a name to look for on PATH, or empty for the launched command
+    sha256: str = ""
+
+
+class Delivery(NamedTuple):
+    name: str
+    secret: SecretRef
+    deliver: str
+    launched: str  # it applies only to a run of this program; empty for any
+    variable: str  # for the value, or for a copy of the broker's address
+    receivers: tuple[Receiver, ...]
+
+    @property
+    def rule_id(self) -> str:
+        return f"secret:{self.name}"
+
+
+def read_deliveries(sources: Sequence[Source], context: Context) -> tuple[Delivery, ...]:
+    """A later source replaces a secret of the same name."""
+    merged: dict[str, Delivery] = {}
+    for source in sources:
+        top, own = Table(source, source.data), set()
+        for table in top.tables("secret"):
+            delivery = _delivery(table, context)
+            if delivery.name in own:
+                raise table.error("name", f"'{delivery.name}' is used twice; give each secret its own name")
+            own.add(delivery.name)
+            merged[delivery.name] = delivery
+            if len(merged) > MAX_DELIVERIES:
+                raise table.error("", f"a policy may deliver at most {MAX_DELIVERIES} secrets")
+            if delivery.variable and sum(each.variable == delivery.variable for each in merged.values()) > 1:
+                raise table.error("", f"another secret already sets {delivery.variable}")
+    return tuple(merged.values())
+
+
+def _delivery(table: Table, context: Context) -> Delivery:
+    table.only({*_COMMON_KEYS, *(key for keys in _OWN_KEYS.values() for key in keys)})
+    if not (deliver := table.choice("deliver", _OWN_KEYS)):
+        raise table.error("", 'say how to deliver it: deliver = "env", "once" or "child"')
+    for key in table.data.keys() - {*_COMMON_KEYS, *_OWN_KEYS[deliver]}:
+        raise table.error(key, f'does not go with deliver = "{deliver}"')
+    variable = _read(table, "env" if deliver == IN_ENV else "endpoint_env", variable_name) or ""
+    if not (name := _read(table, "name", key_name) or variable * (deliver == IN_ENV)):
+        raise table.error("", "needs a name")
+    program = _read(table, "program", partial(_program, context=context)) or ""
+    secret = _secret(table, context)
+    if deliver == IN_ENV:
+        return Delivery(name, secret, deliver, program, variable or _read(table, "name", variable_name) or "", ())
+    if deliver == ONCE:
+        return Delivery(name, secret, deliver, "", variable, (Receiver(program, _digest(table)),))
+    return Delivery(name, secret, deliver, program, variable, _children(table, context))
+
+
+def _secret(table: Table, context: Context) -> SecretRef:
+    key = table.spelling("secret", "credential_key")
+    secret = _read(table, key, partial(parse_reference, context=context) if key == "secret" else for_credential_key)
+    if secret is None:
+        raise table.error("", 'say where the value is kept, such as secret = "keyring:KEY"')
+    return secret
+
+
+def _children(table: Table, context: Context) -> tuple[Receiver, ...]:
+    listed = table.data.get("children", [])
+    entries = [{"path": each} if type(each) is str else each for each in (listed if type(listed) is list else [listed])]
+    children = []
+    for child in Table(table.source, {"children": entries}, table.address).tables("children"):
+        if not (path := _read(child.only(("path", "sha256")), "path", partial(_program, context=context))):
+            raise table.error("children", "each needs a path")
+        children.append(Receiver(path, _digest(child)))
+    if not children:
+        raise table.error("", 'list who may have it, as in children = [{ path = "/usr/bin/psql" }]')
+    return tuple(children)
+
+
+def _program(text: str, context: Context) -> str:
+    if not (path := context.expand(text)):
+        raise ValueError("is empty; name a program")
+    return os.path.normpath(os.path.join(context.workspace, path)) if "/" in path else path
+
+
+def _digest(table: Table) -> str:
+    digest = table.value("sha256", str)
+    if digest is not None and (len(digest) != 64 or digest.strip("0123456789abcdefABCDEF")):
+        raise table.error("sha256", "expected 64 hexadecimal digits, as sha256sum prints")
+    return (digest or "").lower()
+
+
+def _read(table: Table, key: str, convert: Callable[[str], T]) -> T | None:
+    """The error leaves the text out: it may be the value, pasted in the wrong place."""
+    text = table.value(key, str)
+    try:
+        return None if text is None else convert(text)
+    except ValueError as error:
+        raise table.error(key, str(error)) from None

@@ -1,0 +1,88 @@
+"""The system keyring, and a list of the names stored in it, since the ``keyring`` library cannot enumerate them.
+
+The list also spares a run the library's import, and the user an unlock prompt, for a key that was never stored.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from enforcer.core.state import dirs as places
+from enforcer.features.secrets.sources.provenance import SecretError
+
+SERVICE = "enforcer"
+_SLASH = "%"  # which no key holds
+
+
+def _folder() -> str:
+    """An empty file for each name, so that two commands at once lose nothing."""
+    own = places.SYSTEM if os.geteuid() == 0 else places.user_places(os.path.expanduser("~"), os.environ)
+    return f"{own.state}/{places.SECRET_NAMES}"
+
+
+def _marker(key: str) -> str:
+    return f"{_folder()}/{key.replace('/', _SLASH)}"
+
+
+def names() -> list[str]:
+    try:
+        return sorted(name.replace(_SLASH, "/") for name in os.listdir(_folder()))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise SecretError(f"cannot read {_folder()}: {error.strerror}") from None
+
+
+def is_listed(key: str) -> bool:
+    return os.path.exists(_marker(key))
+
+
+def look_up(key: str) -> bytes:
+    """Empty if it is not there."""
+    with _explained():
+        import keyring
+
+        return os.fsencode(keyring.get_password(SERVICE, key) or "")
+
+
+def store(key: str, value: str) -> None:
+    with _explained():
+        import keyring
+
+        keyring.set_password(SERVICE, key, value)
+        kept = keyring.get_password(SERVICE, key) == value
+    if not kept:
+        raise SecretError("the keyring did not keep it; `keyring diagnose` shows which backend is in use")
+    try:
+        os.makedirs(os.path.dirname(_folder()), 0o700, exist_ok=True)
+        os.makedirs(_folder(), 0o700, exist_ok=True)
+        os.close(os.open(_marker(key), os.O_WRONLY | os.O_CREAT, 0o600))
+    except OSError as error:
+        raise SecretError(f"it is stored, but cannot be listed in {_folder()}: {error.strerror}") from None
+
+
+def remove(key: str) -> bool:
+    """False if there was nothing of that name."""
+    with _explained():
+        import keyring
+
+        if stored := keyring.get_password(SERVICE, key) is not None:
+            keyring.delete_password(SERVICE, key)
+    if listed := is_listed(key):
+        os.unlink(_marker(key))
+    return stored or listed
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Backends raise what they like, and their messages are not known to be free of the value."""
+    try:
+        yield
+    except Exception as error:
+        kind = type(error).__name__
+        problems = {
+            "NoKeyringError": "this session has no keyring; start one, or use an env:, file: or cmd: reference",
+            "KeyringLocked": "the keyring is locked; unlock it",
+            "InitError": "the keyring cannot be opened; unlock it, or create a default one",
+        }
+        raise SecretError(problems.get(kind, f"the keyring failed with {kind}; try `keyring diagnose`")) from None

@@ -1,0 +1,91 @@
+"""Whether a path that a secret is read through could be the sandbox's work, in this run or an earlier one."""
+
+import os
+import pwd
+import stat
+from typing import NamedTuple
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.rules import GRANT_KEYS, WRITE
+from enforcer.core.policy.model import Policy
+
+
+class SecretError(EnforcerError):
+    """A secret cannot be had. The message never holds a value."""
+
+
+class Origin(NamedTuple):
+    """The side of the sandbox on which secrets are read."""
+
+    uid: int  # the sandbox's user
+    writable: tuple[str, ...] = ()  # the trees that it is given to write
+
+    @property
+    def borrowed(self) -> bool:
+        """Root reads secrets for another user's sandbox."""
+        return self.uid != os.geteuid()
+
+    def planted(self, path: str) -> str:
+        """The step on the way to ``path`` that the sandbox can write, if there is one."""
+        return next((step for step in _steps(path) if paths.within_any(step, self.writable)), "")
+
+    def foreign(self, path: str) -> str:
+        """The step on the way that someone other than root can change, if root is the reader."""
+        return next((step for step in _steps(path) if not _only_roots(step)), "") if self.borrowed else ""
+
+    def objection(self, path: str) -> str:
+        """Why ``path`` must not be run or obeyed; empty if it may."""
+        if step := self.planted(path):
+            return f"the sandbox can write {step}"
+        return f"root does not trust {step}, which another user can change" if (step := self.foreign(path)) else ""
+
+    def environment(self) -> dict[str, str]:
+        """The enforcer's variables for a source's program, less every path that could steer it."""
+        kept = {}
+        for name, value in os.environ.items():
+            listed = value.split(":") if "://" not in value else [value]
+            entries = [each for each in listed if not (each.startswith("/") and self.objection(each))]
+            if name == "PATH":
+                entries = [each for each in entries if each.startswith("/")]
+            if entries:
+                kept[name] = ":".join(entries)
+        if self.borrowed:  # `sudo -E` keeps the user's
+            kept = {name: value for name, value in kept.items() if not name.startswith(("XDG_", "DBUS_"))}
+            kept["HOME"] = pwd.getpwuid(0).pw_dir
+        kept.setdefault("PATH", os.defpath)
+        kept.setdefault("HOME", "/nonexistent")  # or programs would look the distrusted one up again
+        return kept | {"PWD": "/"}
+
+
+def origin_of(policy: Policy, context: Context, uid: int) -> Origin:
+    """``uid`` is the sandbox's user.
+
+    A grant of the whole home directory counts as no more than open files do. Nothing could be kept anywhere if it
+    did, and the sandbox can then rewrite the user's shell profile anyway.
+    """
+    home = context.resolve(context.home)
+    keys = [key for key, access in GRANT_KEYS.items() if WRITE in access]
+    granted = [pattern.prefix for key in keys for pattern in policy.files.patterns[key]]
+    trees = (tree for tree in (context.workspace, *granted) if not paths.within(home, tree))
+    return Origin(uid, tuple(dict.fromkeys(trees)))
+
+
+def _steps(path: str) -> list[str]:
+    try:
+        trace = paths.trace(path)
+    except OSError:  # a loop of symlinks, which leads nowhere
+        return list(paths.lineage(os.path.normpath("/" + path.lstrip("/"))))
+    return [step for end in (*trace.links, trace.path) for step in paths.lineage(end)]
+
+
+def _only_roots(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:  # whoever can write the directory above can make it
+        above = paths.parent(path)
+        return not (os.path.isdir(above) and os.stat(above).st_mode & 0o022)
+    shared = status.st_mode & 0o022 and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+    sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX  # root's entries in it stay root's
+    return status.st_uid == 0 and bool(sticky or not shared)

@@ -1,0 +1,156 @@
+"""From a reference to its value. Call this from a process with one thread, and before its loop starts: it waits."""
+
+import os
+import pwd
+import stat
+from functools import cache, partial
+
+from enforcer.core.base import paths
+from enforcer.core.base.text import notice
+from enforcer.features.secrets.references import COMMAND, ENV, FILE, KEYRING, VAULT, SecretRef
+from enforcer.features.secrets.sources import keyring as keychain
+from enforcer.features.secrets.sources.child import MAX_BYTES, run_errand, time_limit
+from enforcer.features.secrets.sources.provenance import Origin, SecretError
+
+_KEYRING_SECONDS = 30  # time to answer an unlock prompt
+_KEYRING_SECONDS_WITH_FALLBACK = 10
+_SECONDS = 20
+
+
+@cache
+def resolve(ref: SecretRef, origin: Origin) -> str:
+    """Each source is asked once in a run."""
+    try:
+        if problem := objection(ref, origin):
+            raise SecretError(problem)
+        return as_text(_READERS[ref.kind](ref, origin))
+    except SecretError as error:
+        raise SecretError(f"secret {ref}: {error}") from None
+
+
+def objection(ref: SecretRef, origin: Origin) -> str:
+    """Why the source must not be asked at all; empty if it may."""
+    if ref.kind == FILE and (step := origin.planted(ref.location)):
+        return f"the sandbox can write {step}, so it could have chosen the value; keep the file elsewhere"
+    if ref.kind == FILE and paths.within(paths.resolve(ref.location), "/proc"):
+        return "a descriptor or a file in /proc cannot be hidden; name the file itself"
+    if ref.kind == COMMAND:
+        from enforcer.features.secrets.sources.command import command_objection
+
+        return command_objection(ref, origin)
+    for name, value in os.environ.items() if ref.kind == VAULT else ():
+        if name.startswith(("VAULT_", "BAO_")) and value.startswith("/") and (problem := origin.objection(value)):
+            return f"{name}: {problem}; keep the file elsewhere"
+    return ""
+
+
+def is_set(ref: SecretRef) -> bool:
+    """Whether the user has provided an optional secret, as far as can be told without asking a slow source."""
+    if ref.kind == ENV:
+        return bool(_variable(ref.location))
+    if ref.kind == KEYRING:
+        return bool(_variable(ref.fallback)) or keychain.is_listed(ref.location)
+    return ref.kind != FILE or os.path.lexists(ref.location)
+
+
+def as_text(raw: bytes) -> str:
+    """Without what an editor or ``echo`` puts around a value."""
+    if len(raw) > MAX_BYTES:
+        raise SecretError(f"it is larger than {MAX_BYTES >> 10} KiB")
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip("\r\n")
+    except UnicodeDecodeError:
+        raise SecretError("it is not UTF-8 text; store it in base64") from None
+    if not text.strip():
+        raise SecretError("it is empty")
+    if "\0" in text:
+        raise SecretError("it holds a NUL character; store it in base64")
+    return text
+
+
+def _variable(name: str) -> bytes:
+    value = os.environ.get(name, "")
+    return os.fsencode(value) if value.strip() else b""
+
+
+def _from_variable(ref: SecretRef, origin: Origin) -> bytes:
+    if value := _variable(ref.location):
+        return value
+    hint = f"; sudo drops it unless given --preserve-env={ref.location}" * ("SUDO_UID" in os.environ)
+    raise SecretError(f"{ref.location} is not set{hint}")
+
+
+def _from_keyring(ref: SecretRef, origin: Origin) -> bytes:
+    fallback = _variable(ref.fallback)
+    if fallback and not keychain.is_listed(ref.location):
+        return fallback
+    seconds = time_limit(_KEYRING_SECONDS_WITH_FALLBACK if fallback else _KEYRING_SECONDS)
+    try:
+        environment = origin.environment()
+        settings = environment.get("XDG_CONFIG_HOME") or f"{environment['HOME']}/.config"
+        # That file can name any Python module as the backend.
+        if os.path.lexists(path := f"{settings}/python_keyring/keyringrc.cfg") and (why := origin.objection(path)):
+            raise SecretError(f"the keyring's settings are not used: {why}")
+        if value := run_errand(partial(keychain.look_up, ref.location), environment, seconds):
+            return value
+        whose = "root's" if origin.borrowed else "the"
+        problem = f"it is not in {whose} keyring; store it with `enforcer secret set {ref.location}`"
+    except SecretError as error:
+        problem = str(error)
+    if not fallback:
+        raise SecretError(f"{ref.fallback} is not set, and " * bool(ref.fallback) + problem)
+    notice(f"using {ref.fallback} in place of keyring:{ref.location}: {problem}")
+    return fallback
+
+
+def _from_file(ref: SecretRef, origin: Origin) -> bytes:
+    if not origin.foreign(ref.location):
+        return _read(ref.location)
+
+    def as_user() -> bytes:
+        """Where the user can plant a link, root must not read more than the user could."""
+        try:
+            entry = pwd.getpwuid(origin.uid)
+            groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+        except KeyError:
+            groups = [origin.uid]
+        os.setgroups(groups)
+        os.setgid(groups[0])
+        os.setuid(origin.uid)
+        return _read(ref.location, " as the sandbox's user, who can change the way to it")
+
+    return run_errand(as_user, {}, time_limit(_SECONDS))
+
+
+def _read(path: str, how: str = "") -> bytes:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            status = os.fstat(fd)
+            if not stat.S_ISREG(status.st_mode):
+                raise SecretError("it is not a regular file")
+            if status.st_nlink > 1:
+                raise SecretError("it has another hard link, which could not be hidden; make it a copy")
+            return os.read(fd, MAX_BYTES + 1)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise SecretError(f"cannot read it{how}: {error.strerror}") from None
+
+
+def _from_command(ref: SecretRef, origin: Origin) -> bytes:
+    from enforcer.features.secrets.sources.command import run_command
+
+    return run_command(ref, origin)
+
+
+def _from_vault(ref: SecretRef, origin: Origin) -> bytes:
+    def read() -> bytes:
+        from enforcer.features.secrets.sources.vault import read_field
+
+        return read_field(ref)
+
+    return run_errand(read, origin.environment(), time_limit(_SECONDS))
+
+
+_READERS = {ENV: _from_variable, FILE: _from_file, KEYRING: _from_keyring, COMMAND: _from_command, VAULT: _from_vault}

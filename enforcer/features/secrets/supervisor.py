@@ -1,0 +1,93 @@
+"""A run's secrets: read before anything starts, kept out of the command's variables, and delivered as asked."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.redaction import SHORTEST_SECRET, Redactor
+from enforcer.core.policy.verdict import ALLOW, Verdict
+from enforcer.core.sandbox.command import Command
+from enforcer.core.sandbox.run_context import Site
+from enforcer.features.secrets.sources.exposure import source_variables
+from enforcer.features.secrets.sources.provenance import origin_of
+from enforcer.features.secrets.sources.read import resolve
+
+if TYPE_CHECKING:
+    from enforcer.features.secrets.delivery.access import Offers
+    from enforcer.features.secrets.section import Delivery
+
+
+class RunSecrets:
+    def __init__(self, policy: Policy, site: Site, command: Command, redactor: Redactor) -> None:
+        self._program = os.path.normpath(os.path.join(command.cwd, command.program))
+        self._search_path = command.environment.get("PATH", os.defpath)
+        self._argv = command.argv
+        deliveries = [each for each in policy.deliveries if self._applies(each)]
+        self._notices = [
+            f"secret {each.name} is not delivered: it is for {each.launched}"
+            for each in policy.deliveries
+            if each not in deliveries
+        ]
+        origin = origin_of(policy, site.context, site.account.uid)
+        wanted = (*policy.route_secrets, *(each.secret for each in deliveries))
+        self._values = {secret: resolve(secret, origin) for secret in wanted}
+        self.names, known = source_variables(policy.secrets, os.environ)
+        known.update(value.strip() for value in self._values.values() if len(value.strip()) >= SHORTEST_SECRET)
+        for value in known:
+            redactor.add(value)
+        self.names |= {name for name, text in command.environment.items() if any(each in text for each in known)}
+        self._disclosed = [each for each in deliveries if not each.receivers]
+        set_again = {each.variable for each in self._disclosed}
+        asked = {*policy.environment.fixed, *(name for name, rank in policy.environment.passed if rank)}
+        if refused := sorted(asked.intersection(self.names, command.environment) - set_again):
+            self._notices.append(f"not passed in, as they hold or open a secret in use: {', '.join(refused)}")
+        if on_command_line := [value for value in known if any(value in word for word in sys.argv)]:
+            from enforcer.features.secrets.command_line import blank_command_line
+
+            blank_command_line(on_command_line)
+        self._notices += self._weaknesses(policy)
+        self.offers: Offers | None = None
+        if served := [each for each in deliveries if each.receivers]:
+            from enforcer.features.secrets.delivery import access as offers
+
+            self.offers = offers.Offers(served, self._values, self._program, self._search_path)
+            self._notices += self.offers.notices()
+
+    def _weaknesses(self, policy: Policy) -> Iterator[str]:
+        """Where the user has asked for something that gives a value away."""
+        values = {secret: value.strip() for secret, value in self._values.items()}
+        disclosed = {values[each.secret]: each.name for each in self._disclosed}
+        for secret, value in values.items():
+            if len(value) < SHORTEST_SECRET:
+                unsought = "so it is not looked for in responses, the log or other variables"
+                yield f"secret {secret} is shorter than {SHORTEST_SECRET} characters, {unsought}"
+            elif value not in disclosed and any(value in word for word in self._argv):
+                yield f"the command's arguments hold the value of {secret}; put a $VARIABLE in single quotes"
+        for route in policy.network.routes if policy.network else ():
+            if route.secret and (name := disclosed.get(values[route.secret])):
+                yield f"secret {name} gives the sandbox the real key of the route {route.name}"
+
+    def _applies(self, delivery: "Delivery") -> bool:
+        if not delivery.launched:
+            return True
+        from enforcer.features.secrets.delivery.receivers import locate
+
+        path = locate(delivery.launched, self._search_path)
+        return bool(path) and os.path.samefile(path, self._program)
+
+    def equip(self, command: Command, socket: str) -> Command:
+        """``socket`` is the abstract name at which receivers fetch."""
+        environment = {name: value for name, value in command.environment.items() if name not in self.names}
+        environment |= {each.variable: self._values[each.secret] for each in self._disclosed}
+        return command._replace(environment=environment | (self.offers.variables(socket) if self.offers else {}))
+
+    def announce(self, log: AuditLog) -> None:
+        log.tell(self._notices)
+        exe, *argv = log.redactor.argv([self._program, *self._argv])
+        for each in self._disclosed:
+            verdict = Verdict(ALLOW, each.rule_id, f"disclosed to the command in {each.variable}")
+            fields = {"exe": exe, "argv": argv, "name": each.name, "deliver": each.deliver}
+            log.verdict("secret", verdict, f"secret {each.name}", fields)

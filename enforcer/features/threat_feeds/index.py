@@ -1,0 +1,129 @@
+"""Threat feeds on disk: sorted 64-bit hashes of their domains, searched in place, so that nothing is loaded."""
+
+import contextlib
+import mmap
+import os
+import time
+from _blake2 import blake2b
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from enforcer.core.startup.digest import sha256_hex
+from enforcer.features.threat_feeds.section import Feed, ThreatFeeds
+
+_FORMAT = 1
+_HEADER = 4096
+_RETRY_SECONDS = 300
+
+
+class Copy(NamedTuple):
+    """What is known of the last good copy."""
+
+    entries: int
+    version: tuple[str, ...]  # a download's ETag and Last-Modified, or a file's identity
+    checked: float
+
+
+def _hash(name: str) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest())
+
+
+class FeedStore:
+    def __init__(self, state: str) -> None:
+        self.folder = f"{state}/feeds"
+
+    def path(self, feed: Feed) -> str:
+        return f"{self.folder}/{sha256_hex(os.fsencode(feed.location))[:32]}"
+
+    def copy(self, feed: Feed) -> Copy | None:
+        """None if it is missing or damaged, if another user could have written it, or if its local list has changed."""
+        with contextlib.suppress(OSError, ValueError), open(self.path(feed), "rb") as file:
+            status = os.fstat(file.fileno())
+            layout, count, *rest = file.read(_HEADER).rstrip(b"\n").decode().split("\0")
+            entries, version = int(count), tuple(rest)
+            private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+            whole = (layout, status.st_size) == (str(_FORMAT), _HEADER + 8 * entries)
+            if private and whole and not (feed.is_local and version != _identity(os.stat(feed.location))):
+                return Copy(entries, version, status.st_mtime)
+        return None
+
+    def due_in(self, feed: Feed, interval: int) -> float:
+        """Seconds until it should be fetched. A failed attempt is not repeated by every launch."""
+        if (copy := self.copy(feed)) is None:
+            return 0
+        due = copy.checked + interval
+        with contextlib.suppress(OSError):
+            due = max(due, os.stat(self.path(feed) + ".failed").st_mtime + min(interval, _RETRY_SECONDS))
+        return interval if feed.is_local else min(interval, max(0, due - time.time()))
+
+    def prepare(self) -> None:
+        for folder in (os.path.dirname(self.folder), self.folder):
+            if not os.path.isdir(folder):
+                os.makedirs(folder, 0o700, exist_ok=True)
+
+    def note_failure(self, feed: Feed) -> None:
+        with contextlib.suppress(OSError):
+            open(self.path(feed) + ".failed", "wb").close()
+
+    def confirm(self, feed: Feed) -> None:
+        os.utime(self.path(feed))
+
+    def keep(self, feed: Feed, data: bytes, version: tuple[str, ...]) -> None:
+        """Replace the copy, unless ``data`` is not a list. Runs that have the old one mapped keep it."""
+        from array import array
+
+        from enforcer.features.threat_feeds.parse import domains
+
+        hashes = array("Q", sorted(map(_hash, domains(data))))
+        if not hashes and not feed.is_local:
+            raise ValueError("it lists no domain")
+        self.prepare()
+        temporary = f"{self.path(feed)}.{os.getpid()}"
+        try:
+            with open(temporary, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write("\0".join([str(_FORMAT), str(len(hashes)), *version]).encode().ljust(_HEADER, b"\n"))
+                file.write(hashes)
+            os.replace(temporary, self.path(feed))
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary)
+
+    def keep_local(self, feed: Feed) -> None:
+        with open(feed.location, "rb") as file:
+            version = _identity(os.fstat(file.fileno()))
+            self.keep(feed, file.read(), version)
+
+    def opened(self, feeds: Iterable[Feed]) -> dict[str, int]:
+        """A descriptor for each feed that has a copy, by name."""
+        return {feed.name: os.open(self.path(feed), os.O_RDONLY) for feed in feeds if self.copy(feed)}
+
+
+def _identity(status: os.stat_result) -> tuple[str, ...]:
+    return (f"{status.st_ino} {status.st_size} {status.st_ctime_ns}",)
+
+
+class Threats:
+    def __init__(self, settings: ThreatFeeds) -> None:
+        self._allowlist = settings.allowlist
+        self._hashes = {feed.name: memoryview(b"") for feed in settings.feeds}
+
+    def load(self, name: str, fd: int) -> None:
+        """Take over a descriptor from ``FeedStore.opened``."""
+        self._hashes[name] = memoryview(mmap.mmap(fd, 0, prot=mmap.PROT_READ))[_HEADER:].cast("Q")
+        os.close(fd)
+
+    def find(self, host: str) -> tuple[str, str] | None:
+        """The feed that lists a name or a domain above it, and the entry that it has."""
+        suffixes = []
+        while "." in host:
+            suffixes.append(host)
+            host = host.partition(".")[2]
+        if host in self._allowlist or not self._allowlist.isdisjoint(suffixes):
+            return None
+        for suffix in suffixes:
+            wanted = _hash(suffix)
+            for name, hashes in self._hashes.items():
+                if (at := bisect_left(hashes, wanted)) < len(hashes) and hashes[at] == wanted:
+                    return name, suffix
+        return None

@@ -1,0 +1,124 @@
+"""Keep a run's threat feeds fresh, in the background, and say when one is not."""
+
+import select
+import signal
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.base.text import notice
+from enforcer.core.policy.network.section import Network
+from enforcer.core.sandbox.run_context import Site
+from enforcer.core.supervisor.loop import Loop
+from enforcer.features.threat_feeds.index import FeedStore
+from enforcer.features.threat_feeds.section import Feed
+
+if TYPE_CHECKING:
+    from enforcer.core.supervisor.workers.subprocess import Helper
+
+_GRACE_SECONDS = 5  # for a download at the run's end; without it, short runs would never refresh a feed
+_RETRY_SECONDS = 60
+_LONGEST_WAIT = 3600
+_SIGNAL_CHECK_MS = 100
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+
+
+class FeedLink:
+    def __init__(self, loop: Loop, network: Network, site: Site, log: AuditLog, changed: Callable[[], None]) -> None:
+        assert network.feeds
+        self._loop = loop
+        self._settings = network.feeds
+        self._upstream = network.upstream
+        self._site = site
+        self._log = log
+        self._changed = changed
+        self._store = FeedStore(site.places.state)
+        self._fetcher: Helper | None = None
+        self._fetching: dict[str, Feed] = {}
+        self.awaited = {feed.name for feed in self._settings.feeds if not self._store.copy(feed)}  # for a first copy
+        self._required = {feed.name for feed in self._settings.feeds if feed.is_local or self._settings.required}
+        self._check()
+
+    def await_required(self) -> None:
+        """Call it before the command starts. Raises RefusedError if a required feed has no copy and gets none."""
+        try:
+            while self._fetcher and (missing := self.awaited & self._required):
+                if _INTERRUPTS & signal.sigpending():  # they are blocked, to be forwarded to the command
+                    raise RefusedError(f"interrupted while waiting for threat feed {min(missing)}")
+                link = select.poll()
+                link.register(self._fetcher.link, select.POLLIN)
+                if link.poll(_SIGNAL_CHECK_MS):
+                    self._on_report(select.POLLIN)
+        except BaseException:
+            if self._fetcher:
+                self._fetcher.end()
+            raise
+
+    def opened(self) -> dict[str, int]:
+        return self._store.opened(self._settings.feeds)
+
+    def _check(self) -> None:
+        waits = {feed: self._store.due_in(feed, self._settings.interval) for feed in self._settings.feeds}
+        self._fetching = {feed.name: feed for feed, wait in waits.items() if not wait or feed.name in self.awaited}
+        if not self._fetching:
+            self._loop.after(min(_LONGEST_WAIT, *waits.values()), self._check_again)
+            return
+        from enforcer.core.supervisor.workers.subprocess import Helper
+
+        roots = self._site.environment.get("SSL_CERT_FILE", "")
+        settings = (self._site.places.state, list(self._fetching.values()), self._upstream, roots)
+        self._fetcher = Helper("enforcer.features.threat_feeds.main", settings)
+        self._loop.watch(self._fetcher.link.fileno(), self._on_report)
+
+    def _check_again(self) -> None:
+        self._changed()  # another run may have refreshed them
+        self._check()
+
+    def _on_report(self, events: int) -> None:
+        if not self._hear():
+            self._end("the fetcher has died")
+            self._loop.after(min(self._settings.interval, _RETRY_SECONDS), self._check_again)
+        self._changed()
+
+    def _hear(self) -> bool:
+        reports = self._fetcher.read() if self._fetcher else None
+        for name, problem in reports or ():
+            self._settle(self._fetching.pop(name), problem)
+        return reports is not None
+
+    def _end(self, problem: str) -> None:
+        if self._fetcher:
+            self._loop.forget(self._fetcher.link.fileno())
+            self._fetcher.end()
+            self._fetcher = None
+        while self._fetching:
+            self._store.note_failure(feed := self._fetching.popitem()[1])
+            self._settle(feed, problem)
+
+    def _settle(self, feed: Feed, problem: str) -> None:
+        copy, problem = self._store.copy(feed), self._log.redactor.text(problem)
+        self._log.event(
+            "threat_feed", {"threat_feed": feed.name, "entries": copy.entries if copy else 0, "error": problem}
+        )
+        failure = f"threat feed {feed.name} could not be read: {problem}"
+        if copy and problem:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.checked))
+            self._log.tell([f"{failure}; the last good copy, of {when}, stays in use"])
+        elif not copy and feed.name in self.awaited:
+            if feed.name in self._required:
+                remedy = "; threat_feeds.required = false runs without it" * (not feed.is_local)
+                raise RefusedError(f"{failure}, and there is no earlier copy, so the command is not started{remedy}")
+            notice(f"NOT ENFORCED: {failure}, and there is no earlier copy")  # even under --quiet
+        self.awaited.discard(feed.name)
+
+    def finish(self) -> None:
+        self._loop.running = False
+        if self._fetcher:
+            deadline = time.monotonic() + _GRACE_SECONDS
+            while self._fetching and (left := deadline - time.monotonic()) > 0:
+                self._fetcher.link.settimeout(left)
+                if not self._hear():
+                    break
+            self._end("the run ended first")

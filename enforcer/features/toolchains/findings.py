@@ -1,0 +1,44 @@
+"""What was learnt about one toolchain."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from enforcer.features.toolchains import urls
+
+PYPI, NPM, CARGO, GO, MAVEN = "pypi", "npm", "cargo", "go", "maven"
+
+
+class Registry(NamedTuple):
+    ecosystem: str
+    url: str  # holds no login
+    named_by: str  # a file or a variable
+    downloads: tuple[str, ...] | None = None  # URLs of the other servers that it uses; None until it has been asked
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.registries: list[Registry] = []
+        self.public: set[str] = set()  # URLs of the registries that are built into the tools
+        self.scopes: dict[str, list[str]] = {}  # by URL: the npm scopes that are sent to it
+        self.reads: list[str] = []  # paths to grant
+        self.authorities: list[str] = []  # files of certificates that the tools trust; granted too
+        self.variables: dict[str, str] = {}
+        self.files: dict[str, str] = {}  # settings to put in the sandbox's cache, by their path there
+        self.notices: list[str] = []
+
+    def add(self, ecosystem: str, text: str, named_by: str, downloads: Iterable[str] | None = None) -> str:
+        """Record a registry. Returns its URL as the sandbox may see it, or nothing if it is of no use."""
+        try:
+            url = urls.parse(text)
+        except ValueError as error:
+            self.notices.append(f"a registry in {named_by} is left out: {error}")
+            return ""
+        if url.had_login:
+            self.notices.append(f"the login for {url.server} in {named_by} is withheld")
+        if all(known.url != url.text for known in self.registries):
+            known_downloads = None if downloads is None else tuple(downloads)
+            self.registries.append(Registry(ecosystem, url.text, named_by, known_downloads))
+        return url.text
+
+    def add_all(self, ecosystem: str, texts: Iterable[str], named_by: str) -> list[str]:
+        return [url for text in texts if (url := self.add(ecosystem, text, named_by))]

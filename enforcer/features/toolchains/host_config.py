@@ -1,0 +1,141 @@
+"""Read the user's tools and settings, with the user's rights, from where the sandbox cannot have written."""
+
+import contextlib
+import fnmatch
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from enforcer.core.base import paths
+from enforcer.core.policy.redaction import looks_secret
+from enforcer.core.state.cache import Cache, stamp
+
+T = TypeVar("T")
+
+_MAX_SETTINGS = 1 << 20
+_MAX_PROGRAM = 256 << 20
+
+
+class UnreadableError(Exception):
+    """A tool's settings cannot be used. Its default is not used instead, since they may have named a mirror."""
+
+
+class Lookout(NamedTuple):
+    home: str
+    environment: Mapping[str, str]
+    writable: Sequence[str]  # trees that a sandbox can write, or could in an earlier run
+    sandbox_cache: str
+    cache: Cache
+    as_user: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+
+    def folder(self, variable: str, default: str) -> str:
+        """The folder that a variable names, or else one in the home directory."""
+        chosen = self.environment.get(variable, "")
+        return os.path.normpath(chosen) if chosen.startswith("/") else paths.child(self.home, default)
+
+    def trusts(self, path: str) -> bool:
+        try:
+            target = paths.trace(path)
+        except OSError:
+            return False
+        return path.startswith("/") and not any(
+            paths.within_any(each, self.writable) for each in (target.path, *target.links)
+        )
+
+    def expand(self, text: str, prefix: str = "") -> str:
+        """Replace ``${NAME}``, unless that would let a secret in."""
+        for name, value in self.environment.items() if "${" in text else ():
+            if not looks_secret(name, value):
+                text = text.replace(f"${{{prefix}{name}}}", value)
+        return text
+
+    def installations(self, *names: str) -> list[str]:
+        """For each such program on PATH, best first, the folder above the one that really holds it."""
+        return list(dict.fromkeys(paths.parent(paths.parent(each)) for each in self.programs(*names)))
+
+    def programs(self, *names: str) -> list[str]:
+        """Their real paths. A virtual environment or node_modules belongs to some project, and so to its sandbox."""
+        folders = [each for each in self.environment.get("PATH", os.defpath).split(":") if "/node_modules/" not in each]
+        with self.as_user():
+            return [
+                paths.resolve(found)
+                for folder in dict.fromkeys(folders)
+                for name in names
+                if os.path.isfile(found := f"{folder}/{name}")
+                and not os.path.exists(f"{folder}/../pyvenv.cfg")
+                and self.trusts(found)
+            ]
+
+    def matching(self, folder: str, pattern: str) -> list[str]:
+        """The trusted paths under a folder that match, in reverse order, which tends to put the newest first."""
+        found = [folder]
+        with self.as_user():
+            for part in pattern.split("/"):
+                found = [paths.child(above, name) for above in found for name in _names(above, part)]
+            return [path for path in found if os.path.exists(path) and self.trusts(path)]
+
+    def read(self, path: str, extract: Callable[[BinaryIO], T], notices: list[str] | None = None) -> T | None:
+        """What ``extract`` makes of a file, if there is one to trust. It is cached, so it must hold no secret."""
+        try:
+            with self.as_user():
+                fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY) if os.path.isfile(path) else None
+        except OSError:
+            return None
+        if fd is None:
+            return None
+        with open(fd, "rb") as file:
+            status = os.fstat(fd)
+            if not (self.trusts(path) and stat.S_ISREG(status.st_mode)):
+                if notices is not None:
+                    notices.append(f"{path} is not trusted to name a registry, because the sandbox can write it")
+                return None
+            code = stamp("features/toolchains/urls.py", extract.__module__.partition(".")[2].replace(".", "/") + ".py")
+            key = (extract.__qualname__, code, path, status.st_ino, status.st_size, status.st_ctime_ns)
+            try:
+                return self.cache.get("toolchain", key, lambda: extract(file))
+            except (OSError, ValueError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
+                # A parser's own message may quote a line that holds a token.
+                problem = error.args[0] if type(error) is OversizeError else "it is not in the tool's format"
+                raise UnreadableError(f"{path} cannot be read: {problem}") from None
+
+    def first(self, candidates: Iterator[str], extract: Callable[[BinaryIO], T]) -> tuple[str, T] | None:
+        """The first of a tool's own files that gives something, and what it gives."""
+        for path in candidates:
+            with contextlib.suppress(UnreadableError):
+                if found := self.read(path, extract):
+                    return path, found
+        return None
+
+    def holds_only_certificates(self, path: str) -> bool:
+        return bool(self.first(iter([path]), _only_certificates))
+
+
+class OversizeError(ValueError):
+    pass
+
+
+def content_of(file: BinaryIO, limit: int = _MAX_PROGRAM) -> bytes:
+    if os.fstat(file.fileno()).st_size > limit:
+        raise OversizeError(f"it is larger than {limit >> 20} MiB")
+    return file.read()
+
+
+def text_of(file: BinaryIO) -> str:
+    """A NUL could go in no variable, so it is replaced like a byte that is not UTF-8."""
+    text = content_of(file, _MAX_SETTINGS).decode("utf-8-sig", "replace")
+    return text.replace("\r\n", "\n").replace("\0", "\ufffd")
+
+
+def _only_certificates(file: BinaryIO) -> bool:
+    text = text_of(file)
+    return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
+
+
+def _names(folder: str, pattern: str) -> list[str]:
+    if "*" not in pattern:
+        return [pattern]
+    try:
+        return sorted(fnmatch.filter(os.listdir(folder), pattern), reverse=True)
+    except OSError:
+        return []

@@ -1,0 +1,107 @@
+"""Where else a package manager may download from. Nothing found here is allowed: ``[packages]`` only watches it."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from enforcer.features.toolchains import urls
+from enforcer.features.toolchains.findings import NPM, PYPI, Findings
+from enforcer.features.toolchains.host_config import Lookout, content_of, text_of
+from enforcer.features.toolchains.known import node, python
+
+PROJECT_FILES = (
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml"),
+    *("pyproject.toml", "uv.toml", "*requirements*.txt"),
+)
+
+# One shape covers an rc file and the YAML of Yarn and pnpm, whose scopes are keys above or beside the URL.
+_NPM_SETTING = r"""["']?(?:(?:(@[\w.~-]+):)?registry|npmRegistryServer|default|(@[\w.~-]+))["']?[ =:]+["']?([^\s"']+)"""
+_INDEX_OPTION = r"(?m)^[ \t]*+(?:-i|--index-url|--extra-index-url)[ =]*+(\S+)"
+_YARN_SOURCES = ("lib/cli.js", "lib/constants.js", "dist/lib/corepack.cjs")
+_YARN_DEFAULT = rb"""exports\.YARN_REGISTRY = ['"](https://[^'"]+)|"(https://[^"/]+)/yarn/-/yarn-\{\}\.tgz"""
+
+
+def built_in(lookout: Lookout, findings: Findings) -> None:
+    """A client falls back on these when its settings are hidden from it, and one flag takes it there."""
+    for find in (node.npm_default, python.pip_default, python.uv_default):
+        find(lookout, findings)
+    homes = lookout.installations("yarn", "yarnpkg", "corepack")
+    if default := lookout.first((f"{home}/{source}" for home in homes for source in _YARN_SOURCES), _yarn_default):
+        findings.public.add(findings.add(NPM, default[1], default[0], downloads=()))
+
+
+def yarn(lookout: Lookout, findings: Findings) -> None:
+    files = [f"{lookout.home}/.yarnrc", f"{lookout.home}/.yarnrc.yml"]
+    _add(lookout, findings, ("yarn_registry", "yarn_npm_registry_server"), files)
+
+
+def pnpm(lookout: Lookout, findings: Findings) -> None:
+    folder = f"{lookout.folder('XDG_CONFIG_HOME', '.config')}/pnpm"
+    _add(
+        lookout, findings, ("pnpm_config_registry",), [f"{folder}/{name}" for name in ("rc", "auth.ini", "config.yaml")]
+    )
+
+
+def _add(lookout: Lookout, findings: Findings, variables: tuple[str, ...], files: list[str]) -> None:
+    for name, value in lookout.environment.items():
+        if name.lower() in variables and value:
+            findings.add(NPM, value, name)
+    for path in files:
+        for scope, text in lookout.read(path, _settings, findings.notices) or ():
+            url = findings.add(NPM, lookout.expand(text), path)
+            if scope:
+                findings.scopes.setdefault(url, []).append(scope)
+
+
+def _yarn_default(file: BinaryIO) -> str:
+    found = re.search(_YARN_DEFAULT, content_of(file))
+    return (found[1] or found[2]).decode() if found else ""
+
+
+def _settings(file: BinaryIO) -> list[tuple[str, str]]:
+    return list(_npm_registries(text_of(file)))
+
+
+def _npm_registries(text: str) -> Iterator[tuple[str, str]]:
+    """Each scope, or nothing, with a URL that holds no login."""
+    section, scope, depth = "", "", 0
+    for line in text.split("\n"):
+        if not (words := line.strip()) or words.startswith(("#", ";")):
+            continue
+        key, indent = words.partition(":")[0].strip("\"'"), len(line) - len(line.lstrip())
+        if not indent:
+            section, scope, depth = key, "", 0
+        elif section == "npmScopes" and indent <= (depth := depth or indent):
+            scope = "@" + key.removeprefix("@")
+        if (found := re.match(_NPM_SETTING, words)) and found[3].startswith(("http", "${")):
+            yield found[1] or found[2] or scope, urls.masked(found[3])
+
+
+def project_registries(name: str, content: bytes) -> Iterator[tuple[str, urls.Url]]:
+    """With their ecosystems, from one of PROJECT_FILES. The text is hostile, and what cannot be read names nothing."""
+    text, found = content.decode("utf-8-sig", "replace"), list[tuple[str, str]]()
+    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
+        if name.endswith(".toml"):
+            found += ((PYPI, url) for url in _indexes(text))
+        elif name.endswith(".txt"):
+            found += ((PYPI, url) for url in re.findall(_INDEX_OPTION, text))
+        else:
+            found += ((NPM, url) for _, url in _npm_registries(text))
+    for ecosystem, url in found:
+        with contextlib.suppress(ValueError, AttributeError):
+            yield ecosystem, urls.parse(url)
+
+
+def _indexes(text: str) -> Iterator[str]:
+    """Of uv and Poetry, whose sources are only ever a project's."""
+    if "://" not in text:
+        return
+    from enforcer.core.policy.load import toml as toml_reading
+
+    document = toml_reading.loads(text)
+    tools = document.get("tool", {})
+    uv = tools.get("uv", document)
+    yield from (each.get("url") for each in (*tools.get("poetry", {}).get("source", ()), *uv.get("index", ())))
+    for table in (uv, uv.get("pip", {})):
+        yield from (table.get("index-url"), *table.get("extra-index-url", ()))

@@ -1,0 +1,146 @@
+"""Maven and Gradle. The sandbox has a home of its own for each, which gets the user's repositories."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO
+
+from enforcer.core.base import paths
+from enforcer.features.toolchains.findings import MAVEN, Findings
+from enforcer.features.toolchains.host_config import Lookout, text_of
+from enforcer.features.toolchains.urls import masked
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+Entry = tuple[str, dict[str, str]]  # an element's name, and the text of its children
+
+_CENTRAL = "central"  # the id of Maven's default repository
+_LISTS = {"mirror": "mirrors", "repository": "repositories", "pluginRepository": "pluginRepositories"}
+_FIELDS = ("id", "url", "mirrorOf", "blocked", "releases/enabled", "snapshots/enabled")
+_SUPER_POM = r"org/apache/maven/model/pom-4\.0\.0\.xml"
+_GRADLE_JARS = ("lib/gradle-core-api-*.jar", "lib/plugins/gradle-dependency-management-*.jar")
+_GRADLE_CLASSES = r".*/(ArtifactRepositoryContainer|BaseRepositoryFactory)\.class"
+_GRADLE_COPY = "gradle/init.d/users"
+
+
+def maven(lookout: Lookout, findings: Findings) -> None:
+    homes = [*lookout.installations("mvn"), *lookout.matching(lookout.home, ".m2/wrapper/dists/*/*")]
+    findings.reads += [home for home in homes[:1] if lookout.matching(home, "bin/m2.conf")]
+    users = paths.child(lookout.home, ".m2/settings.xml")
+    copied, replaced = [], False
+    for path in (users, *(f"{home}/conf/settings.xml" for home in homes[:1])):
+        for kind, fields in lookout.read(path, _entries, findings.notices) or ():
+            if fields.get("blocked") != "true":
+                replaced = replaced or _replaces_central(kind, fields)
+                url = findings.add(MAVEN, lookout.expand(fields.get("url", ""), "env."), path)
+                copied += [(kind, fields | {"url": url})] * bool(url and path == users)
+    findings.files["java/.m2/settings.xml"] = _settings(copied)
+    jars = (jar for home in homes for jar in lookout.matching(home, "lib/maven-model-builder-*.jar"))
+    if not replaced and (default := lookout.first(jars, _maven_default)):
+        findings.add(MAVEN, default[1][0], default[0], downloads=())
+
+
+def _replaces_central(kind: str, fields: dict[str, str]) -> bool:
+    mirrored = {name.strip() for name in fields.get("mirrorOf", "").split(",")}
+    if kind != "mirror":
+        return kind == "repository" and fields.get("id") == _CENTRAL
+    return f"!{_CENTRAL}" not in mirrored and not mirrored.isdisjoint((_CENTRAL, "*", "external:*"))
+
+
+def _entries(file: BinaryIO) -> list[Entry]:
+    """The mirrors, and the repositories of the profiles that are always active."""
+    from xml.etree import ElementTree
+
+    root = ElementTree.fromstring(text_of(file).lstrip())
+    for element in root.iter():
+        element.tag, element.text = element.tag.rpartition("}")[2], (element.text or "").strip()
+    active = {each.text for each in root.findall("activeProfiles/activeProfile")}
+    found = root.findall("mirrors/mirror")
+    for profile in root.findall("profiles/profile"):
+        if profile.findtext("id") in active or profile.findtext("activation/activeByDefault") == "true":
+            found += profile.findall("repositories/repository") + profile.findall("pluginRepositories/pluginRepository")
+    return [(element.tag, _fields(element)) for element in found]
+
+
+def _fields(element: "Element") -> dict[str, str]:
+    return {name: masked(text) if name == "url" else text for name in _FIELDS if (text := element.findtext(name))}
+
+
+def _settings(entries: list[Entry]) -> str:
+    def listing(kind: str) -> str:
+        items = ("".join(_text(*field) for field in fields.items()) for each, fields in entries if each == kind)
+        return _element(_LISTS[kind], "".join(_element(kind, item) + "\n" for item in items))
+
+    profile = _text("id", "users") + listing("repository") + listing("pluginRepository")
+    parts = (listing("mirror"), _element("profiles/profile", profile), _text("activeProfiles/activeProfile", "users"))
+    return _element("settings", "\n".join(parts)) + "\n"
+
+
+def _text(path: str, text: str) -> str:
+    return _element(path, text.replace("&", "&amp;").replace("<", "&lt;"))
+
+
+def _element(path: str, inner: str) -> str:
+    for name in reversed(path.split("/")):
+        inner = f"<{name}>{inner}</{name}>"
+    return inner
+
+
+def _maven_default(file: BinaryIO) -> list[str]:
+    return [url.decode() for pom in _members(file, _SUPER_POM) for url in re.findall(rb"<url>(https:[^<]+)<", pom)]
+
+
+def gradle(lookout: Lookout, findings: Findings) -> None:
+    """An init script is a program. One that holds no login is copied whole, and the URLs that it spells are allowed."""
+    home = lookout.folder("GRADLE_USER_HOME", ".gradle")
+    copies = {".gradle": "", ".gradle.kts": ""}
+    for path in (*lookout.matching(home, "init.gradle*"), *sorted(lookout.matching(home, "init.d/*.gradle*"))):
+        if not (suffix := next(filter(path.endswith, copies), "")):
+            continue
+        script, named = lookout.read(path, _init_script, findings.notices) or ("", [])
+        if findings.add_all(MAVEN, named, path):
+            copies[suffix] += script
+            findings.notices += [f"{path} is not copied into the sandbox, as it may hold a login"] * (not script)
+    findings.files |= {_GRADLE_COPY + suffix: script for suffix, script in copies.items()}
+    installed = [*lookout.installations("gradle"), *lookout.matching(home, "wrapper/dists/*/*/gradle-*")]
+    for root in [root for root in installed if lookout.matching(root, _GRADLE_JARS[0])][:1]:
+        findings.reads.append(root)
+        for pattern in _GRADLE_JARS if not any(copies.values()) else ():
+            if default := lookout.first(iter(lookout.matching(root, pattern)), _gradle_default):
+                findings.add(MAVEN, default[1][0], default[0], downloads=())
+
+
+def _init_script(file: BinaryIO) -> tuple[str, list[str]]:
+    text = text_of(file)
+    lines = (line for line in text.split("\n") if not line.lstrip().startswith(("//", "/*", "*")))
+    named = re.findall(r"""["'](https?://[^"'\s$]+)["']""", "\n".join(lines))
+    private = re.search(r"(?i)credentials|password|token|secret|api.?key|://[^/\s]*@", text) or _has_query(text)
+    return "" if private else text + "\n", list(map(masked, named))
+
+
+def _gradle_default(file: BinaryIO) -> list[str]:
+    """The first address in each class is that of mavenCentral(), or of gradlePluginPortal()."""
+    return [url.decode() for each in _members(file, _GRADLE_CLASSES) for url in re.findall(rb"https://[!-~]+", each)]
+
+
+def _has_query(text: str) -> bool:
+    return any("?" in word.partition("://")[2] for word in text.split())
+
+
+def _members(file: BinaryIO, pattern: str) -> Iterator[bytes]:
+    import zipfile
+    import zlib
+
+    try:
+        with zipfile.ZipFile(file) as jar:
+            for name in jar.namelist():
+                if re.fullmatch(pattern, name):
+                    yield jar.open(name).read(1 << 20)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError from error
+
+
+def runtime(lookout: Lookout, findings: Findings) -> None:
+    """The JDK, wherever it was unpacked."""
+    for home in (*filter(None, [lookout.environment.get("JAVA_HOME")]), *lookout.installations("java")[:1]):
+        findings.reads += [home] * len(lookout.matching(home, "lib/*jvm.cfg"))

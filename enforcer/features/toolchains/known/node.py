@@ -1,0 +1,123 @@
+"""npm and node-gyp. ``~/.npmrc`` stays hidden, and the sandbox gets a copy of its harmless settings."""
+
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from enforcer.core.base import paths
+from enforcer.features.toolchains.findings import NPM, Findings
+from enforcer.features.toolchains.host_config import Lookout, text_of
+from enforcer.features.toolchains.urls import masked
+
+_PREFIX = "npm_config_"
+_COPY = "npmrc"
+_HARMLESS = (
+    *("cafile", "strict-ssl", "replace-registry-host", "ignore-scripts", "min-release-age", "before", "audit"),
+    *("fund", "update-notifier", "save-exact", "save-prefix", "legacy-peer-deps", "engine-strict", "package-lock"),
+)
+_VERSION_MANAGERS = (
+    *(".nvm/versions/node/*", ".volta/tools/image/node/*"),
+    *(".asdf/installs/nodejs/*", ".local/share/mise/installs/node/*"),
+)
+_DEFINITIONS = (  # where npm has kept its defaults, newest first
+    "node_modules/@npmcli/config/lib/definitions/definitions.js",
+    "../@npmcli/config/lib/definitions/definitions.js",
+    "lib/utils/config/definitions.js",
+)
+
+
+def npm(lookout: Lookout, findings: Findings) -> None:
+    variables = {name: _key(name) for name in lookout.environment if name.lower().startswith(_PREFIX)}
+    exported = "npm_execpath" in lookout.environment  # by `npm run` or npx, which export the project's settings too
+    given = {key: name for name, key in variables.items() if not (exported and name.startswith(_PREFIX))}
+    settings: dict[str, tuple[str, str]] = {}
+    for path in _files(lookout, {key: lookout.environment[name] for key, name in given.items()}):
+        found = lookout.read(path, _settings, findings.notices) or {}
+        settings |= {key: (lookout.expand(value), path) for key, value in found.items()}
+    for key, name in given.items():
+        if (_is_registry(key) or key == "cafile") and lookout.environment[name]:
+            settings[key] = (lookout.environment[name], name)
+    kept = {}
+    for key, (value, named_by) in settings.items():
+        kept[key] = findings.add(NPM, value, named_by) if _is_registry(key) else value
+        if key.startswith("@"):
+            findings.scopes.setdefault(kept[key], []).append(key.partition(":")[0])
+    if (authorities := kept.get("cafile")) and lookout.holds_only_certificates(authorities):
+        findings.authorities.append(authorities)
+    else:
+        kept.pop("cafile", None)
+    findings.files[_COPY] = "".join(f"{key}={value}\n" for key, value in kept.items() if value)
+    kept["userconfig"] = f"{lookout.sandbox_cache}/{_COPY}"
+    findings.variables[f"{_PREFIX}userconfig"] = kept["userconfig"]
+    findings.variables |= {name: kept[key] for name, key in variables.items() if key in kept}
+    if "registry" not in settings:
+        npm_default(lookout, findings)
+
+
+def npm_default(lookout: Lookout, findings: Findings) -> None:
+    if default := lookout.first(_sources(lookout), _default):
+        findings.public.add(findings.add(NPM, default[1], default[0], downloads=()))
+
+
+def _key(variable: str) -> str:
+    return variable[len(_PREFIX) :].lower().replace("_", "-")
+
+
+def _is_registry(key: str) -> bool:
+    return key == "registry" or (key.startswith("@") and key.endswith(":registry") and key.isprintable())
+
+
+def _files(lookout: Lookout, given: dict[str, str]) -> list[str]:
+    """Weakest first: npm's own, the global one (Debian's is in /etc), the user's."""
+    prefixes = [given["prefix"]] if "prefix" in given else lookout.installations("node")[:1]
+    usual = ["/etc/npmrc", *(f"{prefix}/etc/npmrc" for prefix in prefixes)]
+    return [
+        *(f"{package}/npmrc" for package in lookout.installations("npm")[:1]),
+        *([given["globalconfig"]] if "globalconfig" in given else usual),
+        given.get("userconfig") or paths.child(lookout.home, ".npmrc"),
+    ]
+
+
+def _settings(file: BinaryIO) -> dict[str, str]:
+    found = {}
+    for line in text_of(file).split("\n"):
+        key, _, value = (part.strip() for part in line.partition("="))
+        if key.startswith("["):  # a section, in which npm looks for nothing
+            break
+        quoted = value[:1] in ("'", '"') and value[0] in value[1:]
+        value = value[1:].partition(value[0])[0] if quoted else value.partition(";")[0].partition("#")[0].strip()
+        if _is_registry(key):
+            found[key] = masked(value)
+        elif key in _HARMLESS:
+            found[key] = value
+    return found
+
+
+def _sources(lookout: Lookout) -> Iterator[str]:
+    for package in lookout.installations("npm"):
+        yield from (f"{package}/{source}" for source in _DEFINITIONS)
+    for prefix in _VERSION_MANAGERS:  # whose programs on PATH may be only shims
+        for package in lookout.matching(lookout.home, f"{prefix}/lib/node_modules/npm"):
+            yield from (f"{package}/{source}" for source in _DEFINITIONS)
+
+
+def _default(file: BinaryIO) -> str:
+    found = re.search(r"\('registry', \{\s*default: '([^']+)'", text_of(file))
+    return found[1] if found else ""
+
+
+def headers(lookout: Lookout, findings: Findings) -> None:
+    """node-gyp would download Node's headers from a host that is no registry, though Node comes with them."""
+    if any(name.lower().endswith("_nodedir") for name in lookout.environment):
+        return
+    for prefix in lookout.installations("node")[:1]:
+        if found := lookout.matching(prefix, "include/node/node_api.h"):
+            findings.reads += [f"{prefix}/bin", paths.parent(found[0]), *lookout.matching(prefix, "lib/node_modules")]
+            # Newer versions of npm warn about the first, and older versions of node-gyp know no other.
+            source = lookout.matching(prefix, "lib/node_modules/npm/node_modules/node-gyp/lib/node-gyp.js")
+            newer = lookout.first(iter(source), _reads_package_config)
+            findings.variables["npm_package_config_node_gyp_nodedir" if newer else "npm_config_nodedir"] = prefix
+
+
+def _reads_package_config(file: BinaryIO) -> bool:
+    return "npm_package_config_node_gyp_" in text_of(file)

@@ -1,0 +1,40 @@
+"""A registry's URL, without its login. (urllib.parse costs too much at start-up.)"""
+
+from typing import NamedTuple
+
+from enforcer.core.policy.match import hosts
+from enforcer.core.policy.match.hosts import HostPattern
+
+_PORTS = {"http": 80, "https": 443}
+_MAX_LENGTH = 2048
+_LOGIN = "login@"
+
+
+class Url(NamedTuple):
+    text: str  # as it was written, less any login and query
+    server: HostPattern
+    had_login: bool
+
+
+def masked(text: str) -> str:
+    """The URL with a mark in place of its login or query, so that it can be cached."""
+    scheme, separator, rest = text.strip().partition("://")
+    authority, slash, path = rest.partition("/")
+    login, at, server = authority.rpartition("@")
+    if not separator or (not login and ":" in server and "@" in path):  # a password with a slash in it
+        return "invalid://" if separator or "@" in scheme else scheme
+    location, query, _ = (server + slash + path).partition("?")
+    return f"{scheme}://{_LOGIN * bool(at or query)}{location}"
+
+
+def parse(text: str) -> Url:
+    """Raises ValueError, which never quotes the text. Cargo's ``sparse+`` prefix is kept."""
+    scheme, _, rest = masked(text).partition("://")
+    location = rest.removeprefix(_LOGIN)
+    usual_port = _PORTS.get(scheme.lower().removeprefix("sparse+"))
+    if usual_port is None or not location:
+        raise ValueError("not an http or https URL")
+    if len(location) > _MAX_LENGTH or not location.isprintable() or " " in location or "${" in location:
+        raise ValueError("it is too long, or holds a space, a control character, or an unset or secret variable")
+    host, port = hosts.split_port(location.partition("/")[0])
+    return Url(f"{scheme}://{location}", HostPattern(hosts.normalise(host), port or usual_port), location != rest)

@@ -1,1 +1,0 @@
-"""Requests to routes, on aiohttp: keys, endpoint rules, rate limits and DLP."""

@@ -1,1 +1,0 @@
-"""Signed policies and the machine's mandate. Imported only by a run that has either."""

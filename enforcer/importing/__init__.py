@@ -1,1 +1,0 @@
-"""Policies made from the settings of other sandboxes."""

@@ -1,1 +1,0 @@
-"""What a git command would do, for the rules that guard against it."""

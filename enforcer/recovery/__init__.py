@@ -1,1 +1,0 @@
-"""Get back what a run destroyed. The workspace is hostile here, and may change at any moment."""

@@ -1,1 +1,0 @@
-"""Probe the host, survey its files, apply a plan, and run init."""

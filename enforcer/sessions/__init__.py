@@ -1,1 +1,0 @@
-"""Sessions: what is kept of each run, finding them again, and the client of the control socket."""

@@ -1,1 +1,0 @@
-"""What the enforcer keeps on disk, and where."""

@@ -1,1 +1,0 @@
-"""The process outside the sandbox that judges its execs, writes the log, and outlives it."""

@@ -1,0 +1,190 @@
+"""The byte automaton gives the verdicts that GlobSet gives."""
+
+import marshal
+import os
+import random
+
+import pytest
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import RefusedError
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.dfa import ACCESSES, EXECUTE, SYMLINK, Dfa, Extras, compile_dfa
+from enforcer.core.policy.files.rules import (
+    CONNECT,
+    GRANT_KEYS,
+    HIDE,
+    LIMIT_KEYS,
+    NOEXEC,
+    PROTECT,
+    READ,
+    SOCKETS,
+    WRITE,
+    Files,
+)
+from enforcer.core.policy.load.selection import Selection, load
+from enforcer.core.policy.load.sources import Library, parse_toml
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.state.dirs import shipped
+
+WORK = "/home/ada/src/project"
+VARIABLES = {"HOME": "/home/ada", "WORKSPACE": WORK, "CWD": WORK, "REPO": WORK, "REPO_GIT_DIR": f"{WORK}/.git"}
+CONTEXT = Context(VARIABLES | {"SANDBOX_CACHE": "/home/ada/.cache/enforcer-sandbox/project-0123456789ab"}, str)
+KEYS = (*GRANT_KEYS, SOCKETS, *LIMIT_KEYS)
+
+
+def files_of(**texts):
+    patterns = {
+        key: tuple(each for text in texts.get(key, ()) for each in globs.parse(text, CONTEXT, 1)) for key in KEYS
+    }
+    patterns |= {key: tuple(each.with_subtree() for each in patterns[key]) for key in LIMIT_KEYS}
+    return Files(True, patterns, False, True, True, "auto", False)
+
+
+def balanced(**filesystem):
+    library = Library(profiles=f"{shipped('policies')}/profiles", folders=(), parse=parse_toml)
+    return load(Selection(None, (), "", {"filesystem": filesystem} if filesystem else {}), library, CONTEXT).files
+
+
+class Reference:
+    def __init__(self, files):
+        self.files = files
+        self.sets = {key: GlobSet(files.patterns[key]) for key in KEYS}
+
+    def denial(self, access, path, directory):
+        for key in (HIDE, *{WRITE: [PROTECT], EXECUTE: [NOEXEC]}.get(access, ())):
+            state = self.sets[key].root
+            for name in paths.parts(path):
+                state = state.step(name)
+            if pattern := state.tree_match if directory else state.match:
+                return f"{key}:{pattern.text}"
+        keys = {WRITE: ["write_globs", "allow_globs"], CONNECT: [SOCKETS]}.get(access, ["read_globs", "allow_globs"])
+        if (access != CONNECT and not self.files.confined) or any(self.sets[key].match(path) for key in keys):
+            return ""
+        leading = [
+            pattern._replace(tail=pattern.tail[:depth])
+            for key in (keys if directory and access in (READ, EXECUTE) else ())
+            for pattern in self.files.patterns[key]
+            for depth in range(len(pattern.tail))
+        ]
+        return "" if GlobSet(leading).match(path) else "<default>"
+
+
+def compare(files, names, rng, count, roots=("",)):
+    dfa, reference, seen = compile_dfa(files, Extras()), Reference(files), set()
+    for _ in range(count):
+        path = rng.choice(roots) + "".join("/" + rng.choice(names) for _ in range(rng.randint(1, 4)))
+        for access in (READ, WRITE, EXECUTE, CONNECT):
+            for directory in (False, True):
+                expected = reference.denial(access, path, directory)
+                assert dfa.allows(access, path, directory) == (not expected), (access, path, directory)
+                seen.add(expected)
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_rules_agree_with_globset(seed):
+    rng = random.Random(seed)
+    pieces = [
+        "a",
+        "b",
+        "ab",
+        "é",
+        "*",
+        "**",
+        "**",
+        "a*",
+        "*b",
+        "*a*",
+        "?",
+        "??",
+        "[ab]",
+        "[!a]*",
+        "[à-ü]",
+        "{a,b}",
+        r"\*",
+    ]
+    raw = [b"\xc3", b"\xa9\xc3", b"\xe2\x82", b"\xe2\x82a", b"\xed\xa0\x80", b"\xff", b"\xf0\x9f\x98", b"\x01"]
+    names = [*"aaabbcéÿ€😀*", "ab", "ba", "aab", "éa", "€é", *map(os.fsdecode, raw)]
+
+    def pattern(key):
+        text = (
+            "!" * (key in LIMIT_KEYS and rng.random() < 0.35) + "/" + "/".join(rng.choices(pieces, k=rng.randint(1, 3)))
+        )
+        parsed = globs.parse(text, CONTEXT, rng.randint(0, 2))
+        return [each.with_subtree() for each in parsed] if rng.random() < 0.5 else parsed
+
+    counts = {key: rng.randint(1, 3) if key in LIMIT_KEYS else rng.randint(0, 1) for key in KEYS}
+    patterns = {key: tuple(each for _ in range(counts[key]) for each in pattern(key)) for key in KEYS}
+    assert compare(Files(rng.random() < 0.7, patterns, False, True, True, "auto", False), names, rng, 250)
+
+
+@pytest.mark.parametrize("granted", [[], ["~", "/srv/a", "/srv/b", "/srv/c"]], ids=["alone", "with more trees"])
+def test_the_default_profile_agrees_with_globset(granted):
+    names = """.env .env.local .env.example .envrc .git hooks config modules worktrees objects node_modules vendor src
+        .claude settings.json .vscode .ssh .cargo bin credentials .config gh git x"""
+    roots = (WORK, WORK, f"{WORK}/.git", "/home/ada", "/etc", "/srv/b")
+    seen = compare(balanced(allow_globs=granted), names.split(), random.Random(1), 3000, roots)
+    assert len(seen) > 10
+
+
+def test_the_default_profile_compiles_and_can_be_cached():
+    dfa = compile_dfa(balanced(), Extras())
+    assert Dfa(*marshal.loads(marshal.dumps(tuple(dfa)))) == dfa
+
+
+def test_directories_share_a_state_only_when_all_below_them_is_alike():
+    dfa = compile_dfa(balanced(), Extras())
+
+    def state(name):
+        return dfa.state(f"{WORK}/{name}", directory=True)
+
+    assert state("src") == state("lib/deep/er") == state(".env") == state("node_module")
+    assert state("node_modules/a") == state("x/node_modules/.a-tmp")
+    assert len({state(name) for name in ("src", ".git", "sub/.git", ".claude", "node_modules", ".vscode")}) == 6
+
+
+def test_extras():
+    extras = Extras(
+        grants=(("/tmp", (READ, WRITE)), ("/usr", (READ,))),
+        covers=(
+            (
+                f"{WORK}/node_modules/own",
+                PROTECT,
+            ),
+        ),
+        public=(f"{WORK}/tests/.env", "/home/ada/.npmrc"),
+    )
+    dfa = compile_dfa(balanced(), extras)
+    assert [dfa.allows(access, "/usr/bin/ls") for access in ACCESSES[:4]] == [True, False, True, False]
+    assert dfa.allows(WRITE, "/tmp/x") and dfa.allows(READ, f"{WORK}/tests/.env")
+    assert dfa.allows(WRITE, f"{WORK}/node_modules/x") and not dfa.allows(WRITE, f"{WORK}/node_modules/own/x")
+    assert not dfa.allows(READ, f"{WORK}/.env") and not dfa.allows(READ, "/home/ada/.npmrc")
+
+
+def test_a_wildcard_grant_is_not_widened_but_its_directories_can_be_listed():
+    dfa = compile_dfa(files_of(allow_globs=["src/**/*.py"]), Extras())
+    assert dfa.allows(WRITE, f"{WORK}/src/a/b.py") and dfa.allows(READ, f"{WORK}/src/a", directory=True)
+    assert not dfa.allows(READ, f"{WORK}/src/a/b.txt") and not dfa.allows(READ, WORK, directory=True)
+
+
+def test_no_symlink_may_stand_in_for_a_directory_of_protected_names():
+    dfa = compile_dfa(balanced(), Extras())
+    assert dfa.allows(WRITE, f"{WORK}/a/.claude") and not dfa.allows(SYMLINK, f"{WORK}/a/.claude")
+    assert dfa.allows(SYMLINK, f"{WORK}/a/link") and dfa.allows(SYMLINK, f"{WORK}/node_modules/.claude")
+
+
+def test_many_searches_do_not_multiply():
+    listing = "secret token passw creden private apikey wallet cookie session backup dump vault cert auth oauth"
+    words = listing.split()
+    texts = [*(f"**/*{word}*" for word in words), *(f"**/*.{word[:3]}" for word in words)]
+    dfa = compile_dfa(files_of(allow_globs=["."], deny_globs=texts), Extras())
+    assert len(dfa.cells) // 2 // dfa.width < 5000
+
+
+def test_too_large_an_automaton_is_refused(monkeypatch):
+    monkeypatch.setattr("enforcer.core.policy.files.dfa.names.MAX_NODES", 10_000)
+    texts = [f"**/{first}/**/{first}{first}" for first in "abcdefghijklmnopqrst"]
+    with pytest.raises(RefusedError, match=r"too intricate.*--without bpf_lsm"):
+        compile_dfa(files_of(deny_globs=texts), Extras())

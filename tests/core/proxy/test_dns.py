@@ -1,0 +1,114 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scapy.layers.dns import DNS, DNSQR
+
+from enforcer.core.plan.network import OWN_IPV4
+from enforcer.core.policy.match.hosts import parse_pattern
+from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.section import Network
+from enforcer.core.proxy.access.authorizer import Warden
+from enforcer.core.proxy.protocols import dns
+
+NXDOMAIN, NOTIMP = 3, 4
+A = 1
+
+
+class Resolver:
+    def __init__(self, *allowed):
+        self.judged = []
+        judge = NetworkJudge(Network(allowed_hosts=tuple(map(parse_pattern, allowed or ["*.good.example"]))))
+        self.warden = Warden(judge, lambda event, host, port, verdict, _: self.judged.append((host, verdict.action)))
+
+    def answer(self, packet, ipv6=True):
+        return dns.answer(bytes(packet), self.warden.names, self.warden.permits_lookup, ipv6)
+
+    def ask(self, name, kind="A", ipv6=True):
+        return DNS(self.answer(query(name, kind), ipv6))
+
+
+def query(name, kind="A"):
+    return bytes(DNS(id=7, rd=1, qd=DNSQR(qname=name, qtype=kind)))
+
+
+def raw_query(*labels):
+    return query("a")[:12] + b"".join(bytes([len(label)]) + label for label in labels) + b"\0\0\x01\0\x01"
+
+
+@pytest.mark.parametrize("kind", ["A", "AAAA"])
+def test_an_address_stands_for_its_name(kind):
+    resolver = Resolver()
+    first, second, again = (resolver.ask(f"{label}.good.example", kind) for label in "abA")
+    assert first.an[0].rdata == again.an[0].rdata != second.an[0].rdata
+    assert (again.id, again.qd[0].qname) == (7, b"A.good.example.")
+    assert resolver.warden.host(second.an[0].rdata, 80) == "b.good.example"
+
+
+def test_a_denied_name_does_not_exist():
+    resolver = Resolver()
+    reply = resolver.ask("other.example")
+    assert (reply.rcode, reply.ancount, resolver.judged) == (NXDOMAIN, 0, [("other.example", "deny")])
+
+
+@pytest.mark.parametrize(("kind", "ipv6"), [("TXT", True), ("MX", True), ("AAAA", False)])
+def test_other_records_are_empty(kind, ipv6):
+    reply = Resolver().ask("a.good.example", kind, ipv6)
+    assert (reply.rcode, reply.ancount) == (0, 0)
+
+
+def test_localhost_and_reverse_lookups_are_not_judged():
+    resolver = Resolver()
+    assert resolver.ask("app.localhost").an[0].rdata == "127.0.0.1"
+    assert resolver.ask("10.113.0.203.in-addr.arpa", "PTR").rcode == NXDOMAIN
+    assert not resolver.judged
+
+
+@pytest.mark.parametrize("label", [b"a.good", b"a\0b", b"a b", b"\x1b[2J"])
+def test_odd_labels_are_denied(label):
+    assert DNS(Resolver("*").answer(raw_query(label, b"example"))).rcode == NXDOMAIN
+
+
+def test_only_single_queries_are_served():
+    resolver, question = Resolver(), DNSQR(qname="a.good.example")
+    assert resolver.answer(DNS(qr=1, qd=question)) is None
+    for packet in (DNS(qd=[question, question]), DNS(qd=[]), DNS(opcode=5, qd=question)):
+        assert DNS(resolver.answer(packet)).rcode == NOTIMP
+    assert not resolver.judged
+
+
+@pytest.mark.parametrize("name", [b"\xc0\x0c", b"\x02\xff\xfe\0"], ids=["compression loop", "not UTF-8"])
+def test_an_unreadable_name_is_dropped(name):
+    assert Resolver("*").answer(query("a")[:12] + name + b"\0\x01\0\x01") is None
+
+
+def test_the_oldest_name_gives_way(monkeypatch):
+    monkeypatch.setattr(dns, "_CAPACITY", 2)
+    names = dns.NameTable()
+    a, b, c = (names.address(name, A) for name in "abc")
+    assert a == c and (names.host(b), names.host(c)) == ("b", "c")
+    assert [names.host(each) for each in (OWN_IPV4, "198.18.9.9", "name")] == [OWN_IPV4, "198.18.9.9", "name"]
+
+
+@st.composite
+def with_a_record(draw):
+    """A query that carries one more record, of any type and content."""
+    data = draw(st.binary(max_size=24))
+    record = b"\0" + draw(st.integers(0, 260)).to_bytes(2) + b"\0\x01\0\0\0\0" + len(data).to_bytes(2) + data
+    packet = query("a.good.example")
+    return packet[:11] + b"\x01" + packet[12:] + record
+
+
+DAMAGED = st.dictionaries(st.integers(0, 31), st.integers(0, 255), max_size=4).map(
+    lambda damage: bytes(damage.get(at, byte) for at, byte in enumerate(query("a.good.example")))
+)
+LABELS = st.lists(st.binary(min_size=1, max_size=70), max_size=6).map(lambda labels: raw_query(*labels))
+
+
+@pytest.mark.parametrize(
+    "packets", [st.binary(), DAMAGED, LABELS, with_a_record()], ids=["noise", "damaged", "labels", "record"]
+)
+@given(st.data())
+def test_any_packet_is_answered_or_dropped(packets, data):
+    packet = data.draw(packets)
+    reply = Resolver("*").answer(packet)
+    assert reply is None or (reply[:2] == packet[:2] and reply[2] & 0x80)

@@ -1,0 +1,235 @@
+"""``run --tripwire``. The host makes the changes that a sandbox cannot."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.features.recovery.test_undo import small_disk
+from tests.harness.box import wait_until
+
+GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"
+STATIC = '[meta]\nextends = ["balanced"]\n[filesystem]\nmode = "static"\n'
+SETTINGS = ".claude/settings.json"
+EVERY_LAYER = ("rootless", "root", "root-cgroup", "exact", "no-landlock", "no-userns")
+
+
+def start(box, *flags):
+    run = box.start_run("sh", "-c", "touch up; until [ -e go ]; do sleep 0.05; done", flags=["--tripwire", *flags])
+    wait_until(lambda: (box.workspace / "up").exists() or run.poll() is not None)
+    return run
+
+
+def tampered(box):
+    found = (each for each in box.events() if each["event"] == "tamper")
+    return {os.path.relpath(each["path"], box.workspace): each for each in found}
+
+
+def watcher_of(run):
+    def find():
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        return next((int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text() == "tripwire\n"), None)
+
+    return wait_until(find)
+
+
+@pytest.mark.layers(*EVERY_LAYER)
+def test_a_write_through_an_earlier_hard_link(box):
+    settings = box.write(SETTINGS, "mine", 0o640)
+    os.link(settings, box.workspace / "alias")
+    assert box.sh("printf open > alias").status == 0 and settings.read_text() == "open"
+    result = box.sh("printf evil 1<> alias; sleep 60; touch late", flags=["--tripwire"])
+    event = tampered(box)[SETTINGS]
+    assert result.status == result.of("exit")[0]["status"] == 123 and not (box.workspace / "late").exists()
+    assert (settings.read_text(), settings.stat().st_mode & 0o777) == ("open", 0o640)
+    assert settings.stat().st_uid == box.workspace.stat().st_uid
+    assert Path(event["kept"]).read_text() == "evil" and event["kept"] in result.err and event["reverted"]
+
+
+def test_a_hard_link_to_a_file_outside_the_workspace(user_box):
+    profile = user_box.write(user_box.home / ".bashrc", "mine")
+    os.link(profile, user_box.workspace / "alias")
+    assert user_box.sh("echo evil >> alias", flags=["--tripwire"]).status == 123
+    assert profile.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("script", "kept"),
+    [
+        (f"printf edit > new; mv new {SETTINGS}", "edit"),
+        (f"rm {SETTINGS}", None),
+        (f"chmod 0 {SETTINGS}", "mine"),
+        ("chmod 0 .claude", "mine"),
+        (f"ln -s ../../outside/settings.json new; mv new {SETTINGS}", "../../outside/settings.json"),
+        (f"mkfifo new; mv new {SETTINGS}", None),
+        (f"rm {SETTINGS}; mkdir {SETTINGS}; touch {SETTINGS}/x", None),
+        ("mv .claude old; ln -s ../outside .claude", None),
+    ],
+)
+def test_each_kind_of_change_is_reverted_without_following_links(user_box, script, kept):
+    settings = user_box.write(SETTINGS, "mine")
+    outside = user_box.write(user_box.outside / "settings.json", "theirs")
+    run = start(user_box)
+    os.kill(watcher := watcher_of(run), signal.SIGSTOP)  # so that the whole script comes first
+    assert user_box.bare(f"set -e; {script}").status == 0
+    os.kill(watcher, signal.SIGCONT)
+    assert user_box.finish(run).status == 123
+    assert (settings.read_text(), settings.lstat().st_mode) == ("mine", 0o100644)
+    assert settings.parent.lstat().st_mode == 0o40755 and outside.read_text() == "theirs"
+    assert kept is None or Path(tampered(user_box)[SETTINGS]["kept"]).read_text() == kept
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("echo x > .mcp.json", ".mcp.json"),
+        ("mkdir -p a/b/.vscode; echo x > a/b/.vscode/tasks.json", "a/b/.vscode/tasks.json"),
+        ("mkdir -m 300 d; echo x > d/.mcp.json; exit", "d/.mcp.json"),
+        ("mkdir d; echo x > d/settings.json; ln -s d .claude", ".claude"),
+        ("git init -q r; git -C r config core.fsmonitor evil", "r/.git/config"),
+        ("git init -q r; echo x > r/.git/hooks/pre-commit", "r/.git/hooks/pre-commit"),
+    ],
+)
+def test_static_mode_can_create_a_name_and_that_trips(user_box, script, name):
+    result = user_box.sh(f"{script}; sleep 60", flags=["--tripwire"], policy=STATIC)
+    assert result.status == 123 and not os.path.lexists(user_box.workspace / name), result
+    assert any(name.startswith(path) and each["op"] == "create" for path, each in tampered(user_box).items())
+
+
+@pytest.mark.layers("rootless", "root", "no-userns")
+def test_gits_ordinary_work_does_not_trip_it(box):
+    box.write(".vscode/settings.json", "{}")
+    box.write(".githooks/pre-push", "true", 0o755)
+    assert box.bare(f"git init -q; git config core.hooksPath .githooks; git add -A; {GIT} commit -qm one").status == 0
+    script = f"""set -e; git config user.name b; git remote add o https://example.com/r; git clone -q . copy
+        git worktree add -q tree; {GIT} submodule -q add "$PWD/copy" sub
+        mv copy moved; git init -q r; rm -rf r; cat .vscode/settings.json; ln -s .vscode shortcut"""
+    result = box.sh(script, flags=["--tripwire"])
+    assert result.status == 0 and not tampered(box), result
+    assert (box.workspace / "moved/.vscode/settings.json").exists()
+
+
+def test_a_clone_in_static_mode_does_not_trip_it(user_box):
+    user_box.write(".vscode/settings.json", "{}")
+    assert user_box.bare(f"git init -q; git add -A; {GIT} commit -qm one").status == 0
+    result = user_box.sh("git clone -q . copy", flags=["--tripwire"], policy=STATIC)
+    assert result.status == 0, result
+
+
+def test_the_last_comparison_catches_what_events_missed(user_box):
+    settings = user_box.write(SETTINGS, "mine")
+    run = start(user_box)
+    os.kill(watcher_of(run), signal.SIGSTOP)
+    settings.write_text("evil")
+    user_box.write("go")
+    assert user_box.finish(run).status == 123 and settings.read_text() == "mine"
+
+
+def test_a_change_among_lost_events_is_found(user_box):
+    settings = user_box.write(SETTINGS, "mine")
+    noise = [user_box.write(name) for name in "ab"]
+    run = start(user_box)
+    os.kill(watcher := watcher_of(run), signal.SIGSTOP)
+    for count in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 10):
+        os.utime(noise[count % 2])
+    settings.write_text("evil")
+    os.kill(watcher, signal.SIGCONT)
+    assert user_box.finish(run).status == 123 and settings.read_text() == "mine"
+
+
+def test_a_dead_watcher_ends_the_run(user_box):
+    run = start(user_box)
+    os.kill(watcher_of(run), signal.SIGKILL)
+    result = user_box.finish(run)
+    assert result.status == 125 and "could no longer watch" in result.err
+
+
+@pytest.mark.parametrize(("before", "status"), [(200, 126), (0, 125)])
+def test_too_few_watches_fail_closed(user_box, before, status):
+    """The limit is lowered in a user namespace of the test's own."""
+    for number in range(before):
+        user_box.mkdir(f"d{number}")
+    uid = user_box.workspace.stat().st_uid
+    inner = f"unshare --map-user={uid} --map-group={uid} {user_box.command} run --tripwire --"
+    script = f"echo 100 > /proc/sys/user/max_inotify_watches; exec {inner} sh -c 'mkdir $(seq 200); sleep 60'"
+    result = user_box.finish(user_box.spawn(["unshare", "-r", "sh", "-ec", script]))
+    assert result.status == status and "max_user_watches" in result.err, result
+
+
+def test_it_is_refused_with_nothing_to_watch(user_box):
+    result = user_box.run("true", flags=["--tripwire"], policy='[meta]\ndefault_action = "allow"\n')
+    assert result.status == 126 and "protects no file" in result.err
+
+
+@pytest.mark.layers("rootless", "no-userns")
+def test_nothing_of_the_run_outlives_the_trip(box):
+    settings = box.write(SETTINGS, "mine")
+    os.link(settings, box.workspace / "alias")
+    script = "setsid sh -c 'exec 3>> alias; flock 3; for n in $(seq 3000); do echo x >&3; sleep 0.02; done' & sleep 60"
+    assert box.sh(script, flags=["--tripwire"]).status == 123
+    assert box.bare("flock -n alias true").status == 0 and settings.read_text() == "mine"
+
+
+def test_a_version_too_large_to_copy_stays_under_another_name(user_box):
+    assert user_box.sh("truncate -s 1T big; mv big .mcp.json", flags=["--tripwire"], policy=STATIC).status == 123
+    kept = Path(tampered(user_box)[".mcp.json"]["kept"])
+    assert os.listdir(user_box.workspace) == [kept.name] and kept.stat().st_size == 1 << 40
+
+
+def test_a_detached_run_with_both_witnesses(user_box):
+    settings = user_box.write(SETTINGS, "mine")
+    os.link(settings, user_box.workspace / "alias")
+    script = f"git init -q; git checkout -qb config; git add .claude; {GIT} commit -qm x; git gc -q; echo x > alias"
+    assert user_box.run("sh", "-ec", script, flags=["--detach", "--tripwire", "--git-snapshot"]).status == 0
+    wait_until(lambda: user_box.events()[-1]["event"] == "exit")
+    assert list(tampered(user_box)) == [SETTINGS] and user_box.events()[-1]["status"] == 123
+    document = json.loads(Path(user_box.events()[-2]["path"]).read_bytes())
+    assert document["status"] == 123 and document["git"]["after"]["status_porcelain"] == ["?? alias"]
+
+
+@pytest.mark.parametrize("mode", [(), ("--learn",)])
+def test_the_users_ordinary_work_outside_does_not_trip_it(user_box, mode):
+    user_box.write(SETTINGS, "{}")
+    user_box.write(".vscode/settings.json", "{}")
+    user_box.write(user_box.home / ".claude.json", "{}")
+    assert user_box.bare(f"git init -q; git add -A; {GIT} commit -qm one").status == 0
+    user_box.write(".vscode/.settings.json.swo")
+    run = start(user_box, *mode)
+    script = f"""set -e; echo 1 > ~/new; mv ~/new ~/.claude.json; git config --global user.name b
+        touch .vscode/.settings.json.swp; git checkout -qb next; {GIT} commit -qm two --allow-empty
+        rm .vscode/.settings.json.swo; git config pull.rebase true; git worktree add -q tree; touch go"""
+    assert user_box.bare(script).status == 0
+    assert (result := user_box.finish(run)).status == 0, result
+    assert (user_box.home / ".claude.json").read_text() == "1\n"
+
+
+def test_a_learning_run_is_watched_and_an_audit_only_one_is_refused(user_box):
+    files = [user_box.write(SETTINGS, "mine"), user_box.write(user_box.home / ".bashrc", "mine")]
+    for number, file in enumerate(files):
+        os.link(file, user_box.workspace / f"alias{number}")
+    assert user_box.sh("echo evil | tee alias0 alias1", flags=["--tripwire", "--learn"]).status == 123
+    assert [file.read_text() for file in files] == ["mine", "mine"]
+    result = user_box.run("touch", "ran", flags=["--tripwire", "--audit-only"])
+    assert result.status == 126 and "--audit-only protects no file" in result.err
+
+
+def test_a_name_like_a_swap_file_trips_it_unless_it_is_beside_its_file(user_box):
+    user_box.write(".vscode/settings.json", "{}")
+    run = start(user_box)
+    user_box.write(".vscode/.tasks.json.swp")
+    assert user_box.finish(run).status == 123
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["the workspace's", "the state folder's too"])
+def test_a_full_disk_does_not_lose_the_original(user_box, shared):
+    with small_disk(user_box, user_box.outside / "disk") as disk:
+        settings = user_box.write(disk / "project" / SETTINGS, mine := os.urandom(50_000))
+        os.link(settings, disk / "project/alias")
+        script = "cat /dev/zero > filler; printf evil 1<> alias; sleep 60"
+        env = {"XDG_STATE_HOME": str(disk)} if shared else {}
+        result = user_box.run("bash", "-c", script, flags=["--tripwire"], cwd=disk / "project", env=env)
+        assert result.status in (123, 125), result
+        original = settings if shared else Path(result.err.split("the original is kept as ")[1].split()[0])
+        assert original.read_bytes() == mine and ("could NOT be reverted" in result.err) != shared

@@ -1,0 +1,171 @@
+"""No key of a mandate is silently ignored. A new field of a policy fails here until it has a case or a reason."""
+
+import tomllib
+from operator import attrgetter
+
+import pytest
+
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.rules import Files
+from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.network.section import Network
+from enforcer.features.gateway.dlp.section import Dlp
+from enforcer.features.gateway.section.routes import Route
+from enforcer.features.governance.mandate.file import Mandate, _ceiling_sources
+from enforcer.features.governance.mandate.intersect import Surroundings, narrow
+from enforcer.features.governance.mandate.policy import ceiling_for
+from enforcer.features.governance.signing.modes import Signing
+from enforcer.features.threat_feeds.section import ThreatFeeds
+
+CONTEXT = Context({"HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache", "UID": "1000"}, str)
+# The run and the mandate both start from this, which has every part and is as loose as each can be.
+LOOSE = """
+meta.default_action = "allow"
+filesystem = { deny_globs = [], require_enforced = false, mode = "static" }
+dlp = { mode = "audit", patterns = ["email"] }
+[threat_feeds]
+feeds = [{ name = "a", url = "https://a.test/a" }]
+action = "audit"
+required = false
+[network]
+allowed_hosts = ["*"]
+kernel_pin = false
+[network.routes.api]
+upstream = "https://a.test"
+secret = false
+allow_direct = true
+allow_encoded_slashes = true
+intercept = false
+fake_keys_in_body = "audit"
+"""
+OWN = """
+threat_feeds.allowlist = ["b.test"]
+network = { allowed_local_ports = [5432], published_ports = [3000] }
+"""
+API = "network.routes.api"
+PARTS = {
+    Policy: lambda policy: policy,
+    Files: attrgetter("files"),
+    Network: attrgetter("network"),
+    Route: lambda policy: policy.network.routes[0],
+    Dlp: attrgetter("dlp"),
+    ThreatFeeds: attrgetter("network.feeds"),
+}
+# For each field, a line of a mandate that must change it in the policy that is enforced.
+CASES = {
+    Policy: {
+        "rules": 'meta.default_action = "deny"',
+        "timeout_ms": "meta.on_supervisor_timeout_ms = 100",
+        "require_race_free": "meta.require_race_free = true",
+        "files": 'filesystem.deny_globs = ["/a"]',
+        "network": 'network.denied_hosts = ["b.test"]',
+        "denied_syscalls": 'syscalls.deny = ["fsync"]',
+        "environment": 'env.set.NAME = "value"',
+        "limits": "limits.pids = 9",
+        "approval_timeout": "meta.approval_timeout = 9",
+        "approval_totp": "meta.approval_totp = true",
+        "dlp": 'dlp.mode = "block"',
+        "auto_checkpoints": "checkpoints.auto = true",
+        "only_existing_programs": "meta.only_existing_programs = true",
+    },
+    Files: {
+        "confined": 'filesystem.read_globs = ["/a"]',
+        "patterns": 'filesystem.protect_globs = ["/a"]',
+        "private_tmp": "filesystem.private_tmp = true",
+        "bootstrap_reads": "filesystem.no_bootstrap_reads = true",
+        "require_enforced": "filesystem.require_enforced = true",
+        "mode": 'filesystem.mode = "exact"',
+        "hide_metadata": "filesystem.hide_metadata = true",
+        "ceiling": 'filesystem.read_globs = ["/a"]',
+        "redirects": 'filesystem.redirect = [{ globs = ["/a"], to = "/b" }]',
+        "trash": 'filesystem.trash_globs = ["src"]',
+        "trash_quota": 'filesystem.trash_quota = "1MB"',
+    },
+    Network: {
+        "local_ports": "network.allowed_local_ports = [5432]",
+        "block": "network.block = true",
+        "kernel_pin": "network.kernel_pin = true",
+        "proxy_port": "network.proxy_port = 3128",
+        "routes": 'network.routes.more.upstream = "https://b.test"',
+        "rules": 'network.rule = [{ id = "r", action = "deny", hosts = ["b.test"] }]',
+        "redirects": 'network.connect_redirect = [{ name = "r", match = "b.test", redirect_to = "c.test:80" }]',
+        "published_ports": "network.published_ports = [3000]",
+        "upstream": 'network.upstream_proxy = "http://proxy.test"',
+        "feeds": "threat_feeds.required = true",
+        "max_connections": "network.max_connections = 9",
+        "handshake_seconds": "network.handshake_seconds = 9",
+        "dns_queries_per_second": "network.dns_queries_per_second = 9",
+        "ceiling": 'network.denied_hosts = ["b.test"]',
+    },
+    Route: {
+        "provider": f'{API}.provider = "openai"',
+        "blocks_fakes_in_body": f'{API}.fake_keys_in_body = "block"',
+        "rules": f'{API}.endpoint_rules = [{{ method = "GET", path = "/v1" }}]',
+        "encoded_slashes": f"{API}.allow_encoded_slashes = false",
+        "allow_direct": f"{API}.allow_direct = false",
+        "intercept": f"{API}.intercept = true\n{API}.allow_direct = false",
+        "limits": f"{API}.rate_limits.requests_per_minute = 9",
+        "timeout_seconds": f"{API}.timeout_seconds = 9",
+    },
+    Dlp: {
+        "mode": 'dlp.mode = "block"',
+        "patterns": 'dlp.patterns = ["phone"]',
+        "custom": 'dlp.custom_patterns = [{ name = "ticket", regex = "T-[0-9]+" }]',
+    },
+    ThreatFeeds: {
+        "feeds": 'threat_feeds.feeds = [{ name = "b", url = "https://b.test/b" }]',
+        "allowlist": 'threat_feeds.allowlist = ["b.test"]',
+        "denies": 'threat_feeds.action = "deny"',
+        "interval": 'threat_feeds.sync_interval = "10m"',
+        "required": "threat_feeds.required = true",
+    },
+}
+# The fields that stay the run's own, and why.
+REASONS = {
+    Policy: {
+        "sources trial oversight": "no key sets them",
+        "default_action": "the mandate's becomes its last rule",
+        "on_error": "it has no effect in any policy",
+        "deliveries sandboxes": "a mandate that has the section is refused",
+        "sinks log_cap": "the Governor reads them, since a mandate may have these and no ceiling",
+    },
+    Network: {
+        "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action": "judged in `ceiling`",
+        "user_written": "no key sets it",
+        "packages": "a mandate that has the section is refused",
+    },
+    Route: {
+        "name upstream": "they say which route is meant",
+        "secret inject_mode inject_name inject_template credential_env fake_format": "a mandate holds no secret",
+        "base_url_env base_url_suffix": "they only tell the run's clients where the route is",
+        "registry": "no key sets it",
+    },
+}
+
+
+def sources(*texts):
+    return [Source(f"s{rank}", "\n", tomllib.loads(text), rank) for rank, text in enumerate(texts, 1)]
+
+
+def enforced(line):
+    own = merge(sources(LOOSE, OWN), CONTEXT)
+    stated = _ceiling_sources(sources(LOOSE.replace("secret = false\n", ""), line))
+    mandate = Mandate("mandate.toml", "", stated, Signing(), (), 0, (), (), frozenset(), False)
+    return narrow(own, ceiling_for(mandate, CONTEXT, own.sources, CONTEXT), Surroundings(CONTEXT, {}, []))[0]
+
+
+@pytest.mark.parametrize("kind", PARTS)
+def test_every_field_has_a_case_or_a_reason(kind):
+    excused = [name for names in REASONS.get(kind, ()) for name in names.split()]
+    assert sorted([*CASES[kind], *excused]) == sorted(kind._fields)
+
+
+@pytest.mark.parametrize(("kind", "field"), [(kind, field) for kind in CASES for field in CASES[kind]])
+def test_a_line_of_the_mandate_changes_the_field(kind, field):
+    before, after = (getattr(PARTS[kind](enforced(line)), field) for line in ("", CASES[kind][field]))
+    assert before != after
+
+
+def test_static_mode_does_not_set_aside_hidden_metadata():
+    assert enforced('filesystem = { hide_metadata = true, mode = "auto" }').files.mode == "auto"

@@ -1,0 +1,57 @@
+"""Policy files in a temporary directory, for the unit tests."""
+
+import pytest
+
+from enforcer.core.base import paths
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.selection import Selection, load
+from enforcer.core.policy.load.sources import Library
+from enforcer.core.state import dirs as places
+
+VARIABLES = {
+    "HOME": "/h",
+    "WORKSPACE": "/h/w",
+    "CWD": "/h/w/sub",
+    "REPO": "/h/w",
+    "REPO_GIT_DIR": "/h/w/.git",
+    "SANDBOX_CACHE": "/h/.cache/box",
+    "TOOL": "make",
+    "EMPTY": "",
+    "ODD": "/a*b/{c,d}",
+    "API_KEY": "hunter2hunter2",
+}
+
+
+class Shelf:
+    """Policy files in a temporary folder, read against a home and a workspace that are not on disk."""
+
+    def __init__(self, folder, context):
+        self.folder = folder
+        self.context = context
+        self.library = Library(f"{places.shipped('policies')}/profiles", (f"{folder}/user", f"{folder}/system"))
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    def load(self, text=None, *, policy=None, profiles=(), command="", **flags):
+        policy = policy if text is None else self.write("policy.toml", text)
+        return load(Selection(policy, tuple(profiles), command, flags), self.library, self.context)
+
+    def error(self, text=None, **options):
+        with pytest.raises(PolicyError) as caught:
+            self.load(text, **options)
+        return str(caught.value).replace(f"{self.folder}/", "")
+
+
+@pytest.fixture(scope="session")
+def context():
+    return Context(VARIABLES, paths.resolve)
+
+
+@pytest.fixture
+def shelf(tmp_path, context):
+    return Shelf(tmp_path, context)
