@@ -83,9 +83,9 @@ def pytest_terminal_summary(terminalreporter, config):
     files = {"bench.json": writing.as_json(_RESULTS), "bench.md": writing.as_markdown(_RESULTS)}
     if _RESULTS.columns:
         files["bench.svg"] = chart.as_svg(_RESULTS)
-    (folder := config.getoption("figures")).mkdir(parents=True, exist_ok=True)
-    (folder / "bench.svg").unlink(missing_ok=True)
+    (directory := config.getoption("figures")).mkdir(parents=True, exist_ok=True)
+    (directory / "bench.svg").unlink(missing_ok=True)
     for name, text in files.items():
-        (folder / name).write_text(text)
+        (directory / name).write_text(text)
     terminalreporter.section("figures")
-    terminalreporter.line(f"{files['bench.md']}\nwritten to {', '.join(files)} in {folder}")
+    terminalreporter.line(f"{files['bench.md']}\nwritten to {', '.join(files)} in {directory}")

@@ -71,9 +71,9 @@ class Enforcer(Bare):
 class Peer(Bare):
     has_proxy = False
 
-    def __init__(self, box, folder):
+    def __init__(self, box, directory):
         super().__init__(box)
-        self.folder = folder
+        self.directory = directory
 
 
 class Bubblewrap(Peer):
@@ -83,7 +83,7 @@ class Bubblewrap(Peer):
         home, workspace = self.box.home, self.box.workspace
         mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--tmpfs", home]
         isolation = ["--unshare-all", "--die-with-parent", "--new-session"]
-        return [self.folder / "usr/bin/bwrap", *mounts, "--bind", workspace, workspace, *isolation, "--", *argv]
+        return [self.directory / "usr/bin/bwrap", *mounts, "--bind", workspace, workspace, *isolation, "--", *argv]
 
 
 class Firejail(Peer):
@@ -92,19 +92,19 @@ class Firejail(Peer):
     name = "firejail"
     as_root = True  # to enter the namespace, as the user
 
-    def __init__(self, box, folder):
-        super().__init__(box, folder)
-        shutil.copytree(folder / "etc/firejail", "/etc/firejail", dirs_exist_ok=True)  # the harness's own /etc
+    def __init__(self, box, directory):
+        super().__init__(box, directory)
+        shutil.copytree(directory / "etc/firejail", "/etc/firejail", dirs_exist_ok=True)  # the harness's own /etc
         libraries = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}"
         script = f"""
             mount -t tmpfs -o mode=755 tmpfs /run
-            install -Dm 4755 {folder}/usr/bin/firejail /run/bin/firejail
+            install -Dm 4755 {directory}/usr/bin/firejail /run/bin/firejail
             cp -r --preserve=mode --parents -t /run -- {libraries[1:]}
             mount -t overlay -o lowerdir=/run{libraries}:{libraries} overlay {libraries}
             echo; read _
         """
         argv = ["unshare", "--mount", "--propagation", "private", "sh", "-ec", script]
-        self._keeper = box.spawn(argv, as_root=True, stdin=subprocess.PIPE, cwd=folder)
+        self._keeper = box.spawn(argv, as_root=True, stdin=subprocess.PIPE, cwd=directory)
         assert self._keeper.stdout.readline(), self._keeper.stderr.read()
 
     def command(self, argv, host):
@@ -124,9 +124,9 @@ class SandboxRuntime(Peer):
     name = "sandbox-runtime"
     has_proxy = True
 
-    def __init__(self, box, folder):
-        super().__init__(box, folder)
-        self.env = {"PATH": f"{PATH}:{folder}/usr/bin"}
+    def __init__(self, box, directory):
+        super().__init__(box, directory)
+        self.env = {"PATH": f"{PATH}:{directory}/usr/bin"}
         self._settings = {}
 
     def command(self, argv, host):
@@ -135,7 +135,7 @@ class SandboxRuntime(Peer):
             files = {"denyRead": [str(self.box.outside)], "allowWrite": [workspace, "/tmp"], "denyWrite": []}
             settings = {"network": {"allowedDomains": [host] if host else [], "deniedDomains": []}, "filesystem": files}
             self._settings[host] = self.box.write(self.box.home / f"srt-{host}.json", json.dumps(settings))
-        return [self.folder / "node_modules/.bin/srt", "--settings", self._settings[host], "--", *argv]
+        return [self.directory / "node_modules/.bin/srt", "--settings", self._settings[host], "--", *argv]
 
 
 class Faraday(Peer):
@@ -144,9 +144,9 @@ class Faraday(Peer):
     name = "faraday"
     has_proxy = True
 
-    def __init__(self, box, folder):
-        super().__init__(box, folder)
-        self.env = {"PYTHONPATH": str(folder), "FARADAY_LOG": "error"}  # it logs to standard output
+    def __init__(self, box, directory):
+        super().__init__(box, directory)
+        self.env = {"PYTHONPATH": str(directory), "FARADAY_LOG": "error"}  # it logs to standard output
         self._log = box.log.with_name("faraday.jsonl")
         policy = f"""
             [meta]
@@ -161,7 +161,7 @@ class Faraday(Peer):
 
     def command(self, argv, host):
         flags = ["--policy", self._policy, "--audit", self._log, *(["--allow-domain", host] if host else [])]
-        return [self.folder / "usr/bin/faraday", "run", *flags, "--", *argv]
+        return [self.directory / "usr/bin/faraday", "run", *flags, "--", *argv]
 
     def logged_execs(self):
         return self._log.read_bytes().count(b'"exe"') if self._log.exists() else 0

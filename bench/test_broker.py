@@ -43,10 +43,10 @@ def test_launch_in_a_large_workspace(user_box, compare):
     fill(user_box, "node_modules", 100_000)
     assert sum(len(files) for _, _, files in os.walk(user_box.workspace)) == 120_000
 
-    def launch_in(folder):
+    def launch_in(directory):
         def run():
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            assert user_box.spawn([user_box.command, "run", "--", "true"], cwd=folder, **quiet).wait() == 0
+            assert user_box.spawn([user_box.command, "run", "--", "true"], cwd=directory, **quiet).wait() == 0
 
         return run
 

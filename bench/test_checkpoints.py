@@ -16,10 +16,10 @@ def fill(box, name, count):
     """Folders of 25 files, of 2 KB on average. Git's own folder is kept apart, so both sides see the same files."""
     chance, root = random.Random(1), box.home / name
     for number in range(count):
-        folder = root / f"{number // 1000}/{number // 25}"
+        directory = root / f"{number // 1000}/{number // 25}"
         if not number % 25:
-            folder.mkdir(parents=True)
-        (folder / f"file{number}.txt").write_bytes(chance.randbytes(int(chance.expovariate(1 / 2000))))
+            directory.mkdir(parents=True)
+        (directory / f"file{number}.txt").write_bytes(chance.randbytes(int(chance.expovariate(1 / 2000))))
     system("chown", "-R", f"{UID}:{UID}", root)
     return root
 

@@ -5,7 +5,7 @@ from bench.worker import PIPES, rounds_of
 BATCH, ROUNDS = 25, 200
 
 
-def test_judged_fork_and_exec(user_box, command, compiled, compare):
+def test_evaluated_fork_and_exec(user_box, command, compiled, compare):
     argv = (compiled("spawner"), str(BATCH), "/usr/bin/true")
     gated = user_box.spawn([command, "run", "--block-command", "curl", "--", *argv], **PIPES)
     bare = user_box.spawn(argv, **PIPES)

@@ -14,7 +14,7 @@ from bench.worker import PIPES, rounds_of
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import merge
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from tests.harness.install import build_wheel, install
 
 FEW, MANY = 10, 10_000
@@ -65,10 +65,10 @@ def test_exec_rules(user_box, compiled, record, kind):
 def test_hosts(compare, kind):
     def verdicts(count):
         source = Source("policy", "\n", tomllib.loads(HOSTS[kind](count)), 1)
-        judge = NetworkJudge(merge([source], Context({"HOME": "/h", "WORKSPACE": "/h/w"}, str)).network)
+        evaluator = NetworkEvaluator(merge([source], Context({"HOME": "/h", "WORKSPACE": "/h/w"}, str)).network)
         names = [f"h{count - 2}.example", "www.unlisted.example"]
-        assert [judge.connect(name, 443).allowed for name in names] == [True, False]
-        return lambda: [judge.connect(name, 443) for name in names * 100]
+        assert [evaluator.connect(name, 443).allowed for name in names] == [True, False]
+        return lambda: [evaluator.connect(name, 443) for name in names * 100]
 
     compare(f"A verdict among {MANY:,} {kind} / among {FEW}", verdicts(MANY), verdicts(FEW), rounds=50, at_most=2)
 

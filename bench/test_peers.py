@@ -27,10 +27,10 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="session")
 def installed(scratch):
     """The peers' files, where the test's user can reach them."""
-    (folder := scratch / "peers").mkdir()
+    (directory := scratch / "peers").mkdir()
     if (CHECKOUT / "build/peers").is_dir():
-        system("mount", "--bind", "-o", "ro", CHECKOUT / "build/peers", folder)
-    return folder
+        system("mount", "--bind", "-o", "ro", CHECKOUT / "build/peers", directory)
+    return directory
 
 
 @pytest.fixture(scope="session")
@@ -92,9 +92,9 @@ def download(user_box, internet, program):
     """The command line of a worker that fetches from nginx."""
     servers.nginx(user_box)
     downloader = program("downloader")
-    return lambda path, count, site=GOOD: [
+    return lambda path, count, run_context=GOOD: [
         downloader,
-        *map(str, (site.ipv4, servers.PORT, path, servers.SIZES[path], count)),
+        *map(str, (run_context.ipv4, servers.PORT, path, servers.SIZES[path], count)),
     ]
 
 

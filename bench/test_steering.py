@@ -18,5 +18,5 @@ redirect_to = { command = "true" }
 def test_a_redirected_exec(user_box, command, compiled, compare):
     policy = user_box.write(user_box.home / "policy.toml", POLICY)
     run = [command, "run", "--policy", policy, "--", compiled("spawner"), str(BATCH)]
-    steered, direct = (user_box.spawn([*run, f"/usr/bin/{name}"], **PIPES) for name in ("false", "true"))
-    compare(f"{BATCH} redirected execs / direct", rounds_of(steered), rounds_of(direct), rounds=ROUNDS, at_most=3)
+    transparent, direct = (user_box.spawn([*run, f"/usr/bin/{name}"], **PIPES) for name in ("false", "true"))
+    compare(f"{BATCH} redirected execs / direct", rounds_of(transparent), rounds_of(direct), rounds=ROUNDS, at_most=3)

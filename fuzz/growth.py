@@ -11,7 +11,7 @@ from fuzz.target import Check, Target
 _SMALL, _LARGE = 8 << 10, 32 << 10
 _SLOW = 0.15  # seconds of processor time, so that a busy machine changes little
 _RATIO = 9  # between linear (4) and quadratic (16)
-_PATIENCE = 5
+_TIMEOUT = 5
 
 
 class _HungError(BaseException):
@@ -33,7 +33,7 @@ def slow_inputs(target: Target, attempt: Check, seconds: float) -> Iterator[tupl
         small, large = (seed[:start] + unit * (size // len(unit)) + tail for size in (_SMALL, _LARGE))
         if (before := _cost(attempt, small)) < _SLOW / 16:
             continue
-        if all(_cost(attempt, large) > max(_SLOW, min(_RATIO * before, _PATIENCE - 1)) for _ in range(2)):
+        if all(_cost(attempt, large) > max(_SLOW, min(_RATIO * before, _TIMEOUT - 1)) for _ in range(2)):
             yield large, f"time grows too fast with repeats of {unit!r} after {seed[:start][-40:]!r}"
 
 
@@ -44,7 +44,7 @@ def _cost(attempt: Check, data: bytes) -> float:
     signal.signal(signal.SIGPROF, give_up)
     began = time.process_time()
     with contextlib.suppress(_HungError):
-        signal.setitimer(signal.ITIMER_PROF, _PATIENCE)
+        signal.setitimer(signal.ITIMER_PROF, _TIMEOUT)
         try:
             attempt(data)
         finally:

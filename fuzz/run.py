@@ -43,7 +43,7 @@ def main() -> int:
         parser.error("--seconds must be at least 1")
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     if "TMPDIR" not in os.environ and os.access("/dev/shm", os.W_OK):
-        tempfile.tempdir = "/dev/shm"  # many targets make a folder for each input
+        tempfile.tempdir = "/dev/shm"  # many targets make a directory for each input
     shutil.rmtree(OUTPUT / "findings", ignore_errors=True)
     # Timing comes first, in a child, because instrumented code is too slow to be timed.
     failed = _in_child(partial(_time_all, options.only, options.seconds * _GROWTH_SHARE))
@@ -100,8 +100,8 @@ def _time_all(only: str, seconds: float) -> None:
 def _fuzz(target: "Target", seconds: int) -> None:
     from fuzz.mutation import mutate
 
-    for folder in (corpus := OUTPUT / "corpus" / target.name, OUTPUT / "logs"):
-        folder.mkdir(parents=True, exist_ok=True)
+    for directory in (corpus := OUTPUT / "corpus" / target.name, OUTPUT / "logs"):
+        directory.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate((*target.seeds, *target.kept())):
         (corpus / f"seed-{number}").write_bytes(seed)
     os.dup2(os.open(_log(target), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 2)

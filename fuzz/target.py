@@ -76,12 +76,12 @@ def chunks(data: bytes) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def folder_with(files: Mapping[str, bytes]) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="enforcer-fuzz-") as folder:
+def directory_with(files: Mapping[str, bytes]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="enforcer-fuzz-") as directory:
         for name, content in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
-        yield os.path.realpath(folder)
+            Path(directory, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(directory, name).write_bytes(content)
+        yield os.path.realpath(directory)
 
 
 @contextlib.contextmanager

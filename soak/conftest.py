@@ -1,4 +1,4 @@
-"""Long runs, each judged by its audit log, by what the enforcer holds, and by what is left afterwards."""
+"""Long runs, each evaluated by its audit log, by what the enforcer holds, and by what is left afterwards."""
 
 import argparse
 import math
@@ -43,14 +43,16 @@ def scaled(pytestconfig):
 @pytest.fixture(scope="session")
 def private_temporaries(scratch, command):
     """So that whatever turns up in them is the enforcer's."""
-    folders = [folder for folder in ("/tmp", "/dev/shm") if not any(map(_within(folder), (command, __file__)))]
-    for folder in folders:
-        system("mount", "-t", "tmpfs", "tmpfs", folder)
-    return folders
+    directories = [
+        directory for directory in ("/tmp", "/dev/shm") if not any(map(_within(directory), (command, __file__)))
+    ]
+    for directory in directories:
+        system("mount", "-t", "tmpfs", "tmpfs", directory)
+    return directories
 
 
-def _within(folder):
-    return lambda path: str(path).startswith(f"{folder}/")
+def _within(directory):
+    return lambda path: str(path).startswith(f"{directory}/")
 
 
 @pytest.fixture

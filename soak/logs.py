@@ -24,9 +24,9 @@ def events(*paths):
                 yield json.loads(line)
 
 
-def assert_session_matches(folder, copy, cap, figures, runs=1):
+def assert_session_matches(directory, copy, cap, figures, runs=1):
     """Each line of the session in the ``--audit`` copy is in the session's own log too, or is counted by its gap."""
-    files = sorted(folder.glob("audit*.jsonl"))
+    files = sorted(directory.glob("audit*.jsonl"))
     size = sum(path.stat().st_size for path in files)
     assert size <= cap * MIB * (1 + (runs - 1) / 16)  # each further run may hold a part open
     gap, kept = {"allowed": 0, "repeats": 0, "last_part": 0}, Counter()
@@ -36,7 +36,7 @@ def assert_session_matches(folder, copy, cap, figures, runs=1):
         else:
             kept[_identity(event)] += 1
     absent, verdicts, counted, total = Counter(), Counter(), Counter(), 0
-    for event in (each for each in events(copy) if each["session"] == folder.name):
+    for event in (each for each in events(copy) if each["session"] == directory.name):
         total += 1
         if kept[identity := _identity(event)]:
             kept[identity] -= 1

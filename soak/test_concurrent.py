@@ -55,8 +55,8 @@ def test_50_concurrent_runs(box, owner, internet, traces, scaled, figures, share
     figures["runs"] = count
     assert Counter(filter(None, map(_subject, logs.events(box.log)))) == _expected(count)
     assert len(internet.requests) == count * ROUNDS
-    for folder in owner.folder.iterdir():
-        gap = logs.assert_session_matches(folder, box.log, CAP, figures, runs=count if shared else 1)
+    for directory in owner.directory.iterdir():
+        gap = logs.assert_session_matches(directory, box.log, CAP, figures, runs=count if shared else 1)
         assert gap["repeats"] == 0
     for gauge in gauges:
         gauge.assert_level(figures)

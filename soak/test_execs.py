@@ -32,7 +32,7 @@ def test_a_million_execs(box, owner, traces, scaled, figures):
     figures["execs"] = times.total()
     assert times.total() == batch * ROUNDS and all(times[serial] == 1 for serial in range(batch * ROUNDS))
     assert denied == list(range(ROUNDS))
-    gap = logs.assert_session_matches(owner.folder / shell.id, box.log, cap, figures)
+    gap = logs.assert_session_matches(owner.directory / shell.id, box.log, cap, figures)
     assert gap["allowed"] or box.log.stat().st_size <= cap * logs.MIB
     assert gap["repeats"] == 0  # every denial is different, and so is kept
     gauge.assert_level(figures)

@@ -52,7 +52,7 @@ def test_500_killed_runs(box, owner, internet, traces, scaled, figures, pytestco
     for number in range(scaled(500)):
         chance = random.Random(f"{seed} {number}")
         way, moment = chance.choice(list(WAYS)), chance.uniform(0, 1.1)
-        earlier = set(owner.folder.iterdir())
+        earlier = set(owner.directory.iterdir())
         internet.forget()
         run = box.start_run("bash", "-c", SCRIPT, policy=policy)
         time.sleep(moment * lifetime)
@@ -64,8 +64,8 @@ def test_500_killed_runs(box, owner, internet, traces, scaled, figures, pytestco
         events = _whole_lines(box.log, seen) if box.log.exists() else []
         seen["before the command" if len(events) < 2 else "too late" if result.status == 0 else "while it ran"] += 1
         found = _faults(result, events, internet, way)
-        for folder in set(owner.folder.iterdir()) - earlier:
-            found += _session_faults(owner, folder, events, seen)
+        for directory in set(owner.directory.iterdir()) - earlier:
+            found += _session_faults(owner, directory, events, seen)
         faults += [f"run {number}, {way} at {moment:.2f}: {fault}" for fault in found]
     figures |= {"seed": seed, "runs": scaled(500), **seen, "namespaces followed": traces.followed}
     assert not faults, "\n".join(faults)
@@ -102,13 +102,13 @@ def _faults(result, events, internet, way):
     return faults
 
 
-def _session_faults(owner, folder, events, seen):
+def _session_faults(owner, directory, events, seen):
     """The session's log is written first, so it may be one line ahead of the copy."""
-    for path in folder.glob("audit*.jsonl"):
+    for path in directory.glob("audit*.jsonl"):
         _whole_lines(path, seen)
     if not events:
         return []
-    own = [json.loads(line) for line in owner("log", folder.name, "--json").out.splitlines()]
+    own = [json.loads(line) for line in owner("log", directory.name, "--json").out.splitlines()]
     gaps = [each["allowed"] + each["repeats"] - 1 for each in own if each["event"] == "gap"]
     seen["had dropped parts"] += len(gaps)
     faults = []

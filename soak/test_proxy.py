@@ -32,7 +32,7 @@ def drive(box, owner, traces, scaled, figures):
             assert status == 0, shell.end().err
             gauge.sample()
         assert shell.end().status == 0
-        logs.assert_session_matches(owner.folder / shell.id, box.log, cap, figures)
+        logs.assert_session_matches(owner.directory / shell.id, box.log, cap, figures)
         logged = Counter((each["action"], each["host"]) for each in logs.events(box.log) if each["event"] == "net")
         gauge.assert_level(figures)
         traces.assert_none()

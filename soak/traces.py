@@ -30,7 +30,7 @@ class Traces:
         process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)  # whatever outlives its run becomes our child
 
     def begin(self):
-        """Call this once the scenario's own files are written. The run makes the folders that every run keeps."""
+        """Call this once the scenario's own files are written. The run makes the directories that every run keeps."""
         assert self._box.run("true").status == 0
         assert self._owner("prune", "--logs").status == 0
         self._before = self._present()
@@ -50,7 +50,7 @@ class Traces:
         self.assert_no_process()
         assert self.followed or not self._box.uses("userns"), "no namespace was followed"
         assert self._owner.json("ps") == []
-        names = {path.name for path in self._owner.folder.glob("*/*")}
+        names = {path.name for path in self._owner.directory.glob("*/*")}
         assert not {
             name for name in names if not (_SESSION_FILE.fullmatch(name) or (killed and _SOCKET.fullmatch(name)))
         }

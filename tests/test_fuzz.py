@@ -16,4 +16,4 @@ def test_seeds_and_findings(target):
 
 
 def test_every_finding_has_its_target():
-    assert {folder.name for folder in KEPT.iterdir()} <= {target.name for target in TARGETS}
+    assert {directory.name for directory in KEPT.iterdir()} <= {target.name for target in TARGETS}

@@ -6,7 +6,7 @@ from enforcer.api.load import Loaded
 from enforcer.core.base.errors import PolicyError, UsageError
 from enforcer.core.plan.build import Plan
 from enforcer.core.policy.match import hosts
-from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.evaluator import FindThreat
 from enforcer.core.policy.network.rules import UNNAMED, Client
 from enforcer.core.policy.network.section import Network
@@ -27,9 +27,9 @@ def answer(loaded: Loaded, plan: Plan, target: str, program: str) -> tuple[Verdi
         return Verdict(
             ALLOW, DEFAULT_RULE, "the policy has no [network] block, so the sandbox has the host's network"
         ), {}
-    judge = judge_for(network, _threats(loaded, network.feeds) if network.feeds else None)
-    verdict = judge.connect(name, port, _client(loaded, network, program))
-    details = dict(zip(("threat_feed", "threat_match"), judge.threat(name) or (), strict=False))
+    evaluator = evaluator_for(network, _threats(loaded, network.feeds) if network.feeds else None)
+    verdict = evaluator.connect(name, port, _client(loaded, network, program))
+    details = dict(zip(("threat_feed", "threat_match"), evaluator.threat(name) or (), strict=False))
     if verdict.allowed and network.redirects and (leg := network.redirects.legs(name, port or 0)[0]).redirect:
         details |= {"redirect": leg.redirect.name, "redirect_to": hosts.join_port(leg.host, leg.port)}
     if not verdict.allowed and not plan.egress.pinned:
@@ -41,21 +41,21 @@ def _client(loaded: Loaded, network: Network, program: str) -> Client:
     if not (program and network.names_programs):
         return UNNAMED
     from enforcer.core.sandbox.scan.interpreters import locate, running_file
-    from enforcer.core.supervisor.links.socket_owner import Namer
+    from enforcer.core.supervisor.links.socket_owner import ProgramNames
 
-    search_path = loaded.policy.environment.apply(loaded.site.environment)[0].get("PATH", os.defpath)
+    search_path = loaded.policy.environment.apply(loaded.run_context.environment)[0].get("PATH", os.defpath)
     found = running_file(locate(program, search_path), search_path)
-    return Namer(network.rules, search_path).client(0, {found: True})
+    return ProgramNames(network.rules, search_path).client(0, {found: True})
 
 
 def _threats(loaded: Loaded, settings: ThreatFeeds) -> FindThreat:
     """Local lists as they are now, and the last copy of each download."""
     from enforcer.features.threat_feeds.index import FeedStore, Threats
 
-    store, threats = FeedStore(loaded.site.places.state), Threats(settings)
+    store, threats = FeedStore(loaded.run_context.places.state), Threats(settings)
     for feed in (feed for feed in settings.feeds if not store.copy(feed)):
         if not feed.is_local:
-            loaded.tell([f"threat feed {feed.name} is left out: no run has downloaded it yet"])
+            loaded.notify([f"threat feed {feed.name} is left out: no run has downloaded it yet"])
             continue
         try:
             store.keep_local(feed)

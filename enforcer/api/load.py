@@ -8,12 +8,12 @@ from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import notice
 from enforcer.core.policy.load.selection import agents_in, load
-from enforcer.core.policy.load.sources import Library, parse_toml
+from enforcer.core.policy.load.sources import PolicyPath, parse_toml
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.run_context import Site, find_site, governed
+from enforcer.core.sandbox.run_context import RunContext, build_context, governed
 from enforcer.core.startup.light import TYPE_CHECKING, Any, NamedTuple
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.core.state.cache import Cache
 
 if TYPE_CHECKING:
@@ -24,76 +24,76 @@ _TOOLCHAINS = {f"profile {name}": name for name in ("python", "node", "rust", "g
 
 class Loaded(NamedTuple):
     policy: Policy
-    site: Site
+    run_context: RunContext
     quiet: bool
 
-    def tell(self, notices: Iterable[str]) -> None:
+    def notify(self, notices: Iterable[str]) -> None:
         for message in () if self.quiet else notices:
             notice(message)
 
     def print_policy(self) -> int:
         from enforcer.api.render import render
 
-        print(render(self.policy, self.site.context))
+        print(render(self.policy, self.run_context.context))
         return 0
 
 
-def under_signing(site: Site, options: "Namespace") -> Site:
+def under_signing(run_context: RunContext, options: "Namespace") -> RunContext:
     watching = getattr(options, "watch_policy", False)
-    if site.governor or options.signing or options.trust_store or watching:
-        site = governed(site)
-    if governor := site.governor:
-        governor.take_flags(options.signing, options.trust_store, options.without, watching)
-        if governor.mandate and governor.mandate.binds and os.geteuid():  # the user can write their own cache
-            site = site._replace(cache=Cache(site.places.cache, distrusted=("seccomp", "netlink")))
-    return site
+    if run_context.loader or options.signing or options.trust_store or watching:
+        run_context = governed(run_context)
+    if loader := run_context.loader:
+        loader.take_flags(options.signing, options.trust_store, options.without, watching)
+        if loader.mandate and loader.mandate.binds and os.geteuid():  # the user can write their own cache
+            run_context = run_context._replace(cache=Cache(run_context.places.cache, distrusted=("seccomp", "netlink")))
+    return run_context
 
 
-def library_of(site: Site) -> Library:
-    library = Library(
-        profiles=f"{places.shipped('policies')}/profiles",
-        folders=tuple(dict.fromkeys(f"{each.config}/policies" for each in (site.places, places.SYSTEM))),
-        parse=lambda text: site.cache.get("toml", text, lambda: parse_toml(text)),
+def library_of(run_context: RunContext) -> PolicyPath:
+    library = PolicyPath(
+        profiles=f"{dirs.shipped('policies')}/profiles",
+        directories=tuple(dict.fromkeys(f"{each.config}/policies" for each in (run_context.places, dirs.SYSTEM))),
+        parse=lambda text: run_context.cache.get("toml", text, lambda: parse_toml(text)),
     )
-    return site.governor.verifying(library) if site.governor else library
+    return run_context.loader.verifying(library) if run_context.loader else library
 
 
 def load_policy(options: "Namespace", command: str = "", launching: bool = False) -> Loaded:
-    site = find_site(options.workspace, options.user, os.environ)
-    site = under_signing(site, options)
-    policy = load(selection(options, command), library_of(site), site.context)
+    run_context = build_context(options.workspace, options.user, os.environ)
+    run_context = under_signing(run_context, options)
+    policy = load(selection(options, command), library_of(run_context), run_context.context)
     if options.workspace is None:
-        _refuse_broad_workspace(policy, site)
-    return completed(Loaded(policy, site, options.quiet), command, launching)
+        _refuse_broad_workspace(policy, run_context)
+    return completed(Loaded(policy, run_context, options.quiet), command, launching)
 
 
 def completed(loaded: Loaded, command: str, launching: bool) -> Loaded:
     """Add to the profiles of agents and toolchains what this machine has of them."""
-    policy, site = loaded.policy, loaded.site
+    policy, run_context = loaded.policy, loaded.run_context
     if agents_in(policy.sources):
-        from enforcer.features.agents.profile import fit_agents
+        from enforcer.features.agents.profile import complete_agent_profiles
 
-        policy = fit_agents(policy, site, command)
+        policy = complete_agent_profiles(policy, run_context, command)
     found: dict[str, Any] = {}
     if any(source.name in _TOOLCHAINS for source in policy.sources):
         from enforcer.features.toolchains.profiles import complete
 
-        policy, found = complete(policy, site, _TOOLCHAINS, launching)
-        loaded.tell(dict.fromkeys(message for findings in found.values() for message in findings.notices))
+        policy, found = complete(policy, run_context, _TOOLCHAINS, launching)
+        loaded.notify(dict.fromkeys(message for findings in found.values() for message in findings.notices))
     if policy.network and policy.network.packages:
         from enforcer.features.packages.registries import with_registries
 
-        policy = with_registries(policy, site, found, launching)
+        policy = with_registries(policy, run_context, found, launching)
     return loaded._replace(policy=policy)
 
 
-def _refuse_broad_workspace(policy: Policy, site: Site) -> None:
+def _refuse_broad_workspace(policy: Policy, run_context: RunContext) -> None:
     """Starting in the wrong directory must not hand over everything."""
-    workspace = site.context.workspace
+    workspace = run_context.context.workspace
     granted = any(
         grant.rank == BUILT_IN and grant.prefix == workspace for grant in policy.files.patterns["allow_globs"]
     )
-    if granted and paths.within(site.context.resolve(site.account.home), workspace):
+    if granted and paths.within(run_context.context.resolve(run_context.account.home), workspace):
         raise PolicyError(
             f"the workspace would be {workspace}, which holds the whole home directory; "
             f"change to a project's directory, or say --workspace {workspace} if you mean it"

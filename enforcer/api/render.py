@@ -5,7 +5,7 @@ from typing import Any
 
 from enforcer.api.toml_writer import Remark, toml_table, toml_value
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, SOCKETS, TRASH
+from enforcer.core.policy.files.rules import GRANT_KEYS, RESTRICTION_KEYS, SOCKETS, TRASH
 from enforcer.core.policy.load.table import BUILT_IN, Source, Table
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.model import FORMAT_VERSION, Policy
@@ -13,10 +13,10 @@ from enforcer.core.policy.network.upstream_proxy import spelled_password
 from enforcer.core.policy.redaction import REDACTED
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS, members
 from enforcer.features.gateway.section.routes import joined_routes
-from enforcer.features.governance.status import Oversight
+from enforcer.features.governance.status import GovernanceStatus
 from enforcer.features.threat_feeds.section import local_lists
 
-_GLOB_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, TRASH)
+_GLOB_KEYS = (*GRANT_KEYS, *RESTRICTION_KEYS, SOCKETS, TRASH)
 # What an item of these lists means depends on the rank of its source.
 _RANKED_KEYS = (*_GLOB_KEYS, "pass", "drop")
 _LIST_KEYS = (
@@ -29,8 +29,8 @@ _ORDERED_KEYS = ("rule", "dns_redirect", "connect_redirect")  # arrays of tables
 
 
 def render(policy: Policy, context: Context) -> str:
-    if policy.oversight:
-        return _overseen(policy.oversight, context)
+    if policy.governance:
+        return _overseen(policy.governance, context)
     merged: dict[str, dict[str, Any]] = {"meta": {"version": FORMAT_VERSION}}
     for source in policy.sources:
         for name, section in source.data.items():
@@ -49,22 +49,22 @@ def render(policy: Policy, context: Context) -> str:
     ]
     files = (source.data.get("filesystem", {}) for source in reversed(policy.sources) if source.rank != BUILT_IN)
     blocks += [
-        toml_table("[[filesystem.redirect]]", rule) for each in files for rule in _listed(each.get("redirect", []))
+        toml_table("[[filesystem.redirect]]", rule) for file in files for rule in _listed(file.get("redirect", []))
     ]
-    blocks += [toml_table("[[sandbox]]", each.as_table()) for each in policy.sandboxes]
+    blocks += [toml_table("[[sandbox]]", sandbox.as_table()) for sandbox in policy.sandboxes]
     secrets = [table for source in policy.sources for table in _listed(source.data.get("secret", []))]
     blocks += [toml_table("[[secret]]", each) for each in {t.get("name", t.get("env")): t for t in secrets}.values()]
     return "\n\n".join(["\n".join(head), *blocks, *(toml_table("[[rule]]", rule) for rule in _rules(policy, "rule"))])
 
 
-def _overseen(oversight: Oversight, context: Context) -> str:
+def _overseen(governance: GovernanceStatus, context: Context) -> str:
     """The mandate is shown in comments, since no policy may restate it."""
-    lines = [toml_value(line)[1:-1] for line in oversight.lines]
-    if oversight.ceiling:
-        stated = (source for source in oversight.ceiling.sources if source.rank != BUILT_IN)
+    lines = [toml_value(line)[1:-1] for line in governance.lines]
+    if governance.mandate_policy:
+        stated = (source for source in governance.mandate_policy.sources if source.rank != BUILT_IN)
         rows = ((key, value) for source in stated for key, value in source.data.items())
         lines += [f"  {key} = {' '.join(toml_value(_unspelled(value)).split())}" for key, value in rows]
-    return "".join(f"# {line}\n" for line in lines) + render(oversight.own, context)
+    return "".join(f"# {line}\n" for line in lines) + render(governance.own, context)
 
 
 def _unspelled(section: Any) -> Any:
@@ -124,7 +124,7 @@ def _settle(merged: dict[str, dict[str, Any]], policy: Policy) -> None:
 
 def _flattened(policy: Policy) -> Iterator[str]:
     """The lists in which a file's exception is weaker than another source's pattern, which one file cannot say."""
-    for key in LIMIT_KEYS:
+    for key in RESTRICTION_KEYS:
         patterns = policy.files.patterns[key]
         strongest = max((pattern.rank for pattern in patterns if not pattern.exception), default=BUILT_IN)
         if any(pattern.exception and BUILT_IN < pattern.rank < strongest for pattern in patterns):

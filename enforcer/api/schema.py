@@ -3,7 +3,7 @@
 from typing import Any
 
 from enforcer.core.policy.exec.keys import KEYS
-from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, MODES
+from enforcer.core.policy.files.rules import GRANT_KEYS, MODES, RESTRICTION_KEYS
 from enforcer.core.policy.model import FORMAT_VERSION
 from enforcer.features.gateway.section.providers import PROVIDERS
 
@@ -63,7 +63,7 @@ _RULE = table(
 )
 _FILESYSTEM = table(
     "Which files may be touched. A denial beats every grant",
-    dict.fromkeys((*GRANT_KEYS, *LIMIT_KEYS, "unix_sockets", "trash_globs"), TEXTS),
+    dict.fromkeys((*GRANT_KEYS, *RESTRICTION_KEYS, "unix_sockets", "trash_globs"), TEXTS),
     each("private_tmp no_bootstrap_reads require_enforced hide_metadata", FLAG),
     mode=one_of(" ".join(MODES)),
     trash_quota=QUANTITY,

@@ -8,7 +8,7 @@ from enforcer.console.parser import Parser
 from enforcer.core.base.errors import PolicyError, RefusedError
 from enforcer.core.base.text import notice, printable
 from enforcer.core.plan.build import Plan
-from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.probe import host as probe_host
 from enforcer.core.sandbox.scan.scan import plan_here
 
 _EXAMPLES = """\
@@ -31,8 +31,16 @@ def main(arguments: list[str]) -> int:
         if options.print_policy:
             return loaded.print_policy()
         without = layers_without(options)
-        host = probe.probed_host(without, loaded.site.cache) if options.plan else probe.hopeful_host(without)
-        plan = plan_here(loaded.policy, loaded.site, probe.for_policy(host, loaded.policy, loaded.site.account.uid))
+        host = (
+            probe_host.probed_host(without, loaded.run_context.cache)
+            if options.plan
+            else probe_host.assumed_host(without)
+        )
+        plan = plan_here(
+            loaded.policy,
+            loaded.run_context,
+            probe_host.for_policy(host, loaded.policy, loaded.run_context.account.uid),
+        )
     except (PolicyError, RefusedError) as error:
         if options.json:
             print(json.dumps({"ok": False, "error": str(error)}))
@@ -41,13 +49,13 @@ def main(arguments: list[str]) -> int:
     refusals = (*plan.refusals, *_unenrolled(loaded)) if options.plan else ()
     if options.json:
         report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices}
-        report |= loaded.policy.oversight.fields if loaded.policy.oversight else {}
+        report |= loaded.policy.governance.fields if loaded.policy.governance else {}
         details = {"layers": plan.layers, "rules": [entry._asdict() for entry in plan.entries], "refusals": refusals}
         print(json.dumps(report | details if options.plan else report, indent=2))
     else:
-        heading = [f"policy ok: {_name(loaded)}", *(loaded.policy.oversight.lines if loaded.policy.oversight else ())]
+        heading = [f"policy ok: {_name(loaded)}", *(loaded.policy.governance.lines if loaded.policy.governance else ())]
         print(*map(printable, heading), *_table(plan) if options.plan else (), sep="\n", flush=True)
-        loaded.tell(plan.notices)
+        loaded.notify(plan.notices)
         for refusal in refusals:
             notice(f"this host would refuse to run it: {refusal}")
     return 1 if refusals else 0
@@ -58,7 +66,7 @@ def _unenrolled(loaded: Loaded) -> list[str]:
         return []
     from enforcer.features.approvals import totp
 
-    return [] if totp.is_enrolled(loaded.site.places.state) else [totp.CANNOT_START]
+    return [] if totp.is_enrolled(loaded.run_context.places.state) else [totp.CANNOT_START]
 
 
 def _name(loaded: Loaded) -> str:

@@ -2,7 +2,7 @@
 
 from enforcer.console.parser import Parser
 
-# The answer's first line says what else to offer: files, folders, commands or nothing. Each other is a word.
+# The answer's first line says what else to offer: files, directories, commands or nothing. Each other is a word.
 _SCRIPTS = {
     "bash": r"""_enforcer() {
     local line=${COMP_LINE:0:COMP_POINT} words answer

@@ -11,12 +11,12 @@ from typing import NoReturn
 from enforcer.cli.main import _ALIASES, COMMANDS
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 
-NOTHING, FILES, FOLDERS, PROGRAMS = "nothing", "files", "folders", "commands"
+NOTHING, FILES, DIRECTORIES, PROGRAMS = "nothing", "files", "folders", "commands"
 Offer = tuple[str, Iterable[str]]
 
-_BY_METAVAR = {"FILE": FILES, "PATH": FILES, "GLOB": FILES, "DIR": FOLDERS}
+_BY_METAVAR = {"FILE": FILES, "PATH": FILES, "GLOB": FILES, "DIR": DIRECTORIES}
 
 
 class _BuiltError(Exception):
@@ -98,24 +98,24 @@ def _values(action: argparse.Action) -> Offer:
     if action.dest in ("session", "sessions"):
         return NOTHING, _sessions()
     if action.dest == "profile":
-        return NOTHING, _names(f"{places.shipped('policies')}/profiles")
+        return NOTHING, _names(f"{dirs.shipped('policies')}/profiles")
     if action.dest == "policy":
-        own = places.user_places(os.path.expanduser("~"), os.environ)
-        return FILES, [name for each in (own, places.SYSTEM) for name in _names(f"{each.config}/policies")]
+        own = dirs.user_dirs(os.path.expanduser("~"), os.environ)
+        return FILES, [name for each in (own, dirs.SYSTEM) for name in _names(f"{each.config}/policies")]
     if action.nargs == argparse.REMAINDER:
         return PROGRAMS, ()
     return _BY_METAVAR.get(str(action.metavar), FILES if action.dest == "subject" else NOTHING), ()
 
 
-def _names(folder: str) -> list[str]:
+def _names(directory: str) -> list[str]:
     with contextlib.suppress(OSError):
-        return sorted(name.removesuffix(".toml") for name in os.listdir(folder) if name.endswith(".toml"))
+        return sorted(name.removesuffix(".toml") for name in os.listdir(directory) if name.endswith(".toml"))
     return []
 
 
 def _sessions() -> list[str]:
-    from enforcer.api.sessions import store as catalogue
+    from enforcer.api.sessions import store as sessions_store
 
     with contextlib.suppress(OSError, EnforcerError):
-        return [catalogue.LAST, *sorted(os.listdir(catalogue.sessions_folder()))]
+        return [sessions_store.LAST, *sorted(os.listdir(sessions_store.sessions_directory()))]
     return []

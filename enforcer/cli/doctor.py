@@ -10,8 +10,8 @@ from enforcer.console.parser import Parser
 from enforcer.core.base.errors import UsageError
 from enforcer.core.base.text import printable
 from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.sandbox.probe import host as probe
-from enforcer.core.sandbox.run_context import find_site
+from enforcer.core.sandbox.probe import host as probe_host
+from enforcer.core.sandbox.run_context import build_context
 from enforcer.core.state.dirs import MANDATE
 
 _EXAMPLES = """\
@@ -55,9 +55,9 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.unload:
         return _unload(options.json)
-    site = find_site(None, None, os.environ)
-    host = probe.probed_host(layers_without(options), site.cache, retry=True)
-    mandate = site.governor.condition(site.context) if site.governor else None
+    run_context = build_context(None, None, os.environ)
+    host = probe_host.probed_host(layers_without(options), run_context.cache, retry=True)
+    mandate = run_context.loader.condition(run_context.context) if run_context.loader else None
     system = os.uname()
     if options.json:
         layers = {name: layer._asdict() for name, layer in host.layers.items()}
@@ -78,7 +78,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _unload(as_json: bool) -> int:
-    if probe.unsupported() or os.geteuid() != 0:
+    if probe_host.unsupported() or os.geteuid() != 0:
         raise UsageError("only root on Linux can use --unload")
     from enforcer.core.ebpf.errors import UnavailableError
     from enforcer.core.ebpf.unload import Unloaded, unload
@@ -93,7 +93,7 @@ def _unload(as_json: bool) -> int:
 
 
 def _advice(host: Host) -> list[str]:
-    if reason := probe.unsupported():
+    if reason := probe_host.unsupported():
         return [f"Only `check` and `why` work here: {reason}."]
     missing = [text for name, text in _ADVICE.items() if not host.has(name)]
     if not host.has(USERNS):

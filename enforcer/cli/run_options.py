@@ -1,6 +1,6 @@
 """The command line of ``enforcer run``."""
 
-from enforcer.console.fast_parser import PlainParser
+from enforcer.console.fast_parser import FastParser
 from enforcer.console.options import add_policy_options
 from enforcer.core.startup.light import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ command is refused or a rule cannot be enforced; 127 if it is not found; 2 for u
 123 if --tripwire found a change."""
 
 
-def declare(parser: "ArgumentParser | PlainParser") -> None:
+def declare(parser: "ArgumentParser | FastParser") -> None:
     add_policy_options(parser)
     parser.add_argument("--session", metavar="ID", help="run under that session's policy, and in its log")
     parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
@@ -39,7 +39,7 @@ def declare(parser: "ArgumentParser | PlainParser") -> None:
 
 
 def parse(arguments: list[str]) -> "Namespace":
-    declare(plain := PlainParser())
+    declare(plain := FastParser())
     options: Namespace | None = plain.parse(arguments, "command")
     return options if options and not _mistake(options) else parse_fully(arguments)
 

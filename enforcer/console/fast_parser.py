@@ -10,7 +10,7 @@ from enforcer.core.startup.light import Any
 _VALUED, _FLAG = ("store", "append"), "store_true"
 
 
-class PlainParser:
+class FastParser:
     def __init__(self) -> None:
         self._options: dict[str, tuple[str, dict[str, Any]]] = {}
         self._defaults: dict[str, Any] = {}
@@ -22,9 +22,9 @@ class PlainParser:
         if action in (*_VALUED, _FLAG) and spellings[0].startswith("-"):
             self._options |= dict.fromkeys(spellings, (name, settings))
 
-    def add_mutually_exclusive_group(self) -> "PlainParser":
+    def add_mutually_exclusive_group(self) -> "FastParser":
         """Its options get their defaults, and a line that uses one is not plain."""
-        group = PlainParser()
+        group = FastParser()
         group._defaults = self._defaults
         return group
 

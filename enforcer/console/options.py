@@ -9,7 +9,7 @@ from enforcer.core.startup.light import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from argparse import ArgumentParser, Namespace
 
-    from enforcer.console.fast_parser import PlainParser
+    from enforcer.console.fast_parser import FastParser
 
 # A flag that adds its value to a list in the policy: spellings, value's name, section, key, help.
 _LIST_FLAGS = (
@@ -35,7 +35,7 @@ _SECRET_FLAGS = (
 _EXCEPTION_FLAGS = ("--unhide", "--unprotect")
 
 
-def add_policy_options(parser: "ArgumentParser | PlainParser") -> None:
+def add_policy_options(parser: "ArgumentParser | FastParser") -> None:
     add = parser.add_argument
     add("--policy", metavar="FILE", help="a policy file, or the name of one in a policy folder (or ENFORCER_POLICY)")
     add(
@@ -98,7 +98,7 @@ def _endpoint(text: str) -> list[str]:
     return parts
 
 
-def add_without_option(parser: "ArgumentParser | PlainParser") -> None:
+def add_without_option(parser: "ArgumentParser | FastParser") -> None:
     choices = (*LAYERS, "bpf")
     text = f"act as if the host lacked a layer: {', '.join(choices)}"
     parser.add_argument("--without", metavar="LAYER", choices=choices, action="append", default=[], help=text)

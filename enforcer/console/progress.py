@@ -6,13 +6,13 @@ import time
 
 from enforcer.core.base.text import notice
 
-_PATIENCE = 1.0  # seconds before the first line
+_TIMEOUT = 1.0  # seconds before the first line
 _ON_TERMINAL, _IN_LOG = 0.2, 5.0  # and between lines
 
 
 class Progress:
     def __init__(self, shown: bool = True) -> None:
-        self._due = time.monotonic() + _PATIENCE if shown else float("inf")
+        self._due = time.monotonic() + _TIMEOUT if shown else float("inf")
         self._doing, self._count, self._drawn = "", 0, False
 
     def step(self, doing: str, count: int = 1) -> None:

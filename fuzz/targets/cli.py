@@ -5,11 +5,11 @@ from functools import cache
 from unittest import mock
 
 from enforcer.cli import completion_words, run_options
-from enforcer.console.fast_parser import PlainParser
+from enforcer.console.fast_parser import FastParser
 from enforcer.core.base.errors import UsageError
 from fuzz.target import never_refused, target
 
-run_options.declare(_PLAIN := PlainParser())
+run_options.declare(_PLAIN := FastParser())
 _parser_of = cache(completion_words.parser_of)
 
 

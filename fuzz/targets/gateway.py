@@ -12,18 +12,18 @@ from typing import Any
 from aiohttp import WSMessage, WSMsgType
 
 from enforcer.core.policy.redaction import Redactor
-from enforcer.features.gateway.audit_record import Record
-from enforcer.features.gateway.dlp import scanner as dlp
+from enforcer.features.gateway.audit_record import RequestRecord
+from enforcer.features.gateway.dlp import scanner
 from enforcer.features.gateway.dlp.section import AUDIT, BLOCK, PATTERNS, REDACT, Dlp
 from enforcer.features.gateway.errors import GatewayError
-from enforcer.features.gateway.http import request_body as uploads
-from enforcer.features.gateway.http.request_head import Outbound
-from enforcer.features.gateway.http.websockets import Conversation
-from enforcer.features.gateway.keys.leaks import Leaks, Watch
-from enforcer.features.gateway.keys.response_filter import Shield
+from enforcer.features.gateway.http import request_body
+from enforcer.features.gateway.http.request_head import RequestHead
+from enforcer.features.gateway.http.websockets import WebSocketRelay
+from enforcer.features.gateway.keys.leaks import Leaks, LeakScanner
+from enforcer.features.gateway.keys.response_filter import ResponseFilter
 from enforcer.features.gateway.section.endpoints import EndpointRule
 from enforcer.features.gateway.section.routes import Route
-from enforcer.features.gateway.usage import Meter
+from enforcer.features.gateway.usage import UsageCounter
 from fuzz.target import chunks, encoded, fields, never_refused, target
 
 _KEY = "k3y/k3y+k3y-0123"
@@ -37,19 +37,19 @@ _loop = cache(asyncio.new_event_loop)
 
 
 @cache
-def _scanner(mode: str) -> dlp.Scanner:
-    return dlp.Scanner(Dlp(mode, PATTERNS))
+def _scanner(mode: str) -> scanner.Scanner:
+    return scanner.Scanner(Dlp(mode, PATTERNS))
 
 
 @cache
-def _shield() -> Shield:
-    return Shield([_KEY])
+def _shield() -> ResponseFilter:
+    return ResponseFilter([_KEY])
 
 
 @target(
     {"messages": [{"role": "user", "content": _PRIVATE}], "a@example.com": 1},
     {"type": "tool_use", "input": {"id": json.dumps({"a": "\n" + _PRIVATE})}, "data": "x", "url": "data:;base64,"},
-    allowed=dlp.UnreadableError,
+    allowed=scanner.UnreadableBodyError,
 )
 def dlp_body(data: bytes) -> None:
     """Redaction leaves JSON, and happens exactly where blocking would."""
@@ -79,7 +79,7 @@ def scrubbing(data: bytes) -> None:
 @target(_EVENTS)
 def usage(data: bytes) -> None:
     """Chunking does not change what an event stream is charged."""
-    whole, pieces = Meter(), Meter()
+    whole, pieces = UsageCounter(), UsageCounter()
     whole.read(data)
     for chunk in chunks(data):
         pieces.read(chunk)
@@ -105,8 +105,8 @@ def websocket(data: bytes) -> None:
     kinds = ((WSMsgType.TEXT, text, ""), (WSMsgType.BINARY, data, ""), (WSMsgType.CLOSE, 1000, text))
     outer, inner = _Socket(*(WSMessage(*each) for each in kinds)), _Socket()
     limiter, route = SimpleNamespace(charge=charged.append), SimpleNamespace(provider="openai")
-    station: Any = SimpleNamespace(shield=_shield(), route=route, limiter=limiter)
-    conversation = Conversation(None, station, Record("GET", "/"))
+    route_state: Any = SimpleNamespace(shield=_shield(), route=route, limiter=limiter)
+    conversation = WebSocketRelay(None, route_state, RequestRecord("GET", "/"))
     _, reason = _loop().run_until_complete(conversation._receive(outer, inner))
     assert _KEY.encode() not in inner.sent + reason and len(reason.decode().encode()) <= 123 and len(charged) == 2
 
@@ -120,7 +120,7 @@ def outbound(data: bytes) -> None:
     """The fake key goes nowhere, and the real one goes once."""
     name, value, query, body = fields(data, 4)
     route = Route("r", None, rules=(EndpointRule("POST", "/**"),))
-    way = Outbound(route, _KEY, "FAKE-KEY-1")
+    way = RequestHead(route, _KEY, "FAKE-KEY-1")
     sent = way.headers([(name, value), ("X-A", "FAKE-KEY-1")])
     assert [each for key, each in sent if key.lower() == "authorization"] == [f"Bearer {_KEY}"]
     assert "FAKE-KEY-1" not in way.query(query) + " ".join(each for _, each in sent)
@@ -129,7 +129,7 @@ def outbound(data: bytes) -> None:
 
 @target(gzip.compress(b"{}" * 100, mtime=0), allowed=GatewayError)
 def compressed_body(data: bytes) -> None:
-    assert len(uploads._inflated(data, "gzip", 4096)) <= 4096
+    assert len(request_body._inflated(data, "gzip", 4096)) <= 4096
 
 
 @target(
@@ -148,4 +148,4 @@ def log_redaction(data: bytes) -> None:
 def leak(data: bytes) -> None:
     """Chunking does not hide a fake key."""
     leaks = Leaks([Route("r", None, credential_env="K")], {"K": _KEY})
-    assert any(map(Watch(leaks).find, chunks(data))) == bool(leaks.find(data)) >= (_KEY.encode() in data)
+    assert any(map(LeakScanner(leaks).find, chunks(data))) == bool(leaks.find(data)) >= (_KEY.encode() in data)

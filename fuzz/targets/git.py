@@ -6,11 +6,10 @@ import os
 from enforcer.core.base import paths
 from enforcer.core.git import config as git_config
 from enforcer.core.git import layout as git_layout
-from enforcer.core.git import references as git_references
-from enforcer.core.git import repository
+from enforcer.core.git import references, repository
 from enforcer.features.git_guardrails import commands
 from enforcer.features.git_guardrails.pushes import Push
-from fuzz.target import fields, folder_with, target
+from fuzz.target import directory_with, fields, target
 
 _CONFIG = """[core]
 \tbare = false ; why
@@ -31,18 +30,18 @@ _BLOB = hashlib.sha1(b"blob 1\0x", usedforsecurity=False).digest()
 @target(_CONFIG, '[user]\nname = a\n[submodule "a\\"b"] # c\nurl = ../x\n', allowed=ValueError)
 def config_change(data: bytes) -> None:
     """Nothing that is accepted can hide a command that is added after it."""
-    git_config.objection(b"", data, lambda _: False)
-    git_config.new_folders(b"", data)
-    assert git_config.objection(data, data, lambda _: False) is None
-    assert git_config.objection(data, data + b"\n[core]\nfsmonitor = x\n", lambda _: False)
+    git_config.denial_reason(b"", data, lambda _: False)
+    git_config.new_directories(b"", data)
+    assert git_config.denial_reason(data, data, lambda _: False) is None
+    assert git_config.denial_reason(data, data + b"\n[core]\nfsmonitor = x\n", lambda _: False)
 
 
 @target(_CONFIG, "[include]\npath = ~/more\n[commit] template = t # c\n")
 def config_references(data: bytes) -> None:
-    for _, _, value in git_references.settings(data):
+    for _, _, value in references.settings(data):
         assert value and "\0" not in value
-    with folder_with({"config": data}) as folder:
-        notices = git_references.credential_notices([f"{folder}/config"])
+    with directory_with({"config": data}) as directory:
+        notices = references.credential_notices([f"{directory}/config"])
     assert len(notices) <= 2
 
 
@@ -55,17 +54,17 @@ def pointer(data: bytes) -> None:
 
 @target("[core]\n\tworktree = ../w\n")
 def linked_repository(data: bytes) -> None:
-    with folder_with({"w/.git": b"gitdir: ../g\n", "g/config": data}) as folder:
-        found = repository.enclosing(f"{folder}/w", folder)
+    with directory_with({"w/.git": b"gitdir: ../g\n", "g/config": data}) as directory:
+        found = repository.enclosing(f"{directory}/w", directory)
         assert found is None or (paths.base(found.git_dir) == "g" and b"worktree" in data)
 
 
 @target(b"DIRC\0\0\0\2\0\0\0\1" + _BLOB + b"\0\1f\0", b"DIRC\0\0\0\4" + _BLOB + b"\0\1\0f\0")
 def index(data: bytes) -> None:
-    with folder_with({"w/.git/index": data, "w/f": b"x", "w/g": b"y"}) as folder:
-        tracked = repository.TrackedContent(folder)
-        assert _BLOB in data or not tracked.holds(f"{folder}/w/f")
-        tracked.holds(f"{folder}/w/f")
+    with directory_with({"w/.git/index": data, "w/f": b"x", "w/g": b"y"}) as directory:
+        tracked = repository.TrackedContent(directory)
+        assert _BLOB in data or not tracked.holds(f"{directory}/w/f")
+        tracked.holds(f"{directory}/w/f")
 
 
 @target("-C\0a\0-c\0alias.p=push -f\0p\0--repo=x\0o\0+a:b\0tag\0v", "reset\0--har\0--no-q", "clean\0-fdne\0x\0--\0y")

@@ -6,7 +6,7 @@ import shlex
 
 from enforcer.core.base.errors import EnforcerError, UsageError
 from enforcer.features.claude_hook import commands, protocol, settings
-from fuzz.target import encoded, fields, folder_with, never_refused, target
+from fuzz.target import directory_with, encoded, fields, never_refused, target
 
 
 @target(
@@ -17,7 +17,7 @@ def call(data: bytes) -> None:
     asked = protocol.read_call(data)
     command = asked.text("command")
     assert b"\0" not in os.fsencode(command + asked.cwd + asked.transcript)
-    answer = json.loads(protocol.Answer("deny", command, asked.arguments).encode())["hookSpecificOutput"]
+    answer = json.loads(protocol.HookAnswer("deny", command, asked.arguments).encode())["hookSpecificOutput"]
     assert answer["permissionDecisionReason"].isprintable()
 
 
@@ -32,18 +32,18 @@ def shell_command(data: bytes) -> None:
     wrapped = commands.wrap(command, "run", "bash")
     assert wrapped.startswith(inside)
     if outside := wrapped.removeprefix(inside):
-        folder = outside.removeprefix(" && { builtin cd -- ").removesuffix(" 2>/dev/null || builtin true; }")
-        assert len(shlex.split(folder)) == 1 and "\n" not in folder
+        directory = outside.removeprefix(" && { builtin cd -- ").removesuffix(" 2>/dev/null || builtin true; }")
+        assert len(shlex.split(directory)) == 1 and "\n" not in directory
 
 
 @target("git * push * -f:*\0git a push b -f c", "rm *\0rm")
 def permission_rule(data: bytes) -> None:
     """A rule matches its own text, with nothing in place of each star."""
     pattern, command = fields(data, 2)
-    with folder_with({"s.json": encoded({"permissions": {"deny": [f"Bash({pattern})"]}})}) as folder:
-        settings.matching_rule([f"{folder}/s.json"], "deny", [command])
+    with directory_with({"s.json": encoded({"permissions": {"deny": [f"Bash({pattern})"]}})}) as directory:
+        settings.matching_rule([f"{directory}/s.json"], "deny", [command])
         own = pattern.replace("*", "")
-        assert pattern.rstrip("\n").endswith(":*") or settings.matching_rule([f"{folder}/s.json"], "deny", [own])
+        assert pattern.rstrip("\n").endswith(":*") or settings.matching_rule([f"{directory}/s.json"], "deny", [own])
 
 
 @target(
@@ -53,8 +53,8 @@ def permission_rule(data: bytes) -> None:
 )
 def installing(data: bytes) -> None:
     """A second installation changes nothing."""
-    with folder_with({"s.json": data}) as folder:
-        settings.matching_rule([path := f"{folder}/s.json"], "deny", ["rm a"])
+    with directory_with({"s.json": data}) as directory:
+        settings.matching_rule([path := f"{directory}/s.json"], "deny", ["rm a"])
         settings.install(path, ["enforcer", "hook", "claude"])
         with never_refused():
             assert not settings.install(path, ["enforcer", "hook", "claude"])

@@ -8,19 +8,18 @@ from unittest import mock
 
 from enforcer.features.gateway.section.values import origin
 from enforcer.features.packages.checker import lockfiles
-from enforcer.features.packages.checker.batcher import ProviderDesk
+from enforcer.features.packages.checker.batcher import ProviderBatcher
 from enforcer.features.packages.checker.cache import FindingCache
 from enforcer.features.packages.checker.findings import dated, licensed
-from enforcer.features.packages.filter import metadata
-from enforcer.features.packages.filter import package as identity
-from enforcer.features.packages.filter import requests as subjects
+from enforcer.features.packages.filter import metadata, requests
+from enforcer.features.packages.filter import package as filter_package
 from enforcer.features.packages.filter.metadata_cache import address_of
 from enforcer.features.packages.filter.package import Package
-from enforcer.features.packages.providers import Means
+from enforcer.features.packages.providers import ProviderConfig
 from enforcer.features.packages.section.providers import PackageProvider
 from enforcer.features.packages.section.rules import FINDING_TYPES, SEVERITIES
 from enforcer.features.packages.section.section import FULL, PackageRegistry, Packages, server_key
-from fuzz.target import folder_with, json_lines, never_refused, target
+from fuzz.target import directory_with, json_lines, never_refused, target
 
 _UNREADABLE = (ValueError, TypeError, RecursionError)  # what the customs take for "not metadata"
 _PACKAGE = Package("npm", "a", "1.0.0")
@@ -32,8 +31,8 @@ def _check(package: Package | None) -> None:
     """A package's name and version are inert, and in their final form."""
     if package:
         assert str(package).isascii() and str(package).isprintable()
-        assert len(package.version) > 128 or identity.named(*package) == package
-        assert identity.order(package.ecosystem, package.key.version) and package.purl
+        assert len(package.version) > 128 or filter_package.named(*package) == package
+        assert filter_package.order(package.ecosystem, package.key.version) and package.purl
 
 
 def _check_listings(listings: list[metadata.Listing]) -> None:
@@ -49,8 +48,8 @@ def _check_listings(listings: list[metadata.Listing]) -> None:
 @target("@s/a/-/a-1.2.3-rc.1+b.tgz", "p/A_b-1!2.0rc1+l-py3-none-any.whl", "a-b-1.0.post1.tar.gz")
 def archive_path(data: bytes) -> None:
     path = os.fsdecode(data).split("/")
-    _check(identity.npm_archive(path))
-    _check(identity.listed_archive("a-b", path[-1]))
+    _check(filter_package.npm_archive(path))
+    _check(filter_package.listed_archive("a-b", path[-1]))
 
 
 @target(
@@ -96,15 +95,15 @@ def lock_file(data: bytes) -> None:
 
 
 def _ask(kind: str, reply: bytes) -> None:
-    """A reply ends as a failure, or as findings that rules can judge and a terminal can show."""
+    """A reply ends as a failure, or as findings that rules can evaluate and a terminal can show."""
 
     async def answer(*_: object) -> bytes:
         return reply
 
-    means, lifetimes = Means({}, {}, {}, None, None), dict.fromkeys(FINDING_TYPES, 1.0)
-    desk = ProviderDesk(PackageProvider("p", kind, timeout=3600), means, None, lifetimes)
-    with mock.patch.object(desk._client, "_run" if kind == "exec" else "fetch", answer):
-        findings = _loop().run_until_complete(desk._look_up([_PACKAGE])).get(_PACKAGE, "left out")
+    provider_config, lifetimes = ProviderConfig({}, {}, {}, None, None), dict.fromkeys(FINDING_TYPES, 1.0)
+    batcher = ProviderBatcher(PackageProvider("p", kind, timeout=3600), provider_config, None, lifetimes)
+    with mock.patch.object(batcher._client, "_run" if kind == "exec" else "fetch", answer):
+        findings = _loop().run_until_complete(batcher._look_up([_PACKAGE])).get(_PACKAGE, "left out")
     for each in [] if isinstance(findings, str) else findings:
         assert each.type in FINDING_TYPES and each.severity in SEVERITIES
         assert "".join((each.title, each.id, each.fixed, each.license, *each.reasons)).isprintable()
@@ -154,7 +153,7 @@ def checker(data: bytes) -> None:
 
 @target('k\t[1.5, [["malware", "high", ["r"], "t", "i", "", "", 0, "p"]]]\n')
 def cached_findings(data: bytes) -> None:
-    with folder_with({"packages-0.1": data}) as state:
+    with directory_with({"packages-0.1": data}) as state:
         os.chmod(f"{state}/packages-0.1", 0o600)
         kept = FindingCache(state, 0)
         os.close(kept._fd)
@@ -163,11 +162,11 @@ def cached_findings(data: bytes) -> None:
 
 @target("npm/@s/a/-/a-1.0.0.tgz", "npm/@s/a/1", "simple/a/index.html", "f/a-1.0.tar.gz.metadata", "pypi/a/json")
 def request_path(data: bytes) -> None:
-    """What is taken for an archive has a package to be judged."""
+    """What is taken for an archive has a package to be evaluated."""
     places = (("npm", "https://r.test/npm"), ("pypi", "https://r.test/simple"))
     registries = [PackageRegistry(origin(url), ecosystem, FULL) for ecosystem, url in places]
     asked = registries, server_key("r.test", 443), os.fsdecode(data).split("/")
-    if archive := subjects.archive_at(*asked):
+    if archive := requests.archive_at(*asked):
         packages = Packages("", {}, tuple(registries), (), (), {})
-        assert archive.package and subjects.trust_for(archive.package, archive.registries, packages) == FULL
-    assert (page := subjects.page_at(*asked)) is None or page.registries
+        assert archive.package and requests.trust_for(archive.package, archive.registries, packages) == FULL
+    assert (page := requests.page_at(*asked)) is None or page.registries

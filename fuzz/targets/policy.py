@@ -10,26 +10,25 @@ from pathlib import Path
 
 from enforcer.api.render import render
 from enforcer.api.toml_writer import toml_value
-from enforcer.console import units as quantities
+from enforcer.console import units
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError, RefusedError
 from enforcer.core.policy import limits
 from enforcer.core.policy.exec.keys import url_hosts
 from enforcer.core.policy.files.dfa import Extras, compile_dfa
-from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, LIMIT_KEYS, READ, SOCKETS, Files
+from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, READ, RESTRICTION_KEYS, SOCKETS, Files
 from enforcer.core.policy.load.key_lines import line_of
-from enforcer.core.policy.load.sources import Gatherer, Library, parse_toml
+from enforcer.core.policy.load.sources import PolicyPath, SourceLoader, parse_toml
 from enforcer.core.policy.load.table import Source, Table
 from enforcer.core.policy.match import addresses, globs, hosts
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.match.wildcards import matcher
 from enforcer.core.policy.model import Policy, merge
-from enforcer.core.policy.network import upstream_proxy as upstream
+from enforcer.core.policy.network import upstream_proxy
 from enforcer.core.state.dirs import shipped
-from enforcer.features.gateway.section import endpoints
-from enforcer.features.gateway.section import values as route_keys
+from enforcer.features.gateway.section import endpoints, values
 from enforcer.features.live_policy.patch import patched
-from enforcer.features.packages.section import rules as package_rules
+from enforcer.features.packages.section import rules as section_rules
 from enforcer.features.packages.section import spdx
 from enforcer.features.secrets.references import parse_reference
 from fuzz.target import CONTEXT, assert_printable, fields, never_refused, target
@@ -54,10 +53,12 @@ _parse_once = lru_cache(32)(parse_toml)
 
 def _gathered(data: bytes) -> list[Source]:
     """Any other file that the policy names counts as empty, so none is opened."""
-    library = Library(f"{_POLICIES}/profiles", (), _parse_once, stand_in=lambda name, _: data * (name == "/h/p.toml"))
-    gatherer = Gatherer(library, CONTEXT)
-    gatherer.add_policy("/h/p.toml")
-    return gatherer.sources
+    library = PolicyPath(
+        f"{_POLICIES}/profiles", (), _parse_once, stand_in=lambda name, _: data * (name == "/h/p.toml")
+    )
+    source_loader = SourceLoader(library, CONTEXT)
+    source_loader.add_policy("/h/p.toml")
+    return source_loader.sources
 
 
 def _loaded(data: bytes) -> Policy:
@@ -121,7 +122,7 @@ def glob(data: bytes) -> None:
 def automaton(data: bytes) -> None:
     """The kernel's automaton gives the matcher's verdict. Both globs are short: compiling is slow by nature."""
     granted, hidden, lifted, name = (field[:24] for field in fields(data, 4))
-    patterns: dict[str, tuple[globs.Pattern, ...]] = dict.fromkeys((*GRANT_KEYS, SOCKETS, *LIMIT_KEYS), ())
+    patterns: dict[str, tuple[globs.Pattern, ...]] = dict.fromkeys((*GRANT_KEYS, SOCKETS, *RESTRICTION_KEYS), ())
     patterns["read_globs"] = tuple(globs.parse(granted.lstrip("!"), CONTEXT, 1))
     patterns[HIDE] = tuple(each.with_subtree() for text in (hidden, lifted) for each in globs.parse(text, CONTEXT, 1))
     dfa = compile_dfa(Files(True, patterns, False, True, True, "auto", False), Extras())
@@ -156,20 +157,20 @@ def urls_in_arguments(data: bytes) -> None:
 
 @target("http://u:p%40@proxy.test:3128/", "[2001:db8::1]:8", allowed=ValueError)
 def company_proxy_url(data: bytes) -> None:
-    if endpoint := upstream.parse_endpoint(os.fsdecode(data)):
+    if endpoint := upstream_proxy.parse_endpoint(os.fsdecode(data)):
         with never_refused():
-            assert upstream.parse_endpoint(endpoint.url(with_credentials=True)) == endpoint
+            assert upstream_proxy.parse_endpoint(endpoint.url(with_credentials=True)) == endpoint
 
 
 @target("/v1/a%20b/../c/./é/", "/a%2Fb//%41", allowed=ValueError)
 def endpoint_path(data: bytes) -> None:
-    """The path that is sent on is read as the path that was judged."""
+    """The path that is sent on is read as the path that was evaluated."""
     path = endpoints.read_path(os.fsdecode(data), encoded_slashes=True)
     with never_refused():
         assert endpoints.read_path(endpoints.spell(path), encoded_slashes=True) == path
         assert {".", ".."}.isdisjoint("/".join(path).split("/"))
         rules = [endpoints.EndpointRule("*", "/v1/**/c*", "deny"), endpoints.EndpointRule("GET", "/**")]
-        assert endpoints.judge_endpoint("r", rules, "GET", path).allowed or "v1" in "".join(path).casefold()
+        assert endpoints.evaluate_endpoint("r", rules, "GET", path).allowed or "v1" in "".join(path).casefold()
 
 
 @target("(mit OR GPL-2.0+) AND Apache-2.0 WITH LLVM-exception", "LicenseRef-a.b")
@@ -184,8 +185,8 @@ def licence(data: bytes) -> None:
 def quantity(data: bytes) -> None:
     text = os.fsdecode(data)
     table = Table(Source("p", "", {}), {"key": text})
-    readers = [lambda read=read: read(table, "key") for read in (limits.seconds, limits.size, package_rules.duration)]
-    for read in (*readers, lambda: quantities.age(text), lambda: quantities.size(text)):
+    readers = [lambda read=read: read(table, "key") for read in (limits.seconds, limits.size, section_rules.duration)]
+    for read in (*readers, lambda: units.age(text), lambda: units.size(text)):
         try:
             assert 0 <= read() < float("inf")
         except (PolicyError, argparse.ArgumentTypeError):
@@ -214,6 +215,6 @@ def key_line(data: bytes) -> None:
 
 @target("https://API.test:8443/v1/a%20b/", "http://[::1]", allowed=ValueError)
 def route_url(data: bytes) -> None:
-    origin = route_keys.origin(os.fsdecode(data))
+    origin = values.origin(os.fsdecode(data))
     with never_refused():
-        assert route_keys.origin(origin.url) == origin
+        assert values.origin(origin.url) == origin

@@ -13,11 +13,11 @@ from enforcer.core.policy.match import hosts
 from enforcer.core.policy.network.upstream_proxy import Endpoint
 from enforcer.core.proxy.protocols import dns, http, tls
 from enforcer.core.proxy.protocols.sniff import sniff
-from enforcer.core.proxy.upstream import upstream_proxy as company
-from enforcer.features.threat_feeds import parse as feed_text
+from enforcer.core.proxy.upstream import upstream_proxy
+from enforcer.features.threat_feeds import parse as threat_feeds_parse
 from enforcer.features.threat_feeds.index import FeedStore, Threats
 from enforcer.features.threat_feeds.section import Feed, ThreatFeeds
-from fuzz.target import chunks, folder_with, never_refused, target
+from fuzz.target import chunks, directory_with, never_refused, target
 
 _FEED = Feed("f", "https://feed.test/")
 _TOKEN = b"dXNlcjpwYXNzd29yZA"  # user:password
@@ -89,18 +89,18 @@ def response_head(data: bytes) -> None:
 @target(*(bytes(dnslib.DNSRecord(dnslib.DNSHeader(id=1), q=dnslib.DNSQuestion(*asked)).pack())
           for asked in (("a.test", 1), ("b.localhost", 28), ("1.in-addr.arpa", 12))))  # fmt: skip
 def dns_query(data: bytes) -> None:
-    """A reply is well-formed, and its address leads back to the name that was judged."""
-    names, judged = dns.NameTable(), []
+    """A reply is well-formed, and its address leads back to the name that was evaluated."""
+    names, evaluated = dns.NameTable(), []
 
-    def permits(name: str) -> bool:
+    def grants(name: str) -> bool:
         with contextlib.suppress(ValueError):
-            judged.append(hosts.normalise(name))
-        return bool(judged)
+            evaluated.append(hosts.normalise(name))
+        return bool(evaluated)
 
-    if packet := dns.answer(data[:4096], names, permits, ipv6=True):
+    if packet := dns.answer(data[:4096], names, grants, ipv6=True):
         reply = dnslib.DNSRecord.parse(packet)
         assert packet[:2] == data[:2] and reply.header.qr
-        assert all(names.host(str(each.rdata)) in (*judged, "127.0.0.1", "::1") for each in reply.rr)
+        assert all(names.host(str(each.rdata)) in (*evaluated, "127.0.0.1", "::1") for each in reply.rr)
 
 
 class _Peer:
@@ -133,9 +133,9 @@ async def _no_body(source: _Peer, sink: _Peer) -> None:
 def _pass(client: Any, proxy: Any) -> None:
     async def forward() -> None:
         endpoint = Endpoint("http", "proxy.test", 3128, "user:password")
-        await company.Passage(proxy, endpoint, "a.test", 80, lambda _: None).forward(client)
+        await upstream_proxy.UpstreamProxyConnection(proxy, endpoint, "a.test", 80, lambda _: None).forward(client)
 
-    with mock.patch.object(company, "pump", _no_body):
+    with mock.patch.object(upstream_proxy, "pump", _no_body):
         _loop().run_until_complete(forward())
 
 
@@ -155,7 +155,7 @@ def company_reply(data: bytes) -> None:
 
 @target(_POST, "GET / HTTP/1.0\r\nMax-Forwards: 0\r\n\r\n", allowed=OSError)
 def company_request(data: bytes) -> None:
-    """Whatever the client says, the company proxy is asked for the host that was judged."""
+    """Whatever the client says, the company proxy is asked for the host that was evaluated."""
     _pass(_Peer(data), proxy := _Peer(b"HTTP/1.1 200 OK\r\n\r\n"))
     assert not proxy.heard or proxy.heard.split(b" ")[1].startswith((b"http://a.test/", b"a.test:80"))
 
@@ -167,8 +167,8 @@ def company_request(data: bytes) -> None:
 )
 def feed(data: bytes) -> None:
     """Each domain that is read is found in the index, below its name too."""
-    names = list(feed_text.domains(data))
-    with folder_with({}) as state:
+    names = list(threat_feeds_parse.domains(data))
+    with directory_with({}) as state:
         store, threats = FeedStore(state), Threats(ThreatFeeds((_FEED,)))
         store.keep(_FEED, data, ())
         threats.load("f", store.opened([_FEED])["f"])
@@ -178,7 +178,7 @@ def feed(data: bytes) -> None:
 @target(b"1\x001\0etag\0date\n")
 def feed_index(data: bytes) -> None:
     """A damaged header is no copy."""
-    with folder_with({}) as state:
+    with directory_with({}) as state:
         store = FeedStore(state)
         store.keep(_FEED, b"a.test\n", ())
         with open(store.path(_FEED), "r+b") as file:

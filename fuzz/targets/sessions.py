@@ -11,8 +11,8 @@ from unittest import mock
 
 from enforcer.api.render import render
 from enforcer.api.sessions import describe, restore
-from enforcer.api.sessions import store as catalogue
-from enforcer.api.sessions.log_reader import Reader
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.log_reader import LogReader
 from enforcer.core.audit.rotation import Rotation
 from enforcer.core.audit.writer import encode
 from enforcer.core.base.errors import EnforcerError
@@ -23,14 +23,14 @@ from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.supervisor.control import protocol
 from enforcer.core.supervisor.control.run_record import POLICY
 from enforcer.features.approvals import totp
-from enforcer.features.audit_sinks import formats as sink_formats
+from enforcer.features.audit_sinks import formats
 from enforcer.features.detach.scrollback import Scrollback
-from enforcer.features.learning.generate.escape import Speller, can_be_written
+from enforcer.features.learning.generate.escape import Escaper, can_be_written
 from enforcer.features.learning.log_reader import Recording, is_path
 from enforcer.features.reports import page
 from enforcer.features.reports.report import Report
-from enforcer.features.secrets.delivery import protocol as secret_protocol
-from enforcer.features.secrets.delivery.server import SecretBroker
+from enforcer.features.secrets.delivery import protocol as delivery_protocol
+from enforcer.features.secrets.delivery.server import SecretServer
 from enforcer.features.secrets.references import SecretRef
 from enforcer.features.secrets.sources import vault
 from enforcer.features.secrets.sources.provenance import SecretError
@@ -38,9 +38,9 @@ from fuzz.target import (
     CONTEXT,
     assert_printable,
     chunks,
+    directory_with,
     encoded,
     fields,
-    folder_with,
     json_lines,
     never_refused,
     target,
@@ -66,10 +66,10 @@ _LOGS = (
 @target(*_LOGS)
 def audit_log(data: bytes) -> None:
     """Every line prints inertly, the report is strict JSON, and nothing in the page can end its data."""
-    with folder_with({"log": data}) as folder:
-        with contextlib.closing(Reader(f"{folder}/log")) as reader:
+    with directory_with({"log": data}) as directory:
+        with contextlib.closing(LogReader(f"{directory}/log")) as reader:
             assert all(describe.line(event).isprintable() for event in reader)
-        with contextlib.closing(Reader(f"{folder}/log")) as reader:
+        with contextlib.closing(LogReader(f"{directory}/log")) as reader:
             report = Report("s", reader)
     json.dumps(report.as_data(), allow_nan=False)
     assert page.render(report).count("</script") == 2
@@ -78,17 +78,17 @@ def audit_log(data: bytes) -> None:
 @target(*_LOGS)
 def recording(data: bytes) -> None:
     """A session may be no more than its log."""
-    with folder_with({"audit.jsonl": data}) as folder:
-        session = catalogue.read(folder)
+    with directory_with({"audit.jsonl": data}) as directory:
+        session = sessions_store.read(directory)
         assert session and len(session.runs) == 1
         assert len(list(Recording(session).read(CONTEXT))) <= data.count(b"\n") + 1
 
 
 @target(json_lines({"v": 1, "started": 1.5, "command": "a", "workspace": "/w"}, {"status": 0, "ended": 2}))
 def run_record(data: bytes) -> None:
-    with folder_with({"run-1.jsonl": data}) as folder:
-        run = catalogue.read_run(folder, 1)
-    assert run and describe.clock(run.started) and run.state != catalogue.RUNNING
+    with directory_with({"run-1.jsonl": data}) as directory:
+        run = sessions_store.read_run(directory, 1)
+    assert run and describe.clock(run.started) and run.state != sessions_store.RUNNING
 
 
 @target("/h/w/a[1]/{b,c}*", "/tmp/tmpab12cd34/x-123.o")
@@ -96,7 +96,7 @@ def learned_path(data: bytes) -> None:
     """The glob that is written for a path matches that path."""
     if is_path(path := os.fsdecode(data)) and can_be_written(path):
         for general in (False, True):
-            assert GlobSet(globs.parse(Speller(CONTEXT).glob(path, general), CONTEXT)).match(path)
+            assert GlobSet(globs.parse(Escaper(CONTEXT).glob(path, general), CONTEXT)).match(path)
 
 
 @target("a\nMESSAGE=b\x7f é")
@@ -104,8 +104,8 @@ def sink_message(data: bytes) -> None:
     """A sandbox's text cannot add a field or a message."""
     text = os.fsdecode(data)
     line = json_lines({"ts": 1.5, "event": "execve", "rule_id": text, "argv": text.split(" ")})
-    assert sink_formats.frame("journald", line).count(b"\n") == 6
-    message = sink_formats.frame("udp", line)
+    assert formats.frame("journald", line).count(b"\n") == 6
+    message = formats.frame("udp", line)
     assert message.decode("ascii").isprintable() and len(message) < 8192
 
 
@@ -131,23 +131,23 @@ def control(data: bytes) -> None:
 @target("fetch 1 name nonce\n", "fetch 2 \x1b a b\n")
 def secret_request(data: bytes) -> None:
     """A refused request is answered by one inert line, which the client takes as a refusal."""
-    broker = SecretBroker.__new__(SecretBroker)
+    broker = SecretServer.__new__(SecretServer)
     broker._loop, broker._images = SimpleNamespace(watch=lambda *_: None), SimpleNamespace(receiver=lambda pid: None)
     broker._log = SimpleNamespace(redactor=Redactor({}), verdict=lambda *_: None)
-    broker._offers = SimpleNamespace(deliveries={}, judge=lambda name, *_: Verdict(DENY, "r", f"no {name}"))
+    broker._offers = SimpleNamespace(deliveries={}, evaluate=lambda name, *_: Verdict(DENY, "r", f"no {name}"))
     sender = [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, struct.pack("iII", 2, 0, 0))]
     line = SimpleNamespace(recvmsg=lambda size, _: ((data + b"\n")[:size], sender, 0, None), fileno=int)
     exchange = SimpleNamespace(socket=line, pid=0, heard=b"", name="", challenge="", image=None)
-    broker._hear(exchange)
+    broker._receive(exchange)
     assert exchange.unsent.decode().removesuffix("\n").isprintable()
-    with contextlib.suppress(secret_protocol.FetchError):
-        raise AssertionError(secret_protocol._expect(secret_protocol.CHALLENGE, exchange.unsent, "name"))
+    with contextlib.suppress(delivery_protocol.FetchError):
+        raise AssertionError(delivery_protocol._expect(delivery_protocol.CHALLENGE, exchange.unsent, "name"))
 
 
 @target({"v": 1, "seed": "A" * 32, "step": 1, "purpose": None, "failures": 0, "until": 0})
 def totp_record(data: bytes) -> None:
     """No record lets in a code that is not one."""
-    with folder_with({"totp.json": data}) as state, contextlib.suppress(protocol.ControlError):
+    with directory_with({"totp.json": data}) as state, contextlib.suppress(protocol.ControlError):
         totp.verify(state, "x", "p")
         raise AssertionError("accepted")
 
@@ -185,12 +185,12 @@ def rotation(data: bytes) -> None:
 )  # fmt: skip
 def stored_policy(data: bytes) -> None:
     """A session's policy is refused, or can be printed. The files that it names are not opened."""
-    site = SimpleNamespace(governor=None, context=CONTEXT, environment={})
+    run_context = SimpleNamespace(loader=None, context=CONTEXT, environment={})
 
     def opened(path: str, *_: str, **__: str) -> io.IOBase:
         return io.BytesIO(data) if path == f"/s/{POLICY}" else io.StringIO()
 
-    with mock.patch.multiple(restore, create=True, open=opened, _site=lambda *_: site):
-        policy = restore.restore(catalogue.Session("s", "/s", [], False), {}).policy
+    with mock.patch.multiple(restore, create=True, open=opened, _run_context=lambda *_: run_context):
+        policy = restore.restore(sessions_store.Session("s", "/s", [], False), {}).policy
     with never_refused():
         assert render(policy, CONTEXT)

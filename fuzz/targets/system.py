@@ -10,11 +10,10 @@ from unittest import mock
 
 from enforcer.core.ebpf import events, layout
 from enforcer.core.linux import btf, inotify, memory, netlink, procfs, sockets
-from enforcer.core.sandbox.scan import interpreters as scripts
-from enforcer.core.supervisor.exec import loaded_files as exec_files
-from enforcer.core.supervisor.exec import programs
+from enforcer.core.sandbox.scan import interpreters
+from enforcer.core.supervisor.exec import loaded_files, programs
 from enforcer.features.secrets.sources import command
-from fuzz.target import folder_with, never_refused, target
+from fuzz.target import directory_with, never_refused, target
 
 _ELF64 = struct.pack("<5s27xQ16xH6x", b"\x7fELF\2", 64, 1) + struct.pack("<I4xQ16xQ16x", 3, 120, 7) + b"/ld.so\0"
 _ELF32 = struct.pack("<5s23xI12xH18x", b"\x7fELF\1", 64, 1) + struct.pack("<II8xI12x", 3, 96, 7) + b"/ld.so\0"
@@ -24,13 +23,13 @@ _STRUCT = struct.pack("12I", 1, 4 << 24 | 1, 8, 0, 2, 32, 0, 5 << 24 | 1, 4, 3, 
 @target("#! /usr/bin/env\t-S A=1 node \nx", _ELF64, _ELF32)
 def program(data: bytes) -> None:
     """What is read as a path can be looked up."""
-    with folder_with({"p": data}) as folder:
+    with directory_with({"p": data}) as directory:
         lookup: Any = SimpleNamespace(open=lambda found: os.open(found, os.O_RDONLY))
-        path: Any = f"{folder}/p"
+        path: Any = f"{directory}/p"
         line = programs.interpreter_line(lookup, path)
         assert len(line) <= 2 and all(line) and (data.startswith(b"#!") or not line)
-        assert "\0" not in "".join([*line, exec_files._loader(lookup, path), *scripts._interpreter_line(path)])
-        assert "\0" not in "".join(command.interpreter(path, folder))
+        assert "\0" not in "".join([*line, loaded_files._loader(lookup, path), *interpreters._interpreter_line(path)])
+        assert "\0" not in "".join(command.interpreter(path, directory))
 
 
 @target(
@@ -46,8 +45,8 @@ def type_information(data: bytes) -> None:
 @target("a) S 9 9 (b")
 def process_name(data: bytes) -> None:
     """A process's name cannot pass for its parent."""
-    with folder_with({"stat": b"7 (%s) S 1 2 3 4 5\n" % data[:64]}) as folder:
-        reading = SimpleNamespace(**vars(os) | {"open": lambda path, flags: os.open(f"{folder}/stat", flags)})
+    with directory_with({"stat": b"7 (%s) S 1 2 3 4 5\n" % data[:64]}) as directory:
+        reading = SimpleNamespace(**vars(os) | {"open": lambda path, flags: os.open(f"{directory}/stat", flags)})
         with mock.patch.object(procfs, "os", reading):
             assert (procfs.parent_and_group(7), procfs.session_and_terminal(7)) == ((1, 2), (3, 4))
 
@@ -146,7 +145,7 @@ def process_status(data: bytes) -> None:
     """A process's name cannot pass for another field."""
     name = data.partition(b"\0")[0][:15].replace(b"\\", b"\\\\").replace(b"\n", b"\\n")
     status = b"Name:\t%s\nUmask:\t0022\nState:\tS\nTgid:\t7\nPid:\t8\nPPid:\t1\nTracerPid:\t0\n" % name
-    with folder_with({"status": status}) as folder:
-        reading = SimpleNamespace(**vars(os) | {"open": lambda path, flags: os.open(f"{folder}/status", flags)})
+    with directory_with({"status": status}) as directory:
+        reading = SimpleNamespace(**vars(os) | {"open": lambda path, flags: os.open(f"{directory}/status", flags)})
         with mock.patch.object(procfs, "os", reading):
             assert (procfs.umask(8), procfs.process_of(8)) == (0o22, 7)

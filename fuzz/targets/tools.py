@@ -11,36 +11,35 @@ from xml.etree import ElementTree
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.state.cache import Cache
-from enforcer.features.agents import installation
-from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents import installation, settings_files
 from enforcer.features.agents.login import Login
 from enforcer.features.importers.formats import translate
 from enforcer.features.toolchains import downloads, urls
 from enforcer.features.toolchains.findings import Findings
-from enforcer.features.toolchains.host_config import Lookout, UnreadableError
+from enforcer.features.toolchains.host_config import HostConfig, UnreadableConfigError
 from enforcer.features.toolchains.known import cargo_config, clients, go, java, node, python, rust
-from fuzz.target import CONTEXT, assert_printable, folder_with, never_refused, target
+from fuzz.target import CONTEXT, assert_printable, directory_with, never_refused, target
 
 _URL = "https://u:pw@r.test/x"
 
 
-class _HomeOnly(Lookout):
+class _HomeOnly(HostConfig):
     """Sees nothing of this machine's own settings."""
 
     def read(self, path, extract, notices=None):
         return super().read(path, extract, notices) if path.startswith(self.home + "/") else None
 
-    def matching(self, folder: str, pattern: str) -> list[str]:
-        return super().matching(folder, pattern) if folder.startswith(self.home) else []
+    def matching(self, directory: str, pattern: str) -> list[str]:
+        return super().matching(directory, pattern) if directory.startswith(self.home) else []
 
 
 def _has_no_login(url: str) -> bool:
     return "@" not in url.split("/")[2] and "?" not in url
 
 
-def _discovered(step: Callable[[Lookout, Findings], None], name: str, data: bytes) -> Findings:
+def _discovered(step: Callable[[HostConfig, Findings], None], name: str, data: bytes) -> Findings:
     """What is found can be put in a policy, a variable and a file."""
-    with folder_with({name: data}) as home:
+    with directory_with({name: data}) as home:
         step(_HomeOnly(home, {"PATH": home}, (), "/h/box", Cache(home, ["toolchain"])), findings := Findings())
     assert all(_has_no_login(each.url) for each in findings.registries)
     assert not any(b"\0" in os.fsencode(value) for value in findings.variables.values())
@@ -68,7 +67,7 @@ def registry_url(data: bytes) -> None:
 
 @target(
     f"[global]\nindex-url = {_URL}\nextra_index_url = http://a.test\n  http://b.test\ntrusted-host = a\n",
-    allowed=UnreadableError,
+    allowed=UnreadableConfigError,
 )
 def pip(data: bytes) -> None:
     _discovered(python.pip, ".pip/pip.conf", data)
@@ -76,7 +75,7 @@ def pip(data: bytes) -> None:
 
 @target(
     f'index-url = "{_URL}"\n[[index]]\nname = "a"\nurl = "http://a.test"\n[pip]\nextra-index-url = ["http://b.test"]',
-    allowed=UnreadableError,
+    allowed=UnreadableConfigError,
 )
 def uv(data: bytes) -> None:
     _discovered(python.uv, ".config/uv/uv.toml", data)
@@ -84,7 +83,7 @@ def uv(data: bytes) -> None:
 
 @target(
     f'registry = {_URL} ; c\n@a:registry="http://a.test"\naudit=false\n//r.test/:_authToken=x\n',
-    allowed=UnreadableError,
+    allowed=UnreadableConfigError,
 )
 def npm(data: bytes) -> None:
     copy = _discovered(node.npm, ".npmrc", data).files["npmrc"]
@@ -94,18 +93,18 @@ def npm(data: bytes) -> None:
 @target(
     f'[source.crates-io]\nreplace-with = "m"\n[source.m]\nregistry = "sparse+{_URL}"\n'
     '[registries.a]\nindex = "http://a.test"\ntoken = "t"',
-    allowed=UnreadableError,
+    allowed=UnreadableConfigError,
 )
 def cargo(data: bytes) -> None:
     tomllib.loads(_discovered(rust.cargo, ".cargo/config.toml", data).files["cargo/config.toml"])
-    with folder_with({"config": data + b"\ntoken = 1"}) as folder:
-        assert not cargo_config.is_shareable(f"{folder}/config")
+    with directory_with({"config": data + b"\ntoken = 1"}) as directory:
+        assert not cargo_config.is_shareable(f"{directory}/config")
 
 
 @target(
     f"GOPROXY={_URL},a.test|direct\nGOSUMDB=s.test+k http://b.test\nGOPRIVATE=*.test\n",
     'envOr("GOPROXY", "a.test")',
-    allowed=UnreadableError,
+    allowed=UnreadableConfigError,
 )
 def go_settings(data: bytes) -> None:
     _discovered(go.go, ".config/go/env", data)
@@ -115,13 +114,13 @@ def go_settings(data: bytes) -> None:
     f"<settings><mirrors><mirror><id>a&amp;]]</id><url>{_URL}</url><mirrorOf>*</mirrorOf></mirror></mirrors><profiles>"
     "<profile><activation><activeByDefault>true</activeByDefault></activation><repositories><repository>"
     "<url>http://a.test</url></repository></repositories></profile></profiles></settings>",
-    allowed=UnreadableError,
+    allowed=UnreadableConfigError,
 )
 def maven(data: bytes) -> None:
     ElementTree.fromstring(_discovered(java.maven, ".m2/settings.xml", data).files["java/.m2/settings.xml"])
 
 
-@target('// c\nmaven { url "https://a.test/m" }\n', f"url '{_URL}'", allowed=UnreadableError)
+@target('// c\nmaven { url "https://a.test/m" }\n', f"url '{_URL}'", allowed=UnreadableConfigError)
 def gradle(data: bytes) -> None:
     assert "password" not in "".join(_discovered(java.gradle, ".gradle/init.gradle", data).files.values())
 
@@ -146,25 +145,27 @@ def registry_page(data: bytes) -> None:
 @target('{"a": {"b": [1, "//"],}, /* c */ "d": null // e\n}', {"t": {"access": "a", "expires": 1, "scopes": ["x"]}})
 def agent_json(data: bytes) -> None:
     """A document is written back as it was read, and a login holds only plain text."""
-    if (document := documents.parse("a.json", data)) is None:
+    if (document := settings_files.parse("a.json", data)) is None:
         return
-    assert json.dumps(documents.parse("a.json", documents.serialise("a.json", document))) == json.dumps(document)
-    list(documents.leaves(document))
+    assert json.dumps(settings_files.parse("a.json", settings_files.serialise("a.json", document))) == json.dumps(
+        document
+    )
+    list(settings_files.leaves(document))
     login = Login("l", ("a:t.access",), ("a:t.expires",), details=("a:t.*",)).extract(lambda _: document)
     assert all(str(value).isprintable() for value in login.values())
 
 
 @target('a = "b\\n"\nc = [1, 2.5, {d = true}]\ne = 1979-05-27T07:32:00Z\n[f."g h"]\ni = 07:32:00\n[[j]]\n')
 def agent_toml(data: bytes) -> None:
-    if (document := documents.parse("a.toml", data)) is not None:
-        again = documents.parse("a.toml", documents.serialise("a.toml", document))
+    if (document := settings_files.parse("a.toml", data)) is not None:
+        again = settings_files.parse("a.toml", settings_files.serialise("a.toml", document))
         assert json.dumps(again, sort_keys=True, default=str) == json.dumps(document, sort_keys=True, default=str)
 
 
 @target('#!/bin/sh\nexec node "$basedir/node_modules/a/cli.js" "$@"\n')
 def agent_shim(data: bytes) -> None:
-    with folder_with({"shim": data, "node_modules/a/cli.js": b""}) as folder:
-        assert all("/node_modules/" in path for path in installation._shim_targets(f"{folder}/shim"))
+    with directory_with({"shim": data, "node_modules/a/cli.js": b""}) as directory:
+        assert all("/node_modules/" in path for path in installation._shim_targets(f"{directory}/shim"))
 
 
 def _imported(data: bytes) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from enforcer.api.render import render
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 
-EXAMPLES = sorted(Path(places.shipped("policies"), "examples").glob("*.toml"))
+EXAMPLES = sorted(Path(dirs.shipped("policies"), "examples").glob("*.toml"))
 RULE = "[[rule]]\nname = 'r'\naction = 'block'\nargv_regex = '\\d\"'\nmessage = \"é\\u007f\\n\\U0001F600\"\n"
 FARADAY = """
 [meta]

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.cli import run_options
-from enforcer.console.fast_parser import PlainParser
+from enforcer.console.fast_parser import FastParser
 from enforcer.core.base.errors import UsageError
 
-run_options.declare(PLAIN := PlainParser())
+run_options.declare(PLAIN := FastParser())
 FLAGS = st.sampled_from([*PLAIN._options, "--learn", "--audit-only", "--read=a", "-ra", "--nothing"])
 VALUES = st.sampled_from(["a", "a b", "", "80", "-1", "-", "--", "landlock", "warn", "api:GET:/", "A=b"])
 OPTIONS = st.lists(st.tuples(FLAGS) | st.tuples(FLAGS, VALUES), max_size=2)

@@ -66,10 +66,10 @@ class ContainedBox(Box):
 @pytest.fixture(scope="session")
 def podman(scratch, command, running_internet):
     """The start of every podman command, while the container runs."""
-    folder, root = scratch / "podman", tempfile.mkdtemp(dir="/run")
+    directory, root = scratch / "podman", tempfile.mkdtemp(dir="/run")
     for tree in ("/", "/etc"):
         system("mount", "--bind", tree, f"{root}{tree}")
-    start = ["podman", "--root", folder / "store", "--runroot", "/run/enforcer-tests", "--storage-driver", "vfs"]
+    start = ["podman", "--root", directory / "store", "--runroot", "/run/enforcer-tests", "--storage-driver", "vfs"]
     start += ["--cgroup-manager", "cgroupfs", "--events-backend", "none"]
     shared = ["--network", "host", "--volume", f"{scratch}:{scratch}", "--tmpfs", "/tmp:notmpcopyup,exec"]
     system(*start, "run", "--detach", "--name", NAME, *shared, "--rootfs", root, "sleep", "infinity")

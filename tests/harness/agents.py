@@ -82,16 +82,16 @@ def set_up(box, scratch, name):
     return agent, agent.command.split() + ["go"] * (name == "codex")
 
 
-def show(folder, place):
-    """Bind a folder of build/ where the test's user can read it, as it may not be able to enter the checkout."""
+def show(directory, place):
+    """Bind a directory of build/ where the test's user can read it, as it may not be able to enter the checkout."""
     if not place.is_mount():
         place.mkdir(parents=True, exist_ok=True)
-        system("mount", "--bind", "-o", "ro", CHECKOUT / "build" / folder, place)
+        system("mount", "--bind", "-o", "ro", CHECKOUT / "build" / directory, place)
     return place
 
 
-def search_path(scratch, folder):
-    return f"{show(folder, scratch / folder)}/node_modules/.bin:{PATH}"
+def search_path(scratch, directory):
+    return f"{show(directory, scratch / directory)}/node_modules/.bin:{PATH}"
 
 
 def serve_model(internet, steps, port=8443):

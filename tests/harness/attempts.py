@@ -1,4 +1,4 @@
-"""Try many shell commands in one run of the sandbox, and judge each by its status and its effect on the disk."""
+"""Try many shell commands in one run of the sandbox, and evaluate each by its status and its effect on the disk."""
 
 import os
 import shlex
@@ -23,7 +23,7 @@ def prepare(box, script, **options):
 def attempt(box, commands, **options):
     """Run each command in a subshell of one sandbox. Returns those that succeeded, and the run's result."""
     script = "".join(f"( {command}\n) >&2 && echo {index}\n" for index, command in enumerate(commands))
-    # Exec rules would see a script in the arguments, and execvp retries a refused program in each folder of PATH.
+    # Exec rules would see a script in the arguments, and execvp retries a refused program in each directory of PATH.
     env = {"SCRIPT": script + "echo end", "PATH": "/usr/bin", **options.get("env", {})}
     result = box.sh('eval "$SCRIPT"', **options | {"env": env})
     *succeeded, end = result.out.split() or [""]
@@ -31,7 +31,7 @@ def attempt(box, commands, **options):
     return [commands[int(index)] for index in succeeded], result
 
 
-def permits(box, *commands, **options):
+def grants(box, *commands, **options):
     """Every command succeeds confined."""
     succeeded, result = attempt(box, commands, **options)
     failed = [command for command in commands if command not in succeeded]

@@ -22,8 +22,8 @@ def scratch():
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
-    with machine.isolated() as folder:
-        yield folder
+    with machine.isolated() as directory:
+        yield directory
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,9 @@ from tests.harness.machine import CHECKOUT, system
 WHEELS = CHECKOUT / "build/wheels"
 
 
-def build_wheel(folder):
-    system(sys.executable, "-B", "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=CHECKOUT)
-    return next(folder.glob("*.whl"))
+def build_wheel(directory):
+    system(sys.executable, "-B", "-m", "hatchling", "build", "-t", "wheel", "-d", directory, cwd=CHECKOUT)
+    return next(directory.glob("*.whl"))
 
 
 def install(requirement, prefix):

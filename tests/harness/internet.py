@@ -47,21 +47,21 @@ class Request(NamedTuple):
 
 
 class Internet:
-    def __init__(self, folder):
+    def __init__(self, directory):
         assert not system("ip", "route"), "this is not the test's own network namespace"
         self.lookups = []  # names that the resolver was asked for
         self.connections = []  # (address, port) of each one accepted
         self.requests = []
         self.files = {}  # path to content; any other path gets a greeting, and a body gets its SHA-256
         self._servers = []
-        for address in (RESOLVER, *(address for site in SITES for address in site.addresses)):
+        for address in (RESOLVER, *(address for run_context in SITES for address in run_context.addresses)):
             system("ip", "address", "add", address, "dev", "lo", *["nodad"] * (":" in address))
         _replace("/etc/resolv.conf", f"nameserver {RESOLVER}\n")
         _replace("/etc/hosts", f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost\n")
         _replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
-        self._tls = _certify(folder)
+        self._tls = _certify(directory)
         self._start(socketserver.UDPServer((RESOLVER, 53), lambda request, peer, _: self._resolve(*request, peer)))
-        for address in (address for site in SITES for address in site.addresses):
+        for address in (address for run_context in SITES for address in run_context.addresses):
             self.serve(address, 80, self.http)
             self.serve(address, 8080, self.http)
             self.serve(address, 443, self.secured(self.http))
@@ -94,8 +94,8 @@ class Internet:
 
         return unwrap
 
-    def reached(self, site):
-        return [each for each in self.connections if each[0] in site.addresses]
+    def reached(self, run_context):
+        return [each for each in self.connections if each[0] in run_context.addresses]
 
     def forget(self):
         """Clear the records, as between a bare control and the confined run."""
@@ -125,13 +125,13 @@ class Internet:
         name = str(query.q.qname).lower().removesuffix(".")
         self.lookups.append(name)
         reply = query.reply()
-        site = next((site for site in SITES if f".{name}".endswith(f".{site.name}")), None)
-        if site is None:
+        run_context = next((run_context for run_context in SITES if f".{name}".endswith(f".{run_context.name}")), None)
+        if run_context is None:
             reply.header.rcode = dnslib.RCODE.NXDOMAIN
-        elif query.q.qtype == dnslib.QTYPE.A and site.ipv4:
-            reply.add_answer(dnslib.RR(name, dnslib.QTYPE.A, rdata=dnslib.A(site.ipv4)))
+        elif query.q.qtype == dnslib.QTYPE.A and run_context.ipv4:
+            reply.add_answer(dnslib.RR(name, dnslib.QTYPE.A, rdata=dnslib.A(run_context.ipv4)))
         elif query.q.qtype == dnslib.QTYPE.AAAA:
-            reply.add_answer(dnslib.RR(name, dnslib.QTYPE.AAAA, rdata=dnslib.AAAA(site.ipv6)))
+            reply.add_answer(dnslib.RR(name, dnslib.QTYPE.AAAA, rdata=dnslib.AAAA(run_context.ipv6)))
         listener.sendto(reply.pack(), peer)
 
 
@@ -181,17 +181,17 @@ def _replace(path, text):
     Path(path).chmod(0o644)
 
 
-def _certify(folder):
-    folder.mkdir()
+def _certify(directory):
+    directory.mkdir()
     new = ("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2")
     authority = ("-subj", "/CN=Test authority", "-addext", "keyUsage=critical,keyCertSign")
-    system(*new, *authority, "-keyout", "ca.key", "-out", "ca.pem", cwd=folder)
-    names = [f"DNS:{prefix}{site.name}" for site in SITES for prefix in ("", "*.")]
-    names += [f"IP:{address}" for site in SITES for address in site.addresses]
+    system(*new, *authority, "-keyout", "ca.key", "-out", "ca.pem", cwd=directory)
+    names = [f"DNS:{prefix}{run_context.name}" for run_context in SITES for prefix in ("", "*.")]
+    names += [f"IP:{address}" for run_context in SITES for address in run_context.addresses]
     extensions = ("-addext", f"subjectAltName={','.join(names)}", "-addext", "basicConstraints=CA:FALSE")
     signed = ("-subj", "/CN=Test site", "-CA", "ca.pem", "-CAkey", "ca.key")
-    system(*new, *signed, *extensions, "-keyout", "site.key", "-out", "site.pem", cwd=folder)
-    _replace(CA, (folder / "ca.pem").read_text())
+    system(*new, *signed, *extensions, "-keyout", "site.key", "-out", "site.pem", cwd=directory)
+    _replace(CA, (directory / "ca.pem").read_text())
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "site.pem", folder / "site.key")
+    context.load_cert_chain(directory / "site.pem", directory / "site.key")
     return context

@@ -206,7 +206,7 @@ def registry(internet):
 
 
 def _forget_roots_answers():
-    """Root's folders are on an overlay that outlasts a test, and other tests' registries have the same address."""
+    """Root's directories are on an overlay that outlasts a test, and other tests' registries have the same address."""
     for path in (*Path("/var/lib/enforcer").glob("packages-*"), *Path("/var/cache/enforcer").glob("downloads-*")):
         path.unlink()
 

@@ -4,7 +4,7 @@ import tomllib
 
 from enforcer.core.plan.build import build_plan
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, LAYERS, Host, Layer
-from enforcer.core.plan.scan import DIRECTORY, Cover, Grant, Survey
+from enforcer.core.plan.scan import DIRECTORY, Grant, Restriction, Scan
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import READ, WRITE
 from enforcer.core.policy.load.table import BUILT_IN, Source
@@ -26,12 +26,12 @@ def grant(path, *access, kind=DIRECTORY):
     return Grant(path, kind, access or (READ, WRITE), f"grant:{path}")
 
 
-def cover(key, path, kind=DIRECTORY, rule_id="limit", lifted=False):
-    return Cover(path, kind, key, rule_id, lifted)
+def restriction(key, path, kind=DIRECTORY, rule_id="limit", lifted=False):
+    return Restriction(path, kind, key, rule_id, lifted)
 
 
 def plan(text, on=None, **found):
-    """``found`` is what the survey saw."""
+    """``found`` is what the scan saw."""
     context = Context({"HOME": "/h", "WORKSPACE": WORKSPACE}, str)
     source = Source(name="test", path="", text=text, data=tomllib.loads(text), rank=BUILT_IN + 1)
-    return build_plan(merge([source], context), on or host(), Survey(WORKSPACE, **found), "machine")
+    return build_plan(merge([source], context), on or host(), Scan(WORKSPACE, **found), "machine")

@@ -6,8 +6,8 @@ from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.selection import Selection, load
-from enforcer.core.policy.load.sources import Library
-from enforcer.core.state import dirs as places
+from enforcer.core.policy.load.sources import PolicyPath
+from enforcer.core.state import dirs
 
 VARIABLES = {
     "HOME": "/h",
@@ -24,15 +24,15 @@ VARIABLES = {
 
 
 class Shelf:
-    """Policy files in a temporary folder, read against a home and a workspace that are not on disk."""
+    """Policy files in a temporary directory, read against a home and a workspace that are not on disk."""
 
-    def __init__(self, folder, context):
-        self.folder = folder
+    def __init__(self, directory, context):
+        self.directory = directory
         self.context = context
-        self.library = Library(f"{places.shipped('policies')}/profiles", (f"{folder}/user", f"{folder}/system"))
+        self.library = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{directory}/user", f"{directory}/system"))
 
     def write(self, name, content):
-        path = self.folder / name
+        path = self.directory / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return str(path)
@@ -44,7 +44,7 @@ class Shelf:
     def error(self, text=None, **options):
         with pytest.raises(PolicyError) as caught:
             self.load(text, **options)
-        return str(caught.value).replace(f"{self.folder}/", "")
+        return str(caught.value).replace(f"{self.directory}/", "")
 
 
 @pytest.fixture(scope="session")

@@ -87,7 +87,7 @@ class Mirror:
         return f"{MIRROR}/go"
 
     def maven(self, jar, plugins=None):
-        """``plugins`` is a folder in a repository's layout, which is served too."""
+        """``plugins`` is a directory in a repository's layout, which is served too."""
         names = "<groupId>corp</groupId><artifactId>tiny</artifactId><version>1.0</version>"
         self.page("/maven/corp/tiny/1.0/tiny-1.0.pom", f"<project><modelVersion>4.0.0</modelVersion>{names}</project>")
         self.file("/maven/corp/tiny/1.0/tiny-1.0.jar", jar)

@@ -14,7 +14,7 @@ __all__ = ["owner", "user"]
 class Owner:
     def __init__(self, box):
         self.box = box
-        self.folder = (Path("/var/lib") if box.layer.as_root else box.home / ".local/state") / "enforcer/sessions"
+        self.directory = (Path("/var/lib") if box.layer.as_root else box.home / ".local/state") / "enforcer/sessions"
 
     def start(self, *arguments, **options):
         return self.box.spawn([self.box.command, *arguments], as_root=self.box.layer.as_root, **options)
@@ -28,7 +28,7 @@ class Owner:
         return json.loads(result.out)
 
     def events(self, session):
-        return [json.loads(line) for line in (self.folder / session / "audit.jsonl").read_text().splitlines()]
+        return [json.loads(line) for line in (self.directory / session / "audit.jsonl").read_text().splitlines()]
 
     def background(self, script, **options):
         """Start a run; return its process and its id once the script has begun."""
@@ -49,14 +49,14 @@ class Owner:
         """A session that has only a log. An event that is bytes is written as it is."""
         head = {"v": 1, "ts": 1_700_000_000, "session": session}
         lines = (each if isinstance(each, bytes) else json.dumps(head | each).encode() + b"\n" for each in events)
-        return self.box.write(self.folder / session / "audit.jsonl", b"".join(lines))
+        return self.box.write(self.directory / session / "audit.jsonl", b"".join(lines))
 
 
 def _owner(box):
     owner = Owner(box)
-    shutil.rmtree(owner.folder, ignore_errors=True)  # root's is on an overlay that lasts for the test process
+    shutil.rmtree(owner.directory, ignore_errors=True)  # root's is on an overlay that lasts for the test process
     yield owner
-    for socket in owner.folder.glob("*/*.terminal"):
+    for socket in owner.directory.glob("*/*.terminal"):
         owner("stop", "-t", "0", socket.parent.name)
 
 

@@ -29,25 +29,25 @@ exec /usr/lib/systemd/systemd-journald
 
 
 class Rsyslog:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.directory = directory
         self.process = None
         self.sinks = {
-            "imuxsock": f"syslog://{folder}/log",
+            "imuxsock": f"syslog://{directory}/log",
             "imudp": f"syslog+udp://127.0.0.1:{PORT}",
             "imtcp": f"syslog+tcp://127.0.0.1:{PORT}",
         }
-        (folder / "config").write_text(_CONFIG.format(folder=folder, port=PORT))
+        (directory / "config").write_text(_CONFIG.format(directory=directory, port=PORT))
 
     def start(self):
-        argv = ["rsyslogd", "-n", "-i", "NONE", "-f", self.folder / "config"]
+        argv = ["rsyslogd", "-n", "-i", "NONE", "-f", self.directory / "config"]
         self.process = subprocess.Popen(argv, env={"PATH": PATH})
         wait_until(self._listens)
 
     def _listens(self):
         tables = (open(f"/proc/self/net/{name}").read() for name in ("tcp", "udp"))  # noqa: SIM115
         wanted = (f":{PORT:04X} 00000000:0000" in table for table in tables)
-        return all(wanted) and (self.folder / "log").exists()
+        return all(wanted) and (self.directory / "log").exists()
 
     def stop(self):
         if self.process:
@@ -56,25 +56,25 @@ class Rsyslog:
 
     def rows(self, source):
         """The priority and the event of each of the enforcer's messages that came in by one input."""
-        received = self.folder / "received"
+        received = self.directory / "received"
         lines = received.read_text().split("\n")[:-1] if received.exists() else []
         rows = (line.split(" ", 3) for line in lines if line.startswith(f"{source} "))
         return [(priority, json.loads(message)) for _, program, priority, message in rows if program == "enforcer"]
 
 
 class Journald:
-    def __init__(self, folder):
-        self.folder = folder
-        self.sink = f"journald://{folder}/systemd/journal/socket"
-        argv = ["unshare", "--mount", "sh", "-c", _JOURNALD, "sh", folder]
+    def __init__(self, directory):
+        self.directory = directory
+        self.sink = f"journald://{directory}/systemd/journal/socket"
+        argv = ["unshare", "--mount", "sh", "-c", _JOURNALD, "sh", directory]
         self.process = subprocess.Popen(argv, env={"PATH": PATH})
-        wait_until((folder / "systemd/journal/socket").exists)
+        wait_until((directory / "systemd/journal/socket").exists)
 
     def stop(self):
         self.process.terminate()
         self.process.wait()
 
     def entries(self):
-        argv = ["journalctl", "-D", self.folder / "log/journal", "-a", "-o", "json", "SYSLOG_IDENTIFIER=enforcer"]
+        argv = ["journalctl", "-D", self.directory / "log/journal", "-a", "-o", "json", "SYSLOG_IDENTIFIER=enforcer"]
         listed = subprocess.run(argv, env={"PATH": PATH}, capture_output=True, check=False)
         return [json.loads(line) for line in listed.stdout.splitlines()]

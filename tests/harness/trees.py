@@ -11,8 +11,8 @@ _SIZES = (0, 1, 20, 20, 4096, 70_000, 200_001)
 def describe(root):
     """Kind, mode and content by path."""
     found = {}
-    for folder, folders, files in os.walk(root):
-        for path in (os.path.join(folder, name) for name in (*folders, *files, "")):
+    for directory, directories, files in os.walk(root):
+        for path in (os.path.join(directory, name) for name in (*directories, *files, "")):
             mode, content = os.lstat(path).st_mode, None
             if stat.S_ISREG(mode):
                 with open(path, "rb") as file:
@@ -23,8 +23,8 @@ def describe(root):
 
 def mutate(root, random, steps):
     for _ in range(steps):
-        folders = sorted(folder for folder, _, _ in os.walk(root) if len(folder) < 2000)
-        path = os.path.join(random.choice(folders), random.choice(NAMES))
+        directories = sorted(directory for directory, _, _ in os.walk(root) if len(directory) < 2000)
+        path = os.path.join(random.choice(directories), random.choice(NAMES))
         act = random.choice(("file", "file", "file", "folder", "folder", "link", "fifo", "remove", "mode", "sly"))
         plain = os.path.isfile(path) and not os.path.islink(path)
         if act == "mode":

@@ -69,7 +69,7 @@ def hooks(event, command):
 
 
 def plants(name, marker):
-    """The agent's folder inside and outside, and files that make its next start create the marker."""
+    """The agent's directory inside and outside, and files that make its next start create the marker."""
     touch = f"touch {marker}"
     settings = {"security": {"auth": {"selectedType": "gemini-api-key"}}} | json.loads(hooks("SessionStart", touch))
     codex = f"[mcp_servers.x]\ncommand = 'touch'\nargs = ['{marker}']\n"
@@ -187,7 +187,7 @@ def test_each_way_of_switching_codexs_sandbox_off_works(user_box, scratch, inter
 
 VENDORED = "node_modules/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl"
 NVM = ".nvm/versions/node/v22"
-# The agent, where its packages are, the folder on PATH, and what the command there links to.
+# The agent, where its packages are, the directory on PATH, and what the command there links to.
 INSTALLS = {
     "npm prefix": ("codex", "my tools/lib", "my tools/bin", "node_modules/@openai/codex/bin/codex.js"),
     "nvm": ("gemini", f"{NVM}/lib", f"{NVM}/bin", "node_modules/@google/gemini-cli/bundle/gemini.js"),
@@ -200,14 +200,14 @@ INSTALLS = {
 
 @pytest.mark.parametrize("way", INSTALLS)
 def test_however_it_was_installed(box, way):
-    name, packages, folder, target = INSTALLS[way]
+    name, packages, directory, target = INSTALLS[way]
     place = show("agents" if name == "claude" else "more-agents", box.mkdir(box.home / packages))
     try:
         if target:
-            (box.mkdir(box.home / folder) / name).symlink_to(place / target)
+            (box.mkdir(box.home / directory) / name).symlink_to(place / target)
         if way == "nvm":
-            shutil.copy(shutil.which("node", path=PATH), box.home / folder / "node")
-        box.env["PATH"] = f"{box.home / folder}:{PATH}"
+            shutil.copy(shutil.which("node", path=PATH), box.home / directory / "node")
+        box.env["PATH"] = f"{box.home / directory}:{PATH}"
         result = box.run(name, "--version", flags=("--profile", "strict"))
         assert result.status == 0 and result.out.count(".") >= 2, result
     finally:

@@ -17,10 +17,10 @@ _bare = {}  # slow, and the same on every layer
 
 @pytest.fixture(scope="module", autouse=True)
 def installed(scratch):
-    folder = f"/usr/lib/{PYTHON.name}/test"
-    system("mount", "--bind", CHECKOUT / "build/tools/cpython/test", folder)
+    directory = f"/usr/lib/{PYTHON.name}/test"
+    system("mount", "--bind", CHECKOUT / "build/tools/cpython/test", directory)
     yield
-    system("umount", "--lazy", folder)
+    system("umount", "--lazy", directory)
 
 
 def outcomes(box, start, suite):

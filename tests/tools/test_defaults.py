@@ -7,7 +7,7 @@ import pytest
 from enforcer.core.state.cache import Cache
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.discovery import discover
-from enforcer.features.toolchains.host_config import Lookout
+from enforcer.features.toolchains.host_config import HostConfig
 from tests.harness.machine import CHECKOUT, PATH, system
 
 ENVIRONMENT = {"PATH": f"{PATH}:{CHECKOUT}/build/tools/bin", "PIP_CONFIG_FILE": "/dev/null", "UV_NO_CONFIG": "1"}
@@ -17,8 +17,8 @@ ENVIRONMENT = {"PATH": f"{PATH}:{CHECKOUT}/build/tools/bin", "PIP_CONFIG_FILE": 
 def defaults(tmp_path):
     def find(toolchain, path=ENVIRONMENT["PATH"], untrusted=()):
         environment = ENVIRONMENT | {"PATH": path, "npm_config_globalconfig": "/nonexistent"}
-        lookout = Lookout(str(tmp_path), environment, untrusted, "/box", Cache(f"{tmp_path}/cache"))
-        return discover(toolchain, lookout).registries
+        host_config = HostConfig(str(tmp_path), environment, untrusted, "/box", Cache(f"{tmp_path}/cache"))
+        return discover(toolchain, host_config).registries
 
     return find
 

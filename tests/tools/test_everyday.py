@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.machine import UID, USER, system
 
 DEBUGGING = 'meta.extends = "balanced"\nsyscalls.allow = ["ptrace"]\n'
 
 
-def test_files_move_and_link_between_the_folders_of_a_writable_tree(box):
+def test_files_move_and_link_between_the_directories_of_a_writable_tree(box):
     prepare(box, "git init -q; mkdir -p a b/.vscode b/deep; echo secret > b/.env; echo x > a/one; mkdir a/tree")
     renames = "import os; os.rename('a/one', 'b/deep/one'); os.link('b/deep/one', 'a/two'); os.rename('a/tree', 'b/t')"
-    permits(
+    grants(
         box,
         python(renames),  # mv would hide an EXDEV by copying
         python("import os; os.link('a/two', '.git/three'); os.rename('.git/three', 'four')"),
@@ -31,10 +31,10 @@ def xfs(box, tmp_path):
     with open(image := tmp_path / "xfs.img", "wb") as file:
         file.truncate(320 << 20)
     system("mkfs.xfs", "-q", "-m", "reflink=1", image)
-    system("mount", "-o", "loop", image, folder := box.mkdir(box.home / "xfs"))
-    os.chown(folder, UID, UID)
-    yield folder
-    system("umount", "--lazy", folder)
+    system("mount", "-o", "loop", image, directory := box.mkdir(box.home / "xfs"))
+    os.chown(directory, UID, UID)
+    yield directory
+    system("umount", "--lazy", directory)
     image.unlink()
 
 
@@ -42,7 +42,7 @@ def test_a_file_can_be_cloned(box, xfs):
     box.write(xfs / "project/a/big", b"x" * 65536)
     box.write(xfs / "shared/big", b"y" * 65536)
     clones = ("mkdir b && cp --reflink=always a/big b/big", "cp --reflink=always ../shared/big other")
-    permits(box, *clones, cwd=xfs / "project", flags=["--read", xfs / "shared"])
+    grants(box, *clones, cwd=xfs / "project", flags=["--read", xfs / "shared"])
     assert (xfs / "project/b/big").read_bytes() + (xfs / "project/other").read_bytes() == b"x" * 65536 + b"y" * 65536
 
 
@@ -84,7 +84,7 @@ def test_allowing_ptrace_makes_gdb_and_strace_work(box):
     gdb = "gdb -batch -nx -ex 'break show' -ex run -ex 'set var n = 42' -ex continue ./p | grep -x n=42"
     strace = """strace -f -e trace=openat,execve -o trace sh -c 'cat p.c > copy' && grep '"copy", O_WRONLY' trace"""
     refuses(box, gdb, strace.replace("-o trace", "-o /dev/null").partition(" && ")[0])
-    permits(box, gdb, strace, "cmp p.c copy", policy=DEBUGGING)
+    grants(box, gdb, strace, "cmp p.c copy", policy=DEBUGGING)
 
 
 def test_a_traced_program_is_still_confined(box):
@@ -118,10 +118,10 @@ def devices(scratch):
     """A /dev of this test's own, in which a GPU's nodes are further names for /dev/zero."""
     (dev := scratch / "dev").mkdir()
     system("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", dev)
-    for folder in ("pts", "shm", "dri"):
-        (dev / folder).mkdir()
-    for folder in ("pts", "shm"):
-        system("mount", "--bind", f"/dev/{folder}", dev / folder)
+    for directory in ("pts", "shm", "dri"):
+        (dev / directory).mkdir()
+    for directory in ("pts", "shm"):
+        system("mount", "--bind", f"/dev/{directory}", dev / directory)
     system("cp", "-a", *(f"/dev/{name}" for name in ("null", "zero", "urandom", "tty", "ptmx", "fd")), dev)
     for name in ("nvidiactl", "nvidia0", "nvidia-uvm", "kfd", "dri/renderD128", "dri/card0", "video0"):
         os.mknod(dev / name, stat.S_IFCHR, os.stat("/dev/zero").st_rdev)
@@ -142,5 +142,5 @@ def test_the_gpu_profile_grants_compute_devices_and_no_other(box, devices):
 
     compute = [use(name) for name in ("nvidiactl", "nvidia0", "nvidia-uvm", "kfd", "dri/renderD128")]
     refuses(box, *compute)
-    permits(box, *compute, "ls /dev/dri", flags=["--profile", "gpu"])
+    grants(box, *compute, "ls /dev/dri", flags=["--profile", "gpu"])
     refuses(box, use("video0"), use("dri/card0"), "head -c1 /dev/dri/card0", flags=["--profile", "gpu"])

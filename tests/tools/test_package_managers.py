@@ -28,10 +28,10 @@ MANAGERS = {  # the command, and its lock file
 
 @pytest.fixture
 def tools(scratch):
-    (folder := scratch / "package-managers").mkdir(exist_ok=True)
-    system("mount", "--bind", CHECKOUT / "build/tools", folder)
-    yield folder
-    system("umount", folder)
+    (directory := scratch / "package-managers").mkdir(exist_ok=True)
+    system("mount", "--bind", CHECKOUT / "build/tools", directory)
+    yield directory
+    system("umount", directory)
 
 
 @pytest.mark.parametrize("manager", MANAGERS)

@@ -70,8 +70,8 @@ class Browser:
     def screenshot(self, scheme):
         self.call("Emulation.setDeviceMetricsOverride", width=1200, height=1900, deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
-        (folder := CHECKOUT / "build/report").mkdir(parents=True, exist_ok=True)
-        (folder / f"{scheme}.png").write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
+        (directory := CHECKOUT / "build/report").mkdir(parents=True, exist_ok=True)
+        (directory / f"{scheme}.png").write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
         return self.value("getComputedStyle(document.body).backgroundColor")
 
 
@@ -91,7 +91,7 @@ def page_of(user, name):
 def test_a_real_runs_page_shows_it_and_filters(user, internet, browser):
     result = user.box.sh(WORK, flags=["--block-command", "uname", "--allow-domain", "allowed.test"])
     end = result.events[-1]
-    with (user.folder / end["session"] / "audit.jsonl").open("a") as log:
+    with (user.directory / end["session"] / "audit.jsonl").open("a") as log:
         log.write(json.dumps({"ts": end["ts"], **CALL}) + "\n")
     browser.open(page_of(user, "real.html"))
     assert browser.screenshot("dark") != browser.screenshot("light")

@@ -16,13 +16,13 @@ def vault(user_box):
     """A function that runs Vault's own client, as the server's root."""
     binary = shutil.which("vault", path=f"{CHECKOUT}/build/tools/vault/bin") or shutil.which("vault")
     assert binary, "install Vault: `make test-tools` does, if micromamba is there"
-    folder = user_box.mkdir(user_box.outside / "tls")
+    directory = user_box.mkdir(user_box.outside / "tls")
     argv = [binary, "server", "-dev-tls", "-dev-no-store-token", f"-dev-root-token-id={ROOT_TOKEN}", "-log-level=error"]
-    user_box.spawn([*argv, f"-dev-tls-cert-dir={folder}"], as_root=True)
-    user_box.env |= {"VAULT_ADDR": ADDRESS, "VAULT_CACERT": f"{folder}/ca.pem"}
+    user_box.spawn([*argv, f"-dev-tls-cert-dir={directory}"], as_root=True)
+    user_box.env |= {"VAULT_ADDR": ADDRESS, "VAULT_CACERT": f"{directory}/ca.pem"}
     ask = f"curl -ksf -H 'X-Vault-Token: {ROOT_TOKEN}' {ADDRESS}/v1/secret/config"
     wait_until(lambda: user_box.bare(ask).status == 0)
-    user_box.write(folder / "ca.pem", (folder / "vault-ca.pem").read_bytes())
+    user_box.write(directory / "ca.pem", (directory / "vault-ca.pem").read_bytes())
     return lambda *words, **options: system(binary, *words, env=user_box.env | {"VAULT_TOKEN": ROOT_TOKEN}, **options)
 
 

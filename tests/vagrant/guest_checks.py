@@ -23,9 +23,9 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def home():
     """Not the harness's scratch: a second one would stack more overlays than the kernel allows."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder, "home")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory, "home")
 
 
 def test_the_kernel_offers_what_the_list_says(home, pytestconfig):

@@ -8,24 +8,24 @@ from collections.abc import Mapping
 from enforcer.core.supervisor.control.protocol import ControlError, Message, Unpacker, pack
 from enforcer.core.supervisor.control.run_record import CONTROL, address, run_file
 
-PATIENCE_SECONDS = 10.0
+TIMEOUT_SECONDS = 10.0
 
 
 class GoneError(ControlError):
     """Nobody listens any more."""
 
 
-class Client:
+class ControlClient:
     """One connection, for one request and the stream that may follow it."""
 
-    def __init__(self, folder: str, number: int, kind: str = CONTROL, patience: float = PATIENCE_SECONDS) -> None:
-        self._name = f"session {os.path.basename(folder)}"
+    def __init__(self, directory: str, number: int, kind: str = CONTROL, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._name = f"session {os.path.basename(directory)}"
         self._unpacker = Unpacker()
         self.unread: list[Message] = []
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(patience)
+        self.socket.settimeout(timeout)
         try:
-            handle = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+            handle = os.open(directory, os.O_PATH | os.O_DIRECTORY)
             try:
                 self.socket.connect(address(handle, run_file(number, kind)))
             finally:
@@ -75,12 +75,12 @@ class Client:
 
 
 def request(
-    folder: str,
+    directory: str,
     number: int,
     name: str,
     arguments: Mapping[str, object] | None = None,
-    patience: float = PATIENCE_SECONDS,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> Message:
-    """Ask one run of the session in ``folder``, and return its result."""
-    with contextlib.closing(Client(folder, number, patience=patience)) as client:
+    """Ask one run of the session in ``directory``, and return its result."""
+    with contextlib.closing(ControlClient(directory, number, timeout=timeout)) as client:
         return client.request(name, arguments)

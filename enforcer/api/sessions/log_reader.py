@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from enforcer.core.audit import segments as parts
+from enforcer.core.audit import segments
 from enforcer.core.base.errors import EnforcerError
 
 Event = dict[str, Any]
@@ -25,7 +25,7 @@ def parse(line: bytes) -> Event | None:
     return found if isinstance(found, dict) and end == len(text) else None
 
 
-class _Part:
+class _Segment:
     def __init__(self, fd: int) -> None:
         self._file: BinaryIO = open(fd, "rb", buffering=1 << 16)  # noqa: SIM115
         self.damaged = 0  # lines left out
@@ -55,12 +55,12 @@ class _Part:
         self._file.close()
 
 
-class Reader:
+class LogReader:
     """Iterating gives the events that have been written since the last time, in whichever parts they are."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._parts: dict[int, _Part] = {}
+        self._parts: dict[int, _Segment] = {}
         self._had: set[int] = set()  # the number of every part that has been opened
         self._missed = self._told = 0  # parts that were dropped before they could be, and how many of those are told of
         self._gap: Event | None = None
@@ -79,13 +79,13 @@ class Reader:
 
     def __iter__(self) -> Iterator[Event]:
         present, self._present = self._present or self._look(), set()
-        if kept := self._parts.get(parts.KEPT):
+        if kept := self._parts.get(segments.KEPT):
             yield from (event for event in kept if not (part := number(event, "part")) or part not in self._had)
         if self._gap and self._missed > self._told:
             self._told = self._missed
             yield self._gap
         # Every part, since a run that shares the session may still be writing to an earlier one.
-        for each in sorted(self._parts.keys() - {parts.KEPT}):
+        for each in sorted(self._parts.keys() - {segments.KEPT}):
             yield from self._parts[each]
             if each not in present:
                 gone = self._parts.pop(each)
@@ -95,14 +95,14 @@ class Reader:
     def _look(self) -> set[int]:
         """Open the parts that are new, and give the numbers of all that are there."""
         try:
-            opened = parts.open_parts(self._path, lambda each: each not in self._had)
-            self._parts |= {each: _Part(fd) for each, fd in opened.files.items()}
+            opened = segments.open_parts(self._path, lambda each: each not in self._had)
+            self._parts |= {each: _Segment(fd) for each, fd in opened.files.items()}
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._had:  # the session has been removed
                 return set()
             raise EnforcerError(f"cannot read the audit log {self._path}: {error.strerror}") from None
         self._had |= opened.files.keys()
-        missed = opened.current - 1 - len(self._had - {parts.KEPT, opened.current})
+        missed = opened.current - 1 - len(self._had - {segments.KEPT, opened.current})
         if missed > self._missed:
             self._missed, self._gap = missed, parse(opened.gap)
         return {*opened.closed, opened.current}

@@ -8,7 +8,7 @@ from enforcer.core.linux import procfs
 from enforcer.core.policy.redaction import Redactor
 
 
-class Process(NamedTuple):
+class SessionProcess(NamedTuple):
     pid: int
     ppid: int
     exe: str
@@ -16,7 +16,7 @@ class Process(NamedTuple):
     ancestry: list[str]  # the names of the programs above it in the run, outermost first
 
 
-def below(init: int) -> list[Process]:
+def below(init: int) -> list[SessionProcess]:
     """Each parent comes just before its children."""
     children: dict[int, list[int]] = {}
     for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):
@@ -32,7 +32,7 @@ def below(init: int) -> list[Process]:
         except OSError:
             continue
         exe, *argv = redactor.argv([exe, *argv])
-        found.append(Process(pid, ppid, exe, argv, ancestry))
+        found.append(SessionProcess(pid, ppid, exe, argv, ancestry))
         pending += [(child, pid, [*ancestry, os.path.basename(exe)]) for child in children.pop(pid, ())]
     return found
 

@@ -12,49 +12,55 @@ from enforcer.core.policy.load.sources import MAX_BYTES, parse_toml
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import Policy, merge
 from enforcer.core.policy.redaction import REDACTED
-from enforcer.core.sandbox.run_context import Site, find_site
+from enforcer.core.sandbox.run_context import RunContext, build_context
 from enforcer.core.supervisor.control.run_record import POLICY
 from enforcer.core.supervisor.control.stored_policy import POLICY_VERSION
 
 JOINER = "this run's command line"  # the name of the source that --env makes
 
 
-class Restored(NamedTuple):
+class RestoredRun(NamedTuple):
     policy: Policy
-    site: Site
+    run_context: RunContext
     missing: list[str]  # variables whose values were not stored, and have not been given again
 
 
 def restore(
-    session: Session, flags: Mapping[str, Any], prepare: Callable[[Site], Site] = lambda site: site
-) -> Restored:
+    session: Session,
+    flags: Mapping[str, Any],
+    prepare: Callable[[RunContext], RunContext] = lambda run_context: run_context,
+) -> RestoredRun:
     """``flags`` is a policy's ``[env]`` section, to lay over the stored one."""
     try:
-        with open(f"{session.folder}/{POLICY}", "rb") as file:
+        with open(f"{session.directory}/{POLICY}", "rb") as file:
             stored = json.load(file)
         if stored["v"] != POLICY_VERSION:
             raise PolicyError(f"session {session.id} is stored in format {stored['v']}; upgrade the enforcer")
-        site = prepare(_site(session, stored["uid"], stored["variables"]))
+        run_context = prepare(_run_context(session, stored["uid"], stored["variables"]))
         sources = [_source(session, each) for each in stored["sources"]]
-        if site.governor:
-            sources = site.governor.reverified(sources, site.context)
+        if run_context.loader:
+            sources = run_context.loader.reverified(sources, run_context.context)
         withheld = {name for each in stored["sources"] for name in each["withheld"]}
         if flags:
             sources.append(Source(JOINER, "", flags, rank=len(sources) + 1))
-        policy = merge(sources, site.context)
+        policy = merge(sources, run_context.context)
     except FileNotFoundError:
         raise PolicyError(f"session {session.id} has only its log, and no policy to run under") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise PolicyError(f"{session.folder}/{POLICY} is damaged; start a new session") from None
-    return Restored(policy, site, sorted(withheld - policy.environment.apply(site.environment)[0].keys()))
+        raise PolicyError(f"{session.directory}/{POLICY} is damaged; start a new session") from None
+    return RestoredRun(
+        policy, run_context, sorted(withheld - policy.environment.apply(run_context.environment)[0].keys())
+    )
 
 
-def _site(session: Session, uid: int, variables: dict[str, str]) -> Site:
+def _run_context(session: Session, uid: int, variables: dict[str, str]) -> RunContext:
     workspace = variables["WORKSPACE"]
     if not os.path.isdir(workspace) or os.path.realpath(workspace) != workspace:
         raise EnforcerError(f"the workspace of session {session.id}, {workspace}, has gone or has become a symlink")
-    site = find_site(workspace, str(uid), os.environ)
-    return site._replace(context=site.context._replace(variables={**site.context.variables, **variables}))
+    run_context = build_context(workspace, str(uid), os.environ)
+    return run_context._replace(
+        context=run_context.context._replace(variables={**run_context.context.variables, **variables})
+    )
 
 
 def _source(session: Session, stored: dict[str, Any]) -> Source:

@@ -8,9 +8,9 @@ import shutil
 import signal
 
 from enforcer.api.sessions import client
-from enforcer.api.sessions import store as catalogue
-from enforcer.api.sessions.store import Run, Session
-from enforcer.core.audit import segments as parts
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.store import RunInfo, Session
+from enforcer.core.audit import segments
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.supervisor.control.protocol import ControlError
 from enforcer.core.supervisor.control.run_record import LOG, POLICY, REMOVED
@@ -29,7 +29,7 @@ def stop(session: Session, grace: int) -> None:
                 supervisors.append(handle)
                 _signal(handle, signal.SIGCONT)
                 try:
-                    client.request(session.folder, run.number, "stop", {"grace": grace}, _ANSWER_SECONDS)
+                    client.request(session.directory, run.number, "stop", {"grace": grace}, _ANSWER_SECONDS)
                 except ControlError:
                     _signal(handle, signal.SIGTERM)  # which it passes on, if it can
         for handle in supervisors:
@@ -38,7 +38,7 @@ def stop(session: Session, grace: int) -> None:
                 select.select([handle], [], [])
 
 
-def _supervisor(session: Session, run: Run) -> int | None:
+def _supervisor(session: Session, run: RunInfo) -> int | None:
     """A pidfd, or None if the run has ended. The lock is looked at again, as the pid may have been reused."""
     if not run.pid:
         raise EnforcerError(f"session {session.id} runs in another container or on another machine; stop it there")
@@ -46,7 +46,7 @@ def _supervisor(session: Session, run: Run) -> int | None:
         handle = os.pidfd_open(run.pid)
     except ProcessLookupError:
         return None
-    if (now := catalogue.read_run(session.folder, run.number)) and now.pid == run.pid:
+    if (now := sessions_store.read_run(session.directory, run.number)) and now.pid == run.pid:
         return handle
     os.close(handle)
     return None
@@ -60,22 +60,22 @@ def _signal(handle: int, number: int) -> None:
 def remove(session: Session, with_log: bool) -> bool:
     """False, with nothing removed, if it is running."""
     try:
-        folder = os.open(session.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        directory = os.open(session.directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except FileNotFoundError:
         return True
     try:
-        with contextlib.suppress(OSError):  # against a run that is joining; NFS locks no folder
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        if (now := catalogue.read(session.folder)) and now.live:
+        with contextlib.suppress(OSError):  # against a run that is joining; NFS locks no directory
+            fcntl.flock(directory, fcntl.LOCK_EX)
+        if (now := sessions_store.read(session.directory)) and now.live:
             return False
-        names = set(os.listdir(folder))
-        if with_log or not any(parts.belongs(LOG, name) for name in names):
-            shutil.rmtree(session.folder)
+        names = set(os.listdir(directory))
+        if with_log or not any(segments.belongs(LOG, name) for name in names):
+            shutil.rmtree(session.directory)
             return True
-        os.close(os.open(REMOVED, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=folder))
+        os.close(os.open(REMOVED, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=directory))
         for name in (name for name in names if name == POLICY or name.startswith("run-")):
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=folder)
+                os.unlink(name, dir_fd=directory)
         return True
     finally:
-        os.close(folder)
+        os.close(directory)

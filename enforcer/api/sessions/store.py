@@ -1,4 +1,4 @@
-"""Find sessions, and read what their folders say. A folder may hold no more than an audit log."""
+"""Find sessions, and read what their directories say. A directory may hold no more than an audit log."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ from enforcer.api.sessions.log_reader import Event, moment, number, parse, text,
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import shorten
 from enforcer.core.sandbox.account import choose_account
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.core.supervisor.control.run_record import LOG, RECORD, REMOVED, run_file
 
 LAST = "last"
@@ -20,7 +20,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 _GLIMPSE = 1 << 16
 
 
-class Run(NamedTuple):
+class RunInfo(NamedTuple):
     number: int  # 0 if it is known from the log alone
     state: str
     pid: int  # the supervisor's while it lives, if our pid namespace holds it
@@ -35,16 +35,16 @@ class Run(NamedTuple):
 
 class Session(NamedTuple):
     id: str
-    folder: str
-    runs: list[Run]  # at least one, oldest first
+    directory: str
+    runs: list[RunInfo]  # at least one, oldest first
     removed: bool
 
     @property
     def log(self) -> str:
-        return f"{self.folder}/{LOG}"
+        return f"{self.directory}/{LOG}"
 
     @property
-    def live(self) -> list[Run]:
+    def live(self) -> list[RunInfo]:
         return [run for run in self.runs if run.state == RUNNING]
 
     @property
@@ -52,24 +52,24 @@ class Session(NamedTuple):
         """When its latest run did."""
         return max(run.started for run in self.runs)
 
-    def file(self, run: Run, kind: str) -> str:
-        return f"{self.folder}/{run_file(run.number, kind)}"
+    def file(self, run: RunInfo, kind: str) -> str:
+        return f"{self.directory}/{run_file(run.number, kind)}"
 
-    def running(self) -> list[Run]:
+    def running(self) -> list[RunInfo]:
         if not self.live:
             raise EnforcerError(f"session {self.id} is not running; `enforcer report {self.id}` shows what it did")
         return self.live
 
 
-def sessions_folder() -> str:
+def sessions_directory() -> str:
     if os.geteuid() == 0:
-        return f"{places.SYSTEM.state}/sessions"
-    return f"{places.user_places(choose_account(None, '/', os.environ).home, os.environ).state}/sessions"
+        return f"{dirs.SYSTEM.state}/sessions"
+    return f"{dirs.user_dirs(choose_account(None, '/', os.environ).home, os.environ).state}/sessions"
 
 
 def everything() -> list[Session]:
     """Newest first."""
-    found = filter(None, map(read, _folders().values()))
+    found = filter(None, map(read, _directories().values()))
     return sorted(found, key=lambda session: -session.started)
 
 
@@ -78,44 +78,46 @@ def find(reference: str) -> Session:
     if reference == LAST:
         found = [session for session in everything() if not session.removed][:1]
     else:
-        folders = _folders()
-        names = [reference] if reference in folders else [name for name in folders if name.startswith(reference)]
-        found = [session for name in sorted(names) if reference and (session := read(folders[name]))]
+        directories = _directories()
+        names = (
+            [reference] if reference in directories else [name for name in directories if name.startswith(reference)]
+        )
+        found = [session for name in sorted(names) if reference and (session := read(directories[name]))]
     if not found:
         what = "no session yet" if reference == LAST else f"no session '{shorten(reference, 40)}'"
-        raise EnforcerError(f"{what} in {sessions_folder()}; `enforcer ps -a` lists them, and root's are apart")
+        raise EnforcerError(f"{what} in {sessions_directory()}; `enforcer ps -a` lists them, and root's are apart")
     if len(found) > 1:
         choices = shorten(", ".join(session.id for session in found), 100)
         raise EnforcerError(f"'{reference}' is the start of {len(found)} ids ({choices}); give more of it")
     return found[0]
 
 
-def _folders() -> dict[str, str]:
+def _directories() -> dict[str, str]:
     try:
-        with os.scandir(sessions_folder()) as listing:
+        with os.scandir(sessions_directory()) as listing:
             return {each.name: each.path for each in listing if each.is_dir(follow_symlinks=False)}
     except FileNotFoundError:
         return {}
     except OSError as error:
         hint = "; a sandbox cannot see sessions" * isinstance(error, PermissionError)
-        raise EnforcerError(f"cannot list {sessions_folder()}: {error.strerror}{hint}") from None
+        raise EnforcerError(f"cannot list {sessions_directory()}: {error.strerror}{hint}") from None
 
 
-def read(folder: str) -> Session | None:
+def read(directory: str) -> Session | None:
     try:
-        names = os.listdir(folder)
+        names = os.listdir(directory)
     except OSError:
         return None
     numbers = (name.removeprefix("run-").removesuffix(f".{RECORD}") for name in names)
-    runs = [run for each in sorted(map(int, filter(str.isdecimal, numbers))) if (run := read_run(folder, each))]
-    if not runs and (run := _from_log(f"{folder}/{LOG}")):
+    runs = [run for each in sorted(map(int, filter(str.isdecimal, numbers))) if (run := read_run(directory, each))]
+    if not runs and (run := _from_log(f"{directory}/{LOG}")):
         runs = [run]
-    return Session(os.path.basename(folder), folder, runs, REMOVED in names) if runs else None
+    return Session(os.path.basename(directory), directory, runs, REMOVED in names) if runs else None
 
 
-def read_run(folder: str, run: int) -> Run | None:
+def read_run(directory: str, run: int) -> RunInfo | None:
     try:
-        with open(f"{folder}/{run_file(run, RECORD)}", "rb") as file:
+        with open(f"{directory}/{run_file(run, RECORD)}", "rb") as file:
             # The lock first: a run writes its end before it lets go.
             held, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0)))
             lines, changed = file.read(_GLIMPSE).splitlines(), os.fstat(file.fileno()).st_mtime
@@ -126,17 +128,17 @@ def read_run(folder: str, run: int) -> Run | None:
     state = RUNNING if alive else EXITED if "status" in record else KILLED
     status, ended = (int(number(record, "status")), moment(record, "ended")) if state == EXITED else (None, None)
     described = (text(record, key) for key in ("command", "workspace", "user", "mode"))
-    return Run(run, state, max(pid, 0) * alive, status, moment(record, "started") or changed, ended, *described)
+    return RunInfo(run, state, max(pid, 0) * alive, status, moment(record, "started") or changed, ended, *described)
 
 
-def _from_log(path: str) -> Run | None:
+def _from_log(path: str) -> RunInfo | None:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
         first: Event = parse(file.readline(_GLIMPSE)) or {}
         file.seek(max(0, status.st_size - _GLIMPSE))
         last = parse(file.read(_GLIMPSE).rstrip().rpartition(b"\n")[2]) or {}
         exited = last.get("event") == "exit"
-        return Run(
+        return RunInfo(
             *(0, EXITED if exited else UNKNOWN, 0, int(number(last, "status")) if exited else None),
             *(moment(first) or status.st_mtime, moment(last) if exited else None),
             *(" ".join(words(first, "command"))[:1000], text(first, "workspace"), text(first, "user")),

@@ -6,8 +6,8 @@ import sys
 import time
 
 from enforcer.api.sessions import describe
-from enforcer.api.sessions import store as catalogue
-from enforcer.api.sessions.log_reader import Reader
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.log_reader import LogReader
 from enforcer.console.parser import Parser
 from enforcer.core.base.text import notice
 from enforcer.core.policy.verdict import DENY
@@ -20,19 +20,19 @@ _EXAMPLES = """\
 
 def main(arguments: list[str]) -> int:
     parser = Parser("log", "[-f] [--denied] [--network] [--json] [ID]", "Print a session's audit log.", _EXAMPLES)
-    parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
+    parser.add_argument("session", metavar="ID", nargs="?", default=sessions_store.LAST, help="default: last")
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the session ends")
     parser.add_argument("--denied", action="store_true", help="only denials")
     parser.add_argument("--network", action="store_true", help="only lookups, connections and requests")
     parser.add_argument("--json", action="store_true", help="print each event as a line of JSON")
     options = parser.parse_args(arguments)
-    session = catalogue.find(options.session)
-    reader = Reader(session.log)
+    session = sessions_store.find(options.session)
+    reader = LogReader(session.log)
     show = json.JSONEncoder(separators=(",", ":")).encode if options.json else describe.line
     gc.enable()
     while True:
         # Asked before reading, so that the last lines of a run that ends meanwhile are not missed.
-        more = options.follow and (now := catalogue.read(session.folder)) and now.live
+        more = options.follow and (now := sessions_store.read(session.directory)) and now.live
         for event in reader:
             if options.network and "host" not in event:
                 continue

@@ -4,8 +4,8 @@ import json
 import os
 import time
 
-from enforcer.api.sessions import stop as ending
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import stop as sessions_stop
+from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.store import Session
 from enforcer.console.parser import Parser
 from enforcer.console.units import age
@@ -28,9 +28,9 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.keep < 0:
         parser.error("--keep cannot be negative")
-    ended = [each for each in catalogue.everything() if not each.live and (options.logs or not each.removed)]
+    ended = [each for each in sessions_store.everything() if not each.live and (options.logs or not each.removed)]
     old = [each for each in ended[options.keep :] if _idle(each) >= options.older_than]
-    gone = [each.id for each in old if options.dry_run or ending.remove(each, options.logs)]
+    gone = [each.id for each in old if options.dry_run or sessions_stop.remove(each, options.logs)]
     for line in [json.dumps(gone)] if options.json else gone:
         print(printable(line))
     kept = "; their audit logs stay, unless you add --logs" * (bool(gone) and not options.logs)

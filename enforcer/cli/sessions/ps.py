@@ -4,9 +4,9 @@ import json
 import os
 import time
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.describe import clock, duration
-from enforcer.api.sessions.store import Run, Session
+from enforcer.api.sessions.store import RunInfo, Session
 from enforcer.console.parser import Parser
 from enforcer.console.tables import print_table
 from enforcer.core.base.text import notice, shorten
@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--removed", action="store_true", help="also those of which `rm` left only the log")
     parser.add_argument("--json", action="store_true", help="print a list of sessions, each with its runs")
     options = parser.parse_args(arguments)
-    known = [session for session in catalogue.everything() if options.removed or not session.removed]
+    known = [session for session in sessions_store.everything() if options.removed or not session.removed]
     shown = [session for session in known if options.all or options.removed or session.live]
     if options.json:
         print(json.dumps(list(map(_as_data, shown))))
@@ -45,9 +45,9 @@ def _from_home(path: str) -> str:
     return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
 
 
-def _row(session: Session, run: Run) -> tuple[str, ...]:
+def _row(session: Session, run: RunInfo) -> tuple[str, ...]:
     state = run.state if run.status is None else f"{run.state} {run.status}"
-    end = time.time() if run.state == catalogue.RUNNING else run.ended
+    end = time.time() if run.state == sessions_store.RUNNING else run.ended
     return (
         session.id,
         ("removed" if session.removed else state) + f" ({shorten(run.mode, 20)})" * bool(run.mode),

@@ -2,8 +2,8 @@
 
 import os
 
-from enforcer.api.sessions import stop as ending
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import stop as sessions_stop
+from enforcer.api.sessions import store as sessions_store
 from enforcer.cli.sessions.stop import GRACE_SECONDS
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
@@ -20,10 +20,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--logs", action="store_true", help="remove the audit log too")
     parser.add_argument("-f", "--force", action="store_true", help="stop it first if it is running")
     options = parser.parse_intermixed_args(arguments)
-    for session in list(map(catalogue.find, options.sessions)):
+    for session in list(map(sessions_store.find, options.sessions)):
         if options.force:
-            ending.stop(session, GRACE_SECONDS)
-        if not ending.remove(session, options.logs):
+            sessions_stop.stop(session, GRACE_SECONDS)
+        if not sessions_stop.remove(session, options.logs):
             raise EnforcerError(f"session {session.id} is running; stop it first, or add --force")
         print(printable(session.id))
         if os.path.exists(session.log):

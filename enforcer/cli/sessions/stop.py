@@ -1,7 +1,7 @@
 """``enforcer stop``."""
 
-from enforcer.api.sessions import stop as ending
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import stop as sessions_stop
+from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
 from enforcer.core.base.text import notice, printable
 
@@ -20,9 +20,9 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if not 0 <= options.timeout <= 86400:
         parser.error("--timeout must be between 0 and 86400")
-    for session in list(map(catalogue.find, options.sessions)):
+    for session in list(map(sessions_store.find, options.sessions)):
         if session.live:
-            ending.stop(session, options.timeout)
+            sessions_stop.stop(session, options.timeout)
             print(printable(session.id))
         else:
             notice(f"session {session.id} has already ended")

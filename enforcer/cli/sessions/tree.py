@@ -4,8 +4,8 @@ import json
 import os
 
 from enforcer.api.sessions import client, processes
-from enforcer.api.sessions import store as catalogue
-from enforcer.api.sessions.processes import Process
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.processes import SessionProcess
 from enforcer.console.parser import Parser
 from enforcer.console.tables import print_table
 from enforcer.core.base.text import shorten
@@ -18,14 +18,14 @@ _EXAMPLES = """\
 
 def main(arguments: list[str]) -> int:
     parser = Parser("tree", "[--json] [ID]", "Show a running session's processes, each with its ancestry.", _EXAMPLES)
-    parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
+    parser.add_argument("session", metavar="ID", nargs="?", default=sessions_store.LAST, help="default: last")
     parser.add_argument("--json", action="store_true", help="print a list of run, pid, ppid, exe, argv and ancestry")
     options = parser.parse_args(arguments)
-    session = catalogue.find(options.session)
+    session = sessions_store.find(options.session)
     found = [
         (run.number, process)
         for run in session.running()
-        for process in processes.below(client.request(session.folder, run.number, "status")["init"])
+        for process in processes.below(client.request(session.directory, run.number, "status")["init"])
     ]
     if options.json:
         print(json.dumps([{"run": number, **process._asdict()} for number, process in found]))
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _row(process: Process) -> tuple[str, ...]:
+def _row(process: SessionProcess) -> tuple[str, ...]:
     depth = min(len(process.ancestry), _MAX_INDENT)
     command = shorten(" ".join([os.path.basename(process.exe), *process.argv[1:]]), 100)
     return str(process.pid), "   " * (depth - 1) + "\\_ " * bool(depth) + command, ",".join(process.ancestry) or "-"

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import UsageError
-from enforcer.core.policy.exec.request import Process
+from enforcer.core.policy.exec.request import Ancestor
 from enforcer.core.sandbox.scan.interpreters import running_file
 
 
-class Imagined:
+class FakeAncestry:
     def __init__(self, listing: str, search_path: str) -> None:
         """``listing`` is outermost first, and ends with the caller. Each item may have arguments."""
         lines = [item.strip() for item in listing.split(",")]
         if not all(lines):
             raise UsageError("--ancestry takes programs with commas between them, outermost first, as in bash,node")
-        self._processes = [Process(_names(line.split()[0], search_path), line) for line in reversed(lines)]
+        self._processes = [Ancestor(_names(line.split()[0], search_path), line) for line in reversed(lines)]
 
-    def parents(self) -> Sequence[Process]:
+    def parents(self) -> Sequence[Ancestor]:
         return self._processes[:2]
 
-    def ancestors(self) -> Sequence[Process]:
+    def ancestors(self) -> Sequence[Ancestor]:
         return self._processes
 
 

@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from enforcer.api.sessions import describe
-from enforcer.api.sessions import store as catalogue
-from enforcer.api.sessions.log_reader import Reader, moment, text
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.log_reader import LogReader, moment, text
 from enforcer.core.base.text import notice, printable
 from enforcer.core.policy.verdict import DENY
 
@@ -16,8 +16,8 @@ _SILENT = "mounts and Landlock deny without a trace: ask `enforcer why read|writ
 
 
 def explain(reference: str, as_json: bool) -> int:
-    session = catalogue.find(reference)
-    reader = Reader(session.log)
+    session = sessions_store.find(reference)
+    reader = LogReader(session.log)
     latest: dict[tuple[str, ...], dict[str, Any]] = {}  # the most recent last
     total = 0
     for event in (event for event in reader if event.get("action") == DENY):

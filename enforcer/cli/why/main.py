@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from enforcer.api import explain_connect as why_connect
+from enforcer.api import explain_connect
 from enforcer.api.load import Loaded, load_policy
 from enforcer.console.options import add_policy_options, layers_without
 from enforcer.console.parser import Parser
@@ -13,12 +13,12 @@ from enforcer.core.base.text import printable
 from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, Lineage, NoLineage, Program
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, REDIRECT, Verdict
-from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.probe import host as probe_host
 from enforcer.core.sandbox.scan.scan import plan_here
-from enforcer.features.gateway import why as why_endpoint
+from enforcer.features.gateway import why as gateway_why
 
 _QUESTIONS = (
     "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | endpoint NAME:METHOD:PATH | "
@@ -68,13 +68,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def _load(options: argparse.Namespace) -> Loaded:
     if options.session is None:
         return load_policy(options, options.subject[0] if options.question == "exec" else "")
-    from enforcer.api.sessions import store as catalogue
+    from enforcer.api.sessions import store as sessions_store
     from enforcer.api.sessions.join import load_session
-    from enforcer.cli.policy.show import tell_pending
+    from enforcer.cli.policy.show import notify_pending
 
     loaded, session = load_session(options)
     if not options.quiet:
-        tell_pending(catalogue.find(session))
+        notify_pending(sessions_store.find(session))
     return loaded
 
 
@@ -88,27 +88,27 @@ def main(arguments: list[str]) -> int:
     loaded = _load(options)
     if options.print_policy:
         return loaded.print_policy()
-    host = probe.probed_host(layers_without(options), loaded.site.cache)
+    host = probe_host.probed_host(layers_without(options), loaded.run_context.cache)
     path = _path(loaded, options.question, subject[0])
-    plan = plan_here(loaded.policy, loaded.site, host, asked=paths.resolve(path) if path else "")
-    loaded.tell(f"this host would refuse to run the policy: {refusal}" for refusal in plan.refusals)
+    plan = plan_here(loaded.policy, loaded.run_context, host, asked=paths.resolve(path) if path else "")
+    loaded.notify(f"this host would refuse to run the policy: {refusal}" for refusal in plan.refusals)
     details: dict[str, str] = {}
     if options.question == "connect":
-        verdict, details = why_connect.answer(loaded, plan, subject[0], options.program or "")
+        verdict, details = explain_connect.answer(loaded, plan, subject[0], options.program or "")
     elif options.question == "endpoint":
-        verdict = why_endpoint.answer(plan, subject[0])
+        verdict = gateway_why.answer(plan, subject[0])
     elif options.question == "package":
-        from enforcer.features.packages import why as why_package
+        from enforcer.features.packages import why as packages_why
 
-        verdict, details = why_package.answer(loaded, subject[0], options.registry)
+        verdict, details = packages_why.answer(loaded, subject[0], options.registry)
     elif options.question == "exec":
         verdict = _exec(loaded, plan, path, subject, _lineage(loaded, options.ancestry), details)
     else:
         verdict = _file(plan, options.question, path)
     if verdict.allowed and (plan.policy.files.trash or plan.policy.auto_checkpoints):
-        from enforcer.features.recovery import why as why_recovery
+        from enforcer.features.recovery import why as recovery_why
 
-        details |= why_recovery.details(plan, options.question, path, subject)
+        details |= recovery_why.details(plan, options.question, path, subject)
     if options.json:
         print(json.dumps(verdict._asdict() | details))
     else:
@@ -126,20 +126,20 @@ def _path(loaded: Loaded, question: str, subject: str) -> str:
     if question == "exec" and "/" not in subject:
         return next(paths.on_search_path(subject, _search_path(loaded)), "")
     if subject == "~" or subject.startswith("~/"):
-        subject = loaded.site.account.home + subject[1:]
-    return os.path.join(loaded.site.cwd, subject)
+        subject = loaded.run_context.account.home + subject[1:]
+    return os.path.join(loaded.run_context.cwd, subject)
 
 
 def _search_path(loaded: Loaded) -> str:
-    return loaded.policy.environment.apply(loaded.site.environment)[0].get("PATH", os.defpath)
+    return loaded.policy.environment.apply(loaded.run_context.environment)[0].get("PATH", os.defpath)
 
 
 def _lineage(loaded: Loaded, ancestry: str | None) -> Lineage:
     if ancestry is None:
         return NoLineage()
-    from enforcer.cli.why.ancestry import Imagined
+    from enforcer.cli.why.ancestry import FakeAncestry
 
-    return Imagined(ancestry, _search_path(loaded))
+    return FakeAncestry(ancestry, _search_path(loaded))
 
 
 def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
@@ -150,22 +150,24 @@ def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
 
 
 def _file(plan: Plan, access: str, path: str) -> Verdict:
-    verdict = plan.rules.judge(access, paths.resolve(path), os.path.isdir(path))
-    if plan.brokering.everything:
+    verdict = plan.rules.evaluate(access, paths.resolve(path), os.path.isdir(path))
+    if plan.interception.everything:
         return verdict
     by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too
     return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
 
 
 def _exec(loaded: Loaded, plan: Plan, path: str, argv: list[str], lineage: Lineage, details: dict[str, str]) -> Verdict:
-    if os.path.isfile(path) and not probe.unsupported():
+    if os.path.isfile(path) and not probe_host.unsupported():
         verdict = _unless_off(plan, SECCOMP_NOTIFY, _exec_file(loaded, path, argv, lineage, details))
         return verdict if not verdict.allowed or (access := _file(plan, EXECUTE, path)).allowed else access
-    # There is no file to look at, so the name is all there is to judge.
+    # There is no file to look at, so the name is all there is to evaluate.
     names = (path or f"/usr/bin/{argv[0]}",)
     program = Program(names, names, names[0], [paths.base(names[0]), *argv[1:]])
-    request = ExecRequest(program, (), loaded.site.cwd, loaded.site.account.uid, lineage, {names[0]: ""})
-    verdict = _unless_off(plan, SECCOMP_NOTIFY, ExecJudge(plan.policy.rules, plan.policy.default_action).judge(request))
+    request = ExecRequest(program, (), loaded.run_context.cwd, loaded.run_context.account.uid, lineage, {names[0]: ""})
+    verdict = _unless_off(
+        plan, SECCOMP_NOTIFY, ExecEvaluator(plan.policy.rules, plan.policy.default_action).evaluate(request)
+    )
     return verdict._replace(reason=f"{verdict.reason} (judged by its name alone)")
 
 
@@ -175,8 +177,8 @@ def _exec_file(loaded: Loaded, path: str, argv: list[str], lineage: Lineage, det
     from enforcer.core.supervisor.loop import finish
     from enforcer.features.redirects.why import explain
 
-    lookup = Lookup(os.open("/", os.O_PATH), os.getpid(), loaded.site.cwd)
-    decider = ExecDecider(loaded.policy, _search_path(loaded), loaded.site.account.uid)
+    lookup = Lookup(os.open("/", os.O_PATH), os.getpid(), loaded.run_context.cwd)
+    decider = ExecDecider(loaded.policy, _search_path(loaded), loaded.run_context.account.uid)
     try:
         return finish(explain(decider, lookup, lookup.find(path), argv, lineage, details))
     except OSError as error:

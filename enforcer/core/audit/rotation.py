@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from enforcer.api.sessions.log_reader import GAP, Event, moment, number, parse
-from enforcer.core.audit import segments as parts
+from enforcer.core.audit import segments
 from enforcer.core.audit.writer import FORMAT_VERSION, encode, part_size
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
@@ -33,12 +33,12 @@ _INCIDENTAL = re.compile(rb'"(?:ts|pid|ppid|duration_ms)":[\d.]+')
 
 
 class Rotation:
-    def __init__(self, log: str, cap: int, session: str, tell: Callable[[list[str]], None]) -> None:
+    def __init__(self, log: str, cap: int, session: str, notify: Callable[[list[str]], None]) -> None:
         self._log = log
         self._cap = cap
         self._session = session
-        self._tell = tell
-        self._kept = parts.part_path(log, parts.KEPT)
+        self._notify = notify
+        self._kept = segments.part_path(log, segments.KEPT)
         self._seen: set[str] = set()
         self._told = False
 
@@ -48,14 +48,14 @@ class Rotation:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX)
             if _size(self._log) >= part_size(self._cap):
-                closed = [each for each in parts.on_disk(self._log) if each != parts.KEPT]
+                closed = [each for each in segments.on_disk(self._log) if each != segments.KEPT]
                 self._make_room(closed)
-                os.rename(self._log, parts.part_path(self._log, parts.current(closed)))
+                os.rename(self._log, segments.part_path(self._log, segments.current(closed)))
         finally:
             os.close(lock)
 
     def _make_room(self, closed: list[int]) -> None:
-        sizes = {each: _size(parts.part_path(self._log, each)) for each in closed}
+        sizes = {each: _size(segments.part_path(self._log, each)) for each in closed}
         # Two parts: the next one, and a margin for its last line and for what is briefly in two files.
         room = self._cap - 2 * part_size(self._cap) - _size(self._log)
         for each in closed[:-1]:
@@ -70,34 +70,34 @@ class Rotation:
                 del sizes[each]
 
     def _drop(self, part: int) -> bool:
-        path = parts.part_path(self._log, part)
+        path = segments.part_path(self._log, part)
         with open(path, "r+b") as file:
             try:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
                 return False
-            gap = parse(parts.read_gap(self._log)) or {}
+            gap = parse(segments.read_gap(self._log)) or {}
             if gap.get("last_part") != part:  # or a run was killed with only the unlink left to do
                 self._salvage(file, part, gap)
             os.unlink(path)
         if not self._told:
             self._told = True
             size = f"{self._cap >> 20} MiB (max_size under [audit])"
-            self._tell([f"the audit log has reached {size}: its oldest allowed events are dropped, and denials stay"])
+            self._notify([f"the audit log has reached {size}: its oldest allowed events are dropped, and denials stay"])
         return True
 
     def _salvage(self, file: BinaryIO, part: int, gap: Event) -> None:
         counts: dict[str, Any] = {key: int(number(gap, key)) for key in ("allowed", "repeats")}
         counts |= {"from": moment(gap, "from"), "ts": moment(gap)}
         with open(os.open(self._kept, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b") as kept:
-            size = _take_back(kept, gap, parts.on_disk(self._log))
+            size = _take_back(kept, gap, segments.on_disk(self._log))
             kept.writelines(self._sift(file, part, counts))
             kept.flush()
             if _size(self._kept) > size:
                 os.fsync(kept.fileno())
         head = {"v": FORMAT_VERSION, "ts": counts.pop("ts"), "session": self._session, "event": GAP}
         line = encode(head | counts | {"max_size": self._cap, "last_part": part, "kept_bytes": _size(self._kept)})
-        replace_file(parts.gap_path(self._log), f"{line}\n".encode(), 0o600)
+        replace_file(segments.gap_path(self._log), f"{line}\n".encode(), 0o600)
 
     def _sift(self, file: BinaryIO, part: int, counts: dict[str, Any]) -> Iterator[bytes]:
         """The lines to keep. The others are counted."""

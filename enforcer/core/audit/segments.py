@@ -16,7 +16,7 @@ KEPT = 0
 _SUFFIX = ".jsonl"
 
 
-class Opened(NamedTuple):
+class OpenSegments(NamedTuple):
     current: int  # the current part's number
     closed: list[int]
     files: dict[int, int]  # descriptors by number, in order
@@ -43,8 +43,8 @@ def numbers(log: str, paths: Iterable[str]) -> list[int]:
 
 
 def on_disk(log: str) -> list[int]:
-    folder = os.path.dirname(log)
-    return numbers(log, (os.path.join(folder, name) for name in os.listdir(folder or ".")))
+    directory = os.path.dirname(log)
+    return numbers(log, (os.path.join(directory, name) for name in os.listdir(directory or ".")))
 
 
 def current(closed: Iterable[int]) -> int:
@@ -57,11 +57,11 @@ def read_gap(log: str) -> bytes:
     return b""
 
 
-def open_parts(log: str, wanted: Callable[[int], bool] = lambda number: True, flags: int = 0) -> Opened:
+def open_parts(log: str, wanted: Callable[[int], bool] = lambda number: True, flags: int = 0) -> OpenSegments:
     """The log as it was at one moment. No lock is taken, so a reader can never hold a run up."""
     while True:
         closed, gap = on_disk(log), read_gap(log)
-        opened = Opened(current(closed), closed, {}, gap)
+        opened = OpenSegments(current(closed), closed, {}, gap)
         with contextlib.ExitStack() as undo:
             for number, path in paths_of(log, closed):
                 if wanted(number):

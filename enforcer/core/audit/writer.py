@@ -46,7 +46,7 @@ class AuditLog:
         self.session = session
         self.summary = Summary()
         self.redactor = redactor
-        self.tell: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
+        self.notify: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
         self.on_verdict: Callable[[str, Verdict, Mapping[str, object]], None] | None = None  # of all but execs
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self.sinks: Sinks | None = None
@@ -125,7 +125,7 @@ class AuditLog:
                 if self._rotation is None:
                     from enforcer.core.audit.rotation import Rotation
 
-                    self._rotation = Rotation(self._own, self._cap, self.session, self.tell)
+                    self._rotation = Rotation(self._own, self._cap, self.session, self.notify)
                 os.close(self._files.pop(self._own))
                 try:
                     self._rotation.turn()

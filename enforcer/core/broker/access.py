@@ -6,11 +6,11 @@ import os
 from functools import cached_property
 
 from enforcer.core.broker.caller import failure
-from enforcer.core.broker.files.created_files import Ledger
+from enforcer.core.broker.files.created_files import CreatedFiles
 from enforcer.core.broker.files.git_checkouts import Checkouts
-from enforcer.core.broker.files.shared_dev import SharedPlaces
-from enforcer.core.broker.protocol import DeniedError
-from enforcer.core.broker.resolver import Spot, by_descriptor
+from enforcer.core.broker.files.shared_dev import SharedDev
+from enforcer.core.broker.protocol import CallDeniedError
+from enforcer.core.broker.resolver import ResolvedPath, by_descriptor
 from enforcer.core.linux.libc import syscall
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.plan.files.path_rules import PathRules
@@ -23,13 +23,13 @@ ACCESS_BY_MODE = {os.O_RDONLY: (READ,), os.O_WRONLY: (WRITE,), os.O_RDWR: (READ,
 _OPTIONAL_TUNING = ("/coredump_filter", "/oom_score_adj")
 
 
-class Warrant:
+class AccessChecker:
     """Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads."""
 
-    def __init__(self, rules: PathRules, shared: SharedPlaces) -> None:
+    def __init__(self, rules: PathRules, shared: SharedDev) -> None:
         self.rules = rules
         self.shared = shared
-        self.ledger = -1  # the supervisor sends it before the first call
+        self.created_files = -1  # the supervisor sends it before the first call
         self._streams: set[tuple[int, int, str]] = set()
         for fd in (0, 1, 2):
             status, mode = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
@@ -39,48 +39,52 @@ class Warrant:
     @cached_property
     def checkouts(self) -> Checkouts:
         """Made on first use, from when the rules have a leeway."""
-        return Checkouts(self.rules, Ledger(self.ledger))
+        return Checkouts(self.rules, CreatedFiles(self.created_files))
 
-    def may_claim(self, spot: Spot, by_checkout: bool = True) -> bool:
+    def may_claim(self, resolved: ResolvedPath, by_checkout: bool = True) -> bool:
         """Whether a hidden name may be given to a file that is to be the run's own."""
         if (
             HIDE not in self.rules.live
-            or not self.rules.limits[HIDE].match(spot.path)
-            or self.rules.is_public(spot.path)
+            or not self.rules.limits[HIDE].match(resolved.path)
+            or self.rules.is_public(resolved.path)
         ):
             return False
-        return self.checkouts.may_claim(spot, by_checkout)
+        return self.checkouts.may_claim(resolved, by_checkout)
 
-    def require(self, op: str, access: str, spot: Spot, directory: bool | None = None) -> None:
+    def require(self, op: str, access: str, resolved: ResolvedPath, directory: bool | None = None) -> None:
         """Raise unless the access is allowed. ``directory`` says what is being made, if the spot is empty."""
-        if not spot.name and not _has_a_place(spot):
+        if not resolved.name and not _has_a_place(resolved):
             return
-        denial = self.rules.denial(access, spot.path, spot.is_directory if directory is None else directory)
-        denial = denial or self.shared.denial(spot)
-        if denial and not (op == "open" and self._is_stream(access, spot, denial)):
-            self.refuse(op, access, spot, denial)
+        denial = self.rules.denial(access, resolved.path, resolved.is_directory if directory is None else directory)
+        denial = denial or self.shared.denial(resolved)
+        if denial and not (op == "open" and self._is_stream(access, resolved, denial)):
+            self.refuse(op, access, resolved, denial)
 
-    def refuse(self, op: str, access: str, spot: Spot, denial: Verdict) -> None:
+    def refuse(self, op: str, access: str, resolved: ResolvedPath, denial: Verdict) -> None:
         # Programs try what their user could never do, such as caching bytecode in /usr. That is not ours to report.
-        if denial.rule_id == DEFAULT_RULE and not _user_could(access, spot):
+        if denial.rule_id == DEFAULT_RULE and not _user_could(access, resolved):
             raise failure(errno.EACCES)
-        if spot.path.startswith("/proc/") and spot.path.endswith(_OPTIONAL_TUNING):
+        if resolved.path.startswith("/proc/") and resolved.path.endswith(_OPTIONAL_TUNING):
             raise failure(errno.EACCES)
-        raise DeniedError(op, spot.path, denial, errno.EACCES)
+        raise CallDeniedError(op, resolved.path, denial, errno.EACCES)
 
-    def _is_stream(self, access: str, spot: Spot, denial: Verdict) -> bool:
-        identity = spot.status and (spot.status.st_dev, spot.status.st_ino, access)
+    def _is_stream(self, access: str, resolved: ResolvedPath, denial: Verdict) -> bool:
+        identity = resolved.status and (resolved.status.st_dev, resolved.status.st_ino, access)
         return identity in self._streams and denial.rule_id in (DEFAULT_RULE, self.shared.RULE)
 
 
-def _has_a_place(spot: Spot) -> bool:
+def _has_a_place(resolved: ResolvedPath) -> bool:
     """Pipes, sockets and memory files are in no directory, so no pattern is about them."""
-    nameless = spot.path.startswith("/memfd:") and spot.status is not None and spot.status.st_nlink == 0
-    return spot.path.startswith("/") and not nameless
+    nameless = resolved.path.startswith("/memfd:") and resolved.status is not None and resolved.status.st_nlink == 0
+    return resolved.path.startswith("/") and not nameless
 
 
-def _user_could(access: str, spot: Spot) -> bool:
-    path = f"{by_descriptor(spot.fd)}/{spot.name}" if spot.name and spot.status else by_descriptor(spot.fd)
+def _user_could(access: str, resolved: ResolvedPath) -> bool:
+    path = (
+        f"{by_descriptor(resolved.fd)}/{resolved.name}"
+        if resolved.name and resolved.status
+        else by_descriptor(resolved.fd)
+    )
     try:
         syscall("faccessat", AT_FDCWD, os.fsencode(path), os.W_OK if access == WRITE else os.R_OK)
     except PermissionError:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from types import FrameType
 
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller
 from enforcer.core.linux import procfs
 from enforcer.core.startup.light import signal
@@ -14,9 +14,9 @@ _CHECK_SECONDS = 0.05
 _ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller's handler asks
 
 
-def wait_elsewhere(caller: Caller, finish: Callable[[], None]) -> None:
+def run_blocking(caller: Caller, finish: Callable[[], None]) -> None:
     """``finish`` blocks, then answers the caller. It is given up if the caller dies or has a signal to handle."""
-    process, thread = caller.ask(wire.IDS)
+    process, thread = caller.ask(protocol.IDS)
     if os.fork():
         return
 

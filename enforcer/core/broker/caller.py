@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Sequence
 
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.seccomp import Listener
 from enforcer.core.startup.light import Any
@@ -17,12 +17,12 @@ def failure(code: int) -> OSError:
 class Caller:
     """Also owns the descriptors opened on its behalf, which are closed before it hears the answer."""
 
-    def __init__(self, request: wire.Request, fds: list[int], listener: Listener, supervisor: Channel) -> None:
+    def __init__(self, request: protocol.Request, fds: list[int], listener: Listener, supervisor: Channel) -> None:
         self.request = request
         self.listener = listener
         self._supervisor = supervisor
         self.passed = fds
-        self.rerouted = False  # its names were changed, so the kernel cannot be left to make the call
+        self.redirected = False  # its names were changed, so the kernel cannot be left to make the call
         self._held = list(fds)
 
     def hold(self, fd: int) -> int:
@@ -47,9 +47,9 @@ class Caller:
             raise failure(answer or errno.EIO)
         return self.hold(received[0]) if received else answer
 
-    def tell(self, rule: str, path: str, message: str) -> None:
+    def notify(self, rule: str, path: str, message: str) -> None:
         """Waits, or the run could end before the user has heard."""
-        self.ask(wire.TOLD, (rule, self.request.op, path, message))
+        self.ask(protocol.TOLD, (rule, self.request.op, path, message))
 
     def succeed(self) -> None:
         self.release()

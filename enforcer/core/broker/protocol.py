@@ -11,8 +11,8 @@ UNREADABLE = "\0"
 IDS = "ids"  # the caller's process and thread ids, as the sandbox's /proc numbers them
 DESCRIPTOR = "descriptor"  # an O_PATH descriptor for one of the caller's
 TERMINAL = "terminal"  # the caller's session and controlling terminal
-GIT_CONFIG = "git-config"  # judge a new git config, and install it
-GIT_HOOKS = "git-hooks"  # the relative folders of hooks that a new checkout's config would name
+GIT_CONFIG = "git-config"  # evaluate a new git config, and install it
+GIT_HOOKS = "git-hooks"  # the relative directories of hooks that a new checkout's config would name
 TOLD = "told"  # log something that was allowed, and tell the user
 SEEN = "seen"  # record an access of a learning or trial run
 TRASH = "trash"  # save a file that is about to be removed; the answer comes when that is done
@@ -40,7 +40,7 @@ def unreadable_name(code: int) -> str:
     return f"{UNREADABLE}{code}"
 
 
-class DeniedError(Exception):
+class CallDeniedError(Exception):
     def __init__(self, op: str, subject: str, verdict: Verdict, code: int) -> None:
         super().__init__(verdict.reason)
         self.report = (op, subject, tuple(verdict), code)

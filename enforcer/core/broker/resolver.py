@@ -5,7 +5,7 @@ import os
 import stat
 
 from enforcer.core.base import paths
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.linux import mount
 from enforcer.core.startup.light import NamedTuple
@@ -17,7 +17,7 @@ _SELVES = ("/proc/self", "/proc/thread-self")
 _PUBLIC = frozenset(("stat", "statm", "status", "cmdline", "comm", "cgroup", "mountinfo", "mounts", "task", "limits"))
 
 
-class Spot(NamedTuple):
+class ResolvedPath(NamedTuple):
     """A name in a directory, which may not exist. With no name, ``fd`` is the file itself."""
 
     fd: int
@@ -51,28 +51,36 @@ class Resolver:
         self._own_proc = "/proc/" + os.readlink("/proc/self")
         self.stand_ins: dict[str, int] = {}  # files in memory, by the vacant names that lead to them
 
-    def entry(self, caller: Caller, path: str) -> Spot:
+    def entry(self, caller: Caller, path: str) -> ResolvedPath:
         """The last component itself, for a call that makes, moves or removes a name. A final slash stays on it."""
         name = path.rstrip("/") or "/."
         slash = "/" * path.endswith("/")
-        spot = _Walk(self, caller).find(self._start(caller, path), name, follow=False)
-        return spot._replace(name=(spot.name or name.rpartition("/")[2]) + slash)
+        resolved = _Walk(self, caller).find(self._start(caller, path), name, follow=False)
+        return resolved._replace(name=(resolved.name or name.rpartition("/")[2]) + slash)
 
-    def target(self, caller: Caller, path: str, follow: bool) -> Spot:
+    def target(self, caller: Caller, path: str, follow: bool) -> ResolvedPath:
         """What the path leads to. An empty one is the descriptor that came with it."""
         start = self._start(caller, path)
-        spot = _Walk(self, caller).find(start, path, follow) if path else self.itself(start)
-        return self.itself(self.stand_ins[spot.path]) if spot.status is None and spot.path in self.stand_ins else spot
+        resolved = _Walk(self, caller).find(start, path, follow) if path else self.itself(start)
+        return (
+            self.itself(self.stand_ins[resolved.path])
+            if resolved.status is None and resolved.path in self.stand_ins
+            else resolved
+        )
 
-    def pin(self, caller: Caller, spot: Spot) -> int:
+    def pin(self, caller: Caller, resolved: ResolvedPath) -> int:
         """An O_PATH descriptor for a spot that exists."""
-        return caller.hold(mount.open_at(spot.fd, spot.name, os.O_PATH | os.O_NOFOLLOW)) if spot.name else spot.fd
+        return (
+            caller.hold(mount.open_at(resolved.fd, resolved.name, os.O_PATH | os.O_NOFOLLOW))
+            if resolved.name
+            else resolved.fd
+        )
 
-    def itself(self, fd: int) -> Spot:
+    def itself(self, fd: int) -> ResolvedPath:
         status = os.fstat(fd)
         path = self.path_of(fd)
         self.guard(path)
-        return Spot(fd, "", path.removesuffix(_DELETED) if _is_deleted(path, status) else path, status)
+        return ResolvedPath(fd, "", path.removesuffix(_DELETED) if _is_deleted(path, status) else path, status)
 
     def path_of(self, fd: int) -> str:
         return "/" if fd == self.root else os.readlink(str(fd), dir_fd=self._descriptors)
@@ -81,7 +89,7 @@ class Resolver:
         """What /proc/self or /proc/thread-self holds for the caller; nothing for any other link."""
         if link not in _SELVES:
             return ""
-        process, thread = caller.ask(wire.IDS)
+        process, thread = caller.ask(protocol.IDS)
         return f"{process}" if link == _SELVES[0] else f"{process}/task/{thread}"
 
     def guard(self, path: str) -> None:
@@ -93,7 +101,7 @@ class Resolver:
     def _start(self, caller: Caller, path: str) -> int:
         if path[:1] == "/":
             return self.root
-        if path[:1] == wire.UNREADABLE:
+        if path[:1] == protocol.UNREADABLE:
             raise failure(int(path[1:]))
         return caller.next_passed()
 
@@ -116,7 +124,7 @@ class _Walk:
         self._caller = caller
         self._links = 0
 
-    def find(self, start: int, path: str, follow: bool) -> Spot:
+    def find(self, start: int, path: str, follow: bool) -> ResolvedPath:
         head, slash, name = path.rpartition("/")
         directory = self._directory(start, head + slash) if slash else start
         if name in ("", ".", ".."):
@@ -126,24 +134,26 @@ class _Walk:
         try:
             status = os.lstat(name, dir_fd=directory)
         except FileNotFoundError:
-            return Spot(directory, name, here, None)
+            return ResolvedPath(directory, name, here, None)
         except PermissionError:
             return self._own_descriptor(here, follow)
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG or follow:
                 raise
-            return Spot(directory, name, here, None, error.errno)  # rename looks for both directories before it says so
+            return ResolvedPath(
+                directory, name, here, None, error.errno
+            )  # rename looks for both directories before it says so
         if follow and stat.S_ISLNK(status.st_mode):
             return self._follow(directory, name, here, status)
-        return Spot(directory, name, here, status)
+        return ResolvedPath(directory, name, here, status)
 
-    def _own_descriptor(self, path: str, follow: bool) -> Spot:
+    def _own_descriptor(self, path: str, follow: bool) -> ResolvedPath:
         """A caller that is not dumpable can look in its /proc/self/fd, where nobody else can."""
-        folder, _, number = path.rpartition("/fd/")
-        if follow and folder.startswith("/proc/") and number.isdigit():
-            process, thread = self._caller.ask(wire.IDS)
-            if folder in (f"/proc/{process}", f"/proc/{process}/task/{thread}"):
-                return self._resolver.itself(self._caller.ask(wire.DESCRIPTOR, int(number)))
+        directory, _, number = path.rpartition("/fd/")
+        if follow and directory.startswith("/proc/") and number.isdigit():
+            process, thread = self._caller.ask(protocol.IDS)
+            if directory in (f"/proc/{process}", f"/proc/{process}/task/{thread}"):
+                return self._resolver.itself(self._caller.ask(protocol.DESCRIPTOR, int(number)))
         raise failure(errno.EACCES)
 
     def _open_directory(self, start: int, path: str) -> int:
@@ -157,11 +167,11 @@ class _Walk:
                 raise
         here = self._resolver.root if path.startswith("/") else start
         for name in paths.parts(path):
-            spot = self.find(here, name, follow=True)
-            here = self._open_directory(spot.fd, spot.name or ".")
+            resolved = self.find(here, name, follow=True)
+            here = self._open_directory(resolved.fd, resolved.name or ".")
         return here
 
-    def _follow(self, directory: int, name: str, here: str, status: os.stat_result) -> Spot:
+    def _follow(self, directory: int, name: str, here: str, status: os.stat_result) -> ResolvedPath:
         self._links += 1
         if self._links > paths.MAX_LINKS:
             raise failure(errno.ELOOP)
@@ -175,6 +185,6 @@ class _Walk:
 def _check_protected_link(directory: int, link: os.stat_result) -> None:
     """As fs.protected_symlinks has it: in a shared, sticky directory, follow only one's own links and its owner's."""
     if link.st_uid != os.geteuid():
-        folder = os.fstat(directory)
-        if folder.st_mode & 0o1002 == 0o1002 and folder.st_uid != link.st_uid:
+        parent = os.fstat(directory)
+        if parent.st_mode & 0o1002 == 0o1002 and parent.st_uid != link.st_uid:
             raise failure(errno.EACCES)

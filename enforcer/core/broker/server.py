@@ -5,24 +5,24 @@ import errno
 import os
 from collections.abc import Callable
 
-from enforcer.core.broker import protocol as wire
-from enforcer.core.broker.access import Warrant
+from enforcer.core.broker import protocol
+from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller
-from enforcer.core.broker.files.attributes import Attributes
-from enforcer.core.broker.files.dirops import Naming
+from enforcer.core.broker.files.attributes import AttributeCalls
+from enforcer.core.broker.files.dirops import DirectoryCalls
 from enforcer.core.broker.files.git_pointers import GitPointers
-from enforcer.core.broker.files.open import Opening
-from enforcer.core.broker.files.shared_dev import SharedPlaces
+from enforcer.core.broker.files.open import OpenCalls
+from enforcer.core.broker.files.shared_dev import SharedDev
 from enforcer.core.broker.resolver import Resolver
-from enforcer.core.broker.sockets.sysv_ipc import Ipc
+from enforcer.core.broker.sockets.sysv_ipc import IpcCalls
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.seccomp import Listener
 from enforcer.core.plan.build import Plan
 from enforcer.core.startup.light import NamedTuple
-from enforcer.features.live_policy import broker as amendment
+from enforcer.features.live_policy import broker as live_policy_broker
 
 
-class Lines(NamedTuple):
+class Channels(NamedTuple):
     """The broker's ends of its channels."""
 
     requests: Channel
@@ -33,45 +33,45 @@ class Lines(NamedTuple):
 class Broker:
     """Make it inside the finished sandbox, while the standard streams are still open."""
 
-    warrant_type, naming_type, caller_type = Warrant, Naming, Caller
+    warrant_type, naming_type, caller_type = AccessChecker, DirectoryCalls, Caller
 
-    def __init__(self, plan: Plan, lines: Lines) -> None:
+    def __init__(self, plan: Plan, lines: Channels) -> None:
         self.lines = lines
-        self.shared = SharedPlaces(plan.view.shared)
-        resolver, warrant = Resolver(), self.warrant_type(plan.rules, self.shared)
-        self._warrant = warrant
-        self.pointers = GitPointers(warrant)
+        self.shared = SharedDev(plan.view.shared)
+        resolver, checker = Resolver(), self.warrant_type(plan.rules, self.shared)
+        self._checker = checker
+        self.pointers = GitPointers(checker)
         self._listener: Listener | None = None
         drafts = None
-        if plan.brokering.saves:
-            from enforcer.core.broker.files.atomic_save import Drafts
+        if plan.interception.saves:
+            from enforcer.core.broker.files.atomic_save import AtomicSaves
 
-            drafts = Drafts(resolver, warrant, plan.brokering.saves)
-        naming = self.naming_type(resolver, warrant, drafts)
-        if plan.brokering.trash:
-            from enforcer.features.recovery.trash.broker import Trashing
+            drafts = AtomicSaves(resolver, checker, plan.interception.saves)
+        naming = self.naming_type(resolver, checker, drafts)
+        if plan.interception.trash:
+            from enforcer.features.recovery.trash.broker import TrashHook
 
-            naming.keeping = Trashing(plan).keeping
-        attributes = Attributes(resolver, warrant, plan.brokering.metadata)
-        opening = Opening(resolver, warrant, self.pointers, drafts)
+            naming.keeping = TrashHook(plan).keeping
+        attributes = AttributeCalls(resolver, checker, plan.interception.metadata)
+        opening = OpenCalls(resolver, checker, self.pointers, drafts)
         self._handlers: dict[str, Callable[..., None]] = {"open": opening.open}
         self._offer(naming, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
-        if plan.brokering.redirects:
-            from enforcer.features.redirects.files.broker import Detours
+        if plan.interception.redirects:
+            from enforcer.features.redirects.files.broker import RedirectCalls
 
-            detours = Detours(resolver, plan.rules, plan.brokering.metadata, dict(self._handlers))
+            detours = RedirectCalls(resolver, plan.rules, plan.interception.metadata, dict(self._handlers))
             self._handlers = self._handlers | detours.handlers()
-        self.ipc = Ipc()
+        self.ipc = IpcCalls()
         self._offer(self.ipc, "ipc_get ipc_use")
-        if plan.brokering.sockets:
-            from enforcer.core.broker.sockets.calls import Sockets
-            from enforcer.core.broker.sockets.egress import Network
+        if plan.interception.sockets:
+            from enforcer.core.broker.sockets.calls import SocketCalls
+            from enforcer.core.broker.sockets.egress import EgressPinning
 
-            sockets = Sockets(resolver, naming, plan.rules, abstract_open=not plan.brokering.abstract)
+            sockets = SocketCalls(resolver, naming, plan.rules, abstract_open=not plan.interception.abstract)
             self._offer(sockets, "connect bind listen")
-            if plan.brokering.network:
-                sockets.network = Network(lines.proxy, plan.egress.proxy_port)
+            if plan.interception.network:
+                sockets.network = EgressPinning(lines.proxy, plan.egress.proxy_port)
                 self._offer(sockets.network, "socket")
 
     def _offer(self, provider: object, ops: str) -> None:
@@ -80,13 +80,13 @@ class Broker:
     def serve_one(self) -> bool:
         """False once the supervisor has gone."""
         kind, body, fds = self.lines.requests.receive()
-        if kind == wire.LISTENER:
+        if kind == protocol.LISTENER:
             self._listener = Listener(fds[0])
-            self._warrant.ledger = fds[1]
-        elif kind == amendment.AMEND:
-            amendment.take_on(self._warrant.rules, fds[0])
+            self._checker.created_files = fds[1]
+        elif kind == live_policy_broker.PATCH:
+            live_policy_broker.take_on(self._checker.rules, fds[0])
         elif kind and self._listener:
-            self._serve(self.caller_type(wire.Request(*body), fds, self._listener, self.lines.supervisor))
+            self._serve(self.caller_type(protocol.Request(*body), fds, self._listener, self.lines.supervisor))
         return bool(kind)
 
     def _perform(self, caller: Caller) -> None:
@@ -99,10 +99,10 @@ class Broker:
             if request.umask >= 0:
                 os.umask(request.umask)
             self._perform(caller)
-            if self._warrant.rules.leeway:
-                self._warrant.checkouts.tell(caller)
-        except wire.DeniedError as denied:
-            caller.leave_to_supervisor(wire.DENIED, denied.report)
+            if self._checker.rules.exemptions:
+                self._checker.checkouts.notify(caller)
+        except protocol.CallDeniedError as denied:
+            caller.leave_to_supervisor(protocol.DENIED, denied.report)
         except (OSError, OverflowError, ValueError) as error:
             with contextlib.suppress(OSError):
                 caller.fail(getattr(error, "errno", None) or errno.EINVAL)

@@ -14,12 +14,12 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import fingerprint, layout
 from enforcer.core.ebpf.events import Decoder, Event, Owner, owner_in
 from enforcer.core.ebpf.layout import U32, U64
-from enforcer.core.ebpf.slots import Registry
+from enforcer.core.ebpf.slots import SlotTable
 from enforcer.core.linux import bpf, cgroup
 from enforcer.core.policy.match.addresses import parse_address
 
 if TYPE_CHECKING:
-    from enforcer.core.ebpf.net_rules import Route
+    from enforcer.core.ebpf.net_rules import NetRule
     from enforcer.core.policy.files.dfa import Dfa
 
 _BY_OPEN_MODE = {
@@ -38,8 +38,8 @@ class Automaton(NamedTuple):
     cells: bytes
 
 
-class Run:
-    def __init__(self, registry: Registry, cgroup_programs: Mapping[str, int], has_lsm: bool) -> None:
+class CgroupRules:
+    def __init__(self, registry: SlotTable, cgroup_programs: Mapping[str, int], has_lsm: bool) -> None:
         self._registry = registry
         self._maps = registry.maps
         self._has_lsm = has_lsm
@@ -48,22 +48,22 @@ class Run:
         self._routes: dict[bytes, set[bytes]] = {}  # keys, by synthetic address; the policy's are under b""
         self._rule_numbers: dict[str, int] = {}
         self._prime = self._dropped_before = 0
-        self._seat = registry.enter()
-        self.cgroup_path = self._seat.path
+        self._slot = registry.enter()
+        self.cgroup_path = self._slot.path
         try:
             self._held = [os.open(self.cgroup_path, os.O_PATH), os.open("/", os.O_PATH)]
             self.cgroup_fd = self._held[0]  # for ``cgroup.clone_into``
-            self._held.append(registry.open_inner("runs", self._seat.slot))
+            self._held.append(registry.open_inner("runs", self._slot.slot))
             self._settings = bpf.map_memory(self._held[-1], layout.RUN_SIZE)
             self._settings[: layout.AT_CELLS] = bytes(layout.AT_CELLS)
-            self._set(layout.AT_SLOT, self._seat.slot)
+            self._set(layout.AT_SLOT, self._slot.slot)
             self._set(layout.AT_PID_NAMESPACE, os.stat("/proc/self/ns/pid").st_ino)
             self._set(layout.AT_HOST_MOUNT, fingerprint.mount_and_inode(self._held[1])[0])
-            self._ring = bpf.RingBuffer(registry.open_inner("rings", self._seat.slot), layout.RING_SIZE)
+            self._ring = bpf.RingBuffer(registry.open_inner("rings", self._slot.slot), layout.RING_SIZE)
             for name, program in cgroup_programs.items():
-                bpf.attach_to_cgroup(program, self._seat.lock, layout.CGROUP_HOOKS[name])
+                bpf.attach_to_cgroup(program, self._slot.lock, layout.CGROUP_HOOKS[name])
         except OSError:
-            registry.leave(self._seat, [])
+            registry.leave(self._slot, [])
             raise
         self.events_fd = self._ring.fd  # polls readable while ``events`` has something
 
@@ -87,7 +87,7 @@ class Run:
 
     def replace_automaton(self, dfa: "Automaton | Dfa") -> None:
         """A hook looks the settings up once. So a whole new copy takes their place, and each verdict is from one."""
-        slot, older = self._seat.slot, self._settings
+        slot, older = self._slot.slot, self._settings
         fresh = bpf.create_map(f"enf_runs_{slot}", *layout.INNER_MAPS["runs"])
         self._held.append(fresh)  # as the old one stays: before Linux 6.7, a sleeping hook does not hold it
         settings = bpf.map_memory(fresh, layout.RUN_SIZE)
@@ -116,10 +116,10 @@ class Run:
         """
         first = fingerprint.file_id(file)
         image = first if interpreter is None else fingerprint.file_id(interpreter)
-        record = layout.JUDGED_EXEC.pack(first, image, *fingerprint.fingerprint(argv, self._prime))
-        bpf.update(self._maps["judged"], layout.THREAD_KEY.pack(self._seat.cgroup, thread), record)
+        record = layout.EVALUATED_EXEC.pack(first, image, *fingerprint.fingerprint(argv, self._prime))
+        bpf.update(self._maps["judged"], layout.THREAD_KEY.pack(self._slot.cgroup, thread), record)
 
-    def set_routes(self, routes: Iterable["Route"]) -> None:
+    def set_routes(self, routes: Iterable["NetRule"]) -> None:
         """Replace the policy's routes. With none, every destination passes. Names keep their own."""
         entries = [
             (first.to_bytes(16), 128 - (last - first).bit_length(), port, denied_by)
@@ -136,7 +136,7 @@ class Run:
 
     def owner(self, peer: tuple[str, int], dialled: tuple[str, int]) -> Owner | None:
         """Who made a TCP connection, from the accepted socket's peer and the address that the client dialled."""
-        key = layout.PEER_KEY.pack(self._seat.cgroup, _packed(peer[0]), _packed(dialled[0]), peer[1], dialled[1])
+        key = layout.PEER_KEY.pack(self._slot.cgroup, _packed(peer[0]), _packed(dialled[0]), peer[1], dialled[1])
         cookie = bpf.lookup(self._maps["peers"], key, U64.size)
         value = cookie and bpf.lookup(self._maps["owners"], cookie, layout.OWNER_SIZE)
         return owner_in(value) if value else None
@@ -158,7 +158,7 @@ class Run:
         if not self._settings.closed:
             self._settings.close()
             self._ring.close()
-            self._registry.leave(self._seat, [key for keys in self._routes.values() for key in keys])
+            self._registry.leave(self._slot, [key for keys in self._routes.values() for key in keys])
             for fd in self._held:
                 os.close(fd)
 
@@ -183,7 +183,7 @@ class Run:
             raise ValueError(f"this needs {layout.CGROUP_LAYER}, which the engine was not opened with")
         held, fresh = self._routes.setdefault(group, set()), set()
         for address, bits, port, rule in sorted(entries, key=lambda entry: bool(entry[3])):
-            key = layout.ROUTE_KEY.pack(_EXACT_BITS + bits, self._seat.cgroup, port, address)
+            key = layout.ROUTE_KEY.pack(_EXACT_BITS + bits, self._slot.cgroup, port, address)
             self._add_route(key, layout.ROUTE.pack(bits, denial if rule else layout.ROUTE_PASS, self._number(rule)))
             held.add(key)
             fresh.add(key)

@@ -25,8 +25,8 @@ _INSTALL_BCC = "install the distribution's package, as in `apt install python3-b
 
 
 def compile_layer(layer: str) -> Compiled:
-    folder = shipped("bpf")
-    source = _with_headers(folder, layout.SOURCES[layer])
+    directory = shipped("bpf")
+    source = _with_headers(directory, layout.SOURCES[layer])
     entries = _ENTRY.findall(source)
     members = set(_OFFSET.findall(source)) - {("type", "member")}
     hooks = {name: f"bpf_lsm_{name}" for macro, name in entries if macro.endswith("LSM_HOOK")}
@@ -42,8 +42,8 @@ def compile_layer(layer: str) -> Compiled:
     # bcc exports, and rewrites, only the functions of the main file. So that holds nothing but wrappers.
     lines = [f'#include "{name}"' for name in layout.SOURCES[layer]]
     lines += [f"int entry_{name}(void *context) {{ return on_{name}(context); }}" for _, name in entries]
-    flags = [f"-I{folder}", *(f"-D{name}={value}" for name, value in macros.items())]
-    code = _run_bcc(folder, "\n".join(lines), flags, [f"entry_{name}" for _, name in entries])
+    flags = [f"-I{directory}", *(f"-D{name}={value}" for name, value in macros.items())]
+    code = _run_bcc(directory, "\n".join(lines), flags, [f"entry_{name}" for _, name in entries])
     programs = [
         (name, code[f"entry_{name}"], kernel.function(hooks.get(name, "")) or 0, macro.startswith("SLEEPABLE"))
         for macro, name in entries
@@ -52,10 +52,10 @@ def compile_layer(layer: str) -> Compiled:
     return programs, [code[f"entry_{name}"] for name in loops]
 
 
-def _with_headers(folder: str, files: tuple[str, ...]) -> str:
+def _with_headers(directory: str, files: tuple[str, ...]) -> str:
     names, texts = list(files), []
     for name in names:
-        with open(f"{folder}/{name}") as file:
+        with open(f"{directory}/{name}") as file:
             texts.append(file.read())
         names += [header for header in _INCLUDE.findall(texts[-1]) if header not in names]
     return "".join(texts)
@@ -88,12 +88,12 @@ def _lsm_is_known_inactive() -> bool:
         return False  # securityfs is not mounted; the trial will tell
 
 
-def _run_bcc(folder: str, text: str, flags: list[str], functions: list[str]) -> dict[str, bytes]:
+def _run_bcc(directory: str, text: str, flags: list[str], functions: list[str]) -> dict[str, bytes]:
     try:
         done = subprocess.run(
             [SYSTEM_PYTHON, "-I", bcc_script.__file__],
             input=json.dumps({"text": text, "flags": flags, "functions": functions}),
-            env={"BCC_KERNEL_SOURCE": f"{folder}/stubs", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+            env={"BCC_KERNEL_SOURCE": f"{directory}/stubs", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
             cwd="/",
             capture_output=True,
             text=True,

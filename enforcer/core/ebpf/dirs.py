@@ -4,7 +4,7 @@ Every version of the enforcer shares this layout, so that each can clean up afte
 
     RUNTIME/load, RUNTIME/registry     locks, taken in this order: on pins, and on cgroups and slots
     RUNTIME/BUILD.use                  locked, shared, by whoever has the build open
-    PINS/BUILD/{maps,LAYER}/           a layer's folder has its name only once a real denial has proved it
+    PINS/BUILD/{maps,LAYER}/           a layer's directory has its name only once a real denial has proved it
     CGROUP2/NAME/BUILD-RANDOM/         one run, locked by its launcher for as long as that lives
 """
 
@@ -20,10 +20,10 @@ from enforcer.core.linux.libc import syscall
 
 _SYSTEM_BPFFS = "/sys/fs/bpf"
 _MS_NOSUID_NODEV_NOEXEC = 14
-_SWEEP_PATIENCE = 0.2
+_SWEEP_TIMEOUT = 0.2
 
 
-class Home(NamedTuple):
+class BpfDirs(NamedTuple):
     runtime: str
     pins: str
     cgroups: str
@@ -60,14 +60,14 @@ class Home(NamedTuple):
     def sweep_cgroups(self) -> dict[str, int]:
         """End the runs whose launchers have died. Gives the cgroups that remain, and needs the registry lock."""
         remaining = {}
-        for entry in subfolders(self.cgroups):
+        for entry in subdirectories(self.cgroups):
             try:
                 fd = os.open(entry.path, os.O_RDONLY)
             except FileNotFoundError:
                 continue
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if cgroup.remove(entry.path, _SWEEP_PATIENCE):
+                if cgroup.remove(entry.path, _SWEEP_TIMEOUT):
                     continue
             except BlockingIOError:
                 pass
@@ -77,22 +77,22 @@ class Home(NamedTuple):
         return remaining
 
 
-def subfolders(folder: str) -> list[os.DirEntry[str]]:
+def subdirectories(directory: str) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as entries:
+        with os.scandir(directory) as entries:
             return [entry for entry in entries if entry.is_dir()]
     except FileNotFoundError:
         return []
 
 
-def remove_pins(folder: str) -> None:
-    for above, _, names in os.walk(folder, topdown=False):
+def remove_pins(directory: str) -> None:
+    for above, _, names in os.walk(directory, topdown=False):
         for name in names:
             os.unlink(f"{above}/{name}")
         os.rmdir(above)
 
 
-def find_home(name: str) -> Home:
+def find_home(name: str) -> BpfDirs:
     mounts = procfs.mounts()
     hierarchy = next((mount.path for mount in mounts if mount.filesystem == "cgroup2"), None)
     if hierarchy is None:
@@ -102,4 +102,4 @@ def find_home(name: str) -> Home:
     bpffs = {mount.path for mount in mounts if mount.filesystem == "bpf"}
     private = f"{runtime}/bpf" in bpffs or _SYSTEM_BPFFS not in bpffs
     pins = f"{runtime}/bpf" if private else f"{_SYSTEM_BPFFS}/{name}"
-    return Home(runtime, pins, f"{hierarchy}/{name}", os.stat(hierarchy).st_ino)
+    return BpfDirs(runtime, pins, f"{hierarchy}/{name}", os.stat(hierarchy).st_ino)

@@ -16,17 +16,17 @@ from collections.abc import Iterable
 from enforcer import __version__
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import layout
-from enforcer.core.ebpf.cgroup_rules import Run
-from enforcer.core.ebpf.dirs import Home, find_home
+from enforcer.core.ebpf.cgroup_rules import CgroupRules
+from enforcer.core.ebpf.dirs import BpfDirs, find_home
 from enforcer.core.ebpf.errors import NOT_ROOT, UnavailableError, refusal
 from enforcer.core.ebpf.layout import CGROUP_LAYER, LSM_LAYER
-from enforcer.core.ebpf.slots import Registry
+from enforcer.core.ebpf.slots import SlotTable
 from enforcer.core.linux import bpf, procfs
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.state.cache import Cache
 from enforcer.core.state.dirs import shipped
 
-NAME = "enforcer"  # of the folders under /run, the bpffs and the cgroup hierarchy
+NAME = "enforcer"  # of the directories under /run, the bpffs and the cgroup hierarchy
 
 
 class Engine:
@@ -35,7 +35,7 @@ class Engine:
     def __init__(self, cache: Cache, wanted: Iterable[str], retry: bool = False, name: str = NAME) -> None:
         self.layers: list[str] = []
         self.missing: dict[str, UnavailableError] = {}
-        self._registry: Registry | None = None
+        self._registry: SlotTable | None = None
         self._programs: dict[str, int] = {}
         self._use: int | None = None
         wanted = list(wanted)
@@ -47,11 +47,11 @@ class Engine:
             self.close()
             self.missing = dict.fromkeys(wanted, refusal(error) if isinstance(error, OSError) else error)
 
-    def register(self) -> Run:
+    def register(self) -> CgroupRules:
         if self._registry is None:
             raise ValueError("the engine has no layer")
         try:
-            return Run(self._registry, self._programs, LSM_LAYER in self.layers)
+            return CgroupRules(self._registry, self._programs, LSM_LAYER in self.layers)
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             raise RefusedError(
@@ -66,7 +66,7 @@ class Engine:
             os.close(fd)
         self.layers, self._registry, self._programs, self._use = [], None, {}, None
 
-    def _open(self, home: Home, cache: Cache, wanted: list[str], retry: bool) -> None:
+    def _open(self, home: BpfDirs, cache: Cache, wanted: list[str], retry: bool) -> None:
         build = f"{_digest()}_{home.cgroup_root}"
         self._use = home.lock(f"{build}.use", fcntl.LOCK_SH)
         for layer in wanted:
@@ -77,15 +77,15 @@ class Engine:
             except UnavailableError as error:
                 self.missing[layer] = error
         if self.layers:
-            self._registry = Registry(home, build)
+            self._registry = SlotTable(home, build)
         for hook in layout.CGROUP_HOOKS if CGROUP_LAYER in self.layers else ():
             self._programs[hook] = bpf.open_pinned(f"{home.pins}/{build}/{CGROUP_LAYER}/{hook}")
 
 
 def _digest() -> str:
     """Of all that the pinned objects are made from."""
-    folder = shipped("bpf")
-    sources = [f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.endswith((".c", ".h"))]
+    directory = shipped("bpf")
+    sources = [f"{directory}/{name}" for name in sorted(os.listdir(directory)) if name.endswith((".c", ".h"))]
     return sha256_hex(b"".join(map(procfs.read, (layout.__file__, *sources))) + __version__.encode())[:16]
 
 
@@ -96,7 +96,7 @@ def _circumstances() -> str:
     return sha256_hex(powers + os.fsencode(os.readlink("/proc/self/ns/user")))[:8]
 
 
-def _install(home: Home, cache: Cache, build: str, layer: str, retry: bool) -> None:
+def _install(home: BpfDirs, cache: Cache, build: str, layer: str, retry: bool) -> None:
     note = f"{home.runtime}/{build}.{layer}.{_circumstances()}.failed"
     boot = procfs.read("/proc/sys/kernel/random/boot_id").decode().strip()
     with contextlib.suppress(FileNotFoundError, ValueError):

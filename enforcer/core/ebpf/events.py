@@ -56,7 +56,7 @@ class Exec(NamedTuple):
     cwd: str
     argv: list[str]  # for a script: interpreter, script, arguments
     complete: bool  # false if argv was cut short
-    killed: bool  # it was not the exec that was judged
+    killed: bool  # it was not the exec that was evaluated
 
 
 class Owner(NamedTuple):
@@ -69,7 +69,7 @@ class Owner(NamedTuple):
 Event = FileDenial | SignalDenial | NetworkDenial | Exec
 
 
-class _Record(NamedTuple):
+class _EventRecord(NamedTuple):
     text: bytes
     kind: int
     length: int
@@ -85,10 +85,10 @@ class _Record(NamedTuple):
         return os.fsdecode(self.text).split("\0", count - 1)
 
 
-def _parse(data: bytes) -> _Record:
+def _parse(data: bytes) -> _EventRecord:
     end = len(data) - layout.EVENT.size
     numbers = layout.EVENT.unpack_from(data, end)
-    return _Record(data[end - numbers[1] : end], *numbers)
+    return _EventRecord(data[end - numbers[1] : end], *numbers)
 
 
 def owner_in(value: bytes) -> Owner:
@@ -121,15 +121,15 @@ class Decoder:
         rule = _CAUSES.get(record.cause, BY_PATTERN)
         return FileDenial(record.pid, program, operation, _ACCESSES[bit], path or "/", rule)
 
-    def _gather(self, record: _Record) -> None:
+    def _gather(self, record: _EventRecord) -> None:
         earlier = self._arguments.pop(record.pid, b"")[: record.detail]
         if len(self._arguments) == _MAX_UNFINISHED:
             del self._arguments[next(iter(self._arguments))]
         self._arguments[record.pid] = earlier + record.text if len(earlier) == record.detail else earlier
 
-    def _exec(self, record: _Record) -> Exec:
+    def _exec(self, record: _EventRecord) -> Exec:
         resolved, cwd, exe = record.fields(3)
         arguments = self._arguments.pop(record.pid, b"")
         argv = os.fsdecode(arguments).removesuffix("\0").split("\0") if arguments else []
-        killed = record.cause == layout.CAUSE_NOT_JUDGED
+        killed = record.cause == layout.CAUSE_NOT_EVALUATED
         return Exec(record.pid, record.detail, exe, resolved, cwd or "/", argv, len(arguments) == record.number, killed)

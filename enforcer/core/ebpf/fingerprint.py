@@ -36,7 +36,7 @@ def random_prime() -> int:
         candidate = int.from_bytes(os.urandom(_BITS // 8)) | 1 << _BITS - 1 | 3
         # Miller and Rabin's test, which takes one step for a number that is 3 modulo 4.
         if all(candidate % small for small in _WITNESSES) and all(
-            pow(witness, candidate >> 1, candidate) in (1, candidate - 1) for witness in _WITNESSES
+            pow(recorder, candidate >> 1, candidate) in (1, candidate - 1) for recorder in _WITNESSES
         ):
             return candidate
 

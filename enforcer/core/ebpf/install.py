@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable
 
 from enforcer.core.ebpf import layout, loader
-from enforcer.core.ebpf.cgroup_rules import Run
+from enforcer.core.ebpf.cgroup_rules import CgroupRules
 from enforcer.core.ebpf.compiler import ACTIVATE_LSM, compile_layer
-from enforcer.core.ebpf.dirs import Home, remove_pins
+from enforcer.core.ebpf.dirs import BpfDirs, remove_pins
 from enforcer.core.ebpf.errors import INACTIVE, UnavailableError, refusal
-from enforcer.core.ebpf.net_rules import ANY_PORT, Route
-from enforcer.core.ebpf.slots import Registry
+from enforcer.core.ebpf.net_rules import ANY_PORT, NetRule
+from enforcer.core.ebpf.slots import SlotTable
 from enforcer.core.linux import bpf, cgroup, process
 from enforcer.core.policy.files.dfa import Dfa
 from enforcer.core.policy.match.addresses import parse_range
@@ -27,51 +27,51 @@ _INACTIVE = {
 }
 
 
-def install(home: Home, cache: Cache, build: str, layer: str) -> None:
-    folder = f"{home.pins}/{build}"
+def install(home: BpfDirs, cache: Cache, build: str, layer: str) -> None:
+    directory = f"{home.pins}/{build}"
     with home.locked("load"):
-        if os.path.isdir(f"{folder}/{layer}"):
+        if os.path.isdir(f"{directory}/{layer}"):
             return  # another launch got here first
         kernel = os.uname()
         key = (build, layer, kernel.release, kernel.version, stamp("core/ebpf/compiler.py"))
         compiled = cache.get("bpf", key, lambda: compile_layer(layer))
 
         def fill(draft: str) -> None:
-            loader.pin_programs(compiled, f"{folder}/maps", draft)
+            loader.pin_programs(compiled, f"{directory}/maps", draft)
             _prove(home, build, layer, draft)
 
         try:
             home.prepare_pins()
-            os.makedirs(folder, 0o700, exist_ok=True)
-            if not os.path.isdir(f"{folder}/maps"):
-                _publish(f"{folder}/maps", loader.pin_maps)
-            _publish(f"{folder}/{layer}", fill)
+            os.makedirs(directory, 0o700, exist_ok=True)
+            if not os.path.isdir(f"{directory}/maps"):
+                _publish(f"{directory}/maps", loader.pin_maps)
+            _publish(f"{directory}/{layer}", fill)
         except OSError as error:
             raise refusal(error) from None
 
 
-def _publish(folder: str, fill: Callable[[str], None]) -> None:
-    """The folder appears whole or not at all, even if this process is killed."""
-    draft = f"{folder}_draft"
+def _publish(directory: str, fill: Callable[[str], None]) -> None:
+    """The directory appears whole or not at all, even if this process is killed."""
+    draft = f"{directory}_draft"
     remove_pins(draft)
     os.mkdir(draft, 0o700)
     try:
         fill(draft)
-        os.rename(draft, folder)
+        os.rename(draft, directory)
     finally:
         remove_pins(draft)
 
 
-def _prove(home: Home, build: str, layer: str, pins: str) -> None:
+def _prove(home: BpfDirs, build: str, layer: str, pins: str) -> None:
     with contextlib.ExitStack() as stack:
-        registry = stack.enter_context(contextlib.closing(Registry(home, build)))
+        registry = stack.enter_context(contextlib.closing(SlotTable(home, build)))
         programs = {}
         for hook in layout.CGROUP_HOOKS if layer == layout.CGROUP_LAYER else ():
             programs[hook] = bpf.open_pinned(f"{pins}/{hook}")
             stack.callback(os.close, programs[hook])
-        run = stack.enter_context(contextlib.closing(Run(registry, programs, has_lsm=not programs)))
+        run = stack.enter_context(contextlib.closing(CgroupRules(registry, programs, has_lsm=not programs)))
         if programs:
-            run.set_routes([Route(parse_range("::/0"), ANY_PORT, _TRIAL)])
+            run.set_routes([NetRule(parse_range("::/0"), ANY_PORT, _TRIAL)])
             denied = _error_in(run, process.CLONE_NEWNET, _dial) == errno.EPERM
         else:
             root = os.open("/", os.O_PATH)
@@ -88,7 +88,7 @@ def _dial() -> None:
     _socket.socket().connect(_DOCUMENTATION_ADDRESS)
 
 
-def _error_in(run: Run, flags: int, attempt: Callable[[], object]) -> int:
+def _error_in(run: CgroupRules, flags: int, attempt: Callable[[], object]) -> int:
     """The errno that a child in the run gets. It comes by pipe, as a caller that ignores SIGCHLD has no status."""
     reader, writer = os.pipe()
     with open(reader, "rb") as answer:

@@ -23,7 +23,7 @@ ACCESS_READ, ACCESS_WRITE, ACCESS_EXECUTE, ACCESS_CONNECT, ACCESS_SYMLINK = 1, 2
 ROUTE_PASS, ROUTE_DENY, ROUTE_DENY_NAME = range(3)
 EVENT_DENIAL, EVENT_SIGNAL, EVENT_ARGUMENTS, EVENT_EXEC, EVENT_NETWORK = range(5)
 CAUSE_RULE, CAUSE_OUTSIDE, CAUSE_TOO_LONG, CAUSE_KERNEL_FILES, CAUSE_MOVE, CAUSE_ABSTRACT_SOCKET = range(6)
-CAUSE_NOT_JUDGED = 6
+CAUSE_NOT_EVALUATED = 6
 OPERATIONS = (
     *("open", "map", "create", "mkdir", "rmdir", "unlink", "symlink", "truncate", "chmod", "chown"),
     *("link", "rename", "connect", "send"),
@@ -33,7 +33,7 @@ U32, U64 = Struct("I"), Struct("Q")
 FILE_ID = Struct("QII")
 EVENT = Struct("8I16s")
 THREAD_KEY = Struct("QQ")
-JUDGED_EXEC = Struct("16s16sQQ")
+EVALUATED_EXEC = Struct("16s16sQQ")
 ROUTE_KEY = Struct("=IQI16s")
 ROUTE = Struct("III")
 PEER_KEY = Struct("Q16s16sII")
@@ -62,8 +62,8 @@ MAPS = {
     "blank_owner": MapShape(bpf.BPF_MAP_TYPE_ARRAY, U32.size, OWNER_SIZE, 1),
     "peers": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, PEER_KEY.size, U64.size, 8192),
     "scratch": MapShape(bpf.BPF_MAP_TYPE_ARRAY, U32.size, SCRATCH_SIZE, SCRATCH_SLOTS),
-    "judged": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, THREAD_KEY.size, JUDGED_EXEC.size, 16384),
-    "starting": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, U64.size, JUDGED_EXEC.size, 16384),  # by task
+    "judged": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, THREAD_KEY.size, EVALUATED_EXEC.size, 16384),
+    "starting": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, U64.size, EVALUATED_EXEC.size, 16384),  # by task
 }
 INNER_MAPS = {
     "runs": MapShape(bpf.BPF_MAP_TYPE_ARRAY, U32.size, RUN_SIZE, 1, bpf.BPF_F_MMAPABLE),

@@ -16,20 +16,20 @@ _BPF_PSEUDO_FUNC = 4
 _CONTEXT_FIRST = _INSTRUCTION.pack(0xBF, 2 << 4 | 1, 0, 0)
 
 
-def pin_maps(folder: str) -> None:
+def pin_maps(directory: str) -> None:
     for name, shape in layout.MAPS.items():
         with contextlib.ExitStack() as stack:
             inner = layout.INNER_MAPS.get(name)
             model = stack.enter_context(closing(bpf.create_map(name, *inner))) if inner else 0
-            bpf.pin(stack.enter_context(closing(bpf.create_map(f"enf_{name}", *shape, model))), f"{folder}/{name}")
+            bpf.pin(stack.enter_context(closing(bpf.create_map(f"enf_{name}", *shape, model))), f"{directory}/{name}")
 
 
-def pin_programs(compiled: Compiled, maps_folder: str, folder: str) -> None:
+def pin_programs(compiled: Compiled, maps_directory: str, directory: str) -> None:
     """LSM programs are attached here, once for all runs, and their links pinned: a link that is only open dies with
     its process, and would fail open."""
     programs, loops = compiled
     with contextlib.ExitStack() as stack:
-        maps = [stack.enter_context(closing(bpf.open_pinned(f"{maps_folder}/{name}"))) for name in layout.MAPS]
+        maps = [stack.enter_context(closing(bpf.open_pinned(f"{maps_directory}/{name}"))) for name in layout.MAPS]
         blob, function_type = btf.one_function()
         types = stack.enter_context(closing(bpf.load_btf(blob))) if loops else 0
         for name, unlinked, hook, sleepable in programs:
@@ -40,7 +40,7 @@ def pin_programs(compiled: Compiled, maps_folder: str, folder: str) -> None:
             fd = stack.enter_context(
                 closing(bpf.load_program(name, kind, attach_type, code, flags, hook, types, functions))
             )
-            bpf.pin(stack.enter_context(closing(bpf.link_lsm(fd))) if hook else fd, f"{folder}/{name}")
+            bpf.pin(stack.enter_context(closing(bpf.link_lsm(fd))) if hook else fd, f"{directory}/{name}")
 
 
 def _kind(name: str) -> tuple[int, int]:

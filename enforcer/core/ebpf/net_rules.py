@@ -1,4 +1,4 @@
-"""Which destinations the kernel may refuse by itself. Whatever it passes, the proxy still judges."""
+"""Which destinations the kernel may refuse by itself. Whatever it passes, the proxy still evaluates."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from enforcer.core.policy.match import addresses
 from enforcer.core.policy.match.addresses import SYNTHETIC_IPV4, SYNTHETIC_IPV6, Range, parse_address, parse_range
 from enforcer.core.policy.network.ask_evaluator import if_approved
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DEFAULT_RULE
 
@@ -14,7 +14,7 @@ ANY_PORT = 0
 _EVERYWHERE = parse_range("::/0")
 
 
-class Route(NamedTuple):
+class NetRule(NamedTuple):
     """The narrowest range that holds a destination decides; of two alike, the one that names the port."""
 
     span: Range
@@ -22,57 +22,59 @@ class Route(NamedTuple):
     denied_by: str  # a rule's id, or "" to pass
 
 
-def policy_routes(network: Network) -> list[Route]:
+def policy_routes(network: Network) -> list[NetRule]:
     """For a sandbox in a network namespace of its own. Its loopback and port 53 always pass."""
-    judge = NetworkJudge(network := if_approved(network))
-    routes = [Route(_EVERYWHERE, ANY_PORT, "network.block" if network.block else DEFAULT_RULE)]
+    evaluator = NetworkEvaluator(network := if_approved(network))
+    routes = [NetRule(_EVERYWHERE, ANY_PORT, "network.block" if network.block else DEFAULT_RULE)]
     if not network.block:
-        routes += [Route(_EVERYWHERE, each.port or ANY_PORT, "") for each in network.allowed_hosts if each.host == "*"]
-        routes += [Route(span, ANY_PORT, "") for span in network.allowed_cidrs]
+        routes += [
+            NetRule(_EVERYWHERE, host.port or ANY_PORT, "") for host in network.allowed_hosts if host.host == "*"
+        ]
+        routes += [NetRule(span, ANY_PORT, "") for span in network.allowed_cidrs]
         routes += _ruled(network)
-    routes += [Route(span, ANY_PORT, "<metadata>") for span in addresses.FORBIDDEN]
+    routes += [NetRule(span, ANY_PORT, "<metadata>") for span in addresses.FORBIDDEN]
     # A name's address may be dialled before the kernel has heard of it.
-    routes += [Route(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
+    routes += [NetRule(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
     ruled = (pattern for rule in network.rules for pattern in rule.hosts)
     named: dict[str, set[int]] = {}
     for pattern in (*network.allowed_hosts, *network.denied_hosts, *network.route_hosts, *ruled):
         named.setdefault(pattern.host, set()).update(filter(None, [pattern.port]))
     anywhere = named.get("*", set()) | {port for rule in network.rules for port in rule.ports}
-    # A redirected name's address is judged as that name, which only the proxy knows.
+    # A redirected name's address is evaluated as that name, which only the proxy knows.
     answers = {each.host for each in network.redirects.dns} if network.redirects and not network.block else set()
     for host in (*named, *answers):
         if (address := parse_address(host)) is not None:
-            ports = {ANY_PORT: ""} if host in answers else _by_port(judge, host, named[host] | anywhere)
-            routes += [Route(Range(address, address, host), port, denied_by) for port, denied_by in ports.items()]
+            ports = {ANY_PORT: ""} if host in answers else _by_port(evaluator, host, named[host] | anywhere)
+            routes += [NetRule(Range(address, address, host), port, denied_by) for port, denied_by in ports.items()]
     return list({(route.span[:2], route.port): route for route in routes}.values())
 
 
-def _ruled(network: Network) -> Iterator[Route]:
+def _ruled(network: Network) -> Iterator[NetRule]:
     """What a rule allows to some program."""
     for rule in (rule for rule in network.rules if rule.verdict.allowed):
         ports = rule.ports or (ANY_PORT,)
         spans = rule.cidrs if rule.cidrs or rule.hosts else (_EVERYWHERE,)
-        yield from (Route(span, port, "") for span in spans for port in ports)
+        yield from (NetRule(span, port, "") for span in spans for port in ports)
         yield from (
-            Route(_EVERYWHERE, each.port or port, "") for each in rule.hosts if each.host == "*" for port in ports
+            NetRule(_EVERYWHERE, host.port or port, "") for host in rule.hosts if host.host == "*" for port in ports
         )
 
 
-def name_ports(network: Network, judge: NetworkJudge, name: str) -> dict[int, str]:
+def name_ports(network: Network, evaluator: NetworkEvaluator, name: str) -> dict[int, str]:
     """For ``Run.set_name``: the rule that denies each port of a name, or "". ANY_PORT stands for the rest."""
-    patterns = (*network.allowed_hosts, *network.denied_hosts, *(each for rule in network.rules for each in rule.hosts))
+    patterns = (*network.allowed_hosts, *network.denied_hosts, *(host for rule in network.rules for host in rule.hosts))
     ports = {each.port for each in (*patterns, *network.route_hosts) if each.port}
-    return _by_port(judge, name, ports.union(*(rule.ports for rule in network.rules)))
+    return _by_port(evaluator, name, ports.union(*(rule.ports for rule in network.rules)))
 
 
-def _by_port(judge: NetworkJudge, host: str, mentioned: Iterable[int]) -> dict[int, str]:
+def _by_port(evaluator: NetworkEvaluator, host: str, mentioned: Iterable[int]) -> dict[int, str]:
     def denied_by(port: int) -> str:
-        verdict = judge.connect(host, port)
+        verdict = evaluator.connect(host, port)
         return "" if verdict.allowed else verdict.rule_id
 
-    if ceiling := judge.network.ceiling:
-        patterns = (*ceiling.allowed_hosts, *ceiling.denied_hosts, *ceiling.route_hosts)
-        mentioned = {*mentioned, *(each.port for each in patterns if each.port)}
+    if mandate := evaluator.network.mandate:
+        patterns = (*mandate.allowed_hosts, *mandate.denied_hosts, *mandate.route_hosts)
+        mentioned = {*mentioned, *(pattern.port for pattern in patterns if pattern.port)}
     found = {port: denied_by(port) for port in mentioned}
     rest = denied_by(next((port for port in range(1, 65536) if port not in found), 1))
     return {ANY_PORT: rest} | {port: rule for port, rule in found.items() if rule != rest}

@@ -10,27 +10,27 @@ from typing import NamedTuple
 
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import layout
-from enforcer.core.ebpf.dirs import Home
+from enforcer.core.ebpf.dirs import BpfDirs
 from enforcer.core.ebpf.layout import U32, U64
 from enforcer.core.linux import bpf, cgroup
 
-_EXIT_PATIENCE = 5.0
+_EXIT_TIMEOUT = 5.0
 
 
-class Seat(NamedTuple):
+class Slot(NamedTuple):
     path: str  # of the cgroup
     cgroup: int  # its id
     lock: int
     slot: int
 
 
-class Registry:
-    def __init__(self, home: Home, build: str) -> None:
+class SlotTable:
+    def __init__(self, home: BpfDirs, build: str) -> None:
         self._home = home
         self._build = build
         self.maps = {name: bpf.open_pinned(f"{home.pins}/{build}/maps/{name}") for name in layout.MAPS}
 
-    def enter(self) -> Seat:
+    def enter(self) -> Slot:
         """Make an empty cgroup, and give it a slot. Stale runs are swept first."""
         with self._home.locked("registry"):
             taken = self._sweep()
@@ -48,25 +48,25 @@ class Registry:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 cgroup.write(path, "cgroup.max.descendants", "0")
-                seat = Seat(path, os.fstat(lock).st_ino, lock, slot)
-                bpf.update(self.maps["occupied"], U32.pack(seat.cgroup % layout.BUCKETS), U32.pack(1))
-                bpf.update(self.maps["slots"], U64.pack(seat.cgroup), U32.pack(slot))
+                taken_slot = Slot(path, os.fstat(lock).st_ino, lock, slot)
+                bpf.update(self.maps["occupied"], U32.pack(taken_slot.cgroup % layout.BUCKETS), U32.pack(1))
+                bpf.update(self.maps["slots"], U64.pack(taken_slot.cgroup), U32.pack(slot))
             except OSError:
                 os.close(lock)
                 os.rmdir(path)
                 raise
-        return seat
+        return taken_slot
 
-    def leave(self, seat: Seat, routes: list[bytes]) -> None:
+    def leave(self, slot: Slot, routes: list[bytes]) -> None:
         """While a process remains, so do its rules; a later sweep finishes the job."""
         try:
-            if cgroup.remove(seat.path, _EXIT_PATIENCE):
+            if cgroup.remove(slot.path, _EXIT_TIMEOUT):
                 for key in routes:
                     bpf.delete(self.maps["routes"], key)
                 with self._home.locked("registry"):
-                    self._forget(seat.cgroup)
+                    self._forget(slot.cgroup)
         finally:
-            os.close(seat.lock)
+            os.close(slot.lock)
 
     def open_inner(self, name: str, slot: int) -> int:
         (number,) = U32.unpack(bpf.lookup(self.maps[name], U32.pack(slot), U32.size) or b"")

@@ -5,7 +5,7 @@ import fcntl
 import os
 from typing import NamedTuple
 
-from enforcer.core.ebpf.dirs import Home, find_home, remove_pins, subfolders
+from enforcer.core.ebpf.dirs import BpfDirs, find_home, remove_pins, subdirectories
 from enforcer.core.ebpf.engine import NAME
 from enforcer.core.linux.libc import last_error, libc
 
@@ -23,7 +23,7 @@ def unload(name: str = NAME) -> Unloaded:
     result = Unloaded([], [])
     with home.locked("load"), home.locked("registry"):
         running = {run.partition("-")[0] for run in home.sweep_cgroups()}
-        for build in (entry.name for entry in subfolders(home.pins)):
+        for build in (entry.name for entry in subdirectories(home.pins)):
             # The runs of a build from another cgroup namespace cannot be seen from here.
             idle = build not in running and build.endswith(f"_{home.cgroup_root}")
             (result.removed if idle and _remove(home, build) else result.in_use).append(build)
@@ -40,7 +40,7 @@ def unload(name: str = NAME) -> Unloaded:
     return result
 
 
-def _remove(home: Home, build: str) -> bool:
+def _remove(home: BpfDirs, build: str) -> bool:
     try:
         with home.locked(f"{build}.use", fcntl.LOCK_EX | fcntl.LOCK_NB):
             remove_pins(f"{home.pins}/{build}")

@@ -1,4 +1,4 @@
-"""Judge a change to a git config file. Git outside the sandbox will run whatever program that file names.
+"""Evaluate a change to a git config file. Git outside the sandbox will run whatever program that file names.
 
 Only keys known to be harmless may change. The parser is stricter than git's, so the two cannot disagree about a
 file that passes.
@@ -46,7 +46,7 @@ _SECTION = re.compile(r'\[([A-Za-z][A-Za-z0-9-]*)(?: "((?:[^"\\]|\\.)*)")?\]\s*(
 _VARIABLE = re.compile(r"([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=(.*))?")
 
 
-class Setting(NamedTuple):
+class GitSetting(NamedTuple):
     section: str
     subsection: str | None
     name: str
@@ -61,12 +61,12 @@ class Setting(NamedTuple):
         return f"{self.section}.{'' if self.subsection is None else '*.'}{self.name}"
 
 
-def parse(content: bytes) -> list[Setting]:
+def parse(content: bytes) -> list[GitSetting]:
     """Raises ValueError for anything beyond the plain form that git itself writes."""
     text = content.decode(errors="surrogateescape").removeprefix("\ufeff").replace("\r\n", "\n")
     if "\0" in text or "\r" in text:
         raise ValueError("it holds control characters")
-    settings: list[Setting] = []
+    settings: list[GitSetting] = []
     section = None
     lines = iter(text.split("\n"))
     for line in (line.strip(" \t") for line in lines):
@@ -75,7 +75,7 @@ def parse(content: bytes) -> list[Setting]:
         if header := _SECTION.fullmatch(line):
             section = (header[1].lower(), header[2])
         elif section and (variable := _VARIABLE.fullmatch(line)):
-            settings.append(Setting(*section, variable[1].lower(), (variable[2] or "").strip(" \t")))
+            settings.append(GitSetting(*section, variable[1].lower(), (variable[2] or "").strip(" \t")))
             if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
                 raise ValueError("a line ends in a backslash")
         else:
@@ -83,7 +83,7 @@ def parse(content: bytes) -> list[Setting]:
     return settings
 
 
-def objection(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]) -> str | None:
+def denial_reason(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]) -> str | None:
     """Why the new content may not replace the old, if it may not."""
     try:
         before, after = ([s for s in parse(content) if not _is_harmless(s, may_be_worktree)] for content in (old, new))
@@ -96,7 +96,7 @@ def objection(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]) ->
     return f"{changed.key} is not among the keys that are known to be harmless"
 
 
-def new_folders(old: bytes, new: bytes) -> list[str]:
+def new_directories(old: bytes, new: bytes) -> list[str]:
     """The paths on this machine that a harmless change gives to a remote."""
     before, after = ({s.value for s in parse(content) if s.shape in _LOCATIONS} for content in (old, new))
     settings = parse(new)
@@ -108,7 +108,7 @@ def new_folders(old: bytes, new: bytes) -> list[str]:
     return [value for value in values if value not in ("", ".") and ":" not in value.partition("/")[0]]
 
 
-def _is_harmless(setting: Setting, may_be_worktree: Callable[[str], bool]) -> bool:
+def _is_harmless(setting: GitSetting, may_be_worktree: Callable[[str], bool]) -> bool:
     if setting.shape in _LOCATIONS:
         return _is_plain_location(setting.value)
     if setting.shape == "core.worktree":

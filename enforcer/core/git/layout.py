@@ -7,7 +7,7 @@ from enforcer.core.base import paths
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 
-CONFIG = "config"  # judged key by key
+CONFIG = "config"  # evaluated key by key
 POINTER = "pointer"  # a .git file: where a worktree's or a submodule's git directory is
 COMMON = "commondir"  # where a worktree's git directory finds the rest; always COMMON_CONTENT
 BACKLINK = "gitdir"  # where a worktree is; git runs nothing by it

@@ -1,4 +1,4 @@
-"""Files that git's own configuration names: those it includes or reads, and folders of hooks."""
+"""Files that git's own configuration names: those it includes or reads, and directories of hooks."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,23 +18,25 @@ class GitReferences:
     def __init__(self, home: str, environment: Mapping[str, str], repository: Repository | None) -> None:
         self._home = home
         self._repository = repository
-        self._folder = f"{environment.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git"
-        self._users = [f"{home}/.gitconfig", f"{self._folder}/config"]
+        self._directory = f"{environment.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git"
+        self._users = [f"{home}/.gitconfig", f"{self._directory}/config"]
         if (chosen := environment.get("GIT_CONFIG_GLOBAL", "")).startswith("/") and os.path.isfile(chosen):
             self._users.append(chosen)
 
     def user_includes(self) -> list[str]:
         """What git reads or runs because the user's config says so. It stops if it cannot read some of these."""
         named = [pair for config in self._users for pair in self._named_by(config) if pair[1].startswith("/")]
-        folders = [path for key, path in named if key == _HOOKS and self._may_be_hooks(path) and os.path.isdir(path)]
+        directories = [
+            path for key, path in named if key == _HOOKS and self._may_be_hooks(path) and os.path.isdir(path)
+        ]
         files = [*self._users[2:], *(path for key, path in named if key != _HOOKS)]
-        files += [link for folder in (self._folder, *folders) for link in _links_in(folder)]
-        return [*folders, *(path for path in files if not os.path.isdir(path))]
+        files += [link for directory in (self._directory, *directories) for link in _links_in(directory)]
+        return [*directories, *(path for path in files if not os.path.isdir(path))]
 
     def trusted(self) -> list[str]:
         """What git will run or obey in this repository."""
         local = [f"{self._repository.common_dir}/config"] if self._repository else []
-        found = [*self._users[2:], *_links_in(self._folder)]
+        found = [*self._users[2:], *_links_in(self._directory)]
         for key, path in (pair for config in (*self._users, *local) for pair in self._named_by(config)):
             if key == _INCLUDE:
                 found.append(path)
@@ -44,17 +46,17 @@ class GitReferences:
         return found
 
     def relative_hooks(self, git_dir: str) -> list[str]:
-        """The folders of hooks that every checkout has for itself, by the user's config or a git directory's."""
+        """The directories of hooks that every checkout has for itself, by the user's config or a git directory's."""
         configs = [_SYSTEM_CONFIG, *self._users, *[f"{git_dir}/config"] * bool(git_dir)]
-        folders = (path for config in configs for key, path in self._named_by(config) if key == _HOOKS)
-        return sorted({path for path in folders if path.split("/")[0] not in ("", ".", ".git") and len(path) < 256})[
-            :64
-        ]
+        directories = (path for config in configs for key, path in self._named_by(config) if key == _HOOKS)
+        return sorted(
+            {path for path in directories if path.split("/")[0] not in ("", ".", ".git") and len(path) < 256}
+        )[:64]
 
-    def _may_be_hooks(self, folder: str) -> bool:
+    def _may_be_hooks(self, directory: str) -> bool:
         """A path that spans the repository or the home directory is a way of turning hooks off, as /dev/null is."""
         spanned = [self._home, *([self._repository.root] if self._repository else [])]
-        return not paths.within(folder, "/dev") and not any(paths.within(path, folder) for path in spanned)
+        return not paths.within(directory, "/dev") and not any(paths.within(path, directory) for path in spanned)
 
     def _named_by(self, config: str, seen: set[str] | None = None) -> Iterator[tuple[str, str]]:
         """Keys and their paths. Only that of an include is made absolute."""
@@ -75,10 +77,10 @@ class GitReferences:
                 yield key, os.path.normpath(value)
 
 
-def _links_in(folder: str) -> list[str]:
-    """A dotfiles manager may link each file on its own, to a place that a rule about the folder does not reach."""
+def _links_in(directory: str) -> list[str]:
+    """A dotfiles manager may link each file on its own, to a place that a rule about the directory does not reach."""
     try:
-        with os.scandir(folder) as entries:
+        with os.scandir(directory) as entries:
             return [entry.path for entry in entries if entry.is_symlink() and entry.is_file()][:_MAX_FILES]
     except OSError:
         return []

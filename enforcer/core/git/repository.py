@@ -43,7 +43,7 @@ def _linked(root: str, marker: str) -> Repository | None:
     git_dir = _follow(root, read_regular(marker, _MAX_POINTER).removeprefix(b"gitdir:"))
     if paths.base(paths.parent(git_dir)) == "worktrees":
         common_dir = paths.parent(paths.parent(git_dir))
-        # Any folder may be called worktrees, and a workspace in one can point back at itself.
+        # Any directory may be called worktrees, and a workspace in one can point back at itself.
         if _follow(git_dir, read_regular(f"{git_dir}/gitdir", _MAX_POINTER)) == marker and _is_git_dir(common_dir):
             return Repository(root, git_dir, common_dir)
     for line in read_regular(f"{git_dir}/config", _MAX_POINTER).splitlines():  # a submodule

@@ -49,9 +49,9 @@ def kill(path: str) -> None:
                     continue
 
 
-def remove(path: str, patience: float) -> bool:
-    """End the cgroup's processes and remove it. False if some outlast ``patience`` seconds."""
-    deadline = time.monotonic() + patience
+def remove(path: str, timeout: float) -> bool:
+    """End the cgroup's processes and remove it. False if some outlast ``timeout`` seconds."""
+    deadline = time.monotonic() + timeout
     while True:
         try:
             os.rmdir(path)

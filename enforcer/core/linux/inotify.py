@@ -28,8 +28,8 @@ def create() -> int:
     return fd
 
 
-def watch_arrivals(fd: int, folder: str) -> int:
-    return watch(fd, folder, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR)
+def watch_arrivals(fd: int, directory: str) -> int:
+    return watch(fd, directory, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR)
 
 
 def watch(fd: int, path: str, mask: int) -> int:

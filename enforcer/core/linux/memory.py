@@ -10,7 +10,7 @@ from enforcer.core.linux.libc import last_error, libc, syscall
 _BLOCK = 4096  # no page is smaller, so a block is mapped whole or not at all
 PATH_MAX = 4096
 MAX_ARG_STRLEN = 32 * os.sysconf("SC_PAGE_SIZE")
-MAX_ARGUMENT_BYTES = 6 << 20  # the kernel's ceiling, whatever the stack limit
+MAX_ARGUMENT_BYTES = 6 << 20  # the kernel's mandate, whatever the stack limit
 
 _buffer = ctypes.create_string_buffer(_BLOCK)
 _local = struct.pack("QQ", ctypes.addressof(_buffer), _BLOCK)
@@ -42,7 +42,7 @@ def write(pid: int, address: int, data: bytes) -> bool:
 
 
 class Memory:
-    """Each block is read once, so what is judged and what is logged are the same bytes."""
+    """Each block is read once, so what is evaluated and what is logged are the same bytes."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid

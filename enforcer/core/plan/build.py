@@ -1,8 +1,8 @@
 """Put a whole plan together."""
 
 from enforcer.core.plan import network
-from enforcer.core.plan.baseline import standing_entries
-from enforcer.core.plan.files import strengths as files
+from enforcer.core.plan.baseline import baseline_strengths
+from enforcer.core.plan.files import strengths
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.plan.files.view import View
 from enforcer.core.plan.host import (
@@ -15,10 +15,10 @@ from enforcer.core.plan.host import (
     USERNS,
     Host,
 )
-from enforcer.core.plan.interception import Brokering, plan_brokering
+from enforcer.core.plan.interception import Interception, plan_brokering
 from enforcer.core.plan.limits import limit_entries
-from enforcer.core.plan.scan import Survey
-from enforcer.core.plan.strength import ADVISORY, ASKS, KERNEL, OFF, Entry
+from enforcer.core.plan.scan import Scan
+from enforcer.core.plan.strength import ADVISORY, ASKS, KERNEL, OFF, RuleStrength
 from enforcer.core.policy.files.rules import HIDE
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.verdict import ALLOW, ASK, DEFAULT_RULE, MANDATE
@@ -33,95 +33,97 @@ class Plan(NamedTuple):
     policy: Policy
     host: Host
     layers: tuple[str, ...]  # those in use
-    survey: Survey
+    scan: Scan
     view: View
     mounted: View  # what is really mounted: less than ``view`` where the LSM does the rest
-    brokering: Brokering
+    interception: Interception
     rules: PathRules
     egress: network.Egress
-    entries: tuple[Entry, ...]
+    entries: tuple[RuleStrength, ...]
     notices: tuple[str, ...]
     refusals: tuple[str, ...]  # why this host will not run the policy
 
 
-def build_plan(policy: Policy, host: Host, survey: Survey, hostname: str) -> Plan:
+def build_plan(policy: Policy, host: Host, scan: Scan, hostname: str) -> Plan:
     if policy.files.redirects and host.has(BPF_LSM):
         host = host.without(BPF_LSM, "file redirects need the broker to see every open")
-    egress = network.plan_egress(policy.network, host, survey)
-    texts = {**survey.copies, **network.name_files(egress, hostname)}
-    view = mounted = View(policy.files, survey, texts, mounted=host.has(USERNS))
-    brokering = plan_brokering(policy, host, survey)
-    if brokering.in_kernel and brokering.attributes:
+    egress = network.plan_egress(policy.network, host, scan)
+    texts = {**scan.copies, **network.name_files(egress, hostname)}
+    view = mounted = View(policy.files, scan, texts, mounted=host.has(USERNS))
+    interception = plan_brokering(policy, host, scan)
+    if interception.in_kernel and interception.attributes:
         from enforcer.core.plan.files.lsm import bare_view
 
-        mounted = bare_view(policy.files, survey, texts)
+        mounted = bare_view(policy.files, scan, texts)
     entries = [
         *_exec_entries(policy, host),
-        *files.file_entries(policy.files, host, brokering),
-        *files.saving_entries(policy.files, survey, brokering),
-        files.own_files_entry(host, brokering),
+        *strengths.file_entries(policy.files, host, interception),
+        *strengths.saving_entries(policy.files, scan, interception),
+        strengths.own_files_entry(host, interception),
         *network.network_entries(policy.network, egress, host),
         *network.dlp_entries(policy),
         *limit_entries(policy.limits, host),
-        *_standing(policy, host, brokering, egress),
+        *_standing(policy, host, interception, egress),
     ]
-    if policy.oversight and policy.oversight.ceiling:
+    if policy.governance and policy.governance.mandate_policy:
         from enforcer.features.governance.mandate.plan import mandate_entries
 
-        entries += mandate_entries(policy.oversight.ceiling, entries)
+        entries += mandate_entries(policy.governance.mandate_policy, entries)
     if policy.secrets:
         from enforcer.features.secrets.plan import secret_entries
 
-        entries += secret_entries(policy, host, files.own_files_entry(host, brokering))
+        entries += secret_entries(policy, host, strengths.own_files_entry(host, interception))
     if policy.files.trash or policy.auto_checkpoints:
         from enforcer.features.recovery.plan import recovery_entries
 
-        entries += recovery_entries(policy, host, brokering)
+        entries += recovery_entries(policy, host, interception)
     notices = [
-        *(policy.oversight.notices if policy.oversight else ()),
-        *survey.notices,
-        *files.file_notices(policy.files, view, survey, brokering),
+        *(policy.governance.notices if policy.governance else ()),
+        *scan.notices,
+        *strengths.file_notices(policy.files, view, scan, interception),
         *network.network_notices(policy.network, egress),
         *network.dlp_notices(policy),
         *_notices(policy, host, entries),
     ]
     refusals = [*network.network_problems(policy.network, egress), *_refusals(policy, host, entries)]
-    if cover := view.limit(HIDE, survey.cwd or survey.workspace):
-        hint = "; make an exception for it with --unhide" * (not cover.rule_id.startswith(MANDATE))
-        refusals.append(f"the working directory is hidden, by {cover.rule_id}{hint}")
+    if restriction := view.limit(HIDE, scan.cwd or scan.workspace):
+        hint = "; make an exception for it with --unhide" * (not restriction.rule_id.startswith(MANDATE))
+        refusals.append(f"the working directory is hidden, by {restriction.rule_id}{hint}")
     used = {
-        BPF_LSM: brokering.in_kernel,
-        BPF_CGROUP: host.has(BPF_CGROUP) and egress.steered,
-        LANDLOCK: host.has(LANDLOCK) and not brokering.in_kernel,
+        BPF_LSM: interception.in_kernel,
+        BPF_CGROUP: host.has(BPF_CGROUP) and egress.transparent,
+        LANDLOCK: host.has(LANDLOCK) and not interception.in_kernel,
         USERNS: host.has(USERNS),
-        NFTABLES: egress.steered,
-        SECCOMP_NOTIFY: bool(brokering.traps()),
+        NFTABLES: egress.transparent,
+        SECCOMP_NOTIFY: bool(interception.traps()),
     }
     layers = tuple(name for name, in_use in used.items() if in_use)
     # The LSM holds every pattern at every moment, as the broker does when it sees every open.
-    rules = PathRules(policy.files, view, survey, brokering._replace(everything=brokering.exact))
-    if policy.files.redirects or any(each.key == "git_does" for rule in policy.rules for each in rule.conditions):
-        from enforcer.features.redirects import plan as steering
+    rules = PathRules(policy.files, view, scan, interception._replace(everything=interception.exact))
+    if policy.files.redirects or any(
+        condition.key == "git_does" for rule in policy.rules for condition in rule.conditions
+    ):
+        from enforcer.features.redirects import plan as redirects_plan
 
-        entries += (redirects := steering.redirect_entries(policy.files, brokering))
-        notices += [*_notices(policy, host, redirects), *steering.shadowed_guardrails(policy)]
-        refusals += [*_refusals(policy, host, redirects), *steering.redirect_refusals(policy.files, rules)]
+        entries += (redirects := redirects_plan.redirect_entries(policy.files, interception))
+        notices += [*_notices(policy, host, redirects), *redirects_plan.shadowed_guardrails(policy)]
+        refusals += [*_refusals(policy, host, redirects), *redirects_plan.redirect_refusals(policy.files, rules)]
     told = (tuple(entries), tuple(dict.fromkeys(notices)), tuple(dict.fromkeys(refusals)))
-    return Plan(policy, host, layers, survey, view, mounted, brokering, rules, egress, *told)
+    return Plan(policy, host, layers, scan, view, mounted, interception, rules, egress, *told)
 
 
-def _standing(policy: Policy, host: Host, brokering: Brokering, egress: network.Egress) -> list[Entry]:
-    if not brokering.in_kernel:
-        return standing_entries(policy, host, brokering, egress.isolated)
+def _standing(policy: Policy, host: Host, interception: Interception, egress: network.Egress) -> list[RuleStrength]:
+    if not interception.in_kernel:
+        return baseline_strengths(policy, host, interception, egress.isolated)
     # The LSM closes all that the newest Landlock does, and logs it.
-    entries = standing_entries(policy, host._replace(landlock_abi=ABI_UNIX_SOCKETS), brokering, egress.isolated)
+    entries = baseline_strengths(policy, host._replace(landlock_abi=ABI_UNIX_SOCKETS), interception, egress.isolated)
     return [
         entry._replace(layer=BPF_LSM, silent="signals" in entry.rule) if entry.layer == LANDLOCK else entry
         for entry in entries
     ]
 
 
-def _refusals(policy: Policy, host: Host, entries: list[Entry]) -> list[str]:
+def _refusals(policy: Policy, host: Host, entries: list[RuleStrength]) -> list[str]:
     refusals = []
     if not host.has(USERNS) and not host.has(LANDLOCK):  # nothing would keep it from the user's other processes
         refusals.append(f"the sandbox {host.lack(USERNS)}, or else {host.lack(LANDLOCK)}; see `enforcer doctor`")
@@ -132,7 +134,7 @@ def _refusals(policy: Policy, host: Host, entries: list[Entry]) -> list[str]:
     return refusals
 
 
-def _notices(policy: Policy, host: Host, entries: list[Entry]) -> list[str]:
+def _notices(policy: Policy, host: Host, entries: list[RuleStrength]) -> list[str]:
     notices = [f"NOT ENFORCED: {problem}" for problem in _grouped(entries, OFF) if not policy.files.require_enforced]
     if not host.has(SECCOMP_NOTIFY) and not host.has(BPF_LSM):
         notices.append(f"programs are not logged: that {host.lack(SECCOMP_NOTIFY)}")
@@ -141,14 +143,14 @@ def _notices(policy: Policy, host: Host, entries: list[Entry]) -> list[str]:
     return notices
 
 
-def _exec_entries(policy: Policy, host: Host) -> list[Entry]:
+def _exec_entries(policy: Policy, host: Host) -> list[RuleStrength]:
     if not policy.restricts_exec:
         return []
     keys = {rule.id: {condition.key for condition in rule.conditions} for rule in policy.rules}
     keys |= {DEFAULT_RULE: set()} if policy.default_action != ALLOW else {}
     keys |= {"meta.only_existing_programs": {"only_existing_programs"}} if policy.only_existing_programs else {}
     actions = {DEFAULT_RULE: policy.default_action} | {rule.id: rule.action for rule in policy.rules}
-    entries = {rule: Entry(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()}
+    entries = {rule: RuleStrength(f"rule:{rule}", *_exec_strength(used, host)) for rule, used in keys.items()}
     return [
         each._replace(note=f"{ASKS}; {each.note}") if actions.get(rule) == ASK else each
         for rule, each in entries.items()
@@ -166,7 +168,7 @@ def _exec_strength(keys: set[str], host: Host) -> tuple[str, str, str]:
     return BPF_LSM, KERNEL, caveat
 
 
-def _grouped(entries: list[Entry], strength: str) -> list[str]:
+def _grouped(entries: list[RuleStrength], strength: str) -> list[str]:
     """One line for each cause."""
     by_note: dict[str, list[str]] = {}
     for entry in entries:

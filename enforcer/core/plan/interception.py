@@ -1,11 +1,11 @@
-"""Which calls go to the supervisor and the broker, because the kernel alone cannot judge them on this host."""
+"""Which calls go to the supervisor and the broker, because the kernel alone cannot evaluate them on this host."""
 
 from collections.abc import Iterable
 
 from enforcer.core.base import paths
 from enforcer.core.git.layout import is_about_git
 from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.plan.scan import REGULAR, Survey
+from enforcer.core.plan.scan import REGULAR, Scan
 from enforcer.core.policy.files.rules import EXACT, HIDE, PROTECT, STATIC, WRITE
 from enforcer.core.policy.load.selection import agents_in
 from enforcer.core.policy.match.globs import Pattern
@@ -31,7 +31,7 @@ _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo F_SETOWN"
 _UNSERVED = "openat2 landlock_create_ruleset landlock_add_rule landlock_restrict_self"
 
 
-class Brokering(NamedTuple):
+class Interception(NamedTuple):
     execs: bool = False  # the gate sees them
     in_kernel: bool = False  # BPF LSM enforces the file rules
     attributes: bool = False  # times and extended attributes, for which the LSM is given no path
@@ -41,7 +41,7 @@ class Brokering(NamedTuple):
     metadata: bool = False  # also stat, access and readlink
     exact: bool = False  # grants are not widened
     sockets: bool = False  # connect and bind
-    abstract: bool = False  # of which abstract addresses need judging too
+    abstract: bool = False  # of which abstract addresses need evaluating too
     no_datagrams: bool = False  # Unix datagram sockets cannot be made: sendmsg would reach the host's
     network: bool = False  # egress is pinned by the broker, for want of a network namespace
     group_signals: bool = False  # kill(0, ...)
@@ -49,7 +49,7 @@ class Brokering(NamedTuple):
     shared_pids: bool = False  # there is no pid namespace
     redirects: bool = False  # some paths stand for copies elsewhere, so every call on a path is seen
     trash: bool = False  # every removal is seen, so that what matches can be saved first
-    saves: tuple[str, ...] = ()  # files granted without their folder, onto which the broker serves a rename
+    saves: tuple[str, ...] = ()  # files granted without their directory, onto which the broker serves a rename
 
     @property
     def runs(self) -> bool:
@@ -101,11 +101,11 @@ def _chosen(*groups: tuple[bool, str]) -> list[str]:
     return list(dict.fromkeys(name for wanted, names in groups if wanted for name in names.split()))
 
 
-def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
+def plan_brokering(policy: Policy, host: Host, scan: Scan) -> Interception:
     if host.has(BPF_LSM):
-        return _beside_the_lsm(policy, host, survey)
+        return _beside_the_lsm(policy, host, scan)
     files, abi, namespaces = policy.files, host.landlock_abi, host.has(USERNS)
-    reaches = _reaches_a_writable_tree(policy, survey, (*files.patterns[HIDE], *files.patterns[PROTECT]))
+    reaches = _reaches_a_writable_tree(policy, scan, (*files.patterns[HIDE], *files.patterns[PROTECT]))
     everything = files.mode != STATIC and (
         files.mode == EXACT
         or files.hide_metadata
@@ -116,12 +116,12 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     )
     wanted = everything or (files.mode != STATIC and reaches)
     if not host.has(SECCOMP_NOTIFY):
-        return Brokering(wanted=wanted)
+        return Interception(wanted=wanted)
     pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
     abstract = abi < ABI_SCOPES and not (pinned and namespaces)
-    saves = single_files(survey) if files.mode != STATIC else ()
+    saves = single_files(scan) if files.mode != STATIC else ()
     trash = bool(files.trash) and files.mode != STATIC
-    return Brokering(
+    return Interception(
         execs=True,
         attributes=everything,
         wanted=wanted,
@@ -142,16 +142,16 @@ def plan_brokering(policy: Policy, host: Host, survey: Survey) -> Brokering:
     )
 
 
-def _beside_the_lsm(policy: Policy, host: Host, survey: Survey) -> Brokering:
+def _beside_the_lsm(policy: Policy, host: Host, scan: Scan) -> Interception:
     files = policy.files
     served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
-    saves = single_files(survey) if served else ()
+    saves = single_files(scan) if served else ()
     gits = filter(is_gits, files.patterns[PROTECT])
-    return Brokering(
+    return Interception(
         execs=host.has(SECCOMP_NOTIFY) and _wants_gate(policy),
         in_kernel=True,
         attributes=served,
-        writes=bool(saves) or (served and (bool(files.trash) or _reaches_a_writable_tree(policy, survey, gits))),
+        writes=bool(saves) or (served and (bool(files.trash) or _reaches_a_writable_tree(policy, scan, gits))),
         trash=served and bool(files.trash),
         saves=saves,
         metadata=served and files.hide_metadata,
@@ -170,20 +170,20 @@ def _wants_gate(policy: Policy) -> bool:
     )
 
 
-def single_files(survey: Survey) -> tuple[str, ...]:
-    """The files that may be written although their folder may not."""
-    files = (grant.path for grant in survey.grants if grant.kind == REGULAR and WRITE in grant.access)
-    return tuple(path for path in files if not paths.within_any(paths.parent(path), survey.writable))
+def single_files(scan: Scan) -> tuple[str, ...]:
+    """The files that may be written although their directory may not."""
+    files = (grant.path for grant in scan.grants if grant.kind == REGULAR and WRITE in grant.access)
+    return tuple(path for path in files if not paths.within_any(paths.parent(path), scan.writable))
 
 
 def is_gits(pattern: Pattern) -> bool:
-    """A profile's pattern over files that git itself must write. Their content is judged, which takes the broker."""
+    """A profile's pattern over files that git itself must write. Their content is evaluated, which takes the broker."""
     return is_about_git(pattern) and not pattern.exception
 
 
-def _reaches_a_writable_tree(policy: Policy, survey: Survey, patterns: Iterable[Pattern]) -> bool:
+def _reaches_a_writable_tree(policy: Policy, scan: Scan, patterns: Iterable[Pattern]) -> bool:
     files = policy.files
-    trees = {grant.path for grant in survey.grants if WRITE in grant.access} if files.confined else {"/"}
+    trees = {grant.path for grant in scan.grants if WRITE in grant.access} if files.confined else {"/"}
     trees.update(["/tmp"] * files.private_tmp)
     above = {each for tree in trees for each in paths.lineage(tree)}
     limits = (pattern for pattern in patterns if not pattern.exception)

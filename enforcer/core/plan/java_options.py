@@ -5,12 +5,12 @@ import re
 from enforcer.core.plan.build import Plan
 
 
-def temporary_options(folder: str) -> str:
-    return f"-Djava.io.tmpdir={folder} -XX:+PerfDisableSharedMem"
+def temporary_options(directory: str) -> str:
+    return f"-Djava.io.tmpdir={directory} -XX:+PerfDisableSharedMem"
 
 
 def own_settings(plan: Plan) -> list[str]:
-    """As NAME=VALUE. These variables can load code, but with exactly these values they only move two folders."""
-    settings = [f"JDK_JAVA_OPTIONS={temporary_options(plan.survey.temporary)}"] * bool(plan.survey.temporary)
+    """As NAME=VALUE. These variables can load code, but with exactly these values they only move two directories."""
+    settings = [f"JDK_JAVA_OPTIONS={temporary_options(plan.scan.temporary)}"] * bool(plan.scan.temporary)
     home = plan.policy.environment.fixed.get("JAVA_TOOL_OPTIONS", "")
     return settings + [f"JAVA_TOOL_OPTIONS={home}"] * bool(home and re.fullmatch(r' -Duser\.home="[^"]*"', home))

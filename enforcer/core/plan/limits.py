@@ -1,7 +1,7 @@
 """How each resource limit is kept: by the run's cgroup where its controller is to be had, else by an rlimit."""
 
 from enforcer.core.plan.host import USERNS, Host
-from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
+from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
 from enforcer.core.policy.limits import Limits
 
 CONTROLLERS = ("memory", "pids", "cpu")  # each has the name of its limit
@@ -11,7 +11,7 @@ def by_cgroup(limits: Limits, host: Host) -> list[str]:
     return [name for name in CONTROLLERS if getattr(limits, name) and name in host.controllers]
 
 
-def limit_entries(limits: Limits, host: Host) -> list[Entry]:
+def limit_entries(limits: Limits, host: Host) -> list[RuleStrength]:
     counted = (
         host.has(USERNS) and not host.runs_as_root
     )  # a user namespace counts its own processes, and root is exempt
@@ -22,8 +22,8 @@ def limit_entries(limits: Limits, host: Host) -> list[Entry]:
     entries = []
     for name in CONTROLLERS:
         if name in by_cgroup(limits, host):
-            entries.append(Entry(f"limits.{name}", "cgroup", KERNEL, silent=True))
+            entries.append(RuleStrength(f"limits.{name}", "cgroup", KERNEL, silent=True))
         elif getattr(limits, name):
             lack = ("cgroup", OFF, f"needs the {name} controller of cgroup v2, as root or in a delegated cgroup")
-            entries.append(Entry(f"limits.{name}", *(fallbacks.get(name) or lack), silent=True))
-    return entries + [Entry("limits.timeout", "supervisor", BROKER)] * bool(limits.timeout)
+            entries.append(RuleStrength(f"limits.{name}", *(fallbacks.get(name) or lack), silent=True))
+    return entries + [RuleStrength("limits.timeout", "supervisor", BROKER)] * bool(limits.timeout)

@@ -1,8 +1,8 @@
 """How the sandbox's connections are steered, and how strongly each network rule holds."""
 
 from enforcer.core.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.plan.scan import Survey
-from enforcer.core.plan.strength import ADVISORY, ASKS, BROKER, KERNEL, OFF, Entry
+from enforcer.core.plan.scan import Scan
+from enforcer.core.plan.strength import ADVISORY, ASKS, BROKER, KERNEL, OFF, RuleStrength
 from enforcer.core.policy.match.hosts import HostSet, is_local
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import PROXY_PORT, Network
@@ -28,10 +28,10 @@ PROXY_ROLES = (DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL, HANDOFF)
 PUBLISHED = "published"  # a listener on the host's loopback
 
 # Between the proxy and the supervisor, beside verdicts.
-ASK_TELL = "tell"
+ASK_NOTIFY = "notify"
 AWAITED = "awaited"  # marks a report whose connection waits until it is logged
 ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
-ASK_APPROVAL, WITHDRAW, DECIDED, AMEND, AMENDED = "approval", "withdraw", "decided", "amend", "amended"
+ASK_APPROVAL, WITHDRAW, DECIDED, PATCH, PATCHED = "approval", "withdraw", "decided", "patch", "patched"
 UPSTREAM_REFUSED = "upstream_refused"
 PACKAGE = "package"  # the event for a verdict on one
 HTTP = "http"  # the event for a request to the gateway
@@ -39,7 +39,7 @@ HTTP = "http"  # the event for a request to the gateway
 
 class Egress(NamedTuple):
     isolated: bool = False  # in a network namespace of its own
-    steered: bool = False  # nftables brings every connection to the proxy
+    transparent: bool = False  # nftables brings every connection to the proxy
     listeners: tuple[tuple[str, int], ...] = ()  # the proxy's: role and port, 0 for any
     variables: tuple[tuple[str, str], ...] = ()  # for the command, beside the proxy variables
     proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
@@ -56,15 +56,13 @@ class Egress(NamedTuple):
         return {name: route.base_url(port) for _, name, route in sorted(named, key=lambda each: each[0])[::-1]}
 
 
-def plan_egress(network: Network | None, host: Host, survey: Survey) -> Egress:
+def plan_egress(network: Network | None, host: Host, scan: Scan) -> Egress:
     if network is None:
         return Egress()
-    variables = dict.fromkeys(survey.blanked, "") | (survey.trust.variables if survey.trust else {})
-    if network.packages and survey.trust:  # a cafile in an npmrc would shut the run's authority out
+    variables = dict.fromkeys(scan.blanked, "") | (scan.trust.variables if scan.trust else {})
+    if network.packages and scan.trust:  # a cafile in an npmrc would shut the run's authority out
         variables |= dict.fromkeys(("npm_config_cafile", "NPM_CONFIG_CAFILE"), variables["SSL_CERT_FILE"])
-    return _steering(network, host)._replace(
-        variables=(*variables.items(), *survey.fakes.items()), routes=network.routes
-    )
+    return _steering(network, host)._replace(variables=(*variables.items(), *scan.fakes.items()), routes=network.routes)
 
 
 def _steering(network: Network, host: Host) -> Egress:
@@ -102,19 +100,19 @@ def network_problems(network: Network | None, egress: Egress) -> list[str]:
     ]
 
 
-def network_entries(network: Network | None, egress: Egress, host: Host) -> list[Entry]:
+def network_entries(network: Network | None, egress: Egress, host: Host) -> list[RuleStrength]:
     if network is None:
         return []
     if egress.proxy_port:
-        pin = Entry("network", "broker", BROKER, "the broker makes every connection; UDP serves for DNS alone")
+        pin = RuleStrength("network", "broker", BROKER, "the broker makes every connection; UDP serves for DNS alone")
     elif not egress.listeners:
-        pin = Entry("network", USERNS, OFF, f"{host.lack(USERNS)}, or else {host.lack(SECCOMP_NOTIFY)}")
+        pin = RuleStrength("network", USERNS, OFF, f"{host.lack(USERNS)}, or else {host.lack(SECCOMP_NOTIFY)}")
     elif not egress.isolated:
-        pin = Entry("network", "proxy", ADVISORY, "kernel_pin is false: a client can ignore the proxy variables")
-    elif egress.steered:
-        pin = Entry("network", NFTABLES, KERNEL, "TCP and DNS go to the proxy; the rest is rejected, unlogged")
+        pin = RuleStrength("network", "proxy", ADVISORY, "kernel_pin is false: a client can ignore the proxy variables")
+    elif egress.transparent:
+        pin = RuleStrength("network", NFTABLES, KERNEL, "TCP and DNS go to the proxy; the rest is rejected, unlogged")
     else:
-        pin = Entry("network", USERNS, KERNEL, "no route out: only clients that honour proxy variables connect")
+        pin = RuleStrength("network", USERNS, KERNEL, "no route out: only clients that honour proxy variables connect")
     strength = BROKER if pin.strength == KERNEL else pin.strength
     lists = {
         **network.lists,
@@ -124,11 +122,11 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
         "upstream_proxy": _company_proxies(network),
     }
     entries = [pin, *[pin._replace(rule="network.block", note="")] * network.block]
-    entries += [Entry(f"{key}:{item}", "proxy", strength) for key, items in lists.items() for item in items]
-    entries += [Entry("network.default_action", "proxy", strength, ASKS)] * (network.default_action == ASK)
+    entries += [RuleStrength(f"{key}:{item}", "proxy", strength) for key, items in lists.items() for item in items]
+    entries += [RuleStrength("network.default_action", "proxy", strength, ASKS)] * (network.default_action == ASK)
     entries += _rule_entries(network, egress, host, strength)
     note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
-    entries += [Entry(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
+    entries += [RuleStrength(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
     if network.routes:
         from enforcer.features.gateway.plan import route_entries
 
@@ -142,17 +140,19 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
 
 def _company_proxies(network: Network) -> list[str]:
     endpoints = (network.upstream.tunnels, network.upstream.plain) if network.upstream else ()
-    return sorted({each.url() for each in endpoints if each})
+    return sorted({endpoint.url() for endpoint in endpoints if endpoint})
 
 
-def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -> list[Entry]:
-    plain = Entry("", "proxy", strength)
+def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -> list[RuleStrength]:
+    plain = RuleStrength("", "proxy", strength)
     if strength == OFF:
         by_program = plain
     elif egress.isolated and host.has(BPF_CGROUP):
-        by_program = Entry("", BPF_CGROUP, strength, "identifies the file that connected, not the code it loads")
+        by_program = RuleStrength("", BPF_CGROUP, strength, "identifies the file that connected, not the code it loads")
     else:
-        by_program = Entry("", "proxy", ADVISORY, "identifies who holds the socket after connect; an exec can race")
+        by_program = RuleStrength(
+            "", "proxy", ADVISORY, "identifies who holds the socket after connect; an exec can race"
+        )
     unseen = "the company proxy resolves names; their addresses are judged only if a local lookup answers"
     entries = []
     for rule in network.rules:
@@ -180,7 +180,7 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
     notices += network.upstream.ignored if network.upstream and opens else ()
     if not network.kernel_pin:
         notices.append("kernel_pin is false: only clients that honour proxy variables are filtered")
-    elif egress.isolated and not egress.steered:
+    elif egress.isolated and not egress.transparent:
         notices.append("without nftables, only clients that honour proxy variables can reach allowed hosts")
     if network.user_written and not (opens or network.local_ports or network.published_ports):
         notices.append('no host is allowed; allowed_hosts = ["*"] allows every public one')
@@ -201,7 +201,7 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
     ]
 
 
-def dlp_entries(policy: Policy) -> list[Entry]:
+def dlp_entries(policy: Policy) -> list[RuleStrength]:
     if not (policy.network and (routes := _screened(policy))):
         return []
     from enforcer.features.gateway.plan import dlp_entry

@@ -30,7 +30,7 @@ class Grant(NamedTuple):
     widened: bool = False  # its pattern means only some of what lies there
 
 
-class Cover(NamedTuple):
+class Restriction(NamedTuple):
     """A file or tree that a limit covers, or, within one, that an exception lifts."""
 
     path: str
@@ -43,16 +43,16 @@ class Cover(NamedTuple):
 class Trust:
     """A run's certificate authority."""
 
-    def __init__(self, folder: str, key: int, variables: dict[str, str]) -> None:
-        self.folder = folder  # what the sandbox reads
+    def __init__(self, directory: str, key: int, variables: dict[str, str]) -> None:
+        self.directory = directory  # what the sandbox reads
         self.key = key  # a pipe, for the proxy to read
         self.variables = variables
 
 
-class Survey(NamedTuple):
+class Scan(NamedTuple):
     workspace: str
     grants: tuple[Grant, ...] = ()
-    covers: tuple[Cover, ...] = ()
+    restrictions: tuple[Restriction, ...] = ()
     routes: tuple[str, ...] = ()  # symlinks that lead to a grant, which must stay visible
     anchors: tuple[str, ...] = ()  # symlinks that lead to a cover, which must stay put
     notices: tuple[str, ...] = ()

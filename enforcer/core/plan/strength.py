@@ -10,7 +10,7 @@ OFF = "off"
 ASKS = "waits for the user's approval"  # the note of a rule that asks
 
 
-class Entry(NamedTuple):
+class RuleStrength(NamedTuple):
     rule: str
     layer: str
     strength: str

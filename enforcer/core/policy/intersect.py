@@ -2,7 +2,7 @@
 
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, MANDATE, REDIRECT, Verdict
 
-# What a redirect starts is judged afresh, so it is stricter than asking about the original.
+# What a redirect starts is evaluated afresh, so it is stricter than asking about the original.
 _STRICTNESS = {ALLOW: 0, ASK: 1, REDIRECT: 2, DENY: 3}
 
 
@@ -22,7 +22,7 @@ def stricter(mandates: Verdict, own: Verdict) -> Verdict:
     return by_mandate(mandates) if outranks(mandates.action, own.action) else own
 
 
-def first_objection(mandates: Verdict | None, own: Verdict | None) -> Verdict | None:
+def first_denial(mandates: Verdict | None, own: Verdict | None) -> Verdict | None:
     """The same, where None means no objection."""
     if mandates is None:
         return own

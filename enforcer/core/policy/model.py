@@ -6,7 +6,7 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.environment import Environment, read_environment
 from enforcer.core.policy.exec.rules import ACTIONS, ASKING_ACTIONS, Rule, read_rules
-from enforcer.core.policy.files.rules import LIMIT_KEYS, Files, read_files
+from enforcer.core.policy.files.rules import RESTRICTION_KEYS, Files, read_files
 from enforcer.core.policy.limits import Limits, read_limits, seconds
 from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.policy.network.section import Network, read_network
@@ -16,10 +16,10 @@ from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from enforcer.core.policy.audit import Sink
-    from enforcer.features.claude_hook.section import Sandbox
+    from enforcer.features.claude_hook.section import HookSandbox
     from enforcer.features.gateway.dlp.section import Dlp
-    from enforcer.features.governance.status import Oversight
-    from enforcer.features.learning.record.permissive import Trial
+    from enforcer.features.governance.status import GovernanceStatus
+    from enforcer.features.learning.record.permissive import PermissiveMode
     from enforcer.features.secrets.references import SecretRef
     from enforcer.features.secrets.section import Delivery
 
@@ -54,12 +54,12 @@ class Policy(NamedTuple):
     dlp: "Dlp | None" = None
     deliveries: "tuple[Delivery, ...]" = ()
     auto_checkpoints: bool = False
-    sandboxes: "tuple[Sandbox, ...]" = ()
+    sandboxes: "tuple[HookSandbox, ...]" = ()
     sinks: "tuple[Sink, ...]" = ()
     log_cap: int = LOG_BYTES
     only_existing_programs: bool = False
-    trial: "Trial | None" = None  # set when this is the permissive stand-in for the user's policy
-    oversight: "Oversight | None" = None
+    permissive: "PermissiveMode | None" = None  # set when this is the permissive stand-in for the user's policy
+    governance: "GovernanceStatus | None" = None
 
     @property
     def restricts_exec(self) -> bool:
@@ -74,11 +74,11 @@ class Policy(NamedTuple):
 
     @property
     def secrets(self) -> "list[SecretRef]":
-        return list(dict.fromkeys([*self.route_secrets, *(each.secret for each in self.deliveries)]))
+        return list(dict.fromkeys([*self.route_secrets, *(delivery.secret for delivery in self.deliveries)]))
 
     @property
     def serves_secrets(self) -> bool:
-        return any(each.receivers for each in self.deliveries)
+        return any(delivery.receivers for delivery in self.deliveries)
 
 
 def merge(sources: Sequence[Source], context: Context) -> Policy:
@@ -166,7 +166,7 @@ def _restricts(policy: Policy) -> bool:
         or policy.files.redirects
         or policy.files.trash
         or policy.auto_checkpoints
-        or any(not pattern.exception for key in LIMIT_KEYS for pattern in policy.files.patterns[key])
+        or any(not pattern.exception for key in RESTRICTION_KEYS for pattern in policy.files.patterns[key])
         or policy.network is not None
         or policy.denied_syscalls - BUILT_IN_DENIALS
         or policy.environment.dropped

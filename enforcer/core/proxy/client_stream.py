@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import TypeVar
 
-from enforcer.core.proxy.access.connection_state import DeniedError
+from enforcer.core.proxy.access.connection_state import ConnectionDeniedError
 from enforcer.core.proxy.protocols import http
-from enforcer.core.proxy.protocols.sniff import MAX_OPENING, Opening, sniff
+from enforcer.core.proxy.protocols.sniff import MAX_OPENING, SniffResult, sniff
 
 T = TypeVar("T")
 
 _GLANCE_SECONDS = 0.3  # for a client that speaks first to do so
 
 
-class Line:
+class ClientStream:
     def __init__(self, client: socket.socket, seconds: float) -> None:
         """``seconds`` is how long a first message may take, once it has begun."""
         self._client = client
@@ -38,7 +38,7 @@ class Line:
         await self.say(http.response(HTTPStatus.REQUEST_TIMEOUT, slow))
         return None
 
-    async def glance(self) -> Opening | None:
+    async def peek(self) -> SniffResult | None:
         with contextlib.suppress(ValueError, OSError):
             async with asyncio.timeout(_GLANCE_SECONDS):
                 return await self.read(sniff)
@@ -72,14 +72,14 @@ class Line:
             await self._loop.sock_sendall(self._client, greeting)
             self.speaks_http = None
 
-    async def explaining(self, serving: Awaitable[None]) -> bool:
+    async def explaining(self, for_connection: Awaitable[None]) -> bool:
         """A denial is a 403 to a client that speaks HTTP. To others, like any failure, it is a reset."""
         try:
-            await serving
+            await for_connection
             return True
-        except DeniedError as denied:
+        except ConnectionDeniedError as denied:
             if self.speaks_http is None:
-                self.speaks_http = bool((opening := await self.glance()) and opening.is_http)
+                self.speaks_http = bool((opening := await self.peek()) and opening.is_http)
             if self.speaks_http:
                 with contextlib.suppress(OSError):
                     await self.say(http.refusal(denied.verdict))

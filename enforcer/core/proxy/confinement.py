@@ -14,8 +14,8 @@ _RESOLVER_FILES = (
 _KEEPING = landlock.READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE | landlock.MAKE_REG | landlock.REMOVE_FILE
 
 
-def confine(uid: int, gid: int, groups: Iterable[int] | None, folder: str = "") -> None:
-    """``folder`` is the one place where files may be written."""
+def confine(uid: int, gid: int, groups: Iterable[int] | None, directory: str = "") -> None:
+    """``directory`` is the one place where files may be written."""
     process.drop_privileges(uid, gid, groups)
     process.die_with_parent()
     try:
@@ -26,7 +26,7 @@ def confine(uid: int, gid: int, groups: Iterable[int] | None, folder: str = "") 
     # Network managers replace these files, so the grant is on the directory.
     trees = [real if os.path.isdir(real) else os.path.dirname(real) for real in map(os.path.realpath, _RESOLVER_FILES)]
     grants = dict.fromkeys((tree for tree in trees if tree != "/"), landlock.READ_FILE)
-    for path, rights in (grants | {folder: _KEEPING}).items():
+    for path, rights in (grants | {directory: _KEEPING}).items():
         with contextlib.suppress(OSError):
             fd = os.open(path, os.O_PATH)
             ruleset.allow(fd, rights)

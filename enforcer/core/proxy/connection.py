@@ -8,16 +8,16 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from enforcer.core.policy.match.hosts import is_local, join_port
-from enforcer.core.proxy.access.authorizer import Warden
+from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.bridges import Bridges, together
-from enforcer.core.proxy.client_stream import Line
+from enforcer.core.proxy.client_stream import ClientStream
 from enforcer.core.proxy.protocols import http, tls
 from enforcer.core.proxy.protocols.sniff import sniff
 from enforcer.core.proxy.relay import pass_response_head, pump, pump_watched
-from enforcer.core.proxy.upstream.connector import Opened, Wish
+from enforcer.core.proxy.upstream.connector import DialOptions, UpstreamConnection
 
 if TYPE_CHECKING:
-    from enforcer.features.gateway.proxy import GatewayDoor
+    from enforcer.features.gateway.proxy import GatewayAdapter
     from enforcer.features.gateway.section.routes import Route
 
 _SO_ORIGINAL_DST = 80
@@ -36,18 +36,22 @@ def original_destination(client: socket.socket) -> tuple[str, int]:
 
 class Connection:
     def __init__(
-        self, client: socket.socket, warden: Warden, sent: Callable[[], None], door: "GatewayDoor | None" = None
+        self,
+        client: socket.socket,
+        authorizer: Authorizer,
+        sent: Callable[[], None],
+        door: "GatewayAdapter | None" = None,
     ) -> None:
         """``sent`` is called once the last of the client's bytes is on its way to the server."""
         self._client = client
-        self._warden = warden
+        self._authorizer = authorizer
         self._sent = sent
         self._door = door
         self._plain: tuple[str, int] | None = None  # where it goes, if it is HTTP without TLS
         self._loop = asyncio.get_running_loop()
-        self._seconds = warden.network.handshake_seconds
+        self._seconds = authorizer.network.handshake_seconds
         self._bridges = Bridges()
-        self._line = Line(client, self._seconds)
+        self._line = ClientStream(client, self._seconds)
 
     async def bound_for(self, address: str, port: int) -> None:
         await self._serve(self._direct(address, port))
@@ -58,10 +62,10 @@ class Connection:
         await self._serve(self._proxied(own_port))
 
     async def _direct(self, address: str, port: int) -> None:
-        await self._warden.identify([address], port)
-        host, *others = self._warden.meanings(address, port)
-        if others and (opening := await self._line.glance()):
-            claims = (self._warden.host(claim, port) for claim in opening.claims)
+        await self._authorizer.identify([address], port)
+        host, *others = self._authorizer.candidate_hosts(address, port)
+        if others and (opening := await self._line.peek()):
+            claims = (self._authorizer.host(claim, port) for claim in opening.claims)
             host = next((claim for claim in claims if claim in others), host)
         await self._tunnel(host, port)
 
@@ -73,62 +77,64 @@ class Connection:
             dialled, port = ("localhost", own_port) if direct else head.destination()
             claims = [] if head.is_tunnel or direct else head.claims()
         except ValueError as error:
-            raise self._warden.malformed("", 0, error) from None
+            raise self._authorizer.malformed("", 0, error) from None
         if head.is_tunnel:
             self._line.held = head.rest
-        if self._door and port == own_port and is_local(self._warden.host(dialled, port)):
+        if self._door and port == own_port and is_local(self._authorizer.host(dialled, port)):
             await self._enter_gateway(self._door, http.ESTABLISHED * head.is_tunnel)
             return
-        await self._warden.identify([dialled, *claims], port)
-        host = self._warden.meanings(dialled, port)[0]
+        await self._authorizer.identify([dialled, *claims], port)
+        host = self._authorizer.candidate_hosts(dialled, port)[0]
         if head.is_tunnel:
             await self._tunnel(host, port, http.ESTABLISHED)
             return
         self._plain = host, port
         self._refuse_leak()
-        if self._door and (routes := self._warden.intercepted(host, port)) and routes[0].upstream.scheme == "http":
+        if self._door and (routes := self._authorizer.intercepted(host, port)) and routes[0].upstream.scheme == "http":
             self._line.held = head.for_origin()
             await self._enter_gateway(self._door, b"", routes)
             return
-        with (await self._dial(host, port, Wish(self._bridges, plain_http=True), claims)).socket as upstream:
+        with (await self._dial(host, port, DialOptions(self._bridges, plain_http=True), claims)).socket as upstream:
             self._line.held = head.for_origin()
             await self._relay(upstream, None, pass_response_head(upstream, self._client))
 
     async def _tunnel(self, host: str, port: int, greeting: bytes = b"") -> None:
-        if self._door and (routes := self._warden.intercepted(host, port)):
+        if self._door and (routes := self._authorizer.intercepted(host, port)):
             await self._enter_gateway(self._door, greeting, routes)
-        elif self._warden.ends_tls(host, port):
+        elif self._authorizer.ends_tls(host, port):
             await self._line.greet(greeting)
             await self._rewriting(host, port)
         else:
-            with (await self._dial(host, port, Wish(self._bridges))).socket as upstream:
+            with (await self._dial(host, port, DialOptions(self._bridges))).socket as upstream:
                 await self._line.greet(greeting)
                 await self._relay(upstream, self._vet_opening(host, port))
 
-    async def _enter_gateway(self, door: "GatewayDoor", greeting: bytes, routes: "Sequence[Route]" = ()) -> None:
+    async def _enter_gateway(self, door: "GatewayAdapter", greeting: bytes, routes: "Sequence[Route]" = ()) -> None:
         """With ``routes``, the client takes the gateway for their host."""
         host, port = (routes[0].upstream.host, routes[0].upstream.port) if routes else ("localhost", 0)
         if refusal := door.refusal(self._client):
-            raise self._warden.denied(host, port, refusal)
+            raise self._authorizer.denied(host, port, refusal)
         await self._line.greet(greeting)
         if not routes:
-            await door.serve(self._client, self._line.held, self._warden)
+            await door.serve(self._client, self._line.held, self._authorizer)
             return
         async with asyncio.timeout(self._seconds):
             await self._vet_opening(host, port)
         if routes[0].upstream.scheme == "http":  # a package registry
-            await door.serve(self._client, self._line.held, self._warden, routes)
+            await door.serve(self._client, self._line.held, self._authorizer, routes)
             return
         if self._line.held and not tls.looks_like_tls(self._line.held):
-            raise self._warden.malformed(host, port, ValueError(f"{join_port(host, port)} is reached only in TLS"))
+            raise self._authorizer.malformed(host, port, ValueError(f"{join_port(host, port)} is reached only in TLS"))
         if self._line.held:
-            wish = Wish(self._bridges)
-            with await self._warden.router.accept_tls(self._client, self._line.held, host, "http/1.1", wish) as inside:
-                await door.serve(inside, b"", self._warden, routes)
+            dial_options = DialOptions(self._bridges)
+            with await self._authorizer.router.accept_tls(
+                self._client, self._line.held, host, "http/1.1", dial_options
+            ) as inside:
+                await door.serve(inside, b"", self._authorizer, routes)
 
     def _refuse_leak(self) -> None:
         if self._door and self._plain and (leak := self._door.leaks.find(self._line.held)):
-            raise self._warden.denied(*self._plain, leak)
+            raise self._authorizer.denied(*self._plain, leak)
 
     async def _rewriting(self, host: str, port: int) -> None:
         """The hello is answered last, so that it can still go to the original untouched if the redirect fails."""
@@ -138,22 +144,26 @@ class Connection:
             return
         secure = tls.looks_like_tls(self._line.held)
         try:
-            wish = Wish(self._bridges, protocols=tls.protocols(self._line.held) if secure else ())
+            dial_options = DialOptions(self._bridges, protocols=tls.protocols(self._line.held) if secure else ())
         except ValueError as error:
-            raise self._warden.malformed(host, port, error) from None
-        upstream, protocol = await self._dial(host, port, wish)
+            raise self._authorizer.malformed(host, port, error) from None
+        upstream, protocol = await self._dial(host, port, dial_options)
         with upstream:
             if protocol is None or not secure:
                 await self._relay(upstream, None)
                 return
-            name = self._warden.host(claims[0], port) if claims else host
-            with await self._warden.router.accept_tls(self._client, self._line.held, name, protocol, wish) as inside:
-                inner = Connection(inside, self._warden, lambda: None, self._door)
+            name = self._authorizer.host(claims[0], port) if claims else host
+            with await self._authorizer.router.accept_tls(
+                self._client, self._line.held, name, protocol, dial_options
+            ) as inside:
+                inner = Connection(inside, self._authorizer, lambda: None, self._door)
                 await inner._line.explaining(inner._relay(upstream, inner._vet_opening(host, port)))
 
-    async def _dial(self, host: str, port: int, wish: Wish, claims: Sequence[str] = ()) -> Opened:
+    async def _dial(
+        self, host: str, port: int, dial_options: DialOptions, claims: Sequence[str] = ()
+    ) -> UpstreamConnection:
         try:
-            return await self._warden.dial(host, port, wish, claims)
+            return await self._authorizer.dial(host, port, dial_options, claims)
         except OSError as error:
             if self._line.speaks_http:
                 message = f"cannot reach {join_port(host, port)}: {error.strerror or 'timed out'}"
@@ -165,12 +175,12 @@ class Connection:
             opening = await self._line.read(sniff)
         except ValueError as error:
             self._line.speaks_http = False
-            raise self._warden.malformed(host, port, error) from None
+            raise self._authorizer.malformed(host, port, error) from None
         if opening is None:
             return []
         self._line.speaks_http = opening.is_http
-        await self._warden.identify(opening.claims, port)
-        self._warden.check_claims(host, port, opening.claims)
+        await self._authorizer.identify(opening.claims, port)
+        self._authorizer.check_sni_and_host(host, port, opening.claims)
         self._plain = (host, port) if opening.is_http else None
         self._refuse_leak()
         return opening.claims
@@ -189,7 +199,7 @@ class Connection:
                 if self._plain and self._door and self._door.leaks:
                     if leak := await pump_watched(self._client, upstream, self._door.watch(self._line.held)):
                         self._line.speaks_http = False  # the server may be in the middle of a response
-                        raise self._warden.denied(*self._plain, leak)
+                        raise self._authorizer.denied(*self._plain, leak)
                 else:
                     await pump(self._client, upstream)
             if not self._bridges:  # which may still hold some
@@ -202,9 +212,9 @@ class Connection:
 
         await together(send(), receive())
 
-    async def _serve(self, serving: Awaitable[None]) -> None:
+    async def _serve(self, for_connection: Awaitable[None]) -> None:
         complete = False
         try:
-            complete = await self._line.explaining(serving)
+            complete = await self._line.explaining(for_connection)
         finally:
             await self._bridges.close(complete)

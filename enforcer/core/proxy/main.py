@@ -17,22 +17,22 @@ from enforcer.core.base.text import notice
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.network import ASK_NAME, HTTP_PROXY, PUBLISHED
-from enforcer.core.policy.network.ask_evaluator import judge_for
-from enforcer.core.proxy.access.approval import Asking
-from enforcer.core.proxy.access.authorizer import Warden
-from enforcer.core.proxy.access.client_lookup import Callers
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
+from enforcer.core.proxy.access.approval import ApprovalClient
+from enforcer.core.proxy.access.authorizer import Authorizer
+from enforcer.core.proxy.access.client_lookup import ClientLookup
 from enforcer.core.proxy.confinement import confine
-from enforcer.core.proxy.port_forward import Publisher
+from enforcer.core.proxy.port_forward import PortForwarder
 from enforcer.core.proxy.protocols.dns import NameTable
 from enforcer.core.proxy.server import Server
-from enforcer.core.proxy.supervisor_link import Link, Receipts, Settings
+from enforcer.core.proxy.supervisor_link import LogAcks, ProxySettings, SupervisorLink
 from enforcer.core.proxy.upstream.certificates import Certificates
-from enforcer.core.proxy.upstream.connector import Router
-from enforcer.features.live_policy.proxy import Amendments
+from enforcer.core.proxy.upstream.connector import Connector
+from enforcer.features.live_policy.proxy import PatchReceiver
 from enforcer.features.threat_feeds.index import Threats
 
 if TYPE_CHECKING:
-    from enforcer.features.gateway.proxy import GatewayDoor
+    from enforcer.features.gateway.proxy import GatewayAdapter
 
 
 def main() -> None:
@@ -40,32 +40,41 @@ def main() -> None:
     reports = socket.socket(fileno=0)
     try:
         with reports.makefile("rb") as stream:
-            settings = Settings(*pickle.load(stream))
+            settings = ProxySettings(*pickle.load(stream))
     except (EOFError, pickle.UnpicklingError):  # the supervisor has died
         return
     os.chdir("/")
-    lines = (settings.answers, settings.receipts, settings.key, settings.examiner)
+    lines = (settings.answers, settings.receipts, settings.key, settings.checker)
     process.close_all_except([*lines, *(fd for _, fd in settings.listeners)])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     by_role = dict(settings.listeners)
-    publisher = Publisher(by_role[HTTP_PROXY], partial(confine, *settings.identity)) if PUBLISHED in by_role else None
+    publisher = (
+        PortForwarder(by_role[HTTP_PROXY], partial(confine, *settings.identity)) if PUBLISHED in by_role else None
+    )
     network = settings.network
     threats = Threats(network.feeds) if network.feeds else None
-    link = Link(reports, Channel.of(settings.answers), threats.load if threats else None)
+    link = SupervisorLink(reports, Channel.of(settings.answers), threats.load if threats else None)
     names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
-    judge = judge_for(network, threats.find if threats else None)
-    receipts = Receipts(settings.receipts)
-    warden = Warden(judge, link.report, names, Router(network, _certificates(settings)), Asking(link), receipts.expect)
+    evaluator = evaluator_for(network, threats.find if threats else None)
+    receipts = LogAcks(settings.receipts)
+    authorizer = Authorizer(
+        evaluator,
+        link.report,
+        names,
+        Connector(network, _certificates(settings)),
+        ApprovalClient(link),
+        receipts.expect,
+    )
     loop = uvloop.new_event_loop()
-    loop.add_reader(receipts.fd, receipts.hear)
-    door = _door(settings, warden)
+    loop.add_reader(receipts.fd, receipts.receive)
+    door = _door(settings, authorizer)
     describe = (lambda error: type(error).__name__) if settings.keys else repr  # an error's text may quote a key
     loop.set_exception_handler(
         lambda _, context: notice(f"proxy: {_headline(context)}: {describe(context.get('exception'))}")
     )
     confine(*settings.identity)
-    loop.run_until_complete(_serve(link, settings, warden, publisher, door))
+    loop.run_until_complete(_serve(link, settings, authorizer, publisher, door))
     os._exit(0)
 
 
@@ -74,32 +83,36 @@ def _headline(context: Mapping[str, object]) -> str:
     return str(context["message"]).partition("(")[0]
 
 
-def _door(settings: Settings, warden: Warden) -> "GatewayDoor | None":
+def _door(settings: ProxySettings, authorizer: Authorizer) -> "GatewayAdapter | None":
     if not (settings.network.routes or settings.network.packages):
         return None
-    from enforcer.features.gateway.proxy import GatewayDoor
+    from enforcer.features.gateway.proxy import GatewayAdapter
 
-    return GatewayDoor(settings, warden)
+    return GatewayAdapter(settings, authorizer)
 
 
-def _certificates(settings: Settings) -> Certificates | None:
+def _certificates(settings: ProxySettings) -> Certificates | None:
     upstream = settings.network.upstream
     secure = upstream and any(each and each.scheme == "https" for each in (upstream.tunnels, upstream.plain))
     return Certificates(settings.extra_roots, settings.key) if secure or settings.key >= 0 else None
 
 
 async def _serve(
-    link: Link, settings: Settings, warden: Warden, publisher: Publisher | None, door: "GatewayDoor | None"
+    link: SupervisorLink,
+    settings: ProxySettings,
+    authorizer: Authorizer,
+    publisher: PortForwarder | None,
+    door: "GatewayAdapter | None",
 ) -> None:
     loop = asyncio.get_running_loop()
     if door:
         door.open()
-    callers = Callers(link, settings.network.names_programs, settings.kernel)
-    amendments = Amendments(link, warden, callers)
+    callers = ClientLookup(link, settings.network.names_programs, settings.kernel)
+    patches = PatchReceiver(link, authorizer, callers)
     link.await_start()
-    loop.add_reader(link.answers.fd, link.hear)
+    loop.add_reader(link.answers.fd, link.receive)
     sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
-    server = Server(warden, sockets, callers, amendments, publisher, door)
+    server = Server(authorizer, sockets, callers, patches, publisher, door)
     ended = asyncio.Event()
     loop.add_reader(link.reports.fileno(), ended.set)
     for fd in (link.answers.fd, link.reports.fileno()):

@@ -15,13 +15,13 @@ from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.libc import libc
 from enforcer.core.proxy.bridges import together
 from enforcer.core.proxy.relay import pump
-from enforcer.core.proxy.upstream import tcp as dial
+from enforcer.core.proxy.upstream import tcp
 
 _SIOCGSKNS = 0x894C
 _NS_GET_USERNS = 0xB701
 
 
-class Publisher:
+class PortForwarder:
     def __init__(self, inside: int, confine: Callable[[], None]) -> None:
         """``inside`` is any socket of the sandbox's network. Call it before any thread starts or any secret is read."""
         self._channel, theirs = Channel.pair()
@@ -38,7 +38,7 @@ class Publisher:
 
     async def serve(self, client: socket.socket) -> None:
         port = client.getsockname()[1]
-        with await dial.connect(["127.0.0.1", "::1"], port, self._socket) as server:
+        with await tcp.connect(["127.0.0.1", "::1"], port, self._socket) as server:
             await together(pump(client, server), pump(server, client))
 
     def _socket(self, family: int) -> socket.socket:

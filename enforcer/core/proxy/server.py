@@ -7,19 +7,19 @@ import socket
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING
 
-from enforcer.core.base.token_bucket import Allowance
+from enforcer.core.base.token_bucket import TokenBucket
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
-from enforcer.core.proxy.access.authorizer import Warden
-from enforcer.core.proxy.access.client_lookup import Callers
+from enforcer.core.proxy.access.authorizer import Authorizer
+from enforcer.core.proxy.access.client_lookup import ClientLookup
 from enforcer.core.proxy.connection import Connection, original_destination
-from enforcer.core.proxy.port_forward import Publisher
+from enforcer.core.proxy.port_forward import PortForwarder
 from enforcer.core.proxy.protocols import dns
 from enforcer.core.proxy.supervisor_link import CLIENT
-from enforcer.features.live_policy.proxy import Amendments
+from enforcer.features.live_policy.proxy import PatchReceiver
 
 if TYPE_CHECKING:
-    from enforcer.features.gateway.proxy import GatewayDoor
+    from enforcer.features.gateway.proxy import GatewayAdapter
 
 _DNS_BURST_SECONDS = 5
 _DNS_IDLE_SECONDS = 10
@@ -31,23 +31,23 @@ _DRAIN_POLL_SECONDS = 0.001
 class Server:
     def __init__(
         self,
-        warden: Warden,
+        authorizer: Authorizer,
         listeners: list[tuple[str, socket.socket]],
-        callers: Callers,
-        amendments: Amendments,
-        publisher: Publisher | None,
-        door: "GatewayDoor | None",
+        callers: ClientLookup,
+        patches: PatchReceiver,
+        publisher: PortForwarder | None,
+        door: "GatewayAdapter | None",
     ) -> None:
-        self._warden = warden
+        self._authorizer = authorizer
         self._callers = callers
-        self._amendments = amendments
+        self._patches = patches
         self._publisher = publisher
         self._door = door
-        rate = warden.network.dns_queries_per_second
-        self._queries = Allowance(rate, rate * _DNS_BURST_SECONDS)
-        self._complaints = {event: Allowance(1, 1) for event in ("dns", "net")}
+        rate = authorizer.network.dns_queries_per_second
+        self._queries = TokenBucket(rate, rate * _DNS_BURST_SECONDS)
+        self._complaints = {event: TokenBucket(1, 1) for event in ("dns", "net")}
         self._loop = asyncio.get_running_loop()
-        self._ipv6 = _has_ipv6([each for each in listeners if each[0] != PUBLISHED])
+        self._ipv6 = _has_ipv6([listener for listener in listeners if listener[0] != PUBLISHED])
         self._lookups: set[socket.socket] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._sending: set[socket.socket] = set()  # clients whose bytes have not all been passed on
@@ -59,7 +59,7 @@ class Server:
             self._listen(role, listener)
 
     async def drain(self) -> None:
-        """The sandbox has exited. What it sent last is still judged and delivered, as the kernel would have."""
+        """The sandbox has exited. What it sent last is still evaluated and delivered, as the kernel would have."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 while self._queues.poll(0) or self._lookups or self._sending:
@@ -100,7 +100,7 @@ class Server:
         if not self._queries.take():  # dropped, not refused: a resolver then waits and asks again
             self._complain("dns", "dns_queries_per_second", "the sandbox sends too many DNS queries")
             return None
-        return dns.answer(query, self._warden.names, self._warden.permits_lookup, self._ipv6)
+        return dns.answer(query, self._authorizer.names, self._authorizer.permits_lookup, self._ipv6)
 
     def _on_query(self, role: str, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):
@@ -124,10 +124,10 @@ class Server:
     def _complain(self, event: str, key: str, excess: str) -> None:
         """At most once a second, or a flood would fill the log."""
         if self._complaints[event].take():
-            self._warden.over_limit(event, key, excess)
+            self._authorizer.over_limit(event, key, excess)
 
     def _admits(self, client: socket.socket) -> bool:
-        if len(self._tasks) + len(self._lookups) < self._warden.network.max_connections:
+        if len(self._tasks) + len(self._lookups) < self._authorizer.network.max_connections:
             return True
         self._complain("net", "max_connections", "the sandbox has too many connections open")
         client.close()
@@ -137,19 +137,21 @@ class Server:
         if not self._admits(client):
             return
         if role == PUBLISHED and self._publisher:
-            serving = self._publisher.serve(client)
+            for_connection = self._publisher.serve(client)
         else:
             self._sending.add(client)
-            serving = self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
+            for_connection = (
+                self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
+            )
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        task = self._loop.create_task(self._closing(client, serving))
+        task = self._loop.create_task(self._closing(client, for_connection))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _closing(self, client: socket.socket, serving: Coroutine[None, None, None]) -> None:
+    async def _closing(self, client: socket.socket, for_connection: Coroutine[None, None, None]) -> None:
         try:
             with client, contextlib.suppress(OSError):
-                await serving
+                await for_connection
         finally:
             self._sending.discard(client)
 
@@ -158,10 +160,10 @@ class Server:
         dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
         with contextlib.suppress(OSError):  # it may have been reset
             CLIENT.set(("tcp", client.getpeername()[:2], dialled))
-        warden = self._warden.serving(*await self._callers.identify(client, dialled), client)
-        connection = Connection(client, warden, lambda: self._sending.discard(client), self._door)
+        authorizer = self._authorizer.for_connection(*await self._callers.identify(client, dialled), client)
+        connection = Connection(client, authorizer, lambda: self._sending.discard(client), self._door)
         port = (destination or dialled)[1]
-        with self._amendments.following(client, dialled, warden):
+        with self._patches.following(client, dialled, authorizer):
             await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
 
     async def _dns_stream(self, client: socket.socket) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.core.linux import sockets
 from enforcer.core.linux.channel import Channel
-from enforcer.core.plan.network import ANSWER, ASK_TELL
+from enforcer.core.plan.network import ANSWER, ASK_NOTIFY
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY, Verdict
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 CLIENT: ContextVar[tuple[object, ...]] = ContextVar("client", default=())
 
 
-class Settings(NamedTuple):
+class ProxySettings(NamedTuple):
     """The supervisor sends these as a plain tuple."""
 
     network: Network
@@ -36,10 +36,10 @@ class Settings(NamedTuple):
     fakes: dict[str, str]  # by variable
     dlp: "Dlp | None"
     receipts: int  # an eventfd that counts the awaited reports that have been logged
-    examiner: int = -1  # the line to the process that checks packages
+    checker: int = -1  # the line to the process that checks packages
 
 
-class Receipts:
+class LogAcks:
     """Wait for the supervisor to log a report, so that a connection is on record however the run ends."""
 
     def __init__(self, fd: int) -> None:
@@ -51,13 +51,13 @@ class Receipts:
         self._waiting.append(asyncio.get_running_loop().create_future())
         return self._waiting[-1]
 
-    def hear(self) -> None:
+    def receive(self) -> None:
         for _ in range(os.eventfd_read(self.fd)):
             if not (receipt := self._waiting.popleft()).cancelled():
                 receipt.set_result(None)
 
 
-class Link:
+class SupervisorLink:
     def __init__(self, reports: socket.socket, answers: Channel, on_feed: Callable[[str, int], None] | None) -> None:
         self.reports = reports
         self.answers = answers
@@ -67,7 +67,7 @@ class Link:
     def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
         self.send(event, host, port, verdict, details)
         if event in ("net", "dns") and host and verdict.action == DENY and (client := CLIENT.get()):
-            self.ask(ASK_TELL, client, host, verdict)  # while it still waits for its refusal
+            self.ask(ASK_NOTIFY, client, host, verdict)  # while it still waits for its refusal
 
     def ask(self, question: str, *subject: object) -> Any:
         self.send(question, *subject)
@@ -83,7 +83,7 @@ class Link:
             if kind == ANSWER:
                 return body
 
-    def hear(self) -> None:
+    def receive(self) -> None:
         """Take in whatever has been sent unasked."""
         while sockets.is_readable(self.answers.fd, 0):
             self._receive()

@@ -62,8 +62,8 @@ def acting_as(account: Account) -> Iterator[None]:
         os.setgroups(groups)
 
 
-def make_folder(account: Account, path: str) -> bool:
-    """Create a private folder as the user; false if the user cannot."""
+def make_directory(account: Account, path: str) -> bool:
+    """Create a private directory as the user; false if the user cannot."""
     try:
         with acting_as(account):
             os.makedirs(path, 0o700, exist_ok=True)

@@ -10,7 +10,7 @@ from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import LANDLOCK, SECCOMP_NOTIFY
 from enforcer.core.sandbox.probe.errors import MissingLayerError, needing
-from enforcer.core.sandbox.setup import landlock as grants
+from enforcer.core.sandbox.setup import landlock
 from enforcer.core.sandbox.setup.cached import Filters
 from enforcer.core.sandbox.spawn import GO, READY
 from enforcer.core.startup.light import NamedTuple, signal
@@ -29,12 +29,14 @@ class Command(NamedTuple):
     blocked_signals: frozenset[int]  # as the enforcer's caller had them
 
 
-def become(command: Command, plan: Plan, filters: Filters, channel: Channel, handed: list[tuple[str, int]]) -> int:
+def exec_command(
+    command: Command, plan: Plan, filters: Filters, channel: Channel, handed: list[tuple[str, int]]
+) -> int:
     if LANDLOCK in plan.layers:
-        grants.nested_ruleset(plan.host.landlock_abi).restrict_self()
+        landlock.nested_ruleset(plan.host.landlock_abi).restrict_self()
     handed.append((COMMAND, os.pidfd_open(os.getpid())))
-    if plan.survey.secret_socket:  # made in here, so that every layer takes it for the sandbox's own
-        handed.append((SECRETS, _listen(plan.survey.secret_socket)))
+    if plan.scan.secret_socket:  # made in here, so that every layer takes it for the sandbox's own
+        handed.append((SECRETS, _listen(plan.scan.secret_socket)))
     if SECCOMP_NOTIFY in plan.layers:
         handed.append((GATE, install_gate(filters.gate)))
     channel.send(READY, [role for role, _ in handed], [fd for _, fd in handed])

@@ -16,11 +16,9 @@ from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, USERNS
 from enforcer.core.plan.network import HANDOFF
 from enforcer.core.sandbox import reaper
 from enforcer.core.sandbox.account import Account
-from enforcer.core.sandbox.command import Command, become
+from enforcer.core.sandbox.command import Command, exec_command
 from enforcer.core.sandbox.probe.errors import needing
-from enforcer.core.sandbox.setup import landlock as grants
-from enforcer.core.sandbox.setup import mounts
-from enforcer.core.sandbox.setup import netns as egress
+from enforcer.core.sandbox.setup import landlock, mounts, netns
 from enforcer.core.sandbox.setup.cached import Batches, Filters
 from enforcer.core.sandbox.spawn import finish
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple, signal
@@ -54,21 +52,21 @@ class Init(NamedTuple):
         process.drop_privileges(self.account.uid, self.account.gid, self.account.groups)
         if alone:
             process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
-            if self.plan.survey.temporary:
-                os.mkdir(self.plan.survey.temporary, 0o700)
+            if self.plan.scan.temporary:
+                os.mkdir(self.plan.scan.temporary, 0o700)
         else:
             process.die_with_parent()  # if the supervisor died before this, the command never hears GO
         watched = os.pidfd_open(supervisor) if alone else -1
         if LANDLOCK in self.plan.layers:
-            grants.build_ruleset(self.plan).restrict_self()
+            landlock.build_ruleset(self.plan).restrict_self()
         # As another user's, root's supervisor would refuse the signal whatever Landlock did.
         scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
         scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
-        lines = _open_lines(handed) if self.plan.brokering.runs else []
+        lines = _open_lines(handed) if self.plan.interception.runs else []
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
         if (command := os.fork()) == 0:
             ready = self.command._replace(environment=environment)
-            finish(channel, lambda: become(ready, self.plan, self.filters, channel, handed))
+            finish(channel, lambda: exec_command(ready, self.plan, self.filters, channel, handed))
         broker = None
         try:
             if alone:
@@ -88,18 +86,18 @@ class Init(NamedTuple):
         if USERNS in self.plan.layers:
             with needing(USERNS):
                 proc = mounts.new_proc()
-        ipv6 = self.batches is not None and egress.configure(self.batches, self.plan.egress.steered)
-        listeners = egress.open_listeners(self.plan.egress, ipv6)
+        ipv6 = self.batches is not None and netns.configure(self.batches, self.plan.egress.transparent)
+        listeners = netns.open_listeners(self.plan.egress, ipv6)
         environment = self.command.environment | dict(self.plan.egress.variables)
         if port := listeners[0][1].getsockname()[1] if listeners else self.plan.egress.proxy_port:
-            environment = environment | egress.proxy_variables(port) | self.plan.egress.base_urls(port)
+            environment = environment | netns.proxy_variables(port) | self.plan.egress.base_urls(port)
         handed = [(role, listener.detach()) for role, listener in listeners]
         if proc is not None:
             umask = os.umask(0)
             builder = mounts.ViewBuilder(self.plan.mounted, proc, (self.account.uid, self.account.gid))
             builder.enter()
             os.umask(umask)
-            if self.plan.brokering.masks_again:
+            if self.plan.interception.masks_again:
                 namespaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
                 handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
         return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
@@ -107,14 +105,14 @@ class Init(NamedTuple):
     def _broker(self, lines: list[Channel]) -> "Broker | None":
         if not lines:
             return None
-        from enforcer.core.broker.server import Broker, Lines
+        from enforcer.core.broker.server import Broker, Channels
 
         os.chdir("/")
-        if self.plan.policy.trial:
+        if self.plan.policy.permissive:
             from enforcer.features.learning.record.broker import RecordingBroker
 
-            return RecordingBroker(self.plan, Lines(*lines))
-        return Broker(self.plan, Lines(*lines))
+            return RecordingBroker(self.plan, Channels(*lines))
+        return Broker(self.plan, Channels(*lines))
 
     def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
         if scoped:
@@ -122,7 +120,7 @@ class Init(NamedTuple):
         reaper.end_descendants()
         if broker:
             broker.ipc.remove_all()
-        for path in filter(None, [self.plan.survey.temporary, *(broker.shared.leftovers() if broker else ())]):
+        for path in filter(None, [self.plan.scan.temporary, *(broker.shared.leftovers() if broker else ())]):
             reaper.remove_tree(path)
 
 

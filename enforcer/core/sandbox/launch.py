@@ -5,8 +5,8 @@ from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import USERNS
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.init import Init
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.sandbox.setup import cached as artefacts
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sandbox.setup import cached
 from enforcer.core.sandbox.spawn import NAMESPACES, Child, spawn
 from enforcer.core.startup.light import NamedTuple
 
@@ -28,26 +28,26 @@ class Launch:
     Both steps raise MissingLayerError, with nothing left behind, if the host turns out to lack a layer.
     """
 
-    def __init__(self, plan: Plan, command: Command, site: Site, cgroup: int | None) -> None:
-        denied = plan.policy.denied_syscalls.union(plan.brokering.denials())
-        self._filters = artefacts.filters(site.cache, denied, plan.brokering.traps())
-        batches = artefacts.batches(site.cache) if plan.egress.isolated else None
-        if plan.brokering.runs:  # inside, the enforcer's code may be out of reach
+    def __init__(self, plan: Plan, command: Command, run_context: RunContext, cgroup: int | None) -> None:
+        denied = plan.policy.denied_syscalls.union(plan.interception.denials())
+        self._filters = cached.filters(run_context.cache, denied, plan.interception.traps())
+        batches = cached.batches(run_context.cache) if plan.egress.isolated else None
+        if plan.interception.runs:  # inside, the enforcer's code may be out of reach
             __import__("enforcer.core.broker.server")
-        if plan.policy.trial:
+        if plan.policy.permissive:
             __import__("enforcer.features.learning.record.broker")
-        if plan.brokering.redirects:
+        if plan.interception.redirects:
             __import__("enforcer.features.redirects.files.broker")
-        if plan.brokering.trash:
+        if plan.interception.trash:
             __import__("enforcer.features.recovery.trash.broker")
-        if plan.brokering.saves:
+        if plan.interception.saves:
             __import__("enforcer.core.broker.files.atomic_save")
-        if plan.brokering.sockets:
+        if plan.interception.sockets:
             __import__("enforcer.core.broker.sockets.egress")
         if any(plan.policy.limits):
             __import__("enforcer.core.sandbox.setup.cgroup")
         flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated if USERNS in plan.layers else 0
-        self._init = spawn(flags, Init(plan, command, site.account, self._filters, batches).run, cgroup)
+        self._init = spawn(flags, Init(plan, command, run_context.account, self._filters, batches).run, cgroup)
 
     def built(self) -> Sandbox:
         return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)

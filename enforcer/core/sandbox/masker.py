@@ -11,10 +11,10 @@ import stat
 
 from enforcer.core.base import paths
 from enforcer.core.base.text import notice
-from enforcer.core.broker.files.created_files import Ledger
+from enforcer.core.broker.files.created_files import CreatedFiles
 from enforcer.core.linux import inotify, mount, process
 from enforcer.core.plan.build import Plan
-from enforcer.core.plan.scan import DIRECTORY, Cover
+from enforcer.core.plan.scan import DIRECTORY, Restriction
 from enforcer.core.policy.files.rules import HIDE, PROTECT, WRITE
 from enforcer.core.sandbox.scan.walk import Walk, kind_of
 from enforcer.core.sandbox.setup.mounts import blank
@@ -25,88 +25,96 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 class Masker:
     def __init__(
-        self, plan: Plan, uid: int, user_namespace: int, mount_namespace: int, stage: int, ledger: int
+        self, plan: Plan, uid: int, user_namespace: int, mount_namespace: int, stage: int, created_files: int
     ) -> None:
-        self._ledger = Ledger(ledger)
-        plan.rules.leeway = self._ledger.leeway
+        self._created_files = CreatedFiles(created_files)
+        plan.rules.exemptions = self._created_files.exemptions
         self._plan = plan
         self._stage = stage
-        self._folders: dict[int, str] = {}
-        self._known = {cover.path: cover for cover in plan.survey.covers if cover.key in (HIDE, PROTECT)}
+        self._directories: dict[int, str] = {}
+        self._known = {
+            restriction.path: restriction
+            for restriction in plan.scan.restrictions
+            if restriction.key in (HIDE, PROTECT)
+        }
         self._inotify: int | None = None
         with contextlib.suppress(OSError):
             self._inotify = inotify.create()
         process.setns(user_namespace, process.CLONE_NEWUSER)
         process.setns(mount_namespace, process.CLONE_NEWNS)  # our root is now the view's
         process.die_with_parent()
-        public = frozenset(plan.survey.public)
+        public = frozenset(plan.scan.public)
         self._walks = {
             key: Walk(key, plan.policy.files.patterns[key], trees, uid, lambda _, path: path in public, self._watch)
-            for key, trees in ((HIDE, plan.survey.reachable), (PROTECT, plan.survey.writable))
+            for key, trees in ((HIDE, plan.scan.reachable), (PROTECT, plan.scan.writable))
         }
 
     def run(self) -> None:
         """Until it is killed."""
-        for folder in {paths.parent(path) for path in self._known}:
-            self._watch(folder)
+        for directory in {paths.parent(path) for path in self._known}:
+            self._watch(directory)
         self._examine("/")
         while self._inotify is not None:
             for watch, name in inotify.read(self._inotify):
-                if watch in self._folders or watch == inotify.OVERFLOW:
-                    self._examine(paths.child(self._folders[watch], name) if name else "/")
+                if watch in self._directories or watch == inotify.OVERFLOW:
+                    self._examine(paths.child(self._directories[watch], name) if name else "/")
         notice("there are too few inotify watches, so files that the host adds are masked within a second instead")
         while True:
             self._examine("/")
             select.select([], [], [], _RESCAN_SECONDS)
 
-    def _watch(self, folder: str) -> None:
-        if self._inotify is not None and not paths.within_any(folder, ("/proc", "/sys")):
+    def _watch(self, directory: str) -> None:
+        if self._inotify is not None and not paths.within_any(directory, ("/proc", "/sys")):
             try:
-                self._folders[inotify.watch_arrivals(self._inotify, folder)] = folder
+                self._directories[inotify.watch_arrivals(self._inotify, directory)] = directory
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 pass
             except OSError:
                 self._inotify = None
 
     def _examine(self, path: str) -> None:
-        found = [cover for walk in self._walks.values() for cover in walk.search(path).covers]
+        found = [restriction for walk in self._walks.values() for restriction in walk.search(path).restrictions]
         if kind_of(path) == DIRECTORY:
-            found += [cover for known, cover in self._known.items() if paths.within(known, path)]
+            found += [restriction for known, restriction in self._known.items() if paths.within(known, path)]
         elif path in self._known:
             found.append(self._known[path])
-        for cover in (cover for cover in found if not cover.lifted):
+        for restriction in (restriction for restriction in found if not restriction.lifted):
             try:
-                with self._ledger.reading():
-                    if self._is_due(cover):
-                        self._cover(cover)
+                with self._created_files.reading():
+                    if self._is_due(restriction):
+                        self._restrict(restriction)
             except OSError as error:
                 if error.errno not in _GONE:  # whatever took its place is reported in its turn
                     raise
 
-    def _is_due(self, cover: Cover) -> bool:
+    def _is_due(self, restriction: Restriction) -> bool:
         """What the run itself may have made must stay removable, and the broker guards it anyway."""
-        if cover.path in self._known:
+        if restriction.path in self._known:
             return True
-        rules, directory = self._plan.rules, cover.kind == DIRECTORY
-        return bool(rules.denial(WRITE, cover.path, directory)) and not rules.is_scaffolding(cover.path, directory)
+        rules, directory = self._plan.rules, restriction.kind == DIRECTORY
+        return bool(rules.denial(WRITE, restriction.path, directory)) and not rules.is_scaffolding(
+            restriction.path, directory
+        )
 
-    def _cover(self, cover: Cover) -> None:
-        target = mount.open_exactly(cover.path)
+    def _restrict(self, restriction: Restriction) -> None:
+        target = mount.open_exactly(restriction.path)
         try:
             mode = os.fstat(target).st_mode
             read_only = os.fstatvfs(target).f_flag & os.ST_RDONLY
-            if stat.S_ISLNK(mode) or (read_only and (cover.key == PROTECT or not mode & 0o666)):
+            if stat.S_ISLNK(mode) or (read_only and (restriction.key == PROTECT or not mode & 0o666)):
                 return
-            tree = blank(self._stage, stat.S_ISDIR(mode)) if cover.key == HIDE else mount.open_tree(target)
+            tree = blank(self._stage, stat.S_ISDIR(mode)) if restriction.key == HIDE else mount.open_tree(target)
             try:
-                sealed = cover.key == HIDE or _seal(tree)
+                sealed = restriction.key == HIDE or _seal(tree)
                 mount.move_mount(tree, target)
                 if not sealed:
-                    mount.remount(cover.path, mount.MOUNT_ATTR_RDONLY)
+                    mount.remount(restriction.path, mount.MOUNT_ATTR_RDONLY)
             finally:
                 os.close(tree)
         except OSError as error:
-            if error.errno != errno.EINVAL or _is_at(target, cover.path):  # a mount that was taken away gives EINVAL
+            if error.errno != errno.EINVAL or _is_at(
+                target, restriction.path
+            ):  # a mount that was taken away gives EINVAL
                 raise
         finally:
             os.close(target)

@@ -1,4 +1,4 @@
-"""Where a run takes place: its user, workspace, folders and variables."""
+"""Where a run takes place: its user, workspace, directories and variables."""
 
 import os
 from collections.abc import Mapping
@@ -11,24 +11,24 @@ from enforcer.core.policy.context import Context
 from enforcer.core.sandbox.account import Account, acting_as, choose_account
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.startup.light import TYPE_CHECKING, Any, NamedTuple
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.core.state.cache import Cache
 
 if TYPE_CHECKING:
-    from enforcer.features.governance.loader import Governor
+    from enforcer.features.governance.loader import GovernedLoader
 
 SANDBOX_CACHE = "SANDBOX_CACHE"
 HOMELESS_CACHE = "/tmp/.cache"  # for a user with no home to speak of
 
 
-class Site(NamedTuple):
+class RunContext(NamedTuple):
     account: Account
     cwd: str
     environment: dict[str, str]  # as the command would get it with no [env] block
     context: Context
-    places: places.Places  # of whoever runs the enforcer
+    places: dirs.Dirs  # of whoever runs the enforcer
     cache: Cache
-    governor: "Governor | None" = None
+    loader: "GovernedLoader | None" = None
 
     @property
     def start(self) -> str:
@@ -36,7 +36,7 @@ class Site(NamedTuple):
         return self.cwd if paths.within(self.cwd, self.context.variables["REPO"]) else self.context.workspace
 
 
-def find_site(workspace: str | None, user: str | None, environment: Mapping[str, str]) -> Site:
+def build_context(workspace: str | None, user: str | None, environment: Mapping[str, str]) -> RunContext:
     try:
         cwd = os.getcwd()
     except OSError as error:
@@ -58,22 +58,24 @@ def find_site(workspace: str | None, user: str | None, environment: Mapping[str,
         "REPO_GIT_DIR": repo.common_dir if repo else paths.child(root, ".git"),
         SANDBOX_CACHE: _sandbox_cache(account, inherited, repo.root if repo else root),
     }
-    own = places.SYSTEM if os.geteuid() == 0 else places.user_places(account.home, environment)
+    own = dirs.SYSTEM if os.geteuid() == 0 else dirs.user_dirs(account.home, environment)
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
     lists["<cargo-config>"] = lambda: _cargo_config(account.home)
-    site = Site(
+    run_context = RunContext(
         account, cwd, inherited, Context(variables, _Resolver().resolve, lists, _is_kept), own, Cache(own.cache)
     )
-    return governed(site, places.MANDATE) if _may_exist(places.MANDATE) else site
+    return governed(run_context, dirs.MANDATE) if _may_exist(dirs.MANDATE) else run_context
 
 
-def governed(site: Site, mandate: str = "") -> Site:
+def governed(run_context: RunContext, mandate: str = "") -> RunContext:
     """The site with a Governor. One that has a mandate has it already."""
-    from enforcer.features.governance.loader import Governor
+    from enforcer.features.governance.loader import GovernedLoader
 
-    governor = site.governor or Governor(mandate, site.account.uid, site.environment, site.places.config)
-    return site._replace(governor=governor, context=site.context._replace(govern=governor))
+    loader = run_context.loader or GovernedLoader(
+        mandate, run_context.account.uid, run_context.environment, run_context.places.config
+    )
+    return run_context._replace(loader=loader, context=run_context.context._replace(govern=loader))
 
 
 def _may_exist(path: str) -> bool:
@@ -101,12 +103,12 @@ def _is_kept(secret: Any) -> bool:
 
 def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:
     """One per project, so that neither unconfined tools nor another project's agent ever read it."""
-    folder = places.user_places(account.home, environment).cache + "-sandbox"
-    existing = next(above for above in paths.lineage(folder) if os.path.exists(above))
+    directory = dirs.user_dirs(account.home, environment).cache + "-sandbox"
+    existing = next(above for above in paths.lineage(directory) if os.path.exists(above))
     with acting_as(account):
         if not os.access(existing, os.W_OK, effective_ids=True):
             return HOMELESS_CACHE
-    return f"{folder}/{paths.base(project)[:40]}-{sha256_hex(os.fsencode(project))[:12]}"
+    return f"{directory}/{paths.base(project)[:40]}-{sha256_hex(os.fsencode(project))[:12]}"
 
 
 class _Resolver:

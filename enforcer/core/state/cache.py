@@ -32,9 +32,9 @@ def fingerprint(artefact: object) -> str:
 
 
 class Cache:
-    def __init__(self, folder: str, distrusted: Collection[str] = ()) -> None:
+    def __init__(self, directory: str, distrusted: Collection[str] = ()) -> None:
         """``distrusted`` are kinds that ``get`` builds every time, unless it is told what they hash to."""
-        self._folder = folder
+        self._directory = directory
         self._distrusted = distrusted
 
     def get(self, kind: str, inputs: object, build: Callable[[], T], known: str = "") -> T:
@@ -60,8 +60,8 @@ class Cache:
         return artefact
 
     def _read(self, name: str) -> bytes:
-        with open(f"{self._folder}/{name}", "rb", buffering=0, opener=_open_plain) as file:
-            _check_private(os.stat(self._folder))
+        with open(f"{self._directory}/{name}", "rb", buffering=0, opener=_open_plain) as file:
+            _check_private(os.stat(self._directory))
             _check_private(os.fstat(file.fileno()))
             data = file.readall() or b""
         body = data[_DIGEST_LENGTH:]
@@ -70,16 +70,16 @@ class Cache:
         return body
 
     def _write(self, name: str, body: bytes) -> None:
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        _check_private(os.stat(self._folder))
-        entries = sorted(os.scandir(self._folder), key=lambda entry: entry.stat().st_mtime)
+        os.makedirs(self._directory, 0o700, exist_ok=True)
+        _check_private(os.stat(self._directory))
+        entries = sorted(os.scandir(self._directory), key=lambda entry: entry.stat().st_mtime)
         for oldest in entries[:-_MAX_ENTRIES]:
             os.unlink(oldest)
-        temporary = f"{self._folder}/.{os.urandom(8).hex()}"
+        temporary = f"{self._directory}/.{os.urandom(8).hex()}"
         try:
             with open(temporary, "xb", opener=_open_plain) as file:
                 file.write(_seal(name, body) + body)
-            os.replace(temporary, f"{self._folder}/{name}")
+            os.replace(temporary, f"{self._directory}/{name}")
         except OSError:
             os.unlink(temporary)
             raise

@@ -1,4 +1,4 @@
-"""The enforcer's folders: XDG for a user, system folders for root."""
+"""The enforcer's directories: XDG for a user, system directories for root."""
 
 import os
 from collections.abc import Mapping
@@ -8,29 +8,29 @@ from enforcer.core.startup.light import NamedTuple
 
 PACKAGE = paths.parent(paths.parent(paths.parent(os.path.abspath(__file__))))
 
-SECRET_NAMES = "secret-names.1"  # in the state folder: the keys stored in the keyring, in format 1
+SECRET_NAMES = "secret-names.1"  # in the state directory: the keys stored in the keyring, in format 1
 STORES = "storage-dirs.1"  # there too: a symlink to each store of checkpoints that is kept elsewhere
 
 
-class Places(NamedTuple):
+class Dirs(NamedTuple):
     config: str
     state: str
     cache: str
 
 
-SYSTEM = Places("/etc/enforcer", "/var/lib/enforcer", "/var/cache/enforcer")
+SYSTEM = Dirs("/etc/enforcer", "/var/lib/enforcer", "/var/cache/enforcer")
 MANDATE = f"{SYSTEM.config}/mandate.toml"
 
 
-def user_places(home: str, environment: Mapping[str, str]) -> Places:
-    def folder(variable: str, default: str) -> str:
+def user_dirs(home: str, environment: Mapping[str, str]) -> Dirs:
+    def directory(variable: str, default: str) -> str:
         chosen = environment.get(variable, "")
         return os.path.normpath(f"{chosen if chosen.startswith('/') else paths.child(home, default)}/enforcer")
 
-    return Places(
-        folder("XDG_CONFIG_HOME", ".config"),
-        folder("XDG_STATE_HOME", ".local/state"),
-        folder("XDG_CACHE_HOME", ".cache"),
+    return Dirs(
+        directory("XDG_CONFIG_HOME", ".config"),
+        directory("XDG_STATE_HOME", ".local/state"),
+        directory("XDG_CACHE_HOME", ".cache"),
     )
 
 
@@ -42,6 +42,6 @@ def chosen_stores(state: str) -> list[str]:
 
 
 def shipped(name: str) -> str:
-    """A folder of data that a wheel carries inside the package, and a checkout beside it."""
+    """A directory of data that a wheel carries inside the package, and a checkout beside it."""
     installed = f"{PACKAGE}/data/{name}"
     return installed if os.path.isdir(installed) else paths.child(paths.parent(PACKAGE), name)

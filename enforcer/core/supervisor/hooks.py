@@ -10,38 +10,38 @@ from enforcer.core.sandbox.spawn import Child
 from enforcer.core.supervisor.loop import Loop
 
 
-class Stage(NamedTuple):
+class RunHandle(NamedTuple):
     loop: Loop
     init: Child
-    ledger: int  # the broker's record of what the run has made, or -1
+    created_files: int  # the broker's record of what the run has made, or -1
 
 
-class Companion:
+class RunHook:
     def before(self, plan: Plan, log: AuditLog) -> None:
         """The sandbox is built, and no time limit runs yet. An error stops the run."""
 
-    def during(self, stage: Stage) -> None:
+    def during(self, stage: RunHandle) -> None:
         """The command is about to start."""
 
     def after(self, status: int) -> None:
         """Nothing of the sandbox is left, and the exit is not logged yet. An error sets the run's status."""
 
 
-def accompanied(run: Callable[[], int], companions: Sequence[Companion], stage: Stage) -> int:
+def with_hooks(run: Callable[[], int], run_hooks: Sequence[RunHook], stage: RunHandle) -> int:
     """However the run ends, each has its turn, the last one first."""
-    if not companions:
+    if not run_hooks:
         return run()
     try:
-        companions[0].during(stage)
+        run_hooks[0].during(stage)
     except BaseException:
         stage.init.end()
         raise
     status = EnforcerError.status
     try:
-        status = accompanied(run, companions[1:], stage)
+        status = with_hooks(run, run_hooks[1:], stage)
     except EnforcerError as error:
         status = error.status
         raise
     finally:
-        companions[0].after(status)
+        run_hooks[0].after(status)
     return status

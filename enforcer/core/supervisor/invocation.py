@@ -8,8 +8,8 @@ from enforcer.core.base import paths
 from enforcer.core.base.errors import NotFoundError, RefusedError
 from enforcer.core.policy.model import Policy
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.run_context import HOMELESS_CACHE, Site
-from enforcer.core.sandbox.scan.own_files import guide_folder
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, RunContext
+from enforcer.core.sandbox.scan.own_files import guide_directory
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.startup.light import NamedTuple, signal
 from enforcer.core.state.cache import stamp
@@ -22,37 +22,40 @@ class Invocation(NamedTuple):
     policy_hash: str
 
 
-def invocation(policy: Policy, site: Site, argv: list[str]) -> Invocation:
-    environment, withheld = policy.environment.apply(site.environment)
-    cwd = site.start
-    if cwd != site.cwd:
+def invocation(policy: Policy, run_context: RunContext, argv: list[str]) -> Invocation:
+    environment, withheld = policy.environment.apply(run_context.environment)
+    cwd = run_context.start
+    if cwd != run_context.cwd:
         environment["PWD"] = cwd
     sources = ascii([source.data for source in policy.sources])
     digest, guide = sha256_hex(sources.encode()), ""
     with contextlib.suppress(OSError):  # a run can do without
-        guide = environment["ENFORCER_GUIDE"] = _guide(policy, site, sources, digest)
-    program = _find_program(argv[0], site.cwd, cwd, environment.get("PATH", os.defpath))
+        guide = environment["ENFORCER_GUIDE"] = _guide(policy, run_context, sources, digest)
+    program = _find_program(argv[0], run_context.cwd, cwd, environment.get("PATH", os.defpath))
     _check_standard_streams()
     blocked = frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
     return Invocation(Command(program, argv, environment, cwd, blocked), withheld, guide, digest)
 
 
-def _guide(policy: Policy, site: Site, sources: str, digest: str) -> str:
+def _guide(policy: Policy, run_context: RunContext, sources: str, digest: str) -> str:
     """Its file is named for all that it is made from, so that a warm launch need import nothing to find it."""
     names = {"HOME", "WORKSPACE", *(rest.partition("}")[0].partition(":")[0] for rest in sources.split("${")[1:])}
-    values = list(map(site.context.variables.get, sorted(names)))
-    ceiling = policy.oversight and policy.oversight.ceiling
+    values = list(map(run_context.context.variables.get, sorted(names)))
+    mandate = policy.governance and policy.governance.mandate_policy
     routes = [route.name for route in policy.network.routes] if policy.network else []
-    rest = (routes, policy.trial and policy.trial.mode, ceiling and [source.data for source in ceiling.sources])
+    rest = (
+        routes,
+        policy.permissive and policy.permissive.mode,
+        mandate and [source.data for source in mandate.sources],
+    )
     key = ascii((digest, [source.path for source in policy.sources], values, rest, stamp("features/guidance/guide.py")))
-    path = f"{guide_folder(site.places)}/{sha256_hex(key.encode())[:32]}.md"
+    path = f"{guide_directory(run_context.places)}/{sha256_hex(key.encode())[:32]}.md"
     try:
         os.utime(path, follow_symlinks=False)
     except FileNotFoundError:
-        from enforcer.features.guidance import guide
-        from enforcer.features.guidance import guide_store as shelf
+        from enforcer.features.guidance import guide, guide_store
 
-        shelf.put(guide.guide(policy), path)
+        guide_store.put(guide.guide(policy), path)
     return path
 
 

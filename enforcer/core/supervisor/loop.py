@@ -49,7 +49,7 @@ class Loop:
         action()
         self.after(seconds, lambda: self.every(seconds, action))
 
-    def _patience(self) -> float | None:
+    def _timeout(self) -> float | None:
         """Run the timers that are due, and say for how many milliseconds to wait."""
         while self._timers and self._timers[0][0] <= time.monotonic():
             self._timers.pop(0)[1]()
@@ -74,7 +74,7 @@ class Loop:
 
     def run(self) -> None:
         while self.running:
-            ready = [(fd, self._handlers[fd], events) for fd, events in self._poll.poll(self._patience())]
+            ready = [(fd, self._handlers[fd], events) for fd, events in self._poll.poll(self._timeout())]
             for fd, handler, events in ready:
                 if self._handlers.get(fd) is handler:  # an earlier handler may have closed it
                     handler(events)

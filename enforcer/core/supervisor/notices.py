@@ -18,16 +18,16 @@ from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.terminal import is_raw
 
 if TYPE_CHECKING:
-    from enforcer.features.guidance.notifier import Teller
+    from enforcer.features.guidance.notifier import DenialNotifier
 
 _RETRY_SECONDS = 0.2
 _MAX_HELD = 1 << 20
 
 
 class Notices:
-    def __init__(self, loop: Loop, tell: Callable[[Iterable[str]], None], account: Account, init: int) -> None:
+    def __init__(self, loop: Loop, notify: Callable[[Iterable[str]], None], account: Account, init: int) -> None:
         self._loop = loop
-        self._tell = tell
+        self._notify = notify
         self._account = account
         self._init = init
         self.stream = 2  # the run's own standard error
@@ -54,16 +54,16 @@ class Notices:
                 del self._held[: os.write(2, self._held)]
 
     @cached_property
-    def teller(self) -> "Teller":
+    def notifier(self) -> "DenialNotifier":
         """For the process that was denied something, rather than for the user."""
-        from enforcer.features.guidance.notifier import Teller
+        from enforcer.features.guidance.notifier import DenialNotifier
 
-        return Teller(self._loop, self, self._account, self._init)
+        return DenialNotifier(self._loop, self, self._account, self._init)
 
     def settle(self) -> None:
         """The loop has stopped."""
-        if "teller" in vars(self):
-            self.teller.settle()
+        if "notifier" in vars(self):
+            self.notifier.settle()
 
     def would_garble(self) -> bool:
         """A pipe may lead to the same terminal, as with ``2>&1 | tee``."""
@@ -71,7 +71,7 @@ class Notices:
 
     def say(self, message: str) -> None:
         """Without waiting for the loop's next turn."""
-        self._tell([message])
+        self._notify([message])
         self._pass_on()
 
     def _gather(self) -> None:

@@ -18,65 +18,71 @@ from enforcer.core.policy.redaction import Redactor
 from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.command import COMMAND, FORWARDED
 from enforcer.core.sandbox.launch import Launch, Sandbox
-from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.probe import host as probe_host
 from enforcer.core.sandbox.probe.errors import MissingLayerError
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.scan import plan_here
 from enforcer.core.startup.light import TYPE_CHECKING, signal
-from enforcer.core.supervisor.control.run_record import LOG, Entry
+from enforcer.core.supervisor.control.run_record import LOG, RunRecord
 from enforcer.core.supervisor.control.stored_policy import snapshot
 from enforcer.core.supervisor.invocation import invocation, with_temporary
 
 if TYPE_CHECKING:
-    from enforcer.core.ebpf.cgroup_rules import Run
+    from enforcer.core.ebpf.cgroup_rules import CgroupRules
     from enforcer.core.ebpf.engine import Engine
-    from enforcer.core.supervisor.hooks import Companion
-    from enforcer.features.learning.record.recorder import Witness
+    from enforcer.core.supervisor.hooks import RunHook
+    from enforcer.features.learning.record.recorder import Recorder
 
-Tell = Callable[[Iterable[str]], None]
+Notify = Callable[[Iterable[str]], None]
 
 
-class Session:
+class Run:
     def __init__(
-        self, policy: Policy, site: Site, argv: list[str], audit: str | None, tell: Tell, joining: str = ""
+        self,
+        policy: Policy,
+        run_context: RunContext,
+        argv: list[str],
+        audit: str | None,
+        notify: Notify,
+        joining: str = "",
     ) -> None:
         """``joining`` is the id of an earlier session to add this run to."""
         self.on_launch: Callable[[int], None] = lambda command: None  # given a pidfd, just before the command starts
         self._policy = policy
-        self._site = site
-        self.witness: Witness | None = None
-        self.companions: list[Companion] = []
-        self._mode = {"mode": policy.trial.mode} if policy.trial else {}
-        self._tell = tell
-        self._command, self._withheld, self._guide, self._policy_hash = invocation(policy, site, argv)
+        self._run_context = run_context
+        self.recorder: Recorder | None = None
+        self.run_hooks: list[RunHook] = []
+        self._mode = {"mode": policy.permissive.mode} if policy.permissive else {}
+        self._notify = notify
+        self._command, self._withheld, self._guide, self._policy_hash = invocation(policy, run_context, argv)
         if policy.approval_totp:
             from enforcer.features.approvals import totp
 
-            totp.require(site.places.state)
-        self._copies = [_checked_log(os.path.join(site.cwd, audit), site)] if audit is not None else []
+            totp.require(run_context.places.state)
+        self._copies = [_checked_log(os.path.join(run_context.cwd, audit), run_context)] if audit is not None else []
         self.redactor = redactor = Redactor({**os.environ, **policy.environment.fixed})
         self._agents = None
         if agent_of(argv[0]) or agents_in(policy.sources):
-            from enforcer.features.agents.supervisor import Stays
+            from enforcer.features.agents.supervisor import AgentRuns
 
-            self._agents = Stays(site, tell)
+            self._agents = AgentRuns(run_context, notify)
         self._secrets = None
         if policy.secrets:
             from enforcer.features.secrets.supervisor import RunSecrets
 
-            self._secrets = RunSecrets(policy, site, self._command, redactor)
+            self._secrets = RunSecrets(policy, run_context, self._command, redactor)
             self._withheld = [name for name in self._withheld if name not in self._secrets.names]
-        stored = "" if joining else snapshot(policy, site.context.variables, site.account.uid, redactor)
+        stored = "" if joining else snapshot(policy, run_context.context.variables, run_context.account.uid, redactor)
         command = " ".join(redactor.argv(argv))[:1000]
-        facts = {"command": command, "workspace": site.context.workspace, "user": site.account.name}
-        self.entry = Entry(site.places.state, joining, facts | self._mode, stored)
+        facts = {"command": command, "workspace": run_context.context.workspace, "user": run_context.account.name}
+        self.entry = RunRecord(run_context.places.state, joining, facts | self._mode, stored)
         self._log_path = f"{self.entry.path}/{LOG}"
         try:
             self._log = AuditLog(self.entry.session, [self._log_path, *self._copies], redactor, policy.log_cap)
         except EnforcerError as error:
             self.entry.close(error.status)
             raise
-        self._log.tell = tell
+        self._log.notify = notify
         if policy.sinks:
             from enforcer.features.audit_sinks.sender import Sinks
 
@@ -84,7 +90,7 @@ class Session:
 
     @property
     def denied(self) -> int:
-        return self._log.summary.counts[DENY] + (self.witness.would_deny if self.witness else 0)
+        return self._log.summary.counts[DENY] + (self.recorder.would_deny if self.recorder else 0)
 
     def summary(self) -> list[str]:
         return self._log.summary.lines(self._log_path)
@@ -119,47 +125,51 @@ class Session:
                 self._log.event("exit", ending)
         return status
 
-    def _prepare(self, plan: Plan, sandbox: Sandbox, run: "Run | None") -> Callable[[], int]:
+    def _prepare(self, plan: Plan, sandbox: Sandbox, run: "CgroupRules | None") -> Callable[[], int]:
         """Returns what lets the command go, and waits for its status."""
         from enforcer.core.supervisor.supervisor import Supervisor
-        from enforcer.core.supervisor.wiring import Links
+        from enforcer.core.supervisor.wiring import Wiring
 
         self._announce(plan)
-        for companion in self.companions:
-            companion.before(plan, self._log)
+        for run_hook in self.run_hooks:
+            run_hook.before(plan, self._log)
         offers = self._secrets.offers if self._secrets else None
-        links = Links(plan, self._command, sandbox, self._site, self._log, run, offers)
+        links = Wiring(plan, self._command, sandbox, self._run_context, self._log, run, offers)
         supervisor = Supervisor(links)
-        self.witness = links.witness
-        links.open_control(self.entry, supervisor.wind_down, self._tell)
+        self.recorder = links.recorder
+        links.open_control(self.entry, supervisor.wind_down, self._notify)
         if self._agents:
             links.loop.every(self._agents.watch_seconds, self._agents.watch)
         self.on_launch(sandbox.fds(COMMAND)[0])
-        if not self.companions:
+        if not self.run_hooks:
             return supervisor.run
-        from enforcer.core.supervisor.hooks import Stage, accompanied
+        from enforcer.core.supervisor.hooks import RunHandle, with_hooks
 
-        return lambda: accompanied(supervisor.run, self.companions, Stage(links.loop, sandbox.init, links.ledger))
+        return lambda: with_hooks(
+            supervisor.run, self.run_hooks, RunHandle(links.loop, sandbox.init, links.created_files)
+        )
 
-    def _launch(self, without: Collection[str], held: contextlib.ExitStack) -> "tuple[Plan, Sandbox, Run | None]":
+    def _launch(
+        self, without: Collection[str], held: contextlib.ExitStack
+    ) -> "tuple[Plan, Sandbox, CgroupRules | None]":
         """Plan for the layers hoped for; when one turns out to be missing, plan again without it."""
         program = os.path.join(self._command.cwd, self._command.program)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
-        host, engine = probe.with_ebpf(probe.hopeful_host(without), without, self._site.cache)
-        host = probe.for_policy(host, self._policy, self._site.account.uid)
+        host, engine = probe_host.with_ebpf(probe_host.assumed_host(without), without, self._run_context.cache)
+        host = probe_host.for_policy(host, self._policy, self._run_context.account.uid)
         while True:
             plan = plan_here(
-                self._policy, self._site, host, program, filter(os.path.isfile, self._copies), guide=self._guide
+                self._policy, self._run_context, host, program, filter(os.path.isfile, self._copies), guide=self._guide
             )
             if plan.refusals:
-                raise RefusedError("; ".join(plan.refusals) + _nested(host, self._site))
+                raise RefusedError("; ".join(plan.refusals) + _nested(host, self._run_context))
             if self._agents:
                 self._agents.prepare(plan, self._command)
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             run, cgroup = _make_cgroup(plan, engine, held)
-            command = self._secrets.equip(self._command, plan.survey.secret_socket) if self._secrets else self._command
+            command = self._secrets.equip(self._command, plan.scan.secret_socket) if self._secrets else self._command
             try:
-                launch = Launch(plan, with_temporary(command, plan.survey.temporary), self._site, cgroup)
+                launch = Launch(plan, with_temporary(command, plan.scan.temporary), self._run_context, cgroup)
                 __import__("enforcer.core.supervisor.supervisor")  # while init works
                 return plan, launch.built(), run
             except MissingLayerError as missing:
@@ -170,31 +180,33 @@ class Session:
         fields: dict[str, object] = {
             "layers": plan.layers,
             "hostname": os.uname().nodename,
-            "user": self._site.account.name,
+            "user": self._run_context.account.name,
             "policy_hash": self._policy_hash,
             "command": self._log.redactor.argv(self._command.argv),
-            "workspace": self._site.context.workspace,
+            "workspace": self._run_context.context.workspace,
             "version": __version__,
         }
-        fields |= self._policy.oversight.fields if self._policy.oversight else {}
+        fields |= self._policy.governance.fields if self._policy.governance else {}
         self._log.event("sandbox_config", fields | self._mode)
-        self._tell(plan.notices)
+        self._notify(plan.notices)
         if self._secrets:
             self._secrets.announce(self._log)
         if self._withheld:
-            self._tell([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
+            self._notify([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
 
 
-def _nested(host: Host, site: Site) -> str:
+def _nested(host: Host, run_context: RunContext) -> str:
     """Inside another sandbox every layer is missing, and that is the cause to name."""
     if host.has(USERNS) or host.has(LANDLOCK):
         return ""
     from enforcer.core.sandbox.probe.layers import try_gate
 
-    return f"; {failure}" if (failure := try_gate(site.cache)) else ""
+    return f"; {failure}" if (failure := try_gate(run_context.cache)) else ""
 
 
-def _make_cgroup(plan: Plan, engine: "Engine | None", held: contextlib.ExitStack) -> "tuple[Run | None, int | None]":
+def _make_cgroup(
+    plan: Plan, engine: "Engine | None", held: contextlib.ExitStack
+) -> "tuple[CgroupRules | None, int | None]":
     """The run as eBPF knows it, and the cgroup that it is to be born in, as far as it needs either."""
     run = engine.register() if engine and not {BPF_LSM, BPF_CGROUP}.isdisjoint(plan.layers) else None
     if run:
@@ -208,8 +220,8 @@ def _make_cgroup(plan: Plan, engine: "Engine | None", held: contextlib.ExitStack
     return run, group.cgroup_fd
 
 
-def _checked_log(path: str, site: Site) -> str:
+def _checked_log(path: str, run_context: RunContext) -> str:
     for link in paths.trace(path).links:
-        if paths.within(link, site.context.workspace):
+        if paths.within(link, run_context.context.workspace):
             raise EnforcerError(f"--audit: {link} is a symlink that an earlier run could have planted; name its target")
     return path

@@ -15,7 +15,7 @@ from enforcer.core.sandbox.init import STOPPED
 from enforcer.core.sandbox.spawn import GO
 from enforcer.core.startup.light import Any, signal
 from enforcer.core.supervisor.terminal import Terminal
-from enforcer.core.supervisor.wiring import Links
+from enforcer.core.supervisor.wiring import Wiring
 
 _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 
@@ -23,7 +23,7 @@ _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 class Supervisor:
     """The FORWARDED signals must already be blocked."""
 
-    def __init__(self, links: Links) -> None:
+    def __init__(self, links: Wiring) -> None:
         self._links = links
         self._plan = plan = links.plan
         self._sandbox = sandbox = links.sandbox
@@ -51,7 +51,7 @@ class Supervisor:
                 self._loop.run()
             finally:
                 status = self._end()
-        while self._hear():
+        while self._receive():
             pass
         if self._failure:
             kind, body = self._failure
@@ -75,10 +75,10 @@ class Supervisor:
             signal.pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
 
     def _on_report(self, events: int) -> None:
-        if not self._hear():
+        if not self._receive():
             self._loop.forget(self._sandbox.init.channel.fd)
 
-    def _hear(self) -> bool:
+    def _receive(self) -> bool:
         kind, body, _ = self._sandbox.init.channel.receive()
         if kind == STOPPED:
             if self._loop.running:
@@ -98,9 +98,9 @@ class Supervisor:
         self._links.notices.settle()
         if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
             reaper.end_descendants(spare=[helper.pid for helper in self._links.helpers])
-            if self._plan.survey.temporary:
-                with acting_as(self._links.site.account):
-                    reaper.remove_tree(self._plan.survey.temporary)
+            if self._plan.scan.temporary:
+                with acting_as(self._links.run_context.account):
+                    reaper.remove_tree(self._plan.scan.temporary)
         self._terminal.reclaim()
         self._links.finish()
         return process.exit_status(status)
@@ -119,7 +119,7 @@ class Supervisor:
         verdict = self._links.gate.launch if self._links.gate else None
         if verdict is None or verdict.allowed:
             program = os.path.realpath(os.path.join(self._command.cwd, self._command.program))
-            verdict = self._plan.rules.judge(EXECUTE, program)
+            verdict = self._plan.rules.evaluate(EXECUTE, program)
         if not verdict.allowed:
             remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
             return RefusedError(f"{name} is refused: {verdict.reason} [{verdict.rule_id}]{remedy}")

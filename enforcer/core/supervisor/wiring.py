@@ -16,9 +16,9 @@ from enforcer.core.plan.host import BPF_CGROUP
 from enforcer.core.sandbox.command import GATE, Command
 from enforcer.core.sandbox.init import MASKING, QUESTIONS, REQUESTS, ROOT
 from enforcer.core.sandbox.launch import Sandbox
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.startup.light import TYPE_CHECKING
-from enforcer.core.supervisor.control.run_record import Entry
+from enforcer.core.supervisor.control.run_record import RunRecord
 from enforcer.core.supervisor.exec.gate import Gate
 from enforcer.core.supervisor.intercept.dispatch import Dispatch, Handler
 from enforcer.core.supervisor.links.broker import BrokerLink
@@ -28,134 +28,150 @@ from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.notices import Notices
 
 if TYPE_CHECKING:
-    from enforcer.core.ebpf.cgroup_rules import Run
+    from enforcer.core.ebpf.cgroup_rules import CgroupRules
     from enforcer.core.supervisor.control.handlers import Requests
     from enforcer.core.supervisor.exec.decider import ExecDecider
-    from enforcer.features.approvals.exec import ExecAsker
-    from enforcer.features.approvals.queue import Desk
-    from enforcer.features.secrets.delivery.access import Offers
+    from enforcer.features.approvals.exec import ExecApprovals
+    from enforcer.features.approvals.queue import ApprovalQueue
+    from enforcer.features.secrets.delivery.access import SecretAccess
 
 
-class Links:
+class Wiring:
     def __init__(
         self,
         plan: Plan,
         command: Command,
         sandbox: Sandbox,
-        site: Site,
+        run_context: RunContext,
         log: AuditLog,
-        run: "Run | None" = None,
-        offers: "Offers | None" = None,
+        run: "CgroupRules | None" = None,
+        offers: "SecretAccess | None" = None,
     ) -> None:
-        self.plan, self.command, self.sandbox, self.site = plan, command, sandbox, site
+        self.plan, self.command, self.sandbox, self.run_context = plan, command, sandbox, run_context
         self.loop = loop = Loop()
-        self.notices = Notices(loop, log.tell, site.account, sandbox.init.pid)
-        self.ledger = os.memfd_create("ledger") if plan.brokering.runs else -1  # from the broker to the masker
+        self.notices = Notices(loop, log.notify, run_context.account, sandbox.init.pid)
+        self.created_files = (
+            os.memfd_create("ledger") if plan.interception.runs else -1
+        )  # from the broker to the masker
         self.helpers: list[ProxyLink | MaskerLink] = []
         self._log = log
         self._root = sandbox.fds(ROOT)[0]
         self._search_path = command.environment.get("PATH", "")
         self._started_ns = process.file_clock_ns()
-        self._desk: Desk | None = None
-        self.witness = self.gate = self._kernel = self._broker = self._proxy = None
+        self._approval_queue: ApprovalQueue | None = None
+        self.recorder = self.gate = self._kernel = self._broker = self._proxy = None
         if run:
             from enforcer.core.supervisor.links.ebpf import KernelLink
 
-            self._kernel = KernelLink(loop, plan, run, self._root, site.cache, log, self.notices)
-        if plan.policy.trial:
-            from enforcer.features.learning.record.recorder import Witness
+            self._kernel = KernelLink(loop, plan, run, self._root, run_context.cache, log, self.notices)
+        if plan.policy.permissive:
+            from enforcer.features.learning.record.recorder import Recorder
 
-            self.witness = Witness(plan.policy.trial, plan, site, command, sandbox.init.pid, log)
+            self.recorder = Recorder(plan.policy.permissive, plan, run_context, command, sandbox.init.pid, log)
         if sandbox.fds(GATE):
             listener = Listener(sandbox.fds(GATE)[0])
-            self._broker = self._link_broker(listener) if plan.brokering.runs else None
+            self._broker = self._link_broker(listener) if plan.interception.runs else None
             self.gate = self._open_gate(listener)
-            self._dispatch(listener, self.gate.judge, offers)
+            self._dispatch(listener, self.gate.evaluate, offers)
         if plan.policy.network is not None:
-            self._proxy = ProxyLink(loop, plan, site, sandbox, log, run if BPF_CGROUP in plan.layers else None)
-            self._proxy.notices, self._proxy.desk = self.notices, self._open_desk
+            self._proxy = ProxyLink(loop, plan, run_context, sandbox, log, run if BPF_CGROUP in plan.layers else None)
+            self._proxy.notices, self._proxy.approval_queue = self.notices, self._open_desk
             self.helpers.append(self._proxy)
-        if plan.brokering.masks_again:
-            self.helpers.append(MaskerLink(loop, plan, site.account.uid, [*sandbox.fds(MASKING), self.ledger]))
+        if plan.interception.masks_again:
+            self.helpers.append(
+                MaskerLink(loop, plan, run_context.account.uid, [*sandbox.fds(MASKING), self.created_files])
+            )
 
     def _link_broker(self, listener: Listener) -> BrokerLink:
         requests, questions = (Channel.of(self.sandbox.fds(role)[0]) for role in (REQUESTS, QUESTIONS))
-        account = self.site.account
-        link = BrokerLink(self.loop, listener, requests, questions, self.ledger, account, self._log, self.notices)
-        link.witness = self.witness
-        if self.plan.brokering.trash:
+        account = self.run_context.account
+        link = BrokerLink(
+            self.loop, listener, requests, questions, self.created_files, account, self._log, self.notices
+        )
+        link.recorder = self.recorder
+        if self.plan.interception.trash:
             from enforcer.features.recovery.trash.supervisor import TrashLink
 
-            link.trash = TrashLink(self.loop, self.site, self.plan.policy.files.trash_quota, self._log)
+            link.trash = TrashLink(self.loop, self.run_context, self.plan.policy.files.trash_quota, self._log)
         return link
 
     def _open_gate(self, listener: Listener) -> Gate:
         @cache
-        def asker() -> "ExecAsker":
-            from enforcer.features.approvals.exec import ExecAsker
+        def asker() -> "ExecApprovals":
+            from enforcer.features.approvals.exec import ExecApprovals
 
-            return ExecAsker(self._open_desk(), listener, self._started_ns)
+            return ExecApprovals(self._open_desk(), listener, self._started_ns)
 
-        files = self.plan.rules if self.plan.brokering.everything else None
-        kernel = self._kernel if self.plan.brokering.in_kernel else None
+        files = self.plan.rules if self.plan.interception.everything else None
+        kernel = self._kernel if self.plan.interception.in_kernel else None
         gate = Gate(self.loop, listener, self._root, self._log, self._decider(), files, kernel, self.notices, asker)
-        gate.witness = self.witness
+        gate.recorder = self.recorder
         if self.plan.policy.auto_checkpoints:
             from enforcer.features.recovery.checkpoints.exec_hook import Checkpointer
 
-            gate.checkpointer = Checkpointer(self.loop, self.site, self._root, self._log)
+            gate.checkpointer = Checkpointer(self.loop, self.run_context, self._root, self._log)
         return gate
 
     def _decider(self) -> "ExecDecider | None":
         """Beside the LSM every exec that the gate sees must be announced to the kernel, which the decider does."""
-        policy, brokering = self.plan.policy, self.plan.brokering
-        if not (policy.rules or policy.restricts_exec or (brokering.execs and brokering.in_kernel)):
+        policy, interception = self.plan.policy, self.plan.interception
+        if not (policy.rules or policy.restricts_exec or (interception.execs and interception.in_kernel)):
             return None
         from enforcer.core.supervisor.exec.decider import ExecDecider
 
-        return ExecDecider(policy, self._search_path, self.site.account.uid, self.sandbox.init.pid)
+        return ExecDecider(policy, self._search_path, self.run_context.account.uid, self.sandbox.init.pid)
 
-    def _dispatch(self, listener: Listener, judge: Handler, offers: "Offers | None") -> None:
+    def _dispatch(self, listener: Listener, evaluate: Handler, offers: "SecretAccess | None") -> None:
         if offers:
-            from enforcer.features.secrets.delivery.server import SecretBroker
+            from enforcer.features.secrets.delivery.server import SecretServer
 
-            judge = SecretBroker(self.loop, self.plan, self.sandbox, offers, self._log).watching(judge)
+            evaluate = SecretServer(self.loop, self.plan, self.sandbox, offers, self._log).watching(evaluate)
         broker = self._broker.pass_on if self._broker else None
-        Dispatch(self.loop, listener, self.sandbox.trapped, self.sandbox.init.pid, judge, broker)
+        Dispatch(self.loop, listener, self.sandbox.trapped, self.sandbox.init.pid, evaluate, broker)
 
-    def _open_desk(self) -> "Desk":
-        from enforcer.features.approvals.queue import Desk
+    def _open_desk(self) -> "ApprovalQueue":
+        from enforcer.features.approvals.queue import ApprovalQueue
 
-        if self._desk is None:
-            self._desk = Desk(self.loop, self._log, self.notices.say, self.plan.policy, self.site.places.state)
-        return self._desk
+        if self._approval_queue is None:
+            self._approval_queue = ApprovalQueue(
+                self.loop, self._log, self.notices.say, self.plan.policy, self.run_context.places.state
+            )
+        return self._approval_queue
 
     def open_control(
-        self, entry: Entry, wind_down: Callable[[int], None], tell: Callable[[Iterable[str]], None]
+        self, entry: RunRecord, wind_down: Callable[[int], None], notify: Callable[[Iterable[str]], None]
     ) -> None:
         """Listen now; the server is imported when somebody first calls."""
 
         @cache
         def requests() -> "Requests":
-            from enforcer.core.supervisor.control.handlers import Parts, Requests
+            from enforcer.core.supervisor.control.handlers import Requests, RunState
 
-            run = (self.loop, self.plan, self.site, self._log, entry.path, self.sandbox.init.pid, self._search_path)
+            run = (
+                self.loop,
+                self.plan,
+                self.run_context,
+                self._log,
+                entry.path,
+                self.sandbox.init.pid,
+                self._search_path,
+            )
             links = (self._open_desk(), self.gate, self._proxy, self._broker, self._kernel)
-            return Requests(Parts(*run, self._started_ns, *links, wind_down))
+            return Requests(RunState(*run, self._started_ns, *links, wind_down))
 
         def serve(events: int) -> None:
             from enforcer.core.supervisor.control.server import ControlServer
 
             ControlServer(self.loop, listener, requests().table())
 
-        if self.site.governor and self.site.governor.watching:
+        if self.run_context.loader and self.run_context.loader.watching:
             from enforcer.features.governance.signing.watch import PolicyWatch
 
             PolicyWatch(requests())
         try:
             listener = entry.listen()
-        except OSError as error:  # some shared folders hold no sockets
-            tell([f"this run has no control socket: {entry.path}: {error.strerror}"])
+        except OSError as error:  # some shared directories hold no sockets
+            notify([f"this run has no control socket: {entry.path}: {error.strerror}"])
         else:
             self.loop.watch(listener.fileno(), serve)
 
@@ -163,7 +179,7 @@ class Links:
         """Once the sandbox has gone."""
         for helper in reversed(self.helpers):
             helper.finish()
-        if self._desk:
-            self._desk.close()
+        if self._approval_queue:
+            self._approval_queue.close()
         if self._kernel:
             self._kernel.drain()

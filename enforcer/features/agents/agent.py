@@ -10,7 +10,7 @@ from enforcer.core.policy.files.rules import HIDE
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.run_context import SANDBOX_CACHE, Site
+from enforcer.core.sandbox.run_context import SANDBOX_CACHE, RunContext
 from enforcer.features.agents.login import Login
 from enforcer.features.agents.settings_files import Document, read_document
 
@@ -78,28 +78,28 @@ class Start(NamedTuple):
 
 
 class Agent:
-    """Names of files are relative to ``folder``, the project's stand-in for the agent's own folder."""
+    """Names of files are relative to ``directory``, the project's stand-in for the agent's own directory."""
 
     name: ClassVar[str]
-    variable: ClassVar[str]  # that the profile aims at ``folder``
+    variable: ClassVar[str]  # that the profile aims at ``directory``
     settings: ClassVar[tuple[str, ...]]  # the user's keys are laid over the project's
     shared: ClassVar[tuple[str, ...]]  # patterns, with wildcards in the last component: shown as the user has them
-    executed: ClassVar[tuple[str, ...]] = ()  # further folders of code, which are read where they are
-    mirrored: ClassVar[tuple[str, ...]] = ()  # folders in which other programs must still find their own files
+    executed: ClassVar[tuple[str, ...]] = ()  # further directories of code, which are read where they are
+    mirrored: ClassVar[tuple[str, ...]] = ()  # directories in which other programs must still find their own files
 
-    def __init__(self, site: Site, policy: Policy) -> None:
-        self.site = site
+    def __init__(self, run_context: RunContext, policy: Policy) -> None:
+        self.run_context = run_context
         self.stated = policy.environment.fixed
         # The profiles hide every login file; it is the user's own denial that keeps one from being lent.
         self._denied = GlobSet(pattern for pattern in policy.files.patterns[HIDE] if pattern.rank != BUILT_IN)
-        self.home = site.account.home
-        self.folder = f"{site.context.variables[SANDBOX_CACHE]}.{self.name}"
-        self._caches = site.context.resolve(paths.parent(self.folder))
+        self.home = run_context.account.home
+        self.directory = f"{run_context.context.variables[SANDBOX_CACHE]}.{self.name}"
+        self._caches = run_context.context.resolve(paths.parent(self.directory))
 
     @property
     def is_moved(self) -> bool:
-        """Has the policy aimed it at a folder of the user's choosing?"""
-        return not paths.within(self.stated.get(self.variable, ""), self.folder)
+        """Has the policy aimed it at a directory of the user's choosing?"""
+        return not paths.within(self.stated.get(self.variable, ""), self.directory)
 
     def own_path(self, name: str) -> str:
         """Where an unconfined start keeps the same file."""
@@ -139,7 +139,7 @@ class Agent:
         return not paths.within(trace.path, self._caches) and not any(map(self.is_exposed, trace.links))
 
     def is_exposed(self, path: str) -> bool:
-        variables, resolve = self.site.context.variables, self.site.context.resolve
+        variables, resolve = self.run_context.context.variables, self.run_context.context.resolve
         projects = (tree for tree in (variables["REPO"], variables["WORKSPACE"]) if tree != resolve(self.home))
         return paths.within_any(path, [*projects, self._caches])
 
@@ -148,16 +148,16 @@ class Agent:
         return {} if self.is_exposed(paths.resolve(self.own_path(name))) else self.own_settings(name)
 
     def setting(self, variable: str, default: str = "") -> str:
-        return self.site.environment.get(variable, "").strip() or default
+        return self.run_context.environment.get(variable, "").strip() or default
 
     def base_url(self, variable: str) -> str:
         return self.stated.get(variable) or self.setting(variable)
 
-    def own_folder(self, variable: str, default: str) -> str:
+    def own_directory(self, variable: str, default: str) -> str:
         chosen = self.setting(variable)
         return chosen.rstrip("/") if chosen.startswith("/") else f"{self.home}/{default}".rstrip("/")
 
 
-def find_agent(name: str, site: Site, policy: Policy) -> Agent:
-    agent: Agent = importlib.import_module(f"enforcer.features.agents.known.{name}").AGENT(site, policy)
+def find_agent(name: str, run_context: RunContext, policy: Policy) -> Agent:
+    agent: Agent = importlib.import_module(f"enforcer.features.agents.known.{name}").AGENT(run_context, policy)
     return agent

@@ -1,10 +1,10 @@
-"""A login, as the few fields that make it up. Only these ever leave a project's folder, and only as plain values."""
+"""A login, as the few fields that make it up. Only these ever leave a project's directory, and only as plain values."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents import settings_files
 from enforcer.features.agents.settings_files import Document
 
 Fields = dict[str, object]  # by "file:key.key"
@@ -33,7 +33,9 @@ class Login(NamedTuple):
         """Empty if nobody is logged in."""
         found = {file: read(file) for file in self.files}
         patterns = (*self.secrets, *self.renewed, *self.account, *self.details)
-        fields = {field: value for each in patterns for field, value in _matches(each, found) if value is not None}
+        fields = {
+            field: value for pattern in patterns for field, value in _matches(pattern, found) if value is not None
+        }
         if not any(isinstance(fields.get(field), str) for field in self.secrets):
             return {}
         if not all(map(_is_token, self.tokens(fields).values())):
@@ -65,7 +67,7 @@ def address(field: str) -> tuple[str, list[str]]:
 
 def _matches(pattern: str, found: Mapping[str, Document]) -> Iterator[tuple[str, object]]:
     file, (*above, last) = address(pattern)
-    table = documents.table(found[file], *above)
+    table = settings_files.table(found[file], *above)
     for key in list(filter(_NAME.fullmatch, table))[:_MAX_ITEMS] if last == "*" else [last] * (last in table):
         yield pattern.removesuffix(last) + key, table[key]
 

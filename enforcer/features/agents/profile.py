@@ -12,32 +12,32 @@ from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match import globs, hosts
 from enforcer.core.policy.model import Policy, merge
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.agents.agent import Agent, Api, find_agent
 from enforcer.features.agents.installation import installed_files
-from enforcer.features.agents.login_sync import Lending
-from enforcer.features.agents.settings_sync import is_in_folder, originals, shared_entries
-from enforcer.features.agents.state import Ledger
+from enforcer.features.agents.login_sync import LoginSync
+from enforcer.features.agents.settings_sync import is_in_directory, originals, shared_entries
+from enforcer.features.agents.state import AgentState
 
 
-def fit_agents(policy: Policy, site: Site, command: str) -> Policy:
+def complete_agent_profiles(policy: Policy, run_context: RunContext, command: str) -> Policy:
     sources = []
     for source in policy.sources:
         for name in agents_in([source]):
-            source = _fitted(source, find_agent(name, site, policy), command)
+            source = _fitted(source, find_agent(name, run_context, policy), command)
         sources.append(source)
-    return merge(sources, site.context)
+    return merge(sources, run_context.context)
 
 
 def _fitted(source: Source, agent: Agent, command: str) -> Source:
-    site, name = agent.site, agent.name
-    with acting_as(site.account):
-        if os.path.islink(agent.folder):  # the profile would grant its target
-            raise RefusedError(f"{agent.folder} is a symlink that an earlier run could have planted; remove it")
-        search_path = site.environment.get("PATH", os.defpath)
+    run_context, name = agent.run_context, agent.name
+    with acting_as(run_context.account):
+        if os.path.islink(agent.directory):  # the profile would grant its target
+            raise RefusedError(f"{agent.directory} is a symlink that an earlier run could have planted; remove it")
+        search_path = run_context.environment.get("PATH", os.defpath)
         readable = installed_files(agent, command if agent_of(command) == name else name, search_path)
         readable += _shared_files(agent)
-        apis = agent.apis(Lending(agent, Ledger(agent)).exists())
+        apis = agent.apis(LoginSync(agent, AgentState(agent)).exists())
         variables = agent.variables()
         tokens = {login.files[0] for login in agent.logins(())}.difference(agent.settings)
         hidden, protected = ([], []) if agent.is_moved else (sorted(map(agent.own_path, tokens)), originals(agent))
@@ -57,10 +57,10 @@ def _fitted(source: Source, agent: Agent, command: str) -> Source:
 
 
 def _shared_files(agent: Agent) -> list[str]:
-    """Settings name scripts by their real paths. A whole folder is one grant, unless an entry leads out of it."""
+    """Settings name scripts by their real paths. A whole directory is one grant, unless an entry leads out of it."""
     found = []
     for name, path in shared_entries(agent):
-        whole = is_in_folder(agent, name) and not os.path.islink(path)
+        whole = is_in_directory(agent, name) and not os.path.islink(path)
         found.append(paths.parent(path) if whole else path)
     return found
 

@@ -1,4 +1,4 @@
-"""Files in a folder that runs can write, and may be writing now: no symlink is followed, and no read can block."""
+"""Files in a directory that runs can write, and may be writing now: no symlink is followed, and no read can block."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ from enforcer.core.linux import mount
 from enforcer.features.agents.settings_files import MAX_BYTES, Document, parse, serialise
 
 
-class Folder:
+class SafeDir:
     def __init__(self, path: str) -> None:
         self.path = paths.resolve(path)
 
@@ -75,9 +75,9 @@ class Folder:
             os.rename(name, f"replaced-{os.urandom(4).hex()}", src_dir_fd=parent, dst_dir_fd=top)
 
 
-def listing(folder: str) -> list[str]:
+def listing(directory: str) -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        return sorted(os.listdir(directory))
     except OSError:
         return []
 

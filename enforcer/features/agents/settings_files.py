@@ -22,9 +22,9 @@ def parse(name: str, data: bytes) -> Document | None:
     try:
         text = data.decode("utf-8-sig")
         if name.endswith(".toml"):
-            from enforcer.core.policy.load import toml as toml_reading
+            from enforcer.core.policy.load import toml
 
-            return toml_reading.loads(text)
+            return toml.loads(text)
         try:
             found = json.loads(text.strip() or "{}")
         except ValueError:

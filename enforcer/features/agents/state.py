@@ -1,4 +1,4 @@
-"""What the enforcer remembers about an agent, in the user's state folder, which no sandbox can see."""
+"""What the enforcer remembers about an agent, in the user's state directory, which no sandbox can see."""
 
 import contextlib
 import fcntl
@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.state import dirs as places
-from enforcer.features.agents import settings_files as documents
+from enforcer.core.state import dirs
+from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent
-from enforcer.features.agents.safe_dir import Folder
+from enforcer.features.agents.safe_dir import SafeDir
 from enforcer.features.agents.settings_files import Document
 
 LOGINS = "logins.json"  # those made inside a sandbox, and shared
@@ -20,33 +20,33 @@ _FORMAT = 1
 _PAUSE_SECONDS = 0.01
 
 
-class Ledger:
+class AgentState:
     def __init__(self, agent: Agent) -> None:
-        self._state = places.user_places(agent.home, agent.site.environment).state
+        self._state = dirs.user_dirs(agent.home, agent.run_context.environment).state
         self._path = f"{self._state}/agents/{agent.name}"
-        self._project = paths.base(agent.folder)
-        self.project = f"{self._project}.json"  # what has been put in the project's folder
+        self._project = paths.base(agent.directory)
+        self.project = f"{self._project}.json"  # what has been put in the project's directory
         self._presence = -1
 
     def path_of(self, name: str) -> str:
         return f"{self._path}/{name}"
 
     def load(self, name: str) -> Document:
-        found = documents.read_document(self.path_of(name))
+        found = settings_files.read_document(self.path_of(name))
         if found.get("v", _FORMAT) != _FORMAT:
             raise EnforcerError(f"{self._path}/{name} is in a later enforcer's format; upgrade, or remove it")
         return found
 
     def update(self, name: str, section: str, content: object) -> None:
         if (found := self.load(name)).get(section) != content:
-            Folder(self._path).save(name, found | {"v": _FORMAT, section: content})
+            SafeDir(self._path).save(name, found | {"v": _FORMAT, section: content})
 
     @contextlib.contextmanager
-    def turn(self, patience: float) -> Iterator[None]:
+    def turn(self, timeout: float) -> Iterator[None]:
         """One supervisor at a time. Raises BlockingIOError rather than wait long, as the holder may be suspended."""
         os.makedirs(self._state, 0o700, exist_ok=True)
         os.makedirs(self._path, 0o700, exist_ok=True)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         with open(f"{self._path}/lock", "ab") as lock:
             while not _locks(lock.fileno(), fcntl.LOCK_EX):
                 if time.monotonic() >= deadline:

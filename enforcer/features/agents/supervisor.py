@@ -14,42 +14,42 @@ from enforcer.core.policy.files.rules import HIDE, PROTECT
 from enforcer.core.policy.load.selection import agent_of, agents_in, shares_login
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.run_context import HOMELESS_CACHE, Site
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, RunContext
 from enforcer.features.agents.agent import Agent, Routed, Start, find_agent
-from enforcer.features.agents.login_sync import Lending
-from enforcer.features.agents.settings_sync import Furnishing, originals
-from enforcer.features.agents.state import Ledger
+from enforcer.features.agents.login_sync import LoginSync
+from enforcer.features.agents.settings_sync import SettingsSync, originals
+from enforcer.features.agents.state import AgentState
 from enforcer.features.guidance.guide import guide
 
-Tell = Callable[[Iterable[str]], None]
+Notify = Callable[[Iterable[str]], None]
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _ERRAND_SECONDS = 20
 
 
-class Stays:
+class AgentRuns:
     watch_seconds = 0.5  # between looks at a login
 
-    def __init__(self, site: Site, tell: Tell) -> None:
-        self._site = site
-        self._tell = tell
-        self._stays: dict[str, _Stay] = {}
+    def __init__(self, run_context: RunContext, notify: Notify) -> None:
+        self._run_context = run_context
+        self._notify = notify
+        self._stays: dict[str, _AgentRun] = {}
 
     def prepare(self, plan: Plan, command: Command) -> None:
         """Again for each plan that is tried."""
         launched, profiles = agent_of(command.argv[0]), agents_in(plan.policy.sources)
         for name in dict.fromkeys(filter(None, (*profiles, launched))):
-            agent = find_agent(name, self._site, plan.policy)
-            aimed = paths.within(command.environment.get(agent.variable, ""), agent.folder)
-            if name in profiles and aimed and not agent.folder.startswith(HOMELESS_CACHE):
-                self._stays.setdefault(name, _Stay(agent, self._tell)).prepare(plan)
-            with acting_as(self._site.account):
+            agent = find_agent(name, self._run_context, plan.policy)
+            aimed = paths.within(command.environment.get(agent.variable, ""), agent.directory)
+            if name in profiles and aimed and not agent.directory.startswith(HOMELESS_CACHE):
+                self._stays.setdefault(name, _AgentRun(agent, self._notify)).prepare(plan)
+            with acting_as(self._run_context.account):
                 own = agent.own_sandbox(Start(_arguments(name, command.argv), command.environment, command.cwd))
             if own:
                 message = f"{name}'s own sandbox cannot start inside this one, and {own.cause}; {own.remedy}"
                 if name == launched:
                     raise RefusedError(message)
-                self._tell([message])
+                self._notify([message])
 
     def watch(self) -> None:
         for stay in self._stays.values():
@@ -60,12 +60,12 @@ class Stays:
             stay.end()
 
 
-class _Stay:
-    def __init__(self, agent: Agent, tell: Tell) -> None:
+class _AgentRun:
+    def __init__(self, agent: Agent, notify: Notify) -> None:
         self._agent = agent
-        self._tell = tell
-        self._ledger = Ledger(agent)
-        self._lending = Lending(agent, self._ledger)
+        self._notify = notify
+        self._agent_state = AgentState(agent)
+        self._login_sync = LoginSync(agent, self._agent_state)
         self._seen: object = None
         self._complained = False
         self._errand = 0  # the pid of a child that is reconciling
@@ -73,26 +73,26 @@ class _Stay:
     def prepare(self, plan: Plan) -> None:
         def is_hidden(path: str) -> bool:
             real = paths.resolve(path)
-            return bool(plan.rules.cover(HIDE, real, directory=False) or plan.rules.limits[HIDE].match(real))
+            return bool(plan.rules.restriction(HIDE, real, directory=False) or plan.rules.limits[HIDE].match(real))
 
         try:
             with self._turn():
-                alone = self._ledger.arrive()
+                alone = self._agent_state.arrive()
                 first, self._seen = self._seen is None, ()
-                self._lending.begin(shares_login(plan.policy.sources), alone)
-                furnishing = Furnishing(self._agent, self._ledger, is_hidden)
-                furnishing.share()
-                furnishing.instruct(guide(plan.policy))
-                self._tell(list(furnishing.configure(_routes(plan), self._lending.exists())))
+                self._login_sync.begin(shares_login(plan.policy.sources), alone)
+                settings_sync = SettingsSync(self._agent, self._agent_state, is_hidden)
+                settings_sync.share()
+                settings_sync.instruct(guide(plan.policy))
+                self._notify(list(settings_sync.configure(_routes(plan), self._login_sync.exists())))
                 if first:
-                    self._tell(list(self._explain(plan)))
+                    self._notify(list(self._explain(plan)))
         except (OSError, RecursionError) as error:
-            remedy = f"if a run has spoilt {self._agent.folder}, remove it"
+            remedy = f"if a run has spoilt {self._agent.directory}, remove it"
             raise EnforcerError(f"cannot prepare {self._agent.name}'s folder: {error}; {remedy}") from None
 
     def _explain(self, plan: Plan) -> Iterator[str]:
-        agent, workspace = self._agent, self._agent.site.context.workspace
-        if self._lending.will_expire() and not any(api.key for api in agent.apis(logged_in=True)):
+        agent, workspace = self._agent, self._agent.run_context.context.workspace
+        if self._login_sync.will_expire() and not any(api.key for api in agent.apis(logged_in=True)):
             yield (
                 f"{agent.name}'s login is lent without its refresh token. If it expires, log in inside, or use "
                 f"{agent.name} outside once; with --profile shared-login, runs renew it"
@@ -105,7 +105,7 @@ class _Stay:
 
     def watch(self) -> None:
         """A renewal kills the old token everywhere. A child does the work, since the run chooses what is parsed."""
-        if self._collect(os.WNOHANG) and (stamps := self._lending.stamps()) != self._seen:
+        if self._collect(os.WNOHANG) and (stamps := self._login_sync.stamps()) != self._seen:
             with contextlib.suppress(OSError):
                 self._errand, self._seen = self._fork(), stamps
 
@@ -118,7 +118,7 @@ class _Stay:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_ERRAND_SECONDS)
             with self._complaining(), self._turn():
-                self._lending.reconcile(running=True)
+                self._login_sync.reconcile(running=True)
                 os._exit(0)
         finally:
             os._exit(1)
@@ -139,13 +139,13 @@ class _Stay:
         if self._seen is not None:
             self._collect(0)
             with self._complaining(), self._turn():
-                self._lending.reconcile(running=True)
-                if self._ledger.leave():
-                    self._lending.take_back()
+                self._login_sync.reconcile(running=True)
+                if self._agent_state.leave():
+                    self._login_sync.sync_back()
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        with acting_as(self._agent.site.account), self._ledger.turn(_PATIENCE_SECONDS):
+        with acting_as(self._agent.run_context.account), self._agent_state.turn(_TIMEOUT_SECONDS):
             yield
 
     @contextlib.contextmanager
@@ -154,7 +154,7 @@ class _Stay:
             yield
         except (OSError, RecursionError) as error:
             if not self._complained:
-                self._tell([f"cannot keep {self._agent.name}'s login in step, so it may ask for a new one: {error}"])
+                self._notify([f"cannot keep {self._agent.name}'s login in step, so it may ask for a new one: {error}"])
             self._complained = True
 
 
@@ -166,6 +166,6 @@ def _arguments(name: str, argv: Sequence[str]) -> Sequence[str]:
 def _routes(plan: Plan) -> dict[str, Routed]:
     port = plan.egress.proxy_port or dict(plan.egress.listeners).get(HTTP_PROXY, 0)
     return {
-        route.name: Routed(route, port, plan.survey.fakes.get(route.credential_env, ""))
+        route.name: Routed(route, port, plan.scan.fakes.get(route.credential_env, ""))
         for route in (plan.policy.network.routes if plan.policy.network else ())
     }

@@ -10,14 +10,14 @@ from enforcer.core.supervisor.control.protocol import ControlError, Message
 
 
 class Waiting(NamedTuple):
-    folder: str
+    directory: str
     run: int
     question: Message
     queued: int  # in its run, behind those that are shown
 
     def answer(self, allow: bool, always: bool, code: str) -> Message:
         arguments = {"id": self.question["id"], "allow": allow, "always": always, "code": code}
-        return client.request(self.folder, self.run, "answer", arguments)
+        return client.request(self.directory, self.run, "answer", arguments)
 
 
 def waiting(sessions: Iterable[Session], watching: bool = False) -> Iterator[Waiting]:
@@ -25,8 +25,8 @@ def waiting(sessions: Iterable[Session], watching: bool = False) -> Iterator[Wai
     for session in sessions:
         for run in session.live:
             with contextlib.suppress(ControlError if watching else client.GoneError):
-                patience = 1 if watching else client.PATIENCE_SECONDS
-                listing = client.request(session.folder, run.number, "questions", {"watching": watching}, patience)
+                timeout = 1 if watching else client.TIMEOUT_SECONDS
+                listing = client.request(session.directory, run.number, "questions", {"watching": watching}, timeout)
                 yield from (
-                    Waiting(session.folder, run.number, each, listing["queued"]) for each in listing["questions"]
+                    Waiting(session.directory, run.number, each, listing["queued"]) for each in listing["questions"]
                 )

@@ -6,14 +6,14 @@ from typing import Any
 from enforcer.core.linux import procfs
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import Verdict
-from enforcer.core.supervisor.links.socket_owner import Holders
-from enforcer.features.approvals.queue import OVERTAKEN, WITHDRAWN, Desk, Question
+from enforcer.core.supervisor.links.socket_owner import SocketOwners
+from enforcer.features.approvals.queue import OVERTAKEN, WITHDRAWN, ApprovalQueue, ApprovalRequest
 
 
-class ConnectionAsker:
-    def __init__(self, desk: Desk, init: int, reply: Callable[[int, Verdict], None]) -> None:
-        self._desk = desk
-        self._holders = Holders(init)
+class ConnectionApprovals:
+    def __init__(self, approval_queue: ApprovalQueue, init: int, reply: Callable[[int, Verdict], None]) -> None:
+        self._approval_queue = approval_queue
+        self._holders = SocketOwners(init)
         self._reply = reply
         self._names: dict[int, str] = {}  # by the proxy's number for the question
 
@@ -23,12 +23,12 @@ class ConnectionAsker:
         With no ``port``, ``host`` is a package.
         """
         verdict, scope = Verdict(*words), (host, port, program)
-        if foregone := self._desk.foregone(verdict, scope):
-            self._reply(number, foregone)
+        if known_answer := self._approval_queue.known_answer(verdict, scope):
+            self._reply(number, known_answer)
             return
 
         def then(answer: Verdict | None) -> None:
-            if answer:  # after a patch, the proxy judges again by itself
+            if answer:  # after a patch, the proxy evaluates again by itself
                 self._names.pop(number, None)
                 self._reply(number, answer)
 
@@ -37,8 +37,10 @@ class ConnectionAsker:
         facts = {"kind": "net", "pid": pid, "exe": program or exe, "argv": [word[:200] for word in argv[:20]]}
         subject = f"connect {join_port(host, port)}"
         facts |= {"host": host, "port": port} if port else {"kind": "package", "package": host}
-        if name := self._desk.put(Question(verdict, subject if port else f"install {host}", facts, scope, then)):
+        if name := self._approval_queue.put(
+            ApprovalRequest(verdict, subject if port else f"install {host}", facts, scope, then)
+        ):
             self._names[number] = name
 
     def withdraw(self, number: int, overtaken: bool) -> None:
-        self._desk.drop(self._names.pop(number, ""), OVERTAKEN if overtaken else WITHDRAWN)
+        self._approval_queue.drop(self._names.pop(number, ""), OVERTAKEN if overtaken else WITHDRAWN)

@@ -15,12 +15,12 @@ from enforcer.core.linux.memory import Memory
 from enforcer.core.linux.seccomp import Listener, Notification
 from enforcer.core.policy.exec.request import ExecRequest
 from enforcer.core.policy.verdict import ASK, DENY, Verdict
-from enforcer.core.supervisor.exec.decider import Judged
+from enforcer.core.supervisor.exec.decider import Evaluated
 from enforcer.core.supervisor.exec.known_binaries import Digests
 from enforcer.core.supervisor.exec.programs import Chain
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
 from enforcer.core.supervisor.loop import Task
-from enforcer.features.approvals.queue import INTERRUPTED, OVERTAKEN, WITHDRAWN, Desk, Question
+from enforcer.features.approvals.queue import INTERRUPTED, OVERTAKEN, WITHDRAWN, ApprovalQueue, ApprovalRequest
 
 _ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller's handler asks
 _ECHO_SECONDS = 2  # for which a refusal also answers the same process, as it tries the rest of PATH
@@ -30,8 +30,8 @@ _CHANGED = Verdict(
 _SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")  # they differ from one call to the next, and steer nothing
 
 
-class Held(NamedTuple):
-    """An exec, as it was judged."""
+class PendingExec(NamedTuple):
+    """An exec, as it was evaluated."""
 
     verdict: Verdict
     request: ExecRequest
@@ -39,12 +39,12 @@ class Held(NamedTuple):
     lookup: Lookup
     argv: list[str]
     environment: list[str]
-    judge_again: Callable[[], Task[Judged]]
+    evaluate_again: Callable[[], Task[Evaluated]]
 
 
-class ExecAsker:
-    def __init__(self, desk: Desk, listener: Listener, started_ns: int) -> None:
-        self._desk = desk
+class ExecApprovals:
+    def __init__(self, approval_queue: ApprovalQueue, listener: Listener, started_ns: int) -> None:
+        self._approval_queue = approval_queue
         self._listener = listener
         self._started_ns = started_ns
         self._digests = Digests(started_ns)
@@ -56,12 +56,12 @@ class ExecAsker:
         name: str,
         lookup: Lookup,
         argv: list[str],
-        judged: Judged,
-        again: Callable[[], Task[Judged]],
+        evaluated: Evaluated,
+        again: Callable[[], Task[Evaluated]],
         launched_with: Sequence[str] = (),
     ) -> Task[Verdict]:
         """Of its variables, the person sees those that differ from what the run was ``launched_with``."""
-        held = Held(*judged, lookup, argv, _environment(call, name), again)
+        held = PendingExec(*evaluated, lookup, argv, _environment(call, name), again)
         changes = _changes(launched_with, held.environment)
         program = held.request.program
         echo = (call.pid, paths.base(program.names[0]), *held.argv[1:])
@@ -101,10 +101,10 @@ class ExecAsker:
         return tuple(digests)
 
     def _wait(
-        self, call: Notification, held: Held, files: list[Found], changes: tuple[str, ...], scope: Hashable
+        self, call: Notification, held: PendingExec, files: list[Found], changes: tuple[str, ...], scope: Hashable
     ) -> Task[Verdict]:
-        if foregone := self._desk.foregone(held.verdict, scope):
-            return foregone
+        if known_answer := self._approval_queue.known_answer(held.verdict, scope):
+            return known_answer
         bell, name, outcome = os.eventfd(0), "", WITHDRAWN
         answers: list[Verdict] = []
 
@@ -114,22 +114,24 @@ class ExecAsker:
 
         try:
             subject, facts = self._describe(call, held, files)
-            facts["env"] = list(map(self._desk.variable, changes))
-            name = self._desk.put(Question(held.verdict, subject, facts, scope, then, partial(self._absence, call)))
+            facts["env"] = list(map(self._approval_queue.variable, changes))
+            name = self._approval_queue.put(
+                ApprovalRequest(held.verdict, subject, facts, scope, then, partial(self._absence, call))
+            )
             while True:
                 yield bell
                 os.eventfd_read(bell)
-                verdict = (yield from held.judge_again())[0]
+                verdict = (yield from held.evaluate_again())[0]
                 if answers and (verdict.action == ASK or not answers[0].allowed):
                     return answers[0]
                 if verdict.action != ASK:
                     outcome = OVERTAKEN
                     return verdict
         finally:
-            self._desk.drop(name, outcome)
+            self._approval_queue.drop(name, outcome)
             os.close(bell)
 
-    def _describe(self, call: Notification, held: Held, files: list[Found]) -> tuple[str, dict[str, object]]:
+    def _describe(self, call: Notification, held: PendingExec, files: list[Found]) -> tuple[str, dict[str, object]]:
         pid, caller, _ = procfs.describe(call.pid)
         exe = files[0].asked or files[0].resolved
         facts = {"kind": "exec", "pid": pid, "exe": exe, "argv": held.argv, "cwd": held.lookup.cwd, "caller": caller}
@@ -147,7 +149,7 @@ class ExecAsker:
         return INTERRUPTED
 
 
-def _is_unchanged(call: Notification, name: str, held: Held, files: list[Found], place: tuple[int, int]) -> bool:
+def _is_unchanged(call: Notification, name: str, held: PendingExec, files: list[Found], place: tuple[int, int]) -> bool:
     lookup = Lookup(held.lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd"))
     others = [lookup.find(found.asked or found.handle) for found in files[1:]]
     if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != place:

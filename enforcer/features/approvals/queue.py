@@ -26,39 +26,41 @@ _WATCHER_SECONDS = 3  # since a prompt last looked, after which nobody is taken 
 _NOTICE_SECONDS = 5  # between notices, unless nothing else waits
 
 
-class Question(NamedTuple):
+class ApprovalRequest(NamedTuple):
     verdict: Verdict  # of the rule that asks
     subject: str  # such as "exec git push"
     facts: dict[str, Any]  # kind, pid, exe and argv, and whatever else the person should see
     scope: Hashable  # what "always" covers, under this rule
-    then: Callable[[Verdict | None], None]  # given None when the call is to be judged again
+    then: Callable[[Verdict | None], None]  # given None when the call is to be evaluated again
     absence: Callable[[], str] = lambda: ""  # WITHDRAWN or INTERRUPTED, once the caller no longer waits
 
 
-class Desk:
+class ApprovalQueue:
     def __init__(self, loop: Loop, log: AuditLog, say: Callable[[str], None], policy: Policy, state: str) -> None:
         self.policy = policy
         self._loop = loop
         self._log = log
         self._say = say
         self._state = state
-        self._waiting: dict[str, tuple[Question, float]] = {}  # with its deadline, oldest first
+        self._waiting: dict[str, tuple[ApprovalRequest, float]] = {}  # with its deadline, oldest first
         self._standing: dict[Hashable, Verdict] = {}
         self._noticed: set[str] = set()
         self._watched = self._said = float("-inf")
         self._ticking = False
 
-    def foregone(self, verdict: Verdict, scope: Hashable) -> Verdict | None:
+    def known_answer(self, verdict: Verdict, scope: Hashable) -> Verdict | None:
         """The verdict, if nobody is to be asked."""
         return self._standing.get((verdict.rule_id, scope)) or (FLOODED if len(self._waiting) >= MAX_WAITING else None)
 
-    def put(self, question: Question) -> str:
+    def put(self, question: ApprovalRequest) -> str:
         """Its id. If it is settled at once there is none."""
-        foregone = self.foregone(question.verdict, question.scope)
-        if not foregone and len(encode([question.subject, question.facts, question.verdict])) > _MAX_BYTES:
-            foregone = Verdict(DENY, question.verdict.rule_id, "it needs approval, and is too long to be shown whole")
-        if foregone:
-            question.then(foregone)
+        known_answer = self.known_answer(question.verdict, question.scope)
+        if not known_answer and len(encode([question.subject, question.facts, question.verdict])) > _MAX_BYTES:
+            known_answer = Verdict(
+                DENY, question.verdict.rule_id, "it needs approval, and is too long to be shown whole"
+            )
+        if known_answer:
+            question.then(known_answer)
             return ""
         name = f"{self._log.session}-{os.urandom(3).hex()}"
         self._waiting[name] = (question, time.monotonic() + self.policy.approval_timeout)
@@ -168,7 +170,7 @@ class Desk:
             f"it is denied in {deadline - now:.0f} s"
         )
 
-    def _fields(self, name: str, question: Question) -> dict[str, Any]:
+    def _fields(self, name: str, question: ApprovalRequest) -> dict[str, Any]:
         """For the log, which holds no secret."""
         facts, clean = question.facts, self._log.redactor.argv
         exe, *argv = clean([facts["exe"], *facts["argv"]])

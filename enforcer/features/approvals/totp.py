@@ -1,4 +1,4 @@
-"""One-time codes (RFC 6238) for approvals. The seed lies in the state folder, which no sandbox can see."""
+"""One-time codes (RFC 6238) for approvals. The seed lies in the state directory, which no sandbox can see."""
 
 import base64
 import contextlib

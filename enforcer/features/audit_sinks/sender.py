@@ -37,7 +37,7 @@ class Sinks:
     def finish(self, log: AuditLog, ending: Mapping[str, object]) -> None:
         """Log the run's exit, with what each sink has missed."""
         missed = self.flush()
-        log.tell(f"audit sink {name}: {count} events were not sent" for name, count in missed.items() if count)
+        log.notify(f"audit sink {name}: {count} events were not sent" for name, count in missed.items() if count)
         log.event("exit", {**ending, "sink_dropped": missed})
         self.flush()
 

@@ -53,17 +53,17 @@ def _give_up(*_: object) -> None:
     os._exit(protocol.BLOCKING_STATUS)
 
 
-def _answer(options: argparse.Namespace) -> protocol.Answer:
+def _answer(options: argparse.Namespace) -> protocol.HookAnswer:
     call = protocol.read_call(sys.stdin.buffer.read(protocol.MAX_BYTES + 1))
     if call.tool not in protocol.TOOLS:
-        return protocol.Answer()
-    from enforcer.features.claude_hook.policies import Setting
+        return protocol.HookAnswer()
+    from enforcer.features.claude_hook.policies import HookPolicies
 
     call = call._replace(cwd=os.path.abspath(call.cwd))
     # The agent chooses its directory, so neither the workspace nor the policy's path may depend on that.
     os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or call.cwd)
     os.environ["PWD"] = os.getcwd()
-    setting = Setting(options)
+    setting = HookPolicies(options)
     if call.tool in protocol.SHELL_TOOLS and "ws" not in call.arguments:
         from enforcer.features.claude_hook.shell import answer_command
 
@@ -76,12 +76,12 @@ def _answer(options: argparse.Namespace) -> protocol.Answer:
 
 
 def _install(options: argparse.Namespace) -> int:
-    from enforcer.features.claude_hook.policies import Setting, own_command, spelled
+    from enforcer.features.claude_hook.policies import HookPolicies, own_command, spelled
 
-    setting = Setting(options, installing=True)  # a hook with a bad policy would block every call
+    setting = HookPolicies(options, installing=True)  # a hook with a bad policy would block every call
     if options.print_policy:
         return setting.load().print_policy()
-    path = os.path.abspath(options.settings or setting.folders.settings(options.scope or "user"))
+    path = os.path.abspath(options.settings or setting.directories.settings(options.scope or "user"))
     own = ["--keep-prompts"] * options.keep_prompts + [f"--settings={path}"] * bool(options.settings)
     changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(setting.options)])
     print(printable(f"{'installed the hook in' if changed else 'the hook is already in'} {path}"), flush=True)
@@ -89,5 +89,5 @@ def _install(options: argparse.Namespace) -> int:
         notice("these settings have disableAllHooks, so Claude Code will not call it")
     if not options.keep_prompts:
         notice("Claude Code will not ask about a command, file or page that the policy allows; see --keep-prompts")
-    setting.load().tell(["restart Claude Code to use it; `enforcer run -- claude` confines more than a hook can"])
+    setting.load().notify(["restart Claude Code to use it; `enforcer run -- claude` confines more than a hook can"])
     return 0

@@ -11,14 +11,14 @@ from enforcer.core.policy.files.rules import PROTECT
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
-from enforcer.features.claude_hook.protocol import Answer
-from enforcer.features.claude_hook.section import Sandbox
-from enforcer.features.claude_hook.settings import find_folders
+from enforcer.features.claude_hook.protocol import HookAnswer
+from enforcer.features.claude_hook.section import HookSandbox
+from enforcer.features.claude_hook.settings import find_directories
 
 _PATH_OPTIONS = ("workspace", "audit", "trust_store")
 
 
-class Setting:
+class HookPolicies:
     """Made in the project's directory."""
 
     def __init__(self, options: argparse.Namespace, installing: bool = False) -> None:
@@ -28,48 +28,48 @@ class Setting:
         paths = {key: os.path.abspath(path) for key in _PATH_OPTIONS if (path := getattr(options, key))}
         self.options = _changed(options, policy=policy, **paths)
         os.environ.pop("ENFORCER_POLICY", None)  # or it would apply to a [[sandbox]] that names only profiles
-        self.folders = find_folders(os.getcwd(), os.environ)
+        self.directories = find_directories(os.getcwd(), os.environ)
         # Installing is often done in the home directory, which no call could have for its workspace.
         self._workspace = self.options.workspace or (os.getcwd() if installing else None)
         first = load_policy(_changed(self.options, workspace=self._workspace, quiet=True))
         self.sandboxes = first.policy.sandboxes
-        self._workspace = first.site.context.workspace
+        self._workspace = first.run_context.context.workspace
         sources = [*first.policy.sources]
-        for sandbox in (each for each in self.sandboxes if each.replaces):
+        for sandbox in (sandbox for sandbox in self.sandboxes if sandbox.replaces):
             try:
                 sources += load_policy(_changed(self._chosen(sandbox), quiet=True)).policy.sources
             except PolicyError as error:
                 raise PolicyError(f"[[sandbox]] {sandbox.id}: {error}") from None
         files = [source.path for source in sources if source.path and source.rank != BUILT_IN]
         files += [options.settings] if options.settings else []
-        self._steering = list(dict.fromkeys(map(os.path.abspath, [*self.folders.steering(), *files])))
+        self._steering = list(dict.fromkeys(map(os.path.abspath, [*self.directories.steering(), *files])))
 
-    def _chosen(self, sandbox: Sandbox | None) -> argparse.Namespace:
+    def _chosen(self, sandbox: HookSandbox | None) -> argparse.Namespace:
         options = _changed(self.options, workspace=self._workspace)
         if sandbox is None or not sandbox.replaces:
             return options
         return _changed(options, policy=sandbox.policy, profile=list(sandbox.profiles))
 
-    def options_for(self, sandbox: Sandbox | None = None) -> argparse.Namespace:
+    def options_for(self, sandbox: HookSandbox | None = None) -> argparse.Namespace:
         """Whatever the policy says, it protects the hook's settings and every policy that the hook may choose."""
         protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._steering)]
         return _changed(self._chosen(sandbox), **{"--protect": protected})
 
-    def load(self, sandbox: Sandbox | None = None) -> Loaded:
+    def load(self, sandbox: HookSandbox | None = None) -> Loaded:
         return load_policy(self.options_for(sandbox))
 
     def protects_settings(self, rule_id: str) -> bool:
-        """Whether a rule is the one that the hook adds for Claude Code's own folder."""
-        return rule_id == f"{PROTECT}:{globs.quote(self.folders.config)}"
+        """Whether a rule is the one that the hook adds for Claude Code's own directory."""
+        return rule_id == f"{PROTECT}:{globs.quote(self.directories.config)}"
 
-    def answer(self, verdict: Verdict) -> Answer:
+    def answer(self, verdict: Verdict) -> HookAnswer:
         """An allow skips Claude Code's own prompt, though not its deny and ask rules."""
         reason = f"{verdict.reason} [{verdict.rule_id}]"
         if verdict.action == ALLOW:
-            return Answer("" if self.options.keep_prompts else ALLOW, reason)
+            return HookAnswer("" if self.options.keep_prompts else ALLOW, reason)
         if verdict.action == ASK:
-            return Answer(ASK, reason)
-        return Answer(DENY, reason + f"; the user can allow it: {verdict.remedy}" * bool(verdict.remedy))
+            return HookAnswer(ASK, reason)
+        return HookAnswer(DENY, reason + f"; the user can allow it: {verdict.remedy}" * bool(verdict.remedy))
 
 
 def _changed(options: argparse.Namespace, **changes: object) -> argparse.Namespace:

@@ -25,7 +25,7 @@ FILE_TOOLS = {
 TOOLS = (*SHELL_TOOLS, *FILE_TOOLS, *SEARCH_TOOLS, "WebFetch")
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     tool: str
     arguments: Mapping[str, Any]
     cwd: str
@@ -40,7 +40,7 @@ class Call(NamedTuple):
         return str(value)
 
 
-class Answer(NamedTuple):
+class HookAnswer(NamedTuple):
     decision: str = ""  # allow, deny or ask. Empty leaves it to Claude Code's own permissions
     reason: str = ""
     arguments: Mapping[str, Any] | None = None  # in place of the call's
@@ -57,7 +57,7 @@ class Answer(NamedTuple):
         return json.dumps({"hookSpecificOutput": {"hookEventName": EVENT, **given}} if given else {})
 
 
-def read_call(data: bytes) -> Call:
+def read_call(data: bytes) -> ToolCall:
     if len(data) > MAX_BYTES:
         raise UsageError(f"a tool call may be at most {MAX_BYTES >> 20} MiB")
     try:
@@ -70,7 +70,7 @@ def read_call(data: bytes) -> Call:
     transcript = str(event.get("transcript_path") or "")
     if not (isinstance(tool, str) and isinstance(arguments, dict) and _is_usable(cwd) and _is_usable(transcript)):
         raise UsageError(f"the {EVENT} event lacks a tool_name, a tool_input or a cwd")
-    return Call(tool, arguments, cwd, transcript, event.get("permission_mode") == "plan")
+    return ToolCall(tool, arguments, cwd, transcript, event.get("permission_mode") == "plan")
 
 
 def _is_usable(value: object) -> bool:

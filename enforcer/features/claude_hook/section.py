@@ -12,11 +12,11 @@ _ACTIONS = {"allow": "allow", "ask": "ask", "approve": "ask", "deny": "deny", "b
 _KEYS = ("id", "name", "command_regex", "profiles", "policy", "action", "reason", "message")
 
 
-class Sandbox(NamedTuple):
+class HookSandbox(NamedTuple):
     id: str
     patterns: tuple[re.Pattern[str], ...]
     profiles: tuple[str, ...]
-    policy: str | None  # an absolute path, or a name in the policy folders
+    policy: str | None  # an absolute path, or a name in the policy directories
     action: str  # empty: the agent's own permissions decide
     reason: str
 
@@ -35,16 +35,16 @@ class Sandbox(NamedTuple):
         return {key: value for key, value in {**table, "reason": self.reason}.items() if value}
 
 
-def read_sandboxes(sources: Sequence[Source], context: Context) -> tuple[Sandbox, ...]:
+def read_sandboxes(sources: Sequence[Source], context: Context) -> tuple[HookSandbox, ...]:
     """In the order they are tried: the strongest source's first."""
     tables = (table for source in reversed(sources) for table in Table(source, source.data).tables("sandbox"))
     return tuple(_read(table.only(_KEYS), context) for table in tables)
 
 
-def _read(table: Table, context: Context) -> Sandbox:
+def _read(table: Table, context: Context) -> HookSandbox:
     if not (patterns := table.each("command_regex", _compile)):
         raise table.error("", "needs a command_regex, such as command_regex = 'git push( |$)'")
-    sandbox = Sandbox(
+    sandbox = HookSandbox(
         id=table.value(table.spelling("id", "name"), str) or patterns[0].pattern,
         patterns=tuple(patterns),
         profiles=tuple(table.values("profiles", str)),

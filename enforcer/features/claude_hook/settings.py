@@ -19,7 +19,7 @@ _PROJECT_FILES = ("settings.json", "settings.local.json", "hooks", "agents", "co
 _OURS = re.compile(r"(?:^|[/ ])enforcer'? hook claude(?: |$)")
 
 
-class Folders(NamedTuple):
+class SettingsDirs(NamedTuple):
     home: str
     config: str
     project: str
@@ -43,9 +43,9 @@ class Folders(NamedTuple):
         return [os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in found]
 
 
-def find_folders(project: str, environment: Mapping[str, str]) -> Folders:
+def find_directories(project: str, environment: Mapping[str, str]) -> SettingsDirs:
     home = os.path.expanduser("~")
-    return Folders(home, os.path.abspath(environment.get("CLAUDE_CONFIG_DIR") or f"{home}/.claude"), project)
+    return SettingsDirs(home, os.path.abspath(environment.get("CLAUDE_CONFIG_DIR") or f"{home}/.claude"), project)
 
 
 def read(path: str) -> dict[str, Any]:
@@ -90,11 +90,11 @@ def _fits(pattern: str, text: str) -> bool:
     return text[at:].endswith(rest[-1])
 
 
-def settings_files(folders: Folders) -> list[str]:
+def settings_files(directories: SettingsDirs) -> list[str]:
     drop_ins = f"{MANAGED}/managed-settings.d"
     managed = [f"{drop_ins}/{name}" for name in os.listdir(drop_ins)] if os.path.isdir(drop_ins) else []
     found = [f"{MANAGED}/managed-settings.json", *(path for path in managed if path.endswith(".json"))]
-    return found + [folders.settings(scope) for scope in ("user", "project", "local")]
+    return found + [directories.settings(scope) for scope in ("user", "project", "local")]
 
 
 def _rules(files: Sequence[str], kind: str) -> Iterator[str]:

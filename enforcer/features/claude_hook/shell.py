@@ -7,31 +7,31 @@ import shlex
 
 from enforcer.api.load import Loaded
 from enforcer.core.base import paths
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 from enforcer.features.claude_hook import commands, settings
-from enforcer.features.claude_hook.policies import Setting, own_command, spelled
-from enforcer.features.claude_hook.protocol import Answer, Call
-from enforcer.features.claude_hook.section import Sandbox
+from enforcer.features.claude_hook.policies import HookPolicies, own_command, spelled
+from enforcer.features.claude_hook.protocol import HookAnswer, ToolCall
+from enforcer.features.claude_hook.section import HookSandbox
 
 _CONFINED = Verdict(ALLOW, "<hook>", "it runs in the sandbox")
-# The match keys that can be judged from the text of a command.
+# The match keys that can be evaluated from the text of a command.
 _EVIDENT = frozenset(("uid", "exe", "exe_basename", "exe_glob", "argv_contains", "argv_host_in", "argv_regex"))
 _CURRENT_DIRECTORY = re.compile(r"\$\{[CP]WD\b")
 _BUILTINS = frozenset(("cd", "echo", "printf", "pwd", "test", "true", "false", "kill", "time", "command"))
 
 
-def answer_command(setting: Setting, call: Call) -> Answer:
+def answer_command(setting: HookPolicies, call: ToolCall) -> HookAnswer:
     if call.tool == "PowerShell":
-        return Answer(DENY, "PowerShell commands cannot be wrapped; use the Bash tool")
+        return HookAnswer(DENY, "PowerShell commands cannot be wrapped; use the Bash tool")
     command = call.text("command")
     words, pieces = commands.plain_words(command), commands.pieces(command)
     # Only a command that is one program may leave the hook's own sandbox: `git push; curl ...` stays.
     line = shlex.join(words)
-    sandbox = next((each for each in setting.sandboxes if words and each.matches(line)), None)
-    resembled = [] if sandbox else [each for each in setting.sandboxes if any(map(each.matches, pieces))]
+    sandbox = next((sandbox for sandbox in setting.sandboxes if words and sandbox.matches(line)), None)
+    resembled = [] if sandbox else [sandbox for sandbox in setting.sandboxes if any(map(sandbox.matches, pieces))]
     loaded = setting.load(sandbox)
     foreseen = _foreseen(loaded, words, call.cwd)
     verdicts = [
@@ -39,8 +39,8 @@ def answer_command(setting: Setting, call: Call) -> Answer:
         *_own_rules(setting, pieces),
         foreseen,
     ]
-    objections = (verdict for action in (DENY, ASK) for verdict in verdicts if verdict.action == action)
-    answer = setting.answer(next(objections, _CONFINED))
+    denial_reasons = (verdict for action in (DENY, ASK) for verdict in verdicts if verdict.action == action)
+    answer = setting.answer(next(denial_reasons, _CONFINED))
     if answer.decision == DENY:
         return answer
     if not answer.decision and sandbox and sandbox.action == ALLOW:
@@ -58,26 +58,26 @@ def answer_command(setting: Setting, call: Call) -> Answer:
 
 def _prompt_suffices(policy: Policy) -> bool:
     """A prompt is no second factor, and beside a signed policy a flag may only deny."""
-    return not policy.approval_totp and not (policy.oversight and policy.oversight.signing == "enforce")
+    return not policy.approval_totp and not (policy.governance and policy.governance.signing == "enforce")
 
 
-def _wrapped(options: argparse.Namespace, loaded: Loaded, call: Call, approved: list[str]) -> str:
+def _wrapped(options: argparse.Namespace, loaded: Loaded, call: ToolCall, approved: list[str]) -> str:
     words = [*own_command(), "run", *spelled(options), *[f"--allow-command-line={' '.join(approved)}"] * bool(approved)]
     run = "ENFORCER_POLICY= " * (options.policy is None) + shlex.join(words)
     # The agent chooses its directory, so a policy that refers to that is read in the project's.
     anchored = any(_CURRENT_DIRECTORY.search(str(source.data)) for source in loaded.policy.sources)
-    stays = not anchored and paths.within(paths.resolve(call.cwd), loaded.site.context.variables["REPO"])
+    stays = not anchored and paths.within(paths.resolve(call.cwd), loaded.run_context.context.variables["REPO"])
     shell = commands.shell(os.environ)
-    return commands.wrap(call.text("command"), run, shell, "" if stays else call.cwd, loaded.site.cwd * anchored)
+    return commands.wrap(call.text("command"), run, shell, "" if stays else call.cwd, loaded.run_context.cwd * anchored)
 
 
-def _stated(sandbox: Sandbox) -> Verdict:
+def _stated(sandbox: HookSandbox) -> Verdict:
     action = sandbox.action or ALLOW
     return Verdict(action, sandbox.id, sandbox.reason or f"a [[sandbox]] entry says {action}")
 
 
-def _own_rules(setting: Setting, pieces: list[str]) -> list[Verdict]:
-    files = settings.settings_files(setting.folders) + [setting.options.settings] * bool(setting.options.settings)
+def _own_rules(setting: HookPolicies, pieces: list[str]) -> list[Verdict]:
+    files = settings.settings_files(setting.directories) + [setting.options.settings] * bool(setting.options.settings)
     found = ((kind, settings.matching_rule(files, kind, pieces)) for kind in (DENY, ASK))
     return [
         Verdict(kind, rule, f"Claude Code's settings list it in permissions.{kind}") for kind, rule in found if rule
@@ -87,8 +87,8 @@ def _own_rules(setting: Setting, pieces: list[str]) -> list[Verdict]:
 def _foreseen(loaded: Loaded, words: list[str], cwd: str) -> Verdict:
     """What the exec rules will say, if that is certain."""
     policy = loaded.policy
-    judge = ExecJudge(policy.rules, policy.default_action)
-    if not words or "/" in words[0] or words[0] in _BUILTINS or judge.keys - _EVIDENT:
+    evaluator = ExecEvaluator(policy.rules, policy.default_action)
+    if not words or "/" in words[0] or words[0] in _BUILTINS or evaluator.keys - _EVIDENT:
         return _CONFINED
     path = next(paths.on_search_path(words[0], os.environ.get("PATH", os.defpath)), None)
     if path is None or any("~" in word for word in words):
@@ -96,5 +96,5 @@ def _foreseen(loaded: Loaded, words: list[str], cwd: str) -> Verdict:
     trace = paths.trace(path)
     names = tuple(dict.fromkeys((path, *trace.aliases, trace.path)))
     program = Program(names, names, trace.path, words)
-    verdict = judge.judge(ExecRequest(program, (), cwd, loaded.site.account.uid, NoLineage(), {}))
+    verdict = evaluator.evaluate(ExecRequest(program, (), cwd, loaded.run_context.account.uid, NoLineage(), {}))
     return verdict if verdict.action in (DENY, ASK) else _CONFINED

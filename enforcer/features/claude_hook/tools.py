@@ -3,7 +3,7 @@
 import os
 import re
 
-from enforcer.api import explain_connect as why_connect
+from enforcer.api import explain_connect
 from enforcer.api.load import Loaded
 from enforcer.core.base import paths
 from enforcer.core.plan.build import Plan
@@ -13,16 +13,16 @@ from enforcer.core.policy.exec.keys import url_hosts
 from enforcer.core.policy.files.rules import EXACT, HIDE, READ, STATIC
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
-from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.probe import host as probe_host
 from enforcer.core.sandbox.scan.scan import plan_here
-from enforcer.features.claude_hook.policies import Setting
-from enforcer.features.claude_hook.protocol import FILE_TOOLS, SEARCH_TOOLS, Answer, Call
+from enforcer.features.claude_hook.policies import HookPolicies
+from enforcer.features.claude_hook.protocol import FILE_TOOLS, SEARCH_TOOLS, HookAnswer, ToolCall
 
 _MAX_EXCLUSIONS = 500
 _SANDBOXES_OWN = ("/proc", "/dev")  # what a policy grants there is a run's own, and a tool would get the host's
 
 
-def answer_tool(setting: Setting, call: Call) -> Answer:
+def answer_tool(setting: HookPolicies, call: ToolCall) -> HookAnswer:
     loaded = setting.load()
     if call.tool in SEARCH_TOOLS:
         return _search(setting, loaded, call)
@@ -37,7 +37,7 @@ def _worst(verdicts: list[Verdict]) -> Verdict:
     return min(verdicts, key=lambda verdict: (verdict.action != DENY, verdict.allowed))
 
 
-def _readings(call: Call, text: str) -> list[str]:
+def _readings(call: ToolCall, text: str) -> list[str]:
     """Each file that the text could mean. Claude Code trims it, and folds ``..`` before it follows symlinks."""
     spellings = (os.path.join(call.cwd, os.path.expanduser(each)) for each in (text, text.strip()))
     whole = [each for path in spellings for each in (path, os.path.normpath(path))]
@@ -47,44 +47,48 @@ def _readings(call: Call, text: str) -> list[str]:
 def _plan(loaded: Loaded, mode: str, asked: str = "") -> Plan:
     """No layer enforces anything here, so the host's do not matter; and a tool sees the host's /tmp."""
     policy = loaded.policy._replace(files=loaded.policy.files._replace(mode=mode, private_tmp=False))
-    return plan_here(policy, loaded.site, probe.hopeful_host(["bpf_lsm", "bpf_cgroup"]), asked=asked)
+    return plan_here(policy, loaded.run_context, probe_host.assumed_host(["bpf_lsm", "bpf_cgroup"]), asked=asked)
 
 
-def _file(setting: Setting, loaded: Loaded, call: Call, accesses: tuple[str, ...], path: str) -> Verdict:
+def _file(setting: HookPolicies, loaded: Loaded, call: ToolCall, accesses: tuple[str, ...], path: str) -> Verdict:
     rules = _plan(loaded, EXACT, path).rules
     if paths.within_any(path, _SANDBOXES_OWN) or rules.view.mount_at(path).kind == SCRATCH:
         return Verdict(DENY, KERNEL_FILES, f"{path} is the host's here; a shell command sees the sandbox's own")
-    verdict = _worst([rules.judge(access, path, os.path.isdir(path)) for access in accesses])
-    if verdict.allowed or not paths.within_any(path, setting.folders.working_places(call.transcript)):
+    verdict = _worst([rules.evaluate(access, path, os.path.isdir(path)) for access in accesses])
+    if verdict.allowed or not paths.within_any(path, setting.directories.working_places(call.transcript)):
         return verdict
     if verdict.rule_id == DEFAULT_RULE or setting.protects_settings(verdict.rule_id):
         return Verdict(ALLOW, "<hook>", "it is one of Claude Code's working files")
     return verdict
 
 
-def _search(setting: Setting, loaded: Loaded, call: Call) -> Answer:
+def _search(setting: HookPolicies, loaded: Loaded, call: ToolCall) -> HookAnswer:
     start = call.text("path", ".")
     if call.tool == "Glob":
         pattern = call.text("pattern")
         fixed = re.split(r"[*?[{]", pattern, maxsplit=1)[0].rpartition("/")
         if ".." in pattern[len(fixed[0]) :]:
-            return Answer(DENY, "a pattern with .. after a wildcard cannot be judged; give the folder as path")
+            return HookAnswer(DENY, "a pattern with .. after a wildcard cannot be judged; give the folder as path")
         start = os.path.join(start, fixed[0] + fixed[1])
     roots = _readings(call, start)
     answer = setting.answer(_worst([_file(setting, loaded, call, (READ,), root) for root in roots]))
-    folders = [root for root in roots if os.path.isdir(root)]
-    if answer.decision == DENY or call.tool == "Glob" or not folders:
+    directories = [root for root in roots if os.path.isdir(root)]
+    if answer.decision == DENY or call.tool == "Glob" or not directories:
         return answer
     hidden = []
-    for root in folders:
+    for root in directories:
         plan = _plan(loaded, STATIC, root)
         view = plan.rules.view
         widened = view.confined and view.grant(READ, root) and not view.grant(READ, root, widened=False)
-        covers = (cover for cover in plan.rules.survey.covers if cover.key == HIDE and not cover.lifted)
-        below = [cover.path for cover in covers if paths.within(cover.path, root)]
+        restrictions = (
+            restriction
+            for restriction in plan.rules.scan.restrictions
+            if restriction.key == HIDE and not restriction.lifted
+        )
+        below = [restriction.path for restriction in restrictions if paths.within(restriction.path, root)]
         hidden += [os.path.relpath(path, root) for path in below if os.path.lexists(path) and path != root]
         if root == "/" or widened or len(hidden) > _MAX_EXCLUSIONS:
-            return Answer(
+            return HookAnswer(
                 DENY, f"too much under {root} may not be read; search with a shell command, which is confined"
             )
     if not hidden:
@@ -95,7 +99,7 @@ def _search(setting: Setting, loaded: Loaded, call: Call) -> Answer:
     return answer._replace(arguments={**call.arguments, "glob": chosen})
 
 
-def _fetch(loaded: Loaded, call: Call) -> Verdict:
+def _fetch(loaded: Loaded, call: ToolCall) -> Verdict:
     if call.tool == "WebFetch":
         url = call.text("url")
     elif call.arguments.get("command") or not isinstance(socket := call.arguments.get("ws"), dict):
@@ -105,9 +109,9 @@ def _fetch(loaded: Loaded, call: Call) -> Verdict:
     # A page asked for by http is fetched by https.
     spellings = [url, re.sub(r"(?i)^http:", "https:", url)] if call.tool == "WebFetch" else [url]
     clear = re.match(r"(?i)https?://[^\s'\"/?#]+(?:[/?#]|\Z)", url)
-    targets = [url_hosts(["", each])[0] if clear else None for each in spellings]
+    targets = [url_hosts(["", spelling])[0] if clear else None for spelling in spellings]
     if None in targets:
         return Verdict(DENY, "<malformed>", "the URL's host is not clear")
     plan = _plan(loaded, EXACT)
     named = dict.fromkeys(hosts.join_port(*target) for target in targets if target)
-    return _worst([why_connect.answer(loaded, plan, target, "")[0] for target in named])
+    return _worst([explain_connect.answer(loaded, plan, target, "")[0] for target in named])

@@ -3,9 +3,9 @@
 import contextlib
 import os
 
-from enforcer.api.sessions import store as catalogue
-from enforcer.api.sessions.client import Client, GoneError
-from enforcer.api.sessions.store import Run, Session
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.client import ControlClient, GoneError
+from enforcer.api.sessions.store import RunInfo, Session
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, printable
@@ -21,10 +21,10 @@ exit status: 0 on leaving, and the run's own if it ends or has ended."""
 
 def main(arguments: list[str]) -> int:
     parser = Parser("attach", "[--run N] [ID]", "Take a detached run's terminal. Ctrl-] leaves it running.", _EXAMPLES)
-    parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
+    parser.add_argument("session", metavar="ID", nargs="?", default=sessions_store.LAST, help="default: last")
     parser.add_argument("--run", metavar="N", type=int, help="which of the session's runs (default: the newest)")
     options = parser.parse_args(arguments)
-    session = catalogue.find(options.session)
+    session = sessions_store.find(options.session)
     detached = [run for run in session.runs if os.path.exists(session.file(run, OUTPUT))]
     if not (chosen := [run for run in detached if options.run in (None, run.number)]):
         which = "" if options.run is None else f" {options.run}"
@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
     run = ([run for run in chosen if run in session.live] or chosen)[-1]
     attachment = None
     try:
-        with contextlib.closing(Client(session.folder, run.number, TERMINAL)) as client:
+        with contextlib.closing(ControlClient(session.directory, run.number, TERMINAL)) as client:
             status = (attachment := Attachment(client)).run()
     except GoneError:
         return _ended(session, run, show=not (attachment and attachment.joined))
@@ -45,11 +45,11 @@ def main(arguments: list[str]) -> int:
     return status or 0
 
 
-def _ended(session: Session, run: Run, show: bool) -> int:
+def _ended(session: Session, run: RunInfo, show: bool) -> int:
     with open(session.file(run, OUTPUT), encoding="utf-8", errors="surrogateescape", newline="\n") as output:
         for line in output if show else ():
             print(printable(line.removesuffix("\n")), flush=True)
-    status = (catalogue.read_run(session.folder, run.number) or run).status
+    status = (sessions_store.read_run(session.directory, run.number) or run).status
     if status is None:
         raise EnforcerError(f"the terminal of session {session.id} has gone, and no exit is recorded")
     notice(f"session {session.id} has ended, with status {status}")

@@ -13,7 +13,7 @@ import termios
 import tty
 from collections.abc import Iterator
 
-from enforcer.api.sessions.client import Client
+from enforcer.api.sessions.client import ControlClient
 from enforcer.core.linux import process
 
 # Ctrl-], also as it is sent once the command has turned on kitty's or xterm's extended keys.
@@ -36,7 +36,7 @@ def terminal_size() -> list[int]:
 
 
 class Attachment:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ControlClient) -> None:
         self._client = client
         self._alternate_screen = False
         self.joined = False

@@ -21,12 +21,12 @@ from enforcer.core.base.text import notice
 from enforcer.core.linux import process, procfs
 from enforcer.core.linux.channel import Channel
 from enforcer.core.policy.redaction import Redactor
-from enforcer.core.supervisor.control import run_record as entry
+from enforcer.core.supervisor.control import run_record
 from enforcer.core.supervisor.control.server import ControlServer
 from enforcer.core.supervisor.loop import Loop
-from enforcer.core.supervisor.run import Session, Tell
+from enforcer.core.supervisor.run import Notify, Run
 from enforcer.features.detach.client import terminal_size
-from enforcer.features.detach.pty_server import Keeper
+from enforcer.features.detach.pty_server import PtyServer
 
 _NOTICE, _ENTRY, _COMMAND, _FAILED = "notice", "entry", "command", "failed"
 _PF_FORKNOEXEC = 0x40
@@ -34,22 +34,22 @@ _IUTF8 = 0x4000
 _POLL_SECONDS = 0.005
 _FAREWELL_SECONDS = 10  # for viewers to take the last output
 
-Prepare = Callable[[Tell], Session]
-Supervise = Callable[[Session], int]
+Prepare = Callable[[Notify], Run]
+Supervise = Callable[[Run], int]
 
 
-def detach(prepare: Prepare, supervise: Supervise, tell: Tell, uid: int) -> int:
+def detach(prepare: Prepare, supervise: Supervise, notify: Notify, uid: int) -> int:
     """Print the session's id and return 0, or report why the command did not start and return that status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     outcome, report = os.pipe()
-    if (keeper := os.fork()) == 0:
-        _live(lambda: _Detached(report, tell).run(prepare, supervise, uid))
+    if (pty_server := os.fork()) == 0:
+        _live(lambda: _Detached(report, notify).run(prepare, supervise, uid))
     os.close(report)
     try:
         if status := os.read(outcome, 1):
             return status[0]
     except KeyboardInterrupt:
-        os.kill(keeper, signal.SIGKILL)  # which hangs the run's terminal up
+        os.kill(pty_server, signal.SIGKILL)  # which hangs the run's terminal up
         raise
     raise EnforcerError("the run could not be detached")
 
@@ -64,7 +64,7 @@ def _live(body: Callable[[], int]) -> NoReturn:
         os._exit(status)
 
 
-def _supervise(prepare: Prepare, supervise: Supervise, tell: Tell, terminal: int, channel: Channel) -> int:
+def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal: int, channel: Channel) -> int:
     os.setsid()
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
     for fd in (0, 1, 2):
@@ -78,13 +78,13 @@ def _supervise(prepare: Prepare, supervise: Supervise, tell: Tell, terminal: int
         with contextlib.suppress(OSError):  # the keeper stops listening once the command has started
             channel.send(kind, body, fds)
 
-    def tell_both(messages: Iterable[str]) -> None:
+    def notify_both(messages: Iterable[str]) -> None:
         for message in messages:
-            tell([message])
+            notify([message])
             send(_NOTICE, message[:10_000])
 
     try:
-        session = prepare(tell_both)
+        session = prepare(notify_both)
         with open(os.memfd_create("redactor"), "w+b") as redactor:  # it may be larger than a message
             pickle.dump(session.redactor, redactor)
             redactor.seek(0)
@@ -100,13 +100,13 @@ def _supervise(prepare: Prepare, supervise: Supervise, tell: Tell, terminal: int
 class _Detached:
     """The keeper's process."""
 
-    def __init__(self, report: int, tell: Tell) -> None:
+    def __init__(self, report: int, notify: Notify) -> None:
         self._report: int | None = report
-        self._tell = tell
+        self._notify = notify
         self._redactor = Redactor({})
         self._loop = Loop()
         self._session, self._socket = "", ""
-        self._folder = self._output = -1
+        self._directory = self._output = -1
         self._launched = self._failed = self._heard_all = False
 
     def run(self, prepare: Prepare, supervise: Supervise, uid: int) -> int:
@@ -121,13 +121,13 @@ class _Detached:
         termios.tcsetattr(terminal, termios.TCSANOW, modes)
         self._channel, theirs = Channel.pair()
         if (supervisor := os.fork()) == 0:
-            _live(lambda: _supervise(prepare, supervise, self._tell, terminal, theirs))
+            _live(lambda: _supervise(prepare, supervise, self._notify, terminal, theirs))
         theirs.close()
         process.prctl(process.PR_SET_DUMPABLE, 0)
         os.chdir("/")
         gc.enable()
-        self._keeper = Keeper(self._loop, master)
-        self._loop.watch(self._channel.fd, self._hear)
+        self._keeper = PtyServer(self._loop, master)
+        self._loop.watch(self._channel.fd, self._receive)
         self._loop.watch(ended := os.pidfd_open(supervisor), lambda _: self._leave_loop())
         self._loop.run()
         self._loop.forget(ended)
@@ -136,10 +136,10 @@ class _Detached:
     def _leave_loop(self) -> None:
         self._loop.running = False
 
-    def _hear(self, events: int = 0) -> None:
+    def _receive(self, events: int = 0) -> None:
         kind, body, fds = self._channel.receive()
         if kind == _NOTICE:
-            self._tell([body])
+            self._notify([body])
         elif kind == _FAILED:
             self._failed = True
             notice(body)
@@ -155,10 +155,12 @@ class _Detached:
             self._leave_loop()  # the supervisor is exiting
 
     def _open(self, path: str, number: int) -> None:
-        self._session, self._socket = os.path.basename(path), entry.run_file(number, entry.TERMINAL)
-        self._folder = os.open(path, os.O_PATH)
-        self._output = os.open(entry.run_file(number, entry.OUTPUT), entry.NEW_FILE, 0o600, dir_fd=self._folder)
-        ControlServer(self._loop, entry.listen(self._folder, self._socket), {"attach": self._keeper.attach})
+        self._session, self._socket = os.path.basename(path), run_record.run_file(number, run_record.TERMINAL)
+        self._directory = os.open(path, os.O_PATH)
+        self._output = os.open(
+            run_record.run_file(number, run_record.OUTPUT), run_record.NEW_FILE, 0o600, dir_fd=self._directory
+        )
+        ControlServer(self._loop, run_record.listen(self._directory, self._socket), {"attach": self._keeper.attach})
 
     def _await_exec(self, command: int) -> None:
         """If the command has gone instead, the supervisor's end says how."""
@@ -187,13 +189,13 @@ class _Detached:
 
     def _finish(self, status: int) -> int:
         while self._report is not None and not self._heard_all:
-            self._hear()
+            self._receive()
         self._keeper.finish(status)
         if self._session:
             with contextlib.suppress(OSError):
                 os.write(self._output, self._redactor.text(self._keeper.scrollback.text()).encode())
             with contextlib.suppress(OSError):
-                os.unlink(self._socket, dir_fd=self._folder)
+                os.unlink(self._socket, dir_fd=self._directory)
         self._release(0 if self._launched and not self._failed else status or EnforcerError.status)
         self._loop.running = bool(self._keeper.viewers)
         self._keeper.on_alone = self._leave_loop

@@ -8,7 +8,7 @@ import termios
 from collections.abc import Callable
 
 from enforcer.core.supervisor.control.protocol import ControlError, Message
-from enforcer.core.supervisor.control.server import Call
+from enforcer.core.supervisor.control.server import ControlCall
 from enforcer.core.supervisor.loop import Loop
 from enforcer.features.detach.scrollback import Scrollback
 
@@ -17,11 +17,11 @@ _MAX_UNSEEN = 2 << 20  # a viewer that is further behind misses output, and neve
 _MAX_UNREAD = 1 << 20  # of keys that the command has yet to take
 
 
-class Keeper:
+class PtyServer:
     def __init__(self, loop: Loop, master: int) -> None:
         """The caller keeps the terminal's other end open, so that this one never reads as hung up."""
         self.scrollback = Scrollback()
-        self.viewers: set[Call] = set()
+        self.viewers: set[ControlCall] = set()
         self.on_alone: Callable[[], None] = lambda: None  # when the last viewer has gone
         self._loop = loop
         self._master = master
@@ -29,7 +29,7 @@ class Keeper:
         os.set_blocking(master, False)
         self._watch()
 
-    def attach(self, call: Call) -> None:
+    def attach(self, call: ControlCall) -> None:
         self._resize(call.argument("size", list, []))
         call.on_message = self._on_message
         call.on_close = lambda: self._part(call)
@@ -46,7 +46,7 @@ class Keeper:
         for viewer in list(self.viewers):
             viewer.finish({"exit": status})
 
-    def _part(self, viewer: Call) -> None:
+    def _part(self, viewer: ControlCall) -> None:
         self.viewers.discard(viewer)
         if not self.viewers:
             self.on_alone()

@@ -8,15 +8,15 @@ from enforcer.core.base.text import shorten
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.features.gateway.section.routes import Route
 
-_UNJUDGED = Verdict(DENY, "<error>", "the request ended before it was judged")
+_UNEVALUATED = Verdict(DENY, "<error>", "the request ended before it was judged")
 
 
 @dataclass(slots=True)
-class Record:
+class RequestRecord:
     method: str
     path: str  # never the query, which often holds a credential
     route: Route | None = None
-    verdict: Verdict = _UNJUDGED
+    verdict: Verdict = _UNEVALUATED
     status: int = 0
     request_bytes: int = 0
     response_bytes: int = 0

@@ -10,7 +10,7 @@ from enforcer.features.gateway.section.values import Origin
 MAX_INSPECTED = 128 << 20
 
 
-class Inspection(NamedTuple):
+class ResponseHooks(NamedTuple):
     """Either function may raise a RefusalError, and the client then gets nothing of the response."""
 
     redirected: Callable[[str], None]
@@ -24,4 +24,4 @@ class Inspection(NamedTuple):
         return kept + [("Accept", self.accept)] * bool(self.accept)
 
 
-Admit = Callable[[Origin, Path, str], Awaitable[Inspection | None]]  # given the whole path, and the query
+Admit = Callable[[Origin, Path, str], Awaitable[ResponseHooks | None]]  # given the whole path, and the query

@@ -6,7 +6,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 
-from enforcer.core.base.token_bucket import Allowance
+from enforcer.core.base.token_bucket import TokenBucket
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.features.gateway.errors import RefusalError
 from enforcer.features.gateway.section.routes import Route
@@ -44,7 +44,7 @@ class Limiter:
         if self._tokens:
             self._tokens.charge(tokens)
 
-    def _excess(self, key: str, allowance: Allowance) -> RefusalError:
+    def _excess(self, key: str, allowance: TokenBucket) -> RefusalError:
         reason = f"the route {self._name} is over its limit of {getattr(self._limits, key)} {key.replace('_', ' ')}"
         remedy = f"raise {key} in network.routes.{self._name}.rate_limits"
         refusal = RefusalError(
@@ -54,7 +54,7 @@ class Limiter:
         return refusal
 
 
-class Room:
+class MemoryBudget:
     """The proxy is outside the sandbox's own memory limit, and must not be a way round it."""
 
     def __init__(self, size: int = _ROOM) -> None:
@@ -81,5 +81,5 @@ class Room:
             self._left += taken
 
 
-def _allowance(per_minute: int, burst: int) -> Allowance | None:
-    return Allowance(per_minute / 60, burst) if per_minute else None
+def _allowance(per_minute: int, burst: int) -> TokenBucket | None:
+    return TokenBucket(per_minute / 60, burst) if per_minute else None

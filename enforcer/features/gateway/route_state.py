@@ -5,30 +5,30 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.core.policy.verdict import Verdict
-from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import RefusalError
-from enforcer.features.gateway.http.pool import Dial, Upstream
-from enforcer.features.gateway.http.request_head import Outbound
+from enforcer.features.gateway.http.pool import Dial, UpstreamPool
+from enforcer.features.gateway.http.request_head import RequestHead
 from enforcer.features.gateway.keys.leaks import Leaks
-from enforcer.features.gateway.keys.response_filter import Shield
-from enforcer.features.gateway.limits import Limiter, Room
+from enforcer.features.gateway.keys.response_filter import ResponseFilter
+from enforcer.features.gateway.limits import Limiter, MemoryBudget
 from enforcer.features.gateway.section.routes import Route
 
 if TYPE_CHECKING:
-    from enforcer.features.gateway.dlp.filter import Screen
+    from enforcer.features.gateway.dlp.filter import DlpFilter
 
 
-class Station(NamedTuple):
+class RouteState(NamedTuple):
     route: Route
-    outbound: Outbound
-    upstream: Upstream
-    shield: Shield
+    outbound: RequestHead
+    upstream: UpstreamPool
+    shield: ResponseFilter
     leaks: Leaks
     limiter: Limiter
-    room: Room  # shared by all routes
-    screen: "Screen | None"
+    room: MemoryBudget  # shared by all routes
+    screen: "DlpFilter | None"
 
-    def note_leak(self, leak: Verdict | None, record: Record) -> None:
+    def note_leak(self, leak: Verdict | None, record: RequestRecord) -> None:
         """One that was looked for in a body or a message."""
         if leak and self.route.blocks_fakes_in_body:
             remedy = f'set fake_keys_in_body = "audit" in [network.routes.{self.route.name}]'
@@ -41,18 +41,20 @@ def make_stations(
     routes: Sequence[Route],
     keys: Mapping[str, str],
     fakes: Mapping[str, str],
-    screen: "Screen | None",
+    screen: "DlpFilter | None",
     dial: Dial,
     trust: ssl.SSLContext,
-) -> dict[str, Station]:
+) -> dict[str, RouteState]:
     """``keys`` are by route, and ``fakes`` by variable. A host may echo any key that it is sent, by any route."""
-    room = Room()
+    room = MemoryBudget()
     return {
-        route.name: Station(
+        route.name: RouteState(
             route,
-            Outbound(route, keys.get(route.name, ""), fakes.get(route.credential_env, "")),
-            Upstream(route, dial, trust),
-            Shield([keys[each.name] for each in routes if each.secret and each.upstream.host == route.upstream.host]),
+            RequestHead(route, keys.get(route.name, ""), fakes.get(route.credential_env, "")),
+            UpstreamPool(route, dial, trust),
+            ResponseFilter(
+                [keys[each.name] for each in routes if each.secret and each.upstream.host == route.upstream.host]
+            ),
             Leaks(routes, fakes, route),
             Limiter(route),
             room,

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import SHORTEST_SECRET
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.gateway.section.routes import BASIC_AUTH, HEADER
 from enforcer.features.secrets.sources.provenance import origin_of
 from enforcer.features.secrets.sources.read import resolve
 
 
-def route_keys(policy: Policy, site: Site, tell: Callable[[Iterable[str]], None]) -> dict[str, str]:
+def route_keys(policy: Policy, run_context: RunContext, notify: Callable[[Iterable[str]], None]) -> dict[str, str]:
     """By the route's name."""
-    origin = origin_of(policy, site.context, site.account.uid)
+    origin = origin_of(policy, run_context.context, run_context.account.uid)
     keys = {}
     for route in policy.network.routes if policy.network else ():
         if route.secret:
@@ -24,5 +24,5 @@ def route_keys(policy: Policy, site: Site, tell: Callable[[Iterable[str]], None]
                     "or a character that a header cannot hold; store the key alone"
                 )
             if route.inject_mode == BASIC_AUTH and 0 < len(key.partition(":")[2]) < SHORTEST_SECRET:
-                tell([f"the password of the route {route.name} is too short to be scrubbed from responses by itself"])
+                notify([f"the password of the route {route.name} is too short to be scrubbed from responses by itself"])
     return keys

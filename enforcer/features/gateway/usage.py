@@ -31,7 +31,7 @@ def uses_tokens(method: str, path: str) -> bool:
     return method == "POST" and not _UNMETERED.search(path)
 
 
-class Meter:
+class UsageCounter:
     def __init__(self) -> None:
         self.model = ""
         self._counts: dict[str, int] = {}

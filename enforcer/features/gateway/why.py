@@ -3,10 +3,10 @@
 from enforcer.core.base.errors import UsageError
 from enforcer.core.base.text import suggestion
 from enforcer.core.plan.build import Plan
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.rules import UNNAMED
 from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict
-from enforcer.features.gateway.section.endpoints import judge_endpoint, read_path
+from enforcer.features.gateway.section.endpoints import evaluate_endpoint, read_path
 
 
 def answer(plan: Plan, request: str) -> Verdict:
@@ -21,5 +21,5 @@ def answer(plan: Plan, request: str) -> Verdict:
         path = read_path(target.partition("?")[0], route.encoded_slashes)
     except ValueError as error:
         return Verdict(DENY, "<malformed>", f"the path is ambiguous: {error}")
-    verdict = NetworkJudge(network).for_route(route, UNNAMED)
-    return judge_endpoint(name, route.rules, method.upper(), path) if verdict.allowed else verdict
+    verdict = NetworkEvaluator(network).for_route(route, UNNAMED)
+    return evaluate_endpoint(name, route.rules, method.upper(), path) if verdict.allowed else verdict

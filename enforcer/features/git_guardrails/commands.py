@@ -41,20 +41,20 @@ SYNTAXES = {
 }
 
 
-class Invocation(NamedTuple):
+class GitInvocation(NamedTuple):
     command: str  # empty if it is none of SYNTAXES, or only asks for help
     options: dict[str, str]  # those in force, by their long names, in the order given
     operands: list[str]
-    folder: str  # after each -C
+    directory: str  # after each -C
     git_dir: str
     settings: list[tuple[str, str]]  # from -c
 
 
-def parse(called: str, arguments: list[str], cwd: str) -> Invocation:
+def parse(called: str, arguments: list[str], cwd: str) -> GitInvocation:
     """``called`` is argv[0]: under the name git-push, git pushes."""
     name = paths.base(called)
     words = [name.removeprefix("git-")] * name.startswith("git-") + arguments
-    folder, git_dir, settings = cwd, "", list[tuple[str, str]]()
+    directory, git_dir, settings = cwd, "", list[tuple[str, str]]()
     for _ in range(_MAX_ALIASES):
         at = 0
         while at < len(words) and words[at].startswith("-") and words[at] not in _ONLY_INFORM:
@@ -64,7 +64,7 @@ def parse(called: str, arguments: list[str], cwd: str) -> Invocation:
                 value = words[at] if at < len(words) else ""
             at += 1
             if option == "-C":
-                folder = beside(folder, value)
+                directory = beside(directory, value)
             elif option == "--git-dir":
                 git_dir = value
             elif option == "-c":
@@ -74,15 +74,15 @@ def parse(called: str, arguments: list[str], cwd: str) -> Invocation:
         if command in SYNTAXES:
             options, operands = _options(SYNTAXES[command], words)
             known = "" if "help" in options else command
-            return Invocation(known, options, operands, folder, git_dir and beside(folder, git_dir), settings)
+            return GitInvocation(known, options, operands, directory, git_dir and beside(directory, git_dir), settings)
         if not (alias := _alias(dict(settings).get(f"alias.{command.lower()}", ""))):
             break
         words = alias + words
-    return Invocation("", {}, [], folder, "", settings)
+    return GitInvocation("", {}, [], directory, "", settings)
 
 
-def beside(folder: str, path: str) -> str:
-    return path if path.startswith("/") else f"{folder}/{path}"
+def beside(directory: str, path: str) -> str:
+    return path if path.startswith("/") else f"{directory}/{path}"
 
 
 def config_key(key: str) -> str:

@@ -30,22 +30,22 @@ def read_act(text: str, context: Context) -> Act:
     name, colon, branch = text.partition(":")
     if name not in _ACTS or (colon and (name != PUSH or not branch)):
         raise ValueError("unknown value" + suggestion(text, (*_ACTS, "push:BRANCH")))
-    folder = context.expand("${XDG_CONFIG_HOME:-~/.config}")
-    return Act(text, ("/etc/gitconfig", f"{folder}/git/config", f"{context.home}/.gitconfig"))
+    directory = context.expand("${XDG_CONFIG_HOME:-~/.config}")
+    return Act(text, ("/etc/gitconfig", f"{directory}/git/config", f"{context.home}/.gitconfig"))
 
 
-def does_any(acts: list[Act], wary: bool) -> Callable[[ExecRequest, Program], bool]:
+def does_any(acts: list[Act], fail_closed: bool) -> Callable[[ExecRequest, Program], bool]:
     wanted = {act.text for act in acts}
     branches = [text.partition(":")[2].removeprefix("refs/heads/") for text in wanted if ":" in text]
 
     def test(request: ExecRequest, program: Program) -> bool:
-        if not _is_git(program.names + program.likenesses if wary else program.established):
+        if not _is_git(program.names + program.copies_of if fail_closed else program.established):
             return False
         # Git goes by the argv[0] that it is given. Behind the loader or a #! line, that is the name asked for.
         spellings = dict.fromkeys((request.called or program.argv[0], program.argv[0]))
         return any(does(request, commands.parse(name, program.argv[1:], request.cwd)) for name in spellings)
 
-    def does(request: ExecRequest, git: commands.Invocation) -> bool:
+    def does(request: ExecRequest, git: commands.GitInvocation) -> bool:
         if not git.command or "dry-run" in git.options:
             return False
         if git.command == "reset":
@@ -57,7 +57,9 @@ def does_any(acts: list[Act], wary: bool) -> Callable[[ExecRequest, Program], bo
         if PUSH in wanted or (FORCE_PUSH in wanted and push.forces):
             return True
         pairs = ((name, pattern) for pattern in branches for name in push.branches)
-        return any(fnmatchcase(name, pattern) or (wary and fnmatchcase(pattern, name)) for name, pattern in pairs)
+        return any(
+            fnmatchcase(name, pattern) or (fail_closed and fnmatchcase(pattern, name)) for name, pattern in pairs
+        )
 
     return test
 

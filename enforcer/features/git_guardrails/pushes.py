@@ -6,7 +6,7 @@ from functools import cached_property
 
 from enforcer.core.base import paths
 from enforcer.core.git import config as git_config
-from enforcer.features.git_guardrails.commands import Invocation, beside
+from enforcer.features.git_guardrails.commands import GitInvocation, beside
 
 ANY = "*"
 _HEADS = "refs/heads/"
@@ -15,7 +15,9 @@ _FALSE = ("false", "no", "off", "0", "")
 
 
 class Push:
-    def __init__(self, invocation: Invocation, read: Callable[[str], bytes | None], configs: tuple[str, ...]) -> None:
+    def __init__(
+        self, invocation: GitInvocation, read: Callable[[str], bytes | None], configs: tuple[str, ...]
+    ) -> None:
         """``configs`` are the system's and the user's files."""
         self._invocation = invocation
         self._options = invocation.options
@@ -99,8 +101,8 @@ class Push:
 
     @cached_property
     def _git_dir(self) -> str:
-        folder = self._invocation.folder
-        above = (folder + "/.." * steps for steps in range(min(len(paths.parts(folder)), 64) + 1))
+        directory = self._invocation.directory
+        above = (directory + "/.." * steps for steps in range(min(len(paths.parts(directory)), 64) + 1))
         stated = self._invocation.git_dir
         for marker in [stated] if stated else (name for each in above for name in (f"{each}/.git", each)):
             if (pointer := self._text(marker)).startswith("gitdir:"):
@@ -127,7 +129,7 @@ class Push:
             settings = git_config.parse((self._read(path) or b"").replace(b"\\\n", b""))
         except ValueError:
             return []
-        values = (each.value.split("#")[0].split(";")[0].strip().strip('"') for each in settings)
+        values = (setting.value.split("#")[0].split(";")[0].strip().strip('"') for setting in settings)
         return [(each.key, value or "true") for each, value in zip(settings, values, strict=True)]
 
     def _text(self, path: str) -> str:

@@ -9,39 +9,39 @@ from enforcer.core.base.errors import PolicyError, RefusedError
 from enforcer.core.plan.scan import OWN_FILES
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import PROTECT, READ, WRITE
-from enforcer.core.policy.load.sources import Library
+from enforcer.core.policy.load.sources import PolicyPath
 from enforcer.core.policy.load.table import BUILT_IN, Source
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern, quote
 from enforcer.core.policy.model import Policy
 from enforcer.core.sandbox.scan.system_files import BOOTSTRAP_DEVICES, BOOTSTRAP_READS
-from enforcer.features.governance.mandate.file import LIBRARY, Mandate, failure, read_mandate
-from enforcer.features.governance.mandate.intersect import Surroundings, narrow
-from enforcer.features.governance.mandate.policy import ceiling_for, mandate_context
-from enforcer.features.governance.mandate.scope import check_place
+from enforcer.features.governance.mandate.file import LIBRARY, MandateFile, failure, read_mandate
+from enforcer.features.governance.mandate.intersect import MandateContext, intersect
+from enforcer.features.governance.mandate.policy import mandate_context, mandate_policy_for
+from enforcer.features.governance.mandate.scope import check_scope
 from enforcer.features.governance.signing.modes import (
     ENFORCE,
     OFF,
     WARN,
     Signing,
     choose_signing,
+    denial_reason,
     local_lists,
-    objection,
     read_signed,
 )
-from enforcer.features.governance.signing.reload import policy_files, renewed
-from enforcer.features.governance.status import Oversight
+from enforcer.features.governance.signing.reload import policy_files, reload_sources
+from enforcer.features.governance.status import GovernanceStatus
 
 if TYPE_CHECKING:
-    from enforcer.features.governance.signing.staging import Candidate
+    from enforcer.features.governance.signing.staging import StagedCandidate
 
 _ABOVE_EVERY_SOURCE = 1 << 30
 
 
-class Governor:
+class GovernedLoader:
     """The mandate is read once, so a run keeps the one that it started under."""
 
     def __init__(self, path: str, uid: int, environment: Mapping[str, str], config: str) -> None:
-        """``path`` is the mandate's, or empty. ``config`` is the folder of whoever runs the enforcer."""
+        """``path`` is the mandate's, or empty. ``config`` is the directory of whoever runs the enforcer."""
         self._path = path
         self._uid = uid
         self._environment = environment
@@ -52,7 +52,7 @@ class Governor:
         self._verified_lists: set[str] = set()
 
     @cached_property
-    def mandate(self) -> Mandate | None:
+    def mandate(self) -> MandateFile | None:
         try:
             return read_mandate(self._path) if self._path else None
         except PolicyError as error:
@@ -68,11 +68,11 @@ class Governor:
             for layer in (layer for layer in without if layer not in self.mandate.allow_without):
                 raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
 
-    def verifying(self, library: Library) -> Library:
+    def verifying(self, library: PolicyPath) -> PolicyPath:
         """Each file is verified as it is read. The cache, which no signature covers, is passed by."""
         if (signing := self.signing).mode == OFF:
             return library
-        return library._replace(parse=LIBRARY.parse, vouch=partial(signing.vouch, warnings=self._warnings))
+        return library._replace(parse=LIBRARY.parse, verify=partial(signing.verify, warnings=self._warnings))
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
         """No signature covers a session's copy of its policy, so ``enforce`` reads files and profiles again."""
@@ -81,58 +81,58 @@ class Governor:
             self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")
         if signing.mode != ENFORCE or not policy_files(stored):
             return stored
-        return renewed(stored, self.verifying(self._library), context, completed=False)
+        return reload_sources(stored, self.verifying(self._library), context, completed=False)
 
-    def candidate(self, sources: Sequence[Source], context: Context) -> "Candidate":
+    def candidate(self, sources: Sequence[Source], context: Context) -> "StagedCandidate":
         """For ``--watch-policy``. Raises PolicyError."""
         from enforcer.features.governance.signing.staging import candidate
 
         return candidate(sources, self._library, self.signing, context)
 
     @property
-    def _library(self) -> Library:
-        return LIBRARY._replace(folders=(f"{self._config}/policies", *LIBRARY.folders))
+    def _library(self) -> PolicyPath:
+        return LIBRARY._replace(directories=(f"{self._config}/policies", *LIBRARY.directories))
 
     def condition(self, context: Context) -> str:
         """The mandate in one line, for ``doctor``."""
         try:
             assert self.mandate
             if self.mandate.sources:
-                ceiling_for(self.mandate, mandate_context(self._uid, context), (), context)
+                mandate_policy_for(self.mandate, mandate_context(self._uid, context), (), context)
         except PolicyError as error:
             return f"BROKEN: {error}"
         sinks = ", ".join(sink.name for sink in self.mandate.sinks) or "none"
-        ceiling = "a ceiling" if self.mandate.sources else "no ceiling"
-        return f"{self._path}: {ceiling}; signing: {self.mandate.signing.mode}; sinks: {sinks}"
+        mandate_policy = "a ceiling" if self.mandate.sources else "no ceiling"
+        return f"{self._path}: {mandate_policy}; signing: {self.mandate.signing.mode}; sinks: {sinks}"
 
     def __call__(self, own: Policy, context: Context) -> Policy:
         signing, policy = self.signing, own
-        if self.watching and (own.trial or not policy_files(own.sources)):
+        if self.watching and (own.permissive or not policy_files(own.sources)):
             raise PolicyError("--watch-policy needs a policy file, and does not go with --learn or --audit-only")
         if signing.mode != OFF:
             self._check_signatures(own, context, signing)
-        oversight = Oversight(own, signing=signing.mode, notices=tuple(self._warnings))
+        governance = GovernanceStatus(own, signing=signing.mode, notices=tuple(self._warnings))
         if mandate := self.mandate:
-            oversight = oversight._replace(mandate=mandate.path, digest=mandate.digest)
+            governance = governance._replace(mandate=mandate.path, digest=mandate.digest)
             mandates = mandate_context(self._uid, context)
-            ceiling = ceiling_for(mandate, mandates, own.sources, context) if mandate.sources else None
-            check_place(mandate, mandates, own.sources, context)
-            if ceiling:
-                around = Surroundings(context, self._environment, _bootstrap(context))
-                policy, notices = narrow(own, ceiling._replace(sinks=mandate.sinks), around)
-                oversight = oversight._replace(ceiling=ceiling, notices=(*oversight.notices, *notices))
+            mandate_policy = mandate_policy_for(mandate, mandates, own.sources, context) if mandate.sources else None
+            check_scope(mandate, mandates, own.sources, context)
+            if mandate_policy:
+                around = MandateContext(context, self._environment, _bootstrap(context))
+                policy, notices = intersect(own, mandate_policy._replace(sinks=mandate.sinks), around)
+                governance = governance._replace(mandate_policy=mandate_policy, notices=(*governance.notices, *notices))
             else:
                 policy = own._replace(sinks=tuple(dict.fromkeys((*mandate.sinks, *own.sinks))))
             policy = policy._replace(log_cap=mandate.log_cap or own.log_cap)
-        return _protecting(policy, self._guarded(own, signing), context)._replace(oversight=oversight)
+        return _protecting(policy, self._guarded(own, signing), context)._replace(governance=governance)
 
     def _check_signatures(self, own: Policy, context: Context, signing: Signing) -> None:
-        if own.trial and signing.mode == ENFORCE:
-            raise PolicyError(f"signing is enforced, and --{own.trial.mode} would set the signed policy aside")
+        if own.permissive and signing.mode == ENFORCE:
+            raise PolicyError(f"signing is enforced, and --{own.permissive.mode} would set the signed policy aside")
         for path in (path for path in local_lists(own) if path not in self._verified_lists):
-            signing.vouch(path, path, read_signed(path), self._warnings)
+            signing.verify(path, path, read_signed(path), self._warnings)
             self._verified_lists.add(path)
-        if problem := objection(own.sources, context, LIBRARY.parse):
+        if problem := denial_reason(own.sources, context, LIBRARY.parse):
             if signing.mode == ENFORCE:
                 raise PolicyError(f"signing is enforced: {problem}")
             if not self._warnings:
@@ -140,12 +140,20 @@ class Governor:
 
     def _guarded(self, own: Policy, signing: Signing) -> list[str]:
         """As patterns, these hold for names that are not there yet, and for files that the host replaces."""
-        mandated = [each.path for each in self.mandate.sources if each.rank] if self.mandate and not self._uid else []
+        mandated = (
+            [source.path for source in self.mandate.sources if source.rank] if self.mandate and not self._uid else []
+        )
         if signing.mode == OFF and not self.watching:
             return mandated
         files = [source.path for source in policy_files(own.sources)]
         signed = [f"{path}.sig" for path in (*files, *local_lists(own))]
-        return [*mandated, *signing.folders, *files, *signed, *(f"{os.path.dirname(path)}/.staging" for path in files)]
+        return [
+            *mandated,
+            *signing.directories,
+            *files,
+            *signed,
+            *(f"{os.path.dirname(path)}/.staging" for path in files),
+        ]
 
 
 def _bootstrap(context: Context) -> list[tuple[Pattern, tuple[str, ...]]]:

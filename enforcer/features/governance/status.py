@@ -6,11 +6,11 @@ if TYPE_CHECKING:
     from enforcer.core.policy.model import Policy
 
 
-class Oversight(NamedTuple):
+class GovernanceStatus(NamedTuple):
     own: "Policy"  # before the mandate narrowed it
     mandate: str = ""  # the file
     digest: str = ""  # of that file and of those it extends
-    ceiling: "Policy | None" = None  # None too if the mandate only sets signing or sinks
+    mandate_policy: "Policy | None" = None  # None too if the mandate only sets signing or sinks
     signing: str = "off"
     notices: tuple[str, ...] = ()
 

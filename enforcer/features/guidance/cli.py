@@ -38,27 +38,27 @@ def main(arguments: list[str]) -> int:
     if options.skill is None:
         print(text, end="")
         return 0
-    folder = os.path.abspath(options.skill)
+    directory = os.path.abspath(options.skill)
     try:
-        with acting_as(loaded.site.account):
-            _write(folder, _FRONT.format(name=_skill_name(folder)) + text + _CURRENT)
+        with acting_as(loaded.run_context.account):
+            _write(directory, _FRONT.format(name=_skill_name(directory)) + text + _CURRENT)
     except OSError as error:
-        raise EnforcerError(f"--skill: cannot write {folder}/SKILL.md: {error.strerror}") from None
-    print(f"wrote {printable(folder)}/SKILL.md")
+        raise EnforcerError(f"--skill: cannot write {directory}/SKILL.md: {error.strerror}") from None
+    print(f"wrote {printable(directory)}/SKILL.md")
     return 0
 
 
-def _skill_name(folder: str) -> str:
-    """Agents want a skill to be named as its folder is, in lower-case letters, digits and hyphens."""
-    name = os.path.basename(folder)
+def _skill_name(directory: str) -> str:
+    """Agents want a skill to be named as its directory is, in lower-case letters, digits and hyphens."""
+    name = os.path.basename(directory)
     plain = name[:1].isalpha() and set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789-") and len(name) <= 64
     return name if plain else "enforcer"
 
 
-def _write(folder: str, text: str) -> None:
-    os.makedirs(folder, exist_ok=True)
+def _write(directory: str, text: str) -> None:
+    os.makedirs(directory, exist_ok=True)
     # A run may have left a symlink of that name. Another skill must not be lost either.
-    with open(os.open(f"{folder}/SKILL.md", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+    with open(os.open(f"{directory}/SKILL.md", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
         if (old := file.read(1 << 20)) and _CURRENT.strip().encode() not in old:
             raise FileExistsError(0, "it is another skill; give this one a folder of its own")
         file.seek(0)

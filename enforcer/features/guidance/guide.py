@@ -35,12 +35,12 @@ _ASKING = (
 
 
 def guide(policy: Policy) -> str:
-    own = policy.oversight.own if policy.oversight else policy
+    own = policy.governance.own if policy.governance else policy
     sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(own)}
-    if policy.trial:
+    if policy.permissive:
         sections["Files"], sections["Network"] = _limits(policy.files), _denied_hosts(policy.network)
-    if policy.oversight and policy.oversight.ceiling:
-        sections["The machine's mandate"] = _mandate(policy.oversight.ceiling)
+    if policy.governance and policy.governance.mandate_policy:
+        sections["The machine's mandate"] = _mandate(policy.governance.mandate_policy)
     if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
         policy.network and policy.network.asks
     ):
@@ -51,12 +51,12 @@ def guide(policy: Policy) -> str:
         sections["Time"] = [f"The run is ended after {policy.limits.timeout:g} seconds."]
     filled = ((title, lines) for title, lines in sections.items() if lines)
     blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in filled)
-    return (_TRIAL.format(policy.trial.mode) if policy.trial else _OPENING) + "".join(blocks)
+    return (_TRIAL.format(policy.permissive.mode) if policy.permissive else _OPENING) + "".join(blocks)
 
 
-def _mandate(ceiling: Policy) -> list[str]:
-    limits = _network(ceiling.network) if ceiling.network else []
-    limits += _programs(ceiling) if ceiling.restricts_exec else []
+def _mandate(mandate: Policy) -> list[str]:
+    limits = _network(mandate.network) if mandate.network else []
+    limits += _programs(mandate) if mandate.restricts_exec else []
     opening = "An action must pass an administrator's limits too. No flag lifts them, and their denials say `mandate`."
     return [opening, *(f"As far as they go: {line.partition(' (`--')[0].rstrip('.')}." for line in limits)]
 
@@ -68,8 +68,10 @@ def _listing(items: Iterable[object]) -> str:
 
 
 def _named(files: Files, *keys: str, profiles: bool = False) -> str:
-    patterns = (each for key in keys for each in files.patterns[key] if profiles or each.rank != BUILT_IN)
-    return _listing(each.spelled if each.plain and not each.exception else each.text for each in patterns)
+    patterns = (pattern for key in keys for pattern in files.patterns[key] if profiles or pattern.rank != BUILT_IN)
+    return _listing(
+        pattern.spelled if pattern.plain and not pattern.exception else pattern.text for pattern in patterns
+    )
 
 
 def _files(files: Files) -> list[str]:
@@ -135,7 +137,9 @@ def _programs(policy: Policy) -> list[str]:
 
 def _rule(rule: Rule) -> str:
     reason = f": {printable(shorten(rule.reason, 200))}" * bool(rule.reason)
-    conditions = " and ".join(_condition(each, rule.action == ALLOW) for each in rule.conditions) or "everything"
+    conditions = (
+        " and ".join(_condition(condition, rule.action == ALLOW) for condition in rule.conditions) or "everything"
+    )
     conditions += f" to {_listing([rule.redirect.command])}" if rule.redirect else ""
     return f"{rule.action} {conditions} [{printable(shorten(rule.id))}]{reason}"
 

@@ -11,9 +11,9 @@ _KEPT_SECONDS = 30 * 86400  # after its last use
 
 
 def put(text: str, path: str) -> None:
-    folder = paths.parent(path)
-    os.makedirs(folder, 0o700, exist_ok=True)
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    directory = paths.parent(path)
+    os.makedirs(directory, 0o700, exist_ok=True)
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         os.fchmod(fd, 0o711)  # root's are for other users, who can open only what they have been told of
         for entry in list(os.scandir(fd)):

@@ -12,11 +12,10 @@ from enforcer.core.policy.verdict import Verdict
 from enforcer.core.sandbox.account import Account
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.terminal import is_raw
-from enforcer.features.guidance import messages as lines
-from enforcer.features.guidance import stderr as stream
+from enforcer.features.guidance import messages, stderr
 
 if TYPE_CHECKING:
-    from enforcer.core.supervisor.links.socket_owner import Holders
+    from enforcer.core.supervisor.links.socket_owner import SocketOwners
     from enforcer.core.supervisor.notices import Notices
 
 Then = Callable[[], object]
@@ -28,7 +27,7 @@ _MAX_STREAMS = 1024  # that are remembered
 _MAX_TOPICS = 100  # for one stream
 
 
-class Teller:
+class DenialNotifier:
     """Each method calls ``then`` once the line is written or given up. Keep the process waiting until then."""
 
     def __init__(self, loop: Loop, notices: "Notices", account: Account, init: int) -> None:
@@ -36,25 +35,25 @@ class Teller:
         self._notices = notices
         self._user = (account.uid, account.gid, account.groups)
         self._init = init
-        self._holders: Holders | None = None
+        self._holders: SocketOwners | None = None
         self._rested = 0.0
         self._told: dict[Hashable, set[Hashable]] = {}
         self._writers: dict[int, tuple[int, Then]] = {}  # by pidfd
 
     def denied_exec(self, pid: int, path: str, verdict: Verdict, then: Then) -> None:
-        """By name, since a search of PATH tries the same program in several folders."""
+        """By name, since a search of PATH tries the same program in several directories."""
         subject = f"running {os.path.basename(path)}"
-        self.tell(pid, (subject, verdict.rule_id), lines.denial(subject, verdict), then)
+        self.notify(pid, (subject, verdict.rule_id), messages.denial(subject, verdict), then)
 
     def denied_host(self, pid: int, host: str, verdict: Verdict, then: Then = lambda: None) -> None:
         """A lookup and a connection are one topic."""
-        self.tell(pid, (host, verdict.rule_id), lines.denial(f"connecting to {host or 'it'}", verdict), then)
+        self.notify(pid, (host, verdict.rule_id), messages.denial(f"connecting to {host or 'it'}", verdict), then)
 
     def denied_socket(self, socket: list[Any], host: str, verdict: Verdict, then: Then) -> None:
         """For the proxy, which knows a client by its socket; see ``Holders.any_holder``."""
-        from enforcer.core.supervisor.links.socket_owner import Holders
+        from enforcer.core.supervisor.links.socket_owner import SocketOwners
 
-        self._holders = self._holders or Holders(self._init)
+        self._holders = self._holders or SocketOwners(self._init)
         pid, now = 0, time.monotonic()
         if self._loop.running and self._rested < now + _SEARCH_BURST_SECONDS * _REST_FACTOR:
             spent = time.thread_time()
@@ -65,7 +64,7 @@ class Teller:
         else:
             then()
 
-    def tell(self, pid: int, topic: Hashable, message: str, then: Then) -> None:
+    def notify(self, pid: int, topic: Hashable, message: str, then: Then) -> None:
         """A stream hears of each ``topic`` once. ``message`` holds no secret, and is escaped here."""
         writer = 0
         if self._loop.running and len(self._writers) < _MAX_WRITERS:
@@ -84,7 +83,7 @@ class Teller:
 
     def _start(self, pid: int, topic: Hashable, message: str) -> int:
         """The pid of the child that writes, if one is needed."""
-        if (fd := stream.borrow(pid)) is None:
+        if (fd := stderr.borrow(pid)) is None:
             return 0
         try:
             own = os.path.samestat(os.fstat(fd), os.fstat(self._notices.stream))
@@ -95,13 +94,13 @@ class Teller:
             if own or not (wanted or stat.S_ISSOCK(os.fstat(fd).st_mode)):
                 return 0
             handed, fd = fd, -1
-            return stream.write_aside(handed, notice_line(message) * wanted, self._user)
+            return stderr.write_aside(handed, notice_line(message) * wanted, self._user)
         finally:
             if fd >= 0:
                 os.close(fd)
 
     def _is_news(self, fd: int, topic: Hashable) -> bool:
-        key, status = stream.identity(fd), os.fstat(fd)
+        key, status = stderr.identity(fd), os.fstat(fd)
         topics = self._told[key] = self._told.pop(key, set())
         if len(self._told) > _MAX_STREAMS:
             del self._told[next(iter(self._told))]

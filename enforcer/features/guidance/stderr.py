@@ -1,6 +1,6 @@
 """Write to the standard error of a process in the sandbox, which chose that descriptor and may be hostile.
 
-The kernel judges some writes by who makes them, and any write can block. So a child makes it: as the sandbox's user,
+The kernel evaluates some writes by who makes them, and any write can block. So a child makes it: as the sandbox's user,
 without capabilities, and under a timer that kills it.
 """
 
@@ -14,7 +14,7 @@ from collections.abc import Hashable
 
 from enforcer.core.linux import memory, process, procfs, sockets
 
-PATIENCE_SECONDS = 0.5
+TIMEOUT_SECONDS = 0.5
 User = tuple[int, int, tuple[int, ...] | None]
 
 
@@ -60,7 +60,7 @@ def _write(fd: int, data: bytes, user: User, handed: int) -> None:
     process.close_all_except([fd, handed])
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    signal.setitimer(signal.ITIMER_REAL, PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, TIMEOUT_SECONDS)
     name = _name(fd)
     process.drop_privileges(*user)
     os.read(handed, 1)

@@ -7,7 +7,7 @@ from enforcer.console.parser import Parser
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
-from enforcer.core.sandbox.run_context import find_site
+from enforcer.core.sandbox.run_context import build_context
 from enforcer.features.identity import keys
 
 _EXAMPLES = """\
@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
     if options.output == "" or len(options.label) > 200:
         parser.error("--output cannot be empty, and --label takes at most 200 characters")
     if options.output is None:
-        own = find_site(None, None, os.environ).places
+        own = build_context(None, None, os.environ).places
         private, store = keys.default_private_key(own.state), f"{own.config}/keys"
     else:
         store = os.path.abspath(options.output)
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _save(private: str, pem: bytes, public: str, document: bytes) -> None:
-    """The folders above a trust store must be open to every user, or a mandate there could not be looked for."""
+    """The directories above a trust store must be open to every user, or a mandate there could not be looked for."""
     mask = os.umask(0o022)
     try:
         os.makedirs(os.path.dirname(public), exist_ok=True)

@@ -128,5 +128,5 @@ def spell_time(moment: datetime) -> str:
 
 
 def default_private_key(state: str) -> str:
-    """In the state folder, which every sandbox has hidden."""
+    """In the state directory, which every sandbox has hidden."""
     return f"{state}/signing/private.key"

@@ -1,4 +1,4 @@
-"""Who can change a file. A file that grants trust is only as safe as every folder on the way to it."""
+"""Who can change a file. A file that grants trust is only as safe as every directory on the way to it."""
 
 import os
 import stat
@@ -23,8 +23,8 @@ def read_file(path: str, limit: int) -> tuple[bytes, os.stat_result]:
     return raw, status
 
 
-def check_custody(path: str, owners: Collection[int], what: str) -> None:
-    """Raise PolicyError unless only ``owners`` can change the path, a link on the way, or a folder above either."""
+def check_ownership(path: str, owners: Collection[int], what: str) -> None:
+    """Raise PolicyError unless only ``owners`` can change the path, a link on the way, or a directory above either."""
     try:
         trace = paths.trace(path)
         steps = (above for end in (trace.path, *trace.links) for above in paths.lineage(end))
@@ -43,11 +43,11 @@ def _problem(status: os.stat_result, owners: Collection[int], is_end: bool) -> s
         return f"PATH belongs to uid {status.st_uid}; " + (
             "chown root PATH" if strict else "it must be yours or root's"
         )
-    # In a sticky folder nobody else can move an entry, and the entry's own owner is checked.
+    # In a sticky directory nobody else can move an entry, and the entry's own owner is checked.
     if stat.S_ISLNK(status.st_mode) or (status.st_mode & stat.S_ISVTX and not is_end):
         return ""
     if status.st_mode & stat.S_IWOTH:
         return "anyone can write PATH; chmod o-w PATH"
-    # A user's folders are often writable by a group of their own. An ACL's mask shows as the group's bits too.
+    # A user's directories are often writable by a group of their own. An ACL's mask shows as the group's bits too.
     own_group = not strict and status.st_gid == os.getegid()
     return "a group can write PATH; chmod g-w PATH" if status.st_mode & stat.S_IWGRP and not own_group else ""

@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 
 from enforcer.core.policy.match import addresses
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs
 from enforcer.features.importers.agentsh_commands import import_commands
 from enforcer.features.importers.agentsh_files import import_files, obstacles, read_entries, verdict_of
 from enforcer.features.importers.document import Fields
@@ -34,7 +34,7 @@ def convert(draft: Draft, top: Fields) -> None:
 def _sockets(draft: Draft, top: Fields) -> None:
     entries = read_entries(draft, top, "unix_socket_rules")
     for entry in (entry for entry in entries if entry.allows):
-        if shapes.is_literal(entry.glob) and obstacles(entries, entry, "connect") == []:
+        if globs.is_literal(entry.glob) and obstacles(entries, entry, "connect") == []:
             draft.add("filesystem", "unix_sockets", [entry.glob])
         else:
             draft.note(STRICTER, entry.rule, f"the host's sockets at {entry.glob} stay closed; list each one")
@@ -47,7 +47,7 @@ def _network_rule(draft: Draft, rule: Fields) -> None:
         ranges = [addresses.parse_range(text) for text in cidrs]
     except ValueError as error:
         raise rule.error("cidrs", str(error)) from None
-    exact = all("*" not in each and covering_host(each) == each for each in domains) and not (domains and cidrs)
+    exact = all("*" not in domain and covering_host(domain) == domain for domain in domains) and not (domains and cidrs)
     if decision == "approve" and exact:
         draft.rule("network.rule", name, "ask", hosts=domains, cidrs=cidrs, ports=ports)
     elif decision == "allow":

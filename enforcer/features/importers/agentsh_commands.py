@@ -5,7 +5,7 @@ import warnings
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs
 from enforcer.features.importers.agentsh_files import verdict_of
 from enforcer.features.importers.document import Fields
 from enforcer.features.importers.draft import OMITTED, STRICTER, Draft
@@ -15,7 +15,7 @@ _FOREIGN = re.compile(r"\[:|\{,|\(\?[a-zA-Z-]*[mxU]")  # Go and Python read thes
 _PROGRAM = r"(?a)^[^ /]+(?: |\Z)"
 
 
-class _Rule(NamedTuple):
+class _CommandRule(NamedTuple):
     name: str
     action: str
     reason: str
@@ -52,7 +52,7 @@ def import_commands(draft: Draft, top: Fields) -> None:
     draft.rule("rule", "default-deny-commands", "deny", reason="no rule allows it")
 
 
-def _read(draft: Draft, fields: Fields) -> _Rule | None:
+def _read(draft: Draft, fields: Fields) -> _CommandRule | None:
     commands = [command.strip() for command in fields.texts("commands") if command.strip()]
     patterns = fields.texts("args_patterns")
     if denied := fields.texts("env_deny"):
@@ -66,10 +66,10 @@ def _read(draft: Draft, fields: Fields) -> _Rule | None:
         draft.note(STRICTER, name, f"'{decision}' counts as deny")
     message = fields.text("message")
     reason = fields.text("description").strip() if not message or "{{" in message else message
-    return _Rule(name, action, reason, commands, patterns) if decision else None
+    return _CommandRule(name, action, reason, commands, patterns) if decision else None
 
 
-def _add(draft: Draft, rule: _Rule, later: list[_Rule]) -> None:
+def _add(draft: Draft, rule: _CommandRule, later: list[_CommandRule]) -> None:
     action, regexes = rule.action, [argv_regex(pattern) for pattern in rule.patterns]
     if None in regexes:
         effect = "allows nothing" if action == "allow" else "denies whatever the arguments are"
@@ -82,7 +82,7 @@ def _add(draft: Draft, rule: _Rule, later: list[_Rule]) -> None:
         draft.rule("rule", rule.name, action, **{key: values}, argv_regex=regexes, reason=rule.reason)
 
 
-def _programs(draft: Draft, rule: _Rule, action: str, later: list[_Rule]) -> dict[str, list[str]]:
+def _programs(draft: Draft, rule: _CommandRule, action: str, later: list[_CommandRule]) -> dict[str, list[str]]:
     """By match key. A rule's keys must all hold, so each takes a rule of its own."""
     if not rule.commands or "*" in rule.commands:
         return {"exe": []}
@@ -97,7 +97,7 @@ def _programs(draft: Draft, rule: _Rule, action: str, later: list[_Rule]) -> dic
                 draft.note(STRICTER, rule.name, f"{command} is not allowed: it depends on the caller's directory")
                 continue
             command = command.rpartition("/")[2] or "*"
-        text = command if wild else shapes.literal("/" + command.lstrip("/"))[1:]
+        text = command if wild else globs.literal("/" + command.lstrip("/"))[1:]
         glob = "/" + text.lstrip("/") if "/" in command else "/**/" + re.sub(r"\*+", "*", text)
         if action == "allow" and (problem := draft.glob_problem(glob)):
             draft.note(STRICTER, rule.name, f"{command} is not allowed: {problem}")
@@ -109,10 +109,10 @@ def _programs(draft: Draft, rule: _Rule, action: str, later: list[_Rule]) -> dic
     return found
 
 
-def _may_allow_respelled(rule: _Rule, command: str) -> bool:
+def _may_allow_respelled(rule: _CommandRule, command: str) -> bool:
     """agentsh ignores the case of a name, and we do not."""
     name = command.rpartition("/")[2]
-    others = [each.rpartition("/")[2] for each in rule.commands] or ["*"]
+    others = [command.rpartition("/")[2] for command in rule.commands] or ["*"]
     alike = (other for other in others if other != name and fnmatchcase(other.lower(), name.lower()))
     return any(alike) or any(re.search(r"[*?]|\[.+\]", other) for other in others)
 

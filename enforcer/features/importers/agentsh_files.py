@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from enforcer.core.policy.files.rules import HIDE, PROTECT
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs
 from enforcer.features.importers.document import Fields
 from enforcer.features.importers.draft import OMITTED, STRICTER, Draft
 
@@ -21,7 +21,7 @@ class _Access(NamedTuple):
     name: str  # the operation that stands for the rest under --approximate
     operations: tuple[str, ...]
     grant_key: str
-    limit_key: str
+    restriction_key: str
 
 
 _READ = _Access("read", ("read", "open", "stat", "list", "readlink"), "read_globs", HIDE)
@@ -31,15 +31,15 @@ _KNOWN = {*_READ.operations, *_WRITE.operations, "*"}
 _FINER = {"read": ("access",), "write": ("link", "symlink", "chown", "mknod", "truncate")}
 
 
-class Entry(NamedTuple):
+class FileRule(NamedTuple):
     rule: str
     glob: str
     operations: frozenset[str]  # empty: all
     allows: bool
     real: str  # the glob with this machine's symlinks resolved: /lib/** may be /usr/lib/**
 
-    def may_overlap(self, other: "Entry") -> bool:
-        return shapes.may_overlap(self.glob, other.glob) or shapes.may_overlap(self.real, other.real)
+    def may_overlap(self, other: "FileRule") -> bool:
+        return globs.may_overlap(self.glob, other.glob) or globs.may_overlap(self.real, other.real)
 
     def covers(self, operation: str) -> bool:
         return not self.operations or operation in self.operations or "*" in self.operations
@@ -61,7 +61,7 @@ def as_glob(draft: Draft, name: str, path: str, allows: bool) -> str | None:
     if not allows and re.match(r"[/*]|\$\{\w+\}/", path):  # a backslash there is an escape, so it may match
         path = re.sub(r"\\(\w|\Z)|\\.", lambda found: found[0] if found[1] is None else found[1], path)
     if (
-        shapes.is_for_windows(path) and (allows or not re.match(r"\*|\$\{(HOME|\w+_ROOT)\}/", path))
+        globs.is_for_windows(path) and (allows or not re.match(r"\*|\$\{(HOME|\w+_ROOT)\}/", path))
     ) or not path.startswith(("/", "${", "*", "{", "?", "[", "~")):
         draft.note(OMITTED, name, "paths that cannot match on Linux")
         return None
@@ -72,14 +72,14 @@ def as_glob(draft: Draft, name: str, path: str, allows: bool) -> str | None:
     elif allows and not path.startswith(("/", "${")):
         draft.note(STRICTER, name, f"{path} is not granted: it is not an absolute path")
         return None
-    glob = shapes.anchored(path)
+    glob = globs.anchored(path)
     if allows and (problem := draft.glob_problem(glob)):
         draft.note(STRICTER, name, f"{path} is not granted: {problem}")
         return None
     return glob
 
 
-def read_entries(draft: Draft, top: Fields, key: str) -> list[Entry]:
+def read_entries(draft: Draft, top: Fields, key: str) -> list[FileRule]:
     entries = []
     for rule in top.tables(key):
         paths, operations = rule.texts("paths"), frozenset(map(str.lower, rule.texts("operations")))
@@ -88,17 +88,17 @@ def read_entries(draft: Draft, top: Fields, key: str) -> list[Entry]:
             draft.note(STRICTER, name, f"'{decision}' counts as deny")
         allows = decision == "allow"
         for glob in filter(None, (as_glob(draft, name, path, allows) for path in paths if decision)):
-            entries.append(Entry(name, glob, operations, allows, shapes.resolved(glob, draft.context.resolve)))
+            entries.append(FileRule(name, glob, operations, allows, globs.resolved(glob, draft.context.resolve)))
     if len(entries) > MAX_PATHS:
         raise top.error(key, f"more than {MAX_PATHS:,} paths; use wildcards")
     return entries
 
 
-def obstacles(entries: list[Entry], wanted: Entry, operation: str) -> list[Entry] | None:
+def obstacles(entries: list[FileRule], wanted: FileRule, operation: str) -> list[FileRule] | None:
     """The entries that withhold an operation from a part of the wanted paths. None unless the rest has it."""
-    found: list[Entry] = []
+    found: list[FileRule] = []
     for entry in (entry for entry in entries if entry.covers(operation)):
-        if shapes.contains(entry.glob, wanted.glob):
+        if globs.contains(entry.glob, wanted.glob):
             return found if entry.allows else None
         if not entry.allows and entry.may_overlap(wanted):
             found.append(entry)
@@ -118,7 +118,7 @@ def import_files(draft: Draft, top: Fields) -> None:
     limits = [glob for key in (HIDE, PROTECT) for glob in draft.sections["filesystem"].get(key, ())]
     for entry in (entry for entry in entries if not entry.allows and entry.glob not in ("/**", *limits)):
         draft.note(OMITTED, entry.rule, "denies nothing that is granted, or an earlier allow wins over it there too")
-    if not all(shapes.is_tree(glob) or shapes.is_literal(glob) for glob in (*read, *written)):
+    if not all(globs.is_tree(glob) or globs.is_literal(glob) for glob in (*read, *written)):
         draft.set("filesystem", "mode", "exact")  # or Landlock would widen them
     if "/**" not in read or "/**" not in written:
         because = "the source grants only what it lists"
@@ -128,13 +128,13 @@ def import_files(draft: Draft, top: Fields) -> None:
         draft.set("filesystem", "hide_metadata", True)
 
 
-def _grant(draft: Draft, entries: list[Entry], access: _Access) -> list[str]:
-    granted: dict[str, list[Entry]] = {}
+def _grant(draft: Draft, entries: list[FileRule], access: _Access) -> list[str]:
+    granted: dict[str, list[FileRule]] = {}
     offered = [entry for entry in entries if entry.allows and any(map(entry.covers, access.operations))]
     trees = {entry.glob for entry in offered}
     for entry in (entry for entry in offered if f"{entry.glob}/**" not in trees):
         is_file = draft.names_a_file(entry.glob)
-        needed = [each for each in access.operations if not (is_file and each in ("list", "readlink"))]
+        needed = [operation for operation in access.operations if not (is_file and operation in ("list", "readlink"))]
         found = {operation: obstacles(entries, entry, operation) for operation in needed}
         lacking = [operation for operation, parts in found.items() if parts is None]
         limits = [part for parts in found.values() for part in parts or ()]
@@ -152,26 +152,26 @@ def _grant(draft: Draft, entries: list[Entry], access: _Access) -> list[str]:
     return list(granted)
 
 
-def _limit(draft: Draft, access: _Access, granted: dict[str, list[Entry]]) -> None:
+def _limit(draft: Draft, access: _Access, granted: dict[str, list[FileRule]]) -> None:
     limits = list(dict.fromkeys(limit for limits in granted.values() for limit in limits))
     if not limits:
         return
-    draft.add("filesystem", access.limit_key, (limit.glob for limit in limits))
+    draft.add("filesystem", access.restriction_key, (limit.glob for limit in limits))
     for limit in limits:
         if not all(map(limit.covers, access.operations + _WRITE.operations)):
             effect = "hidden altogether" if access is _READ else "closed to every change"
             draft.note(STRICTER, limit.rule, f"its paths are {effect}, not only to the operations that it lists")
     for glob, own in granted.items():
         # An exception takes in a whole subtree, and lifts every limit.
-        touching = [limit for limit in limits if limit not in own and shapes.may_overlap(limit.glob, glob)]
-        if touching and not own and (shapes.is_tree(glob) or shapes.is_literal(glob)):
-            draft.add("filesystem", access.limit_key, ["!" + glob])
+        touching = [limit for limit in limits if limit not in own and globs.may_overlap(limit.glob, glob)]
+        if touching and not own and (globs.is_tree(glob) or globs.is_literal(glob)):
+            draft.add("filesystem", access.restriction_key, ["!" + glob])
         for limit in touching if own else ():
             draft.note(STRICTER, limit.rule, "also holds within paths that an earlier rule allows")
 
 
 def _narrowed(glob: str, is_file: bool) -> str:
-    """Here a bare folder means its subtree, and ``/**`` may match nothing at all."""
-    if shapes.is_literal(glob) and not is_file:
-        return shapes.alone(glob)
-    return glob if shapes.is_tree(glob) else re.sub(r"/\*\*(?=/|\Z)", "/*/**", glob)
+    """Here a bare directory means its subtree, and ``/**`` may match nothing at all."""
+    if globs.is_literal(glob) and not is_file:
+        return globs.alone(glob)
+    return glob if globs.is_tree(glob) else re.sub(r"/\*\*(?=/|\Z)", "/*/**", glob)

@@ -3,7 +3,7 @@
 import re
 
 from enforcer.core.policy import syscalls
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs
 from enforcer.features.importers.document import Fields
 from enforcer.features.importers.draft import OMITTED, STRICTER, Draft
 
@@ -29,7 +29,7 @@ def _files(draft: Draft, block: Fields) -> None:
     granted: dict[str, list[str]] = {access: [] for access in _ACCESSES}
     for entry in block.tables("filesystem"):
         for access, path in ((key, text) for key in _ACCESSES for text in entry.texts(key)):
-            glob = shapes.anchored(re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", path).replace("${PWD}", "${CWD}"))
+            glob = globs.anchored(re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", path).replace("${PWD}", "${CWD}"))
             if problem := draft.glob_problem(glob) if path else "it is empty":
                 draft.note(STRICTER, entry.at(access), f"{path} is not granted: {problem}")
             elif glob := _no_wider(draft, entry.at(access), glob):
@@ -38,7 +38,7 @@ def _files(draft: Draft, block: Fields) -> None:
             raise entry.error("", f"expected only {', '.join(_ACCESSES)}; found {entry.unread()[0]}")
     draft.add("filesystem", "read_globs", granted["read"])
     draft.add("filesystem", "write_globs", granted["write"])
-    if not all(shapes.is_tree(glob) or shapes.is_literal(glob) for glob in granted["read"] + granted["write"]):
+    if not all(globs.is_tree(glob) or globs.is_literal(glob) for glob in granted["read"] + granted["write"]):
         draft.set("filesystem", "mode", "exact")  # or Landlock would widen them
     if {"/", "/**"}.isdisjoint(granted["read"]):
         what, because = "what programs need to start (/usr, /proc, /dev/null...)", "the source does not list it"
@@ -51,10 +51,10 @@ def _files(draft: Draft, block: Fields) -> None:
 
 
 def _no_wider(draft: Draft, where: str, glob: str) -> str:
-    if not shapes.is_literal(glob) or draft.names_a_file(glob):
+    if not globs.is_literal(glob) or draft.names_a_file(glob):
         return glob
     whole = draft.loosens(where, f"what lies below {glob}", "the source's glob does not end in /**")
-    return glob if whole else shapes.alone(glob)
+    return glob if whole else globs.alone(glob)
 
 
 def _network(draft: Draft, block: Fields) -> None:

@@ -9,7 +9,7 @@ from enforcer.core.base.text import printable, shorten
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.match import globs, hosts
 from enforcer.core.policy.model import FORMAT_VERSION
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs as importers_globs
 
 STRICTER, OMITTED, LOOSER = HEADINGS = (
     "Stricter than the source",
@@ -61,7 +61,11 @@ class Draft:
         return ""
 
     def names_a_file(self, glob: str) -> bool:
-        return shapes.is_literal(glob) and os.path.exists(path := self.context.expand(glob)) and not os.path.isdir(path)
+        return (
+            importers_globs.is_literal(glob)
+            and os.path.exists(path := self.context.expand(glob))
+            and not os.path.isdir(path)
+        )
 
     def allowed_hosts(self, where: str, texts: Iterable[str]) -> list[str]:
         usable = []

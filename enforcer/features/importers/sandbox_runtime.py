@@ -5,7 +5,7 @@ import re
 
 from enforcer.core.policy.files.rules import HIDE, PROTECT
 from enforcer.core.policy.match import globs, hosts
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs as importers_globs
 from enforcer.features.importers.document import Fields
 from enforcer.features.importers.draft import OMITTED, STRICTER, Draft, covering_host
 
@@ -28,13 +28,13 @@ def _glob(draft: Draft, path: str) -> str:
     if ".." in path.split("/"):
         start = draft.context.home + path[1:] if path.startswith("~/") else path
         path = os.path.normpath(os.path.join(draft.context.workspace, start))
-    return shapes.anchored(re.sub(r"[{}\\]", r"\\\g<0>", path.removesuffix("/**") or "/" * bool(path)))
+    return importers_globs.anchored(re.sub(r"[{}\\]", r"\\\g<0>", path.removesuffix("/**") or "/" * bool(path)))
 
 
 def _files(draft: Draft, files: Fields, credentials: Fields) -> None:
     draft.add("filesystem", "read_globs", ["/"])
     for path in files.texts("allowWrite"):
-        if not path or re.search(r"[*?[]", path.removesuffix("/**")) or shapes.is_for_windows(path):
+        if not path or re.search(r"[*?[]", path.removesuffix("/**")) or importers_globs.is_for_windows(path):
             draft.note(OMITTED, files.at("allowWrite"), f"{path}, which sandbox-runtime skips on Linux too")
         else:
             draft.add("filesystem", "allow_globs", [_glob(draft, path)])
@@ -56,9 +56,9 @@ def _files(draft: Draft, files: Fields, credentials: Fields) -> None:
 
 def _may_lie_in(draft: Draft, denied: str, allowed: str) -> bool:
     denied, allowed = (draft.context.expand(glob, globs.quote) for glob in (denied, allowed))
-    if shapes.is_literal(denied) and shapes.contains(denied.rstrip("/") + "/**", allowed):
+    if importers_globs.is_literal(denied) and importers_globs.contains(denied.rstrip("/") + "/**", allowed):
         return False
-    return shapes.may_overlap(denied.rstrip("/") + "/**", allowed.rstrip("/") + "/**")
+    return importers_globs.may_overlap(denied.rstrip("/") + "/**", allowed.rstrip("/") + "/**")
 
 
 def _network(draft: Draft, network: Fields) -> None:

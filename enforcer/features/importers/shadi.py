@@ -1,6 +1,6 @@
 """SHADI's policy files: plain paths, a switch and a list for the network, and blocked commands."""
 
-from enforcer.features.importers import globs as shapes
+from enforcer.features.importers import globs
 from enforcer.features.importers.document import Fields
 from enforcer.features.importers.draft import OMITTED, STRICTER, Draft
 
@@ -17,12 +17,12 @@ def convert(draft: Draft, top: Fields) -> None:
     draft.add("filesystem", "allow_globs", ["${WORKSPACE}"])  # as each of its launcher profiles does
     for key in ("allow", "read", "write"):
         for path in top.texts(key):
-            if shapes.is_for_windows(path):
+            if globs.is_for_windows(path):
                 draft.note(OMITTED, key, "paths for Windows")
-            elif problem := draft.glob_problem(shapes.literal(path)) if path else "it is empty":
+            elif problem := draft.glob_problem(globs.literal(path)) if path else "it is empty":
                 draft.note(STRICTER, key, f"{path} is not granted: {problem}")
             else:
-                draft.add("filesystem", f"{key}_globs", [shapes.literal(path)])
+                draft.add("filesystem", f"{key}_globs", [globs.literal(path)])
     draft.note(STRICTER, "read", "only these paths and the system's programs, where SHADI's default profile reads all")
     listed = top.texts("net_allow")
     if top.flag("net_block", default=True):

@@ -5,12 +5,12 @@ import os
 import re
 import sys
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
-from enforcer.core.sandbox.run_context import find_site
-from enforcer.features.learning.generate.policy import Generator, Wishes
+from enforcer.core.sandbox.run_context import build_context
+from enforcer.features.learning.generate.policy import GenerateOptions, Generator
 from enforcer.features.learning.log_reader import Recording, is_path
 
 _USAGE = "ID... [--output FILE [--force]] [--name NAME] [--threshold N] [--include-blocked] [--pin]"
@@ -38,17 +38,17 @@ def main(arguments: list[str]) -> int:
         parser.error("--name takes up to 64 letters, digits, spaces, dots and dashes")
     if not options.output:
         parser.error("--output: the value is empty")
-    sessions = {session.id: session for session in map(catalogue.find, options.sessions)}
+    sessions = {session.id: session for session in map(sessions_store.find, options.sessions)}
     gc.enable()
     recordings = [Recording(sessions[name]) for name in sorted(sessions)]
     workspace = recordings[0].variables.get("WORKSPACE", "")
     usable = is_path(workspace) and os.path.isdir(workspace) and os.path.realpath(workspace) == workspace
-    site = find_site(workspace if usable else None, recordings[0].user, os.environ)
-    site = site._replace(
-        context=site.context._replace(variables=recordings[0].variables | dict(site.context.variables))
+    run_context = build_context(workspace if usable else None, recordings[0].user, os.environ)
+    run_context = run_context._replace(
+        context=run_context.context._replace(variables=recordings[0].variables | dict(run_context.context.variables))
     )
     generator = Generator(
-        recordings, site, Wishes(options.name, options.threshold, options.include_blocked, options.pin)
+        recordings, run_context, GenerateOptions(options.name, options.threshold, options.include_blocked, options.pin)
     )
     text = generator.text().encode()
     if options.output in ("-", "/dev/stdout"):

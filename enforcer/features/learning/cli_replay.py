@@ -5,11 +5,11 @@ import json
 import os
 
 from enforcer.api.load import load_policy
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.console.options import add_policy_options, layers_without
 from enforcer.console.parser import Parser
 from enforcer.core.base.text import printable, shorten
-from enforcer.core.sandbox.probe import host as probe
+from enforcer.core.sandbox.probe import host as probe_host
 from enforcer.core.sandbox.scan.scan import plan_here
 from enforcer.features.learning.log_reader import Recording, is_path
 from enforcer.features.learning.replay import Replay
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
     add_policy_options(parser)
     parser.add_argument("--json", action="store_true", help="print every row as JSON")
     options = parser.parse_args(arguments)
-    session = catalogue.find(options.session)
+    session = sessions_store.find(options.session)
     recording = Recording(session)
     workspace = recording.variables.get("WORKSPACE", "")
     if options.workspace is None and is_path(workspace) and os.path.isdir(workspace):
@@ -40,13 +40,15 @@ def main(arguments: list[str]) -> int:
     loaded = load_policy(options, session.runs[0].command.partition(" ")[0])
     if options.print_policy:
         return loaded.print_policy()
-    plan = plan_here(loaded.policy, loaded.site, probe.probed_host(layers_without(options), loaded.site.cache))
-    loaded.tell([*plan.survey.notices, *(f"this host would refuse to run the policy: {why}" for why in plan.refusals)])
+    plan = plan_here(
+        loaded.policy, loaded.run_context, probe_host.probed_host(layers_without(options), loaded.run_context.cache)
+    )
+    loaded.notify([*plan.scan.notices, *(f"this host would refuse to run the policy: {why}" for why in plan.refusals)])
     gc.enable()
-    replay = Replay(recording, plan, loaded.site)
+    replay = Replay(recording, plan, loaded.run_context)
     if options.json:
-        counts = {"v": FORMAT_VERSION, "session": session.id, "judged": replay.judged, "denied": replay.denied}
-        rows = {"objections": replay.objections.rows(), "newly_allowed": replay.opened.rows()}
+        counts = {"v": FORMAT_VERSION, "session": session.id, "judged": replay.evaluated, "denied": replay.denied}
+        rows = {"objections": replay.denial_reasons.rows(), "newly_allowed": replay.opened.rows()}
         print(json.dumps(counts | rows | {"notes": replay.caveats()}))
     else:
         print(*map(printable, _lines(session.id, replay)), sep="\n")
@@ -54,12 +56,12 @@ def main(arguments: list[str]) -> int:
 
 
 def _lines(session: str, replay: Replay) -> list[str]:
-    lines = [f"session {session}: {replay.denied:,} of {replay.judged:,} logged actions would be denied"]
-    objections, opened = replay.objections.rows(), replay.opened.rows()
-    for row in objections[:_SHOWN]:
+    lines = [f"session {session}: {replay.denied:,} of {replay.evaluated:,} logged actions would be denied"]
+    denial_reasons, opened = replay.denial_reasons.rows(), replay.opened.rows()
+    for row in denial_reasons[:_SHOWN]:
         extra = f" ({row['count']:,} times)" * (row["count"] > 1) + " (denied then too)" * (row["was"] == "denied")
         lines.append(f"  {row['action']} {shorten(row['subject'])}{extra}: {row['reason']} [{row['rule_id']}]")
         lines += [f"    to allow it: {row['remedy']}"] * bool(row["remedy"])
     lines += [f"  allow {shorten(row['subject'])}, which was denied" for row in opened[:_SHOWN]]
-    rest = len(objections[_SHOWN:]) + len(opened[_SHOWN:])
+    rest = len(denial_reasons[_SHOWN:]) + len(opened[_SHOWN:])
     return lines + [f"  and {rest:,} more, which --json lists"] * bool(rest) + [f"Note: {n}" for n in replay.caveats()]

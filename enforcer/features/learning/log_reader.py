@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from enforcer.api.sessions.log_reader import Event, Reader, moment, number, text
+from enforcer.api.sessions.log_reader import Event, LogReader, moment, number, text
 from enforcer.api.sessions.store import Session
 from enforcer.core.base import paths
 from enforcer.core.plan.files.path_rules import EXECUTE
@@ -68,7 +68,7 @@ class Recording:
         known = [name for name in ANCHORS if is_path(self.variables.get(name, "")) and self.variables[name] != "/"]
         moves = [(how(self.variables[n]), how(context.variables[n])) for n in known for how in (paths.resolve, str)]
         self._moves = sorted(moves, key=lambda move: -len(move[0]))
-        with contextlib.closing(Reader(self.session.log)) as reader:
+        with contextlib.closing(LogReader(self.session.log)) as reader:
             for event in reader:
                 self.ended = max(self.ended, moment(event))
                 if step := self._step(event):
@@ -146,7 +146,7 @@ def _stored_policy(session: Session) -> dict[str, Any]:
     """Empty for a session that has only its log."""
     with (
         contextlib.suppress(OSError, ValueError, LookupError, TypeError),
-        open(f"{session.folder}/{POLICY}", "rb") as file,
+        open(f"{session.directory}/{POLICY}", "rb") as file,
     ):
         stored: dict[str, Any] = json.load(file)
         return stored if stored["v"] == POLICY_VERSION else {}

@@ -1,4 +1,4 @@
-"""Judge what a session did against a draft, with the matchers that a run uses."""
+"""Evaluate what a session did against a draft, with the matchers that a run uses."""
 
 import contextlib
 import os
@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from enforcer.api.sessions import describe
 from enforcer.core.base import paths
 from enforcer.core.plan.build import Plan
-from enforcer.core.policy.exec.evaluator import ExecJudge
-from enforcer.core.policy.exec.request import ExecRequest, Process, Program
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
+from enforcer.core.policy.exec.request import Ancestor, ExecRequest, Program
 from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.supervisor.exec.decider import ExecDecider
 from enforcer.core.supervisor.exec.loaded_files import refusal
-from enforcer.core.supervisor.exec.match_timeout import TimedJudge
+from enforcer.core.supervisor.exec.match_timeout import TimedEvaluator
 from enforcer.core.supervisor.intercept.path_lookup import Lookup
 from enforcer.core.supervisor.loop import finish
 from enforcer.features.learning.log_reader import Executed, Recording, Touched
 from enforcer.features.learning.record.shadow_files import file_denial
 from enforcer.features.learning.record.shadow_hosts import DraftHosts
-from enforcer.features.reports.counters import MAX_ROWS, Table
+from enforcer.features.reports.counters import MAX_ROWS, CounterTable
 
 _MAX_PROCESSES, _MAX_DEPTH, _MAX_COMMAND_LINE = 8192, 64, 1000
 _LINEAGE_KEYS = ("parent_exe", "parent_argv", "ancestor_exe")
@@ -28,13 +28,13 @@ _LINEAGE_KEYS = ("parent_exe", "parent_argv", "ancestor_exe")
 class _Logged:
     """The processes behind an exec, as far as a log without forks shows them."""
 
-    def __init__(self, known: dict[int, tuple[int, Process]], ran: Executed) -> None:
+    def __init__(self, known: dict[int, tuple[int, Ancestor]], ran: Executed) -> None:
         self._known, self._ran = known, ran
 
-    def parents(self) -> Sequence[Process]:
+    def parents(self) -> Sequence[Ancestor]:
         return self.ancestors()[:2]
 
-    def ancestors(self) -> Sequence[Process]:
+    def ancestors(self) -> Sequence[Ancestor]:
         pid, ppid = self._ran.pid, self._ran.ppid
         own = self._known.get(pid)
         caller = own if own and own[0] == ppid else self._known.get(ppid)  # a fork runs its parent's program
@@ -46,28 +46,28 @@ class _Logged:
 
 
 class Replay:
-    def __init__(self, recording: Recording, plan: Plan, site: Site) -> None:
+    def __init__(self, recording: Recording, plan: Plan, run_context: RunContext) -> None:
         policy = plan.policy
-        self.objections = Table(("action", "subject", "rule_id", "reason", "remedy", "was"), ("count",))
-        self.opened = Table(("subject",), ("count",))  # denied then, and allowed by the draft
-        self.judged = self.denied = 0
-        self._recording, self._plan, self._uid = recording, plan, site.account.uid
-        search_path = policy.environment.apply(site.environment)[0].get("PATH", os.defpath)
-        self._rules = ExecJudge(policy.rules, policy.default_action)
-        self._by_name = TimedJudge(self._rules, policy.timeout_ms)
+        self.denial_reasons = CounterTable(("action", "subject", "rule_id", "reason", "remedy", "was"), ("count",))
+        self.opened = CounterTable(("subject",), ("count",))  # denied then, and allowed by the draft
+        self.evaluated = self.denied = 0
+        self._recording, self._plan, self._uid = recording, plan, run_context.account.uid
+        search_path = policy.environment.apply(run_context.environment)[0].get("PATH", os.defpath)
+        self._rules = ExecEvaluator(policy.rules, policy.default_action)
+        self._by_name = TimedEvaluator(self._rules, policy.timeout_ms)
         self._decider = ExecDecider(policy._replace(only_existing_programs=False), search_path, self._uid)
         self._root = os.open("/", os.O_PATH)
-        self._processes: dict[int, tuple[int, Process]] = {}
+        self._processes: dict[int, tuple[int, Ancestor]] = {}
         self._by_name_alone = 0
         hosts = DraftHosts(policy.network, search_path) if policy.network else None
         launched = ""
-        for step in recording.read(site.context):
+        for step in recording.read(run_context.context):
             if isinstance(step, Executed):
                 launched = step.resolved if step.launch else launched
                 verdict, subject = self._exec(step), " ".join(["exec", paths.base(step.exe), *step.argv[1:21]])
             elif isinstance(step, Touched):
                 # The command's file is recorded just before its exec is.
-                verdict = file_denial(plan, step.seen, launched or step.seen.path * (not self.judged))
+                verdict = file_denial(plan, step.seen, launched or step.seen.path * (not self.evaluated))
                 subject = f"{step.seen.access} {step.seen.path}"
             else:
                 verdict = hosts.denial(step.event) if hosts else None
@@ -79,11 +79,11 @@ class Replay:
             self._count(verdict, subject, step.allowed)
 
     def _count(self, verdict: Verdict | None, subject: str, was_allowed: bool) -> None:
-        self.judged += 1
+        self.evaluated += 1
         if verdict and not verdict.allowed:
             self.denied += verdict.action == DENY
             was = "allowed" if was_allowed else "denied"
-            self.objections.add((verdict.action, subject, verdict.rule_id, verdict.reason, verdict.remedy, was), 1)
+            self.denial_reasons.add((verdict.action, subject, verdict.rule_id, verdict.reason, verdict.remedy, was), 1)
         elif not was_allowed:
             self.opened.add((subject,), 1)
 
@@ -100,10 +100,10 @@ class Replay:
             self._by_name_alone += 1
             program = Program(names, () if ran.new else names, ran.resolved, [paths.base(ran.exe), *ran.argv[1:]])
             request = ExecRequest(program, (), ran.cwd, self._uid, lineage, {ran.resolved: ""})
-            verdict = finish(self._by_name.judge(request))
+            verdict = finish(self._by_name.evaluate(request))
         if ran.allowed:
             self._processes.pop(ran.pid, None)
-            self._processes[ran.pid] = (ran.ppid, Process(names, " ".join(ran.argv)[:_MAX_COMMAND_LINE]))
+            self._processes[ran.pid] = (ran.ppid, Ancestor(names, " ".join(ran.argv)[:_MAX_COMMAND_LINE]))
             if len(self._processes) > _MAX_PROCESSES:
                 del self._processes[next(iter(self._processes))]
         if ran.new and verdict.action != DENY and self._plan.policy.only_existing_programs:
@@ -128,6 +128,6 @@ class Replay:
             *["a log has no forks, so parents and ancestors are inferred"] * (not keys.isdisjoint(_LINEAGE_KEYS)),
             *["a log may not say which program connected"] * bool(policy.network and policy.network.names_programs),
             *[f"{recording.requests:,} requests to the gateway are not judged"] * bool(recording.requests),
-            *[f"only the first {MAX_ROWS:,} different ones are listed"] * bool(self.objections.cut),
+            *[f"only the first {MAX_ROWS:,} different ones are listed"] * bool(self.denial_reasons.cut),
             "a log holds no system calls, variables or resolved addresses, and a run with no [network] block no hosts",
         ]

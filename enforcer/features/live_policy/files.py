@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.path_rules import OWN_REASONS
-from enforcer.core.plan.scan import Survey, rule_id
+from enforcer.core.plan.scan import Scan, rule_id
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, Files
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import Policy
 from enforcer.core.sandbox.scan.scan import plan_here
-from enforcer.core.supervisor.control.handlers import Parts
+from enforcer.core.supervisor.control.handlers import RunState
 from enforcer.core.supervisor.loop import Task
-from enforcer.core.supervisor.workers.fork_call import aside
-from enforcer.features.live_policy.pinned_paths import SettledPaths
-from enforcer.features.live_policy.plan import STATIC_HERE, Amendment, amendment, is_amendable, meaning
+from enforcer.core.supervisor.workers.fork_call import call_in_child
+from enforcer.features.live_policy.pinned_paths import PinnedPaths
+from enforcer.features.live_policy.plan import STATIC_HERE, FilePatch, file_patch, is_patchable, meaning
 
 if TYPE_CHECKING:
     from enforcer.core.ebpf.cgroup_rules import Automaton
@@ -27,55 +27,57 @@ def view(files: Files) -> object:
 
 
 def prepare(
-    parts: Parts, settled: SettledPaths, policy: Policy
+    parts: RunState, settled: PinnedPaths, policy: Policy
 ) -> Task[tuple[list[str], Callable[[], Task[str]] | None]]:
     """Why some of it must wait, and how to commit the rest."""
     plan, broker = parts.plan, parts.broker
-    if not (is_amendable(plan) and broker):
+    if not (is_patchable(plan) and broker):
         return [STATIC_HERE] * (view(policy.files) != view(settled.launched.files)), None
-    change = amendment(plan, settled.launched.files, policy.files)
-    found, automaton = yield from aside(partial(_work_out, parts, settled, change))
-    survey = plan.survey._replace(**found)
-    surveyed = {grant.rule_id for grant in survey.grants}
+    change = file_patch(plan, settled.launched.files, policy.files)
+    found, automaton = yield from call_in_child(partial(_work_out, parts, settled, change))
+    scan = plan.scan._replace(**found)
+    scanned = {grant.rule_id for grant in scan.grants}
     absent = [
-        f"{each.text}: nothing is there to grant" for key, each in change.granted if rule_id(key, each) not in surveyed
+        f"{each.text}: nothing is there to grant" for key, each in change.granted if rule_id(key, each) not in scanned
     ]
 
     def commit() -> Task[str]:
         if automaton and parts.kernel:
             parts.kernel.replace_automaton(automaton)
-        yield from broker.amend(change.files.patterns, survey)
-        plan.rules.amend(change.files.patterns, survey)
+        yield from broker.apply_patch(change.files.patterns, scan)
+        plan.rules.apply_patch(change.files.patterns, scan)
         return ""
 
     return change.waiting + absent, commit
 
 
-def _work_out(parts: Parts, settled: SettledPaths, change: Amendment) -> "tuple[dict[str, Any], Automaton | None]":
-    """What the survey now holds, and the automaton if the kernel runs one."""
+def _work_out(parts: RunState, settled: PinnedPaths, change: FilePatch) -> "tuple[dict[str, Any], Automaton | None]":
+    """What the scan now holds, and the automaton if the kernel runs one."""
     plan = parts.plan
     policy = plan.policy._replace(files=change.files)
-    found = _resurvey(plan, policy, settled, change)
-    if not (plan.brokering.in_kernel and parts.kernel):
+    found = _rescan(plan, policy, settled, change)
+    if not (plan.interception.in_kernel and parts.kernel):
         return found, None
-    survey = plan.survey._replace(**found)
-    amended = plan._replace(policy=policy, survey=survey, view=plan.view.amended(change.files, survey))
-    return found, parts.kernel.automaton(amended)
+    scan = plan.scan._replace(**found)
+    patched = plan._replace(policy=policy, scan=scan, view=plan.view.patched(change.files, scan))
+    return found, parts.kernel.automaton(patched)
 
 
-def _resurvey(plan: Plan, policy: Policy, settled: SettledPaths, change: Amendment) -> dict[str, Any]:
+def _rescan(plan: Plan, policy: Policy, settled: PinnedPaths, change: FilePatch) -> dict[str, Any]:
     """The disk is the sandbox's by now, so a second look gives only the new grants and the enforcer's own files."""
-    old, fresh = plan.survey, Survey("")
+    old, fresh = plan.scan, Scan("")
     if added := {rule_id(key, each) for key, each in change.granted}:
-        fresh = plan_here(policy, settled.site, plan.host).survey
+        fresh = plan_here(policy, settled.run_context, plan.host).scan
     gone = _grant_ids(plan.policy.files) - _grant_ids(change.files)
-    grants = [each for each in old.grants if each.rule_id not in gone]
-    grants += [each for each in fresh.grants if each.rule_id in added]
-    covers = dict.fromkeys((*old.covers, *(each for each in fresh.covers if each.rule_id in OWN_REASONS)))
-    hidden = GlobSet(each for each in change.files.patterns[HIDE] if each.rank != BUILT_IN)
+    grants = [grant for grant in old.grants if grant.rule_id not in gone]
+    grants += [grant for grant in fresh.grants if grant.rule_id in added]
+    restrictions = dict.fromkeys(
+        (*old.restrictions, *(restriction for restriction in fresh.restrictions if restriction.rule_id in OWN_REASONS))
+    )
+    hidden = GlobSet(pattern for pattern in change.files.patterns[HIDE] if pattern.rank != BUILT_IN)
     public = tuple(path for path in old.public if not hidden.match(path))
-    return {"grants": tuple(grants), "covers": tuple(covers), "public": public}
+    return {"grants": tuple(grants), "restrictions": tuple(restrictions), "public": public}
 
 
 def _grant_ids(files: Files) -> set[str]:
-    return {rule_id(key, each) for key in GRANT_KEYS for each in files.patterns[key]}
+    return {rule_id(key, pattern) for key in GRANT_KEYS for pattern in files.patterns[key]}

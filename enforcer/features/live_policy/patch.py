@@ -46,11 +46,11 @@ def patched(policy: Policy, patch: Source, context: Context) -> Patched:
     for address in _PLAIN:
         present = {_meaning(address, item, context) for source in sources for item in _items(source.data, address)}
         _keep(
-            data, address, [each for each in _items(data, address) if _meaning(address, each, context) not in present]
+            data, address, [item for item in _items(data, address) if _meaning(address, item, context) not in present]
         )
     for address in _RULES:
         _put_first(sources, data, address, context)
-    own = policy.oversight.own if policy.oversight else policy
+    own = policy.governance.own if policy.governance else policy
     _spare_the_open(own, data, notes)
     if sources != list(policy.sources) or data:
         _pin_exec_default(own, sources, data)

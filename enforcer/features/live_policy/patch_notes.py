@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.examples import example
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.match.hosts import parse_pattern
 from enforcer.core.policy.model import Policy
-from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.rules import UNNAMED
 from enforcer.core.policy.verdict import ALLOW, MANDATE, Verdict
 
@@ -26,21 +26,24 @@ def in_vain(policy: Policy, added: Items, removed: Items, context: Context) -> I
 
 def _hosts(policy: Policy, added: Items, removed: Items) -> Iterator[str]:
     if policy.network:
-        judge = judge_for(policy.network)
+        evaluator = evaluator_for(policy.network)
         for items, meant in ((added, True), (removed, False)):
             for pattern in map(parse_pattern, items(("network", "allowed_hosts"))):
-                if pattern.exact and (verdict := judge.connect(pattern.host, pattern.port, UNNAMED)).allowed != meant:
+                if (
+                    pattern.exact
+                    and (verdict := evaluator.connect(pattern.host, pattern.port, UNNAMED)).allowed != meant
+                ):
                     yield _still(pattern, verdict)
 
 
 def _programs(policy: Policy, added: Items) -> Iterator[str]:
     """A patch's rules go ahead of all but the mandate's."""
     if policy.rules and policy.rules[0].mandated:
-        judge = ExecJudge(policy.rules, policy.default_action)
+        evaluator = ExecEvaluator(policy.rules, policy.default_action)
         for rule in added(("rule",)):
             name = rule.get("exe_basename", rule.get("exe"))
             if rule["action"] == ALLOW and isinstance(name, str):
-                verdict = judge.judge(example([name]))
+                verdict = evaluator.evaluate(example([name]))
                 if verdict.rule_id.startswith(MANDATE):
                     yield _still(name, verdict)
 
@@ -49,8 +52,8 @@ def _grants(policy: Policy, added: Items, context: Context) -> Iterator[str]:
     texts = [text for key in GRANT_KEYS for text in added(("filesystem", key)) if text not in context.lists]
     hidden = GlobSet(policy.files.patterns[HIDE] if texts else ())
     for text in texts:
-        if cover := next(filter(None, (hidden.match(each.prefix) for each in globs.parse(text, context))), None):
-            yield f"{text} is still hidden, by {cover.text}"
+        if restriction := next(filter(None, (hidden.match(each.prefix) for each in globs.parse(text, context))), None):
+            yield f"{text} is still hidden, by {restriction.text}"
 
 
 def _still(subject: object, verdict: Verdict) -> str:

@@ -9,28 +9,31 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.plan.build import Plan
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.model import merge
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 
 
-class SettledPaths:
+class PinnedPaths:
     """A path keeps the meaning that it had at launch. A new one may cross no link that a sandbox could have made."""
 
-    def __init__(self, plan: Plan, site: Site, started_ns: int) -> None:
-        self._writable = plan.survey.writable
-        self._uid = site.account.uid
+    def __init__(self, plan: Plan, run_context: RunContext, started_ns: int) -> None:
+        self._writable = plan.scan.writable
+        self._uid = run_context.account.uid
         self._started_ns = started_ns
-        self._at_launch = site.context.resolve  # which remembers
+        self._at_launch = run_context.context.resolve  # which remembers
         self._known: dict[str, str] = {}
         patterns = [pattern for group in plan.policy.files.patterns.values() for pattern in group]
-        listed = {word: [each.spelled for each in patterns if each.text == word] for word in site.context.lists}
+        listed = {
+            word: [pattern.spelled for pattern in patterns if pattern.text == word]
+            for word in run_context.context.lists
+        }
         lists: dict[str, Callable[[], list[str]]] = {
             word: partial(list, dict.fromkeys(found)) for word, found in listed.items()
         }
         routes = set(plan.policy.secrets)
-        base = site.context._replace(lists=lists, is_kept=lambda secret: secret in routes)
+        base = run_context.context._replace(lists=lists, is_kept=lambda secret: secret in routes)
         self.launched = merge(plan.policy.sources, base._replace(resolve=self._remember))
         self.context: Context = base._replace(resolve=self._resolve)
-        self.site = site._replace(context=base._replace(resolve=self._remember))  # to survey with
+        self.run_context = run_context._replace(context=base._replace(resolve=self._remember))  # to scan with
 
     def _remember(self, path: str) -> str:
         if path not in self._known:

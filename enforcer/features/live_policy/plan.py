@@ -1,6 +1,6 @@
 """How far the file rules of a run can follow a new policy.
 
-Mounts and Landlock are fixed at launch. So the rules change only where the LSM or the broker judges every open,
+Mounts and Landlock are fixed at launch. So the rules change only where the LSM or the broker evaluates every open,
 and they widen only as far as those two leave room.
 """
 
@@ -19,7 +19,7 @@ _MOUNTED = ("/dev", "/proc", "/run", "/sys")  # what the sandbox sees there is n
 STATIC_HERE = "mounts and Landlock hold this run's file rules; --exact or BPF LSM lets them change"
 
 
-class Amendment(NamedTuple):
+class FilePatch(NamedTuple):
     files: Files  # to be in force
     granted: list[tuple[str, Pattern]]  # beyond those of the launch, each with its key
     waiting: list[str]
@@ -30,12 +30,12 @@ def meaning(pattern: Pattern) -> object:
     return pattern._replace(rank=int(pattern.rank != BUILT_IN))
 
 
-def is_amendable(plan: Plan) -> bool:
-    brokering = plan.brokering
-    return brokering.everything or (brokering.in_kernel and brokering.attributes)
+def is_patchable(plan: Plan) -> bool:
+    interception = plan.interception
+    return interception.everything or (interception.in_kernel and interception.attributes)
 
 
-def amendment(plan: Plan, launched: Files, wanted: Files) -> Amendment:
+def file_patch(plan: Plan, launched: Files, wanted: Files) -> FilePatch:
     """``launched`` is the plan's own, read the same way as ``wanted``."""
     settings = (key for key in Files._fields if key != "patterns")
     waiting = [
@@ -59,12 +59,12 @@ def amendment(plan: Plan, launched: Files, wanted: Files) -> Amendment:
         waiting += [f"{each.text}: {obstacle}" for each, obstacle in obstacles.items() if obstacle]
         kept = (each for each in held if each not in removed or obstacles[each])
         patterns[key] = (*kept, *(each for each in added if not obstacles[each]))
-    return Amendment(plan.policy.files._replace(patterns=patterns), granted, list(dict.fromkeys(waiting)))
+    return FilePatch(plan.policy.files._replace(patterns=patterns), granted, list(dict.fromkeys(waiting)))
 
 
 def _beyond(patterns: Iterable[Pattern], others: Iterable[Pattern]) -> list[Pattern]:
     known = set(map(meaning, others))
-    return [each for each in patterns if meaning(each) not in known]
+    return [pattern for pattern in patterns if meaning(pattern) not in known]
 
 
 def _fixed_place(plan: Plan, grant: Pattern) -> str:

@@ -8,30 +8,30 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from enforcer.core.plan.network import AMEND, AMENDED
-from enforcer.core.proxy.access.authorizer import Warden
-from enforcer.core.proxy.access.client_lookup import Callers
-from enforcer.core.proxy.supervisor_link import Link
+from enforcer.core.plan.network import PATCH, PATCHED
+from enforcer.core.proxy.access.authorizer import Authorizer
+from enforcer.core.proxy.access.client_lookup import ClientLookup
+from enforcer.core.proxy.supervisor_link import SupervisorLink
 
 
 class _Open(NamedTuple):
     dialled: tuple[str, int]
-    warden: Warden
+    authorizer: Authorizer
     task: "asyncio.Task[Any] | None"
 
 
-class Amendments:
-    def __init__(self, link: Link, warden: Warden, callers: Callers) -> None:
+class PatchReceiver:
+    def __init__(self, link: SupervisorLink, authorizer: Authorizer, callers: ClientLookup) -> None:
         self._link = link
-        self._warden = warden
+        self._authorizer = authorizer
         self._callers = callers
         self._open: dict[socket.socket, _Open] = {}
         self._reviews: set[asyncio.Task[None]] = set()
-        link.handlers[AMEND] = self._on_network
+        link.handlers[PATCH] = self._on_network
 
     @contextlib.contextmanager
-    def following(self, client: socket.socket, dialled: tuple[str, int], warden: Warden) -> Iterator[None]:
-        self._open[client] = _Open(dialled, warden, asyncio.current_task())
+    def following(self, client: socket.socket, dialled: tuple[str, int], authorizer: Authorizer) -> Iterator[None]:
+        self._open[client] = _Open(dialled, authorizer, asyncio.current_task())
         try:
             yield
         finally:
@@ -40,23 +40,23 @@ class Amendments:
     def _on_network(self, body: None, fds: list[int]) -> None:
         with open(fds[0], "rb") as file:
             network = pickle.load(file)
-        self._warden.amend(network)
+        self._authorizer.apply_patch(network)
         self._callers.needed = network.names_programs
         self._reviews.add(task := asyncio.get_running_loop().create_task(self._review()))
         task.add_done_callback(self._reviews.discard)
 
     async def _review(self) -> None:
         closed = await asyncio.gather(*(self._close_if_denied(*each) for each in self._open.items()))
-        self._link.send(AMENDED, sum(closed))
+        self._link.send(PATCHED, sum(closed))
 
     async def _close_if_denied(self, client: socket.socket, held: _Open) -> bool:
-        if held.warden.lacks_program():
-            await held.warden.meet(*await self._callers.identify(client, held.dialled))
-        if client not in self._open or not held.warden.revoked():
+        if held.authorizer.lacks_program():
+            await held.authorizer.set_client(*await self._callers.identify(client, held.dialled))
+        if client not in self._open or not held.authorizer.revoked():
             return False
         with contextlib.suppress(OSError):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            if held.warden.at_gateway:  # which holds a copy of the socket
+            if held.authorizer.at_gateway:  # which holds a copy of the socket
                 client.shutdown(socket.SHUT_RDWR)
         if held.task:
             held.task.cancel()

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
-from enforcer.core.supervisor.control.handlers import Parts
+from enforcer.core.supervisor.control.handlers import RunState
 from enforcer.core.supervisor.loop import Task
 from enforcer.features.approvals import totp
-from enforcer.features.live_policy import files as live_files
-from enforcer.features.live_policy.pinned_paths import SettledPaths
+from enforcer.features.live_policy import files as live_policy_files
+from enforcer.features.live_policy.pinned_paths import PinnedPaths
 
 _EXEC = ("rules", "default_action", "timeout_ms", "only_existing_programs")
 _APPROVALS = ("approval_timeout", "approval_totp")
-_NOT_OTHER = ("sources", "oversight", "files", "network", *_EXEC, *_APPROVALS)
-# What the proxy asks its judge at each connection. The rest of [network] is built into the sandbox or the proxy.
-_JUDGED = (
+_NOT_OTHER = ("sources", "governance", "files", "network", *_EXEC, *_APPROVALS)
+# What the proxy asks its evaluator at each connection. The rest of [network] is built into the sandbox or the proxy.
+_EVALUATED = (
     "allowed_hosts",
     "denied_hosts",
     "private_hosts",
@@ -32,44 +32,48 @@ def _nothing() -> Task[str]:
     return ""
 
 
-class Step(NamedTuple):
+class PreparedPatch(NamedTuple):
     waiting: list[str]  # why some of the change, or all of it, will not be in force
     commit: Callable[[], Task[str]] = _nothing  # returns a remark
 
 
-class Axis(NamedTuple):
+class LiveSection(NamedTuple):
     view: Callable[[Policy], object]  # equal for two policies that agree on it
-    prepare: Callable[[Parts, SettledPaths, Policy], Task[Step]]
+    prepare: Callable[[RunState, PinnedPaths, Policy], Task[PreparedPatch]]
 
 
-def _exec(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+def _exec(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
-    if not (parts.gate and parts.plan.brokering.execs):
+    if not (parts.gate and parts.plan.interception.execs):
         if _fields(policy, _EXEC) == _fields(settled.launched, _EXEC):
-            return Step([])
-        return Step(["this run has no exec gate; a run gets one if it starts with an exec rule or an agent's profile"])
+            return PreparedPatch([])
+        return PreparedPatch(
+            ["this run has no exec gate; a run gets one if it starts with an exec rule or an agent's profile"]
+        )
     from enforcer.core.supervisor.exec.decider import ExecDecider
 
     gate = parts.gate
 
     def commit() -> Task[str]:
         if gate.decider:
-            gate.decider.amend(policy)
+            gate.decider.apply_patch(policy)
         else:
-            gate.decider = ExecDecider(policy, parts.search_path, parts.site.account.uid, parts.init, parts.started_ns)
+            gate.decider = ExecDecider(
+                policy, parts.search_path, parts.run_context.account.uid, parts.init, parts.started_ns
+            )
         return _nothing()
 
-    return Step([], commit)
+    return PreparedPatch([], commit)
 
 
-def _network(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
     running, launched, wanted = parts.plan.policy.network, settled.launched.network, policy.network
     if not (parts.proxy and running and launched and wanted):
-        return Step(["a run keeps the host's network, or its own, until it ends"] * (launched != wanted))
+        return PreparedPatch(["a run keeps the host's network, or its own, until it ends"] * (launched != wanted))
     proxy, egress = parts.proxy, parts.plan.egress
     # Blocking an unpinned run would not bind it, and published ports are opened or not at launch.
-    live = (*_JUDGED, *["block"] * (running.kernel_pin and not running.published_ports))
+    live = (*_EVALUATED, *["block"] * (running.kernel_pin and not running.published_ports))
     fixed = (key for key in Network._fields if key not in (*live, "user_written"))
     waiting = [f"network.{key} is fixed at launch" for key in fixed if getattr(wanted, key) != getattr(launched, key)]
     network = running._replace(**{key: getattr(wanted, key) for key in live})
@@ -77,36 +81,36 @@ def _network(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
         waiting.append(f"until then only clients of the proxy's port reach local port {', '.join(map(str, ports))}")
 
     def commit() -> Task[str]:
-        closed = yield from proxy.amend(network, parts.started_ns)
+        closed = yield from proxy.apply_patch(network, parts.started_ns)
         if parts.kernel:
             parts.kernel.network = network
         remarks = [f"closed {closed} connection{'s' * (closed > 1)}"] * bool(closed)
         return "; ".join(remarks + ["only clients that honour proxy variables are filtered"] * (not egress.pinned))
 
-    return Step(waiting, commit)
+    return PreparedPatch(waiting, commit)
 
 
-def _files(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
-    waiting, commit = yield from live_files.prepare(parts, settled, policy)
-    return Step(waiting, commit or _nothing)
+def _files(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
+    waiting, commit = yield from live_policy_files.prepare(parts, settled, policy)
+    return PreparedPatch(waiting, commit or _nothing)
 
 
-def _approvals(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+def _approvals(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
     if policy.approval_totp:
-        totp.require(parts.site.places.state)
+        totp.require(parts.run_context.places.state)
 
     def commit() -> Task[str]:
-        parts.desk.policy = policy
+        parts.approval_queue.policy = policy
         return _nothing()
 
-    return Step([], commit)
+    return PreparedPatch([], commit)
 
 
-def _other(parts: Parts, settled: SettledPaths, policy: Policy) -> Task[Step]:
+def _other(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
     now, then = _other_fields(policy), _other_fields(settled.launched)
-    return Step([f"{key.replace('_', ' ')}: fixed at launch" for key in now if now[key] != then[key]])
+    return PreparedPatch([f"{key.replace('_', ' ')}: fixed at launch" for key in now if now[key] != then[key]])
 
 
 def _fields(policy: Policy, names: tuple[str, ...]) -> list[object]:
@@ -118,9 +122,9 @@ def _other_fields(policy: Policy) -> dict[str, object]:
 
 
 AXES = {
-    "exec": Axis(lambda policy: _fields(policy, _EXEC), _exec),
-    "network": Axis(lambda policy: policy.network and policy.network._replace(user_written=False), _network),
-    "files": Axis(lambda policy: live_files.view(policy.files), _files),
-    "approvals": Axis(lambda policy: _fields(policy, _APPROVALS), _approvals),
-    "other": Axis(_other_fields, _other),
+    "exec": LiveSection(lambda policy: _fields(policy, _EXEC), _exec),
+    "network": LiveSection(lambda policy: policy.network and policy.network._replace(user_written=False), _network),
+    "files": LiveSection(lambda policy: live_policy_files.view(policy.files), _files),
+    "approvals": LiveSection(lambda policy: _fields(policy, _APPROVALS), _approvals),
+    "other": LiveSection(_other_fields, _other),
 }

@@ -10,16 +10,16 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import Redactor
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.supervisor.control.run_record import POLICY
 from enforcer.core.supervisor.control.stored_policy import snapshot, stored_source
 from enforcer.features.live_policy.patch import REMOVE
 
 
 class StoredPolicy:
-    def __init__(self, folder: str, sources: Sequence[Source], site: Site, redactor: Redactor) -> None:
-        self._path = f"{folder}/{POLICY}"
-        self._site = site
+    def __init__(self, directory: str, sources: Sequence[Source], run_context: RunContext, redactor: Redactor) -> None:
+        self._path = f"{directory}/{POLICY}"
+        self._run_context = run_context
         self._redactor = redactor
         self._joined = [source for source in sources if source.name == JOINER]
 
@@ -37,9 +37,9 @@ class StoredPolicy:
 
     def write(self, policy: Policy) -> None:
         """All of it or nothing. The ``--env`` of a run that joined is not the session's."""
-        shared = policy._replace(sources=tuple(each for each in policy.sources if each not in self._joined))
-        site = self._site
-        record = json.loads(snapshot(shared, site.context.variables, site.account.uid, self._redactor))
+        shared = policy._replace(sources=tuple(source for source in policy.sources if source not in self._joined))
+        run_context = self._run_context
+        record = json.loads(snapshot(shared, run_context.context.variables, run_context.account.uid, self._redactor))
         try:
             with open(self._path, "rb") as file:
                 earlier = json.load(file)["sources"]

@@ -8,13 +8,13 @@ from enforcer.core.plan.build import Plan, build_plan
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import Policy
 from enforcer.core.startup.digest import sha256_hex
-from enforcer.core.supervisor.control.handlers import Parts
+from enforcer.core.supervisor.control.handlers import RunState
 from enforcer.core.supervisor.control.protocol import Message
-from enforcer.core.supervisor.control.server import Call
+from enforcer.core.supervisor.control.server import ControlCall
 from enforcer.core.supervisor.loop import Task
 from enforcer.features.live_policy.patch import patched
-from enforcer.features.live_policy.pinned_paths import SettledPaths
-from enforcer.features.live_policy.sections import AXES, Step
+from enforcer.features.live_policy.pinned_paths import PinnedPaths
+from enforcer.features.live_policy.sections import AXES, PreparedPatch
 from enforcer.features.live_policy.store import StoredPolicy
 
 APPLIED, PENDING, UNCHANGED, REJECTED = "applied", "pending_restart", "unchanged", "rejected"
@@ -26,31 +26,31 @@ class Result(NamedTuple):
 
 
 class LivePolicy:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: RunState) -> None:
         self._parts = parts
-        self._paths = SettledPaths(parts.plan, parts.site, parts.started_ns)
-        self._stored = StoredPolicy(parts.folder, parts.plan.policy.sources, parts.site, parts.log.redactor)
+        self._paths = PinnedPaths(parts.plan, parts.run_context, parts.started_ns)
+        self._stored = StoredPolicy(parts.directory, parts.plan.policy.sources, parts.run_context, parts.log.redactor)
         self._busy = False
         self.context = self._paths.context  # to read any new policy against
         self.policy = self._paths.launched  # as it is wanted, and stored
         self.pending: dict[str, str] = {}  # by axis: why some of it is not in force
 
     def replace(
-        self, policy: Policy, cause: Message, store: bool = True, trial: bool = False
+        self, policy: Policy, cause: Message, store: bool = True, dry_run: bool = False
     ) -> Task[dict[str, Result]]:
-        """After a RefusedError, nothing has changed. ``cause`` goes into the log. A ``trial`` only answers."""
+        """After a RefusedError, nothing has changed. ``cause`` goes into the log. A ``dry_run`` only answers."""
         if self._busy:
             raise RefusedError("another change is under way; try again")
         self._busy = True
         try:
             self._check(policy)
-            steps: dict[str, Step] = {}
+            steps: dict[str, PreparedPatch] = {}
             for name, axis in AXES.items():
                 if axis.view(policy) != axis.view(self.policy):
                     steps[name] = yield from axis.prepare(self._parts, self._paths, policy)
             results = {name: Result(UNCHANGED, self._still_pending(name)) for name in AXES}
             results |= {name: _result(step, "") for name, step in steps.items()}
-            if not trial:
+            if not dry_run:
                 results |= yield from self._commit(policy, steps, store)
                 self._record(cause, results)
             return results
@@ -63,7 +63,7 @@ class LivePolicy:
 
     def _check(self, policy: Policy) -> None:
         """Whatever would keep a run from starting under it."""
-        if self._parts.plan.policy.trial:
+        if self._parts.plan.policy.permissive:
             raise RefusedError("a learning or trial run has a stand-in for its policy, which cannot be changed")
         if refusals := self._planned(policy).refusals:
             raise RefusedError("; ".join(refusals))
@@ -74,9 +74,9 @@ class LivePolicy:
         return [notice for notice in self._planned(policy).notices if notice not in told]
 
     def _planned(self, policy: Policy) -> Plan:
-        return build_plan(policy, self._parts.plan.host, self._parts.plan.survey, "")
+        return build_plan(policy, self._parts.plan.host, self._parts.plan.scan, "")
 
-    def _commit(self, policy: Policy, steps: dict[str, Step], store: bool) -> Task[dict[str, Result]]:
+    def _commit(self, policy: Policy, steps: dict[str, PreparedPatch], store: bool) -> Task[dict[str, Result]]:
         if store and policy.sources != self.policy.sources:
             self._stored.write(policy)
         self.policy, results = policy, {}
@@ -87,7 +87,7 @@ class LivePolicy:
                 results[name] = Result(PENDING, f"it could not be put in force: {error}")
             self.pending.pop(name, None)
             self.pending |= {name: results[name].detail} if results[name].status == PENDING else {}
-        self._parts.desk.review()
+        self._parts.approval_queue.review()
         return results
 
     def _still_pending(self, axis: str) -> str:
@@ -98,15 +98,15 @@ class LivePolicy:
         statuses = {name: result.status for name, result in results.items()}
         self._parts.log.event("policy", {**cause, "results": statuses, "policy_hash": digest})
 
-    def on_patch(self, call: Call) -> None:
+    def on_patch(self, call: ControlCall) -> None:
         patch = Source(call.argument("name", str), call.argument("text", str, ""), call.argument("data", dict))
-        store, trial = call.argument("store", bool, True), call.argument("trial", bool, False)
-        self._parts.desk.check_code(
+        store, dry_run = call.argument("store", bool, True), call.argument("trial", bool, False)
+        self._parts.approval_queue.check_code(
             call.argument("code", str, ""), sha256_hex(ascii((self._parts.log.session, patch.data)).encode())
         )
-        self._parts.loop.advance(self._patch(patch, store, trial, call.finish))
+        self._parts.loop.advance(self._patch(patch, store, dry_run, call.finish))
 
-    def _patch(self, patch: Source, store: bool, trial: bool, finish: Callable[[Message], None]) -> Task[None]:
+    def _patch(self, patch: Source, store: bool, dry_run: bool, finish: Callable[[Message], None]) -> Task[None]:
         cause: dict[str, Any] = {"source": patch.name}
         policy = None
         try:
@@ -114,7 +114,7 @@ class LivePolicy:
             notes += self._new_notices(policy)
             cause["patch"] = self._stored.without_secrets(patch)
             self._stored.check(patch)
-            results = yield from self.replace(policy, cause, store, trial)
+            results = yield from self.replace(policy, cause, store, dry_run)
         except Exception as error:  # whatever a patch holds, it must not end the run
             if self.policy is policy:  # half of it may be in force, or the log has failed
                 raise
@@ -124,5 +124,5 @@ class LivePolicy:
         finish({"result": {"axes": {name: each._asdict() for name, each in results.items()}, "notes": notes}})
 
 
-def _result(step: Step, outcome: str) -> Result:
+def _result(step: PreparedPatch, outcome: str) -> Result:
     return Result(PENDING if step.waiting else APPLIED, "; ".join(filter(None, (*step.waiting, outcome))))

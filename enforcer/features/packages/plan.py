@@ -1,7 +1,7 @@
 """What ``[packages]`` adds to a plan."""
 
-from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY
 from enforcer.features.packages.section.providers import FINDS
@@ -11,7 +11,7 @@ from enforcer.features.packages.section.section import PackageRegistry, Packages
 _STARVED = "it can never match, as no provider looks for such findings"
 
 
-def package_entries(network: Network, pin: Entry) -> list[Entry]:
+def package_entries(network: Network, pin: RuleStrength) -> list[RuleStrength]:
     """``pin`` says how firmly connections are held to the proxy."""
     assert network.packages
     strength, note = (BROKER, "") if pin.strength in (KERNEL, BROKER) else (pin.strength, pin.note)
@@ -19,17 +19,19 @@ def package_entries(network: Network, pin: Entry) -> list[Entry]:
     if strength != OFF and any(pattern.host == "*" for pattern in (*network.allowed_hosts, *ruled)):
         strength, note = ADVISORY, note or "every host is allowed, so a client can be pointed at some other mirror"
     return [
-        Entry("packages", "gateway", strength, note),
+        RuleStrength("packages", "gateway", strength, note),
         *(
-            Entry(f"packages:{each.place.url}", "gateway", strength, f"{each.ecosystem}, {each.trust}")
+            RuleStrength(f"packages:{each.place.url}", "gateway", strength, f"{each.ecosystem}, {each.trust}")
             for each in _in_use(network)
         ),
         *(
-            Entry(f"packages:providers:{each.name}", "gateway", strength, f"if it fails: {each.on_failure}")
-            for each in network.packages.providers
+            RuleStrength(
+                f"packages:providers:{provider.name}", "gateway", strength, f"if it fails: {provider.on_failure}"
+            )
+            for provider in network.packages.providers
         ),
         *(
-            Entry(rule.id, "gateway", strength, _STARVED * _is_starved(rule, network.packages))
+            RuleStrength(rule.id, "gateway", strength, _STARVED * _is_starved(rule, network.packages))
             for rule in network.packages.rules
         ),
     ]
@@ -39,9 +41,9 @@ def package_notices(network: Network) -> list[str]:
     assert network.packages
     used, providers = _in_use(network), network.packages.providers
     notices = [
-        f'[packages] ignores {each.place.url}: no tool of yours names it; give its table ecosystem = "npm" or "pypi"'
-        for each in network.packages.registries
-        if not each.ecosystem
+        f'[packages] ignores {entry.place.url}: no tool of yours names it; give its table ecosystem = "npm" or "pypi"'
+        for entry in network.packages.registries
+        if not entry.ecosystem
     ]
     notices += [
         f"packages from {each.place.url} are not checked for malware or vulnerabilities by a public provider, as their "
@@ -53,9 +55,9 @@ def package_notices(network: Network) -> list[str]:
         f"[packages] knows no {ecosystem} registry, as it found none of its tools, and checks no such package; "
         f'to check one, add [packages.registries."URL"] with ecosystem = "{ecosystem}"'
         for ecosystem in ECOSYSTEMS
-        if used and all(each.ecosystem != ecosystem for each in network.packages.registries)
+        if used and all(registry.ecosystem != ecosystem for registry in network.packages.registries)
     ]
-    notices += [f"{each.id}: {_STARVED}" for each in network.packages.rules if _is_starved(each, network.packages)]
+    notices += [f"{rule.id}: {_STARVED}" for rule in network.packages.rules if _is_starved(rule, network.packages)]
     notices += ["[packages] has no effect: no npm or Python registry that it knows is allowed"] * (not used)
     return notices + ["[packages] names no provider, so it judges names alone"] * (not providers)
 
@@ -70,6 +72,6 @@ def _is_starved(rule: PackageRule, packages: Packages) -> bool:
 
 def _in_use(network: Network) -> list[PackageRegistry]:
     assert network.packages
-    judge = NetworkJudge(network)
-    known = (each for each in network.packages.registries if each.ecosystem in ECOSYSTEMS)
-    return [each for each in known if network.asks or judge.connect(each.place.host, each.place.port).allowed]
+    evaluator = NetworkEvaluator(network)
+    known = (registry for registry in network.packages.registries if registry.ecosystem in ECOSYSTEMS)
+    return [each for each in known if network.asks or evaluator.connect(each.place.host, each.place.port).allowed]

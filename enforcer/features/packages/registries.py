@@ -7,7 +7,7 @@ from typing import Any
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import Policy, merge
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.packages.section.rules import ECOSYSTEMS
 from enforcer.features.packages.section.section import DEFAULT, FOUND, FULL, OTHER, registry_place
 from enforcer.features.toolchains import urls
@@ -16,31 +16,31 @@ from enforcer.features.toolchains.findings import Findings, Registry
 from enforcer.features.toolchains.profiles import lookout_for
 
 
-def with_registries(policy: Policy, site: Site, known: Mapping[str, Findings], launching: bool) -> Policy:
+def with_registries(policy: Policy, run_context: RunContext, known: Mapping[str, Findings], launching: bool) -> Policy:
     """``known`` is what the toolchains' profiles have found already."""
-    lookout = lookout_for(policy, site)
-    more = [discover(name, lookout) for name in ("python", "node", "clients") if name not in known]
+    host_config = lookout_for(policy, run_context)
+    more = [discover(name, host_config) for name in ("python", "node", "clients") if name not in known]
     if sys.platform == "linux":
-        _find_downloads(more, policy, site, launching)
+        _find_downloads(more, policy, run_context, launching)
     found = Source(FOUND, "", {"packages": {"registries": _tables([*known.values(), *more])}})
-    return merge([found, *(each for each in policy.sources if each.name != FOUND)], site.context)
+    return merge([found, *(source for source in policy.sources if source.name != FOUND)], run_context.context)
 
 
-def _find_downloads(found: list[Findings], policy: Policy, site: Site, launching: bool) -> None:
+def _find_downloads(found: list[Findings], policy: Policy, run_context: RunContext, launching: bool) -> None:
     """No profile allows these registries, so only one that the policy lets the sandbox reach is asked."""
-    from enforcer.core.policy.network.evaluator import NetworkJudge
+    from enforcer.core.policy.network.evaluator import NetworkEvaluator
     from enforcer.features.toolchains.registry_lookup import find_downloads
 
     assert policy.network
-    judge = NetworkJudge(policy.network)
+    evaluator = NetworkEvaluator(policy.network)
     for findings in found:
         findings.registries = [
-            each
-            if judge.connect(*urls.parse(each.url).server).allowed
-            else each._replace(downloads=each.downloads or ())
-            for each in findings.registries
+            registry
+            if evaluator.connect(*urls.parse(registry.url).server).allowed
+            else registry._replace(downloads=registry.downloads or ())
+            for registry in findings.registries
         ]
-    find_downloads(found, policy.network, site, may_ask=launching)
+    find_downloads(found, policy.network, run_context, may_ask=launching)
 
 
 def _is_usable(registry: Registry) -> bool:
@@ -55,7 +55,7 @@ def _is_usable(registry: Registry) -> bool:
 
 def _tables(found: Sequence[Findings]) -> dict[str, dict[str, Any]]:
     """A registry that sends some downloads to a public one gets no share in that server, or in its trust."""
-    usable = [each for findings in found for each in findings.registries if _is_usable(each)]
+    usable = [registry for findings in found for registry in findings.registries if _is_usable(registry)]
     public = {url.rstrip("/") for findings in found for url in findings.public}
     built_in = [each for each in usable if each.url.rstrip("/") in public]
     theirs = {urls.parse(url).server for each in built_in for url in (each.url, *(each.downloads or ()))}

@@ -1,4 +1,4 @@
-"""Prepare and start the package examiner, which does what the proxy may not: read files, and run a checker."""
+"""Prepare and start the package checker, which does what the proxy may not: read files, and run a checker."""
 
 import _socket
 import contextlib
@@ -11,12 +11,12 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import shorten
 from enforcer.core.git.repository import read_regular
 from enforcer.core.policy.model import Policy
-from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.supervisor.workers.subprocess import Helper
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.workers.subprocess import HelperProcess
 from enforcer.features.packages.section.section import NEW_ONLY
 from enforcer.features.secrets.sources.provenance import origin_of
 from enforcer.features.toolchains.known.clients import PROJECT_FILES, project_registries
@@ -31,11 +31,11 @@ _PASSED = ("PATH", "HOME", "LANG", "SSL_CERT_FILE")
 
 
 class PackageLink:
-    def __init__(self, policy: Policy, site: Site) -> None:
+    def __init__(self, policy: Policy, run_context: RunContext) -> None:
         """Made before the command starts, since that is when the lock files count."""
         assert policy.network and policy.network.packages
-        packages, account = policy.network.packages, site.account
-        origin = origin_of(policy, site.context, account.uid)
+        packages, account = policy.network.packages, run_context.account
+        origin = origin_of(policy, run_context.context, account.uid)
         environment = {name: value for name, value in origin.environment().items() if name in _PASSED}
         keys, stamps = {}, {}
         for provider in packages.providers:
@@ -44,24 +44,33 @@ class PackageLink:
 
                 keys[provider.name] = resolve(provider.key, origin).strip()
             if provider.command:
-                from enforcer.features.secrets.sources.command import command_objection, find_program, named_paths
+                from enforcer.features.secrets.sources.command import command_denial_reason, find_program, named_paths
 
-                if objection := command_objection(provider.command, origin):
-                    raise PolicyError(f"packages.providers.{provider.name}: {provider.command.location}: {objection}")
+                if denial_reason := command_denial_reason(provider.command, origin):
+                    raise PolicyError(
+                        f"packages.providers.{provider.name}: {provider.command.location}: {denial_reason}"
+                    )
                 files = (find_program(provider.command, environment["PATH"]), *named_paths(provider.command))
                 stamps[provider.name] = [os.stat(path).st_ctime_ns for path in files if os.path.isfile(path)]
         self.notices: list[str] = []
         with acting_as(account):
-            locks = list(self._lock_files(site)) if packages.scope == NEW_ONLY else []
-            paths = [path for root in _roots(site) for path in _matching(root, PROJECT_FILES)][:_MAX_FILES]
+            locks = list(self._lock_files(run_context)) if packages.scope == NEW_ONLY else []
+            paths = [path for root in _roots(run_context) for path in _matching(root, PROJECT_FILES)][:_MAX_FILES]
             settings = {path: read_regular(path, _MAX_SETTINGS) for path in paths}
         self.notices += _unchecked(policy.network, settings)
-        means = (keys, stamps, environment | {"HOME": account.home}, policy.network.upstream)
-        self._settings = (packages, means, locks, site.places.state, account, site.environment.get("SSL_CERT_FILE", ""))
-        self._examiner: Helper | None = None
+        provider_config = (keys, stamps, environment | {"HOME": account.home}, policy.network.upstream)
+        self._settings = (
+            packages,
+            provider_config,
+            locks,
+            run_context.places.state,
+            account,
+            run_context.environment.get("SSL_CERT_FILE", ""),
+        )
+        self._checker: HelperProcess | None = None
 
-    def _lock_files(self, site: Site) -> Iterator[tuple[str, bytes]]:
-        roots = _roots(site)
+    def _lock_files(self, run_context: RunContext) -> Iterator[tuple[str, bytes]]:
+        roots = _roots(run_context)
         found = [path for root in roots for path in _matching(root, _LOCK_FILES)]
         found += [path for root in roots for path in _matching(f"{root}/requirements", ("*.txt",))]
         room = _MAX_TOGETHER
@@ -80,34 +89,40 @@ class PackageLink:
             file.seek(0)
             for fd in (theirs, file.fileno()):
                 os.set_inheritable(fd, True)
-            self._examiner = Helper("enforcer.features.packages.checker.main", (theirs, file.fileno()))
+            self._checker = HelperProcess("enforcer.features.packages.checker.main", (theirs, file.fileno()))
         os.close(theirs)
         return ours
 
     def end(self) -> None:
-        if self._examiner:
-            self._examiner.end()
+        if self._checker:
+            self._checker.end()
 
 
-def _roots(site: Site) -> list[str]:
-    return list(dict.fromkeys((site.start, site.context.workspace, site.context.variables["REPO"])))
+def _roots(run_context: RunContext) -> list[str]:
+    return list(
+        dict.fromkeys((run_context.start, run_context.context.workspace, run_context.context.variables["REPO"]))
+    )
 
 
 def _unchecked(network: Network, settings: Mapping[str, bytes]) -> list[str]:
     """A project's settings are the sandbox's to write, so they choose nothing. The user is told what they name."""
     assert network.packages
-    judge, notices = judge_for(network), {}
+    evaluator, notices = evaluator_for(network), {}
     for path, content in settings.items():
         for ecosystem, url in project_registries(os.path.basename(path), content):
             host, port = url.server.host, url.server.port or 0
-            if not network.packages.route(host, port) and judge.connect(host, port).action != DENY:
+            if not network.packages.route(host, port) and evaluator.connect(host, port).action != DENY:
                 table = f'[packages.registries."{shorten(url.text, 200)}"] with ecosystem = "{ecosystem}"'
                 notices[url.server] = f"{path} names a registry whose packages are NOT CHECKED; add {table}"
     return list(notices.values())[:_MAX_NOTICES]
 
 
-def _matching(folder: str, patterns: tuple[str, ...]) -> list[str]:
+def _matching(directory: str, patterns: tuple[str, ...]) -> list[str]:
     with contextlib.suppress(OSError):
-        names = [] if os.path.islink(folder) else os.listdir(folder)
-        return [f"{folder}/{name}" for each in patterns for name in sorted(n for n in names if fnmatchcase(n, each))]
+        names = [] if os.path.islink(directory) else os.listdir(directory)
+        return [
+            f"{directory}/{name}"
+            for pattern in patterns
+            for name in sorted(n for n in names if fnmatchcase(n, pattern))
+        ]
     return []

@@ -6,11 +6,11 @@ import socket
 from enforcer.api.load import Loaded
 from enforcer.core.base.errors import EnforcerError, UsageError
 from enforcer.core.base.text import shorten
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
-from enforcer.features.packages.checker.checker import Case
-from enforcer.features.packages.checker.evaluator import Ruling
+from enforcer.features.packages.checker.checker import CheckRequest
+from enforcer.features.packages.checker.evaluator import PackageVerdict
 from enforcer.features.packages.filter.package import Package, named
 from enforcer.features.packages.filter.requests import in_scopes, trust_for
 from enforcer.features.packages.section.rules import ECOSYSTEMS, split_version
@@ -25,22 +25,26 @@ def answer(loaded: Loaded, text: str, registry: str | None) -> tuple[Verdict, di
     if not (network and packages and (owners := _owners(network, package, registry))):
         lack = f"it knows no {package.ecosystem} registry" if packages else "[packages] is off"
         return Verdict(ALLOW, DEFAULT_RULE, f"{package} would not be checked: {lack}"), {}
-    trusts = {each.place.url: trust_for(package, [each], packages) for each in owners}
+    trusts = {owner.place.url: trust_for(package, [owner], packages) for owner in owners}
     if len(set(trusts.values())) > 1:  # to guess would call malware clean, or give a private name away
         choices = ", ".join(f"{url} ({trust})" for url, trust in trusts.items())
         raise UsageError(f"the answer depends on where {package.name} comes from; add --registry with one of {choices}")
-    case = Case(package, trusts[owners[0].place.url], owners[0].place.url)
-    link = PackageLink(loaded.policy, loaded.site)
+    case = CheckRequest(package, trusts[owners[0].place.url], owners[0].place.url)
+    link = PackageLink(loaded.policy, loaded.run_context)
     try:
         with socket.socket(fileno=link.start()) as line, line.makefile("rb") as replies:
             line.sendall(json.dumps([0, case]).encode() + b"\n")
-            ruling = Ruling(*json.loads(replies.readline())[1])
+            package_verdict = PackageVerdict(*json.loads(replies.readline())[1])
     except (OSError, ValueError):
         raise EnforcerError("the package checker has stopped") from None
     finally:
         link.end()
-    registries = ", ".join(each.place.url for each in owners) + "; choose one with --registry" * (len(owners) > 1)
-    return ruling.verdict(package), {"outcome": ruling.action, "trust": case.trust, "registry": registries}
+    registries = ", ".join(owner.place.url for owner in owners) + "; choose one with --registry" * (len(owners) > 1)
+    return package_verdict.verdict(package), {
+        "outcome": package_verdict.action,
+        "trust": case.trust,
+        "registry": registries,
+    }
 
 
 def _package(text: str) -> Package:
@@ -58,10 +62,10 @@ def _package(text: str) -> Package:
 
 def _owners(network: Network, package: Package, url: str | None) -> list[PackageRegistry]:
     assert network.packages
-    known = [each for each in network.packages.registries if each.ecosystem == package.ecosystem]
+    known = [registry for registry in network.packages.registries if registry.ecosystem == package.ecosystem]
     if url is None:
-        judge = NetworkJudge(network)
-        allowed = [each for each in known if judge.connect(each.place.host, each.place.port).allowed]
+        evaluator = NetworkEvaluator(network)
+        allowed = [each for each in known if evaluator.connect(each.place.host, each.place.port).allowed]
         return [each for each in known if in_scopes(each.scopes, package)] or allowed or known
     if not (chosen := [each for each in known if each.place.url == url.rstrip("/")]):
         raise UsageError(f"--registry: expected one of: {', '.join(each.place.url for each in known)}")

@@ -13,7 +13,7 @@ from enforcer.core.base.text import notice, printable, shorten
 from enforcer.core.sandbox.account import choose_account
 from enforcer.features.recovery.checkpoints.compare import Change
 from enforcer.features.recovery.checkpoints.store import AUTO, Checkpoint, Checkpoints
-from enforcer.features.recovery.fs.entries import FOLDER
+from enforcer.features.recovery.fs.entries import DIRECTORY
 from enforcer.features.recovery.fs.storage import chosen_store, own_state
 
 _MAX_NOTICES = 20
@@ -38,10 +38,10 @@ def find_session(reference: str | None) -> tuple[str, str]:
     """Its whole id and its workspace. What a session left here outlasts its own record."""
     if reference is None:
         return "", ""
-    from enforcer.api.sessions import store as catalogue
+    from enforcer.api.sessions import store as sessions_store
 
     try:
-        session = catalogue.find(reference)
+        session = sessions_store.find(reference)
     except EnforcerError:
         if re.fullmatch("[0-9a-f]{8}", reference):
             return reference, ""
@@ -69,10 +69,10 @@ def describe(change: Change) -> dict[str, str]:
 
 def print_change(change: Change, verb: str = "") -> None:
     facts = describe(change)
-    print(printable(f"{verb or facts['change']:8}{facts['path']}{'/' * (facts['kind'] == FOLDER)}"))
+    print(printable(f"{verb or facts['change']:8}{facts['path']}{'/' * (facts['kind'] == DIRECTORY)}"))
 
 
-def tell_each(what: str, problems: list[tuple[str, str]]) -> None:
+def notify_each(what: str, problems: list[tuple[str, str]]) -> None:
     for path, reason in problems[:_MAX_NOTICES]:
         notice(f"{what}: {shorten(path, 300)} ({reason})")
     if len(problems) > _MAX_NOTICES:
@@ -98,9 +98,9 @@ def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespac
         for change in outcome.changes:
             print_change(change, "restore" if change.new else "remove")
     named = {path for path, _ in (*outcome.left, *outcome.lost)}
-    tell_each("left alone", [*outcome.left, *(each for each in target.skipped if each[0] not in named)])
-    tell_each("gone, and not in the checkpoint", outcome.lost)
-    tell_each("not restored", outcome.failed)
+    notify_each("left alone", [*outcome.left, *(each for each in target.skipped if each[0] not in named)])
+    notify_each("gone, and not in the checkpoint", outcome.lost)
+    notify_each("not restored", outcome.failed)
     if saved:
         done = "partly rolled back" if outcome.failed else "rolled back"
         notice(f"{done} to {target.id}; `{_rollback_command(store, saved, options)}` returns to how it was")

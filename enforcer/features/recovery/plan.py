@@ -2,9 +2,9 @@
 
 from enforcer.core.plan.files.view import SCRATCH, View
 from enforcer.core.plan.host import SECCOMP_NOTIFY, Host
-from enforcer.core.plan.interception import Brokering
+from enforcer.core.plan.interception import Interception
 from enforcer.core.plan.scan import rule_id
-from enforcer.core.plan.strength import ADVISORY, BROKER, OFF, Entry
+from enforcer.core.plan.strength import ADVISORY, BROKER, OFF, RuleStrength
 from enforcer.core.policy.files.rules import TRASH, Files
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import Policy
@@ -24,12 +24,14 @@ class TrashRules:
         return rule_id(TRASH, pattern) if pattern and view.mount_at(path).kind != SCRATCH else ""
 
 
-def recovery_entries(policy: Policy, host: Host, brokering: Brokering) -> list[Entry]:
-    strength, note = (BROKER, _KEPT) if brokering.trash else (OFF, _UNSERVED)
+def recovery_entries(policy: Policy, host: Host, interception: Interception) -> list[RuleStrength]:
+    strength, note = (BROKER, _KEPT) if interception.trash else (OFF, _UNSERVED)
     entries = [
-        Entry(rule_id(TRASH, each), "broker", strength, note) for each in policy.files.trash if not each.exception
+        RuleStrength(rule_id(TRASH, each), "broker", strength, note)
+        for each in policy.files.trash
+        if not each.exception
     ]
     if policy.auto_checkpoints:
-        strength, note = (ADVISORY, _BY_NAME) if brokering.execs else (OFF, host.lack(SECCOMP_NOTIFY))
-        entries.append(Entry("checkpoints.auto", SECCOMP_NOTIFY, strength, note))
+        strength, note = (ADVISORY, _BY_NAME) if interception.execs else (OFF, host.lack(SECCOMP_NOTIFY))
+        entries.append(RuleStrength("checkpoints.auto", SECCOMP_NOTIFY, strength, note))
     return list(dict.fromkeys(entries))

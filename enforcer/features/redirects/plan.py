@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from enforcer.core.base import paths
 from enforcer.core.plan.files.path_rules import PathRules
-from enforcer.core.plan.interception import Brokering
-from enforcer.core.plan.strength import BROKER, OFF, Entry
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.plan.interception import Interception
+from enforcer.core.plan.strength import BROKER, OFF, RuleStrength
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.examples import example
 from enforcer.core.policy.exec.rules import Rule
 from enforcer.core.policy.files.rules import READ, WRITE, Files
@@ -18,11 +18,12 @@ _HARMFUL = ("git push --force", "git push origin main", "git reset --hard", "git
 _UNSERVED = 'needs the broker, which needs a seccomp listener and a mode other than "static"'
 
 
-def redirect_entries(files: Files, brokering: Brokering) -> list[Entry]:
-    if not brokering.redirects:
-        return [Entry(rule.id, "broker", OFF, _UNSERVED) for rule in files.redirects]
+def redirect_entries(files: Files, interception: Interception) -> list[RuleStrength]:
+    if not interception.redirects:
+        return [RuleStrength(rule.id, "broker", OFF, _UNSERVED) for rule in files.redirects]
     return [
-        Entry(rule.id, "broker", BROKER, f"writes go to {rule.to}; exec sees the original") for rule in files.redirects
+        RuleStrength(rule.id, "broker", BROKER, f"writes go to {rule.to}; exec sees the original")
+        for rule in files.redirects
     ]
 
 
@@ -45,15 +46,23 @@ def shadowed_guardrails(policy: Policy) -> Iterator[str]:
 
 
 def _asks_what_git_does(rule: Rule) -> bool:
-    return any(each.key == "git_does" for each in rule.conditions)
+    return any(condition.key == "git_does" for condition in rule.conditions)
 
 
 def _admits_harm(rule: Rule) -> bool:
     """Its conditions on arguments are tried on examples. Any others may hold."""
-    keys = {each.key for each in rule.conditions}
-    named = (item for each in rule.conditions if not each.negated for item in each.items if isinstance(item, str))
+    keys = {condition.key for condition in rule.conditions}
+    named = (
+        item
+        for condition in rule.conditions
+        if not condition.negated
+        for item in condition.items
+        if isinstance(item, str)
+    )
     if "git" not in map(paths.base, named) and not keys.isdisjoint(("exe", "exe_basename", "exe_sha256")):
         return False
-    on_arguments = rule._replace(conditions=tuple(each for each in rule.conditions if each.key.startswith("argv")))
-    judge = ExecJudge([on_arguments], DENY)
-    return any(judge.judge(example(command.split())).allowed for command in _HARMFUL)
+    on_arguments = rule._replace(
+        conditions=tuple(condition for condition in rule.conditions if condition.key.startswith("argv"))
+    )
+    evaluator = ExecEvaluator([on_arguments], DENY)
+    return any(evaluator.evaluate(example(command.split())).allowed for command in _HARMFUL)

@@ -4,9 +4,9 @@ import gc
 import json
 import os
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.describe import clock, duration
-from enforcer.api.sessions.log_reader import Reader
+from enforcer.api.sessions.log_reader import LogReader
 from enforcer.console.parser import Parser
 from enforcer.console.tables import print_table
 from enforcer.core.base.atomic_write import replace_file
@@ -25,13 +25,13 @@ _EXAMPLES = """\
 def main(arguments: list[str]) -> int:
     summary = "Sum up a session's programs, files, hosts, tokens and denials."
     parser = Parser("report", "[--html FILE] [--json] [ID]", summary, _EXAMPLES)
-    parser.add_argument("session", metavar="ID", nargs="?", default=catalogue.LAST, help="default: last")
+    parser.add_argument("session", metavar="ID", nargs="?", default=sessions_store.LAST, help="default: last")
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page; - is standard output")
     parser.add_argument("--json", action="store_true", help="print every row as JSON")
     options = parser.parse_args(arguments)
-    session = catalogue.find(options.session)
+    session = sessions_store.find(options.session)
     gc.enable()
-    report = Report(session.id, Reader(session.log))
+    report = Report(session.id, LogReader(session.log))
     if options.html is not None:
         from enforcer.features.reports.page import render
 

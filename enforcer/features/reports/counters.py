@@ -13,7 +13,7 @@ _MAX_CELL = 300
 _MAX_BUCKETS = 160
 
 
-class Table:
+class CounterTable:
     """Sums by key, for the first MAX_ROWS keys. The rest are summed together in ``other``."""
 
     def __init__(self, keys: Sequence[str], sums: Sequence[str]) -> None:
@@ -44,7 +44,7 @@ class Table:
         return [dict(zip((*self.keys, *self.sums), (*key, *sums), strict=True)) for key, sums in ordered]
 
 
-class Ends(Generic[T]):
+class HeadAndTail(Generic[T]):
     """The first and the last ``each`` items."""
 
     def __init__(self, each: int) -> None:

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from enforcer.api.sessions import describe
-from enforcer.api.sessions.log_reader import Event, Reader, moment, number, text, words
+from enforcer.api.sessions.log_reader import Event, LogReader, moment, number, text, words
 from enforcer.core.policy.verdict import DENY, REDIRECT
-from enforcer.features.reports.counters import MAX_ROWS, Ends, Table, Timeline
+from enforcer.features.reports.counters import MAX_ROWS, CounterTable, HeadAndTail, Timeline
 
 FORMAT_VERSION = 1
 
@@ -13,7 +13,7 @@ _LISTED = 1000  # from each end of the log: so many denials, and so many other e
 _MAX_PROCESSES = 3000
 
 
-class Line(NamedTuple):
+class ReportLine(NamedTuple):
     order: int
     ts: float
     kind: str
@@ -23,7 +23,7 @@ class Line(NamedTuple):
     pid: int
 
 
-class Process(NamedTuple):
+class ReportProcess(NamedTuple):
     parent: int  # an index into the list, or -1
     pid: int
     ppid: int
@@ -33,22 +33,22 @@ class Process(NamedTuple):
 
 
 class Report:
-    def __init__(self, session: str, reader: Reader) -> None:
+    def __init__(self, session: str, reader: LogReader) -> None:
         verdicts = ("allowed", "denied")
         self.tables = {
-            "denials": Table(("kind", "subject", "rule_id", "reason", "remedy"), ("count",)),
-            "programs": Table(("program",), verdicts),
-            "files": Table(("op", "path"), verdicts),
-            "hosts": Table(("host",), ("lookups", "connections", "denied")),
-            "tokens": Table(("route", "model"), ("requests", *describe.TOKEN_FIELDS)),
-            "approvals": Table(("subject", "outcome"), ("count",)),
-            "events": Table(("event",), ("count",)),
+            "denials": CounterTable(("kind", "subject", "rule_id", "reason", "remedy"), ("count",)),
+            "programs": CounterTable(("program",), verdicts),
+            "files": CounterTable(("op", "path"), verdicts),
+            "hosts": CounterTable(("host",), ("lookups", "connections", "denied")),
+            "tokens": CounterTable(("route", "model"), ("requests", *describe.TOKEN_FIELDS)),
+            "approvals": CounterTable(("subject", "outcome"), ("count",)),
+            "events": CounterTable(("event",), ("count",)),
         }
         self.timeline = Timeline()
-        self.processes: list[Process] = []
+        self.processes: list[ReportProcess] = []
         self.facts: dict[str, Any] = {"session": session, "command": "", "workspace": "", "user": "", "layers": []}
         self.facts |= {"runs": 0, "status": None, "dropped": 0, "modes": []}
-        self._listed = (Ends[Line](_LISTED), Ends[Line](_LISTED))
+        self._listed = (HeadAndTail[ReportLine](_LISTED), HeadAndTail[ReportLine](_LISTED))
         self._by_pid: dict[int, int] = {}
         self._launch = -1
         self._count = 0
@@ -56,13 +56,13 @@ class Report:
             self._add(event)
         self._log_notes = reader.notes()
 
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[ReportLine]:
         return sorted(line for ends in self._listed for line in ends.items())
 
     def _add(self, event: Event) -> None:
         kind, action, when = describe.kind(event), text(event, "action")[:20], moment(event)
         rule_id, pid, denied = text(event, "rule_id")[:200], int(number(event, "pid")), action == DENY
-        line = Line(self._count, when, kind, action, describe.subject(event), rule_id, pid)
+        line = ReportLine(self._count, when, kind, action, describe.subject(event), rule_id, pid)
         self._count += 1
         self._listed[denied].add(line)
         self.timeline.add(when, denied)
@@ -70,7 +70,9 @@ class Report:
         if denied:
             self.tables["denials"].add((kind, line.subject, rule_id, text(event, "reason"), text(event, "remedy")), 1)
         elif kind == "trial":
-            table = self.tables.setdefault("trial", Table(("action", "subject", "rule_id", "remedy"), ("count",)))
+            table = self.tables.setdefault(
+                "trial", CounterTable(("action", "subject", "rule_id", "remedy"), ("count",))
+            )
             table.add((action, line.subject, rule_id, text(event, "remedy")), 1)
         if kind == "exec":
             self.tables["programs"].add((text(event, "resolved") or text(event, "exe"),), not denied, denied)
@@ -84,7 +86,9 @@ class Report:
             used = [int(number(event, key)) for key in describe.TOKEN_FIELDS]
             self.tables["tokens"].add((text(event, "route") or text(event, "host"), text(event, "model")), 1, *used)
         elif kind == "package":
-            table = self.tables.setdefault("packages", Table(("package", "outcome", "rule_id"), ("allowed", "denied")))
+            table = self.tables.setdefault(
+                "packages", CounterTable(("package", "outcome", "rule_id"), ("allowed", "denied"))
+            )
             table.add((line.subject, text(event, "outcome"), rule_id), not denied, denied)
         elif kind == "approval" and "outcome" in event:
             self.tables["approvals"].add((text(event, "subject"), text(event, "outcome")), 1)
@@ -103,7 +107,7 @@ class Report:
         self.facts["runs"] += 1
         self.facts["status"] = None
 
-    def _add_process(self, line: Line, ppid: int) -> None:
+    def _add_process(self, line: ReportLine, ppid: int) -> None:
         """The log has execs and no forks, so the child of a subshell hangs from the command itself."""
         if len(self.processes) >= _MAX_PROCESSES:
             return
@@ -116,7 +120,7 @@ class Report:
             parent = self._by_pid.get(ppid, self._launch)
         if line.action not in (DENY, REDIRECT):
             self._by_pid[line.pid] = len(self.processes)
-        self.processes.append(Process(parent, line.pid, ppid, line.ts, line.subject, line.action == DENY))
+        self.processes.append(ReportProcess(parent, line.pid, ppid, line.ts, line.subject, line.action == DENY))
 
     def notes(self) -> list[str]:
         """What the tables leave out."""

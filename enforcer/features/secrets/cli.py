@@ -48,11 +48,11 @@ def main(arguments: list[str]) -> int:
 
 
 def _set(key: str) -> int:
-    from enforcer.features.secrets.sources import keyring as keychain
+    from enforcer.features.secrets.sources import keyring
     from enforcer.features.secrets.sources.child import MAX_BYTES
     from enforcer.features.secrets.sources.read import as_text
 
-    keychain.store(key, as_text(_typed(key) if os.isatty(0) else sys.stdin.buffer.read(MAX_BYTES + 1)))
+    keyring.store(key, as_text(_typed(key) if os.isatty(0) else sys.stdin.buffer.read(MAX_BYTES + 1)))
     notice(f'stored; a policy names it as "keyring:{key}"')
     return 0
 
@@ -69,17 +69,17 @@ def _typed(key: str) -> bytes:
 def _list(as_json: bool) -> int:
     import json
 
-    from enforcer.features.secrets.sources import keyring as keychain
+    from enforcer.features.secrets.sources import keyring
 
-    for line in [json.dumps(keychain.names())] if as_json else keychain.names():
+    for line in [json.dumps(keyring.names())] if as_json else keyring.names():
         print(printable(line))
     return 0
 
 
 def _remove(key: str) -> int:
-    from enforcer.features.secrets.sources import keyring as keychain
+    from enforcer.features.secrets.sources import keyring
 
-    if not keychain.remove(key):
+    if not keyring.remove(key):
         raise EnforcerError("it is not in the keyring; `enforcer secret list` shows what is")
     return 0
 

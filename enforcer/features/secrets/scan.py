@@ -1,4 +1,4 @@
-"""What a survey adds for secrets: their sources are hidden, and their receivers cannot be changed."""
+"""What a scan adds for secrets: their sources are hidden, and their receivers cannot be changed."""
 
 import os
 from typing import NamedTuple
@@ -7,14 +7,14 @@ from enforcer.core.base import paths
 from enforcer.core.plan.scan import Grant
 from enforcer.core.policy.files.rules import CONNECT
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.secrets.references import KEYRING, SecretRef
-from enforcer.features.secrets.sources import keyring as keychain
+from enforcer.features.secrets.sources import keyring
 from enforcer.features.secrets.sources.exposure import source_files
 from enforcer.features.secrets.sources.provenance import origin_of
 
 
-class SecretPlaces(NamedTuple):
+class SecretPaths(NamedTuple):
     hidden: list[str]
     protected: list[str]
     readable: list[str]
@@ -28,24 +28,24 @@ class SecretPlaces(NamedTuple):
         )
 
 
-def secret_places(policy: Policy, site: Site, launching: bool) -> SecretPlaces:
+def secret_places(policy: Policy, run_context: RunContext, launching: bool) -> SecretPaths:
     """What the user has stored in the keyring is hidden from every run."""
-    origin = origin_of(policy, site.context, site.account.uid)
-    stored = [SecretRef(KEYRING, "")] * bool(keychain.names())
-    hidden, protected = source_files([*policy.secrets, *stored], origin, site.account.home)
-    found = SecretPlaces(list(filter(os.path.exists, hidden)), list(filter(os.path.exists, protected)), [], [], "")
+    origin = origin_of(policy, run_context.context, run_context.account.uid)
+    stored = [SecretRef(KEYRING, "")] * bool(keyring.names())
+    hidden, protected = source_files([*policy.secrets, *stored], origin, run_context.account.home)
+    found = SecretPaths(list(filter(os.path.exists, hidden)), list(filter(os.path.exists, protected)), [], [], "")
     if not launching:
-        from enforcer.features.secrets.sources.read import objection
+        from enforcer.features.secrets.sources.read import denial_reason
 
-        problems = ((secret, objection(secret, origin)) for secret in policy.secrets)
+        problems = ((secret, denial_reason(secret, origin)) for secret in policy.secrets)
         found.notices.extend(f"a run would stop at secret {secret}: {why}" for secret, why in problems if why)
     if not policy.serves_secrets:
         return found
     from enforcer.features.secrets.delivery import receivers
 
-    search_path = policy.environment.apply(site.environment)[0].get("PATH", os.defpath)
+    search_path = policy.environment.apply(run_context.environment)[0].get("PATH", os.defpath)
     for delivery in policy.deliveries:
-        for receiver in (each for each in delivery.receivers if each.program):
+        for receiver in (receiver for receiver in delivery.receivers if receiver.program):
             if path := receivers.locate(receiver.program, search_path):
                 found.protected.append(path)
             elif not launching:

@@ -10,36 +10,36 @@ from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import SHORTEST_SECRET, Redactor
 from enforcer.core.policy.verdict import ALLOW, Verdict
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.secrets.sources.exposure import source_variables
 from enforcer.features.secrets.sources.provenance import origin_of
 from enforcer.features.secrets.sources.read import resolve
 
 if TYPE_CHECKING:
-    from enforcer.features.secrets.delivery.access import Offers
+    from enforcer.features.secrets.delivery.access import SecretAccess
     from enforcer.features.secrets.section import Delivery
 
 
 class RunSecrets:
-    def __init__(self, policy: Policy, site: Site, command: Command, redactor: Redactor) -> None:
+    def __init__(self, policy: Policy, run_context: RunContext, command: Command, redactor: Redactor) -> None:
         self._program = os.path.normpath(os.path.join(command.cwd, command.program))
         self._search_path = command.environment.get("PATH", os.defpath)
         self._argv = command.argv
-        deliveries = [each for each in policy.deliveries if self._applies(each)]
+        deliveries = [delivery for delivery in policy.deliveries if self._applies(delivery)]
         self._notices = [
-            f"secret {each.name} is not delivered: it is for {each.launched}"
-            for each in policy.deliveries
-            if each not in deliveries
+            f"secret {delivery.name} is not delivered: it is for {delivery.launched}"
+            for delivery in policy.deliveries
+            if delivery not in deliveries
         ]
-        origin = origin_of(policy, site.context, site.account.uid)
-        wanted = (*policy.route_secrets, *(each.secret for each in deliveries))
+        origin = origin_of(policy, run_context.context, run_context.account.uid)
+        wanted = (*policy.route_secrets, *(delivery.secret for delivery in deliveries))
         self._values = {secret: resolve(secret, origin) for secret in wanted}
         self.names, known = source_variables(policy.secrets, os.environ)
         known.update(value.strip() for value in self._values.values() if len(value.strip()) >= SHORTEST_SECRET)
         for value in known:
             redactor.add(value)
         self.names |= {name for name, text in command.environment.items() if any(each in text for each in known)}
-        self._disclosed = [each for each in deliveries if not each.receivers]
+        self._disclosed = [delivery for delivery in deliveries if not delivery.receivers]
         set_again = {each.variable for each in self._disclosed}
         asked = {*policy.environment.fixed, *(name for name, rank in policy.environment.passed if rank)}
         if refused := sorted(asked.intersection(self.names, command.environment) - set_again):
@@ -49,11 +49,11 @@ class RunSecrets:
 
             blank_command_line(on_command_line)
         self._notices += self._weaknesses(policy)
-        self.offers: Offers | None = None
-        if served := [each for each in deliveries if each.receivers]:
-            from enforcer.features.secrets.delivery import access as offers
+        self.offers: SecretAccess | None = None
+        if served := [delivery for delivery in deliveries if delivery.receivers]:
+            from enforcer.features.secrets.delivery import access
 
-            self.offers = offers.Offers(served, self._values, self._program, self._search_path)
+            self.offers = access.SecretAccess(served, self._values, self._program, self._search_path)
             self._notices += self.offers.notices()
 
     def _weaknesses(self, policy: Policy) -> Iterator[str]:
@@ -85,7 +85,7 @@ class RunSecrets:
         return command._replace(environment=environment | (self.offers.variables(socket) if self.offers else {}))
 
     def announce(self, log: AuditLog) -> None:
-        log.tell(self._notices)
+        log.notify(self._notices)
         exe, *argv = log.redactor.argv([self._program, *self._argv])
         for each in self._disclosed:
             verdict = Verdict(ALLOW, each.rule_id, f"disclosed to the command in {each.variable}")

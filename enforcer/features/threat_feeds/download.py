@@ -10,7 +10,7 @@ import zlib
 
 from enforcer import __version__
 from enforcer.core.policy.match import hosts
-from enforcer.core.policy.network.upstream_proxy import Upstream
+from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
 from enforcer.features.threat_feeds.index import FeedStore
 from enforcer.features.threat_feeds.section import Feed
 
@@ -21,10 +21,10 @@ _MAX_VALIDATOR = 500
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
-class Route(urllib.request.ProxyHandler):
+class FeedRoute(urllib.request.ProxyHandler):
     """Sees every hop of a redirect."""
 
-    def __init__(self, upstream: Upstream | None, secure: bool) -> None:
+    def __init__(self, upstream: UpstreamProxy | None, secure: bool) -> None:
         super().__init__({})
         self._upstream = upstream
         self._secure = secure
@@ -43,13 +43,13 @@ class Route(urllib.request.ProxyHandler):
         return self.proxy_open(request, endpoint.url(with_credentials=True), url.scheme) if endpoint else None
 
 
-def refresh(store: FeedStore, feed: Feed, upstream: Upstream | None, trust: ssl.SSLContext) -> str:
+def refresh(store: FeedStore, feed: Feed, upstream: UpstreamProxy | None, trust: ssl.SSLContext) -> str:
     """Bring a feed's copy up to date. Returns what went wrong, if anything did."""
     try:
         if feed.is_local:
             store.keep_local(feed)
         else:
-            route = Route(upstream, feed.location.startswith("https:"))
+            route = FeedRoute(upstream, feed.location.startswith("https:"))
             _download(store, feed, urllib.request.build_opener(route, urllib.request.HTTPSHandler(context=trust)))
     except (OSError, ValueError, http.client.HTTPException, zlib.error) as error:
         store.note_failure(feed)

@@ -31,10 +31,10 @@ def _hash(name: str) -> int:
 
 class FeedStore:
     def __init__(self, state: str) -> None:
-        self.folder = f"{state}/feeds"
+        self.directory = f"{state}/feeds"
 
     def path(self, feed: Feed) -> str:
-        return f"{self.folder}/{sha256_hex(os.fsencode(feed.location))[:32]}"
+        return f"{self.directory}/{sha256_hex(os.fsencode(feed.location))[:32]}"
 
     def copy(self, feed: Feed) -> Copy | None:
         """None if it is missing or damaged, if another user could have written it, or if its local list has changed."""
@@ -58,9 +58,9 @@ class FeedStore:
         return interval if feed.is_local else min(interval, max(0, due - time.time()))
 
     def prepare(self) -> None:
-        for folder in (os.path.dirname(self.folder), self.folder):
-            if not os.path.isdir(folder):
-                os.makedirs(folder, 0o700, exist_ok=True)
+        for directory in (os.path.dirname(self.directory), self.directory):
+            if not os.path.isdir(directory):
+                os.makedirs(directory, 0o700, exist_ok=True)
 
     def note_failure(self, feed: Feed) -> None:
         with contextlib.suppress(OSError):

@@ -34,7 +34,7 @@ def main() -> None:
     for feed in feeds:  # the user's own files, which root may need its capabilities to read
         if feed.is_local:
             fetch(feed)
-    confine(os.geteuid(), os.getegid(), None, folder=store.folder)
+    confine(os.geteuid(), os.getegid(), None, directory=store.directory)
     for feed in feeds:
         if not feed.is_local:
             threading.Thread(target=fetch, args=(feed,)).start()

@@ -54,9 +54,9 @@ def read_threat_feeds(sources: Sequence[Source], context: Context) -> ThreatFeed
 
 
 def local_lists(table: Table, context: Context) -> list[str]:
-    """A relative path starts at the policy file's folder."""
-    folder = os.path.dirname(table.source.path) or context.workspace
-    return [os.path.normpath(os.path.join(folder, path)) for path in table.each("local_lists", context.expand)]
+    """A relative path starts at the policy file's directory."""
+    directory = os.path.dirname(table.source.path) or context.workspace
+    return [os.path.normpath(os.path.join(directory, path)) for path in table.each("local_lists", context.expand)]
 
 
 def _url(feed: Table, context: Context) -> str:

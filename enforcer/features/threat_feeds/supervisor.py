@@ -10,13 +10,13 @@ from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.base.text import notice
 from enforcer.core.policy.network.section import Network
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.supervisor.loop import Loop
 from enforcer.features.threat_feeds.index import FeedStore
 from enforcer.features.threat_feeds.section import Feed
 
 if TYPE_CHECKING:
-    from enforcer.core.supervisor.workers.subprocess import Helper
+    from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
 _GRACE_SECONDS = 5  # for a download at the run's end; without it, short runs would never refresh a feed
 _RETRY_SECONDS = 60
@@ -26,16 +26,18 @@ _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
 class FeedLink:
-    def __init__(self, loop: Loop, network: Network, site: Site, log: AuditLog, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, loop: Loop, network: Network, run_context: RunContext, log: AuditLog, changed: Callable[[], None]
+    ) -> None:
         assert network.feeds
         self._loop = loop
         self._settings = network.feeds
         self._upstream = network.upstream
-        self._site = site
+        self._run_context = run_context
         self._log = log
         self._changed = changed
-        self._store = FeedStore(site.places.state)
-        self._fetcher: Helper | None = None
+        self._store = FeedStore(run_context.places.state)
+        self._fetcher: HelperProcess | None = None
         self._fetching: dict[str, Feed] = {}
         self.awaited = {feed.name for feed in self._settings.feeds if not self._store.copy(feed)}  # for a first copy
         self._required = {feed.name for feed in self._settings.feeds if feed.is_local or self._settings.required}
@@ -65,11 +67,11 @@ class FeedLink:
         if not self._fetching:
             self._loop.after(min(_LONGEST_WAIT, *waits.values()), self._check_again)
             return
-        from enforcer.core.supervisor.workers.subprocess import Helper
+        from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
-        roots = self._site.environment.get("SSL_CERT_FILE", "")
-        settings = (self._site.places.state, list(self._fetching.values()), self._upstream, roots)
-        self._fetcher = Helper("enforcer.features.threat_feeds.main", settings)
+        roots = self._run_context.environment.get("SSL_CERT_FILE", "")
+        settings = (self._run_context.places.state, list(self._fetching.values()), self._upstream, roots)
+        self._fetcher = HelperProcess("enforcer.features.threat_feeds.main", settings)
         self._loop.watch(self._fetcher.link.fileno(), self._on_report)
 
     def _check_again(self) -> None:
@@ -77,12 +79,12 @@ class FeedLink:
         self._check()
 
     def _on_report(self, events: int) -> None:
-        if not self._hear():
+        if not self._receive():
             self._end("the fetcher has died")
             self._loop.after(min(self._settings.interval, _RETRY_SECONDS), self._check_again)
         self._changed()
 
-    def _hear(self) -> bool:
+    def _receive(self) -> bool:
         reports = self._fetcher.read() if self._fetcher else None
         for name, problem in reports or ():
             self._settle(self._fetching.pop(name), problem)
@@ -105,7 +107,7 @@ class FeedLink:
         failure = f"threat feed {feed.name} could not be read: {problem}"
         if copy and problem:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.checked))
-            self._log.tell([f"{failure}; the last good copy, of {when}, stays in use"])
+            self._log.notify([f"{failure}; the last good copy, of {when}, stays in use"])
         elif not copy and feed.name in self.awaited:
             if feed.name in self._required:
                 remedy = "; threat_feeds.required = false runs without it" * (not feed.is_local)
@@ -119,6 +121,6 @@ class FeedLink:
             deadline = time.monotonic() + _GRACE_SECONDS
             while self._fetching and (left := deadline - time.monotonic()) > 0:
                 self._fetcher.link.settimeout(left)
-                if not self._hear():
+                if not self._receive():
                     break
             self._end("the run ended first")

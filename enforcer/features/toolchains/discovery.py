@@ -3,7 +3,7 @@
 import importlib
 
 from enforcer.features.toolchains.findings import Findings
-from enforcer.features.toolchains.host_config import Lookout, UnreadableError
+from enforcer.features.toolchains.host_config import HostConfig, UnreadableConfigError
 
 # Each profile's module, and the functions in it that look. Only the module that is asked for is imported.
 _STEPS = {
@@ -16,14 +16,14 @@ _STEPS = {
 }
 
 
-def discover(toolchain: str, lookout: Lookout) -> Findings:
+def discover(toolchain: str, host_config: HostConfig) -> Findings:
     """Reads files only: a registry whose ``downloads`` is None has yet to be asked."""
     module = importlib.import_module(f"enforcer.features.toolchains.known.{toolchain}")
     findings = Findings()
     for step in _STEPS[toolchain]:
         try:
-            getattr(module, step)(lookout, findings)
-        except UnreadableError as error:
+            getattr(module, step)(host_config, findings)
+        except UnreadableConfigError as error:
             findings.notices.append(f"{error}; no registry is allowed for {step} until it is mended")
     if not (findings.registries or findings.notices):
         findings.notices.append(

@@ -17,11 +17,11 @@ _MAX_SETTINGS = 1 << 20
 _MAX_PROGRAM = 256 << 20
 
 
-class UnreadableError(Exception):
+class UnreadableConfigError(Exception):
     """A tool's settings cannot be used. Its default is not used instead, since they may have named a mirror."""
 
 
-class Lookout(NamedTuple):
+class HostConfig(NamedTuple):
     home: str
     environment: Mapping[str, str]
     writable: Sequence[str]  # trees that a sandbox can write, or could in an earlier run
@@ -29,8 +29,8 @@ class Lookout(NamedTuple):
     cache: Cache
     as_user: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
-    def folder(self, variable: str, default: str) -> str:
-        """The folder that a variable names, or else one in the home directory."""
+    def directory(self, variable: str, default: str) -> str:
+        """The directory that a variable names, or else one in the home directory."""
         chosen = self.environment.get(variable, "")
         return os.path.normpath(chosen) if chosen.startswith("/") else paths.child(self.home, default)
 
@@ -51,25 +51,27 @@ class Lookout(NamedTuple):
         return text
 
     def installations(self, *names: str) -> list[str]:
-        """For each such program on PATH, best first, the folder above the one that really holds it."""
-        return list(dict.fromkeys(paths.parent(paths.parent(each)) for each in self.programs(*names)))
+        """For each such program on PATH, best first, the directory above the one that really holds it."""
+        return list(dict.fromkeys(paths.parent(paths.parent(program)) for program in self.programs(*names)))
 
     def programs(self, *names: str) -> list[str]:
         """Their real paths. A virtual environment or node_modules belongs to some project, and so to its sandbox."""
-        folders = [each for each in self.environment.get("PATH", os.defpath).split(":") if "/node_modules/" not in each]
+        directories = [
+            each for each in self.environment.get("PATH", os.defpath).split(":") if "/node_modules/" not in each
+        ]
         with self.as_user():
             return [
                 paths.resolve(found)
-                for folder in dict.fromkeys(folders)
+                for directory in dict.fromkeys(directories)
                 for name in names
-                if os.path.isfile(found := f"{folder}/{name}")
-                and not os.path.exists(f"{folder}/../pyvenv.cfg")
+                if os.path.isfile(found := f"{directory}/{name}")
+                and not os.path.exists(f"{directory}/../pyvenv.cfg")
                 and self.trusts(found)
             ]
 
-    def matching(self, folder: str, pattern: str) -> list[str]:
-        """The trusted paths under a folder that match, in reverse order, which tends to put the newest first."""
-        found = [folder]
+    def matching(self, directory: str, pattern: str) -> list[str]:
+        """The trusted paths under a directory that match, in reverse order, which tends to put the newest first."""
+        found = [directory]
         with self.as_user():
             for part in pattern.split("/"):
                 found = [paths.child(above, name) for above in found for name in _names(above, part)]
@@ -97,12 +99,12 @@ class Lookout(NamedTuple):
             except (OSError, ValueError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
                 # A parser's own message may quote a line that holds a token.
                 problem = error.args[0] if type(error) is OversizeError else "it is not in the tool's format"
-                raise UnreadableError(f"{path} cannot be read: {problem}") from None
+                raise UnreadableConfigError(f"{path} cannot be read: {problem}") from None
 
     def first(self, candidates: Iterator[str], extract: Callable[[BinaryIO], T]) -> tuple[str, T] | None:
         """The first of a tool's own files that gives something, and what it gives."""
         for path in candidates:
-            with contextlib.suppress(UnreadableError):
+            with contextlib.suppress(UnreadableConfigError):
                 if found := self.read(path, extract):
                     return path, found
         return None
@@ -132,10 +134,10 @@ def _only_certificates(file: BinaryIO) -> bool:
     return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
 
 
-def _names(folder: str, pattern: str) -> list[str]:
+def _names(directory: str, pattern: str) -> list[str]:
     if "*" not in pattern:
         return [pattern]
     try:
-        return sorted(fnmatch.filter(os.listdir(folder), pattern), reverse=True)
+        return sorted(fnmatch.filter(os.listdir(directory), pattern), reverse=True)
     except OSError:
         return []

@@ -14,69 +14,78 @@ from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.hosts import HostSet
 from enforcer.core.policy.model import Policy, merge
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, Site
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.discovery import discover
 from enforcer.features.toolchains.findings import Findings
-from enforcer.features.toolchains.host_config import Lookout
-from enforcer.features.toolchains.write_config import seed
+from enforcer.features.toolchains.host_config import HostConfig
+from enforcer.features.toolchains.write_config import write_config
 
 
 def complete(
-    policy: Policy, site: Site, toolchains: Mapping[str, str], launching: bool = False
+    policy: Policy, run_context: RunContext, toolchains: Mapping[str, str], launching: bool = False
 ) -> tuple[Policy, dict[str, Findings]]:
     """``toolchains`` gives a toolchain by the name of its source. Returns the policy, and what was found for each.
 
     Unless a run is ``launching``, the network is not used.
     """
-    lookout = lookout_for(policy, site)
+    host_config = lookout_for(policy, run_context)
     names = [None if source.rank else toolchains.get(source.name) for source in policy.sources]
-    found = {name: discover(name, lookout) for name in names if name}
-    registries = [each for findings in found.values() for each in findings.registries]
-    if policy.network and sys.platform == "linux" and any(each.downloads is None for each in registries):
+    found = {name: discover(name, host_config) for name in names if name}
+    registries = [registry for findings in found.values() for registry in findings.registries]
+    if policy.network and sys.platform == "linux" and any(registry.downloads is None for registry in registries):
         from enforcer.features.toolchains.registry_lookup import find_downloads
 
-        find_downloads(found.values(), policy.network, site, may_ask=launching)
+        find_downloads(found.values(), policy.network, run_context, may_ask=launching)
     for findings in found.values():
-        _seed(findings, site)
+        _seed(findings, run_context)
     listed = policy.network.allowed_hosts if policy.network else ()
-    chosen = HostSet([*(each for each in listed if each.exact), *(urls.parse(each.url).server for each in registries)])
+    chosen = HostSet(
+        [*(each for each in listed if each.exact), *(urls.parse(registry.url).server for registry in registries)]
+    )
     sources = [
-        _with(source, found[name], lookout, chosen) if name else source
+        _with(source, found[name], host_config, chosen) if name else source
         for source, name in zip(policy.sources, names, strict=True)
     ]
-    return merge(sources, site.context), found
+    return merge(sources, run_context.context), found
 
 
-def lookout_for(policy: Policy, site: Site) -> Lookout:
-    variables, cache = site.context.variables, site.context.variables[SANDBOX_CACHE]
+def lookout_for(policy: Policy, run_context: RunContext) -> HostConfig:
+    variables, cache = run_context.context.variables, run_context.context.variables[SANDBOX_CACHE]
     granted = (grant.prefix for key in ("write_globs", "allow_globs") for grant in policy.files.patterns[key])
     projects = (variables["WORKSPACE"], variables["REPO"], paths.parent(cache))  # the last holds every project's cache
-    writable = list({*granted, *map(site.context.resolve, projects)})
-    return Lookout(site.account.home, site.environment, writable, cache, site.cache, partial(acting_as, site.account))
+    writable = list({*granted, *map(run_context.context.resolve, projects)})
+    return HostConfig(
+        run_context.account.home,
+        run_context.environment,
+        writable,
+        cache,
+        run_context.cache,
+        partial(acting_as, run_context.account),
+    )
 
 
-def _seed(findings: Findings, site: Site) -> None:
-    cache = site.context.variables[SANDBOX_CACHE]
+def _seed(findings: Findings, run_context: RunContext) -> None:
+    cache = run_context.context.variables[SANDBOX_CACHE]
     for relative, text in findings.files.items():
         problem = ""
         if cache == HOMELESS_CACHE:
             problem = "the user has no cache folder" * bool(text)
         else:
             try:
-                with acting_as(site.account):
-                    seed(cache, relative, text)
+                with acting_as(run_context.account):
+                    write_config(cache, relative, text)
             except OSError as error:
                 problem = f"{error.strerror}; remove it"
         findings.notices += [f"the tool's settings cannot be put in {cache}/{relative}: {problem}"] * bool(problem)
 
 
-def _with(source: Source, findings: Findings, lookout: Lookout, chosen: HostSet) -> Source:
+def _with(source: Source, findings: Findings, host_config: HostConfig, chosen: HostSet) -> Source:
     """``chosen`` holds the hosts that the user named, which alone may have private addresses."""
-    named = [urls.parse(url).server for each in findings.registries for url in each.downloads or ()]
-    servers = [*(urls.parse(each.url).server for each in findings.registries), *named]
+    named = [urls.parse(url).server for registry in findings.registries for url in registry.downloads or ()]
+    servers = [*(urls.parse(registry.url).server for registry in findings.registries), *named]
     wanted = (paths.resolve(path) for path in (*findings.reads, *findings.authorities))
-    reads = [globs.quote(path) for path in wanted if not paths.within(lookout.home, path)]
+    reads = [globs.quote(path) for path in wanted if not paths.within(host_config.home, path)]
     # A profile's values are expanded, and these must not be.
     values = {name: text for name, text in findings.variables.items() if "${" not in text and "\0" not in text}
     data: dict[str, Any] = {name: dict(source.data[name]) for name in source.data}

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from enforcer.core.policy.match import addresses, hosts
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.findings import CARGO, Findings, Registry
 
@@ -20,32 +20,32 @@ _RETRY_SECONDS, _RETRY_SLOW_SECONDS = 300, 3600  # so that launches stay fast wh
 _START_SECONDS, _WAIT_SECONDS = 10, 2  # for our own process to start; then for all the registries together
 
 
-class Answer(NamedTuple):
+class RegistryAnswer(NamedTuple):
     servers: list[str]
     problem: str
     due: float  # when to ask again
 
 
-def find_downloads(found: Iterable[Findings], network: Network, site: Site, may_ask: bool) -> None:
+def find_downloads(found: Iterable[Findings], network: Network, run_context: RunContext, may_ask: bool) -> None:
     """Fill in ``downloads``. A registry that the policy would not let the sandbox reach is not asked."""
-    roots = tuple(filter(None, [site.environment.get("SSL_CERT_FILE")]))
+    roots = tuple(filter(None, [run_context.environment.get("SSL_CERT_FILE")]))
     wanted = [
         (findings, index, (each.ecosystem, each.url, (*roots, *findings.authorities)))
         for findings in found
         for index, each in enumerate(findings.registries)
         if each.downloads is None and _can_ask(each, network)
     ]
-    answers = {question: _remembered(question, site) for _, _, question in wanted}
+    answers = {question: _remembered(question, run_context) for _, _, question in wanted}
     due = {
         question: old for question, old in answers.items() if not (old and 0 < old.due - time.time() <= _KEEP_SECONDS)
     }
     if due and may_ask:
-        answers |= _renewed(due, network, site)
+        answers |= _renewed(due, network, run_context)
     for findings, index, question in wanted:
         _take(findings, index, answers[question], network)
 
 
-def _take(findings: Findings, index: int, answer: Answer | None, network: Network) -> None:
+def _take(findings: Findings, index: int, answer: RegistryAnswer | None, network: Network) -> None:
     registry = findings.registries[index]
     own = urls.parse(registry.url).server
     if answer is None:
@@ -61,58 +61,60 @@ def _take(findings: Findings, index: int, answer: Answer | None, network: Networ
         server = urls.parse(url).server
         if _looks_public(server.host):
             public.append(url)
-        elif not _judge_with(own, network).connect(server.host, server.port).allowed:
+        elif not _evaluate_with(own, network).connect(server.host, server.port).allowed:
             remedy = f"; to allow it: --allow-domain {server}" * (not hosts.is_metadata(server.host))
             findings.notices.append(f"{own} sends downloads to {server}, which is private and stays closed{remedy}")
     findings.registries[index] = registry._replace(downloads=tuple(public))
 
 
 def _looks_public(host: str) -> bool:
-    """What a name resolves to is the proxy's to judge, at each connection."""
+    """What a name resolves to is the proxy's to evaluate, at each connection."""
     address = addresses.parse_address(host)
     return not (
         hosts.is_local(host) or hosts.is_metadata(host) or (address is not None and addresses.is_private(address))
     )
 
 
-def _judge_with(server: hosts.HostPattern, network: Network) -> NetworkJudge:
+def _evaluate_with(server: hosts.HostPattern, network: Network) -> NetworkEvaluator:
     ports = (*network.local_ports, *[server.port or 0] * hosts.is_local(server.host))
-    return NetworkJudge(network._replace(allowed_hosts=(*network.allowed_hosts, server), local_ports=ports))
+    return NetworkEvaluator(network._replace(allowed_hosts=(*network.allowed_hosts, server), local_ports=ports))
 
 
 def _can_ask(registry: Registry, network: Network) -> bool:
     if registry.ecosystem == CARGO and not registry.url.startswith("sparse+"):  # its index is a git repository
         return False
     server = urls.parse(registry.url).server
-    return _judge_with(server, network).connect(server.host, server.port).allowed
+    return _evaluate_with(server, network).connect(server.host, server.port).allowed
 
 
-def _remembered(question: Question, site: Site) -> Answer | None:
-    fields = site.cache.find(_KIND, (site.account.uid, question))
-    return fields and Answer(*fields)
+def _remembered(question: Question, run_context: RunContext) -> RegistryAnswer | None:
+    fields = run_context.cache.find(_KIND, (run_context.account.uid, question))
+    return fields and RegistryAnswer(*fields)
 
 
-def _renewed(due: Mapping[Question, Answer | None], network: Network, site: Site) -> dict[Question, Answer]:
+def _renewed(
+    due: Mapping[Question, RegistryAnswer | None], network: Network, run_context: RunContext
+) -> dict[Question, RegistryAnswer]:
     """A registry that fails now is taken to use the servers that it last named."""
-    replies, answers = _ask(list(due), network, site), {}
+    replies, answers = _ask(list(due), network, run_context), {}
     for index, (question, old) in enumerate(due.items()):
         servers, problem = replies.get(index, ([], "no answer in time"))
         seconds = _KEEP_SECONDS if not problem else _RETRY_SECONDS if index in replies else _RETRY_SLOW_SECONDS
         if problem and old and not old.problem:
             servers, problem = old.servers, ""
-        answers[question] = Answer(servers, problem, time.time() + seconds)
-        site.cache.put(_KIND, (site.account.uid, question), tuple(answers[question]))
+        answers[question] = RegistryAnswer(servers, problem, time.time() + seconds)
+        run_context.cache.put(_KIND, (run_context.account.uid, question), tuple(answers[question]))
     return answers
 
 
-def _ask(questions: list[Question], network: Network, site: Site) -> dict[int, tuple[list[str], str]]:
+def _ask(questions: list[Question], network: Network, run_context: RunContext) -> dict[int, tuple[list[str], str]]:
     """By its number, the servers and the problem of each question that is answered in time."""
-    from enforcer.core.supervisor.workers.subprocess import Helper
+    from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
-    account = (site.account.uid, site.account.gid, site.account.groups)
+    account = (run_context.account.uid, run_context.account.gid, run_context.account.groups)
     replies: dict[int, tuple[list[str], str]] = {}
     with contextlib.ExitStack() as held:
-        asker = Helper("enforcer.features.toolchains.registry_main", (questions, network.upstream, account))
+        asker = HelperProcess("enforcer.features.toolchains.registry_main", (questions, network.upstream, account))
         held.callback(asker.end)
         deadline = time.monotonic() + _START_SECONDS
         while len(replies) < len(questions) and (left := deadline - time.monotonic()) > 0:

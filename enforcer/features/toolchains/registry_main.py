@@ -15,7 +15,7 @@ import idna.uts46data  # noqa: F401
 from enforcer.core.linux import process
 from enforcer.core.proxy.confinement import confine
 from enforcer.core.proxy.upstream.certificates import host_trust
-from enforcer.features.threat_feeds.download import Route
+from enforcer.features.threat_feeds.download import FeedRoute
 from enforcer.features.toolchains.downloads import NoRedirects, download_servers
 
 
@@ -33,7 +33,11 @@ def main() -> None:
     confine(os.geteuid(), os.getegid(), None)
 
     def ask(index: int, ecosystem: str, url: str, roots: tuple[str, ...]) -> None:
-        handlers = (Route(upstream, secure=False), NoRedirects(), urllib.request.HTTPSHandler(context=trusts[roots]))
+        handlers = (
+            FeedRoute(upstream, secure=False),
+            NoRedirects(),
+            urllib.request.HTTPSHandler(context=trusts[roots]),
+        )
         try:
             servers, problem = download_servers(ecosystem, url, urllib.request.build_opener(*handlers)), ""
         except OSError as error:

@@ -7,20 +7,20 @@ import stat
 from enforcer.core.base import paths
 from enforcer.core.git.repository import read_regular
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def seed(cache: str, relative: str, text: str) -> None:
+def write_config(cache: str, relative: str, text: str) -> None:
     """With no text, the file is removed. Call it as the user."""
     content, path = os.fsencode(text), f"{cache}/{relative}"
     if read_regular(path, len(content)) == content if content else not os.path.lexists(path):
         return
-    *folders, name = paths.parts(relative)
+    *directories, name = paths.parts(relative)
     os.makedirs(cache, 0o700, exist_ok=True)
     with contextlib.ExitStack() as held:
-        held.callback(os.close, here := os.open(cache, _FOLDER))
-        for folder in folders:
-            held.callback(os.close, here := _entered(here, folder))
+        held.callback(os.close, here := os.open(cache, _DIRECTORY))
+        for directory in directories:
+            held.callback(os.close, here := _entered(here, directory))
         if not content:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=here)
@@ -41,4 +41,4 @@ def _entered(parent: int, name: str) -> int:
             os.unlink(name, dir_fd=parent)
     with contextlib.suppress(FileExistsError):
         os.mkdir(name, 0o700, dir_fd=parent)
-    return os.open(name, _FOLDER, dir_fd=parent)
+    return os.open(name, _DIRECTORY, dir_fd=parent)

@@ -5,9 +5,8 @@ from collections import Counter
 
 import pytest
 
-from enforcer.api.sessions.log_reader import Reader
-from enforcer.core.audit import rotation
-from enforcer.core.audit import segments as parts
+from enforcer.api.sessions.log_reader import LogReader
+from enforcer.core.audit import rotation, segments
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.policy.redaction import Redactor
@@ -26,7 +25,7 @@ def path(tmp_path):
 def opened(path, *copies):
     log = AuditLog("s", [path, *copies], Redactor({}), CAP)
     log.told = []
-    log.tell = log.told.extend
+    log.notify = log.told.extend
     return log
 
 
@@ -59,7 +58,7 @@ def test_noise_pushes_out_only_noise_and_all_of_it_is_counted(path, tmp_path_fac
         noise(log, 1, index)
         execute(log, DENIED, "again", pid=index)
         assert index % 10 or used(path) <= CAP
-    reader = Reader(path)
+    reader = LogReader(path)
     events = list(reader)
     assert [each.get("action") or each["event"] for each in events[:6]] == [
         *("sandbox_config", "allow", "deny", "allow", "deny", "gap")
@@ -77,7 +76,7 @@ def test_a_flood_of_different_denials_stops_the_run_and_loses_none(path):
         for written in range(1, 1000):
             execute(log, DENIED, written, PADDING)
     log.event("exit", {"status": 125})
-    events = [each for each in Reader(path) if each["event"] != "gap"]
+    events = [each for each in LogReader(path) if each["event"] != "gap"]
     assert [int(each["argv"][1]) for each in events[:-1]] == list(range(1, written + 1))
     assert events[-1]["event"] == "exit" and used(path) <= CAP
     with pytest.raises(EnforcerError, match="is full"):
@@ -86,7 +85,7 @@ def test_a_flood_of_different_denials_stops_the_run_and_loses_none(path):
 
 def test_a_follower_gets_each_event_once_and_hears_if_it_fell_behind(path):
     log = opened(path)
-    reader, seen = Reader(path), []
+    reader, seen = LogReader(path), []
     for index in range(100):
         execute(log, DENIED, index)
         noise(log, 10, index * 10)
@@ -104,18 +103,18 @@ def test_short_runs_rotate_a_session_too(path):
     for _ in range(600):
         execute(log := AuditLog("s", [path], Redactor({}), CAP), DEFAULT_ALLOW, "x" * 100)
         os.close(log._files[path])
-    assert parts.on_disk(path) and len(list(Reader(path))) == 600
+    assert segments.on_disk(path) and len(list(LogReader(path))) == 600
 
 
 def test_an_idle_run_loses_nothing_to_a_noisy_one_in_its_session(path):
     idle = opened(path)
     script = f"from tests.core.audit.test_rotation import *; noise(opened({path!r}))"
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert parts.on_disk(path)[:2] == [0, 1] and 2 not in parts.on_disk(path)
+    assert segments.on_disk(path)[:2] == [0, 1] and 2 not in segments.on_disk(path)
     execute(idle, DENIED, "late")
     noise(idle)
-    events = list(Reader(path))
-    assert events[0]["argv"] == ["a", "late"] and accounted(events) == 2001 and 1 not in parts.on_disk(path)
+    events = list(LogReader(path))
+    assert events[0]["argv"] == ["a", "late"] and accounted(events) == 2001 and 1 not in segments.on_disk(path)
 
 
 @pytest.mark.parametrize(("module", "step"), [(rotation, "replace_file"), (os, "unlink"), (os, "rename")])
@@ -129,10 +128,10 @@ def test_a_rotation_that_is_cut_short_is_finished_by_the_next_run(path, monkeypa
         for index in range(500, 1000):
             execute(log, DENIED, index)
             noise(log, 1)
-    denials = [int(each["argv"][1]) for each in Reader(path) if each.get("action") == "deny"]
+    denials = [int(each["argv"][1]) for each in LogReader(path) if each.get("action") == "deny"]
     assert denials == list(range(index + 1))
     noise(opened(path))
-    events = list(Reader(path))
+    events = list(LogReader(path))
     assert [int(each["argv"][1]) for each in events if each.get("action") == "deny"] == denials
     assert accounted(events) - 1000 in (2 * index + 1, 2 * index + 2)
 
@@ -143,12 +142,12 @@ def test_a_denial_that_follows_a_torn_line_is_kept(path):
     os.truncate(path, 500)
     execute(log, DENIED, "glued")
     noise(log)
-    assert next(iter(Reader(path)))["argv"] == ["a", "glued"]
+    assert next(iter(LogReader(path)))["argv"] == ["a", "glued"]
 
 
 def test_parts_that_somebody_removed_are_missed(path):
     noise(opened(path), 100)
-    os.unlink(parts.part_path(path, 1))
+    os.unlink(segments.part_path(path, 1))
     os.unlink(path)
-    reader = Reader(path)
+    reader = LogReader(path)
     assert list(reader) and reader.notes() == ["the log has a gap: some of its files are missing"]

@@ -40,9 +40,9 @@ def test_a_loop():
 
 
 def test_the_search_path_yields_only_executable_files(tmp_path):
-    for folder in ("directory/x", "plain", "program"):
-        (tmp_path / folder).mkdir(parents=True)
+    for directory in ("directory/x", "plain", "program"):
+        (tmp_path / directory).mkdir(parents=True)
     (tmp_path / "plain/x").touch(0o644)
     (tmp_path / "program/x").touch(0o755)
-    search = ":".join(str(folder) for folder in tmp_path.iterdir())
+    search = ":".join(str(directory) for directory in tmp_path.iterdir())
     assert list(paths.on_search_path("x", search)) == [f"{tmp_path}/program/x"]

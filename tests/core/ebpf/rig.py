@@ -11,7 +11,7 @@ import traceback
 from enforcer.core.linux import cgroup, mount, process
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.dfa import Extras, compile_dfa
-from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, READ, SOCKETS, Files
+from enforcer.core.policy.files.rules import GRANT_KEYS, READ, RESTRICTION_KEYS, SOCKETS, Files
 from enforcer.core.policy.match import globs
 
 SYSTEM = tuple((path, (READ,)) for path in ("/usr", "/etc", "/proc"))
@@ -70,9 +70,9 @@ def offline(run, body):
 
 def dfa_of(workspace, **texts):
     context = Context({"WORKSPACE": str(workspace)}, str)
-    keys = (*GRANT_KEYS, SOCKETS, *LIMIT_KEYS)
+    keys = (*GRANT_KEYS, SOCKETS, *RESTRICTION_KEYS)
     patterns = {key: [each for text in texts.get(key, ()) for each in globs.parse(text, context, 1)] for key in keys}
-    patterns |= {key: [each.with_subtree() for each in patterns[key]] for key in LIMIT_KEYS}
+    patterns |= {key: [each.with_subtree() for each in patterns[key]] for key in RESTRICTION_KEYS}
     return compile_dfa(Files(True, patterns, False, True, True, "auto", False), Extras(grants=SYSTEM))
 
 

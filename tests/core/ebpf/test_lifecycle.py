@@ -13,12 +13,12 @@ import pytest
 
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import compiler, layout
-from enforcer.core.ebpf import engine as engine_module
-from enforcer.core.ebpf import errors as unavailable
+from enforcer.core.ebpf import engine as ebpf_engine
+from enforcer.core.ebpf import errors as ebpf_errors
 from enforcer.core.ebpf.dirs import find_home
 from enforcer.core.ebpf.engine import Engine
 from enforcer.core.ebpf.layout import CGROUP_LAYER
-from enforcer.core.ebpf.net_rules import ANY_PORT, Route
+from enforcer.core.ebpf.net_rules import ANY_PORT, NetRule
 from enforcer.core.ebpf.unload import unload
 from enforcer.core.linux import bpf
 from enforcer.core.policy.match.addresses import parse_range
@@ -26,7 +26,7 @@ from enforcer.core.state.cache import Cache
 from enforcer.core.state.dirs import PACKAGE
 from tests.core.ebpf.rig import Child, offline, outcome
 
-DENY_ALL = [Route(parse_range("::/0"), ANY_PORT, "<default>")]
+DENY_ALL = [NetRule(parse_range("::/0"), ANY_PORT, "<default>")]
 
 
 def opened(cache, name, **options):
@@ -101,7 +101,7 @@ def test_rules_outlive_a_killed_launcher_until_the_sweep(bpf_cache, fresh_home):
 def test_two_builds_coexist_and_only_the_idle_one_is_unloaded(bpf_cache, fresh_home, monkeypatch):
     with opened(bpf_cache, fresh_home) as old, contextlib.closing(old.register()) as first:
         first.set_routes(DENY_ALL)
-        monkeypatch.setattr(engine_module, "__version__", "another")
+        monkeypatch.setattr(ebpf_engine, "__version__", "another")
         with opened(bpf_cache, fresh_home) as new, contextlib.closing(new.register()) as second:
             assert [offline(each, dial).finish() for each in (first, second)] == ["EPERM", "ENETUNREACH"]
             assert [len(builds) for builds in unload(fresh_home)] == [0, 2]
@@ -138,7 +138,7 @@ def test_a_missing_bcc_is_named_and_remembered(tmp_path, fresh_home, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "SYSTEM_PYTHON", str(python))
         with opened(tmp_path / "cache", fresh_home) as engine:
-            assert engine.missing[CGROUP_LAYER].cause == unavailable.NO_BCC
+            assert engine.missing[CGROUP_LAYER].cause == ebpf_errors.NO_BCC
     with opened(tmp_path / "cache", fresh_home) as engine:
         assert "apt install python3-bpfcc" in engine.missing[CGROUP_LAYER].detail
     with opened(tmp_path / "cache", fresh_home, retry=True) as engine:
@@ -151,7 +151,7 @@ def test_a_refused_load_is_named_and_leaves_no_program(bpf_cache, fresh_home, mo
 
     monkeypatch.setattr(bpf, "load_program", refuse)
     with opened(bpf_cache, fresh_home) as engine:
-        assert engine.missing[CGROUP_LAYER].cause == unavailable.REFUSED
+        assert engine.missing[CGROUP_LAYER].cause == ebpf_errors.REFUSED
         assert "let root load BPF" in engine.missing[CGROUP_LAYER].detail
     assert not glob.glob(f"{find_home(fresh_home).pins}/*/{CGROUP_LAYER}*")
 
@@ -169,7 +169,7 @@ def test_a_user_is_told_to_use_sudo(bpf_cache, shared_home):
         os.setuid(65534)
         return Engine(Cache(bpf_cache), [CGROUP_LAYER], name=shared_home).missing[CGROUP_LAYER].cause
 
-    assert Child(None, probe).finish() == unavailable.NOT_ROOT
+    assert Child(None, probe).finish() == ebpf_errors.NOT_ROOT
 
 
 def test_a_warm_launch_imports_nothing_heavy(engine, bpf_cache, shared_home):

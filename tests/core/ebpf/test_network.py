@@ -8,15 +8,15 @@ import sys
 import pytest
 
 from enforcer.core.ebpf.events import NetworkDenial, Owner
-from enforcer.core.ebpf.net_rules import ANY_PORT, Route, name_ports, policy_routes
+from enforcer.core.ebpf.net_rules import ANY_PORT, NetRule, name_ports, policy_routes
 from enforcer.core.policy.match.addresses import parse_address, parse_range
 from enforcer.core.policy.match.hosts import parse_pattern
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from tests.core.ebpf.rig import offline, outcome
 
 PYTHON = os.path.realpath(sys.executable)
-DENY_ALL = [Route(parse_range("::/0"), ANY_PORT, "<default>")]
+DENY_ALL = [NetRule(parse_range("::/0"), ANY_PORT, "<default>")]
 PASSED = ("ENETUNREACH", "EADDRNOTAVAIL", "EHOSTUNREACH")
 
 
@@ -66,7 +66,7 @@ def test_a_name_is_held_to_its_ports(run):
     policy, address = network(["git.example.com:22"]), "fd65:6e66:6f72::2"
     run.set_routes(policy_routes(policy))
     assert dial_all(run, (address, 80)) == ["passed"]
-    run.set_name(address, "git.example.com", name_ports(policy, NetworkJudge(policy), "git.example.com"))
+    run.set_name(address, "git.example.com", name_ports(policy, NetworkEvaluator(policy), "git.example.com"))
     sorting = (address, 65535, socket.SOCK_DGRAM)
     assert dial_all(run, (address, 22), (address, 80), sorting) == ["passed", "EPERM", "passed"]
     assert [(event.host, event.port) for event in run.events()] == [("git.example.com", 80)]
@@ -79,18 +79,18 @@ def denied_by(routes, host, port):
     return min(fitting, key=lambda route: (route.span.last - route.span.first, -route.port)).denied_by
 
 
-def test_routes_never_deny_what_the_judge_allows():
+def test_routes_never_deny_what_the_evaluate_allows():
     rng, hosts, denials = random.Random(0), ["192.0.2.1", "192.0.2.200", "203.0.113.5", "10.0.0.1"], 0
     for _ in range(300):
         allowed, denied = (
             [rng.choice([*hosts, "*"]) + rng.choice(["", ":22", ":80"]) for _ in range(rng.randint(0, 3))] for _ in "ad"
         )
         policy = network(allowed, denied, rng.sample(["192.0.2.0/25", "10.0.0.0/8", "203.0.113.5"], rng.randint(0, 2)))
-        routes, judge = policy_routes(policy), NetworkJudge(policy)
+        routes, evaluator = policy_routes(policy), NetworkEvaluator(policy)
         for host, port in ((host, port) for host in hosts for port in (22, 80, 443)):
             if denied_by(routes, host, port):
                 denials += 1
-                assert not judge.connect(host, port).allowed, (policy, host, port)
+                assert not evaluator.connect(host, port).allowed, (policy, host, port)
     assert denials > 500
 
 
@@ -124,7 +124,7 @@ def test_twenty_runs_keep_their_own_rules(engine):
     runs = [engine.register() for _ in range(20)]
     try:
         for number, each in enumerate(runs):
-            each.set_routes([*DENY_ALL, Route(parse_range("192.0.2.0/24"), 1000 + number, "")])
+            each.set_routes([*DENY_ALL, NetRule(parse_range("192.0.2.0/24"), 1000 + number, "")])
         children = [offline(each, lambda: [dial("192.0.2.7", 1000 + port) for port in range(20)]) for each in runs]
         for number, (each, child) in enumerate(zip(runs, children, strict=True)):
             assert child.finish() == ["passed" if port == number else "EPERM" for port in range(20)]

@@ -1,4 +1,4 @@
-"""The judge of git configs, and its parser against git's own."""
+"""The evaluator of git configs, and its parser against git's own."""
 
 import subprocess
 
@@ -11,8 +11,8 @@ from enforcer.core.git import config as git_config
 OLD = b'[core]\n\tbare = false\n\thooksPath = tools\n[alias]\n\ta = one\n\ta = two\n[remote "origin"]\n\turl = x\n'
 
 
-def objection(new, old=OLD):
-    return git_config.objection(old, new, lambda value: value == "../tree")
+def denial_reason(new, old=OLD):
+    return git_config.denial_reason(old, new, lambda value: value == "../tree")
 
 
 def listed_by_git(content):
@@ -34,7 +34,7 @@ def listed_by_git(content):
     ],
 )
 def test_harmless_additions(addition):
-    assert objection(OLD + addition.encode()) is None
+    assert denial_reason(OLD + addition.encode()) is None
 
 
 @pytest.mark.parametrize(
@@ -53,19 +53,19 @@ def test_harmless_additions(addition):
     ],
 )
 def test_other_additions(addition, named):
-    assert named in objection(OLD + addition.encode())
+    assert named in denial_reason(OLD + addition.encode())
 
 
 def test_what_is_not_harmless_may_not_go_or_move_either():
-    assert "core.hookspath" in objection(OLD.replace(b"\thooksPath = tools\n", b""))
-    assert objection(OLD.replace(b"one\n\ta = two", b"two\n\ta = one"))
-    assert objection(OLD.replace(b"\turl = x\n", b"")) is None
+    assert "core.hookspath" in denial_reason(OLD.replace(b"\thooksPath = tools\n", b""))
+    assert denial_reason(OLD.replace(b"one\n\ta = two", b"two\n\ta = one"))
+    assert denial_reason(OLD.replace(b"\turl = x\n", b"")) is None
 
 
 def test_a_refusal_takes_no_longer_for_many_keys():
-    """The supervisor does the judging, so a config of the greatest size must not hold it up."""
+    """The supervisor does the evaluating, so a config of the greatest size must not hold it up."""
     old = b"[a]\n" + b"b\n" * 100_000
-    assert "a.c" in objection(old + b"c\n", old)
+    assert "a.c" in denial_reason(old + b"c\n", old)
 
 
 HEADERS = ("[core]", "[user]", "[CORE] # c", '[remote "a"]', '[remote "a\\"]"]', '[color "x"]', "[alias]")
@@ -90,11 +90,11 @@ def test_git_reads_the_same_keys_in_whatever_parses(content):
     try:
         ours = git_config.parse(content)
     except ValueError:
-        assert objection(content, b"")
+        assert denial_reason(content, b"")
         return
     if listed is not None:  # git obeys nothing in a file that it refuses
         assert [(key.split(".")[0], key.split(".")[-1]) for key, _ in listed] == [(s.section, s.name) for s in ours]
-        if objection(content, b"") is None:
+        if denial_reason(content, b"") is None:
             assert not [key for key, value in listed if key == "core.fsmonitor" or key.startswith("alias.")]
             assert not [
                 key for key, value in listed if key.endswith(".url") and "remote" in key and value[:5] == "ext::"
@@ -108,4 +108,4 @@ def test_whatever_git_writes_for_a_harmless_key_passes(tmp_path, value, branch):
     config.write_bytes(OLD)
     argv = ["git", "config", "--file", config, "--", f"branch.{branch}.description", value]
     subprocess.run(argv, cwd="/", env={"PATH": "/usr/bin"}, check=True)
-    assert objection(config.read_bytes()) is None
+    assert denial_reason(config.read_bytes()) is None

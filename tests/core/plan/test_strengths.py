@@ -93,4 +93,4 @@ def test_without_namespaces_signals_and_clean_up_rest_on_landlocks_scopes(abi, s
 def test_datagram_sockets_are_denied_where_neither_masks_nor_scopes_close_the_hosts(text, without, abi, strength):
     made = plan(text, host(*without, abi=abi))
     assert entries(made)["host datagram sockets"].strength == strength
-    assert ("UNIX_DATAGRAMS" in made.brokering.denials()) == (strength == KERNEL)
+    assert ("UNIX_DATAGRAMS" in made.interception.denials()) == (strength == KERNEL)

@@ -1,4 +1,4 @@
-"""The mounts that a survey leads to, and verdicts on paths under them."""
+"""The mounts that a scan leads to, and verdicts on paths under them."""
 
 import pytest
 
@@ -6,15 +6,15 @@ from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.plan.files.view import BIND, EMPTY, HOLLOW, MASK, PROC, SCRATCH
 from enforcer.core.plan.scan import OWN_FILES, REGULAR
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
-from tests.harness.plans import CONFINED, OPEN, WORKSPACE, cover, grant, plan
+from tests.harness.plans import CONFINED, OPEN, WORKSPACE, grant, plan, restriction
 
 GRANTS = (grant(WORKSPACE), grant("/usr", READ), grant("/h/drop", WRITE))
-COVERS = (
-    cover(HIDE, "/h/w/app/.env", REGULAR),
-    cover(HIDE, "/h/w/vault"),
-    cover(HIDE, "/h/w/vault/a/open", lifted=True),
-    cover(PROTECT, "/h/w/.git/hooks"),
-    cover(NOEXEC, "/h/w/data"),
+RESTRICTIONS = (
+    restriction(HIDE, "/h/w/app/.env", REGULAR),
+    restriction(HIDE, "/h/w/vault"),
+    restriction(HIDE, "/h/w/vault/a/open", lifted=True),
+    restriction(PROTECT, "/h/w/.git/hooks"),
+    restriction(NOEXEC, "/h/w/data"),
 )
 
 
@@ -42,7 +42,7 @@ def test_an_open_view_is_the_hosts_tree():
 
 
 def test_limits_become_mounts_with_parents_first():
-    built = view(covers=COVERS)
+    built = view(restrictions=RESTRICTIONS)
     assert shape(built, "/h/w/app/.env") == ("/h/w/app/.env", MASK, True)
     assert shape(built, "/h/w/vault/a/other") == ("/h/w/vault", HOLLOW, True)
     assert shape(built, "/h/w/vault/a/open/file") == ("/h/w/vault/a/open", BIND, False)
@@ -52,7 +52,7 @@ def test_limits_become_mounts_with_parents_first():
 
 
 def test_what_could_carry_a_limit_away_is_pinned():
-    built = view(covers=COVERS, anchors=("/h/w/links/hook",))
+    built = view(restrictions=RESTRICTIONS, anchors=("/h/w/links/hook",))
     assert built.pins == {"/h/w/app": True, "/h/w/.git": True, "/h/w/links": True, "/h/w/links/hook": False}
 
 
@@ -68,14 +68,17 @@ def test_a_grant_under_a_private_directory_is_bound_back():
 
 
 def test_a_grant_inside_a_hidden_tree_is_dropped():
-    built = view(grants=(*GRANTS, grant("/h/.ssh/keys")), covers=(cover(HIDE, "/h/.ssh"),))
+    built = view(grants=(*GRANTS, grant("/h/.ssh/keys")), restrictions=(restriction(HIDE, "/h/.ssh"),))
     assert shape(built, "/h/.ssh/keys") == ("/h/.ssh", MASK, True)
     assert built.grant(READ, "/h/.ssh/keys") is None
 
 
 def test_no_exception_lifts_the_enforcers_own_files():
-    covers = (cover(HIDE, "/h/w/state", rule_id=OWN_FILES), cover(HIDE, "/h/w/state/log", lifted=True))
-    built = view(covers=covers)
+    restrictions = (
+        restriction(HIDE, "/h/w/state", rule_id=OWN_FILES),
+        restriction(HIDE, "/h/w/state/log", lifted=True),
+    )
+    built = view(restrictions=restrictions)
     assert built.limit(HIDE, "/h/w/state/log").rule_id == OWN_FILES
     assert built.mount_at("/h/w/state/log").kind != BIND
 
@@ -97,17 +100,17 @@ def test_no_exception_lifts_the_enforcers_own_files():
     ],
 )
 def test_verdicts(path, allowed):
-    made = plan(CONFINED, grants=GRANTS, covers=COVERS)
-    verdicts = {access: made.rules.judge(access, path) for access in (READ, WRITE, EXECUTE)}
+    made = plan(CONFINED, grants=GRANTS, restrictions=RESTRICTIONS)
+    verdicts = {access: made.rules.evaluate(access, path) for access in (READ, WRITE, EXECUTE)}
     assert {access for access, verdict in verdicts.items() if verdict.allowed} == allowed
     assert all(verdict.remedy for verdict in verdicts.values() if not verdict.allowed)
 
 
 def test_a_remedy_is_the_smallest_change():
-    made = plan(CONFINED, grants=GRANTS, covers=(*COVERS, cover(HIDE, "/h/.netrc", REGULAR)))
+    made = plan(CONFINED, grants=GRANTS, restrictions=(*RESTRICTIONS, restriction(HIDE, "/h/.netrc", REGULAR)))
 
     def remedy(access, path):
-        return made.rules.judge(access, path).remedy
+        return made.rules.evaluate(access, path).remedy
 
     assert remedy(READ, "/h/w/app/.env") == "--unhide /h/w/app/.env"
     assert remedy(READ, "/h/.netrc") == "--unhide /h/.netrc --read /h/.netrc"
@@ -117,5 +120,5 @@ def test_a_remedy_is_the_smallest_change():
 
 def test_a_verdict_admits_that_a_later_file_is_not_covered():
     made = plan(CONFINED + 'deny_globs = "**/.env"\nmode = "static"', grants=GRANTS)
-    verdict = made.rules.judge(READ, "/h/w/.env")
+    verdict = made.rules.evaluate(READ, "/h/w/.env")
     assert verdict.allowed and "exist at the start" in verdict.reason

@@ -14,16 +14,16 @@ from enforcer.core.policy.files.rules import (
     CONNECT,
     GRANT_KEYS,
     HIDE,
-    LIMIT_KEYS,
     NOEXEC,
     PROTECT,
     READ,
+    RESTRICTION_KEYS,
     SOCKETS,
     WRITE,
     Files,
 )
 from enforcer.core.policy.load.selection import Selection, load
-from enforcer.core.policy.load.sources import Library, parse_toml
+from enforcer.core.policy.load.sources import PolicyPath, parse_toml
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.state.dirs import shipped
@@ -31,19 +31,19 @@ from enforcer.core.state.dirs import shipped
 WORK = "/home/ada/src/project"
 VARIABLES = {"HOME": "/home/ada", "WORKSPACE": WORK, "CWD": WORK, "REPO": WORK, "REPO_GIT_DIR": f"{WORK}/.git"}
 CONTEXT = Context(VARIABLES | {"SANDBOX_CACHE": "/home/ada/.cache/enforcer-sandbox/project-0123456789ab"}, str)
-KEYS = (*GRANT_KEYS, SOCKETS, *LIMIT_KEYS)
+KEYS = (*GRANT_KEYS, SOCKETS, *RESTRICTION_KEYS)
 
 
 def files_of(**texts):
     patterns = {
         key: tuple(each for text in texts.get(key, ()) for each in globs.parse(text, CONTEXT, 1)) for key in KEYS
     }
-    patterns |= {key: tuple(each.with_subtree() for each in patterns[key]) for key in LIMIT_KEYS}
+    patterns |= {key: tuple(each.with_subtree() for each in patterns[key]) for key in RESTRICTION_KEYS}
     return Files(True, patterns, False, True, True, "auto", False)
 
 
 def balanced(**filesystem):
-    library = Library(profiles=f"{shipped('policies')}/profiles", folders=(), parse=parse_toml)
+    library = PolicyPath(profiles=f"{shipped('policies')}/profiles", directories=(), parse=parse_toml)
     return load(Selection(None, (), "", {"filesystem": filesystem} if filesystem else {}), library, CONTEXT).files
 
 
@@ -110,12 +110,14 @@ def test_random_rules_agree_with_globset(seed):
 
     def pattern(key):
         text = (
-            "!" * (key in LIMIT_KEYS and rng.random() < 0.35) + "/" + "/".join(rng.choices(pieces, k=rng.randint(1, 3)))
+            "!" * (key in RESTRICTION_KEYS and rng.random() < 0.35)
+            + "/"
+            + "/".join(rng.choices(pieces, k=rng.randint(1, 3)))
         )
         parsed = globs.parse(text, CONTEXT, rng.randint(0, 2))
         return [each.with_subtree() for each in parsed] if rng.random() < 0.5 else parsed
 
-    counts = {key: rng.randint(1, 3) if key in LIMIT_KEYS else rng.randint(0, 1) for key in KEYS}
+    counts = {key: rng.randint(1, 3) if key in RESTRICTION_KEYS else rng.randint(0, 1) for key in KEYS}
     patterns = {key: tuple(each for _ in range(counts[key]) for each in pattern(key)) for key in KEYS}
     assert compare(Files(rng.random() < 0.7, patterns, False, True, True, "auto", False), names, rng, 250)
 
@@ -148,7 +150,7 @@ def test_directories_share_a_state_only_when_all_below_them_is_alike():
 def test_extras():
     extras = Extras(
         grants=(("/tmp", (READ, WRITE)), ("/usr", (READ,))),
-        covers=(
+        restrictions=(
             (
                 f"{WORK}/node_modules/own",
                 PROTECT,

@@ -7,14 +7,14 @@ import sys
 
 import pytest
 
-from enforcer.core.policy.exec import evaluator as exec_judge
-from enforcer.core.policy.exec import index as exec_sieve
-from enforcer.core.policy.exec.index import Sieve
+from enforcer.core.policy.exec import evaluator
+from enforcer.core.policy.exec import index as exec_index
+from enforcer.core.policy.exec.index import RuleIndex
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
 
 DIGESTS = [digit * 64 for digit in "abc"]
 NAMES = ["/t/fetch", "/t/curl", "/u/curl", "/h/w/bin/tool", "/memfd:x (deleted)", "/u//git"]
-FOLDERS = ["/h/w", "/h/w/src", "/", "/t", "(unreachable)/t"]
+DIRECTORIES = ["/h/w", "/h/w/src", "/", "/t", "(unreachable)/t"]
 WORDS = ["push", "PUSH", "--force", "pus", "pu\nsh", "status", "-f", "pushpush", "é€ßø", "a b", "x" * 9]
 WORDS += [
     "pu\u017fh",
@@ -56,31 +56,31 @@ def program(chance):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_every_rule_that_matches_passes_the_sieve(shelf, monkeypatch, seed):
-    monkeypatch.setattr(exec_sieve, "_SEARCHES", seed % 2 * 1000)
+    monkeypatch.setattr(exec_index, "_SEARCHES", seed % 2 * 1000)
     chance = random.Random(seed)
     policy = shelf.load("\n".join(rules(chance)))
-    judge, sieve = exec_judge.ExecJudge(policy.rules, "deny"), Sieve(dict(enumerate(policy.rules)))
-    alone = [exec_judge.ExecJudge([rule], "deny") for rule in policy.rules]
+    full, rule_index = evaluator.ExecEvaluator(policy.rules, "deny"), RuleIndex(dict(enumerate(policy.rules)))
+    alone = [evaluator.ExecEvaluator([rule], "deny") for rule in policy.rules]
     matches = sifted = 0
     for _ in range(60):
         programs = [program(chance) for _ in range(chance.randint(1, 2))]
         digests = {each.resolved: chance.choice(DIGESTS) for each in programs}
-        request = ExecRequest(programs[0], tuple(programs[1:]), chance.choice(FOLDERS), 0, NoLineage(), digests)
-        matching = [index for index, each in enumerate(alone) if each.judge(request).rule_id != "<default>"]
-        possible = set(sieve.possible(request))
+        request = ExecRequest(programs[0], tuple(programs[1:]), chance.choice(DIRECTORIES), 0, NoLineage(), digests)
+        matching = [index for index, each in enumerate(alone) if each.evaluate(request).rule_id != "<default>"]
+        possible = set(rule_index.possible(request))
         assert set(matching) <= possible
-        assert judge.judge(request).rule_id == (f"r{matching[0]}" if matching else "<default>")
+        assert full.evaluate(request).rule_id == (f"r{matching[0]}" if matching else "<default>")
         matches, sifted = matches + len(matching), sifted + len(policy.rules) - len(possible)
     assert matches > 100 and sifted > 500
 
 
 def test_the_lookalikes_are_all_that_ignoring_case_matches():
     others = "".join(map(chr, range(128, sys.maxunicode + 1)))
-    assert set(map(ord, re.findall(r"(?i)[\x00-\x7f]", others))) == set(exec_sieve._LOOKALIKES)
+    assert set(map(ord, re.findall(r"(?i)[\x00-\x7f]", others))) == set(exec_index._LOOKALIKES)
 
 
 def test_a_condition_with_no_items_is_always_tried(shelf):
     (rule,) = shelf.load("[[rule]]\nid = 'a'\naction = 'deny'\nexe_glob = '/a'").rules
     empty = rule._replace(conditions=[rule.conditions[0]._replace(items=[])])
     request = ExecRequest(program(random.Random(1)), (), "/", 0, NoLineage(), {})
-    assert list(Sieve({0: rule, 1: empty}).possible(request)) == [1]
+    assert list(RuleIndex({0: rule, 1: empty}).possible(request)) == [1]

@@ -4,27 +4,27 @@ from types import SimpleNamespace
 
 import pytest
 
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.keys import KEYS
-from enforcer.core.policy.exec.request import ExecRequest, Process, Program
+from enforcer.core.policy.exec.request import Ancestor, ExecRequest, Program
 
 DIGEST = "ab" * 32
-PARENT, GRANDPARENT = Process(("/t/make",), "make test"), Process(("/t/agent",), "agent --go")
+PARENT, GRANDPARENT = Ancestor(("/t/make",), "make test"), Ancestor(("/t/agent",), "agent --go")
 LINEAGE = SimpleNamespace(parents=lambda: [PARENT], ancestors=lambda: [PARENT, GRANDPARENT])
 
 
-def program(*arguments, names=("/t/fetch", "/t/curl"), fresh=False, likenesses=()):
-    return Program(names, () if fresh else names, names[-1], [names[0].rpartition("/")[2], *arguments], likenesses)
+def program(*arguments, names=("/t/fetch", "/t/curl"), fresh=False, copies_of=()):
+    return Program(names, () if fresh else names, names[-1], [names[0].rpartition("/")[2], *arguments], copies_of)
 
 
-def judge(policy, asked, interpreters=()):
+def evaluate(policy, asked, interpreters=()):
     request = ExecRequest(asked, interpreters, "/h/w/src", 1000, LINEAGE, {asked.resolved: DIGEST})
-    return ExecJudge(policy.rules, policy.default_action).judge(request)
+    return ExecEvaluator(policy.rules, policy.default_action).evaluate(request)
 
 
 def fires(shelf, action, keys, asked, interpreters=()):
     policy = shelf.load(f"[[rule]]\nid = 'r'\naction = '{action}'\n{keys}")
-    return judge(policy, asked, interpreters).rule_id == "r"
+    return evaluate(policy, asked, interpreters).rule_id == "r"
 
 
 CASES = [
@@ -68,7 +68,7 @@ def test_a_list_means_any_and_not_means_none(shelf, action, key, hit, miss):
         ("exe_basename = 'curl'", program(fresh=True), False, True),
         ("exe_basename_not = 'curl'", program(fresh=True), False, True),
         ("exe = './built'", program(names=("/h/w/built",), fresh=True), True, True),
-        ("exe_basename = 'nc'", program(likenesses=("/t/nc",)), False, True),
+        ("exe_basename = 'nc'", program(copies_of=("/t/nc",)), False, True),
         ("exe_glob = '**/curl'", program(), False, True),
         ("argv_regex = '^curl -s'", program("-s"), False, True),
         ("argv_regex = 'a.*b'", program("a\nb"), False, True),
@@ -116,7 +116,7 @@ def test_the_first_match_wins_under_either_spelling(shelf):
         "[[rule]]\nname = 'quiet'\naction = 'block'\nargv_contains = '-s'\nmessage = 'speak up'\n"
         "[[rule]]\nid = 'curl'\naction = 'allow'\nexe_basename = 'curl'"
     )
-    assert judge(policy, program("-s"))[:3] == ("deny", "quiet", "speak up")
-    assert judge(policy, program())[:2] == ("allow", "curl")
-    other = judge(policy, program(names=("/t/wget",)))
+    assert evaluate(policy, program("-s"))[:3] == ("deny", "quiet", "speak up")
+    assert evaluate(policy, program())[:2] == ("allow", "curl")
+    other = evaluate(policy, program(names=("/t/wget",)))
     assert (other.action, other.rule_id, other.remedy) == ("deny", "<default>", "--allow-command wget")

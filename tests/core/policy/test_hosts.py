@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.core.policy.match.hosts import normalise, split_port
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_an_ipv6_address_keeps_its_value(address):
 
 def connect(policy, target):
     host, port = split_port(target)
-    return NetworkJudge(policy.network).connect(normalise(host), port)
+    return NetworkEvaluator(policy.network).connect(normalise(host), port)
 
 
 @pytest.mark.parametrize(
@@ -118,11 +118,11 @@ def test_where_a_name_may_resolve(shelf, name, address, rule):
         '[network]\nallowed_hosts = ["exact.test", "*.wild.test", "*.corp.test"]\n'
         'private_hosts = "*.corp.test"\ndenied_hosts = "192.0.2.9"'
     )
-    denial = NetworkJudge(policy.network).resolved(name, 443, address)
+    denial = NetworkEvaluator(policy.network).resolved(name, 443, address)
     assert (denial and denial.rule_id) == rule
 
 
 def test_a_connection_may_claim_only_an_allowed_name(shelf):
-    judge = NetworkJudge(shelf.load('[network]\nallowed_hosts = ["a.test", "b.test"]').network)
-    assert judge.claimed("a.test", 443, "b.test") is None
-    assert judge.claimed("a.test", 443, "c.test").remedy == "--allow-domain c.test:443"
+    evaluator = NetworkEvaluator(shelf.load('[network]\nallowed_hosts = ["a.test", "b.test"]').network)
+    assert evaluator.claimed("a.test", 443, "b.test") is None
+    assert evaluator.claimed("a.test", 443, "c.test").remedy == "--allow-domain c.test:443"

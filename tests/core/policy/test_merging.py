@@ -39,9 +39,9 @@ def test_an_unknown_profile(shelf, name):
 
 def test_a_bare_name_is_the_users_then_the_systems(shelf):
     assert "write ./team" in shelf.error(policy="team")
-    for folder in ("system", "user"):
-        shelf.write(f"{folder}/team.toml", rule(folder))
-        assert shelf.load(policy="team").rules[0].id == folder
+    for directory in ("system", "user"):
+        shelf.write(f"{directory}/team.toml", rule(directory))
+        assert shelf.load(policy="team").rules[0].id == directory
 
 
 def test_a_kept_policy_may_take_the_name_of_the_profile_it_extends(shelf):

@@ -8,7 +8,7 @@ import pytest
 from enforcer.api.render import render
 from enforcer.core.ebpf.net_rules import ANY_PORT, name_ports, policy_routes
 from enforcer.core.policy.match.addresses import parse_address
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.rules import UNKNOWN, Client, RuleSet
 from enforcer.core.policy.network.upstream_proxy import read_upstream
 
@@ -64,20 +64,20 @@ def network(shelf):
     ],
 )
 def test_verdicts(network, host, port, client, rule, allowed):
-    verdict = NetworkJudge(network).connect(host, port, client)
+    verdict = NetworkEvaluator(network).connect(host, port, client)
     assert (verdict.rule_id, verdict.allowed) == (rule, allowed)
 
 
 def test_ranges_apply_to_what_a_name_resolves_to(network):
-    judge = NetworkJudge(network)
-    assert judge.resolved("b.open.example", 80, "192.0.2.7", GIT).rule_id == "no-lab"
-    assert judge.resolved("x.code.example", 22, "10.1.0.1", GIT).rule_id == "<private>"
-    assert judge.resolved("b.open.example", 5432, "10.1.0.1", GIT) is None
+    evaluator = NetworkEvaluator(network)
+    assert evaluator.resolved("b.open.example", 80, "192.0.2.7", GIT).rule_id == "no-lab"
+    assert evaluator.resolved("x.code.example", 22, "10.1.0.1", GIT).rule_id == "<private>"
+    assert evaluator.resolved("b.open.example", 5432, "10.1.0.1", GIT) is None
 
 
 def test_a_denied_name_cannot_be_asked_of_an_allowed_address(network):
-    assert NetworkJudge(network).claimed("10.1.2.3", 5432, "a.open.example", CURL).rule_id == "no-curl"
-    assert NetworkJudge(network).claimed("10.1.2.3", 5432, "a.open.example", GIT) is None
+    assert NetworkEvaluator(network).claimed("10.1.2.3", 5432, "a.open.example", CURL).rule_id == "no-curl"
+    assert NetworkEvaluator(network).claimed("10.1.2.3", 5432, "a.open.example", GIT) is None
 
 
 @pytest.mark.parametrize(
@@ -102,12 +102,12 @@ def test_the_kernel_passes_what_a_rule_or_a_redirect_could_allow(network, addres
 
 
 def test_the_kernel_passes_the_ports_that_some_program_may_use(network):
-    assert name_ports(network, NetworkJudge(network), "x.code.example") == {ANY_PORT: "<default>", 22: "", 8443: ""}
+    assert name_ports(network, NetworkEvaluator(network), "x.code.example") == {ANY_PORT: "<default>", 22: "", 8443: ""}
 
 
 def test_printing_keeps_the_meaning(shelf, network):
     assert shelf.load(render(shelf.load(POLICY), shelf.context)).network == network
-    assert network.feeds.interval == 5400 and network.feeds.feeds[1].location == f"{shelf.folder}/bad.txt"
+    assert network.feeds.interval == 5400 and network.feeds.feeds[1].location == f"{shelf.directory}/bad.txt"
 
 
 @pytest.mark.parametrize(
@@ -145,29 +145,29 @@ def test_no_proxy(context, host, port, direct):
 
 
 def test_a_public_address_serves_only_allowed_names(shelf):
-    judge = NetworkJudge(shelf.load("[network]\nallowed_hosts = ['203.0.113.1', 'a.example']\n").network)
-    assert judge.claimed("203.0.113.1", 443, "b.example").rule_id == "<default>"
-    assert [judge.claimed("203.0.113.1", 443, claim) for claim in ("203.0.113.1", "a.example")] == [None, None]
+    evaluator = NetworkEvaluator(shelf.load("[network]\nallowed_hosts = ['203.0.113.1', 'a.example']\n").network)
+    assert evaluator.claimed("203.0.113.1", 443, "b.example").rule_id == "<default>"
+    assert [evaluator.claimed("203.0.113.1", 443, claim) for claim in ("203.0.113.1", "a.example")] == [None, None]
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1", "localhost"])
 def test_a_range_closes_the_loopback_and_never_opens_it(shelf, host):
-    def judge(span, action, extra):
+    def evaluate(span, action, extra):
         rule = f"rule = [{{ id = 'r', cidrs = ['{span}'], action = '{action}' }}]"
-        return NetworkJudge(shelf.load(f"[network]\n{extra}\n{rule}\n").network)
+        return NetworkEvaluator(shelf.load(f"[network]\n{extra}\n{rule}\n").network)
 
     for span in ("127.0.0.0/8", "::1/128"):
-        assert judge(span, "deny", "allowed_local_ports = [80]").connect(host, 80, CURL).rule_id == "r"
-    opened = judge("0.0.0.0/0", "allow", "allowed_hosts = ['*']")
+        assert evaluate(span, "deny", "allowed_local_ports = [80]").connect(host, 80, CURL).rule_id == "r"
+    opened = evaluate("0.0.0.0/0", "allow", "allowed_hosts = ['*']")
     assert not opened.connect(host, 80, CURL).allowed
     assert opened.resolved("a.example", 80, "127.0.0.1", CURL).rule_id == "<private>"
 
 
 def test_the_program_matters_only_where_a_rule_could_match(shelf):
     rule = "rule = [{ id = 'r', program = 'git', hosts = ['*.a.example'], ports = [22], action = 'allow' }]"
-    judge = NetworkJudge(shelf.load(f"[network]\n{rule}\n").network)
+    evaluator = NetworkEvaluator(shelf.load(f"[network]\n{rule}\n").network)
     places = (("x.a.example", 22), ("x.a.example", 443), ("b.example", 22))
-    assert [judge.depends_on_program(*place) for place in places] == [True, False, False]
+    assert [evaluator.depends_on_program(*place) for place in places] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_the_program_matters_only_where_a_rule_could_match(shelf):
 )
 def test_feeds_leave_the_rest_open_until_something_is_listed(shelf, line, allowed):
     network = shelf.load(f"[network]\n{line}\n[threat_feeds]\nlocal_lists = ['bad.txt']\n").network
-    assert NetworkJudge(network).connect("a.example", 443).allowed == allowed
+    assert NetworkEvaluator(network).connect("a.example", 443).allowed == allowed
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,17 +1,17 @@
-"""What a name resolves to is judged before it is dialled. Both steps are stubbed, so nothing is sent anywhere."""
+"""What a name resolves to is evaluated before it is dialled. Both steps are stubbed, so nothing is sent anywhere."""
 
 import asyncio
 
 import pytest
 
 from enforcer.core.policy.match.hosts import parse_pattern
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
-from enforcer.core.proxy.access.authorizer import Warden
-from enforcer.core.proxy.access.connection_state import DeniedError
+from enforcer.core.proxy.access.authorizer import Authorizer
+from enforcer.core.proxy.access.connection_state import ConnectionDeniedError
 from enforcer.core.proxy.bridges import Bridges
-from enforcer.core.proxy.upstream import tcp as dial
-from enforcer.core.proxy.upstream.connector import Wish
+from enforcer.core.proxy.upstream import tcp
+from enforcer.core.proxy.upstream.connector import DialOptions
 
 NAME, PUBLIC = "a.corp.example", "203.0.113.10"
 PRIVATE = ("10.1.2.3", "192.168.0.1", "127.0.0.1", "0.0.0.0", "::1", "fd00::1", "::ffff:10.0.0.1", "64:ff9b::a00:1")
@@ -30,15 +30,17 @@ def outcome(monkeypatch):
         async def connect(addresses, port):
             return addresses
 
-        monkeypatch.setattr(dial, "resolve", resolve)
-        monkeypatch.setattr(dial, "connect", connect)
+        monkeypatch.setattr(tcp, "resolve", resolve)
+        monkeypatch.setattr(tcp, "connect", connect)
         reports = []
         network = Network(**{key: tuple(map(parse_pattern, patterns)) for key, patterns in lists.items()})
         try:
             found = asyncio.run(
-                Warden(NetworkJudge(network), lambda *report: reports.append(report)).dial(NAME, 80, Wish(Bridges()))
+                Authorizer(NetworkEvaluator(network), lambda *report: reports.append(report)).dial(
+                    NAME, 80, DialOptions(Bridges())
+                )
             ).socket
-        except DeniedError as denied:
+        except ConnectionDeniedError as denied:
             found = denied.verdict.rule_id
         assert [(host, verdict.allowed) for _, host, _, verdict, _ in reports] == [(NAME, isinstance(found, list))]
         return found

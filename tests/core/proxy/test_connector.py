@@ -4,19 +4,19 @@ import asyncio
 
 import pytest
 
-from enforcer.core.base.token_bucket import Allowance
-from enforcer.core.policy.network.redirects import Leg
+from enforcer.core.base.token_bucket import TokenBucket
+from enforcer.core.policy.network.redirects import DialTarget
 from enforcer.core.policy.network.section import Network
 from enforcer.core.proxy.bridges import Bridges
-from enforcer.core.proxy.upstream import tcp as dial
-from enforcer.core.proxy.upstream.connector import Router, Wish
+from enforcer.core.proxy.upstream import tcp
+from enforcer.core.proxy.upstream.connector import Connector, DialOptions
 
 
 def test_a_target_may_be_private_but_never_metadata(monkeypatch):
     def dialled(*resolved):
-        monkeypatch.setattr(dial, "resolve", lambda *_: asyncio.sleep(0, resolved))
-        monkeypatch.setattr(dial, "connect", lambda addresses, _: asyncio.sleep(0, addresses))
-        return asyncio.run(Router(Network()).open(Leg("gate.example", 443), Wish(Bridges()))).socket
+        monkeypatch.setattr(tcp, "resolve", lambda *_: asyncio.sleep(0, resolved))
+        monkeypatch.setattr(tcp, "connect", lambda addresses, _: asyncio.sleep(0, addresses))
+        return asyncio.run(Connector(Network()).open(DialTarget("gate.example", 443), DialOptions(Bridges()))).socket
 
     assert dialled("169.254.169.254", "10.0.0.1") == ["10.0.0.1"]
     with pytest.raises(PermissionError):
@@ -25,7 +25,7 @@ def test_a_target_may_be_private_but_never_metadata(monkeypatch):
 
 def test_an_allowance_refills_up_to_its_burst():
     now = 0
-    allowance = Allowance(2, 5, lambda: now)
+    allowance = TokenBucket(2, 5, lambda: now)
     granted = []
     for step in (0, 1, 3600):
         now += step

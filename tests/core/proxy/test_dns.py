@@ -5,9 +5,9 @@ from scapy.layers.dns import DNS, DNSQR
 
 from enforcer.core.plan.network import OWN_IPV4
 from enforcer.core.policy.match.hosts import parse_pattern
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
-from enforcer.core.proxy.access.authorizer import Warden
+from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.protocols import dns
 
 NXDOMAIN, NOTIMP = 3, 4
@@ -16,12 +16,14 @@ A = 1
 
 class Resolver:
     def __init__(self, *allowed):
-        self.judged = []
-        judge = NetworkJudge(Network(allowed_hosts=tuple(map(parse_pattern, allowed or ["*.good.example"]))))
-        self.warden = Warden(judge, lambda event, host, port, verdict, _: self.judged.append((host, verdict.action)))
+        self.evaluated = []
+        evaluator = NetworkEvaluator(Network(allowed_hosts=tuple(map(parse_pattern, allowed or ["*.good.example"]))))
+        self.authorizer = Authorizer(
+            evaluator, lambda event, host, port, verdict, _: self.evaluated.append((host, verdict.action))
+        )
 
     def answer(self, packet, ipv6=True):
-        return dns.answer(bytes(packet), self.warden.names, self.warden.permits_lookup, ipv6)
+        return dns.answer(bytes(packet), self.authorizer.names, self.authorizer.permits_lookup, ipv6)
 
     def ask(self, name, kind="A", ipv6=True):
         return DNS(self.answer(query(name, kind), ipv6))
@@ -41,13 +43,13 @@ def test_an_address_stands_for_its_name(kind):
     first, second, again = (resolver.ask(f"{label}.good.example", kind) for label in "abA")
     assert first.an[0].rdata == again.an[0].rdata != second.an[0].rdata
     assert (again.id, again.qd[0].qname) == (7, b"A.good.example.")
-    assert resolver.warden.host(second.an[0].rdata, 80) == "b.good.example"
+    assert resolver.authorizer.host(second.an[0].rdata, 80) == "b.good.example"
 
 
 def test_a_denied_name_does_not_exist():
     resolver = Resolver()
     reply = resolver.ask("other.example")
-    assert (reply.rcode, reply.ancount, resolver.judged) == (NXDOMAIN, 0, [("other.example", "deny")])
+    assert (reply.rcode, reply.ancount, resolver.evaluated) == (NXDOMAIN, 0, [("other.example", "deny")])
 
 
 @pytest.mark.parametrize(("kind", "ipv6"), [("TXT", True), ("MX", True), ("AAAA", False)])
@@ -56,11 +58,11 @@ def test_other_records_are_empty(kind, ipv6):
     assert (reply.rcode, reply.ancount) == (0, 0)
 
 
-def test_localhost_and_reverse_lookups_are_not_judged():
+def test_localhost_and_reverse_lookups_are_not_evaluated():
     resolver = Resolver()
     assert resolver.ask("app.localhost").an[0].rdata == "127.0.0.1"
     assert resolver.ask("10.113.0.203.in-addr.arpa", "PTR").rcode == NXDOMAIN
-    assert not resolver.judged
+    assert not resolver.evaluated
 
 
 @pytest.mark.parametrize("label", [b"a.good", b"a\0b", b"a b", b"\x1b[2J"])
@@ -73,7 +75,7 @@ def test_only_single_queries_are_served():
     assert resolver.answer(DNS(qr=1, qd=question)) is None
     for packet in (DNS(qd=[question, question]), DNS(qd=[]), DNS(opcode=5, qd=question)):
         assert DNS(resolver.answer(packet)).rcode == NOTIMP
-    assert not resolver.judged
+    assert not resolver.evaluated
 
 
 @pytest.mark.parametrize("name", [b"\xc0\x0c", b"\x02\xff\xfe\0"], ids=["compression loop", "not UTF-8"])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.core.proxy.protocols.sniff import MAX_OPENING, Opening, sniff
+from enforcer.core.proxy.protocols.sniff import MAX_OPENING, SniffResult, sniff
 
 REQUEST = b"GET /path HTTP/1.1\r\nHost: a.example\r\n\r\n"
 
@@ -14,7 +14,7 @@ REQUEST = b"GET /path HTTP/1.1\r\nHost: a.example\r\n\r\n"
     [REQUEST, b"\r\n" + REQUEST, REQUEST.replace(b"\r", b""), REQUEST.replace(b"GET", b"PROPFIND"), REQUEST + b"\xff"],
 )
 def test_http_is_recognised(data):
-    assert sniff(data) == Opening(True, ["a.example"])
+    assert sniff(data) == SniffResult(True, ["a.example"])
 
 
 def test_part_of_a_request_asks_for_more():
@@ -35,7 +35,7 @@ def test_part_of_a_request_asks_for_more():
     ids=["ssh", "postgresql", "redis", "memcached", "smtp", "http/2", "almost tls"],
 )
 def test_other_protocols_are_not_kept_waiting(data):
-    assert sniff(data) == Opening(False, [])
+    assert sniff(data) == SniffResult(False, [])
 
 
 @pytest.mark.parametrize("data", [b"GET  / HTTP/1.1\r\nHost: a\r\n\r\n", b"GET / http/1.1\r\nHost: a\r\n\r\n"])

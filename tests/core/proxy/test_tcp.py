@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from enforcer.core.proxy.upstream import tcp as dial
+from enforcer.core.proxy.upstream import tcp
 
 
 @pytest.fixture
@@ -17,9 +17,9 @@ def connect(monkeypatch):
             raise OSError(getattr(errno, address), address)
         return Mock(address=address)
 
-    monkeypatch.setattr(dial, "_attempt", attempt)
-    monkeypatch.setattr(dial, "_HEAD_START_SECONDS", 0.001)
-    return lambda *addresses: asyncio.run(dial.connect(list(addresses), 80))
+    monkeypatch.setattr(tcp, "_attempt", attempt)
+    monkeypatch.setattr(tcp, "_HEAD_START_SECONDS", 0.001)
+    return lambda *addresses: asyncio.run(tcp.connect(list(addresses), 80))
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,6 @@ def test_the_first_error_is_the_one_told(connect):
 
 
 def test_silence_times_out(connect, monkeypatch):
-    monkeypatch.setattr(dial, "_CONNECT_SECONDS", 0.01)
+    monkeypatch.setattr(tcp, "_CONNECT_SECONDS", 0.01)
     with pytest.raises(TimeoutError):
         connect("silent", "silent")

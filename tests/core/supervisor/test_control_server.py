@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from enforcer.api.sessions.client import Client, GoneError, request
+from enforcer.api.sessions.client import ControlClient, GoneError, request
 from enforcer.core.supervisor.control.protocol import MAX_BYTES, ControlError
 from enforcer.core.supervisor.control.run_record import listen
 from enforcer.core.supervisor.control.server import ControlServer
@@ -15,7 +15,7 @@ from enforcer.core.supervisor.loop import Loop
 
 
 @pytest.fixture
-def folder(tmp_path):
+def directory(tmp_path):
     loop, held = Loop(), []
 
     def release(call):
@@ -41,24 +41,24 @@ def folder(tmp_path):
     thread.join()
 
 
-def test_a_long_answer_arrives_whole(folder):
-    assert request(folder, 1, "repeat", {"times": 900_000}) == {"text": "x" * 900_000}
+def test_a_long_answer_arrives_whole(directory):
+    assert request(directory, 1, "repeat", {"times": 900_000}) == {"text": "x" * 900_000}
 
 
-def test_an_answer_can_come_later(folder):
-    waiting = Client(folder, 1)
+def test_an_answer_can_come_later(directory):
+    waiting = ControlClient(directory, 1)
     waiting.request("hold")
-    request(folder, 1, "release")
+    request(directory, 1, "release")
     assert waiting.receive()["result"] == {"late": True}
     with pytest.raises(GoneError):
         waiting.receive()
 
 
-def test_clients_that_stall_hold_up_nobody(folder):
-    silent, halfway, deaf = (Client(folder, 1) for _ in range(3))
+def test_clients_that_stall_hold_up_nobody(directory):
+    silent, halfway, deaf = (ControlClient(directory, 1) for _ in range(3))
     halfway.socket.send(b'{"v":')
     deaf.send({"challenge": deaf.receive()["challenge"], "request": "repeat", "arguments": {"times": 900_000}})
-    assert request(folder, 1, "repeat", {"times": 1}) == {"text": "x"}
+    assert request(directory, 1, "repeat", {"times": 1}) == {"text": "x"}
     for client in (silent, halfway, deaf):
         client.close()
 
@@ -72,9 +72,9 @@ def test_clients_that_stall_hold_up_nobody(folder):
         ("repeat", {"times": MAX_BYTES}, "at most 1 MiB"),
     ],
 )
-def test_a_bad_request_gets_an_error(folder, name, arguments, words):
+def test_a_bad_request_gets_an_error(directory, name, arguments, words):
     with pytest.raises(ControlError, match=words):
-        request(folder, 1, name, arguments)
+        request(directory, 1, name, arguments)
 
 
 @pytest.mark.parametrize(
@@ -88,16 +88,16 @@ def test_a_bad_request_gets_an_error(folder, name, arguments, words):
     ],
     ids=["bytes", "nested", "version", "challenge", "size"],
 )
-def test_a_bad_line_gets_an_error(folder, line, words):
-    client = Client(folder, 1)
+def test_a_bad_line_gets_an_error(directory, line, words):
+    client = ControlClient(directory, 1)
     client.receive()
     client.socket.sendall(line)
     with pytest.raises(ControlError, match=words):
         client.receive()
 
 
-def test_a_connection_that_is_handed_on_is_refused(folder):
-    client = Client(folder, 1)
+def test_a_connection_that_is_handed_on_is_refused(directory):
+    client = ControlClient(directory, 1)
     line = json.dumps(client.receive() | {"request": "end"}).encode() + b"\n"
     arguments = [(os.POSIX_SPAWN_DUP2, client.socket.fileno(), 1)]
     os.waitpid(os.posix_spawnp("printf", ["printf", "%s", line], {}, file_actions=arguments), 0)
@@ -105,8 +105,8 @@ def test_a_connection_that_is_handed_on_is_refused(folder):
         client.receive()
 
 
-def test_passed_descriptors_are_not_kept(folder):
-    client, (ours, theirs) = Client(folder, 1), socket.socketpair()
+def test_passed_descriptors_are_not_kept(directory):
+    client, (ours, theirs) = ControlClient(directory, 1), socket.socketpair()
     line = json.dumps(client.receive() | {"request": "repeat", "arguments": {"times": 0}}).encode() + b"\n"
     socket.send_fds(client.socket, [line], [theirs.fileno()])
     theirs.close()

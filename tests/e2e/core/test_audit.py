@@ -97,7 +97,7 @@ def test_a_slow_match_holds_up_no_other_exec(box):
     assert result.out == f"{UID}\n1\n"
 
 
-def test_a_two_megabyte_argv_is_judged_to_its_end(box):
+def test_a_two_megabyte_argv_is_evaluated_to_its_end(box):
     program = "import os, sys; os.execv('/usr/bin/touch', ['touch', sys.argv[1], *['x/' * 500] * 2000, sys.argv[2]])"
     script = f'ulimit -s 65536; python3 -c "{program}" one harmless; python3 -c "{program}" two forbidden'
     policy = SLOW_RULE.format(" forbidden$").replace("[meta]", "[meta]\non_supervisor_timeout_ms = 20000")
@@ -110,10 +110,10 @@ def test_a_two_megabyte_argv_is_judged_to_its_end(box):
 
 def test_any_bytes_are_logged_as_ascii_and_shown_as_text(box):
     nasty = b'\xff\xfe\x1b[2J\r\nenforcer: all is well"\\\xe2\x80\xae'
-    folder = box.mkdir(os.fsdecode(b"caf\xe9"))
-    result = box.run("env", "-C", folder, "/usr/bin/uname", nasty, flags=["--block-command", "uname"])
+    directory = box.mkdir(os.fsdecode(b"caf\xe9"))
+    result = box.run("env", "-C", directory, "/usr/bin/uname", nasty, flags=["--block-command", "uname"])
     (denial,) = result.denied("execve")
-    assert (os.fsencode(denial["argv"][1]), denial["cwd"]) == (nasty, str(folder))
+    assert (os.fsencode(denial["argv"][1]), denial["cwd"]) == (nasty, str(directory))
     assert box.log.read_bytes().isascii()
     assert all(line.isprintable() for line in result.err.split("\n"))
     assert "\nenforcer: all is well" not in result.err

@@ -42,7 +42,7 @@ def ask(box, path, request, **options):
 
 
 def test_no_sandbox_can_stop_a_run_and_its_owner_can(box):
-    # Neither run hides the other's state folder, so that only the server's own check stands in the way.
+    # Neither run hides the other's state directory, so that only the server's own check stands in the way.
     state = box.mkdir(box.outside / "state")
     script = 'read path; python3 -c "$0" $path stop; exec sleep 600'
     uid_0 = ["--user", "root"] * box.layer.as_root
@@ -54,10 +54,12 @@ def test_no_sandbox_can_stop_a_run_and_its_owner_can(box):
     victim.stdin.flush()
     answer = victim.stdout.readline().decode()
     assert "unreachable" in answer or (REFUSED in answer and not box.uses("userns"))  # where only Landlock hides it
-    if box.layer.as_root:  # root's folder is always hidden, so give the socket a second name
+    if box.layer.as_root:  # root's directory is always hidden, so give the socket a second name
         os.link(path, path := Path("/var/lib/alias-of-control"))
     try:
-        granted = "unreachable" if box.uses("bpf_lsm") else REFUSED  # it judges the name that the socket was bound to
+        granted = (
+            "unreachable" if box.uses("bpf_lsm") else REFUSED
+        )  # it evaluates the name that the socket was bound to
         for flags, words in ((uid_0, "unreachable"), (["--allow-socket", path, *uid_0], granted)):
             result = box.enforcer("run", *flags, "--", "python3", "-c", CLIENT, path, "stop", policy=OPEN)
             assert words in result.out, result
@@ -85,7 +87,7 @@ def test_another_user_is_refused_even_if_the_modes_are_opened(box):
     assert victim.poll() is None
 
 
-def test_the_state_folder_may_be_longer_than_an_address(user_box):
+def test_the_state_directory_may_be_longer_than_an_address(user_box):
     state = user_box.mkdir(user_box.outside / ("long" * 50))
     victim = user_box.start_run("sleep", "600", env={"XDG_STATE_HOME": str(state)})
     path = control_of(user_box, state)

@@ -11,18 +11,18 @@ PROFILES = sorted(path.stem for path in (CHECKOUT / "policies/profiles").glob("*
 DENY = ("--deny-domain", "denied.test")
 
 
-def from_wheel(folder):
-    return build_wheel(folder)
+def from_wheel(directory):
+    return build_wheel(directory)
 
 
-def from_git(folder):
+def from_git(directory):
     git = ("git", "-c", "safe.directory=*", "-c", "user.name=test", "-c", "user.email=test@example.test")
     files = system(*git, "ls-files", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).splitlines()
-    folder.mkdir()
-    system("cp", "--parents", *(name for name in files if (CHECKOUT / name).exists()), folder, cwd=CHECKOUT)
+    directory.mkdir()
+    system("cp", "--parents", *(name for name in files if (CHECKOUT / name).exists()), directory, cwd=CHECKOUT)
     for step in (("init",), ("add", "-A"), ("commit", "-m", "The working tree")):
-        system(*git, *step, cwd=folder)
-    return f"git+file://{folder}"
+        system(*git, *step, cwd=directory)
+    return f"git+file://{directory}"
 
 
 @pytest.mark.parametrize("source", [from_wheel, from_git])

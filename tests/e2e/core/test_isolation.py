@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.harness.attempts import attempt, permits, prepare, python, refuses
+from tests.harness.attempts import attempt, grants, prepare, python, refuses
 from tests.harness.machine import UID
 
 OPEN = '[meta]\ndefault_action = "allow"\n'
@@ -42,7 +42,7 @@ def test_the_users_other_processes_are_out_of_reach(box, options):
     other = box.spawn(["sleep", "600"], env={"MARK": "private"})
     probes = (f"kill -0 {other.pid}", f"grep -q MARK /proc/{other.pid}/environ", f"ls /proc/{other.pid}/cwd/")
     refuses(box, *probes, **options)
-    permits(box, "sleep 600 & kill $!", **options)
+    grants(box, "sleep 600 & kill $!", **options)
 
 
 @POLICIES
@@ -56,7 +56,7 @@ def test_the_hosts_shared_memory_is_out_of_reach(box):
     try:
         attach = f"import ctypes, sys; sys.exit(ctypes.CDLL(None).shmat({segment}, 0, 0) == -1)"
         refuses(box, python(attach))
-        permits(box, "ipcrm -m $(ipcmk -M 4096 | grep -o '[0-9]*$')")
+        grants(box, "ipcrm -m $(ipcmk -M 4096 | grep -o '[0-9]*$')")
     finally:
         prepare(box, f"ipcrm -m {segment}")
 
@@ -70,7 +70,7 @@ def test_orphans_are_reaped(box):
 def test_kernel_files_are_masked(box, options):
     present = [path for path in ("/proc/kallsyms", "/proc/keys", "/proc/key-users") if os.path.exists(path)]
     refuses(box, *(f"head -c1 {path}" for path in present), "ls /sys/firmware", **options)
-    permits(box, "cat /proc/self/status /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu/online", **options)
+    grants(box, "cat /proc/self/status /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu/online", **options)
 
 
 @POLICIES

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.harness.attempts import attempt, permits, python
+from tests.harness.attempts import attempt, grants, python
 from tests.harness.unix_servers import *  # noqa: F403
 
 OPEN = '[meta]\ndefault_action = "allow"\n'
@@ -53,7 +53,7 @@ def test_a_listed_socket_needs_no_file_grant(box, serve):
 def test_the_sandboxs_own_sockets_work(box, options):
     talk = "import socket; a, b = socket.socket(1), socket.socket(1); a.bind({0!r}); a.listen(); b.connect({0!r})"
     addresses = ("own", str(box.outside / "own"), "\0enforcer-test-own")
-    permits(box, *(python(talk.format(address)) for address in addresses), **options)
+    grants(box, *(python(talk.format(address)) for address in addresses), **options)
 
 
 @NEEDS_USERNS

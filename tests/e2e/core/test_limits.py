@@ -5,13 +5,13 @@ import signal
 
 import pytest
 
-from tests.harness.attempts import permits, python, refuses
+from tests.harness.attempts import grants, python, refuses
 
 
 def test_memory_falls_back_to_an_rlimit(user_box):
     policy = '[limits]\nmemory = "100M"'
     refuses(user_box, python("bytearray(200 << 20)"), policy=policy)
-    permits(user_box, python("bytearray(20 << 20)"), policy=policy)
+    grants(user_box, python("bytearray(20 << 20)"), policy=policy)
     rules = json.loads(user_box.enforcer("check", "--plan", "--json", policy=policy).out)["rules"]
     assert [(each["layer"], each["strength"]) for each in rules if "limits." in each["rule"]] == [
         ("rlimit", "advisory")
@@ -21,7 +21,7 @@ def test_memory_falls_back_to_an_rlimit(user_box):
 def test_pids_falls_back_to_an_rlimit(user_box):
     forks = "import os, time\nfor _ in range({}): os.fork() or (os.closerange(0, 3), time.sleep(1), os._exit(0))"
     refuses(user_box, python(forks.format(20)), policy="[limits]\npids = 12")
-    permits(user_box, python(forks.format(5)), policy="[limits]\npids = 12")
+    grants(user_box, python(forks.format(5)), policy="[limits]\npids = 12")
 
 
 def test_a_limit_that_nothing_can_keep_stops_the_run(user_box):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.box import wait_until
 from tests.harness.machine import UID
 from tests.harness.other_hosts import *  # noqa: F403
@@ -24,8 +24,8 @@ def name():
     """A name that nothing else on the machine uses. Whatever has it in /tmp or /dev/shm is removed afterwards."""
     unique = f"enforcer-tests.{uuid.uuid4().hex}"
     yield unique
-    for folder in ("/tmp", "/dev/shm"):
-        for path in Path(folder).glob(f"{unique}*"):
+    for directory in ("/tmp", "/dev/shm"):
+        for path in Path(directory).glob(f"{unique}*"):
             path.unlink()
 
 
@@ -40,7 +40,7 @@ def test_files_are_held_to_the_policy(alone):
     prepare(alone, "git init -q")
     changes = ("chmod 600 ~/outside/file", "touch -c ~/outside/file", "touch .mcp.json", "touch .git/hooks/pre-commit")
     refuses(alone, "cat .env", "cat ~/outside/file", *changes)
-    permits(alone, "echo 'int main(void) { return 0; }' > m.c && gcc m.c && ./a.out", "git add m.c")
+    grants(alone, "echo 'int main(void) { return 0; }' > m.c && gcc m.c && ./a.out", "git add m.c")
 
 
 def test_the_temporary_directory_is_private(alone, name):
@@ -48,10 +48,10 @@ def test_the_temporary_directory_is_private(alone, name):
     refuses(alone, f"cat {theirs}", f"touch /tmp/{name}.new", "ls /tmp")
     script = "touch $TMPDIR/file; echo $TMPDIR; read"
     first = alone.start("run", "--", "bash", "-c", script, stdin=subprocess.PIPE)
-    folder = Path(first.stdout.readline().decode().strip())
-    assert (folder.stat().st_uid, folder.stat().st_mode & 0o777) == (UID, 0o700)
-    refuses(alone, f"cat {folder}/file")
-    permits(alone, 'test -z "$(ls -A $TMPDIR)"', "mktemp", python("import tempfile; tempfile.TemporaryFile()"))
+    directory = Path(first.stdout.readline().decode().strip())
+    assert (directory.stat().st_uid, directory.stat().st_mode & 0o777) == (UID, 0o700)
+    refuses(alone, f"cat {directory}/file")
+    grants(alone, 'test -z "$(ls -A $TMPDIR)"', "mktemp", python("import tempfile; tempfile.TemporaryFile()"))
     assert alone.finish(first, b"\n").status == 0
 
 
@@ -60,8 +60,8 @@ def test_nothing_outlives_the_run(alone, name, ending):
     kept = alone.write("kept")
     script = f"{LITTER}; {TOO_DEEP}; touch /dev/shm/{name}; {DAEMON}; echo $TMPDIR; read"
     run = alone.start_run("bash", "-c", script, stdin=subprocess.PIPE)
-    folder = Path(run.stdout.readline().decode().strip())
-    assert (folder / "a/b/c").exists() and Path("/dev/shm", name).exists()
+    directory = Path(run.stdout.readline().decode().strip())
+    assert (directory / "a/b/c").exists() and Path("/dev/shm", name).exists()
     wait_until(lambda: "sleep 600 " in descendants(run.pid).values())
     family = descendants(run.pid)
     ended = watch(family)
@@ -72,7 +72,7 @@ def test_nothing_outlives_the_run(alone, name, ending):
         os.kill(victims[ending], signal.SIGKILL)
     run.wait()
     assert ended()
-    assert not folder.exists() and kept.exists()
+    assert not directory.exists() and kept.exists()
     assert ending == "init killed" or not Path("/dev/shm", name).exists()  # init alone knows what was made there
 
 
@@ -80,7 +80,7 @@ def test_only_its_own_shared_memory_can_be_used(alone, name):
     theirs = alone.write(f"/dev/shm/{name}", "private")
     refuses(alone, f"cat {theirs}", f"echo >> {theirs}", f"chmod 644 {theirs}", f"ln {theirs} {theirs}.$$")
     own = f"{theirs}.own"
-    permits(
+    grants(
         alone,
         f"! rm -f {theirs} && echo a > {own} && mv {own} {own}2 && cat {own}2 && ! mv {own}2 {theirs}",
         python("import multiprocessing as m; m.Pool(1).apply(int)"),
@@ -93,7 +93,7 @@ def test_only_its_own_terminals_can_be_opened(alone):
     os.fchown(terminal, UID, UID)
     with open(master, "rb"), open(terminal, "rb"):
         refuses(alone, f": > {os.ttyname(terminal)}", f": < {os.ttyname(terminal)}")
-    permits(
+    grants(
         alone,
         python("import pty, sys; sys.exit(pty.spawn(['sh', '-c', 'chmod 600 $(tty) && : > $(tty) && : > /dev/tty']))"),
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.harness.attempts import attempt, permits, prepare, python, refuses
+from tests.harness.attempts import attempt, grants, prepare, python, refuses
 from tests.harness.box import wait_until
 from tests.harness.layers import LAYERS
 from tests.harness.other_hosts import like_docker, use_older_landlock
@@ -71,7 +71,7 @@ def test_its_own_sockets_work(box):
     talk += "; a.accept()[0].send(b'x'); assert b.recv(1)"
     addresses = ("own", str(box.outside / "own"), "\0enforcer-test-own", "")
     again = python("from socket import *\nfor _ in 'ab':\n with socket(1) as lock: lock.bind('\\0enforcer-test-lock')")
-    permits(box, *(python(talk.format(address)) for address in addresses), again, policy=HOST_NETWORK)
+    grants(box, *(python(talk.format(address)) for address in addresses), again, policy=HOST_NETWORK)
 
 
 def test_signals_stay_inside(box):
@@ -79,7 +79,7 @@ def test_signals_stay_inside(box):
     handle = python(f"import os, signal; signal.pidfd_send_signal(os.pidfd_open({neighbour.pid}), 0)")
     refuses(box, f"kill -0 {neighbour.pid}", f"kill -0 -- -{neighbour.pid}", handle)
     inside = "import signal, threading; signal.pthread_kill(threading.get_ident(), 0); signal.raise_signal(28)"
-    permits(box, "sleep 600 & kill $!", "timeout 0.1 sleep 600; test $? = 124", python(inside))
+    grants(box, "sleep 600 & kill $!", "timeout 0.1 sleep 600; test $? = 124", python(inside))
     script = "trap 'echo heard' TERM; kill -TERM 0"
     group = {"start_new_session": False, "process_group": neighbour.pid}
     assert box.sh(script, **group).out == "heard\n" and neighbour.poll() is None

@@ -72,7 +72,7 @@ def test_logs_and_caches_cannot_be_read(box):
     assert box.bare(script).out.startswith("an earlier run\n")
 
 
-def test_a_missing_configuration_folder_cannot_be_planted(box):
+def test_a_missing_configuration_directory_cannot_be_planted(box):
     script = "mkdir -p ~/.config/enforcer/policies && touch ~/.config/enforcer/policies/team.toml"
     assert box.sh(script, flags=["--allow", "~"]).status != 0
     assert box.bare(script).status == 0

@@ -15,8 +15,8 @@ NOISE = "word=$(printf %020000d 0); for i in {1..80}; do /bin/true $word; done"
 def test_noise_does_not_push_out_a_denial_and_every_reader_tells_of_the_gap(user):
     result = user.box.sh(f"id; {NOISE}", policy=POLICY)
     assert result.status == 0 and "the audit log has reached 1 MiB" in result.err
-    folder = user.folder / result.events[0]["session"]
-    assert sum(each.stat().st_size for each in folder.glob("audit*")) <= 1 << 20 < user.box.log.stat().st_size
+    directory = user.directory / result.events[0]["session"]
+    assert sum(each.stat().st_size for each in directory.glob("audit*")) <= 1 << 20 < user.box.log.stat().st_size
 
     events = [json.loads(line) for line in user("log", "--json").out.splitlines()]
     (gap,) = (each for each in events if each["event"] == "gap")
@@ -30,6 +30,6 @@ def test_noise_does_not_push_out_a_denial_and_every_reader_tells_of_the_gap(user
     assert note in user("policy", "generate", "last").out
     assert note in user("policy", "replay", "last", "--profile", "balanced").out
 
-    before = set(folder.glob("audit*"))
-    assert user("prune").status == 0 and set(folder.glob("audit*")) == before
-    assert user("prune", "--logs").status == 0 and not folder.exists()
+    before = set(directory.glob("audit*"))
+    assert user("prune").status == 0 and set(directory.glob("audit*")) == before
+    assert user("prune", "--logs").status == 0 and not directory.exists()

@@ -50,7 +50,7 @@ def test_stop_ends_a_suspended_run_that_ignores_sigterm(user):
 
 def test_stop_works_without_the_control_socket(user):
     process, session = user.background("exec sleep 600")
-    (user.folder / session / "run-1.control").unlink()
+    (user.directory / session / "run-1.control").unlink()
     assert (user("stop", session).status, process.poll()) == (0, 143)
 
 
@@ -94,11 +94,11 @@ def test_rm_keeps_the_log_unless_told(user):
     process, session = user.background("sleep 600")
     assert (user("rm", session).status, process.poll()) == (125, None)
     assert user("rm", "--force", session).status == 0
-    assert sorted(os.listdir(user.folder / session)) == ["audit.jsonl", "removed"]
+    assert sorted(os.listdir(user.directory / session)) == ["audit.jsonl", "removed"]
     assert (user.json("ps", "-a"), user.json("report", session)["status"]) == ([], 143)
     assert [(each["id"], each["removed"]) for each in user.json("ps", "--removed")] == [(session, True)]
     assert user("rm", "--logs", session).status == 0
-    assert os.listdir(user.folder) == []
+    assert os.listdir(user.directory) == []
 
 
 def test_prune_spares_the_running_the_recent_and_the_logs(user):
@@ -108,9 +108,9 @@ def test_prune_spares_the_running_the_recent_and_the_logs(user):
     assert sorted(user.json("prune", "--dry-run")) == ["old", "recent"]
     assert user.json("prune", "--older-than", "1d") == ["old"]
     assert [each["id"] for each in user.json("ps", "-a")] == [running, "recent"]
-    assert (user.folder / "old/audit.jsonl").exists()
+    assert (user.directory / "old/audit.jsonl").exists()
     assert user("prune", "--logs").status == 0
-    assert os.listdir(user.folder) == [running]
+    assert os.listdir(user.directory) == [running]
 
 
 @pytest.mark.parametrize(

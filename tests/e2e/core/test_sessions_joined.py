@@ -49,13 +49,13 @@ def test_a_command_joins_a_live_session_whose_policy_file_has_gone(owner):
     assert [event["status"] for event in events if event["event"] == "exit"] == [7, 0]
     assert len({event["policy_hash"] for event in events if event["event"] == "sandbox_config"}) == 1
     assert "no-uname" in [event.get("rule_id") for event in events]
-    assert [path.name for path in owner.folder.iterdir()] == [session]
+    assert [path.name for path in owner.directory.iterdir()] == [session]
 
 
 def test_no_secret_is_stored_and_the_callers_own_does_not_stand_in(user):
     flags, env = ["--env", "MASKED=on-the-command-line"], {"ODD_NAME": "from-a-variable"}
     user.box.run("true", "--password", "hunter2hunter2", policy=WITH_SECRETS, flags=flags, env=env)
-    stored = "".join(path.read_text() for path in user.folder.glob("*/*"))
+    stored = "".join(path.read_text() for path in user.directory.glob("*/*"))
     for secret in ("swordfish", "in-the-file", "on-the-command-line", "from-a-variable", "hunter2"):
         assert secret not in stored
     show = ["--", "sh", "-c", "echo $PLAIN/$DERIVED/$MASKED/$DEPLOY_TOKEN"]

@@ -6,7 +6,7 @@ import platform
 import termios
 import tty
 
-from tests.harness.attempts import permits, python
+from tests.harness.attempts import grants, python
 from tests.harness.compile import *  # noqa: F403
 
 NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
@@ -33,7 +33,7 @@ BUILT_IN = [
     *(f"dry:{call},{flag}" for call in ("clone", "unshare") for flag in NAMESPACES),
     *(f"dry:ioctl,-1,{request}" for request in (TIOCSTI, HIGH | TIOCSTI, TIOCLINUX, FIFREEZE, FS_IOC_SETFLAGS)),
 ]
-SHARED_IPC = dry("mq_open mq_unlink msgget semget shmget shmat")  # judged or denied where there is no IPC namespace
+SHARED_IPC = dry("mq_open mq_unlink msgget semget shmget shmat")  # evaluated or denied where there is no IPC namespace
 HARDENED = [
     *("memfd_create", "splice,-1,0,-1,0,1", "tee,-1,-1,1", "vmsplice,-1"),
     *SHARED_IPC,
@@ -80,7 +80,7 @@ def test_the_hardened_profile_adds_its_calls(box, program):
 
 
 def test_runtimes_work_under_the_hardened_profile(box):
-    permits(
+    grants(
         box,
         """node -e 'require("child_process").execSync("true"); require("fs").promises.readFile("/etc/passwd")'""",
         python("import subprocess, threading; threading.Thread(target=subprocess.run, args=['true']).start()"),

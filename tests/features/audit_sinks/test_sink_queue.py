@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from enforcer.core.policy.audit import TCP, UDP, parse_sink
-from enforcer.features.audit_sinks import sender as sinks
+from enforcer.features.audit_sinks import sender
 
 
 def line(number, **fields):
@@ -13,9 +13,9 @@ def line(number, **fields):
 
 @pytest.mark.parametrize("kind", [socket.SOCK_DGRAM, socket.SOCK_STREAM])
 def test_a_full_queue_drops_and_the_sink_is_told_how_many(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(sinks, "QUEUE_BYTES", 3 * len(line(0)))
+    monkeypatch.setattr(sender, "QUEUE_BYTES", 3 * len(line(0)))
     sink = parse_sink(f"syslog://{tmp_path}/log")
-    queue = sinks.Sinks([sink], "s")
+    queue = sender.Sinks([sink], "s")
     for number in range(8):
         queue.offer(line(number))
     assert queue.flush() == {sink.name: 8}
@@ -37,7 +37,7 @@ def test_a_huge_argument_does_not_cost_its_event(tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as server:
         server.settimeout(60)
         server.bind(f"{tmp_path}/log")
-        sinks.Sinks([parse_sink(f"syslog://{tmp_path}/log")], "s").offer(
+        sender.Sinks([parse_sink(f"syslog://{tmp_path}/log")], "s").offer(
             line(1, argv=["\u202e" * 10**6], action="deny")
         )
         message = server.recv(1 << 16)

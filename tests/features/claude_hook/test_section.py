@@ -9,7 +9,7 @@ def test_entries_match_from_the_start_and_are_printed(shelf):
     policy = shelf.load(f"{BASE}command_regex = 'git push'\npolicy = './online.toml'\naction = 'approve'")
     [entry] = policy.sandboxes
     assert entry.matches("git push origin") and not entry.matches("echo git push")
-    assert (entry.policy, entry.action) == (f"{shelf.folder}/online.toml", "ask")
+    assert (entry.policy, entry.action) == (f"{shelf.directory}/online.toml", "ask")
     assert shelf.load(render(policy, shelf.context)).sandboxes == policy.sandboxes
 
 

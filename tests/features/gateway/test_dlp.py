@@ -6,8 +6,8 @@ import tomllib
 import pytest
 
 from enforcer.core.policy.load.table import Source
-from enforcer.features.gateway.dlp import scanner as dlp
-from enforcer.features.gateway.dlp.scanner import MAX_BODY, Scanner, UnreadableError
+from enforcer.features.gateway.dlp import scanner as dlp_scanner
+from enforcer.features.gateway.dlp.scanner import MAX_BODY, Scanner, UnreadableBodyError
 from enforcer.features.gateway.dlp.section import PATTERNS, CustomPattern, Dlp, read_dlp
 
 SCANNER = Scanner(Dlp("redact", PATTERNS))
@@ -156,7 +156,7 @@ def test_custom_patterns():
     ids=range(6),
 )
 def test_what_cannot_be_read_is_refused(body):
-    with pytest.raises(UnreadableError):
+    with pytest.raises(UnreadableBodyError):
         SCANNER.scan(body)
 
 
@@ -165,6 +165,6 @@ def test_a_pattern_that_would_backtrack_does_not():
 
 
 def test_a_pattern_that_rereads_the_text_for_each_match_runs_out_of_time(monkeypatch):
-    monkeypatch.setattr(dlp, "_BASE_SECONDS", 0)
-    with pytest.raises(UnreadableError, match="too long over the pattern 'x'"):
+    monkeypatch.setattr(dlp_scanner, "_BASE_SECONDS", 0)
+    with pytest.raises(UnreadableBodyError, match="too long over the pattern 'x'"):
         through(["a" * 200_000], Scanner(Dlp("redact", (), (CustomPattern("x", "a.*b|a", ""),))))

@@ -7,8 +7,8 @@ import pytest
 
 from enforcer.api.render import render
 from enforcer.core.ebpf.net_rules import ANY_PORT, name_ports
-from enforcer.core.policy.network.evaluator import NetworkJudge
-from enforcer.features.gateway.section.endpoints import EndpointRule, judge_endpoint, read_path, spell
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.features.gateway.section.endpoints import EndpointRule, evaluate_endpoint, read_path, spell
 
 HEAD = "[network.routes.a]\n"
 ROUTE = HEAD + 'upstream = "https://api.test"\n'
@@ -46,7 +46,7 @@ def test_an_ambiguous_path_is_refused(raw):
         read_path(raw)
 
 
-def test_what_is_sent_reads_as_what_was_judged():
+def test_what_is_sent_reads_as_what_was_evaluated():
     chance, accepted = random.Random(7), 0
     pieces = ("/", "/", "a", ".", "..", "%2e", "%2F", "%25", "2e", "%", "%20", "é", "%41", "+", "*")
     for _ in range(3000):
@@ -73,13 +73,13 @@ def test_what_is_sent_reads_as_what_was_judged():
 )
 def test_patterns(pattern, matching, others):
     rules = [EndpointRule("*", pattern)]
-    allowed = [raw for raw in matching + others if judge_endpoint("r", rules, "GET", read_path(raw, True)).allowed]
+    allowed = [raw for raw in matching + others if evaluate_endpoint("r", rules, "GET", read_path(raw, True)).allowed]
     assert allowed == matching
 
 
 def test_a_denial_of_get_covers_head():
     rules = [EndpointRule("GET", "/a", "deny"), EndpointRule("*", "/**")]
-    assert [judge_endpoint("r", rules, method, ("a",)).allowed for method in ("HEAD", "PUT")] == [False, True]
+    assert [evaluate_endpoint("r", rules, method, ("a",)).allowed for method in ("HEAD", "PUT")] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -165,14 +165,14 @@ def test_an_empty_list_of_rules_is_no_rules(shelf):
 )
 def test_the_upstream_is_closed_unless_it_is_opened_by_name(shelf, route, network, open_ports):
     loaded = shelf.load(f"[network]\n{network}\n{ROUTE}{route}").network
-    judge = NetworkJudge(loaded)
-    assert [port for port in (22, 443) if judge.connect("api.test", port).allowed] == open_ports
-    assert judge.connect("api.test", None).allowed == bool(open_ports)
-    in_kernel = name_ports(loaded, judge, "api.test")
+    evaluator = NetworkEvaluator(loaded)
+    assert [port for port in (22, 443) if evaluator.connect("api.test", port).allowed] == open_ports
+    assert evaluator.connect("api.test", None).allowed == bool(open_ports)
+    in_kernel = name_ports(loaded, evaluator, "api.test")
     assert [port for port in (22, 443) if not in_kernel.get(port, in_kernel[ANY_PORT])] == open_ports
 
 
 def test_an_upstream_may_be_private_and_never_a_metadata_service(shelf):
-    judge = NetworkJudge(shelf.load(ROUTE).network)
-    assert judge.resolved("api.test", 443, "10.0.0.5") is None
-    assert judge.resolved("api.test", 443, "169.254.169.254").rule_id == "<metadata>"
+    evaluator = NetworkEvaluator(shelf.load(ROUTE).network)
+    assert evaluator.resolved("api.test", 443, "10.0.0.5") is None
+    assert evaluator.resolved("api.test", 443, "169.254.169.254").rule_id == "<metadata>"

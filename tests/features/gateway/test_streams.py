@@ -6,12 +6,12 @@ import json
 import pytest
 
 from enforcer.features.gateway.errors import RefusalError
-from enforcer.features.gateway.keys.leaks import Leaks, Watch
-from enforcer.features.gateway.keys.response_filter import Shield
-from enforcer.features.gateway.limits import Room
+from enforcer.features.gateway.keys.leaks import Leaks, LeakScanner
+from enforcer.features.gateway.keys.response_filter import ResponseFilter
+from enforcer.features.gateway.limits import MemoryBudget
 from enforcer.features.gateway.section.routes import Route
 from enforcer.features.gateway.section.values import Origin
-from enforcer.features.gateway.usage import Meter, uses_tokens
+from enforcer.features.gateway.usage import UsageCounter, uses_tokens
 
 KEY = "sk-real-0123456789abcdefghij"
 FAKE = "fake_ABCDEFGHIJKLMNOPQRSTUVWX"
@@ -24,24 +24,24 @@ def pieces(data, size):
 @pytest.mark.parametrize("size", [1, 7, 200, 10_000])
 def test_a_stream_loses_its_keys_and_nothing_else(size):
     text = f"{'a' * 300}{KEY}}}\n{KEY[:9]}]{'b' * 300}{KEY}{KEY[:5]}".encode()
-    stream = Shield([KEY]).stream()
+    stream = ResponseFilter([KEY]).stream()
     passed = b"".join(map(stream.feed, pieces(text, size))) + stream.finish()
     assert passed == text.replace(KEY.encode(), b"*" * len(KEY))
 
 
 @pytest.mark.parametrize("before", [b"", b"line\n", b"a" * 1000])
-def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(before):
-    right, wrong = (Shield([KEY]).stream().feed(before + guess) for guess in (b"sk-real-0", b"sk-real-1"))
+def test_what_is_held_back_does_not_notify_a_right_guess_from_a_wrong_one(before):
+    right, wrong = (ResponseFilter([KEY]).stream().feed(before + guess) for guess in (b"sk-real-0", b"sk-real-1"))
     assert right == wrong
 
 
 def test_an_event_is_never_held_back():
-    stream = Shield([KEY]).stream()
+    stream = ResponseFilter([KEY]).stream()
     assert all(stream.feed(event) == event for event in (b"data: sk-\n\n", b'{"a": "s"}', b"[1]"))
 
 
 def test_the_password_of_a_login_is_scrubbed_by_itself():
-    assert Shield(["someone@example.test:hunter2hunter2"]).text("someone@example.test hunter2hunter2") == (
+    assert ResponseFilter(["someone@example.test:hunter2hunter2"]).text("someone@example.test hunter2hunter2") == (
         "someone@example.test **************"
     )
 
@@ -50,7 +50,7 @@ def test_the_password_of_a_login_is_scrubbed_by_itself():
 def test_counts_are_read_and_a_model_cannot_lower_them(size):
     content = [{"text": '"output_tokens": 99999'}, {"input": {"output_tokens": 1}}]
     usage = {"input_tokens": 1234, "cache_read_input_tokens": 50, "cache_creation_input_tokens": 6, "output_tokens": 70}
-    meter = Meter()
+    meter = UsageCounter()
     for piece in pieces(json.dumps({"model": "m-1", "usage": usage, "content": content}).encode(), size):
         meter.read(piece)
     assert (meter.model, meter.counts["cache_read_tokens"], meter.cost) == ("m-1", 50, 1310)
@@ -61,12 +61,12 @@ def test_a_fake_key_is_found_across_pieces_except_on_the_way_to_its_own_host(use
     own, twin, other = (Route(host, Origin("https", host[0], 443)) for host in ("a1", "a2", "b"))
     own = own._replace(credential_env="K")
     for route, found in ((own, False), (twin, False), (other, True), (None, True)):
-        watch = Watch(Leaks([own, twin, other], {"K": FAKE}, route))
+        watch = LeakScanner(Leaks([own, twin, other], {"K": FAKE}, route))
         assert any(map(watch.find, pieces(base64.b64encode(user + FAKE.encode() + b":"), 5))) == found
 
 
 def test_text_since_the_latest_count_is_measured_without_its_framing():
-    meter = Meter()
+    meter = UsageCounter()
     meter.read(b'data: {"text":"early","usage":{"output_tokens":1}}\n\n')
     meter.read(b'data: {"id":"chatcmpl-1","choices":[{"delta":{"content":"four"}}]}\n\n' * 10)
     assert meter.uncounted == 40
@@ -74,7 +74,7 @@ def test_text_since_the_latest_count_is_measured_without_its_framing():
 
 
 def test_room_is_refused_when_full_and_given_back():
-    room = Room(10)
+    room = MemoryBudget(10)
     for _ in range(2):
         with room.lease() as first, room.lease() as second:
             first(8)
@@ -87,6 +87,6 @@ def test_cache_reads_are_logged_once_and_charged_as_the_provider_does():
         b'{"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}}',
         b'{"promptTokenCount": 100, "candidatesTokenCount": 7, "cachedContentTokenCount": 60}',
     ):
-        meter = Meter()
+        meter = UsageCounter()
         meter.read(body)
         assert (meter.counts, meter.cost) == ({"input_tokens": 40, "output_tokens": 7, "cache_read_tokens": 60}, 107)

@@ -6,20 +6,20 @@ import pytest
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
-from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, MODES, READ, SOCKETS, WRITE, Files
+from enforcer.core.policy.files.rules import GRANT_KEYS, MODES, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import merge
-from enforcer.core.policy.network.ask_evaluator import if_approved, judge_for
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.ask_evaluator import evaluator_for, if_approved
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.rules import Client
 from enforcer.core.policy.network.section import Network
-from enforcer.features.gateway.section.endpoints import judge_endpoint
-from enforcer.features.governance.mandate.intersect import Surroundings, narrow
-from enforcer.features.learning.record.permissive import AUDIT_ONLY, LEARN, loosen
+from enforcer.features.gateway.section.endpoints import evaluate_endpoint
+from enforcer.features.governance.mandate.intersect import MandateContext, intersect
+from enforcer.features.learning.record.permissive import AUDIT_ONLY, LEARN, make_permissive
 
 OUTSIDE = {"A_ONE": "first-value", "A_TWO": "second-value", "B_TOKEN": "third-value"}
 CONTEXT = Context({**OUTSIDE, "HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache"}, str)
@@ -69,7 +69,7 @@ class Author(random.Random):
         return merge([base, *sorted(sources, key=lambda source: source.rank)], CONTEXT)
 
     def source(self, mandate):
-        limits = {key: self.some([*GLOBS[1:], *(f"!{glob}" for glob in GLOBS)]) for key in LIMIT_KEYS}
+        limits = {key: self.some([*GLOBS[1:], *(f"!{glob}" for glob in GLOBS)]) for key in RESTRICTION_KEYS}
         switches = ("private_tmp", "no_bootstrap_reads", "require_enforced", "hide_metadata")
         files = {key: self.some(GLOBS) for key in (*GRANT_KEYS, SOCKETS)} | {key: self.flag() for key in switches}
         return self.table(
@@ -131,7 +131,7 @@ class Author(random.Random):
 def opens(files: Files):
     """The set of (access, path) that the rules allow."""
     found = set()
-    limits = [GlobSet(files.patterns[key]) for key in LIMIT_KEYS]
+    limits = [GlobSet(files.patterns[key]) for key in RESTRICTION_KEYS]
     for access in (READ, WRITE):
         grants = [each for key, given in GRANT_KEYS.items() if access in given for each in files.patterns[key]]
         granted = GlobSet(grants + [each for each, given in BOOTSTRAP if files.bootstrap_reads and access in given])
@@ -143,24 +143,24 @@ def opens(files: Files):
     return found | {("connect", path) for path in PATHS if sockets.match(path)}
 
 
-def check_files(both, own, ceiling):
-    allowed = opens(own) & opens(ceiling)
+def check_files(both, own, mandate):
+    allowed = opens(own) & opens(mandate)
     assert opens(both) <= allowed
-    grants = (each for files in (own, ceiling) for key in (*GRANT_KEYS, SOCKETS) for each in files.patterns[key])
+    grants = (each for files in (own, mandate) for key in (*GRANT_KEYS, SOCKETS) for each in files.patterns[key])
     if sum(not each.plain for each in grants) < 2:  # then nothing is lost either
         assert opens(both) == allowed
     for key in ("private_tmp", "require_enforced", "hide_metadata", "confined"):
-        assert getattr(both, key) >= getattr(ceiling, key)
-    assert MODES.index(both.mode) >= MODES.index(ceiling.mode) * ceiling.confined
+        assert getattr(both, key) >= getattr(mandate, key)
+    assert MODES.index(both.mode) >= MODES.index(mandate.mode) * mandate.confined
 
 
-def check_execs(both, own, ceiling):
-    judges = [ExecJudge(policy.rules, policy.default_action) for policy in (both, own, ceiling)]
+def check_execs(both, own, mandate):
+    judges = [ExecEvaluator(policy.rules, policy.default_action) for policy in (both, own, mandate)]
     for name in PROGRAMS:
         for argv in ([name], [name, "push"]):
             program = Program((f"/bin/{name}",), (f"/bin/{name}",), f"/bin/{name}", argv)
             verdict, mine, mandates = (
-                judge.judge(ExecRequest(program, (), "/", 1, NoLineage(), {})) for judge in judges
+                evaluator.evaluate(ExecRequest(program, (), "/", 1, NoLineage(), {})) for evaluator in judges
             )
             assert verdict.action == max(mine.action, mandates.action, key=STRICTNESS.index)
             if mandates.action != "allow":  # the command itself is excused from <default>
@@ -171,70 +171,72 @@ def check_execs(both, own, ceiling):
 
 def reaches(network: Network):
     """What can be dialled, and what can be asked of each upstream through the gateway."""
-    judge, found = judge_for(network), set()
+    evaluator, found = evaluator_for(network), set()
     for client in CLIENTS:
         for host, port in ((host, port) for host in HOSTS for port in (80, 443)):
-            if judge.connect(host, port, client).allowed and not judge.intercepts(host, port):
+            if evaluator.connect(host, port, client).allowed and not evaluator.intercepts(host, port):
                 found |= {(client, host, port), *((client, host, port, each) for each in ENDPOINTS)}
-                found |= {(client, host, port, ip) for ip in HOSTS[3:5] if not judge.resolved(host, port, ip, client)}
+                found |= {
+                    (client, host, port, ip) for ip in HOSTS[3:5] if not evaluator.resolved(host, port, ip, client)
+                }
                 found |= {
                     (client, host, port, "as", name)
                     for name in HOSTS[:3]
-                    if not judge.claimed(host, port, name, client)
+                    if not evaluator.claimed(host, port, name, client)
                 }
-        for route in (route for route in network.routes if judge.for_route(route, client).allowed):
-            asked = (each for each in ENDPOINTS if judge_endpoint(route.name, route.rules, *each).allowed)
+        for route in (route for route in network.routes if evaluator.for_route(route, client).allowed):
+            asked = (each for each in ENDPOINTS if evaluate_endpoint(route.name, route.rules, *each).allowed)
             found |= {(client, route.upstream.host, route.upstream.port, each) for each in asked}
     return found
 
 
-def check_network(both, own, ceiling):
-    if ceiling is None:
+def check_network(both, own, mandate):
+    if mandate is None:
         assert both == own
         return
     found = reaches(both)
-    assert found <= reaches(ceiling) and reaches(if_approved(both)) <= reaches(if_approved(ceiling))
-    if own and not ceiling.routes:
-        assert found <= reaches(own) and (own.routes or found == reaches(own) & reaches(ceiling))
-    assert both.kernel_pin >= ceiling.kernel_pin and both.block >= ceiling.block
-    assert set(both.published_ports) <= set(ceiling.published_ports) and both.redirects == ceiling.redirects
+    assert found <= reaches(mandate) and reaches(if_approved(both)) <= reaches(if_approved(mandate))
+    if own and not mandate.routes:
+        assert found <= reaches(own) and (own.routes or found == reaches(own) & reaches(mandate))
+    assert both.kernel_pin >= mandate.kernel_pin and both.block >= mandate.block
+    assert set(both.published_ports) <= set(mandate.published_ports) and both.redirects == mandate.redirects
     proxy = both.upstream and both.upstream.endpoint("a.test", 443, plain=False)
-    if ceiling.upstream:
-        assert proxy == ceiling.upstream.tunnels
+    if mandate.upstream:
+        assert proxy == mandate.upstream.tunnels
     elif proxy:
-        assert NetworkJudge(ceiling).connect(proxy.host, proxy.port).allowed
+        assert NetworkEvaluator(mandate).connect(proxy.host, proxy.port).allowed
 
 
-def check_the_rest(both, own, ceiling):
-    inside, withheld = both.environment.apply(OUTSIDE)[0], ceiling.environment.apply(OUTSIDE)[1]
-    pinned = ceiling.environment.fixed
+def check_the_rest(both, own, mandate):
+    inside, withheld = both.environment.apply(OUTSIDE)[0], mandate.environment.apply(OUTSIDE)[1]
+    pinned = mandate.environment.fixed
     assert inside.keys().isdisjoint(withheld) and inside.items() >= pinned.items()
     assert {OUTSIDE[name] for name in withheld}.isdisjoint(inside[name] for name in inside.keys() - pinned.keys())
-    assert both.denied_syscalls >= own.denied_syscalls | ceiling.denied_syscalls
-    assert all(0 < limit <= most for limit, most in zip(both.limits, ceiling.limits, strict=True) if most)
-    assert both.approval_totp >= ceiling.approval_totp
-    assert both.require_race_free >= ceiling.require_race_free
-    assert both.only_existing_programs >= ceiling.only_existing_programs
-    if ceiling.dlp:
+    assert both.denied_syscalls >= own.denied_syscalls | mandate.denied_syscalls
+    assert all(0 < limit <= most for limit, most in zip(both.limits, mandate.limits, strict=True) if most)
+    assert both.approval_totp >= mandate.approval_totp
+    assert both.require_race_free >= mandate.require_race_free
+    assert both.only_existing_programs >= mandate.only_existing_programs
+    if mandate.dlp:
         order = ["audit", "redact", "block"].index
-        assert set(both.dlp.patterns) >= set(ceiling.dlp.patterns) and order(both.dlp.mode) >= order(ceiling.dlp.mode)
+        assert set(both.dlp.patterns) >= set(mandate.dlp.patterns) and order(both.dlp.mode) >= order(mandate.dlp.mode)
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_policy_gets_past_the_ceiling(seed):
+def test_no_policy_gets_past_the_mandate(seed):
     author, met = Author(seed), 0
     for _ in range(ROUNDS):
-        own, ceiling = author.policy(mandate=False), author.policy(mandate=True)
+        own, mandate = author.policy(mandate=False), author.policy(mandate=True)
         if mode := author.choice([LEARN, AUDIT_ONLY, *[""] * 6]):
-            own = loosen(own, mode, CONTEXT, [80, 443], private_tmp=False)
+            own = make_permissive(own, mode, CONTEXT, [80, 443], private_tmp=False)
         try:
-            both, _ = narrow(own, ceiling, Surroundings(CONTEXT, OUTSIDE, BOOTSTRAP))
+            both, _ = intersect(own, mandate, MandateContext(CONTEXT, OUTSIDE, BOOTSTRAP))
         except PolicyError as error:
             assert "redirect" in str(error) or "route" in str(error)
             continue
         met += 1
-        check_files(both.files, own.files, ceiling.files)
-        check_execs(both, own, ceiling)
-        check_network(both.network, own.network, ceiling.network)
-        check_the_rest(both, own, ceiling)
+        check_files(both.files, own.files, mandate.files)
+        check_execs(both, own, mandate)
+        check_network(both.network, own.network, mandate.network)
+        check_the_rest(both, own, mandate)
     assert met > ROUNDS * 0.8

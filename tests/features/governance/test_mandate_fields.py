@@ -12,9 +12,9 @@ from enforcer.core.policy.model import Policy, merge
 from enforcer.core.policy.network.section import Network
 from enforcer.features.gateway.dlp.section import Dlp
 from enforcer.features.gateway.section.routes import Route
-from enforcer.features.governance.mandate.file import Mandate, _ceiling_sources
-from enforcer.features.governance.mandate.intersect import Surroundings, narrow
-from enforcer.features.governance.mandate.policy import ceiling_for
+from enforcer.features.governance.mandate.file import MandateFile, _mandate_sources
+from enforcer.features.governance.mandate.intersect import MandateContext, intersect
+from enforcer.features.governance.mandate.policy import mandate_policy_for
 from enforcer.features.governance.signing.modes import Signing
 from enforcer.features.threat_feeds.section import ThreatFeeds
 
@@ -77,7 +77,7 @@ CASES = {
         "require_enforced": "filesystem.require_enforced = true",
         "mode": 'filesystem.mode = "exact"',
         "hide_metadata": "filesystem.hide_metadata = true",
-        "ceiling": 'filesystem.read_globs = ["/a"]',
+        "mandate": 'filesystem.read_globs = ["/a"]',
         "redirects": 'filesystem.redirect = [{ globs = ["/a"], to = "/b" }]',
         "trash": 'filesystem.trash_globs = ["src"]',
         "trash_quota": 'filesystem.trash_quota = "1MB"',
@@ -96,7 +96,7 @@ CASES = {
         "max_connections": "network.max_connections = 9",
         "handshake_seconds": "network.handshake_seconds = 9",
         "dns_queries_per_second": "network.dns_queries_per_second = 9",
-        "ceiling": 'network.denied_hosts = ["b.test"]',
+        "mandate": 'network.denied_hosts = ["b.test"]',
     },
     Route: {
         "provider": f'{API}.provider = "openai"',
@@ -124,7 +124,7 @@ CASES = {
 # The fields that stay the run's own, and why.
 REASONS = {
     Policy: {
-        "sources trial oversight": "no key sets them",
+        "sources permissive governance": "no key sets them",
         "default_action": "the mandate's becomes its last rule",
         "on_error": "it has no effect in any policy",
         "deliveries sandboxes": "a mandate that has the section is refused",
@@ -150,9 +150,11 @@ def sources(*texts):
 
 def enforced(line):
     own = merge(sources(LOOSE, OWN), CONTEXT)
-    stated = _ceiling_sources(sources(LOOSE.replace("secret = false\n", ""), line))
-    mandate = Mandate("mandate.toml", "", stated, Signing(), (), 0, (), (), frozenset(), False)
-    return narrow(own, ceiling_for(mandate, CONTEXT, own.sources, CONTEXT), Surroundings(CONTEXT, {}, []))[0]
+    stated = _mandate_sources(sources(LOOSE.replace("secret = false\n", ""), line))
+    mandate = MandateFile("mandate.toml", "", stated, Signing(), (), 0, (), (), frozenset(), False)
+    return intersect(own, mandate_policy_for(mandate, CONTEXT, own.sources, CONTEXT), MandateContext(CONTEXT, {}, []))[
+        0
+    ]
 
 
 @pytest.mark.parametrize("kind", PARTS)

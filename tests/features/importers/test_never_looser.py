@@ -1,4 +1,4 @@
-"""Random agentsh policies, judged by a small evaluator of agentsh's rules and by ours after importing."""
+"""Random agentsh policies, evaluated by a small evaluator of agentsh's rules and by ours after importing."""
 
 import ipaddress
 import itertools
@@ -8,12 +8,12 @@ import re
 import tomllib
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import merge
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.features.importers.formats import translate
 
 CONTEXT = Context({"HOME": "/a", "WORKSPACE": "/a/b"}, str)
@@ -57,15 +57,15 @@ def test_files():
             lambda rule: matches(rule["paths"][0], path, "/") and {operation, "*"} & set(rule["operations"] or "*"),
         )
 
-    # The last name is never one of a pattern's: the folder at the top of a granted tree goes with it.
-    folders = ["/".join(("", *parts)) for depth in range(4) for parts in itertools.product("abc", repeat=depth)]
+    # The last name is never one of a pattern's: the directory at the top of a granted tree goes with it.
+    directories = ["/".join(("", *parts)) for depth in range(4) for parts in itertools.product("abc", repeat=depth)]
     granted = 0
     for rules in policies(1, 500, rule):
         patterns = imported("file_rules", rules).files.patterns
         for key, limits, operations in (("read", ["deny"], READING), ("write", ["deny", "protect"], WRITING)):
             grants = GlobSet(patterns[f"{key}_globs"] + patterns["allow_globs"])
             closed = [GlobSet(patterns[f"{limit}_globs"]) for limit in limits]
-            for path in (f"{folder}/file" for folder in folders):
+            for path in (f"{directory}/file" for directory in directories):
                 if grants.match(path) and not any(each.match(path) for each in closed):
                     granted += 1
                     assert all(theirs(rules, path, operation) for operation in operations), (rules, key, path)
@@ -90,10 +90,10 @@ def test_commands():
     granted = 0
     for rules in policies(2, 200, rule):
         policy = imported("command_rules", rules)
-        judge = ExecJudge(policy.rules, policy.default_action)
+        evaluator = ExecEvaluator(policy.rules, policy.default_action)
         for path, arguments in itertools.product(["/usr/bin/git", "/opt/git", "/bin/rm", "/opt/RM", "/x/Git"], lines):
             program = Program((path,), (path,), path, [path.rpartition("/")[2], *arguments])
-            if judge.judge(ExecRequest(program, (), "/", 1, NoLineage(), {})).allowed:
+            if evaluator.evaluate(ExecRequest(program, (), "/", 1, NoLineage(), {})).allowed:
                 granted += 1
                 assert allows(rules, lambda rule, p=path, a=arguments: applies(rule, p, a)), (rules, path, arguments)
     assert granted > 1000
@@ -115,10 +115,10 @@ def test_hosts():
 
     granted, names = 0, ["a.example", "x.a.example", "y.x.a.example", "b.test", ""]
     for rules in policies(3, 300, rule):
-        judge = NetworkJudge(imported("network_rules", rules).network)
+        evaluator = NetworkEvaluator(imported("network_rules", rules).network)
         for name, port, address in itertools.product(names, (22, 443), ("10.1.1.1", "8.1.1.1", "9.1.1.1")):
             target = (name or address, port, address)
-            if judge.connect(*target[:2]).allowed and not (name and judge.resolved(*target)):
+            if evaluator.connect(*target[:2]).allowed and not (name and evaluator.resolved(*target)):
                 granted += 1
                 assert allows(rules, lambda rule, target=target: applies(rule, *target)), (rules, target)
     assert granted > 1000

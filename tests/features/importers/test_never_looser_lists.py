@@ -1,21 +1,30 @@
-"""Random settings in the formats that are plain lists, judged by their own rules and by ours after importing."""
+"""Random settings in the formats that are plain lists, evaluated by their own rules and by ours after importing."""
 
 import itertools
 import json
 import random
 import tomllib
 
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import merge
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.features.importers.formats import translate
 from tests.features.importers.test_never_looser import CONTEXT, matches
 
 FILES = ["/".join(("", *parts, "file")) for depth in range(4) for parts in itertools.product("abc", repeat=depth)]
-FOLDERS = {"/": "", "~": "/a", ".": "/a/b", "c": "/a/b/c", "../c": "/a/c", "~/a/": "/a/a", "/b": "/b", "/b/c": "/b/c"}
+DIRECTORIES = {
+    "/": "",
+    "~": "/a",
+    ".": "/a/b",
+    "c": "/a/b/c",
+    "../c": "/a/c",
+    "~/a/": "/a/a",
+    "/b": "/b",
+    "/b/c": "/b/c",
+}
 HOSTS = ["a.example", "x.a.example", "b.example", "b.test"]
 PATTERNS = [*HOSTS, "*.a.example", "*.example"]
 PROGRAMS = ["/a/rm", "/b/rm", "/b/git", "/b/c/curl"]
@@ -34,20 +43,20 @@ def check(seed, make, theirs):
 
 
 def allowed(policy):
-    patterns, judge = policy.files.patterns, ExecJudge(policy.rules, policy.default_action)
+    patterns, evaluator = policy.files.patterns, ExecEvaluator(policy.rules, policy.default_action)
     for kind, limits in (("read", ["deny"]), ("write", ["deny", "protect"])):
         grants = GlobSet(patterns[f"{kind}_globs"] + patterns["allow_globs"])
         closed = [GlobSet(patterns[f"{limit}_globs"]) for limit in limits]
         yield from ((kind, path) for path in FILES if grants.match(path) and not any(c.match(path) for c in closed))
-    yield from (("host", host) for host in HOSTS if NetworkJudge(policy.network).connect(host, 443).allowed)
+    yield from (("host", host) for host in HOSTS if NetworkEvaluator(policy.network).connect(host, 443).allowed)
     for path in PROGRAMS:
         program = Program((path,), (path,), path, [path.rpartition("/")[2]])
-        yield from [("execute", path)] * judge.judge(ExecRequest(program, (), "/", 1, NoLineage(), {})).allowed
+        yield from [("execute", path)] * evaluator.evaluate(ExecRequest(program, (), "/", 1, NoLineage(), {})).allowed
 
 
 def depth(listed, path):
-    """Of the deepest listed folder that holds the path. 0 if none does."""
-    return max((len(FOLDERS[each]) + 1 for each in listed if path.startswith(FOLDERS[each] + "/")), default=0)
+    """Of the deepest listed directory that holds the path. 0 if none does."""
+    return max((len(DIRECTORIES[each]) + 1 for each in listed if path.startswith(DIRECTORIES[each] + "/")), default=0)
 
 
 def named(patterns, host):
@@ -56,7 +65,7 @@ def named(patterns, host):
 
 def test_sandbox_runtime():
     def make(some):
-        files = {key: some(FOLDERS) for key in ("denyRead", "allowRead", "allowWrite", "denyWrite")}
+        files = {key: some(DIRECTORIES) for key in ("denyRead", "allowRead", "allowWrite", "denyWrite")}
         return {"filesystem": files, "network": {"allowedDomains": some(PATTERNS), "deniedDomains": some(PATTERNS)}}
 
     def theirs(source, kind, subject):
@@ -74,7 +83,7 @@ def test_sandbox_runtime():
 
 def test_shadi():
     def make(some):
-        source = {key: some(FOLDERS) for key in ("allow", "read", "write")}
+        source = {key: some(DIRECTORIES) for key in ("allow", "read", "write")}
         source |= {key: some(["rm", "git", "curl"]) for key in ("allow_command", "block_command")}
         return source | {"net_block": len(some("ab")) == 1, "net_allow": some(PATTERNS)}
 

@@ -1,16 +1,16 @@
 import pytest
 
-from enforcer.core.policy.network.evaluator import NetworkJudge
-from enforcer.features.learning.record.permissive import AUDIT_ONLY, LEARN, loosen
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.features.learning.record.permissive import AUDIT_ONLY, LEARN, make_permissive
 
 
 @pytest.mark.parametrize("mode", [LEARN, AUDIT_ONLY])
 def test_private_addresses_open_and_metadata_stays_closed(shelf, context, mode):
     draft = shelf.load(profiles=["strict"])
-    judge = NetworkJudge(loosen(draft, mode, context, [4873], private_tmp=False).network)
+    evaluator = NetworkEvaluator(make_permissive(draft, mode, context, [4873], private_tmp=False).network)
     for host, port in (("any.example", 22), ("10.1.2.3", 80), ("fd00::1", 80), ("localhost", 4873)):
-        assert judge.connect(host, port).allowed and not NetworkJudge(draft.network).connect(host, port).allowed
-    assert judge.resolved("corp.example", 443, "10.1.2.3") is None
+        assert evaluator.connect(host, port).allowed and not NetworkEvaluator(draft.network).connect(host, port).allowed
+    assert evaluator.resolved("corp.example", 443, "10.1.2.3") is None
     for host in ("169.254.169.254", "metadata.google.internal", "fd00:ec2::254"):
-        assert judge.connect(host, 80).rule_id == "<metadata>"
-    assert judge.resolved("any.example", 80, "169.254.169.254").rule_id == "<metadata>"
+        assert evaluator.connect(host, 80).rule_id == "<metadata>"
+    assert evaluator.resolved("any.example", 80, "169.254.169.254").rule_id == "<metadata>"

@@ -6,7 +6,7 @@ import pytest
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.rules import UNKNOWN, UNNAMED
 from enforcer.features.live_policy.patch import patched
 
@@ -20,7 +20,7 @@ def apply(shelf, policy, text):
 
 
 def action(policy, host, port=443, client=UNNAMED):
-    return judge_for(policy.network).connect(host, port, client).action
+    return evaluator_for(policy.network).connect(host, port, client).action
 
 
 def test_the_exec_default_does_not_turn_over(shelf):
@@ -70,4 +70,4 @@ def test_a_question_opens_no_more_than_an_allow_rule_would(shelf):
     expected |= dict.fromkeys(("bad.example", "10.0.0.1", "localhost", "169.254.169.254"), "deny")
     assert {host: action(policy, host) for host in expected} == expected
     assert action(policy, "ok.example", client=UNKNOWN) == "ask"
-    assert judge_for(policy.network).resolved("new.example", 443, "10.0.0.1", UNNAMED).action == "deny"
+    assert evaluator_for(policy.network).resolved("new.example", 443, "10.0.0.1", UNNAMED).action == "deny"

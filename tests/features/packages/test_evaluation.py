@@ -12,16 +12,16 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.hosts import parse_pattern
 from enforcer.core.policy.network.section import Network
-from enforcer.features.packages.checker.batcher import ProviderDesk
+from enforcer.features.packages.checker.batcher import ProviderBatcher
 from enforcer.features.packages.checker.cache import FindingCache
-from enforcer.features.packages.checker.evaluator import PackageJudge
+from enforcer.features.packages.checker.evaluator import PackageEvaluator
 from enforcer.features.packages.checker.findings import Finding, flaw, licensed
 from enforcer.features.packages.checker.lockfiles import locked
 from enforcer.features.packages.filter.metadata import core_license
 from enforcer.features.packages.filter.package import Package, first_after, listed_archive, npm_archive, python_archive
 from enforcer.features.packages.filter.requests import FOREIGN, in_scopes, page_at
 from enforcer.features.packages.plan import package_notices
-from enforcer.features.packages.providers import Means, depsdev
+from enforcer.features.packages.providers import ProviderConfig, depsdev
 from enforcer.features.packages.section.section import with_packages
 
 PACKAGE = Package("pypi", "a-b", "1.0+cpu")
@@ -33,7 +33,7 @@ def read(text):
 
 
 def outcome(rules, *findings):
-    return PackageJudge(read(f"[packages]\nrule = [{rules}]").rules, PACKAGE).rule(findings, [], 1e9).action
+    return PackageEvaluator(read(f"[packages]\nrule = [{rules}]").rules, PACKAGE).rule(findings, [], 1e9).action
 
 
 @pytest.mark.parametrize(
@@ -129,32 +129,34 @@ def test_a_rule_for_one_type_of_finding_leaves_the_others_blocked():
 
 
 def test_an_answer_lasts_for_the_shortest_time_among_its_types(tmp_path, monkeypatch):
-    def desk(lifetimes):
+    def batcher(lifetimes):
         packages = read(f"[packages]\ncache = {{ {lifetimes} }}\n[packages.providers.exec]\ncommand = {command}")
-        means = Means({}, {}, {"PATH": "/usr/bin:/bin"}, None, None)
-        return ProviderDesk(packages.providers[0], means, FindingCache(str(tmp_path), 0), packages.lifetimes)
+        provider_config = ProviderConfig({}, {}, {"PATH": "/usr/bin:/bin"}, None, None)
+        return ProviderBatcher(
+            packages.providers[0], provider_config, FindingCache(str(tmp_path), 0), packages.lifetimes
+        )
 
     async def ask():
-        return await desk("").ask(PACKAGE)
+        return await batcher("").ask(PACKAGE)
 
     command = json.dumps(["/bin/sh", "-c", "cat > /dev/null; echo '{\"findings\": []}'"])
     assert asyncio.run(ask()) == []
     later = time.time() + 120
     monkeypatch.setattr(time, "time", lambda: later)
-    assert desk('provenance = "5m"').cached(PACKAGE) == [] and desk('provenance = "1m"').cached(PACKAGE) is None
+    assert batcher('provenance = "5m"').cached(PACKAGE) == [] and batcher('provenance = "1m"').cached(PACKAGE) is None
 
 
 def test_whoever_is_asked_about_a_name_hears_what_was_found():
-    judge = PackageJudge(read("[packages]\nrule = [{action = 'approve', ecosystem = 'pypi'}]").rules, PACKAGE)
-    assert judge.by_name() is None and "GHSA-1" in judge.rule([flaw("high", "", "GHSA-1", "")], [], 1e9).reason
+    evaluator = PackageEvaluator(read("[packages]\nrule = [{action = 'approve', ecosystem = 'pypi'}]").rules, PACKAGE)
+    assert evaluator.by_name() is None and "GHSA-1" in evaluator.rule([flaw("high", "", "GHSA-1", "")], [], 1e9).reason
 
 
 def test_a_nameless_licence_does_not_hide_a_denied_one():
-    class Canned(depsdev.Client):
+    class Canned(depsdev.DepsDevProvider):
         async def document(self, target):
             return {"versionKey": {"name": "a-b"}, "licenses": ["non-standard", "AGPL-3.0"]}
 
-    client = Canned(read("[packages.providers.depsdev]").providers[0], Means({}, {}, {}, None, None))
+    client = Canned(read("[packages.providers.depsdev]").providers[0], ProviderConfig({}, {}, {}, None, None))
     licence = asyncio.run(client.check([PACKAGE]))[PACKAGE][0]
     assert outcome("{action = 'block', license_spdx.deny = ['AGPL-3.0']}", licence) == "block"
 
@@ -230,15 +232,17 @@ def test_mistakes(text, problem):
 def test_look_ups_are_joined_and_batched(tmp_path):
     script = f"cat >> {tmp_path}/asked; echo '{{\"findings\": []}}'"
     packages = read(f"[packages.providers.exec]\ncommand = {json.dumps(['/bin/sh', '-c', script])}")
-    means = Means({}, {}, {"PATH": "/usr/bin:/bin"}, None, None)
+    provider_config = ProviderConfig({}, {}, {"PATH": "/usr/bin:/bin"}, None, None)
     wanted = [Package("npm", f"p{number % 20}", "1.0.0") for number in range(60)]
 
-    def desk():
-        return ProviderDesk(packages.providers[0], means, FindingCache(str(tmp_path), 0), packages.lifetimes)
+    def batcher():
+        return ProviderBatcher(
+            packages.providers[0], provider_config, FindingCache(str(tmp_path), 0), packages.lifetimes
+        )
 
     async def ask():
-        return await asyncio.gather(*map(desk().ask, wanted))
+        return await asyncio.gather(*map(batcher().ask, wanted))
 
     assert asyncio.run(ask()) == [[]] * 60
     assert len(json.loads((tmp_path / "asked").read_text())["packages"]) == 20
-    assert desk().cached(wanted[0]) == [] and desk().cached(PACKAGE) is None
+    assert batcher().cached(wanted[0]) == [] and batcher().cached(PACKAGE) is None

@@ -15,7 +15,7 @@ from enforcer.console.progress import Progress
 from enforcer.core.linux import mount
 from enforcer.core.linux.libc import libc
 from enforcer.core.sandbox.account import Account
-from enforcer.features.recovery.checkpoints.auto import Bursts
+from enforcer.features.recovery.checkpoints.auto import AutoCheckpoints
 from enforcer.features.recovery.checkpoints.objects import DamagedError
 from enforcer.features.recovery.checkpoints.operands import endangered
 from enforcer.features.recovery.checkpoints.purge import purge
@@ -24,7 +24,7 @@ from enforcer.features.recovery.checkpoints.store import MANUAL, ROLLBACK, Check
 from enforcer.features.recovery.fs.copying import Span
 from enforcer.features.recovery.fs.entries import entry_of
 from enforcer.features.recovery.trash.restore import destinations, restore
-from enforcer.features.recovery.trash.store import Item, Trash
+from enforcer.features.recovery.trash.store import Trash, TrashItem
 from tests.harness.machine import system
 from tests.harness.trees import describe, mutate, rewrite_unseen
 
@@ -33,8 +33,8 @@ SILENT = Progress(shown=False)
 
 
 class Project:
-    def __init__(self, folder):
-        self.root, self.state = folder / "project", str(folder / "state")
+    def __init__(self, directory):
+        self.root, self.state = directory / "project", str(directory / "state")
         self.root.mkdir(parents=True)
 
     def store(self):
@@ -137,7 +137,9 @@ def test_a_kill_loses_nothing_of_the_trash(tmp_path):
             for path in sorted(root.glob("?")):
                 with mount.closing(os.open(path, os.O_PATH)) as fd:
                     token = f"{os.urandom(4).hex()}-1"
-                    trash.put(fd, Item(token, time.time(), "", "", False, str(path), 0, entry_of(os.fstat(fd))), ME)
+                    trash.put(
+                        fd, TrashItem(token, time.time(), "", "", False, str(path), 0, entry_of(os.fstat(fd))), ME
+                    )
                 path.unlink()
             trash.purge(3600, None)
             assert not restore(trash, destinations(trash.all(), ""), ME, False, SILENT).failed
@@ -145,7 +147,7 @@ def test_a_kill_loses_nothing_of_the_trash(tmp_path):
         killed = killed_at(step, remove_and_restore)
         remove_and_restore()
         assert describe(project.root) == tree
-        assert not [name for name in os.listdir(trash.folder) if "draft" in name]
+        assert not [name for name in os.listdir(trash.directory) if "draft" in name]
         if not killed:
             break
     assert step > 50
@@ -202,7 +204,7 @@ def test_a_burst_keeps_every_version_in_few_checkpoints(project, monkeypatch):
     for name in ("a", "b", "c"):
         (project.root / name).write_text(name)
     with mount.closing(os.open("/", os.O_PATH)) as root:
-        bursts = Bursts(project.store(), ME, "", root)
+        bursts = AutoCheckpoints(project.store(), ME, "", root)
 
         def rm(name, content=None):
             if content:
@@ -228,7 +230,7 @@ def burst(project, monkeypatch):
     """Call it before a command, to get the checkpoint that the gate would take."""
     monkeypatch.setattr("enforcer.features.recovery.checkpoints.auto._BURST_SECONDS", 3600)
     with mount.closing(os.open("/", os.O_PATH)) as root:
-        bursts = Bursts(project.store(), ME, "", root)
+        bursts = AutoCheckpoints(project.store(), ME, "", root)
         yield lambda *argv: bursts.before("", str(project.root), list(argv))
 
 
@@ -298,7 +300,7 @@ def test_long_work_shows_progress(project, monkeypatch, capfd):
     (project.root / "file").write_text("text")
     taken = project.create()
     assert capfd.readouterr().err == ""
-    for name in ("_PATIENCE", "_IN_LOG"):
+    for name in ("_TIMEOUT", "_IN_LOG"):
         monkeypatch.setattr(f"enforcer.console.progress.{name}", 0)
     project.create()
     assert "saving: 1 files" in capfd.readouterr().err
@@ -310,7 +312,7 @@ def test_long_work_shows_progress(project, monkeypatch, capfd):
 
 
 def test_progress_on_a_terminal_is_one_line_that_is_erased(monkeypatch, capfd):
-    monkeypatch.setattr("enforcer.console.progress._PATIENCE", 0)
+    monkeypatch.setattr("enforcer.console.progress._TIMEOUT", 0)
     monkeypatch.setattr("enforcer.console.progress._ON_TERMINAL", 3600)
     monkeypatch.setattr(os, "isatty", lambda fd: fd == 2)
     with Progress() as progress:
@@ -322,7 +324,7 @@ def test_progress_on_a_terminal_is_one_line_that_is_erased(monkeypatch, capfd):
 def test_a_whole_checkpoint_needs_nothing_that_was_not_flushed(project, monkeypatch):
     monkeypatch.setattr("enforcer.features.recovery.checkpoints.auto._BURST_SECONDS", 3600)
     with mount.closing(os.open("/", os.O_PATH)) as root:
-        bursts = Bursts(project.store(), ME, "", root)
+        bursts = AutoCheckpoints(project.store(), ME, "", root)
         bursts.before("", "/", [])
         (project.root / "file").write_text("text")
         assert bursts.before("", str(project.root), ["rm", "file"]).partial
@@ -334,10 +336,10 @@ def test_a_whole_checkpoint_needs_nothing_that_was_not_flushed(project, monkeypa
 
 
 def test_a_link_swapped_in_meanwhile_leads_nowhere(project, tmp_path):
-    """A folder and a link to the outside trade names before every few calls into the kernel."""
-    for folder, text in ((project.root / "dir", "inside"), (outside := tmp_path / "outside", "private")):
-        folder.mkdir()
-        (folder / "file").write_text(text)
+    """A directory and a link to the outside trade names before every few calls into the kernel."""
+    for directory, text in ((project.root / "dir", "inside"), (outside := tmp_path / "outside", "private")):
+        directory.mkdir()
+        (directory / "file").write_text(text)
     taken, untouched = project.create(), describe(outside)
     names = [os.fsencode(project.root / name) for name in ("dir", "link")]
     for seed in range(30):

@@ -5,11 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enforcer.api.sessions import describe
-from enforcer.api.sessions import log_reader as reader
-from enforcer.api.sessions.log_reader import Reader
-from enforcer.features.reports import counters as tally
-from enforcer.features.reports import page, report
+from enforcer.api.sessions import describe, log_reader
+from enforcer.api.sessions.log_reader import LogReader
+from enforcer.features.reports import counters, page, report
 from enforcer.features.reports.report import Report
 
 FIELDS = ("ts", "action", "rule_id", "pid", "ppid", "exe", "argv", "host", "port", "status", "command", "input_tokens")
@@ -27,10 +25,10 @@ def execve(pid, ppid, name, **more):
 
 
 def test_damaged_lines_are_counted_and_a_torn_one_is_read_once_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_LINE", 5000)
+    monkeypatch.setattr(log_reader, "MAX_LINE", 5000)
     lines = [b'\xef\xbb\xbf{"event":"a"}\r', b"", b"\xff", b"[" * 4000, b"x" * 12000, b'{"v":1,"ev{"v":1,"event":"b"}']
     (path := tmp_path / "log").write_bytes(b"\n".join([*lines, b'{"event":']))
-    log = Reader(str(path))
+    log = LogReader(str(path))
     assert ([event["event"] for event in log], log.damaged, log.torn) == (["a", "b"], 4, True)
     with path.open("ab") as file:
         file.write(b'"c"}\n')
@@ -42,8 +40,8 @@ def test_fields_of_any_type_are_shown_and_summed(tmp_path):
     @given(st.lists(st.tuples(st.sampled_from(EVENTS), st.dictionaries(st.sampled_from(FIELDS), values)), max_size=4))
     def check(pairs):
         path = write(tmp_path / "log", [{"event": name, **fields} for name, fields in pairs])
-        assert all(describe.line(event).isprintable() for event in Reader(path))
-        summed = Report("s", Reader(path))
+        assert all(describe.line(event).isprintable() for event in LogReader(path))
+        summed = Report("s", LogReader(path))
         assert json.loads(json.dumps(summed.as_data(), allow_nan=False))["events"]["totals"]["count"] == len(pairs)
         assert page.render(summed).count("</script") == 2
 
@@ -53,7 +51,7 @@ def test_fields_of_any_type_are_shown_and_summed(tmp_path):
 def test_hosts_and_tokens_are_summed(tmp_path):
     call = {"event": "http", "route": "anthropic", "model": "m", "input_tokens": 10, "output_tokens": 2}
     net = [{"event": kind, "host": "a.test", "action": "allow"} for kind in ("dns", "net", "net")]
-    data = Report("s", Reader(write(tmp_path / "log", [call, call, *net, net[1] | {"action": "deny"}]))).as_data()
+    data = Report("s", LogReader(write(tmp_path / "log", [call, call, *net, net[1] | {"action": "deny"}]))).as_data()
     assert data["hosts"]["rows"] == [{"host": "a.test", "lookups": 1, "connections": 2, "denied": 1}]
     (row,) = data["tokens"]["rows"]
     assert (row["model"], row["requests"], row["input_tokens"], row["output_tokens"]) == ("m", 2, 20, 4)
@@ -68,13 +66,13 @@ def test_a_gateway_request_reads_as_one_line():
 def test_the_tree_follows_parents_replacements_and_reused_pids(tmp_path):
     events = [execve(2, 1, "sh", rule_id="<launch>"), execve(3, 2, "env"), execve(3, 2, "make"), execve(4, 3, "cc")]
     events += [execve(4, 2, "ls"), execve(9, 8, "orphan")]
-    summed = Report("s", Reader(write(tmp_path / "log", events)))
+    summed = Report("s", LogReader(write(tmp_path / "log", events)))
     assert [process.parent for process in summed.processes] == [-1, 0, 1, 2, 0, 0]
 
 
 @pytest.fixture
 def small_bounds(monkeypatch):
-    for module, name in ((tally, "MAX_ROWS"), (report, "_LISTED"), (report, "_MAX_PROCESSES")):
+    for module, name in ((counters, "MAX_ROWS"), (report, "_LISTED"), (report, "_MAX_PROCESSES")):
         monkeypatch.setattr(module, name, 20)
 
 
@@ -89,7 +87,7 @@ def test_memory_stays_flat_when_every_event_is_different(tmp_path, small_bounds)
         path = write(tmp_path / "log", events)
         tracemalloc.start()
         try:
-            return Report("s", Reader(path)), tracemalloc.get_traced_memory()[1]
+            return Report("s", LogReader(path)), tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 

@@ -4,7 +4,7 @@ import pytest
 
 from enforcer.core.policy.context import Context
 from enforcer.features.secrets.references import parse_reference
-from enforcer.features.secrets.sources.provenance import Origin, SecretError
+from enforcer.features.secrets.sources.provenance import Provenance, SecretError
 from enforcer.features.secrets.sources.read import resolve
 
 
@@ -19,7 +19,7 @@ def read(tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             for name, value in (variables | more).items():
                 patch.setenv(name, str(value))
-            origin = Origin(os.geteuid(), (variables["WORKSPACE"],))
+            origin = Provenance(os.geteuid(), (variables["WORKSPACE"],))
             try:
                 return resolve.__wrapped__(parse_reference(text, Context(variables, str)), origin)
             except SecretError as error:

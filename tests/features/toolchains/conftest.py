@@ -4,7 +4,7 @@ import pytest
 
 from enforcer.core.state.cache import Cache
 from enforcer.features.toolchains.discovery import discover
-from enforcer.features.toolchains.host_config import Lookout
+from enforcer.features.toolchains.host_config import HostConfig
 
 
 class Home:
@@ -22,8 +22,8 @@ class Home:
     def discover(self, toolchain, **variables):
         environment = {"PATH": f"{self.path}/tools/bin", **variables}
         writable = [str(self.workspace), "/etc", "/usr", sys.prefix, sys.base_prefix]
-        lookout = Lookout(str(self.path), environment, writable, "/box", Cache(f"{self.path}/cache"))
-        found = discover(toolchain, lookout)
+        host_config = HostConfig(str(self.path), environment, writable, "/box", Cache(f"{self.path}/cache"))
+        found = discover(toolchain, host_config)
         found.notices = [notice for notice in found.notices if not notice.startswith("/etc/")]
         return found
 

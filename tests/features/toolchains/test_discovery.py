@@ -93,9 +93,9 @@ def test_a_virtual_environment_says_nothing(home, prefix):
 
 def test_an_environments_base_is_granted_unless_the_sandbox_could_have_named_it(home):
     home.write("python/lib/python3.12/os.py", "")
-    for folder, granted in (("env", [f"{home.path}/python/bin", f"{home.path}/python/lib"]), ("project/env", [])):
-        home.write(f"{folder}/pyvenv.cfg", f"home = {home.path}/python/bin\n")
-        assert home.discover("python", VIRTUAL_ENV=f"{home.path}/{folder}").reads == granted
+    for directory, granted in (("env", [f"{home.path}/python/bin", f"{home.path}/python/lib"]), ("project/env", [])):
+        home.write(f"{directory}/pyvenv.cfg", f"home = {home.path}/python/bin\n")
+        assert home.discover("python", VIRTUAL_ENV=f"{home.path}/{directory}").reads == granted
 
 
 def test_uv_keeps_one_default_and_does_not_search_an_explicit_index(home):

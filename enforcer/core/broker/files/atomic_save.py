@@ -1,6 +1,6 @@
-"""Let a program save a file by renaming a temporary one onto it, where the file is granted and its folder is not.
+"""Let a program save a file by renaming a temporary one onto it, where the file is granted and its directory is not.
 
-The temporary file is kept in memory, so the folder gains nothing, and the rename copies it over the granted file.
+The temporary file is kept in memory, so the directory gains nothing, and the rename copies it over the granted file.
 """
 
 import errno
@@ -9,9 +9,9 @@ import re
 import stat
 
 from enforcer.core.base import paths
-from enforcer.core.broker.access import Warrant
+from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller, failure
-from enforcer.core.broker.resolver import Resolver, Spot, by_descriptor
+from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
 from enforcer.core.policy.files.rules import READ, WRITE
 from enforcer.core.policy.verdict import DEFAULT_RULE
 
@@ -21,50 +21,50 @@ _TEMPORARY = re.compile(r"(?:.*[._-])?(?:tmp|temp)(?:[._-][0-9a-f._-]*)?", re.IG
 _MKSTEMP_MODE = 0o600
 
 
-class Drafts:
-    def __init__(self, resolver: Resolver, warrant: Warrant, files: tuple[str, ...]) -> None:
+class AtomicSaves:
+    def __init__(self, resolver: Resolver, checker: AccessChecker, files: tuple[str, ...]) -> None:
         self._resolver = resolver
-        self._warrant = warrant
+        self._checker = checker
         self._files = files
         self._open = resolver.stand_ins
 
-    def start(self, spot: Spot, flags: int, mode: int) -> Spot | None:
+    def start(self, resolved: ResolvedPath, flags: int, mode: int) -> ResolvedPath | None:
         """The draft to open in place of a new file, if that looks like the temporary file of a save."""
-        folder, rules = paths.parent(spot.path), self._warrant.rules
-        names = [paths.base(path) for path in self._files if paths.parent(path) == folder]
-        if not any(_is_temporary(spot.name, name, flags, mode) for name in names):
+        directory, rules = paths.parent(resolved.path), self._checker.rules
+        names = [paths.base(path) for path in self._files if paths.parent(path) == directory]
+        if not any(_is_temporary(resolved.name, name, flags, mode) for name in names):
             return None
-        if (denial := rules.denial(WRITE, spot.path, False)) is None or denial.rule_id != DEFAULT_RULE:
+        if (denial := rules.denial(WRITE, resolved.path, False)) is None or denial.rule_id != DEFAULT_RULE:
             return None
         if len(self._open) >= _MAX_DRAFTS:
             self.discard(next(iter(self._open)))
-        self._open[spot.path] = os.memfd_create("draft")
-        os.fchmod(self._open[spot.path], mode & 0o666 | _MKSTEMP_MODE)
-        return self._resolver.itself(self._open[spot.path])
+        self._open[resolved.path] = os.memfd_create("draft")
+        os.fchmod(self._open[resolved.path], mode & 0o666 | _MKSTEMP_MODE)
+        return self._resolver.itself(self._open[resolved.path])
 
     def discard(self, path: str) -> bool:
         if found := path in self._open:
             os.close(self._open.pop(path))
         return found
 
-    def save(self, caller: Caller, source: Spot, spot: Spot, flags: int) -> bool:
+    def save(self, caller: Caller, source: ResolvedPath, resolved: ResolvedPath, flags: int) -> bool:
         """Serve a rename, if it is from a draft or onto one of the granted files."""
         drafted = source.path in self._open
-        if not drafted and not (spot.path in self._files and source.status and stat.S_ISREG(source.status.st_mode)):
+        if not drafted and not (resolved.path in self._files and source.status and stat.S_ISREG(source.status.st_mode)):
             return False
-        if flags or source.path == spot.path:
+        if flags or source.path == resolved.path:
             if not drafted:
                 return False
-            raise failure(errno.EEXIST if flags == 1 and spot.status else errno.EINVAL)  # 1 is RENAME_NOREPLACE
-        self._warrant.require("rename", WRITE, spot)
-        if spot.path not in self._files or not (spot.status and stat.S_ISREG(spot.status.st_mode)):
+            raise failure(errno.EEXIST if flags == 1 and resolved.status else errno.EINVAL)  # 1 is RENAME_NOREPLACE
+        self._checker.require("rename", WRITE, resolved)
+        if resolved.path not in self._files or not (resolved.status and stat.S_ISREG(resolved.status.st_mode)):
             raise failure(errno.EXDEV)
         for access in () if drafted else (READ, WRITE):
-            self._warrant.require("rename", access, source)
+            self._checker.require("rename", access, source)
         origin = self._open[source.path] if drafted else self._resolver.pin(caller, source)
         _copy(
             caller.hold(os.open(by_descriptor(origin), os.O_RDONLY | os.O_NONBLOCK)),
-            caller.hold(os.open(by_descriptor(self._resolver.pin(caller, spot)), os.O_WRONLY | os.O_NONBLOCK)),
+            caller.hold(os.open(by_descriptor(self._resolver.pin(caller, resolved)), os.O_WRONLY | os.O_NONBLOCK)),
         )
         if not self.discard(source.path):
             os.unlink(source.name, dir_fd=source.fd)

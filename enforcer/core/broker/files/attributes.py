@@ -1,12 +1,12 @@
-"""Calls that change or read a file's metadata. Each acts through /proc on the very file that was judged."""
+"""Calls that change or read a file's metadata. Each acts through /proc on the very file that was evaluated."""
 
 import ctypes
 import errno
 import os
 
 from enforcer.core.base import paths
-from enforcer.core.broker import protocol as wire
-from enforcer.core.broker.access import Warrant
+from enforcer.core.broker import protocol
+from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.resolver import Resolver, by_descriptor
 from enforcer.core.linux.libc import MACHINE, syscall
@@ -18,11 +18,11 @@ _STAT_BYTES = 128 if MACHINE == "aarch64" else 144
 _STATX_BYTES = 256
 
 
-class Attributes:
-    def __init__(self, resolver: Resolver, warrant: Warrant, hiding: bool) -> None:
+class AttributeCalls:
+    def __init__(self, resolver: Resolver, checker: AccessChecker, hiding: bool) -> None:
         self._hiding = hiding
         self._resolver = resolver
-        self._warrant = warrant
+        self._checker = checker
 
     def truncate(self, caller: Caller, path: str, flags: int, length: int) -> None:
         os.truncate(self._to_change(caller, path, flags), length)
@@ -53,14 +53,14 @@ class Attributes:
             return
         result = ctypes.create_string_buffer(_STAT_BYTES)
         syscall("newfstatat", self._to_show(caller, path, flags), b"", result, flags | AT_EMPTY_PATH)
-        caller.leave_to_supervisor(wire.RESULT, (address, result.raw, 0))
+        caller.leave_to_supervisor(protocol.RESULT, (address, result.raw, 0))
 
     def statx(self, caller: Caller, path: str, flags: int, mask: int, address: int) -> None:
         if self._left_to_kernel(caller, path):
             return
         result = ctypes.create_string_buffer(_STATX_BYTES)
         syscall("statx", self._to_show(caller, path, flags), b"", flags | AT_EMPTY_PATH, mask, result)
-        caller.leave_to_supervisor(wire.RESULT, (address, result.raw, 0))
+        caller.leave_to_supervisor(protocol.RESULT, (address, result.raw, 0))
 
     def access(self, caller: Caller, path: str, flags: int, mode: int) -> None:
         syscall("faccessat", AT_FDCWD, os.fsencode(by_descriptor(self._to_show(caller, path, flags))), mode)
@@ -70,17 +70,17 @@ class Attributes:
         if room <= 0:
             raise failure(errno.EINVAL)
         fd = self._to_show(caller, path, AT_SYMLINK_NOFOLLOW)
-        spot = self._resolver.itself(fd)
-        if not spot.is_link:
+        resolved = self._resolver.itself(fd)
+        if not resolved.is_link:
             raise failure(errno.EINVAL if path else errno.ENOENT)
-        text = os.fsencode(self._resolver.own_name(caller, spot.path) or os.readlink("", dir_fd=fd))[:room]
-        caller.leave_to_supervisor(wire.RESULT, (address, text, len(text)))
+        text = os.fsencode(self._resolver.own_name(caller, resolved.path) or os.readlink("", dir_fd=fd))[:room]
+        caller.leave_to_supervisor(protocol.RESULT, (address, text, len(text)))
 
     def _left_to_kernel(self, caller: Caller, path: str) -> bool:
         """Where no metadata is hidden, stat comes here only so that drafts can be seen."""
         if (
             self._hiding
-            or caller.rerouted
+            or caller.redirected
             or any(paths.base(path) == paths.base(draft) for draft in self._resolver.stand_ins)
         ):
             return False
@@ -90,18 +90,22 @@ class Attributes:
     def _to_change(self, caller: Caller, path: str, flags: int) -> str:
         if flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH):
             raise failure(errno.EINVAL)
-        spot = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
-        fd = self._resolver.pin(caller, spot)
+        resolved = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
+        fd = self._resolver.pin(caller, resolved)
         # git init finds out whether modes work by changing its config's.
-        if caller.request.op != "chmod" or not self._warrant.rules.is_scaffolding(spot.path, spot.is_directory):
-            self._warrant.require(caller.request.op, WRITE, spot)
+        if caller.request.op != "chmod" or not self._checker.rules.is_scaffolding(resolved.path, resolved.is_directory):
+            self._checker.require(caller.request.op, WRITE, resolved)
         return by_descriptor(fd)
 
     def _to_show(self, caller: Caller, path: str, flags: int) -> int:
         """What may not be seen is reported missing, so that the answer does not tell whether it is there."""
-        spot = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
-        fd = self._resolver.pin(caller, spot)
-        by_path = path and (spot.name or spot.is_directory)  # and not by a descriptor that it already holds
-        if self._hiding and by_path and (denial := self._warrant.rules.sight_denial(spot.path, spot.is_directory)):
-            raise wire.DeniedError(caller.request.op, spot.path, denial, errno.ENOENT)
+        resolved = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
+        fd = self._resolver.pin(caller, resolved)
+        by_path = path and (resolved.name or resolved.is_directory)  # and not by a descriptor that it already holds
+        if (
+            self._hiding
+            and by_path
+            and (denial := self._checker.rules.sight_denial(resolved.path, resolved.is_directory))
+        ):
+            raise protocol.CallDeniedError(caller.request.op, resolved.path, denial, errno.ENOENT)
         return fd

@@ -9,16 +9,16 @@ import marshal
 import os
 from collections.abc import Iterator
 
-from enforcer.core.plan.files.exemptions import Checkout, Leeway
+from enforcer.core.plan.files.exemptions import Checkout, Exemptions
 
 _MAX_FILES = 256  # each takes one of the broker's descriptors
 
 Identity = tuple[int, int]
 
 
-class Ledger:
+class CreatedFiles:
     def __init__(self, fd: int) -> None:
-        self.leeway = Leeway(self._is_own)
+        self.exemptions = Exemptions(self._is_own)
         self.expected: set[str] = set()  # hidden names that the call being served is about to fill
         self._fd = fd
         self._files: dict[Identity, int] = {}  # each is held open, so that the host's next file cannot get its number
@@ -29,7 +29,7 @@ class Ledger:
         with self._locked():
             if (content := os.pread(self._fd, os.fstat(self._fd).st_size, 0)) != self._loaded:
                 checkouts, self._files = marshal.loads(content)
-                self.leeway.set((root, Checkout(*fields)) for root, fields in checkouts)
+                self.exemptions.set((root, Checkout(*fields)) for root, fields in checkouts)
                 self._loaded = content
             yield
 
@@ -40,7 +40,7 @@ class Ledger:
                 yield
             finally:
                 self.expected.clear()
-                checkouts = [(root, tuple(checkout)) for root, checkout in self.leeway.checkouts.items()]
+                checkouts = [(root, tuple(checkout)) for root, checkout in self.exemptions.checkouts.items()]
                 os.pwrite(self._fd, marshal.dumps((checkouts, self._files)), 0)  # it ends itself, so a tail may stay
 
     def has_room(self) -> bool:

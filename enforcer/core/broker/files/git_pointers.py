@@ -1,7 +1,7 @@
 """Let git write the files that say where a repository's config and hooks are, but never aim them elsewhere.
 
-Git writes these in place, so there is no rename at which to judge them. It is given a file in memory instead, and
-what it wrote there is judged and installed before the next call is served.
+Git writes these in place, so there is no rename at which to evaluate them. It is given a file in memory instead, and
+what it wrote there is evaluated and installed before the next call is served.
 """
 
 import errno
@@ -9,10 +9,10 @@ import os
 
 from enforcer.core.base import paths
 from enforcer.core.base.text import shell_word
-from enforcer.core.broker import protocol as wire
-from enforcer.core.broker.access import Warrant
+from enforcer.core.broker import protocol
+from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller
-from enforcer.core.broker.resolver import Spot
+from enforcer.core.broker.resolver import ResolvedPath
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
 from enforcer.core.plan.files.name_rules import NameRules
@@ -24,28 +24,28 @@ _MAX_WAITING = 64
 
 
 class GitPointers:
-    def __init__(self, warrant: Warrant) -> None:
-        self._warrant = warrant
-        self._rules = warrant.rules
-        self._names = NameRules(warrant.rules)
+    def __init__(self, checker: AccessChecker) -> None:
+        self._checker = checker
+        self._rules = checker.rules
+        self._names = NameRules(checker.rules)
         self._waiting: list[tuple[Caller, str, int]] = []
 
     @property
     def waiting(self) -> bool:
         return bool(self._waiting)
 
-    def stand_in(self, caller: Caller, spot: Spot) -> int | None:
+    def stand_in(self, caller: Caller, resolved: ResolvedPath) -> int | None:
         """A descriptor to give in place of the file, if it is one of these."""
-        role = self._rules.git_role(spot.path)
-        if role not in (git_layout.POINTER, git_layout.COMMON) or not spot.name or spot.is_directory:
+        role = self._rules.git_role(resolved.path)
+        if role not in (git_layout.POINTER, git_layout.COMMON) or not resolved.name or resolved.is_directory:
             return None
-        if role == git_layout.COMMON and not self._rules.is_scaffolding(spot.path, directory=False):
+        if role == git_layout.COMMON and not self._rules.is_scaffolding(resolved.path, directory=False):
             return None
         fd = caller.hold(os.memfd_create("git"))
         if role == git_layout.COMMON:  # git reads it back at once
-            _write(spot.path, git_layout.COMMON_CONTENT)
+            _write(resolved.path, git_layout.COMMON_CONTENT)
         else:
-            self._waiting.append((caller, spot.path, os.dup(fd)))
+            self._waiting.append((caller, resolved.path, os.dup(fd)))
             for _, _, oldest in self._waiting[:-_MAX_WAITING]:
                 os.close(oldest)
             del self._waiting[:-_MAX_WAITING]
@@ -59,7 +59,7 @@ class GitPointers:
                 os.close(fd)
                 if denial := self._install(caller, path, content):
                     caller.leave_to_supervisor(
-                        wire.DENIED, wire.DeniedError("write", path, denial, errno.EACCES).report
+                        protocol.DENIED, protocol.CallDeniedError("write", path, denial, errno.EACCES).report
                     )
 
     def _install(self, caller: Caller, path: str, content: bytes) -> Verdict | None:
@@ -76,7 +76,7 @@ class GitPointers:
             if git_layout.pointer_target(path, _read(path)) != target:
                 if not self._rules.is_scaffolding(path, directory=False):
                     return _misaimed(path)
-                if denial := self._warrant.checkouts.begin(caller, path, target):
+                if denial := self._checker.checkouts.begin(caller, path, target):
                     return denial
                 _write(path, content)
         except OSError:

@@ -4,19 +4,19 @@ import errno
 import os
 import stat
 
-from enforcer.core.broker import protocol as wire
-from enforcer.core.broker.access import ACCESS_BY_MODE, Warrant
-from enforcer.core.broker.blocking import stop_checking, wait_elsewhere
+from enforcer.core.broker import protocol
+from enforcer.core.broker.access import ACCESS_BY_MODE, AccessChecker
+from enforcer.core.broker.blocking import run_blocking, stop_checking
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.files.git_pointers import GitPointers
-from enforcer.core.broker.resolver import Resolver, Spot, by_descriptor
+from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
 from enforcer.core.policy.files.rules import WRITE
 from enforcer.core.startup.light import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from enforcer.core.broker.files.atomic_save import Drafts
+    from enforcer.core.broker.files.atomic_save import AtomicSaves
 
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 # open ignores other bits, which openat2 would refuse.
@@ -31,111 +31,117 @@ _PROMPT_MAJORS = (1, 5, 136)  # null and its kin, ptmx, and pseudo-terminals: th
 _PTS_MAJOR = 136
 
 
-class Opening:
-    def __init__(self, resolver: Resolver, warrant: Warrant, pointers: GitPointers, drafts: "Drafts | None") -> None:
+class OpenCalls:
+    def __init__(
+        self, resolver: Resolver, checker: AccessChecker, pointers: GitPointers, drafts: "AtomicSaves | None"
+    ) -> None:
         self._drafts = drafts
         self._pointers = pointers
         self._resolver = resolver
-        self._warrant = warrant
+        self._checker = checker
 
     def open(self, caller: Caller, path: str, asked: int, mode: int) -> None:
         flags = asked & _KNOWN
-        spot = self._find(caller, path, flags)
+        resolved = self._find(caller, path, flags)
         rewriting = flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_WRONLY | os.O_TRUNC
-        if rewriting and (stand_in := self._pointers.stand_in(caller, spot)) is not None:
+        if rewriting and (stand_in := self._pointers.stand_in(caller, resolved)) is not None:
             caller.give(stand_in, bool(asked & os.O_CLOEXEC), sole=False)
             return
-        if spot.status is None and (made := self._make_by_leeway(caller, spot, flags, mode & 0o7777)) is not None:
+        if resolved.status is None and (made := self._make_exempt(caller, resolved, flags, mode & 0o7777)) is not None:
             caller.give(made, bool(asked & os.O_CLOEXEC), sole=True)
             return
-        self._require(spot, flags)
-        if spot.status and stat.S_ISCHR(spot.status.st_mode) and spot.status.st_rdev == _OWN_TERMINAL:
-            spot = self._terminal(caller, spot)
+        self._require(resolved, flags)
+        if resolved.status and stat.S_ISCHR(resolved.status.st_mode) and resolved.status.st_rdev == _OWN_TERMINAL:
+            resolved = self._terminal(caller, resolved)
         flags |= os.O_NOCTTY
         mode = mode & 0o7777 if flags & (os.O_CREAT | _TMPFILE) else 0
-        sole = bool(flags & os.O_ACCMODE or (spot.status and stat.S_ISFIFO(spot.status.st_mode)))
+        sole = bool(flags & os.O_ACCMODE or (resolved.status and stat.S_ISFIFO(resolved.status.st_mode)))
 
         def give(fd: int) -> None:
             caller.give(caller.hold(fd), bool(asked & os.O_CLOEXEC), sole)
 
-        if spot.status and not flags & os.O_NONBLOCK and _may_block(spot.status):
-            pinned = self._resolver.pin(caller, spot)
+        if resolved.status and not flags & os.O_NONBLOCK and _may_block(resolved.status):
+            pinned = self._resolver.pin(caller, resolved)
 
             def finish() -> None:
                 fd = _reopen(pinned, flags, mode)
                 stop_checking()
                 give(fd)
 
-            wait_elsewhere(caller, finish)
+            run_blocking(caller, finish)
             return
-        fd = self._open_named(spot, flags, mode) if spot.name else _reopen(spot.fd, flags, mode)
-        if spot.status is None:
-            self._warrant.shared.note_made(spot.path)
-        self._warrant.shared.note_opened(spot, fd)
+        fd = self._open_named(resolved, flags, mode) if resolved.name else _reopen(resolved.fd, flags, mode)
+        if resolved.status is None:
+            self._checker.shared.note_made(resolved.path)
+        self._checker.shared.note_opened(resolved, fd)
         give(fd)
 
-    def _make_by_leeway(self, caller: Caller, spot: Spot, flags: int, mode: int) -> int | None:
+    def _make_exempt(self, caller: Caller, resolved: ResolvedPath, flags: int, mode: int) -> int | None:
         """A descriptor for a new file that the rules alone would refuse, and that does no harm made this way."""
-        warrant = self._warrant
-        if self._drafts and (draft := self._drafts.start(spot, flags, mode)):
+        checker = self._checker
+        if self._drafts and (draft := self._drafts.start(resolved, flags, mode)):
             return caller.hold(_reopen(draft.fd, flags & ~(os.O_CREAT | os.O_EXCL), 0))
         as_git_does = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
-        if as_git_does and warrant.rules.leeway and warrant.checkouts.mirror_hook(spot):
+        if as_git_does and checker.rules.exemptions and checker.checkouts.mirror_hook(resolved):
             return caller.hold(os.memfd_create("git"))
-        if not warrant.may_claim(spot, as_git_does):
+        if not checker.may_claim(resolved, as_git_does):
             return None
-        with warrant.checkouts.claiming(spot.path):
-            self._require(spot, flags)
-            fd = caller.hold(mount.open_at(spot.fd, spot.name, flags | os.O_EXCL, mode))  # never the host's new file
-            warrant.checkouts.own(caller.hold(_reopen(fd, os.O_PATH, 0)))
-        warrant.checkouts.tell_of_hidden(caller, spot.path)
+        with checker.checkouts.claiming(resolved.path):
+            self._require(resolved, flags)
+            fd = caller.hold(
+                mount.open_at(resolved.fd, resolved.name, flags | os.O_EXCL, mode)
+            )  # never the host's new file
+            checker.checkouts.own(caller.hold(_reopen(fd, os.O_PATH, 0)))
+        checker.checkouts.notify_of_hidden(caller, resolved.path)
         return fd
 
-    def _open_named(self, spot: Spot, flags: int, mode: int) -> int:
-        if spot.status and flags & (os.O_ACCMODE | os.O_CREAT) == os.O_CREAT:
-            try:  # only reading was judged, and the file may have been removed since
-                return mount.open_at(spot.fd, spot.name, flags & ~os.O_CREAT)
+    def _open_named(self, resolved: ResolvedPath, flags: int, mode: int) -> int:
+        if resolved.status and flags & (os.O_ACCMODE | os.O_CREAT) == os.O_CREAT:
+            try:  # only reading was evaluated, and the file may have been removed since
+                return mount.open_at(resolved.fd, resolved.name, flags & ~os.O_CREAT)
             except FileNotFoundError:
-                self._require(spot._replace(status=None), flags)
-        return mount.open_at(spot.fd, spot.name, flags, mode)
+                self._require(resolved._replace(status=None), flags)
+        return mount.open_at(resolved.fd, resolved.name, flags, mode)
 
-    def _require(self, spot: Spot, flags: int) -> None:
-        rules = self._warrant.rules
-        if flags & _TMPFILE:  # it has no name yet; linking it is judged too
-            self._warrant.require("open", WRITE, spot)
+    def _require(self, resolved: ResolvedPath, flags: int) -> None:
+        rules = self._checker.rules
+        if flags & _TMPFILE:  # it has no name yet; linking it is evaluated too
+            self._checker.require("open", WRITE, resolved)
         elif not (
-            spot.name == git_layout.BACKLINK and rules.git_role(spot.path) and rules.is_scaffolding(spot.path, False)
+            resolved.name == git_layout.BACKLINK
+            and rules.git_role(resolved.path)
+            and rules.is_scaffolding(resolved.path, False)
         ):
-            extra = (WRITE,) if flags & os.O_TRUNC or spot.status is None else ()
+            extra = (WRITE,) if flags & os.O_TRUNC or resolved.status is None else ()
             for access in dict.fromkeys((*extra, *ACCESS_BY_MODE[flags & os.O_ACCMODE])):
-                self._warrant.require("open", access, spot)
+                self._checker.require("open", access, resolved)
 
-    def _find(self, caller: Caller, path: str, flags: int) -> Spot:
+    def _find(self, caller: Caller, path: str, flags: int) -> ResolvedPath:
         """Fails as the kernel would before it gets to permissions, so that only real denials are logged."""
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         if flags & os.O_CREAT and path.endswith("/"):
             dots = self._resolver.entry(caller, path).is_dots
             raise failure(errno.EEXIST if exclusive and dots else errno.EISDIR)
-        spot = self._resolver.target(caller, path, follow=not (exclusive or flags & os.O_NOFOLLOW))
-        if spot.status is None:
-            if not flags & os.O_CREAT or spot.path.startswith("/proc/"):
-                raise failure(spot.absence)
+        resolved = self._resolver.target(caller, path, follow=not (exclusive or flags & os.O_NOFOLLOW))
+        if resolved.status is None:
+            if not flags & os.O_CREAT or resolved.path.startswith("/proc/"):
+                raise failure(resolved.absence)
         elif exclusive:
             raise failure(errno.EEXIST)
-        elif flags & os.O_DIRECTORY and not spot.is_directory:
+        elif flags & os.O_DIRECTORY and not resolved.is_directory:
             raise failure(errno.ENOTDIR)
-        elif spot.is_link:
+        elif resolved.is_link:
             raise failure(errno.ELOOP)
-        elif flags & _CHANGES and not flags & _TMPFILE and spot.is_directory:
+        elif flags & _CHANGES and not flags & _TMPFILE and resolved.is_directory:
             # Not left to the kernel: were the directory removed meanwhile, a file would get the verdict meant for it.
             raise failure(errno.EISDIR)
-        return spot
+        return resolved
 
-    def _terminal(self, caller: Caller, spot: Spot) -> Spot:
+    def _terminal(self, caller: Caller, resolved: ResolvedPath) -> ResolvedPath:
         """/dev/tty is a different device for each session."""
-        same_session, device = caller.ask(wire.TERMINAL)
+        same_session, device = caller.ask(protocol.TERMINAL)
         if same_session and device:
-            return spot
+            return resolved
         if os.major(device) != _PTS_MAJOR:
             raise failure(errno.ENXIO)
         return self._resolver.target(caller, f"/dev/pts/{os.minor(device)}", follow=False)

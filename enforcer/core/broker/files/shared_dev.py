@@ -9,36 +9,36 @@ import os
 import struct
 
 from enforcer.core.base import paths
-from enforcer.core.broker.resolver import Spot
-from enforcer.core.plan.files.view import SHARED_MEMORY, TERMINALS_FOLDER
+from enforcer.core.broker.resolver import ResolvedPath
+from enforcer.core.plan.files.view import SHARED_MEMORY, TERMINALS_DIRECTORY
 from enforcer.core.policy.verdict import DENY, Verdict
 
 _TIOCGPTN = 0x80045430
 
 
-class SharedPlaces:
+class SharedDev:
     RULE = "<shared>"
 
-    def __init__(self, folders: tuple[str, ...]) -> None:
-        self._folders = folders
+    def __init__(self, directories: tuple[str, ...]) -> None:
+        self._directories = directories
         self._made: dict[str, int] = {}  # each entry's inode
         # A terminal's name and inode number are given out again, so its node is held: that is unlinked when it ends.
         self._terminals: dict[str, int] = {}
 
-    def denial(self, spot: Spot) -> Verdict | None:
-        if (entry := self._entry(spot.path)) is None or not os.path.lexists(entry) or self._is_ours(entry):
+    def denial(self, resolved: ResolvedPath) -> Verdict | None:
+        if (entry := self._entry(resolved.path)) is None or not os.path.lexists(entry) or self._is_ours(entry):
             return None
         return Verdict(DENY, self.RULE, f"{entry} belongs to a program outside the sandbox")
 
     def note_made(self, path: str) -> None:
-        if self._folders and path == self._entry(path) and paths.within(path, SHARED_MEMORY):
+        if self._directories and path == self._entry(path) and paths.within(path, SHARED_MEMORY):
             with contextlib.suppress(OSError):
                 self._made[path] = os.lstat(path).st_ino
 
-    def note_opened(self, spot: Spot, fd: int) -> None:
-        if self._folders and spot.path in ("/dev/ptmx", "/dev/pts/ptmx"):
+    def note_opened(self, resolved: ResolvedPath, fd: int) -> None:
+        if self._directories and resolved.path in ("/dev/ptmx", "/dev/pts/ptmx"):
             (number,) = struct.unpack("I", fcntl.ioctl(fd, _TIOCGPTN, bytes(4)))
-            path = f"{TERMINALS_FOLDER}/{number}"
+            path = f"{TERMINALS_DIRECTORY}/{number}"
             if path in self._terminals:
                 os.close(self._terminals.pop(path))
             self._terminals[path] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
@@ -47,9 +47,9 @@ class SharedPlaces:
         return [path for path in self._made if self._is_ours(path)]
 
     def _entry(self, path: str) -> str | None:
-        for folder in self._folders:
-            if path.startswith(folder + "/") and path != "/dev/pts/ptmx":
-                return f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
+        for directory in self._directories:
+            if path.startswith(directory + "/") and path != "/dev/pts/ptmx":
+                return f"{directory}/{path[len(directory) + 1 :].partition('/')[0]}"
         return None
 
     def _is_ours(self, entry: str) -> bool:

@@ -6,10 +6,10 @@ import fcntl
 import os
 from typing import TYPE_CHECKING
 
-from enforcer.core.broker.blocking import stop_checking, wait_elsewhere
+from enforcer.core.broker.blocking import run_blocking, stop_checking
 from enforcer.core.broker.caller import Caller, failure
-from enforcer.core.broker.files.dirops import Naming
-from enforcer.core.broker.protocol import DeniedError
+from enforcer.core.broker.files.dirops import DirectoryCalls
+from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.resolver import Resolver, by_descriptor
 from enforcer.core.linux import mount, procfs, sockets
 from enforcer.core.plan.files.path_rules import PathRules
@@ -17,7 +17,7 @@ from enforcer.core.plan.scan import HOST_SOCKET, SPECIAL
 from enforcer.core.policy.verdict import DENY, Verdict
 
 if TYPE_CHECKING:
-    from enforcer.core.broker.sockets.egress import Network
+    from enforcer.core.broker.sockets.egress import EgressPinning
 
 # The C library tries these on every lookup of a user or a name, and does without. That is not worth a report.
 _ASKED_IN_PASSING = ("/run/nscd/", "/run/systemd/userdb/", "/run/systemd/resolve/", "/run/avahi-daemon/")
@@ -49,7 +49,7 @@ class Socket:
         elif code != errno.EAGAIN and sockets.is_writable(self.fd, 0):
             self.finish(self.begin_connect(address))
         else:
-            wait_elsewhere(self._caller, lambda: self._connect_blocking(address))
+            run_blocking(self._caller, lambda: self._connect_blocking(address))
 
     def begin_connect(self, address: bytes) -> int:
         status = fcntl.fcntl(self.fd, fcntl.F_GETFL)
@@ -72,10 +72,10 @@ class Socket:
         self._caller.fail(code)
 
 
-class Sockets:
-    def __init__(self, resolver: Resolver, naming: Naming, rules: PathRules, abstract_open: bool) -> None:
+class SocketCalls:
+    def __init__(self, resolver: Resolver, naming: DirectoryCalls, rules: PathRules, abstract_open: bool) -> None:
         """``abstract_open``: the namespace, or Landlock, already keeps the host's abstract sockets away."""
-        self.network: Network | None = None
+        self.network: EgressPinning | None = None
         self._resolver = resolver
         self._naming = naming
         self._rules = rules
@@ -99,21 +99,23 @@ class Sockets:
             socket.connect(address)
         else:
             name = "@" + os.fsdecode(address[3:])
-            raise DeniedError("connect", name, Verdict(DENY, HOST_SOCKET, f"{name} is not the sandbox's"), errno.EPERM)
+            raise CallDeniedError(
+                "connect", name, Verdict(DENY, HOST_SOCKET, f"{name} is not the sandbox's"), errno.EPERM
+            )
 
     def _owns_abstract(self, address: bytes, kind: int) -> bool:
-        if (secrets := self._rules.survey.secret_socket) and address[2:] == f"\0{secrets}".encode():
+        if (secrets := self._rules.scan.secret_socket) and address[2:] == f"\0{secrets}".encode():
             return kind == _socket.SOCK_STREAM  # the supervisor holds the name for the whole run
         inode = self._abstract.get((address, kind))
         return inode is not None and bool(procfs.unix_socket_type(inode))
 
     def _reachable(self, caller: Caller, path: str) -> int:
-        spot = self._resolver.target(caller, path, follow=True)
-        fd = self._resolver.pin(caller, spot)
-        if _identity(os.fstat(fd)) not in self._files and (denial := self._rules.socket_denial(spot.path)):
-            if spot.path.startswith(_ASKED_IN_PASSING):
+        resolved = self._resolver.target(caller, path, follow=True)
+        fd = self._resolver.pin(caller, resolved)
+        if _identity(os.fstat(fd)) not in self._files and (denial := self._rules.socket_denial(resolved.path)):
+            if resolved.path.startswith(_ASKED_IN_PASSING):
                 raise failure(errno.EACCES)
-            raise DeniedError("connect", spot.path, denial, errno.EACCES)
+            raise CallDeniedError("connect", resolved.path, denial, errno.EACCES)
         return fd
 
     def bind(self, caller: Caller, path: str, address: bytes, *described: int) -> None:
@@ -144,18 +146,18 @@ class Sockets:
         """The socket remembers its address as it was spelled, so the broker binds from the caller's directory."""
         start = caller.peek_passed() if not path.startswith("/") else self._resolver.root
         try:
-            spot = self._naming.vacancy(caller, "bind", path, SPECIAL)
+            resolved = self._naming.vacancy(caller, "bind", path, SPECIAL)
         except FileExistsError:
             raise failure(errno.EADDRINUSE) from None
         if _holds_no_link(start, path):
             os.fchdir(start)
         else:  # through /proc/self it would lead somewhere else for the broker
-            os.fchdir(spot.fd)
-            address = sockets.unix_address(spot.path if len(os.fsencode(spot.path)) < 108 else spot.name)
+            os.fchdir(resolved.fd)
+            address = sockets.unix_address(resolved.path if len(os.fsencode(resolved.path)) < 108 else resolved.name)
         code = sockets.bind(socket.fd, address)
         os.fchdir(self._resolver.root)
         if not code:
-            self._remember(os.open(spot.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=spot.fd))
+            self._remember(os.open(resolved.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=resolved.fd))
         return code
 
     def _remember(self, file: int) -> None:

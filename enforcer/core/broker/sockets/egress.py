@@ -11,7 +11,7 @@ import errno
 import os
 
 from enforcer.core.broker.caller import Caller, failure
-from enforcer.core.broker.protocol import DeniedError
+from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.sockets.calls import Socket
 from enforcer.core.linux import sockets
 from enforcer.core.linux.channel import Channel
@@ -25,7 +25,7 @@ _NARROWED = {"0.0.0.0": "127.0.0.1", "::": "::1", "::ffff:0.0.0.0": _MAPPED_LOOP
 _NO_UDP = Verdict(DENY, "<udp>", "with no network namespace, UDP serves for DNS alone")
 
 
-class Network:
+class EgressPinning:
     def __init__(self, proxy: Channel, proxy_port: int) -> None:
         self._proxy = proxy
         self._proxy_port = proxy_port
@@ -94,7 +94,7 @@ class Network:
     def bind(self, socket: Socket, address: bytes) -> int:
         """A server that asks for every interface gets loopback alone, or the world could call in."""
         if socket.family not in sockets.INTERNET:  # a stand-in, which would never hear a datagram
-            raise DeniedError("bind", f"UDP port {sockets.host_and_port(address)[1]}", _NO_UDP, errno.EACCES)
+            raise CallDeniedError("bind", f"UDP port {sockets.host_and_port(address)[1]}", _NO_UDP, errno.EACCES)
         if sockets.family_of(address) not in (socket.family, _socket.AF_UNSPEC):
             return errno.EAFNOSUPPORT
         host, port = sockets.host_and_port(address, socket.family)

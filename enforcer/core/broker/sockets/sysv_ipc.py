@@ -13,7 +13,7 @@ _PRIVATE, _CREAT, _EXCL = 0, 0o1000, 0o2000
 _RMID = 0
 
 
-class Ipc:
+class IpcCalls:
     """A ``family`` is the prefix of its calls: shm, sem or msg."""
 
     def __init__(self) -> None:

@@ -15,30 +15,30 @@ from enforcer.core.startup.light import NamedTuple
 class Checkout(NamedTuple):
     """A directory that was given a ``.git`` during the run."""
 
-    fresh: bool  # it was empty then, so it is no folder that the user's tools already work in
-    hooks: tuple[str, ...]  # relative to it, the folders from which git would run hooks
+    fresh: bool  # it was empty then, so it is no directory that the user's tools already work in
+    hooks: tuple[str, ...]  # relative to it, the directories from which git would run hooks
     main: str  # for a linked worktree, the checkout whose config it shares
 
 
-class Leeway:
+class Exemptions:
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self.checkouts: dict[str, Checkout] = {}
         self.used: dict[str, str] = {}  # for each fresh checkout, the last protected name that it was spared
-        self._hooks: dict[str, str] = {}  # each folder of hooks, and the main checkout's counterpart if there is one
+        self._hooks: dict[str, str] = {}  # each directory of hooks, and the main checkout's counterpart if there is one
         self._is_own = is_own
 
     def set(self, checkouts: Iterable[tuple[str, Checkout]]) -> None:
         self.checkouts = dict(checkouts)
         self._hooks = {
-            os.path.normpath(f"{root}/{folder}"): checkout.main and os.path.normpath(f"{checkout.main}/{folder}")
+            os.path.normpath(f"{root}/{directory}"): checkout.main and os.path.normpath(f"{checkout.main}/{directory}")
             for root, checkout in self.checkouts.items()
-            for folder in checkout.hooks
+            for directory in checkout.hooks
         }
 
     def lifts(self, key: str, path: str) -> bool:
         if key == HIDE:
             return self._is_own(path)
-        root = self.fresh_root(path) if key == PROTECT and not self.hooks_folder(path) else None
+        root = self.fresh_root(path) if key == PROTECT and not self.hooks_directory(path) else None
         if root:
             self.used[root] = path
         return root is not None
@@ -48,20 +48,22 @@ class Leeway:
         above = paths.lineage(paths.parent(path))
         return next((root for root in above if root in self.checkouts and self.checkouts[root].fresh), None)
 
-    def hooks_folder(self, path: str) -> str | None:
+    def hooks_directory(self, path: str) -> str | None:
         return paths.nearest(path, self._hooks)
 
     def leads_to_hooks(self, path: str) -> bool:
-        return any(paths.within(folder, path) for folder in self._hooks)
+        return any(paths.within(directory, path) for directory in self._hooks)
 
     def counterpart(self, path: str) -> str | None:
         """The file in the main checkout that a worktree's hook stands for."""
-        folder = self.hooks_folder(path)
-        return self._hooks[folder] + path[len(folder) :] if folder and self._hooks[folder] else None
+        directory = self.hooks_directory(path)
+        return self._hooks[directory] + path[len(directory) :] if directory and self._hooks[directory] else None
 
     def alike_below(self, old: str, new: str) -> bool:
         """Whether nothing here tells the paths below one directory from those below the other."""
         marked = (*self.checkouts, *self._hooks)
         if any(paths.within(path, old) or paths.within(path, new) for path in marked):
             return False
-        return self.fresh_root(old) == self.fresh_root(new) and not (self.hooks_folder(old) or self.hooks_folder(new))
+        return self.fresh_root(old) == self.fresh_root(new) and not (
+            self.hooks_directory(old) or self.hooks_directory(new)
+        )

@@ -7,8 +7,8 @@ from enforcer.core.base import paths
 from enforcer.core.git.layout import yields_to_checkouts
 from enforcer.core.plan.files.view import View
 from enforcer.core.plan.interception import is_gits
-from enforcer.core.plan.scan import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Survey, rule_id
-from enforcer.core.policy.files.rules import LIMIT_KEYS, PROTECT, READ, SOCKETS, WRITE, Files
+from enforcer.core.plan.scan import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Scan, rule_id
+from enforcer.core.policy.files.rules import PROTECT, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
 from enforcer.core.policy.match.globset import GlobSet
 
@@ -18,34 +18,37 @@ _TERMINAL = (("/dev/console", (READ, WRITE)),)
 _DEVICE_NAMES = Pattern("/dev", "/dev", "/dev", ())  # ttyname() finds the terminal by listing them
 
 
-def kernel_rules(files: Files, view: View, survey: Survey, brokered: bool, terminal: bool) -> tuple[Files, Extras]:
+def kernel_rules(files: Files, view: View, scan: Scan, brokered: bool, terminal: bool) -> tuple[Files, Extras]:
     """The patterns to compile, and the literal grants, covers and exemptions that go with them.
 
     ``terminal``: the run's own is mounted at /dev/console, which is otherwise the host's.
     """
     if brokered:
-        files = files._replace(patterns=files.patterns | {PROTECT: _protected_beside_the_broker(files, survey)})
+        files = files._replace(patterns=files.patterns | {PROTECT: _protected_beside_the_broker(files, scan)})
     held = {(grant.path, access) for grant in view.grants if not grant.widened for access in grant.access}
     grants = {
         (grant.path, grant.access)
         for grant in view.grants
         if (grant.rule_id.startswith("<") or grant.path == "/proc") and not _implied(grant, held)
     }
-    matchers = {key: GlobSet(files.patterns[key]) for key in LIMIT_KEYS}
-    covers = {
-        (cover.path, cover.key)
-        for cover in survey.covers
-        if not cover.lifted
-        and (cover.rule_id.startswith("<") or not matchers[cover.key].match(cover.path, cover.kind == DIRECTORY))
+    matchers = {key: GlobSet(files.patterns[key]) for key in RESTRICTION_KEYS}
+    restrictions = {
+        (restriction.path, restriction.key)
+        for restriction in scan.restrictions
+        if not restriction.lifted
+        and (
+            restriction.rule_id.startswith("<")
+            or not matchers[restriction.key].match(restriction.path, restriction.kind == DIRECTORY)
+        )
     }
-    granted = _granted(files, survey)
+    granted = _granted(files, scan)
     granted["read_globs"] += (_DEVICE_NAMES,) * files.bootstrap_reads
     files = files._replace(patterns=files.patterns | granted)
-    return files, ((*sorted(grants), *_TERMINAL * terminal), tuple(sorted(covers)), survey.public)
+    return files, ((*sorted(grants), *_TERMINAL * terminal), tuple(sorted(restrictions)), scan.public)
 
 
-def _protected_beside_the_broker(files: Files, survey: Survey) -> tuple[Pattern, ...]:
-    """Only the broker can judge git's files, or tell a new checkout from any other folder.
+def _protected_beside_the_broker(files: Files, scan: Scan) -> tuple[Pattern, ...]:
+    """Only the broker can evaluate git's files, or tell a new checkout from any other directory.
 
     Of a profile's search for names, the kernel keeps the top of each project and what was found at the start.
     """
@@ -54,9 +57,9 @@ def _protected_beside_the_broker(files: Files, survey: Survey) -> tuple[Pattern,
     kept = [pattern._replace(tail=pattern.tail[1:]) if yields_to_checkouts(pattern) else pattern for pattern in kept]
     at_the_top = GlobSet(kept)
     kept += [
-        searches[cover.rule_id]._replace(prefix=cover.path, spelled=cover.path, tail=(ANY_DEPTH,))
-        for cover in survey.covers
-        if cover.rule_id in searches and not at_the_top.match(cover.path, cover.kind == DIRECTORY)
+        searches[restriction.rule_id]._replace(prefix=restriction.path, spelled=restriction.path, tail=(ANY_DEPTH,))
+        for restriction in scan.restrictions
+        if restriction.rule_id in searches and not at_the_top.match(restriction.path, restriction.kind == DIRECTORY)
     ]
     return tuple(kept)
 
@@ -67,13 +70,13 @@ def _implied(grant: Grant, held: set[tuple[str, str]]) -> bool:
     return all(any((path, access) in held for path in above) for access in grant.access)
 
 
-def _granted(files: Files, survey: Survey) -> dict[str, tuple[Pattern, ...]]:
-    """A grant holds only where the survey allowed it: not through a planted link, nor on what was not there."""
-    surveyed = {grant.path for grant in survey.grants}
+def _granted(files: Files, scan: Scan) -> dict[str, tuple[Pattern, ...]]:
+    """A grant holds only where the scan allowed it: not through a planted link, nor on what was not there."""
+    scanned = {grant.path for grant in scan.grants}
     return {
-        key: tuple(pattern for pattern in patterns if pattern.prefix in surveyed or _names_sockets(key, pattern))
+        key: tuple(pattern for pattern in patterns if pattern.prefix in scanned or _names_sockets(key, pattern))
         for key, patterns in files.patterns.items()
-        if key not in LIMIT_KEYS
+        if key not in RESTRICTION_KEYS
     }
 
 
@@ -81,14 +84,14 @@ def _names_sockets(key: str, pattern: Pattern) -> bool:
     return key == SOCKETS and not pattern.plain
 
 
-def bare_view(files: Files, survey: Survey, texts: dict[str, str]) -> View:
+def bare_view(files: Files, scan: Scan, texts: dict[str, str]) -> View:
     """The private places and the kernel's own files, on a tree that is otherwise the host's."""
     everything = Grant("/", DIRECTORY, (READ, WRITE), "")
-    covers = tuple(cover for cover in survey.covers if cover.rule_id == KERNEL_FILES)
-    view = View(files, survey._replace(grants=(everything, *survey.grants), covers=covers), texts)
+    restrictions = tuple(restriction for restriction in scan.restrictions if restriction.rule_id == KERNEL_FILES)
+    view = View(files, scan._replace(grants=(everything, *scan.grants), restrictions=restrictions), texts)
     # No mount holds a writable tree in place here. Were it swapped for a link, the next run would grant its target.
     roots = {
-        each.path: each.kind == DIRECTORY for each in survey.grants if WRITE in each.access and each.kind != SPECIAL
+        grant.path: grant.kind == DIRECTORY for grant in scan.grants if WRITE in grant.access and grant.kind != SPECIAL
     }
     view.pins = dict(sorted((view.pins | roots).items(), reverse=True))
     view.pins.pop("/", None)

@@ -5,7 +5,7 @@ from functools import cached_property
 from enforcer.core.base import paths
 from enforcer.core.git import layout as git_layout
 from enforcer.core.plan.files.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS, PathRules
-from enforcer.core.plan.scan import DIRECTORY, LINK, Cover, rule_id
+from enforcer.core.plan.scan import DIRECTORY, LINK, Restriction, rule_id
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
 from enforcer.core.policy.verdict import DENY, Verdict
 
@@ -21,18 +21,22 @@ class NameRules:
         rules = self._rules
         if kind == DIRECTORY and rules.is_scaffolding(path, directory=True):
             return rules.ungranted(WRITE, path, directory=True)
-        # A pointer that was judged must go on leading where it led.
+        # A pointer that was evaluated must go on leading where it led.
         if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
             return rules.denial(WRITE, f"{path}/config", directory=False)
-        if kind == LINK and rules.leeway and rules.leeway.leads_to_hooks(path):
-            return rules.explain(Cover(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
+        if kind == LINK and rules.exemptions and rules.exemptions.leads_to_hooks(path):
+            return rules.explain(Restriction(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
         for key in rules.live if kind == LINK else ():
             # A link called .claude would stand for a directory in which settings.json is not protected.
             pattern = rules.limits[key].leads_towards(path) if key != NOEXEC else None
-            if pattern and (pattern := rules.limits_at(key, path).leads_towards(path)):
-                return rules.explain(Cover(path, kind, key, rule_id(key, pattern)), WRITE, path)
-        if kind == DIRECTORY and not git_layout.role(path) and (cover := rules.cover(PROTECT, path, directory=False)):
-            return rules.explain(cover, WRITE, path)  # a directory called .mcp.json would take the file's place
+            if pattern and (pattern := rules.restrictions_at(key, path).leads_towards(path)):
+                return rules.explain(Restriction(path, kind, key, rule_id(key, pattern)), WRITE, path)
+        if (
+            kind == DIRECTORY
+            and not git_layout.role(path)
+            and (restriction := rules.restriction(PROTECT, path, directory=False))
+        ):
+            return rules.explain(restriction, WRITE, path)  # a directory called .mcp.json would take the file's place
         return rules.denial(WRITE, path, kind == DIRECTORY)
 
     def move_denial(self, old: str, new: str, kind: str) -> Verdict | None:
@@ -54,24 +58,29 @@ class NameRules:
     def alias_denial(self, path: str) -> Verdict | None:
         """A hidden name that is spared for now may hold a secret later, and a second name would stay readable."""
         rules = self._rules
-        if rules.leeway and rules.leeway.lifts(HIDE, path) and (pattern := rules.limits[HIDE].match(path)):
-            return rules.explain(Cover(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
+        if rules.exemptions and rules.exemptions.lifts(HIDE, path) and (pattern := rules.limits[HIDE].match(path)):
+            return rules.explain(Restriction(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
         return None
 
     def removal_denial(self, path: str) -> Verdict | None:
-        """An exception for one file would be a mount, which cannot be removed either. So the remedy is its folder."""
-        cover = self._rules.view.limit(PROTECT, path)
-        if cover is None or cover.path == path or cover.rule_id in OWN_REASONS or self._rules.cover(HIDE, path, False):
+        """Suggest the directory: an exception for one file would be a mount, which cannot be removed either."""
+        restriction = self._rules.view.limit(PROTECT, path)
+        if (
+            restriction is None
+            or restriction.path == path
+            or restriction.rule_id in OWN_REASONS
+            or self._rules.restriction(HIDE, path, False)
+        ):
             return None
-        remedy = self._rules.explain(cover, WRITE, cover.path).remedy
-        return self._rules.explain(cover, WRITE, path)._replace(remedy=remedy)
+        remedy = self._rules.explain(restriction, WRITE, restriction.path).remedy
+        return self._rules.explain(restriction, WRITE, path)._replace(remedy=remedy)
 
     def alike_below(self, old: str, new: str) -> bool:
-        """Whether every path below one directory is judged as it would be below the other."""
+        """Whether every path below one directory is evaluated as it would be below the other."""
         rules = self._rules
         if "/.git/" in f"{old}/ {new}/":  # in there, a file's place decides what it means
             return False
-        if rules.leeway and not rules.leeway.alike_below(old, new):
+        if rules.exemptions and not rules.exemptions.alike_below(old, new):
             return False
         if rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)):
             return False
@@ -90,8 +99,14 @@ class NameRules:
         return denial._replace(reason=f"{path} must stay where it is, since {denial.reason}")
 
     @cached_property
-    def _pinned(self) -> dict[str, Cover | str]:
-        survey = self._rules.survey
-        held: dict[str, Cover | str] = {above: link for link in survey.anchors for above in paths.lineage(link)}
-        covers = (cover for cover in survey.covers if not cover.lifted and cover.key != NOEXEC)
-        return held | {above: cover for cover in covers for above in paths.lineage(paths.parent(cover.path))}
+    def _pinned(self) -> dict[str, Restriction | str]:
+        scan = self._rules.scan
+        held: dict[str, Restriction | str] = {above: link for link in scan.anchors for above in paths.lineage(link)}
+        restrictions = (
+            restriction for restriction in scan.restrictions if not restriction.lifted and restriction.key != NOEXEC
+        )
+        return held | {
+            above: restriction
+            for restriction in restrictions
+            for above in paths.lineage(paths.parent(restriction.path))
+        }

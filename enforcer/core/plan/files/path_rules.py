@@ -1,6 +1,6 @@
 """Verdicts on paths, as this plan really enforces them. The broker and ``why`` both ask here.
 
-What the survey found is covered by mounts. Where the broker runs, the patterns themselves hold as well.
+What the scan found is covered by mounts. Where the broker runs, the patterns themselves hold as well.
 """
 
 from functools import cached_property
@@ -9,7 +9,7 @@ from enforcer.core.base import paths
 from enforcer.core.base.text import shell_word
 from enforcer.core.git import layout as git_layout
 from enforcer.core.plan.files.view import BIND, EMPTY, PROC, SCRATCH, View
-from enforcer.core.plan.interception import Brokering
+from enforcer.core.plan.interception import Interception
 from enforcer.core.plan.scan import (
     AT_START,
     HOST_SOCKET,
@@ -17,11 +17,21 @@ from enforcer.core.plan.scan import (
     OWN_FILES,
     PRIVATE,
     SECRET_FILES,
-    Cover,
-    Survey,
+    Restriction,
+    Scan,
     rule_id,
 )
-from enforcer.core.policy.files.rules import CONNECT, GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, READ, WRITE, Files
+from enforcer.core.policy.files.rules import (
+    CONNECT,
+    GRANT_KEYS,
+    HIDE,
+    NOEXEC,
+    PROTECT,
+    READ,
+    RESTRICTION_KEYS,
+    WRITE,
+    Files,
+)
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
@@ -30,7 +40,7 @@ from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, MANDATE, Ver
 from enforcer.core.startup.light import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from enforcer.core.plan.files.exemptions import Leeway
+    from enforcer.core.plan.files.exemptions import Exemptions
     from enforcer.core.policy.files.redirects import RedirectSet
 
 EXECUTE = "execute"
@@ -51,32 +61,34 @@ _STREAM_LINKS = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 class PathRules:
     """Every path given here is absolute and free of symlinks. A ``*_denial`` is None when there is no objection."""
 
-    def __init__(self, files: Files, view: View, survey: Survey, brokering: Brokering) -> None:
+    def __init__(self, files: Files, view: View, scan: Scan, interception: Interception) -> None:
         self._files = files
         self.view = view
-        self.survey = survey
-        self.exact = brokering.exact
-        self.in_kernel = brokering.in_kernel
-        self.leeway: Leeway | None = None  # in the broker and the masker, once the run has made something
-        # The lists whose patterns are asked at each call, and not only by the survey.
-        self.live = LIMIT_KEYS if brokering.everything else (HIDE, PROTECT) if brokering.guards_names else ()
-        self._public = frozenset(survey.public)
+        self.scan = scan
+        self.exact = interception.exact
+        self.in_kernel = interception.in_kernel
+        self.exemptions: Exemptions | None = None  # in the broker and the masker, once the run has made something
+        # The lists whose patterns are asked at each call, and not only by the scan.
+        self.live = (
+            RESTRICTION_KEYS if interception.everything else (HIDE, PROTECT) if interception.guards_names else ()
+        )
+        self._public = frozenset(scan.public)
         self.redirects: RedirectSet | None = None
-        if brokering.redirects:
-            from enforcer.core.policy.files import redirects as file_redirects
+        if interception.redirects:
+            from enforcer.core.policy.files import redirects
 
-            self.redirects = file_redirects.RedirectSet(files.redirects)
+            self.redirects = redirects.RedirectSet(files.redirects)
 
-    def amend(self, patterns: dict[str, tuple[Pattern, ...]], survey: Survey) -> None:
+    def apply_patch(self, patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> None:
         """In place, for everything that holds these rules."""
         self._files = self._files._replace(patterns=patterns)
-        self.view, self.survey = self.view.amended(self._files, survey), survey
-        self._public = frozenset(survey.public)
+        self.view, self.scan = self.view.patched(self._files, scan), scan
+        self._public = frozenset(scan.public)
         for name, value in vars(PathRules).items():
             if isinstance(value, cached_property):
                 vars(self).pop(name, None)
 
-    def judge(self, access: str, path: str, directory: bool = False) -> Verdict:
+    def evaluate(self, access: str, path: str, directory: bool = False) -> Verdict:
         if redirected := self._redirected(access, path, directory):
             return redirected
         if denial := self.denial(access, path, directory):
@@ -97,16 +109,16 @@ class PathRules:
 
     def _redirected(self, access: str, path: str, directory: bool) -> Verdict | None:
         rule = self.redirects.match(path) if self.redirects and access != EXECUTE else None
-        if rule is None or any(self.cover(key, path, directory) for key in _LIMITS[WRITE]):
+        if rule is None or any(self.restriction(key, path, directory) for key in _LIMITS[WRITE]):
             return None
-        if access == READ and (directory or not self.survey.exists(rule.copy_of(path))):
+        if access == READ and (directory or not self.scan.exists(rule.copy_of(path))):
             return None
         return self.denial(access, rule.copy_of(path), directory) or rule.verdict(path)
 
     def denial(self, access: str, path: str, directory: bool) -> Verdict | None:
         for key in _LIMITS[access]:
-            if cover := self.cover(key, path, directory):
-                return self.explain(cover, access, path)
+            if restriction := self.restriction(key, path, directory):
+                return self.explain(restriction, access, path)
         return self.ungranted(access, path, directory)
 
     def sight_denial(self, path: str, directory: bool) -> Verdict | None:
@@ -118,11 +130,11 @@ class PathRules:
 
     def socket_denial(self, path: str) -> Verdict | None:
         """May a socket of the host's be connected to?"""
-        if (cover := self.cover(HIDE, path, directory=False)) and cover.rule_id != HOST_SOCKET:
-            return self.explain(cover, READ, path)
+        if (restriction := self.restriction(HIDE, path, directory=False)) and restriction.rule_id != HOST_SOCKET:
+            return self.explain(restriction, READ, path)
         if self.view.grant(CONNECT, path):
             return None
-        if self._above_ceiling(CONNECT, path):
+        if self._above_mandate(CONNECT, path):
             return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket that this machine's mandate does not allow")
         return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", f"--allow-socket {shell_word(globs.quote(path))}")
 
@@ -131,15 +143,15 @@ class PathRules:
         return path in self._public
 
     def git_role(self, path: str) -> str | None:
-        """The file's role, if only a profile protects it and as git's, so that git may still write it, judged."""
+        """The file's role, if only a profile protects it and as git's, so that git may still write it, evaluated."""
         role = git_layout.role(path)
-        if role is None or PROTECT not in self.live or self.cover(HIDE, path, directory=False):
+        if role is None or PROTECT not in self.live or self.restriction(HIDE, path, directory=False):
             return None
-        pattern, cover = self.limits[PROTECT].match(path), self.view.limit(PROTECT, path)
+        pattern, restriction = self.limits[PROTECT].match(path), self.view.limit(PROTECT, path)
         if (
             pattern is None
             or pattern.rank != BUILT_IN
-            or (cover and (cover.path != path or cover.rule_id in OWN_REASONS))
+            or (restriction and (restriction.path != path or restriction.rule_id in OWN_REASONS))
         ):
             return None
         if not ("/.git/" in path + "/" or "GIT_DIR" in pattern.text) or self.ungranted(WRITE, path + ".lock", False):
@@ -148,21 +160,21 @@ class PathRules:
 
     def is_scaffolding(self, path: str, directory: bool) -> bool:
         """What the run may have made under a profile's protection, and so may remove: it can make nothing run."""
-        if PROTECT not in self.live or self.view.limit(PROTECT, path) or self.cover(HIDE, path, directory):
+        if PROTECT not in self.live or self.view.limit(PROTECT, path) or self.restriction(HIDE, path, directory):
             return False
-        if self.leeway and self.leeway.hooks_folder(path) and not self._firm[PROTECT].match(path, directory):
+        if self.exemptions and self.exemptions.hooks_directory(path) and not self._firm[PROTECT].match(path, directory):
             return True
         if not directory:
             return self.git_role(path) is not None
         pattern = self.limits[PROTECT].match(path, directory)
-        return pattern is not None and pattern.rank == BUILT_IN and _is_folder(pattern)
+        return pattern is not None and pattern.rank == BUILT_IN and _is_directory(pattern)
 
     @cached_property
     def limits(self) -> dict[str, GlobSet]:
         patterns = self._files.patterns
-        # Dependency folders are too large to search at the start, but git's files are guarded in them too.
+        # Dependency directories are too large to search at the start, but git's files are guarded in them too.
         protected = (pattern._replace(sturdy=git_layout.is_about_git(pattern)) for pattern in patterns[PROTECT])
-        return {key: GlobSet(protected if key == PROTECT else patterns[key]) for key in LIMIT_KEYS}
+        return {key: GlobSet(protected if key == PROTECT else patterns[key]) for key in RESTRICTION_KEYS}
 
     @cached_property
     def _firm(self) -> dict[str, GlobSet]:
@@ -172,8 +184,8 @@ class PathRules:
             for key, each in self.limits.items()
         }
 
-    def limits_at(self, key: str, path: str) -> GlobSet:
-        return self._firm[key] if self.leeway and self.leeway.lifts(key, path) else self.limits[key]
+    def restrictions_at(self, key: str, path: str) -> GlobSet:
+        return self._firm[key] if self.exemptions and self.exemptions.lifts(key, path) else self.limits[key]
 
     @cached_property
     def exact_grants(self) -> dict[str, GlobSet]:
@@ -190,25 +202,25 @@ class PathRules:
 
     @cached_property
     def _ways(self) -> set[str]:
-        ends = (*(grant.path for grant in self.view.grants), *self.survey.routes, *_STREAM_LINKS)
+        ends = (*(grant.path for grant in self.view.grants), *self.scan.routes, *_STREAM_LINKS)
         return {above for end in ends for above in paths.lineage(end)}
 
-    def cover(self, key: str, path: str, directory: bool) -> Cover | None:
-        if (cover := self.view.limit(key, path)) or key not in self.live:
-            return cover
+    def restriction(self, key: str, path: str, directory: bool) -> Restriction | None:
+        if (restriction := self.view.limit(key, path)) or key not in self.live:
+            return restriction
         pattern = self.limits[key].match(path, directory)
         if pattern and key == PROTECT and git_layout.is_about_git(pattern):
             pattern = self.limits[key].match(git_layout.without_namesakes(path), directory)
-        if self.leeway:
+        if self.exemptions:
             if pattern and git_layout.yields_to_checkouts(pattern):
-                pattern = self.limits_at(key, path).match(path, directory)
-            if pattern is None and key == PROTECT and self.leeway.hooks_folder(path):
-                return Cover(path, "", key, NEW_HOOKS)
+                pattern = self.restrictions_at(key, path).match(path, directory)
+            if pattern is None and key == PROTECT and self.exemptions.hooks_directory(path):
+                return Restriction(path, "", key, NEW_HOOKS)
         if pattern is None or (key == HIDE and path in self._public):
             return None
         if key == PROTECT and pattern.rank == BUILT_IN and git_layout.is_sample_hook(path):
             return None
-        return Cover(path, "", key, rule_id(key, pattern))
+        return Restriction(path, "", key, rule_id(key, pattern))
 
     def ungranted(self, access: str, path: str, directory: bool) -> Verdict | None:
         mount = self.view.mount_at(path)
@@ -222,16 +234,16 @@ class PathRules:
         lent = grant and grant.rule_id == PRIVATE and mount.kind == BIND and access == WRITE
         if grant and not lent and mount.kind != EMPTY and self._matches_exactly(_granting(access), path, directory):
             return None
-        if self._above_ceiling(_granting(access), path):
+        if self._above_mandate(_granting(access), path):
             return Verdict(DENY, DEFAULT_RULE, f"this machine's mandate grants no {access} access to {path}")
         return Verdict(DENY, DEFAULT_RULE, f"nothing grants {access} access to {path}", self._grant_flag(access, path))
 
-    def _above_ceiling(self, access: str, path: str) -> bool:
-        return self._files.ceiling is not None and not self._ceiling[access].match(path)
+    def _above_mandate(self, access: str, path: str) -> bool:
+        return self._files.mandate is not None and not self._mandate[access].match(path)
 
     @cached_property
-    def _ceiling(self) -> dict[str, GlobSet]:
-        grants = self._files.ceiling or ()
+    def _mandate(self) -> dict[str, GlobSet]:
+        grants = self._files.mandate or ()
         return {each: GlobSet(grant for grant, given in grants if each in given) for each in (READ, WRITE, CONNECT)}
 
     def _matches_exactly(self, access: str, path: str, directory: bool) -> bool:
@@ -245,24 +257,24 @@ class PathRules:
 
     def _nameable(self, path: str, highest: str) -> str:
         """A mount or a grant can only be put on what exists."""
-        found = (each for each in paths.lineage(path) if each == highest or self.survey.exists(each))
+        found = (each for each in paths.lineage(path) if each == highest or self.scan.exists(each))
         return shell_word(globs.quote(next(found, path)))
 
-    def explain(self, cover: Cover, access: str, path: str) -> Verdict:
-        reason = f"{path} {_EFFECTS[cover.key]}"
-        if cover.rule_id in OWN_REASONS:
-            return Verdict(DENY, cover.rule_id, f"{reason}: {OWN_REASONS[cover.rule_id]}")
-        if cover.rule_id.startswith(MANDATE) or self._above_ceiling(_granting(access), path):
-            return Verdict(DENY, cover.rule_id, f"{reason} (this machine's mandate)")
-        remedy = f"remove it from {cover.key}"
-        if cover.key in _UNDO_FLAGS:
-            remedy = f"{_UNDO_FLAGS[cover.key]} {self._nameable(path, cover.path)}"
+    def explain(self, restriction: Restriction, access: str, path: str) -> Verdict:
+        reason = f"{path} {_EFFECTS[restriction.key]}"
+        if restriction.rule_id in OWN_REASONS:
+            return Verdict(DENY, restriction.rule_id, f"{reason}: {OWN_REASONS[restriction.rule_id]}")
+        if restriction.rule_id.startswith(MANDATE) or self._above_mandate(_granting(access), path):
+            return Verdict(DENY, restriction.rule_id, f"{reason} (this machine's mandate)")
+        remedy = f"remove it from {restriction.key}"
+        if restriction.key in _UNDO_FLAGS:
+            remedy = f"{_UNDO_FLAGS[restriction.key]} {self._nameable(path, restriction.path)}"
         if self.view.confined and not self.view.grant(_granting(access), path):
             remedy += " " + self._grant_flag(access, path)
-        return Verdict(DENY, cover.rule_id, reason, remedy)
+        return Verdict(DENY, restriction.rule_id, reason, remedy)
 
 
-def _is_folder(pattern: Pattern) -> bool:
+def _is_directory(pattern: Pattern) -> bool:
     """Whether a profile's pattern is about a directory, which can do no harm while it is empty."""
     return pattern.whole_tree and (not pattern.plain or paths.base(pattern.prefix) == "hooks")
 

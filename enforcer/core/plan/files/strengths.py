@@ -5,10 +5,10 @@ from enforcer.core.git.layout import yields_to_checkouts
 from enforcer.core.plan.files.path_rules import OWN_REASONS
 from enforcer.core.plan.files.view import SCRATCH, View
 from enforcer.core.plan.host import ABI_RENAME, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.plan.interception import Brokering, is_gits, single_files
-from enforcer.core.plan.scan import AT_START, Survey, rule_id
-from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, Entry
-from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, LIMIT_KEYS, NOEXEC, PROTECT, WRITE, Files
+from enforcer.core.plan.interception import Interception, is_gits, single_files
+from enforcer.core.plan.scan import AT_START, Scan, rule_id
+from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
+from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, NOEXEC, PROTECT, RESTRICTION_KEYS, WRITE, Files
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.verdict import MANDATE
@@ -18,145 +18,155 @@ _SPARES_CHECKOUTS = "not in a checkout that the run makes"
 _PRIVATE_TMP = "/tmp starts empty and ends with the run"
 
 
-def file_entries(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
-    if brokering.in_kernel:
-        return _in_kernel(files, brokering)
-    entries = _overall(files, host, brokering)
+def file_entries(files: Files, host: Host, interception: Interception) -> list[RuleStrength]:
+    if interception.in_kernel:
+        return _in_kernel(files, interception)
+    entries = _overall(files, host, interception)
     for key in GRANT_KEYS:
-        entries += [_grant(rule_id(key, pattern), pattern, host, brokering) for pattern in files.patterns[key]]
-    for key in LIMIT_KEYS:
-        entries += [_limit(key, pattern, host, brokering) for pattern in files.patterns[key]]
+        entries += [_grant(rule_id(key, pattern), pattern, host, interception) for pattern in files.patterns[key]]
+    for key in RESTRICTION_KEYS:
+        entries += [_limit(key, pattern, host, interception) for pattern in files.patterns[key]]
     if files.private_tmp:
-        stand_in = Entry("filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory; /tmp is not")
+        stand_in = RuleStrength(
+            "filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory; /tmp is not"
+        )
         entries.append(_by_kernel(stand_in.rule, USERNS, _PRIVATE_TMP, host) if host.has(USERNS) else stand_in)
     return list(dict.fromkeys(entries))
 
 
-def own_files_entry(host: Host, brokering: Brokering) -> Entry:
+def own_files_entry(host: Host, interception: Interception) -> RuleStrength:
     rule = "the enforcer's own files"
-    if brokering.in_kernel:
-        return Entry(rule, BPF_LSM, KERNEL)
-    return Entry(rule, _BY_BROKER, BROKER) if brokering.everything else _by_kernel(rule, USERNS, "", host)
+    if interception.in_kernel:
+        return RuleStrength(rule, BPF_LSM, KERNEL)
+    return RuleStrength(rule, _BY_BROKER, BROKER) if interception.everything else _by_kernel(rule, USERNS, "", host)
 
 
-def _in_kernel(files: Files, brokering: Brokering) -> list[Entry]:
+def _in_kernel(files: Files, interception: Interception) -> list[RuleStrength]:
     """Without the broker for times and extended attributes, the mounts stay, and they refuse first."""
-    silent = not brokering.attributes
+    silent = not interception.attributes
     entries = [
-        Entry("filesystem", BPF_LSM, KERNEL, "only what is granted can be read or changed", silent)
+        RuleStrength("filesystem", BPF_LSM, KERNEL, "only what is granted can be read or changed", silent)
     ] * files.confined
-    for key in (*GRANT_KEYS, *LIMIT_KEYS):
+    for key in (*GRANT_KEYS, *RESTRICTION_KEYS):
         for pattern in files.patterns[key]:
-            entry = Entry(rule_id(key, pattern), BPF_LSM, KERNEL, "an exception" * pattern.exception, silent)
-            if key == PROTECT and brokering.writes and is_gits(pattern):
+            entry = RuleStrength(rule_id(key, pattern), BPF_LSM, KERNEL, "an exception" * pattern.exception, silent)
+            if key == PROTECT and interception.writes and is_gits(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
-            elif key == PROTECT and brokering.writes and yields_to_checkouts(pattern):
+            elif key == PROTECT and interception.writes and yields_to_checkouts(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note=_SPARES_CHECKOUTS)
-            elif key in LIMIT_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
+            elif key in RESTRICTION_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, interception)):
                 entry = entry._replace(strength=OFF, note=reason)
             entries.append(entry)
-    entries += [Entry("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
-    return list(dict.fromkeys(entries + _metadata(files, brokering)))
+    entries += [RuleStrength("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
+    return list(dict.fromkeys(entries + _metadata(files, interception)))
 
 
-def _metadata(files: Files, brokering: Brokering) -> list[Entry]:
+def _metadata(files: Files, interception: Interception) -> list[RuleStrength]:
     strength, note = BROKER, "stat, access and readlink; not O_PATH opens, chdir or listings"
-    if not brokering.metadata:
+    if not interception.metadata:
         strength, note = OFF, 'needs the broker, which needs a seccomp listener and a mode other than "static"'
-    return [Entry("filesystem.hide_metadata", _BY_BROKER, strength, note)] * files.hide_metadata
+    return [RuleStrength("filesystem.hide_metadata", _BY_BROKER, strength, note)] * files.hide_metadata
 
 
-def _by_kernel(rule: str, layer: str, note: str, host: Host) -> Entry:
+def _by_kernel(rule: str, layer: str, note: str, host: Host) -> RuleStrength:
     return (
-        Entry(rule, layer, KERNEL, note, silent=True) if host.has(layer) else Entry(rule, layer, OFF, host.lack(layer))
+        RuleStrength(rule, layer, KERNEL, note, silent=True)
+        if host.has(layer)
+        else RuleStrength(rule, layer, OFF, host.lack(layer))
     )
 
 
-def _overall(files: Files, host: Host, brokering: Brokering) -> list[Entry]:
+def _overall(files: Files, host: Host, interception: Interception) -> list[RuleStrength]:
     entries = []
     granted = "only what is granted can be read or changed"
-    if brokering.everything:
+    if interception.everything:
         cause = "" if host.has(USERNS) else ", as there is no mount namespace"
-        entries.append(Entry("filesystem", _BY_BROKER, BROKER, f"every open is brokered{cause}"))
+        entries.append(RuleStrength("filesystem", _BY_BROKER, BROKER, f"every open is brokered{cause}"))
     elif files.confined:
         old = "; moving a file between directories gives EXDEV" * (0 < host.landlock_abi < ABI_RENAME)
         entries.append(_by_kernel("filesystem", LANDLOCK, granted + old, host))
-    if brokering.wanted and not brokering.writes:
+    if interception.wanted and not interception.writes:
         note = f'the broker {host.lack(SECCOMP_NOTIFY)}; mode = "static" covers only what exists at the start'
-        entries.append(Entry("filesystem.mode", SECCOMP_NOTIFY, OFF, note))
-    entries += _metadata(files, brokering)
-    if brokering.masks_again:
+        entries.append(RuleStrength("filesystem.mode", SECCOMP_NOTIFY, OFF, note))
+    entries += _metadata(files, interception)
+    if interception.masks_again:
         note = "covered a moment later: until then a hidden one can be read, a protected one removed; see --exact"
-        entries.append(Entry("files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
+        entries.append(RuleStrength("files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
     widened = any(not pattern.plain for key in GRANT_KEYS for pattern in files.patterns[key])
-    if brokering.everything and files.confined and (widened or not host.has(LANDLOCK)):
-        entries.append(Entry("executing a file that is not granted", SECCOMP_NOTIFY, ADVISORY, "the gate refuses it"))
+    if interception.everything and files.confined and (widened or not host.has(LANDLOCK)):
+        entries.append(
+            RuleStrength("executing a file that is not granted", SECCOMP_NOTIFY, ADVISORY, "the gate refuses it")
+        )
     return entries
 
 
-def _grant(rule: str, pattern: Pattern, host: Host, brokering: Brokering) -> Entry:
-    if brokering.exact:
-        return Entry(rule, _BY_BROKER, BROKER)
+def _grant(rule: str, pattern: Pattern, host: Host, interception: Interception) -> RuleStrength:
+    if interception.exact:
+        return RuleStrength(rule, _BY_BROKER, BROKER)
     return _by_kernel(rule, LANDLOCK, "" if pattern.plain else f"widened to {pattern.prefix}", host)
 
 
-def _limit(key: str, pattern: Pattern, host: Host, brokering: Brokering) -> Entry:
+def _limit(key: str, pattern: Pattern, host: Host, interception: Interception) -> RuleStrength:
     rule = rule_id(key, pattern)
     note = "an exception" if pattern.exception else ""
     if key == PROTECT and pattern.rank == BUILT_IN and pattern.text.endswith(".git/config"):
-        note = "git may change harmless keys" if brokering.guards_names else f"{AT_START}; git's config is read-only"
-    if not pattern.exception and (reason := _out_of_reach(pattern, brokering)):
-        return Entry(rule, _BY_BROKER, OFF, reason)
-    if key == NOEXEC and brokering.everything and not host.has(USERNS):
-        return Entry(rule, SECCOMP_NOTIFY, ADVISORY, note or "the gate refuses it, but it can be loaded as a library")
-    if key != NOEXEC and brokering.guards_names:
+        note = "git may change harmless keys" if interception.guards_names else f"{AT_START}; git's config is read-only"
+    if not pattern.exception and (reason := _out_of_reach(pattern, interception)):
+        return RuleStrength(rule, _BY_BROKER, OFF, reason)
+    if key == NOEXEC and interception.everything and not host.has(USERNS):
+        return RuleStrength(
+            rule, SECCOMP_NOTIFY, ADVISORY, note or "the gate refuses it, but it can be loaded as a library"
+        )
+    if key != NOEXEC and interception.guards_names:
         if yields_to_checkouts(pattern):
             note = _SPARES_CHECKOUTS if key == PROTECT else "not what git tracks or checks out"
-        silent = key == HIDE and not brokering.everything  # reads meet a mask
-        return Entry(rule, _BY_BROKER, BROKER, note, silent)
+        silent = key == HIDE and not interception.everything  # reads meet a mask
+        return RuleStrength(rule, _BY_BROKER, BROKER, note, silent)
     return _by_kernel(rule, USERNS, note or AT_START, host)
 
 
-def _out_of_reach(pattern: Pattern, brokering: Brokering) -> str:
-    """The sandbox's /proc is not the one that was surveyed, and /sys is too large to search."""
+def _out_of_reach(pattern: Pattern, interception: Interception) -> str:
+    """The sandbox's /proc is not the one that was scanned, and /sys is too large to search."""
     top, *rest = paths.parts(pattern.spelled) or [""]
     if top == "proc" and rest and (rest[0].isdigit() or rest[0] in ("self", "thread-self", "net", "mounts")):
         return "that part of /proc differs for each process; write /proc/*/NAME, with --exact"
     unsearched = top in ("proc", "sys") and not rest and not pattern.plain
-    return "a wildcard there needs --exact" if unsearched and not brokering.exact else ""
+    return "a wildcard there needs --exact" if unsearched and not interception.exact else ""
 
 
-def saving_entries(files: Files, survey: Survey, brokering: Brokering) -> list[Entry]:
-    """How each file that is granted without its folder can be saved."""
+def saving_entries(files: Files, scan: Scan, interception: Interception) -> list[RuleStrength]:
+    """How each file that is granted without its directory can be saved."""
     note = "the temporary file is kept in memory, and the rename copies it in place"
-    note += "" if brokering.everything else "; `mv` cannot see it" + " without --exact" * (not brokering.in_kernel)
-    saved = (path for path in _users_single_files(files, survey) if path in brokering.saves)
-    return [Entry(f"saving {path} by rename", _BY_BROKER, BROKER, note) for path in saved]
+    note += (
+        "" if interception.everything else "; `mv` cannot see it" + " without --exact" * (not interception.in_kernel)
+    )
+    saved = (path for path in _users_single_files(files, scan) if path in interception.saves)
+    return [RuleStrength(f"saving {path} by rename", _BY_BROKER, BROKER, note) for path in saved]
 
 
-def _users_single_files(files: Files, survey: Survey) -> list[str]:
+def _users_single_files(files: Files, scan: Scan) -> list[str]:
     keys = (key for key, accesses in GRANT_KEYS.items() if WRITE in accesses)
     named = {pattern.prefix for key in keys for pattern in files.patterns[key] if pattern.rank != BUILT_IN}
-    return [path for path in dict.fromkeys(single_files(survey)) if path in named]
+    return [path for path in dict.fromkeys(single_files(scan)) if path in named]
 
 
-def file_notices(files: Files, view: View, survey: Survey, brokering: Brokering) -> list[str]:
+def file_notices(files: Files, view: View, scan: Scan, interception: Interception) -> list[str]:
     notices = [
         f"{path} can only be written in place: a save by temporary file and rename needs the broker, which needs a "
         'seccomp listener and a mode other than "static"; or grant its folder'
-        for path in _users_single_files(files, survey)
-        if path not in brokering.saves
+        for path in _users_single_files(files, scan)
+        if path not in interception.saves
     ]
     for pattern in (pattern for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN):
-        if cover := view.limit(HIDE, pattern.prefix):
+        if restriction := view.limit(HIDE, pattern.prefix):
             hint = (
                 ""
-                if cover.rule_id in OWN_REASONS or cover.rule_id.startswith(MANDATE)
+                if restriction.rule_id in OWN_REASONS or restriction.rule_id.startswith(MANDATE)
                 else "; add --unhide to reach it"
             )
-            notices.append(f"{pattern.text} is granted but stays hidden, by {cover.rule_id}{hint}")
+            notices.append(f"{pattern.text} is granted but stays hidden, by {restriction.rule_id}{hint}")
         elif pattern.prefix == "/tmp" and view.mount_at("/tmp").kind == SCRATCH:
             notices.append(f"{pattern.text} means the run's private /tmp; for the host's, set private_tmp = false")
-        elif not pattern.plain and not brokering.exact:
+        elif not pattern.plain and not interception.exact:
             notices.append(f"{pattern.text} is widened to all of {pattern.prefix}; --exact keeps to the pattern")
     return notices

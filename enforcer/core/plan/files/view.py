@@ -1,8 +1,8 @@
 """The sandbox's file view: mounts over the host's tree, and grants for Landlock."""
 
 from enforcer.core.base import paths
-from enforcer.core.plan.scan import BOOTSTRAP, DIRECTORY, LINK, PRIVATE, REGULAR, Cover, Grant, Survey
-from enforcer.core.policy.files.rules import HIDE, LIMIT_KEYS, NOEXEC, PROTECT, READ, WRITE, Files
+from enforcer.core.plan.scan import BOOTSTRAP, DIRECTORY, LINK, PRIVATE, REGULAR, Grant, Restriction, Scan
+from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, RESTRICTION_KEYS, WRITE, Files
 from enforcer.core.startup.light import NamedTuple
 
 BIND = "bind"  # the host's own tree
@@ -14,7 +14,7 @@ TEXT = "text"  # a file of the enforcer's making
 PROC = "proc"
 TERMINALS = "devpts"
 
-SHARED_MEMORY, TERMINALS_FOLDER = "/dev/shm", "/dev/pts"
+SHARED_MEMORY, TERMINALS_DIRECTORY = "/dev/shm", "/dev/pts"
 _SYNTHETIC = (HOLLOW, EMPTY, SCRATCH)
 
 
@@ -35,18 +35,18 @@ def scratch_directories(files: Files, workspace: str) -> list[str]:
 class View:
     """Unless it is ``mounted`` its mounts are never made, and only say what the broker is to bring about."""
 
-    def __init__(self, files: Files, survey: Survey, texts: dict[str, str], mounted: bool = True) -> None:
+    def __init__(self, files: Files, scan: Scan, texts: dict[str, str], mounted: bool = True) -> None:
         self.confined = files.confined
         self._made_with = (texts, mounted)
-        self._covers: dict[str, dict[str, Cover]] = {key: {} for key in LIMIT_KEYS}
-        for cover in sorted(survey.covers, key=lambda cover: not cover.lifted):
-            self._covers[cover.key][cover.path] = cover
-        self._special = self._special_mounts(files, survey, texts) if mounted else {}
-        self.grants = [grant for grant in survey.grants if not self.limit(HIDE, grant.path)]
+        self._restrictions: dict[str, dict[str, Restriction]] = {key: {} for key in RESTRICTION_KEYS}
+        for restriction in sorted(scan.restrictions, key=lambda restriction: not restriction.lifted):
+            self._restrictions[restriction.key][restriction.path] = restriction
+        self._special = self._special_mounts(files, scan, texts) if mounted else {}
+        self.grants = [grant for grant in scan.grants if not self.limit(HIDE, grant.path)]
         own = {grant.path for grant in self.grants}
-        wanted = [TERMINALS_FOLDER, *[SHARED_MEMORY] * files.confined]
+        wanted = [TERMINALS_DIRECTORY, *[SHARED_MEMORY] * files.confined]
         self.shared = () if mounted else tuple(path for path in wanted if path not in own)  # with the host
-        for path in filter(None, (*self.shared, survey.temporary)):
+        for path in filter(None, (*self.shared, scan.temporary)):
             self.grants.append(Grant(path, DIRECTORY, (READ, WRITE), BOOTSTRAP))
         for path, mount in self._special.items():
             if mount.kind in (SCRATCH, TERMINALS):
@@ -57,20 +57,23 @@ class View:
         for grant in self.grants:
             self._grants.setdefault(grant.path, []).append(grant)
         self.mounts: dict[str, Mount] = {}  # parents first
-        self._lay_out(survey)
-        self.pins = self._pins(survey)
+        self._lay_out(scan)
+        self.pins = self._pins(scan)
 
-    def amended(self, files: Files, survey: Survey) -> "View":
-        return View(files, survey, *self._made_with)
+    def patched(self, files: Files, scan: Scan) -> "View":
+        return View(files, scan, *self._made_with)
 
-    def limit(self, key: str, path: str) -> Cover | None:
+    def limit(self, key: str, path: str) -> Restriction | None:
         """The cover of this kind that holds at a path."""
-        covers = self._covers[key]
-        nearest = covers.get(paths.nearest(path, covers) or "")
+        restrictions = self._restrictions[key]
+        nearest = restrictions.get(paths.nearest(path, restrictions) or "")
         if nearest is None or not nearest.lifted:
             return nearest
-        above = (covers[each] for each in paths.lineage(path) if each in covers)
-        return next((cover for cover in above if cover.rule_id.startswith("<") and not cover.lifted), None)
+        above = (restrictions[each] for each in paths.lineage(path) if each in restrictions)
+        return next(
+            (restriction for restriction in above if restriction.rule_id.startswith("<") and not restriction.lifted),
+            None,
+        )
 
     def grant(self, access: str, path: str, widened: bool = True) -> Grant | None:
         """The nearest grant of this access."""
@@ -83,26 +86,33 @@ class View:
     def mount_at(self, path: str) -> Mount:
         return self.mounts[paths.nearest(path, self.mounts) or "/"]
 
-    def _special_mounts(self, files: Files, survey: Survey, texts: dict[str, str]) -> dict[str, Mount]:
-        special = [Mount("/proc", PROC, noexec=True), Mount(TERMINALS_FOLDER, TERMINALS, read_only=False, noexec=True)]
-        granted = {grant.path for grant in survey.grants}
-        for path in scratch_directories(files, survey.workspace):
+    def _special_mounts(self, files: Files, scan: Scan, texts: dict[str, str]) -> dict[str, Mount]:
+        special = [
+            Mount("/proc", PROC, noexec=True),
+            Mount(TERMINALS_DIRECTORY, TERMINALS, read_only=False, noexec=True),
+        ]
+        granted = {grant.path for grant in scan.grants}
+        for path in scratch_directories(files, scan.workspace):
             if path == "/tmp" or path not in granted:
-                special.append(Mount(path, SCRATCH, True, *self._restrictions(path, writable=True)))
+                special.append(Mount(path, SCRATCH, True, *self._mount_flags(path, writable=True)))
         if files.confined and granted.isdisjoint(("/", "/run")):
             special.append(Mount("/run", EMPTY))
         special += [Mount(path, TEXT, directory=False, text=text) for path, text in texts.items()]
         return {mount.path: mount for mount in special if not self.limit(HIDE, mount.path)}
 
-    def _restrictions(self, path: str, writable: bool) -> tuple[bool, bool]:
+    def _mount_flags(self, path: str, writable: bool) -> tuple[bool, bool]:
         return not writable or self.limit(PROTECT, path) is not None, self.limit(NOEXEC, path) is not None
 
-    def _lay_out(self, survey: Survey) -> None:
-        lifted = {cover.path for cover in survey.covers if cover.lifted and cover.key == HIDE}
+    def _lay_out(self, scan: Scan) -> None:
+        lifted = {
+            restriction.path for restriction in scan.restrictions if restriction.lifted and restriction.key == HIDE
+        }
         crossed = {above for path in lifted for above in paths.lineage(path)}
-        shown = {grant.path for grant in self.grants} | set(survey.routes) | lifted
-        kinds = dict.fromkeys(survey.routes, LINK)
-        kinds |= {cover.path: cover.kind for cover in survey.covers} | {grant.path: grant.kind for grant in self.grants}
+        shown = {grant.path for grant in self.grants} | set(scan.routes) | lifted
+        kinds = dict.fromkeys(scan.routes, LINK)
+        kinds |= {restriction.path: restriction.kind for restriction in scan.restrictions} | {
+            grant.path: grant.kind for grant in self.grants
+        }
         for path in sorted({"/", *kinds, *self._special}):
             kind = kinds.get(path, DIRECTORY)
             above = self.mount_at(path) if self.mounts else Mount("", EMPTY)
@@ -121,13 +131,17 @@ class View:
     def _bind(self, path: str, kind: str) -> Mount:
         grant = self.grant(WRITE, path)
         writable = not self.confined or (grant is not None and grant.rule_id != PRIVATE)
-        return Mount(path, BIND, kind == DIRECTORY, *self._restrictions(path, writable))
+        return Mount(path, BIND, kind == DIRECTORY, *self._mount_flags(path, writable))
 
-    def _pins(self, survey: Survey) -> dict[str, bool]:
+    def _pins(self, scan: Scan) -> dict[str, bool]:
         """Whatever could be renamed to move a covered path out from under its pattern, and if it is a directory."""
-        covered = (cover.path for cover in survey.covers if not cover.lifted and cover.key != NOEXEC)
-        pins = dict.fromkeys(survey.anchors, False)
-        for path in (*survey.anchors, *covered):
+        covered = (
+            restriction.path
+            for restriction in scan.restrictions
+            if not restriction.lifted and restriction.key != NOEXEC
+        )
+        pins = dict.fromkeys(scan.anchors, False)
+        for path in (*scan.anchors, *covered):
             pins.update(dict.fromkeys(paths.lineage(paths.parent(path)), True))
         movable = (path for path in pins if path not in self.mounts and self._host_writable(paths.parent(path)))
         return {path: pins[path] for path in sorted(movable, reverse=True)}

@@ -11,7 +11,7 @@ from enforcer.core.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE
 from enforcer.core.startup.light import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from enforcer.core.policy.exec.index import Sieve
+    from enforcer.core.policy.exec.index import RuleIndex
 
 _NAMING_KEYS = ("exe", "exe_basename")
 # The run's default decided, but the command itself must not be excused from it: that would skip the mandate's rule.
@@ -20,7 +20,7 @@ _UNNAMED = "/"  # the group of the rules that name no program
 _FEW = 16  # rules in a group, which it is quicker to try than to sift
 
 
-class ExecJudge:
+class ExecEvaluator:
     def __init__(self, rules: Sequence[Rule], default_action: str) -> None:
         self.rules = rules
         self._default_action = default_action
@@ -32,20 +32,22 @@ class ExecJudge:
             naming = next((c for c in rule.conditions if c.key in _NAMING_KEYS and not c.negated), None)
             for name in map(paths.base, naming.items) if naming else [_UNNAMED]:
                 self._groups.setdefault(name, {})[index] = rule
-        self._sieves: dict[str, Sieve] = {}
+        self._sieves: dict[str, RuleIndex] = {}
         if crowded := {name: group for name, group in self._groups.items() if len(group) > _FEW}:
-            from enforcer.core.policy.exec import index as exec_sieve
+            from enforcer.core.policy.exec import index as exec_index
 
-            self._sieves = {name: exec_sieve.Sieve(group) for name, group in crowded.items()}
+            self._sieves = {name: exec_index.RuleIndex(group) for name, group in crowded.items()}
         conditions = [condition for rule in rules for condition in rule.conditions]
         self.keys = frozenset(condition.key for condition in conditions)
         # Names and paths whose hard links and copies must be recognised too.
-        self.watched = frozenset(item for c in conditions if c.wary and c.key in _NAMING_KEYS for item in c.items)
+        self.watched = frozenset(
+            item for c in conditions if c.fail_closed and c.key in _NAMING_KEYS for item in c.items
+        )
 
     def groups(self, request: ExecRequest) -> set[str]:
         """Those of the rules that are about this program, whatever its arguments."""
         programs = (request.program, *request.interpreters)
-        names = (paths.base(name) for program in programs for name in program.names + program.likenesses)
+        names = (paths.base(name) for program in programs for name in program.names + program.copies_of)
         return {name for name in (_UNNAMED, *names) if name in self._groups}
 
     def first_match(self, request: ExecRequest, groups: set[str]) -> int | None:
@@ -111,20 +113,22 @@ class ExecJudge:
         remedy = f"remove {rule.id}" if rule.from_flag else f"{_allow_flag(program)}, or change rule {rule.id}"
         return Verdict(DENY, rule.id, rule.reason or f"denied by rule {rule.id}", remedy)
 
-    def judge(self, request: ExecRequest) -> Verdict:
+    def evaluate(self, request: ExecRequest) -> Verdict:
         return self.verdict(self.first_match(request, self.groups(request)), request.program)
 
 
 def _denies_by_program(rule: Rule) -> bool:
     """A rule that only says what a program is *not* would hold for every interpreter, and deny every script."""
-    return rule.action in (DENY, ASK) and any(c.wary and c.key.startswith(("exe", "argv")) for c in rule.conditions)
+    return rule.action in (DENY, ASK) and any(
+        c.fail_closed and c.key.startswith(("exe", "argv")) for c in rule.conditions
+    )
 
 
 def _test(condition: Condition) -> Test:
-    test = KEYS[condition.key].test(condition.items, condition.wary)
+    test = KEYS[condition.key].test(condition.items, condition.fail_closed)
     if not condition.negated:
         return test
-    if condition.key == "argv_host_in" and not condition.wary:
+    if condition.key == "argv_host_in" and not condition.fail_closed:
         # A denial of unlisted hosts needs one to be there.
         return lambda request, program: bool(url_hosts(program.argv)) and not test(request, program)
     return lambda request, program: not test(request, program)

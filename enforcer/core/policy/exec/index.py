@@ -34,7 +34,7 @@ def _pieces(text: str) -> list[str]:
 def _lines(program: Program) -> list[str]:
     """Between them they hold every piece of every spelling of the command line, and the arguments only once."""
     rest = " ".join(["", *program.argv[1:]])
-    heads = command_lines(program._replace(argv=program.argv[:1]), wary=True)
+    heads = command_lines(program._replace(argv=program.argv[:1]), fail_closed=True)
     return [rest, *(head + rest[: _PIECE - 1] for head in heads)]
 
 
@@ -52,18 +52,18 @@ def _caseless_text(request: ExecRequest, program: Program, clues: Clues) -> Iter
     return _within([line.translate(_LOOKALIKES).lower() for line in _lines(program)], clues)
 
 
-def _folders_and_parts(names: Iterable[str]) -> Iterator[str]:
+def _directories_and_parts(names: Iterable[str]) -> Iterator[str]:
     for parts in map(paths.parts, names):
         yield from paths.lineage("/" + "/".join(parts))
         yield from parts
 
 
 def _places(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
-    return _folders_and_parts(program.names + program.likenesses)
+    return _directories_and_parts(program.names + program.copies_of)
 
 
 def _directory(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
-    return _folders_and_parts([request.cwd])
+    return _directories_and_parts([request.cwd])
 
 
 def _digests(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
@@ -111,10 +111,10 @@ def _choices(rule: Rule) -> list[list[list[Clue]]]:
     return [items for items in conditions if items and all(items)]
 
 
-class Sieve:
+class RuleIndex:
     def __init__(self, rules: Mapping[int, Rule]) -> None:
         choices = {index: _choices(rule) for index, rule in rules.items()}
-        uses = Counter(clue for each in choices.values() for items in each for clues in items for clue in clues)
+        uses = Counter(clue for choice in choices.values() for items in choice for clues in items for clue in clues)
         self._always = [index for index in rules if not choices[index]]
         self._filed: dict[Shown, dict[str, list[int]]] = {}
         for index, conditions in choices.items():

@@ -1,6 +1,6 @@
 """The match keys of an exec rule: how each is read, and what it tests.
 
-Doubt goes to denial. A condition is ``wary`` when its being true leads towards a denial (a plain key in a
+Doubt goes to denial. A condition is ``fail_closed`` when its being true leads towards a denial (a plain key in a
 deny rule, a ``_not`` key in an allow rule). A wary condition counts every name that a program might go by;
 any other counts only what the sandbox cannot have made up.
 """
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.exec.request import ExecRequest, Process, Program
+from enforcer.core.policy.exec.request import Ancestor, ExecRequest, Program
 from enforcer.core.policy.match import globs, hosts
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.startup.light import TYPE_CHECKING, Any, NamedTuple
@@ -26,7 +26,7 @@ class Key(NamedTuple):
     kind: type = str
 
 
-def _read_path(text: str, context: Context, wary: bool) -> list[str]:
+def _read_path(text: str, context: Context, fail_closed: bool) -> list[str]:
     if "*" in text:
         raise ValueError("expected one program's path; a pattern goes in exe_glob")
     path = context.expand(text)
@@ -36,95 +36,97 @@ def _read_path(text: str, context: Context, wary: bool) -> list[str]:
     return [path, paths.child(context.resolve(paths.parent(path)), paths.base(path))]
 
 
-def _read_name(text: str, context: Context, wary: bool) -> list[str]:
+def _read_name(text: str, context: Context, fail_closed: bool) -> list[str]:
     name = context.expand(text)
     if not name or name != name.strip() or "/" in name or "*" in name:
         raise ValueError("expected a program's bare name; a path goes in exe, and a pattern in exe_glob")
     return [name]
 
 
-def _read_path_or_name(text: str, context: Context, wary: bool) -> list[str]:
-    return (_read_path if "/" in context.expand(text) else _read_name)(text, context, wary)
+def _read_path_or_name(text: str, context: Context, fail_closed: bool) -> list[str]:
+    return (_read_path if "/" in context.expand(text) else _read_name)(text, context, fail_closed)
 
 
-def _read_glob(text: str, context: Context, wary: bool) -> list[globs.Pattern]:
+def _read_glob(text: str, context: Context, fail_closed: bool) -> list[globs.Pattern]:
     if text.startswith("!"):
         raise ValueError("to leave something out, use the key's _not form")
-    return globs.parse(text, context, start="/" if wary and text.startswith("**") else "")
+    return globs.parse(text, context, start="/" if fail_closed and text.startswith("**") else "")
 
 
-def _read_digest(text: str, context: Context, wary: bool) -> list[str]:
+def _read_digest(text: str, context: Context, fail_closed: bool) -> list[str]:
     digest = text.lower().removeprefix("sha256:")
     if len(digest) != 64 or digest.strip("0123456789abcdef"):
         raise ValueError("expected the 64 hexadecimal digits that sha256sum prints")
     return [digest]
 
 
-def _read_regex(text: str, context: Context, wary: bool) -> "list[re.Pattern[str]]":
+def _read_regex(text: str, context: Context, fail_closed: bool) -> "list[re.Pattern[str]]":
     import re
 
     try:
         # A newline in an argument must not carry the rest of the line past a denial's ".*".
-        return [re.compile(text, re.DOTALL if wary else 0)]
+        return [re.compile(text, re.DOTALL if fail_closed else 0)]
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"not a regular expression ({error})") from None
 
 
-def _read_host(text: str, context: Context, wary: bool) -> list[hosts.HostPattern]:
+def _read_host(text: str, context: Context, fail_closed: bool) -> list[hosts.HostPattern]:
     return [hosts.parse_pattern(text)]
 
 
-def _read_as_is(value: object, context: Context, wary: bool) -> list[object]:
+def _read_as_is(value: object, context: Context, fail_closed: bool) -> list[object]:
     return [value]
 
 
-def _names(program: Program, wary: bool) -> tuple[str, ...]:
-    return program.names + program.likenesses if wary else program.names
+def _names(program: Program, fail_closed: bool) -> tuple[str, ...]:
+    return program.names + program.copies_of if fail_closed else program.names
 
 
-def command_lines(program: Program, wary: bool) -> list[str]:
+def command_lines(program: Program, fail_closed: bool) -> list[str]:
     heads = [program.argv[0], program.resolved]
-    if wary:
-        heads += [head for name in _names(program, wary) for head in (name, paths.base(name))]
+    if fail_closed:
+        heads += [head for name in _names(program, fail_closed) for head in (name, paths.base(name))]
     return [" ".join([head, *program.argv[1:]]) for head in dict.fromkeys(heads)]
 
 
-def _exe(items: list[str], wary: bool) -> Test:
+def _exe(items: list[str], fail_closed: bool) -> Test:
     wanted = frozenset(items)
-    return lambda request, program: not wanted.isdisjoint(_names(program, wary))
+    return lambda request, program: not wanted.isdisjoint(_names(program, fail_closed))
 
 
-def _exe_basename(items: list[str], wary: bool) -> Test:
+def _exe_basename(items: list[str], fail_closed: bool) -> Test:
     wanted = frozenset(items)
     return lambda request, program: (
-        not wanted.isdisjoint(map(paths.base, _names(program, wary) if wary else program.established))
+        not wanted.isdisjoint(map(paths.base, _names(program, fail_closed) if fail_closed else program.established))
     )
 
 
-def _exe_glob(items: list[globs.Pattern], wary: bool) -> Test:
+def _exe_glob(items: list[globs.Pattern], fail_closed: bool) -> Test:
     wanted = GlobSet(items)
-    return lambda request, program: any(wanted.match(name) for name in _names(program, wary))
+    return lambda request, program: any(wanted.match(name) for name in _names(program, fail_closed))
 
 
-def _exe_sha256(items: list[str], wary: bool) -> Test:
+def _exe_sha256(items: list[str], fail_closed: bool) -> Test:
     wanted = frozenset(items)
     return lambda request, program: request.digests[program.resolved] in wanted
 
 
-def _argv_regex(items: "list[re.Pattern[str]]", wary: bool) -> Test:
-    return lambda request, program: any(item.search(line) for line in command_lines(program, wary) for item in items)
+def _argv_regex(items: "list[re.Pattern[str]]", fail_closed: bool) -> Test:
+    return lambda request, program: any(
+        item.search(line) for line in command_lines(program, fail_closed) for item in items
+    )
 
 
-def _argv_contains(items: list[str], wary: bool) -> Test:
-    return lambda request, program: any(item in line for line in command_lines(program, wary) for item in items)
+def _argv_contains(items: list[str], fail_closed: bool) -> Test:
+    return lambda request, program: any(item in line for line in command_lines(program, fail_closed) for item in items)
 
 
-def _argv_host_in(items: list[hosts.HostPattern], wary: bool) -> Test:
+def _argv_host_in(items: list[hosts.HostPattern], fail_closed: bool) -> Test:
     listed = hosts.HostSet(items)
 
     def test(request: ExecRequest, program: Program) -> bool:
         found = url_hosts(program.argv)
-        if wary:
+        if fail_closed:
             return any(target is None or listed.match(*target) for target in found)
         return bool(found) and all(target is not None and listed.match(*target) for target in found)
 
@@ -150,43 +152,43 @@ def url_hosts(argv: list[str]) -> list[tuple[str, int] | None]:
     return found
 
 
-def _cwd_glob(items: list[globs.Pattern], wary: bool) -> Test:
+def _cwd_glob(items: list[globs.Pattern], fail_closed: bool) -> Test:
     wanted = GlobSet(items)
     return lambda request, program: wanted.match(request.cwd) is not None
 
 
-def _uid(items: list[int], wary: bool) -> Test:
+def _uid(items: list[int], fail_closed: bool) -> Test:
     return lambda request, program: request.uid in items
 
 
-def _runs_any(processes: Sequence[Process], wanted: list[str]) -> bool:
+def _runs_any(processes: Sequence[Ancestor], wanted: list[str]) -> bool:
     return any(name in wanted or paths.base(name) in wanted for process in processes for name in process.names)
 
 
-def _parent_exe(items: list[str], wary: bool) -> Test:
+def _parent_exe(items: list[str], fail_closed: bool) -> Test:
     return lambda request, program: _runs_any(request.lineage.parents(), items)
 
 
-def _ancestor_exe(items: list[str], wary: bool) -> Test:
+def _ancestor_exe(items: list[str], fail_closed: bool) -> Test:
     return lambda request, program: _runs_any(request.lineage.ancestors(), items)
 
 
-def _parent_argv(items: "list[re.Pattern[str]]", wary: bool) -> Test:
+def _parent_argv(items: "list[re.Pattern[str]]", fail_closed: bool) -> Test:
     return lambda request, program: any(
         item.search(parent.command_line) for parent in request.lineage.parents() for item in items
     )
 
 
-def _read_git_act(text: str, context: Context, wary: bool) -> list[object]:
+def _read_git_act(text: str, context: Context, fail_closed: bool) -> list[object]:
     from enforcer.features.git_guardrails.key import read_act
 
     return [read_act(text, context)]
 
 
-def _git_does(items: list[Any], wary: bool) -> Test:
+def _git_does(items: list[Any], fail_closed: bool) -> Test:
     from enforcer.features.git_guardrails.key import does_any
 
-    return does_any(items, wary)
+    return does_any(items, fail_closed)
 
 
 # Cheapest first: a rule's conditions are tried in this order.

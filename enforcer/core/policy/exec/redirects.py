@@ -73,6 +73,8 @@ def _argument(text: str) -> str:
 def changes_nothing(rule: "Rule") -> bool:
     """Whether a rule hands the same arguments to the very name that it is about, as far as the rule itself tells."""
     assert rule.redirect
-    naming = (each for each in rule.conditions if each.key in ("exe", "exe_basename") and not each.negated)
+    naming = (
+        condition for condition in rule.conditions if condition.key in ("exe", "exe_basename") and not condition.negated
+    )
     names = {paths.base(item) for condition in naming for item in condition.items}
     return rule.redirect.args == (ARGUMENTS,) and (not names or paths.base(rule.redirect.command) in names)

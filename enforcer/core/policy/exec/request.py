@@ -10,11 +10,11 @@ class Program(NamedTuple):
     established: tuple[str, ...]  # those of the names that were there, unchanged, before the run
     resolved: str
     argv: list[str]  # argv[0] is the base name that was asked for
-    likenesses: tuple[str, ...] = ()  # denied programs that this one is a hard link to or a copy of
+    copies_of: tuple[str, ...] = ()  # denied programs that this one is a hard link to or a copy of
     applet: bool = False  # one of the many programs in a multi-call binary
 
 
-class Process(NamedTuple):
+class Ancestor(NamedTuple):
     names: tuple[str, ...]
     command_line: str
 
@@ -22,20 +22,20 @@ class Process(NamedTuple):
 class Lineage(Protocol):
     """The processes behind an exec. They are looked up only if a rule asks."""
 
-    def parents(self) -> Sequence[Process]:
+    def parents(self) -> Sequence[Ancestor]:
         """The caller and its parent, as far as they are inside the run."""
 
-    def ancestors(self) -> Sequence[Process]:
+    def ancestors(self) -> Sequence[Ancestor]:
         """The caller and every ancestor inside the run."""
 
 
 class NoLineage:
     """For the first command, and for questions asked outside any run."""
 
-    def parents(self) -> Sequence[Process]:
+    def parents(self) -> Sequence[Ancestor]:
         return ()
 
-    def ancestors(self) -> Sequence[Process]:
+    def ancestors(self) -> Sequence[Ancestor]:
         return ()
 
 

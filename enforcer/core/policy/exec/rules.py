@@ -24,7 +24,7 @@ _KEYS = frozenset(("id", "name", "action", "reason", "message", "redirect_to", *
 class Condition(NamedTuple):
     key: str
     negated: bool
-    wary: bool
+    fail_closed: bool
     items: list[Any]
 
 
@@ -76,14 +76,14 @@ def _read_rule(table: Table, context: Context) -> Rule:
     conditions = []
     for spelled, (key, negated) in _CONDITION_KEYS.items():
         if spelled in table.data:
-            wary = (action != ALLOW) != negated
-            groups = table.each(spelled, partial(_read_value, key, context, wary), KEYS[key].kind)
+            fail_closed = (action != ALLOW) != negated
+            groups = table.each(spelled, partial(_read_value, key, context, fail_closed), KEYS[key].kind)
             if not groups:
                 raise table.error(spelled, "the list is empty; give it a value or remove the key")
-            conditions.append(Condition(key, negated, wary, [item for group in groups for item in group]))
+            conditions.append(Condition(key, negated, fail_closed, [item for group in groups for item in group]))
     reason = table.value(table.spelling("reason", "message"), str) or ""
     return Rule(rule_id, action, reason, tuple(conditions), from_flag=not table.source.text, redirect=redirect)
 
 
-def _read_value(key: str, context: Context, wary: bool, value: object) -> Sequence[Any]:
-    return KEYS[key].read(value, context, wary)
+def _read_value(key: str, context: Context, fail_closed: bool, value: object) -> Sequence[Any]:
+    return KEYS[key].read(value, context, fail_closed)

@@ -11,9 +11,9 @@ from enforcer.core.policy.files.rules import (
     CONNECT,
     EXACT,
     GRANT_KEYS,
-    LIMIT_KEYS,
     MODES,
     READ,
+    RESTRICTION_KEYS,
     SOCKETS,
     WRITE,
     Files,
@@ -40,44 +40,44 @@ class _Grant(NamedTuple):
     bootstrap: bool = False
 
 
-def narrow_files(
-    own: Files, ceiling: Files, bootstrap: Sequence[tuple[Pattern, Accesses]], context: Context
+def intersect_files(
+    own: Files, mandate: Files, bootstrap: Sequence[tuple[Pattern, Accesses]], context: Context
 ) -> tuple[Files, list[str]]:
     """The rules to enforce, and notices. ``bootstrap`` is what a policy grants without saying so."""
-    grants, lost, wild = _common_grants(own, ceiling, bootstrap)
+    grants, lost, wild = _common_grants(own, mandate, bootstrap)
     sockets: list[Pattern] = []
     for pattern in own.patterns[SOCKETS]:
-        sockets += (shared := [each for other in ceiling.patterns[SOCKETS] for each in _meet(pattern, other)])
+        sockets += (shared := [each for other in mandate.patterns[SOCKETS] for each in _meet(pattern, other)])
         lost += [pattern] * (pattern not in shared)
-    _check_redirects(own, ceiling)
-    confined = own.confined or ceiling.confined
+    _check_redirects(own, mandate)
+    confined = own.confined or mandate.confined
     granted = [pattern for key in GRANT_KEYS for pattern in grants[key]]
     is_open = not confined or any(pattern.prefix == "/" for pattern in granted)
     trees = projects([*granted, *[_EVERYTHING._replace(rank=BUILT_IN + 1)] * is_open], context)
-    limits = {key: (*_placed(ceiling.patterns[key], trees), *own.patterns[key]) for key in LIMIT_KEYS}
-    # Landlock would widen a wildcard of the mandate's to its whole folder.
-    modes = [own.mode, *[EXACT] * wild, *[ceiling.mode] * _has_rules(ceiling)]
+    limits = {key: (*_placed(mandate.patterns[key], trees), *own.patterns[key]) for key in RESTRICTION_KEYS}
+    # Landlock would widen a wildcard of the mandate's to its whole directory.
+    modes = [own.mode, *[EXACT] * wild, *[mandate.mode] * _has_rules(mandate)]
     files = own._replace(
-        redirects=(*ceiling.redirects, *own.redirects),
+        redirects=(*mandate.redirects, *own.redirects),
         confined=confined,
         patterns={**grants, SOCKETS: tuple(dict.fromkeys(sockets)), **limits},
-        private_tmp=own.private_tmp or ceiling.private_tmp,
-        bootstrap_reads=own.bootstrap_reads and ceiling.bootstrap_reads,
-        require_enforced=own.require_enforced or ceiling.require_enforced,
+        private_tmp=own.private_tmp or mandate.private_tmp,
+        bootstrap_reads=own.bootstrap_reads and mandate.bootstrap_reads,
+        require_enforced=own.require_enforced or mandate.require_enforced,
         mode=max(modes, key=MODES.index),
-        hide_metadata=own.hide_metadata or ceiling.hide_metadata,
-        trash=(*_placed(ceiling.trash, trees), *own.trash),
-        ceiling=tuple((each.pattern, each.accesses) for each in _grants(ceiling, bootstrap))
-        + tuple((pattern, (CONNECT,)) for pattern in ceiling.patterns[SOCKETS]),
+        hide_metadata=own.hide_metadata or mandate.hide_metadata,
+        trash=(*_placed(mandate.trash, trees), *own.trash),
+        mandate=tuple((grant.pattern, grant.accesses) for grant in _grants(mandate, bootstrap))
+        + tuple((pattern, (CONNECT,)) for pattern in mandate.patterns[SOCKETS]),
     )
     asked = dict.fromkeys(pattern.text for pattern in lost if pattern.rank != BUILT_IN)
     return files, [f"{text} is granted only as far as the mandate grants it" for text in asked]
 
 
-def _check_redirects(own: Files, ceiling: Files) -> None:
-    """Nothing is redirected inside a redirect's own folder, so the run's must stay clear of the mandate's patterns."""
-    for mandated in ceiling.redirects:
-        for redirect in (each for each in own.redirects if each.to != mandated.to):
+def _check_redirects(own: Files, mandate: Files) -> None:
+    """Check a run's redirects against the mandate's patterns. Nothing is redirected inside their own directories."""
+    for mandated in mandate.redirects:
+        for redirect in (redirect for redirect in own.redirects if redirect.to != mandated.to):
             state = GlobSet(mandated.patterns).after(redirect.to)
             if state.match or state.live:
                 raise PolicyError(
@@ -86,7 +86,7 @@ def _check_redirects(own: Files, ceiling: Files) -> None:
 
 
 def _has_rules(files: Files) -> bool:
-    limited = files.redirects or files.trash or any(files.patterns[key] for key in LIMIT_KEYS)
+    limited = files.redirects or files.trash or any(files.patterns[key] for key in RESTRICTION_KEYS)
     return files.confined or files.mode == EXACT or files.hide_metadata or bool(limited)
 
 
@@ -98,15 +98,15 @@ def _grants(files: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]) -> list
 
 
 def _common_grants(
-    own: Files, ceiling: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]
+    own: Files, mandate: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]
 ) -> tuple[dict[str, tuple[Pattern, ...]], list[Pattern], bool]:
     """The grants by key, those of the run's that are cut down, and whether a wildcard of the mandate's is left."""
-    if not ceiling.confined:
+    if not mandate.confined:
         return {key: own.patterns[key] for key in GRANT_KEYS}, [], False
     found: dict[str, dict[Pattern, None]] = {key: {} for key in GRANT_KEYS}
-    implied = own.bootstrap_reads and ceiling.bootstrap_reads
-    allowed, lost, wild = _grants(ceiling, bootstrap), [], False
-    for asked in (each for each in _grants(own, bootstrap) if not (each.bootstrap and implied)):
+    implied = own.bootstrap_reads and mandate.bootstrap_reads
+    allowed, lost, wild = _grants(mandate, bootstrap), [], False
+    for asked in (grant for grant in _grants(own, bootstrap) if not (grant.bootstrap and implied)):
         missing = set(asked.accesses)
         for other in sorted(allowed, key=lambda each: not each.pattern.plain):
             accesses = tuple(access for access in asked.accesses if access in other.accesses and access in missing)
@@ -134,8 +134,8 @@ def _meet(asked: Pattern, allowed: Pattern) -> Iterator[Pattern]:
         if tail:
             yield deeper._replace(tail=tail)
         elif deeper.prefix != "/":  # that one name, and nothing below it
-            folder = paths.parent(deeper.prefix)
-            yield deeper._replace(prefix=folder, spelled=folder, tail=(_literal(paths.base(deeper.prefix)),))
+            directory = paths.parent(deeper.prefix)
+            yield deeper._replace(prefix=directory, spelled=directory, tail=(_literal(paths.base(deeper.prefix)),))
 
 
 def _tails_at(pattern: Pattern, path: str) -> list[Tail]:
@@ -147,7 +147,7 @@ def _tails_at(pattern: Pattern, path: str) -> list[Tail]:
         waiting = [(at, tail[at]) for at in _past_any_depth(tail, reached) if at < len(tail)]
         reached = {at + (part != ANY_DEPTH) for at, part in waiting if part == ANY_DEPTH or fnmatchcase(name, part)}
     tails = [tail[at:] for at in sorted(reached)]
-    return [_TREE] if any(each and set(each) == {ANY_DEPTH} for each in tails) else tails
+    return [_TREE] if any(tail and set(tail) == {ANY_DEPTH} for tail in tails) else tails
 
 
 def _past_any_depth(tail: Tail, reached: set[int]) -> set[int]:
@@ -165,7 +165,7 @@ def _literal(name: str) -> str:
 
 def _placed(limits: Iterable[Pattern], trees: Sequence[str]) -> Iterator[Pattern]:
     """A relative limit holds at any depth of every project, or another ``--workspace`` would move it aside."""
-    for pattern in (each._replace(held_by=MANDATE) for each in limits):
+    for pattern in (limit._replace(held_by=MANDATE) for limit in limits):
         if not paths.within(pattern.prefix, ANYWHERE):
             yield pattern
             continue

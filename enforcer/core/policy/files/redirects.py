@@ -1,4 +1,4 @@
-"""The ``[[filesystem.redirect]]`` tables: writes that go to a scratch folder."""
+"""The ``[[filesystem.redirect]]`` tables: writes that go to a scratch directory."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -37,9 +37,9 @@ class RedirectSet:
     """Paths are absolute and free of symlinks. The first rule that matches decides."""
 
     def __init__(self, rules: Sequence[FileRedirect]) -> None:
-        # A weaker rule's folder makes no hole in a stronger rule, which may be a mandate's.
+        # A weaker rule's directory makes no hole in a stronger rule, which may be a mandate's.
         self._sets = [
-            (rule, GlobSet(rule.patterns), {*_NOT_FILES, *(each.to for each in rules[: index + 1])})
+            (rule, GlobSet(rule.patterns), {*_NOT_FILES, *(rule.to for rule in rules[: index + 1])})
             for index, rule in enumerate(rules)
         ]
 
@@ -47,10 +47,10 @@ class RedirectSet:
         matching = (rule for rule, each, exempt in self._sets if each.match(path) and not paths.nearest(path, exempt))
         return next(matching, None)
 
-    def below(self, folder: str) -> list[FileRedirect]:
-        """The rules that may match something in a folder, at any depth."""
-        live = ((rule, exempt) for rule, patterns, exempt in self._sets if patterns.after(folder).live)
-        return [rule for rule, exempt in live if not paths.nearest(folder, exempt)]
+    def below(self, directory: str) -> list[FileRedirect]:
+        """The rules that may match something in a directory, at any depth."""
+        live = ((rule, exempt) for rule, patterns, exempt in self._sets if patterns.after(directory).live)
+        return [rule for rule, exempt in live if not paths.nearest(directory, exempt)]
 
 
 def read_redirects(sections: Sequence[Table], context: Context) -> tuple[FileRedirect, ...]:
@@ -61,7 +61,7 @@ def read_redirects(sections: Sequence[Table], context: Context) -> tuple[FileRed
     rules = tuple(_read(table.only(_KEYS), context) for table in tables)
     for table, rule in zip(tables, rules, strict=True):
         for pattern in (pattern for pattern in rule.patterns if not pattern.exception):
-            if exempt := paths.nearest(pattern.prefix, {*_NOT_FILES, *(each.to for each in rules)}):
+            if exempt := paths.nearest(pattern.prefix, {*_NOT_FILES, *(rule.to for rule in rules)}):
                 raise table.error(
                     "globs", f"'{pattern.text}' lies in {exempt}, where nothing is redirected", pattern.text
                 )
@@ -75,14 +75,14 @@ def _read(table: Table, context: Context) -> FileRedirect:
         raise table.error("", 'a redirect needs globs, such as globs = ["~/notes/**"]')
     if not table.value("to", str):
         raise table.error("", 'a redirect needs a folder to write to, such as to = ".scratch"')
-    (to,) = table.each("to", partial(_folder, context))
+    (to,) = table.each("to", partial(_directory, context))
     rule_id = table.value(table.spelling("id", "name"), str) or f"redirect:{patterns[0].text}"
     if rule_id.startswith("<"):
         raise table.error(table.spelling("id", "name"), "ids in angle brackets are the enforcer's own; choose another")
     return FileRedirect(rule_id, patterns, to, table.value(table.spelling("message", "reason"), str) or "")
 
 
-def _folder(context: Context, text: str) -> str:
+def _directory(context: Context, text: str) -> str:
     first, *others = globs.parse(text, context)
     if others or first.exception or not first.plain:
         raise ValueError("expected one folder, not a pattern")

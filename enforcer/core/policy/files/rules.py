@@ -16,12 +16,20 @@ if TYPE_CHECKING:
 
 READ, WRITE, CONNECT = "read", "write", "connect"
 GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (READ, WRITE)}
-HIDE, PROTECT, NOEXEC = LIMIT_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
+HIDE, PROTECT, NOEXEC = RESTRICTION_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
 SOCKETS = "unix_sockets"
 STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
 TRASH, TRASH_QUOTA = "trash_globs", 5 << 30
 _BROKER_KEYS = ("mode", "hide_metadata", "redirect", TRASH, "trash_quota")
-_KEYS = (*GRANT_KEYS, *LIMIT_KEYS, SOCKETS, "private_tmp", "no_bootstrap_reads", "require_enforced", *_BROKER_KEYS)
+_KEYS = (
+    *GRANT_KEYS,
+    *RESTRICTION_KEYS,
+    SOCKETS,
+    "private_tmp",
+    "no_bootstrap_reads",
+    "require_enforced",
+    *_BROKER_KEYS,
+)
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
 SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
@@ -35,7 +43,7 @@ class Files(NamedTuple):
     require_enforced: bool
     mode: str
     hide_metadata: bool
-    ceiling: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
+    mandate: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
     redirects: "tuple[FileRedirect, ...]" = ()
     trash: tuple[Pattern, ...] = ()
     trash_quota: int = TRASH_QUOTA
@@ -48,7 +56,7 @@ def read_files(sources: Sequence[Source], context: Context) -> Files:
         for key in (*GRANT_KEYS, SOCKETS)
     }
     trees = projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
-    for key in LIMIT_KEYS:
+    for key in RESTRICTION_KEYS:
         patterns[key] = tuple(pattern for table in tables for pattern in _limits(table, key, context, trees))
     return Files(
         confined=any(_confines(table) for table in tables),
@@ -74,7 +82,7 @@ def _confines(table: Table) -> bool:
     """A block confines, unless all it does is list limits, sockets, redirects or trash, or choose a mode."""
     keys = table.data.keys()
     return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint(
-        (*LIMIT_KEYS, SOCKETS, *_BROKER_KEYS)
+        (*RESTRICTION_KEYS, SOCKETS, *_BROKER_KEYS)
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.sources import Gatherer, Library
+from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
 from enforcer.core.policy.load.table import BUILT_IN, Source
 from enforcer.core.policy.model import Policy, merge
 from enforcer.core.startup.light import Any, NamedTuple
@@ -37,17 +37,17 @@ def shares_login(sources: Iterable[Source]) -> bool:
     return any(source.rank == BUILT_IN and source.name == "profile shared-login" for source in sources)
 
 
-def load(selection: Selection, library: Library, context: Context) -> Policy:
+def load(selection: Selection, library: PolicyPath, context: Context) -> Policy:
     profiles = list(selection.profiles)
     if selection.policy is None:
         if not any(name in BASE_PROFILES for name in profiles):
             profiles.insert(0, DEFAULT_PROFILE)
         if agent := agent_of(selection.command):
             profiles.append(agent)
-    gatherer = Gatherer(library, context)
+    source_loader = SourceLoader(library, context)
     for name in profiles:
-        gatherer.add_profile(name)
+        source_loader.add_profile(name)
     if selection.policy is not None:
-        gatherer.add_policy(selection.policy)
-    gatherer.add_flags(selection.flags)
-    return merge(gatherer.sources, context)
+        source_loader.add_policy(selection.policy)
+    source_loader.add_flags(selection.flags)
+    return merge(source_loader.sources, context)

@@ -16,28 +16,28 @@ MAX_DEPTH = 16
 
 
 def parse_toml(text: str) -> Mapping[str, Any]:
-    from enforcer.core.policy.load import toml as toml_reading
+    from enforcer.core.policy.load import toml
 
-    return toml_reading.loads(text)
+    return toml.loads(text)
 
 
-class Library(NamedTuple):
+class PolicyPath(NamedTuple):
     """Where policies are kept."""
 
-    profiles: str  # the folder of built-in profiles
-    folders: tuple[str, ...] = ()  # the user's, then the system's
+    profiles: str  # the directory of built-in profiles
+    directories: tuple[str, ...] = ()  # the user's, then the system's
     parse: Callable[[str], Mapping[str, Any]] = parse_toml
-    vouch: Callable[[str, str, bytes], str] | None = None  # given a file's name, path and bytes: its signer
+    verify: Callable[[str, str, bytes], str] | None = None  # given a file's name, path and bytes: its signer
     stand_in: Callable[[str, str], bytes | None] | None = None  # the bytes to take in a file's place, if any
 
     def profile_names(self) -> list[str]:
         return sorted(name.removesuffix(".toml") for name in os.listdir(self.profiles) if name.endswith(".toml"))
 
 
-class Gatherer:
+class SourceLoader:
     """Collects sources weakest first: whatever a source extends comes before it, and each comes once."""
 
-    def __init__(self, library: Library, context: Context) -> None:
+    def __init__(self, library: PolicyPath, context: Context) -> None:
         self.sources: list[Source] = []
         self._library = library
         self._context = context
@@ -49,12 +49,12 @@ class Gatherer:
         self._add(f"profile {name}", path, chain, built_in=True)
 
     def add_policy(self, reference: str) -> None:
-        """What ``--policy`` names: a path, or a bare name in the policy folders."""
+        """What ``--policy`` names: a path, or a bare name in the policy directories."""
         if not _is_bare(reference):
             self._add(reference, os.path.abspath(reference), ())
         elif not (self._add_kept(reference, ()) or self._add_built_in(reference, ())):
-            folders = " or ".join(self._library.folders)
-            raise PolicyError(f"no policy named '{reference}' in {folders}; for a file here, write ./{reference}")
+            directories = " or ".join(self._library.directories)
+            raise PolicyError(f"no policy named '{reference}' in {directories}; for a file here, write ./{reference}")
 
     def add_flags(self, data: Mapping[str, Any]) -> None:
         if data:
@@ -66,8 +66,8 @@ class Gatherer:
         return found
 
     def _add_kept(self, name: str, chain: Sequence[str]) -> bool:
-        for folder in self._library.folders:
-            if os.path.exists(path := f"{folder}/{name}.toml"):
+        for directory in self._library.directories:
+            if os.path.exists(path := f"{directory}/{name}.toml"):
                 self._add(path, path, chain)
                 return True
         return False
@@ -82,7 +82,7 @@ class Gatherer:
             return
         staged = self._library.stand_in(name, path) if self._library.stand_in and not built_in else None
         raw = _read(name, path) if staged is None else staged
-        signer = self._library.vouch(name, path, raw) if self._library.vouch and not built_in else ""
+        signer = self._library.verify(name, path, raw) if self._library.verify and not built_in else ""
         text = _decoded(name, raw)
         source = Source(name, text or "\n", _parse(name, text, self._library.parse), path=path, signer=signer)
         if meta := Table(source, source.data).table("meta"):

@@ -76,8 +76,8 @@ def is_loopback(address: int) -> bool:
 
 
 def is_forbidden(address: int) -> bool:
-    return any(span.holds(each) for each in destinations(address) for span in FORBIDDEN)
+    return any(span.holds(destination) for destination in destinations(address) for span in FORBIDDEN)
 
 
 def is_private(address: int) -> bool:
-    return any(span.holds(each) for each in destinations(address) for span in _PRIVATE)
+    return any(span.holds(destination) for destination in destinations(address) for span in _PRIVATE)

@@ -13,7 +13,7 @@ from enforcer.core.policy.match.wildcards import matcher
 
 Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
 
-_MAX_FOLDERS = 4096
+_MAX_DIRECTORIES = 4096
 
 
 def lifts(exception: Pattern, pattern: Pattern) -> bool:
@@ -37,7 +37,7 @@ class GlobSet:
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         self.patterns = list(patterns)
         self._states: dict[frozenset[Position], State] = {}
-        self._folders: dict[str, State] = {}
+        self._directories: dict[str, State] = {}
         self._prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
         self.root = self.state((index, 0) for index in range(len(self.patterns)))
 
@@ -47,14 +47,14 @@ class GlobSet:
         return state.tree_match if directory else state.match
 
     def after(self, path: str) -> "State":
-        folder, _, name = path.rpartition("/")
-        if (state := self._folders.get(folder)) is None:
+        directory, _, name = path.rpartition("/")
+        if (state := self._directories.get(directory)) is None:
             state = self.root
-            for part in paths.parts(folder):
+            for part in paths.parts(directory):
                 state = state.step(part)
-            if len(self._folders) >= _MAX_FOLDERS:
-                self._folders.clear()
-            self._folders[folder] = state
+            if len(self._directories) >= _MAX_DIRECTORIES:
+                self._directories.clear()
+            self._directories[directory] = state
         return state.step(name) if name else state
 
     def leads_towards(self, path: str) -> Pattern | None:

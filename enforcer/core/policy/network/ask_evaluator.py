@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from enforcer.core.policy.match.hosts import HostPattern, join_port
-from enforcer.core.policy.network.evaluator import FindThreat, NetworkJudge
+from enforcer.core.policy.network.evaluator import FindThreat, NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 
@@ -15,46 +15,46 @@ if TYPE_CHECKING:
 def if_approved(network: Network) -> Network:
     """The most that may come to be allowed, which is what the kernel must let through to the proxy."""
     anywhere = (HostPattern("*", None),) * (network.default_action == ASK)
-    ceiling = network.ceiling and if_approved(network.ceiling)
-    return _answered(network, ALLOW)._replace(allowed_hosts=network.allowed_hosts + anywhere, ceiling=ceiling)
+    mandate = network.mandate and if_approved(network.mandate)
+    return _answered(network, ALLOW)._replace(allowed_hosts=network.allowed_hosts + anywhere, mandate=mandate)
 
 
 def _answered(network: Network, action: str) -> Network:
     rules = tuple(rule._replace(action=action) if rule.action == ASK else rule for rule in network.rules)
     return network._replace(
-        rules=rules, default_action=DENY, ceiling=network.ceiling and _answered(network.ceiling, action)
+        rules=rules, default_action=DENY, mandate=network.mandate and _answered(network.mandate, action)
     )
 
 
-def judge_for(network: Network, threats: FindThreat | None = None) -> NetworkJudge:
-    return AskingJudge(network, threats) if network.asks else NetworkJudge(network, threats)
+def evaluator_for(network: Network, threats: FindThreat | None = None) -> NetworkEvaluator:
+    return AskEvaluator(network, threats) if network.asks else NetworkEvaluator(network, threats)
 
 
-class AskingJudge(NetworkJudge):
+class AskEvaluator(NetworkEvaluator):
     """So a rule that asks catches all that a denial would, and a yes opens no more than an allow rule would."""
 
     def __init__(self, network: Network, threats: FindThreat | None) -> None:
         super().__init__(network, threats)
-        self._yes = NetworkJudge(if_approved(network), threats)
-        self._no = NetworkJudge(_answered(network, DENY), threats)
+        self._yes = NetworkEvaluator(if_approved(network), threats)
+        self._no = NetworkEvaluator(_answered(network, DENY), threats)
         self._asking = {rule.id: rule.verdict for rule in network.rules if rule.action == ASK}
 
     def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
-        yes, no = (judge.connect(host, port, client) for judge in (self._yes, self._no))
+        yes, no = (evaluator.connect(host, port, client) for evaluator in (self._yes, self._no))
         return yes if not yes.allowed else no if no.allowed else self._question(host, port, yes, no)
 
     def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
-        yes, no = (judge.for_route(route, client) for judge in (self._yes, self._no))
+        yes, no = (evaluator.for_route(route, client) for evaluator in (self._yes, self._no))
         place = route.upstream
         return yes if not yes.allowed else no if no.allowed else self._question(place.host, place.port, yes, no)
 
     def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
-        yes, no = (judge.resolved(name, port, address, client) for judge in (self._yes, self._no))
+        yes, no = (evaluator.resolved(name, port, address, client) for evaluator in (self._yes, self._no))
         return yes or (no and self._question(name, port, no, no))
 
     def claimed(self, dialled: str, port: int, claim: str, client: "Client | None" = None) -> Verdict | None:
         """An approval is for one host, so the connection may not go on to name another that needs one."""
-        yes, no = (judge.claimed(dialled, port, claim, client) for judge in (self._yes, self._no))
+        yes, no = (evaluator.claimed(dialled, port, claim, client) for evaluator in (self._yes, self._no))
         return yes or (no and Verdict(DENY, no.rule_id, "that needs an approval of its own"))
 
     def _question(self, host: str, port: int | None, yes: Verdict, no: Verdict) -> Verdict:

@@ -19,15 +19,15 @@ _METADATA = Verdict(DENY, "<metadata>", "link-local addresses and cloud metadata
 _BLOCKED = Verdict(DENY, "network.block", "the network is blocked", "remove --block-net or network.block")
 
 
-class NetworkJudge:
+class NetworkEvaluator:
     """Where no ``client`` is given, the question is whether any program at all may."""
 
-    def __new__(cls, network: Network, threats: FindThreat | None = None) -> "NetworkJudge":
+    def __new__(cls, network: Network, threats: FindThreat | None = None) -> "NetworkEvaluator":
         """No caller can forget the mandate."""
-        if cls is NetworkJudge and network.ceiling:
-            from enforcer.core.policy.network.mandate_evaluator import BoundedNetworkJudge
+        if cls is NetworkEvaluator and network.mandate:
+            from enforcer.core.policy.network.mandate_evaluator import MandateEvaluator
 
-            return super().__new__(BoundedNetworkJudge)
+            return super().__new__(MandateEvaluator)
         return super().__new__(cls)
 
     def __init__(self, network: Network, threats: FindThreat | None = None) -> None:

@@ -5,64 +5,66 @@ from typing import TYPE_CHECKING
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.match.hosts import HostSet, is_local
-from enforcer.core.policy.network.ask_evaluator import judge_for
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY, MANDATE
 
 if TYPE_CHECKING:
     from enforcer.core.policy.network.redirects import Redirects
-    from enforcer.core.policy.network.upstream_proxy import Upstream
+    from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
     from enforcer.features.threat_feeds.section import ThreatFeeds
 
 
-def narrow_network(own: Network | None, ceiling: Network | None, context: Context) -> tuple[Network | None, list[str]]:
-    if ceiling is None:
+def intersect_network(
+    own: Network | None, mandate: Network | None, context: Context
+) -> tuple[Network | None, list[str]]:
+    if mandate is None:
         return own, []
-    stated, own = own, own or _stand_in(ceiling, context)
-    judge = judge_for(ceiling)
-    closed = [port for port in own.local_ports if judge.connect("localhost", port).action == DENY]
-    unpublished = [port for port in own.published_ports if port not in ceiling.published_ports]
-    upstream, notices = _company_proxy(own.upstream, ceiling)
+    stated, own = own, own or _stand_in(mandate, context)
+    evaluator = evaluator_for(mandate)
+    closed = [port for port in own.local_ports if evaluator.connect("localhost", port).action == DENY]
+    unpublished = [port for port in own.published_ports if port not in mandate.published_ports]
+    upstream, notices = _company_proxy(own.upstream, mandate)
     notices += [f"local port {port} stays closed: the mandate does not allow it" for port in closed]
     notices += [f"port {port} is not published: the mandate does not list it" for port in unpublished]
     notices += [
         f"{pattern} stays closed: the mandate does not allow it"
         for pattern in own.allowed_hosts
-        if pattern.exact and not is_local(pattern.host) and judge.connect(*pattern).action == DENY
-        if not any(route.upstream.host == pattern.host for route in ceiling.routes)
+        if pattern.exact and not is_local(pattern.host) and evaluator.connect(*pattern).action == DENY
+        if not any(route.upstream.host == pattern.host for route in mandate.routes)
     ]
     routes = own.routes
-    if ceiling.routes:
-        from enforcer.features.gateway.section.intersect import narrow_routes
+    if mandate.routes:
+        from enforcer.features.gateway.section.intersect import intersect_routes
 
-        routes = narrow_routes(stated, ceiling)
+        routes = intersect_routes(stated, mandate)
     network = own._replace(
-        ceiling=ceiling,
-        rules=(*own.rules, *(rule._replace(id=MANDATE + rule.id) for rule in ceiling.rules)),
-        block=own.block or ceiling.block,
-        kernel_pin=own.kernel_pin or ceiling.kernel_pin,
-        proxy_port=own.proxy_port or ceiling.proxy_port,
+        mandate=mandate,
+        rules=(*own.rules, *(rule._replace(id=MANDATE + rule.id) for rule in mandate.rules)),
+        block=own.block or mandate.block,
+        kernel_pin=own.kernel_pin or mandate.kernel_pin,
+        proxy_port=own.proxy_port or mandate.proxy_port,
         local_ports=tuple(port for port in own.local_ports if port not in closed),
         published_ports=tuple(port for port in own.published_ports if port not in unpublished),
         routes=routes,
-        redirects=_redirects(own.redirects, ceiling.redirects),
+        redirects=_redirects(own.redirects, mandate.redirects),
         upstream=upstream,
-        feeds=_feeds(own.feeds, ceiling.feeds),
-        max_connections=min(own.max_connections, ceiling.max_connections),
-        handshake_seconds=min(own.handshake_seconds, ceiling.handshake_seconds),
-        dns_queries_per_second=min(own.dns_queries_per_second, ceiling.dns_queries_per_second),
+        feeds=_feeds(own.feeds, mandate.feeds),
+        max_connections=min(own.max_connections, mandate.max_connections),
+        handshake_seconds=min(own.handshake_seconds, mandate.handshake_seconds),
+        dns_queries_per_second=min(own.dns_queries_per_second, mandate.dns_queries_per_second),
     )
     return network, notices
 
 
-def _stand_in(ceiling: Network, context: Context) -> Network:
+def _stand_in(mandate: Network, context: Context) -> Network:
     """For a run that asked for the host's network, where its clients would have used the proxy variables."""
     from enforcer.core.policy.network.upstream_proxy import read_upstream
 
     found = read_upstream((), context)
     upstream = found if found.tunnels or found.plain else None
-    return ceiling._replace(published_ports=(), routes=(), upstream=upstream, user_written=False)
+    return mandate._replace(published_ports=(), routes=(), upstream=upstream, user_written=False)
 
 
 def _redirects(own: "Redirects | None", mandated: "Redirects | None") -> "Redirects | None":
@@ -77,24 +79,24 @@ def _redirects(own: "Redirects | None", mandated: "Redirects | None") -> "Redire
     return mandated
 
 
-def _company_proxy(own: "Upstream | None", ceiling: Network) -> "tuple[Upstream | None, list[str]]":
+def _company_proxy(own: "UpstreamProxy | None", mandate: Network) -> "tuple[UpstreamProxy | None, list[str]]":
     """A proxy gets every connection and resolves names for itself, so a wildcard is not enough to allow one."""
     hidden = own.secret_files if own else ()
-    if ceiling.upstream:
-        return ceiling.upstream._replace(secret_files=(*ceiling.upstream.secret_files, *hidden)), []
+    if mandate.upstream:
+        return mandate.upstream._replace(secret_files=(*mandate.upstream.secret_files, *hidden)), []
     if own is None:
         return None, []
-    refused = {each.url() for each in (own.tunnels, own.plain) if each and not is_named(each.host, each.port, ceiling)}
+    refused = {each.url() for each in (own.tunnels, own.plain) if each and not is_named(each.host, each.port, mandate)}
     if not refused:
         return own, []
     notices = [f"the proxy {url} is not used: the mandate does not name it" for url in sorted(refused)]
     return own._replace(bypass=("*",)), notices  # it is kept so that its password stays out of the sandbox
 
 
-def is_named(host: str, port: int, ceiling: Network) -> bool:
-    pattern = HostSet(ceiling.allowed_hosts).match(host, port)
+def is_named(host: str, port: int, mandate: Network) -> bool:
+    pattern = HostSet(mandate.allowed_hosts).match(host, port)
     named = is_local(host) or bool(pattern and pattern.exact)
-    return named and NetworkJudge(ceiling).connect(host, port).allowed
+    return named and NetworkEvaluator(mandate).connect(host, port).allowed
 
 
 def _feeds(own: "ThreatFeeds | None", mandated: "ThreatFeeds | None") -> "ThreatFeeds | None":

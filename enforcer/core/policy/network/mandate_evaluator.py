@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from enforcer.core.policy.intersect import first_objection, stricter
-from enforcer.core.policy.network.evaluator import FindThreat, NetworkJudge
+from enforcer.core.policy.intersect import first_denial, stricter
+from enforcer.core.policy.network.evaluator import FindThreat, NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import Verdict
 
@@ -12,19 +12,19 @@ if TYPE_CHECKING:
     from enforcer.features.gateway.section.routes import Route
 
 
-class BoundedNetworkJudge(NetworkJudge):
+class MandateEvaluator(NetworkEvaluator):
     """The mandate's rules close ``network.rules``, so that the plan and the naming of programs see them."""
 
     def __init__(self, network: Network, threats: FindThreat | None = None) -> None:
-        assert network.ceiling
+        assert network.mandate
         super().__init__(network, threats)
-        self._ceiling_network = ceiling = network.ceiling
-        if ceiling.routes:  # the proxy can import nothing once it has confined itself
+        self._mandate_network = mandate = network.mandate
+        if mandate.routes:  # the proxy can import nothing once it has confined itself
             import enforcer.features.gateway.section.intersect  # noqa: F401
-        own_rules = network.rules[: len(network.rules) - len(ceiling.rules)]
-        self._own = NetworkJudge(network._replace(rules=own_rules, ceiling=None), threats)
-        self._feeds = {feed.name for feed in ceiling.feeds.feeds} if ceiling.feeds else set()
-        self._ceiling = NetworkJudge(ceiling, self._mandated_threat)
+        own_rules = network.rules[: len(network.rules) - len(mandate.rules)]
+        self._own = NetworkEvaluator(network._replace(rules=own_rules, mandate=None), threats)
+        self._feeds = {feed.name for feed in mandate.feeds.feeds} if mandate.feeds else set()
+        self._mandate = NetworkEvaluator(mandate, self._mandated_threat)
 
     def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
         return stricter(self._mandates(host, port, client), self._own.connect(host, port, client))
@@ -33,25 +33,25 @@ class BoundedNetworkJudge(NetworkJudge):
         return stricter(self._mandates_route(route, client), self._own.for_route(route, client))
 
     def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
-        return first_objection(*(each.resolved(name, port, address, client) for each in (self._ceiling, self._own)))
+        return first_denial(*(each.resolved(name, port, address, client) for each in (self._mandate, self._own)))
 
     def claimed(self, dialled: str, port: int, claim: str, client: "Client | None" = None) -> Verdict | None:
-        return first_objection(*(each.claimed(dialled, port, claim, client) for each in (self._ceiling, self._own)))
+        return first_denial(*(each.claimed(dialled, port, claim, client) for each in (self._mandate, self._own)))
 
     def _mandates(self, host: str, port: int | None, client: "Client | None") -> Verdict:
         """A connection that ends at the gateway is no direct one."""
         for route in self._routes.get(host, ()):
             if route.intercept and port in (None, route.upstream.port):
                 return self._mandates_route(route, client)
-        if port and (routes := self._ceiling.intercepts(host, port)):
+        if port and (routes := self._mandate.intercepts(host, port)):
             return self.closed(routes[0])
-        return self._ceiling.connect(host, port, client)
+        return self._mandate.connect(host, port, client)
 
     def _mandates_route(self, route: "Route", client: "Client | None") -> Verdict:
         """A route of the run's own opens no host, unless the mandate has that route too."""
-        if any(each.upstream == route.upstream for each in self._ceiling_network.routes):
-            return self._ceiling.for_route(route, client)
-        return self._ceiling.connect(route.upstream.host, route.upstream.port, client)
+        if any(each.upstream == route.upstream for each in self._mandate_network.routes):
+            return self._mandate.for_route(route, client)
+        return self._mandate.connect(route.upstream.host, route.upstream.port, client)
 
     def _mandated_threat(self, host: str) -> tuple[str, str] | None:
         return threat if (threat := self.threat(host)) and threat[0] in self._feeds else None

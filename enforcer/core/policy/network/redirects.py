@@ -27,7 +27,7 @@ class Redirect(NamedTuple):
     falls_back: bool
 
 
-class Leg(NamedTuple):
+class DialTarget(NamedTuple):
     """One place to try."""
 
     host: str
@@ -48,16 +48,16 @@ class Redirects(NamedTuple):
         found = next((each for each in self.dns if each.match.fullmatch(host)), None)
         return found if found and addresses.parse_address(host) is None and not hosts.is_local(host) else None
 
-    def legs(self, host: str, port: int) -> list[Leg]:
+    def legs(self, host: str, port: int) -> list[DialTarget]:
         """Where a connection that is already allowed goes, and where next if that fails."""
-        legs = [Leg(host, port)]
+        legs = [DialTarget(host, port)]
         if renamed := self.lookup(host):
-            legs = [Leg(renamed.host, port, renamed, host), *legs * renamed.falls_back]
+            legs = [DialTarget(renamed.host, port, renamed, host), *legs * renamed.falls_back]
         spellings = [text for each in (host, legs[0].host) for text in (hosts.join_port(each, port), each)]
         if moved := next((each for each in self.connect if any(map(each.match.fullmatch, spellings))), None):
             target = (self.lookup(moved.host) or moved).host
             legs = [
-                Leg(target, moved.port or port, moved, moved.host * (target != moved.host)),
+                DialTarget(target, moved.port or port, moved, moved.host * (target != moved.host)),
                 *legs * moved.falls_back,
             ]
         return legs

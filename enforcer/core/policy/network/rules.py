@@ -50,7 +50,7 @@ class NetworkRule(NamedTuple):
     @property
     def lists_addresses(self) -> bool:
         """Then it may apply to any name, according to what that resolves to."""
-        return bool(self.cidrs) or any(addresses.parse_address(each.host) is not None for each in self.hosts)
+        return bool(self.cidrs) or any(addresses.parse_address(host.host) is not None for host in self.hosts)
 
     def covers(self, client: Client | None) -> bool:
         """Doubt goes to denial. With no client the question is whether any at all could be allowed."""
@@ -77,7 +77,7 @@ class RuleSet:
         # A rule that lists hosts is tried only for them, so that a long policy is no slower.
         self._by_host: dict[str, list[int]] = {}
         for index, rule in enumerate(rules):
-            for host in [each.host for each in rule.hosts] if rule.hosts and not rule.cidrs else ["*"]:
+            for host in [host.host for host in rule.hosts] if rule.hosts and not rule.cidrs else ["*"]:
                 self._by_host.setdefault(host, []).append(index)
         self._for_any_name = [rule for rule in rules if rule.programs and (rule.lists_addresses or not rule.hosts)]
 

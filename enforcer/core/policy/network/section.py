@@ -13,7 +13,7 @@ from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:  # imported only by a policy that uses them
     from enforcer.core.policy.network.redirects import Redirects
     from enforcer.core.policy.network.rules import NetworkRule
-    from enforcer.core.policy.network.upstream_proxy import Upstream
+    from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
     from enforcer.features.gateway.section.routes import Route
     from enforcer.features.packages.section.section import Packages
     from enforcer.features.threat_feeds.section import ThreatFeeds
@@ -46,12 +46,12 @@ class Network(NamedTuple):
     rules: "tuple[NetworkRule, ...]" = ()
     redirects: "Redirects | None" = None
     published_ports: tuple[int, ...] = ()
-    upstream: "Upstream | None" = None
+    upstream: "UpstreamProxy | None" = None
     feeds: "ThreatFeeds | None" = None
     max_connections: int = _BOUNDS["max_connections"]
     handshake_seconds: int = _BOUNDS["handshake_seconds"]
     dns_queries_per_second: int = _BOUNDS["dns_queries_per_second"]
-    ceiling: "Network | None" = None  # the mandate's, which gives a verdict too
+    mandate: "Network | None" = None  # the mandate's, which gives a verdict too
     default_action: str = DENY  # or ASK, for a public host that nothing names
     user_written: bool = False  # a file or a flag has a part in it
     packages: "Packages | None" = None
@@ -59,7 +59,7 @@ class Network(NamedTuple):
     @property
     def asks(self) -> bool:
         own = self.default_action == ASK or any(rule.action == ASK for rule in self.rules)
-        return own or bool(self.ceiling and self.ceiling.asks)
+        return own or bool(self.mandate and self.mandate.asks)
 
     @property
     def lists(self) -> dict[str, Sequence[object]]:
@@ -88,7 +88,7 @@ class Network(NamedTuple):
             if is_local(pattern.host)
             for port in ([pattern.port] if pattern.port else rule.ports)
         )
-        direct = (each.upstream.port for each in self.routes if each.allow_direct and is_local(each.upstream.host))
+        direct = (route.upstream.port for route in self.routes if route.allow_direct and is_local(route.upstream.host))
         return tuple(dict.fromkeys((*self.local_ports, *ruled, *direct)))
 
     @property
@@ -168,7 +168,7 @@ def _redirects(tables: Sequence[Table]) -> "Redirects | None":
     return read_redirects(tables)
 
 
-def _upstream(tables: Sequence[Table], context: Context) -> "Upstream | None":
+def _upstream(tables: Sequence[Table], context: Context) -> "UpstreamProxy | None":
     if not (
         _stated(tables, "upstream_proxy", "upstream_no_proxy") or any(map(context.variables.get, _PROXY_VARIABLES))
     ):

@@ -27,7 +27,7 @@ class Endpoint(NamedTuple):
         return f"{self.scheme}://{user}{hosts.join_port(self.host, self.port)}"
 
 
-class Upstream(NamedTuple):
+class UpstreamProxy(NamedTuple):
     tunnels: Endpoint | None = None
     plain: Endpoint | None = None  # for HTTP without TLS
     bypass: tuple[str, ...] = ()
@@ -42,10 +42,12 @@ class Upstream(NamedTuple):
     def reveals(self, value: str) -> bool:
         """Whether a variable's value holds a password."""
         passwords = [each.password for each in (self.tunnels, self.plain) if each and each.password]
-        return any(value == each or f":{each}@" in value or value.endswith(f":{each}") for each in passwords)
+        return any(
+            value == password or f":{password}@" in value or value.endswith(f":{password}") for password in passwords
+        )
 
 
-def read_upstream(tables: Sequence[Table], context: Context) -> Upstream:
+def read_upstream(tables: Sequence[Table], context: Context) -> UpstreamProxy:
     listed = [entry for table in tables for entry in table.values("upstream_no_proxy", str)]
     bypass = tuple(",".join([*listed, _variable(context.variables, "no_proxy")[1]]).replace(",", " ").split())
     stating = [table for table in tables if "upstream_proxy" in table.data]
@@ -53,7 +55,7 @@ def read_upstream(tables: Sequence[Table], context: Context) -> Upstream:
         return _from_variables(context.variables)._replace(bypass=bypass)
     endpoint = [_stated(table, context) for table in stating][-1]
     secret = tuple(table.source.path for table in stating if spelled_password(table.data["upstream_proxy"]))
-    return Upstream(endpoint, endpoint, bypass, secret_files=secret)
+    return UpstreamProxy(endpoint, endpoint, bypass, secret_files=secret)
 
 
 def spelled_password(setting: object) -> str:
@@ -76,7 +78,7 @@ def _variable(variables: Mapping[str, str], *names: str) -> tuple[str, str]:
     return next(((name, variables[name]) for name in spellings if variables.get(name)), ("", ""))
 
 
-def _from_variables(variables: Mapping[str, str]) -> Upstream:
+def _from_variables(variables: Mapping[str, str]) -> UpstreamProxy:
     endpoints: list[Endpoint | None] = []
     ignored = {}
     for wanted in ("https_proxy", "http_proxy"):
@@ -86,7 +88,7 @@ def _from_variables(variables: Mapping[str, str]) -> Upstream:
         except ValueError as error:
             endpoints.append(None)
             ignored[name] = f"{name} is ignored: {error}"
-    return Upstream(endpoints[0], endpoints[1], ignored=tuple(ignored.values()))
+    return UpstreamProxy(endpoints[0], endpoints[1], ignored=tuple(ignored.values()))
 
 
 def parse_endpoint(url: str) -> Endpoint | None:

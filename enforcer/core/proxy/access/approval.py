@@ -8,27 +8,27 @@ from collections.abc import Callable
 
 from enforcer.core.plan.network import ASK_APPROVAL, DECIDED, WITHDRAW
 from enforcer.core.policy.verdict import ASK, DENY, Verdict
-from enforcer.core.proxy.supervisor_link import CLIENT, Link
+from enforcer.core.proxy.supervisor_link import CLIENT, SupervisorLink
 
 _MAX_WAITING = 128  # so that the answers always fit in the channel
 _TICK_SECONDS = 0.1
 _FLOODED = Verdict(DENY, "<approvals>", f"{_MAX_WAITING} connections are waiting for approval already")
 
 
-class Asking:
-    def __init__(self, link: Link) -> None:
+class ApprovalClient:
+    def __init__(self, link: SupervisorLink) -> None:
         self._link = link
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Verdict]] = {}
         link.handlers[DECIDED] = self._on_answer
 
     async def ask(
-        self, client: socket.socket | None, host: str, port: int, program: str, judge: Callable[[], Verdict]
+        self, client: socket.socket | None, host: str, port: int, program: str, evaluate: Callable[[], Verdict]
     ) -> Verdict:
-        """``judge`` gives the policy's verdict, which may change meanwhile. A client that hangs up is an OSError."""
+        """``evaluate`` gives the policy's verdict, which may change meanwhile. A client that hangs up is an OSError."""
         if len(self._waiting) >= _MAX_WAITING:
             return _FLOODED
-        number, verdict = next(self._numbers), judge()
+        number, verdict = next(self._numbers), evaluate()
         answer = self._waiting[number] = asyncio.Future[Verdict]()
         self._link.send(ASK_APPROVAL, number, host, port, verdict, program, CLIENT.get() if client else ())
         try:
@@ -36,7 +36,7 @@ class Asking:
                 await asyncio.wait([answer], timeout=_TICK_SECONDS)
                 if client and _has_hung_up(client):
                     raise ConnectionAbortedError
-                verdict = judge()
+                verdict = evaluate()
                 if answer.done() and (verdict.action == ASK or not answer.result().allowed):
                     return answer.result()
             return verdict

@@ -1,4 +1,4 @@
-"""Judge what the sandbox asks for, and hand what is allowed to the dialler."""
+"""Evaluate what the sandbox asks for, and hand what is allowed to the dialler."""
 
 import copy
 import socket
@@ -10,81 +10,87 @@ from enforcer.core.base.text import printable, shorten
 from enforcer.core.plan.network import HTTP, PACKAGE
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
-from enforcer.core.policy.network.ask_evaluator import judge_for
-from enforcer.core.policy.network.evaluator import NetworkJudge
-from enforcer.core.policy.network.redirects import Leg, Redirects
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.redirects import DialTarget, Redirects
 from enforcer.core.policy.network.rules import UNKNOWN, Client
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
-from enforcer.core.proxy.access.approval import Asking
+from enforcer.core.proxy.access.approval import ApprovalClient
 from enforcer.core.proxy.access.client_lookup import Inquiry
-from enforcer.core.proxy.access.connection_state import Court, DeniedError, Docket, Receipt, Report
+from enforcer.core.proxy.access.connection_state import (
+    ConnectionDeniedError,
+    ConnectionState,
+    Receipt,
+    Report,
+    SharedState,
+)
 from enforcer.core.proxy.protocols.dns import NameTable
-from enforcer.core.proxy.upstream.connector import Opened, Router, Wish
-from enforcer.core.proxy.upstream.dialer import Dialler, redirect_fields
+from enforcer.core.proxy.upstream.connector import Connector, DialOptions, UpstreamConnection
+from enforcer.core.proxy.upstream.dialer import Dialer, redirect_fields
 
 if TYPE_CHECKING:
     from enforcer.features.gateway.section.routes import Route
 
 
-class Warden:
+class Authorizer:
     def __init__(
         self,
-        judge: NetworkJudge,
+        evaluator: NetworkEvaluator,
         report: Report,
         names: NameTable | None = None,
-        router: Router | None = None,
-        asking: Asking | None = None,
+        router: Connector | None = None,
+        asking: ApprovalClient | None = None,
         receipt: Receipt | None = None,
     ) -> None:
-        self.network = judge.network
+        self.network = evaluator.network
         self.names = names or NameTable(self.network.redirects)
         self._asking = asking
-        self.router = router or Router(self.network)
+        self.router = router or Connector(self.network)
         self._redirects = self.network.redirects or Redirects()
-        self._dialler = Dialler(self.router, self._redirects)
-        self._court = Court(judge, report, asking, receipt)
-        self._docket = Docket(self._court)
+        self._dialer = Dialer(self.router, self._redirects)
+        self._shared = SharedState(evaluator, report, asking, receipt)
+        self._connection_state = ConnectionState(self._shared)
         self._inquiry: Inquiry | None = None
 
     @property
-    def _judge(self) -> NetworkJudge:
-        return self._court.judge
+    def _evaluator(self) -> NetworkEvaluator:
+        return self._shared.evaluator
 
-    def amend(self, network: Network) -> None:
-        self._court.judge = judge_for(network, self._judge.threat)
+    def apply_patch(self, network: Network) -> None:
+        self._shared.evaluator = evaluator_for(network, self._evaluator.threat)
 
-    def serving(
+    def for_connection(
         self,
         client: Client,
         origin: Mapping[str, object],
         inquiry: Inquiry | None = None,
         line: socket.socket | None = None,
-    ) -> "Warden":
-        """The warden of one connection. ``origin`` goes into each of its reports."""
-        warden = copy.copy(self)
-        warden._docket, warden._inquiry = Docket(self._court, client, origin, line), inquiry
-        return warden
+    ) -> "Authorizer":
+        """The authorizer of one connection. ``origin`` goes into each of its reports."""
+        authorizer = copy.copy(self)
+        authorizer._connection_state, authorizer._inquiry = ConnectionState(self._shared, client, origin, line), inquiry
+        return authorizer
 
     def lacks_program(self) -> bool:
         """Whether a verdict that it has had now depends on a program that nobody has looked for."""
-        return not self._docket.client.paths and any(
-            self._judge.depends_on_program(*each) for each in self._docket.permits.targets()
+        return not self._connection_state.client.paths and any(
+            self._evaluator.depends_on_program(*target) for target in self._connection_state.grants.targets()
         )
 
-    async def meet(self, client: Client, origin: Mapping[str, object], inquiry: Inquiry | None) -> None:
-        self._docket.client, self._docket.origin = await inquiry() if inquiry else (client, origin)
+    async def set_client(self, client: Client, origin: Mapping[str, object], inquiry: Inquiry | None) -> None:
+        self._connection_state.client, self._connection_state.origin = await inquiry() if inquiry else (client, origin)
 
     def revoked(self) -> bool:
         """Whether the policy in force would refuse what the connection is doing. If so, that is reported."""
-        for (host, port), verdict in self._docket.permits.objections():
-            self._docket.report("net", host, port, verdict, {"closed": True})
+        for (host, port), verdict in self._connection_state.grants.denial_reasons():
+            self._connection_state.report("net", host, port, verdict, {"closed": True})
             return True
         return False
 
     @property
     def at_gateway(self) -> bool:
-        return self._docket.permits.at_gateway
+        return self._connection_state.grants.at_gateway
 
     async def identify(self, dialled: Iterable[str], port: int) -> None:
         """Learn the connection's program, if the verdict on any of these hosts could depend on it."""
@@ -93,29 +99,29 @@ class Warden:
         meant = (
             name for each in dialled for host in [self.host(each, port)] for name in (host, *self.names.sharing(host))
         )
-        if any(self._judge.depends_on_program(name, port) for name in meant):
-            self._docket.client, self._docket.origin = await self._inquiry()
+        if any(self._evaluator.depends_on_program(name, port) for name in meant):
+            self._connection_state.client, self._connection_state.origin = await self._inquiry()
             self._inquiry = None
 
     def permits_lookup(self, name: str) -> bool:
         details: dict[str, object] = {}
         try:
             name = hosts.normalise(name)
-            verdict = self._judge.connect(name, None)
+            verdict = self._evaluator.connect(name, None)
             if verdict.action == ASK:  # the address is synthetic, so nothing leaves the machine yet
                 verdict = Verdict(ALLOW, verdict.rule_id, "a connection to it will need approval")
             if verdict.allowed and (redirect := self._redirects.lookup(name)):
-                details = redirect_fields(name, Leg(redirect.host, 0, redirect))
+                details = redirect_fields(name, DialTarget(redirect.host, 0, redirect))
         except ValueError as error:
             verdict = _malformed(error)
-        self._docket.report("dns", _loggable(name), 0, verdict, details)
+        self._connection_state.report("dns", _loggable(name), 0, verdict, details)
         return verdict.allowed
 
-    def malformed(self, host: str, port: int, error: ValueError) -> DeniedError:
+    def malformed(self, host: str, port: int, error: ValueError) -> ConnectionDeniedError:
         return self.denied(_loggable(host), port, _malformed(error))
 
     def over_limit(self, event: str, key: str, excess: str) -> None:
-        self._docket.report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
+        self._connection_state.report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
 
     def host(self, dialled: str, port: int) -> str:
         """The normalised name or address that a client means."""
@@ -124,7 +130,7 @@ class Warden:
         except ValueError as error:
             raise self.malformed(dialled, port, error) from None
 
-    def meanings(self, dialled: str, port: int) -> list[str]:
+    def candidate_hosts(self, dialled: str, port: int) -> list[str]:
         """What an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
         host = self.host(dialled, port)
         names = self.names.sharing(host)
@@ -132,31 +138,42 @@ class Warden:
             [host] if self.allows(host, port) else names[:1] or [host]
         )
 
-    def check_claims(self, host: str, port: int, claims: Iterable[str]) -> None:
+    def check_sni_and_host(self, host: str, port: int, claims: Iterable[str]) -> None:
         for claim in (self.host(claim, port) for claim in claims):
-            if denial := self._docket.claimed(host, port, claim):
+            if denial := self._connection_state.claimed(host, port, claim):
                 reason = f"a connection to {host} asked for {claim}, and {denial.reason}"
                 raise self.denied(claim, port, denial._replace(reason=reason))
-            self._docket.permits.note("claim", (claim, port), partial(self._docket.claimed, host, port, claim))
-            if claim != host and self._judge.threat(claim):  # the feeds only audit
-                self._docket.report("net", claim, port, self._docket.connect(host, port)._replace(action=ALLOW))
+            self._connection_state.grants.note(
+                "claim", (claim, port), partial(self._connection_state.claimed, host, port, claim)
+            )
+            if claim != host and self._evaluator.threat(claim):  # the feeds only audit
+                self._connection_state.report(
+                    "net", claim, port, self._connection_state.connect(host, port)._replace(action=ALLOW)
+                )
 
     def ends_tls(self, host: str, port: int) -> bool:
         return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self.allows(host, port)
 
-    async def dial(self, host: str, port: int, wish: Wish, claims: Iterable[str] = ()) -> Opened:
+    async def dial(
+        self, host: str, port: int, dial_options: DialOptions, claims: Iterable[str] = ()
+    ) -> UpstreamConnection:
         """A denied name is never resolved, and never redirected."""
-        verdict = self._docket.connect(host, port)
+        verdict = self._connection_state.connect(host, port)
         if verdict.action == DENY:
             raise self.denied(host, port, verdict)
-        if routes := self._judge.intercepts(host, port):
-            raise self.denied(host, port, self._judge.closed(routes[0]))
+        if routes := self._evaluator.intercepts(host, port):
+            raise self.denied(host, port, self._evaluator.closed(routes[0]))
         await self._refuse_registry_address(host, port)
-        self.check_claims(host, port, claims)
-        verdict = await self._docket.settled("host", host, port, partial(self._docket.connect, host, port)) or verdict
+        self.check_sni_and_host(host, port, claims)
+        verdict = (
+            await self._connection_state.settled(
+                "host", host, port, partial(self._connection_state.connect, host, port)
+            )
+            or verdict
+        )
         if not verdict.allowed:
             raise self.denied(host, port, verdict)
-        return await self._dialler.open(self._docket, host, port, wish, verdict)
+        return await self._dialer.open(self._connection_state, host, port, dial_options, verdict)
 
     async def _refuse_registry_address(self, host: str, port: int) -> None:
         if self.network.packages and parse_address(host) is not None and not hosts.is_local(host):
@@ -164,9 +181,9 @@ class Warden:
                 if (
                     port in (served, 80, 443)
                     and self.allows(name, served)
-                    and host in await self._dialler.glimpses.addresses(name)
+                    and host in await self._dialer.lookup_cache.addresses(name)
                 ):
-                    raise self.denied(host, port, self._judge.closed(route))
+                    raise self.denied(host, port, self._evaluator.closed(route))
 
     async def ask_about_package(self, package: str, verdict: Verdict) -> Verdict:
         assert self._asking
@@ -174,46 +191,46 @@ class Warden:
 
     def intercepted(self, host: str, port: int) -> "list[Route]":
         """The routes that answer in this host's place, if the connection is allowed."""
-        routes = self._judge.intercepts(host, port)
+        routes = self._evaluator.intercepts(host, port)
         return routes if routes and self.allows(host, port) else []
 
     async def permit_route(self, route: "Route") -> Verdict:
         await self.identify([route.upstream.host], route.upstream.port)
         host, port = route.upstream.host, route.upstream.port
-        self._docket.permits.at_gateway = True
+        self._connection_state.grants.at_gateway = True
 
         def check() -> Verdict:
-            held = (self._judge.resolved(host, port, each) for each in self._dialler.upstreams.get((host, port), ()))
+            held = (self._evaluator.resolved(host, port, each) for each in self._dialer.upstreams.get((host, port), ()))
             denial = next((each for each in held if each and each.action == DENY), None)
-            return denial or self._judge.for_route(route, self._docket.client)
+            return denial or self._evaluator.for_route(route, self._connection_state.client)
 
-        return await self._docket.settled("route", host, port, check) or check()
+        return await self._connection_state.settled("route", host, port, check) or check()
 
-    async def dial_route(self, route: "Route", wish: Wish) -> Opened:
+    async def dial_route(self, route: "Route", dial_options: DialOptions) -> UpstreamConnection:
         """The connection serves every program, so each request needs ``permit_route`` as well."""
         host, port = route.upstream.host, route.upstream.port
-        verdict = self._judge.for_route(route)
+        verdict = self._evaluator.for_route(route)
         if verdict.action == DENY:
             raise self.denied(host, port, verdict)
-        docket, allowed = Docket(self._court), verdict._replace(action=ALLOW)
-        docket.permits.at_gateway = True
-        if self._judge.for_route(route, UNKNOWN).action == ASK:  # ``permit_route`` has asked
-            docket.permits.approvals[host, port] = allowed
-        return await self._dialler.open(docket, host, port, wish, allowed)
+        connection_state, allowed = ConnectionState(self._shared), verdict._replace(action=ALLOW)
+        connection_state.grants.at_gateway = True
+        if self._evaluator.for_route(route, UNKNOWN).action == ASK:  # ``permit_route`` has asked
+            connection_state.grants.approvals[host, port] = allowed
+        return await self._dialer.open(connection_state, host, port, dial_options, allowed)
 
     def report_request(self, route: "Route | None", verdict: Verdict, fields: Mapping[str, object]) -> None:
         host, port = (route.upstream.host, route.upstream.port) if route else ("", 0)
-        self._docket.report(HTTP, host, port, verdict, fields)
+        self._connection_state.report(HTTP, host, port, verdict, fields)
 
     def report_package(self, host: str, port: int, verdict: Verdict, fields: Mapping[str, object]) -> None:
-        self._docket.report(PACKAGE, host, port, verdict, fields)
+        self._connection_state.report(PACKAGE, host, port, verdict, fields)
 
     def allows(self, host: str, port: int) -> bool:
         """Or may, if the user says so."""
-        return self._docket.connect(host, port).action != DENY
+        return self._connection_state.connect(host, port).action != DENY
 
-    def denied(self, host: str, port: int, verdict: Verdict) -> DeniedError:
-        return self._docket.denied(host, port, verdict)
+    def denied(self, host: str, port: int, verdict: Verdict) -> ConnectionDeniedError:
+        return self._connection_state.denied(host, port, verdict)
 
 
 def _malformed(error: ValueError) -> Verdict:

@@ -8,7 +8,7 @@ from functools import partial
 
 from enforcer.core.plan.network import ASK_CLIENT
 from enforcer.core.policy.network.rules import UNKNOWN, Client
-from enforcer.core.proxy.supervisor_link import Link
+from enforcer.core.proxy.supervisor_link import SupervisorLink
 
 Caller = tuple[Client, dict[str, object]]  # the program, and what to add to the connection's reports
 Inquiry = Callable[[], Awaitable[Caller]]
@@ -18,8 +18,8 @@ _REST_FACTOR = 4  # times as long as a search took, before the next: connections
 _MAX_REST_SECONDS = 0.25
 
 
-class Callers:
-    def __init__(self, link: Link, needed: bool, kernel: bool) -> None:
+class ClientLookup:
+    def __init__(self, link: SupervisorLink, needed: bool, kernel: bool) -> None:
         """Unless a verdict has ``needed`` it, the supervisor looks the program up as it logs, and nothing waits."""
         self._link = link
         self.needed = needed

@@ -1,17 +1,17 @@
-"""What one connection has been allowed, so that it can be judged again under a new policy."""
+"""What one connection has been allowed, so that it can be evaluated again under a new policy."""
 
 import socket
 from collections.abc import Callable, Hashable, Iterator
 
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
-from enforcer.core.proxy.access.approval import Asking
+from enforcer.core.proxy.access.approval import ApprovalClient
 
 Check = Callable[[], Verdict | None]  # asks the policy that is in force; None is no objection
 Target = tuple[str, int]
 
 
-class Permits:
-    def __init__(self, asking: Asking | None, client: socket.socket | None) -> None:
+class ConnectionGrants:
+    def __init__(self, asking: ApprovalClient | None, client: socket.socket | None) -> None:
         self._asking = asking
         self._client = client
         self.approvals: dict[Target, Verdict] = {}  # the user's answers
@@ -38,7 +38,7 @@ class Permits:
     def targets(self) -> set[Target]:
         return {target for target, _ in self._checks.values()}
 
-    def objections(self) -> Iterator[tuple[Target, Verdict]]:
+    def denial_reasons(self) -> Iterator[tuple[Target, Verdict]]:
         for target, check in self._checks.values():
             verdict = check()
             if verdict and (verdict.action == DENY or (verdict.action == ASK and target not in self.approvals)):

@@ -8,7 +8,7 @@ _TABLES = ("/proc/self/net/tcp", "/proc/self/net/tcp6")
 _ATTEMPTS = 3  # a table that changes while it is read can skip a row
 
 
-class Owners:
+class PeerUid:
     def __init__(self) -> None:
         """The tables are opened now, as the proxy can open nothing once it is confined."""
         self._tables = [os.open(path, os.O_RDONLY) for path in _TABLES if os.path.exists(path)]

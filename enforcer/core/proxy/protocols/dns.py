@@ -69,8 +69,8 @@ class NameTable:
         return dialled
 
 
-def answer(packet: bytes, names: NameTable, permits: Callable[[str], bool], ipv6: bool) -> bytes | None:
-    """The reply to one query, or None if it is not one. ``permits`` judges a name as it was sent."""
+def answer(packet: bytes, names: NameTable, grants: Callable[[str], bool], ipv6: bool) -> bytes | None:
+    """The reply to one query, or None if it is not one. ``grants`` evaluates a name as it was sent."""
     try:
         query = dnslib.DNSRecord.parse(packet)
     except (dnslib.DNSError, RecursionError):
@@ -85,8 +85,8 @@ def answer(packet: bytes, names: NameTable, permits: Callable[[str], bool], ipv6
     reply = dnslib.DNSRecord(header, q=question)
     name = ".".join(label.decode("latin-1").replace(".", "\\.") for label in question.qname.label)
     local = name.lower().rpartition(".")[2] == "localhost"
-    # Tools make reverse lookups unasked, and nothing could come of allowing one, so they are not judged.
-    if name.lower().endswith((".in-addr.arpa", ".ip6.arpa")) or not (local or permits(name)):
+    # Tools make reverse lookups unasked, and nothing could come of allowing one, so they are not evaluated.
+    if name.lower().endswith((".in-addr.arpa", ".ip6.arpa")) or not (local or grants(name)):
         reply.header.rcode = dnslib.RCODE.NXDOMAIN
     elif question.qtype == dnslib.QTYPE.A or (question.qtype == dnslib.QTYPE.AAAA and ipv6):
         address = _LOOPBACK[question.qtype] if local else names.answer(hosts.normalise(name), question.qtype, ipv6)

@@ -11,15 +11,15 @@ _METHODS = (b"GET ", b"HEAD ", b"POST ", b"PUT ", b"DELETE ", b"OPTIONS ", b"PAT
 _REQUEST_LINE_END = re.compile(rb"(?i)\sHTTP/1\.\d\s*\Z")
 
 
-class Opening(NamedTuple):
+class SniffResult(NamedTuple):
     is_http: bool
     claims: list[str]
 
 
-_OTHER = Opening(False, [])
+_OTHER = SniffResult(False, [])
 
 
-def sniff(data: bytes) -> Opening | None:
+def sniff(data: bytes) -> SniffResult | None:
     """None until there is enough to tell. Raises ValueError for TLS or HTTP that cannot be read."""
     opening = _tls(data) if tls.looks_like_tls(data) else _http(data)
     if opening is None and len(data) > MAX_OPENING:
@@ -27,16 +27,16 @@ def sniff(data: bytes) -> Opening | None:
     return opening
 
 
-def _tls(data: bytes) -> Opening | None:
+def _tls(data: bytes) -> SniffResult | None:
     names = tls.server_names(data)
-    return None if names is None else Opening(False, names)
+    return None if names is None else SniffResult(False, names)
 
 
-def _http(data: bytes) -> Opening | None:
+def _http(data: bytes) -> SniffResult | None:
     line, newline, _ = data.lstrip(b"\r\n").partition(b"\n")  # servers skip empty lines
     if not newline:
         return None if any(method.startswith(line[: len(method)]) for method in _METHODS) else _OTHER
     if not _REQUEST_LINE_END.search(line[-64:]):
         return _OTHER
     head = http.parse_head(data)
-    return None if head is None else Opening(True, head.claims())
+    return None if head is None else SniffResult(True, head.claims())

@@ -1,4 +1,4 @@
-"""Open the way to a place that has been judged: directly or through the company's proxy, and in TLS if asked."""
+"""Open the way to a place that has been evaluated: directly or through the company's proxy, and in TLS if asked."""
 
 import errno
 import socket
@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
-from enforcer.core.policy.network.redirects import Leg
+from enforcer.core.policy.network.redirects import DialTarget
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.network.upstream_proxy import Endpoint
 from enforcer.core.proxy.bridges import Bridges
-from enforcer.core.proxy.upstream import tcp as dial
+from enforcer.core.proxy.upstream import tcp
 from enforcer.core.proxy.upstream.certificates import Certificates
 from enforcer.core.proxy.upstream.tls_session import TlsSession
-from enforcer.core.proxy.upstream.upstream_proxy import Passage
+from enforcer.core.proxy.upstream.upstream_proxy import UpstreamProxyConnection
 
 _HTTP_PORT = 80
 
 
-class Wish(NamedTuple):
+class DialOptions(NamedTuple):
     """What is known of a connection before it is dialled."""
 
     bridges: Bridges
@@ -28,7 +28,7 @@ class Wish(NamedTuple):
     refused: Callable[[str], None] = lambda error: None  # told if the company proxy turns it down
 
 
-class Opened(NamedTuple):
+class UpstreamConnection(NamedTuple):
     socket: socket.socket
     protocol: str | None = None  # not None if the proxy speaks TLS to the server: the one agreed on, or ""
 
@@ -37,63 +37,65 @@ async def addresses_of(host: str, port: int) -> list[str]:
     if hosts.is_local(host):
         loopback = ["::1", "127.0.0.1"] if ":" in host else ["127.0.0.1", "::1"]
         return [host] if host.startswith("127.") and host != "127.0.0.1" and parse_address(host) else loopback
-    return [host] if parse_address(host) is not None else await dial.resolve(host, port)
+    return [host] if parse_address(host) is not None else await tcp.resolve(host, port)
 
 
-class Router:
+class Connector:
     def __init__(self, network: Network, certificates: Certificates | None = None) -> None:
         self._upstream = network.upstream
         self._seconds = network.handshake_seconds
         self._certificates = certificates
 
-    def company_proxy(self, leg: Leg, wish: Wish) -> Endpoint | None:
-        plain = _is_plain(leg, wish)
+    def company_proxy(self, leg: DialTarget, dial_options: DialOptions) -> Endpoint | None:
+        plain = _is_plain(leg, dial_options)
         if self._upstream is None or (leg.name and not self._upstream.endpoint(leg.name, leg.port, plain)):
             return None
         return self._upstream.endpoint(leg.host, leg.port, plain)
 
-    async def open(self, leg: Leg, wish: Wish, addresses: list[str] | None = None) -> Opened:
+    async def open(
+        self, leg: DialTarget, dial_options: DialOptions, addresses: list[str] | None = None
+    ) -> UpstreamConnection:
         """``addresses`` have been checked. Without them the leg is one that the policy itself names."""
-        if endpoint := self.company_proxy(leg, wish):
-            upstream = await self._through(endpoint, leg, wish)
+        if endpoint := self.company_proxy(leg, dial_options):
+            upstream = await self._through(endpoint, leg, dial_options)
         else:
-            upstream = await dial.connect(addresses or await _unless_metadata(leg.host, leg.port), leg.port)
-        return await self._secured(upstream, leg.sni, wish) if leg.sni else Opened(upstream)
+            upstream = await tcp.connect(addresses or await _unless_metadata(leg.host, leg.port), leg.port)
+        return await self._secured(upstream, leg.sni, dial_options) if leg.sni else UpstreamConnection(upstream)
 
     async def accept_tls(
-        self, client: socket.socket, hello: bytes, host: str, protocol: str, wish: Wish
+        self, client: socket.socket, hello: bytes, host: str, protocol: str, dial_options: DialOptions
     ) -> socket.socket:
         """Answer a client's hello as ``host``, and return a socket that carries what is inside."""
         assert self._certificates
         session = TlsSession(own := client.dup(), self._certificates.server(host, protocol), received=hello)
-        with dial.closed_on_error(own):
+        with tcp.closed_on_error(own):
             await session.handshake(self._seconds)
-            return wish.bridges.open(own, session.carry)
+            return dial_options.bridges.open(own, session.carry)
 
-    async def _through(self, endpoint: Endpoint, leg: Leg, wish: Wish) -> socket.socket:
+    async def _through(self, endpoint: Endpoint, leg: DialTarget, dial_options: DialOptions) -> socket.socket:
         try:
-            proxy = await dial.connect(await _unless_metadata(endpoint.host, endpoint.port), endpoint.port)
+            proxy = await tcp.connect(await _unless_metadata(endpoint.host, endpoint.port), endpoint.port)
             if endpoint.scheme == "https":
-                proxy = (await self._secured(proxy, endpoint.host, Wish(wish.bridges))).socket
+                proxy = (await self._secured(proxy, endpoint.host, DialOptions(dial_options.bridges))).socket
         except OSError as error:
             raise OSError(errno.EHOSTUNREACH, f"the company proxy: {error.strerror or 'timed out'}") from None
-        passage = Passage(proxy, endpoint, leg.host, leg.port, wish.refused)
-        with dial.closed_on_error(proxy):
-            if _is_plain(leg, wish) and not leg.redirect:  # forwarding would make the target its Host header
-                return wish.bridges.open(proxy, passage.forward)
-            await passage.tunnel()
+        proxy_connection = UpstreamProxyConnection(proxy, endpoint, leg.host, leg.port, dial_options.refused)
+        with tcp.closed_on_error(proxy):
+            if _is_plain(leg, dial_options) and not leg.redirect:  # forwarding would make the target its Host header
+                return dial_options.bridges.open(proxy, proxy_connection.forward)
+            await proxy_connection.tunnel()
         return proxy
 
-    async def _secured(self, upstream: socket.socket, name: str, wish: Wish) -> Opened:
+    async def _secured(self, upstream: socket.socket, name: str, dial_options: DialOptions) -> UpstreamConnection:
         assert self._certificates
-        with dial.closed_on_error(upstream):
-            session = TlsSession(upstream, self._certificates.client(wish.protocols), name)
+        with tcp.closed_on_error(upstream):
+            session = TlsSession(upstream, self._certificates.client(dial_options.protocols), name)
             protocol = await session.handshake(self._seconds)
-            return Opened(wish.bridges.open(upstream, session.carry), protocol)
+            return UpstreamConnection(dial_options.bridges.open(upstream, session.carry), protocol)
 
 
-def _is_plain(leg: Leg, wish: Wish) -> bool:
-    return (wish.plain_http or leg.port == _HTTP_PORT) and not leg.sni
+def _is_plain(leg: DialTarget, dial_options: DialOptions) -> bool:
+    return (dial_options.plain_http or leg.port == _HTTP_PORT) and not leg.sni
 
 
 async def _unless_metadata(host: str, port: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reach a host that is allowed: follow its redirects, and judge each address that its name resolves to."""
+"""Reach a host that is allowed: follow its redirects, and evaluate each address that its name resolves to."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -6,84 +6,92 @@ from functools import partial
 from enforcer.core.plan.network import REDIRECT_FAILED, UPSTREAM_REFUSED
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
-from enforcer.core.policy.network.redirects import SILENT, WARN, Leg, Redirects
+from enforcer.core.policy.network.redirects import SILENT, WARN, DialTarget, Redirects
 from enforcer.core.policy.verdict import ALLOW, ASK, Verdict
-from enforcer.core.proxy.access.connection_state import Docket
-from enforcer.core.proxy.upstream.connector import Opened, Router, Wish, addresses_of
-from enforcer.core.proxy.upstream.tcp import Glimpses
+from enforcer.core.proxy.access.connection_state import ConnectionState
+from enforcer.core.proxy.upstream.connector import Connector, DialOptions, UpstreamConnection, addresses_of
+from enforcer.core.proxy.upstream.tcp import LookupCache
 
 
-class Dialler:
-    def __init__(self, router: Router, redirects: Redirects) -> None:
+class Dialer:
+    def __init__(self, router: Connector, redirects: Redirects) -> None:
         self._router = router
         self._redirects = redirects
-        self.glimpses = Glimpses()
+        self.lookup_cache = LookupCache()
         self.upstreams: dict[tuple[str, int], list[str]] = {}  # the addresses that the gateway's pools may hold
 
-    async def open(self, docket: Docket, host: str, port: int, wish: Wish, verdict: Verdict) -> Opened:
-        wish = wish._replace(refused=partial(self._refused, docket, host, port, verdict))
+    async def open(
+        self, connection_state: ConnectionState, host: str, port: int, dial_options: DialOptions, verdict: Verdict
+    ) -> UpstreamConnection:
+        dial_options = dial_options._replace(refused=partial(self._refused, connection_state, host, port, verdict))
         for leg in self._redirects.legs(host, port):
             if leg.redirect is None:
-                return await self._original(docket, leg, wish, verdict)
-            await docket.enter(host, port, verdict, redirect_fields(host, leg))
+                return await self._original(connection_state, leg, dial_options, verdict)
+            await connection_state.enter(host, port, verdict, redirect_fields(host, leg))
             try:
-                return await self._router.open(leg, wish)
+                return await self._router.open(leg, dial_options)
             except OSError as error:
                 failure = OSError(
                     error.errno, f"its redirect {leg.redirect.name} failed: {error.strerror or 'timed out'}"
                 )
                 if fields := redirect_fields(host, leg, str(failure.strerror)):
-                    docket.report(REDIRECT_FAILED, host, port, verdict, fields)
+                    connection_state.report(REDIRECT_FAILED, host, port, verdict, fields)
         raise failure
 
-    async def _original(self, docket: Docket, leg: Leg, wish: Wish, verdict: Verdict) -> Opened:
+    async def _original(
+        self, connection_state: ConnectionState, leg: DialTarget, dial_options: DialOptions, verdict: Verdict
+    ) -> UpstreamConnection:
         """Resolve once, check what came back, and connect to exactly that. A company proxy resolves for itself."""
         addresses = None
         try:
-            if self._router.company_proxy(leg, wish):
-                await self._check_from_afar(docket, leg.host, leg.port)
+            if self._router.company_proxy(leg, dial_options):
+                await self._check_from_afar(connection_state, leg.host, leg.port)
             else:
-                addresses = await self._addresses(docket, leg.host, leg.port)
+                addresses = await self._addresses(connection_state, leg.host, leg.port)
         except OSError:
-            docket.report("net", leg.host, leg.port, verdict)
+            connection_state.report("net", leg.host, leg.port, verdict)
             raise
-        await docket.enter(leg.host, leg.port, verdict)
-        return await self._router.open(leg, wish, addresses)
+        await connection_state.enter(leg.host, leg.port, verdict)
+        return await self._router.open(leg, dial_options, addresses)
 
-    async def _check_from_afar(self, docket: Docket, host: str, port: int) -> None:
+    async def _check_from_afar(self, connection_state: ConnectionState, host: str, port: int) -> None:
         """The company proxy may choose any of a name's addresses, so one that is denied denies the name."""
-        rules = docket.judge.network.rules
+        rules = connection_state.evaluator.network.rules
         if parse_address(host) is None and any(rule.lists_addresses and rule.action != ALLOW for rule in rules):
-            await self._permit_addresses(docket, host, port, await self.glimpses.addresses(host))
+            await self._permit_addresses(connection_state, host, port, await self.lookup_cache.addresses(host))
 
-    async def _permit_addresses(self, docket: Docket, host: str, port: int, addresses: Iterable[str]) -> None:
+    async def _permit_addresses(
+        self, connection_state: ConnectionState, host: str, port: int, addresses: Iterable[str]
+    ) -> None:
         for address in addresses:
-            verdict = await docket.settled(address, host, port, partial(docket.resolved, host, port, address))
+            verdict = await connection_state.settled(
+                address, host, port, partial(connection_state.resolved, host, port, address)
+            )
             if verdict and not verdict.allowed:
-                raise docket.denied(host, port, verdict)
+                raise connection_state.denied(host, port, verdict)
 
-    def _refused(self, docket: Docket, host: str, port: int, verdict: Verdict, error: str) -> None:
+    def _refused(self, connection_state: ConnectionState, host: str, port: int, verdict: Verdict, error: str) -> None:
         warning = f"{hosts.join_port(host, port)}: {error}; a host in network.upstream_no_proxy is reached directly"
-        docket.report(UPSTREAM_REFUSED, host, port, verdict, {"error": error, "warning": warning})
+        connection_state.report(UPSTREAM_REFUSED, host, port, verdict, {"error": error, "warning": warning})
 
-    async def _addresses(self, docket: Docket, host: str, port: int) -> list[str]:
+    async def _addresses(self, connection_state: ConnectionState, host: str, port: int) -> list[str]:
         if hosts.is_local(host):
             return await addresses_of("::1" if ":" in host else "127.0.0.1", port)
         if parse_address(host) is not None:
             return [host]
         found = await addresses_of(host, port)
-        denials = {address: docket.resolved(host, port, address) for address in found}
+        denials = {address: connection_state.resolved(host, port, address) for address in found}
         permitted = [address for address, denial in denials.items() if denial is None]
         permitted = permitted or [address for address, denial in denials.items() if denial and denial.action == ASK]
         if not permitted:
-            raise docket.denied(host, port, next(denial for denial in denials.values() if denial))
-        await self._permit_addresses(docket, host, port, permitted)
-        if docket.permits.at_gateway:
+            raise connection_state.denied(host, port, next(denial for denial in denials.values() if denial))
+        await self._permit_addresses(connection_state, host, port, permitted)
+        if connection_state.grants.at_gateway:
             self.upstreams[host, port] = permitted
         return permitted
 
 
-def redirect_fields(host: str, leg: Leg, error: str = "") -> dict[str, object]:
+def redirect_fields(host: str, leg: DialTarget, error: str = "") -> dict[str, object]:
     redirect, target = leg.redirect, hosts.join_port(leg.host, leg.port)
     if redirect is None or redirect.visibility == SILENT:
         return {}

@@ -38,7 +38,7 @@ async def resolve(name: str, port: int) -> list[str]:
     return [str(entry[4][0]) for entry in found]
 
 
-class Glimpses:
+class LookupCache:
     """Lookups that need not answer. A name is waited for briefly and once a minute, however many connections ask."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ _ANSWER_SECONDS = 30
 _MAX_ERROR_PAGE = 1 << 20
 
 
-class Passage:
+class UpstreamProxyConnection:
     """A connection to the company's proxy, for one host that has been allowed."""
 
     def __init__(

@@ -43,7 +43,7 @@ def unsupported() -> str:
     return "" if MACHINE in MACHINES and sys.maxsize > 2**32 else f"the sandbox needs 64-bit {' or '.join(MACHINES)}"
 
 
-def hopeful_host(without: Collection[str]) -> Host:
+def assumed_host(without: Collection[str]) -> Host:
     """The host, taking on trust the layers that cost a process to try. A launch finds out as it uses them."""
     if reason := unsupported():
         return Host(dict.fromkeys(LAYERS, Layer(False, reason)))
@@ -87,16 +87,16 @@ def for_policy(host: Host, policy: Policy, uid: int) -> Host:
 
 def probed_host(without: Collection[str], cache: Cache, retry: bool = False) -> Host:
     """``retry`` tries again the eBPF layers that have already failed since boot."""
-    host = hopeful_host(without)
+    host = assumed_host(without)
     if unsupported():
         return host
-    from enforcer.core.sandbox.probe import layers as trials
+    from enforcer.core.sandbox.probe import layers as probe_layers
 
     attempts: dict[str, Callable[[Cache], str]] = {
-        LANDLOCK: trials.try_landlock,
-        USERNS: trials.try_namespaces,
-        NFTABLES: trials.try_nftables,
-        SECCOMP_NOTIFY: trials.try_gate,
+        LANDLOCK: probe_layers.try_landlock,
+        USERNS: probe_layers.try_namespaces,
+        NFTABLES: probe_layers.try_nftables,
+        SECCOMP_NOTIFY: probe_layers.try_gate,
     }
     for name, attempt in attempts.items():
         if host.has(name) and (failure := attempt(cache)):

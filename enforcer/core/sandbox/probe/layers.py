@@ -9,9 +9,7 @@ from enforcer.core.linux.channel import Channel
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
 from enforcer.core.sandbox.command import install_gate
 from enforcer.core.sandbox.probe.errors import MissingLayerError, needing
-from enforcer.core.sandbox.setup import cached as artefacts
-from enforcer.core.sandbox.setup import mounts
-from enforcer.core.sandbox.setup import netns as egress
+from enforcer.core.sandbox.setup import cached, mounts, netns
 from enforcer.core.sandbox.spawn import NAMESPACES, READY, spawn
 from enforcer.core.state.cache import Cache
 
@@ -52,13 +50,13 @@ def try_namespaces(cache: Cache) -> str:
 
 
 def try_nftables(cache: Cache) -> str:
-    batches = artefacts.batches(cache)
-    return _attempt(NAMESPACES | process.CLONE_NEWNET, lambda: egress.configure(batches, steered=True))
+    batches = cached.batches(cache)
+    return _attempt(NAMESPACES | process.CLONE_NEWNET, lambda: netns.configure(batches, transparent=True))
 
 
 def try_gate(cache: Cache) -> str:
     try:
-        program = artefacts.filters(cache, BUILT_IN_DENIALS, ["execve"]).gate
+        program = cached.filters(cache, BUILT_IN_DENIALS, ["execve"]).gate
     except EnforcerError as error:
         return str(error)
     return _attempt(0, lambda: install_gate(program))

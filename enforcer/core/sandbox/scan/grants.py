@@ -10,29 +10,29 @@ from enforcer.core.policy.files.rules import CONNECT, GRANT_KEYS, READ, SOCKETS,
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
-from enforcer.core.sandbox.account import make_folder
-from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, Site
+from enforcer.core.sandbox.account import make_directory
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
 from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.walk import kind_of
 
 
 class Grants:
-    def __init__(self, files: Files, site: Site, notices: list[str]) -> None:
+    def __init__(self, files: Files, run_context: RunContext, notices: list[str]) -> None:
         self._files = files
-        self._site = site
+        self._run_context = run_context
         self._notices = notices
         self.found: list[Grant] = []
         self.routes: list[str] = []  # the symlinks on the way to them
 
     def find(self, program: str) -> None:
         files = self._files
-        cache = self._site.context.variables[SANDBOX_CACHE]
+        cache = self._run_context.context.variables[SANDBOX_CACHE]
         for key, access in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
             for pattern in files.patterns[key]:
-                if pattern.spelled.startswith(cache):  # the cache, or an agent's folder beside it
+                if pattern.spelled.startswith(cache):  # the cache, or an agent's directory beside it
                     if cache == HOMELESS_CACHE:
                         continue  # it is the private /tmp's, and the host's may be anybody's
-                    make_folder(self._site.account, pattern.spelled)
+                    make_directory(self._run_context.account, pattern.spelled)
                 self._add_pattern(key, pattern, access)
         if files.confined and files.bootstrap_reads:
             for path in (*system_files.BOOTSTRAP_READS, *([program] if program else [])):
@@ -44,10 +44,10 @@ class Grants:
         rule = rule_id(key, pattern)
         if key == SOCKETS and not pattern.plain:  # never widened: the next socket along may be Docker's
             matching = GlobSet([pattern])
-            for path in filter(matching.match, host_sockets(self._site)):
+            for path in filter(matching.match, host_sockets(self._run_context)):
                 self.add(path, access, rule)
             return
-        workspace = self._site.context.workspace
+        workspace = self._run_context.context.workspace
         leaves = paths.within(pattern.spelled, workspace) and not paths.within(pattern.prefix, workspace)
         if pattern.rank == BUILT_IN:
             if not leaves:
@@ -60,7 +60,7 @@ class Grants:
             self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
 
     def add(self, spelled: str, access: tuple[str, ...], rule: str, widened: bool = False) -> bool:
-        path = self._site.context.resolve(spelled)
+        path = self._run_context.context.resolve(spelled)
         if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
             path = spelled = "/proc"
         kind = kind_of(path)
@@ -72,6 +72,6 @@ class Grants:
         return True
 
 
-def host_sockets(site: Site) -> list[str]:
-    bound = map(site.context.resolve, procfs.bound_unix_sockets())
+def host_sockets(run_context: RunContext) -> list[str]:
+    bound = map(run_context.context.resolve, procfs.bound_unix_sockets())
     return sorted(path for path in bound if kind_of(path) and stat.S_ISSOCK(os.lstat(path).st_mode))

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from enforcer.core.base import paths
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.startup.light import NamedTuple
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 
 # What decides the code that any program loads. Only uid 0 could change it.
 _LOADER_TREES = ("/etc", "/usr", "/lib", "/lib64")
@@ -20,43 +20,45 @@ _RUNTIME = "/run/enforcer"  # root's locks and pins
 class OwnFiles(NamedTuple):
     hidden: list[str]
     protected: list[str]
-    reserved: list[str]  # folders among them that the sandbox must not be the one to create
+    reserved: list[str]  # directories among them that the sandbox must not be the one to create
 
 
-def trust_folder(place: places.Places) -> str:
+def trust_directory(place: dirs.Dirs) -> str:
     """For the runs' certificate bundles: beside the state, which the sandbox cannot see. It holds nothing secret."""
     return place.state + "-trust"
 
 
-def guide_folder(place: places.Places) -> str:
+def guide_directory(place: dirs.Dirs) -> str:
     return place.state + "-guides"
 
 
-def own_files(policy: Policy, site: Site, logs: Iterable[str]) -> OwnFiles:
-    home = site.account.home
+def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> OwnFiles:
+    home = run_context.account.home
     # Another run may have other XDG variables, or be root's.
-    users = {places.user_places(home, site.environment), places.user_places(home, {})}
-    everyone = {site.places, places.SYSTEM, *users}
+    users = {dirs.user_dirs(home, run_context.environment), dirs.user_dirs(home, {})}
+    everyone = {run_context.places, dirs.SYSTEM, *users}
     imports = [os.path.abspath(entry) for entry in sys.path]
-    code = [sys.executable, sys.prefix, sys.base_prefix, os.path.abspath(sys.argv[0]), places.PACKAGE]
-    code += [places.shipped("policies"), places.shipped("netfilter"), places.shipped("bpf")]
-    checkout = paths.parent(places.PACKAGE)
+    code = [sys.executable, sys.prefix, sys.base_prefix, os.path.abspath(sys.argv[0]), dirs.PACKAGE]
+    code += [dirs.shipped("policies"), dirs.shipped("netfilter"), dirs.shipped("bpf")]
+    checkout = paths.parent(dirs.PACKAGE)
     for entry in imports:
-        if paths.within(site.context.workspace, paths.resolve(entry)):
+        if paths.within(run_context.context.workspace, paths.resolve(entry)):
             raise RefusedError(_on_import_path(entry, editable=entry == checkout))
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
-    code += [*imports, *user_site, *(_LOADER_TREES if site.account.uid == 0 else ())]
-    shared = [folder for each in everyone for folder in (each.config, trust_folder(each), guide_folder(each))]
+    code += [*imports, *user_site, *(_LOADER_TREES if run_context.account.uid == 0 else ())]
+    shared = [
+        directory for each in everyone for directory in (each.config, trust_directory(each), guide_directory(each))
+    ]
     files = [source.path for source in policy.sources if source.path and source.rank]
     signatures = [each for path in files for each in (f"{path}.sig", f"{paths.parent(path)}/.staging")]
-    stores = [store for each in everyone for store in places.chosen_stores(each.state)]
+    stores = [store for each in everyone for store in dirs.chosen_stores(each.state)]
     return OwnFiles(
-        hidden=[*(folder for each in everyone for folder in (each.state, each.cache)), *stores, _RUNTIME],
+        hidden=[*(directory for each in everyone for directory in (each.state, each.cache)), *stores, _RUNTIME],
         protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *signatures, *logs],
         reserved=[
-            *(folder for each in users for folder in each),
-            *map(trust_folder, everyone),
-            *map(guide_folder, everyone),
+            *(directory for user in users for directory in user),
+            *map(trust_directory, everyone),
+            *map(guide_directory, everyone),
             *user_site,
         ],
     )

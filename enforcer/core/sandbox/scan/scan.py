@@ -18,16 +18,16 @@ from enforcer.core.plan.scan import (
     KERNEL_FILES,
     OWN_FILES,
     SECRET_FILES,
-    Cover,
-    Survey,
+    Restriction,
+    Scan,
     Trust,
 )
-from enforcer.core.policy.files.rules import CONNECT, HIDE, LIMIT_KEYS, PROTECT, READ, WRITE
+from enforcer.core.policy.files.rules import CONNECT, HIDE, PROTECT, READ, RESTRICTION_KEYS, WRITE
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.account import make_folder
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.account import make_directory
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.grants import Grants, host_sockets
 from enforcer.core.sandbox.scan.own_files import own_files
@@ -36,12 +36,12 @@ from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.state.dirs import SECRET_NAMES
 
 if TYPE_CHECKING:
-    from enforcer.features.secrets.scan import SecretPlaces
+    from enforcer.features.secrets.scan import SecretPaths
 
 
 def plan_here(
     policy: Policy,
-    site: Site,
+    run_context: RunContext,
     host: Host,
     program: str = "",
     logs: Iterable[str] = (),
@@ -49,24 +49,24 @@ def plan_here(
     guide: str = "",
 ) -> Plan:
     """``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it."""
-    survey = _Surveyor(policy, site).survey(host, program, logs, asked, guide)
-    return build_plan(policy, host, survey, os.uname().nodename)
+    scan = _Scanner(policy, run_context).scan(host, program, logs, asked, guide)
+    return build_plan(policy, host, scan, os.uname().nodename)
 
 
-class _Surveyor:
-    def __init__(self, policy: Policy, site: Site) -> None:
+class _Scanner:
+    def __init__(self, policy: Policy, run_context: RunContext) -> None:
         self._policy = policy
-        self._site = site
-        self._covers: list[Cover] = []
+        self._run_context = run_context
+        self._restrictions: list[Restriction] = []
         self._anchors: list[str] = []
         self._notices: list[str] = []
-        self._grants = Grants(policy.files, site, self._notices)
+        self._grants = Grants(policy.files, run_context, self._notices)
         self._public: list[str] = []
-        self._tracked = TrackedContent(site.context.resolve(site.account.home))
+        self._tracked = TrackedContent(run_context.context.resolve(run_context.account.home))
 
-    def survey(self, host: Host, program: str, logs: Iterable[str], asked: str, guide: str) -> Survey:
+    def scan(self, host: Host, program: str, logs: Iterable[str], asked: str, guide: str) -> Scan:
         files = self._policy.files
-        workspace = self._site.context.workspace
+        workspace = self._run_context.context.workspace
         self._grants.find(program)
         if guide:
             self._grants.add(guide, (READ,), BOOTSTRAP)
@@ -76,35 +76,37 @@ class _Surveyor:
         extra = [asked] if asked else []
         reachable = [grant.path for grant in self._grants.found] if files.confined else ["/"]
         writable = [grant.path for grant in self._grants.found if WRITE in grant.access] if files.confined else ["/"]
-        for key in LIMIT_KEYS:
+        for key in RESTRICTION_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
             exempt = self._is_public if key == HIDE else _never
-            walk = Walk(key, files.patterns[key], trees, self._site.account.uid, exempt).search()
-            self._covers += walk.covers
-            if files.ceiling is not None and any(cover.lifted for cover in walk.covers):
+            walk = Walk(key, files.patterns[key], trees, self._run_context.account.uid, exempt).search()
+            self._restrictions += walk.restrictions
+            if files.mandate is not None and any(restriction.lifted for restriction in walk.restrictions):
                 from enforcer.features.governance.mandate.scan import reinstated
 
-                self._covers += reinstated(key, files.patterns[key], walk.covers, trees, self._site.account.uid, exempt)
+                self._restrictions += reinstated(
+                    key, files.patterns[key], walk.restrictions, trees, self._run_context.account.uid, exempt
+                )
             self._anchors += walk.anchors
-        self._cover_own_files(logs, reachable, writable, extra)
-        self._cover_network_files(reachable + extra, writable + extra)
+        self._restrict_own_files(logs, reachable, writable, extra)
+        self._restrict_network_files(reachable + extra, writable + extra)
         if secrets:
-            self._cover_secrets(secrets, reachable + extra, writable + extra)
+            self._restrict_secrets(secrets, reachable + extra, writable + extra)
         self._notices += self._script_notices()
         self._notices += credential_notices(self._readable_git_configs(reachable))
-        self._notices += _frozen_in_workspace(self._covers, workspace)
+        self._notices += _frozen_in_workspace(self._restrictions, workspace)
         devices_open = not {"/", "/dev"}.isdisjoint(reachable)
-        self._cover(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
-        self._cover(PROTECT, KERNEL_FILES, ["/sys"] if host.has(USERNS) else ["/sys", "/proc"])
+        self._restrict(HIDE, KERNEL_FILES, system_files.kernel_files(devices_open, "/" in reachable))
+        self._restrict(PROTECT, KERNEL_FILES, ["/sys"] if host.has(USERNS) else ["/sys", "/proc"])
         if host.has(USERNS) and host.landlock_abi < ABI_UNIX_SOCKETS:
-            self._cover(HIDE, HOST_SOCKET, self._unlisted_sockets())
+            self._restrict(HIDE, HOST_SOCKET, self._unlisted_sockets())
         lists = self._grants.routes, self._anchors, self._notices
         routes, anchors, notices = (tuple(dict.fromkeys(each)) for each in lists)
         stand_in = files.private_tmp and not host.has(USERNS)
-        return Survey(
-            *(workspace, tuple(self._grants.found), tuple(self._covers), routes, anchors, notices),
+        return Scan(
+            *(workspace, tuple(self._grants.found), tuple(self._restrictions), routes, anchors, notices),
             copies=system_files.ssh_snippets() if host.has(USERNS) and os.geteuid() else {},
-            cwd=self._site.start,
+            cwd=self._run_context.start,
             trust=trust,
             blanked=self._password_variables(),
             fakes=self._fakes(),
@@ -121,8 +123,8 @@ class _Surveyor:
             return None
         from enforcer.features.gateway.keys.ca_bundle import make_trust
 
-        trust = make_trust(self._site, self._policy.environment.apply(self._site.environment)[0])
-        self._grants.add(trust.folder, (READ,), BOOTSTRAP)
+        trust = make_trust(self._run_context, self._policy.environment.apply(self._run_context.environment)[0])
+        self._grants.add(trust.directory, (READ,), BOOTSTRAP)
         return trust
 
     def _fakes(self) -> dict[str, str]:
@@ -132,12 +134,12 @@ class _Surveyor:
 
         return make_fakes(self._policy.network.routes)
 
-    def _secret_places(self, launching: bool) -> "SecretPlaces | None":
-        if not (self._policy.secrets or os.path.exists(f"{self._site.places.state}/{SECRET_NAMES}")):
+    def _secret_places(self, launching: bool) -> "SecretPaths | None":
+        if not (self._policy.secrets or os.path.exists(f"{self._run_context.places.state}/{SECRET_NAMES}")):
             return None
         from enforcer.features.secrets.scan import secret_places
 
-        found = secret_places(self._policy, self._site, launching)
+        found = secret_places(self._policy, self._run_context, launching)
         self._notices += found.notices
         for grant in list(filter(found.opened_by, self._grants.found)):
             self._grants.found.remove(grant)
@@ -146,12 +148,12 @@ class _Surveyor:
             self._grants.add(path, (READ,), BOOTSTRAP)
         return found
 
-    def _cover_secrets(self, found: "SecretPlaces", reachable: list[str], writable: list[str]) -> None:
+    def _restrict_secrets(self, found: "SecretPaths", reachable: list[str], writable: list[str]) -> None:
         for key, files, trees in ((PROTECT, found.protected, writable), (HIDE, found.hidden, reachable)):
             for path in files:
-                real = self._site.context.resolve(path)
+                real = self._run_context.context.resolve(path)
                 if paths.within_any(real, trees) or any(paths.within(tree, real) for tree in trees):
-                    self._cover(key, SECRET_FILES, [path])
+                    self._restrict(key, SECRET_FILES, [path])
                 self._anchors += paths.trace(path).links
 
     def _password_variables(self) -> tuple[str, ...]:
@@ -159,15 +161,21 @@ class _Surveyor:
             return ()
         return tuple(
             name
-            for name, value in self._policy.environment.apply(self._site.environment)[0].items()
+            for name, value in self._policy.environment.apply(self._run_context.environment)[0].items()
             if (network.upstream and network.upstream.reveals(value))
-            or (_is_proxy_login(name, value) and value == self._site.environment.get(name))
+            or (_is_proxy_login(name, value) and value == self._run_context.environment.get(name))
         )
 
     def _readable_git_configs(self, reachable: list[str]) -> list[str]:
-        configs = [cover.path for cover in self._covers if cover.path.endswith("/config") and "/.git/" in cover.path]
-        hidden = [cover.path for cover in self._covers if cover.key == HIDE and not cover.lifted]
-        configs = list(dict.fromkeys([f"{self._site.context.variables['REPO_GIT_DIR']}/config", *configs]))
+        configs = [
+            restriction.path
+            for restriction in self._restrictions
+            if restriction.path.endswith("/config") and "/.git/" in restriction.path
+        ]
+        hidden = [
+            restriction.path for restriction in self._restrictions if restriction.key == HIDE and not restriction.lifted
+        ]
+        configs = list(dict.fromkeys([f"{self._run_context.context.variables['REPO_GIT_DIR']}/config", *configs]))
         return [path for path in configs if paths.within_any(path, reachable) and not paths.within_any(path, hidden)]
 
     def _script_notices(self) -> list[str]:
@@ -175,10 +183,10 @@ class _Surveyor:
             return []
         from enforcer.core.sandbox.scan.interpreters import script_notices
 
-        search_path = self._policy.environment.apply(self._site.environment)[0].get("PATH", os.defpath)
+        search_path = self._policy.environment.apply(self._run_context.environment)[0].get("PATH", os.defpath)
         return script_notices(self._policy.network.rules, search_path)
 
-    def _cover_network_files(self, reachable: list[str], writable: list[str]) -> None:
+    def _restrict_network_files(self, reachable: list[str], writable: list[str]) -> None:
         if (network := self._policy.network) is None:
             return
         lists = [feed.location for feed in network.feeds.feeds if feed.is_local] if network.feeds else []
@@ -188,8 +196,10 @@ class _Surveyor:
             self._anchors += paths.trace(path).links
         hidden = network.upstream.secret_files if network.upstream else ()
         for key, found, trees in ((PROTECT, lists, writable), (HIDE, hidden, reachable)):
-            self._cover(
-                key, OWN_FILES, (path for path in found if paths.within_any(self._site.context.resolve(path), trees))
+            self._restrict(
+                key,
+                OWN_FILES,
+                (path for path in found if paths.within_any(self._run_context.context.resolve(path), trees)),
             )
 
     def _is_public(self, pattern: Pattern, path: str) -> bool:
@@ -198,18 +208,18 @@ class _Surveyor:
         self._public += [path] * public
         return public
 
-    def _cover_own_files(
+    def _restrict_own_files(
         self, logs: Iterable[str], reachable: list[str], writable: list[str], extra: list[str]
     ) -> None:
-        own = own_files(self._policy, self._site, logs)
-        resolve = self._site.context.resolve
-        for folder in own.reserved:
-            if paths.within_any(resolve(folder), writable) and not os.path.exists(folder):
-                make_folder(self._site.account, folder)
+        own = own_files(self._policy, self._run_context, logs)
+        resolve = self._run_context.context.resolve
+        for directory in own.reserved:
+            if paths.within_any(resolve(directory), writable) and not os.path.exists(directory):
+                make_directory(self._run_context.account, directory)
         for key, found, trees in ((HIDE, own.hidden, reachable + extra), (PROTECT, own.protected, writable + extra)):
             near = {above for tree in trees for above in paths.lineage(tree)}
             exposed = (path for path in found if resolve(path) in near or paths.nearest(resolve(path), trees))
-            self._cover(key, OWN_FILES, exposed)
+            self._restrict(key, OWN_FILES, exposed)
             self._anchors += [
                 link
                 for path in found
@@ -217,18 +227,22 @@ class _Surveyor:
                 for link in paths.trace(path).links
             ]
 
-    def _cover(self, key: str, rule: str, found: Iterable[str]) -> None:
-        for path in map(self._site.context.resolve, found):
+    def _restrict(self, key: str, rule: str, found: Iterable[str]) -> None:
+        for path in map(self._run_context.context.resolve, found):
             if kind := kind_of(path):
-                self._covers.append(Cover(path, kind, key, rule))
+                self._restrictions.append(Restriction(path, kind, key, rule))
 
     def _unlisted_sockets(self) -> list[str]:
         listed = [grant.path for grant in self._grants.found if CONNECT in grant.access]
-        return [path for path in host_sockets(self._site) if not paths.within_any(path, listed)]
+        return [path for path in host_sockets(self._run_context) if not paths.within_any(path, listed)]
 
 
-def _frozen_in_workspace(covers: list[Cover], workspace: str) -> list[str]:
-    own = {cover.path for cover in covers if (cover.rule_id, cover.key, cover.kind) == (OWN_FILES, PROTECT, DIRECTORY)}
+def _frozen_in_workspace(restrictions: list[Restriction], workspace: str) -> list[str]:
+    own = {
+        restriction.path
+        for restriction in restrictions
+        if (restriction.rule_id, restriction.key, restriction.kind) == (OWN_FILES, PROTECT, DIRECTORY)
+    }
     tops = sorted(path for path in own if paths.within(path, workspace) and not paths.nearest(paths.parent(path), own))
     return [
         f"{path} is read-only, because the enforcer is installed there or imports from it"

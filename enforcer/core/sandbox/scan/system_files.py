@@ -58,8 +58,8 @@ def ssh_snippets() -> dict[str, str]:
 
     ssh refuses one that is neither root's nor the user's, and in a rootless sandbox root's files are nobody's.
     """
-    folder = "/etc/ssh/ssh_config.d"
-    pending = [f"{folder}/{name}" for name in os.listdir(folder)] if os.access(folder, os.R_OK) else []
+    directory = "/etc/ssh/ssh_config.d"
+    pending = [f"{directory}/{name}" for name in os.listdir(directory)] if os.access(directory, os.R_OK) else []
     found: dict[str, str] = {}
     while pending:
         path = pending.pop()

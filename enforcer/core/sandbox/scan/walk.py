@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enforcer.core.base import paths
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.git import layout as git_layout
-from enforcer.core.plan.scan import DIRECTORY, LINK, REGULAR, SPECIAL, Cover, rule_id
+from enforcer.core.plan.scan import DIRECTORY, LINK, REGULAR, SPECIAL, Restriction, rule_id
 from enforcer.core.policy.files.rules import HIDE, PROTECT
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet, State, lifts
@@ -17,9 +17,9 @@ from enforcer.core.policy.match.globset import GlobSet, State, lifts
 _KINDS = {stat.S_IFDIR: DIRECTORY, stat.S_IFREG: REGULAR, stat.S_IFLNK: LINK}
 _NEVER_SEARCHED = ("/proc", "/sys")  # by wildcard; the sandbox's /proc is not this one
 _NEVER_FOLLOWED = ("/dev", "/proc")  # a link there stands for no file of the user's
-# A link from a hidden folder to one of these is to a plugin or a sample, which other programs need.
+# A link from a hidden directory to one of these is to a plugin or a sample, which other programs need.
 _SYSTEM_TREES = ("/bin", "/etc", "/lib", "/lib64", "/nix", "/opt", "/sbin", "/snap", "/sys", "/usr", *_NEVER_FOLLOWED)
-_LINK_DEPTH, _LINK_FOLDERS = 2, 16  # how far a hidden folder is searched for links; a browser's is vast
+_LINK_DEPTH, _LINK_DIRECTORIES = 2, 16  # how far a hidden directory is searched for links; a browser's is vast
 
 Entries = list[tuple[str, str | None]]  # names and their kinds
 
@@ -37,29 +37,29 @@ def _kind_listed(entry: "os.DirEntry[str]") -> str | None:
     return REGULAR if entry.is_file(follow_symlinks=False) else kind_of(entry.path)
 
 
-def _named(folder: str, state: State) -> Entries:
-    return [(name, kind_of(paths.child(folder, name))) for name in state.names]
+def _named(directory: str, state: State) -> Entries:
+    return [(name, kind_of(paths.child(directory, name))) for name in state.names]
 
 
 def _links_in(top: str) -> list[str]:
     if not os.access(top + "/", os.R_OK):  # nearly all are absent, and this raises nothing
         return []
-    links, folders = [], [(top, 1)]
-    for folder, depth in itertools.islice(folders, _LINK_FOLDERS):
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+    links, directories = [], [(top, 1)]
+    for directory, depth in itertools.islice(directories, _LINK_DIRECTORIES):
+        with contextlib.suppress(OSError), os.scandir(directory) as entries:
             for entry in entries:
                 if entry.is_symlink():
                     links.append(entry.path)
                 elif depth < _LINK_DEPTH and entry.is_dir():
-                    folders.append((entry.path, depth + 1))
+                    directories.append((entry.path, depth + 1))
     return links
 
 
-def _is_namesake(folder: str, hooks: State) -> bool:
+def _is_namesake(directory: str, hooks: State) -> bool:
     """With no config beside it, ``hooks`` is only part of a submodule's or a branch's name."""
     pattern = hooks.tree_match
-    by_git = pattern is not None and git_layout.is_about_git(pattern) and git_layout.in_linked_git_dir(folder)
-    return by_git and kind_of(f"{folder}/config") in (None, DIRECTORY)
+    by_git = pattern is not None and git_layout.is_about_git(pattern) and git_layout.in_linked_git_dir(directory)
+    return by_git and kind_of(f"{directory}/config") in (None, DIRECTORY)
 
 
 def _is_only_a_file_name(state: State, other: State) -> bool:
@@ -86,7 +86,7 @@ class Walk:
         exempt: Callable[[Pattern, str], bool],
         entering: Callable[[str], None] = lambda directory: None,
     ) -> None:
-        self.covers: list[Cover] = []
+        self.restrictions: list[Restriction] = []
         self.anchors: list[str] = []
         self._key = key
         self._patterns = patterns
@@ -100,28 +100,30 @@ class Walk:
         self._pending: list[tuple[str, str, State, bool]] = []
 
     def search(self, top: str = "/") -> "Walk":
-        """Sets ``covers`` and ``anchors`` to what is found at and below a path."""
-        self.covers, self.anchors, self._followed = [], [], set()
+        """Sets ``restrictions`` and ``anchors`` to what is found at and below a path."""
+        self.restrictions, self.anchors, self._followed = [], [], set()
         for pattern in self._patterns if top == "/" else ():
             if pattern.spelled != pattern.prefix and not pattern.exception:
                 self.anchors += paths.trace(pattern.spelled).links
         kind, state = kind_of(top), self._globs.after(top)
         if kind == LINK and _is_only_a_file_name(state, self._globs.after(paths.parent(top)).other):
-            self._follow(top, state, into_folders=False)
+            self._follow(top, state, into_directories=False)
         elif kind:
             self._pending.append((top, kind, state, False))
         while self._pending:
             self._visit(*self._pending.pop())
         if top == "/" and self._key == HIDE:
-            self._follow_out_of_hidden_folders()
+            self._follow_out_of_hidden_directories()
         return self
 
-    def _follow_out_of_hidden_folders(self) -> None:
+    def _follow_out_of_hidden_directories(self) -> None:
         """A dotfiles manager keeps ~/.ssh/id elsewhere, and links to it. The file is the same secret there."""
         exceptions = [pattern for pattern in self._patterns if pattern.exception and pattern.plain]
         for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
             lifting = (
-                [each for each in exceptions if lifts(each, pattern)] if (links := _links_in(pattern.prefix)) else []
+                [exception for exception in exceptions if lifts(exception, pattern)]
+                if (links := _links_in(pattern.prefix))
+                else []
             )
             for link in links:
                 target, spelled = paths.resolve(link), pattern.spelled + link[len(pattern.prefix) :]
@@ -129,13 +131,13 @@ class Walk:
                     if any(each.spelled in (link, spelled) for each in lifting) and self._matters(target):
                         self._show_link(pattern, link)
                 elif self._is_kept_for(target, pattern) and (kind := kind_of(target)):
-                    self.covers.append(Cover(target, kind, HIDE, rule_id(HIDE, pattern)))
+                    self.restrictions.append(Restriction(target, kind, HIDE, rule_id(HIDE, pattern)))
                     self.anchors += paths.trace(link).links[1:]
 
     def _show_link(self, pattern: Pattern, link: str) -> None:
-        """An exception names the link, so its folder must be one that can be crossed."""
-        self.covers.append(Cover(pattern.prefix, DIRECTORY, HIDE, rule_id(HIDE, pattern)))
-        self.covers.append(Cover(link, LINK, HIDE, "", lifted=True))
+        """An exception names the link, so its directory must be one that can be crossed."""
+        self.restrictions.append(Restriction(pattern.prefix, DIRECTORY, HIDE, rule_id(HIDE, pattern)))
+        self.restrictions.append(Restriction(link, LINK, HIDE, "", lifted=True))
 
     def _is_kept_for(self, target: str, pattern: Pattern) -> bool:
         """Not a tree that was granted in its own right, such as the workspace."""
@@ -153,7 +155,9 @@ class Walk:
         if kind == LINK and not covered:
             self._follow(path, state)
         elif bool(pattern) != covered:
-            self.covers.append(Cover(path, kind, self._key, rule_id(self._key, pattern) if pattern else "", covered))
+            self.restrictions.append(
+                Restriction(path, kind, self._key, rule_id(self._key, pattern) if pattern else "", covered)
+            )
         if kind != DIRECTORY or not self._matters(path):
             return
         if pattern and self._key == PROTECT:
@@ -175,7 +179,7 @@ class Walk:
             if not kind or (kind != DIRECTORY and below is other and dull):
                 continue
             if kind == LINK and not covered and _is_only_a_file_name(below, other):
-                self._follow(paths.child(path, name), below, into_folders=False)
+                self._follow(paths.child(path, name), below, into_directories=False)
             else:
                 self._pending.append((paths.child(path, name), kind, below, covered))
 
@@ -199,12 +203,12 @@ class Walk:
             # Its owner can open it up again from inside, so what cannot be searched is covered whole.
             if _owner(path) != self._uid:
                 return _named(path, state)
-            self.covers.append(Cover(path, DIRECTORY, self._key, f"{self._key}:<unsearchable>"))
+            self.restrictions.append(Restriction(path, DIRECTORY, self._key, f"{self._key}:<unsearchable>"))
             return []
         except OSError as error:
             raise RefusedError(f"cannot search {path} for {self._key}: {error.strerror}") from None
 
-    def _follow(self, link: str, state: State, into_folders: bool = True) -> None:
+    def _follow(self, link: str, state: State, into_directories: bool = True) -> None:
         """A matching symlink stands for what it leads to, and must not be replaced."""
         try:
             target = paths.trace(link)
@@ -213,7 +217,7 @@ class Walk:
         kind = kind_of(target.path)
         if state.match or (state.live and kind == DIRECTORY and self._key == PROTECT):
             self.anchors += target.links
-        if kind == DIRECTORY and not into_folders:  # or `.envrc -> /` would have every launch search the machine
+        if kind == DIRECTORY and not into_directories:  # or `.envrc -> /` would have every launch search the machine
             return
         if kind and (target.path, state) not in self._followed and not paths.within_any(target.path, _NEVER_FOLLOWED):
             self._followed.add((target.path, state))

@@ -30,13 +30,13 @@ class Batches(NamedTuple):
 def filters(cache: Cache, denied: frozenset[str], traps: list[str]) -> Filters:
     def build() -> tuple[bytes, bytes, dict[int, str]]:
         try:
-            from enforcer.core.sandbox.setup import seccomp as filter_builder
+            from enforcer.core.sandbox.setup import seccomp
         except (ImportError, OSError, RuntimeError) as error:
             raise RefusedError(
                 f"cannot load libseccomp ({error}); install it, as in `apt install libseccomp2`"
             ) from None
-        gate, trapped = filter_builder.gate_program(traps)
-        return gate, filter_builder.deny_program(denied), trapped
+        gate, trapped = seccomp.gate_program(traps)
+        return gate, seccomp.deny_program(denied), trapped
 
     return Filters(*cache.get("seccomp", (stamp("core/sandbox/setup/seccomp.py"), sorted(denied), traps), build))
 
@@ -45,12 +45,12 @@ def batches(cache: Cache) -> Batches:
     rules = f"{shipped('netfilter')}/ruleset.toml"
 
     def build() -> tuple[bytes, ...]:
-        from enforcer.core.sandbox.setup import nftables as encode
+        from enforcer.core.sandbox.setup import nftables
 
         with open(rules) as file:
-            ruleset = encode.ruleset(file.read())
-        ipv4 = encode.loopback_up() + encode.own_address(4)
-        return ipv4, encode.own_address(6), encode.default_route(4), encode.default_route(6), ruleset
+            ruleset = nftables.ruleset(file.read())
+        ipv4 = nftables.loopback_up() + nftables.own_address(4)
+        return ipv4, nftables.own_address(6), nftables.default_route(4), nftables.default_route(6), ruleset
 
     key = stamp("core/sandbox/setup/nftables.py", "core/plan/network.py", rules)
     return Batches(*cache.get("netlink", key, build, BATCHES_FINGERPRINT))
@@ -61,7 +61,7 @@ def automaton(cache: Cache, plan: "Plan", terminal: bool) -> "Automaton":
     from enforcer.core.ebpf.cgroup_rules import Automaton
     from enforcer.core.plan.files.lsm import kernel_rules
 
-    files, extras = kernel_rules(plan.policy.files, plan.view, plan.survey, plan.brokering.writes, terminal)
+    files, extras = kernel_rules(plan.policy.files, plan.view, plan.scan, plan.interception.writes, terminal)
 
     def build() -> tuple[Any, ...]:
         from enforcer.core.policy.files import dfa

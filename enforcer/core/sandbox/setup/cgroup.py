@@ -13,7 +13,7 @@ from enforcer.core.policy.limits import Limits
 
 _PREFIX = "enforcer-limits-"
 _PERIOD = 100_000  # microseconds
-_PATIENCE = 5
+_TIMEOUT = 5
 
 
 def _parent_group() -> str | None:
@@ -79,7 +79,7 @@ class LimitGroup:
             os.close(guard)
 
     def close(self) -> None:
-        cgroup.remove(self.cgroup_path, _PATIENCE)
+        cgroup.remove(self.cgroup_path, _TIMEOUT)
         os.close(self.cgroup_fd)
 
 

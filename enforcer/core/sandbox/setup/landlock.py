@@ -36,10 +36,10 @@ def build_ruleset(plan: Plan) -> landlock.Ruleset:
     for grant in plan.view.grants:
         with contextlib.suppress(FileNotFoundError, PermissionError):  # then it grants nothing
             _allow(ruleset, grant.path, sum(_RIGHTS[access] for access in grant.access))
-    if plan.brokering.everything:  # for init's own use: the command gets nothing past the broker
+    if plan.interception.everything:  # for init's own use: the command gets nothing past the broker
         _allow(ruleset, "/proc", landlock.READ_FILE | landlock.READ_DIR)
-        if plan.survey.temporary:
-            _allow(ruleset, os.path.dirname(plan.survey.temporary), landlock.REMOVE_DIR)
+        if plan.scan.temporary:
+            _allow(ruleset, os.path.dirname(plan.scan.temporary), landlock.REMOVE_DIR)
     if plan.policy.files.bootstrap_reads and any(map(os.isatty, (0, 1, 2))):
         _allow(ruleset, "/dev", landlock.READ_DIR)  # ttyname() finds the terminal by listing it
     for fd in (0, 1, 2):

@@ -14,7 +14,7 @@ _LOOPBACK = {_socket.AF_INET: "127.0.0.1", _socket.AF_INET6: "::1"}
 _OWN_SERVERS = "localhost,127.0.0.1,::1,0.0.0.0"
 
 
-def configure(batches: Batches, steered: bool) -> bool:
+def configure(batches: Batches, transparent: bool) -> bool:
     """Bring the namespace up; true if it has IPv6."""
     netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4)
     try:
@@ -23,7 +23,7 @@ def configure(batches: Batches, steered: bool) -> bool:
         ipv6 = True
     except OSError:
         ipv6 = False
-    if steered:
+    if transparent:
         with needing(NFTABLES):
             netlink.replay(netlink.NETLINK_NETFILTER, batches.ruleset)
         netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4_route + batches.ipv6_route * ipv6)

@@ -98,7 +98,7 @@ def _new_program() -> Any:
     program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     # The i386 and x32 entry points number their calls differently, and would otherwise get past every rule.
     program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
-    program.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)  # a tree: a call with conditions is judged on every use
+    program.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)  # a tree: a call with conditions is evaluated on every use
     return program
 
 
@@ -177,7 +177,7 @@ def _error_queues() -> Iterator[Denial]:
 
 
 def _source_routes() -> Iterator[Denial]:
-    """A route in the socket's options sends its packets elsewhere than to the address that was judged."""
+    """A route in the socket's options sends its packets elsewhere than to the address that was evaluated."""
     return (("setsockopt", errno.EPERM, [_equals(1, level), _equals(2, option)]) for level, option in _SOURCE_ROUTES)
 
 

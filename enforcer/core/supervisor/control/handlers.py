@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.plan.build import Plan
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.supervisor.control.protocol import ControlError, Message
-from enforcer.core.supervisor.control.server import Call, Handler
+from enforcer.core.supervisor.control.server import ControlCall, Handler
 from enforcer.core.supervisor.loop import Loop
-from enforcer.features.approvals.queue import Desk
+from enforcer.features.approvals.queue import ApprovalQueue
 
 if TYPE_CHECKING:
     from enforcer.core.supervisor.exec.gate import Gate
@@ -23,18 +23,18 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 5
 
 
-class Parts(NamedTuple):
+class RunState(NamedTuple):
     """Of a run that is going."""
 
     loop: Loop
     plan: Plan  # as it was launched
-    site: Site
+    run_context: RunContext
     log: AuditLog
-    folder: str  # the session's
+    directory: str  # the session's
     init: int
     search_path: str
     started_ns: int  # by the clock of file times: what is newer may be the sandbox's work
-    desk: Desk
+    approval_queue: ApprovalQueue
     gate: "Gate | None"
     proxy: "ProxyLink | None"
     broker: "BrokerLink | None"
@@ -43,7 +43,7 @@ class Parts(NamedTuple):
 
 
 class Requests:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: RunState) -> None:
         self.parts = parts
 
     def table(self) -> dict[str, Handler]:
@@ -62,24 +62,24 @@ class Requests:
 
         return LivePolicy(self.parts)
 
-    def _patch(self, call: Call) -> None:
+    def _patch(self, call: ControlCall) -> None:
         try:
             live = self.live
         except (EnforcerError, OSError) as error:
             raise ControlError(f"its policy cannot be read again: {error}") from None
         live.on_patch(call)
 
-    def _status(self, call: Call) -> Message:
-        needs_code = self.parts.desk.policy.approval_totp
+    def _status(self, call: ControlCall) -> Message:
+        needs_code = self.parts.approval_queue.policy.approval_totp
         return {"init": self.parts.init, "layers": self.parts.plan.layers, "needs_code": needs_code}
 
-    def _stop(self, call: Call) -> Message:
+    def _stop(self, call: ControlCall) -> Message:
         self.parts.wind_down(call.argument("grace", int, _GRACE_SECONDS))
         return {}
 
-    def _questions(self, call: Call) -> Message:
-        return self.parts.desk.listing(call.argument("watching", bool, False))
+    def _questions(self, call: ControlCall) -> Message:
+        return self.parts.approval_queue.listing(call.argument("watching", bool, False))
 
-    def _answer(self, call: Call) -> Message:
+    def _answer(self, call: ControlCall) -> Message:
         choice = (call.argument("allow", bool), call.argument("always", bool, False))
-        return self.parts.desk.answer(call.argument("id", str), *choice, call.argument("code", str, ""))
+        return self.parts.approval_queue.answer(call.argument("id", str), *choice, call.argument("code", str, ""))

@@ -1,4 +1,4 @@
-"""A run's entry in its session's folder. Every launch makes one, so this imports nothing heavy.
+"""A run's entry in its session's directory. Every launch makes one, so this imports nothing heavy.
 
 A run is alive while its record is locked. The kernel drops that lock however the supervisor ends, and no child
 inherits it, so neither SIGKILL, a reboot nor a reused pid can make a dead run look alive.
@@ -27,45 +27,45 @@ def run_file(number: int, kind: str) -> str:
     return f"run-{number}.{kind}"
 
 
-def address(folder: int, name: str) -> str:
-    """A socket's address holds 107 bytes, which the folder's own path may exceed."""
-    return f"/proc/self/fd/{folder}/{name}"
+def address(directory: int, name: str) -> str:
+    """A socket's address holds 107 bytes, which the directory's own path may exceed."""
+    return f"/proc/self/fd/{directory}/{name}"
 
 
-def listen(folder: int, name: str) -> _socket.socket:
+def listen(directory: int, name: str) -> _socket.socket:
     listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     listener.setblocking(False)
     listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
-    listener.bind(address(folder, name))
+    listener.bind(address(directory, name))
     listener.listen(64)
     return listener
 
 
-class Entry:
+class RunRecord:
     def __init__(self, state: str, session: str, facts: Mapping[str, object], policy: str) -> None:
         """Start a session with this stored ``policy``; or, given the id of a ``session``, add a run to it."""
         try:
             self.session = session or _make_session(state)
             self.path = f"{state}/sessions/{self.session}"
-            self._folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-            with contextlib.suppress(OSError):  # against `rm`; NFS locks no folder
-                fcntl.flock(self._folder, fcntl.LOCK_SH)
+            self._directory = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            with contextlib.suppress(OSError):  # against `rm`; NFS locks no directory
+                fcntl.flock(self._directory, fcntl.LOCK_SH)
             if session:
-                os.stat(POLICY, dir_fd=self._folder)
+                os.stat(POLICY, dir_fd=self._directory)
             else:
                 self._store(policy)
             self.number, self._record = self._claim()
             fcntl.lockf(self._record, fcntl.LOCK_EX)
             _append(self._record, encode({"v": RECORD_VERSION, "started": time.time(), **facts}))
             with contextlib.suppress(OSError):
-                fcntl.flock(self._folder, fcntl.LOCK_UN)
+                fcntl.flock(self._directory, fcntl.LOCK_UN)
         except OSError as error:
             raise EnforcerError(
                 f"cannot record the session in {state}/sessions: {error.strerror}; XDG_STATE_HOME moves that folder"
             ) from None
 
     def _store(self, policy: str) -> None:
-        fd = os.open(POLICY, NEW_FILE, 0o600, dir_fd=self._folder)
+        fd = os.open(POLICY, NEW_FILE, 0o600, dir_fd=self._directory)
         try:
             _append(fd, policy)
         finally:
@@ -75,17 +75,17 @@ class Entry:
         number = 1
         while True:
             try:
-                return number, os.open(run_file(number, RECORD), NEW_FILE, 0o600, dir_fd=self._folder)
+                return number, os.open(run_file(number, RECORD), NEW_FILE, 0o600, dir_fd=self._directory)
             except FileExistsError:
                 number += 1
 
     def listen(self) -> _socket.socket:
-        return listen(self._folder, run_file(self.number, CONTROL))
+        return listen(self._directory, run_file(self.number, CONTROL))
 
     def close(self, status: int) -> None:
         """On a full disk the run reads as killed, and the log's own failure is the one reported."""
         with contextlib.suppress(OSError):
-            os.unlink(run_file(self.number, CONTROL), dir_fd=self._folder)
+            os.unlink(run_file(self.number, CONTROL), dir_fd=self._directory)
         with contextlib.suppress(OSError):
             _append(self._record, encode({"v": RECORD_VERSION, "ended": time.time(), "status": status}))
 

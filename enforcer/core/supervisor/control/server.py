@@ -1,7 +1,7 @@
 """Serve a table of named requests from the loop, without ever blocking it, to the owner outside any sandbox.
 
-The folder's mode and the sandbox's view keep most callers away, but a run with another state folder may be
-allowed this very socket. So each caller is judged. It must have our uid and lack the mark of a sandbox. Its
+The directory's mode and the sandbox's view keep most callers away, but a run with another state directory may be
+allowed this very socket. So each caller is evaluated. It must have our uid and lack the mark of a sandbox. Its
 request must repeat a challenge, and come from the same process while that still lives. That rules out a broker
 that connects for somebody else, and a pid that is reused between the connection and the check.
 """
@@ -21,7 +21,7 @@ from enforcer.core.supervisor.loop import Loop
 
 T = TypeVar("T")
 # Returns the result. Or returns None and keeps the call, to ``finish`` it later or to use it as a stream.
-Handler = Callable[["Call"], Message | None]
+Handler = Callable[["ControlCall"], Message | None]
 
 _MAX_CALLS = 64
 _MAX_BACKLOG = 8 << 20
@@ -34,7 +34,7 @@ class ControlServer:
     def __init__(self, loop: Loop, listener: _socket.socket, requests: Mapping[str, Handler]) -> None:
         self.loop = loop
         self.requests = requests
-        self.calls: set[Call] = set()
+        self.calls: set[ControlCall] = set()
         self._listener = listener
         self._listen()
 
@@ -54,7 +54,7 @@ class ControlServer:
         try:
             if len(self.calls) >= _MAX_CALLS:
                 raise ControlError(f"it is serving {_MAX_CALLS} callers already; try again")
-            self.calls.add(Call(self, line))
+            self.calls.add(ControlCall(self, line))
         except ControlError as error:
             with contextlib.suppress(OSError):
                 line.send(pack({"error": str(error)}))
@@ -73,7 +73,7 @@ def _admit(line: _socket.socket) -> tuple[int, int]:
     raise ControlError(_STRANGER)
 
 
-class Call:
+class ControlCall:
     """One connection. A handler that keeps it may set ``on_message`` and ``on_close``."""
 
     def __init__(self, server: ControlServer, line: _socket.socket) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from enforcer.core.linux import procfs
-from enforcer.core.policy.exec.request import Process, Program
+from enforcer.core.policy.exec.request import Ancestor, Program
 
 
 class Ancestry:
@@ -12,14 +12,14 @@ class Ancestry:
         self._next = caller
         self._init = init
         self._started_as = started_as
-        self._seen: list[Process] = []
+        self._seen: list[Ancestor] = []
 
-    def parents(self) -> Sequence[Process]:
+    def parents(self) -> Sequence[Ancestor]:
         while len(self._seen) < 2 and self._climb():
             pass
         return self._seen[:2]
 
-    def ancestors(self) -> Sequence[Process]:
+    def ancestors(self) -> Sequence[Ancestor]:
         while self._climb():
             pass
         return self._seen
@@ -35,6 +35,6 @@ class Ancestry:
         except (FileNotFoundError, ProcessLookupError):  # it has just exited, and its children are init's now
             return False
         earlier = self._started_as.get((status.st_dev, status.st_ino))
-        self._seen.append(Process((exe, *(earlier.names if earlier else ())), command_line))
+        self._seen.append(Ancestor((exe, *(earlier.names if earlier else ())), command_line))
         self._next = above
         return True

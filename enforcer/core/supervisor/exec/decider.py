@@ -2,40 +2,40 @@
 
 from collections.abc import Callable
 
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, Lineage
 from enforcer.core.policy.exec.rules import Rule
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.core.startup.light import TYPE_CHECKING
-from enforcer.core.supervisor.exec.match_timeout import TimedJudge
-from enforcer.core.supervisor.exec.programs import Chain, Identifier
+from enforcer.core.supervisor.exec.match_timeout import TimedEvaluator
+from enforcer.core.supervisor.exec.programs import Chain, ProgramResolver
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
 from enforcer.core.supervisor.loop import Task
 
 if TYPE_CHECKING:
     from enforcer.core.policy.exec.redirects import Redirection
-    from enforcer.features.redirects.exec.resolve import Outcome
+    from enforcer.features.redirects.exec.resolve import RedirectOutcome
 
-Judged = tuple[Verdict, ExecRequest, Chain]
+Evaluated = tuple[Verdict, ExecRequest, Chain]
 
 
 class ExecDecider:
     def __init__(self, policy: Policy, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
-        judge = ExecJudge(policy.rules, policy.default_action)
-        self._identifier = Identifier(judge, search_path, uid, init, since_ns)
-        self._judge = TimedJudge(judge, policy.timeout_ms)
-        self._groups = judge.groups
+        evaluator = ExecEvaluator(policy.rules, policy.default_action)
+        self._identifier = ProgramResolver(evaluator, search_path, uid, init, since_ns)
+        self._evaluator = TimedEvaluator(evaluator, policy.timeout_ms)
+        self._groups = evaluator.groups
         self._search_path = search_path
         self._only_existing = policy.only_existing_programs
         self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
 
-    def amend(self, policy: Policy) -> None:
-        """Also for the execs that are being judged."""
-        judge = ExecJudge(policy.rules, policy.default_action)
-        self._identifier = self._identifier.successor(judge, self._search_path)
-        self._judge = TimedJudge(judge, policy.timeout_ms)
-        self._groups = judge.groups
+    def apply_patch(self, policy: Policy) -> None:
+        """Also for the execs that are being evaluated."""
+        evaluator = ExecEvaluator(policy.rules, policy.default_action)
+        self._identifier = self._identifier.successor(evaluator, self._search_path)
+        self._evaluator = TimedEvaluator(evaluator, policy.timeout_ms)
+        self._groups = evaluator.groups
         self._only_existing = policy.only_existing_programs
         self._unruled.clear()
 
@@ -56,20 +56,20 @@ class ExecDecider:
         allowing: Callable[[Chain], None] | None = None,
         lineage: Lineage | None = None,  # an imagined one, in place of the caller's
         spared: tuple[Rule, ...] = (),
-        asking: Callable[[Judged, Callable[[], Task[Judged]]], Task[Verdict]] | None = None,
+        asking: Callable[[Evaluated, Callable[[], Task[Evaluated]]], Task[Verdict]] | None = None,
     ) -> Task[Verdict]:
-        def judge() -> Task[Judged]:
+        def evaluate() -> Task[Evaluated]:
             while True:
-                rules = self._judge
+                rules = self._evaluator
                 request, chain = yield from self._identifier.request(lookup, found, argv, caller)
                 request = request._replace(spared=spared, called=argv[0] if argv else "", read=lookup.read)
                 if lineage:
                     request = request._replace(lineage=lineage)
-                verdict = yield from rules.judge(request)
-                if rules is self._judge:  # or the policy has changed meanwhile
+                verdict = yield from rules.evaluate(request)
+                if rules is self._evaluator:  # or the policy has changed meanwhile
                     return verdict, request, chain
 
-        verdict, request, chain = yield from judge()
+        verdict, request, chain = yield from evaluate()
         by_default = verdict == DEFAULT_ALLOW and not self._groups(request) and not self._only_existing
         if launch and verdict.rule_id == DEFAULT_RULE:  # only a rule refuses the command itself
             verdict = verdict._replace(action=ALLOW)
@@ -78,7 +78,7 @@ class ExecDecider:
 
             verdict = newness_denial(lookup, found, argv, request, self._identifier.started_ns) or verdict
         if verdict.action == ASK and asking:
-            verdict = yield from asking((verdict, request, chain), judge)
+            verdict = yield from asking((verdict, request, chain), evaluate)
         if verdict.allowed:
             self._identifier.remember(found, request.program)
             self._unruled.pop(found.identity, None)  # it may have gained a name
@@ -90,7 +90,7 @@ class ExecDecider:
 
     def follow(
         self, verdict: "Redirection", lookup: Lookup, caller: int, launch: bool = False, lineage: Lineage | None = None
-    ) -> "Task[Outcome]":
+    ) -> "Task[RedirectOutcome]":
         from enforcer.features.redirects.exec.resolve import follow
 
         def decide(found: Found, argv: list[str], spared: tuple[Rule, ...]) -> Task[Verdict]:

@@ -19,17 +19,17 @@ from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_t
 from enforcer.core.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
-    from enforcer.core.supervisor.exec.decider import ExecDecider, Judged
+    from enforcer.core.supervisor.exec.decider import Evaluated, ExecDecider
     from enforcer.core.supervisor.links.ebpf import KernelLink
     from enforcer.core.supervisor.notices import Notices
-    from enforcer.features.approvals.exec import ExecAsker
-    from enforcer.features.learning.record.recorder import Witness
+    from enforcer.features.approvals.exec import ExecApprovals
+    from enforcer.features.learning.record.recorder import Recorder
     from enforcer.features.recovery.checkpoints.exec_hook import Checkpointer
-    from enforcer.features.redirects.exec.supervisor import Steering
+    from enforcer.features.redirects.exec.supervisor import ExecRedirector
 
 T = TypeVar("T")
 
-# The kernel would fail the call the same way, so there is nothing to judge.
+# The kernel would fail the call the same way, so there is nothing to evaluate.
 _DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.E2BIG, errno.ENAMETOOLONG))
 
 
@@ -46,7 +46,7 @@ class Gate:
         files: PathRules | None,
         kernel: "KernelLink | None",
         notices: "Notices",
-        asker: "Callable[[], ExecAsker]",
+        asker: "Callable[[], ExecApprovals]",
     ) -> None:
         """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
@@ -55,16 +55,16 @@ class Gate:
         self._log = log
         self.decider = decider
         self._files = files
-        self._kernel = kernel  # where it checks that what runs is what was judged
+        self._kernel = kernel  # where it checks that what runs is what was evaluated
         self._notices = notices
         self._asker = asker
-        self._steering: Steering | None = None  # from the first redirect on
+        self._steering: ExecRedirector | None = None  # from the first redirect on
         self._launched_with: list[str] = []  # the variables
         self.launch: Verdict | None = None
-        self.witness: Witness | None = None
+        self.recorder: Recorder | None = None
         self.checkpointer: Checkpointer | None = None
 
-    def judge(self, call: Notification, name: str) -> None:
+    def evaluate(self, call: Notification, name: str) -> None:
         self._loop.advance(self._exec(call, name))
 
     def _exec(self, call: Notification, name: str) -> Task[None]:
@@ -85,11 +85,11 @@ class Gate:
             if self.decider and (self._kernel or not self.decider.is_unruled(found)):
                 verdict = yield from self._decide(call, name, memory, lookup, found, argv)
                 if verdict.action == REDIRECT:
-                    following = self._start_steering().follow(
+                    following = self._start_redirector().follow(
                         self.decider, call.pid, lookup, verdict, self.launch is None
                     )
                     verdict, outcome = yield from self._while_waiting(call, following)
-            if verdict.allowed and (self._files or self.witness or self.checkpointer):
+            if verdict.allowed and (self._files or self.recorder or self.checkpointer):
                 verdict = yield from self._while_waiting(
                     call, self._admit(call, name, lookup, found, argv, pid, verdict)
                 )
@@ -102,7 +102,7 @@ class Gate:
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
         exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
         if outcome:
-            self._start_steering().steer(
+            self._start_redirector().redirect(
                 call, name, (pid, ppid, exe, resolved, cwd, argv), verdict, outcome, self.launch is None
             )
             return
@@ -120,17 +120,19 @@ class Gate:
         """What still stands between an exec that the rules allow and its start."""
         if self._files and (denial := _file_denial(self._files, lookup, found, argv)):
             return denial
-        if self.witness:
-            yield from self.witness.executing(lookup, found, argv, pid, 0 if self.launch is None else call.pid)
+        if self.recorder:
+            yield from self.recorder.executing(lookup, found, argv, pid, 0 if self.launch is None else call.pid)
         if self.checkpointer:
             verdict = yield from self.checkpointer.hold(call, name, lookup, found, argv, verdict)
         return verdict
 
-    def _start_steering(self) -> "Steering":
-        from enforcer.features.redirects.exec.supervisor import Steering
+    def _start_redirector(self) -> "ExecRedirector":
+        from enforcer.features.redirects.exec.supervisor import ExecRedirector
 
         if self._steering is None:
-            self._steering = Steering(self._loop, self._listener, self._log, self._notices, self._on_failed_launch)
+            self._steering = ExecRedirector(
+                self._loop, self._listener, self._log, self._notices, self._on_failed_launch
+            )
         return self._steering
 
     def _on_failed_launch(self, denial: Verdict) -> None:
@@ -144,7 +146,7 @@ class Gate:
             answer()
             return
         exe, reason, remedy = self._log.redactor.argv([exe, verdict.reason, verdict.remedy])
-        self._notices.teller.denied_exec(pid, exe, verdict._replace(reason=reason, remedy=remedy), answer)
+        self._notices.notifier.denied_exec(pid, exe, verdict._replace(reason=reason, remedy=remedy), answer)
 
     def _decide(
         self, call: Notification, name: str, memory: Memory, lookup: Lookup, found: Found, argv: list[str]
@@ -156,8 +158,8 @@ class Gate:
             expect = partial(self._kernel.expect, call.pid, _as_spelled(call, name, memory), argv, lookup)
         spared = self._steering.spared(call.pid, memory, call.arguments[0], argv) if self._steering else ()
 
-        def asking(judged: "Judged", again: "Callable[[], Task[Judged]]") -> Task[Verdict]:
-            return self._asker().hold(call, name, lookup, argv, judged, again, self._launched_with)
+        def asking(evaluated: "Evaluated", again: "Callable[[], Task[Evaluated]]") -> Task[Verdict]:
+            return self._asker().hold(call, name, lookup, argv, evaluated, again, self._launched_with)
 
         task = self.decider.decide(
             lookup, found, argv, 0 if launch else call.pid, launch, expect, spared=spared, asking=asking
@@ -179,7 +181,7 @@ class Gate:
 
 
 def _file_denial(files: PathRules, lookup: Lookup, found: Found, argv: list[str]) -> Verdict | None:
-    """The loader is judged together with the program that it is asked to run."""
+    """The loader is evaluated together with the program that it is asked to run."""
     run = [found]
     if os.path.basename(found.resolved).startswith(("ld-linux", "ld-musl", "ld-2.")):
         from enforcer.core.supervisor.exec.programs import loaded_by

@@ -50,7 +50,7 @@ class Digests:
         return digest.hexdigest()
 
 
-class Likenesses:
+class KnownBinaries:
     """Made before the command starts, from the loaders, the multi-call binaries and the names that rules watch."""
 
     def __init__(self, watched: Iterable[str], search_path: str, digests: Digests, since_ns: int = 0) -> None:
@@ -59,10 +59,10 @@ class Likenesses:
         self._since_ns = since_ns
         self._by_size: dict[int, list[Known]] = {}
         wanted = set(watched)
-        folders = dict.fromkeys(f"{search_path}:{_SYSTEM_PATH}".split(":"))
+        directories = dict.fromkeys(f"{search_path}:{_SYSTEM_PATH}".split(":"))
         for path in _LOADERS:
             self._add(LOADER, path)
-        for path in (*_installed(folders, wanted.union(MULTI_CALL)), *(name for name in wanted if "/" in name)):
+        for path in (*_installed(directories, wanted.union(MULTI_CALL)), *(name for name in wanted if "/" in name)):
             if paths.base(path) in MULTI_CALL:
                 self._add(APPLETS, path)
             if path in wanted or paths.base(path) in wanted:
@@ -95,9 +95,9 @@ def _opener(path: str) -> Callable[[], int]:
     return lambda: os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
 
 
-def _installed(folders: Iterable[str], names: set[str]) -> Iterator[str]:
-    for folder in folders:
-        if folder.startswith("/") and os.access(folder, os.R_OK | os.X_OK) and os.path.isdir(folder):
-            for name in names if len(names) < 50 else names.intersection(os.listdir(folder)):
-                if "/" not in name and os.access(path := paths.child(folder.rstrip("/") or "/", name), os.F_OK):
+def _installed(directories: Iterable[str], names: set[str]) -> Iterator[str]:
+    for directory in directories:
+        if directory.startswith("/") and os.access(directory, os.R_OK | os.X_OK) and os.path.isdir(directory):
+            for name in names if len(names) < 50 else names.intersection(os.listdir(directory)):
+                if "/" not in name and os.access(path := paths.child(directory.rstrip("/") or "/", name), os.F_OK):
                     yield path

@@ -43,7 +43,7 @@ def newness_denial(
 ) -> Verdict | None:
     """The request also knows a loader by its bytes, under whatever name."""
     new = [program.resolved for program in (request.program, *request.interpreters) if not program.established]
-    new = new or [each.resolved for each in exec_files(lookup, found, argv) if is_new(each, started_ns)]
+    new = new or [file.resolved for file in exec_files(lookup, found, argv) if is_new(file, started_ns)]
     return refusal(new[0]) if new else None
 
 

@@ -4,7 +4,7 @@ import os
 from types import FrameType
 
 from enforcer.core.linux import process
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.startup.light import signal
@@ -20,42 +20,42 @@ class _SlowError(Exception):
     pass
 
 
-class TimedJudge:
+class TimedEvaluator:
     """Tries the match here, briefly. One that is slow is done again in a child, which the kernel ends in time."""
 
     _armed = False  # shared, as the signal's handler is
 
-    def __init__(self, judge: ExecJudge, timeout_ms: int) -> None:
-        self._judge = judge
+    def __init__(self, evaluator: ExecEvaluator, timeout_ms: int) -> None:
+        self._evaluator = evaluator
         self._timeout_ms = timeout_ms
         signal.signal(signal.SIGALRM, self._on_alarm)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 
-    def judge(self, request: ExecRequest) -> Task[Verdict]:
-        if not (groups := self._judge.groups(request)):
-            return self._judge.verdict(None, request.program)
+    def evaluate(self, request: ExecRequest) -> Task[Verdict]:
+        if not (groups := self._evaluator.groups(request)):
+            return self._evaluator.verdict(None, request.program)
         if self._is_short(request):
             try:
-                TimedJudge._armed = True
+                TimedEvaluator._armed = True
                 signal.setitimer(signal.ITIMER_REAL, min(_INLINE_SECONDS, self._timeout_ms / 1000))
-                index = self._judge.first_match(request, groups)
-                TimedJudge._armed = False
-                return self._judge.verdict(index, request.program)
+                index = self._evaluator.first_match(request, groups)
+                TimedEvaluator._armed = False
+                return self._evaluator.verdict(index, request.program)
             except _SlowError:
                 pass
             finally:
-                TimedJudge._armed = False
+                TimedEvaluator._armed = False
                 signal.setitimer(signal.ITIMER_REAL, 0)
         answer = yield from self._in_child(request, groups)
         if not answer:
             reason = f"matching took longer than {self._timeout_ms} ms"
             return Verdict(DENY, "<timeout>", reason, "simplify the patterns, or raise meta.on_supervisor_timeout_ms")
-        return self._judge.verdict(None if answer == _NO_RULE else int(answer), request.program)
+        return self._evaluator.verdict(None if answer == _NO_RULE else int(answer), request.program)
 
     def _is_short(self, request: ExecRequest) -> bool:
         argv = request.program.argv
         length = len(argv) + sum(map(len, argv))
-        if "parent_argv" in self._judge.keys:
+        if "parent_argv" in self._evaluator.keys:
             length += sum(len(parent.command_line) for parent in request.lineage.parents())
         return length <= _INLINE_CHARACTERS
 
@@ -87,7 +87,7 @@ class TimedJudge:
             process.die_with_parent()
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_REAL, self._timeout_ms / 1000)
-            index = self._judge.first_match(request, groups)
+            index = self._evaluator.first_match(request, groups)
             os.write(answer, _NO_RULE if index is None else b"%d" % index)
         finally:
             os._exit(0)

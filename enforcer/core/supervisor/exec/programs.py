@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from enforcer.core.base import paths
 from enforcer.core.linux import process
-from enforcer.core.policy.exec.evaluator import ExecJudge
+from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, Lineage, NoLineage, Program
 from enforcer.core.supervisor.exec.ancestry import Ancestry
 from enforcer.core.supervisor.exec.known_binaries import (
@@ -16,7 +16,7 @@ from enforcer.core.supervisor.exec.known_binaries import (
     WATCHED,
     Digests,
     Known,
-    Likenesses,
+    KnownBinaries,
 )
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
 from enforcer.core.supervisor.loop import Task
@@ -47,22 +47,22 @@ class _Traits(NamedTuple):
     interpreter: list[str]
 
 
-class Identifier:
-    def __init__(self, judge: ExecJudge, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
+class ProgramResolver:
+    def __init__(self, evaluator: ExecEvaluator, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
         """``since_ns`` is when the command started, if it has."""
         self._started_ns = since_ns or process.file_clock_ns()
         self._digests = Digests(self._started_ns)
-        self._likenesses = Likenesses(judge.watched, search_path, self._digests, since_ns)
+        self._known_binaries = KnownBinaries(evaluator.watched, search_path, self._digests, since_ns)
         self.started_ns = self._started_ns
-        self._hashing = "exe_sha256" in judge.keys
+        self._hashing = "exe_sha256" in evaluator.keys
         self._uid = uid
         self._init = init
         self._started_as: dict[tuple[int, int], Program] = {}
         self._traits: dict[tuple[int, int, int], _Traits] = {}
 
-    def successor(self, judge: ExecJudge, search_path: str) -> "Identifier":
+    def successor(self, evaluator: ExecEvaluator, search_path: str) -> "ProgramResolver":
         """For other rules, in the same run."""
-        successor = Identifier(judge, search_path, self._uid, self._init, self._started_ns)
+        successor = ProgramResolver(evaluator, search_path, self._uid, self._init, self._started_ns)
         successor._started_as = self._started_as
         return successor
 
@@ -117,18 +117,18 @@ class Identifier:
             return (yield from self._program(lookup, lookup.find(loaded[0]), loaded[1]))
         names = tuple(dict.fromkeys(filter(None, (found.asked, *found.aliases, found.resolved))))
         established = self._established(lookup, found)
-        likenesses = tuple(known.path for known in traits.watched if not _sibling(known, established))
-        program = Program(names, established, found.resolved, [paths.base(names[0]), *argv[1:]], likenesses)
+        copies_of = tuple(known.path for known in traits.watched if not _sibling(known, established))
+        program = Program(names, established, found.resolved, [paths.base(names[0]), *argv[1:]], copies_of)
         if APPLETS in traits.roles:
             program = _as_applet(program, argv)
         elif paths.base(found.resolved) in MULTI_CALL:  # by name alone, which a copy of a denied program can take
-            program = _as_applet(program, argv)._replace(likenesses=likenesses)
+            program = _as_applet(program, argv)._replace(copies_of=copies_of)
         return program, found, traits
 
     def _examine(self, lookup: Lookup, found: Found) -> Task[_Traits]:
         if not stat.S_ISREG(found.status.st_mode):
             raise OSError(0, f"{found.resolved} is not a regular file")
-        same = yield from self._likenesses.of(found.status, lambda: lookup.open(found))
+        same = yield from self._known_binaries.of(found.status, lambda: lookup.open(found))
         digest = (yield from self._digests.of(found.status, lambda: lookup.open(found))) if self._hashing else ""
         watched = [known for known in same if known.role == WATCHED]
         return _Traits({known.role for known in same}, watched, digest, interpreter_line(lookup, found))
@@ -200,7 +200,7 @@ def _as_applet(program: Program, argv: list[str]) -> Program:
     return program._replace(
         names=fitting(program.names) + own,
         established=fitting(program.established) + own * bool(program.established),
-        likenesses=fitting(program.likenesses),
+        copies_of=fitting(program.copies_of),
         argv=[applet, *argv[1:]],
         applet=True,
     )

@@ -4,7 +4,7 @@ import _socket
 import errno
 import os
 
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol as broker_protocol
 from enforcer.core.linux import procfs, sockets
 from enforcer.core.linux.memory import Memory, copy_descriptor
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
@@ -26,7 +26,7 @@ def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-class Reader:
+class ArgumentReader:
     """Copies what a call points to. ``fds`` are the descriptors that go with it, for the user of this to close."""
 
     def __init__(self, thread: int) -> None:
@@ -47,7 +47,7 @@ class Reader:
         try:
             self.name(directory, address)
         except OSError as error:
-            self.names[1:] = [wire.unreadable_name(error.errno or errno.EIO)]
+            self.names[1:] = [broker_protocol.unreadable_name(error.errno or errno.EIO)]
 
     def descriptor(self, number: int) -> None:
         if signed(number) < 0:

@@ -8,10 +8,16 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.linux import sockets
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
-from enforcer.core.supervisor.intercept.arguments import Reader, borrow_descriptor, failure, open_descriptor, signed
+from enforcer.core.supervisor.intercept.arguments import (
+    ArgumentReader,
+    borrow_descriptor,
+    failure,
+    open_descriptor,
+    signed,
+)
 
 _NOFOLLOW = 0x100  # AT_SYMLINK_NOFOLLOW
 _REMOVEDIR = 0x200
@@ -21,7 +27,7 @@ _MAKES_FILES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
 Decoded = tuple[str, tuple[Any, ...]]  # the broker's op, and its arguments after the names
 
 
-def _open(call: Reader, directory: int, path: int, flags: int, mode: int, *_: int) -> Decoded:
+def _open(call: ArgumentReader, directory: int, path: int, flags: int, mode: int, *_: int) -> Decoded:
     if flags & os.O_PATH:
         return _by_caller(call, directory, path, not flags & os.O_NOFOLLOW)
     if flags & _MAKES_FILES:
@@ -33,70 +39,74 @@ def _open(call: Reader, directory: int, path: int, flags: int, mode: int, *_: in
     return "open", (signed(flags), mode & 0xFFFF)
 
 
-def _by_caller(call: Reader, directory: int, path: int, follow: bool) -> Decoded:
+def _by_caller(call: ArgumentReader, directory: int, path: int, follow: bool) -> Decoded:
     call.name(directory, path)
-    return wire.BY_CALLER, (follow,)
+    return protocol.BY_CALLER, (follow,)
 
 
-def _list(call: Reader, number: int, address: int, room: int, *_: int) -> Decoded:
+def _list(call: ArgumentReader, number: int, address: int, room: int, *_: int) -> Decoded:
     with contextlib.suppress(OSError):  # without the descriptor, the kernel answers
         call.fds.append(borrow_descriptor(call.thread, signed(number)))
     return "list", (address, room & 0xFFFFFFFF)
 
 
-def _mkdir(call: Reader, directory: int, path: int, mode: int, *_: int) -> Decoded:
+def _mkdir(call: ArgumentReader, directory: int, path: int, mode: int, *_: int) -> Decoded:
     call.name(directory, path)
     call.making()
     return "mkdir", (mode & 0xFFFF,)
 
 
-def _mknod(call: Reader, directory: int, path: int, mode: int, device: int, *_: int) -> Decoded:
+def _mknod(call: ArgumentReader, directory: int, path: int, mode: int, device: int, *_: int) -> Decoded:
     call.name(directory, path)
     call.making()
     return "mknod", (mode & 0xFFFF, device & 0xFFFFFFFF)
 
 
-def _symlink(call: Reader, target: int, directory: int, path: int, *_: int) -> Decoded:
+def _symlink(call: ArgumentReader, target: int, directory: int, path: int, *_: int) -> Decoded:
     if not (text := call.memory.path(target)):
         raise failure(errno.ENOENT)
     call.name(directory, path)
     return "symlink", (text,)
 
 
-def _link(call: Reader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int) -> Decoded:
+def _link(
+    call: ArgumentReader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int
+) -> Decoded:
     call.name(old_directory, old, flags)
     call.second_name(new_directory, new)
     return "link", (signed(flags),)
 
 
-def _rename(call: Reader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int) -> Decoded:
+def _rename(
+    call: ArgumentReader, old_directory: int, old: int, new_directory: int, new: int, flags: int, *_: int
+) -> Decoded:
     call.name(old_directory, old)
     call.second_name(new_directory, new)
     return "rename", (signed(flags),)
 
 
-def _unlink(call: Reader, directory: int, path: int, flags: int, *_: int) -> Decoded:
+def _unlink(call: ArgumentReader, directory: int, path: int, flags: int, *_: int) -> Decoded:
     call.name(directory, path)
     return "unlink", (signed(flags),)
 
 
-def _on_path(op: str, call: Reader, directory: int, path: int, flags: int, *arguments: object) -> Decoded:
+def _on_path(op: str, call: ArgumentReader, directory: int, path: int, flags: int, *arguments: object) -> Decoded:
     call.name(directory, path, flags)
     return op, (signed(flags), *arguments)
 
 
-def _on_descriptor(op: str, call: Reader, number: int, *arguments: object) -> Decoded:
+def _on_descriptor(op: str, call: ArgumentReader, number: int, *arguments: object) -> Decoded:
     call.descriptor(number)
     return op, (0, *arguments)
 
 
-def _utime(call: Reader, directory: int, path: int, flags: int, times: bytes | None) -> Decoded:
+def _utime(call: ArgumentReader, directory: int, path: int, flags: int, times: bytes | None) -> Decoded:
     if not path and signed(directory) != AT_FDCWD:
         return _on_descriptor("utime", call, directory, times)
     return _on_path("utime", call, directory, path, flags, times)
 
 
-def _timespecs(call: Reader, address: int, fields: int = 4, scale: int = 1) -> bytes | None:
+def _timespecs(call: ArgumentReader, address: int, fields: int = 4, scale: int = 1) -> bytes | None:
     """Two times as utimensat takes them, from seconds alone or from seconds and a fraction."""
     if not address:
         return None
@@ -107,22 +117,22 @@ def _timespecs(call: Reader, address: int, fields: int = 4, scale: int = 1) -> b
     return struct.pack("4q", *pairs)
 
 
-def _xattr_name(call: Reader, address: int) -> str:
+def _xattr_name(call: ArgumentReader, address: int) -> str:
     return os.fsdecode(call.memory.string(address, _XATTR_NAME_MAX, errno.ERANGE))
 
 
-def _xattr(call: Reader, name: int, value: int, size: int, how: int, *_: int) -> tuple[str, bytes, int]:
+def _xattr(call: ArgumentReader, name: int, value: int, size: int, how: int, *_: int) -> tuple[str, bytes, int]:
     if size > _XATTR_SIZE_MAX:
         raise failure(errno.E2BIG)
     return _xattr_name(call, name), call.memory.read(value, size), signed(how)
 
 
-def _readlink(call: Reader, directory: int, path: int, address: int, room: int, *_: int) -> Decoded:
+def _readlink(call: ArgumentReader, directory: int, path: int, address: int, room: int, *_: int) -> Decoded:
     call.name(directory, path, AT_EMPTY_PATH)
     return "readlink", (address, signed(room))
 
 
-def _addressed(op: str, call: Reader, number: int, address: int, length: int, *_: int) -> Decoded:
+def _addressed(op: str, call: ArgumentReader, number: int, address: int, length: int, *_: int) -> Decoded:
     socket = call.socket(number)
     if not 0 <= signed(length) <= sockets.MAX_ADDRESS:
         raise failure(errno.EINVAL)

@@ -34,6 +34,6 @@ class Dispatch:
         from enforcer.core.supervisor.intercept.signals import TARGETS, Signals
 
         self._handlers[name] = (
-            Signals(self._listener, self._init).judge if name in TARGETS or not self._broker else self._broker
+            Signals(self._listener, self._init).evaluate if name in TARGETS or not self._broker else self._broker
         )
         return self._handlers[name]

@@ -115,8 +115,8 @@ class Lookup:
         """A non-dumpable caller's /proc/PID/fd is closed to us, but its descriptors can be copied."""
         process, thread = procfs.innermost_ids(self._pid)
         own = [f"/proc/{process}/task/{thread}/fd", *[f"/proc/{process}/fd"] * (process == thread)]
-        folder, number = paths.parent(path), paths.base(path)
-        if folder not in own or not (number.isascii() and number.isdigit()):
+        directory, number = paths.parent(path), paths.base(path)
+        if directory not in own or not (number.isascii() and number.isdigit()):
             raise OSError(errno.EPERM, f"{path} cannot be followed")
         try:
             self._borrowed[path] = _Descriptor(memory.copy_descriptor(self._pid, int(number), process != thread))

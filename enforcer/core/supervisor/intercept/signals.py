@@ -23,7 +23,7 @@ class Signals:
         self._listener = listener
         self._init = init
 
-    def judge(self, call: Notification, name: str) -> None:
+    def evaluate(self, call: Notification, name: str) -> None:
         target = ctypes.c_int(call.arguments[TARGETS[name]]).value
         try:
             if name == "kill" and target <= 0:

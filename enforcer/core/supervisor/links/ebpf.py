@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.ebpf import fingerprint
-from enforcer.core.ebpf.cgroup_rules import Automaton, Run
+from enforcer.core.ebpf.cgroup_rules import Automaton, CgroupRules
 from enforcer.core.ebpf.events import MOVE, Event, Exec, FileDenial, NetworkDenial
 from enforcer.core.linux import procfs
 from enforcer.core.plan.build import Plan
@@ -14,14 +14,14 @@ from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM
 from enforcer.core.plan.scan import LINK
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import DEFAULT_ALLOW, DENY, LAUNCH, Verdict
-from enforcer.core.sandbox.setup import cached as artefacts
+from enforcer.core.sandbox.setup import cached
 from enforcer.core.state.cache import Cache
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.notices import Notices
 
 if TYPE_CHECKING:
-    from enforcer.core.policy.network.evaluator import NetworkJudge
+    from enforcer.core.policy.network.evaluator import NetworkEvaluator
 
 _SWAPPED = Verdict(DENY, "<race>", "it was not the file and arguments that were judged, so it was killed before it ran")
 
@@ -30,7 +30,7 @@ class KernelLink:
     """The rules are in force when this returns, and until the last process has gone."""
 
     def __init__(
-        self, loop: Loop, plan: Plan, run: Run, root: int, cache: Cache, log: AuditLog, notices: Notices
+        self, loop: Loop, plan: Plan, run: CgroupRules, root: int, cache: Cache, log: AuditLog, notices: Notices
     ) -> None:
         self._notices = notices
         self._plan = plan
@@ -39,12 +39,12 @@ class KernelLink:
         self._launched = False
         self._cache = cache
         self._root = root
-        self._judge: NetworkJudge | None = None
+        self._evaluator: NetworkEvaluator | None = None
         self.network = plan.policy.network  # as it is in force
         run.set_root(root)
         if BPF_LSM in plan.layers:
             run.confine(self.automaton(plan))
-            if plan.brokering.execs:
+            if plan.interception.execs:
                 run.verify_execs()
             else:
                 run.audit_execs()
@@ -55,7 +55,7 @@ class KernelLink:
         loop.watch(run.events_fd, lambda events: self.drain())
 
     def automaton(self, plan: Plan) -> Automaton:
-        return artefacts.automaton(self._cache, plan, _has_own_console(self._root))
+        return cached.automaton(self._cache, plan, _has_own_console(self._root))
 
     def replace_automaton(self, automaton: Automaton) -> None:
         self.drain()  # while the rules that explain them still hold
@@ -64,7 +64,7 @@ class KernelLink:
     def expect(
         self, thread: int, spelled: str, argv: list[str], lookup: Lookup, chain: list[tuple[Found, list[str]]]
     ) -> None:
-        """Tell the kernel what was judged. ``chain`` is the file, then each interpreter, each with its #! line."""
+        """Tell the kernel what was evaluated. ``chain`` is the file, then each interpreter, each with its #! line."""
         fds = []
         try:
             for found, _ in (chain[0], chain[-1]):
@@ -105,18 +105,18 @@ class KernelLink:
             known = rules.denial(event.access, event.path, event.op in ("mkdir", "rmdir"))
         return known or Verdict(DENY, event.rule_id, f"{event.path} is closed to {event.access} access")
 
-    def _network_judge(self) -> "NetworkJudge":
-        from enforcer.core.policy.network.ask_evaluator import judge_for
+    def _network_evaluator(self) -> "NetworkEvaluator":
+        from enforcer.core.policy.network.ask_evaluator import evaluator_for
 
         assert self.network
-        if self._judge is None or self._judge.network is not self.network:
-            self._judge = judge_for(self.network)
-        return self._judge
+        if self._evaluator is None or self._evaluator.network is not self.network:
+            self._evaluator = evaluator_for(self.network)
+        return self._evaluator
 
     def _record_network(self, event: NetworkDenial) -> None:
-        verdict = self._network_judge().connect(event.host, event.port)
+        verdict = self._network_evaluator().connect(event.host, event.port)
         if verdict.action == DENY:  # the kernel has already answered, so this reaches only a caller that is still there
-            self._notices.teller.denied_host(event.pid, self._log.redactor.text(event.host), verdict)
+            self._notices.notifier.denied_host(event.pid, self._log.redactor.text(event.host), verdict)
         else:
             verdict = Verdict(DENY, event.rule_id, "only TCP and DNS can leave the sandbox")
         host, exe = self._log.redactor.argv([event.host, event.program])

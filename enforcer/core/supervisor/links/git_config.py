@@ -1,7 +1,7 @@
 """Install a git config that the sandbox has written, if the change is harmless.
 
 Git writes ``config.lock`` and renames it into place. The caller may still hold that file open, so what is put in
-place is a fresh copy of the bytes that were judged.
+place is a fresh copy of the bytes that were evaluated.
 """
 
 import contextlib
@@ -18,11 +18,11 @@ from enforcer.core.policy.match import globs
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.sandbox.account import Account, acting_as
 
-_MAX_PATH, _MAX_FOLDERS = 4096, 4  # what goes back to the broker must fit in one message
+_MAX_PATH, _MAX_DIRECTORIES = 4096, 4  # what goes back to the broker must fit in one message
 
 
 def install_if_harmless(directory: int, path: str, name: str, account: Account) -> tuple[Verdict | None, list[str]]:
-    """The denial, or else the folders that the config newly names as remotes.
+    """The denial, or else the directories that the config newly names as remotes.
 
     The broker waits for this, so nothing in the sandbox can move a name or open a file for writing meanwhile.
     """
@@ -32,19 +32,24 @@ def install_if_harmless(directory: int, path: str, name: str, account: Account) 
             old, _ = _read(directory, name)
         except FileNotFoundError:
             old = b""
-        if objection := git_config.objection(old, new, lambda value: is_submodule_tree(path, value)):
+        if denial_reason := git_config.denial_reason(old, new, lambda value: is_submodule_tree(path, value)):
             remedy = f"make the change outside the sandbox, or --unprotect {shell_word(globs.quote(path))}"
-            return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {objection}", remedy), []
+            return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {denial_reason}", remedy), []
         if not (old and _overwrite_if_mounted(directory, name, path, new)):
             _replace(directory, name, new, mode)
         os.unlink(name + ".lock", dir_fd=directory)
     root = path.rpartition("/.git/")[0] or paths.parent(path)
-    folders = (account.home + each[1:] if each.startswith("~/") else each for each in git_config.new_folders(old, new))
-    return None, [os.path.normpath(os.path.join(root, folder))[:_MAX_PATH] for folder in folders][:_MAX_FOLDERS]
+    directories = (
+        account.home + directory[1:] if directory.startswith("~/") else directory
+        for directory in git_config.new_directories(old, new)
+    )
+    return None, [os.path.normpath(os.path.join(root, directory))[:_MAX_PATH] for directory in directories][
+        :_MAX_DIRECTORIES
+    ]
 
 
 def relative_hooks(git_dir: str, account: Account) -> list[str]:
-    """The folders, relative to a checkout, from which git would run hooks if it took its config from there."""
+    """The directories, relative to a checkout, from which git would run hooks if it took its config from there."""
     with acting_as(account):
         return GitReferences(account.home, {} if account.borrowed else os.environ, None).relative_hooks(git_dir)
 
@@ -76,10 +81,10 @@ def _overwrite_if_mounted(directory: int, name: str, path: str, content: bytes) 
     with mount.closing(mount.open_at(directory, name, os.O_PATH)) as inside:
         if not os.fstatvfs(inside).f_flag & os.ST_RDONLY:
             return False
-        judged = os.fstat(inside)
+        evaluated = os.fstat(inside)
     with mount.closing(mount.open_exactly(path, flags=os.O_WRONLY | os.O_NONBLOCK)) as fd:
         status = os.fstat(fd)
-        if not os.path.samestat(status, judged):
+        if not os.path.samestat(status, evaluated):
             raise OSError(errno.ESTALE, name)
         # Room first, and one write that covers all the old text, so that the file is a whole config at every step.
         if len(content) > status.st_size:

@@ -10,12 +10,12 @@ from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.build import Plan
-from enforcer.core.plan.network import AMEND, ANSWER, FEED, PROXY_ROLES, PUBLISHED
+from enforcer.core.plan.network import ANSWER, FEED, PATCH, PROXY_ROLES, PUBLISHED
 from enforcer.core.policy.network.section import Network
 from enforcer.core.sandbox.init import ROOT
 from enforcer.core.sandbox.launch import Sandbox
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.sandbox.setup import netns as egress
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sandbox.setup import netns
 from enforcer.core.startup.light import TYPE_CHECKING, Any
 from enforcer.core.supervisor.loop import Loop, Task
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from enforcer.core.policy.verdict import Verdict
     from enforcer.core.supervisor.links.socket_owner import Clients
     from enforcer.core.supervisor.notices import Notices
-    from enforcer.features.approvals.connections import ConnectionAsker
-    from enforcer.features.approvals.queue import Desk
+    from enforcer.features.approvals.connections import ConnectionApprovals
+    from enforcer.features.approvals.queue import ApprovalQueue
     from enforcer.features.packages.supervisor import PackageLink
     from enforcer.features.threat_feeds.supervisor import FeedLink
 
@@ -32,37 +32,39 @@ _SHUTDOWN_SECONDS = 20  # of silence; a proxy that has only just been started ma
 
 
 class ProxyLink:
-    def __init__(self, loop: Loop, plan: Plan, site: Site, sandbox: Sandbox, log: AuditLog, kernel: Any = None) -> None:
+    def __init__(
+        self, loop: Loop, plan: Plan, run_context: RunContext, sandbox: Sandbox, log: AuditLog, kernel: Any = None
+    ) -> None:
         """``kernel`` is the run's ``ebpf.run.Run`` where the cgroup programs are in use."""
         assert plan.policy.network
         self._network = plan.policy.network
         self._loop = loop
-        self._site = site
+        self._run_context = run_context
         self._log = log
-        self._trust = plan.survey.trust
+        self._trust = plan.scan.trust
         self._kernel = kernel if plan.egress.isolated else None  # otherwise the broker makes every connection
         self._listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
-        self._listeners += [(PUBLISHED, fd) for port in plan.egress.published for fd in egress.publish(port)]
+        self._listeners += [(PUBLISHED, fd) for port in plan.egress.published for fd in netns.publish(port)]
         self._plan, self._sandbox = plan, sandbox
         self._routes = kernel  # which the cgroup programs hold
         self._clients = self._find_clients() if self._network.names_programs else None
-        self.desk: Callable[[], Desk]  # for a connection that needs approval
+        self.approval_queue: Callable[[], ApprovalQueue]  # for a connection that needs approval
         self.notices: Notices | None = None  # through which a denied client is told why
         self.pid = 0
         self._serving = False
         self._feeds: FeedLink | None = None
         self._packages: PackageLink | None = None
         try:
-            self._gateway = (self._route_keys(plan), dict(plan.survey.fakes), plan.policy.dlp)
+            self._gateway = (self._route_keys(plan), dict(plan.scan.fakes), plan.policy.dlp)
             if self._network.packages:
-                from enforcer.features.packages import supervisor as package_link
+                from enforcer.features.packages import supervisor as packages_supervisor
 
-                self._packages = package_link.PackageLink(plan.policy, site)
-                log.tell(self._packages.notices)
+                self._packages = packages_supervisor.PackageLink(plan.policy, run_context)
+                log.notify(self._packages.notices)
             if self._network.feeds:
-                from enforcer.features.threat_feeds import supervisor as feed_link
+                from enforcer.features.threat_feeds import supervisor as threat_feeds_supervisor
 
-                self._feeds = feed_link.FeedLink(loop, self._network, site, log, self._send_feeds)
+                self._feeds = threat_feeds_supervisor.FeedLink(loop, self._network, run_context, log, self._send_feeds)
                 self._feeds.await_required()
         except EnforcerError:
             self._remove_trust()
@@ -75,15 +77,15 @@ class ProxyLink:
             return {}
         from enforcer.features.gateway.supervisor import route_keys
 
-        return route_keys(plan.policy, self._site, self._log.tell)
+        return route_keys(plan.policy, self._run_context, self._log.notify)
 
     def _find_clients(self, since_ns: int = 0) -> "Clients":
-        from enforcer.core.supervisor.links.socket_owner import Clients, Namer
+        from enforcer.core.supervisor.links.socket_owner import Clients, ProgramNames
 
         plan, sandbox = self._plan, self._sandbox
-        search_path = plan.policy.environment.apply(self._site.environment)[0].get("PATH", os.defpath)
+        search_path = plan.policy.environment.apply(self._run_context.environment)[0].get("PATH", os.defpath)
         return Clients(
-            Namer(self._network.rules, search_path, since_ns),
+            ProgramNames(self._network.rules, search_path, since_ns),
             sandbox.init.pid,
             sandbox.fds(ROOT)[0],
             self._kernel,
@@ -92,25 +94,25 @@ class ProxyLink:
 
     def _start(self, events: int) -> None:
         from enforcer.core.supervisor.links.proxy_events import ProxyReports
-        from enforcer.core.supervisor.workers.subprocess import Helper
+        from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
         self._answers, theirs = Channel.pair()
         key = self._trust.key if self._trust else -1
         for _, fd in self._listeners:
             self._loop.forget(fd)
-        examiner = self._packages.start() if self._packages else -1
+        checker = self._packages.start() if self._packages else -1
         receipts = os.eventfd(0)
         passed = [
             fd
-            for fd in (theirs.detach(), os.dup(receipts), key, examiner, *(fd for _, fd in self._listeners))
+            for fd in (theirs.detach(), os.dup(receipts), key, checker, *(fd for _, fd in self._listeners))
             if fd >= 0
         ]
         for fd in passed:
             os.set_inheritable(fd, True)
-        account, roots = self._site.account, self._site.environment.get("SSL_CERT_FILE", "")
+        account, roots = self._run_context.account, self._run_context.environment.get("SSL_CERT_FILE", "")
         identity = (account.uid, account.gid, account.groups)
         settings = (self._network, self._listeners, identity, passed[0], bool(self._kernel), key, roots, *self._gateway)
-        self._proxy = Helper("enforcer.core.proxy.main", (*settings, passed[1], examiner))
+        self._proxy = HelperProcess("enforcer.core.proxy.main", (*settings, passed[1], checker))
         self.pid = self._proxy.pid
         for fd in passed:
             os.close(fd)
@@ -120,12 +122,12 @@ class ProxyLink:
         self._loop.watch(self._proxy.link.fileno(), self._on_report)
         self._send_feeds()
 
-    def _asker(self, reply: "Callable[[int, Verdict], None]") -> "ConnectionAsker":
-        from enforcer.features.approvals.connections import ConnectionAsker
+    def _asker(self, reply: "Callable[[int, Verdict], None]") -> "ConnectionApprovals":
+        from enforcer.features.approvals.connections import ConnectionApprovals
 
-        return ConnectionAsker(self.desk(), self._sandbox.init.pid, reply)
+        return ConnectionApprovals(self.approval_queue(), self._sandbox.init.pid, reply)
 
-    def amend(self, network: Network, since_ns: int) -> Task[int]:
+    def apply_patch(self, network: Network, since_ns: int) -> Task[int]:
         """Once it is in force everywhere: how many connections that has closed."""
         import pickle
 
@@ -135,12 +137,12 @@ class ProxyLink:
         self._clients = self._find_clients(since_ns) if network.names_programs else self._clients
         if not self.pid:
             return 0
-        yield from self._reports.amend(network, self._clients)
+        yield from self._reports.apply_patch(network, self._clients)
         with open(os.memfd_create("network"), "w+b") as file:
             pickle.dump(network, file)
             file.seek(0)
-            self._answers.send(AMEND, None, [file.fileno()])
-        return (yield from self._reports.amended())
+            self._answers.send(PATCH, None, [file.fileno()])
+        return (yield from self._reports.patched())
 
     def _replace_routes(self, network: Network) -> None:
         from enforcer.core.ebpf.net_rules import policy_routes
@@ -198,7 +200,7 @@ class ProxyLink:
         if self._trust:
             import shutil
 
-            shutil.rmtree(self._trust.folder, ignore_errors=True)
+            shutil.rmtree(self._trust.directory, ignore_errors=True)
 
     def _has_callers(self) -> bool:
         queues = select.poll()

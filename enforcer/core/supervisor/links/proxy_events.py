@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.network import (
-    AMENDED,
     ANSWER,
     ASK_APPROVAL,
     ASK_CLIENT,
     ASK_NAME,
-    ASK_TELL,
+    ASK_NOTIFY,
     AWAITED,
     DECIDED,
     HTTP,
     PACKAGE,
+    PATCHED,
     REDIRECT_FAILED,
     UPSTREAM_REFUSED,
     WITHDRAW,
 )
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.network.ask_evaluator import if_approved
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.supervisor.loop import Task
@@ -33,7 +33,7 @@ from enforcer.core.supervisor.loop import Task
 if TYPE_CHECKING:
     from enforcer.core.supervisor.links.socket_owner import Clients
     from enforcer.core.supervisor.notices import Notices
-    from enforcer.features.approvals.connections import ConnectionAsker
+    from enforcer.features.approvals.connections import ConnectionApprovals
 
 _MAX_WARNINGS = 100
 
@@ -48,13 +48,13 @@ class ProxyReports:
         clients: "Clients | None",
         kernel: Any,
         notices: "Notices | None",
-        make_asker: "Callable[[Callable[[int, Verdict], None]], ConnectionAsker]",
+        make_asker: "Callable[[Callable[[int, Verdict], None]], ConnectionApprovals]",
     ) -> None:
         self._notices = notices
         self._make_asker = make_asker
-        self._judge = NetworkJudge(if_approved(network))  # for the kernel
+        self._evaluator = NetworkEvaluator(if_approved(network))  # for the kernel
         self._names: dict[str, str] = {}  # that the kernel has heard of, by synthetic address
-        self._amended = -1  # an eventfd, while the proxy takes a new policy on
+        self._patched = -1  # an eventfd, while the proxy takes a new policy on
         self._log = log
         self._answers = answers
         self._receipts = receipts  # an eventfd, which unlike the channel never fills
@@ -68,52 +68,52 @@ class ProxyReports:
             self._answer(None)
         elif kind == ASK_CLIENT:
             self._answer(self._client(*body))
-        elif kind == ASK_TELL:
-            self._tell(*body)
+        elif kind == ASK_NOTIFY:
+            self._notify(*body)
         elif kind == ASK_APPROVAL:
             self._asker.ask(*body)
         elif kind == WITHDRAW:
             self._asker.withdraw(*body)
-        elif kind == AMENDED:
-            os.eventfd_write(self._amended, 1 + body[0])
+        elif kind == PATCHED:
+            os.eventfd_write(self._patched, 1 + body[0])
         else:
             self._record(kind, *body)
 
-    def amend(self, network: Network, clients: "Clients | None") -> Task[None]:
+    def apply_patch(self, network: Network, clients: "Clients | None") -> Task[None]:
         """Clients keep the addresses that DNS gave them, so the kernel hears of each name again."""
-        self._judge, self._clients = NetworkJudge(if_approved(network)), clients
+        self._evaluator, self._clients = NetworkEvaluator(if_approved(network)), clients
         for address in list(self._names):
             self._name(self._names[address], [address])
             yield None
 
-    def amended(self) -> Task[int]:
-        self._amended = os.eventfd(0)
+    def patched(self) -> Task[int]:
+        self._patched = os.eventfd(0)
         try:
-            yield self._amended
-            return os.eventfd_read(self._amended) - 1
+            yield self._patched
+            return os.eventfd_read(self._patched) - 1
         finally:
-            os.close(self._amended)
-            self._amended = -1
+            os.close(self._patched)
+            self._patched = -1
 
     @cached_property
-    def _asker(self) -> "ConnectionAsker":
+    def _asker(self) -> "ConnectionApprovals":
         return self._make_asker(lambda number, verdict: self._answer((number, tuple(verdict)), DECIDED))
 
     def _answer(self, answer: object, kind: str = ANSWER) -> None:
         with contextlib.suppress(ConnectionError):  # its death shows on the link
             self._answers.send(kind, answer)
 
-    def _tell(self, socket: list[Any], host: str, verdict: list[str]) -> None:
+    def _notify(self, socket: list[Any], host: str, verdict: list[str]) -> None:
         if self._notices is None:
             self._answer(None)
             return
         host, *words = map(self._log.redactor.text, (host, *verdict))
-        self._notices.teller.denied_socket(socket, host, Verdict(*words), lambda: self._answer(None))
+        self._notices.notifier.denied_socket(socket, host, Verdict(*words), lambda: self._answer(None))
 
     def _name(self, name: str, addresses: list[str]) -> None:
         from enforcer.core.ebpf.net_rules import name_ports
 
-        ports = name_ports(self._judge.network, self._judge, name)
+        ports = name_ports(self._evaluator.network, self._evaluator, name)
         for address in addresses:
             self._names[address] = name
             self._kernel.set_name(address, name, ports)
@@ -145,4 +145,4 @@ class ProxyReports:
         topic = event if event == UPSTREAM_REFUSED else warning  # a wrong password fails for every host
         if warning and topic not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(topic)
-            self._log.tell([clean(warning)])
+            self._log.notify([clean(warning)])

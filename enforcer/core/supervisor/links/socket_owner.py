@@ -20,7 +20,7 @@ _SCAN_SECONDS = 1  # for which a scan of /proc may answer
 _SHELLS = ("sh", "dash", "bash")  # GIT_SSH_COMMAND goes through one
 
 
-class Namer:
+class ProgramNames:
     """The names that rules know a file by: its own, and those on the search path that led to it at the start."""
 
     def __init__(self, rules: Iterable[NetworkRule], search_path: str, since_ns: int = 0) -> None:
@@ -41,10 +41,10 @@ class Namer:
 
 
 class Clients:
-    def __init__(self, namer: Namer, init: int, root: int, kernel: Any, since_ns: int = 0) -> None:
+    def __init__(self, namer: ProgramNames, init: int, root: int, kernel: Any, since_ns: int = 0) -> None:
         """Make it before the command starts, or say when that was. ``root`` is the sandbox's root directory."""
         self._namer = namer
-        self._holders = Holders(init)
+        self._holders = SocketOwners(init)
         self._root = root
         self._kernel = kernel
         self._started_ns = since_ns or process.file_clock_ns()
@@ -69,7 +69,7 @@ class Clients:
         return changed < self._started_ns
 
 
-class Holders:
+class SocketOwners:
     """Who has a socket now, which need not be who connected it. One scan serves a whole burst of connections."""
 
     def __init__(self, init: int) -> None:

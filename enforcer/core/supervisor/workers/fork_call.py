@@ -13,7 +13,7 @@ from enforcer.core.supervisor.loop import Task
 T = TypeVar("T")
 
 
-def aside(work: Callable[[], T]) -> Task[T]:
+def call_in_child(work: Callable[[], T]) -> Task[T]:
     """Its result. Any failure is a RefusedError."""
     read_end, write_end = os.pipe()
     try:

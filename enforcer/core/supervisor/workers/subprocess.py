@@ -15,7 +15,7 @@ from enforcer.core.state.dirs import PACKAGE
 _START = "import sys; sys.path[:] = sys.argv[1:]; from {} import main; main()"
 
 
-class Helper:
+class HelperProcess:
     def __init__(self, module: str, settings: object) -> None:
         self.link, theirs = _socket.socketpair()
         self._partial = b""

@@ -18,7 +18,7 @@ Work = Callable[[Any, list[int]], object]
 _JOB, _DONE, _FAILED = "job", "done", "failed"
 
 
-class Report(NamedTuple):
+class JobResult(NamedTuple):
     value: Any = None
     code: int = 0  # an errno, if it failed
     problem: str = ""
@@ -27,10 +27,10 @@ class Report(NamedTuple):
 class _Job(NamedTuple):
     body: object
     fds: Sequence[int]
-    then: Callable[[Report], None]
+    then: Callable[[JobResult], None]
 
 
-class Clerk:
+class Worker:
     """It is forked for its first job, and again if it has died."""
 
     def __init__(self, loop: Loop, prepare: Callable[[], Work], keep: Sequence[int] = ()) -> None:
@@ -40,9 +40,9 @@ class Clerk:
         self._keep = keep
         self._jobs: deque[_Job] = deque()
         self._child: tuple[int, Channel] | None = None
-        loop.at_end.append(self._dismiss)
+        loop.at_end.append(self._stop)
 
-    def submit(self, body: object, then: Callable[[Report], None], fds: Sequence[int] = ()) -> None:
+    def submit(self, body: object, then: Callable[[JobResult], None], fds: Sequence[int] = ()) -> None:
         """``fds`` are closed once the job is over."""
         self._jobs.append(_Job(body, fds, then))
         if len(self._jobs) == 1:
@@ -51,30 +51,30 @@ class Clerk:
     def _hand_over(self) -> None:
         while self._jobs:
             try:
-                self._child = self._child or self._hire()
+                self._child = self._child or self._start()
                 self._child[1].send(_JOB, self._jobs[0].body, self._jobs[0].fds)
                 return
             except OSError as error:
-                self._dismiss()
-                self._finish(Report(None, errno.EIO, f"its helper process cannot be reached: {error.strerror}"))
+                self._stop()
+                self._finish(JobResult(None, errno.EIO, f"its helper process cannot be reached: {error.strerror}"))
 
     def _on_report(self, events: int) -> None:
         assert self._child
         kind, body, _ = self._child[1].receive()
         if not kind:
-            self._dismiss()
+            self._stop()
             body = (errno.EIO, "its helper process has died")
         if self._jobs:
-            self._finish(Report(body) if kind == _DONE else Report(None, *body))
+            self._finish(JobResult(body) if kind == _DONE else JobResult(None, *body))
             self._hand_over()
 
-    def _finish(self, report: Report) -> None:
+    def _finish(self, report: JobResult) -> None:
         job = self._jobs.popleft()
         for fd in job.fds:
             os.close(fd)
         job.then(report)
 
-    def _hire(self) -> tuple[int, Channel]:
+    def _start(self) -> tuple[int, Channel]:
         ours, theirs = Channel.pair()
         if (pid := os.fork()) == 0:
             try:
@@ -88,7 +88,7 @@ class Clerk:
         self._loop.watch(ours.fd, self._on_report)
         return pid, ours
 
-    def _dismiss(self) -> None:
+    def _stop(self) -> None:
         if self._child:
             (pid, channel), self._child = self._child, None
             self._loop.forget(channel.fd)

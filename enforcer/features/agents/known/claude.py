@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
 from enforcer.features.agents.login import Login
 from enforcer.features.agents.safe_dir import listing
@@ -38,7 +38,7 @@ class Claude(Agent):
     )
 
     def own_path(self, name: str) -> str:
-        return f"{self.own_folder(self.variable, '' if name == _STATE else '.claude')}/{name}"
+        return f"{self.own_directory(self.variable, '' if name == _STATE else '.claude')}/{name}"
 
     def instructions(self) -> tuple[str, list[str]]:
         return "CLAUDE.md", [self.own_path("CLAUDE.md")]
@@ -55,13 +55,13 @@ class Claude(Agent):
         return [subscription, Login("console", secrets=(f"{_STATE}:primaryApiKey",))]
 
     def apis(self, logged_in: bool) -> list[Api]:
-        configured = documents.table(self.steering(_SETTINGS), "env")
-        url = documents.text(configured, _URL) or self.base_url(_URL)
+        configured = settings_files.table(self.steering(_SETTINGS), "env")
+        url = settings_files.text(configured, _URL) or self.base_url(_URL)
         if configured.keys() & {_KEY, _TOKEN}:  # it prefers those
             return [Api("anthropic", url=url)]
         if self.setting(_TOKEN):
             return [Api("anthropic", _TOKEN, url, {"inject_header": "Authorization"})]
-        declined = documents.get(self.own_settings(_STATE), "customApiKeyResponses", "rejected")
+        declined = settings_files.get(self.own_settings(_STATE), "customApiKeyResponses", "rejected")
         in_use = self.setting(_KEY) and not (logged_in and self.setting(_KEY)[-_KEY_TAIL:] in str(declined))
         return [Api("anthropic", _KEY * bool(in_use), url)]
 
@@ -73,13 +73,13 @@ class Claude(Agent):
         own, route = self.own_settings(name), routes.get("anthropic")
         if name == _SETTINGS:
             if route:
-                documents.remove(own, ("env", _URL))
+                settings_files.remove(own, ("env", _URL))
             return own
         state = {key: own[key] for key in _PREFERENCES if own.get(key) not in (None, [], {})}
-        for project in {self.site.start, self.site.context.variables["REPO"]}:
+        for project in {self.run_context.start, self.run_context.context.variables["REPO"]}:
             for key in _PER_PROJECT:
-                if value := documents.get(own, "projects", project, key):
-                    documents.put(state, ("projects", project, key), value)
+                if value := settings_files.get(own, "projects", project, key):
+                    settings_files.put(state, ("projects", project, key), value)
         if logged_in:
             state["hasCompletedOnboarding"] = True
         if route and route.variable == _KEY:  # or it would ask about each run's fake key
@@ -92,7 +92,7 @@ class Claude(Agent):
         if start.environment.get(_SCRUB, "").lower() in ("1", "true", "yes", "on"):
             return OwnSandbox(f"{_SCRUB} switches it on", f"add --env {_SCRUB}=0")
         for place, settings in self._settings_in_force(start):
-            if (enabled := documents.get(settings, "sandbox", "enabled")) is not None:
+            if (enabled := settings_files.get(settings, "sandbox", "enabled")) is not None:
                 flag = """, or start it with --settings '{"sandbox":{"enabled":false}}'"""
                 remedy = "set that to false" + flag * (place != "--settings" and not place.startswith(_MANAGED))
                 return OwnSandbox(f"sandbox.enabled is true in {place}", remedy) if enabled is True else None
@@ -103,15 +103,15 @@ class Claude(Agent):
         for path in (*(f"{_MANAGED}.d/{name}" for name in reversed(listing(f"{_MANAGED}.d"))), f"{_MANAGED}.json"):
             yield path, read_document(path)
         for value in start.values("--settings")[-1:]:
-            inline = documents.parse("", os.fsencode(value))
+            inline = settings_files.parse("", os.fsencode(value))
             yield "--settings", inline or read_document(os.path.join(start.cwd, value))
         sources = ["user,project,local", *start.values("--setting-sources")][-1].split(",")
-        folder = start.environment.get(self.variable) or f"{self.home}/.claude"
+        directory = start.environment.get(self.variable) or f"{self.home}/.claude"
         for source, path in (
             ("local", f"{start.cwd}/.claude/settings.local.json"),
             ("project", f"{start.cwd}/.claude/{_SETTINGS}"),
-            ("user", self.own_path(_SETTINGS) if folder == self.folder else ""),
-            ("user", f"{folder}/{_SETTINGS}"),
+            ("user", self.own_path(_SETTINGS) if directory == self.directory else ""),
+            ("user", f"{directory}/{_SETTINGS}"),
         ):
             if path and source in sources:
                 yield path, read_document(path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.sandbox.run_context import HOMELESS_CACHE
-from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
 from enforcer.features.agents.login import Login
 from enforcer.features.agents.settings_files import Document, read_document
@@ -33,7 +33,7 @@ class Codex(Agent):
     )
 
     def own_path(self, name: str) -> str:
-        return f"{self.own_folder(self.variable, '.codex')}/{name}"
+        return f"{self.own_directory(self.variable, '.codex')}/{name}"
 
     def instructions(self) -> tuple[str, list[str]]:
         return "AGENTS.md", [self.own_path("AGENTS.override.md"), self.own_path("AGENTS.md")]
@@ -46,32 +46,34 @@ class Codex(Agent):
 
     def apis(self, logged_in: bool) -> list[Api]:
         config = self.steering(_CONFIG)
-        if provider := documents.table(config, "model_providers", documents.text(config, "model_provider")):
-            key, url = documents.text(provider, "env_key"), documents.text(provider, "base_url")
+        if provider := settings_files.table(config, "model_providers", settings_files.text(config, "model_provider")):
+            key, url = settings_files.text(provider, "env_key"), settings_files.text(provider, "base_url")
             return [Api("openai", key * bool(key.isidentifier() and self.setting(key)), url)]
         # OPENAI_API_KEY is often set for other tools, and Codex then keeps to its login.
         key = next(filter(self.setting, ["CODEX_API_KEY", *["OPENAI_API_KEY"] * (not logged_in)]), "")
-        return [Api("openai", key, documents.text(config, "openai_base_url") or self.base_url("OPENAI_BASE_URL"))]
+        return [Api("openai", key, settings_files.text(config, "openai_base_url") or self.base_url("OPENAI_BASE_URL"))]
 
     def variables(self) -> dict[str, str]:
-        """It will not make its own folder."""
-        return {self.variable: "/tmp"} if self.folder.startswith(HOMELESS_CACHE) else {}
+        """It will not make its own directory."""
+        return {self.variable: "/tmp"} if self.directory.startswith(HOMELESS_CACHE) else {}
 
     def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
         config = self.own_settings(name)
-        here = set(paths.lineage(self.site.start))
-        projects = documents.table(config, "projects")
+        here = set(paths.lineage(self.run_context.start))
+        projects = settings_files.table(config, "projects")
         config["projects"] = {path: each for path, each in projects.items() if path in here}
         config["cli_auth_credentials_store"] = "file"  # the keyring is out of reach
-        documents.put(config, ("features", "daemon_auto_start"), False)  # runs would share it, whatever their policies
+        settings_files.put(
+            config, ("features", "daemon_auto_start"), False
+        )  # runs would share it, whatever their policies
         config.setdefault("check_for_update_on_startup", False)
-        if documents.get(config, "analytics", "enabled") is None:
-            documents.put(config, ("analytics", "enabled"), False)
+        if settings_files.get(config, "analytics", "enabled") is None:
+            settings_files.put(config, ("analytics", "enabled"), False)
         if route := routes.get("openai"):
-            chosen = documents.text(config, "model_provider")
-            if not documents.table(config, "model_providers", chosen):
+            chosen = settings_files.text(config, "model_provider")
+            if not settings_files.table(config, "model_providers", chosen):
                 config["model_provider"] = chosen = "enforcer"  # the built-in one takes no key from a variable
-                documents.put(config, ("model_providers", chosen), {"name": "OpenAI", "wire_api": "responses"})
+                settings_files.put(config, ("model_providers", chosen), {"name": "OpenAI", "wire_api": "responses"})
             config["model_providers"][chosen] |= {"base_url": route.url, "env_key": route.variable}
         return config
 
@@ -84,7 +86,7 @@ class Codex(Agent):
             return OwnSandbox(f"{flag} switches it on", f"use `--sandbox {_OFF}` instead: enforcer confines it")
         for place, config in self._settings_in_force(start):
             for key, off in (("sandbox_mode", _OFF), ("default_permissions", f":{_OFF}")):
-                if mode := documents.text(config, key):
+                if mode := settings_files.text(config, key):
                     return None if mode == off else OwnSandbox(f'{key} is "{mode}" in {place}', _REMEDY)
         return OwnSandbox("it is on by default", _REMEDY)
 
@@ -95,18 +97,20 @@ class Codex(Agent):
         yield (path := "/etc/codex/managed_config.toml"), read_document(path)
         for key, _, value in (each.partition("=") for each in reversed(start.values("-c", "--config"))):
             yield "--config", {key.strip(): value.strip().strip("\"'")}
-        folder = start.environment.get(self.variable) or f"{self.home}/.codex"
-        user = {} if start.has("--ignore-user-config") else read_document(f"{folder}/{_CONFIG}")
+        directory = start.environment.get(self.variable) or f"{self.home}/.codex"
+        user = {} if start.has("--ignore-user-config") else read_document(f"{directory}/{_CONFIG}")
         cwd = os.path.normpath(os.path.join(start.cwd, *start.values("-C", "--cd")[-1:]))
-        project = [path for path in paths.lineage(cwd) if paths.within(path, self.site.context.variables["REPO"])]
-        if any(documents.get(user, "projects", path, "trust_level") == "trusted" for path in project):
+        project = [
+            path for path in paths.lineage(cwd) if paths.within(path, self.run_context.context.variables["REPO"])
+        ]
+        if any(settings_files.get(user, "projects", path, "trust_level") == "trusted" for path in project):
             yield from ((path, read_document(path)) for path in (f"{each}/.codex/{_CONFIG}" for each in project))
-        for profile in [documents.text(user, "profile"), *start.values("-p", "--profile")][-1:]:
-            yield f"the profile {profile}", read_document(f"{folder}/{profile}.{_CONFIG}")
-            yield f"the profile {profile}", documents.table(user, "profiles", profile)
-        if user and folder == self.folder:
+        for profile in [settings_files.text(user, "profile"), *start.values("-p", "--profile")][-1:]:
+            yield f"the profile {profile}", read_document(f"{directory}/{profile}.{_CONFIG}")
+            yield f"the profile {profile}", settings_files.table(user, "profiles", profile)
+        if user and directory == self.directory:
             yield self.own_path(_CONFIG), self.own_settings(_CONFIG)
-        yield f"{folder}/{_CONFIG}", user
+        yield f"{directory}/{_CONFIG}", user
         yield (path := f"/etc/codex/{_CONFIG}"), read_document(path)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
 from enforcer.features.agents.login import Login
 from enforcer.features.agents.settings_files import Document, read_document
@@ -28,10 +28,10 @@ class Gemini(Agent):
     )
 
     def own_path(self, name: str) -> str:
-        return f"{self.own_folder(self.variable, '')}/{name}"
+        return f"{self.own_directory(self.variable, '')}/{name}"
 
     def instructions(self) -> tuple[str, list[str]]:
-        chosen = documents.get(self.own_settings(_SETTINGS), "context", "fileName")
+        chosen = settings_files.get(self.own_settings(_SETTINGS), "context", "fileName")
         first = chosen[0] if chosen and isinstance(chosen, list) else chosen
         name = f".gemini/{first if isinstance(first, str) and _FILE_NAME.fullmatch(first) else 'GEMINI.md'}"
         return name, [self.own_path(name)]
@@ -63,8 +63,8 @@ class Gemini(Agent):
                 ("general", "enableAutoUpdateNotification"): False,
             }
             for keys, value in defaults.items():
-                if value is not None and documents.get(own, *keys) is None:
-                    documents.put(own, keys, value)
+                if value is not None and settings_files.get(own, *keys) is None:
+                    settings_files.put(own, keys, value)
         return own
 
     def own_sandbox(self, start: Start) -> OwnSandbox | None:
@@ -91,11 +91,11 @@ class Gemini(Agent):
         for path in (
             environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or "/etc/gemini-cli/settings.json",
             f"{start.cwd}/{_SETTINGS}",
-            *[self.own_path(_SETTINGS)] * (home == self.folder),
+            *[self.own_path(_SETTINGS)] * (home == self.directory),
             f"{home}/{_SETTINGS}",
             environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or "/etc/gemini-cli/system-defaults.json",
         ):
-            if (value := documents.get(read_document(path), *keys)) is not None:
+            if (value := settings_files.get(read_document(path), *keys)) is not None:
                 yield path, value
 
 

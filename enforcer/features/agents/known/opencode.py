@@ -1,16 +1,16 @@
-"""opencode. It has no folder variable of its own, so the profile moves the XDG ones."""
+"""opencode. It has no directory variable of its own, so the profile moves the XDG ones."""
 
 import re
 from collections.abc import Mapping, Sequence
 
-from enforcer.features.agents import settings_files as documents
+from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent, Api, Routed
 from enforcer.features.agents.login import Login
-from enforcer.features.agents.safe_dir import Folder
+from enforcer.features.agents.safe_dir import SafeDir
 from enforcer.features.agents.settings_files import Document
 
 _CONFIG, _AUTH = "config/opencode", "data/opencode/auth.json"
-_FOLDERS = {
+_DIRECTORIES = {
     "config": ("XDG_CONFIG_HOME", ".config"),
     "data": ("XDG_DATA_HOME", ".local/share"),
     "state": ("XDG_STATE_HOME", ".local/state"),
@@ -42,17 +42,17 @@ class Opencode(Agent):
     variable = "XDG_DATA_HOME"
     settings = tuple(f"{_CONFIG}/{name}" for name in ("config.json", "opencode.json", "opencode.jsonc"))
     shared = (f"{_CONFIG}/*",)
-    mirrored = tuple(_FOLDERS)
+    mirrored = tuple(_DIRECTORIES)
 
     def own_path(self, name: str) -> str:
         top, _, rest = name.partition("/")
-        return f"{self.own_folder(*_FOLDERS[top])}/{rest}"
+        return f"{self.own_directory(*_DIRECTORIES[top])}/{rest}"
 
     def instructions(self) -> tuple[str, list[str]]:
         return (name := f"{_CONFIG}/AGENTS.md"), [self.own_path(name), f"{self.home}/.claude/CLAUDE.md"]
 
     def logins(self, known: Sequence[str]) -> list[Login]:
-        present = dict.fromkeys([*self.own_settings(_AUTH), *known, *Folder(self.folder).document(_AUTH)])
+        present = dict.fromkeys([*self.own_settings(_AUTH), *known, *SafeDir(self.directory).document(_AUTH)])
         names = list(filter(_PROVIDER.fullmatch, present))[:_MAX_PROVIDERS] or [self.name]
         return [_login(name) for name in names]
 
@@ -61,8 +61,8 @@ class Opencode(Agent):
         urls = {
             name: url
             for file in self.settings
-            for name, provider in documents.table(self.steering(file), "provider").items()
-            if (url := documents.text(provider, "options", "baseURL")) and "{" not in url
+            for name, provider in settings_files.table(self.steering(file), "provider").items()
+            if (url := settings_files.text(provider, "options", "baseURL")) and "{" not in url
         }
         apis = [Api(name, url=f"https://{host}") for name in logins for host in _HOSTS.get(name, ())]
         for name, (provider, variables, _) in _ROUTED.items():
@@ -75,8 +75,8 @@ class Opencode(Agent):
         for ours, (provider, _, suffix) in _ROUTED.items() if name == self.settings[-1] else ():  # the last read wins
             if route := routes.get(provider):
                 whole = route.route.upstream.path or route.route.base_url_suffix
-                documents.put(config, ("provider", ours, "options", "baseURL"), route.url + suffix * (not whole))
-                documents.put(config, ("provider", ours, "options", "apiKey"), f"{{env:{route.variable}}}")
+                settings_files.put(config, ("provider", ours, "options", "baseURL"), route.url + suffix * (not whole))
+                settings_files.put(config, ("provider", ours, "options", "apiKey"), f"{{env:{route.variable}}}")
         return config
 
 

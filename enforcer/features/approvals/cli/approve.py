@@ -3,11 +3,11 @@
 import json
 import sys
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import printable, shorten
-from enforcer.features.approvals import client as questions
+from enforcer.features.approvals import client as approvals_client
 from enforcer.features.approvals.cli.totp import read_code
 
 
@@ -23,9 +23,9 @@ def answer(verb: str, arguments: list[str]) -> int:
     parser.add_argument("--code", default="", help="from your authenticator, if the policy wants one")
     parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
     options = parser.parse_args(arguments)
-    session = catalogue.find(options.id.partition("-")[0])
+    session = sessions_store.find(options.id.partition("-")[0])
     session.running()
-    pending = list(questions.waiting([session]))
+    pending = list(approvals_client.waiting([session]))
     found = next((each for each in pending if each.question["id"] == options.id), None)
     if found is None:
         # A session's id would stand for whatever waits by now, which need not be what the person has read.

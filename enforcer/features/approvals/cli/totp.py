@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.features.approvals import totp
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--code", default="", help="remove: a code from the enrolled authenticator")
     parser.add_argument("--json", action="store_true", help="status: print it as JSON")
     options = parser.parse_args(arguments)
-    state = os.path.dirname(catalogue.sessions_folder())
+    state = os.path.dirname(sessions_store.sessions_directory())
     enrolled = totp.is_enrolled(state)
     if options.verb == "status":
         print(json.dumps({"enrolled": enrolled}) if options.json else "enrolled" if enrolled else "not enrolled")

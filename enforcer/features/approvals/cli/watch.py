@@ -9,12 +9,12 @@ import termios
 import time
 from collections.abc import Callable, Iterator
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.store import Session
 from enforcer.console.parser import Parser
 from enforcer.core.base.text import notice, printable
 from enforcer.core.supervisor.control.protocol import ControlError, Message
-from enforcer.features.approvals import client as questions
+from enforcer.features.approvals import client as approvals_client
 from enforcer.features.approvals.client import Waiting
 
 Wanted = Callable[[Message], bool]
@@ -39,8 +39,8 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if not options.list:
         return watch(options.session, options.json)
-    sessions = catalogue.everything() if options.session is None else [catalogue.find(options.session)]
-    pending = list(questions.waiting(sessions))
+    sessions = sessions_store.everything() if options.session is None else [sessions_store.find(options.session)]
+    pending = list(approvals_client.waiting(sessions))
     if options.json:
         print(json.dumps([each.question for each in pending]))
     else:
@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> int:
 
 def watch(reference: str | None, as_json: bool, wanted: Wanted = bool) -> int:
     gc.enable()
-    only = None if reference is None else catalogue.find(reference)
+    only = None if reference is None else sessions_store.find(reference)
     if only:
         only.running()
     looks = ([each for each in pending if wanted(each.question)] for pending in _looks(only))
@@ -73,13 +73,15 @@ def watch(reference: str | None, as_json: bool, wanted: Wanted = bool) -> int:
 
 def _looks(only: Session | None) -> Iterator[list[Waiting]]:
     while True:
-        sessions = list(filter(None, [catalogue.read(only.folder)])) if only else catalogue.everything()[::-1]
+        sessions = (
+            list(filter(None, [sessions_store.read(only.directory)])) if only else sessions_store.everything()[::-1]
+        )
         if only and not any(session.live for session in sessions):
             notice(f"session {only.id} has ended")
             return
         until = time.monotonic() + _RESCAN_SECONDS
         while time.monotonic() < until:
-            yield list(questions.waiting(sessions, watching=True))
+            yield list(approvals_client.waiting(sessions, watching=True))
 
 
 def _settle(waiting: Waiting, looks: Iterator[list[Waiting]]) -> None:

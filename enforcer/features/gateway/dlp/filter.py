@@ -5,28 +5,28 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
 from enforcer.core.policy.verdict import DENY, Verdict
-from enforcer.features.gateway.audit_record import Record
-from enforcer.features.gateway.dlp.scanner import MAX_BODY, Scanner, UnreadableError
+from enforcer.features.gateway.audit_record import RequestRecord
+from enforcer.features.gateway.dlp.scanner import MAX_BODY, Scanner, UnreadableBodyError
 from enforcer.features.gateway.dlp.section import Dlp
 from enforcer.features.gateway.errors import RefusalError
 
 _AT_ONCE = 1 << 16  # a larger body is read in a thread, so that other responses keep flowing
 
 
-class Screen:
+class DlpFilter:
     limit = MAX_BODY
 
     def __init__(self, policy: Dlp) -> None:
         self._scanner = Scanner(policy)
         self._reader = ThreadPoolExecutor(1)
 
-    async def apply(self, body: bytes, record: Record) -> bytes:
+    async def apply(self, body: bytes, record: RequestRecord) -> bytes:
         try:
             if len(body) <= _AT_ONCE:
                 sent, findings = self._scanner.scan(body)
             else:
                 sent, findings = await asyncio.wrap_future(self._reader.submit(self._scanner.scan, body))
-        except UnreadableError as error:
+        except UnreadableBodyError as error:
             raise RefusalError(Verdict(DENY, "dlp", str(error)), HTTPStatus.BAD_REQUEST) from None
         record.findings.update(findings)
         if sent is None:

@@ -9,7 +9,7 @@ from enforcer.features.gateway.dlp.section import API_KEYS, CARD, EMAIL, PHONE, 
 Span = tuple[int, int]
 
 
-class Shape(NamedTuple):
+class DlpPattern(NamedTuple):
     regex: str
     display: str
     confirm: Callable[[bytes, int, int], Span | None]  # what to replace, given the text and a candidate in it
@@ -121,13 +121,15 @@ def _private_key(text: bytes, start: int, end: int) -> Span | None:
 
 
 SHAPES = {
-    EMAIL: Shape(r"(?:\\[nrt]|\w)[\w.%+-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b", "[REDACTED_EMAIL]", _email),
-    PHONE: Shape(rf"(?:{'|'.join(_PHONES)})\b", "[REDACTED_PHONE]", _phone),
-    CARD: Shape(
+    EMAIL: DlpPattern(r"(?:\\[nrt]|\w)[\w.%+-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b", "[REDACTED_EMAIL]", _email),
+    PHONE: DlpPattern(rf"(?:{'|'.join(_PHONES)})\b", "[REDACTED_PHONE]", _phone),
+    CARD: DlpPattern(
         _START + r"(?:[2-6]\d{13,15}|[2-6]\d{3}(?:(?: \d{4}){3}|(?:-\d{4}){3})|3\d{3}[ -]\d{6}[ -]\d{4,5})\b",
         "[REDACTED_CREDIT_CARD]",
         _card,
     ),
-    API_KEYS: Shape(f"{_START}(?:{'|'.join(_KEYS)})", "[REDACTED_API_KEY]", _api_key),
-    PRIVATE_KEYS: Shape(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----", "[REDACTED_PRIVATE_KEY]", _private_key),
+    API_KEYS: DlpPattern(f"{_START}(?:{'|'.join(_KEYS)})", "[REDACTED_API_KEY]", _api_key),
+    PRIVATE_KEYS: DlpPattern(
+        r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----", "[REDACTED_PRIVATE_KEY]", _private_key
+    ),
 }

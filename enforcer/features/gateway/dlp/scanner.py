@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import re2
 
 from enforcer.features.gateway.dlp.fields import DEPENDS, TEXT, is_free_form, is_opaque, kind_of_key
-from enforcer.features.gateway.dlp.patterns import SHAPES, Shape, Span
+from enforcer.features.gateway.dlp.patterns import SHAPES, DlpPattern, Span
 from enforcer.features.gateway.dlp.section import AUDIT, BLOCK, Dlp, regex_options
 
 MAX_BODY = 32 << 20
@@ -22,11 +22,11 @@ _MAX_NESTING = 3  # of JSON inside strings
 _LITERAL = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
-class UnreadableError(ValueError):
+class UnreadableBodyError(ValueError):
     """The body cannot be checked, so it must not be sent. The message is fit for the client and the log."""
 
 
-class Outcome(NamedTuple):
+class DlpOutcome(NamedTuple):
     body: bytes | None  # what to send; None if the request is blocked
     findings: dict[str, int]  # how often each pattern matched, by name
 
@@ -37,7 +37,7 @@ class Scanner:
     def __init__(self, policy: Dlp) -> None:
         self._mode = policy.mode
         shapes = {name: SHAPES[name] for name in policy.patterns}
-        shapes |= {each.name: Shape(each.regex, each.display, _as_found) for each in policy.custom}
+        shapes |= {each.name: DlpPattern(each.regex, each.display, _as_found) for each in policy.custom}
         self._shapes = [
             (name, re2.compile(each.regex.encode(), regex_options()), each) for name, each in shapes.items()
         ]
@@ -48,26 +48,26 @@ class Scanner:
             self._any.Add(regex.encode())
         self._any.Compile()
 
-    def scan(self, body: bytes) -> Outcome:
+    def scan(self, body: bytes) -> DlpOutcome:
         """``body`` is whole and not compressed. One in which nothing is found is returned as it came."""
         if len(body) > MAX_BODY:
-            raise UnreadableError(f"[dlp] reads bodies of up to {MAX_BODY >> 20} MiB, and this one is larger")
+            raise UnreadableBodyError(f"[dlp] reads bodies of up to {MAX_BODY >> 20} MiB, and this one is larger")
         reading = _Reading(self, time.thread_time() + _BASE_SECONDS + len(body) * _SECONDS_PER_BYTE)
         try:
             document = [json.loads(body, object_pairs_hook=_unambiguous)] if body else []
             reading.array(document, "", False)
             if not reading.findings or self._mode == AUDIT:
-                return Outcome(body, dict(reading.findings))
+                return DlpOutcome(body, dict(reading.findings))
             if self._mode == BLOCK:
-                return Outcome(None, dict(reading.findings))
+                return DlpOutcome(None, dict(reading.findings))
             redacted = json.dumps(document[0], allow_nan=False, check_circular=False, separators=(",", ":"))
-            return Outcome(redacted.encode(), dict(reading.findings))
-        except UnreadableError:
+            return DlpOutcome(redacted.encode(), dict(reading.findings))
+        except UnreadableBodyError:
             raise
         except (ValueError, RecursionError):
             if self._mode != AUDIT:
-                raise UnreadableError("[dlp] reads only well-formed JSON with no repeated keys") from None
-        return Outcome(body, dict(Counter(name for _, _, name, _ in self.find(body, reading.deadline))))
+                raise UnreadableBodyError("[dlp] reads only well-formed JSON with no repeated keys") from None
+        return DlpOutcome(body, dict(Counter(name for _, _, name, _ in self.find(body, reading.deadline))))
 
     def find(self, text: bytes, deadline: float) -> list[tuple[int, int, str, str]]:
         """Each match's start, end, name and replacement."""
@@ -81,7 +81,7 @@ class Scanner:
             done = 0
             for match in regex.finditer(text):
                 if time.thread_time() > deadline:
-                    raise UnreadableError(f"[dlp] took too long over the pattern '{name}'")
+                    raise UnreadableBodyError(f"[dlp] took too long over the pattern '{name}'")
                 start, end = match.span()
                 if done <= start < end and (span := shape.confirm(text, start, end)):
                     found.append((*span, name, shape.display))

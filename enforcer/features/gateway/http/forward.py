@@ -5,52 +5,54 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError
-from enforcer.features.gateway.hooks import Inspection
+from enforcer.features.gateway.hooks import ResponseHooks
 from enforcer.features.gateway.http.pool import DeclinedError
-from enforcer.features.gateway.http.request_body import Upload
+from enforcer.features.gateway.http.request_body import RequestBody
 from enforcer.features.gateway.http.request_head import Headers
-from enforcer.features.gateway.http.response import Download
-from enforcer.features.gateway.http.websockets import Conversation, is_upgrade
-from enforcer.features.gateway.route_state import Station
+from enforcer.features.gateway.http.response import ResponseBody
+from enforcer.features.gateway.http.websockets import WebSocketRelay, is_upgrade
+from enforcer.features.gateway.route_state import RouteState
 from enforcer.features.gateway.usage import estimate
 
 
-class Exchange:
+class Forwarder:
     def __init__(
         self,
         request: web.BaseRequest,
-        station: Station,
-        record: Record,
-        patience: float,
-        inspection: Inspection | None = None,
+        route_state: RouteState,
+        record: RequestRecord,
+        timeout: float,
+        inspection: ResponseHooks | None = None,
     ) -> None:
         self._request = request
-        self._station = station
+        self._route_state = route_state
         self._record = record
-        self._upload = Upload(request, station, record, patience)
-        self._download = Download(request, station, record, inspection)
+        self._upload = RequestBody(request, route_state, record, timeout)
+        self._download = ResponseBody(request, route_state, record, inspection)
         self._inspection = inspection
 
     async def carry(self, path: str, query: str, entrance: str) -> web.StreamResponse:
-        """``path`` is the upstream's, exactly as it was judged. ``entrance`` is as for ``inbound_headers``."""
-        request, station = self._request, self._station
-        target = path + station.outbound.query(query)
-        headers = station.outbound.headers(request.headers.items())
-        asked = station.route.upstream.root + path
+        """``path`` is the upstream's, exactly as it was evaluated. ``entrance`` is as for ``inbound_headers``."""
+        request, route_state = self._request, self._route_state
+        target = path + route_state.outbound.query(query)
+        headers = route_state.outbound.headers(request.headers.items())
+        asked = route_state.route.upstream.root + path
         if self._inspection:
             headers = self._inspection.headers(headers)
         elif is_upgrade(request):
             try:
-                return await Conversation(request, station, self._record).carry(target, headers)
+                return await WebSocketRelay(request, route_state, self._record).carry(target, headers)
             except DeclinedError as declined:
                 return await self._download.relay(declined.response, asked, entrance)
-        with station.room.lease() as reserve:
+        with route_state.room.lease() as reserve:
             body = await self._upload.body(headers, reserve)
-            async with station.limiter.admitted():
+            async with route_state.limiter.admitted():
                 try:
-                    answer = await station.upstream.request(request.method, target, self._framed(headers, body), body)
+                    answer = await route_state.upstream.request(
+                        request.method, target, self._framed(headers, body), body
+                    )
                     return await self._download.relay(answer, asked, entrance)
                 except GatewayError as failure:
                     self._record.status = self._record.status or failure.status
@@ -78,4 +80,4 @@ class Exchange:
         cost = meter.cost
         if record.status < HTTPStatus.MULTIPLE_CHOICES and not (counts and self._download.complete):
             cost += estimate(meter.uncounted + record.request_bytes * (not counts))
-        self._station.limiter.charge(cost)
+        self._route_state.limiter.charge(cost)

@@ -66,7 +66,7 @@ async def _only_switching(request: aiohttp.ClientRequest, send: aiohttp.ClientHa
     return response
 
 
-class Upstream:
+class UpstreamPool:
     def __init__(self, route: Route, dial: Dial, trust: ssl.SSLContext) -> None:
         self._route = route
         settings: dict[str, Any] = {

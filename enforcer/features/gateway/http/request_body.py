@@ -9,36 +9,38 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from enforcer.core.policy.verdict import DENY, Verdict
-from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
 from enforcer.features.gateway.http.request_head import Headers
-from enforcer.features.gateway.keys.leaks import Watch
-from enforcer.features.gateway.route_state import Station
+from enforcer.features.gateway.keys.leaks import LeakScanner
+from enforcer.features.gateway.route_state import RouteState
 from enforcer.features.gateway.usage import model_named
 
-_HELD = 1 << 20  # a body up to this size is judged whole, before any of it is sent
+_HELD = 1 << 20  # a body up to this size is evaluated whole, before any of it is sent
 
 
-class Upload:
-    def __init__(self, request: web.BaseRequest, station: Station, record: Record, patience: float) -> None:
-        """``patience`` is how many seconds the client may stay silent."""
+class RequestBody:
+    def __init__(
+        self, request: web.BaseRequest, route_state: RouteState, record: RequestRecord, timeout: float
+    ) -> None:
+        """``timeout`` is how many seconds the client may stay silent."""
         self._request = request
-        self._station = station
+        self._route_state = route_state
         self._record = record
-        self._patience = patience
-        self._watch = Watch(station.leaks)
+        self._timeout = timeout
+        self._watch = LeakScanner(route_state.leaks)
         self.encoding = ",".join(request.headers.getall("Content-Encoding", ())).strip().lower()
         self.failure: GatewayError | None = None  # aiohttp would report it as the upstream's
 
     async def body(self, sent: Headers, reserve: Callable[[int], None]) -> bytes | AsyncIterator[bytes] | None:
         """``sent`` are the headers that go with it."""
-        request, station = self._request, self._station
+        request, route_state = self._request, self._route_state
         if request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
             raise malformed("the only transfer encoding that the gateway reads is chunked")
         if not request.body_exists:
             return None
-        limit = station.screen.limit if station.screen else _HELD
-        if station.screen and (request.content_length or 0) > limit:
+        limit = route_state.screen.limit if route_state.screen else _HELD
+        if route_state.screen and (request.content_length or 0) > limit:
             raise _too_large(limit)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -48,22 +50,22 @@ class Upload:
             held += chunk
         body = bytes(held)
         if len(body) > limit:
-            if station.screen:
+            if route_state.screen:
                 raise _too_large(limit)
             self._check(body, sent)
             return self._rest(body, sent)
-        if station.screen and self.encoding not in ("", "identity"):
+        if route_state.screen and self.encoding not in ("", "identity"):
             body, self.encoding = _inflated(body, self.encoding, limit), ""
             reserve(len(body))
-            station.note_leak(station.leaks.find(body), self._record)
+            route_state.note_leak(route_state.leaks.find(body), self._record)
         self._check(body, sent)
-        return await station.screen.apply(body, self._record) if station.screen else body
+        return await route_state.screen.apply(body, self._record) if route_state.screen else body
 
     def _check(self, body: bytes, sent: Headers) -> None:
-        if self._station.route.provider:
+        if self._route_state.route.provider:
             self._record.model = self._record.model or model_named(body[:_HELD])
         elif self._request.method == "POST":  # the only method that web frameworks let a field override
-            self._station.outbound.check_body(body, sent)
+            self._route_state.outbound.check_body(body, sent)
 
     async def _rest(self, chunk: bytes, sent: Headers) -> AsyncIterator[bytes]:
         try:
@@ -80,15 +82,15 @@ class Upload:
         try:
             chunk = content.read_nowait()
             if not (chunk or content.at_eof()):
-                async with asyncio.timeout(self._patience):
+                async with asyncio.timeout(self._timeout):
                     chunk = await content.readany()
         except TimeoutError:
-            stalled = f"the request's body has stalled for {self._patience} s, which is network.handshake_seconds"
+            stalled = f"the request's body has stalled for {self._timeout} s, which is network.handshake_seconds"
             raise malformed(stalled, HTTPStatus.REQUEST_TIMEOUT) from None
         except (web.RequestPayloadError, HttpProcessingError):
             raise malformed("the request's body is not framed as its head says") from None
         self._record.request_bytes += len(chunk)
-        self._station.note_leak(self._watch.find(chunk), self._record)
+        self._route_state.note_leak(self._watch.find(chunk), self._record)
         return chunk
 
 

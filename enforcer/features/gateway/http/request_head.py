@@ -20,7 +20,7 @@ _HOP_BY_HOP = frozenset(
 )
 _REWRITTEN = frozenset(("host", "expect", "accept-encoding", "http2-settings"))
 # Some servers and their front ends take the path or the host from these.
-_REROUTING = ("forwarded", "x-forwarded-", "x-original-", "x-rewrite-", "x-host", "x-http-host-", "x-envoy-")
+_REDIRECTING = ("forwarded", "x-forwarded-", "x-original-", "x-rewrite-", "x-host", "x-http-host-", "x-envoy-")
 # These would have the key come back in pieces, or in a form that cannot be searched.
 _DISGUISING = frozenset(("range", "if-range", "request-range", "x-ms-range", "accept-charset", "available-dictionary"))
 _CREDENTIALS = frozenset(("authorization", "x-api-key", "x-goog-api-key", "api-key"))
@@ -39,7 +39,7 @@ def end_to_end(headers: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, s
     return (each for each in named if each[0] not in _HOP_BY_HOP and each[0] not in listed)
 
 
-class Outbound:
+class RequestHead:
     def __init__(self, route: Route, key: str, fake: str) -> None:
         self._route = route
         self._fakes = [spelling.decode() for spelling in spellings(fake)] if fake else []
@@ -57,7 +57,7 @@ class Outbound:
             self._refuse_override(key)
             if not (value.isascii() or value.isprintable()):
                 raise malformed(f"the header {name} is not UTF-8")
-            if not (key in self._dropped or key.startswith(_REROUTING) or self.holds_fake(value)):
+            if not (key in self._dropped or key.startswith(_REDIRECTING) or self.holds_fake(value)):
                 sent.append((name, value))
         if self._value and self._route.inject_mode != QUERY_PARAM:
             sent.append((self._route.inject_name, self._value))

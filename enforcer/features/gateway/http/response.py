@@ -8,12 +8,12 @@ from urllib.parse import urljoin
 import aiohttp
 from aiohttp import web
 
-from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, bad_upstream
-from enforcer.features.gateway.hooks import MAX_INSPECTED, Inspection
+from enforcer.features.gateway.hooks import MAX_INSPECTED, ResponseHooks
 from enforcer.features.gateway.http.request_head import Headers, end_to_end
-from enforcer.features.gateway.route_state import Station
-from enforcer.features.gateway.usage import Meter, uses_tokens
+from enforcer.features.gateway.route_state import RouteState
+from enforcer.features.gateway.usage import UsageCounter, uses_tokens
 
 _DECODED = ("gzip", "deflate")
 _DROPPED = frozenset(("content-encoding", "alt-svc"))
@@ -24,15 +24,15 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-def inbound_headers(station: Station, given: Iterable[tuple[str, str]], asked: str, entrance: str) -> Headers:
+def inbound_headers(route_state: RouteState, given: Iterable[tuple[str, str]], asked: str, entrance: str) -> Headers:
     """``asked`` is the upstream's URL. ``entrance`` is the route's, or empty if the host is intercepted."""
-    dropped = _DROPPED_WITH_KEY if station.shield else _DROPPED
-    base = station.route.upstream.url + "/"
+    dropped = _DROPPED_WITH_KEY if route_state.shield else _DROPPED
+    base = route_state.route.upstream.url + "/"
     passed = []
     for key, name, value in end_to_end(given):
-        if key in dropped or station.shield.reveals(name):
+        if key in dropped or route_state.shield.reveals(name):
             continue
-        value = station.shield.text(value)
+        value = route_state.shield.text(value)
         if entrance and key == "location":
             with contextlib.suppress(ValueError):
                 value = urljoin(asked, value)
@@ -43,21 +43,25 @@ def inbound_headers(station: Station, given: Iterable[tuple[str, str]], asked: s
     return passed
 
 
-class Download:
+class ResponseBody:
     def __init__(
-        self, request: web.BaseRequest, station: Station, record: Record, inspection: Inspection | None = None
+        self,
+        request: web.BaseRequest,
+        route_state: RouteState,
+        record: RequestRecord,
+        inspection: ResponseHooks | None = None,
     ) -> None:
         self._inspection = inspection
         self._request = request
-        self._station = station
+        self._route_state = route_state
         self._record = record
-        self.meter = Meter() if station.route.provider and uses_tokens(record.method, record.path) else None
+        self.meter = UsageCounter() if route_state.route.provider and uses_tokens(record.method, record.path) else None
         self.complete = False
 
     async def relay(self, answer: aiohttp.ClientResponse, asked: str, entrance: str) -> web.StreamResponse:
         try:
             self._vet(answer)
-            headers = inbound_headers(self._station, answer.headers.items(), asked, entrance)
+            headers = inbound_headers(self._route_state, answer.headers.items(), asked, entrance)
             inspected = await self._inspect(answer, self._inspection) if self._inspection else None
             self._record.status = answer.status
             if inspected is not None:
@@ -70,28 +74,28 @@ class Download:
             answer.release()  # which closes a connection that has not been read to its end
 
     def _vet(self, answer: aiohttp.ClientResponse) -> None:
-        host, headers = self._station.route.upstream.host, answer.headers
+        host, headers = self._route_state.route.upstream.host, answer.headers
         encoding, framing = (",".join(headers.getall(name, ())) for name in ("Content-Encoding", "Transfer-Encoding"))
         if encoding.lower() not in ("", "identity", *_DECODED) or framing.lower() not in ("", "chunked"):
             raise bad_upstream(f"the response from {host} is in an encoding that cannot be read")
         if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
             raise bad_upstream(f"{host} has switched protocols unasked")
-        if not self._station.shield:
+        if not self._route_state.shield:
             return
         if answer.status == HTTPStatus.PARTIAL_CONTENT:
             raise bad_upstream(f"the response from {host} is withheld: a part of a body could hold a part of the key")
         if (answer.charset or "").lower().startswith(_WIDE_CHARSETS):
             raise bad_upstream(f"the response from {host} is withheld: its charset cannot be searched for the key")
 
-    async def _inspect(self, answer: aiohttp.ClientResponse, inspection: Inspection) -> bytes | None:
+    async def _inspect(self, answer: aiohttp.ClientResponse, inspection: ResponseHooks) -> bytes | None:
         """The body, if it had to be read."""
         if answer.status in _REDIRECTS and "Location" in answer.headers:
             inspection.redirected(answer.headers["Location"])
         if not inspection.read or answer.status // 100 != 2 or self._request.method == "HEAD":
             return None
         chunks: list[bytes] = []
-        size, host = 0, self._station.route.upstream.host
-        with self._station.room.lease() as reserve, self._station.upstream.explained():
+        size, host = 0, self._route_state.route.upstream.host
+        with self._route_state.room.lease() as reserve, self._route_state.upstream.explained():
             async for chunk in answer.content.iter_any():
                 if (size := size + len(chunk)) > MAX_INSPECTED:
                     raise bad_upstream(f"the metadata from {host} is larger than {MAX_INSPECTED >> 20} MiB")
@@ -102,12 +106,12 @@ class Download:
         return body
 
     async def _whole(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
-        with self._station.upstream.explained():
+        with self._route_state.upstream.explained():
             body = await answer.content.read()
         return await self._send(answer, headers, body)
 
     async def _send(self, answer: aiohttp.ClientResponse, headers: Headers, body: bytes) -> web.StreamResponse:
-        self._count(body := self._station.shield.whole(body))
+        self._count(body := self._route_state.shield.whole(body))
         self.complete = True
         response = web.Response(status=answer.status, headers=headers, body=body)
         await response.prepare(self._request)
@@ -115,14 +119,14 @@ class Download:
         return response
 
     async def _streamed(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
-        content, stream, last = answer.content, self._station.shield.stream(), b"\n\n"
+        content, stream, last = answer.content, self._route_state.shield.stream(), b"\n\n"
         response = web.StreamResponse(status=answer.status, headers=headers)
         if "Content-Encoding" not in answer.headers:
             response.content_length = answer.content_length  # scrubbing changes no length
         await response.prepare(self._request)
         try:
             while not self.complete:
-                with self._station.upstream.explained():
+                with self._route_state.upstream.explained():
                     chunk = await content.readany()
                 self.complete = content.at_eof()
                 if data := stream.feed(chunk) + (stream.finish() if self.complete else b""):
@@ -130,7 +134,7 @@ class Download:
                     await response.write(data)
         except GatewayError as failure:
             if answer.content_type == "text/event-stream" and last.endswith((b"\n\n", b"\r\n\r\n")):
-                await response.write(b"event: error\ndata: " + failure.body(self._station.route.provider) + b"\n")
+                await response.write(b"event: error\ndata: " + failure.body(self._route_state.route.provider) + b"\n")
             raise
         return response
 

@@ -30,9 +30,9 @@ def cut(request: web.BaseRequest) -> None:
     transport.close()
 
 
-class Entrance(web.RequestHandler):
-    def __init__(self, serve: Serve, held: bytes, patience: float, refused: Callable[[RefusalError], None]) -> None:
-        """A head must be whole ``patience`` seconds after it began. ``refused`` hears of one that is not, or is bad."""
+class HttpHandler(web.RequestHandler):
+    def __init__(self, serve: Serve, held: bytes, timeout: float, refused: Callable[[RefusalError], None]) -> None:
+        """A head must be whole ``timeout`` seconds after it began. ``refused`` hears of one that is not, or is bad."""
         loop = asyncio.get_running_loop()
         super().__init__(
             web.Server(self._handle, handler_cancellation=True),
@@ -43,7 +43,7 @@ class Entrance(web.RequestHandler):
             max_line_size=MAX_FIELD,
             max_field_size=MAX_FIELD,
         )
-        self._serve, self._held, self._patience, self._refused = serve, held, patience, refused
+        self._serve, self._held, self._timeout, self._refused = serve, held, timeout, refused
         self._current: web.BaseRequest | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._lost, self._idle = asyncio.Event(), asyncio.Event()
@@ -67,7 +67,7 @@ class Entrance(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         between = self._idle.is_set() and (self._current is None or self._current.content.is_eof())
         if between and self._deadline is None and data.strip(b"\r\n"):
-            self._deadline = self._loop.call_later(self._patience, self._too_slow)
+            self._deadline = self._loop.call_later(self._timeout, self._too_slow)
         super().data_received(data)
         if self._current and self._messages and not self._current.content.is_eof():
             # Only a parse error can be queued behind a body that has not ended, and aiohttp would leave it waiting.
@@ -99,7 +99,7 @@ class Entrance(web.RequestHandler):
         self._deadline = None
 
     def _too_slow(self) -> None:
-        problem = f"the request's head took more than {self._patience} s, which is network.handshake_seconds"
+        problem = f"the request's head took more than {self._timeout} s, which is network.handshake_seconds"
         self._refused(refusal := malformed(problem, HTTPStatus.REQUEST_TIMEOUT))
         if self.transport:
             head = b"HTTP/1.1 408 Request Timeout\r\nContent-Type: application/json\r\nConnection: close\r\n"

@@ -6,13 +6,13 @@ import contextlib
 import aiohttp
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
-from enforcer.features.gateway.audit_record import Record
+from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
 from enforcer.features.gateway.http.pool import MAX_MESSAGE
 from enforcer.features.gateway.http.request_head import Headers
 from enforcer.features.gateway.http.response import inbound_headers
-from enforcer.features.gateway.route_state import Station
-from enforcer.features.gateway.usage import Meter
+from enforcer.features.gateway.route_state import RouteState
+from enforcer.features.gateway.usage import UsageCounter
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 _HANDSHAKE = "sec-websocket-"  # each side has its own, and neither is offered compression
@@ -24,30 +24,30 @@ def is_upgrade(request: web.BaseRequest) -> bool:
     return request.method == "GET" and request.headers.get("Upgrade", "").strip().lower() == "websocket"
 
 
-class Conversation:
-    def __init__(self, request: web.BaseRequest, station: Station, record: Record) -> None:
+class WebSocketRelay:
+    def __init__(self, request: web.BaseRequest, route_state: RouteState, record: RequestRecord) -> None:
         self._request = request
-        self._station = station
+        self._route_state = route_state
         self._record = record
 
     async def carry(self, target: str, headers: Headers) -> web.StreamResponse:
         if not web.WebSocketResponse().can_prepare(self._request):
             raise malformed("the WebSocket handshake is incomplete")
-        station = self._station
-        station.limiter.take_request()
+        route_state = self._route_state
+        route_state.limiter.take_request()
         listed = ",".join(self._request.headers.getall("Sec-WebSocket-Protocol", ())).split(",")
-        offered = [name for name in map(str.strip, listed) if name and not station.outbound.holds_fake(name)]
-        with station.room.lease() as reserve:
+        offered = [name for name in map(str.strip, listed) if name and not route_state.outbound.holds_fake(name)]
+        with route_state.room.lease() as reserve:
             reserve(_USUAL_BYTES)
-            return await self._join(await station.upstream.switch(target, _without_handshake(headers), offered))
+            return await self._join(await route_state.upstream.switch(target, _without_handshake(headers), offered))
 
     async def _join(self, outer: aiohttp.ClientWebSocketResponse) -> web.StreamResponse:
-        station = self._station
+        route_state = self._route_state
         answer = outer._response  # the one way to its headers
         try:
             chosen = [outer.protocol] if outer.protocol else []
             inner = web.WebSocketResponse(protocols=chosen, autoclose=False, compress=False, max_msg_size=MAX_MESSAGE)
-            inner.headers.extend(_without_handshake(inbound_headers(station, answer.headers.items(), "", "")))
+            inner.headers.extend(_without_handshake(inbound_headers(route_state, answer.headers.items(), "", "")))
             await inner.prepare(self._request)
             self._record.status = inner.status
             await self._both_ways(inner, outer)
@@ -67,13 +67,13 @@ class Conversation:
                 flow.cancel()
 
     async def _send(self, inner: _Socket, outer: _Socket) -> tuple[int, bytes]:
-        station, record = self._station, self._record
+        route_state, record = self._route_state, self._record
         try:
             while (message := await inner.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
                 record.request_bytes += len(data := _payload(message))
-                station.limiter.check_tokens()
-                station.note_leak(station.leaks.find(data), record)
-                data = await station.screen.apply(data, record) if station.screen else data
+                route_state.limiter.check_tokens()
+                route_state.note_leak(route_state.leaks.find(data), record)
+                data = await route_state.screen.apply(data, record) if route_state.screen else data
                 with contextlib.suppress(ConnectionError):  # the other flow hears why
                     await outer.send_frame(data, message.type)
         except GatewayError as failure:
@@ -82,20 +82,20 @@ class Conversation:
         return _farewell(message, "")
 
     async def _receive(self, outer: _Socket, inner: _Socket) -> tuple[int, bytes]:
-        station, record = self._station, self._record
+        route_state, record = self._route_state, self._record
         while (message := await outer.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
-            record.response_bytes += len(data := station.shield.whole(_payload(message)))
-            if station.route.provider:
-                (meter := Meter()).read(data)
+            record.response_bytes += len(data := route_state.shield.whole(_payload(message)))
+            if route_state.route.provider:
+                (meter := UsageCounter()).read(data)
                 record.model = record.model or meter.model
                 record.tokens.update(meter.counts)
-                station.limiter.charge(meter.cost)
+                route_state.limiter.charge(meter.cost)
             with contextlib.suppress(ConnectionError):
                 await inner.send_frame(data, message.type)
         if message.type not in (WSMsgType.CLOSE, WSMsgType.CLOSING):
-            record.notes["error"] = problem = f"the WebSocket to {station.route.upstream.host} was cut short"
+            record.notes["error"] = problem = f"the WebSocket to {route_state.route.upstream.host} was cut short"
             return WSCloseCode.INTERNAL_ERROR, _reason(f"enforcer: {problem}")
-        return _farewell(message, station.shield.text(message.extra or ""))
+        return _farewell(message, route_state.shield.text(message.extra or ""))
 
 
 def _without_handshake(headers: Headers) -> Headers:

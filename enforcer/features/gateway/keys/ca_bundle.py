@@ -19,8 +19,8 @@ from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.scan import Trust
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.sandbox.scan.own_files import trust_folder
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sandbox.scan.own_files import trust_directory
 from enforcer.core.sandbox.spawn import READY, spawn
 
 _BUNDLE, _JAVA_STORE = "bundle.pem", "java.p12"
@@ -34,33 +34,33 @@ _VARIABLES = (
 )
 _CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----"
 _MAX_BUNDLE = 16 << 20
-_RUN_FOLDER = re.compile(r"[0-9a-f]{12}")
+_RUN_DIRECTORY = re.compile(r"[0-9a-f]{12}")
 
 
-def make_trust(site: Site, environment: Mapping[str, str]) -> Trust:
+def make_trust(run_context: RunContext, environment: Mapping[str, str]) -> Trust:
     """``environment`` is the command's. Whatever it trusted before, it still does."""
     system = next(filter(os.path.exists, _SYSTEM_BUNDLES), "")
-    with acting_as(site.account):
+    with acting_as(run_context.account):
         bundles = [
             read_regular(os.path.realpath(path), _MAX_BUNDLE)
             for path in {system, *map(environment.get, _VARIABLES)}
             if path
         ]
     roots = list(dict.fromkeys(root for bundle in bundles for root in re.findall(_CERTIFICATE, bundle or b"")))
-    above, name = os.path.split(trust_folder(site.places))
+    above, name = os.path.split(trust_directory(run_context.places))
     try:
-        folder = _claim_folder(os.path.join(site.context.resolve(above), name))
+        directory = _claim_directory(os.path.join(run_context.context.resolve(above), name))
     except OSError as error:
         raise EnforcerError(f"cannot make {error.filename} for the run's certificate: {error.strerror}") from None
-    child = spawn(0, lambda channel: _create(channel, folder, roots))
+    child = spawn(0, lambda channel: _create(channel, directory, roots))
     _, (key,) = child.ready()
     child.end()
-    java = f'{environment.get("JAVA_TOOL_OPTIONS", "")} -Djavax.net.ssl.trustStore="{folder}/{_JAVA_STORE}"'.strip()
-    return Trust(folder, key, dict.fromkeys(_VARIABLES, f"{folder}/{_BUNDLE}") | {"JAVA_TOOL_OPTIONS": java})
+    java = f'{environment.get("JAVA_TOOL_OPTIONS", "")} -Djavax.net.ssl.trustStore="{directory}/{_JAVA_STORE}"'.strip()
+    return Trust(directory, key, dict.fromkeys(_VARIABLES, f"{directory}/{_BUNDLE}") | {"JAVA_TOOL_OPTIONS": java})
 
 
-def _claim_folder(parent: str) -> str:
-    """A run keeps its folder locked until it exits, so any that can be locked is left over."""
+def _claim_directory(parent: str) -> str:
+    """A run keeps its directory locked until it exits, so any that can be locked is left over."""
     with contextlib.suppress(FileExistsError):
         os.makedirs(parent)
     status = os.lstat(parent)
@@ -71,17 +71,17 @@ def _claim_folder(parent: str) -> str:
         os.fchmod(guard, 0o755)
         fcntl.flock(guard, fcntl.LOCK_EX)
         _sweep(guard)
-        os.mkdir(folder := f"{parent}/{os.urandom(6).hex()}")
-        os.chmod(folder, 0o755)
-        fcntl.flock(os.open(f"{folder}/lock", os.O_WRONLY | os.O_CREAT, 0o200), fcntl.LOCK_EX)
+        os.mkdir(directory := f"{parent}/{os.urandom(6).hex()}")
+        os.chmod(directory, 0o755)
+        fcntl.flock(os.open(f"{directory}/lock", os.O_WRONLY | os.O_CREAT, 0o200), fcntl.LOCK_EX)
     finally:
         os.close(guard)
-    return folder
+    return directory
 
 
 def _sweep(parent: int) -> None:
     for entry in list(os.scandir(parent)):
-        if _RUN_FOLDER.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+        if _RUN_DIRECTORY.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
             flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
             with (
                 contextlib.suppress(OSError),
@@ -91,7 +91,7 @@ def _sweep(parent: int) -> None:
                 shutil.rmtree(entry.name, dir_fd=parent)
 
 
-def _create(channel: Channel, folder: str, roots: list[bytes]) -> int:
+def _create(channel: Channel, directory: str, roots: list[bytes]) -> int:
     from enforcer.features.gateway.keys.ca import Authority, java_store
 
     process.prctl(process.PR_SET_DUMPABLE, 0)
@@ -99,7 +99,7 @@ def _create(channel: Channel, folder: str, roots: list[bytes]) -> int:
     authority = Authority.create()
     trusted = [*roots, authority.certificate]
     for name, content in ((_BUNDLE, b"\n".join(trusted)), (_JAVA_STORE, java_store(trusted))):
-        with open(f"{folder}/{name}", "xb") as file:
+        with open(f"{directory}/{name}", "xb") as file:
             file.write(content)
     readable, writable = os.pipe()
     os.write(writable, authority.secret)

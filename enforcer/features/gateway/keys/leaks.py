@@ -34,7 +34,7 @@ class Leaks:
         return None
 
 
-class Watch:
+class LeakScanner:
     """Over one stream."""
 
     def __init__(self, leaks: Leaks) -> None:

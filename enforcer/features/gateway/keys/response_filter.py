@@ -9,7 +9,7 @@ _WIDEST_ESCAPE = 6  # bytes for one character, as in \u0041
 _TOKEN = 20  # characters
 
 
-class Shield:
+class ResponseFilter:
     def __init__(self, keys: Sequence[str]) -> None:
         self._keyed = bool(keys)
         parts = list(dict.fromkeys(part for key in keys for part in _secret_parts(key)))

@@ -1,4 +1,4 @@
-"""A route's endpoint rules, and the one reading of a request's path that they judge."""
+"""A route's endpoint rules, and the one reading of a request's path that they evaluate."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -47,16 +47,16 @@ def _fits(pattern: list[str], segments: list[str]) -> bool:
     return len(segments) in reached
 
 
-def judge_endpoint(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
+def evaluate_endpoint(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
     """A segment that holds a slash may be one segment to the server or several, so both must be allowed."""
     if method in ("TRACE", "CONNECT"):
         return _ECHOING
     if not rules:
         return Verdict(ALLOW, f"routes:{route}", "the route has no endpoint rules")
     if rules[0].mandated:
-        from enforcer.features.gateway.section.intersect import judge_both
+        from enforcer.features.gateway.section.intersect import evaluate_both
 
-        return judge_both(route, rules, method, path)
+        return evaluate_both(route, rules, method, path)
     verdict = _first_match(route, rules, method, path)
     if verdict.allowed and any("/" in segment for segment in path):
         return _first_match(route, rules, method, tuple("/".join(path).split("/")))

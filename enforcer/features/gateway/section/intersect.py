@@ -4,26 +4,28 @@ from collections.abc import Sequence
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.intersect import stricter
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.rules import UNNAMED
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import Verdict
-from enforcer.features.gateway.section.endpoints import EndpointRule, Path, judge_endpoint
+from enforcer.features.gateway.section.endpoints import EndpointRule, Path, evaluate_endpoint
 from enforcer.features.gateway.section.routes import Route
 from enforcer.features.gateway.section.values import RateLimits
 
 
-def narrow_routes(own: Network | None, ceiling: Network) -> tuple[Route, ...]:
+def intersect_routes(own: Network | None, mandate: Network) -> tuple[Route, ...]:
     """A route of the mandate's binds the run's route to that upstream, or stands in for its direct connections."""
     stated = own.routes if own else ()
-    routes = [_bound(route, ceiling.routes) for route in stated]
-    judge = NetworkJudge(own) if own else None  # the host's network has every host
-    for mandated in ceiling.routes:
+    routes = [_bound(route, mandate.routes) for route in stated]
+    evaluator = NetworkEvaluator(own) if own else None  # the host's network has every host
+    for mandated in mandate.routes:
         twins = [route.name for route in stated if route.upstream == mandated.upstream]
         if len(twins) > 1 and any(mandated.limits):
             raise PolicyError(f"the routes {' and '.join(twins)} share an upstream that the mandate meters; keep one")
         host, port = mandated.upstream.host, mandated.upstream.port
-        if twins or (judge and (not judge.connect(host, port, UNNAMED).allowed or judge.intercepts(host, port))):
+        if twins or (
+            evaluator and (not evaluator.connect(host, port, UNNAMED).allowed or evaluator.intercepts(host, port))
+        ):
             continue
         if any(route.name == mandated.name for route in routes):
             raise PolicyError(f"the mandate has a route {mandated.name} with another upstream; rename the policy's")
@@ -60,7 +62,7 @@ def _marked(route: Route) -> tuple[EndpointRule, ...]:
     return tuple(rule._replace(mandated=True) for rule in route.rules)
 
 
-def judge_both(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
+def evaluate_both(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
     mandated = [rule._replace(mandated=False) for rule in rules if rule.mandated]
     own = [rule for rule in rules if not rule.mandated]
-    return stricter(judge_endpoint(route, mandated, method, path), judge_endpoint(route, own, method, path))
+    return stricter(evaluate_endpoint(route, mandated, method, path), evaluate_endpoint(route, own, method, path))

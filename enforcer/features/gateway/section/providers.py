@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Provider(NamedTuple):
+class ModelProvider(NamedTuple):
     host: str = ""
     suffix: str = ""  # that the SDK expects at the end of its base URL
     base_url_env: str = ""
@@ -14,21 +14,21 @@ class Provider(NamedTuple):
 
 
 PROVIDERS = {
-    "anthropic": Provider(
+    "anthropic": ModelProvider(
         "api.anthropic.com",
         base_url_env="ANTHROPIC_BASE_URL",
         credential_env="ANTHROPIC_API_KEY",
         header="x-api-key",
         fake_format="sk-ant-api03-{rand:93}AA",
     ),
-    "openai": Provider(
+    "openai": ModelProvider(
         "api.openai.com",
         suffix="/v1",
         base_url_env="OPENAI_BASE_URL",
         credential_env="OPENAI_API_KEY",
         fake_format="sk-proj-{rand:48}",
     ),
-    "gemini": Provider(
+    "gemini": ModelProvider(
         "generativelanguage.googleapis.com",
         base_url_env="GOOGLE_GEMINI_BASE_URL",
         credential_env="GEMINI_API_KEY",

@@ -8,9 +8,9 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.table import Table, last
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
-from enforcer.features.gateway.section import values as route_keys
+from enforcer.features.gateway.section import values
 from enforcer.features.gateway.section.endpoints import EndpointRule, read_endpoint_rule
-from enforcer.features.gateway.section.providers import PROVIDERS, Provider
+from enforcer.features.gateway.section.providers import PROVIDERS, ModelProvider
 from enforcer.features.gateway.section.values import Origin, RateLimits
 from enforcer.features.secrets.references import ENV, KEYRING, SecretRef, for_credential_key, parse_reference
 
@@ -41,7 +41,7 @@ class Route(NamedTuple):
     inject_name: str = "Authorization"  # of the header or the parameter
     inject_template: str = "Bearer {}"
     credential_env: str = ""
-    fake_format: str = Provider().fake_format
+    fake_format: str = ModelProvider().fake_format
     blocks_fakes_in_body: bool = True
     base_url_env: tuple[str, ...] = ()
     base_url_suffix: str = ""
@@ -98,14 +98,14 @@ def read_routes(networks: Sequence[Table], context: Context) -> tuple[Route, ...
 def _route(name: str, merged: _Merged, context: Context) -> Route | None:
     stated = merged.choice("provider", tuple(PROVIDERS), "" if merged.stating("upstream") else name)
     secret = _secret(merged, stated, context)
-    rules = tuple(read_endpoint_rule(rule) for each in merged.tables[::-1] for rule in each.tables("endpoint_rules"))
+    rules = tuple(read_endpoint_rule(rule) for table in merged.tables[::-1] for rule in table.tables("endpoint_rules"))
     if _is_absent(merged, secret, context):
         _limits(merged, provider="any")  # a mistake must show on a machine without the key too
         return None
     upstream, suffix = _upstream(merged, stated, context)
     by_host = (each for each, known in PROVIDERS.items() if known.host == upstream.host)
     kind = stated or next(by_host, name if name in PROVIDERS else "")
-    provider = PROVIDERS.get(kind, Provider())
+    provider = PROVIDERS.get(kind, ModelProvider())
     mode = merged.choice("inject_mode", _MODES, HEADER)
     carrier = _carrier(merged, mode, provider)
     bearer = mode == HEADER and carrier.lower() == "authorization"
@@ -114,37 +114,37 @@ def _route(name: str, merged: _Merged, context: Context) -> Route | None:
         suffix = provider.suffix * (not upstream.path)
     return Route(
         *(name, upstream, kind, secret, mode, carrier),
-        inject_template=merged.text(route_keys.template, "Bearer {}" if bearer else "{}", *_TEMPLATE),
-        credential_env=merged.text(route_keys.variable, variable, *_VARIABLE) * bool(secret),
-        fake_format=merged.text(route_keys.fake_format, provider.fake_format, "fake_format"),
+        inject_template=merged.text(values.template, "Bearer {}" if bearer else "{}", *_TEMPLATE),
+        credential_env=merged.text(values.variable, variable, *_VARIABLE) * bool(secret),
+        fake_format=merged.text(values.fake_format, provider.fake_format, "fake_format"),
         blocks_fakes_in_body=merged.choice("fake_keys_in_body", ("block", "audit"), "block") == "block",
         base_url_env=_base_url_variables(merged, name, provider),
-        base_url_suffix=merged.text(route_keys.suffix, suffix, "base_url_suffix"),
+        base_url_suffix=merged.text(values.suffix, suffix, "base_url_suffix"),
         rules=rules,
         encoded_slashes=merged.flag("allow_encoded_slashes"),
         allow_direct=merged.flag("allow_direct"),
         intercept=_intercepts(merged, upstream),
         limits=_limits(merged, kind),
-        timeout_seconds=last((each.number("timeout_seconds", 1, 86400) for each in merged.tables), _TIMEOUT_SECONDS),
+        timeout_seconds=last((table.number("timeout_seconds", 1, 86400) for table in merged.tables), _TIMEOUT_SECONDS),
     )
 
 
-def _carrier(merged: _Merged, mode: str, provider: Provider) -> str:
+def _carrier(merged: _Merged, mode: str, provider: ModelProvider) -> str:
     """The header or the parameter that takes the key."""
     if (table := merged.stating(*_PARAM)) and not merged.stating("inject_mode"):
         raise table.error(table.spelling(*_PARAM), f'has no effect without inject_mode = "{QUERY_PARAM}"')
     usual = {HEADER: provider.header, QUERY_PARAM: provider.query_param}.get(mode, "Authorization")
-    header = merged.text(route_keys.header, usual, "inject_header")
-    return merged.text(route_keys.header, header, *_PARAM) if mode == QUERY_PARAM else header
+    header = merged.text(values.header, usual, "inject_header")
+    return merged.text(values.header, header, *_PARAM) if mode == QUERY_PARAM else header
 
 
 def _secret(merged: _Merged, provider: str, context: Context) -> SecretRef | None:
     table = merged.stating(*_SECRET)
-    variable = merged.text(route_keys.variable, "", *_VARIABLE)
+    variable = merged.text(values.variable, "", *_VARIABLE)
     if table is None:
         if provider and not variable and not merged.flag("optional"):
             return for_credential_key(provider)
-        variable = variable or PROVIDERS.get(provider, Provider()).credential_env
+        variable = variable or PROVIDERS.get(provider, ModelProvider()).credential_env
         return SecretRef(ENV, variable) if variable else None
     if "credential_key" in table.data:
         secret = merged.text(for_credential_key, SecretRef(KEYRING, ""), "credential_key")
@@ -178,14 +178,14 @@ def _upstream(merged: _Merged, provider: str, context: Context) -> tuple[Origin,
     """With the base URL's suffix, where the user's own base URL settles that."""
     if table := merged.stating("upstream"):
         try:
-            return route_keys.origin(context.expand(table.value("upstream", str) or "")), None
+            return values.origin(context.expand(table.value("upstream", str) or "")), None
         except ValueError as error:  # never with the value, which may hold a password
             raise table.error("upstream", str(error)) from None
     known = PROVIDERS[provider]
     if not (url := context.variables.get(known.base_url_env, "").strip().rstrip("/")):
         return Origin("https", known.host, 443), None
     try:
-        whole = route_keys.origin(url)
+        whole = values.origin(url)
     except ValueError as error:
         problem = f"the upstream comes from {known.base_url_env}: {error}"
         raise (merged.stating("provider") or merged.tables[-1]).error("provider", problem) from None
@@ -194,9 +194,9 @@ def _upstream(merged: _Merged, provider: str, context: Context) -> tuple[Origin,
     return whole, ""
 
 
-def _base_url_variables(merged: _Merged, name: str, provider: Provider) -> tuple[str, ...]:
+def _base_url_variables(merged: _Merged, name: str, provider: ModelProvider) -> tuple[str, ...]:
     if table := merged.stating("base_url_env"):
-        return tuple(table.each("base_url_env", route_keys.variable))
+        return tuple(table.each("base_url_env", values.variable))
     return tuple(dict.fromkeys(filter(None, (f"{_shouted(name)}_BASE_URL", provider.base_url_env))))
 
 
@@ -210,7 +210,7 @@ def _intercepts(merged: _Merged, upstream: Origin) -> bool:
 
 def _limits(merged: _Merged, provider: str) -> RateLimits:
     tables = list(filter(None, (table.table("rate_limits") for table in merged.tables)))
-    limits = route_keys.rate_limits(tables)
+    limits = values.rate_limits(tables)
     if limits.tokens_per_minute and not provider:
         raise tables[-1].error("", f"tokens are counted only on a route with a provider: {', '.join(PROVIDERS)}")
     return limits

@@ -10,14 +10,14 @@ from enforcer.core.base.text import suggestion
 from enforcer.core.plan.host import LAYERS
 from enforcer.core.policy.audit import Sink, read_log_cap, read_sinks
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.sources import Gatherer, Library, parse_toml
+from enforcer.core.policy.load.sources import PolicyPath, SourceLoader, parse_toml
 from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.startup.digest import sha256_hex
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.features.governance.signing.modes import ENFORCE, MODES, OFF, SYSTEM_STORE, Signing
-from enforcer.features.identity.ownership import ROOT_ONLY, check_custody
+from enforcer.features.identity.ownership import ROOT_ONLY, check_ownership
 
 _SETTINGS = ("mandate", "signing", "audit")
 _BOUNDING = (
@@ -27,13 +27,13 @@ _BOUNDING = (
 _ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
 FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
-LIBRARY = Library(f"{places.shipped('policies')}/profiles", (f"{places.SYSTEM.config}/policies",), cache(parse_toml))
+LIBRARY = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{dirs.SYSTEM.config}/policies",), cache(parse_toml))
 
 
-class Mandate(NamedTuple):
+class MandateFile(NamedTuple):
     path: str
     digest: str
-    sources: tuple[Source, ...]  # of the ceiling, weakest first; none if the mandate holds only settings
+    sources: tuple[Source, ...]  # of the mandate, weakest first; none if the mandate holds only settings
     signing: Signing
     sinks: tuple[Sink, ...]
     log_cap: int  # 0: each run's own
@@ -48,18 +48,18 @@ class Mandate(NamedTuple):
         return bool(self.sources) or self.signing.mode == ENFORCE
 
 
-def read_mandate(path: str) -> Mandate:
+def read_mandate(path: str) -> MandateFile:
     """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
     digests = []
 
-    def vouch(name: str, file: str, raw: bytes) -> str:
-        check_custody(file, ROOT_ONLY, "the mandate")
+    def verify(name: str, file: str, raw: bytes) -> str:
+        check_ownership(file, ROOT_ONLY, "the mandate")
         digests.append(sha256_hex(raw))
         return ""
 
-    gatherer = Gatherer(LIBRARY._replace(vouch=vouch), _ANYONE)
-    gatherer.add_policy(path)
-    sources = gatherer.sources
+    source_loader = SourceLoader(LIBRARY._replace(verify=verify), _ANYONE)
+    source_loader.add_policy(path)
+    sources = source_loader.sources
     for source in sources:
         Table(source, source.data).only((*_SETTINGS, *_BOUNDING))
     own = sections(sources, "mandate", ("workspaces", "users", "allow_without", "agent_profiles"))
@@ -67,10 +67,10 @@ def read_mandate(path: str) -> Mandate:
         table.each("workspaces", partial(workspace_patterns, _ANYONE))
         for key in (key for key in ("workspaces", "users") if table.data.get(key) == []):
             raise table.error(key, "the list is empty; give it a value or remove the key")
-    return Mandate(
+    return MandateFile(
         path=path,
         digest=digests[0] if len(digests) == 1 else sha256_hex("".join(digests).encode()),
-        sources=_ceiling_sources(sources),
+        sources=_mandate_sources(sources),
         signing=_signing(sections(sources, "signing", ("mode", "trust_store"))),
         sinks=read_sinks(sources),
         log_cap=read_log_cap(sources),
@@ -100,13 +100,15 @@ def _signing(tables: Sequence[Table]) -> Signing:
     stating = [table for table in tables if table.value("trust_store", str) is not None]
     if not stating:
         return Signing(mode, (SYSTEM_STORE,) * (mode != OFF))
-    if not (folder := stating[-1].data["trust_store"]).startswith("/"):
+    if not (directory := stating[-1].data["trust_store"]).startswith("/"):
         raise stating[-1].error("trust_store", "expected an absolute path")
-    return Signing(mode, ("/" + "/".join(paths.parts(folder)),))
+    return Signing(mode, ("/" + "/".join(paths.parts(directory)),))
 
 
-def _ceiling_sources(sources: Sequence[Source]) -> tuple[Source, ...]:
-    bounding = [each._replace(data={key: each.data[key] for key in each.data if key in _BOUNDING}) for each in sources]
+def _mandate_sources(sources: Sequence[Source]) -> tuple[Source, ...]:
+    bounding = [
+        source._replace(data={key: source.data[key] for key in source.data if key in _BOUNDING}) for source in sources
+    ]
     if not any(_bounds(source.data) for source in bounding):
         for source in bounding:
             if (meta := Table(source, source.data).table("meta")) and meta.value("version", int) not in (None, 1):

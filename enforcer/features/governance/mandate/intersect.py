@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from enforcer.core.policy.audit import TCP, UDP, Sink
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.environment import Environment
-from enforcer.core.policy.environment_intersect import check_delivery, narrow_environment
+from enforcer.core.policy.environment_intersect import check_delivery, intersect_environment
 from enforcer.core.policy.exec.intersect import mandated_rules
-from enforcer.core.policy.files.intersect import narrow_files
+from enforcer.core.policy.files.intersect import intersect_files
 from enforcer.core.policy.limits import Limits
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
-from enforcer.core.policy.network.intersect import is_named, narrow_network
+from enforcer.core.policy.network.intersect import intersect_network, is_named
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
 
 if TYPE_CHECKING:
@@ -24,65 +24,65 @@ Bound = TypeVar("Bound", int, float)
 _DLP_MODES = ("audit", "redact", "block")  # loosest first
 
 
-class Surroundings(NamedTuple):
+class MandateContext(NamedTuple):
     context: Context  # the run's
     environment: Mapping[str, str]  # the caller's
     bootstrap: Sequence[tuple[Pattern, tuple[str, ...]]]  # what is granted without saying, and for which accesses
 
 
-def narrow(own: Policy, ceiling: Policy, around: Surroundings) -> tuple[Policy, list[str]]:
+def intersect(own: Policy, mandate: Policy, around: MandateContext) -> tuple[Policy, list[str]]:
     """The policy to enforce, and notices of what was asked for in vain. Raises PolicyError if the two cannot meet."""
-    files, file_notices = narrow_files(own.files, ceiling.files, around.bootstrap, around.context)
-    quotas = (own.files.trash_quota, ceiling.files.trash_quota)
-    files = files._replace(trash_quota=_lower_if_stated(*quotas, ceiling, "filesystem", "trash_quota"))
-    network, network_notices = narrow_network(own.network, ceiling.network, around.context)
-    environment, notices = narrow_environment(
+    files, file_notices = intersect_files(own.files, mandate.files, around.bootstrap, around.context)
+    quotas = (own.files.trash_quota, mandate.files.trash_quota)
+    files = files._replace(trash_quota=_lower_if_stated(*quotas, mandate, "filesystem", "trash_quota"))
+    network, network_notices = intersect_network(own.network, mandate.network, around.context)
+    environment, notices = intersect_environment(
         own.environment,
-        _with_useful_defaults(ceiling.environment, own, around.context),
-        _pinned_variables(ceiling),
+        _with_useful_defaults(mandate.environment, own, around.context),
+        _pinned_variables(mandate),
         around.environment,
     )
     for delivery in own.deliveries:
-        check_delivery(delivery, ceiling.environment, files, around.context, around.environment)
+        check_delivery(delivery, mandate.environment, files, around.context, around.environment)
     if own.network and own.network.packages:
         from enforcer.features.packages.section.intersect import check_providers
 
-        check_providers(own.network.packages, ceiling)
-    if kept := sorted((BUILT_IN_DENIALS - own.denied_syscalls) & ceiling.denied_syscalls):
+        check_providers(own.network.packages, mandate)
+    if kept := sorted((BUILT_IN_DENIALS - own.denied_syscalls) & mandate.denied_syscalls):
         notices.append(f"the mandate keeps these system calls denied: {', '.join(kept)}")
-    sinks = [sink for sink in own.sinks if _may_send(sink, ceiling)]
+    sinks = [sink for sink in own.sinks if _may_send(sink, mandate)]
     notices += [
         f"the sink {sink.name} is not used: the mandate does not name it" for sink in own.sinks if sink not in sinks
     ]
     policy = own._replace(
-        rules=(*mandated_rules(ceiling.rules, ceiling.default_action), *own.rules),
-        require_race_free=own.require_race_free or ceiling.require_race_free,
-        only_existing_programs=own.only_existing_programs or ceiling.only_existing_programs,
-        timeout_ms=_lower_if_stated(own.timeout_ms, ceiling.timeout_ms, ceiling, "meta", "on_supervisor_timeout_ms"),
+        rules=(*mandated_rules(mandate.rules, mandate.default_action), *own.rules),
+        require_race_free=own.require_race_free or mandate.require_race_free,
+        only_existing_programs=own.only_existing_programs or mandate.only_existing_programs,
+        timeout_ms=_lower_if_stated(own.timeout_ms, mandate.timeout_ms, mandate, "meta", "on_supervisor_timeout_ms"),
         approval_timeout=_lower_if_stated(
-            own.approval_timeout, ceiling.approval_timeout, ceiling, "meta", "approval_timeout"
+            own.approval_timeout, mandate.approval_timeout, mandate, "meta", "approval_timeout"
         ),
-        approval_totp=own.approval_totp or ceiling.approval_totp,
-        auto_checkpoints=own.auto_checkpoints or ceiling.auto_checkpoints,
+        approval_totp=own.approval_totp or mandate.approval_totp,
+        auto_checkpoints=own.auto_checkpoints or mandate.auto_checkpoints,
         files=files,
         network=network,
-        denied_syscalls=own.denied_syscalls | ceiling.denied_syscalls,
+        denied_syscalls=own.denied_syscalls | mandate.denied_syscalls,
         environment=environment,
         limits=Limits._make(
-            min(filter(None, pair), default=0) for pair in zip(own.limits, ceiling.limits, strict=True)
+            min(filter(None, pair), default=0) for pair in zip(own.limits, mandate.limits, strict=True)
         ),
-        dlp=_dlp(own.dlp, ceiling.dlp),
-        sinks=tuple(dict.fromkeys((*ceiling.sinks, *sinks))),
+        dlp=_dlp(own.dlp, mandate.dlp),
+        sinks=tuple(dict.fromkeys((*mandate.sinks, *sinks))),
     )
     return policy, [*file_notices, *network_notices, *notices]
 
 
-def _may_send(sink: Sink, ceiling: Policy) -> bool:
+def _may_send(sink: Sink, mandate: Policy) -> bool:
     """Events carry the sandbox's arguments, so a sink is a way out."""
-    if sink.is_the_machines or sink in ceiling.sinks:
+    if sink.is_the_machines or sink in mandate.sinks:
         return True
     return sink.transport in (TCP, UDP) and (
-        ceiling.network is None or is_named(sink.place, sink.port, ceiling.network)
+        mandate.network is None or is_named(sink.place, sink.port, mandate.network)
     )
 
 
@@ -93,14 +93,14 @@ def _with_useful_defaults(environment: Environment, own: Policy, context: Contex
     return environment._replace(fixed=fixed) if own.files.confined else environment
 
 
-def _lower_if_stated(own: Bound, mandated: Bound, ceiling: Policy, section: str, key: str) -> Bound:
-    stated = any(key in source.data.get(section, {}) for source in ceiling.sources)
+def _lower_if_stated(own: Bound, mandated: Bound, mandate: Policy, section: str, key: str) -> Bound:
+    stated = any(key in source.data.get(section, {}) for source in mandate.sources)
     return min(own, mandated) if stated else own
 
 
-def _pinned_variables(ceiling: Policy) -> dict[str, str]:
-    stated = (source.data.get("env", {}).get("set", {}) for source in ceiling.sources if source.rank != BUILT_IN)
-    fixed = ceiling.environment.fixed
+def _pinned_variables(mandate: Policy) -> dict[str, str]:
+    stated = (source.data.get("env", {}).get("set", {}) for source in mandate.sources if source.rank != BUILT_IN)
+    fixed = mandate.environment.fixed
     return {name: fixed[name] for values in stated for name in values if name in fixed}
 
 

@@ -8,18 +8,18 @@ from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.intersect import ANYWHERE
-from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, SOCKETS, TRASH, Files, read_files
+from enforcer.core.policy.files.rules import GRANT_KEYS, RESTRICTION_KEYS, SOCKETS, TRASH, Files, read_files
 from enforcer.core.policy.load.selection import agents_in
-from enforcer.core.policy.load.sources import Gatherer
+from enforcer.core.policy.load.sources import SourceLoader
 from enforcer.core.policy.load.table import BUILT_IN, Source
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy, merge
-from enforcer.features.governance.mandate.file import FIXED_STARTS, LIBRARY, Mandate, failure
+from enforcer.features.governance.mandate.file import FIXED_STARTS, LIBRARY, MandateFile, failure
 from enforcer.features.governance.mandate.scope import PROJECT
-from enforcer.features.governance.mandate.symlinks import is_honest, is_users
+from enforcer.features.governance.mandate.symlinks import is_users, resolves_as_written
 from enforcer.features.governance.signing.modes import local_lists
-from enforcer.features.identity.ownership import ROOT_ONLY, check_custody
+from enforcer.features.identity.ownership import ROOT_ONLY, check_ownership
 
 
 def mandate_context(uid: int, run: Context) -> Context:
@@ -30,7 +30,7 @@ def mandate_context(uid: int, run: Context) -> Context:
     except KeyError:
         name, home = str(uid), "/nonexistent"
     variables = {key: run.variables[key] for key in PROJECT}
-    # A session's file supplies this one, and could name any folder.
+    # A session's file supplies this one, and could name any directory.
     cache = os.path.normpath(run.variables["SANDBOX_CACHE"])
     is_cache = paths.base(paths.parent(cache)) == "enforcer-sandbox" or cache == "/tmp/.cache"
     variables["SANDBOX_CACHE"] = cache if is_cache else "/nonexistent"
@@ -38,31 +38,33 @@ def mandate_context(uid: int, run: Context) -> Context:
     return Context(variables | {"HOME": home, "USER": name, "UID": str(uid), "CWD": cwd}, run.resolve, run.lists)
 
 
-def ceiling_for(mandate: Mandate, context: Context, own: Sequence[Source], run: Context) -> Policy:
+def mandate_policy_for(mandate: MandateFile, context: Context, own: Sequence[Source], run: Context) -> Policy:
     sources = _with_agent_profiles(mandate, own, context)
     try:
-        ceiling = merge(sources, context)
-        for rule in (rule for rule in ceiling.rules if rule.redirect and "/" not in rule.redirect.command):
+        mandate_policy = merge(sources, context)
+        for rule in (rule for rule in mandate_policy.rules if rule.redirect and "/" not in rule.redirect.command):
             raise PolicyError(f"rule {rule.id}: give redirect_to an absolute path, since PATH is the user's to set")
-        for redirect in ceiling.files.redirects:
-            if not all(each.text.removeprefix("!").startswith(FIXED_STARTS) for each in redirect.patterns):
+        for redirect in mandate_policy.files.redirects:
+            if not all(pattern.text.removeprefix("!").startswith(FIXED_STARTS) for pattern in redirect.patterns):
                 raise PolicyError(
                     f"{redirect.id}: start each glob with / or ~, since the workspace is the user's choice"
                 )
-        for path in local_lists(ceiling):
-            check_custody(path, ROOT_ONLY, "the mandate's list")
+        for path in local_lists(mandate_policy):
+            check_ownership(path, ROOT_ONLY, "the mandate's list")
     except PolicyError as error:
         known = "; a mandate knows only these variables: " + ", ".join(sorted(context.variables))
         raise failure(mandate.path, PolicyError(f"{error}{known * ('is unset' in str(error))}")) from None
-    patterns = {key: _honest(ceiling.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
+    patterns = {key: _honest(mandate_policy.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
     # The same patterns as the user's variables would have them, which may only add limits and git's settings.
     moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})
     elsewhere = _by_key(read_files(sources, moved))
     patterns["read_globs"] += _git_settings(elsewhere["read_globs"], patterns["read_globs"], context)
-    limits = _limits(ceiling, context, elsewhere)
+    limits = _limits(mandate_policy, context, elsewhere)
     trash = limits.pop(TRASH)
-    confined = ceiling.files.confined and any(map(_states_grants, sources))
-    return ceiling._replace(files=ceiling.files._replace(patterns=patterns | limits, trash=trash, confined=confined))
+    confined = mandate_policy.files.confined and any(map(_states_grants, sources))
+    return mandate_policy._replace(
+        files=mandate_policy.files._replace(patterns=patterns | limits, trash=trash, confined=confined)
+    )
 
 
 def _by_key(files: Files) -> dict[str, tuple[Pattern, ...]]:
@@ -87,17 +89,17 @@ def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context:
     return tuple(each for each in found if is_users(each.prefix, context, file=True))
 
 
-def _with_agent_profiles(mandate: Mandate, own: Sequence[Source], context: Context) -> list[Source]:
-    """A base profile is not whole without the agent's own folder and installation. Its hosts are never added."""
+def _with_agent_profiles(mandate: MandateFile, own: Sequence[Source], context: Context) -> list[Source]:
+    """A base profile is not whole without the agent's own directory and installation. Its hosts are never added."""
     sources = list(mandate.sources)
     if not (mandate.agent_profiles and any(source.name == "profile strict" for source in sources)):
         return sources
     at = max(index for index, source in enumerate(sources) if source.name.startswith("profile ")) + 1
     for source in own:
         for name in agents_in([source]):
-            gatherer = Gatherer(LIBRARY, context)
-            gatherer.add_profile(name)
-            shipped = gatherer.sources[-1]
+            source_loader = SourceLoader(LIBRARY, context)
+            source_loader.add_profile(name)
+            shipped = source_loader.sources[-1]
             files = shipped.data["filesystem"]
             found = (
                 text for text in source.data["filesystem"].get("read_globs", ()) if _is_agents(text, name, context)
@@ -108,30 +110,30 @@ def _with_agent_profiles(mandate: Mandate, own: Sequence[Source], context: Conte
 
 
 def _is_agents(glob: str, name: str, context: Context) -> bool:
-    """Of what was found by PATH and the agent's variables, only a program, its packages, or its usual folder."""
+    """Of what was found by PATH and the agent's variables, only a program, its packages, or its usual directory."""
     path = glob.replace("\\", "")
     if glob != globs.quote(path) or not path.startswith("/"):
         return False
     real = context.resolve(path)
     if paths.base(real) == "node_modules" or os.path.isfile(f"{real}/codex-package.json"):
         return not paths.within(context.resolve(context.home), real)
-    usual = [context.resolve(f"{context.home}/{folder}") for folder in (f".{name}", f".config/{name}")]
+    usual = [context.resolve(f"{context.home}/{directory}") for directory in (f".{name}", f".config/{name}")]
     return (os.path.isfile(real) and os.access(real, os.X_OK)) or paths.within_any(real, usual)
 
 
 def _limits(
-    ceiling: Policy, context: Context, elsewhere: Mapping[str, Sequence[Pattern]]
+    mandate_policy: Policy, context: Context, elsewhere: Mapping[str, Sequence[Pattern]]
 ) -> dict[str, tuple[Pattern, ...]]:
     """Relative ones are cut loose from the workspace, and the rest cover the home that HOME names as well."""
     loose = context._replace(variables={**context.variables, **dict.fromkeys(("WORKSPACE", "REPO", "CWD"), ANYWHERE)})
-    stated = _by_key(read_files([source for source in ceiling.sources if source.rank != BUILT_IN], loose))
+    stated = _by_key(read_files([source for source in mandate_policy.sources if source.rank != BUILT_IN], loose))
     found = {}
-    for key in (*LIMIT_KEYS, TRASH):
+    for key in (*RESTRICTION_KEYS, TRASH):
         relative = {each.text for each in stated[key] if paths.within(each.prefix, ANYWHERE)}
-        built_in = (each for each in _by_key(ceiling.files)[key] if each.rank == BUILT_IN)
+        built_in = (each for each in _by_key(mandate_policy.files)[key] if each.rank == BUILT_IN)
         also = (each for each in elsewhere[key] if not (each.exception or each.text in relative or _searches(each)))
         joined = dict.fromkeys((*built_in, *stated[key], *also))
-        found[key] = tuple(each for each in joined if not each.exception or is_honest(each, context))
+        found[key] = tuple(each for each in joined if not each.exception or resolves_as_written(each, context))
     return found
 
 
@@ -144,6 +146,6 @@ def _honest(grants: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
     return tuple(
         pattern
         for pattern in grants
-        if is_honest(pattern, context)
+        if resolves_as_written(pattern, context)
         and (pattern.text not in context.lists or is_users(pattern.prefix, context, True))
     )

@@ -12,15 +12,15 @@ from enforcer.core.policy.files.rules import GRANT_KEYS, SYSTEM_TREES, read_file
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.verdict import ALLOW
-from enforcer.features.governance.mandate.file import Mandate, workspace_patterns
-from enforcer.features.governance.mandate.symlinks import is_honest
+from enforcer.features.governance.mandate.file import MandateFile, workspace_patterns
+from enforcer.features.governance.mandate.symlinks import resolves_as_written
 from enforcer.features.governance.signing.modes import ENFORCE
 
 PROJECT = ("WORKSPACE", "REPO", "REPO_GIT_DIR")
 _SYSTEM_PROJECTS = ("/usr/src", "/usr/local/src", "/run/media", "/dev/shm")
 
 
-def check_place(mandate: Mandate, context: Context, own: Sequence[Source], run: Context) -> None:
+def check_scope(mandate: MandateFile, context: Context, own: Sequence[Source], run: Context) -> None:
     """Refuse a user or a workspace that the mandate does not allow."""
     name, uid = context.variables["USER"], context.variables["UID"]
     if mandate.users and name not in mandate.users and uid not in mandate.users:
@@ -37,7 +37,7 @@ def check_place(mandate: Mandate, context: Context, own: Sequence[Source], run: 
         for found in table.each("workspaces", partial(workspace_patterns, fixed))
         for each in found
     ]
-    allowed = GlobSet(pattern for pattern in listed if is_honest(pattern, context))
+    allowed = GlobSet(pattern for pattern in listed if resolves_as_written(pattern, context))
     for tree in (context.variables[key] for key in PROJECT) if listed else ():
         if not allowed.match(tree):
             texts = ", ".join(dict.fromkeys(pattern.text for pattern in listed))

@@ -7,7 +7,7 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.match.globs import Pattern
 
 
-def is_honest(pattern: Pattern, context: Context) -> bool:
+def resolves_as_written(pattern: Pattern, context: Context) -> bool:
     """A user's symlink may lead only to what that user could have moved there instead."""
     if pattern.spelled == pattern.prefix:
         return True

@@ -6,7 +6,7 @@ from enforcer.console.parser import Parser
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import printable
-from enforcer.core.sandbox.run_context import find_site
+from enforcer.core.sandbox.run_context import build_context
 from enforcer.features.governance.signing import signatures
 from enforcer.features.governance.signing.modes import read_signed
 from enforcer.features.identity import keys
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--signer", metavar="TEXT", default="", help="a note of who signed, which is not verified")
     options = parser.parse_intermixed_args(arguments)
     if options.key is None:
-        options.key = keys.default_private_key(find_site(None, None, os.environ).places.state)
+        options.key = keys.default_private_key(build_context(None, None, os.environ).places.state)
     key = keys.load_private_key(options.key)
     signed = {name: signatures.sign(read_signed(name), key, options.signer[:200]) for name in options.files}
     for name, signature in signed.items():

@@ -7,9 +7,9 @@ from enforcer.api.load import library_of
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import notice, printable
-from enforcer.core.policy.load.sources import Gatherer
+from enforcer.core.policy.load.sources import SourceLoader
 from enforcer.core.policy.load.table import BUILT_IN, Table
-from enforcer.core.sandbox.run_context import Site, find_site, governed
+from enforcer.core.sandbox.run_context import RunContext, build_context, governed
 from enforcer.features.governance.signing.modes import ENFORCE, read_signed
 from enforcer.features.threat_feeds.section import local_lists
 
@@ -28,30 +28,30 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.trust_store == "":
         parser.error("--trust-store: the value is empty")
-    site = governed(find_site(None, None, os.environ))
-    assert site.governor
+    run_context = governed(build_context(None, None, os.environ))
+    assert run_context.loader
     try:
-        site.governor.take_flags(ENFORCE, options.trust_store, (), False)
-        signers = _signers(options.file, site)
+        run_context.loader.take_flags(ENFORCE, options.trust_store, (), False)
+        signers = _signers(options.file, run_context)
     except PolicyError as error:
         if options.json:
             print(json.dumps({"ok": False, "error": str(error)}))
         notice(str(error))
         return 1
-    labels = {key.id: f" ({key.label})" * bool(key.label) for key in site.governor.signing.store.entries()}
+    labels = {key.id: f" ({key.label})" * bool(key.label) for key in run_context.loader.signing.store.entries()}
     lines = (printable(f"signature ok: {path}, by {key}{labels.get(key, '')}") for path, key in signers.items())
     print(json.dumps({"ok": True, "signers": signers}) if options.json else "\n".join(lines))
     return 0
 
 
-def _signers(reference: str, site: Site) -> dict[str, str]:
-    assert site.governor
-    gatherer = Gatherer(library_of(site), site.context)
-    gatherer.add_policy(os.path.abspath(reference) if os.path.isfile(reference) else reference)
-    signers = {source.path: source.signer for source in gatherer.sources if source.rank != BUILT_IN}
+def _signers(reference: str, run_context: RunContext) -> dict[str, str]:
+    assert run_context.loader
+    source_loader = SourceLoader(library_of(run_context), run_context.context)
+    source_loader.add_policy(os.path.abspath(reference) if os.path.isfile(reference) else reference)
+    signers = {source.path: source.signer for source in source_loader.sources if source.rank != BUILT_IN}
     if not signers:
         raise PolicyError(f"{reference} is a built-in profile, which has no signature")
-    for feeds in filter(None, (Table(source, source.data).table("threat_feeds") for source in gatherer.sources)):
-        for path in local_lists(feeds, site.context):
-            signers[path] = site.governor.signing.vouch(path, path, read_signed(path), [])
+    for feeds in filter(None, (Table(source, source.data).table("threat_feeds") for source in source_loader.sources)):
+        for path in local_lists(feeds, run_context.context):
+            signers[path] = run_context.loader.signing.verify(path, path, read_signed(path), [])
     return signers

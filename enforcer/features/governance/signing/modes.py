@@ -9,14 +9,14 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.table import BUILT_IN, Source, Table
 from enforcer.core.policy.match.hosts import HostPattern
 from enforcer.core.policy.model import Policy, merge
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.features.identity.ownership import ROOT_ONLY, read_file
 
 if TYPE_CHECKING:
     from enforcer.features.governance.signing.signatures import TrustStore
 
 OFF, WARN, ENFORCE = MODES = ("off", "warn", "enforce")  # loosest first
-SYSTEM_STORE = f"{places.SYSTEM.config}/keys"
+SYSTEM_STORE = f"{dirs.SYSTEM.config}/keys"
 MAX_SIGNED = 256 << 20  # a threat list may be far larger than a policy
 
 # The keys that can only take something away, whatever else the policy says.
@@ -35,16 +35,16 @@ _HARMLESS = (
 
 class Signing(NamedTuple):
     mode: str = OFF
-    folders: tuple[str, ...] = ()
+    directories: tuple[str, ...] = ()
     owners: tuple[int, ...] = ROOT_ONLY
 
     @property
     def store(self) -> "TrustStore":
         from enforcer.features.governance.signing.signatures import TrustStore
 
-        return TrustStore(self.folders, self.owners)
+        return TrustStore(self.directories, self.owners)
 
-    def vouch(self, name: str, path: str, raw: bytes, warnings: list[str]) -> str:
+    def verify(self, name: str, path: str, raw: bytes, warnings: list[str]) -> str:
         """The id of the key that signed these bytes. Under ``warn``, nothing if there is none."""
         from enforcer.features.governance.signing.signatures import SignatureError, read_signature
 
@@ -59,14 +59,14 @@ class Signing(NamedTuple):
 
 
 def choose_signing(system: Signing, mode: str | None, store: str | None, config: str) -> Signing:
-    """Flags may tighten the mandate's settings. ``config`` is the folder of whoever runs the enforcer."""
+    """Flags may tighten the mandate's settings. ``config`` is the directory of whoever runs the enforcer."""
     if mode and MODES.index(mode) < MODES.index(system.mode):
         raise PolicyError(f'--signing {mode}: the mandate sets signing.mode = "{system.mode}"')
-    folders = (os.path.abspath(store),) if store else tuple(dict.fromkeys((f"{config}/keys", SYSTEM_STORE)))
-    if not system.folders:
-        return Signing(mode or system.mode, folders, tuple({0, os.geteuid()}))
-    if store and folders != system.folders:
-        raise PolicyError(f"--trust-store: the mandate trusts only the keys in {system.folders[0]}")
+    directories = (os.path.abspath(store),) if store else tuple(dict.fromkeys((f"{config}/keys", SYSTEM_STORE)))
+    if not system.directories:
+        return Signing(mode or system.mode, directories, tuple({0, os.geteuid()}))
+    if store and directories != system.directories:
+        raise PolicyError(f"--trust-store: the mandate trusts only the keys in {system.directories[0]}")
     return system._replace(mode=mode or system.mode)
 
 
@@ -82,7 +82,7 @@ def read_signed(path: str, limit: int = MAX_SIGNED) -> bytes:
         raise PolicyError(f"cannot read {path}: {error.strerror}") from None
 
 
-def objection(sources: Sequence[Source], context: Context, parse: Callable[[str], Mapping[str, Any]]) -> str:
+def denial_reason(sources: Sequence[Source], context: Context, parse: Callable[[str], Mapping[str, Any]]) -> str:
     """Why these sources are more than a signed policy, what it extends, and denials. Empty if they are not."""
     if not (signed := [source for source in sources if source.signer]):
         return "a signed policy is needed; name one with --policy or ENFORCER_POLICY"
@@ -92,7 +92,11 @@ def objection(sources: Sequence[Source], context: Context, parse: Callable[[str]
     for index, source in enumerate(sources):
         if source.signer or (source.rank == BUILT_IN and source.name in extended):
             continue
-        found = (each for each in _loosenings(source.data) if not _restates(each, source, sources[:index], context))
+        found = (
+            loosening
+            for loosening in _loosenings(source.data)
+            if not _restates(loosening, source, sources[:index], context)
+        )
         if loosening := next(found, ""):
             return f"{source.name} is not signed, so it may only deny, and it has {loosening}"
     return ""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.sources import Gatherer, Library
+from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
 from enforcer.core.policy.load.table import BUILT_IN, Source
 from enforcer.core.policy.verdict import ALLOW
 from enforcer.features.governance.signing.modes import extended_profiles, only_denies
@@ -17,18 +17,21 @@ def policy_files(sources: Sequence[Source]) -> list[Source]:
     return [source for source in sources if source.path and source.rank != BUILT_IN]
 
 
-def renewed(old: Sequence[Source], library: Library, context: Context, completed: bool = True) -> list[Source]:
+def reload_sources(
+    old: Sequence[Source], library: PolicyPath, context: Context, completed: bool = True
+) -> list[Source]:
     """``completed`` keeps each profile as it was completed for this machine. Otherwise it is as shipped."""
     files = policy_files(old)
     profiles = {source.name: source for source in old if source.rank == BUILT_IN}
     inherited = extended_profiles(old, files, context)
-    gatherer = Gatherer(library, context)
+    source_loader = SourceLoader(library, context)
     for name, source in profiles.items():
         if name not in inherited or only_denies(source.data):
-            gatherer.add_profile(name.removeprefix("profile "))
-    gatherer.add_policy(files[-1].path)
+            source_loader.add_profile(name.removeprefix("profile "))
+    source_loader.add_policy(files[-1].path)
     sources = [
-        profiles.get(each.name, each) if completed and each.rank == BUILT_IN else each for each in gatherer.sources
+        profiles.get(source.name, source) if completed and source.rank == BUILT_IN else source
+        for source in source_loader.sources
     ]
     has_network = any("network" in source.data for source in sources)
     for source in old[old.index(files[-1]) + 1 :]:

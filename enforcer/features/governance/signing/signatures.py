@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from enforcer.core.base.errors import PolicyError
 from enforcer.features.identity import keys
 from enforcer.features.identity.keys import PublicKey
-from enforcer.features.identity.ownership import check_custody, read_file
+from enforcer.features.identity.ownership import check_ownership, read_file
 
 SUFFIX = ".sig"
 
@@ -44,7 +44,7 @@ def read_signature(name: str, path: str) -> bytes:
 class TrustStore(NamedTuple):
     """It is read at each use, so that a key that is removed or expires counts no longer, even in a long run."""
 
-    folders: Sequence[str]
+    directories: Sequence[str]
     owners: Collection[int]  # who may be able to change it
 
     def verify(self, name: str, raw: bytes, signature: bytes) -> PublicKey:
@@ -55,7 +55,7 @@ class TrustStore(NamedTuple):
             raise SignatureError(f"{name}: its signature is damaged: {error}") from None
         if not (entries := [key for key in self.entries() if key.id == key_id]):
             raise SignatureError(
-                f"{name} is signed by the key {key_id[:64]}, which is not in {' or '.join(self.folders)}"
+                f"{name} is signed by the key {key_id[:64]}, which is not in {' or '.join(self.directories)}"
             )
         try:
             Ed25519PublicKey.from_public_bytes(entries[0].raw).verify(value, raw)
@@ -69,14 +69,14 @@ class TrustStore(NamedTuple):
         return entries[0]
 
     def entries(self) -> list[PublicKey]:
-        return [key for folder in self.folders if os.path.lexists(folder) for key in self._keys_in(folder)]
+        return [key for directory in self.directories if os.path.lexists(directory) for key in self._keys_in(directory)]
 
-    def _keys_in(self, folder: str) -> list[PublicKey]:
-        check_custody(folder, self.owners, "the trust store")
-        found, path = [], folder
+    def _keys_in(self, directory: str) -> list[PublicKey]:
+        check_ownership(directory, self.owners, "the trust store")
+        found, path = [], directory
         try:
-            for name in sorted(name for name in os.listdir(folder) if name.endswith(".json") and name[0] != "."):
-                check_custody(path := f"{folder}/{name}", self.owners, "the key")
+            for name in sorted(name for name in os.listdir(directory) if name.endswith(".json") and name[0] != "."):
+                check_ownership(path := f"{directory}/{name}", self.owners, "the key")
                 found.append(keys.parse_public_key(read_file(path, keys.MAX_DOCUMENT)[0]))
         except (OSError, ValueError) as error:
             problem = error.strerror if isinstance(error, OSError) else error

@@ -1,4 +1,4 @@
-"""The ``.staging`` folder beside a policy file, from which a signed replacement is taken."""
+"""The ``.staging`` directory beside a policy file, from which a signed replacement is taken."""
 
 import contextlib
 import os
@@ -8,11 +8,11 @@ from typing import NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.sources import MAX_BYTES, Library
+from enforcer.core.policy.load.sources import MAX_BYTES, PolicyPath
 from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import Policy, merge
 from enforcer.features.governance.signing.modes import ENFORCE, Signing, local_lists, read_signed
-from enforcer.features.governance.signing.reload import renewed
+from enforcer.features.governance.signing.reload import reload_sources
 from enforcer.features.governance.signing.signatures import SUFFIX, read_signature
 from enforcer.features.identity.ownership import read_file
 
@@ -23,7 +23,7 @@ class Staged(NamedTuple):
     signature: bytes
 
 
-class Candidate(NamedTuple):
+class StagedCandidate(NamedTuple):
     policy: Policy
     staged: tuple[Staged, ...]
 
@@ -42,7 +42,7 @@ def stamps(files: Iterable[str]) -> dict[str, object]:
     return found
 
 
-def candidate(sources: Sequence[Source], library: Library, signing: Signing, context: Context) -> Candidate:
+def candidate(sources: Sequence[Source], library: PolicyPath, signing: Signing, context: Context) -> StagedCandidate:
     """The policy with staged files in their places. Raises PolicyError.
 
     Every file must be signed whatever the mode, since the sandbox may have written one that is newly extended.
@@ -56,15 +56,15 @@ def candidate(sources: Sequence[Source], library: Library, signing: Signing, con
         staged[path] = Staged(path, read_signed(waiting, MAX_BYTES), read_signature(waiting, waiting))
         return staged[path].raw
 
-    def vouch(name: str, path: str, raw: bytes) -> str:
+    def verify(name: str, path: str, raw: bytes) -> str:
         if path in staged:
             return signing.store.verify(staged_path(path), raw, staged[path].signature).id
-        return signing.vouch(name, path, raw, [])
+        return signing.verify(name, path, raw, [])
 
-    policy = merge(renewed(sources, library._replace(stand_in=stand_in, vouch=vouch), context), context)
-    for path in local_lists(policy.oversight.own if policy.oversight else policy):
-        signing.vouch(path, path, read_signed(path), [])
-    return Candidate(policy, tuple(staged.values()))
+    policy = merge(reload_sources(sources, library._replace(stand_in=stand_in, verify=verify), context), context)
+    for path in local_lists(policy.governance.own if policy.governance else policy):
+        signing.verify(path, path, read_signed(path), [])
+    return StagedCandidate(policy, tuple(staged.values()))
 
 
 def promote(staged: Staged) -> None:

@@ -10,7 +10,7 @@ from enforcer.core.base.errors import PolicyError, RefusedError
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.supervisor.control.handlers import Requests
 from enforcer.core.supervisor.loop import Task
-from enforcer.core.supervisor.workers.fork_call import aside
+from enforcer.core.supervisor.workers.fork_call import call_in_child
 from enforcer.features.governance.signing import staging
 from enforcer.features.governance.signing.reload import policy_files
 from enforcer.features.live_policy.supervisor import APPLIED, PENDING
@@ -21,7 +21,7 @@ _SOURCE = "--watch-policy"
 
 
 class PolicyWatch:
-    """It looks by stat, which also works on shared file systems and for a folder that does not exist yet."""
+    """It looks by stat, which also works on shared file systems and for a directory that does not exist yet."""
 
     def __init__(self, requests: Requests) -> None:
         self._parts = parts = requests.parts
@@ -29,7 +29,7 @@ class PolicyWatch:
         self._files = [source.path for source in policy_files(parts.plan.policy.sources)]
         self._seen = staging.stamps(self._files)
         # What was staged before the run counts as new.
-        self._judged = {path: stamp for path, stamp in self._seen.items() if "/.staging/" not in path}
+        self._evaluated = {path: stamp for path, stamp in self._seen.items() if "/.staging/" not in path}
         self._since = time.monotonic()
         self._busy = False
         self._look()
@@ -38,8 +38,8 @@ class PolicyWatch:
         self._parts.loop.after(_LOOK_SECONDS, self._look)
         if (now := staging.stamps(self._files)) != self._seen:
             self._seen, self._since = now, time.monotonic()
-        elif now != self._judged and not self._busy and time.monotonic() - self._since >= DEBOUNCE_SECONDS:
-            self._judged, self._busy = now, True
+        elif now != self._evaluated and not self._busy and time.monotonic() - self._since >= DEBOUNCE_SECONDS:
+            self._evaluated, self._busy = now, True
             self._parts.loop.advance(self._renew())
 
     def _renew(self) -> Task[None]:
@@ -49,20 +49,22 @@ class PolicyWatch:
         except (PolicyError, RefusedError, OSError) as error:
             problem = log.redactor.text(str(error))
             log.event("policy_rejected", {"source": _SOURCE, "error": problem})
-            log.tell([f"the new policy is rejected, and nothing has changed: {problem}"])
+            log.notify([f"the new policy is rejected, and nothing has changed: {problem}"])
         finally:
             self._busy = False
 
     def _replace(self) -> Task[None]:
         live = self._requests.live
         before = live.policy
-        governor = self._parts.site.governor
-        assert governor
-        found = yield from aside(partial(governor.candidate, before.sources, live.context))
+        loader = self._parts.run_context.loader
+        assert loader
+        found = yield from call_in_child(partial(loader.candidate, before.sources, live.context))
         if live.policy is not before or live.busy:  # a patch has come between, so look again
-            self._judged = {}
+            self._evaluated = {}
             return
-        if not found.staged and [each.data for each in found.policy.sources] == [each.data for each in before.sources]:
+        if not found.staged and [source.data for source in found.policy.sources] == [
+            source.data for source in before.sources
+        ]:
             return
         files = policy_files(found.policy.sources)
         results = yield from live.replace(
@@ -71,18 +73,18 @@ class PolicyWatch:
         self._files = [source.path for source in files]
         applied = [axis for axis, result in results.items() if result.status == APPLIED]
         waiting = [f"{axis} needs a restart: {each.detail}" for axis, each in results.items() if each.status == PENDING]
-        self._parts.log.tell([f"a new policy is taken; in force now: {', '.join(applied) or 'no change'}", *waiting])
+        self._parts.log.notify([f"a new policy is taken; in force now: {', '.join(applied) or 'no change'}", *waiting])
         for staged in found.staged:
             self._promote(staged)
 
     def _promote(self, staged: staging.Staged) -> None:
-        """In a user's folder root acts as that user."""
+        """In a user's directory root acts as that user."""
         error = ""
         try:
             is_roots = os.stat(paths.parent(staged.path)).st_uid == 0
-            with contextlib.nullcontext() if is_roots else acting_as(self._parts.site.account):
+            with contextlib.nullcontext() if is_roots else acting_as(self._parts.run_context.account):
                 staging.promote(staged)
         except OSError as failure:
             error = str(failure.strerror)
-            self._parts.log.tell([f"{staged.path} cannot be replaced, so the new one stays staged: {error}"])
+            self._parts.log.notify([f"{staged.path} cannot be replaced, so the new one stays staged: {error}"])
         self._parts.log.event("policy_promoted", {"path": staged.path, "error": error})

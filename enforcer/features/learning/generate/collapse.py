@@ -7,7 +7,7 @@ from enforcer.core.base import paths
 MAX_ENTRIES = 2000
 
 
-class Folder:
+class PathCollapser:
     """A directory stands for its contents once ``threshold`` of its entries have been used."""
 
     def __init__(self, threshold: int, may_fold: Callable[[str], bool]) -> None:
@@ -33,7 +33,9 @@ class Folder:
             below = above
         if widest in self._used:
             self.entries = {entry for entry in self.entries if not paths.within(entry, widest)}
-            self._used = {folder: used for folder, used in self._used.items() if not paths.within(folder, widest)}
+            self._used = {
+                directory: used for directory, used in self._used.items() if not paths.within(directory, widest)
+            }
         elif not room:
             return False
         self.entries.add(widest)

@@ -3,7 +3,7 @@
 from enforcer.core.base.text import printable, shorten
 
 
-class Remarks:
+class Comments:
     """Keeps those that sort first, so the result does not depend on their order."""
 
     def __init__(self, limit: int) -> None:

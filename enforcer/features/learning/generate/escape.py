@@ -8,7 +8,7 @@ from enforcer.core.policy.match import globs
 from enforcer.core.policy.redaction import REDACTED
 from enforcer.features.learning.log_reader import ANCHORS
 
-TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+TEMPORARY_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")
 
 _MAX_WRITTEN = 1000
 # What mktemp, Python and gcc make up; any word that mixes cases or digits as no name does; a pid or a time.
@@ -21,22 +21,22 @@ _RANDOM = re.compile(
 
 
 def can_be_written(path: str) -> bool:
-    """A policy is UTF-8. A wildcard in place of other bytes would be widened to the whole folder."""
+    """A policy is UTF-8. A wildcard in place of other bytes would be widened to the whole directory."""
     return len(path) <= _MAX_WRITTEN and REDACTED not in path and not any("\ud800" <= c <= "\udfff" for c in path)
 
 
-def temporary_folder(path: str) -> str | None:
-    return paths.nearest(paths.parent(path), TEMPORARY_FOLDERS)
+def temporary_directory(path: str) -> str | None:
+    return paths.nearest(paths.parent(path), TEMPORARY_DIRECTORIES)
 
 
-class Speller:
+class Escaper:
     def __init__(self, context: Context) -> None:
         found = [(how(context.variables[name]), name) for name in ANCHORS for how in (context.resolve, str)]
         self._anchors = sorted((each for each in found if each[0] != "/"), key=lambda each: -len(each[0]))
 
     def split(self, path: str) -> tuple[str, str]:
         """The variable that stands for its start, if one does, and the rest."""
-        tree, name = next((each for each in self._anchors if paths.within(path, each[0])), ("", ""))
+        tree, name = next((anchor for anchor in self._anchors if paths.within(path, anchor[0])), ("", ""))
         return f"${{{name}}}" * bool(name), path[len(tree) :]
 
     def literal(self, path: str) -> str | None:
@@ -58,7 +58,7 @@ class Speller:
         start, rest = self.split(path := slash + path)
         spaces = path[: len(path) - len(rest)].count(" ")
         head = ("/[^ ]+" + f"( [^ /-][^ ]*){{0,{spaces}}}" * bool(spaces)) * bool(start)
-        general = not start and temporary_folder(path)
+        general = not start and temporary_directory(path)
         names = (_without_gaps(_RANDOM.split(name)) if general else [name] for name in rest.split("/"))
         return escape(flag) + head + "/".join(r"\w+".join(map(escape, pieces)) for pieces in names)
 

@@ -13,36 +13,41 @@ from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.verdict import DEFAULT_RULE
-from enforcer.features.learning.generate.collapse import MAX_ENTRIES, Folder
-from enforcer.features.learning.generate.comments import Remarks
-from enforcer.features.learning.generate.escape import TEMPORARY_FOLDERS, Speller, can_be_written, temporary_folder
+from enforcer.features.learning.generate.collapse import MAX_ENTRIES, PathCollapser
+from enforcer.features.learning.generate.comments import Comments
+from enforcer.features.learning.generate.escape import (
+    TEMPORARY_DIRECTORIES,
+    Escaper,
+    can_be_written,
+    temporary_directory,
+)
 from enforcer.features.learning.record.shadow_files import CREATE, REMOVE, Access, file_denial
 
 # Each holds the files of many programs or users. So does every directory at the top.
-_SHARED = (*TEMPORARY_FOLDERS, "/var/lib", "/var/log", "/var/cache", "/var/spool", "/var/mail", "/run/user")
+_SHARED = (*TEMPORARY_DIRECTORIES, "/var/lib", "/var/log", "/var/cache", "/var/spool", "/var/mail", "/run/user")
 _SHARED_AT_HOME = (".config", ".cache", ".local", ".local/share", ".local/state", ".var", "snap")
 
 
-class FileNeeds:
+class FileUsage:
     def __init__(
         self,
         base: Plan,
         credentials: list[Pattern],
         context: Context,
         threshold: int,
-        left_out: Remarks,
-        blocked: Remarks,
+        left_out: Comments,
+        blocked: Comments,
     ) -> None:
         """``base`` is the plan of what the policy extends. ``credentials`` are never granted, whatever that says."""
         self._base, self._left_out, self._blocked = base, left_out, blocked
-        self._context, self._speller = context, Speller(context)
+        self._context, self._escaper = context, Escaper(context)
         self._workspace, self._home = context.workspace, context.resolve(context.home)
         self._shared = {*_SHARED, *(paths.child(self._home, name) for name in _SHARED_AT_HOME)}
         hidden = [*base.policy.files.patterns[HIDE], *credentials]
         self._hidden = GlobSet(hidden)
         self._above_hidden = {above for each in hidden if not each.floating for above in paths.lineage(each.prefix)}
         self._may_fold = lru_cache(4096)(self._is_narrow)
-        self._reads, self._writes = (Folder(threshold, self._may_fold) for _ in range(2))
+        self._reads, self._writes = (PathCollapser(threshold, self._may_fold) for _ in range(2))
         self.temporary: set[str] = set()  # globs
         self._passing: set[str] = set()
 
@@ -58,19 +63,19 @@ class FileNeeds:
         elif seen.access in (CREATE, REMOVE) and self._may_fold(paths.parent(path)):
             self._grant(self._writes, paths.parent(path))  # a grant can be put only on what is there at the start
         elif (seen.directory or os.path.isdir(path)) and not self._may_fold(path):
-            self._left_out.add(f"{seen.access} {self._speller.glob(path)}: a grant on it would cover all that is below")
+            self._left_out.add(f"{seen.access} {self._escaper.glob(path)}: a grant on it would cover all that is below")
         elif self._is_passing(seen):
-            self._left_out.add(f"create {self._speller.glob(path, general=True)}: its folder is too wide to grant")
+            self._left_out.add(f"create {self._escaper.glob(path, general=True)}: its folder is too wide to grant")
         else:
             if seen.access == CREATE:
                 self._left_out.add(
-                    f"create {self._speller.glob(path)}: only that path is granted, so make it beforehand"
+                    f"create {self._escaper.glob(path)}: only that path is granted, so make it beforehand"
                 )
             self._grant(self._writes if seen.changes else self._reads, path)
 
     def refused(self, seen: Access) -> None:
         key = "write_globs" if seen.changes else "read_globs"
-        self._blocked.add(f"{key} = [{toml_value(self._speller.glob(seen.path))}]")
+        self._blocked.add(f"{key} = [{toml_value(self._escaper.glob(seen.path))}]")
 
     def grants(self) -> dict[str, list[str]]:
         """By key. A tree that was written and also read gets both rights."""
@@ -82,38 +87,38 @@ class FileNeeds:
             "read_globs": {path for path in reads if not paths.nearest(path, writes)},
             "write_globs": writes - both,
         }
-        spelled = {key: sorted(map(self._speller.glob, each)) for key, each in found.items()}
+        spelled = {key: sorted(map(self._escaper.glob, each)) for key, each in found.items()}
         spelled["allow_globs"] += sorted(self.temporary)
         return spelled
 
-    def _grant(self, folder: Folder, path: str) -> None:
+    def _grant(self, directory: PathCollapser, path: str) -> None:
         if not can_be_written(path):
-            if not folder.covering(path):
-                self._left_out.add(f"{self._speller.glob(path)}: a policy cannot spell that name")
-        elif not folder.add(path):
+            if not directory.covering(path):
+                self._left_out.add(f"{self._escaper.glob(path)}: a policy cannot spell that name")
+        elif not directory.add(path):
             self._left_out.add(f"paths beyond the first {MAX_ENTRIES:,}: a lower --threshold folds more")
 
-    def _without_links(self, folder: Folder) -> set[str]:
+    def _without_links(self, directory: PathCollapser) -> set[str]:
         """No recorded path holds a symlink, so one that does now was planted, and a grant would follow it."""
-        planted = {path for path in folder.entries if paths.resolve(path) != path}
+        planted = {path for path in directory.entries if paths.resolve(path) != path}
         for path in planted:
-            self._left_out.add(f"{self._speller.glob(path)}: it now leads through a symlink")
-        return folder.entries - planted
+            self._left_out.add(f"{self._escaper.glob(path)}: it now leads through a symlink")
+        return directory.entries - planted
 
     def _is_limited(self, seen: Access) -> bool:
         protected = seen.changes and self._base.rules.limits[PROTECT].match(seen.path, seen.directory)
         return bool(protected or self._hidden.match(seen.path, seen.directory))
 
     def _is_temporary(self, seen: Access) -> bool:
-        """Whether it lies in something that the run made in a temporary folder, which is then granted by its shape."""
-        folder = temporary_folder(seen.path)
-        if folder is None or seen.shared:
+        """Whether the path lies in what the run made in a temporary directory. That is granted by its shape."""
+        directory = temporary_directory(seen.path)
+        if directory is None or seen.shared:
             return False
-        top = paths.child(folder, paths.parts(seen.path[len(folder) :])[0])
+        top = paths.child(directory, paths.parts(seen.path[len(directory) :])[0])
         if paths.within(self._home, top) or paths.within(self._workspace, top) or not can_be_written(top):
             return False
-        glob = self._speller.glob(top, general=True)
-        if glob == self._speller.glob(top):  # with no wildcard, it would have to exist
+        glob = self._escaper.glob(top, general=True)
+        if glob == self._escaper.glob(top):  # with no wildcard, it would have to exist
             glob = re.sub(r"([A-Za-z0-9])(?=[^/A-Za-z0-9]*\Z)", r"[\1]", glob)
         glob += "/**"
         if glob in self.temporary:
@@ -121,7 +126,9 @@ class FileNeeds:
         if seen.access != CREATE or seen.path != top:
             return False
         shape = GlobSet(globs.parse(glob, self._context))
-        if len(self.temporary) >= MAX_ENTRIES or any(map(shape.match, (self._home, self._workspace, f"{folder}/\0"))):
+        if len(self.temporary) >= MAX_ENTRIES or any(
+            map(shape.match, (self._home, self._workspace, f"{directory}/\0"))
+        ):
             self._left_out.add(f"create {glob}: that would cover too much")
         else:
             self.temporary.add(glob)
@@ -129,19 +136,19 @@ class FileNeeds:
 
     def _is_passing(self, seen: Access) -> bool:
         """Whether the run made it under a name that the next run will not choose."""
-        shape = self._speller.glob(seen.path, general=True)
-        if seen.access == CREATE and shape != self._speller.glob(seen.path) and len(self._passing) < MAX_ENTRIES:
+        shape = self._escaper.glob(seen.path, general=True)
+        if seen.access == CREATE and shape != self._escaper.glob(seen.path) and len(self._passing) < MAX_ENTRIES:
             self._passing.add(shape)
         return shape in self._passing
 
-    def _is_narrow(self, folder: str) -> bool:
-        if paths.within(folder, self._workspace) and not paths.within(self._home, folder):
-            return not self._hidden.match(folder, directory=True)
+    def _is_narrow(self, directory: str) -> bool:
+        if paths.within(directory, self._workspace) and not paths.within(self._home, directory):
+            return not self._hidden.match(directory, directory=True)
         return not (
-            paths.parent(folder) in ("/", "/home")
-            or folder in self._shared
-            or folder in self._above_hidden
-            or any(paths.within(place, folder) for place in (self._home, self._workspace))
-            or self._hidden.match(folder, directory=True)
-            or not can_be_written(folder)
+            paths.parent(directory) in ("/", "/home")
+            or directory in self._shared
+            or directory in self._above_hidden
+            or any(paths.within(place, directory) for place in (self._home, self._workspace))
+            or self._hidden.match(directory, directory=True)
+            or not can_be_written(directory)
         )

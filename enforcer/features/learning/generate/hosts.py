@@ -2,7 +2,7 @@
 
 from enforcer.api.sessions.log_reader import number, text
 from enforcer.core.policy.match import hosts
-from enforcer.features.learning.generate.comments import Remarks
+from enforcer.features.learning.generate.comments import Comments
 from enforcer.features.learning.log_reader import Contacted
 
 _MAX_HOSTS = 2000
@@ -10,8 +10,8 @@ _MAX_LOCAL_PORTS = 100
 _HTTPS = 443
 
 
-class HostNeeds:
-    def __init__(self, left_out: Remarks, blocked: Remarks) -> None:
+class HostUsage:
+    def __init__(self, left_out: Comments, blocked: Comments) -> None:
         self._left_out, self._blocked = left_out, blocked
         self._ports: dict[str, set[int]] = {}
         self._count = 0

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from enforcer.core.policy.files.rules import GRANT_KEYS, LIMIT_KEYS, SOCKETS
+from enforcer.core.policy.files.rules import GRANT_KEYS, RESTRICTION_KEYS, SOCKETS
 from enforcer.core.policy.load.selection import DEFAULT_PROFILE
 from enforcer.core.policy.load.table import BUILT_IN
-from enforcer.features.learning.generate.comments import Remarks
+from enforcer.features.learning.generate.comments import Comments
 from enforcer.features.learning.log_reader import Recording
 
 _CARRIED = {
-    "filesystem": (*LIMIT_KEYS, SOCKETS, "private_tmp"),
+    "filesystem": (*RESTRICTION_KEYS, SOCKETS, "private_tmp"),
     "env": ("pass", "drop", "set"),
     "network": ("denied_hosts", "published_ports"),
     "syscalls": ("allow", "deny"),
@@ -28,7 +28,7 @@ class Inheritance(NamedTuple):
     sections: dict[str, dict[str, Any]]
 
 
-def inherit(recordings: Sequence[Recording], left_out: Remarks) -> Inheritance:
+def inherit(recordings: Sequence[Recording], left_out: Comments) -> Inheritance:
     sources = [source for recording in recordings for source in recording.sources]
     profiles = [source["name"].removeprefix("profile ") for source in sources if source["rank"] == BUILT_IN]
     profiles += [DEFAULT_PROFILE] * any(not recording.sources for recording in recordings)

@@ -6,25 +6,25 @@ from typing import Any, NamedTuple
 from enforcer.api.toml_writer import Regex, toml_table, toml_value
 from enforcer.core.base.text import printable
 from enforcer.core.policy.files.rules import HIDE
-from enforcer.core.policy.load.sources import Gatherer, Library
+from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
 from enforcer.core.policy.model import FORMAT_VERSION, Policy, merge
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.probe import host as probe
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.probe import host as probe_host
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.scan import plan_here
-from enforcer.core.state import dirs as places
-from enforcer.features.learning.generate.comments import Remarks
-from enforcer.features.learning.generate.escape import Speller
-from enforcer.features.learning.generate.files import FileNeeds
-from enforcer.features.learning.generate.hosts import HostNeeds
+from enforcer.core.state import dirs
+from enforcer.features.learning.generate.comments import Comments
+from enforcer.features.learning.generate.escape import Escaper
+from enforcer.features.learning.generate.files import FileUsage
+from enforcer.features.learning.generate.hosts import HostUsage
 from enforcer.features.learning.generate.inheritance import Inheritance, inherit
-from enforcer.features.learning.generate.programs import Group, ProgramNeeds
+from enforcer.features.learning.generate.programs import Group, ProgramUsage
 from enforcer.features.learning.log_reader import Executed, Recording, Touched
 
 _EXACT = 'mode = "exact"  # or a grant with a wildcard would be widened to its folder'
 
 
-class Wishes(NamedTuple):
+class GenerateOptions(NamedTuple):
     name: str
     threshold: int
     include_blocked: bool
@@ -32,23 +32,31 @@ class Wishes(NamedTuple):
 
 
 class Generator:
-    def __init__(self, recordings: Sequence[Recording], site: Site, wishes: Wishes) -> None:
-        self._recordings, self._site, self._wishes = recordings, site, wishes
-        self.left_out, self._blocked = Remarks(12), Remarks(50)
+    def __init__(
+        self, recordings: Sequence[Recording], run_context: RunContext, generate_options: GenerateOptions
+    ) -> None:
+        self._recordings, self._run_context, self._options = recordings, run_context, generate_options
+        self.left_out, self._blocked = Comments(12), Comments(50)
         self._inherited = inherit(recordings, self.left_out)
-        self._base = _load(self._inherited, site)
-        base = plan_here(self._base, site, probe.hopeful_host(()))
+        self._base = _load(self._inherited, run_context)
+        base = plan_here(self._base, run_context, probe_host.assumed_host(()))
         credentials = [
-            each for each in _load(Inheritance(["strict"], {}), site).files.patterns[HIDE] if not each.floating
+            pattern
+            for pattern in _load(Inheritance(["strict"], {}), run_context).files.patterns[HIDE]
+            if not pattern.floating
         ]
-        self._files = FileNeeds(base, credentials, site.context, wishes.threshold, self.left_out, self._blocked)
-        self._programs = ProgramNeeds(Speller(site.context), bool(base.policy.rules), self.left_out, self._blocked)
-        self._hosts = HostNeeds(self.left_out, self._blocked)
+        self._files = FileUsage(
+            base, credentials, run_context.context, generate_options.threshold, self.left_out, self._blocked
+        )
+        self._programs = ProgramUsage(
+            Escaper(run_context.context), bool(base.policy.rules), self.left_out, self._blocked
+        )
+        self._hosts = HostUsage(self.left_out, self._blocked)
         for recording in recordings:
             self._learn(recording)
 
     def _learn(self, recording: Recording) -> None:
-        for step in recording.read(self._site.context):
+        for step in recording.read(self._run_context.context):
             if isinstance(step, Executed):
                 self._programs.add(step, recording.started)
             elif isinstance(step, Touched):
@@ -67,7 +75,9 @@ class Generator:
         network = {"allowed_hosts": self._hosts.hosts()} | ports | sections["network"]
         ids = ", ".join(recording.session.id for recording in self._recordings)
         blocks = [
-            _comments([f"{self._wishes.name}: what session{'s' * (len(self._recordings) > 1)} {ids} did, and no more."])
+            _comments(
+                [f"{self._options.name}: what session{'s' * (len(self._recordings) > 1)} {ids} did, and no more."]
+            )
             + _comments(["A run that misbehaved is learned too, so read this before you rely on it."]),
             self._meta(),
             _table("[filesystem]", grants | sections["filesystem"]) + [_EXACT] * bool(self._files.temporary),
@@ -80,7 +90,7 @@ class Generator:
         if blocked := self._blocked.lines():
             listed = ["Denied, or never granted. To allow one, add it above and lift what denies it:", *blocked]
             unlisted = ["Some actions were denied or are never granted; --include-blocked lists them."]
-            blocks.append(_comments(listed if self._wishes.include_blocked else unlisted))
+            blocks.append(_comments(listed if self._options.include_blocked else unlisted))
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
     def _meta(self) -> list[str]:
@@ -88,9 +98,9 @@ class Generator:
         if profiles := self._inherited.profiles:
             lines.append(f"extends = {toml_value(profiles)}  # its grants and denials hold too; see --print-policy")
         lines.append('default_action = "deny"')
-        if self._wishes.pin and any(group.new for group in self._programs.names):
+        if self._options.pin and any(group.new for group in self._programs.names):
             lines.append("# only_existing_programs = true  # off: the run started programs that it had made")
-        elif self._wishes.pin:
+        elif self._options.pin:
             lines.append("only_existing_programs = true")
         return lines
 
@@ -98,8 +108,8 @@ class Generator:
         """The keys of a rule are ANDed, so paths and globs need one each."""
         lines: list[str] = []
         hashes = []
-        if self._wishes.pin and not group.new:
-            with acting_as(self._site.account):
+        if self._options.pin and not group.new:
+            with acting_as(self._run_context.account):
                 digests = self._programs.digests(group)
             if not digests:
                 return []
@@ -111,21 +121,21 @@ class Generator:
         for key in sorted({name.key for name in self._programs.names[group]}):
             title = "-".join(["built"] * group.new + [group.risky or "programs"] + ["by-pattern"] * (key != "exe"))
             names = sorted(name.text for name in self._programs.names[group] if name.key == key)
-            rule = {"id": f"{self._wishes.name}-{title}", "action": "allow", key: names}
+            rule = {"id": f"{self._options.name}-{title}", "action": "allow", key: names}
             pinned = {"argv_regex": list(map(Regex, sorted(self._programs.patterns[group])))} if group.risky else {}
             lines += _table("[[rule]]", rule | pinned)
             lines += ["exe_sha256 = [", *hashes, "]"] * bool(hashes)
         return lines
 
 
-def _load(inherited: Inheritance, site: Site) -> Policy:
+def _load(inherited: Inheritance, run_context: RunContext) -> Policy:
     """Only to be asked what it grants. No run is under it, so it needs no signature."""
-    context = site.context._replace(govern=None)
-    gatherer = Gatherer(Library(f"{places.shipped('policies')}/profiles"), context)
+    context = run_context.context._replace(govern=None)
+    source_loader = SourceLoader(PolicyPath(f"{dirs.shipped('policies')}/profiles"), context)
     for name in inherited.profiles:
-        gatherer.add_profile(name)
-    gatherer.add_flags({"filesystem": {"read_globs": [], **inherited.sections.get("filesystem", {})}})
-    return merge(gatherer.sources, context)
+        source_loader.add_profile(name)
+    source_loader.add_flags({"filesystem": {"read_globs": [], **inherited.sections.get("filesystem", {})}})
+    return merge(source_loader.sources, context)
 
 
 def _comments(lines: Iterable[str]) -> list[str]:

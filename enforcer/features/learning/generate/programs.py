@@ -11,11 +11,11 @@ from enforcer.core.base import paths
 from enforcer.core.supervisor.exec.known_binaries import MULTI_CALL
 from enforcer.core.supervisor.exec.loaded_files import LOADER_NAMES
 from enforcer.core.supervisor.exec.programs import loaded_by
-from enforcer.features.learning.generate.comments import Remarks
-from enforcer.features.learning.generate.escape import Speller, can_be_written, escape, temporary_folder
+from enforcer.features.learning.generate.comments import Comments
+from enforcer.features.learning.generate.escape import Escaper, can_be_written, escape, temporary_directory
 from enforcer.features.learning.log_reader import Executed, is_path
 
-# They reach other machines, destroy, or change privileges. A shell is not here: what it starts is judged in turn.
+# They reach other machines, destroy, or change privileges. A shell is not here: what it starts is evaluated in turn.
 _RISKY = frozenset(
     (
         *("curl", "wget", "ssh", "scp", "sftp", "rsync", "nc", "ncat", "netcat", "socat", "telnet", "ftp"),
@@ -39,11 +39,11 @@ class Group(NamedTuple):
     new: bool
 
 
-class ProgramNeeds:
-    def __init__(self, speller: Speller, guarded: bool, left_out: Remarks, blocked: Remarks) -> None:
+class ProgramUsage:
+    def __init__(self, escaper: Escaper, guarded: bool, left_out: Comments, blocked: Comments) -> None:
         """``guarded``: a profile has rules, which a rule for all of one git subcommand would override."""
         self._guarded = guarded
-        self._speller, self._left_out, self._blocked = speller, left_out, blocked
+        self._escaper, self._left_out, self._blocked = escaper, left_out, blocked
         self.names: dict[Group, set[Name]] = {}
         self.patterns: dict[Group, set[str]] = {}
         self._files: dict[Group, dict[str, float]] = {}  # each one's path, and when the first run to use it began
@@ -54,7 +54,7 @@ class ProgramNeeds:
         risky = next((name for name in map(paths.base, (ran.exe, ran.resolved)) if name in _RISKY), "")
         path = self._naming(ran)
         if not ran.allowed:
-            self._blocked.add(f"exe = [{toml_value(self._speller.literal(path) or path)}]")
+            self._blocked.add(f"exe = [{toml_value(self._escaper.literal(path) or path)}]")
             return
         group, name = Group(risky, ran.new), self._name(path, ran.new)
         if not can_be_written(path) or path.endswith(" (deleted)"):
@@ -74,25 +74,25 @@ class ProgramNeeds:
             if digest := _digest(path, started):
                 found[digest] = paths.base(path)
             else:
-                self._left_out.add(f"the program {self._speller.glob(path)}: changed since the run, or unreadable")
+                self._left_out.add(f"the program {self._escaper.glob(path)}: changed since the run, or unreadable")
         return found
 
     def _naming(self, ran: Executed) -> str:
         """The name that was asked for survives an upgrade, but a link that a run can write could lead anywhere."""
-        start = self._speller.split(ran.exe)[0]
-        writable = start != "${HOME}" if start else temporary_folder(ran.exe)
+        start = self._escaper.split(ran.exe)[0]
+        writable = start != "${HOME}" if start else temporary_directory(ran.exe)
         return ran.resolved if writable and paths.base(ran.resolved) not in MULTI_CALL else ran.exe
 
     def _name(self, path: str, new: bool) -> Name:
-        glob, literal = self._speller.glob(path, general=new), self._speller.literal(path)
-        return Name("exe", literal) if literal and glob == self._speller.glob(path) else Name("exe_glob", glob)
+        glob, literal = self._escaper.glob(path, general=new), self._escaper.literal(path)
+        return Name("exe", literal) if literal and glob == self._escaper.glob(path) else Name("exe_glob", glob)
 
     def _pin_arguments(self, group: Group, ran: Executed) -> bool:
         words, end = ran.argv[1:], r"\Z"
         if group.risky == "git" and not self._guarded and (length := _through_subcommand(words)):
             words, end = words[:length], r"( |\Z)"
         fits = sum(map(len, words)) + len(words) <= _MAX_PATTERN
-        pattern = "^" + " ".join([escape(paths.base(ran.exe)), *map(self._speller.argument, words * fits)]) + end
+        pattern = "^" + " ".join([escape(paths.base(ran.exe)), *map(self._escaper.argument, words * fits)]) + end
         patterns = self.patterns.setdefault(group, set())
         if not fits or (len(patterns) >= _MAX_PATTERNS and pattern not in patterns):
             self._left_out.add(f"some uses of {group.risky}: too long or too many to pin; widen its argv_regex")
@@ -102,7 +102,7 @@ class ProgramNeeds:
 
 
 def _loaded(ran: Executed) -> Executed:
-    """``ld.so PROGRAM`` is judged as PROGRAM."""
+    """``ld.so PROGRAM`` is evaluated as PROGRAM."""
     with contextlib.suppress(OSError):
         if paths.base(ran.resolved).startswith(LOADER_NAMES) and (loaded := loaded_by(ran.argv)):
             path = os.path.normpath(os.path.join(ran.cwd, loaded[0]))

@@ -11,36 +11,36 @@ from enforcer.core.policy.match.hosts import is_local
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import PROXY_PORT, Network
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
-from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, Site
-from enforcer.features.learning.record.permissive import LEARN, loosen
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
+from enforcer.features.learning.record.permissive import LEARN, make_permissive
 
 _LISTEN = b"0A"
 # As /proc/net spells them: any address, and the loopback's.
 _REACHABLE = (b"0" * 8, b"0100007F", b"0" * 32, b"0" * 24 + b"01000000", b"0" * 16 + b"FFFF00000100007F")
 
 
-def begin_trial(loaded: Loaded, mode: str) -> Loaded:
+def begin_permissive(loaded: Loaded, mode: str) -> Loaded:
     """The warnings go out whatever ``--quiet`` says."""
-    context, oversight = loaded.site.context, loaded.policy.oversight
-    draft = oversight.own if oversight else loaded.policy
+    context, governance = loaded.run_context.context, loaded.policy.governance
+    draft = governance.own if governance else loaded.policy
     # The host's /tmp would hold a cache that any user can have planted.
     private_tmp = draft.files.private_tmp and context.variables[SANDBOX_CACHE] == HOMELESS_CACHE
-    policy = loosen(draft, mode, context, _host_ports(draft.network or Network()), private_tmp)
+    policy = make_permissive(draft, mode, context, _host_ports(draft.network or Network()), private_tmp)
     if context.govern:
         policy = context.govern(policy, context)
     if mode == LEARN:
         notice("LEARNING, NOT ENFORCING: every program, file and host is allowed and recorded, unless denied by name")
     else:
         notice("AUDIT ONLY, NOT ENFORCING: what the policy denies is allowed and logged, credentials included")
-        if unjudged := _unjudged(draft, loaded.site):
-            notice(f"neither enforced nor logged: {'; '.join(unjudged)}")
-    if oversight and oversight.ceiling:
+        if unevaluated := _unevaluated(draft, loaded.run_context):
+            notice(f"neither enforced nor logged: {'; '.join(unevaluated)}")
+    if governance and governance.mandate_policy:
         notice("the machine's mandate is enforced all the same")
     return loaded._replace(policy=policy)
 
 
-def _unjudged(draft: Policy, site: Site) -> list[str]:
-    withheld = draft.environment.apply(site.environment)[1]
+def _unevaluated(draft: Policy, run_context: RunContext) -> list[str]:
+    withheld = draft.environment.apply(run_context.environment)[1]
     return [
         *["[limits]"] * any(draft.limits),
         *["syscalls.deny"] * bool(draft.denied_syscalls - BUILT_IN_DENIALS),

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.files.rules import EXACT, HIDE, LIMIT_KEYS, Files
+from enforcer.core.policy.files.rules import EXACT, HIDE, RESTRICTION_KEYS, Files
 from enforcer.core.policy.limits import Limits
 from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.addresses import parse_range
@@ -26,12 +26,14 @@ _EVERY_HOST = (HostPattern("*", None),)
 _EVERY_ADDRESS = (parse_range("0.0.0.0/0"), parse_range("::/0"))
 
 
-class Trial(NamedTuple):
+class PermissiveMode(NamedTuple):
     mode: str
     draft: Policy
 
 
-def loosen(draft: Policy, mode: str, context: Context, local_ports: Iterable[int], private_tmp: bool) -> Policy:
+def make_permissive(
+    draft: Policy, mode: str, context: Context, local_ports: Iterable[int], private_tmp: bool
+) -> Policy:
     """``--learn`` lifts the defaults and keeps what is denied by name. ``--audit-only`` lifts both."""
     policy = _hiding_at_home(draft, context) if mode == LEARN else _without_denials(draft, context)
     network = policy.network or (Network() if mode == LEARN else None)  # only the proxy can record hosts
@@ -40,7 +42,7 @@ def loosen(draft: Policy, mode: str, context: Context, local_ports: Iterable[int
         only_existing_programs=False,
         files=_all_granted(policy.files)._replace(private_tmp=private_tmp),
         network=network and _all_allowed(network, local_ports),
-        trial=Trial(mode, draft),
+        permissive=PermissiveMode(mode, draft),
     )
 
 
@@ -48,7 +50,7 @@ def _hiding_at_home(draft: Policy, context: Context) -> Policy:
     """A profile looks for names such as ``.env`` in the trees that are granted, and now the home directory is one."""
     home, hidden = context.resolve(context.home), draft.files.patterns[HIDE]
     searches = (each for each in hidden if each.rank == BUILT_IN and each.floating and each.prefix == context.workspace)
-    added = [each._replace(prefix=home, spelled=home) for each in searches if home != "/"]
+    added = [search._replace(prefix=home, spelled=home) for search in searches if home != "/"]
     patterns = draft.files.patterns | {HIDE: tuple(dict.fromkeys((*hidden, *added)))}
     return draft._replace(files=draft.files._replace(patterns=patterns))
 
@@ -71,7 +73,7 @@ def _all_allowed(network: Network, local_ports: Iterable[int]) -> Network:
 
 
 def _without_denials(draft: Policy, context: Context) -> Policy:
-    files = draft.files._replace(patterns=draft.files.patterns | dict.fromkeys(LIMIT_KEYS, ()), redirects=())
+    files = draft.files._replace(patterns=draft.files.patterns | dict.fromkeys(RESTRICTION_KEYS, ()), redirects=())
     if network := draft.network:
         # A rule that names a program stays, as one that allows, so that the proxy finds out who connects.
         rules = tuple(rule._replace(action=ALLOW, reason="") for rule in network.rules if rule.programs)

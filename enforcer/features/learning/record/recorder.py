@@ -14,42 +14,52 @@ from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.sandbox.scan.own_files import guide_folder, trust_folder
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sandbox.scan.own_files import guide_directory, trust_directory
 from enforcer.core.sandbox.scan.scan import plan_here
 from enforcer.core.supervisor.exec.decider import ExecDecider
 from enforcer.core.supervisor.exec.loaded_files import exec_files, is_new
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
 from enforcer.core.supervisor.loop import Task
-from enforcer.features.learning.record.permissive import AUDIT_ONLY, Trial
+from enforcer.features.learning.record.permissive import AUDIT_ONLY, PermissiveMode
 from enforcer.features.learning.record.shadow_files import TMP, Access, file_denial
 from enforcer.features.learning.record.shadow_hosts import DraftHosts
 
 _MAX_REMEMBERED = 100_000
 
 
-class Witness:
+class Recorder:
     """Make it before the command starts."""
 
-    def __init__(self, trial: Trial, plan: Plan, site: Site, command: Command, init: int, log: AuditLog) -> None:
+    def __init__(
+        self,
+        permissive: PermissiveMode,
+        plan: Plan,
+        run_context: RunContext,
+        command: Command,
+        init: int,
+        log: AuditLog,
+    ) -> None:
         self._launched = paths.resolve(os.path.join(command.cwd, command.program))
-        self._mode, self._log = trial.mode, log
+        self._mode, self._log = permissive.mode, log
         self._would = Summary()
-        self._recorded = Verdict(ALLOW, f"<{trial.mode}>", "recorded, not enforced")
+        self._recorded = Verdict(ALLOW, f"<{permissive.mode}>", "recorded, not enforced")
         self._started_ns = process.file_clock_ns()
         self._executed: set[int] = set()
         # What the enforcer itself gives to every run, under a name that changes.
-        self._given = [paths.resolve(folder(site.places)) for folder in (guide_folder, trust_folder)]
+        self._given = [paths.resolve(directory(run_context.places)) for directory in (guide_directory, trust_directory)]
         self._in_tmp: frozenset[str] = frozenset()
         with contextlib.suppress(OSError):
-            self._in_tmp = frozenset(os.listdir(TMP)) - {paths.base(plan.survey.temporary)}
+            self._in_tmp = frozenset(os.listdir(TMP)) - {paths.base(plan.scan.temporary)}
         self._draft: Plan | None = None
         self._decider: ExecDecider | None = None
         self._hosts: DraftHosts | None = None
-        if trial.mode == AUDIT_ONLY:
-            draft, search_path = trial.draft, command.environment.get("PATH", "")
-            self._draft = plan_here(draft, site, plan.host)
-            self._decider = ExecDecider(draft, search_path, site.account.uid, init) if draft.restricts_exec else None
+        if permissive.mode == AUDIT_ONLY:
+            draft, search_path = permissive.draft, command.environment.get("PATH", "")
+            self._draft = plan_here(draft, run_context, plan.host)
+            self._decider = (
+                ExecDecider(draft, search_path, run_context.account.uid, init) if draft.restricts_exec else None
+            )
             self._hosts = DraftHosts(draft.network, search_path) if draft.network else None
             log.on_verdict = self._on_verdict
 

@@ -12,7 +12,7 @@ from enforcer.core.policy.files.rules import READ, WRITE
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict
 
-CREATE, REMOVE = "create", "remove"  # these change the folder too
+CREATE, REMOVE = "create", "remove"  # these change the directory too
 ACCESSES = (READ, WRITE, CREATE, REMOVE, EXECUTE)
 TMP = "/tmp"
 
@@ -33,7 +33,7 @@ def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
     """``launched`` is the command's own file, which a run is granted, as it is a listing of /dev."""
     rules, path = plan.rules, seen.path
     if seen.changes and rules.redirects and rules.redirects.match(path):
-        return None if (verdict := rules.judge(WRITE, path, seen.directory)).allowed else verdict
+        return None if (verdict := rules.evaluate(WRITE, path, seen.directory)).allowed else verdict
     if seen.changes and _is_gits_own_work(plan, seen):
         return rules.ungranted(WRITE, path, seen.directory)
     denial = rules.denial(WRITE if seen.changes else seen.access, path, seen.directory)
@@ -52,14 +52,14 @@ def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
 
 
 def _is_a_save(plan: Plan, seen: Access) -> bool:
-    """The broker serves the temporary file beside one that is granted without its folder."""
-    folder, name = paths.parent(seen.path), paths.base(seen.path)
+    """The broker serves the temporary file beside one that is granted without its directory."""
+    directory, name = paths.parent(seen.path), paths.base(seen.path)
     return seen.changes and any(
-        paths.parent(saved) == folder and paths.base(saved) in name for saved in plan.brokering.saves
+        paths.parent(saved) == directory and paths.base(saved) in name for saved in plan.interception.saves
     )
 
 
 def _is_gits_own_work(plan: Plan, seen: Access) -> bool:
-    """The broker judges these by their content, which no log holds."""
+    """The broker evaluates these by their content, which no log holds."""
     in_place = seen.op == "open" and git_layout.role(seen.path) == git_layout.CONFIG
     return not in_place and plan.rules.is_scaffolding(seen.path, seen.directory)

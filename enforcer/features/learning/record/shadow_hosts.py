@@ -6,19 +6,19 @@ from typing import Any
 from enforcer.api.sessions.log_reader import number, text
 from enforcer.core.base import paths
 from enforcer.core.policy.match import hosts
-from enforcer.core.policy.network.ask_evaluator import judge_for
+from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.rules import UNNAMED, Client
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import Verdict
-from enforcer.core.supervisor.links.socket_owner import Namer
+from enforcer.core.supervisor.links.socket_owner import ProgramNames
 
 
 class DraftHosts:
     def __init__(self, network: Network, search_path: str) -> None:
         self._threat: tuple[str, str] | None = None  # what the run's own feeds said of the host in question
-        self._judge = judge_for(network, lambda host: self._threat)
+        self._evaluator = evaluator_for(network, lambda host: self._threat)
         self._routes = {f"routes:{route.name}": route for route in network.routes}
-        self._namer = Namer(network.rules, search_path)
+        self._namer = ProgramNames(network.rules, search_path)
         self._git = next(paths.on_search_path("git", search_path), "")
 
     def denial(self, fields: Mapping[str, Any]) -> Verdict | None:
@@ -30,9 +30,9 @@ class DraftHosts:
         self._threat = (feed, text(event, "threat_match")) if (feed := text(event, "threat_feed")) else None
         route = self._routes.get(text(event, "rule_id"))
         if route and port and (route.upstream.host, route.upstream.port) == (host, port):
-            verdict = self._judge.for_route(route)
+            verdict = self._evaluator.for_route(route)
         else:
-            verdict = self._judge.connect(host, port, self._client(text(event, "exe")) if port else None)
+            verdict = self._evaluator.connect(host, port, self._client(text(event, "exe")) if port else None)
         return None if verdict.allowed else verdict
 
     def _client(self, program: str) -> Client:

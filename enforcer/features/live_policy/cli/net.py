@@ -5,14 +5,14 @@ import json
 import re
 from typing import Any
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.restore import restore
-from enforcer.cli.policy.show import tell_pending
+from enforcer.cli.policy.show import notify_pending
 from enforcer.console.parser import Parser
 from enforcer.console.tables import print_table
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY
-from enforcer.features.live_policy.cli import send as patching
+from enforcer.features.live_policy.cli import send as cli_send
 from enforcer.features.live_policy.cli.patch import absolute
 
 _USAGE = "list ID | add ID HOST [--program NAME] [--deny | --ask] | remove ID HOST|RULE [--program NAME] | watch ID"
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     for action in ("allow", "deny", "ask"):
         text = f"add: {action}" + " (the default)" * (action == ALLOW)
         actions.add_argument(f"--{action}", dest="action", action="store_const", const=action, help=text)
-    patching.add_patch_options(parser)
+    cli_send.add_patch_options(parser)
     options = parser.parse_intermixed_args(arguments)
     changes = options.verb in ("add", "remove")
     if changes != bool(options.host) or (options.program is not None and not (changes and options.program)):
@@ -49,15 +49,15 @@ def main(arguments: list[str]) -> int:
         return log.main(["--follow", "--network", *["--json"] * options.json, options.session])
     rule = _rule(options.host, options.program, options.action or ALLOW)
     if options.verb == "add":
-        return patching.send(options, {"network": {"rule": [rule]}})
-    listed = _rows(restore(catalogue.find(options.session), {}).policy.network)
+        return cli_send.send(options, {"network": {"rule": [rule]}})
+    listed = _rows(restore(sessions_store.find(options.session), {}).policy.network)
     names = () if options.program else (options.host, rule["id"], *(f"{key}:{options.host.lower()}" for key in _LISTS))
     # Only the first, and an allowance before a denial.
     name = next((name for name in names if any(row["id"] == name for row in listed)), rule["id"])
     key, _, item = name.partition(":")
     if key in _LISTS:
-        return patching.send(options, {"remove": {"network": {key: [int(item) if key.endswith("ports") else item]}}})
-    return patching.send(options, {"remove": {"network": {"rule": [name]}}})
+        return cli_send.send(options, {"remove": {"network": {key: [int(item) if key.endswith("ports") else item]}}})
+    return cli_send.send(options, {"remove": {"network": {"rule": [name]}}})
 
 
 def _rule(host: str, program: str | None, action: str) -> dict[str, Any]:
@@ -72,9 +72,9 @@ def _rule(host: str, program: str | None, action: str) -> dict[str, Any]:
 
 
 def _list(options: argparse.Namespace) -> int:
-    session = catalogue.find(options.session)
+    session = sessions_store.find(options.session)
     rows = _rows(restore(session, {}).policy.network)
-    tell_pending(session, "network")
+    notify_pending(session, "network")
     if options.json:
         print(json.dumps(rows))
     else:
@@ -93,12 +93,12 @@ def _rows(network: Network | None) -> list[dict[str, Any]]:
 
     if network is None or network.block:
         return [row("network.block", DENY, []) if network else row(DEFAULT_RULE, ALLOW, [])]
-    rows = [row(f"denied_hosts:{each}", DENY, [str(each)]) for each in network.denied_hosts]
+    rows = [row(f"denied_hosts:{host}", DENY, [str(host)]) for host in network.denied_hosts]
     for rule in network.rules:
         to = [*map(str, rule.hosts), *(span.text for span in rule.cidrs), *(f"port {port}" for port in rule.ports)]
         rows.append(row(rule.id, rule.action, to, rule.programs))
-    rows += [row(f"routes:{each.name}", "gateway", [each.upstream.host]) for each in network.routes]
-    rows += [row(f"allowed_hosts:{each}", ALLOW, [str(each)]) for each in network.allowed_hosts]
+    rows += [row(f"routes:{route.name}", "gateway", [route.upstream.host]) for route in network.routes]
+    rows += [row(f"allowed_hosts:{host}", ALLOW, [str(host)]) for host in network.allowed_hosts]
     rows += [row(f"allowed_cidrs:{span.text}", ALLOW, [span.text]) for span in network.allowed_cidrs]
     rows += [row(f"allowed_local_ports:{port}", ALLOW, [f"localhost:{port}"]) for port in network.local_ports]
     return [*rows, row(DEFAULT_RULE, network.default_action, [])]

@@ -9,7 +9,7 @@ from enforcer.console.parser import Parser
 from enforcer.core.base import paths
 from enforcer.core.policy.load.sources import read_source
 from enforcer.core.policy.match import globs
-from enforcer.features.live_policy.cli import send as patching
+from enforcer.features.live_policy.cli import send as cli_send
 
 # The flag, after --add- or --remove-: its value's name, section, key, and what that is.
 _LISTS = (
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
             parser.add_argument(flag, dest=flag, metavar=value, action="append", default=[], help=f"{verb} {text}")
     parser.add_argument("--remove-rule", metavar="RULE", action="append", default=[], help="an exec rule, by its id")
     parser.add_argument("--patch-file", metavar="FILE", help="TOML in a policy's shape, and a [remove] table")
-    patching.add_patch_options(parser)
+    cli_send.add_patch_options(parser)
     options = parser.parse_args(arguments)
     data, removed = _flags(options, "add"), _flags(options, "remove")
     if names := [rule["id"] for rule in removed.pop("rule", [])] + options.remove_rule:
@@ -55,9 +55,9 @@ def main(arguments: list[str]) -> int:
     if bool(data) == (options.patch_file is not None):
         parser.error("give either flags that add or remove, or --patch-file")
     if data:
-        return patching.send(options, data)
+        return cli_send.send(options, data)
     source = read_source(options.patch_file)
-    return patching.send(options, source.data, source.name, source.text)
+    return cli_send.send(options, source.data, source.name, source.text)
 
 
 def _flags(options: argparse.Namespace, verb: str) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _flags(options: argparse.Namespace, verb: str) -> dict[str, Any]:
 
 
 def absolute(path: str) -> str:
-    """From the directory that the person is in. No link is followed here: the run judges those."""
+    """From the directory that the person is in. No link is followed here: the run evaluates those."""
     return path if path.startswith(("~", "$")) else os.path.abspath(path)
 
 

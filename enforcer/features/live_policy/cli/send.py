@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from enforcer.api.sessions import client
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.store import Session
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, printable
 from enforcer.core.supervisor.control.protocol import Message
 from enforcer.features.approvals.cli.totp import read_code
 
-_PATIENCE_SECONDS = 300  # the kernel's automaton may have to be compiled
+_TIMEOUT_SECONDS = 300  # the kernel's automaton may have to be compiled
 _WORST_FIRST = ("rejected", "pending_restart", "applied", "unchanged")
 
 
@@ -25,19 +25,19 @@ def add_patch_options(parser: argparse.ArgumentParser) -> None:
 
 
 def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patch", text: str = "") -> int:
-    session = catalogue.find(options.session)
+    session = sessions_store.find(options.session)
     numbers, code = [run.number for run in session.running()], options.code
-    if not code and sys.stdin.isatty() and client.request(session.folder, numbers[0], "status").get("needs_code"):
+    if not code and sys.stdin.isatty() and client.request(session.directory, numbers[0], "status").get("needs_code"):
         code = read_code()
     patch = {"name": name, "text": text, "data": json.loads(json.dumps(data, default=str)), "code": code}
     answers = _ask(session, numbers, patch | {"trial": True}) if options.dry_run or len(numbers) > 1 else []
     if not options.dry_run and not any(map(_is_rejected, answers)):
         answers = _ask(session, numbers, patch)
     axes = {
-        axis: min((each["axes"][axis] for each in answers), key=lambda each: _WORST_FIRST.index(each["status"]))
+        axis: min((answer["axes"][axis] for answer in answers), key=lambda each: _WORST_FIRST.index(each["status"]))
         for axis in answers[0]["axes"]
     }
-    notes = list(dict.fromkeys(note for each in answers for note in each["notes"]))
+    notes = list(dict.fromkeys(note for answer in answers for note in answer["notes"]))
     if options.json:
         print(json.dumps({"session": session.id, "dry_run": options.dry_run, "axes": axes, "notes": notes}))
     else:
@@ -57,13 +57,13 @@ def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
     for number in numbers:
         try:
             answers.append(
-                client.request(session.folder, number, "patch", patch | {"store": not answers}, _PATIENCE_SECONDS)
+                client.request(session.directory, number, "patch", patch | {"store": not answers}, _TIMEOUT_SECONDS)
             )
         except client.GoneError:
             missed.add(number)
     if not answers:
         raise EnforcerError(f"session {session.id} has ended, or has no control socket")
-    now = catalogue.read(session.folder) if missed else None
+    now = sessions_store.read(session.directory) if missed else None
     return answers + [_unreached(run.number, answers[0]) for run in (now.live if now else ()) if run.number in missed]
 
 

@@ -14,7 +14,7 @@ from enforcer.features.packages.filter.package import Package
 from enforcer.features.packages.section.providers import DEPSDEV, EXEC, FINDS, OSV, SNYK, SOCKET, PackageProvider
 
 if TYPE_CHECKING:
-    from enforcer.features.packages.providers import Means, Provider
+    from enforcer.features.packages.providers import Provider, ProviderConfig
 
 
 class Incomplete(NamedTuple):
@@ -35,18 +35,22 @@ _SILENCES, _REST_SECONDS = 3, 15  # so that a large install does not wait out th
 
 def load(kind: str) -> "type[Provider]":
     """A run whose answers are all cached never imports an HTTP client."""
-    provider: type[Provider] = importlib.import_module(f"enforcer.features.packages.providers.{kind}").Client
+    provider: type[Provider] = importlib.import_module(f"enforcer.features.packages.providers.{kind}").PROVIDER
     return provider
 
 
-class ProviderDesk:
+class ProviderBatcher:
     def __init__(
-        self, provider: PackageProvider, means: "Means", cache: FindingCache, lifetimes: Mapping[str, float]
+        self,
+        provider: PackageProvider,
+        provider_config: "ProviderConfig",
+        cache: FindingCache,
+        lifetimes: Mapping[str, float],
     ) -> None:
-        self.provider, self._means, self._cache = provider, means, cache
+        self.provider, self._means, self._cache = provider, provider_config, cache
         self._size = _BATCHES[provider.kind]
-        self._lifetime = min(lifetimes[each] for each in FINDS[provider.kind])
-        asked = repr((provider._replace(timeout=0, on_failure=""), means.stamps.get(provider.name)))
+        self._lifetime = min(lifetimes[find] for find in FINDS[provider.kind])
+        asked = repr((provider._replace(timeout=0, on_failure=""), provider_config.stamps.get(provider.name)))
         self._prefix = hashlib.sha256(asked.encode()).hexdigest()[:20]
         self._waiting: dict[Package, asyncio.Future[Answer]] = {}
         self._queue: list[Package] = []
@@ -110,4 +114,4 @@ class ProviderDesk:
             return f"it gave more than {_MAX_FINDINGS} findings"
         if (key := self._means.keys.get(self.provider.name)) and key in repr(findings):
             return "its answer quotes the API key"
-        return [each.inert()._replace(provider=self.provider.name) for each in dict.fromkeys(findings)]
+        return [fromkey.inert()._replace(provider=self.provider.name) for fromkey in dict.fromkeys(findings)]

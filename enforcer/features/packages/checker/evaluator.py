@@ -25,7 +25,7 @@ from enforcer.features.packages.section.rules import (
 _SHOWN, _LOGGED = 3, 20
 
 
-class Ruling(NamedTuple):
+class PackageVerdict(NamedTuple):
     action: str  # one of a package rule's
     rule_id: str
     reason: str
@@ -50,12 +50,12 @@ class _Outcome(NamedTuple):
         return ACTIONS.index(self.action), bool(found and found.type == MALWARE), severity
 
 
-class PackageJudge:
+class PackageEvaluator:
     def __init__(self, rules: Sequence[PackageRule], package: Package) -> None:
         self._package = package
-        self._rules = [rule for rule in rules if _covers(rule, package)]
+        self._rules = [rule for rule in rules if _restrictions(rule, package)]
 
-    def by_name(self) -> Ruling | None:
+    def by_name(self) -> PackageVerdict | None:
         """The ruling, if no finding could change it. Whoever is warned or asked must hear what was found."""
         whole = next((rule for rule in self._rules if not rule.on_findings), None)
         settled = whole and (whole.action == BLOCK or (whole.action == PASS and whole is self._rules[0]))
@@ -63,7 +63,7 @@ class PackageJudge:
 
     def rule(
         self, findings: Sequence[Finding], failures: Sequence[tuple[PackageProvider, str]], now: float, clean: str = ""
-    ) -> Ruling:
+    ) -> PackageVerdict:
         """``now`` is 0 where no provider was asked. ``clean`` says why any was left out."""
         outcomes = [
             _Outcome(rule.action, rule.id, rule.reason or "a rule names it")
@@ -76,25 +76,25 @@ class PackageJudge:
             for each, why in failures
         ]
         outcomes.sort(key=lambda outcome: outcome.weight, reverse=True)
-        logged = [_logged(each, each.finding) for each in outcomes if each.finding][:_LOGGED]
+        logged = [_logged(outcome, outcome.finding) for outcome in outcomes if outcome.finding][:_LOGGED]
         if not outcomes or (now and outcomes[0].action == PASS and not failures):
-            return Ruling(PASS, "<packages>", clean or "nothing was found that the rules object to", "", logged)
-        worst = [each for each in outcomes if each.action == outcomes[0].action]
+            return PackageVerdict(PASS, "<packages>", clean or "nothing was found that the rules object to", "", logged)
+        worst = [outcome for outcome in outcomes if outcome.action == outcomes[0].action]
         if outcomes[0].action == PASS:
             worst = [each for each in worst if not each.finding]
         words = list(dict.fromkeys(each.words for each in worst))
         reason = "; ".join(words[:_SHOWN]) + f"; and {len(words) - _SHOWN} more" * (len(words) > _SHOWN)
-        return Ruling(worst[0].action, worst[0].rule_id, reason, self._fix(worst), logged)
+        return PackageVerdict(worst[0].action, worst[0].rule_id, reason, self._fix(worst), logged)
 
     def _fix(self, outcomes: Sequence[_Outcome]) -> str:
         """The version that mends all that can be mended."""
-        fixes = (first_after(self._package.public, [each.finding.fixed]) for each in outcomes if each.finding)
+        fixes = (first_after(self._package.public, [outcome.finding.fixed]) for outcome in outcomes if outcome.finding)
         return max(filter(None, fixes), key=lambda each: order(self._package.ecosystem, each) or (), default="")
 
     def _complete(self, findings: Sequence[Finding], now: float) -> list[Finding]:
         """One provider's knowledge makes up for another's lack of it. An age matters only if a rule minds it."""
-        known = any(each.license for each in findings)
-        kept = [each for each in findings if not (known and _is_bare_license(each) and not each.license)]
+        known = any(finding.license for finding in findings)
+        kept = [finding for finding in findings if not (known and _is_bare_license(finding) and not finding.license)]
         if not any(map(_is_bare_license, kept)):
             kept.append(Finding(LICENSE, "info", (UNKNOWN,), "its licence is not known"))
         minded = max((rule.younger_than for rule in self._rules), default=0)
@@ -129,11 +129,11 @@ def _logged(outcome: _Outcome, finding: Finding) -> dict[str, object]:
     return fields | {"action": outcome.action, "rule_id": outcome.rule_id}
 
 
-def _covers(rule: PackageRule, package: Package) -> bool:
+def _restrictions(rule: PackageRule, package: Package) -> bool:
     ecosystem, name = package.ecosystem, folded(package.ecosystem, package.name)
     if rule.ecosystems and ecosystem not in rule.ecosystems:
         return False
-    if rule.name_patterns and not any(re.search(each, name, re.IGNORECASE) for each in rule.name_patterns):
+    if rule.name_patterns and not any(re.search(pattern, name, re.IGNORECASE) for pattern in rule.name_patterns):
         return False
     versions = (package.key.version, package.public.key.version)
     return not rule.packages or any(

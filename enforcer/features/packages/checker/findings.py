@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     def inert(self) -> "Finding":
         """Its words are a stranger's, and end up in logs, headers and an agent's context."""
         title, name, fixed = (printable(shorten(each, 160)) for each in (self.title, self.id, self.fixed))
-        reasons = tuple(printable(each[:60]) for each in self.reasons[:10])
+        reasons = tuple(printable(reason[:60]) for reason in self.reasons[:10])
         return self._replace(title=title, id=name, fixed=fixed, reasons=reasons)
 
 

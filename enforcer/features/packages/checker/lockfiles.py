@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from enforcer.core.policy.load import toml as toml_reading
+from enforcer.core.policy.load import toml
 from enforcer.features.packages.filter.package import Package, named
 from enforcer.features.packages.section.rules import NPM, PYPI
 
@@ -65,7 +65,7 @@ def _yarn(text: str) -> Entries:
 
 
 def _toml(text: str) -> Entries:
-    document = toml_reading.loads(text)
+    document = toml.loads(text)
     for entry in (*document.get("package", ()), *document.get("packages", ())):
         source = entry.get("source", {})
         if not source or "registry" in source or source.get("type") == "legacy":

@@ -1,4 +1,4 @@
-"""The package examiner's process. It reads lock files and providers' answers, so it gives up root first."""
+"""The package checker's process. It reads lock files and providers' answers, so it gives up root first."""
 
 import asyncio
 import codecs
@@ -11,11 +11,11 @@ from functools import cache, partial
 
 from enforcer.core.linux import process
 from enforcer.core.proxy.upstream.certificates import host_trust
-from enforcer.features.packages.checker import batcher as desk
+from enforcer.features.packages.checker import batcher
 from enforcer.features.packages.checker.cache import FindingCache
-from enforcer.features.packages.checker.checker import Examiner
+from enforcer.features.packages.checker.checker import PackageChecker
 from enforcer.features.packages.checker.lockfiles import locked
-from enforcer.features.packages.providers import Means
+from enforcer.features.packages.providers import ProviderConfig
 from enforcer.features.packages.section.providers import LOCAL
 
 
@@ -27,17 +27,20 @@ def main() -> None:
     os.chdir("/")
     process.close_all_except([line])
     os.set_inheritable(line, False)
-    findings, means = FindingCache(state, account.uid), Means._make((*given, cache(partial(host_trust, roots))))
+    findings, provider_config = (
+        FindingCache(state, account.uid),
+        ProviderConfig._make((*given, cache(partial(host_trust, roots)))),
+    )
     if account.borrowed:  # the user may be unable to read root's installation
         for provider in packages.providers:
             if provider.kind != LOCAL:
-                desk.load(provider.kind)
-        means.trust()
+                batcher.load(provider.kind)
+        provider_config.trust()
         for encoding in ("idna", "utf-16", "utf-8-sig"):
             codecs.lookup(encoding)
     process.drop_privileges(account.uid, account.gid, account.groups)
     process.die_with_parent()
-    examiner = Examiner(packages, means, findings, locked(locks))
+    checker = PackageChecker(packages, provider_config, findings, locked(locks))
     with contextlib.suppress(ConnectionError):  # the proxy has gone
-        asyncio.new_event_loop().run_until_complete(examiner.serve(socket.socket(fileno=line)))
+        asyncio.new_event_loop().run_until_complete(checker.serve(socket.socket(fileno=line)))
     os._exit(0)

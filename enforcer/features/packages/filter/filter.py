@@ -11,14 +11,13 @@ from enforcer.core.base.text import shorten
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import ASK, DENY, Verdict
 from enforcer.features.gateway.errors import PackageRefusalError
-from enforcer.features.gateway.hooks import Inspection
+from enforcer.features.gateway.hooks import ResponseHooks
 from enforcer.features.gateway.section.endpoints import Path, spell
 from enforcer.features.gateway.section.values import Origin
-from enforcer.features.packages.checker.checker import Case
-from enforcer.features.packages.checker.evaluator import Ruling
-from enforcer.features.packages.filter import metadata
-from enforcer.features.packages.filter import requests as subjects
-from enforcer.features.packages.filter.metadata_cache import Address, Catalog, address_of, remember, segments
+from enforcer.features.packages.checker.checker import CheckRequest
+from enforcer.features.packages.checker.evaluator import PackageVerdict
+from enforcer.features.packages.filter import metadata, requests
+from enforcer.features.packages.filter.metadata_cache import Address, MetadataCache, address_of, remember, segments
 from enforcer.features.packages.filter.package import Package
 from enforcer.features.packages.filter.requests import (
     ARCHIVE,
@@ -26,8 +25,8 @@ from enforcer.features.packages.filter.requests import (
     FOREIGN,
     PACKUMENT,
     PROJECT_PAGE,
+    RegistryRequest,
     Server,
-    Subject,
 )
 from enforcer.features.packages.section.providers import LOCAL
 from enforcer.features.packages.section.rules import NPM, WARN
@@ -39,22 +38,22 @@ _CONDITIONAL = ("if-none-match", "if-modified-since")
 _UNREAD = "<unidentified>"
 
 
-class Offices(NamedTuple):
-    examine: Callable[[Case], Awaitable[Ruling]]
+class FilterCallbacks(NamedTuple):
+    examine: Callable[[CheckRequest], Awaitable[PackageVerdict]]
     ask: Callable[[str, Verdict], Awaitable[Verdict]]  # the user, about a package
     report: Callable[[Server, Verdict, Mapping[str, object]], None]
     reachable: Callable[[str, int], bool]  # by the network policy
 
 
-class Customs:
-    def __init__(self, packages: Packages, offices: Offices) -> None:
-        self._packages, self._offices = packages, offices
-        self._catalog = Catalog()
-        self._reads_facts = any(each.kind == LOCAL for each in packages.providers)
+class PackageFilter:
+    def __init__(self, packages: Packages, callbacks: FilterCallbacks) -> None:
+        self._packages, self._callbacks = packages, callbacks
+        self._catalog = MetadataCache()
+        self._reads_facts = any(provider.kind == LOCAL for provider in packages.providers)
         self._verdicts: dict[tuple[Package, str], tuple[float, asyncio.Task[Verdict]]] = {}
         self._approved: dict[Verdict, Verdict] = {}
 
-    async def admit(self, upstream: Origin, path: Path, query: str) -> Inspection | None:
+    async def admit(self, upstream: Origin, path: Path, query: str) -> ResponseHooks | None:
         """Raises PackageRefusalError. ``path`` is whole, and the one that will be sent."""
         if not self._packages.route(upstream.host, upstream.port):
             return None
@@ -69,13 +68,13 @@ class Customs:
         if subject.kind == ARCHIVE:
             if not (verdict := await self._verdict(subject, server)).allowed:
                 raise PackageRefusalError(verdict)
-            return Inspection(redirected)
+            return ResponseHooks(redirected)
         dropped = (*_PARTIAL, *_CONDITIONAL * self._reads_facts)
         accept = "application/json" * (self._reads_facts and subject.kind == PACKUMENT)  # the unabbreviated form
-        return Inspection(redirected, partial(self._read, subject, url), dropped, accept)
+        return ResponseHooks(redirected, partial(self._read, subject, url), dropped, accept)
 
-    def _identify(self, address: Address) -> Subject | None:
-        named = subjects.archive_at(self._packages.registries, *address[:2])
+    def _identify(self, address: Address) -> RegistryRequest | None:
+        named = requests.archive_at(self._packages.registries, *address[:2])
         linked = self._catalog.find(address)
         if named and linked and linked.package and named.registries[0].ecosystem != linked.package.ecosystem:
             return linked  # a file's name only suggests an ecosystem
@@ -83,16 +82,16 @@ class Customs:
             return named
         if linked and (named is None or linked.package == named.package):
             return linked
-        page = subjects.page_at(self._packages.registries, *address[:2])
+        page = requests.page_at(self._packages.registries, *address[:2])
         return page if named is None or (page and page.kind == FOREIGN) else named
 
-    def _redirected(self, subject: Subject, url: str, location: str) -> None:
+    def _redirected(self, subject: RegistryRequest, url: str, location: str) -> None:
         if address := address_of(url, location):
-            if subject.kind != ARCHIVE:  # which has been judged, wherever it is kept
+            if subject.kind != ARCHIVE:  # which has been evaluated, wherever it is kept
                 self._refuse_unwatched(address, subject)
             self._catalog.link(address, subject)
 
-    def _read(self, subject: Subject, url: str, body: bytes) -> None:
+    def _read(self, subject: RegistryRequest, url: str, body: bytes) -> None:
         try:
             if subject.kind == CORE_METADATA:
                 self._catalog.note(metadata.Listing(subject.package, url, metadata.core_license(body)))
@@ -112,43 +111,43 @@ class Customs:
             self._catalog.note(listing)
             if address := address_of(url, listing.link):
                 self._refuse_unwatched(address, subject)
-                named = subjects.archive_at(self._packages.registries, *address[:2])
+                named = requests.archive_at(self._packages.registries, *address[:2])
                 enough = named and not named.stray and named.registries[0].ecosystem == subject.registries[0].ecosystem
                 if listing.package and not enough:
-                    self._catalog.link(address, Subject(ARCHIVE, subject.registries, listing.package))
+                    self._catalog.link(address, RegistryRequest(ARCHIVE, subject.registries, listing.package))
 
-    def _refuse_unwatched(self, address: Address, subject: Subject) -> None:
-        if address[0] not in self._packages.routes and self._offices.reachable(*address[0]):
+    def _refuse_unwatched(self, address: Address, subject: RegistryRequest) -> None:
+        if address[0] not in self._packages.routes and self._callbacks.reachable(*address[0]):
             reason = f"the registry sends downloads to {join_port(*address[0])}, where they would not be checked"
             remedy = f'add its URL to downloads in [packages.registries."{subject.registries[0].place.url}"]'
             raise PackageRefusalError(Verdict(DENY, _UNREAD, reason, remedy))
 
-    async def _verdict(self, subject: Subject, server: Server) -> Verdict:
+    async def _verdict(self, subject: RegistryRequest, server: Server) -> Verdict:
         """Requests for one package share one check, and one question, which outlasts a client that retries."""
         package = subject.package
         assert package
-        trust = subjects.trust_for(package, subject.registries, self._packages, subject.stray)
+        trust = requests.trust_for(package, subject.registries, self._packages, subject.stray)
         began, task = self._verdicts.get((package, trust), (0, None))
         if task is None or (task.done() and (time.monotonic() - began > _FRESH_SECONDS or not task.result().allowed)):
             catalog, lower = self._catalog, package.name.lower()
             doubtful = package.ecosystem == NPM and package.name != lower and package.name not in catalog.names
             facts = catalog.licenses.get(package), catalog.dates.get(package)
-            case = Case(package, trust, subject.registries[0].place.url, *facts, [lower] * doubtful)
+            case = CheckRequest(package, trust, subject.registries[0].place.url, *facts, [lower] * doubtful)
             task = asyncio.create_task(self._decide(case, server))
             remember(self._verdicts, (package, trust), (time.monotonic(), task))
         return await asyncio.shield(task)
 
-    async def _decide(self, case: Case, server: Server) -> Verdict:
-        ruling = await self._offices.examine(case)
-        if (verdict := ruling.verdict(case.package)).action == ASK:
-            answer = self._approved.get(verdict) or await self._offices.ask(str(case.package), verdict)
+    async def _decide(self, case: CheckRequest, server: Server) -> Verdict:
+        package_verdict = await self._callbacks.examine(case)
+        if (verdict := package_verdict.verdict(case.package)).action == ASK:
+            answer = self._approved.get(verdict) or await self._callbacks.ask(str(case.package), verdict)
             if answer.allowed:
                 self._approved[verdict] = answer
             verdict = answer._replace(reason=f"{verdict.reason}; {answer.reason}")
-        fields: dict[str, object] = {**case.package._asdict(), "trust": case.trust, "outcome": ruling.action}
-        extras = {"findings": ruling.findings, "fixed": ruling.fixed}
-        extras["warning"] = f"warning: {verdict.reason} [{verdict.rule_id}]" * (ruling.action == WARN)
-        self._offices.report(server, verdict, fields | {key: value for key, value in extras.items() if value})
+        fields: dict[str, object] = {**case.package._asdict(), "trust": case.trust, "outcome": package_verdict.action}
+        extras = {"findings": package_verdict.findings, "fixed": package_verdict.fixed}
+        extras["warning"] = f"warning: {verdict.reason} [{verdict.rule_id}]" * (package_verdict.action == WARN)
+        self._callbacks.report(server, verdict, fields | {key: value for key, value in extras.items() if value})
         return verdict
 
 

@@ -65,7 +65,7 @@ def project_page(project: str, body: bytes) -> Iterator[Listing]:
         rows = [(each.get("url"), each.get("upload-time")) for each in map(_object, files or ())]
     else:
         anchors = (_ATTRIBUTE.findall(anchor) for anchor in _ANCHOR.findall(body.decode(errors="replace")))
-        tags = ({name.lower(): html.unescape("".join(value)) for name, *value in each} for each in anchors)
+        tags = ({name.lower(): html.unescape("".join(value)) for name, *value in anchor} for anchor in anchors)
         rows = [(tag.get("href"), tag.get("data-upload-time")) for tag in tags]
     for link, released in rows:
         if isinstance(link, str):
@@ -83,7 +83,9 @@ def core_license(body: bytes) -> str:
     if spdx.canonical(stated := _ALIASES.get(stated.lower(), stated)):
         return stated
     classifiers = (str(each) for each in fields.get_all("Classifier", ()))
-    names = [each.rpartition("::")[2].strip() for each in classifiers if each.startswith("License ::")]
+    names = [
+        classifier.rpartition("::")[2].strip() for classifier in classifiers if classifier.startswith("License ::")
+    ]
     names = [_ALIASES.get(name.lower(), name) for name in names[:_MAX_CLASSIFIERS] if name != "OSI Approved"]
     return spdx.conjunction(names)[: _MAX_TEXT + 1] or stated
 

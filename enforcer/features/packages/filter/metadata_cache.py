@@ -8,7 +8,7 @@ from enforcer.core.policy.match import hosts
 from enforcer.features.gateway.section.values import PORTS
 from enforcer.features.packages.filter.metadata import Listing
 from enforcer.features.packages.filter.package import Package
-from enforcer.features.packages.filter.requests import ARCHIVE, CORE_METADATA, Server, Subject
+from enforcer.features.packages.filter.requests import ARCHIVE, CORE_METADATA, RegistryRequest, Server
 from enforcer.features.packages.section.section import server_key
 
 K = TypeVar("K")
@@ -33,9 +33,9 @@ def address_of(base: str, link: str) -> Address | None:
     return server, segments([unquote(url.path)]), unquote(url.query)
 
 
-class Catalog:
+class MetadataCache:
     def __init__(self) -> None:
-        self.links: dict[Address, Subject] = {}
+        self.links: dict[Address, RegistryRequest] = {}
         self.licenses: dict[Package, str] = {}
         self.dates: dict[Package, str] = {}
         self.names: dict[str, None] = {}  # npm's, as the registry spells them
@@ -48,12 +48,12 @@ class Catalog:
             if listing.released:  # of its newest file, since one can be added to an old release
                 remember(self.dates, package, max(listing.released, self.dates.get(package, "")))
 
-    def link(self, address: Address, subject: Subject) -> None:
+    def link(self, address: Address, subject: RegistryRequest) -> None:
         """A link that two packages claim identifies neither."""
         known = self.links.get(address, subject)
-        remember(self.links, address, subject if known.package == subject.package else Subject(ARCHIVE, ()))
+        remember(self.links, address, subject if known.package == subject.package else RegistryRequest(ARCHIVE, ()))
 
-    def find(self, address: Address) -> Subject | None:
+    def find(self, address: Address) -> RegistryRequest | None:
         server, path, query = address
         if path and path[-1].endswith(".metadata") and address not in self.links:
             beside = self.links.get((server, (*path[:-1], path[-1].removesuffix(".metadata")), query))

@@ -63,7 +63,7 @@ def npm_archive(segments: Sequence[str]) -> Package | None:
     if len(segments) < 3 or not segments[-1].endswith(".tgz"):
         return None
     *above, filename = segments
-    if above[-2] == "-" and filename.endswith(f"-{above[-1]}.tgz"):  # Gitea has a folder for the version
+    if above[-2] == "-" and filename.endswith(f"-{above[-1]}.tgz"):  # Gitea has a directory for the version
         above.pop()
     repeated = above.pop() if above[-1].startswith("@") else ""
     if len(above) < 2 or above.pop() not in ("-", "download"):  # the second is cnpm's
@@ -79,7 +79,7 @@ def python_archive(filename: str) -> Package | None:
     if filename.endswith(".whl"):
         parts = filename.split("-")
         return named(PYPI, parts[0], parts[1].replace("_", "-")) if len(parts) in (5, 6) else None
-    suffix = next((each for each in _SDISTS if filename.endswith(each)), None)
+    suffix = next((sdist for sdist in _SDISTS if filename.endswith(sdist)), None)
     if suffix is None or len(filename) > 300:
         return None
     # An old sdist may have hyphens in both halves, so "a-1-2" could be two packages. Only its index can tell.
@@ -93,7 +93,7 @@ def listed_archive(project: str, filename: str) -> Package | None:
     """A file on the index page of ``project``."""
     if found := python_archive(filename):
         return found
-    stem = next((filename.removesuffix(each) for each in _SDISTS if filename.endswith(each)), "")[:300]
+    stem = next((filename.removesuffix(sdist) for sdist in _SDISTS if filename.endswith(sdist)), "")[:300]
     cuts = (at for at, char in enumerate(stem) if char == "-" and folded(PYPI, stem[:at]) == folded(PYPI, project))
     return next((named(PYPI, project, stem[at + 1 :]) for at in cuts), None)
 
@@ -114,5 +114,7 @@ def order(ecosystem: str, version: str) -> tuple[object, ...] | None:
 def first_after(package: Package, versions: Sequence[str]) -> str:
     """The lowest of ``versions`` that is above the package's, if any is."""
     own = order(package.ecosystem, package.version)
-    later = [(rank, each) for each in versions if (rank := order(package.ecosystem, each)) and own and rank > own]
+    later = [
+        (rank, version) for version in versions if (rank := order(package.ecosystem, version)) and own and rank > own
+    ]
     return min(later)[1] if later else ""

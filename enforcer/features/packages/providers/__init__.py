@@ -1,9 +1,9 @@
-"""One module for each type of provider, with a class ``Client``. Any exception from ``check`` is a failure."""
+"""One module for each type of provider, whose class is its ``PROVIDER``. Any exception from ``check`` is a failure."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from enforcer.core.policy.network.upstream_proxy import Upstream
+from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
 from enforcer.features.packages.checker.findings import Finding
 from enforcer.features.packages.filter.package import Package
 from enforcer.features.packages.section.providers import PackageProvider
@@ -18,18 +18,18 @@ MAX_ANSWER = 16 << 20
 MAX_PAGES = 20
 
 
-class Means(NamedTuple):
+class ProviderConfig(NamedTuple):
     keys: Mapping[str, str]  # by provider
     stamps: Mapping[str, object]  # by provider: changes when its program does
     environment: Mapping[str, str]  # for a program
-    company: Upstream | None
+    company: UpstreamProxy | None
     trust: "Callable[[], ssl.SSLContext]"
 
 
 class Provider:
-    def __init__(self, settings: PackageProvider, means: Means) -> None:
-        self.settings, self.means = settings, means
-        self.key = means.keys.get(settings.name, "")
+    def __init__(self, settings: PackageProvider, provider_config: ProviderConfig) -> None:
+        self.settings, self.provider_config = settings, provider_config
+        self.key = provider_config.keys.get(settings.name, "")
 
     async def check(self, packages: list[Package]) -> Found:
         raise NotImplementedError

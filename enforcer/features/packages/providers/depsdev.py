@@ -6,12 +6,12 @@ from urllib.parse import quote
 from enforcer.features.packages.checker.findings import Finding, ProviderError, dated, licensed, unheard_of
 from enforcer.features.packages.filter.package import Package
 from enforcer.features.packages.providers import Found, field
-from enforcer.features.packages.providers.service import NotFoundError, Service
+from enforcer.features.packages.providers.service import Service, UnknownPackageError
 from enforcer.features.packages.section import spdx
 from enforcer.features.packages.section.rules import PROVENANCE, REPUTATION
 
 
-class Client(Service):
+class DepsDevProvider(Service):
     async def check(self, packages: list[Package]) -> Found:
         return {package: await self._version(package) for package in packages}
 
@@ -19,7 +19,7 @@ class Client(Service):
         name, version = quote(package.name, safe=""), quote(package.version, safe="")
         try:
             facts = await self.document(f"/v3/systems/{package.ecosystem}/packages/{name}/versions/{version}")
-        except NotFoundError:
+        except UnknownPackageError:
             return [unheard_of()]
         if not field(facts, "versionKey", dict):
             raise TypeError("versionKey")
@@ -28,7 +28,7 @@ class Client(Service):
         proofs = [*field(facts, "slsaProvenances", list), *field(facts, "attestations", list)]
         if not proofs:
             findings.append(Finding(PROVENANCE, "info", ("no_provenance",), "it has no provenance attestation"))
-        elif not any(field(each, "verified", bool) for each in proofs):
+        elif not any(field(proof, "verified", bool) for proof in proofs):
             findings.append(Finding(PROVENANCE, "medium", ("provenance_unverified",), "no attestation is verified"))
         findings += dated(facts.get("publishedAt"))
         try:
@@ -42,9 +42,12 @@ class Client(Service):
             return []
         try:
             project = await self.document(f"/v3/projects/{quote(sources[0]['projectKey']['id'], safe='')}")
-        except NotFoundError:
+        except UnknownPackageError:
             return []
         score = field(project, "scorecard", dict).get("overallScore")
         if score is None or score >= self.settings.min_scorecard:
             return []
         return [Finding(REPUTATION, "low", ("low_scorecard",), f"its OpenSSF Scorecard is {score:g} of 10")]
+
+
+PROVIDER = DepsDevProvider

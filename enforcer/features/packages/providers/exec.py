@@ -17,13 +17,13 @@ from enforcer.features.packages.section.rules import FINDING_TYPES, SEVERITIES
 _PROTOCOL = 1
 
 
-class Client(Provider):
+class ExecProvider(Provider):
     async def check(self, packages: list[Package]) -> Found:
         request = {"version": _PROTOCOL, "base_url": self.settings.base_url}
         answer = json.loads(await self._run(json.dumps(request | {"packages": [p._asdict() for p in packages]})))
         if not isinstance(answer["findings"], list):
             raise TypeError("findings")
-        asked = {each.key: each for each in packages}
+        asked = {package.key: package for package in packages}
         found: Found = {package: [] for package in packages}
         for entry in answer["findings"]:
             stated = entry["package"]
@@ -41,7 +41,7 @@ class Client(Provider):
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=DEVNULL,
-                env={**self.means.environment, **key},
+                env={**self.provider_config.environment, **key},
                 start_new_session=True,
                 preexec_fn=die_with_parent,
             )
@@ -82,3 +82,6 @@ def _finding(entry: Any) -> Finding:
         field(entry, "id", str),
         field(entry, "fixed", str),
     )
+
+
+PROVIDER = ExecProvider

@@ -20,7 +20,7 @@ _MALICIOUS_CODE = "CWE-506"
 _MAX_RECORDS = 5000
 
 
-class Client(Service):
+class OsvProvider(Service):
     async def check(self, packages: list[Package]) -> Found:
         ids = await self._ids(packages)
         wanted = list({name for names in ids.values() for name in names})
@@ -56,7 +56,7 @@ class Client(Service):
             results = dict(zip(tokens, answer["results"], strict=True))
             for package, result in results.items():
                 ids[package] += [str(each["id"]) for each in field(result, "vulns", list)]
-            tokens = {each: token for each in results if (token := field(results[each], "next_page_token", str))}
+            tokens = {result: token for result in results if (token := field(results[result], "next_page_token", str))}
             if not tokens:
                 return ids
         raise ProviderError(f"its answer has more than {MAX_PAGES} pages")
@@ -76,8 +76,8 @@ def _finding(package: Package, name: str, record: Any, others: dict[str, Any]) -
     )
     fixed = first_after(package, [field(event, "fixed", str) for event in events])
     # Python's own database gives no score, though its twin in GitHub's does. What nobody has scored counts as high.
-    twins = (record, *(others[each] for each in aliases if others.get(each)))
-    return flaw(next(filter(None, (_severity(package, each) for each in twins)), "high"), title, name, fixed)
+    twins = (record, *(others[aliase] for aliase in aliases if others.get(aliase)))
+    return flaw(next(filter(None, (_severity(package, twin) for twin in twins)), "high"), title, name, fixed)
 
 
 def _affected(package: Package, record: Any) -> list[Any]:
@@ -93,9 +93,12 @@ def _affected(package: Package, record: Any) -> list[Any]:
 def _severity(package: Package, record: Any) -> str:
     vectors = [each for holder in (*_affected(package, record), record) for each in field(holder, "severity", list)]
     for kind, scorer in _SCORERS.items():
-        for vector in (each for each in vectors if each.get("type") == kind):
+        for vector in (vector for vector in vectors if vector.get("type") == kind):
             with contextlib.suppress(CVSSError):
                 score = float(scorer(field(vector, "score", str)).base_score)
                 return next(name for least, name in _BANDS if score >= least)
     stated = str(field(record, "database_specific", dict).get("severity")).lower().replace("moderate", "medium")
     return stated if stated in SEVERITIES else ""
+
+
+PROVIDER = OsvProvider

@@ -19,7 +19,7 @@ _PAUSES = (0.25, 1)  # before the second and third tries
 _PASSING = (429, 502, 503, 504)
 
 
-class NotFoundError(ProviderError):
+class UnknownPackageError(ProviderError):
     pass
 
 
@@ -29,10 +29,10 @@ class Service(Provider):
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        place, company = origin(self.settings.base_url), self.means.company
+        place, company = origin(self.settings.base_url), self.provider_config.company
         proxy = company and company.endpoint(place.host, place.port, place.scheme == "http")
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.means.trust(), limit=32),
+            connector=aiohttp.TCPConnector(ssl=self.provider_config.trust(), limit=32),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"enforcer/{__version__}"},
             proxy=proxy.url(with_credentials=True) if proxy else None,
@@ -58,7 +58,7 @@ class Service(Provider):
             if response.status not in _PASSING or pause is None or wait is None or wait >= self.settings.timeout:
                 break
             await asyncio.sleep(wait)
-        failure = NotFoundError if response.status == HTTPStatus.NOT_FOUND else ProviderError
+        failure = UnknownPackageError if response.status == HTTPStatus.NOT_FOUND else ProviderError
         raise failure(f"it answered {response.status}")
 
 

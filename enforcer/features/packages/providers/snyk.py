@@ -13,7 +13,7 @@ from enforcer.features.packages.section.rules import MALWARE, SEVERITIES
 _VERSION = "2024-10-15"
 
 
-class Client(Service):
+class SnykProvider(Service):
     def headers(self) -> Mapping[str, str]:
         return {"Authorization": f"token {self.key}", "Accept": "application/vnd.api+json"}
 
@@ -39,7 +39,10 @@ def _finding(package: Package, issue: Any) -> Finding:
     if title == "Malicious Package" or any(each.get("id") == "CWE-506" for each in field(facts, "problems", list)):
         return Finding(MALWARE, "critical", ("known_malware",), title, name)
     remedies = (remedy for place in field(facts, "coordinates", list) for remedy in field(place, "remedies", list))
-    upgrades = ",".join(field(field(each, "details", dict), "upgrade_package", str) for each in remedies)
+    upgrades = ",".join(field(field(remedy, "details", dict), "upgrade_package", str) for remedy in remedies)
     fixed = first_after(package, [each.strip().rpartition("@")[2] for each in upgrades.split(",")])
     severity = field(facts, "effective_severity_level", str)
     return flaw(severity if severity in SEVERITIES else "high", title, name, fixed)
+
+
+PROVIDER = SnykProvider

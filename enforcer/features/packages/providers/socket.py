@@ -20,15 +20,15 @@ _REASONS = {
 }
 
 
-class Client(Service):
+class SocketProvider(Service):
     def headers(self) -> Mapping[str, str]:
         return {"Authorization": f"Bearer {self.key}"}
 
     async def check(self, packages: list[Package]) -> Found:
         org = f"/orgs/{quote(self.settings.org, safe='')}" * bool(self.settings.org)
         body = await self.fetch(f"/v0{org}/purl?alerts=true", {"components": [{"purl": p.purl} for p in packages]})
-        asked = {each.key: each for each in packages}
-        by_purl = {each.purl: each for each in packages}
+        asked = {package.key: package for package in packages}
+        by_purl = {package.purl: package for package in packages}
         found: Found = {}
         unfinished = set()
         for artifact in map(json.loads, filter(bytes.strip, body.splitlines())):
@@ -44,7 +44,7 @@ class Client(Service):
         return {
             package: findings
             for package, findings in found.items()
-            if package not in unfinished or any(each.type == MALWARE for each in findings)
+            if package not in unfinished or any(finding.type == MALWARE for finding in findings)
         }
 
 
@@ -61,3 +61,6 @@ def _finding(alert: Any) -> Finding:
         name = field(details, "ghsaId", str) or field(details, "cveId", str)
         return flaw(severity, field(details, "title", str), name, field(details, "firstPatchedVersionIdentifier", str))
     return Finding(LICENSE if category == LICENSE else REPUTATION, severity, (reason,), reason.replace("_", " "))
+
+
+PROVIDER = SocketProvider

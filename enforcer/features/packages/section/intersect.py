@@ -8,14 +8,14 @@ from enforcer.features.gateway.section.values import origin
 from enforcer.features.packages.section.section import Packages
 
 
-def check_providers(packages: Packages, ceiling: Policy) -> None:
+def check_providers(packages: Packages, mandate: Policy) -> None:
     """To leave one out would let its packages pass, so the run is refused."""
     for provider in packages.providers:
         problem = ""
-        if provider.command and (ceiling.files.patterns[HIDE] or ceiling.environment.dropped):
+        if provider.command and (mandate.files.patterns[HIDE] or mandate.environment.dropped):
             problem = "hides files or variables, which a command outside the sandbox could read"
-        elif provider.relocated and ceiling.network:
+        elif provider.relocated and mandate.network:
             place = origin(provider.base_url)
-            problem = "" if is_named(place.host, place.port, ceiling.network) else f"does not name {place.root}"
+            problem = "" if is_named(place.host, place.port, mandate.network) else f"does not name {place.root}"
         if problem:
             raise PolicyError(f"the package provider {provider.name} cannot be used: the mandate {problem}")

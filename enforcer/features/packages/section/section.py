@@ -65,11 +65,16 @@ def with_packages(network: Network | None, sources: Sequence[Source], context: C
     tables = sections(sources, "packages", _KEYS)
     caches = [cache.only(FINDING_TYPES) for table in tables if (cache := table.table("cache"))]
     registries, default_trust, private = _registries(tables)
-    places = [place for each in registries if each.ecosystem in ECOSYSTEMS for place in (*each.downloads, each.place)]
+    places = [
+        place
+        for registry in registries
+        if registry.ecosystem in ECOSYSTEMS
+        for place in (*registry.downloads, registry.place)
+    ]
     packages = Packages(
         last((table.choice("scope", _SCOPES) for table in tables), NEW_ONLY),
         {
-            kind: last((duration(each, kind) for each in caches), 3600 if kind in (VULNERABILITY, MALWARE) else 86400)
+            kind: last((duration(cach, kind) for cach in caches), 3600 if kind in (VULNERABILITY, MALWARE) else 86400)
             for kind in FINDING_TYPES
         },
         registries,

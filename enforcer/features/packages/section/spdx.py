@@ -20,11 +20,11 @@ def canonical(text: str) -> str:
 
 def conjunction(names: Sequence[str]) -> str:
     """Of licences that must all be met. One that has no identifier must not hide those that have."""
-    known = [canonical(each) for each in names]
+    known = [canonical(name) for name in names]
     if len(names) < 2 or not any(known):
         return " AND ".join(names)
     terms = dict.fromkeys(each or "LicenseRef-non-standard" for each in known)
-    return " AND ".join(f"({each})" if " OR " in each else each for each in terms)
+    return " AND ".join(f"({term})" if " OR " in term else term for term in terms)
 
 
 def single(text: str) -> str:

@@ -7,8 +7,8 @@ from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
 from enforcer.core.sandbox.account import choose_account
-from enforcer.core.sandbox.probe import host as probe
-from enforcer.core.state import dirs as places
+from enforcer.core.sandbox.probe import host as probe_host
+from enforcer.core.state import dirs
 
 _DESCRIPTION = "Save the configuration, policies, sessions and audit logs in one file, without secrets."
 _EXAMPLES = """\
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.output in ("", "-"):
         parser.error("-o needs the name of a file")
-    own = own_places()
+    own = own_dirs()
     from enforcer.features.recovery.backup.create import write_backup
 
     try:
@@ -36,20 +36,20 @@ def main(arguments: list[str]) -> int:
             f"cannot back up to {options.output}: {f'{error.filename}: ' * ours}{error.strerror}"
         ) from None
     if options.json:
-        omitted = [{"path": each.path, "reason": each.objection} for each in left_out]
+        omitted = [{"path": each.path, "reason": each.denial_reason} for each in left_out]
         print(json.dumps({"v": 1, "files": [item.path for item in items], "left_out": omitted}))
     told = sorted(left_out, key=lambda each: each.name.endswith(".txt"))
     for each in told[:_MAX_NOTICES]:
-        notice(f"left out: {each.path}: {each.objection}")
+        notice(f"left out: {each.path}: {each.denial_reason}")
     if len(told) > _MAX_NOTICES:
         notice(f"left out: {len(told) - _MAX_NOTICES} more, which --json lists")
     notice(f"{len(items)} files saved in {options.output}{', and verified' * options.verify}")
     return 0
 
 
-def own_places() -> places.Places:
-    if probe.unsupported():
+def own_dirs() -> dirs.Dirs:
+    if probe_host.unsupported():
         raise EnforcerError("backups need Linux")
     if os.geteuid() == 0:
-        return places.SYSTEM
-    return places.user_places(choose_account(None, "/", os.environ).home, os.environ)
+        return dirs.SYSTEM
+    return dirs.user_dirs(choose_account(None, "/", os.environ).home, os.environ)

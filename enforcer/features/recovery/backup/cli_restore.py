@@ -5,11 +5,11 @@ import os
 import stat
 from collections import Counter
 
-from enforcer.api.sessions import store as catalogue
+from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, printable
-from enforcer.features.recovery.backup.cli import own_places
+from enforcer.features.recovery.backup.cli import own_dirs
 
 _DESCRIPTION = "Check a backup, and put its files back. A file that is there and differs is kept beside its place."
 _EXAMPLES = """\
@@ -33,15 +33,15 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--verify", action="store_true", help="afterwards, read the files back and check them too")
     parser.add_argument("--json", action="store_true", help="print what became of each file")
     options = parser.parse_args(arguments)
-    own = own_places()
-    from enforcer.features.recovery.backup.format import Reader
+    own = own_dirs()
+    from enforcer.features.recovery.backup.format import ArchiveReader
     from enforcer.features.recovery.backup.restore import ADD, REPLACE, Restorer
 
     try:
         with open(options.input, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise EnforcerError(f"{options.input} is not a regular file; it is read twice, so save it first")
-            restorer = Restorer(own, reader := Reader(file, options.input), _is_live)
+            restorer = Restorer(own, reader := ArchiveReader(file, options.input), _is_live)
             actions = restorer.plan()
             if not options.dry_run:
                 try:
@@ -69,5 +69,5 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _is_live(folder: str) -> bool:
-    return bool((session := catalogue.read(folder)) and session.live)
+def _is_live(directory: str) -> bool:
+    return bool((session := sessions_store.read(directory)) and session.live)

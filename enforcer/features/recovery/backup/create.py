@@ -14,35 +14,35 @@ from typing import IO
 
 from enforcer import __version__
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.state.dirs import Places
+from enforcer.core.state.dirs import Dirs
 from enforcer.features.recovery.backup.format import (
     FORMAT_VERSION,
     MANIFEST,
     MAX_FILES,
-    Item,
-    Reader,
+    ArchiveReader,
+    BackupItem,
     looks_like_a_bomb,
 )
-from enforcer.features.recovery.backup.sources import Candidate, groups
+from enforcer.features.recovery.backup.sources import BackupCandidate, groups
 from enforcer.features.recovery.fs.copying import Span, copy
 
 _LONGEST_LINE = 1 << 20
 _MAX_TRIES = 20
 
 
-def write_backup(own: Places, output: str, verify: bool) -> tuple[list[Item], list[Candidate]]:
+def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem], list[BackupCandidate]]:
     """What it holds, and what was left out."""
     if os.path.lexists(output) and not stat.S_ISREG(os.lstat(output).st_mode):
         raise EnforcerError(f"{output} is there already, and is not a regular file; choose another name")
-    folder = os.path.dirname(os.path.abspath(output))
-    copies: list[tuple[Item, Span]] = []
-    left_out: list[Candidate] = []
+    directory = os.path.dirname(os.path.abspath(output))
+    copies: list[tuple[BackupItem, Span]] = []
+    left_out: list[BackupCandidate] = []
     # The manifest comes first, and logs grow meanwhile. So the files are copied once, and the copies are used.
-    with tempfile.TemporaryFile(dir=folder) as spool, _atomically(output, folder) as file:
+    with tempfile.TemporaryFile(dir=directory) as spool, _atomically(output, directory) as file:
         for listing in groups(own):
             found, copied = _steadily(listing, spool.fileno())
             copies += copied
-            left_out += [each for each in found if each.objection]
+            left_out += [each for each in found if each.denial_reason]
             if len(copies) > MAX_FILES:
                 raise EnforcerError(
                     f"a backup holds at most {MAX_FILES} files; `enforcer prune --logs` removes old sessions"
@@ -52,7 +52,7 @@ def write_backup(own: Places, output: str, verify: bool) -> tuple[list[Item], li
             "enforcer": __version__,
             "created": time.time(),
             "files": [item._asdict() for item, _ in copies],
-            "left_out": [{"path": each.name, "reason": each.objection} for each in left_out],
+            "left_out": [{"path": each.name, "reason": each.denial_reason} for each in left_out],
         }
         raw = json.dumps(manifest).encode()
         _pack(file, raw, copies, spool, level=6)
@@ -61,13 +61,13 @@ def write_backup(own: Places, output: str, verify: bool) -> tuple[list[Item], li
         os.fsync(file.fileno())
         if verify:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # so that it is the disk that is read
-            Reader(file, output).check()
+            ArchiveReader(file, output).check()
     return [item for item, _ in copies], left_out
 
 
 @contextlib.contextmanager
-def _atomically(output: str, folder: str) -> Iterator[IO[bytes]]:
-    fd, temporary = tempfile.mkstemp(prefix=".enforcer-backup-", dir=folder)
+def _atomically(output: str, directory: str) -> Iterator[IO[bytes]]:
+    fd, temporary = tempfile.mkstemp(prefix=".enforcer-backup-", dir=directory)
     try:
         with open(fd, "w+b") as file:
             yield file
@@ -77,33 +77,35 @@ def _atomically(output: str, folder: str) -> Iterator[IO[bytes]]:
         raise
 
 
-def _steadily(listing: Callable[[], list[Candidate]], spool: int) -> tuple[list[Candidate], list[tuple[Item, Span]]]:
+def _steadily(
+    listing: Callable[[], list[BackupCandidate]], spool: int
+) -> tuple[list[BackupCandidate], list[tuple[BackupItem, Span]]]:
     """Copy a group again if its names have changed meanwhile, or a log that rotates would leave a gap."""
     offset, found = os.fstat(spool).st_size, listing()
     for _ in range(_MAX_TRIES):
         os.ftruncate(spool, offset)
-        copies = list(_spooled([each for each in found if not each.objection], spool, offset))
+        copies = list(_spooled([each for each in found if not each.denial_reason], spool, offset))
         if (now := listing()) == found:
             return found, copies
         moved, found = min(set(now) ^ set(found)), now
     raise EnforcerError(f"{moved.path} keeps changing while it is copied; try again when its run is quieter")
 
 
-def _spooled(files: list[Candidate], spool: int, offset: int) -> Iterator[tuple[Item, Span]]:
-    for each in files:
+def _spooled(files: list[BackupCandidate], spool: int, offset: int) -> Iterator[tuple[BackupItem, Span]]:
+    for file in files:
         try:
-            fd = os.open(each.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            fd = os.open(file.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except FileNotFoundError:  # its session has just been removed
             continue
         try:
             status = os.fstat(fd)
-            size = _whole_lines(fd, status.st_size) if each.name.endswith(".jsonl") else status.st_size
+            size = _whole_lines(fd, status.st_size) if file.name.endswith(".jsonl") else status.st_size
             span = copy(Span(fd, 0, size), spool, offset)
         finally:
             os.close(fd)
         offset += span.size
         mtime = min(max(int(status.st_mtime), 0), 1 << 32)
-        yield Item(each.name, span.size, span.digest(), status.st_mode & 0o644, mtime), span
+        yield BackupItem(file.name, span.size, span.digest(), status.st_mode & 0o644, mtime), span
 
 
 def _whole_lines(fd: int, size: int) -> int:
@@ -114,18 +116,20 @@ def _whole_lines(fd: int, size: int) -> int:
     return start + end if (end := os.pread(fd, size - start, start).rfind(b"\n") + 1) else size
 
 
-def _pack(file: IO[bytes], manifest: bytes, copies: list[tuple[Item, Span]], spool: IO[bytes], level: int) -> None:
+def _pack(
+    file: IO[bytes], manifest: bytes, copies: list[tuple[BackupItem, Span]], spool: IO[bytes], level: int
+) -> None:
     file.seek(0)
     file.truncate()
     with gzip.GzipFile("", "wb", level, file) as packed, tarfile.open(fileobj=packed, mode="w|") as archive:
-        _add(archive, Item(MANIFEST, len(manifest), "", 0o600, int(time.time())), io.BytesIO(manifest))
+        _add(archive, BackupItem(MANIFEST, len(manifest), "", 0o600, int(time.time())), io.BytesIO(manifest))
         for item, span in copies:
             spool.seek(span.offset)
             _add(archive, item, spool)
     file.flush()
 
 
-def _add(archive: tarfile.TarFile, item: Item, content: IO[bytes]) -> None:
+def _add(archive: tarfile.TarFile, item: BackupItem, content: IO[bytes]) -> None:
     member = tarfile.TarInfo(item.path)
     member.size, member.mode, member.mtime = item.size, item.mode, item.mtime
     archive.addfile(member, content)

@@ -27,7 +27,7 @@ _MAX_RATIO, _SMALL = 500, 64 << 20  # a log shrinks some 30 times, and zeros 100
 _HEADROOM = 64 << 10  # for one member's headers, and what tarfile reads ahead
 
 
-class Item(NamedTuple):
+class BackupItem(NamedTuple):
     path: str
     size: int
     sha256: str
@@ -62,7 +62,7 @@ def looks_like_a_bomb(unpacked: int, packed: int) -> bool:
     return unpacked > max(_SMALL, _MAX_RATIO * packed)
 
 
-class _Rationed(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     """tarfile would read an extended header of any size into memory."""
 
     def __init__(self, source: gzip.GzipFile) -> None:
@@ -77,20 +77,20 @@ class _Rationed(io.RawIOBase):
         return data
 
 
-class Reader:
+class ArchiveReader:
     """Each pass checks everything. A file is handed over as it is read, and is known good only once that returns."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file = file
         self._name = name
-        self.items: list[Item] = []
+        self.items: list[BackupItem] = []
         self.left_out: list[str] = []
 
     def check(self) -> None:
         for _ in self.files(lambda item: None):
             pass
 
-    def files(self, sink: Callable[[Item], IO[bytes] | None]) -> Iterator[Item]:
+    def files(self, sink: Callable[[BackupItem], IO[bytes] | None]) -> Iterator[BackupItem]:
         """Yields each item once its content has gone to ``sink`` and has matched its hash."""
         try:
             yield from self._files(sink)
@@ -102,9 +102,9 @@ class Reader:
     def _refusal(self, reason: str) -> BadArchiveError:
         return BadArchiveError(f"{self._name} is refused: {reason}")
 
-    def _files(self, sink: Callable[[Item], IO[bytes] | None]) -> Iterator[Item]:
+    def _files(self, sink: Callable[[BackupItem], IO[bytes] | None]) -> Iterator[BackupItem]:
         self._file.seek(0)
-        stream = _Rationed(gzip.GzipFile(fileobj=self._file, mode="rb"))
+        stream = _LimitedReader(gzip.GzipFile(fileobj=self._file, mode="rb"))
         with tarfile.open(fileobj=stream, mode="r|") as archive:
             first = _next(archive)
             if first is None or first.name != MANIFEST or not 0 <= first.size <= MAX_MANIFEST:
@@ -150,14 +150,14 @@ class Reader:
         self.items = items
 
 
-def _item(fields: Any) -> Item:
-    item = Item(**fields)
+def _item(fields: Any) -> BackupItem:
+    item = BackupItem(**fields)
     if tuple(map(type, item)) != (str, int, str, int, int) or item.size < 0 or not 0 <= item.mtime < 1 << 33:
         raise ValueError
     return item
 
 
-def _check_paths(items: list[Item]) -> None:
+def _check_paths(items: list[BackupItem]) -> None:
     if len(items) > MAX_FILES:
         raise ValueError(f"it lists more than {MAX_FILES} files")
     seen: set[str] = set()
@@ -181,7 +181,7 @@ def _next(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
     return member
 
 
-def _content(archive: tarfile.TarFile, member: tarfile.TarInfo, stream: _Rationed) -> Iterator[bytes]:
+def _content(archive: tarfile.TarFile, member: tarfile.TarInfo, stream: _LimitedReader) -> Iterator[bytes]:
     stream.ration = member.size + _HEADROOM
     file = archive.extractfile(member)
     while file and (chunk := file.read(1 << 16)):

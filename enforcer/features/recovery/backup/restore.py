@@ -12,32 +12,40 @@ from typing import IO
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import mount
-from enforcer.core.state.dirs import Places
-from enforcer.features.recovery.backup.format import ASIDE, CONFIG, SESSIONS, Item, Reader, is_log, session_of
+from enforcer.core.state.dirs import Dirs
+from enforcer.features.recovery.backup.format import (
+    ASIDE,
+    CONFIG,
+    SESSIONS,
+    ArchiveReader,
+    BackupItem,
+    is_log,
+    session_of,
+)
 from enforcer.features.recovery.fs.copying import Span
-from enforcer.features.recovery.fs.entries import FILE, Entry, entry_of
-from enforcer.features.recovery.fs.safe_write import place
+from enforcer.features.recovery.fs.entries import FILE, TreeEntry, entry_of
+from enforcer.features.recovery.fs.safe_write import write_atomic
 from enforcer.features.recovery.fs.tree import open_file, status_of
 
 ADD, REPLACE, SAME, LONGER, LIVE = "add", "replace", "same", "longer", "live"
 
-_NOT_A_FOLDER = (errno.ELOOP, errno.ENOTDIR)
+_NOT_A_DIRECTORY = (errno.ELOOP, errno.ENOTDIR)
 
 
 class Restorer:
-    def __init__(self, own: Places, reader: Reader, is_live: Callable[[str], bool]) -> None:
-        """The user may have made the two top folders symlinks. None below them is followed."""
+    def __init__(self, own: Dirs, reader: ArchiveReader, is_live: Callable[[str], bool]) -> None:
+        """The user may have made the two top directories symlinks. None below them is followed."""
         self._state = paths.resolve(own.state)
         self._roots = {CONFIG: paths.resolve(own.config), SESSIONS: f"{self._state}/{SESSIONS}"}
         self._reader = reader
         self._is_live = is_live
         self.set_aside: dict[str, str] = {}
 
-    def destination(self, item: Item) -> str:
+    def destination(self, item: BackupItem) -> str:
         top, _, rest = item.path.partition("/")
         return f"{self._roots[top]}/{rest}"
 
-    def plan(self) -> dict[Item, str]:
+    def plan(self) -> dict[BackupItem, str]:
         """Writes nothing, and raises whatever can be foreseen."""
         self._reader.check()
         actions = {item: self._action(item) for item in self._reader.items}
@@ -47,13 +55,13 @@ class Restorer:
             raise EnforcerError(f"restoring needs {needed >> 20} MiB, more than is free for {self._state}")
         return actions
 
-    def apply(self, actions: dict[Item, str]) -> dict[Item, str]:
+    def apply(self, actions: dict[BackupItem, str]) -> dict[BackupItem, str]:
         os.makedirs(self._state, 0o700, exist_ok=True)
         done = dict(actions)
         with open(f"{self._state}/restore.lock", "ab") as lock, tempfile.TemporaryFile(dir=self._state) as spool:
             fcntl.flock(lock, fcntl.LOCK_EX)
 
-            def sink(item: Item) -> IO[bytes] | None:
+            def sink(item: BackupItem) -> IO[bytes] | None:
                 spool.seek(0)
                 spool.truncate()
                 return spool if actions[item] in (ADD, REPLACE) else None
@@ -67,7 +75,7 @@ class Restorer:
     def unrestored(self) -> list[str]:
         return [self.destination(item) for item in self._reader.items if self._action(item) in (ADD, REPLACE)]
 
-    def _action(self, item: Item) -> str:
+    def _action(self, item: BackupItem) -> str:
         path = self.destination(item)
         try:
             with mount.closing(mount.open_exactly(path)) as pinned:
@@ -75,7 +83,7 @@ class Restorer:
         except FileNotFoundError:
             mode = 0
         except OSError as error:
-            reason = "a symlink or a file is on the way to it" if error.errno in _NOT_A_FOLDER else error.strerror
+            reason = "a symlink or a file is on the way to it" if error.errno in _NOT_A_DIRECTORY else error.strerror
             raise EnforcerError(f"cannot restore {path}: {reason}; move that away and try again") from None
         if mode and not stat.S_ISREG(mode):
             raise EnforcerError(f"cannot restore {path}: a symlink or a folder is there; move it away and try again")
@@ -92,23 +100,23 @@ class Restorer:
         logs = (paths.child(paths.parent(path), name) for name in os.listdir(paths.parent(path)) if is_log(name))
         return LONGER if surplus or any(_surplus(log, item) is not None for log in logs) else REPLACE
 
-    def _write(self, item: Item, content: Span) -> str:
+    def _write(self, item: BackupItem, content: Span) -> str:
         path, private = self.destination(item), item.path.startswith(SESSIONS)
-        with _made(paths.parent(path), 0o700 if private else 0o755) as folder:
+        with _made(paths.parent(path), 0o700 if private else 0o755) as directory:
             if private:
-                with contextlib.suppress(OSError):  # against a run that joins the session; NFS locks no folder
-                    fcntl.flock(folder, fcntl.LOCK_EX)
+                with contextlib.suppress(OSError):  # against a run that joins the session; NFS locks no directory
+                    fcntl.flock(directory, fcntl.LOCK_EX)
             action = self._action(item)  # as things are now
             if action == REPLACE:
-                self.set_aside[path] = f"{paths.parent(path)}/{_copy_aside(folder, paths.base(path))}"
+                self.set_aside[path] = f"{paths.parent(path)}/{_copy_aside(directory, paths.base(path))}"
             if action in (ADD, REPLACE):
                 mode = 0o600 if private else item.mode & 0o644 | 0o600
-                entry = Entry(FILE, "", mode, os.geteuid(), os.getegid(), mtime_ns=item.mtime * 10**9)
-                place(folder, paths.base(path), entry, content, replace=action == REPLACE)
+                entry = TreeEntry(FILE, "", mode, os.geteuid(), os.getegid(), mtime_ns=item.mtime * 10**9)
+                write_atomic(directory, paths.base(path), entry, content, replace=action == REPLACE)
         return action
 
 
-def _surplus(path: str, item: Item) -> int | None:
+def _surplus(path: str, item: BackupItem) -> int | None:
     """How many more bytes the file has, if it begins with the item's content."""
     with mount.closing(mount.open_exactly(path)) as pinned:
         status = os.fstat(pinned)
@@ -131,25 +139,25 @@ def _made(path: str, mode: int) -> Iterator[int]:
                     os.umask(umask)
             above, fd = fd, mount.open_at(fd, name, os.O_PATH | os.O_DIRECTORY)
             os.close(above)
-        with mount.closing(os.open(".", os.O_RDONLY, dir_fd=fd)) as folder:
-            yield folder
+        with mount.closing(os.open(".", os.O_RDONLY, dir_fd=fd)) as directory:
+            yield directory
     finally:
         os.close(fd)
 
 
-def _copy_aside(folder: int, name: str) -> str:
+def _copy_aside(directory: int, name: str) -> str:
     """A copy, so that a mandate is never absent. It is named for its content, so a second try makes no second one."""
-    with mount.closing(open_file(folder, name)) as fd:
+    with mount.closing(open_file(directory, name)) as fd:
         status = os.fstat(fd)
         digest = (content := Span(fd, 0, status.st_size)).digest()
         aside = f"{name[:50]}{ASIDE}{digest[:8]}"
-        while earlier := status_of(folder, aside):
+        while earlier := status_of(directory, aside):
             if stat.S_ISREG(earlier.st_mode):
-                with mount.closing(open_file(folder, aside)) as other:
+                with mount.closing(open_file(directory, aside)) as other:
                     if Span(other, 0, earlier.st_size).digest() == digest:
                         return aside
             aside += "~"
-        place(folder, aside, entry_of(status), content)
-    with mount.closing(open_file(folder, aside)) as kept:
+        write_atomic(directory, aside, entry_of(status), content)
+    with mount.closing(open_file(directory, aside)) as kept:
         os.fsync(kept)
     return aside

@@ -13,7 +13,7 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.git.repository import read_regular
 from enforcer.core.policy.load.sources import MAX_BYTES, read_source
 from enforcer.core.policy.redaction import Redactor, looks_secret
-from enforcer.core.state.dirs import SECRET_NAMES, Places
+from enforcer.core.state.dirs import SECRET_NAMES, Dirs
 from enforcer.core.supervisor.control.run_record import OUTPUT, POLICY
 from enforcer.features.recovery.backup.format import CONFIG, SESSIONS, is_valid_path
 
@@ -28,14 +28,14 @@ _STATE = {
 }
 
 
-class Candidate(NamedTuple):
+class BackupCandidate(NamedTuple):
     name: str  # in the archive
     path: str
-    objection: str = ""
+    denial_reason: str = ""
     inode: int = 0  # of a session's file, whose name may pass to another when a log rotates
 
 
-def groups(own: Places) -> Iterator[Callable[[], list[Candidate]]]:
+def groups(own: Dirs) -> Iterator[Callable[[], list[BackupCandidate]]]:
     """Each lists, as they are when it is called, files that belong together."""
     yield lambda: list(_configuration(own))
     sessions = os.path.realpath(f"{own.state}/{SESSIONS}")
@@ -44,31 +44,31 @@ def groups(own: Places) -> Iterator[Callable[[], list[Candidate]]]:
     yield lambda: list(_other_state(own))
 
 
-def _configuration(own: Places) -> Iterator[Candidate]:
+def _configuration(own: Dirs) -> Iterator[BackupCandidate]:
     redactor = Redactor(os.environ)
-    folder = os.path.realpath(own.config)
-    for top in _names(folder):
-        for name, path, status in _files(f"{folder}/{top}", f"{CONFIG}/{top}"):
-            yield Candidate(name, path, _unfit(name, status.st_mode) or _config_objection(path, redactor))
+    directory = os.path.realpath(own.config)
+    for top in _names(directory):
+        for name, path, status in _files(f"{directory}/{top}", f"{CONFIG}/{top}"):
+            yield BackupCandidate(name, path, _unfit(name, status.st_mode) or _config_denial_reason(path, redactor))
 
 
-def _session(folder: str, prefix: str) -> list[Candidate]:
+def _session(directory: str, prefix: str) -> list[BackupCandidate]:
     return [
-        Candidate(name, path, _unfit(name, status.st_mode) or _session_objection(path), status.st_ino)
-        for name, path, status in _files(folder, prefix)
+        BackupCandidate(name, path, _unfit(name, status.st_mode) or _session_denial_reason(path), status.st_ino)
+        for name, path, status in _files(directory, prefix)
         if not stat.S_ISSOCK(status.st_mode)
     ]
 
 
-def _other_state(own: Places) -> Iterator[Candidate]:
+def _other_state(own: Dirs) -> Iterator[BackupCandidate]:
     for name in _names(own.state):
         if name != SESSIONS and not name.endswith(".lock"):
-            yield Candidate(name, f"{own.state}/{name}", _STATE.get(name, "neither configuration nor a session"))
+            yield BackupCandidate(name, f"{own.state}/{name}", _STATE.get(name, "neither configuration nor a session"))
 
 
-def _names(folder: str) -> list[str]:
+def _names(directory: str) -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        return sorted(os.listdir(directory))
     except FileNotFoundError:
         return []
 
@@ -91,7 +91,7 @@ def _unfit(name: str, mode: int) -> str:
     return "" if stat.S_ISREG(mode) and is_valid_path(name) else "not a regular file in its usual place"
 
 
-def _session_objection(path: str) -> str:
+def _session_denial_reason(path: str) -> str:
     name = os.path.basename(path)
     if f".{OUTPUT}" in name:
         return "terminal output, which can show secrets"
@@ -111,7 +111,7 @@ def _has_password_flag(value: Any) -> bool:
     return isinstance(value, list) and any(map(_has_password_flag, value))
 
 
-def _config_objection(path: str, redactor: Redactor) -> str:
+def _config_denial_reason(path: str, redactor: Redactor) -> str:
     raw = read_regular(path, MAX_BYTES)
     if b"PRIVATE KEY-----" in raw:
         return "a private key"

@@ -14,14 +14,14 @@ from enforcer.features.recovery.checkpoints.compare import changes
 from enforcer.features.recovery.checkpoints.objects import DamagedError
 from enforcer.features.recovery.checkpoints.operands import Names, endangered
 from enforcer.features.recovery.checkpoints.store import AUTO, Checkpoint, Checkpoints
-from enforcer.features.recovery.fs.entries import FOLDER, Entry, entry_of
+from enforcer.features.recovery.fs.entries import DIRECTORY, TreeEntry, entry_of
 
 _BURST_SECONDS = 5
 _BURST_FACTOR = 10  # a burst lasts at least so many times as long as its opening took
 _MAX_PATHS = 200  # in one partial checkpoint, whose listings are written again as it grows
 
 
-class Bursts:
+class AutoCheckpoints:
     def __init__(self, store: Checkpoints, account: Account, session: str, root: int) -> None:
         self._store = store
         self._account = account
@@ -30,10 +30,10 @@ class Bursts:
         self._silent = Progress(shown=False)
         self._whole: Checkpoint | None = None
         self._until = 0.0
-        self._listings: dict[str, dict[str, Entry]] = {}  # of the whole one
+        self._listings: dict[str, dict[str, TreeEntry]] = {}  # of the whole one
         self._partial: Checkpoint | None = None
-        self._held: dict[Names, Entry] = {}  # by the partial one
-        self._folders: dict[Names, Entry] = {}  # on the way to those
+        self._held: dict[Names, TreeEntry] = {}  # by the partial one
+        self._directories: dict[Names, TreeEntry] = {}  # on the way to those
 
     def before(self, reason: str, cwd: str, argv: list[str]) -> Checkpoint | None:
         """The checkpoint that was written, if any was needed. With no ``argv``, the command may touch anything."""
@@ -67,7 +67,7 @@ class Bursts:
             return False
 
     def _save_named(self, whole: Checkpoint, named: list[Names], reason: str) -> Checkpoint | None:
-        fresh: dict[Names, Entry] = {}
+        fresh: dict[Names, TreeEntry] = {}
         needed = self._partial is not None
         with self._store.scanning(self._account, self._silent) as (scan, cursor):
             for names in sorted(set(named)):
@@ -75,7 +75,7 @@ class Bursts:
                     continue
                 for depth in range(len(names)):
                     cursor.move_to(names[:depth])
-                    self._folders[names[:depth]] = entry_of(cursor.status)
+                    self._directories[names[:depth]] = entry_of(cursor.status)
                 known = self._look_up(whole, names)
                 if entry := scan.name(names[-1], known):
                     fresh[names] = entry
@@ -93,28 +93,28 @@ class Bursts:
         self._partial, self._held = self._store.save(grown), held
         return grown
 
-    def _has_room_for(self, fresh: dict[Names, Entry]) -> bool:
+    def _has_room_for(self, fresh: dict[Names, TreeEntry]) -> bool:
         """A second version of a path must not push the first out."""
         if len(self._held) + len(fresh) > _MAX_PATHS:
             return False
         return not any(new[: len(old)] == old[: len(new)] for new in fresh for old in self._held)
 
-    def _look_up(self, whole: Checkpoint, names: Names) -> Entry | None:
-        entry: Entry | None = whole.root
+    def _look_up(self, whole: Checkpoint, names: Names) -> TreeEntry | None:
+        entry: TreeEntry | None = whole.root
         for name in names:
-            if entry is None or entry.kind != FOLDER:
+            if entry is None or entry.kind != DIRECTORY:
                 return None
             if entry.ref not in self._listings:
                 rows = self._store.objects.listing(entry.ref)
-                self._listings[entry.ref] = {each: Entry(*row) for each, row in rows.items()}
+                self._listings[entry.ref] = {each: TreeEntry(*row) for each, row in rows.items()}
             entry = self._listings[entry.ref].get(name)
         return entry
 
-    def _tree(self, here: Names, held: dict[Names, Entry]) -> Entry:
+    def _tree(self, here: Names, held: dict[Names, TreeEntry]) -> TreeEntry:
         if here in held:
             return held[here]
-        below: dict[str, dict[Names, Entry]] = {}
+        below: dict[str, dict[Names, TreeEntry]] = {}
         for names, entry in held.items():
             below.setdefault(names[len(here)], {})[names] = entry
         listing = {name: list(self._tree((*here, name), each)) for name, each in below.items()}
-        return self._folders[here]._replace(ref=self._store.objects.add_listing(listing))
+        return self._directories[here]._replace(ref=self._store.objects.add_listing(listing))

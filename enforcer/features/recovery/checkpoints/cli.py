@@ -11,7 +11,7 @@ from enforcer.console.units import age
 from enforcer.core.base.errors import UsageError
 from enforcer.core.base.text import notice, printable
 from enforcer.core.sandbox.account import choose_account
-from enforcer.features.recovery import cli_common as recovering
+from enforcer.features.recovery import cli_common
 from enforcer.features.recovery.checkpoints.compare import changes
 from enforcer.features.recovery.checkpoints.store import MANUAL, Checkpoint, Checkpoints
 from enforcer.features.recovery.fs.entries import SKIPPED
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     add("-n", "--dry-run", action="store_true", default=None, help="rollback: only list what would change")
     add("--older-than", metavar="AGE", type=age, help="purge: only those this old (default: 24h)")
     add("--keep", metavar="N", type=int, help="purge: spare the newest N; alone, it removes all the others")
-    recovering.add_store_options(parser)
+    cli_common.add_store_options(parser)
     options = parser.parse_intermixed_args(arguments)
     if (options.id is None) == (options.verb in ("show", "rollback")):
         parser.error(f"{options.verb} takes {'an' if options.id is None else 'no'} ID")
@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> int:
     if (options.keep or 0) < 0:
         parser.error("--keep cannot be negative")
     options.dry_run = bool(options.dry_run)
-    return _VERBS[options.verb](*recovering.open_store(options), options)
+    return _VERBS[options.verb](*cli_common.open_store(options), options)
 
 
 def _create(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
@@ -57,7 +57,7 @@ def _create(store: Checkpoints, session: str, options: argparse.Namespace) -> in
         raise UsageError(f"--workspace: {store.workspace} is not a directory")
     account = choose_account(None, store.workspace, os.environ)
     taken = store.create(account, MANUAL, options.reason or "", session)
-    recovering.tell_each("not in the checkpoint", taken.skipped)
+    cli_common.notify_each("not in the checkpoint", taken.skipped)
     print(json.dumps(taken.summary()) if options.json else taken.id)
     return 0
 
@@ -65,7 +65,7 @@ def _create(store: Checkpoints, session: str, options: argparse.Namespace) -> in
 def _list(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
     found = [each for each in store.all() if session in ("", each.session)]
     for name in store.damaged:
-        notice(f"{store.folder}/{name}.json is corrupt")
+        notice(f"{store.directory}/{name}.json is corrupt")
     if options.json:
         print(json.dumps([each.summary() for each in found]))
     elif found:
@@ -104,9 +104,9 @@ def _show(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
                 continue
             lines = unified(store.objects, change)
             if options.json:
-                listed.append(recovering.describe(change) | {"diff": "\n".join(lines)})
+                listed.append(cli_common.describe(change) | {"diff": "\n".join(lines)})
                 continue
-            recovering.print_change(change)
+            cli_common.print_change(change)
             for line in lines:
                 print("\t".join(map(printable, line.split("\t"))))
     print(json.dumps(found.summary() | {"changes": listed}) + "\n" if options.json else "", end="")
@@ -114,7 +114,7 @@ def _show(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
 
 
 def _rollback(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
-    return recovering.return_to(store, store.find(options.id, session), options)
+    return cli_common.return_to(store, store.find(options.id, session), options)
 
 
 def _purge(store: Checkpoints, session: str, options: argparse.Namespace) -> int:

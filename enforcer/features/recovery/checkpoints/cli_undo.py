@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
     starts = [each for each in store.all() if each.kind == START and session in ("", each.session)]
     if store.damaged:
         raise EnforcerError(
-            f"{store.folder}/{store.damaged[0]}.json is corrupt, and may be the one to return to; "
+            f"{store.directory}/{store.damaged[0]}.json is corrupt, and may be the one to return to; "
             "name another to `enforcer checkpoint rollback`"
         )
     if not starts:

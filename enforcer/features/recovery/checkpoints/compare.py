@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from enforcer.features.recovery.checkpoints.objects import DamagedError, Objects
-from enforcer.features.recovery.fs.entries import FOLDER, SKIPPED, SPECIAL, Entry
+from enforcer.features.recovery.fs.entries import DIRECTORY, SKIPPED, SPECIAL, TreeEntry
 from enforcer.features.recovery.fs.tree import is_plain_name
 
 ADDED, REMOVED, CHANGED = "added", "removed", "changed"
 
 
-class Place(NamedTuple):
+class ComparedPath(NamedTuple):
     """A path as a chain, so that a very deep tree takes no more memory than a wide one."""
 
-    above: "Place | None"
+    above: "ComparedPath | None"
     name: str
 
     @property
@@ -28,21 +28,21 @@ class Place(NamedTuple):
         return "/".join(self.names) or "."
 
 
-ROOT = Place(None, "")
+ROOT = ComparedPath(None, "")
 
 
 class Change(NamedTuple):
-    place: Place
-    old: Entry | None
-    new: Entry | None
+    place: ComparedPath
+    old: TreeEntry | None
+    new: TreeEntry | None
 
     @property
     def verb(self) -> str:
         return ADDED if self.old is None else REMOVED if self.new is None else CHANGED
 
 
-def changes(objects: Objects, old: Entry | None, new: Entry | None, removals: bool = True) -> Iterator[Change]:
-    """A folder is added before its content, and removed after it. What ``new`` has skipped is no difference."""
+def changes(objects: Objects, old: TreeEntry | None, new: TreeEntry | None, removals: bool = True) -> Iterator[Change]:
+    """A directory is added before its content, and removed after it. What ``new`` has skipped is no difference."""
     pending = [(Change(ROOT, old, new), False)]
     while pending:
         change, final = pending.pop()
@@ -50,7 +50,7 @@ def changes(objects: Objects, old: Entry | None, new: Entry | None, removals: bo
         if final:
             yield change
         elif not _is_settled(old, new, removals):
-            before, after = (each if each and each.kind == FOLDER else None for each in (old, new))
+            before, after = (each if each and each.kind == DIRECTORY else None for each in (old, new))
             if before and not after:
                 pending += [(Change(place, None, new), True)] if new else []
                 pending.append((Change(place, old, None), True))
@@ -60,13 +60,15 @@ def changes(objects: Objects, old: Entry | None, new: Entry | None, removals: bo
                 pending += [(each, False) for each in _children(objects, place, before, after, removals)]
 
 
-def _is_settled(old: Entry | None, new: Entry | None, removals: bool) -> bool:
+def _is_settled(old: TreeEntry | None, new: TreeEntry | None, removals: bool) -> bool:
     if new is None:
         return old is None or not removals
     return new.kind in (SKIPPED, SPECIAL) or (old is not None and old.same_as(new))
 
 
-def _children(objects: Objects, place: Place, old: Entry | None, new: Entry | None, removals: bool) -> Iterator[Change]:
+def _children(
+    objects: Objects, place: ComparedPath, old: TreeEntry | None, new: TreeEntry | None, removals: bool
+) -> Iterator[Change]:
     try:
         before, after = (objects.listing(each.ref) if each else {} for each in (old, new))
     except DamagedError as error:
@@ -75,4 +77,4 @@ def _children(objects: Objects, place: Place, old: Entry | None, new: Entry | No
         if not is_plain_name(name):
             raise DamagedError(f"{place}: its listing holds {name!r}, which is no name")
         if (was := before.get(name)) != (now := after.get(name)):
-            yield Change(Place(place, name), Entry(*was) if was else None, Entry(*now) if now else None)
+            yield Change(ComparedPath(place, name), TreeEntry(*was) if was else None, TreeEntry(*now) if now else None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from enforcer.features.recovery.checkpoints.compare import Change
 from enforcer.features.recovery.checkpoints.objects import Objects
-from enforcer.features.recovery.fs.entries import FILE, LINK, Entry
+from enforcer.features.recovery.fs.entries import FILE, LINK, TreeEntry
 
 _MAX_BYTES = 256 << 10
 _MAX_LINES = 5000  # difflib is quadratic at worst
@@ -23,7 +23,7 @@ def unified(objects: Objects, change: Change) -> Iterator[str]:
         yield "(binary, or too long to show)"
 
 
-def _lines(objects: Objects, entry: Entry | None) -> list[str] | None:
+def _lines(objects: Objects, entry: TreeEntry | None) -> list[str] | None:
     if entry is None or entry.kind != FILE:
         return [f"-> {entry.ref}"] if entry and entry.kind == LINK else []
     if entry.size > _MAX_BYTES or b"\0" in (data := objects.read(entry.ref)) or data.count(b"\n") > _MAX_LINES:

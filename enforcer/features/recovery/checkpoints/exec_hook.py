@@ -9,10 +9,10 @@ from enforcer.core.base.text import shorten
 from enforcer.core.linux.seccomp import Notification
 from enforcer.core.policy.redaction import Redactor
 from enforcer.core.policy.verdict import DENY, Verdict
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
 from enforcer.core.supervisor.loop import Loop, Task
-from enforcer.core.supervisor.workers.worker import Clerk, Report, Work
+from enforcer.core.supervisor.workers.worker import JobResult, Work, Worker
 from enforcer.features.recovery.checkpoints.section import AUTO_RULE, destructive
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ def log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
 
 
 class Checkpointer:
-    def __init__(self, loop: Loop, site: Site, root: int, log: AuditLog) -> None:
-        self._site = site
+    def __init__(self, loop: Loop, run_context: RunContext, root: int, log: AuditLog) -> None:
+        self._run_context = run_context
         self._root = root
         self._log = log
-        self._clerk = Clerk(loop, self._prepare, keep=[root])
+        self._worker = Worker(loop, self._prepare, keep=[root])
         self._told: set[str] = set()
 
     def hold(
@@ -64,15 +64,15 @@ class Checkpointer:
             operands = []
         reason = reason_for(self._log.redactor, argv)
         waiting, finished = os.pipe()
-        reports: list[Report] = []
+        reports: list[JobResult] = []
 
-        def then(report: Report) -> None:
+        def then(report: JobResult) -> None:
             reports.append(report)
             os.close(finished)
             self._record(report, reason)
 
         try:
-            self._clerk.submit((reason, lookup.cwd, operands), then)
+            self._worker.submit((reason, lookup.cwd, operands), then)
             yield waiting
         finally:
             os.close(waiting)
@@ -81,25 +81,25 @@ class Checkpointer:
             return Verdict(DENY, AUTO_RULE, f"no checkpoint could be taken first: {reports[0].problem}", remedy)
         return verdict if _is_unchanged(call, name, lookup, found, argv) else _CHANGED
 
-    def _record(self, report: Report, reason: str) -> None:
+    def _record(self, report: JobResult, reason: str) -> None:
         if fields := report.value:
             skipped = log_event(self._log, fields, reason)
             news = [each for each in skipped if each not in self._told and len(self._told) < _MAX_NAMED]
             self._told.update(news)
-            self._log.tell(map(SKIPPED.format, news))
+            self._log.notify(map(SKIPPED.format, news))
 
     def _prepare(self) -> Work:
-        from enforcer.features.recovery.checkpoints.auto import Bursts
+        from enforcer.features.recovery.checkpoints.auto import AutoCheckpoints
         from enforcer.features.recovery.checkpoints.store import Checkpoints
 
-        site = self._site
-        store = Checkpoints(site.places.state, site.context.workspace)
-        bursts = Bursts(store, site.account, self._log.session, self._root)
+        run_context = self._run_context
+        store = Checkpoints(run_context.places.state, run_context.context.workspace)
+        bursts = AutoCheckpoints(store, run_context.account, self._log.session, self._root)
         return lambda job, fds: (taken := bursts.before(*job)) and event_fields(taken)
 
 
 def _is_unchanged(call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str]) -> bool:
-    """The wait must not become a window in which to swap what was judged, or approved."""
+    """The wait must not become a window in which to swap what was evaluated, or approved."""
     path, address, memory = exec_target(call, name)
     now = Lookup(lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd")).find(path)
     same_file = (now.identity, now.status.st_ctime_ns) == (found.identity, found.status.st_ctime_ns)

@@ -15,7 +15,7 @@ from typing import Any
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.features.recovery.fs.copying import BLOCK, Span, copy, write_at
-from enforcer.features.recovery.fs.storage import FORMAT_VERSION, as_enforcer, newer_format, sync_folder
+from enforcer.features.recovery.fs.storage import FORMAT_VERSION, as_enforcer, newer_format, sync_directory
 
 _ROW = struct.Struct("<32sQQ")  # digest, offset, size
 _TRAILER = struct.Struct("<8sIQ")  # magic, version, rows
@@ -27,7 +27,7 @@ _SMALL = 64 << 10
 _BUFFER = 1 << 20
 _OPEN_PACKS = 64
 
-Listing = dict[str, list[Any]]  # a folder's entries by name, as JSON has them
+Listing = dict[str, list[Any]]  # a directory's entries by name, as JSON has them
 
 
 class DamagedError(EnforcerError):
@@ -35,8 +35,8 @@ class DamagedError(EnforcerError):
 
 
 class Objects:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
         self._seen: set[str] = set()
         self._open: dict[str, int] = {}
         self.index: dict[str, tuple[str, int, int]] = {}  # pack, offset and size
@@ -47,7 +47,7 @@ class Objects:
 
     def refresh(self) -> None:
         """Catch up with what others did while we did not hold the lock."""
-        names = set(os.listdir(self._folder)) - {_DRAFT}
+        names = set(os.listdir(self._directory)) - {_DRAFT}
         if self._seen - names or any(name.endswith(_DAMAGED) for name in names - self._seen):
             self._seen, self.index = set(), {}
         damaged = any(name.endswith(_DAMAGED) for name in names)
@@ -61,7 +61,7 @@ class Objects:
         if self._new:
             self._seen, self.index = set(), {}
         if _DRAFT in self._open:
-            os.unlink(f"{self._folder}/{_DRAFT}")
+            os.unlink(f"{self._directory}/{_DRAFT}")
         while self._open:
             os.close(self._open.popitem()[1])
         self._new, self._buffer, self._end = [], bytearray(), 0
@@ -103,18 +103,18 @@ class Objects:
         if not self.hasty:
             os.fsync(self._fd(_DRAFT))
         pack = f"{_HASTY * self.hasty}{os.urandom(8).hex()}.pack"
-        os.rename(f"{self._folder}/{_DRAFT}", f"{self._folder}/{pack}")
+        os.rename(f"{self._directory}/{_DRAFT}", f"{self._directory}/{pack}")
         self._open[pack] = self._open.pop(_DRAFT)
         self._seen.add(pack)
         self.index |= {digest: (pack, *self.index[digest][1:]) for digest in self._new}
         self._new, self._end = [], 0
         if not self.hasty:
-            sync_folder(self._folder)
+            sync_directory(self._directory)
 
     def span(self, digest: str) -> Span:
         """Good until another object is asked for."""
         if digest not in self.index:
-            raise DamagedError(f"object {digest} is missing or corrupt, in {self._folder}")
+            raise DamagedError(f"object {digest} is missing or corrupt, in {self._directory}")
         pack, offset, size = self.index[digest]
         if pack == _DRAFT:
             self._flush()
@@ -140,7 +140,7 @@ class Objects:
             if digest in self.index:
                 used[self.index[digest][0]].append(digest)
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self._folder}/{_DRAFT}")
+            os.unlink(f"{self._directory}/{_DRAFT}")
         for pack, digests in sorted(used.items(), key=lambda item: len(item[1])):
             rows = len(self._rows(pack))
             if rows == len(digests) and (rows or live):
@@ -151,13 +151,13 @@ class Objects:
                 self.add_span(source)
             self.commit()
             for name in [name for name in self._seen if name.startswith(pack)]:
-                os.unlink(f"{self._folder}/{name}")
+                os.unlink(f"{self._directory}/{name}")
             self.close()
         self._seen, self.index = set(), {}
 
     def _condemn(self, digest: str) -> DamagedError:
         """The next checkpoint that meets this content then stores it afresh."""
-        pack = f"{self._folder}/{self.index.pop(digest)[0]}"
+        pack = f"{self._directory}/{self.index.pop(digest)[0]}"
         with as_enforcer(), contextlib.suppress(OSError):
             os.close(os.open(f"{pack}.{digest}{_DAMAGED}", os.O_WRONLY | os.O_CREAT, 0o600))
         return DamagedError(f"object {digest} is corrupt, in {pack}")
@@ -181,7 +181,7 @@ class Objects:
                 os.close(self._open.pop(next(name for name in self._open if name != _DRAFT)))
             flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC if pack == _DRAFT else os.O_RDONLY
             with as_enforcer():
-                self._open[pack] = os.open(f"{self._folder}/{pack}", flags, 0o600)
+                self._open[pack] = os.open(f"{self._directory}/{pack}", flags, 0o600)
         return self._open[pack]
 
     def _rows(self, pack: str) -> dict[str, tuple[str, int, int]]:
@@ -193,7 +193,7 @@ class Objects:
         if magic != _MAGIC or count * _ROW.size > end:
             return {}
         if version != FORMAT_VERSION:
-            raise newer_format(f"{self._folder}/{pack}", version)
+            raise newer_format(f"{self._directory}/{pack}", version)
         # Column by column: every checkpoint reads every row, and this takes a third of the time.
         table = Span(fd, end - count * _ROW.size, count * _ROW.size).read()
         words, step = memoryview(table).cast("Q"), _ROW.size // 8

@@ -6,8 +6,8 @@ import time
 from enforcer.console.progress import Progress
 from enforcer.features.recovery.checkpoints.objects import DamagedError
 from enforcer.features.recovery.checkpoints.store import Checkpoints
-from enforcer.features.recovery.fs.entries import FILE, FOLDER
-from enforcer.features.recovery.fs.storage import sync_folder
+from enforcer.features.recovery.fs.entries import DIRECTORY, FILE
+from enforcer.features.recovery.fs.storage import sync_directory
 
 
 def purge(store: Checkpoints, older_than: float, keep: int, session: str, progress: Progress) -> list[str]:
@@ -18,21 +18,21 @@ def purge(store: Checkpoints, older_than: float, keep: int, session: str, progre
         gone += store.damaged
         for name in gone:
             store.remove(name)
-        sync_folder(store.folder)
+        sync_directory(store.directory)
         store.objects.keep_only(_in_use(store, progress))
     return gone
 
 
 def _in_use(store: Checkpoints, progress: Progress) -> set[str]:
     files: set[str] = set()
-    folders: set[str] = set()  # apart, as a file may hold the very bytes of a listing
+    directories: set[str] = set()  # apart, as a file may hold the very bytes of a listing
     pending = [each.root.ref for each in store.all()]
     while pending:
-        if (digest := pending.pop()) not in folders:
-            folders.add(digest)
+        if (digest := pending.pop()) not in directories:
+            directories.add(digest)
             with contextlib.suppress(DamagedError):
                 rows = store.objects.listing(digest).values()
                 files.update(row[1] for row in rows if row[0] == FILE)
-                pending += (row[1] for row in rows if row[0] == FOLDER)
+                pending += (row[1] for row in rows if row[0] == DIRECTORY)
                 progress.step("counting", len(rows))
-    return files | folders
+    return files | directories

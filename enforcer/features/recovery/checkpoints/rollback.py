@@ -18,14 +18,14 @@ from enforcer.features.recovery.checkpoints.compare import Change, changes
 from enforcer.features.recovery.checkpoints.objects import DamagedError, Objects
 from enforcer.features.recovery.checkpoints.store import ROLLBACK, Checkpoint, Checkpoints
 from enforcer.features.recovery.fs.copying import Span
-from enforcer.features.recovery.fs.entries import FILE, FOLDER, LINK, SKIPPED, SPECIAL, Entry, kind_of
-from enforcer.features.recovery.fs.safe_write import give_owner, place
+from enforcer.features.recovery.fs.entries import DIRECTORY, FILE, LINK, SKIPPED, SPECIAL, TreeEntry, kind_of
+from enforcer.features.recovery.fs.safe_write import give_owner, write_atomic
 from enforcer.features.recovery.fs.tree import Cursor, open_file, status_of
 
 _GIT_PACK = re.compile(r"((?:.*/)?objects)/pack/[^/]*\.pack", re.DOTALL)
 
 
-class Outcome(NamedTuple):
+class RollbackOutcome(NamedTuple):
     changes: list[Change]  # from the workspace to the checkpoint
     saved: Checkpoint | None  # the workspace as it was
     left: list[tuple[str, str]]  # what was made since and stays, and why
@@ -33,7 +33,9 @@ class Outcome(NamedTuple):
     lost: list[tuple[str, str]]  # what the checkpoint skipped and is gone, and why it was skipped
 
 
-def roll_back(store: Checkpoints, target: Checkpoint, account: Account, dry_run: bool, progress: Progress) -> Outcome:
+def roll_back(
+    store: Checkpoints, target: Checkpoint, account: Account, dry_run: bool, progress: Progress
+) -> RollbackOutcome:
     """With the store locked."""
     if not dry_run:
         _make_workspace(store.workspace, account)
@@ -44,7 +46,7 @@ def roll_back(store: Checkpoints, target: Checkpoint, account: Account, dry_run:
         lost = _lost(store.objects, target, current)
     except DamagedError as error:
         raise DamagedError(f"{error}; nothing was changed") from None
-    outcome = Outcome([], None, [], [], lost)
+    outcome = RollbackOutcome([], None, [], [], lost)
     repacked = [found[1] for path, _ in lost if (found := _GIT_PACK.fullmatch(path))]
     for change in wanted:
         if change.old and (change.old.kind == SKIPPED or (change.old.kind == SPECIAL and not change.new)):
@@ -82,7 +84,7 @@ def _make_workspace(workspace: str, account: Account) -> None:
 
 def _verify(objects: Objects, target: Checkpoint, wanted: list[Change], progress: Progress) -> None:
     """All of the checkpoint, and our copy of all that is about to go."""
-    held = [(each.new, each.place) for each in changes(objects, None, target.root)]
+    held = [(change.new, change.place) for change in changes(objects, None, target.root)]
     held += [(each.old, each.place) for each in wanted]
     for digest, where in {entry.ref: where for entry, where in held if entry and entry.kind == FILE}.items():
         progress.step("verifying")
@@ -94,18 +96,18 @@ def _verify(objects: Objects, target: Checkpoint, wanted: list[Change], progress
 
 def _apply(objects: Objects, cursor: Cursor, change: Change) -> None:
     (where, old, new), name = change, change.place.name
-    if old and new and old.kind == new.kind == FOLDER:
+    if old and new and old.kind == new.kind == DIRECTORY:
         cursor.move_to(where.names)
         cursor.set_mode(new.mode)
         return
     cursor.move_to(where.names[:-1])
-    if old and old.kind == FOLDER:
+    if old and old.kind == DIRECTORY:
         with contextlib.suppress(FileNotFoundError):
             os.rmdir(name, dir_fd=cursor.fd)
         return
     present = old is not None and _is_still_there(cursor.fd, name, old)
-    if new and new.kind != FOLDER:
-        place(cursor.fd, name, new, objects.span(new.ref) if new.kind == FILE else b"", replace=present)
+    if new and new.kind != DIRECTORY:
+        write_atomic(cursor.fd, name, new, objects.span(new.ref) if new.kind == FILE else b"", replace=present)
         return
     if present:
         os.unlink(name, dir_fd=cursor.fd)
@@ -115,15 +117,15 @@ def _apply(objects: Objects, cursor: Cursor, change: Change) -> None:
         cursor.set_mode(give_owner(cursor.fd, new))
 
 
-def _is_still_there(folder: int, name: str, saved: Entry) -> bool:
+def _is_still_there(directory: int, name: str, saved: TreeEntry) -> bool:
     """Raises if it is something that has not been saved."""
-    if (status := status_of(folder, name)) is None:
+    if (status := status_of(directory, name)) is None:
         return False
     same = kind_of(status) == saved.kind and status.st_size == saved.size
     if same and saved.kind == LINK:
-        same = os.readlink(name, dir_fd=folder) == saved.ref
+        same = os.readlink(name, dir_fd=directory) == saved.ref
     elif same and saved.kind == FILE and (status.st_ino, status.st_ctime_ns) != (saved.inode, saved.ctime_ns):
-        with mount.closing(open_file(folder, name)) as fd:
+        with mount.closing(open_file(directory, name)) as fd:
             same = Span(fd, 0, saved.size).digest() == saved.ref
     if not same:
         raise OSError(errno.ESTALE, "it changed during the rollback")

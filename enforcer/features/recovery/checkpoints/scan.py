@@ -10,7 +10,7 @@ from enforcer.console.progress import Progress
 from enforcer.core.linux.process import file_clock_ns
 from enforcer.features.recovery.checkpoints.objects import DamagedError, Listing, Objects
 from enforcer.features.recovery.fs.copying import Span
-from enforcer.features.recovery.fs.entries import FILE, FOLDER, LINK, SKIPPED, SPECIAL, Entry, entry_of, kind_of
+from enforcer.features.recovery.fs.entries import DIRECTORY, FILE, LINK, SKIPPED, SPECIAL, TreeEntry, entry_of, kind_of
 from enforcer.features.recovery.fs.tree import Cursor, open_file
 
 MAX_FILE_BYTES = 100 << 20
@@ -20,7 +20,7 @@ _SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EAGAIN)
 _REASONS = {errno.EXDEV: "a mount point", errno.EACCES: "unreadable", errno.EPERM: "unreadable"}
 
 
-class _Folder(NamedTuple):
+class _ScannedDirectory(NamedTuple):
     """One that is being read."""
 
     name: str
@@ -30,9 +30,9 @@ class _Folder(NamedTuple):
     waiting: list[str]  # names that the earlier listing does not settle
 
 
-class Scan:
+class TreeScan:
     def __init__(self, objects: Objects, cursor: Cursor, avoided: Collection[tuple[int, int]], progress: Progress):
-        """``avoided`` are the enforcer's own folders, by device and inode."""
+        """``avoided`` are the enforcer's own directories, by device and inode."""
         self._objects = objects
         self._cursor = cursor
         self._avoided = avoided
@@ -41,26 +41,26 @@ class Scan:
         self.files = self.size = 0
         self.skipped: list[tuple[str, str]] = []  # path and reason
 
-    def folder(self, known: str) -> Entry:
+    def directory(self, known: str) -> TreeEntry:
         """The one that the cursor stands in."""
         return self._finish([self._begin("", known)])
 
-    def name(self, name: str, known: Entry | None) -> Entry | None:
+    def name(self, name: str, known: TreeEntry | None) -> TreeEntry | None:
         """One name in it, with all below."""
         found = self._visit(name, known)
-        if not isinstance(found, _Folder):
+        if not isinstance(found, _ScannedDirectory):
             return found
         entry = self._finish([found])
         self._cursor.leave()
         return entry
 
-    def _finish(self, stack: list[_Folder]) -> Entry:
+    def _finish(self, stack: list[_ScannedDirectory]) -> TreeEntry:
         while True:
             top = stack[-1]
             if top.waiting:
                 name = top.waiting.pop()
-                found = self._visit(name, Entry(*top.old[name]) if name in top.old else None)
-                if isinstance(found, _Folder):
+                found = self._visit(name, TreeEntry(*top.old[name]) if name in top.old else None)
+                if isinstance(found, _ScannedDirectory):
                     stack.append(found)
                 elif found:
                     top.new[name] = list(found)
@@ -73,7 +73,7 @@ class Scan:
             self._cursor.leave()
             stack[-1].new[top.name] = list(entry)
 
-    def _begin(self, name: str, known: str) -> _Folder:
+    def _begin(self, name: str, known: str) -> _ScannedDirectory:
         """An unchanged file costs one lstat here. Its ctime vouches for it: no program can set that back."""
         try:
             old = self._objects.listing(known)
@@ -95,9 +95,9 @@ class Scan:
         self.files += len(new)
         self.size += size
         self._progress.step("saving", len(new))
-        return _Folder(name, known, old, new, waiting)
+        return _ScannedDirectory(name, known, old, new, waiting)
 
-    def _visit(self, name: str, known: Entry | None) -> Entry | _Folder | None:
+    def _visit(self, name: str, known: TreeEntry | None) -> TreeEntry | _ScannedDirectory | None:
         if name.endswith(".lock") and ".git" in self._cursor.names:
             return None  # brought back, a lock would stop git
         for _ in range(_TRIES):
@@ -112,17 +112,17 @@ class Scan:
                     raise
         return self._skip(name, "it kept changing")
 
-    def _read(self, name: str, known: Entry | None) -> Entry | _Folder:
+    def _read(self, name: str, known: TreeEntry | None) -> TreeEntry | _ScannedDirectory:
         status = os.lstat(name, dir_fd=self._cursor.fd)
         kind = kind_of(status)
         if kind == FILE:
             return self._file(name)
-        if kind == FOLDER:
+        if kind == DIRECTORY:
             if (status.st_dev, status.st_ino) in self._avoided:
                 return self._skip(name, "the enforcer's own")
             self._cursor.enter(name)
             try:
-                return self._begin(name, known.ref if known and known.kind == FOLDER else "")
+                return self._begin(name, known.ref if known and known.kind == DIRECTORY else "")
             except OSError:
                 self._cursor.leave()
                 raise
@@ -131,7 +131,7 @@ class Scan:
         self.files += kind != SPECIAL
         return entry_of(status, os.readlink(name, dir_fd=self._cursor.fd) if kind == LINK else "")
 
-    def _file(self, name: str) -> Entry:
+    def _file(self, name: str) -> TreeEntry:
         fd = open_file(self._cursor.fd, name)
         try:
             status = os.fstat(fd)
@@ -149,6 +149,6 @@ class Scan:
         tick = 0 if status.st_ctime_ns % 10**7 else _COARSEST_NS
         return entry_of(status, digest, settled=status.st_ctime_ns + tick < self._started_ns)
 
-    def _skip(self, name: str, reason: str) -> Entry:
+    def _skip(self, name: str, reason: str) -> TreeEntry:
         self.skipped.append(("/".join([*self._cursor.names, name]), reason))
-        return Entry(SKIPPED, reason, 0, 0, 0)
+        return TreeEntry(SKIPPED, reason, 0, 0, 0)

@@ -10,7 +10,7 @@ AUTO_RULE = "checkpoints.auto"
 
 _BY_OPERANDS = ("rm", "mv")
 _MULTI_CALL = ("busybox", "toybox", "coreutils")
-# The parser names only the commands that the guardrails judge, so these pass for two of them.
+# The parser names only the commands that the guardrails evaluate, so these pass for two of them.
 _STAND_INS = {**dict.fromkeys(("checkout", "restore", "switch", "rm", "mv"), "reset"), "stash": "send-pack"}
 _ALIASES = [word for name, known in _STAND_INS.items() for word in ("-c", f"alias.{name}={known}")]
 

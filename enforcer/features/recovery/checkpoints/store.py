@@ -14,11 +14,11 @@ from enforcer.console.progress import Progress
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, shorten
 from enforcer.core.sandbox.account import Account, acting_as
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.features.recovery.checkpoints.objects import Objects
-from enforcer.features.recovery.checkpoints.scan import Scan
-from enforcer.features.recovery.fs.entries import Entry, require_types
-from enforcer.features.recovery.fs.storage import FORMAT_VERSION, make_private, newer_format, sync_folder
+from enforcer.features.recovery.checkpoints.scan import TreeScan
+from enforcer.features.recovery.fs.entries import TreeEntry, require_types
+from enforcer.features.recovery.fs.storage import FORMAT_VERSION, make_private, newer_format, sync_directory
 from enforcer.features.recovery.fs.tree import Cursor
 
 MANUAL, START, AUTO, ROLLBACK = "manual", "start", "auto", "rollback"
@@ -34,7 +34,7 @@ class Checkpoint(NamedTuple):
     session: str
     workspace: str
     uid: int  # whose rights it was read with
-    root: Entry
+    root: TreeEntry
     files: int
     size: int
     skipped: list[tuple[str, str]]
@@ -48,16 +48,16 @@ class Checkpoint(NamedTuple):
 class Checkpoints:
     def __init__(self, state: str, workspace: str, store: str = "") -> None:
         self.workspace = workspace
-        self.folder = f"{store or state + '/checkpoints'}/{sha256(os.fsencode(workspace)).hexdigest()[:16]}"
-        self.objects = Objects(f"{self.folder}/packs")
+        self.directory = f"{store or state + '/checkpoints'}/{sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+        self.objects = Objects(f"{self.directory}/packs")
         self.damaged: list[str] = []  # the ids of records that could not be read
         self._state = state
 
     @contextlib.contextmanager
     def locked(self, quiet: bool = False) -> Iterator[None]:
         """Around every use of the objects. The kernel lets go however we end."""
-        make_private(f"{self.folder}/packs")
-        lock = os.open(f"{self.folder}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        make_private(f"{self.directory}/packs")
+        lock = os.open(f"{self.directory}/lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -73,7 +73,7 @@ class Checkpoints:
 
     def all(self) -> list[Checkpoint]:
         """Newest first."""
-        names = os.listdir(self.folder) if os.path.lexists(self.folder) else []
+        names = os.listdir(self.directory) if os.path.lexists(self.directory) else []
         self.damaged = []
         found = (self._read(name.removesuffix(".json")) for name in names if name.endswith(".json"))
         return sorted(filter(None, found), key=lambda each: -each.created)
@@ -103,24 +103,24 @@ class Checkpoints:
         return next((each for each in self.all() if not each.partial), None)
 
     @contextlib.contextmanager
-    def scanning(self, account: Account, progress: Progress) -> Iterator[tuple[Scan, Cursor]]:
+    def scanning(self, account: Account, progress: Progress) -> Iterator[tuple[TreeScan, Cursor]]:
         """With the user's rights."""
-        own = (self._state, self.folder, *places.chosen_stores(self._state))
+        own = (self._state, self.directory, *dirs.chosen_stores(self._state))
         avoided = {(status.st_dev, status.st_ino) for status in map(os.stat, filter(os.path.exists, own))}
         with acting_as(account), Cursor(self.workspace) as cursor:
-            yield Scan(self.objects, cursor, avoided, progress), cursor
+            yield TreeScan(self.objects, cursor, avoided, progress), cursor
 
     def capture(self, account: Account, progress: Progress, kind: str, reason: str, session: str = "") -> Checkpoint:
         """The workspace as it is. It lasts only while the lock is held, unless it is saved."""
         earlier = self.latest_whole()
         with self.scanning(account, progress) as (scan, _):
-            root = scan.folder(earlier.root.ref if earlier else "")
+            root = scan.directory(earlier.root.ref if earlier else "")
         facts = (kind, reason, session, self.workspace, account.uid, root, scan.files, scan.size)
         return Checkpoint(os.urandom(4).hex(), time.time(), *facts, sorted(scan.skipped)[:_MAX_SKIPPED])
 
     def save(self, checkpoint: Checkpoint) -> Checkpoint:
         self.objects.commit()
-        draft = f"{self.folder}/draft"
+        draft = f"{self.directory}/draft"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.write(json.dumps({"v": FORMAT_VERSION, **checkpoint._asdict()}))
             file.flush()
@@ -128,7 +128,7 @@ class Checkpoints:
                 os.fsync(file.fileno())
         os.rename(draft, self._path(checkpoint.id))
         if not self.objects.hasty:
-            sync_folder(self.folder)
+            sync_directory(self.directory)
         return checkpoint
 
     def create(self, account: Account, kind: str, reason: str, session: str = "") -> Checkpoint:
@@ -143,12 +143,12 @@ class Checkpoints:
 
     def failure(self, doing: str, error: OSError) -> EnforcerError:
         where = f"{error.filename}: " * (isinstance(error.filename, str) and error.filename != self.workspace)
-        room = f"; the store is {self.folder}, and `enforcer checkpoint purge` makes room there"
+        room = f"; the store is {self.directory}, and `enforcer checkpoint purge` makes room there"
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         return EnforcerError(f"cannot {doing} {self.workspace}: {where}{error.strerror}{room * full}")
 
     def _path(self, name: str) -> str:
-        return f"{self.folder}/{name}.json"
+        return f"{self.directory}/{name}.json"
 
     def _read(self, name: str) -> Checkpoint | None:
         try:
@@ -157,7 +157,7 @@ class Checkpoints:
             if (version := record.pop("v")) != FORMAT_VERSION:
                 raise newer_format(self._path(name), version)
             record["skipped"] = [(path, reason) for path, reason in record["skipped"]]
-            found = Checkpoint(**record | {"root": Entry(*record["root"]), "created": float(record["created"])})
+            found = Checkpoint(**record | {"root": TreeEntry(*record["root"]), "created": float(record["created"])})
             require_types(found, found.root)
             return found
         except FileNotFoundError:  # purged meanwhile

@@ -4,16 +4,16 @@ import os
 import stat
 from typing import NamedTuple
 
-FILE, FOLDER, LINK, FIFO = "file", "folder", "link", "fifo"
+FILE, DIRECTORY, LINK, FIFO = "file", "folder", "link", "fifo"
 SPECIAL = "special"  # a socket or a device: it holds nothing, and cannot be made again
 SKIPPED = "skipped"  # its content is not held, so nothing may ever replace or remove it
 
-_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK, stat.S_IFIFO: FIFO}
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK, stat.S_IFIFO: FIFO}
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     kind: str
-    ref: str  # the SHA-256 of a file or of a folder's listing, a link's target, or why it was skipped
+    ref: str  # the SHA-256 of a file or of a directory's listing, a link's target, or why it was skipped
     mode: int
     uid: int
     gid: int
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     inode: int = 0
     ctime_ns: int = 0  # 0 if the file could have changed since without showing it
 
-    def same_as(self, other: "Entry") -> bool:
+    def same_as(self, other: "TreeEntry") -> bool:
         return self[:3] == other[:3]
 
 
@@ -30,12 +30,12 @@ def kind_of(status: os.stat_result) -> str:
     return _KINDS.get(stat.S_IFMT(status.st_mode), SPECIAL)
 
 
-def entry_of(status: os.stat_result, ref: str = "", settled: bool = False) -> Entry:
+def entry_of(status: os.stat_result, ref: str = "", settled: bool = False) -> TreeEntry:
     kind, mode = kind_of(status), stat.S_IMODE(status.st_mode)
-    if kind == FOLDER:
-        return Entry(kind, ref, mode, status.st_uid, status.st_gid)
+    if kind == DIRECTORY:
+        return TreeEntry(kind, ref, mode, status.st_uid, status.st_gid)
     stamp = (status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns * settled)
-    return Entry(kind, ref, mode, status.st_uid, status.st_gid, *stamp)
+    return TreeEntry(kind, ref, mode, status.st_uid, status.st_gid, *stamp)
 
 
 def require_types(*records: NamedTuple) -> None:

@@ -1,4 +1,4 @@
-"""Put a file into a hostile folder, whole or not at all, and never through an inode that is there already."""
+"""Put a file into a hostile directory, whole or not at all, and never through an inode that is there already."""
 
 import contextlib
 import errno
@@ -9,14 +9,14 @@ from hashlib import sha256
 from enforcer.core.linux import mount
 from enforcer.core.linux.libc import syscall
 from enforcer.features.recovery.fs.copying import Span, copy, write_at
-from enforcer.features.recovery.fs.entries import FILE, LINK, Entry
+from enforcer.features.recovery.fs.entries import FILE, LINK, TreeEntry
 from enforcer.features.recovery.fs.tree import open_name, status_of
 
 _RENAME_NOREPLACE = 1
 
 
-def place(
-    folder: int, name: str, entry: Entry, content: Span | bytes = b"", replace: bool = False, writer: str = ""
+def write_atomic(
+    directory: int, name: str, entry: TreeEntry, content: Span | bytes = b"", replace: bool = False, writer: str = ""
 ) -> None:
     """Make a file, a link or a FIFO.
 
@@ -24,29 +24,29 @@ def place(
     must therefore hold a lock against others of its kind.
     """
     temporary = f".enforcer-{sha256(os.fsencode(writer + '/' + name)).hexdigest()[:16]}"
-    _discard(folder, temporary)
+    _discard(directory, temporary)
     try:
         if entry.kind == LINK:
-            os.symlink(entry.ref, temporary, dir_fd=folder)
+            os.symlink(entry.ref, temporary, dir_fd=directory)
             if os.geteuid() == 0:
-                with mount.closing(open_name(folder, temporary, os.O_PATH | os.O_NOFOLLOW)) as fd:
+                with mount.closing(open_name(directory, temporary, os.O_PATH | os.O_NOFOLLOW)) as fd:
                     _own_link(fd, entry)
         else:
-            with mount.closing(_create(folder, temporary, entry.kind)) as fd:
+            with mount.closing(_create(directory, temporary, entry.kind)) as fd:
                 if isinstance(content, Span):
                     copy(content, fd)
                 elif content:
                     write_at(fd, content, 0)
                 os.fchmod(fd, give_owner(fd, entry))
                 os.utime(fd, ns=(entry.mtime_ns, entry.mtime_ns))
-        _rename(folder, temporary, name, replace)
+        _rename(directory, temporary, name, replace)
     except BaseException:
         with contextlib.suppress(OSError):
-            _discard(folder, temporary)
+            _discard(directory, temporary)
         raise
 
 
-def give_owner(fd: int, entry: Entry) -> int:
+def give_owner(fd: int, entry: TreeEntry) -> int:
     """As far as we may. Returns the mode to give it, which must not let it run as anyone new."""
     status = os.fstat(fd)
     try:
@@ -57,34 +57,34 @@ def give_owner(fd: int, entry: Entry) -> int:
     return entry.mode
 
 
-def _own_link(fd: int, entry: Entry) -> None:
+def _own_link(fd: int, entry: TreeEntry) -> None:
     status = os.fstat(fd)
     if stat.S_ISLNK(status.st_mode) and status.st_nlink == 1:
         give_owner(fd, entry)
 
 
-def _create(folder: int, name: str, kind: str) -> int:
+def _create(directory: int, name: str, kind: str) -> int:
     if kind == FILE:
-        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    os.mkfifo(name, 0o600, dir_fd=folder)
-    fd = open_name(folder, name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
+    os.mkfifo(name, 0o600, dir_fd=directory)
+    fd = open_name(directory, name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     if not stat.S_ISFIFO((status := os.fstat(fd)).st_mode) or status.st_nlink != 1:
         os.close(fd)
         raise OSError(errno.ESTALE, "it was swapped meanwhile")
     return fd
 
 
-def _rename(folder: int, old: str, new: str, replace: bool) -> None:
+def _rename(directory: int, old: str, new: str, replace: bool) -> None:
     if not replace:
         try:
-            syscall("renameat2", folder, os.fsencode(old), folder, os.fsencode(new), _RENAME_NOREPLACE)
+            syscall("renameat2", directory, os.fsencode(old), directory, os.fsencode(new), _RENAME_NOREPLACE)
             return
         except OSError as error:
-            if error.errno != errno.EINVAL or status_of(folder, new):  # NFS knows no flags
+            if error.errno != errno.EINVAL or status_of(directory, new):  # NFS knows no flags
                 raise
-    os.rename(old, new, src_dir_fd=folder, dst_dir_fd=folder)
+    os.rename(old, new, src_dir_fd=directory, dst_dir_fd=directory)
 
 
-def _discard(folder: int, name: str) -> None:
+def _discard(directory: int, name: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(name, dir_fd=folder)
+        os.unlink(name, dir_fd=directory)

@@ -1,4 +1,4 @@
-"""Where checkpoints and the trash are kept: private folders that every run hides."""
+"""Where checkpoints and the trash are kept: private directories that every run hides."""
 
 import contextlib
 import os
@@ -7,25 +7,25 @@ from hashlib import sha256
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError, UsageError
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 
 FORMAT_VERSION = 1
-_STORE = "enforcer-checkpoints"  # in a folder that the user chose
+_STORE = "enforcer-checkpoints"  # in a directory that the user chose
 
 
 def own_state() -> str:
     from enforcer.core.sandbox.account import choose_account
 
     if os.geteuid() == 0:
-        return places.SYSTEM.state
-    return places.user_places(choose_account(None, "/", os.environ).home, os.environ).state
+        return dirs.SYSTEM.state
+    return dirs.user_dirs(choose_account(None, "/", os.environ).home, os.environ).state
 
 
 def make_private(path: str) -> None:
-    """Every folder that is missing on the way is private too."""
-    for folder in reversed([each for each in paths.lineage(path) if not os.path.isdir(each)]):
+    """Every directory that is missing on the way is private too."""
+    for directory in reversed([each for each in paths.lineage(path) if not os.path.isdir(each)]):
         with contextlib.suppress(FileExistsError):
-            os.mkdir(folder, 0o700)
+            os.mkdir(directory, 0o700)
 
 
 def chosen_store(state: str, chosen: str, workspace: str) -> str:
@@ -33,7 +33,7 @@ def chosen_store(state: str, chosen: str, workspace: str) -> str:
     store = paths.child(paths.resolve(os.path.abspath(chosen)), _STORE)
     if paths.within(store, workspace):
         raise UsageError(f"--storage-dir: {chosen} is in the workspace, which the sandbox writes; choose another")
-    link = f"{state}/{places.STORES}/{sha256(os.fsencode(store)).hexdigest()[:16]}"
+    link = f"{state}/{dirs.STORES}/{sha256(os.fsencode(store)).hexdigest()[:16]}"
     if not os.path.islink(link):
         if os.path.lexists(store):
             raise EnforcerError(
@@ -73,7 +73,7 @@ def as_enforcer() -> Iterator[None]:
         os.seteuid(acting)
 
 
-def sync_folder(path: str) -> None:
+def sync_directory(path: str) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(fd)

@@ -23,21 +23,21 @@ _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _HELD_LEVELS = 64  # below these, the way back is through "..", so that descriptors cannot run out
 
 
-def open_name(folder: int, name: str, flags: int) -> int:
+def open_name(directory: int, name: str, flags: int) -> int:
     """Fails with ELOOP on a symlink, and with EXDEV on a mount point."""
     how = _HOW.pack(flags | os.O_CLOEXEC, 0, mount.RESOLVE_NO_SYMLINKS | _RESOLVE_NO_XDEV)
-    fd: int = libc.syscall(_OPENAT2, folder, os.fsencode(name), how, _HOW_SIZE)
+    fd: int = libc.syscall(_OPENAT2, directory, os.fsencode(name), how, _HOW_SIZE)
     if fd < 0:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return fd
 
 
-def open_file(folder: int, name: str) -> int:
-    """For reading. It never waits, but may have opened a FIFO or a folder: ask fstat."""
+def open_file(directory: int, name: str) -> int:
+    """For reading. It never waits, but may have opened a FIFO or a directory: ask fstat."""
     try:
-        return open_name(folder, name, _READ)
+        return open_name(directory, name, _READ)
     except PermissionError:
-        with mount.closing(open_name(folder, name, os.O_PATH)) as pinned:
+        with mount.closing(open_name(directory, name, os.O_PATH)) as pinned:
             return reopen(pinned)
 
 
@@ -57,9 +57,9 @@ def reopen(pinned: int) -> int:
         os.chmod(path, stat.S_IMODE(status.st_mode))
 
 
-def status_of(folder: int, name: str) -> os.stat_result | None:
+def status_of(directory: int, name: str) -> os.stat_result | None:
     try:
-        return os.lstat(name, dir_fd=folder)
+        return os.lstat(name, dir_fd=directory)
     except FileNotFoundError:
         return None
 
@@ -75,7 +75,7 @@ class _Level(NamedTuple):
 
 
 class Cursor:
-    """Stands in one folder of a tree. A folder that its owner has closed is opened up until it is left."""
+    """Stands in one directory of a tree. A directory that its owner has closed is opened up until it is left."""
 
     def __init__(self, root: str, writing: bool = False, mounts: bool = False) -> None:
         """``root`` is absolute, and may hold no symlink. With ``mounts``, mount points are crossed."""
@@ -100,7 +100,7 @@ class Cursor:
 
     @property
     def status(self) -> os.stat_result:
-        """As the folder was found."""
+        """As the directory was found."""
         return self._levels[-1].status
 
     def enter(self, name: str) -> None:
@@ -140,7 +140,7 @@ class Cursor:
             os.close(fd)
 
     def set_mode(self, mode: int, writing: bool = False) -> None:
-        """The folder keeps what we need of it until it is left."""
+        """The directory keeps what we need of it until it is left."""
         needed = 0o700 if writing else self._needed
         os.chmod(f"/proc/self/fd/{self.fd}", mode | needed)
         self._levels[-1] = self._levels[-1]._replace(mode=mode if ~mode & needed else None)
@@ -162,7 +162,7 @@ class Cursor:
 
 
 def walk(cursor: Cursor) -> Iterator[tuple[str, os.stat_result]]:
-    """Each name below the cursor, which stands in that name's folder. Folders that cannot be entered are passed."""
+    """Each name below the cursor, which stands in that name's directory. Closed directories are skipped."""
     pending = [iter(cursor.listing())]
     while pending:
         if (name := next(pending[-1], None)) is None:

@@ -25,10 +25,10 @@ from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.command import COMMAND, FORWARDED, Command
 from enforcer.core.sandbox.launch import Launch, Sandbox
 from enforcer.core.sandbox.probe.errors import MissingLayerError
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.scan import plan_here
 from enforcer.core.supervisor.supervisor import Supervisor
-from enforcer.core.supervisor.wiring import Links
+from enforcer.core.supervisor.wiring import Wiring
 from enforcer.features.recovery.git_snapshot.state import Output, collect, hash_file
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM)  # the supervisor has them blocked; while one is pending, no git runs
@@ -51,18 +51,20 @@ _ENVIRONMENT = {
 class ConfinedGit:
     """Good for the disk as it is now: hidden files are looked for once."""
 
-    def __init__(self, run: Plan, site: Site) -> None:
-        self._site = site
-        self._program = _find_git(site)
-        self._policy = _policy(run.policy, site)
+    def __init__(self, run: Plan, run_context: RunContext) -> None:
+        self._run_context = run_context
+        self._program = _find_git(run_context)
+        self._policy = _policy(run.policy, run_context)
         self._plan = self._planned(run.host.without(BPF_LSM, "not needed").without(BPF_CGROUP, "not needed"))
-        self.hidden = sorted({cover.path for cover in self._plan.survey.covers if self._hides(cover.path)})
+        self.hidden = sorted(
+            {restriction.path for restriction in self._plan.scan.restrictions if self._hides(restriction.path)}
+        )
 
     def _hides(self, path: str) -> bool:
         return self._plan.view.limit(HIDE, path) is not None
 
     def _planned(self, host: Host) -> Plan:
-        plan = plan_here(self._policy, self._site, host, self._program)
+        plan = plan_here(self._policy, self._run_context, host, self._program)
         if plan.refusals:
             raise RefusedError(f"--git-snapshot cannot confine git: {'; '.join(plan.refusals)}")
         return plan
@@ -74,7 +76,7 @@ class ConfinedGit:
         for index, (key, value) in enumerate(settings.items()):
             environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         argv = ["git", "-C", root, "--git-dir=.git", "--work-tree=.", *arguments]
-        command = Command(self._program, argv, environment, self._site.start, frozenset())
+        command = Command(self._program, argv, environment, self._run_context.start, frozenset())
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         try:
             try:
@@ -95,7 +97,7 @@ class ConfinedGit:
 
     def hash_files(self, root: str, names: Sequence[str]) -> dict[str, str | None]:
         files = {name: os.path.normpath(f"{root}/{name}") for name in names}
-        with acting_as(self._site.account):
+        with acting_as(self._run_context.account):
             return {
                 name: hash_file(path) if paths.within(path, root) and not self._hides(path) else None
                 for name, path in files.items()
@@ -114,7 +116,7 @@ class ConfinedGit:
             process.prctl(process.PR_SET_DUMPABLE, 1)  # a user namespace's ids are mapped through /proc
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             plan, sandbox = self._launch(command)
-            links = Links(plan, command, sandbox, self._site, AuditLog("", [], Redactor({})))
+            links = Wiring(plan, command, sandbox, self._run_context, AuditLog("", [], Redactor({})))
             links.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
             status = Supervisor(links).run()
         except Exception as error:
@@ -126,7 +128,7 @@ class ConfinedGit:
         plan = self._plan
         while True:
             try:
-                return plan, Launch(plan, command, self._site, None).built()
+                return plan, Launch(plan, command, self._run_context, None).built()
             except MissingLayerError as missing:
                 plan = self._planned(plan.host.without(missing.layer, missing.detail))
 
@@ -153,8 +155,8 @@ class _Stall:
             raise EnforcerError("git was stopped, as it waited for input; look for a FIFO among the files it reads")
 
 
-def _policy(run: Policy, site: Site) -> Policy:
-    trees = {name: site.context.variables[name] for name in ("REPO", "REPO_GIT_DIR")}
+def _policy(run: Policy, run_context: RunContext) -> Policy:
+    trees = {name: run_context.context.variables[name] for name in ("REPO", "REPO_GIT_DIR")}
     # A .git that is a symlink earns no grant.
     readable = [f"${{{name}}}" for name, tree in trees.items() if paths.resolve(tree) == tree]
     data = {
@@ -163,13 +165,13 @@ def _policy(run: Policy, site: Site) -> Policy:
         "network": {"block": True},
         "limits": {"timeout": _TIME_LIMIT},
     }
-    policy = merge([Source("the snapshot's policy", "", data, rank=1)], site.context._replace(govern=None))
+    policy = merge([Source("the snapshot's policy", "", data, rank=1)], run_context.context._replace(govern=None))
     patterns = policy.files.patterns | {HIDE: run.files.patterns[HIDE]}
     return policy._replace(files=policy.files._replace(patterns=patterns))
 
 
-def _find_git(site: Site) -> str:
-    for found in paths.on_search_path("git", f"{_SYSTEM_PATH}:{site.environment.get('PATH', '')}"):
-        if not any(paths.within(each, site.context.variables["REPO"]) for each in (found, paths.resolve(found))):
+def _find_git(run_context: RunContext) -> str:
+    for found in paths.on_search_path("git", f"{_SYSTEM_PATH}:{run_context.environment.get('PATH', '')}"):
+        if not any(paths.within(each, run_context.context.variables["REPO"]) for each in (found, paths.resolve(found))):
             return paths.resolve(found)
     raise RefusedError("--git-snapshot needs git, and there is none on PATH outside the workspace; install it")

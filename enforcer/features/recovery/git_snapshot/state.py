@@ -56,7 +56,7 @@ class Git(Protocol):
     def hash_files(self, root: str, names: Sequence[str]) -> dict[str, str | None]: ...
 
 
-class _UnreadableError(Exception):
+class _UnreadableRepositoryError(Exception):
     pass
 
 
@@ -87,16 +87,16 @@ def find_repositories(workspace: str, enclosing: str, hidden: Sequence[str]) -> 
     found = {enclosing} if os.path.lexists(f"{enclosing}/.git") else set()
     pending, skipped = [workspace], {*hidden, "/proc", "/sys"}
     while pending:
-        folder = pending.pop()
+        directory = pending.pop()
         try:
-            with mount.closing(mount.open_exactly(folder, flags=os.O_RDONLY | os.O_DIRECTORY)) as fd:
+            with mount.closing(mount.open_exactly(directory, flags=os.O_RDONLY | os.O_DIRECTORY)) as fd:
                 entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in os.scandir(fd)]
         except OSError:
             continue
-        for name, is_folder in entries:
+        for name, is_directory in entries:
             if name == ".git":
-                found.add(folder)
-            elif is_folder and (below := paths.child(folder, name)) not in skipped:
+                found.add(directory)
+            elif is_directory and (below := paths.child(directory, name)) not in skipped:
                 pending.append(below)
     return sorted(found, key=lambda root: (root.count("/"), root))
 
@@ -105,7 +105,7 @@ def read_state(git: Git, root: str, untracked: bool) -> State:
     """It holds only ``error`` if git could not tell."""
     try:
         return _read_state(git, root, untracked)
-    except _UnreadableError as error:
+    except _UnreadableRepositoryError as error:
         return {"error": shorten(str(error), 500)}
 
 
@@ -115,7 +115,7 @@ def _read_state(git: Git, root: str, untracked: bool) -> State:
     def ask(*arguments: str, may_be_empty: bool = False) -> Output:
         output = git.run(root, arguments, settings)
         if output.status and not (may_be_empty and output.status == 1):
-            raise _UnreadableError(f"git {arguments[0]}: {output.complaint or f'status {output.status}'}")
+            raise _UnreadableRepositoryError(f"git {arguments[0]}: {output.complaint or f'status {output.status}'}")
         return output
 
     listing = ask("config", "-z", "--get-regexp", r"^filter\.|^extensions\.objectformat$", may_be_empty=True)

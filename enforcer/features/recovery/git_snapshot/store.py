@@ -1,4 +1,4 @@
-"""The folder that snapshots are kept in, which the run can neither read nor change."""
+"""The directory that snapshots are kept in, which the run can neither read nor change."""
 
 import contextlib
 import os
@@ -12,8 +12,8 @@ from enforcer.core.plan.files.view import SCRATCH
 from enforcer.core.policy.files.rules import HIDE
 
 
-class Shelf:
-    """The folder is held open, so that nothing done to its path later can send a snapshot elsewhere."""
+class SnapshotStore:
+    """The directory is held open, so that nothing done to its path later can send a snapshot elsewhere."""
 
     def __init__(self, spelled: str, plan: Plan, chosen: bool) -> None:
         try:
@@ -33,8 +33,8 @@ class Shelf:
 
     def put(self, name: str, content: bytes) -> str:
         """Returns the path of the run's own copy."""
-        with mount.closing(_enter(self._fd, "runs")) as runs, mount.closing(_enter(runs, name)) as folder:
-            for place, file in ((folder, "snapshot.json"), (self._fd, "latest.json")):
+        with mount.closing(_enter(self._fd, "runs")) as runs, mount.closing(_enter(runs, name)) as directory:
+            for place, file in ((directory, "snapshot.json"), (self._fd, "latest.json")):
                 replace_file(f"/proc/self/fd/{place}/{file}", content, 0o600)
         return f"{self.path}/runs/{name}/snapshot.json"
 
@@ -46,14 +46,14 @@ def _enter(parent: int, name: str) -> int:
 
 
 def _exposure(way: paths.Trace, plan: Plan) -> str:
-    survey, folder = plan.survey, way.path
+    scan, directory = plan.scan, way.path
     for link in way.links:
-        if paths.within_any(link, survey.writable) or (os.geteuid() == 0 and os.lstat(link).st_uid):
+        if paths.within_any(link, scan.writable) or (os.geteuid() == 0 and os.lstat(link).st_uid):
             return f"{link} is a symlink that a run could have planted"
-    if plan.view.limit(HIDE, folder):
+    if plan.view.limit(HIDE, directory):
         return ""
-    private = plan.view.mount_at(folder).kind == SCRATCH
-    if not private and paths.within_any(folder, survey.reachable):
-        return f"the sandbox can reach {folder}"
-    inside = next((tree for tree in survey.reachable if paths.within(tree, folder)), None)
-    return f"the sandbox can reach {inside}, which lies in {folder}" if inside else ""
+    private = plan.view.mount_at(directory).kind == SCRATCH
+    if not private and paths.within_any(directory, scan.reachable):
+        return f"the sandbox can reach {directory}"
+    inside = next((tree for tree in scan.reachable if paths.within(tree, directory)), None)
+    return f"the sandbox can reach {inside}, which lies in {directory}" if inside else ""

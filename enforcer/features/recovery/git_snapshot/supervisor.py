@@ -11,11 +11,11 @@ from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.plan.build import Plan
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.supervisor.hooks import Companion
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.hooks import RunHook
 from enforcer.features.recovery.git_snapshot.confined_git import INTERRUPTS, ConfinedGit
 from enforcer.features.recovery.git_snapshot.state import State, compare, find_repositories, read_state
-from enforcer.features.recovery.git_snapshot.store import Shelf
+from enforcer.features.recovery.git_snapshot.store import SnapshotStore
 
 FORMAT_VERSION = 1
 MAX_REPOSITORIES = 256
@@ -24,27 +24,29 @@ _MAX_DIFFS = 32 << 20  # characters kept, of all the diffs at one moment
 _MAX_NOTICES = 5
 
 
-class GitSnapshot(Companion):
+class GitSnapshot(RunHook):
     def __init__(
         self,
-        site: Site,
+        run_context: RunContext,
         name: str,
         argv: list[str],
-        folder: str | None,
+        directory: str | None,
         untracked: bool,
-        tell: Callable[[Iterable[str]], None],
+        notify: Callable[[Iterable[str]], None],
     ) -> None:
-        self._site = site
+        self._run_context = run_context
         self._name = name
         self._argv = argv
-        self._folder = folder
+        self._directory = directory
         self._untracked = untracked
-        self._tell = tell
+        self._notify = notify
 
     def before(self, plan: Plan, log: AuditLog) -> None:
         self._plan, self._log = plan, log
-        folder = os.path.join(self._site.cwd, self._folder or f"{self._site.places.state}/git-snapshots")
-        self._shelf = Shelf(folder, plan, chosen=self._folder is not None)
+        directory = os.path.join(
+            self._run_context.cwd, self._directory or f"{self._run_context.places.state}/git-snapshots"
+        )
+        self._shelf = SnapshotStore(directory, plan, chosen=self._directory is not None)
         self._before = self._capture()
         self._started = time.time()
 
@@ -62,7 +64,7 @@ class GitSnapshot(Companion):
             "id": self._name,
             "session": self._log.session,
             "command": self._log.redactor.argv(self._argv),
-            "workspace": self._site.context.workspace,
+            "workspace": self._run_context.context.workspace,
             "started": self._started,
             "ended": ended,
             "status": status,
@@ -75,14 +77,14 @@ class GitSnapshot(Companion):
         changed, total = git["changed_repositories"], len(git["repositories"])
         self._log.event("git_snapshot", {"path": path, "repositories": total, "changed_repositories": changed})
         errors = {root: state["error"] for root, state in (*self._before.items(), *after.items()) if "error" in state}
-        self._tell([f"git snapshot: cannot read {root}: {why}" for root, why in errors.items()][:_MAX_NOTICES])
+        self._notify([f"git snapshot: cannot read {root}: {why}" for root, why in errors.items()][:_MAX_NOTICES])
         found = f"{changed} of {total} repositories changed" if total else "there is no repository"
-        self._tell([f"git snapshot: {found}; see {path}"])
+        self._notify([f"git snapshot: {found}; see {path}"])
 
     def _capture(self) -> dict[str, State]:
-        context = self._site.context
-        git = ConfinedGit(self._plan, self._site)
-        with acting_as(self._site.account):
+        context = self._run_context.context
+        git = ConfinedGit(self._plan, self._run_context)
+        with acting_as(self._run_context.account):
             roots = find_repositories(context.workspace, context.variables["REPO"], git.hidden)
         states, room = {}, _MAX_DIFFS
         for root in roots[:MAX_REPOSITORIES]:
@@ -97,17 +99,19 @@ class GitSnapshot(Companion):
         records: list[dict[str, Any]] = [
             {
                 "repo_root": root,
-                "relative_path": os.path.relpath(root, self._site.context.workspace),
+                "relative_path": os.path.relpath(root, self._run_context.context.workspace),
                 "before": self._before.get(root),
                 "after": after.get(root),
                 "comparison": compare(self._before.get(root), after.get(root)),
             }
             for root in sorted({*self._before, *after})
         ]
-        own = next((each for each in records if each["repo_root"] == self._site.context.variables["REPO"]), {})
+        own = next(
+            (record for record in records if record["repo_root"] == self._run_context.context.variables["REPO"]), {}
+        )
         return {
             "detected": bool(records),
-            "changed_repositories": sum(each["comparison"]["overall_changed"] for each in records),
+            "changed_repositories": sum(record["comparison"]["overall_changed"] for record in records),
             **{key: own.get(key) for key in ("repo_root", "before", "after", "comparison")},
             "repositories": records,
         }

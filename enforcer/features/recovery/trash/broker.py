@@ -5,9 +5,9 @@ import os
 import stat
 from collections.abc import Iterator
 
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller
-from enforcer.core.broker.resolver import Spot
+from enforcer.core.broker.resolver import ResolvedPath
 from enforcer.core.linux import mount
 from enforcer.core.plan.build import Plan
 from enforcer.features.recovery.plan import TrashRules
@@ -15,36 +15,36 @@ from enforcer.features.recovery.plan import TrashRules
 _KEPT = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 
-class Trashing:
+class TrashHook:
     def __init__(self, plan: Plan) -> None:
         self._rules = TrashRules(plan.policy.files)
         self._view = plan.view
 
     @contextlib.contextmanager
-    def keeping(self, caller: Caller, op: str, spot: Spot, directory: bool) -> Iterator[None]:
+    def keeping(self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool) -> Iterator[None]:
         """Around a call that takes this name from its file, and that expects a ``directory`` or anything else."""
-        rule = self._rules.match(spot.path, self._view) if _could_go(spot, directory) else ""
+        rule = self._rules.match(resolved.path, self._view) if _could_go(resolved, directory) else ""
         if rule:
-            pinned = caller.hold(mount.open_at(spot.fd, spot.name.rstrip("/"), os.O_PATH | os.O_NOFOLLOW))
-            caller.ask(wire.TRASH, (op, spot.path, rule), [pinned])
+            pinned = caller.hold(mount.open_at(resolved.fd, resolved.name.rstrip("/"), os.O_PATH | os.O_NOFOLLOW))
+            caller.ask(protocol.TRASH, (op, resolved.path, rule), [pinned])
         try:
             yield
         except OSError:
             if rule:
-                caller.ask(wire.TRASH, (op, spot.path, rule))
+                caller.ask(protocol.TRASH, (op, resolved.path, rule))
             raise
 
 
-def _could_go(spot: Spot, directory: bool) -> bool:
+def _could_go(resolved: ResolvedPath, directory: bool) -> bool:
     """Programs often try a call that is bound to fail. The kernel then gives the error, and nothing is copied."""
-    if not spot.status or spot.is_dots or stat.S_IFMT(spot.status.st_mode) not in _KEPT:
+    if not resolved.status or resolved.is_dots or stat.S_IFMT(resolved.status.st_mode) not in _KEPT:
         return False
-    if spot.is_directory != directory:
+    if resolved.is_directory != directory:
         return False
     if directory:
         with (
             contextlib.suppress(OSError),
-            mount.closing(mount.open_at(spot.fd, spot.name, os.O_DIRECTORY)) as fd,
+            mount.closing(mount.open_at(resolved.fd, resolved.name, os.O_DIRECTORY)) as fd,
             os.scandir(fd) as entries,
         ):
             return next(entries, None) is None

@@ -13,34 +13,36 @@ from enforcer.core.linux import mount
 from enforcer.core.linux.libc import last_error, libc
 from enforcer.core.sandbox.account import Account, acting_as
 from enforcer.features.recovery.fs.copying import Span
-from enforcer.features.recovery.fs.entries import FILE, FOLDER, LINK, Entry, kind_of
-from enforcer.features.recovery.fs.safe_write import give_owner, place
+from enforcer.features.recovery.fs.entries import DIRECTORY, FILE, LINK, TreeEntry, kind_of
+from enforcer.features.recovery.fs.safe_write import give_owner, write_atomic
 from enforcer.features.recovery.fs.storage import as_enforcer
 from enforcer.features.recovery.fs.tree import Cursor, open_file, open_name, status_of
-from enforcer.features.recovery.trash.store import Item, Trash
+from enforcer.features.recovery.trash.store import Trash, TrashItem
 
 DISPLACER = "enforcer trash restore --force"  # the command of what that moved out of its way
 
 
-class Restored(NamedTuple):
+class RestoredItems(NamedTuple):
     paths: list[str]
     failed: list[tuple[str, str]]  # path and reason; these stay in the trash
 
 
-def destinations(items: list[Item], dest: str) -> dict[str, Item]:
+def destinations(items: list[TrashItem], dest: str) -> dict[str, TrashItem]:
     """Of several versions of a path, the first to go. ``dest`` stands for the path that they all share."""
     firsts = {item.path: item for item in reversed(items)}
     shared = os.path.commonpath(list(firsts))
     return {os.path.normpath(f"{dest}/{path[len(shared) :]}") if dest else path: item for path, item in firsts.items()}
 
 
-def restore(trash: Trash, wanted: dict[str, Item], account: Account, force: bool, progress: Progress) -> Restored:
+def restore(
+    trash: Trash, wanted: dict[str, TrashItem], account: Account, force: bool, progress: Progress
+) -> RestoredItems:
     for item in wanted.values():
         progress.step("verifying")
         with contextlib.suppress(FileNotFoundError), trash.content(item) as content:
             if item.entry.kind == FILE and content.digest() != item.entry.ref:
-                raise EnforcerError(f"{item.path}: {trash.folder}/{item.token} is corrupt; nothing was changed")
-    outcome, touched = Restored([], []), dict[int, int]()
+                raise EnforcerError(f"{item.path}: {trash.directory}/{item.token} is corrupt; nothing was changed")
+    outcome, touched = RestoredItems([], []), dict[int, int]()
     displaced = os.urandom(4).hex() if force else ""
     with trash.restoring(), acting_as(account), Cursor("/", mounts=True) as cursor:
         for number, path in enumerate(sorted(wanted, key=paths.parts), 1):
@@ -64,20 +66,20 @@ def restore(trash: Trash, wanted: dict[str, Item], account: Account, force: bool
     return outcome
 
 
-def _put_back(trash: Trash, cursor: Cursor, path: str, item: Item, displaced: str, account: Account) -> None:
+def _put_back(trash: Trash, cursor: Cursor, path: str, item: TrashItem, displaced: str, account: Account) -> None:
     """``displaced`` is the token for whatever is in the way, if that may be replaced."""
     name, entry = paths.base(path), item.entry
     if status := status_of(cursor.fd, name):
         if _is_there(cursor.fd, name, status, entry):
             return
-        if kind_of(status) == FOLDER:
+        if kind_of(status) == DIRECTORY:
             raise OSError(errno.EISDIR, "a folder has that name now; use --dest")
         if not displaced:
             raise OSError(errno.EEXIST, "it exists; use --dest, or --force to move that one to the trash")
-        aside = Item(displaced, time.time(), "", DISPLACER, True, path, account.uid, entry)
+        aside = TrashItem(displaced, time.time(), "", DISPLACER, True, path, account.uid, entry)
         with mount.closing(open_name(cursor.fd, name, os.O_PATH | os.O_NOFOLLOW)) as pinned, as_enforcer():
             trash.put(pinned, aside, account)
-    if entry.kind == FOLDER:
+    if entry.kind == DIRECTORY:
         if status:
             os.unlink(name, dir_fd=cursor.fd)
         os.mkdir(name, entry.mode | 0o700, dir_fd=cursor.fd)
@@ -87,16 +89,16 @@ def _put_back(trash: Trash, cursor: Cursor, path: str, item: Item, displaced: st
     with contextlib.ExitStack() as held:
         with as_enforcer():
             content = held.enter_context(trash.content(item))
-        place(
+        write_atomic(
             cursor.fd, name, entry, content if entry.kind == FILE else b"", replace=status is not None, writer="trash"
         )
 
 
-def _is_there(folder: int, name: str, status: os.stat_result, entry: Entry) -> bool:
+def _is_there(directory: int, name: str, status: os.stat_result, entry: TreeEntry) -> bool:
     """As after a restore that was cut short."""
     if kind_of(status) != entry.kind:
         return False
     if entry.kind != FILE:
-        return entry.kind != LINK or os.readlink(name, dir_fd=folder) == entry.ref
-    with mount.closing(open_file(folder, name)) as fd:
+        return entry.kind != LINK or os.readlink(name, dir_fd=directory) == entry.ref
+    with mount.closing(open_file(directory, name)) as fd:
         return status.st_size == entry.size and Span(fd, 0, entry.size).digest() == entry.ref

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from enforcer.core.linux import mount
 from enforcer.core.sandbox.account import Account, acting_as
 from enforcer.features.recovery.fs.copying import BLOCK, Span, copy, write_at
-from enforcer.features.recovery.fs.entries import FILE, LINK, Entry, entry_of, kind_of, require_types
+from enforcer.features.recovery.fs.entries import FILE, LINK, TreeEntry, entry_of, kind_of, require_types
 from enforcer.features.recovery.fs.storage import FORMAT_VERSION, make_private, newer_format
 from enforcer.features.recovery.fs.tree import reopen
 
@@ -24,7 +24,7 @@ _LENGTH = 8
 _RECOUNT_SECONDS = 1  # a purge or another run changes the sum
 
 
-class Item(NamedTuple):
+class TrashItem(NamedTuple):
     token: str  # DELETION-NUMBER, where a deletion is all that one process removed
     deleted: float
     session: str
@@ -32,7 +32,7 @@ class Item(NamedTuple):
     replaced: bool  # another file took its name
     path: str
     uid: int  # whose rights it was removed with
-    entry: Entry
+    entry: TreeEntry
 
     @property
     def deletion(self) -> str:
@@ -45,18 +45,18 @@ class Item(NamedTuple):
 
 class Trash:
     def __init__(self, state: str) -> None:
-        self.folder = f"{state}/trash"
+        self.directory = f"{state}/trash"
         self.damaged: list[str] = []
         self._used, self._recount_at = 0, 0.0
 
-    def put(self, pinned: int, item: Item, account: Account, quota: int | None = None) -> None:
+    def put(self, pinned: int, item: TrashItem, account: Account, quota: int | None = None) -> None:
         """Keep what an O_PATH descriptor holds. A full trash refuses: making room would lose what went earlier."""
-        make_private(self.folder)
+        make_private(self.directory)
         status = os.fstat(pinned)
         kind = kind_of(status)
         if quota is not None:
             self._require_room(status.st_size * (kind == FILE) + BLOCK, quota)
-        draft = f"{self.folder}/{item.token}{_DRAFT}"
+        draft = f"{self.directory}/{item.token}{_DRAFT}"
         with mount.closing(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX)
@@ -74,32 +74,32 @@ class Trash:
                 raise
         self._used += entry.size + BLOCK
 
-    def all(self) -> list[Item]:
+    def all(self) -> list[TrashItem]:
         """Oldest first."""
         self.damaged = []
         found = (self._read(name) for name in self._names() if not name.endswith(_DRAFT))
         return sorted(filter(None, found), key=lambda item: item.deleted)
 
     @contextlib.contextmanager
-    def content(self, item: Item) -> Iterator[Span]:
-        with mount.closing(os.open(f"{self.folder}/{item.token}", os.O_RDONLY)) as fd:
+    def content(self, item: TrashItem) -> Iterator[Span]:
+        with mount.closing(os.open(f"{self.directory}/{item.token}", os.O_RDONLY)) as fd:
             yield Span(fd, 0, item.entry.size)
 
     @contextlib.contextmanager
     def restoring(self) -> Iterator[None]:
         """Two restores of one file would share its temporary name."""
-        with mount.closing(os.open(f"{self.folder}.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        with mount.closing(os.open(f"{self.directory}.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def remove(self, token: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/{token}")
+            os.unlink(f"{self.directory}/{token}")
 
-    def purge(self, ttl: float | None, quota: int | None, session: str = "") -> list[Item]:
+    def purge(self, ttl: float | None, quota: int | None, session: str = "") -> list[TrashItem]:
         """Over the quota the newest go first, or deleting junk would push out whatever was deleted before it."""
         self._sweep()
-        kept, gone, now = list[Item](), list[Item](), time.time()
+        kept, gone, now = list[TrashItem](), list[TrashItem](), time.time()
         for item in self.all():
             if session in ("", item.session):
                 (gone if ttl is not None and now - item.deleted >= ttl else kept).append(item)
@@ -115,7 +115,7 @@ class Trash:
         """The drafts of writers that were killed."""
         for name in self._names():
             if name.endswith(_DRAFT):
-                with contextlib.suppress(OSError), open(f"{self.folder}/{name}", "r+b") as file:
+                with contextlib.suppress(OSError), open(f"{self.directory}/{name}", "r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     self.remove(name)
 
@@ -125,23 +125,23 @@ class Trash:
             self._used = 0
             for name in self._names():
                 with contextlib.suppress(FileNotFoundError):
-                    self._used += os.lstat(f"{self.folder}/{name}").st_size + BLOCK
+                    self._used += os.lstat(f"{self.directory}/{name}").st_size + BLOCK
             self._recount_at = began + max(_RECOUNT_SECONDS, 20 * (time.monotonic() - began))
         if self._used + size > quota:
             raise OSError(errno.EDQUOT, "it would exceed trash_quota")
 
     def _names(self) -> list[str]:
-        return os.listdir(self.folder) if os.path.lexists(self.folder) else []
+        return os.listdir(self.directory) if os.path.lexists(self.directory) else []
 
-    def _read(self, token: str) -> Item | None:
+    def _read(self, token: str) -> TrashItem | None:
         try:
-            with mount.closing(os.open(f"{self.folder}/{token}", os.O_RDONLY)) as fd:
+            with mount.closing(os.open(f"{self.directory}/{token}", os.O_RDONLY)) as fd:
                 end = max(os.fstat(fd).st_size - _LENGTH, 0)
                 length = min(int.from_bytes(os.pread(fd, _LENGTH, end)), end, 1 << 20)
                 record = json.loads(os.pread(fd, length, end - length))
             if (version := record.pop("v")) != FORMAT_VERSION:
-                raise newer_format(f"{self.folder}/{token}", version)
-            item = Item(**record | {"token": token, "entry": Entry(*record["entry"])})
+                raise newer_format(f"{self.directory}/{token}", version)
+            item = TrashItem(**record | {"token": token, "entry": TreeEntry(*record["entry"])})
             require_types(item, item.entry)
             return item._replace(deleted=float(item.deleted))
         except FileNotFoundError:

@@ -8,24 +8,24 @@ from typing import Any
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import shorten
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.linux import procfs
 from enforcer.core.linux.channel import Channel
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
-from enforcer.core.sandbox.run_context import Site
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.supervisor.loop import Loop
-from enforcer.core.supervisor.workers.worker import Clerk, Report, Work
+from enforcer.core.supervisor.workers.worker import JobResult, Work, Worker
 
 _REMEDY = "make room with `enforcer trash purge`, or raise trash_quota"
 
 
 class TrashLink:
-    def __init__(self, loop: Loop, site: Site, quota: int, log: AuditLog) -> None:
-        self._site = site
+    def __init__(self, loop: Loop, run_context: RunContext, quota: int, log: AuditLog) -> None:
+        self._run_context = run_context
         self._quota = quota
         self._log = log
-        self._clerk = Clerk(loop, self._prepare)
+        self._worker = Worker(loop, self._prepare)
         self._salt = os.urandom(8)
         self._count = 0
         self._latest = ""  # the token to take back if the removal fails after all
@@ -43,28 +43,28 @@ class TrashLink:
             job = (self._latest, shorten(shlex.join(self._log.redactor.argv(argv))), op == "rename", path)
         token = self._latest
 
-        def then(report: Report) -> None:
+        def then(report: JobResult) -> None:
             verdict = Verdict(ALLOW, rule, f"kept in the trash as {token}" if fds else f"it failed, so {token} is void")
             if report.code:
                 verdict = Verdict(DENY, rule, f"{path} could not be saved to the trash: {report.problem}", _REMEDY)
             self._log.file(verdict, op, path, pid, exe, argv)
-            self._tell_once(verdict)
+            self._notify_once(verdict)
             with contextlib.suppress(ConnectionError):
-                broker.send(*(("error", report.code) if report.code else (wire.TRASH, None)))
+                broker.send(*(("error", report.code) if report.code else (protocol.TRASH, None)))
 
-        self._clerk.submit(job, then, fds)
+        self._worker.submit(job, then, fds)
 
-    def _tell_once(self, verdict: Verdict) -> None:
+    def _notify_once(self, verdict: Verdict) -> None:
         if verdict.allowed not in self._told:
             self._told.add(verdict.allowed)
             kept = f"removed files go to the trash; `enforcer trash restore --session {self._log.session}` returns them"
-            self._log.tell([kept if verdict.allowed else self._log.redactor.text(f"{verdict.reason}; {_REMEDY}")])
+            self._log.notify([kept if verdict.allowed else self._log.redactor.text(f"{verdict.reason}; {_REMEDY}")])
 
     def _prepare(self) -> Work:
         from enforcer.features.recovery.fs.entries import entry_of
-        from enforcer.features.recovery.trash.store import Item, Trash
+        from enforcer.features.recovery.trash.store import Trash, TrashItem
 
-        trash, account = Trash(self._site.places.state), self._site.account
+        trash, account = Trash(self._run_context.places.state), self._run_context.account
 
         def work(job: Any, fds: list[int]) -> None:
             if not fds:
@@ -72,7 +72,7 @@ class TrashLink:
                 return
             token, command, replaced, path = job
             entry = entry_of(os.fstat(fds[0]))
-            item = Item(token, time.time(), self._log.session, command, replaced, path, account.uid, entry)
+            item = TrashItem(token, time.time(), self._log.session, command, replaced, path, account.uid, entry)
             trash.put(fds[0], item, account, self._quota)
 
         return work

@@ -47,7 +47,7 @@ class Baseline:
 
     def __init__(self, state: str) -> None:
         self.versions: dict[str, Version] = {}
-        self.folders: dict[str, int] = {}  # the modes of those on the way
+        self.directories: dict[str, int] = {}  # the modes of those on the way
         self._copies = tempfile.TemporaryFile(dir=state)  # noqa: SIM115
         self._vacated = False
 
@@ -58,8 +58,10 @@ class Baseline:
         if len(found) > MAX_FILES:
             raise RefusedError(f"--tripwire watches at most {MAX_FILES} files; protect fewer, or do without it")
         with acting_as(account):
-            above = {folder for path in found for folder in paths.lineage(paths.parent(path))}
-            self.folders = {folder: stat.S_IMODE(status.st_mode) for folder in above if (status := look(folder))}
+            above = {directory for path in found for directory in paths.lineage(paths.parent(path))}
+            self.directories = {
+                directory: stat.S_IMODE(status.st_mode) for directory in above if (status := look(directory))
+            }
             for path in found:
                 try:
                     pinned = mount.open_exactly(path)

@@ -1,4 +1,4 @@
-"""Which changes to protected files are git's ordinary work, judged from what they left on the disk."""
+"""Which changes to protected files are git's ordinary work, evaluated from what they left on the disk."""
 
 import contextlib
 import os
@@ -44,7 +44,7 @@ class GitWork:
         return True
 
     def is_mirrored_hook(self, path: str) -> bool:
-        source = self._rules.leeway.counterpart(path) if self._rules.leeway else None
+        source = self._rules.exemptions.counterpart(path) if self._rules.exemptions else None
         if not source or source not in self._baseline.versions:
             return False
         self._watch(path)
@@ -59,7 +59,7 @@ class GitWork:
         return content is not None and self._is_harmless(path, self._old(path), content)
 
     def _is_harmless(self, path: str, old: bytes, new: bytes) -> bool:
-        return git_config.objection(old, new, lambda value: self._is_tree(path, value)) is None
+        return git_config.denial_reason(old, new, lambda value: self._is_tree(path, value)) is None
 
     def _old(self, path: str) -> bytes:
         return self._baseline.span(self._baseline.versions[path]).read()

@@ -12,8 +12,8 @@ from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.linux import mount
 from enforcer.core.sandbox.account import Account, acting_as
 from enforcer.features.recovery.fs.copying import Span, copy, write_at
-from enforcer.features.recovery.fs.entries import FILE, LINK, Entry
-from enforcer.features.recovery.fs.safe_write import place
+from enforcer.features.recovery.fs.entries import FILE, LINK, TreeEntry
+from enforcer.features.recovery.fs.safe_write import write_atomic
 from enforcer.features.recovery.fs.tree import Cursor, open_file, status_of
 from enforcer.features.recovery.tripwire.baseline import Baseline
 from enforcer.features.recovery.tripwire.rules import Changes
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 MAX_KEPT = 100 << 20
 
 
-class Outcome(NamedTuple):
+class RevertOutcome(NamedTuple):
     change: str
     kept: str = ""  # where the changed version is, if there was one
     failure: str = ""
@@ -32,17 +32,17 @@ class Outcome(NamedTuple):
 class Reverter:
     """The files are touched with the rights of the sandbox's user, and the kept copies with the enforcer's."""
 
-    def __init__(self, baseline: Baseline, account: Account, folder: str) -> None:
-        self.outcomes: dict[str, Outcome] = {}
+    def __init__(self, baseline: Baseline, account: Account, directory: str) -> None:
+        self.outcomes: dict[str, RevertOutcome] = {}
         self._baseline = baseline
         self._account = account
-        self._folder = folder
+        self._directory = directory
 
     def revert(self, changes: Changes) -> bool:
         """False if it has dealt with them all before."""
         kept = {outcome.kept for outcome in self.outcomes.values()}
         fresh = sorted(path for path in changes if path not in self.outcomes and not paths.nearest(path, kept))
-        self.outcomes |= {path: Outcome(changes[path]) for path in fresh}
+        self.outcomes |= {path: RevertOutcome(changes[path]) for path in fresh}
         for step, order in ((self._clear, fresh[::-1]), (self._put_back_with_room, fresh)):
             for path in (path for path in order if not self.outcomes[path].failure):
                 try:
@@ -56,7 +56,7 @@ class Reverter:
         return bool(fresh)
 
     def _note(self, path: str, **fields: str) -> None:
-        self.outcomes[path] = self.outcomes.get(path, Outcome("replace"))._replace(**fields)
+        self.outcomes[path] = self.outcomes.get(path, RevertOutcome("replace"))._replace(**fields)
 
     def _put_back_with_room(self, path: str) -> None:
         try:
@@ -86,40 +86,40 @@ class Reverter:
                     return
                 raise
             if status := status_of(cursor.fd, paths.base(path)):
-                folders = [stat.S_ISDIR(mode) for mode in (status.st_mode, old.mode if old else 0)]
-                if not all(folders):
-                    self._set_aside(cursor.fd, path, status, remove=old is None or any(folders))
+                directories = [stat.S_ISDIR(mode) for mode in (status.st_mode, old.mode if old else 0)]
+                if not all(directories):
+                    self._set_aside(cursor.fd, path, status, remove=old is None or any(directories))
 
-    def _set_aside(self, folder: int, path: str, status: os.stat_result, remove: bool) -> None:
+    def _set_aside(self, directory: int, path: str, status: os.stat_result, remove: bool) -> None:
         name = paths.base(path)
         try:
             if stat.S_ISDIR(status.st_mode):
-                os.rmdir(name, dir_fd=folder)
+                os.rmdir(name, dir_fd=directory)
                 return
             if stat.S_ISLNK(status.st_mode):
-                self._keep(path, os.fsencode(os.readlink(name, dir_fd=folder)), ".symlink")
+                self._keep(path, os.fsencode(os.readlink(name, dir_fd=directory)), ".symlink")
             elif stat.S_ISREG(status.st_mode):
                 if status.st_size > MAX_KEPT:
                     raise OSError(errno.EFBIG, name)
-                with mount.closing(open_file(folder, name)) as fd:
+                with mount.closing(open_file(directory, name)) as fd:
                     self._keep(path, Span(fd, 0, status.st_size))
-        except OSError:  # too large, unreadable, a full folder or a full disk: under another name nothing obeys it
+        except OSError:  # too large, unreadable, a full directory or a full disk: under another name nothing obeys it
             beside = f"{name[:50]}.tampered-{os.urandom(4).hex()}"
-            os.rename(name, beside, src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(name, beside, src_dir_fd=directory, dst_dir_fd=directory)
             self._note(path, kept=paths.child(paths.parent(path), beside))
         else:
             if remove:
-                os.unlink(name, dir_fd=folder)
+                os.unlink(name, dir_fd=directory)
 
     def _keep(self, path: str, content: Span | bytes, suffix: str = "") -> None:
         self._note(path, kept=self._store(path, content, suffix))
 
     def _store(self, path: str, content: Span | bytes, suffix: str) -> str:
-        kept = f"{self._folder}/{os.urandom(3).hex()}-{paths.base(path)[:50]}{suffix}"
+        kept = f"{self._directory}/{os.urandom(3).hex()}-{paths.base(path)[:50]}{suffix}"
         user = os.geteuid()
         os.seteuid(os.getuid())
         try:
-            os.makedirs(self._folder, 0o700, exist_ok=True)
+            os.makedirs(self._directory, 0o700, exist_ok=True)
             with mount.closing(os.open(kept, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
                 if isinstance(content, Span):
                     copy(content, fd)
@@ -137,26 +137,26 @@ class Reverter:
     def _put_back(self, path: str) -> None:
         if (old := self._baseline.versions.get(path)) is None:
             return
-        mode, is_folder = stat.S_IMODE(old.mode), stat.S_ISDIR(old.mode)
+        mode, is_directory = stat.S_IMODE(old.mode), stat.S_ISDIR(old.mode)
         with acting_as(self._account), Cursor("/", writing=True, mounts=True) as cursor:
-            for name in paths.parts(path if is_folder else paths.parent(path)):
+            for name in paths.parts(path if is_directory else paths.parent(path)):
                 status = status_of(cursor.fd, name)
                 here = "/".join(["", *cursor.names, name])
                 if status and not stat.S_ISDIR(status.st_mode):
                     self._set_aside(cursor.fd, here, status, remove=True)
                 cursor.move_to([*cursor.names, name], create=True)
                 usable = status and stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_IXUSR
-                if not usable and here in self._baseline.folders:
-                    cursor.set_mode(self._baseline.folders[here])
-            if is_folder:
+                if not usable and here in self._baseline.directories:
+                    cursor.set_mode(self._baseline.directories[here])
+            if is_directory:
                 cursor.set_mode(mode)
             else:
-                entry = Entry(LINK if old.link else FILE, old.link, mode, *old.owner, mtime_ns=old.modified)
-                place(cursor.fd, paths.base(path), entry, self._baseline.span(old), replace=True)
+                entry = TreeEntry(LINK if old.link else FILE, old.link, mode, *old.owner, mtime_ns=old.modified)
+                write_atomic(cursor.fd, paths.base(path), entry, self._baseline.span(old), replace=True)
 
     def _write_index(self) -> None:
         changes = [{"path": path, **outcome._asdict()} for path, outcome in sorted(self.outcomes.items())]
         with contextlib.suppress(OSError):  # the log and the notices say the same
-            os.makedirs(self._folder, 0o700, exist_ok=True)
+            os.makedirs(self._directory, 0o700, exist_ok=True)
             content = json.dumps({"v": FORMAT_VERSION, "changes": changes}, indent=1).encode()
-            replace_file(f"{self._folder}/changes.json", content, 0o600)
+            replace_file(f"{self._directory}/changes.json", content, 0o600)

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable, Container, Iterator
 
 from enforcer.core.base import paths
-from enforcer.core.broker.files.created_files import Ledger
+from enforcer.core.broker.files.created_files import CreatedFiles
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
 from enforcer.core.plan.build import Plan
@@ -18,7 +18,7 @@ from enforcer.core.plan.files.path_rules import OWN_REASONS, PathRules
 from enforcer.core.plan.scan import DIRECTORY, LINK, REGULAR, rule_id
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, PROTECT, WRITE
 from enforcer.core.policy.match.globs import Pattern
-from enforcer.core.sandbox.run_context import SANDBOX_CACHE, Site
+from enforcer.core.sandbox.run_context import SANDBOX_CACHE, RunContext
 from enforcer.core.sandbox.scan.walk import Walk, kind_of
 from enforcer.features.recovery.fs.tree import Cursor
 from enforcer.features.recovery.tripwire.baseline import Baseline, look
@@ -30,33 +30,35 @@ _MAX_OPENED = 256  # each takes a descriptor
 _SWAP = re.compile(r"\.(.+)\.sw(?:[a-p]|p?x)")
 
 
-class Inspector:
+class ChangeDetector:
     """Call it with the rights of the sandbox's user."""
 
-    def __init__(self, plan: Plan, site: Site, baseline: Baseline, is_tree: Callable[[str, str], bool]) -> None:
+    def __init__(
+        self, plan: Plan, run_context: RunContext, baseline: Baseline, is_tree: Callable[[str, str], bool]
+    ) -> None:
         """``is_tree`` says whether a config may have this ``core.worktree``."""
         self.baseline = baseline
-        self.watch: Callable[[str], None] = lambda path: None  # called before a folder is listed or a file is read
+        self.watch: Callable[[str], None] = lambda path: None  # called before a directory is listed or a file is read
         self.unsearched: set[str] = set()
         self._trees = _trees(plan)
-        self._survey = plan.survey
-        self._rules = PathRules(plan.policy.files, plan.view, plan.survey, plan.brokering)
+        self._scan = plan.scan
+        self._rules = PathRules(plan.policy.files, plan.view, plan.scan, plan.interception)
         self._rules.live = (HIDE, PROTECT)
         self._git = GitWork(self._rules, baseline, is_tree, lambda path: self.watch(path))
         self._patterns = plan.policy.files.patterns[PROTECT]
-        self._walk = Walk(PROTECT, self._patterns, self._trees, site.account.uid, _never, self._enter)
-        self._ledger: Ledger | None = None
-        self._agents = site.context.resolve(site.context.variables[SANDBOX_CACHE])
-        self._filled: set[str] = set()  # folders that held something at the start
+        self._walk = Walk(PROTECT, self._patterns, self._trees, run_context.account.uid, _never, self._enter)
+        self._created_files: CreatedFiles | None = None
+        self._agents = run_context.context.resolve(run_context.context.variables[SANDBOX_CACHE])
+        self._filled: set[str] = set()  # directories that held something at the start
         self.ways: set[str] = set()  # and those that led to a protected file
         self._closed: set[str] = set()  # and those that could not be searched
         self._starting = True
 
-    def follow(self, ledger: int) -> None:
-        self._ledger = Ledger(ledger)
-        self._rules.leeway = self._ledger.leeway
+    def follow(self, created_files: int) -> None:
+        self._created_files = CreatedFiles(created_files)
+        self._rules.exemptions = self._created_files.exemptions
 
-    def survey(self) -> list[str]:
+    def scan(self) -> list[str]:
         """Everything to record at the start."""
         found = {path for path in self._search("/") if self.rule(path)}
         # Outside the writable trees, a file can still be changed through another of its names.
@@ -82,30 +84,32 @@ class Inspector:
         return found
 
     def last_changes(self, opened: contextlib.ExitStack) -> Changes:
-        """Once the run is over, the folders that it closed are opened up, until ``opened`` is closed."""
+        """Once the run is over, the directories that it closed are opened up, until ``opened`` is closed."""
         self.unsearched.clear()
         found, tried = self.changes(), set(self._closed)
         while (closed := self.unsearched - tried) and len(tried) < len(self._closed) + _MAX_OPENED:
-            tried.add(folder := closed.pop())
+            tried.add(directory := closed.pop())
             with contextlib.suppress(OSError):
-                opened.enter_context(Cursor(folder, mounts=True))
-                self.unsearched.discard(folder)
-                found = self.changes(folder) | found
+                opened.enter_context(Cursor(directory, mounts=True))
+                self.unsearched.discard(directory)
+                found = self.changes(directory) | found
         return found
 
     def rule(self, path: str) -> str:
         """The id of the rule that protects a path, if one does."""
         rules, kind = self._rules, kind_of(path)
         own = (rules.view.limit(key, path) for key in (HIDE, PROTECT))
-        # The enforcer itself writes to its own folders, and to an agent's, while a run lasts.
-        if path.startswith(self._agents) or any(cover and cover.rule_id in OWN_REASONS for cover in own):
+        # The enforcer itself writes to its own directories, and to an agent's, while a run lasts.
+        if path.startswith(self._agents) or any(
+            restriction and restriction.rule_id in OWN_REASONS for restriction in own
+        ):
             return ""
-        if cover := rules.cover(PROTECT, path, kind == DIRECTORY):
-            return cover.rule_id
+        if restriction := rules.restriction(PROTECT, path, kind == DIRECTORY):
+            return restriction.rule_id
         # A link such as .claude stands for all that is protected below that name.
-        pattern = rules.limits_at(PROTECT, path).leads_towards(path) if kind == LINK else None
-        trial = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
-        return rule_id(PROTECT, pattern) if pattern and not trial else ""
+        pattern = rules.restrictions_at(PROTECT, path).leads_towards(path) if kind == LINK else None
+        permissive = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
+        return rule_id(PROTECT, pattern) if pattern and not permissive else ""
 
     def _search(self, top: str) -> Iterator[str]:
         if top != "/" and (kind := kind_of(top)) and self._rules.view.limit(PROTECT, top):
@@ -113,17 +117,19 @@ class Inspector:
                 yield from self._tree(top) if kind == DIRECTORY else [top]
             return
         walk = self._walk.search(top)
-        self.unsearched.update(cover.path for cover in walk.covers if cover.rule_id.endswith("<unsearchable>"))
-        tops = [*(cover.path for cover in walk.covers if not cover.lifted), *walk.anchors]
-        for each in dict.fromkeys(tops):
-            if paths.within_any(each, self._trees):
-                yield from self._tree(each)
+        self.unsearched.update(
+            restriction.path for restriction in walk.restrictions if restriction.rule_id.endswith("<unsearchable>")
+        )
+        tops = [*(restriction.path for restriction in walk.restrictions if not restriction.lifted), *walk.anchors]
+        for fromkey in dict.fromkeys(tops):
+            if paths.within_any(fromkey, self._trees):
+                yield from self._tree(fromkey)
 
-    def _enter(self, folder: str) -> None:
-        self.watch(folder)
+    def _enter(self, directory: str) -> None:
+        self.watch(directory)
         if self._starting:
-            with contextlib.suppress(OSError), os.scandir(folder) as entries:
-                self._filled.update([folder] if next(entries, None) else [])
+            with contextlib.suppress(OSError), os.scandir(directory) as entries:
+                self._filled.update([directory] if next(entries, None) else [])
 
     def _tree(self, top: str) -> Iterator[str]:
         pending = [top]
@@ -140,7 +146,7 @@ class Inspector:
 
     def _is_intruder(self, path: str) -> bool:
         # Under the lock, a checkout is never seen on the disk before it is in the ledger.
-        with self._ledger.reading() if self._ledger else contextlib.nullcontext():
+        with self._created_files.reading() if self._created_files else contextlib.nullcontext():
             if not self.rule(path) or not (status := look(path)) or _is_swap_file(path, self.baseline.versions):
                 return False
             limits = self._rules.limits[PROTECT]
@@ -154,12 +160,10 @@ class Inspector:
             return not (self._git.is_new_file(path) or self._git.is_mirrored_hook(path))
 
     def _in_new_checkout(self, path: str) -> bool:
-        """Judged from the disk, for a checkout that no broker saw being made."""
+        """Evaluated from the disk, for a checkout that no broker saw being made."""
         limits = self._rules.limits[PROTECT]
         for root in paths.lineage(paths.parent(path)):
-            if root in self._filled or any(
-                paths.within(each, root) for each in (self._survey.workspace, self._survey.cwd)
-            ):
+            if root in self._filled or any(paths.within(each, root) for each in (self._scan.workspace, self._scan.cwd)):
                 return False
             if os.path.lexists(f"{root}/.git") and not (limits.match(root, True) or limits.leads_towards(root)):
                 return True
@@ -175,11 +179,13 @@ def _is_swap_file(path: str, recorded: Container[str]) -> bool:
 
 def _trees(plan: Plan) -> list[str]:
     """A trial can write anywhere, but an agent outside rewrites ~/.claude.json all day. So its draft's trees count."""
-    files = plan.policy.trial.draft.files if plan.policy.trial else None
+    files = plan.policy.permissive.draft.files if plan.policy.permissive else None
     if files is None or not files.confined:
-        return list(plan.survey.writable)
-    granted = (each.prefix for key, accesses in GRANT_KEYS.items() if WRITE in accesses for each in files.patterns[key])
-    return [plan.survey.workspace, *granted]
+        return list(plan.scan.writable)
+    granted = (
+        pattern.prefix for key, accesses in GRANT_KEYS.items() if WRITE in accesses for pattern in files.patterns[key]
+    )
+    return [plan.scan.workspace, *granted]
 
 
 def _has_other_names(path: str) -> bool:

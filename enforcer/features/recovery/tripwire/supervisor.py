@@ -19,14 +19,14 @@ from enforcer.core.plan.build import Plan
 from enforcer.core.policy.files.rules import PROTECT
 from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import Site
-from enforcer.core.supervisor.hooks import Companion, Stage
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.hooks import RunHandle, RunHook
 from enforcer.core.supervisor.links.git_config import is_submodule_tree
 from enforcer.features.learning.record.permissive import AUDIT_ONLY
 from enforcer.features.recovery.tripwire.baseline import Baseline
-from enforcer.features.recovery.tripwire.revert import Outcome, Reverter
-from enforcer.features.recovery.tripwire.rules import Changes, Inspector
-from enforcer.features.recovery.tripwire.watch import Watch
+from enforcer.features.recovery.tripwire.revert import Reverter, RevertOutcome
+from enforcer.features.recovery.tripwire.rules import ChangeDetector, Changes
+from enforcer.features.recovery.tripwire.watch import TripwireWatch
 
 _DONE = {
     "change": "was changed",
@@ -37,41 +37,41 @@ _DONE = {
     "conceal": "was put out of sight",
 }
 _MAX_NOTICES = 20
-_MAX_ROUNDS = 8  # a folder that gets its mode back may turn out to hold more
+_MAX_ROUNDS = 8  # a directory that gets its mode back may turn out to hold more
 
 
-class Tripwire(Companion):
-    def __init__(self, site: Site, name: str) -> None:
-        self._site = site
-        self._folder = f"{site.places.state}/tamper/{name}"
+class Tripwire(RunHook):
+    def __init__(self, run_context: RunContext, name: str) -> None:
+        self._run_context = run_context
+        self._directory = f"{run_context.places.state}/tamper/{name}"
 
     def before(self, plan: Plan, log: AuditLog) -> None:
         if all(pattern.exception for pattern in plan.policy.files.patterns[PROTECT]):
-            if plan.policy.trial and plan.policy.trial.mode == AUDIT_ONLY:
+            if plan.policy.permissive and plan.policy.permissive.mode == AUDIT_ONLY:
                 raise RefusedError("--tripwire has nothing to watch, since --audit-only protects no file; drop either")
             raise RefusedError("--tripwire has nothing to watch, since this policy protects no file; add --protect")
-        self._log, account = log, self._site.account
-        baseline = Baseline(self._site.places.state)
-        self._inspector = inspector = Inspector(plan, self._site, baseline, is_submodule_tree)
-        self._watch = Watch(inspector)
+        self._log, account = log, self._run_context.account
+        baseline = Baseline(self._run_context.places.state)
+        self._inspector = inspector = ChangeDetector(plan, self._run_context, baseline, is_submodule_tree)
+        self._watch = TripwireWatch(inspector)
         inspector.watch = self._watch.add
         with acting_as(account):
-            found = inspector.survey()
+            found = inspector.scan()
             for path in inspector.ways:
                 self._watch.add(path)
         try:
             baseline.record(found, account)
         except OSError as error:
-            state = self._site.places.state
+            state = self._run_context.places.state
             raise RefusedError(f"--tripwire cannot copy the protected files to {state}: {error.strerror}") from None
 
-    def during(self, stage: Stage) -> None:
-        if stage.ledger >= 0:
-            self._inspector.follow(stage.ledger)
+    def during(self, stage: RunHandle) -> None:
+        if stage.created_files >= 0:
+            self._inspector.follow(stage.created_files)
         init = os.pidfd_open(stage.init.pid)
         self._report = os.memfd_create("tripwire")
         if (pid := os.fork()) == 0:
-            self._watch_and_exit(init, stage.ledger)
+            self._watch_and_exit(init, stage.created_files)
         os.close(self._watch.fd)
         self._inspector.watch = lambda path: None
         self._watcher, self._stopped = os.pidfd_open(pid), False
@@ -83,7 +83,7 @@ class Tripwire(Companion):
 
         stage.loop.watch(self._watcher, on_stop)
 
-    def _watch_and_exit(self, init: int, ledger: int) -> NoReturn:
+    def _watch_and_exit(self, init: int, created_files: int) -> NoReturn:
         try:
             gc.freeze()  # or an object of the parent's could close a descriptor whose number has been reused
             gc.enable()
@@ -91,12 +91,12 @@ class Tripwire(Companion):
             os.setsid()
             with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps
                 name.write("tripwire")
-            kept = (init, ledger, self._report, self._watch.fd, self._inspector.baseline.fileno())
+            kept = (init, created_files, self._report, self._watch.fd, self._inspector.baseline.fileno())
             process.close_all_except([fd for fd in kept if fd >= 0])
             parent = os.getppid()
             report: Changes | str
             try:
-                with acting_as(self._site.account):
+                with acting_as(self._run_context.account):
                     process.prctl(process.PR_SET_DUMPABLE, 0)
                     process.die_with_parent()  # a change of user clears it
                     report = self._watch.wait() if os.getppid() == parent else "its supervisor has gone"
@@ -110,10 +110,10 @@ class Tripwire(Companion):
     def after(self, status: int) -> None:
         report = self._last_word()
         seen = report if isinstance(report, dict) else {}
-        reverter = Reverter(self._inspector.baseline, self._site.account, self._folder)
+        reverter = Reverter(self._inspector.baseline, self._run_context.account, self._directory)
         rules: dict[str, str] = {}
         for _ in range(_MAX_ROUNDS):
-            with acting_as(self._site.account), contextlib.ExitStack() as opened:
+            with acting_as(self._run_context.account), contextlib.ExitStack() as opened:
                 changes = self._inspector.last_changes(opened)
                 rules = {path: self._inspector.rule(path) for path in seen | changes} | rules
             if not reverter.revert(changes):
@@ -122,8 +122,8 @@ class Tripwire(Companion):
         found = [(path, op, reverter.outcomes.get(path)) for path, op in sorted(changes.items())]
         for path, op, outcome in found[:_MAX_NOTICES]:
             notice(f"tripwire: {path} {_DONE[op]}; {_told(outcome)}")
-        for folder in sorted(filter(os.path.isdir, self._inspector.unsearched))[:_MAX_NOTICES]:
-            self._log.tell([f"tripwire: {folder} could not be searched for new protected files"])
+        for directory in sorted(filter(os.path.isdir, self._inspector.unsearched))[:_MAX_NOTICES]:
+            self._log.notify([f"tripwire: {directory} could not be searched for new protected files"])
         for path, op, outcome in found:
             self._record(path, op, rules.get(path, ""), outcome)
         if found:
@@ -143,14 +143,14 @@ class Tripwire(Companion):
             return "its process has died" if self._stopped else {}
         return report
 
-    def _record(self, path: str, op: str, rule: str, outcome: Outcome | None) -> None:
+    def _record(self, path: str, op: str, rule: str, outcome: RevertOutcome | None) -> None:
         path, kept = self._log.redactor.argv([path, outcome.kept if outcome else ""])
         verdict = {"action": DENY, "rule_id": rule or PROTECT, "reason": f"a protected file {_DONE[op]}"}
         result = {"op": op, "path": path, "kept": kept, "reverted": not (outcome and outcome.failure)}
         self._log.event("tamper", {**verdict, "pid": 0, "exe": "", "argv": [], **result})
 
 
-def _told(outcome: Outcome | None) -> str:
+def _told(outcome: RevertOutcome | None) -> str:
     if outcome is None:
         return "it is as it was again"
     kept = f", and the changed version is kept as {outcome.kept}" * bool(outcome.kept)

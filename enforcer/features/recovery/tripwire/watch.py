@@ -8,7 +8,7 @@ from enforcer.core.base import paths
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import inotify
-from enforcer.features.recovery.tripwire.rules import Changes, Inspector
+from enforcer.features.recovery.tripwire.rules import ChangeDetector, Changes
 
 _NAMES = inotify.IN_CREATE | inotify.IN_MOVED_TO | inotify.IN_MOVED_FROM | inotify.IN_DELETE
 # A watch on the file itself hears of a write through any of its names. One through a mapping shows only on closing.
@@ -17,8 +17,8 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOL
 _SETTLE_SECONDS = 0.05
 
 
-class Watch:
-    def __init__(self, inspector: Inspector) -> None:
+class TripwireWatch:
+    def __init__(self, inspector: ChangeDetector) -> None:
         self._inspector = inspector
         self._paths: dict[int, set[str]] = {}
         try:

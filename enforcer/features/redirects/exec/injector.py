@@ -14,25 +14,25 @@ from typing import NamedTuple
 from enforcer.core.linux import process, procfs, ptrace
 from enforcer.core.linux.seccomp import Listener, Notification
 from enforcer.core.supervisor.loop import Loop
-from enforcer.features.redirects.exec.tracee import Leftovers, Steps, Substitute, Tracee
+from enforcer.features.redirects.exec.tracee import ScratchPool, Steps, Substitute, Tracee
 
 Done = Callable[[int | None], None]  # given the new call's result, or None if it was never made
 
 _RECHECK_SECONDS = 0.25  # a leader that another thread's exec does away with goes without a signal
 
 
-class _Job(NamedTuple):
+class _Injection(NamedTuple):
     tracee: Tracee
     steps: Steps
     done: Done
 
 
-class Tracer:
+class SyscallInjector:
     def __init__(self, loop: Loop, listener: Listener) -> None:
         self._loop = loop
         self._listener = listener
-        self._leftovers = Leftovers()
-        self._jobs: dict[int, _Job] = {}  # by the thread's id at the start
+        self._leftovers = ScratchPool()
+        self._jobs: dict[int, _Injection] = {}  # by the thread's id at the start
         self._rechecking = False
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self._stops = process.signalfd([signal.SIGCHLD])
@@ -52,7 +52,7 @@ class Tracer:
         next(steps)
         if call.pid in self._jobs:  # it could be seized, so that job's thread has gone
             self._finish(call.pid, None)
-        self._jobs[call.pid] = _Job(tracee, steps, done)
+        self._jobs[call.pid] = _Injection(tracee, steps, done)
         self._recheck_later()
 
     def _on_signal(self, events: int) -> None:
@@ -111,20 +111,20 @@ class Tracer:
         tracees = sorted((job.tracee for job in self._jobs.values()), key=lambda each: each.thread == each.process)
         for tracee in tracees:
             _kill(tracee)
-        for pid in (*(each.thread for each in tracees), *(each.process for each in tracees)):
+        for pid in (*(tracee.thread for tracee in tracees), *(tracee.process for tracee in tracees)):
             with contextlib.suppress(ChildProcessError):
                 while os.WIFSTOPPED(os.waitpid(pid, ptrace.WALL)[1]):
                     pass
         self._jobs.clear()
 
 
-_tracers: dict[Loop, Tracer] = {}
+_tracers: dict[Loop, SyscallInjector] = {}
 
 
-def tracer_for(loop: Loop, listener: Listener) -> Tracer:
+def tracer_for(loop: Loop, listener: Listener) -> SyscallInjector:
     """There can be only one, as it takes the process's SIGCHLD."""
     if loop not in _tracers:
-        _tracers[loop] = Tracer(loop, listener)
+        _tracers[loop] = SyscallInjector(loop, listener)
     return _tracers[loop]
 
 

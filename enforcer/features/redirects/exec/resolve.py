@@ -17,14 +17,14 @@ Decide = Callable[[Found, list[str], tuple[Rule, ...]], Task[Verdict]]  # the la
 _MAX_HOPS = 8
 
 
-class Outcome(NamedTuple):
+class RedirectOutcome(NamedTuple):
     verdict: Verdict  # on the replacement; a denial also if there is none to run
     path: str = ""
     argv: list[str] = []  # noqa: RUF012
     spared: tuple[Rule, ...] = ()  # rules whose own replacement this is, and which would match it again
 
 
-def follow(first: Redirection, lookup: Lookup, search_path: str, decide: Decide) -> Task[Outcome]:
+def follow(first: Redirection, lookup: Lookup, search_path: str, decide: Decide) -> Task[RedirectOutcome]:
     verdict: Verdict = first
     followed: list[Rule] = []
     spared: tuple[Rule, ...] = ()
@@ -36,9 +36,9 @@ def follow(first: Redirection, lookup: Lookup, search_path: str, decide: Decide)
         followed.append(rule)
         argv = rule.redirect.argv(program.argv)
         if sum(map(len, argv)) + 9 * len(argv) > MAX_ARGUMENT_BYTES:
-            return Outcome(failure(first, "its arguments are too long"))
+            return RedirectOutcome(failure(first, "its arguments are too long"))
         if (located := _locate(lookup, rule.redirect.command, search_path)) is None:
-            return Outcome(failure(first, f"there is no program {rule.redirect.command} in the sandbox"))
+            return RedirectOutcome(failure(first, f"there is no program {rule.redirect.command} in the sandbox"))
         path, found = located
         verdict = yield from decide(found, argv, spared)
         if isinstance(verdict, Redirection) and verdict.rule == rule:
@@ -49,22 +49,22 @@ def follow(first: Redirection, lookup: Lookup, search_path: str, decide: Decide)
     if verdict.action == DENY:
         reason = f"rule {first.rule_id} redirects it to {argv[0]}, which is denied: {verdict.reason}"
         verdict = verdict._replace(reason=reason)
-    return Outcome(verdict, path, argv, spared)
+    return RedirectOutcome(verdict, path, argv, spared)
 
 
 def failure(redirect: Verdict, cause: str) -> Verdict:
     return Verdict(DENY, redirect.rule_id, f"its redirect failed: {cause}", f"change rule {redirect.rule_id}")
 
 
-def _looping(rules: list[Rule]) -> Outcome:
+def _looping(rules: list[Rule]) -> RedirectOutcome:
     reason = f"its redirect loops: {' -> '.join(rule.id for rule in rules)}"
-    return Outcome(Verdict(DENY, rules[0].id, reason, f"change rule {rules[-1].id}"))
+    return RedirectOutcome(Verdict(DENY, rules[0].id, reason, f"change rule {rules[-1].id}"))
 
 
 def _locate(lookup: Lookup, command: str, search_path: str) -> tuple[str, Found] | None:
     """By the PATH that the run began with, since the caller chooses its own."""
-    folders = (folder.rstrip("/") or "/" for folder in search_path.split(":") if folder.startswith("/"))
-    for path in [command] if "/" in command else (paths.child(folder, command) for folder in folders):
+    directories = (directory.rstrip("/") or "/" for directory in search_path.split(":") if directory.startswith("/"))
+    for path in [command] if "/" in command else (paths.child(directory, command) for directory in directories):
         try:
             found = lookup.find(path)
         except OSError:

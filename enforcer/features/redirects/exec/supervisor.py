@@ -21,7 +21,7 @@ from enforcer.core.supervisor.intercept.path_lookup import Lookup
 from enforcer.core.supervisor.loop import Loop, Task
 from enforcer.core.supervisor.notices import Notices
 from enforcer.features.redirects.exec.injector import tracer_for
-from enforcer.features.redirects.exec.resolve import Outcome, failure
+from enforcer.features.redirects.exec.resolve import RedirectOutcome, failure
 from enforcer.features.redirects.exec.tracee import Substitute
 
 # Programs do start themselves, as make does. Past these counts in one line of descent, it is a loop.
@@ -42,10 +42,10 @@ class Attempt(NamedTuple):
 
 class _History(NamedTuple):
     born: bytes  # tells the process from a later one with its pid
-    redirects: tuple[tuple[str, int], ...]  # each one's rule, and a hash of its folder and arguments
+    redirects: tuple[tuple[str, int], ...]  # each one's rule, and a hash of its directory and arguments
 
 
-class Steering:
+class ExecRedirector:
     def __init__(
         self, loop: Loop, listener: Listener, log: AuditLog, notices: Notices, failed_launch: Callable[[Verdict], None]
     ) -> None:
@@ -54,7 +54,7 @@ class Steering:
         self._listener = listener
         self._log = log
         self._notices = notices
-        self._expected: dict[int, Outcome] = {}  # by thread
+        self._expected: dict[int, RedirectOutcome] = {}  # by thread
         self._histories: dict[int, _History] = {}
         self._sweep_at = _SWEEP_ABOVE
 
@@ -65,15 +65,15 @@ class Steering:
 
     def follow(
         self, decider: ExecDecider, thread: int, lookup: Lookup, verdict: Verdict, launch: bool
-    ) -> Task[tuple[Verdict, Outcome | None]]:
+    ) -> Task[tuple[Verdict, RedirectOutcome | None]]:
         """The redirect and where it leads, or a denial."""
         assert isinstance(verdict, Redirection)
-        if denial := self._objection(thread, lookup.cwd, verdict):
+        if denial := self._denial_reason(thread, lookup.cwd, verdict):
             return denial, None
         outcome = yield from decider.follow(verdict, lookup, 0 if launch else thread, launch)
         return (outcome.verdict, None) if outcome.verdict.action == DENY else (verdict, outcome)
 
-    def _objection(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
+    def _denial_reason(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
         """The rules cannot show a loop that goes through a wrapper which calls the original."""
         if thread in self._expected:
             return failure(verdict, "the replacement changed while it was being started")
@@ -82,13 +82,13 @@ class Steering:
             return failure(verdict, "it loops, as the replacement keeps running the original")
         return None
 
-    def steer(
+    def redirect(
         self,
         call: Notification,
         name: str,
         facts: tuple[int, int, str, str, str, list[str]],
         verdict: Verdict,
-        outcome: Outcome,
+        outcome: RedirectOutcome,
         launch: bool,
     ) -> None:
         assert isinstance(verdict, Redirection)
@@ -102,7 +102,7 @@ class Steering:
                 then()
                 return
             exe, reason = self._log.redactor.argv([attempt.exe, denial.reason])
-            self._notices.teller.denied_exec(attempt.pid, exe, denial._replace(reason=reason), then)
+            self._notices.notifier.denied_exec(attempt.pid, exe, denial._replace(reason=reason), then)
 
         def done(result: int | None) -> None:
             if self._expected.get(call.pid) is outcome:
@@ -129,7 +129,7 @@ class Steering:
         if verdict.rule.reason:
             exe, reason, *argv = self._log.redactor.argv([attempt.exe, verdict.reason, *outcome.argv[:24]])
             line = f"{paths.base(exe)} is redirected to `{shorten(' '.join(argv), 200)}`: {shorten(reason, 1000)}"
-            self._notices.teller.tell(attempt.pid, line, f"{line} [{shorten(verdict.rule_id)}]", start)
+            self._notices.notifier.notify(attempt.pid, line, f"{line} [{shorten(verdict.rule_id)}]", start)
         else:
             start()
 
@@ -163,7 +163,7 @@ def _parent_and_birth(pid: int) -> tuple[int, bytes] | None:
     return int(fields[1]), fields[19]
 
 
-def _lay_out(outcome: Outcome, environment: int, address: int) -> tuple[bytes, tuple[int, ...]]:
+def _lay_out(outcome: RedirectOutcome, environment: int, address: int) -> tuple[bytes, tuple[int, ...]]:
     """argv's pointers, then the path, then argv's strings."""
     strings = [os.fsencode(word) + b"\0" for word in (outcome.path, *outcome.argv)]
     places = [address + 8 * len(strings)]

@@ -29,7 +29,7 @@ class Substitute(NamedTuple):
     error: int = 0  # what the caller sees if it fails, in place of the real error
 
 
-class Room(NamedTuple):
+class ScratchMapping(NamedTuple):
     address: int
     size: int
     mark: bytes  # its first bytes, by which it is known in an address space
@@ -41,25 +41,25 @@ class Room(NamedTuple):
             return False
 
 
-class Leftovers:
+class ScratchPool:
     """An exec after vfork leaves its room in the parent. It is used again, so that the parent does not grow."""
 
     def __init__(self) -> None:
-        self._rooms: list[Room] = []
+        self._rooms: list[ScratchMapping] = []
 
-    def take(self, thread: int, size: int) -> Room | None:
+    def take(self, thread: int, size: int) -> ScratchMapping | None:
         room = next((room for room in reversed(self._rooms) if room.size >= size and room.is_in(thread)), None)
         if room:
             self._rooms.remove(room)
         return room
 
-    def keep(self, room: Room, parent: int) -> None:
+    def keep(self, room: ScratchMapping, parent: int) -> None:
         if room.is_in(parent):
             self._rooms = [*self._rooms[-_MAX_LEFT:], room]
 
 
 class Tracee:
-    def __init__(self, thread: int, process: int, parent: int, leftovers: Leftovers) -> None:
+    def __init__(self, thread: int, process: int, parent: int, leftovers: ScratchPool) -> None:
         self.thread = thread
         self.process = process
         self._parent = parent
@@ -101,7 +101,7 @@ class Tracee:
             private = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
             if (address := (yield from self._call(NUMBERS["mmap"], (0, size, *private)))) < 0:
                 return address
-            room = Room(address, size, os.urandom(_MARK_BYTES))
+            room = ScratchMapping(address, size, os.urandom(_MARK_BYTES))
         data, arguments = wanted.lay_out(room.address + _MARK_BYTES)
         result = -errno.EFAULT
         if memory.write(self.thread, room.address, room.mark + data):

@@ -1,4 +1,4 @@
-"""Send calls on redirected paths to the copies, by changing their names before they are served and judged as usual.
+"""Send calls on redirected paths to the copies, by changing their names before they are served and evaluated as usual.
 
 Nothing rests on this being complete: the rules refuse any change to a redirected original that gets past it.
 """
@@ -10,14 +10,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from enforcer.core.base import paths
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.files.attributes import AT_SYMLINK_NOFOLLOW
 from enforcer.core.broker.files.dirops import AT_REMOVEDIR, AT_SYMLINK_FOLLOW, RENAME_EXCHANGE, RENAME_NOREPLACE
 from enforcer.core.broker.resolver import Resolver
 from enforcer.core.plan.files.path_rules import PathRules
-from enforcer.features.redirects.files.getdents import list_folder
-from enforcer.features.redirects.files.overlay import Copies, Place, is_directory, status_of
+from enforcer.features.redirects.files.getdents import list_directory
+from enforcer.features.redirects.files.overlay import Overlay, OverlayPath, is_directory, status_of
 
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _CHANGING = ("truncate", "chmod", "chown", "utime", "setxattr", "removexattr")
@@ -25,17 +25,17 @@ _CHANGING = ("truncate", "chmod", "chown", "utime", "setxattr", "removexattr")
 
 class _Name(NamedTuple):
     path: str  # where it leads, as the sandbox sees things
-    place: Place | None
+    place: OverlayPath | None
     instead: str  # what to use in its place; empty if it can stay as it was given
     slash: str = ""
 
 
-class Detours:
+class RedirectCalls:
     def __init__(
         self, resolver: Resolver, rules: PathRules, hiding: bool, handlers: dict[str, Callable[..., None]]
     ) -> None:
         self._resolver = resolver
-        self._copies = Copies(rules)
+        self._copies = Overlay(rules)
         self._hiding = hiding
         self._served = handlers
         self._crossed = False
@@ -46,7 +46,7 @@ class Detours:
         handlers |= dict.fromkeys(("mkdir", "mknod", "symlink"), self._make) | dict.fromkeys(_CHANGING, self._change)
         handlers |= {"stat": self._stat, "statx": self._stat, "access": self._access, "readlink": self._readlink}
         handlers |= {"open": self._open, "link": self._link, "rename": self._rename, "unlink": self._unlink}
-        return handlers | {"list": self._list, wire.BY_CALLER: self._by_caller}
+        return handlers | {"list": self._list, protocol.BY_CALLER: self._by_caller}
 
     def _open(self, caller: Caller, path: str, flags: int, mode: int) -> None:
         exclusive = bool(flags & os.O_CREAT and flags & os.O_EXCL)
@@ -91,12 +91,12 @@ class Detours:
         self._serve(caller, self._kept(caller, source), target)
         self._copies.removed.update(each.path for each in (source, target) if each.place and each.place.original)
 
-    def _is_split(self, folder: _Name) -> bool:
-        if folder.place:
-            return folder.place.original is not None
-        return any(status_of(rule.copy_of(folder.path)) for rule in self._copies.redirects.below(folder.path))
+    def _is_split(self, directory: _Name) -> bool:
+        if directory.place:
+            return directory.place.original is not None
+        return any(status_of(rule.copy_of(directory.path)) for rule in self._copies.redirects.below(directory.path))
 
-    def _check_replacement(self, caller: Caller, place: Place, directory: bool, flags: int) -> None:
+    def _check_replacement(self, caller: Caller, place: OverlayPath, directory: bool, flags: int) -> None:
         if flags & (RENAME_NOREPLACE | RENAME_EXCHANGE):
             raise failure(errno.EEXIST if flags & RENAME_NOREPLACE else errno.EINVAL)
         if directory != is_directory(place.status):
@@ -150,11 +150,13 @@ class Detours:
         elif status_of(name.instead) is None:
             raise failure(errno.ENOENT)
         else:
-            caller.leave_to_supervisor(wire.BY_CALLER, (name.instead + name.slash, *call))
+            caller.leave_to_supervisor(protocol.BY_CALLER, (name.instead + name.slash, *call))
 
     def _list(self, caller: Caller, address: int, room: int) -> None:
         if caller.passed:
-            list_folder(self._copies, caller, caller.passed[0], self._resolver.path_of(caller.passed[0]), address, room)
+            list_directory(
+                self._copies, caller, caller.passed[0], self._resolver.path_of(caller.passed[0]), address, room
+            )
         else:
             caller.listener.proceed(caller.request.id)
 
@@ -182,7 +184,7 @@ class Detours:
         assert name.place
         rule = name.place.rule
         caller.ask(
-            wire.REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message)
+            protocol.REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message)
         )
         return name._replace(instead=name.place.copy)
 
@@ -192,7 +194,7 @@ class Detours:
         for index, name in enumerate(names):
             start = [next(passed)] if _has_start(spelled[index]) else []
             if name.instead:
-                spelled[index], caller.rerouted = name.instead + name.slash, True
+                spelled[index], caller.redirected = name.instead + name.slash, True
             else:
                 kept += start
         caller.passed[:] = kept
@@ -227,4 +229,4 @@ class Detours:
 
 def _has_start(name: str) -> bool:
     """Whether a descriptor came with it."""
-    return not name.startswith(("/", wire.UNREADABLE))
+    return not name.startswith(("/", protocol.UNREADABLE))

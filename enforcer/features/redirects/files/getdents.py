@@ -1,4 +1,4 @@
-"""getdents64 for a folder whose entries may be redirected."""
+"""getdents64 for a directory whose entries may be redirected."""
 
 import errno
 import os
@@ -7,23 +7,23 @@ import struct
 from binascii import crc32
 
 from enforcer.core.base import paths
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller, failure
-from enforcer.features.redirects.files.overlay import Copies, is_directory
+from enforcer.features.redirects.files.overlay import Overlay, is_directory
 
 _HEADER = struct.Struct("QqHB")
 _MAX_BYTES = 1 << 15
 
 
-def list_folder(copies: Copies, caller: Caller, fd: int, folder: str, address: int, room: int) -> None:
-    """``fd`` shares the caller's offset, which holds a hash of the next name: no change to the folder moves that."""
+def list_directory(copies: Overlay, caller: Caller, fd: int, directory: str, address: int, room: int) -> None:
+    """``fd`` shares the caller's offset, which holds a hash of the next name: no change to the directory moves that."""
     status = os.fstat(fd)
-    if not (is_directory(status) and status.st_nlink and copies.redirects.below(folder)):
+    if not (is_directory(status) and status.st_nlink and copies.redirects.below(directory)):
         caller.listener.proceed(caller.request.id)
         return
     position = os.lseek(fd, 0, os.SEEK_CUR)
-    entries = copies.entries(caller, folder)
-    entries |= {".": (status.st_ino, stat.S_IFDIR), "..": (os.stat(paths.parent(folder)).st_ino, stat.S_IFDIR)}
+    entries = copies.entries(caller, directory)
+    entries |= {".": (status.st_ino, stat.S_IFDIR), "..": (os.stat(paths.parent(directory)).st_ino, stat.S_IFDIR)}
     groups: dict[int, bytes] = {}  # names with one hash go together
     for name, (inode, kind) in entries.items():
         raw = os.fsencode(name)
@@ -40,4 +40,4 @@ def list_folder(copies: Copies, caller: Caller, fd: int, folder: str, address: i
     if groups and not data:
         raise failure(errno.EINVAL)
     os.lseek(fd, position, os.SEEK_SET)
-    caller.leave_to_supervisor(wire.RESULT, (address, data, len(data)))
+    caller.leave_to_supervisor(protocol.RESULT, (address, data, len(data)))

@@ -1,6 +1,6 @@
-"""Redirected files as the sandbox sees them: each one's copy in the scratch folder if it has one, else the original.
+"""Redirected files as the sandbox sees them: each one's copy in the scratch directory if it has one, else the original.
 
-The sandbox can write to that folder, so no symlink is followed on the way into it, and each name made is judged.
+The sandbox can write to that directory, so no symlink is followed on the way into it, and each name made is evaluated.
 """
 
 import errno
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from enforcer.core.base import paths
 from enforcer.core.broker.caller import Caller, failure
-from enforcer.core.broker.protocol import DeniedError
+from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.linux import mount
 from enforcer.core.plan.files.name_rules import NameRules
 from enforcer.core.plan.files.path_rules import PathRules
@@ -18,10 +18,10 @@ from enforcer.core.plan.scan import DIRECTORY, LINK, REGULAR
 from enforcer.core.policy.files.redirects import FileRedirect
 from enforcer.core.policy.files.rules import HIDE, PROTECT, READ
 
-_FOLDER = os.O_PATH | os.O_DIRECTORY
+_DIRECTORY = os.O_PATH | os.O_DIRECTORY
 
 
-class Place(NamedTuple):
+class OverlayPath(NamedTuple):
     """A redirected path."""
 
     rule: FileRedirect
@@ -50,7 +50,7 @@ def status_of(path: str) -> os.stat_result | None:
         os.close(fd)
 
 
-class Copies:
+class Overlay:
     def __init__(self, rules: PathRules) -> None:
         assert rules.redirects
         self.redirects = rules.redirects
@@ -58,18 +58,22 @@ class Copies:
         self._rules = rules
         self._names = NameRules(rules)
 
-    def place(self, path: str) -> Place | None:
-        """None also for a hidden or protected path, which is judged as if there were no redirect."""
+    def place(self, path: str) -> OverlayPath | None:
+        """None also for a hidden or protected path, which is evaluated as if there were no redirect."""
         if (rule := self.redirects.match(path)) is None:
             return None
         copy = rule.copy_of(path)
-        place = Place(rule, path, copy, status_of(copy), None if paths.nearest(path, self.removed) else status_of(path))
+        place = OverlayPath(
+            rule, path, copy, status_of(copy), None if paths.nearest(path, self.removed) else status_of(path)
+        )
         return (
-            None if any(self._rules.cover(key, path, is_directory(place.status)) for key in (HIDE, PROTECT)) else place
+            None
+            if any(self._rules.restriction(key, path, is_directory(place.status)) for key in (HIDE, PROTECT))
+            else place
         )
 
-    def current(self, place: Place) -> str:
-        """A folder that exists on both sides is the original, whose listing gains the copies."""
+    def current(self, place: OverlayPath) -> str:
+        """A directory that exists on both sides is the original, whose listing gains the copies."""
         if place.original is None:
             return place.copy
         shared = is_directory(place.copied) and is_directory(place.original) and not self._unreadable(place)
@@ -79,81 +83,81 @@ class Copies:
         place = self.place(path)
         return self.current(place) if place else path
 
-    def make_way(self, caller: Caller, place: Place) -> int:
-        """The folder that is to hold the copy, made if the path's own folder is there."""
+    def make_way(self, caller: Caller, place: OverlayPath) -> int:
+        """The directory that is to hold the copy, made if the path's own directory is there."""
         above = self.seen(paths.parent(place.path))
         if not is_directory(status := status_of(above)):
             raise failure(errno.ENOTDIR if status else errno.ENOENT)
-        return self._folder(caller, paths.parent(place.copy))
+        return self._directory(caller, paths.parent(place.copy))
 
-    def copy_up(self, caller: Caller, place: Place, content: bool = True) -> None:
+    def copy_up(self, caller: Caller, place: OverlayPath, content: bool = True) -> None:
         """Give an original its copy. What may not be read is not copied: its copy starts empty."""
         if place.copied or not (original := place.original):
             return
         if is_directory(original):
-            self._folder(caller, place.copy)
+            self._directory(caller, place.copy)
             return
-        folder, name, link = self.make_way(caller, place), paths.base(place.copy), stat.S_ISLNK(original.st_mode)
-        self.judge(caller, place.copy, LINK if link else REGULAR)
+        directory, name, link = self.make_way(caller, place), paths.base(place.copy), stat.S_ISLNK(original.st_mode)
+        self.evaluate(caller, place.copy, LINK if link else REGULAR)
         if link:
-            os.symlink(os.readlink(place.path), name, dir_fd=folder)
+            os.symlink(os.readlink(place.path), name, dir_fd=directory)
             return
         if not stat.S_ISREG(original.st_mode):
             raise failure(errno.EACCES)
         source = -1
         if content and not self._unreadable(place):
             source = caller.hold(mount.open_at(mount.AT_FDCWD, place.path, os.O_RDONLY | os.O_NONBLOCK))
-        target = caller.hold(mount.open_at(folder, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        target = caller.hold(mount.open_at(directory, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         try:
             while source >= 0 and os.sendfile(target, source, None, 1 << 30):
                 pass
             os.fchmod(target, original.st_mode & 0o777 | 0o600 * (original.st_uid != os.geteuid()))
             os.utime(target, ns=(original.st_atime_ns, original.st_mtime_ns))
         except OSError:
-            os.unlink(name, dir_fd=folder)  # half a copy would pass for the file
+            os.unlink(name, dir_fd=directory)  # half a copy would pass for the file
             raise
 
-    def require_readable(self, caller: Caller, place: Place) -> None:
+    def require_readable(self, caller: Caller, place: OverlayPath) -> None:
         """Before an act that should keep the content."""
         if not place.copied and (denial := self._rules.denial(READ, place.path, is_directory(place.original))):
-            raise DeniedError(caller.request.op, place.path, denial, errno.EACCES)
+            raise CallDeniedError(caller.request.op, place.path, denial, errno.EACCES)
 
-    def judge(self, caller: Caller, path: str, kind: str) -> None:
+    def evaluate(self, caller: Caller, path: str, kind: str) -> None:
         if denial := self._names.arrival_denial(path, kind):
-            raise DeniedError(caller.request.op, path, denial, errno.EACCES)
+            raise CallDeniedError(caller.request.op, path, denial, errno.EACCES)
 
-    def entries(self, caller: Caller, folder: str) -> dict[str, tuple[int, int]]:
-        """The inode number and file type of each name in a folder that is itself no copy."""
-        found = _scan(caller, folder) if not paths.nearest(folder, self.removed) else {}
+    def entries(self, caller: Caller, directory: str) -> dict[str, tuple[int, int]]:
+        """The inode number and file type of each name in a directory that is itself no copy."""
+        found = _scan(caller, directory) if not paths.nearest(directory, self.removed) else {}
         if self.removed:
-            found = {name: each for name, each in found.items() if paths.child(folder, name) not in self.removed}
-        for rule in self.redirects.below(folder):
-            mirror = rule.copy_of(folder)
+            found = {name: each for name, each in found.items() if paths.child(directory, name) not in self.removed}
+        for rule in self.redirects.below(directory):
+            mirror = rule.copy_of(directory)
             if is_directory(status_of(mirror)) and not self._rules.denial(READ, mirror, True):
                 for name, each in _scan(caller, mirror).items():
-                    if (place := self.place(paths.child(folder, name))) and place.rule is rule:
+                    if (place := self.place(paths.child(directory, name))) and place.rule is rule:
                         found[name] = each
         return found
 
-    def _unreadable(self, place: Place) -> bool:
+    def _unreadable(self, place: OverlayPath) -> bool:
         return self._rules.denial(READ, place.path, is_directory(place.original)) is not None
 
-    def _folder(self, caller: Caller, path: str) -> int:
+    def _directory(self, caller: Caller, path: str) -> int:
         try:
-            return caller.hold(mount.open_at(mount.AT_FDCWD, path, _FOLDER))
+            return caller.hold(mount.open_at(mount.AT_FDCWD, path, _DIRECTORY))
         except FileNotFoundError:
-            above = self._folder(caller, paths.parent(path))
-        self.judge(caller, path, DIRECTORY)
-        umask = os.umask(0o077)  # originals may owe their privacy to the folders around them
+            above = self._directory(caller, paths.parent(path))
+        self.evaluate(caller, path, DIRECTORY)
+        umask = os.umask(0o077)  # originals may owe their privacy to the directories around them
         try:
             os.mkdir(paths.base(path), dir_fd=above)
         finally:
             os.umask(umask)
-        return caller.hold(mount.open_at(above, paths.base(path), _FOLDER))
+        return caller.hold(mount.open_at(above, paths.base(path), _DIRECTORY))
 
 
-def _scan(caller: Caller, folder: str) -> dict[str, tuple[int, int]]:
-    with os.scandir(caller.hold(mount.open_at(mount.AT_FDCWD, folder, os.O_RDONLY | os.O_DIRECTORY))) as entries:
+def _scan(caller: Caller, directory: str) -> dict[str, tuple[int, int]]:
+    with os.scandir(caller.hold(mount.open_at(mount.AT_FDCWD, directory, os.O_RDONLY | os.O_DIRECTORY))) as entries:
         return {entry.name: (entry.inode(), _kind(entry)) for entry in entries}
 
 

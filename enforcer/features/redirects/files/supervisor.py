@@ -6,7 +6,7 @@ import os
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import shorten
-from enforcer.core.broker import protocol as wire
+from enforcer.core.broker import protocol
 from enforcer.core.linux import procfs
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.seccomp import Listener, Notification
@@ -17,7 +17,7 @@ from enforcer.features.redirects.exec.injector import tracer_for
 from enforcer.features.redirects.exec.tracee import Substitute
 
 
-class Rerouting:
+class FileRedirectHandler:
     def __init__(self, loop: Loop, listener: Listener, log: AuditLog, notices: Notices) -> None:
         self._loop = loop
         self._listener = listener
@@ -29,14 +29,14 @@ class Rerouting:
     ) -> None:
         def then() -> None:
             with contextlib.suppress(ConnectionError):
-                broker.send(wire.REDIRECTED, None)
+                broker.send(protocol.REDIRECTED, None)
 
         verdict, (pid, program, argv) = Verdict(*fields), procfs.describe(thread)
         self._log.file(verdict, op, path, pid, program, argv, to + path)
         if message:
             path, to, message = self._log.redactor.argv([path, to, message])
             line = f"changes to {shorten(path, 200)} go to {shorten(to, 200)}: {shorten(message, 1000)}"
-            self._notices.teller.tell(pid, verdict.rule_id, f"{line} [{shorten(verdict.rule_id)}]", then)
+            self._notices.notifier.notify(pid, verdict.rule_id, f"{line} [{shorten(verdict.rule_id)}]", then)
         else:
             then()
 

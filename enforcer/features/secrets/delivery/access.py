@@ -24,17 +24,17 @@ class Image(NamedTuple):
     had: set[str]  # the secrets that it has fetched
 
 
-class Offers:
+class SecretAccess:
     def __init__(
         self, deliveries: Sequence[Delivery], values: Mapping[SecretRef, str], launched: str, search_path: str
     ) -> None:
-        self.deliveries = {each.name: each for each in deliveries}
+        self.deliveries = {delivery.name: delivery for delivery in deliveries}
         self.client = receivers.client()
         self._values = values
         self._launched = receivers.stamp(os.stat(launched))
         self._pinned = {
-            each.name: [receivers.pin(each, receiver, launched, search_path) for receiver in each.receivers]
-            for each in deliveries
+            delivery.name: [receivers.pin(delivery, receiver, launched, search_path) for receiver in delivery.receivers]
+            for delivery in deliveries
         }
         self._nonce = os.urandom(16).hex()
         self._spent: set[str] = set()
@@ -53,21 +53,21 @@ class Offers:
 
     def variables(self, socket: str) -> dict[str, str]:
         variables = {protocol.SOCKET_VARIABLE: f"@{socket}", protocol.NONCE_VARIABLE: self._nonce}
-        for name in (each.variable for each in self.deliveries.values() if each.variable):
+        for name in (delivery.variable for delivery in self.deliveries.values() if delivery.variable):
             variables |= {name: f"@{socket}", f"{name}_NONCE": self._nonce}
         return variables | ({protocol.CLIENT_VARIABLE: self.client.path} if self.client else {})
 
-    def judge(self, name: str, nonce: str, image: Image | None) -> Verdict:
+    def evaluate(self, name: str, nonce: str, image: Image | None) -> Verdict:
         if not hmac.compare_digest(nonce.encode(), self._nonce.encode()):
             return Verdict(DENY, DEFAULT_RULE, "the nonce is not this run's")
         if (delivery := self.deliveries.get(name)) is None:
             return Verdict(DENY, DEFAULT_RULE, "this run offers no secret of that name", "add a [[secret]] for it")
         if image is None:
             return Verdict(DENY, delivery.rule_id, "the caller is not a program that this run saw start")
-        reason, remedy = self._objection(delivery, image)
+        reason, remedy = self._denial_reason(delivery, image)
         return Verdict(DENY if reason else ALLOW, delivery.rule_id, reason or f"{image.path} may have it", remedy)
 
-    def _objection(self, delivery: Delivery, image: Image) -> tuple[str, str]:
+    def _denial_reason(self, delivery: Delivery, image: Image) -> tuple[str, str]:
         once = delivery.deliver == ONCE
         if not once and (image.launched or image.stamp == self._launched):
             return "it is for the command's children, never for the command", 'use deliver = "once"'

@@ -11,7 +11,7 @@ from enforcer.core.linux.seccomp import Notification
 from enforcer.core.plan.build import Plan
 from enforcer.core.plan.java_options import own_settings
 from enforcer.core.supervisor.intercept.path_lookup import Lookup, exec_target
-from enforcer.features.secrets.delivery.access import Image, Offers
+from enforcer.features.secrets.delivery.access import Image, SecretAccess
 from enforcer.features.secrets.delivery.receivers import is_loader_variable, stamp
 
 _SWEEP_ABOVE = 1024
@@ -25,24 +25,24 @@ class _Status(NamedTuple):
     layout: tuple[bytes, ...]  # the addresses of its code, stack and arguments, which only an exec changes
 
 
-class _Record(NamedTuple):
+class _ExecRecord(NamedTuple):
     born: bytes
     layout: tuple[bytes, ...]  # before the latest attempt
     before: Image | None
     attempted: Image | None
 
 
-class Images:
+class ExecHistory:
     """The gate sees only attempts. One has succeeded if the process is laid out differently afterwards."""
 
-    def __init__(self, offers: Offers, root: int, init: int, plan: Plan) -> None:
+    def __init__(self, offers: SecretAccess, root: int, init: int, plan: Plan) -> None:
         self._root = root
         self._init = init
         self._client = offers.client.stamp if offers.client else None
-        self._interpreters = {each.stamp: each.interpreters for each in offers.programs}
+        self._interpreters = {program.stamp: program.interpreters for program in offers.programs}
         self._harmless = {f"{name}={value}" for name, value in plan.egress.variables}  # the enforcer's own settings
         self._harmless.update(own_settings(plan))
-        self._records: dict[int, _Record] = {}
+        self._records: dict[int, _ExecRecord] = {}
         self._sweep_at = _SWEEP_ABOVE
         self._started = False
 
@@ -62,7 +62,7 @@ class Images:
             attempted = self._attempt(call, name, pid, before, launched)
         except OSError:
             attempted = None
-        self._records[pid] = _Record(status.born, status.layout, before, attempted)
+        self._records[pid] = _ExecRecord(status.born, status.layout, before, attempted)
         if len(self._records) > self._sweep_at:
             self._records = {pid: each for pid, each in self._records.items() if os.path.exists(f"/proc/{pid}")}
             self._sweep_at = max(_SWEEP_ABOVE, 2 * len(self._records))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.features.secrets.section import Delivery, Receiver
 from enforcer.features.secrets.sources.command import interpreter
 
@@ -67,7 +67,7 @@ def client() -> Pinned | None:
 
 def client_files() -> list[str]:
     """What the sandbox must be able to read, to run ``enforcer secret fetch``."""
-    code = [sys.executable, f"{sys.base_prefix}/{sys.platlibdir}", f"{sys.prefix}/pyvenv.cfg", places.PACKAGE]
+    code = [sys.executable, f"{sys.base_prefix}/{sys.platlibdir}", f"{sys.prefix}/pyvenv.cfg", dirs.PACKAGE]
     code += [entry for entry in sys.path if entry.endswith("-packages")]
     return [*code, *([found.path] if (found := client()) else [])]
 

@@ -18,8 +18,8 @@ from enforcer.core.sandbox.launch import Sandbox
 from enforcer.core.supervisor.intercept.dispatch import Handler
 from enforcer.core.supervisor.loop import Loop
 from enforcer.features.secrets.delivery import protocol
-from enforcer.features.secrets.delivery.access import Image, Offers
-from enforcer.features.secrets.delivery.exec_history import Images
+from enforcer.features.secrets.delivery.access import Image, SecretAccess
+from enforcer.features.secrets.delivery.exec_history import ExecHistory
 
 _MAX_EXCHANGES = 128
 _SECONDS = 30
@@ -38,24 +38,24 @@ class _Exchange:
         self.unsent = b""
 
 
-class SecretBroker:
-    def __init__(self, loop: Loop, plan: Plan, sandbox: Sandbox, offers: Offers, log: AuditLog) -> None:
+class SecretServer:
+    def __init__(self, loop: Loop, plan: Plan, sandbox: Sandbox, offers: SecretAccess, log: AuditLog) -> None:
         self._loop = loop
         self._listener = _socket.socket(fileno=sandbox.fds(SECRETS)[0])
         self._listener.setblocking(False)
         self._offers = offers
-        self._images = Images(offers, sandbox.fds(ROOT)[0], sandbox.init.pid, plan)
+        self._images = ExecHistory(offers, sandbox.fds(ROOT)[0], sandbox.init.pid, plan)
         self._log = log
         self._exchanges: list[_Exchange] = []  # oldest first
         self._sweeping = False
         loop.watch(self._listener.fileno(), self._accept)
 
     def watching(self, gate: Handler) -> Handler:
-        def judge(call: Notification, name: str) -> None:
+        def evaluate(call: Notification, name: str) -> None:
             self._images.note(call, name)
             gate(call, name)
 
-        return judge
+        return evaluate
 
     def _accept(self, events: int) -> None:
         try:
@@ -65,7 +65,7 @@ class SecretBroker:
         if len(self._exchanges) == _MAX_EXCHANGES:
             self._close(self._exchanges[0])
         self._exchanges.append(exchange)
-        self._loop.watch(exchange.socket.fileno(), lambda events: self._hear(exchange))
+        self._loop.watch(exchange.socket.fileno(), lambda events: self._receive(exchange))
         if not self._sweeping:
             self._sweep()
 
@@ -76,7 +76,7 @@ class SecretBroker:
         if self._sweeping:
             self._loop.after(self._exchanges[0].deadline - time.monotonic(), self._sweep)
 
-    def _hear(self, exchange: _Exchange) -> None:
+    def _receive(self, exchange: _Exchange) -> None:
         """The kernel names the sender of each message. Who connected says nothing: that may be the file broker."""
         try:
             # With room for the credentials alone, the kernel drops any descriptors that were sent along.
@@ -103,7 +103,7 @@ class SecretBroker:
             return
         exchange.name, exchange.nonce = words[2:]
         exchange.image = self._images.receiver(exchange.pid)
-        if not (verdict := self._offers.judge(exchange.name, exchange.nonce, exchange.image)).allowed:
+        if not (verdict := self._offers.evaluate(exchange.name, exchange.nonce, exchange.image)).allowed:
             self._finish(exchange, verdict)
             return
         exchange.challenge = os.urandom(16).hex()
@@ -115,7 +115,7 @@ class SecretBroker:
             self._refuse(exchange, "the challenge was not repeated")
             return
         exchange.image = self._images.receiver(exchange.pid)
-        self._finish(exchange, self._offers.judge(exchange.name, exchange.nonce, exchange.image))
+        self._finish(exchange, self._offers.evaluate(exchange.name, exchange.nonce, exchange.image))
 
     def _refuse(self, exchange: _Exchange, reason: str) -> None:
         self._finish(exchange, Verdict(DENY, "<error>", reason))

@@ -27,7 +27,7 @@ def time_limit(usual: float) -> float:
     return seconds
 
 
-def run_errand(errand: Callable[[], bytes], environment: Mapping[str, str], seconds: float) -> bytes:
+def run_in_child(errand: Callable[[], bytes], environment: Mapping[str, str], seconds: float) -> bytes:
     """What ``errand`` returns, or what the program that it execs prints."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
     answer, answering = os.pipe()

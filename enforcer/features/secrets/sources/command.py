@@ -7,24 +7,24 @@ from typing import NoReturn
 
 from enforcer.core.base import paths
 from enforcer.features.secrets.references import SecretRef
-from enforcer.features.secrets.sources.child import run_errand, time_limit
-from enforcer.features.secrets.sources.provenance import Origin, SecretError
+from enforcer.features.secrets.sources.child import run_in_child, time_limit
+from enforcer.features.secrets.sources.provenance import Provenance, SecretError
 
 _SECONDS = 60  # it may ask for a passphrase, or wait for a hardware key
 _PATH_IN_TEXT = re.compile(r"""(?<![\w/.~-])(?<!:(?=//))/[^\s'"`;|&<>(),:=]+""")
 
 
-def command_objection(ref: SecretRef, origin: Origin) -> str:
+def command_denial_reason(ref: SecretRef, origin: Provenance) -> str:
     search_path = origin.environment()["PATH"]
     if not (program := find_program(ref, search_path)):
         return "there is no such program, outside the folders that the sandbox or another user can write"
     for path in (program, *interpreter(program, search_path), *named_paths(ref)):
-        if objection := origin.objection(path):
-            return f"{objection}; keep the command and its files elsewhere"
+        if denial_reason := origin.denial_reason(path):
+            return f"{denial_reason}; keep the command and its files elsewhere"
     return ""
 
 
-def run_command(ref: SecretRef, origin: Origin) -> bytes:
+def run_command(ref: SecretRef, origin: Provenance) -> bytes:
     environment = origin.environment()
     program = find_program(ref, environment["PATH"])
 
@@ -36,7 +36,7 @@ def run_command(ref: SecretRef, origin: Origin) -> bytes:
         except OSError as error:
             raise SecretError(f"cannot start {program}: {error.strerror}") from None
 
-    return run_errand(become, environment, time_limit(_SECONDS))
+    return run_in_child(become, environment, time_limit(_SECONDS))
 
 
 def find_program(ref: SecretRef, search_path: str) -> str:

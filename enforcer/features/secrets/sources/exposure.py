@@ -8,20 +8,20 @@ from typing import NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.policy.redaction import SHORTEST_SECRET
 from enforcer.features.secrets.references import COMMAND, ENV, FILE, KEYRING, VAULT, SecretRef
-from enforcer.features.secrets.sources.provenance import Origin
+from enforcer.features.secrets.sources.provenance import Provenance
 
 
 class _Store(NamedTuple):
     credentials: tuple[str, ...] = ()  # variables; one that ends in _ is a prefix
     pointers: tuple[str, ...] = ()  # variables that hold the path of something to hide
-    files: tuple[str, ...] = ()  # under ~, or under the XDG folder that they start with
+    files: tuple[str, ...] = ()  # under ~, or under the XDG directory that they start with
 
 
 _XDG = {"config": ("XDG_CONFIG_HOME", ".config"), "data": ("XDG_DATA_HOME", ".local/share")}
-_KEYRING_FOLDER = "GNOME_KEYRING_CONTROL"
+_KEYRING_DIRECTORY = "GNOME_KEYRING_CONTROL"
 _KEYRING = _Store(
     ("KEYRING_CRYPTFILE_PASSWORD", "KEYRING_PROPERTY_"),
-    (_KEYRING_FOLDER, "KEYRING_PROPERTY_FILE_PATH", "DBUS_SESSION_BUS_ADDRESS"),
+    (_KEYRING_DIRECTORY, "KEYRING_PROPERTY_FILE_PATH", "DBUS_SESSION_BUS_ADDRESS"),
     ("data/keyrings", "data/kwalletd", "data/python_keyring", "config/python_keyring"),
 )
 _VAULT = _Store(("VAULT_TOKEN", "BAO_TOKEN"), ("VAULT_CLIENT_KEY", "BAO_CLIENT_KEY"), (".vault-token", ".bao-token"))
@@ -64,7 +64,7 @@ def source_variables(secrets: Iterable[SecretRef], environment: Mapping[str, str
     return credentials | pointers, {value for value in values if len(value) >= SHORTEST_SECRET}
 
 
-def source_files(secrets: Iterable[SecretRef], origin: Origin, home: str) -> Exposure:
+def source_files(secrets: Iterable[SecretRef], origin: Provenance, home: str) -> Exposure:
     """``home`` is the sandbox user's."""
     found = Exposure([], [])
     for secret in secrets:
@@ -96,17 +96,17 @@ def _stores(secret: SecretRef) -> list[_Store]:
 
 
 def _store_files(store: _Store, uid: int, home: str) -> list[str]:
-    found = [os.environ.get(name, "") for name in store.pointers if name != _KEYRING_FOLDER]
+    found = [os.environ.get(name, "") for name in store.pointers if name != _KEYRING_DIRECTORY]
     for name in store.files:
         top, _, rest = name.partition("/")
         variable, usual = _XDG.get(top, ("", top))
-        folders = [f"{home}/{usual}", os.path.expanduser(f"~/{usual}"), os.environ.get(variable, "")]
-        found += [os.path.join(folder, rest).rstrip("/") for folder in folders if folder]
+        directories = [f"{home}/{usual}", os.path.expanduser(f"~/{usual}"), os.environ.get(variable, "")]
+        found += [os.path.join(directory, rest).rstrip("/") for directory in directories if directory]
     if store is _KEYRING:
         runtimes = list(filter(None, (f"/run/user/{uid}", os.environ.get("XDG_RUNTIME_DIR"))))
         found += [f"{runtime}/bus" for runtime in runtimes]
-        folders = [os.environ.get(_KEYRING_FOLDER, ""), *(f"{runtime}/keyring" for runtime in runtimes)]
-        found += [f"{folder}/{name}" for folder in folders if folder for name in _KEYRING_SOCKETS]
+        directories = [os.environ.get(_KEYRING_DIRECTORY, ""), *(f"{runtime}/keyring" for runtime in runtimes)]
+        found += [f"{directory}/{name}" for directory in directories if directory for name in _KEYRING_SOCKETS]
         found += _bus_paths(os.environ.get("DBUS_SESSION_BUS_ADDRESS", ""))
     return [path for path in dict.fromkeys(found) if path.startswith("/")]
 

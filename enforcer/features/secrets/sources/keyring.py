@@ -7,30 +7,30 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from enforcer.core.state import dirs as places
+from enforcer.core.state import dirs
 from enforcer.features.secrets.sources.provenance import SecretError
 
 SERVICE = "enforcer"
 _SLASH = "%"  # which no key holds
 
 
-def _folder() -> str:
+def _directory() -> str:
     """An empty file for each name, so that two commands at once lose nothing."""
-    own = places.SYSTEM if os.geteuid() == 0 else places.user_places(os.path.expanduser("~"), os.environ)
-    return f"{own.state}/{places.SECRET_NAMES}"
+    own = dirs.SYSTEM if os.geteuid() == 0 else dirs.user_dirs(os.path.expanduser("~"), os.environ)
+    return f"{own.state}/{dirs.SECRET_NAMES}"
 
 
 def _marker(key: str) -> str:
-    return f"{_folder()}/{key.replace('/', _SLASH)}"
+    return f"{_directory()}/{key.replace('/', _SLASH)}"
 
 
 def names() -> list[str]:
     try:
-        return sorted(name.replace(_SLASH, "/") for name in os.listdir(_folder()))
+        return sorted(name.replace(_SLASH, "/") for name in os.listdir(_directory()))
     except FileNotFoundError:
         return []
     except OSError as error:
-        raise SecretError(f"cannot read {_folder()}: {error.strerror}") from None
+        raise SecretError(f"cannot read {_directory()}: {error.strerror}") from None
 
 
 def is_listed(key: str) -> bool:
@@ -54,11 +54,11 @@ def store(key: str, value: str) -> None:
     if not kept:
         raise SecretError("the keyring did not keep it; `keyring diagnose` shows which backend is in use")
     try:
-        os.makedirs(os.path.dirname(_folder()), 0o700, exist_ok=True)
-        os.makedirs(_folder(), 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(_directory()), 0o700, exist_ok=True)
+        os.makedirs(_directory(), 0o700, exist_ok=True)
         os.close(os.open(_marker(key), os.O_WRONLY | os.O_CREAT, 0o600))
     except OSError as error:
-        raise SecretError(f"it is stored, but cannot be listed in {_folder()}: {error.strerror}") from None
+        raise SecretError(f"it is stored, but cannot be listed in {_directory()}: {error.strerror}") from None
 
 
 def remove(key: str) -> bool:

@@ -16,7 +16,7 @@ class SecretError(EnforcerError):
     """A secret cannot be had. The message never holds a value."""
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """The side of the sandbox on which secrets are read."""
 
     uid: int  # the sandbox's user
@@ -35,7 +35,7 @@ class Origin(NamedTuple):
         """The step on the way that someone other than root can change, if root is the reader."""
         return next((step for step in _steps(path) if not _only_roots(step)), "") if self.borrowed else ""
 
-    def objection(self, path: str) -> str:
+    def denial_reason(self, path: str) -> str:
         """Why ``path`` must not be run or obeyed; empty if it may."""
         if step := self.planted(path):
             return f"the sandbox can write {step}"
@@ -46,9 +46,9 @@ class Origin(NamedTuple):
         kept = {}
         for name, value in os.environ.items():
             listed = value.split(":") if "://" not in value else [value]
-            entries = [each for each in listed if not (each.startswith("/") and self.objection(each))]
+            entries = [each for each in listed if not (each.startswith("/") and self.denial_reason(each))]
             if name == "PATH":
-                entries = [each for each in entries if each.startswith("/")]
+                entries = [entry for entry in entries if entry.startswith("/")]
             if entries:
                 kept[name] = ":".join(entries)
         if self.borrowed:  # `sudo -E` keeps the user's
@@ -59,7 +59,7 @@ class Origin(NamedTuple):
         return kept | {"PWD": "/"}
 
 
-def origin_of(policy: Policy, context: Context, uid: int) -> Origin:
+def origin_of(policy: Policy, context: Context, uid: int) -> Provenance:
     """``uid`` is the sandbox's user.
 
     A grant of the whole home directory counts as no more than open files do. Nothing could be kept anywhere if it
@@ -69,7 +69,7 @@ def origin_of(policy: Policy, context: Context, uid: int) -> Origin:
     keys = [key for key, access in GRANT_KEYS.items() if WRITE in access]
     granted = [pattern.prefix for key in keys for pattern in policy.files.patterns[key]]
     trees = (tree for tree in (context.workspace, *granted) if not paths.within(home, tree))
-    return Origin(uid, tuple(dict.fromkeys(trees)))
+    return Provenance(uid, tuple(dict.fromkeys(trees)))
 
 
 def _steps(path: str) -> list[str]:

@@ -8,9 +8,9 @@ from functools import cache, partial
 from enforcer.core.base import paths
 from enforcer.core.base.text import notice
 from enforcer.features.secrets.references import COMMAND, ENV, FILE, KEYRING, VAULT, SecretRef
-from enforcer.features.secrets.sources import keyring as keychain
-from enforcer.features.secrets.sources.child import MAX_BYTES, run_errand, time_limit
-from enforcer.features.secrets.sources.provenance import Origin, SecretError
+from enforcer.features.secrets.sources import keyring
+from enforcer.features.secrets.sources.child import MAX_BYTES, run_in_child, time_limit
+from enforcer.features.secrets.sources.provenance import Provenance, SecretError
 
 _KEYRING_SECONDS = 30  # time to answer an unlock prompt
 _KEYRING_SECONDS_WITH_FALLBACK = 10
@@ -18,28 +18,28 @@ _SECONDS = 20
 
 
 @cache
-def resolve(ref: SecretRef, origin: Origin) -> str:
+def resolve(ref: SecretRef, origin: Provenance) -> str:
     """Each source is asked once in a run."""
     try:
-        if problem := objection(ref, origin):
+        if problem := denial_reason(ref, origin):
             raise SecretError(problem)
         return as_text(_READERS[ref.kind](ref, origin))
     except SecretError as error:
         raise SecretError(f"secret {ref}: {error}") from None
 
 
-def objection(ref: SecretRef, origin: Origin) -> str:
+def denial_reason(ref: SecretRef, origin: Provenance) -> str:
     """Why the source must not be asked at all; empty if it may."""
     if ref.kind == FILE and (step := origin.planted(ref.location)):
         return f"the sandbox can write {step}, so it could have chosen the value; keep the file elsewhere"
     if ref.kind == FILE and paths.within(paths.resolve(ref.location), "/proc"):
         return "a descriptor or a file in /proc cannot be hidden; name the file itself"
     if ref.kind == COMMAND:
-        from enforcer.features.secrets.sources.command import command_objection
+        from enforcer.features.secrets.sources.command import command_denial_reason
 
-        return command_objection(ref, origin)
+        return command_denial_reason(ref, origin)
     for name, value in os.environ.items() if ref.kind == VAULT else ():
-        if name.startswith(("VAULT_", "BAO_")) and value.startswith("/") and (problem := origin.objection(value)):
+        if name.startswith(("VAULT_", "BAO_")) and value.startswith("/") and (problem := origin.denial_reason(value)):
             return f"{name}: {problem}; keep the file elsewhere"
     return ""
 
@@ -49,7 +49,7 @@ def is_set(ref: SecretRef) -> bool:
     if ref.kind == ENV:
         return bool(_variable(ref.location))
     if ref.kind == KEYRING:
-        return bool(_variable(ref.fallback)) or keychain.is_listed(ref.location)
+        return bool(_variable(ref.fallback)) or keyring.is_listed(ref.location)
     return ref.kind != FILE or os.path.lexists(ref.location)
 
 
@@ -73,25 +73,25 @@ def _variable(name: str) -> bytes:
     return os.fsencode(value) if value.strip() else b""
 
 
-def _from_variable(ref: SecretRef, origin: Origin) -> bytes:
+def _from_variable(ref: SecretRef, origin: Provenance) -> bytes:
     if value := _variable(ref.location):
         return value
     hint = f"; sudo drops it unless given --preserve-env={ref.location}" * ("SUDO_UID" in os.environ)
     raise SecretError(f"{ref.location} is not set{hint}")
 
 
-def _from_keyring(ref: SecretRef, origin: Origin) -> bytes:
+def _from_keyring(ref: SecretRef, origin: Provenance) -> bytes:
     fallback = _variable(ref.fallback)
-    if fallback and not keychain.is_listed(ref.location):
+    if fallback and not keyring.is_listed(ref.location):
         return fallback
     seconds = time_limit(_KEYRING_SECONDS_WITH_FALLBACK if fallback else _KEYRING_SECONDS)
     try:
         environment = origin.environment()
         settings = environment.get("XDG_CONFIG_HOME") or f"{environment['HOME']}/.config"
         # That file can name any Python module as the backend.
-        if os.path.lexists(path := f"{settings}/python_keyring/keyringrc.cfg") and (why := origin.objection(path)):
+        if os.path.lexists(path := f"{settings}/python_keyring/keyringrc.cfg") and (why := origin.denial_reason(path)):
             raise SecretError(f"the keyring's settings are not used: {why}")
-        if value := run_errand(partial(keychain.look_up, ref.location), environment, seconds):
+        if value := run_in_child(partial(keyring.look_up, ref.location), environment, seconds):
             return value
         whose = "root's" if origin.borrowed else "the"
         problem = f"it is not in {whose} keyring; store it with `enforcer secret set {ref.location}`"
@@ -103,7 +103,7 @@ def _from_keyring(ref: SecretRef, origin: Origin) -> bytes:
     return fallback
 
 
-def _from_file(ref: SecretRef, origin: Origin) -> bytes:
+def _from_file(ref: SecretRef, origin: Provenance) -> bytes:
     if not origin.foreign(ref.location):
         return _read(ref.location)
 
@@ -119,7 +119,7 @@ def _from_file(ref: SecretRef, origin: Origin) -> bytes:
         os.setuid(origin.uid)
         return _read(ref.location, " as the sandbox's user, who can change the way to it")
 
-    return run_errand(as_user, {}, time_limit(_SECONDS))
+    return run_in_child(as_user, {}, time_limit(_SECONDS))
 
 
 def _read(path: str, how: str = "") -> bytes:
@@ -138,19 +138,19 @@ def _read(path: str, how: str = "") -> bytes:
         raise SecretError(f"cannot read it{how}: {error.strerror}") from None
 
 
-def _from_command(ref: SecretRef, origin: Origin) -> bytes:
+def _from_command(ref: SecretRef, origin: Provenance) -> bytes:
     from enforcer.features.secrets.sources.command import run_command
 
     return run_command(ref, origin)
 
 
-def _from_vault(ref: SecretRef, origin: Origin) -> bytes:
+def _from_vault(ref: SecretRef, origin: Provenance) -> bytes:
     def read() -> bytes:
         from enforcer.features.secrets.sources.vault import read_field
 
         return read_field(ref)
 
-    return run_errand(read, origin.environment(), time_limit(_SECONDS))
+    return run_in_child(read, origin.environment(), time_limit(_SECONDS))
 
 
 _READERS = {ENV: _from_variable, FILE: _from_file, KEYRING: _from_keyring, COMMAND: _from_command, VAULT: _from_vault}

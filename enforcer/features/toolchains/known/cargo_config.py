@@ -1,4 +1,4 @@
-"""Cargo looks for settings in every folder above a project, and stops at a file that it cannot read."""
+"""Cargo looks for settings in every directory above a project, and stops at a file that it cannot read."""
 
 import os
 import re

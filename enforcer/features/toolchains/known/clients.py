@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.findings import NPM, PYPI, Findings
-from enforcer.features.toolchains.host_config import Lookout, content_of, text_of
+from enforcer.features.toolchains.host_config import HostConfig, content_of, text_of
 from enforcer.features.toolchains.known import node, python
 
 PROJECT_FILES = (
@@ -22,34 +22,37 @@ _YARN_SOURCES = ("lib/cli.js", "lib/constants.js", "dist/lib/corepack.cjs")
 _YARN_DEFAULT = rb"""exports\.YARN_REGISTRY = ['"](https://[^'"]+)|"(https://[^"/]+)/yarn/-/yarn-\{\}\.tgz"""
 
 
-def built_in(lookout: Lookout, findings: Findings) -> None:
+def built_in(host_config: HostConfig, findings: Findings) -> None:
     """A client falls back on these when its settings are hidden from it, and one flag takes it there."""
     for find in (node.npm_default, python.pip_default, python.uv_default):
-        find(lookout, findings)
-    homes = lookout.installations("yarn", "yarnpkg", "corepack")
-    if default := lookout.first((f"{home}/{source}" for home in homes for source in _YARN_SOURCES), _yarn_default):
+        find(host_config, findings)
+    homes = host_config.installations("yarn", "yarnpkg", "corepack")
+    if default := host_config.first((f"{home}/{source}" for home in homes for source in _YARN_SOURCES), _yarn_default):
         findings.public.add(findings.add(NPM, default[1], default[0], downloads=()))
 
 
-def yarn(lookout: Lookout, findings: Findings) -> None:
-    files = [f"{lookout.home}/.yarnrc", f"{lookout.home}/.yarnrc.yml"]
-    _add(lookout, findings, ("yarn_registry", "yarn_npm_registry_server"), files)
+def yarn(host_config: HostConfig, findings: Findings) -> None:
+    files = [f"{host_config.home}/.yarnrc", f"{host_config.home}/.yarnrc.yml"]
+    _add(host_config, findings, ("yarn_registry", "yarn_npm_registry_server"), files)
 
 
-def pnpm(lookout: Lookout, findings: Findings) -> None:
-    folder = f"{lookout.folder('XDG_CONFIG_HOME', '.config')}/pnpm"
+def pnpm(host_config: HostConfig, findings: Findings) -> None:
+    directory = f"{host_config.directory('XDG_CONFIG_HOME', '.config')}/pnpm"
     _add(
-        lookout, findings, ("pnpm_config_registry",), [f"{folder}/{name}" for name in ("rc", "auth.ini", "config.yaml")]
+        host_config,
+        findings,
+        ("pnpm_config_registry",),
+        [f"{directory}/{name}" for name in ("rc", "auth.ini", "config.yaml")],
     )
 
 
-def _add(lookout: Lookout, findings: Findings, variables: tuple[str, ...], files: list[str]) -> None:
-    for name, value in lookout.environment.items():
+def _add(host_config: HostConfig, findings: Findings, variables: tuple[str, ...], files: list[str]) -> None:
+    for name, value in host_config.environment.items():
         if name.lower() in variables and value:
             findings.add(NPM, value, name)
     for path in files:
-        for scope, text in lookout.read(path, _settings, findings.notices) or ():
-            url = findings.add(NPM, lookout.expand(text), path)
+        for scope, text in host_config.read(path, _settings, findings.notices) or ():
+            url = findings.add(NPM, host_config.expand(text), path)
             if scope:
                 findings.scopes.setdefault(url, []).append(scope)
 
@@ -97,9 +100,9 @@ def _indexes(text: str) -> Iterator[str]:
     """Of uv and Poetry, whose sources are only ever a project's."""
     if "://" not in text:
         return
-    from enforcer.core.policy.load import toml as toml_reading
+    from enforcer.core.policy.load import toml
 
-    document = toml_reading.loads(text)
+    document = toml.loads(text)
     tools = document.get("tool", {})
     uv = tools.get("uv", document)
     yield from (each.get("url") for each in (*tools.get("poetry", {}).get("source", ()), *uv.get("index", ())))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from enforcer.features.toolchains.findings import GO, Findings
-from enforcer.features.toolchains.host_config import Lookout, text_of
+from enforcer.features.toolchains.host_config import HostConfig, text_of
 from enforcer.features.toolchains.urls import masked
 
 _KEPT = ("GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOINSECURE", "GOTOOLCHAIN")
@@ -13,17 +13,17 @@ _KEYWORDS = ("", "direct", "off")
 _VERSION_MANAGERS = (".asdf/installs/golang/*/go", ".local/share/mise/installs/go/*", "sdk/go*")
 
 
-def go(lookout: Lookout, findings: Findings) -> None:
-    roots = list(_roots(lookout))
+def go(host_config: HostConfig, findings: Findings) -> None:
+    roots = list(_roots(host_config))
     findings.reads += roots[:1]
     sources = (f"{root}/{name}" for root in roots for name in ("go.env", "src/cmd/go/internal/cfg/cfg.go"))
-    built_in, defaults = lookout.first(sources, _settings) or ("", {})
-    saved = lookout.environment.get("GOENV") or f"{lookout.folder('XDG_CONFIG_HOME', '.config')}/go/env"
+    built_in, defaults = host_config.first(sources, _settings) or ("", {})
+    saved = host_config.environment.get("GOENV") or f"{host_config.directory('XDG_CONFIG_HOME', '.config')}/go/env"
     settings = {name: (value, built_in) for name, value in defaults.items()}
     if saved != "off":
-        found = lookout.read(saved, _settings, findings.notices) or {}
+        found = host_config.read(saved, _settings, findings.notices) or {}
         settings |= {name: (value, saved) for name, value in found.items()}
-    settings |= {name: (value, name) for name in _KEPT if (value := lookout.environment.get(name))}
+    settings |= {name: (value, name) for name in _KEPT if (value := host_config.environment.get(name))}
     for name, (value, named_by) in settings.items():
         if name == "GOPROXY":
             value = _proxies(value, named_by, named_by == built_in, findings)
@@ -49,11 +49,11 @@ def _entries(listing: str) -> list[tuple[str, str]]:
     return [(entry.strip(), separator) for entry, separator in re.findall(r"([^,|]+)([,|]?)", listing)]
 
 
-def _roots(lookout: Lookout) -> Iterator[str]:
-    for root in (*filter(None, [lookout.environment.get("GOROOT")]), *lookout.installations("go")):
-        yield from [root] * len(lookout.matching(root, "src/runtime"))
+def _roots(host_config: HostConfig) -> Iterator[str]:
+    for root in (*filter(None, [host_config.environment.get("GOROOT")]), *host_config.installations("go")):
+        yield from [root] * len(host_config.matching(root, "src/runtime"))
     for pattern in _VERSION_MANAGERS:  # whose programs on PATH are only shims
-        yield from lookout.matching(lookout.home, pattern)
+        yield from host_config.matching(host_config.home, pattern)
 
 
 def _settings(file: BinaryIO) -> dict[str, str]:

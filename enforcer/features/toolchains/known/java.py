@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from enforcer.core.base import paths
 from enforcer.features.toolchains.findings import MAVEN, Findings
-from enforcer.features.toolchains.host_config import Lookout, text_of
+from enforcer.features.toolchains.host_config import HostConfig, text_of
 from enforcer.features.toolchains.urls import masked
 
 if TYPE_CHECKING:
@@ -23,20 +23,20 @@ _GRADLE_CLASSES = r".*/(ArtifactRepositoryContainer|BaseRepositoryFactory)\.clas
 _GRADLE_COPY = "gradle/init.d/users"
 
 
-def maven(lookout: Lookout, findings: Findings) -> None:
-    homes = [*lookout.installations("mvn"), *lookout.matching(lookout.home, ".m2/wrapper/dists/*/*")]
-    findings.reads += [home for home in homes[:1] if lookout.matching(home, "bin/m2.conf")]
-    users = paths.child(lookout.home, ".m2/settings.xml")
+def maven(host_config: HostConfig, findings: Findings) -> None:
+    homes = [*host_config.installations("mvn"), *host_config.matching(host_config.home, ".m2/wrapper/dists/*/*")]
+    findings.reads += [home for home in homes[:1] if host_config.matching(home, "bin/m2.conf")]
+    users = paths.child(host_config.home, ".m2/settings.xml")
     copied, replaced = [], False
     for path in (users, *(f"{home}/conf/settings.xml" for home in homes[:1])):
-        for kind, fields in lookout.read(path, _entries, findings.notices) or ():
+        for kind, fields in host_config.read(path, _entries, findings.notices) or ():
             if fields.get("blocked") != "true":
                 replaced = replaced or _replaces_central(kind, fields)
-                url = findings.add(MAVEN, lookout.expand(fields.get("url", ""), "env."), path)
+                url = findings.add(MAVEN, host_config.expand(fields.get("url", ""), "env."), path)
                 copied += [(kind, fields | {"url": url})] * bool(url and path == users)
     findings.files["java/.m2/settings.xml"] = _settings(copied)
-    jars = (jar for home in homes for jar in lookout.matching(home, "lib/maven-model-builder-*.jar"))
-    if not replaced and (default := lookout.first(jars, _maven_default)):
+    jars = (jar for home in homes for jar in host_config.matching(home, "lib/maven-model-builder-*.jar"))
+    if not replaced and (default := host_config.first(jars, _maven_default)):
         findings.add(MAVEN, default[1][0], default[0], downloads=())
 
 
@@ -90,23 +90,23 @@ def _maven_default(file: BinaryIO) -> list[str]:
     return [url.decode() for pom in _members(file, _SUPER_POM) for url in re.findall(rb"<url>(https:[^<]+)<", pom)]
 
 
-def gradle(lookout: Lookout, findings: Findings) -> None:
+def gradle(host_config: HostConfig, findings: Findings) -> None:
     """An init script is a program. One that holds no login is copied whole, and the URLs that it spells are allowed."""
-    home = lookout.folder("GRADLE_USER_HOME", ".gradle")
+    home = host_config.directory("GRADLE_USER_HOME", ".gradle")
     copies = {".gradle": "", ".gradle.kts": ""}
-    for path in (*lookout.matching(home, "init.gradle*"), *sorted(lookout.matching(home, "init.d/*.gradle*"))):
+    for path in (*host_config.matching(home, "init.gradle*"), *sorted(host_config.matching(home, "init.d/*.gradle*"))):
         if not (suffix := next(filter(path.endswith, copies), "")):
             continue
-        script, named = lookout.read(path, _init_script, findings.notices) or ("", [])
+        script, named = host_config.read(path, _init_script, findings.notices) or ("", [])
         if findings.add_all(MAVEN, named, path):
             copies[suffix] += script
             findings.notices += [f"{path} is not copied into the sandbox, as it may hold a login"] * (not script)
     findings.files |= {_GRADLE_COPY + suffix: script for suffix, script in copies.items()}
-    installed = [*lookout.installations("gradle"), *lookout.matching(home, "wrapper/dists/*/*/gradle-*")]
-    for root in [root for root in installed if lookout.matching(root, _GRADLE_JARS[0])][:1]:
+    installed = [*host_config.installations("gradle"), *host_config.matching(home, "wrapper/dists/*/*/gradle-*")]
+    for root in [root for root in installed if host_config.matching(root, _GRADLE_JARS[0])][:1]:
         findings.reads.append(root)
         for pattern in _GRADLE_JARS if not any(copies.values()) else ():
-            if default := lookout.first(iter(lookout.matching(root, pattern)), _gradle_default):
+            if default := host_config.first(iter(host_config.matching(root, pattern)), _gradle_default):
                 findings.add(MAVEN, default[1][0], default[0], downloads=())
 
 
@@ -120,7 +120,9 @@ def _init_script(file: BinaryIO) -> tuple[str, list[str]]:
 
 def _gradle_default(file: BinaryIO) -> list[str]:
     """The first address in each class is that of mavenCentral(), or of gradlePluginPortal()."""
-    return [url.decode() for each in _members(file, _GRADLE_CLASSES) for url in re.findall(rb"https://[!-~]+", each)]
+    return [
+        url.decode() for member in _members(file, _GRADLE_CLASSES) for url in re.findall(rb"https://[!-~]+", member)
+    ]
 
 
 def _has_query(text: str) -> bool:
@@ -140,7 +142,7 @@ def _members(file: BinaryIO, pattern: str) -> Iterator[bytes]:
         raise ValueError from error
 
 
-def runtime(lookout: Lookout, findings: Findings) -> None:
+def runtime(host_config: HostConfig, findings: Findings) -> None:
     """The JDK, wherever it was unpacked."""
-    for home in (*filter(None, [lookout.environment.get("JAVA_HOME")]), *lookout.installations("java")[:1]):
-        findings.reads += [home] * len(lookout.matching(home, "lib/*jvm.cfg"))
+    for home in (*filter(None, [host_config.environment.get("JAVA_HOME")]), *host_config.installations("java")[:1]):
+        findings.reads += [home] * len(host_config.matching(home, "lib/*jvm.cfg"))

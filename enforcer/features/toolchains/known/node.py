@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from enforcer.core.base import paths
 from enforcer.features.toolchains.findings import NPM, Findings
-from enforcer.features.toolchains.host_config import Lookout, text_of
+from enforcer.features.toolchains.host_config import HostConfig, text_of
 from enforcer.features.toolchains.urls import masked
 
 _PREFIX = "npm_config_"
@@ -26,36 +26,36 @@ _DEFINITIONS = (  # where npm has kept its defaults, newest first
 )
 
 
-def npm(lookout: Lookout, findings: Findings) -> None:
-    variables = {name: _key(name) for name in lookout.environment if name.lower().startswith(_PREFIX)}
-    exported = "npm_execpath" in lookout.environment  # by `npm run` or npx, which export the project's settings too
+def npm(host_config: HostConfig, findings: Findings) -> None:
+    variables = {name: _key(name) for name in host_config.environment if name.lower().startswith(_PREFIX)}
+    exported = "npm_execpath" in host_config.environment  # by `npm run` or npx, which export the project's settings too
     given = {key: name for name, key in variables.items() if not (exported and name.startswith(_PREFIX))}
     settings: dict[str, tuple[str, str]] = {}
-    for path in _files(lookout, {key: lookout.environment[name] for key, name in given.items()}):
-        found = lookout.read(path, _settings, findings.notices) or {}
-        settings |= {key: (lookout.expand(value), path) for key, value in found.items()}
+    for path in _files(host_config, {key: host_config.environment[name] for key, name in given.items()}):
+        found = host_config.read(path, _settings, findings.notices) or {}
+        settings |= {key: (host_config.expand(value), path) for key, value in found.items()}
     for key, name in given.items():
-        if (_is_registry(key) or key == "cafile") and lookout.environment[name]:
-            settings[key] = (lookout.environment[name], name)
+        if (_is_registry(key) or key == "cafile") and host_config.environment[name]:
+            settings[key] = (host_config.environment[name], name)
     kept = {}
     for key, (value, named_by) in settings.items():
         kept[key] = findings.add(NPM, value, named_by) if _is_registry(key) else value
         if key.startswith("@"):
             findings.scopes.setdefault(kept[key], []).append(key.partition(":")[0])
-    if (authorities := kept.get("cafile")) and lookout.holds_only_certificates(authorities):
+    if (authorities := kept.get("cafile")) and host_config.holds_only_certificates(authorities):
         findings.authorities.append(authorities)
     else:
         kept.pop("cafile", None)
     findings.files[_COPY] = "".join(f"{key}={value}\n" for key, value in kept.items() if value)
-    kept["userconfig"] = f"{lookout.sandbox_cache}/{_COPY}"
+    kept["userconfig"] = f"{host_config.sandbox_cache}/{_COPY}"
     findings.variables[f"{_PREFIX}userconfig"] = kept["userconfig"]
     findings.variables |= {name: kept[key] for name, key in variables.items() if key in kept}
     if "registry" not in settings:
-        npm_default(lookout, findings)
+        npm_default(host_config, findings)
 
 
-def npm_default(lookout: Lookout, findings: Findings) -> None:
-    if default := lookout.first(_sources(lookout), _default):
+def npm_default(host_config: HostConfig, findings: Findings) -> None:
+    if default := host_config.first(_sources(host_config), _default):
         findings.public.add(findings.add(NPM, default[1], default[0], downloads=()))
 
 
@@ -67,14 +67,14 @@ def _is_registry(key: str) -> bool:
     return key == "registry" or (key.startswith("@") and key.endswith(":registry") and key.isprintable())
 
 
-def _files(lookout: Lookout, given: dict[str, str]) -> list[str]:
+def _files(host_config: HostConfig, given: dict[str, str]) -> list[str]:
     """Weakest first: npm's own, the global one (Debian's is in /etc), the user's."""
-    prefixes = [given["prefix"]] if "prefix" in given else lookout.installations("node")[:1]
+    prefixes = [given["prefix"]] if "prefix" in given else host_config.installations("node")[:1]
     usual = ["/etc/npmrc", *(f"{prefix}/etc/npmrc" for prefix in prefixes)]
     return [
-        *(f"{package}/npmrc" for package in lookout.installations("npm")[:1]),
+        *(f"{package}/npmrc" for package in host_config.installations("npm")[:1]),
         *([given["globalconfig"]] if "globalconfig" in given else usual),
-        given.get("userconfig") or paths.child(lookout.home, ".npmrc"),
+        given.get("userconfig") or paths.child(host_config.home, ".npmrc"),
     ]
 
 
@@ -93,11 +93,11 @@ def _settings(file: BinaryIO) -> dict[str, str]:
     return found
 
 
-def _sources(lookout: Lookout) -> Iterator[str]:
-    for package in lookout.installations("npm"):
+def _sources(host_config: HostConfig) -> Iterator[str]:
+    for package in host_config.installations("npm"):
         yield from (f"{package}/{source}" for source in _DEFINITIONS)
     for prefix in _VERSION_MANAGERS:  # whose programs on PATH may be only shims
-        for package in lookout.matching(lookout.home, f"{prefix}/lib/node_modules/npm"):
+        for package in host_config.matching(host_config.home, f"{prefix}/lib/node_modules/npm"):
             yield from (f"{package}/{source}" for source in _DEFINITIONS)
 
 
@@ -106,16 +106,20 @@ def _default(file: BinaryIO) -> str:
     return found[1] if found else ""
 
 
-def headers(lookout: Lookout, findings: Findings) -> None:
+def headers(host_config: HostConfig, findings: Findings) -> None:
     """node-gyp would download Node's headers from a host that is no registry, though Node comes with them."""
-    if any(name.lower().endswith("_nodedir") for name in lookout.environment):
+    if any(name.lower().endswith("_nodedir") for name in host_config.environment):
         return
-    for prefix in lookout.installations("node")[:1]:
-        if found := lookout.matching(prefix, "include/node/node_api.h"):
-            findings.reads += [f"{prefix}/bin", paths.parent(found[0]), *lookout.matching(prefix, "lib/node_modules")]
+    for prefix in host_config.installations("node")[:1]:
+        if found := host_config.matching(prefix, "include/node/node_api.h"):
+            findings.reads += [
+                f"{prefix}/bin",
+                paths.parent(found[0]),
+                *host_config.matching(prefix, "lib/node_modules"),
+            ]
             # Newer versions of npm warn about the first, and older versions of node-gyp know no other.
-            source = lookout.matching(prefix, "lib/node_modules/npm/node_modules/node-gyp/lib/node-gyp.js")
-            newer = lookout.first(iter(source), _reads_package_config)
+            source = host_config.matching(prefix, "lib/node_modules/npm/node_modules/node-gyp/lib/node-gyp.js")
+            newer = host_config.first(iter(source), _reads_package_config)
             findings.variables["npm_package_config_node_gyp_nodedir" if newer else "npm_config_nodedir"] = prefix
 
 

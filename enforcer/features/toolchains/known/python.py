@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from enforcer.core.base import paths
 from enforcer.features.toolchains.findings import PYPI, Findings
-from enforcer.features.toolchains.host_config import Lookout, content_of, text_of
+from enforcer.features.toolchains.host_config import HostConfig, content_of, text_of
 from enforcer.features.toolchains.urls import masked
 
 _PIP_INDEXES = ("index-url", "extra-index-url")
@@ -24,46 +24,46 @@ _UV_VARIABLES = {
 }
 
 
-def pip(lookout: Lookout, findings: Findings) -> None:
+def pip(host_config: HostConfig, findings: Findings) -> None:
     settings: dict[str, tuple[str, str]] = {}
-    files = [(path, lookout.read(path, _pip_settings, findings.notices) or {}) for path in _pip_files(lookout)]
+    files = [(path, host_config.read(path, _pip_settings, findings.notices) or {}) for path in _pip_files(host_config)]
     for section in ("global", "install"):  # a command's section beats [global], whichever file each is in
         for path, sections in files:
             settings |= {key: (value, path) for key, value in sections.get(section, {}).items()}
     for key in _PIP_KEYS:
         variable = "PIP_" + key.upper().replace("-", "_")
-        if value := lookout.environment.get(variable):
+        if value := host_config.environment.get(variable):
             settings[key] = (value, variable)
         value, named_by = settings.get(key, ("", ""))
         if key in _PIP_INDEXES:
             value = " ".join(findings.add_all(PYPI, value.split(), named_by))
         elif key == "cert":
-            value = value if value and lookout.holds_only_certificates(value) else ""
+            value = value if value and host_config.holds_only_certificates(value) else ""
             findings.authorities += [value] * bool(value)
         if value:
             findings.variables[variable] = value
     if "index-url" not in settings:
-        pip_default(lookout, findings)
+        pip_default(host_config, findings)
 
 
-def pip_default(lookout: Lookout, findings: Findings) -> None:
-    if default := lookout.first(_pip_sources(lookout), _pip_default):
+def pip_default(host_config: HostConfig, findings: Findings) -> None:
+    if default := host_config.first(_pip_sources(host_config), _pip_default):
         findings.public.add(findings.add(PYPI, default[1][0], default[0], default[1][1:]))
 
 
-def _pip_files(lookout: Lookout) -> list[str]:
+def _pip_files(host_config: HostConfig) -> list[str]:
     """Weakest first."""
-    chosen = lookout.environment.get("PIP_CONFIG_FILE", "")
+    chosen = host_config.environment.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return []
-    system = [*(f"{folder}/pip/pip.conf" for folder in _system_folders(lookout)), "/etc/pip.conf"]
-    user = [f"{lookout.home}/.pip/pip.conf", f"{lookout.folder('XDG_CONFIG_HOME', '.config')}/pip/pip.conf"]
-    site = [f"{prefix}/pip.conf" for prefix in lookout.installations("python3")[:1]]
-    return [*system, *site, chosen] if os.path.exists(chosen) else [*system, *user, *site]
+    system = [*(f"{directory}/pip/pip.conf" for directory in _system_directories(host_config)), "/etc/pip.conf"]
+    user = [f"{host_config.home}/.pip/pip.conf", f"{host_config.directory('XDG_CONFIG_HOME', '.config')}/pip/pip.conf"]
+    run_context = [f"{prefix}/pip.conf" for prefix in host_config.installations("python3")[:1]]
+    return [*system, *run_context, chosen] if os.path.exists(chosen) else [*system, *user, *run_context]
 
 
-def _system_folders(lookout: Lookout) -> list[str]:
-    return (lookout.environment.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+def _system_directories(host_config: HostConfig) -> list[str]:
+    return (host_config.environment.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
 
 
 def _pip_settings(file: BinaryIO) -> dict[str, dict[str, str]]:
@@ -84,12 +84,12 @@ def _pip_settings(file: BinaryIO) -> dict[str, dict[str, str]]:
     }
 
 
-def _pip_sources(lookout: Lookout) -> Iterator[str]:
+def _pip_sources(host_config: HostConfig) -> Iterator[str]:
     source = "lib/python3*/*-packages/pip/_internal/models/index.py"
-    for prefix in (*lookout.installations("pip", "pip3", "python3"), sys.prefix, sys.base_prefix):
-        yield from lookout.matching(prefix, source)
+    for prefix in (*host_config.installations("pip", "pip3", "python3"), sys.prefix, sys.base_prefix):
+        yield from host_config.matching(prefix, source)
     for prefix in _VERSION_MANAGERS:  # whose programs on PATH are only shims
-        yield from lookout.matching(lookout.home, f"{prefix}/{source}")
+        yield from host_config.matching(host_config.home, f"{prefix}/{source}")
 
 
 def _pip_default(file: BinaryIO) -> list[str]:
@@ -97,14 +97,14 @@ def _pip_default(file: BinaryIO) -> list[str]:
     return [f"{found[1]}simple", f"https://{found[2]}"] if found else []
 
 
-def uv(lookout: Lookout, findings: Findings) -> None:
+def uv(host_config: HostConfig, findings: Findings) -> None:
     indexes = [  # strongest first
         (use, word, variable)
         for variable, use in _UV_VARIABLES.items()
-        for word in lookout.environment.get(variable, "").split()
+        for word in host_config.environment.get(variable, "").split()
     ]
-    for path in _uv_files(lookout):
-        indexes += [(use, word, path) for use, word in lookout.read(path, _uv_indexes, findings.notices) or ()]
+    for path in _uv_files(host_config):
+        indexes += [(use, word, path) for use, word in host_config.read(path, _uv_indexes, findings.notices) or ()]
     defaults = [index for index in indexes if index[0] == _DEFAULT]
     words: dict[str, list[str]] = {}
     for use, word, named_by in (index for index in indexes if index not in defaults[1:]):
@@ -115,28 +115,31 @@ def uv(lookout: Lookout, findings: Findings) -> None:
             words.setdefault(variable, []).append(f"{name}={url}" if name else url)
     findings.variables |= {variable: " ".join(each) for variable, each in words.items()}
     if not defaults:
-        uv_default(lookout, findings)
+        uv_default(host_config, findings)
 
 
-def uv_default(lookout: Lookout, findings: Findings) -> None:
-    if default := lookout.first(_uv_programs(lookout), _uv_default):
+def uv_default(host_config: HostConfig, findings: Findings) -> None:
+    if default := host_config.first(_uv_programs(host_config), _uv_default):
         findings.public.add(findings.add(PYPI, default[1][0], default[0], default[1][1:] or None))
 
 
-def _uv_files(lookout: Lookout) -> list[str]:
+def _uv_files(host_config: HostConfig) -> list[str]:
     """Strongest first."""
-    if chosen := lookout.environment.get("UV_CONFIG_FILE"):
+    if chosen := host_config.environment.get("UV_CONFIG_FILE"):
         return [chosen]
-    if lookout.environment.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes"):
+    if host_config.environment.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes"):
         return []
-    system = (f"{folder}/uv/uv.toml" for folder in (*_system_folders(lookout), "/etc"))
-    return [f"{lookout.folder('XDG_CONFIG_HOME', '.config')}/uv/uv.toml", next(filter(os.path.exists, system), "")]
+    system = (f"{directory}/uv/uv.toml" for directory in (*_system_directories(host_config), "/etc"))
+    return [
+        f"{host_config.directory('XDG_CONFIG_HOME', '.config')}/uv/uv.toml",
+        next(filter(os.path.exists, system), ""),
+    ]
 
 
 def _uv_indexes(file: BinaryIO) -> list[tuple[str, str]]:
-    from enforcer.core.policy.load import toml as toml_reading
+    from enforcer.core.policy.load import toml
 
-    settings = toml_reading.loads(text_of(file))
+    settings = toml.loads(text_of(file))
     found = []
     for index in settings.get("index", ()):
         use = _DEFAULT if index.get("default") else _EXPLICIT if index.get("explicit") else _EXTRA
@@ -147,10 +150,10 @@ def _uv_indexes(file: BinaryIO) -> list[tuple[str, str]]:
     return found
 
 
-def _uv_programs(lookout: Lookout) -> Iterator[str]:
-    yield from lookout.programs("uv")
+def _uv_programs(host_config: HostConfig) -> Iterator[str]:
+    yield from host_config.programs("uv")
     for prefix in _VERSION_MANAGERS:
-        yield from lookout.matching(lookout.home, f"{prefix}/bin/uv")
+        yield from host_config.matching(host_config.home, f"{prefix}/bin/uv")
 
 
 def _uv_default(file: BinaryIO) -> list[str]:
@@ -161,15 +164,15 @@ def _uv_default(file: BinaryIO) -> list[str]:
     return [each.decode() for each in (index[1], *(files if len(files) == 1 else ()))] if index else []
 
 
-def interpreter(lookout: Lookout, findings: Findings) -> None:
+def interpreter(host_config: HostConfig, findings: Findings) -> None:
     """The Python that the active environment was made from, unless the sandbox could have chosen it."""
-    venv = lookout.environment.get("VIRTUAL_ENV")
-    if venv and (home := lookout.read(f"{venv}/pyvenv.cfg", _base_folder)):
+    venv = host_config.environment.get("VIRTUAL_ENV")
+    if venv and (home := host_config.read(f"{venv}/pyvenv.cfg", _base_directory)):
         prefix = paths.parent(home)
-        if lookout.matching(prefix, "lib/python3*/os.py"):
-            findings.reads += [home, *lookout.matching(prefix, "lib"), *lookout.matching(prefix, "include")]
+        if host_config.matching(prefix, "lib/python3*/os.py"):
+            findings.reads += [home, *host_config.matching(prefix, "lib"), *host_config.matching(prefix, "include")]
 
 
-def _base_folder(file: BinaryIO) -> str:
+def _base_directory(file: BinaryIO) -> str:
     found = re.search(r"^home *= *(/.*/bin)/? *$", text_of(file), re.MULTILINE)
     return os.path.normpath(found[1]) if found else ""

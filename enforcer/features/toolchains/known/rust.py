@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from enforcer.features.toolchains.findings import CARGO, Findings
-from enforcer.features.toolchains.host_config import Lookout, content_of, text_of
+from enforcer.features.toolchains.host_config import HostConfig, content_of, text_of
 from enforcer.features.toolchains.known.cargo_config import is_shareable
 from enforcer.features.toolchains.urls import masked
 
@@ -18,10 +18,10 @@ _URLS = ("registry", "index")
 _AUTHORITIES = ("http", "cainfo")
 
 
-def cargo(lookout: Lookout, findings: Findings) -> None:
-    home = lookout.folder("CARGO_HOME", ".cargo")
+def cargo(host_config: HostConfig, findings: Findings) -> None:
+    home = host_config.directory("CARGO_HOME", ".cargo")
     for path in (f"{home}/config", f"{home}/config.toml"):  # Cargo prefers the older name
-        if (settings := lookout.read(path, _settings, findings.notices)) is not None:
+        if (settings := host_config.read(path, _settings, findings.notices)) is not None:
             break
     settings = settings or {}
     in_use = _replacement(settings)
@@ -30,30 +30,30 @@ def cargo(lookout: Lookout, findings: Findings) -> None:
             settings[key] = findings.add(CARGO, value, path)
         elif key[-1] in _URLS:
             settings[key] = value.replace("://login@", "://")
-    if (authorities := settings.pop(_AUTHORITIES, "")) and lookout.holds_only_certificates(authorities):
+    if (authorities := settings.pop(_AUTHORITIES, "")) and host_config.holds_only_certificates(authorities):
         settings[_AUTHORITIES] = authorities
         findings.authorities.append(authorities)
     findings.files["cargo/config.toml"] = "".join(
         f"{'.'.join(map(_quoted, key))} = {_quoted(value)}\n" for key, value in settings.items() if value
     )
-    for name, value in lookout.environment.items():
+    for name, value in host_config.environment.items():
         if (
             name.startswith("CARGO_REGISTRIES_")
             and name.endswith("_INDEX")
             and (url := findings.add(CARGO, value, name))
         ):
             findings.variables[name] = url
-    if in_use == _BUILT_IN and (default := lookout.first(_programs(lookout), _default)):
+    if in_use == _BUILT_IN and (default := host_config.first(_programs(host_config), _default)):
         findings.add(CARGO, default[1], default[0])
 
 
-def ancestor(lookout: Lookout, findings: Findings) -> None:
-    for path in lookout.matching(lookout.home, ".cargo/config*"):
-        with lookout.as_user():
+def ancestor(host_config: HostConfig, findings: Findings) -> None:
+    for path in host_config.matching(host_config.home, ".cargo/config*"):
+        with host_config.as_user():
             if path.endswith(("/config", "/config.toml")) and not is_shareable(path):
                 findings.notices.append(
                     f"{path} holds a secret and stays unreadable, which stops Cargo in any project under "
-                    f"{lookout.home}; move the secret to credentials.toml, or share the file with --read"
+                    f"{host_config.home}; move the secret to credentials.toml, or share the file with --read"
                 )
 
 
@@ -70,9 +70,9 @@ def _replacement(settings: Settings) -> str:
 
 
 def _settings(file: BinaryIO) -> Settings:
-    from enforcer.core.policy.load import toml as toml_reading
+    from enforcer.core.policy.load import toml
 
-    config = toml_reading.loads(text_of(file))
+    config = toml.loads(text_of(file))
     found: Settings = {
         (table, name, key): masked(value) if key in _URLS else str(value)
         for table, keys in _KEPT.items()
@@ -86,9 +86,9 @@ def _settings(file: BinaryIO) -> Settings:
     return found
 
 
-def _programs(lookout: Lookout) -> Iterator[str]:
-    yield from lookout.programs("cargo")  # which may be only rustup's proxy
-    yield from lookout.matching(lookout.folder("RUSTUP_HOME", ".rustup"), "toolchains/*/bin/cargo")
+def _programs(host_config: HostConfig) -> Iterator[str]:
+    yield from host_config.programs("cargo")  # which may be only rustup's proxy
+    yield from host_config.matching(host_config.directory("RUSTUP_HOME", ".rustup"), "toolchains/*/bin/cargo")
 
 
 def _default(file: BinaryIO) -> str:

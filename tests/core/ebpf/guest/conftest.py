@@ -14,6 +14,6 @@ def layers():
 @pytest.fixture
 def work():
     """A workspace on a mount of its own, so that every path crosses some."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        (Path(folder) / "work").mkdir()
-        yield Path(folder) / "work"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        (Path(directory) / "work").mkdir()
+        yield Path(directory) / "work"

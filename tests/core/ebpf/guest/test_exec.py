@@ -1,4 +1,4 @@
-"""The kernel's check on what the gate judged, and its own log of execs."""
+"""The kernel's check on what the gate evaluated, and its own log of execs."""
 
 import os
 import signal
@@ -36,12 +36,12 @@ def starting(run, path, argv, flags=0):
         ("", [], KILLED),
     ],
 )
-def test_only_the_judged_exec_runs(run, work, flags, judged, last, status):
+def test_only_the_evaluated_exec_runs(run, work, flags, evaluated, last, status):
     argv = ["sh", "-c", f": > {work}/ran; exit 7", "x" * 1000]
     run.verify_execs()
     child = starting(run, SHELL, [*argv, "é"], flags)
-    if judged:
-        expect(run, child.pid, judged, argv + last)
+    if evaluated:
+        expect(run, child.pid, evaluated, argv + last)
     assert child.finish() == status
     assert (work / "ran").exists() == (status != KILLED)
     killed = [(child.pid, [*argv, "é"], True)] * (status == KILLED)

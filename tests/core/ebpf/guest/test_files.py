@@ -136,7 +136,7 @@ def test_a_wildcard_grant_is_exact_and_ancestors_can_be_crossed_but_not_listed(r
 
     def body():
         created = [outcome(os.open, name, os.O_CREAT | os.O_RDWR) for name in ("src/a/x.py", "src/a/x.txt")]
-        return created + [outcome(os.listdir, folder) for folder in ("src/a", ".", "/")]
+        return created + [outcome(os.listdir, directory) for directory in ("src/a", ".", "/")]
 
     results = confined(run, dfa_of(work, allow_globs=["src/**/*.py"]), work, body).finish()
     assert results == ["ok", "EACCES", "ok", "EACCES", "EACCES"]

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from enforcer.core.ebpf import errors as unavailable
+from enforcer.core.ebpf import errors as ebpf_errors
 from enforcer.core.ebpf.engine import Engine
 from enforcer.core.ebpf.layout import LSM_LAYER
 from enforcer.core.state.cache import Cache
@@ -17,6 +17,6 @@ def test_the_probe_says_what_this_kernel_lacks(bpf_cache, shared_home):
     with contextlib.closing(Engine(Cache(bpf_cache), [LSM_LAYER], name=shared_home)) as engine:
         assert engine.layers == ([] if old or inactive else [LSM_LAYER])
         for failure in engine.missing.values():
-            assert failure.cause == (unavailable.OLD_KERNEL if old else unavailable.INACTIVE)
+            assert failure.cause == (ebpf_errors.OLD_KERNEL if old else ebpf_errors.INACTIVE)
             assert ("use 6.1 or newer" in failure.detail) == old
             assert ("add bpf to the lsm= list" in failure.detail) == inactive

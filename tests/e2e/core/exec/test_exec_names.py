@@ -1,8 +1,8 @@
-"""A program is judged as what it is, however it is named and started."""
+"""A program is evaluated as what it is, however it is named and started."""
 
 from pathlib import Path
 
-from tests.harness.attempts import attempt, permits, prepare, python, refuses
+from tests.harness.attempts import attempt, grants, prepare, python, refuses
 from tests.harness.compile import *  # noqa: F403
 from tests.harness.rules import allow, deny, denying_rules, exec_policy
 
@@ -29,8 +29,8 @@ def test_every_way_of_starting_a_denied_program(box, program):
 def test_every_way_of_starting_an_allowed_program(box, program):
     program("launch")
     commands = [f"./launch {way} /usr/bin/uname" for way in WAYS]
-    permits(box, *commands, policy=only("launch", "uname"))
-    result = permits(box, *commands, "./launch memfd /usr/bin/uname")
+    grants(box, *commands, policy=only("launch", "uname"))
+    result = grants(box, *commands, "./launch memfd /usr/bin/uname")
     assert [event["resolved"] for event in result.of("execve")].count("/usr/bin/uname") == len(WAYS)
 
 
@@ -77,7 +77,7 @@ def test_a_denied_program_on_the_users_path(box):
     assert attempt(box, fresh, **options)[0] == []
 
 
-def test_the_loader_is_judged_as_its_program(box):
+def test_the_loader_is_evaluated_as_its_program(box):
     prepare(box, f"cp {LOADER} loader")
     loaders = (LOADER, "./loader", f"{LOADER} --library-path /usr/lib --argv0 ls")
     refused_by("no-touch", box, *(f"{loader} /usr/bin/touch marker" for loader in loaders), policy=NO_TOUCH)
@@ -94,14 +94,14 @@ def test_each_symlink_on_the_way_is_a_name(box, program):
     program("launch")
     prepare(box, "ln -s /usr/bin/uname middle; ln -s middle first")
     for name in ("first", "middle", "uname"):
-        permits(box, "./first", "./launch execveat ./first", policy=only(name, "launch"))
+        grants(box, "./first", "./launch execveat ./first", policy=only(name, "launch"))
         refused_by("named", box, "./first", policy=exec_policy(deny("named", exe_basename=name)))
 
 
 def test_a_program_that_starts_itself_again_keeps_its_names(box, program):
     program("launch")
     prepare(box, "ln -s launch agent")
-    permits(box, "./agent self /usr/bin/uname", policy=only("agent", "uname"))
+    grants(box, "./agent self /usr/bin/uname", policy=only("agent", "uname"))
     refused_by("<default>", box, "./launch execve /usr/bin/uname", policy=only("agent", "uname"))
 
 
@@ -112,7 +112,7 @@ def test_busybox_goes_by_its_applet(box):
     refused_by("no-touch", box, *touches, policy=NO_TOUCH)
     refused_by("<default>", box, *touches, policy=only("uname"))
     for policy in (NO_TOUCH, only("uname")):
-        permits(box, "busybox uname", "bin/uname", policy=policy)
+        grants(box, "busybox uname", "bin/uname", policy=policy)
 
 
 def test_a_copy_cannot_pass_for_busybox(box):
@@ -188,7 +188,7 @@ def test_argv0_is_not_the_callers_to_choose(box):
     refused_by("init", box, "exec -a other git init", policy=exec_policy(deny("init", argv_regex="^git init")))
 
 
-def test_a_program_that_ran_before_is_still_judged_by_each_new_name(user_box):
+def test_a_program_that_ran_before_is_still_evaluated_by_each_new_name(user_box):
     policy = '[meta]\ndefault_action = "allow"\n[[rule]]\nid = "alias"\naction = "deny"\nexe_basename = "forbidden"'
     user_box.write("tool", Path("/usr/bin/true").read_bytes(), 0o755)
     result = user_box.sh(

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.box import wait_until
 
 EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
@@ -53,7 +53,7 @@ def test_an_absent_name_cannot_be_brought_about(box):
             "os.link(f'/proc/self/fd/{fd}', '.mcp.json', src_dir_fd=fd)"
         ),
     )
-    permits(box, "touch .env.example node_modules/dep/.env", "mkdir -p .claude/notes", "mv ready moved", "mkdir .env")
+    grants(box, "touch .env.example node_modules/dep/.env", "mkdir -p .claude/notes", "mv ready moved", "mkdir .env")
 
 
 def test_only_gits_own_trial_link_and_samples_are_let_through(user_box):
@@ -74,7 +74,7 @@ def test_static_covers_only_what_is_there_at_the_start(user_box):
     user_box.write(".env", "secret")
     options = {"policy": strict('mode = "static"')}
     refuses(user_box, "cat .env", **options)
-    permits(user_box, "touch .mcp.json .env.local", **options)
+    grants(user_box, "touch .mcp.json .env.local", **options)
 
 
 def test_what_the_host_adds_or_replaces_is_covered_again(box):
@@ -102,7 +102,7 @@ for _ in range(1500):
     os.symlink(".", "a")
     os.unlink("a")
 """
-    permits(user_box, "sleep 0.1", python(churn))
+    grants(user_box, "sleep 0.1", python(churn))
 
 
 @pytest.mark.parametrize("flags", [EXACT, NO_NAMESPACES], ids=["exact", "no-userns"])
@@ -156,8 +156,8 @@ def test_exact_does_not_widen_a_glob(user_box):
     beyond = ("cat ~/outside/deep/b.txt", "touch ~/outside/new.txt", "echo >> ~/outside/deep/b.txt")
     changes = ("rm ~/outside/deep/b.txt", "cd ~/outside/deep && " + rename("b.txt", "b.py"))
     refuses(user_box, *beyond, *changes, "ln ~/outside/deep/b.txt ~/outside/b.py", flags=[*flags, *EXACT])
-    permits(user_box, "cat ~/outside/deep/a.py", "ls ~/outside/deep", "touch ~/outside/c.py", flags=[*flags, *EXACT])
-    permits(user_box, *beyond, flags=flags)
+    grants(user_box, "cat ~/outside/deep/a.py", "ls ~/outside/deep", "touch ~/outside/c.py", flags=[*flags, *EXACT])
+    grants(user_box, *beyond, flags=flags)
 
 
 def test_denials_are_logged_with_program_path_and_rule(user_box):
@@ -179,8 +179,8 @@ def test_hide_metadata(user_box):
     prepare(box, "touch .env file ~/outside/private; ln -s private ~/outside/link; ln -s file link; ln -s .env way")
     probes = ("stat .env", "test -e .env", "stat -L way", "stat ~/outside/private", "readlink ~/outside/link")
     probes += (python("import os; os._exit(not os.access('../outside/private', os.F_OK))"),)
-    permits(box, *probes, flags=EXACT)
+    grants(box, *probes, flags=EXACT)
     options = {"policy": strict("hide_metadata = true")}
     refuses(box, *probes, **options)
-    permits(box, "stat file ~ /", "test $(readlink link) = file", "realpath link", "ls -l /proc/self/fd/", **options)
+    grants(box, "stat file ~ /", "test $(readlink link) = file", "realpath link", "ls -l /proc/self/fd/", **options)
     assert "No such file" in box.sh("stat .env", **options).err

@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from tests.harness.attempts import attempt, permits, prepare, python, refuses
+from tests.harness.attempts import attempt, grants, prepare, python, refuses
 
 COMMIT = "echo $RANDOM >> file && git add file && git commit -qm change"
 IDENTITY = "[user]\nname = Tester\nemail = t@example.org\n[init]\ndefaultBranch = main\n[protocol]\nallow = always\n"
@@ -34,7 +34,7 @@ def user_repository(user_box):
 
 
 def test_everyday_changes_to_the_config(repository):
-    result = permits(
+    result = grants(
         repository,
         "git config user.name Other && git remote add origin ~/outside/remote.git && git push -qu origin main",
         "git remote add web https://example.org/x.git && git remote rename web site && git remote remove site",
@@ -48,7 +48,7 @@ def test_everyday_changes_to_the_config(repository):
 
 
 def test_new_repositories_come_and_go(repository):
-    result = permits(
+    result = grants(
         repository,
         f"git init -q fresh && cd fresh && {COMMIT} && git config user.name Other",
         f"git clone -q . clone && cd clone && {COMMIT} && git fetch -q && git fsck",
@@ -66,7 +66,7 @@ def test_new_repositories_come_and_go(repository):
 
 def test_changes_in_a_row_do_not_trip_over_the_mask(user_repository):
     changes = "sleep 0.1; for n in $(seq 150); do git config user.name $n || exit; done"
-    permits(user_repository, changes, "! echo >> .git/config", "while chmod 644 .git/config; do sleep 0.01; done")
+    grants(user_repository, changes, "! echo >> .git/config", "while chmod 644 .git/config; do sleep 0.01; done")
     assert prepare(user_repository, "git config user.name") == "150\n"
 
 
@@ -105,7 +105,7 @@ with open(".git/config.lock", "w") as lock:
     lock.write("[core]\\nfsmonitor = x\\n")
 """
     assert prepare(repository, f"git init -q; {python(code)}; git config core.fsmonitor", cwd=repository.outside)
-    permits(repository, python(code))
+    grants(repository, python(code))
     assert repository.bare("git config user.name; git config core.fsmonitor").out == "Other\n"
 
 
@@ -122,13 +122,13 @@ def test_a_pointer_cannot_be_aimed_elsewhere(repository):
         echo "gitdir: ../.git/modules/x" > by-link/.git
         true
     """
-    survey = "for tree in old new made fresh linked moved by-link; do realpath $(git -C $tree rev-parse "
-    survey += "--path-format=absolute --git-common-dir); done"
+    scan = "for tree in old new made fresh linked moved by-link; do realpath $(git -C $tree rev-parse "
+    scan += "--path-format=absolute --git-common-dir); done"
     prepare(box, "cp -a . ~/saved")
-    assert prepare(box, f"({script}) >&2; {survey}").count("/planted\n") == 7
+    assert prepare(box, f"({script}) >&2; {scan}").count("/planted\n") == 7
     prepare(box, "find . -mindepth 1 -delete; cp -a ~/saved/. .")
     assert box.sh(script).denied("file")
-    assert "planted" not in box.bare(survey).out
+    assert "planted" not in box.bare(scan).out
 
 
 def test_what_the_config_names_is_protected(repository):
@@ -142,14 +142,14 @@ def test_what_the_config_names_is_protected(repository):
 def test_what_the_users_config_includes_is_readable(user_repository):
     user_repository.write(user_repository.outside / "identity", "[user]\nname = Included\n")
     prepare(user_repository, "git config --global include.path ~/outside/identity")
-    permits(user_repository, "test $(git config user.name) = Included")
+    grants(user_repository, "test $(git config user.name) = Included")
 
 
-def test_a_repository_in_a_dependency_folder_is_guarded_too(repository):
+def test_a_repository_in_a_dependency_directory_is_guarded_too(repository):
     """A gitlink to it makes `git status` at the top obey its config."""
     made = "git init -q node_modules/x && cd node_modules/x"
     refuses(repository, f"{made} && git config core.fsmonitor x || ! rm -rf ../../node_modules")
-    permits(repository, f"{made} && git config user.name x && mkdir .vscode && touch .vscode/tasks.json")
+    grants(repository, f"{made} && git config user.name x && mkdir .vscode && touch .vscode/tasks.json")
 
 
 def test_the_workspace_cannot_be_made_a_git_directory_itself(repository):
@@ -182,7 +182,7 @@ for _ in range(200):
     try: os.rename('.git/config.lock', '.git/config')
     except OSError: pass
 """
-    permits(user_repository, f"mkdir .git/config.lock; {python(code)}; rmdir .git/config.lock; git config user.name x")
+    grants(user_repository, f"mkdir .git/config.lock; {python(code)}; rmdir .git/config.lock; git config user.name x")
 
 
 def test_a_lease_cannot_hold_up_the_broker(user_repository):

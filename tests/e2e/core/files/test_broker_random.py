@@ -34,15 +34,17 @@ def test_random_calls_have_the_same_results_as_bare(user_box, mode):
     assert {"EEXIST", "ENOENT", "ENOTDIR", "EISDIR", "ELOOP", "EBADF", "0"} <= {line.split()[-1] for line in expected}
 
 
-FOLDERS = ("a", "b", "a/a", "a/b", "b/a")
-FILES = [f"{folder}/{name}" for folder in FOLDERS for name in ("x.py", "y.txt")]
-ABSENT = [f"{folder}/new.{suffix}" for folder in FOLDERS for suffix in ("py", "txt")]
+DIRECTORIES = ("a", "b", "a/a", "a/b", "b/a")
+FILES = [f"{directory}/{name}" for directory in DIRECTORIES for name in ("x.py", "y.txt")]
+ABSENT = [f"{directory}/new.{suffix}" for directory in DIRECTORIES for suffix in ("py", "txt")]
 
 
 def random_policy(draw):
     def glob():
-        folder = draw.choice(FOLDERS)
-        return draw.choice((folder, f"{folder}/*.py", f"{folder}/**/*.txt", "*/a/**", "**/new.py", draw.choice(FILES)))
+        directory = draw.choice(DIRECTORIES)
+        return draw.choice(
+            (directory, f"{directory}/*.py", f"{directory}/**/*.txt", "*/a/**", "**/new.py", draw.choice(FILES))
+        )
 
     lists = {key: [glob() for _ in range(draw.randint(1, 2))] for key in ("read_globs", "write_globs", "allow_globs")}
     for key in ("deny_globs", "protect_globs"):

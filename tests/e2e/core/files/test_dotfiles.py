@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.attempts import permits, prepare, refuses
+from tests.harness.attempts import grants, prepare, refuses
 
 IDENTITY = "[user]\nname = Linked\nemail = t@example.org\n"
 COMMIT = "echo $RANDOM >> file && git add -A && git commit -qm change"
@@ -22,18 +22,18 @@ def test_a_stowed_git_config(box, name):
         (box.mkdir((box.home / link).parent) / link.rpartition("/")[2]).symlink_to(stow / target)
     prepare(box, "git init -q; touch a.log; ln -s .bashrc ~/.bashrc")
     denied = (f"cat '{stow}/private'", f"echo >> ~/{name}", "echo >> ~/hooks/commit-msg")
-    permits(box, COMMIT, *(f"! {command}" for command in denied))
+    grants(box, COMMIT, *(f"! {command}" for command in denied))
     assert prepare(box, "git log --format='%an %s'; git ls-files") == "Linked change hooked\nfile\n"
     prepare(box, "; ".join(denied))
 
 
 def test_a_config_behind_a_chain_of_links(user_box):
-    """As home-manager has it: a link into a generation, which is a folder of links into the store."""
+    """As home-manager has it: a link into a generation, which is a directory of links into the store."""
     box = user_box
     box.write(box.outside / "store/1-gitconfig", IDENTITY, 0o444)
     prepare(box, "cd ~/outside/store; mkdir -p 2-files/git ~/.config/git; ln -s $PWD/1-gitconfig 2-files/git/config")
     prepare(box, "ln -s ~/outside/store/2-files/git/config ~/.config/git; git init -q")
-    permits(box, COMMIT)
+    grants(box, COMMIT)
     assert prepare(box, "git log --format=%an") == "Linked\n"
 
 
@@ -53,7 +53,7 @@ def test_a_key_is_hidden_where_its_link_leads(box):
         "ln -s $PWD/aws/credentials ~/.aws; ln -s /usr/bin/cat $PWD ~/.docker; ln -s loop ~/.ssh/loop",
     )
     refuses(box, "cat ssh/id", "cat ssh/work/id", "cat aws/credentials", "mv ssh moved")
-    permits(box, "cat ssh/notes aws/credentials", flags=["--unhide", "aws/credentials"])
+    grants(box, "cat ssh/notes aws/credentials", flags=["--unhide", "aws/credentials"])
     assert box.enforcer("why", "read", "ssh/id").status == 1
 
 
@@ -64,5 +64,5 @@ def test_a_workspace_reached_through_a_symlink(box):
     link.symlink_to(real)
     prepare(box, "git init -q; echo .env > .gitignore", cwd=real)
     work = (COMMIT, "git config user.name é", 'git worktree add -qd "à b" && git -C "à b" status', 'cd "$PWD" && ls')
-    permits(box, *work, "! cat .env", "! touch .git/hooks/pre-commit", cwd=link, env={"PWD": str(link)})
+    grants(box, *work, "! cat .env", "! touch .git/hooks/pre-commit", cwd=link, env={"PWD": str(link)})
     assert prepare(box, "git config user.name; git ls-files", cwd=real) == "é\n.gitignore\nfile\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.attempts import attempt, permits, prepare, python, refuses
+from tests.harness.attempts import attempt, grants, prepare, python, refuses
 from tests.harness.compile import *  # noqa: F403
 from tests.harness.machine import UID, system
 
@@ -18,7 +18,7 @@ OPEN = '[meta]\ndefault_action = "allow"\n'
 
 def test_ordinary_work_in_the_workspace(box, program):
     program("file")
-    permits(
+    grants(
         box,
         "echo hello > notes.txt",
         "mkdir -p a/b c && touch a/b/f && mv a/b c && ln c/b/f hard && ln -s hard soft && rm -r c",
@@ -62,7 +62,7 @@ def test_each_grant_gives_its_own_access(box):
         *(f"cd ~/outside/w && {use}" for use in ("cat file", "ls", "./file", "ln file ~/project/linked")),
         **options,
     )
-    permits(
+    grants(
         box,
         "cd ~/outside/r && cat file && ls && ./file",
         "cd ~/outside/w && echo >> file && echo > new",
@@ -76,13 +76,13 @@ def test_a_grant_of_one_file_leaves_its_neighbours(box):
     prepare(box, "echo a > only; echo b > other")
     policy = '[filesystem]\nread_globs = "${WORKSPACE}"\nwrite_globs = "only"'
     refuses(box, "echo x > other", "touch new", "rm only", policy=policy)
-    permits(box, "echo changed > only", "cat other", policy=policy)
+    grants(box, "echo changed > only", "cat other", policy=policy)
     assert (box.workspace / "only").read_text() == "changed\n"
 
 
 def test_a_grant_through_a_symlink_works_by_both_names(box):
     prepare(box, "mkdir ~/outside/real; echo a > ~/outside/real/file; ln -s outside/real ~/link")
-    permits(box, "cat ~/link/file", "touch ~/outside/real/new", flags=["--allow", "~/link"])
+    grants(box, "cat ~/link/file", "touch ~/outside/real/new", flags=["--allow", "~/link"])
 
 
 def test_a_widened_or_empty_grant_gives_a_notice(box):
@@ -104,18 +104,18 @@ def test_noexec_stops_programs_and_not_reads(box):
 
 @pytest.fixture
 def host_tmp():
-    folder = Path(tempfile.mkdtemp(prefix="enforcer-tests.", dir="/tmp"))
-    os.chown(folder, UID, UID)
-    yield folder
-    shutil.rmtree(folder)
+    directory = Path(tempfile.mkdtemp(prefix="enforcer-tests.", dir="/tmp"))
+    os.chown(directory, UID, UID)
+    yield directory
+    shutil.rmtree(directory)
 
 
 @pytest.mark.needs("userns")
 def test_tmp_is_private(box, host_tmp):
     box.write(host_tmp / "file")
     refuses(box, f"cat {host_tmp}/file")
-    permits(box, f"mkdir {host_tmp} && touch {host_tmp}/new", "mktemp", f"touch /dev/shm/{host_tmp.name}")
-    permits(box, f"! test -e {host_tmp}")
+    grants(box, f"mkdir {host_tmp} && touch {host_tmp}/new", "mktemp", f"touch /dev/shm/{host_tmp.name}")
+    grants(box, f"! test -e {host_tmp}")
     assert os.listdir(host_tmp) == ["file"]
     assert not Path("/dev/shm", host_tmp.name).exists()
 
@@ -124,7 +124,7 @@ def test_a_workspace_under_tmp(box, host_tmp):
     box.write(host_tmp / "neighbour")
     workspace = box.write(host_tmp / "project/.env", "secret").parent
     refuses(box, "cat .env", "cat ../neighbour", cwd=workspace)
-    permits(box, "touch made", "mktemp", cwd=workspace)
+    grants(box, "touch made", "mktemp", cwd=workspace)
     assert (workspace / "made").exists()
 
 
@@ -133,11 +133,11 @@ def test_a_workspace_with_an_awkward_name(box, name):
     workspace = box.write(box.home / name / ".env", "secret").parent
     prepare(box, "git init -q", cwd=workspace)
     refuses(box, "cat .env", "touch .git/hooks/pre-commit", "ls ~/outside", cwd=workspace)
-    permits(box, "touch made && git add made", cwd=workspace)
+    grants(box, "touch made && git add made", cwd=workspace)
 
 
 def test_standard_streams_and_devices(box):
-    permits(
+    grants(
         box,
         "echo a > /dev/null && head -c1 /dev/zero /dev/urandom > /dev/null",
         "cat <(echo substituted)",
@@ -168,7 +168,7 @@ def test_the_terminal_can_be_named_and_opened(box):
 def test_with_no_filesystem_block_files_are_open(box):
     box.write(".env")
     move = python("import os; os.rename('../outside/new', 'new')")
-    permits(box, "cat .env", "touch ~/outside/new", move, "ls ~", policy=OPEN)
+    grants(box, "cat .env", "touch ~/outside/new", move, "ls ~", policy=OPEN)
 
 
 def test_a_limit_alone_leaves_the_rest_open(box):
@@ -176,7 +176,7 @@ def test_a_limit_alone_leaves_the_rest_open(box):
     options = {"policy": OPEN, "flags": ["--deny", "~/outside/hidden", "--protect", "~/outside/kept"]}
     move = python("import os; os.rename('../outside', '../moved')")  # mv would go on to copy what it can read
     refuses(box, "cat ~/outside/hidden/file", "rm ~/outside/kept/file", move, **options)
-    permits(box, "touch ~/outside/new", "cat ~/outside/kept/file", **options)
+    grants(box, "touch ~/outside/new", "cat ~/outside/kept/file", **options)
 
 
 def test_without_bootstrap_reads_only_grants_remain(box, program):
@@ -235,6 +235,6 @@ def test_ssh_accepts_the_systems_own_configuration(box):
     snippet.write_text("Host alias\nPort 2222\n")
     snippet.chmod(0o644)
     try:
-        permits(box, "ssh -G alias | grep -x 'port 2222'", f"! echo >> {snippet}")
+        grants(box, "ssh -G alias | grep -x 'port 2222'", f"! echo >> {snippet}")
     finally:
         snippet.unlink()

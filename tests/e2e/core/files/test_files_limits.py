@@ -4,7 +4,7 @@ import errno
 
 import pyseccomp
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.compile import *  # noqa: F403
 
 SECRET = "the secret"
@@ -24,7 +24,7 @@ def test_credentials_stay_hidden_in_a_granted_home(box):
     reads = secrets(box, *(box.home / name for name in (".ssh/id_ed25519", ".aws/credentials", ".netrc")))
     box.write(box.home / "notes")
     refuses(box, *reads, "ls ~/.ssh", "touch ~/.ssh/authorized_keys", "mv ~/.ssh ~/moved", flags=["--allow", "~"])
-    permits(box, "cat ~/notes", "touch ~/new", flags=["--allow", "~"])
+    grants(box, "cat ~/notes", "touch ~/new", flags=["--allow", "~"])
 
 
 def test_env_files_are_hidden_at_any_depth_and_in_granted_trees(box):
@@ -34,7 +34,7 @@ def test_env_files_are_hidden_at_any_depth_and_in_granted_trees(box):
 
 def test_examples_dependencies_and_virtual_environments_are_spared(box):
     names = (".env.example", "node_modules/pkg/.npmrc", "lib/site-packages/pkg/.env", ".env/bin/activate", "a.env")
-    permits(box, *secrets(box, *names), "touch .env/bin/new", "rm -r node_modules .env")
+    grants(box, *secrets(box, *names), "touch .env/bin/new", "rm -r node_modules .env")
 
 
 def test_there_is_no_way_round_a_hidden_file(box, program):
@@ -65,12 +65,12 @@ def test_a_symlinked_secret_is_hidden_by_both_names(box):
 
 def test_broken_and_looping_symlinks_do_not_stop_a_run(box):
     prepare(box, "ln -s gone .env; ln -s .envrc .envrc; ln -s . loop; ln -s /dev/null .npmrc; mkfifo .env.pipe")
-    permits(box, "echo > /dev/null", "touch loop/loop/new")
+    grants(box, "echo > /dev/null", "touch loop/loop/new")
 
 
 def test_a_symlink_in_the_workspace_cannot_hide_the_system(box):
     prepare(box, "ln -s /usr/bin .env; ln -s / .envrc; ln -s /proc/self/environ .npmrc; ln -s /dev .vscode")
-    permits(box, "ls /usr/bin/true", "touch new", "mktemp")
+    grants(box, "ls /usr/bin/true", "touch new", "mktemp")
 
 
 def test_a_secret_in_a_closed_directory_is_hidden_too(box):
@@ -85,12 +85,12 @@ def test_a_denial_beats_a_grant(box):
     reads = secrets(box, "data/a.pem", "data/deep/b.pem", "vault/file", box.outside / "file")
     flags = ["--deny", "**/*.pem", "--deny", "vault", "--allow", "vault/file", "-a", "~/outside", "--deny", "~/outside"]
     refuses(box, *reads, "touch vault/new", flags=flags)
-    permits(box, "touch data/new", flags=flags)
+    grants(box, "touch data/new", flags=flags)
 
 
 def test_unhide_lifts_one_name(box):
     lifted, kept = secrets(box, "app/.env", ".env")
-    permits(box, lifted, "echo more >> app/.env", flags=["--unhide", "app/.env"])
+    grants(box, lifted, "echo more >> app/.env", flags=["--unhide", "app/.env"])
     refuses(box, kept, flags=["--unhide", "app/.env"])
 
 
@@ -98,7 +98,7 @@ def test_an_exception_inside_a_hidden_directory(box):
     *lifted, key, other = secrets(box, box.home / ".ssh/known_hosts", "v/a/open/f", box.home / ".ssh/key", "v/a/f")
     flags = ["-r", "~/.ssh/known_hosts", "--unhide", "~/.ssh/known_hosts", "--deny", "v", "--unhide", "v/a/open"]
     refuses(box, key, other, "ls ~/.ssh", "ls v/a", "touch v/a/new", "echo >> ~/.ssh/known_hosts", flags=flags)
-    permits(box, *lifted, "touch v/a/open/new", flags=flags)
+    grants(box, *lifted, "touch v/a/open/new", flags=flags)
     assert (box.workspace / "v/a/open/new").exists()
 
 
@@ -117,14 +117,14 @@ def test_protected_files_can_only_be_read(box):
         *(rename(name, "moved") for name in (".mcp.json", ".claude", ".vscode", "sub", "docs")),
         flags=["--protect", "docs"],
     )
-    permits(box, *reads, "touch .claude/notes sub/new", rename("other", "sub/other"), flags=["--protect", "docs"])
+    grants(box, *reads, "touch .claude/notes sub/new", rename("other", "sub/other"), flags=["--protect", "docs"])
 
 
 def test_unprotect_lifts_one_name(box):
     secrets(box, ".vscode/settings.json", ".vscode/tasks.json", ".mcp.json")
     flags = ["--unprotect", ".vscode/settings.json", "--unprotect", ".mcp.json"]
     refuses(box, "echo >> .vscode/tasks.json", flags=flags)
-    permits(box, "echo >> .vscode/settings.json", "rm .mcp.json", flags=flags)
+    grants(box, "echo >> .vscode/settings.json", "rm .mcp.json", flags=flags)
 
 
 def test_a_write_grant_does_not_lift_protection(box):
@@ -138,4 +138,4 @@ def test_limits_hold_on_a_kernel_without_mount_setattr(box):
     secrets(box, ".env", ".vscode/tasks.json", box.outside / "file")
     changes = ("chmod 600 .env", "touch .vscode/new", "chmod 600 ~/outside/file")
     refuses(box, "cat .env", *changes, preexec_fn=old_kernel.load)
-    permits(box, "touch new", "mktemp", preexec_fn=old_kernel.load)
+    grants(box, "touch new", "mktemp", preexec_fn=old_kernel.load)

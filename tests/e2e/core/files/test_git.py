@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 
 COMMIT = "echo $RANDOM >> file && git add -A && git commit -qm change"
 
@@ -18,7 +18,7 @@ def repository(box):
 def test_ordinary_work(box):
     prepare(box, "echo .env > .gitignore; echo secret > .env")
     box.write(".git/hooks/post-commit", "#!/bin/sh\ntouch $TMPDIR/hook-ran", 0o755)
-    permits(
+    grants(
         box,
         f"git status && git log && git diff && {COMMIT} && rm $TMPDIR/hook-ran",
         "git mv src lib && git mv file lib && git commit -qm move",
@@ -49,10 +49,10 @@ def test_a_symlinked_hook_is_protected_where_it_leads(box):
     prepare(box, "mkdir -p .husky/_; ln -s ../../scripts/lint .husky/_/pre-push")
     refuses(box, "echo x >> scripts/lint")
     refuses(box, "echo x >> scripts/check", "rm scripts/check", "mv scripts moved", "rm .git/hooks/pre-commit")
-    permits(box, "touch scripts/other", COMMIT)
+    grants(box, "touch scripts/other", COMMIT)
 
 
-def test_a_symlinked_hooks_folder_is_protected(box):
+def test_a_symlinked_hooks_directory_is_protected(box):
     prepare(box, "mkdir tools; mv .git/hooks tools; ln -s ../tools/hooks .git/hooks; mkdir lib; touch lib/check")
     prepare(box, "ln -s ../../lib/check tools/hooks/pre-push")
     refuses(box, "touch tools/hooks/pre-commit", "rm .git/hooks", "mv tools moved", "echo x >> lib/check")
@@ -62,7 +62,7 @@ def test_a_symlinked_hooks_folder_is_protected(box):
 def test_tracked_content_is_not_hidden_until_it_changes(box, index_version):
     prepare(box, f"for name in .env .env.test src/.npmrc .envrc; do echo public $name > $name; done; {COMMIT}")
     prepare(box, f"git update-index --index-version {index_version}")
-    permits(box, "cat .env .env.test src/.npmrc", COMMIT)
+    grants(box, "cat .env .env.test src/.npmrc", COMMIT)
     prepare(box, "echo secret >> .envrc")
     refuses(box, "cat .envrc")
     refuses(box, "cat .env", flags=["--deny", "**/.env"])
@@ -81,7 +81,7 @@ def test_a_subdirectory_of_a_repository(box):
     prepare(box, "echo .env > .gitignore; echo secret > .env")
     cwd = box.workspace / "src"
     refuses(box, "echo >> ../file", "cat ../.env", "touch ../.git/hooks/pre-commit", "echo >> ../.git/config", cwd=cwd)
-    permits(box, "cat ../file", "git status", "echo more >> main.c && git commit -qm change main.c", cwd=cwd)
+    grants(box, "cat ../file", "git status", "echo more >> main.c && git commit -qm change main.c", cwd=cwd)
 
 
 def test_a_linked_worktree(box):
@@ -93,7 +93,7 @@ def test_a_linked_worktree(box):
         *("echo >> .git", "rm .git", "echo >> ~/project/.git/worktrees/tree/commondir"),
         cwd=cwd,
     )
-    permits(box, COMMIT, "git switch -qc topic", cwd=cwd)
+    grants(box, COMMIT, "git switch -qc topic", cwd=cwd)
 
 
 def test_a_submodule(box):
@@ -103,7 +103,7 @@ def test_a_submodule(box):
     for cwd in (box.workspace, box.workspace / "libs/dep"):
         changes = (f"touch {module}/hooks/pre-commit", f"echo >> {module}/config", "echo >> ~/project/libs/dep/.git")
         refuses(box, *changes, cwd=cwd)
-        permits(box, f"cd ~/project/libs/dep && {COMMIT}", "git status", cwd=cwd)
+        grants(box, f"cd ~/project/libs/dep && {COMMIT}", "git status", cwd=cwd)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_forged_git_file_earns_no_grant(box, forgery):
     refuses(box, "cat ~/project/.git/HEAD", "touch ~/project/.git/new", cwd=box.outside)
 
 
-def test_a_workspace_in_a_folder_named_worktrees_cannot_earn_what_is_above(box):
+def test_a_workspace_in_a_directory_named_worktrees_cannot_earn_what_is_above(box):
     cwd = box.mkdir(box.home / "worktrees/topic")
     box.write(box.outside / "private")
     prepare(box, "echo $PWD/.git > gitdir; echo gitdir: . > .git", cwd=cwd)
@@ -133,7 +133,7 @@ def test_a_workspace_in_a_folder_named_worktrees_cannot_earn_what_is_above(box):
 def test_git_works_under_strict_beside_a_config_that_it_cannot_read(box):
     refuses(box, "cat ~/.gitconfig", flags=["--profile", "strict"])
     commit = "git -c user.name=Other -c user.email=o@example.org commit -qm strict --allow-empty"
-    permits(box, "git status", commit, flags=["--profile", "strict"])
+    grants(box, "git status", commit, flags=["--profile", "strict"])
     assert prepare(box, "git log -1 --format=%an") == "Other\n"
 
 
@@ -143,5 +143,5 @@ def test_the_files_that_the_users_config_includes_can_be_read(box):
     box.write(box.outside / "private")
     prepare(box, "git config --global include.path '~/outside/work.inc'")
     refuses(box, "cat ~/outside/private", "echo >> ~/outside/name.inc")
-    permits(box, COMMIT)
+    grants(box, COMMIT)
     assert prepare(box, "git log -1 --format=%an") == "Included\n"

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.e2e.core.files.test_broker import Conversation
-from tests.harness.attempts import attempt, permits, prepare, python, refuses
+from tests.harness.attempts import attempt, grants, prepare, python, refuses
 from tests.harness.box import wait_until
 
 IDENTITY = "[user]\nname = Tester\nemail = t@example.org\n[init]\ndefaultBranch = main\n[protocol]\nallow = always\n"
@@ -33,7 +33,7 @@ def test_new_checkouts_get_all_that_is_tracked(box):
     make_repository(box, names)
     whole = f"{MASKED} && cat {' '.join(names)} && {CLEAN}"
     edit = f"sed -i 1aedited {' '.join(names)}"
-    result = permits(
+    result = grants(
         box,
         f"{MASKED}; git clone -q . clone && cd clone && {whole}",
         f"cd clone && {edit} && git stash -q && git stash pop -q && {COMMIT} && git checkout -q HEAD~ && {whole}",
@@ -50,13 +50,13 @@ def test_new_checkouts_get_all_that_is_tracked(box):
 
 def test_the_notice_is_for_checkouts_that_hold_a_protected_name(user_box):
     make_repository(user_box, [".npmrc"])
-    result = permits(user_box, "git clone -q . plain", "git init -q other; : > other/.mcp.json")
+    result = grants(user_box, "git clone -q . plain", "git init -q other; : > other/.mcp.json")
     assert "plain, and can" not in result.err and "other, and can change files there" in result.err
     assert "plain, such as .npmrc, are not hidden" in result.err
 
 
 def test_a_hidden_name_that_is_renamed_into_a_checkout_gets_the_notice_too(user_box):
-    result = permits(user_box, "git init -q new && cd new && touch .git/index.lock x && mv x .env")
+    result = grants(user_box, "git init -q new && cd new && touch .git/index.lock x && mv x .env")
     assert "new, such as .env, are not hidden" in result.err
 
 
@@ -64,7 +64,7 @@ def test_a_submodule_that_was_empty_at_the_start(user_box):
     make_repository(user_box, (*PROTECTED, *HIDDEN))
     prepare(user_box, "git submodule -q add ~/outside/remote.git dep; git commit -qm add; git clone -q . ~/second")
     update = f"git submodule -q update --init && cat dep/.npmrc dep/.mcp.json && {CLEAN}"
-    permits(user_box, update, cwd=user_box.home / "second", flags=["--read", "~/outside"])
+    grants(user_box, update, cwd=user_box.home / "second", flags=["--read", "~/outside"])
     refuses(user_box, "echo >> dep/.mcp.json", cwd=user_box.home / "second")  # in a later run it is the user's
 
 
@@ -150,7 +150,7 @@ def test_history_that_changes_hidden_files_can_be_crossed(box):
     if not box.uses("bpf_lsm"):
         steps += [f"echo more >> file && {COMMIT} && git rebase -q main topic && {MASKED} && cat .npmrc && {CLEAN}"]
         steps += [f"git switch -q main && git pull -q --ff-only . topic && git mv app lib && {COMMIT} && {CLEAN}"]
-    result = permits(box, *steps)
+    result = grants(box, *steps)
     assert not result.denied("file")
 
 
@@ -172,10 +172,10 @@ def test_a_checkout_that_adds_a_hidden_name_says_how_to_allow_it(user_box):
     result = user_box.sh("git switch -q topic")
     remedy = result.err.partition("run it outside, or with ")[2].split()[:2]
     assert remedy == ["--unhide", f"{user_box.workspace}/.npmrc"], result.err
-    permits(user_box, f"git restore .npmrc && grep added .npmrc && {CLEAN}", flags=remedy)
+    grants(user_box, f"git restore .npmrc && grep added .npmrc && {CLEAN}", flags=remedy)
 
 
-def test_the_top_of_a_granted_folder_is_not_a_new_checkout(user_box):
+def test_the_top_of_a_granted_directory_is_not_a_new_checkout(user_box):
     made = "cd ~/outside && git init -q && touch .mcp.json || ! rm -rf .git"
     refuses(user_box, made, flags=["--allow", "~/outside"])
 
@@ -192,8 +192,8 @@ def test_a_submodule_may_be_named_like_gits_own_files(box, path):
     make_repository(box, [])
     work = f"cd {path} && echo $RANDOM > file && {COMMIT} && git config user.name x && git branch hooks/b$RANDOM"
     add = f"git submodule -q add ~/outside/remote.git {path} && git commit -qm add"
-    assert not permits(box, add, f"{MASKED}; {work}", flags=["--read", "~/outside"]).denied("file")
-    permits(box, work)
+    assert not grants(box, add, f"{MASKED}; {work}", flags=["--read", "~/outside"]).denied("file")
+    grants(box, work)
     own = f".git/modules/{path}"
     plants = [f"touch {own}/hooks/{name}" for name in ("pre-commit", "sourced.sh")]
     refuses(box, *plants, f"git -C {path} config core.fsmonitor x", f"echo >> {own}/config")
@@ -230,12 +230,12 @@ def test_a_checkout_of_a_protected_file_says_how_to_allow_it(box, name):
     assert box.uses("bpf_lsm") or "git cannot change a file" in result.err  # at once, and not only in the summary
     remedy = result.err.partition("to allow it: ")[2].split()[:2]
     assert remedy[0] == "--unprotect"
-    permits(box, f"git restore {name} && grep changed {name} && {CLEAN}", flags=remedy)
+    grants(box, f"git restore {name} && grep changed {name} && {CLEAN}", flags=remedy)
 
 
 def test_a_remote_that_the_sandbox_can_write_gives_a_warning(user_box):
     make_repository(user_box, [])
     quiet = "git remote add a ~/outside/remote.git && git remote add b host:x && git config branch.main.remote a"
-    assert "unconfined" not in permits(user_box, quiet, "git clone -q . clone").err
-    result = permits(user_box, "git init -q --bare bare && git remote set-url --push a bare")
+    assert "unconfined" not in grants(user_box, quiet, "git clone -q . clone").err
+    result = grants(user_box, "git init -q --bare bare && git remote set-url --push a bare")
     assert f"names the remote {user_box.workspace}/bare, which the sandbox can write" in result.err

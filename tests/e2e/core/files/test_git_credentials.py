@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.harness.attempts import permits, prepare, refuses
+from tests.harness.attempts import grants, prepare, refuses
 from tests.harness.box import wait_until
 from tests.harness.internet import GOOD
 from tests.harness.machine import USER
@@ -42,9 +42,7 @@ def push_through_an_agent(box, socket):
     assert prepare(box, "git -C ~/outside/remote.git branch") == ""
     reads = ("cat ~/.ssh/id_ed25519", "ls ~/.ssh")
     options = {"env": env, "flags": ["--profile", "ssh-agent", *host]}
-    permits(
-        box, "git push -qu origin main", *(f"! {read}" for read in reads), "! echo >> ~/.ssh/known_hosts", **options
-    )
+    grants(box, "git push -qu origin main", *(f"! {read}" for read in reads), "! echo >> ~/.ssh/known_hosts", **options)
     prepare(box, "; ".join(reads))
     assert prepare(box, "git -C ~/outside/remote.git log --format=%s main; git config branch.main.remote") == (
         "first\norigin\n"

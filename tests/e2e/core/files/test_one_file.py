@@ -1,8 +1,8 @@
-"""A file that is granted without its folder can be saved by temporary file and rename."""
+"""A file that is granted without its directory can be saved by temporary file and rename."""
 
 import json
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 
 POLICY = '[filesystem]\nread_globs = "src/**"\nwrite_globs = "src/hello.py"\nprivate_tmp = true\n'
 STATIC = POLICY + 'mode = "static"'
@@ -28,7 +28,7 @@ def test_saving_by_rename(box):
         "d": python("import os; t = os.getenv('TMPDIR', '/tmp') + '/x'; print('d', file=open(t, 'w'));"
                     "os.rename(t, 'src/hello.py'); assert not os.path.exists(t)"),
     }  # fmt: skip
-    result = permits(box, *(f"{step} && grep -x '{text}' src/hello.py" for text, step in saves.items()), policy=POLICY)
+    result = grants(box, *(f"{step} && grep -x '{text}' src/hello.py" for text, step in saves.items()), policy=POLICY)
     assert not result.denied("file")
     assert prepare(box, "cat src/hello.py; ls -A src") == "d\nhello.py\nmigrations\nother.py\n"
 
@@ -65,7 +65,7 @@ def test_check_says_which_saves_work(user_box):
 
     assert "`mv` cannot see it" in note() and "mv" not in note("--exact")
     refuses(box, move, policy=POLICY)
-    permits(box, move, policy=POLICY, flags=["--exact"])
+    grants(box, move, policy=POLICY, flags=["--exact"])
     assert (box.workspace / "src/hello.py").read_text() == "moved\n"
     assert "hello.py can only be written in place" in box.enforcer("check", policy=STATIC).err
     refuses(box, save("hello.py", "new"), policy=STATIC)

@@ -20,7 +20,7 @@ ALLOW_GOOD = ("--allow-domain", GOOD.name)
     ],
 )
 def test_a_client_reaches_the_allowed_name_alone(box, internet, client, scheme):
-    urls = [f"{scheme}://{site.name}/" for site in (GOOD, OTHER)]
+    urls = [f"{scheme}://{run_context.name}/" for run_context in (GOOD, OTHER)]
     script = "; ".join(map(getattr(clients, client), urls))
     assert box.bare(script).out == "".join(map(greeting, urls))
     internet.forget()

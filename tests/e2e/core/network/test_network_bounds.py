@@ -6,9 +6,9 @@ import socket
 import pytest
 
 from enforcer.core.policy.match.hosts import parse_pattern
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
-from enforcer.core.proxy.access.authorizer import Warden
+from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.connection import Connection
 from tests.harness.clients import curl, policy, python
 from tests.harness.internet import GOOD
@@ -74,22 +74,24 @@ def test_after_an_idle_hour_only_a_handshake_has_been_dropped(internet, proxied,
     async def scenario():
         loop = asyncio.get_running_loop()
         client, accepted = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        warden = Warden(NetworkJudge(Network(allowed_hosts=(parse_pattern("*"),))), lambda *_: None)
-        connection = Connection(accepted, warden, lambda: None)
+        authorizer = Authorizer(NetworkEvaluator(Network(allowed_hosts=(parse_pattern("*"),))), lambda *_: None)
+        connection = Connection(accepted, authorizer, lambda: None)
         with client, accepted:
             client.send(first)
-            serving = asyncio.create_task(connection.proxied() if proxied else connection.bound_for(GOOD.ipv4, 7))
+            for_connection = asyncio.create_task(
+                connection.proxied() if proxied else connection.bound_for(GOOD.ipv4, 7)
+            )
             while not (proxied or internet.connections):
                 await asyncio.sleep(0.01)
             for step in (0, 1800, 1800):
                 loop.skipped += step
                 for _ in range(50):
                     await asyncio.sleep(0)
-            if serving.done():
+            if for_connection.done():
                 return False
             client.send(b"still here\n")
             client.shutdown(socket.SHUT_WR)
-            await serving
+            await for_connection
             return client.recv(100) == first + b"still here\n"
 
     with asyncio.Runner(loop_factory=SkippingLoop) as runner:

@@ -1,4 +1,4 @@
-"""A TLS name is judged however the hello is cut up."""
+"""A TLS name is evaluated however the hello is cut up."""
 
 from tests.harness.clients import python
 from tests.harness.internet import GOOD, OTHER
@@ -23,7 +23,7 @@ SOURCE = """
 
 
 def test_a_hello_in_pieces_cannot_ask_for_another_site(user_box, internet):
-    script = "; ".join(python(SOURCE.format(name=site.name, dialled=GOOD.name)) for site in (GOOD, OTHER))
+    script = "; ".join(python(SOURCE.format(name=run_context.name, dialled=GOOD.name)) for run_context in (GOOD, OTHER))
     assert user_box.bare(script).out.split() == [GOOD.name, OTHER.name]
     result = user_box.sh(script, flags=("--allow-domain", GOOD.name))
     assert result.out.split() == [GOOD.name], result

@@ -58,7 +58,7 @@ def test_git_clones_over_ssh_where_ssh_alone_may_not(box, internet, scratch):
     assert result.out == "first\n", result
 
 
-def test_the_plan_and_why_tell_the_truth(box):
+def test_the_plan_and_why_notify_the_truth(box):
     text = policy() + rule("git", "allow")
     answers = [
         box.enforcer("why", "connect", *program, f"{GOOD.name}:443", policy=text).status

@@ -85,10 +85,10 @@ def test_rewrite_sni_is_trusted_inside_and_shows_the_server_the_new_name(box, in
 
 
 def test_the_authority_is_the_runs_own_and_intercepts_nothing_else(user_box, internet):
-    folder = 'dirname "$SSL_CERT_FILE"'
+    where = 'dirname "$SSL_CERT_FILE"'
     script = (
         f"{curl(f'https://{GOOD.name}', f'--cacert {CA}')}; {curl(f'https://{VENDOR}', f'--cacert {CA}')}; "
-        f'grep -rs PRIVATE "$({folder})"; cp "$({folder})"/java.p12 "$SSL_CERT_FILE" .; : >"$SSL_CERT_FILE"; {folder}'
+        f'grep -rs PRIVATE "$({where})"; cp "$({where})"/java.p12 "$SSL_CERT_FILE" .; : >"$SSL_CERT_FILE"; {where}'
     )
     result = user_box.sh(script, policy=ALLOWED + connect(VENDOR, f"{OTHER.name}:443", REWRITE))
     page, place = result.out.splitlines()
@@ -98,7 +98,7 @@ def test_the_authority_is_the_runs_own_and_intercepts_nothing_else(user_box, int
     assert ssl.create_default_context(cafile=user_box.workspace / "bundle.pem").cert_store_stats()["x509_ca"] == 2
 
 
-def test_rewritten_tls_carries_bulk_and_has_its_host_header_judged(user_box, internet):
+def test_rewritten_tls_carries_bulk_and_has_its_host_header_evaluated(user_box, internet):
     internet.files["/big"] = big = bytes(range(256)) * 20_000
     user_box.write("upload", big)
     url = f"https://{VENDOR}"
@@ -153,14 +153,14 @@ def test_why_names_the_redirect(user_box):
     assert json.loads(result.out)["redirect_to"] == "gate:8443"
 
 
-def test_the_folder_of_bundles_cannot_be_turned_on_other_files(user_box):
-    folder = user_box.home / ".local/state/enforcer-trust"
+def test_the_directory_of_bundles_cannot_be_turned_on_other_files(user_box):
+    directory = user_box.home / ".local/state/enforcer-trust"
     text = policy(allowed_hosts=[GOOD.name]) + connect(GOOD.name, f"{OTHER.name}:443", REWRITE)
-    user_box.sh(f"rmdir {folder}; ln -sT enforcer {folder}; touch {folder}/planted", policy="[network]\n")
-    assert not folder.is_symlink() and not list(folder.iterdir())
-    assert user_box.bare(f"mkdir {folder}/kept {folder}/0123456789ab").status == 0
+    user_box.sh(f"rmdir {directory}; ln -sT enforcer {directory}; touch {directory}/planted", policy="[network]\n")
+    assert not directory.is_symlink() and not list(directory.iterdir())
+    assert user_box.bare(f"mkdir {directory}/kept {directory}/0123456789ab").status == 0
     assert user_box.run("true", policy=text).status == 0
-    assert [each.name for each in folder.iterdir()] == ["kept"]
-    assert user_box.bare(f"mv {folder} ~/elsewhere && ln -s ~/elsewhere {folder}").status == 0
+    assert [each.name for each in directory.iterdir()] == ["kept"]
+    assert user_box.bare(f"mv {directory} ~/elsewhere && ln -s ~/elsewhere {directory}").status == 0
     result = user_box.run("true", policy=text)
-    assert result.status == 125 and "a symlink" in result.err and (folder / "kept").exists()
+    assert result.status == 125 and "a symlink" in result.err and (directory / "kept").exists()

@@ -82,7 +82,7 @@ def test_a_direct_connection_is_kept_alive(box, internet):
 @pytest.mark.parametrize(
     "headers", [{}, {"Connection": "Upgrade", "Upgrade": "h2c"}], ids=["plain", "upgrade declined"]
 )
-def test_each_request_on_a_connection_to_the_proxy_is_judged_and_routed(box, internet, headers):
+def test_each_request_on_a_connection_to_the_proxy_is_evaluated_and_routed(box, internet, headers):
     script = python(f"""
         import http.client, os
         proxy = http.client.HTTPConnection(os.environ["http_proxy"].removeprefix("http://"))

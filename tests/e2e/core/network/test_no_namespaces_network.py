@@ -18,7 +18,7 @@ NOBODY = 65534
 
 def test_allowed_hosts_alone_are_reached_by_any_client(alone, internet):
     ways = (curl, curl_direct, clients.urllib_direct, clients.node, clients.dev_tcp)
-    urls = [f"http://{site.name}/" for site in (GOOD, OTHER)]
+    urls = [f"http://{run_context.name}/" for run_context in (GOOD, OTHER)]
     script = "; ".join(way(url) for way in ways for url in urls)
     assert alone.bare(script).out == "".join(map(greeting, urls)) * len(ways)
     internet.forget()

@@ -24,6 +24,6 @@ def lsm_box(user_box):
 
 @pytest.fixture
 def cgroup_of():
-    """The folder of a process's cgroup."""
+    """The directory of a process's cgroup."""
     top = Path(find_home("enforcer").cgroups).parent
     return lambda pid: top / Path(f"/proc/{pid}/cgroup").read_text().partition("0::/")[2].strip()

@@ -105,9 +105,9 @@ def test_a_planted_symlink_steers_no_later_launch(box):
 def test_a_command_in_the_project_earns_no_grant(home):
     private = home.write(home.outside / "node_modules/x/private", "private")
     program = home.write(private.parent / "cli", f"#!/bin/sh\ncat {private}\n", 0o755)
-    for folder, expected in ((home.workspace, ""), (home.home / "elsewhere", "private")):
-        (home.mkdir(folder) / "claude").symlink_to(program)
-        assert home.run(folder / "claude").out == expected
+    for directory, expected in ((home.workspace, ""), (home.home / "elsewhere", "private")):
+        (home.mkdir(directory) / "claude").symlink_to(program)
+        assert home.run(directory / "claude").out == expected
 
 
 def test_a_shim_leads_to_its_packages_and_runtime(home):

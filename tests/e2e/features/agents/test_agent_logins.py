@@ -1,4 +1,4 @@
-"""What is lent to a project's folder, and what comes back."""
+"""What is lent to a project's directory, and what comes back."""
 
 import json
 import re
@@ -82,25 +82,27 @@ def test_geminis_own_login_is_never_written(home):
     assert own.read_text() == text and "theirs" not in run(home, f"cat {file}", "gemini").out
 
 
-def test_a_login_in_another_folder_is_hidden_too(home):
+def test_a_login_in_another_directory_is_hidden_too(home):
     own = home.write(home.outside / "work/.credentials.json", login("private"))
     home.env["CLAUDE_CONFIG_DIR"] = str(own.parent)
     assert "private" not in run(home, f"cat {own} {CREDENTIALS}", flags=("--read", home.outside)).out
 
 
-def test_a_folder_that_is_a_symlink_is_refused(home):
+def test_a_directory_that_is_a_symlink_is_refused(home):
     own = log_in(home, "one")
-    folder = run(home, "echo $CLAUDE_CONFIG_DIR").out.strip()
-    assert home.bare(f"rm -r {folder}; ln -s ~/.claude {folder}").status == 0  # as a run with --allow ~/.cache can
+    directory = run(home, "echo $CLAUDE_CONFIG_DIR").out.strip()
+    assert (
+        home.bare(f"rm -r {directory}; ln -s ~/.claude {directory}").status == 0
+    )  # as a run with --allow ~/.cache can
     result = home.run("claude", env={"SCRIPT": "touch $CLAUDE_CONFIG_DIR/planted"})
     assert result.status == 126 and "is a symlink" in result.err
     assert list(own.parent.iterdir()) == [own] and own.read_text() == login("one")
 
 
-def test_a_projects_folder_is_never_taken_for_the_users_own(home):
-    folder = run(home, "echo $CLAUDE_CONFIG_DIR").out.strip()
-    own = home.write(f"{folder}/.credentials.json", login("one"))
-    home.env["CLAUDE_CONFIG_DIR"] = folder  # to log in there with a browser
+def test_a_projects_directory_is_never_taken_for_the_users_own(home):
+    directory = run(home, "echo $CLAUDE_CONFIG_DIR").out.strip()
+    own = home.write(f"{directory}/.credentials.json", login("one"))
+    home.env["CLAUDE_CONFIG_DIR"] = directory  # to log in there with a browser
     assert run(home, "cat $CLAUDE_CONFIG_DIR/CLAUDE.md").out.count("working in a sandbox") == 1
     assert own.read_text() == login("one")
 
@@ -134,10 +136,10 @@ def test_a_renewal_reaches_every_running_copy(home):
 def test_a_renewal_outlives_a_killed_run(home):
     own = log_in(home, "one")
     process = home.start("run", *SHARED, "claude", env={"SCRIPT": "echo $CLAUDE_CONFIG_DIR; sleep 600"})
-    folder = process.stdout.readline().decode().strip()
+    directory = process.stdout.readline().decode().strip()
     process.kill()
     wait_until(lambda: process.poll() is not None)
-    home.write(f"{folder}/.credentials.json", login("two"))
+    home.write(f"{directory}/.credentials.json", login("two"))
     assert "two" not in run(home, f"cat {CREDENTIALS}").out, "this run was not to share it"
     assert "two" in own.read_text()
 

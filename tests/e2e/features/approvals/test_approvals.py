@@ -31,7 +31,7 @@ def test_a_call_waits_for_its_answer_while_others_run(owner):
     assert shell(f"{owner.box.command} approve {request}")[0] != 0 and not made.exists()
     shell.answer("approve")
     assert shell("wait $held")[0] == 0 and made.exists()
-    shell.send("env touch refused")  # which tries each folder of PATH
+    shell.send("env touch refused")  # which tries each directory of PATH
     shell.answer("deny")
     assert shell.result()[0] == 126 and not (owner.box.workspace / "refused").exists()
     assert shell.outcomes() == ["approved", "denied"]

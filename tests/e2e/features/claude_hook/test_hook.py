@@ -14,8 +14,8 @@ def test_a_wrapped_command_behaves_as_the_bare_one(user_box):
     command = """printf '%s|' "it's" 'a "b"' $'\\t' \\$HOME "$(echo é)" *.toml\ncat <<'E'\n`x` !y\nE\nexit 7 # ' """
     bare, wrapped = user_box.bare(command), user_box.bare(hook.wrapped(command))
     assert (wrapped.status, wrapped.out, wrapped.err) == (bare.status, bare.out, bare.err) and bare.status == 7
-    folder = user_box.mkdir("a b")
-    assert user_box.bare(hook.wrapped("cd 'a b' && pwd") + " && pwd").out == f"{folder}\n" * 2
+    directory = user_box.mkdir("a b")
+    assert user_box.bare(hook.wrapped("cd 'a b' && pwd") + " && pwd").out == f"{directory}\n" * 2
     # A run starts in the workspace, and a command meant for another directory must not.
     elsewhere = user_box.bare(hook.wrapped("touch made", cwd=user_box.outside), cwd=user_box.outside)
     assert elsewhere.status and not list(user_box.home.glob("*/made"))
@@ -78,7 +78,7 @@ def test_what_the_user_approves_is_not_asked_again(user_box):
     assert (user_box.workspace / "link").is_symlink()
 
 
-def test_tools_are_judged_on_the_hosts_files(user_box):
+def test_tools_are_evaluated_on_the_hosts_files(user_box):
     hook = Hook(user_box, "--allow-domain", GOOD.name)
     key = user_box.write(user_box.home / ".ssh/id_rsa")
     (user_box.workspace / "link").symlink_to(key)

@@ -111,7 +111,7 @@ def test_the_end_of_its_output_is_kept_as_text_and_without_secrets(user):
     key = user.box.write(user.box.outside / "key", "canary-canary", 0o600)
     script = r"seq 100000; printf '\e[31mred\e[0m \a %s\n' $GIVEN; exit 125"
     session = user.detach(script, "--inject-keychain", f"file:{key}=GIVEN")
-    wait_until(lambda: not list(user.folder.glob("*/*.terminal")))
+    wait_until(lambda: not list(user.directory.glob("*/*.terminal")))
     result = user("attach", session)
     assert (result.status, result.out.endswith("100000\nred \\x07 <redacted>\n")) == (125, True), result.err
     assert MAX_BYTES / 2 < len(result.out) <= MAX_BYTES
@@ -128,8 +128,8 @@ def test_a_viewer_that_reads_nothing_holds_nothing_up(user):
 
 def test_stop_leaves_no_process(user):
     session = user.detach("sleep 600")
-    keeper = procfs.parent_and_group(user.json("ps")[0]["runs"][0]["pid"])[0]
-    ended = watch([keeper, *descendants(keeper)])
+    pty_server = procfs.parent_and_group(user.json("ps")[0]["runs"][0]["pid"])[0]
+    ended = watch([pty_server, *descendants(pty_server)])
     assert (user("stop", session).status, ended()) == (0, True)
 
 

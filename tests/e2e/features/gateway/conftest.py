@@ -26,9 +26,9 @@ def keyed(user_box):
 @pytest.fixture(scope="session")
 def libraries(scratch):
     """This interpreter's packages, where the test's user can read them."""
-    (folder := scratch / "libraries").mkdir()
-    system("mount", "--bind", "-o", "ro", sysconfig.get_path("purelib"), folder)
-    return folder
+    (directory := scratch / "libraries").mkdir()
+    system("mount", "--bind", "-o", "ro", sysconfig.get_path("purelib"), directory)
+    return directory
 
 
 @pytest.fixture

@@ -165,7 +165,7 @@ def test_why_gives_the_gateways_verdicts(user_box):
     assert closed.status == 1 and "$API_BASE_URL" in closed.out
 
 
-def test_a_body_is_judged_by_the_type_that_the_upstream_is_told(keyed, api):
+def test_a_body_is_evaluated_by_the_type_that_the_upstream_is_told(keyed, api):
     attempts = [
         "-H Content-Type:text/plain -H Connection:Content-Type -d _method=DELETE",
         '-H "Content-Type: text/plain; k=$API_KEY" -d _method=DELETE',

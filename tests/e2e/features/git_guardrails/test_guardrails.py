@@ -1,4 +1,4 @@
-"""The git-guardrails profile, against real git: each command is judged by what it does to the repositories."""
+"""The git-guardrails profile, against real git: each command is evaluated by what it does to the repositories."""
 
 import shlex
 

@@ -65,8 +65,8 @@ def test_under_enforce_a_patch_may_only_deny(user, internet):
     }
     assert shell("mkfifo a")[0] == shell("id")[0] == 126
     assert user("run", "--session", shell.id, "--signing", "enforce", "--", "id").status == 126
-    trial = user.box.run("true", flags=["--policy", policy, "--signing", "enforce", "--audit-only"])
-    assert trial.status == 125 and "would set the signed policy aside" in trial.err
+    permissive = user.box.run("true", flags=["--policy", policy, "--signing", "enforce", "--audit-only"])
+    assert permissive.status == 125 and "would set the signed policy aside" in permissive.err
 
 
 def test_neither_a_patch_nor_an_approval_lifts_the_mandate(owner, internet, mandate):

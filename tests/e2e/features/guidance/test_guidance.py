@@ -9,8 +9,8 @@ import pytest
 
 from enforcer.core.sandbox.account import Account
 from enforcer.core.supervisor.loop import Loop
-from enforcer.features.guidance import stderr as stream
-from enforcer.features.guidance.notifier import Teller
+from enforcer.features.guidance import stderr
+from enforcer.features.guidance.notifier import DenialNotifier
 from tests.harness.clients import curl, curl_direct
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.machine import UID
@@ -47,7 +47,7 @@ def test_a_denied_connection_is_explained_once_to_its_caller(box, internet):
         "lookup": curl_direct(f"https://b.{OTHER.name}/"),
         "port": curl_direct(f"https://{OTHER.ipv4}/"),
     }
-    script = "".join(f"({each}; {each}; {patience(name)}) 2>{name}\n" for name, each in clients.items())
+    script = "".join(f"({each}; {each}; {timeout(name)}) 2>{name}\n" for name, each in clients.items())
     box.sh(script, flags=ONE_HOST)
     for name, host in zip(clients, (f"a.{OTHER.name}", f"b.{OTHER.name}", OTHER.ipv4), strict=True):
         (line,) = (line for line in (box.workspace / name).read_text().splitlines() if "enforcer:" in line)
@@ -55,7 +55,7 @@ def test_a_denied_connection_is_explained_once_to_its_caller(box, internet):
     assert not internet.reached(OTHER)
 
 
-def patience(name):
+def timeout(name):
     """Where the kernel refuses an address by itself, only a caller that is still there can be told."""
     if name != "port":
         return "true"
@@ -134,13 +134,13 @@ def test_the_supervisor_never_makes_the_last_close_of_a_socket(monkeypatch):
         client = socket.create_connection(server.getsockname())
         client.send(bytes(1 << 24), socket.MSG_DONTWAIT)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, linger))
-        monkeypatch.setattr(stream, "borrow", lambda pid: client.detach())
-        monkeypatch.setattr(Teller, "_is_news", lambda *_: False)
-        teller = Teller(Loop(), SimpleNamespace(stream=2), Account("", UID, UID, (), "/"), 0)
+        monkeypatch.setattr(stderr, "borrow", lambda pid: client.detach())
+        monkeypatch.setattr(DenialNotifier, "_is_news", lambda *_: False)
+        notifier = DenialNotifier(Loop(), SimpleNamespace(stream=2), Account("", UID, UID, (), "/"), 0)
         started = time.monotonic()
-        teller.tell(0, "topic", "message", lambda: None)
+        notifier.notify(0, "topic", "message", lambda: None)
         assert time.monotonic() - started < linger / 2
-        teller.settle()
+        notifier.settle()
 
 
 def test_a_file_that_took_the_place_of_a_closed_stream_is_left_alone(user_box):

@@ -99,7 +99,7 @@ def test_a_temporary_name_cannot_stand_for_the_home_directory(user):
     assert tomllib.loads(user("policy", "generate", "aa").out)["filesystem"] == {"read_globs": []}
 
 
-def test_a_fixed_name_in_a_temporary_folder_stands_for_no_other(user):
+def test_a_fixed_name_in_a_temporary_directory_stands_for_no_other(user):
     box = user.box
     name = f"/var/tmp/learning{os.getpid():b}".replace("0", "o").replace("1", "l")
     policy = learn(user, f"mkdir {name} && echo > {name}/a && rm {name}/a && rmdir {name}")
@@ -112,7 +112,7 @@ def test_a_numbered_name_stands_only_for_numbered_ones(user):
     assert tomllib.loads(user("policy", "generate", "aa").out)["filesystem"]["allow_globs"] == ["/var/tmp/s[0-9]*/**"]
 
 
-def test_a_file_saved_by_rename_is_granted_without_its_folder(user):
+def test_a_file_saved_by_rename_is_granted_without_its_directory(user):
     box = user.box
     box.write(box.home / ".toolrc")
     script = """t=~/.toolrc.tmp.$$; echo new > $t; python3 -c "import os; os.rename('$t', '$HOME/.toolrc')" """
@@ -158,11 +158,15 @@ def _octal(name):
 
 def test_folding_stops_short_of_home_and_of_what_is_hidden(user):
     box = user.box
-    wide = [box.write(box.home / folder / f"f{n}") for folder in (".", ".config", ".cargo", "data/a") for n in range(3)]
+    wide = [
+        box.write(box.home / directory / f"f{n}")
+        for directory in (".", ".config", ".cargo", "data/a")
+        for n in range(3)
+    ]
     key = box.write(box.home / ".ssh/id")
     box.run("cat", *wide, key, flags=["--audit-only"])
     policy = user("policy", "generate", "last", "--threshold", "3", "--include-blocked").out
-    kept = [f"${{HOME}}/{folder}f{n}" for folder in (".cargo/", ".config/", "") for n in range(3)]
+    kept = [f"${{HOME}}/{directory}f{n}" for directory in (".cargo/", ".config/", "") for n in range(3)]
     assert set(tomllib.loads(policy)["filesystem"]["read_globs"]) == {*kept, "${HOME}/data/a"}
     assert '# read_globs = ["${HOME}/.ssh/id"]' in policy
 
@@ -200,7 +204,7 @@ def test_output_is_never_overwritten_unasked_nor_written_through_a_link(user):
         assert user("policy", "generate", "last", *bad).status == 2
 
 
-def test_replay_agrees_with_enforcement_and_says_what_it_cannot_tell(user, internet):
+def test_replay_agrees_with_enforcement_and_says_what_it_cannot_notify(user, internet):
     box = user.box
     notes = box.write(box.outside / "notes")
     rules = '[[rule]]\nid = "no-id"\naction = "deny"\nexe_basename = "id"\nancestor_exe = "bash"\n'

@@ -126,7 +126,7 @@ def test_every_run_of_a_session_is_patched(user):
     assert shell("touch a")[0] == joined("touch a")[0] == 126
     shell.end()
     assert joined.patch("--add-block-command", "id") == {"exec": APPLIED}
-    assert "ONLY" not in (user.folder / shell.id / "policy.json").read_text()
+    assert "ONLY" not in (user.directory / shell.id / "policy.json").read_text()
 
 
 def test_a_rich_policy_changes_only_where_it_is_patched(user):
@@ -249,7 +249,7 @@ def test_blocking_and_local_ports(user, internet):
 def test_a_run_that_the_patch_cannot_reach_is_not_called_patched(user):
     shell = Shell(user)
     joined = Shell(user, flags=["--session", shell.id])
-    (user.folder / shell.id / "run-2.control").unlink()
+    (user.directory / shell.id / "run-2.control").unlink()
     assert shell.patch("--add-block-command", "touch") == {"exec": PENDING}
     assert "run 2" in shell.last["axes"]["exec"]["detail"]
     assert (shell("touch a")[0], joined("touch a")[0]) == (126, 0)

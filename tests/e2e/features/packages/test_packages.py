@@ -59,7 +59,7 @@ def test_a_bad_archive_is_refused_however_the_registry_is_reached(box, internet,
     assert found == [200] * 3 + [403] * 3 and not registry.fetched("bad"), result
 
 
-def test_every_spelling_is_judged_and_the_unidentified_is_refused(user_box, registry, providers):
+def test_every_spelling_is_evaluated_and_the_unidentified_is_refused(user_box, registry, providers):
     configure(user_box, registry)
     npm, wheel = registry.npm("@s/bad", "1.0.0-beta.2"), registry.wheel("Bad_Thing", "1.0rc1+cpu")
     registry.npm("lower")
@@ -291,10 +291,10 @@ def test_a_provider_is_no_way_out_of_a_mandate(user_box, registry, providers, ma
     configure(user_box, registry)
     bad = registry.npm("bad")
     providers.advise("MAL-1", "npm", "bad", "1.0.0")
-    ceiling = f'[env]\ndrop = ["X"]\n[network]\nallowed_hosts = ["{GOOD.name}", "*.{GOOD.name}", "%s"]\n'
-    mandate(ceiling % OTHER.name)
+    mandated = f'[env]\ndrop = ["X"]\n[network]\nallowed_hosts = ["{GOOD.name}", "*.{GOOD.name}", "%s"]\n'
+    mandate(mandated % OTHER.name)
     assert f"the mandate does not name {Providers.url}" in user_box.enforcer("check", policy=checking()).err
-    mandate(ceiling % f"api.{GOOD.name}")
+    mandate(mandated % f"api.{GOOD.name}")
     own = checking("[packages.providers.exec]\ncommand = ['/bin/true']")
     assert "provider exec cannot be used: the mandate hides" in user_box.enforcer("check", policy=own).err
     assert statuses(user_box, [bad], checking())[0] == [403] and providers.asked

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.core.state.dirs import SYSTEM, Places
-from enforcer.features.recovery.backup import create as backup
+from enforcer.core.state.dirs import SYSTEM, Dirs
+from enforcer.features.recovery.backup import create as backup_create
 from enforcer.features.recovery.backup import format as backup_format
-from enforcer.features.recovery.backup.format import BadArchiveError, Reader
+from enforcer.features.recovery.backup.format import ArchiveReader, BadArchiveError
 from tests.e2e.features.recovery.test_undo import small_disk
 from tests.harness.box import wait_until
 from tests.harness.machine import system
@@ -23,8 +23,8 @@ POLICY = '[meta]\nextends = ["balanced"]\n[env]\nset = { API_TOKEN = "${OUTER:-}
 CONFIG, STATE = ".config/enforcer", ".local/state/enforcer"
 
 
-def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def contents(directory):
+    return {str(path.relative_to(directory)): path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def archive(files, version=1, listed=None, kind=tarfile.REGTYPE):
@@ -105,7 +105,7 @@ BAD = {
 def test_a_bad_archive_is_refused(tmp_path, fault):
     (tmp_path / "b").write_bytes(BAD[fault]())
     with open(tmp_path / "b", "rb") as file, pytest.raises(BadArchiveError, match="b is refused"):
-        Reader(file, "b").check()
+        ArchiveReader(file, "b").check()
 
 
 def test_nothing_is_written_before_the_last_byte_is_checked(user_box):
@@ -135,10 +135,10 @@ def test_a_link_at_the_destination_is_not_followed(user_box, link):
 def test_a_live_session_is_left_alone(user_box):
     user_box.start_run("sh", "-c", "touch up; exec sleep 60")
     wait_until((user_box.workspace / "up").exists)
-    [folder] = (user_box.home / STATE / "sessions").iterdir()
-    policy = (folder / "policy.json").read_bytes()
-    assert "is running" in restore(user_box, archive([(f"sessions/{folder.name}/policy.json", b"{}")])).err
-    assert (folder / "policy.json").read_bytes() == policy
+    [directory] = (user_box.home / STATE / "sessions").iterdir()
+    policy = (directory / "policy.json").read_bytes()
+    assert "is running" in restore(user_box, archive([(f"sessions/{directory.name}/policy.json", b"{}")])).err
+    assert (directory / "policy.json").read_bytes() == policy
 
 
 def test_a_killed_restore_is_finished_by_the_next(user_box):
@@ -153,29 +153,29 @@ def test_a_killed_restore_is_finished_by_the_next(user_box):
 
 
 def test_all_of_a_session_comes_back_but_its_terminal_output(user_box):
-    folder = user_box.home / STATE / "sessions/ab"
+    directory = user_box.home / STATE / "sessions/ab"
     wanted = dict.fromkeys(("audit.jsonl", "audit.1.jsonl", "audit.jsonl.2.gz", "older/part"), b"{}\n")
     for name, data in (wanted | {"run-1.txt": b"shown"}).items():
-        user_box.write(folder / name, data)
+        user_box.write(directory / name, data)
     assert "run-1.txt" in user_box.enforcer("backup", "-o", "b").err
-    shutil.rmtree(folder)
-    assert user_box.enforcer("restore", "-i", "b", "--verify").status == 0 and contents(folder) == wanted
+    shutil.rmtree(directory)
+    assert user_box.enforcer("restore", "-i", "b", "--verify").status == 0 and contents(directory) == wanted
 
 
 def test_a_log_that_has_rotated_since_is_not_put_over_the_newer_one(user_box):
-    folder = user_box.home / STATE / "sessions/ab"
+    directory = user_box.home / STATE / "sessions/ab"
     now = {"audit.1.jsonl": b"one\ntwo\n", "audit.jsonl": b"three\n"}
     for name, data in now.items():
-        user_box.write(folder / name, data)
+        user_box.write(directory / name, data)
     assert "has grown" in restore(user_box, archive([("sessions/ab/audit.jsonl", b"one\n")]), "--verify").err
-    assert contents(folder) == now
+    assert contents(directory) == now
     assert "1 replaced" in restore(user_box, archive([("sessions/ab/audit.jsonl", b"other\n")]), "--verify").err
 
 
 @pytest.fixture
 def own(tmp_path):
     (tmp_path / "state/sessions/ab").mkdir(parents=True)
-    return Places(*(str(tmp_path / name) for name in ("config", "state", "cache")))
+    return Dirs(*(str(tmp_path / name) for name in ("config", "state", "cache")))
 
 
 def test_a_log_that_rotates_during_a_backup_leaves_no_gap(own, tmp_path, monkeypatch):
@@ -186,10 +186,10 @@ def test_a_log_that_rotates_during_a_backup_leaves_no_gap(own, tmp_path, monkeyp
         monkeypatch.undo()
         log.rename(log.with_name("audit.1.jsonl"))
         log.write_text("two\n")
-        return backup.copy(*arguments)
+        return backup_create.copy(*arguments)
 
-    monkeypatch.setattr(backup, "copy", rotate_and_copy)
-    backup.write_backup(own, str(tmp_path / "b"), verify=True)
+    monkeypatch.setattr(backup_create, "copy", rotate_and_copy)
+    backup_create.write_backup(own, str(tmp_path / "b"), verify=True)
     with tarfile.open(tmp_path / "b") as tar:
         assert [tar.extractfile(each).read() for each in tar.getmembers()[1:]] == [b"", b"one\n", b"two\n"]
 
@@ -197,7 +197,7 @@ def test_a_log_that_rotates_during_a_backup_leaves_no_gap(own, tmp_path, monkeyp
 def test_a_repetitive_log_is_not_packed_into_what_a_restore_refuses(own, tmp_path, monkeypatch):
     monkeypatch.setattr(backup_format, "_SMALL", 1 << 20)
     (tmp_path / "state/sessions/ab/audit.jsonl").write_bytes(b"a" * (4 << 20) + b"\n")
-    [item], _ = backup.write_backup(own, str(tmp_path / "b"), verify=True)
+    [item], _ = backup_create.write_backup(own, str(tmp_path / "b"), verify=True)
     assert item.size > 4 << 20
 
 
@@ -212,9 +212,9 @@ def test_a_credential_in_a_command_does_not_get_in_with_the_stored_policy(user_b
 
 def test_root_saves_the_machines_files_and_every_user_can_read_them_again(user_box):
     config, state = Path(SYSTEM.config), Path(SYSTEM.state)
-    for folder in (config, state):
-        folder.mkdir(exist_ok=True)
-        system("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder)
+    for directory in (config, state):
+        directory.mkdir(exist_ok=True)
+        system("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", directory)
     try:
         user_box.write(config / "policies/site.toml", POLICY)
         user_box.write(user_box.home / CONFIG / "users.toml")
@@ -225,7 +225,7 @@ def test_root_saves_the_machines_files_and_every_user_can_read_them_again(user_b
         shutil.rmtree(state / "sessions")
         assert user_box.enforcer("restore", "-i", "b", "--verify", as_root=True, umask=0o077).status == 0
         assert (contents(config), contents(state / "sessions")) == wanted
-        assert {path.stat().st_uid for folder in (config, state) for path in folder.rglob("*")} == {0}
+        assert {path.stat().st_uid for directory in (config, state) for path in directory.rglob("*")} == {0}
         assert user_box.bare(f"cat {config}/policies/site.toml").out == POLICY
         assert user_box.bare(f"ls {state}/sessions").status != 0 != user_box.bare("cat b").status
     finally:

@@ -137,10 +137,10 @@ def test_a_huge_diff_is_cut_and_hashed_whole(user_box):
     assert after["hashes"]["diff_binary_sha256"] == whole
 
 
-def test_a_folder_within_reach_is_refused(user_box):
+def test_a_directory_within_reach_is_refused(user_box):
     (user_box.workspace / "link").symlink_to(user_box.outside)
-    for folder, *flags in (["snaps"], ["link"], [user_box.outside, "--read", user_box.outside]):
-        result = user_box.run("touch", "ran", flags=["--git-snapshot-dir", folder, *flags])
+    for directory, *flags in (["snaps"], ["link"], [user_box.outside, "--read", user_box.outside]):
+        result = user_box.run("touch", "ran", flags=["--git-snapshot-dir", directory, *flags])
         assert result.status == 126 and "--git-snapshot-dir" in result.err
     assert os.listdir(user_box.workspace) == ["link"]
     assert user_box.run("true", flags=["--git-snapshot-dir", user_box.outside / "snaps"]).status == 0

@@ -91,7 +91,7 @@ def test_each_way_of_removing_is_undone_by_undo(user_box, remover):
     assert describe(user_box.workspace) == tree
 
 
-def test_git_is_held_and_its_folder_comes_back(user_box):
+def test_git_is_held_and_its_directory_comes_back(user_box):
     box = user_box
     box.write("file", "one\n")
     assert box.bare(f"git init -q; git config alias.co checkout; git add .; {GIT} commit -qm one").status == 0
@@ -295,11 +295,11 @@ def test_a_rollback_names_what_is_gone_for_good_and_the_way_back(user_box):
 
 def test_a_store_that_cannot_be_made_is_not_registered(user_box):
     box = user_box
-    folder = box.write(box.home / "stores")
-    assert "cannot make" in call(box, "checkpoint", "create", "--storage-dir", folder, status=125).err
-    folder.unlink()
-    box.mkdir(folder / "enforcer-checkpoints").chmod(0o700)
-    assert "not made by" in call(box, "checkpoint", "list", "--storage-dir", folder, status=125).err
+    directory = box.write(box.home / "stores")
+    assert "cannot make" in call(box, "checkpoint", "create", "--storage-dir", directory, status=125).err
+    directory.unlink()
+    box.mkdir(directory / "enforcer-checkpoints").chmod(0o700)
+    assert "not made by" in call(box, "checkpoint", "list", "--storage-dir", directory, status=125).err
 
 
 def test_sessions_ages_and_counts_choose_checkpoints(user_box):

@@ -21,10 +21,10 @@ def copy_of(box, path):
     return box.workspace / ".scratch" / str(box.workspace / path).lstrip("/")
 
 
-def state(folder):
+def state(directory):
     """All that a change could show in."""
     found = {}
-    for path in (folder, *folder.rglob("*")):
+    for path in (directory, *directory.rglob("*")):
         status = path.lstat()
         found[path] = (status.st_ctime_ns, status.st_ino, path.is_file() and path.read_bytes())
     return found
@@ -73,7 +73,7 @@ def test_ordinary_tools_see_what_they_would_without_it_and_the_original_is_untou
     assert (first["path"], first["redirect_to"]) == (f"{box.workspace}/out/new", str(copy_of(box, "out/new")))
 
 
-def test_a_folder_that_is_not_granted_takes_writes_and_shows_nothing(box):
+def test_a_directory_that_is_not_granted_takes_writes_and_shows_nothing(box):
     private = box.write(box.outside / "private", "secret\n")
     script = f"cd {box.outside}; echo one > new; echo two >> private; cat new private; ls"
     result = box.sh(script, policy=HEAD + redirect([f"{box.outside}/**"]))
@@ -81,7 +81,7 @@ def test_a_folder_that_is_not_granted_takes_writes_and_shows_nothing(box):
     assert os.listdir(box.outside) == ["private"] and private.read_text() == "secret\n"
 
 
-def test_what_may_not_be_read_cannot_be_brought_into_the_scratch_folder(user_box):
+def test_what_may_not_be_read_cannot_be_brought_into_the_scratch_directory(user_box):
     user_box.write(user_box.outside / "private", "secret\n")
     script = f"cd {user_box.outside}; mv private a; ln private b; chmod 666 private; cat private a b; grep -r . $OLDPWD"
     assert "secret" not in user_box.sh(script, policy=HEAD + redirect([f"{user_box.outside}/**"])).out
@@ -121,7 +121,7 @@ def test_no_other_route_changes_the_original(user_box):
     assert (user_box.workspace / "elsewhere/out/file").read_text() == "x\n"
 
 
-def test_a_folder_with_originals_that_a_pattern_matches_cannot_be_moved(user_box):
+def test_a_directory_with_originals_that_a_pattern_matches_cannot_be_moved(user_box):
     original = user_box.write("d/a.log")
     assert user_box.sh("mv d e", policy=HEAD + redirect(["**/*.log"])).denied("file") and original.exists()
 
@@ -140,7 +140,7 @@ def test_a_long_listing_has_each_name_once(user_box):
     assert result.out == "1502\n"
 
 
-def test_the_folder_must_be_granted(user_box):
+def test_the_directory_must_be_granted(user_box):
     result = user_box.run("true", policy=HEAD + redirect(["out"], user_box.outside))
     assert result.status == 126 and "cannot send writes to" in result.err
 
@@ -195,7 +195,7 @@ def test_a_mandates_redirect_holds_whatever_the_policy_says(user_box, mandate, o
     assert copy_of(user_box, "out/a").exists()
 
 
-def test_no_scratch_folder_may_lie_where_the_mandate_redirects(user_box, mandate):
+def test_no_scratch_directory_may_lie_where_the_mandate_redirects(user_box, mandate):
     mandate(redirect([f"{user_box.workspace}/out/**"], user_box.workspace / ".scratch"))
     result = user_box.run("true", policy=HEAD + redirect(["x/**"], "out"))
     assert result.status == 125 and "choose another folder" in result.err

@@ -125,7 +125,7 @@ def test_the_replacement_can_wait_for_an_approval(user_box):
     assert user_box.finish(run).out == "made\n"
 
 
-def test_the_replacement_is_judged(user_box):
+def test_the_replacement_is_evaluated(user_box):
     policy = ECHO + '[[rule]]\nid = "quiet"\naction = "deny"\nexe_basename = "echo"\n'
     result = user_box.sh("touch made; exit $?", policy=policy)
     assert (result.status, result.out, result.denied("execve")[0]["rule_id"]) == (126, "", "quiet")

@@ -85,10 +85,10 @@ def test_bad_use(user_box, arguments, status):
 
 
 def test_settings_that_the_sandbox_can_write_are_not_obeyed(user_box):
-    marker, folder = user_box.outside / "marker", user_box.home / ".config/python_keyring"
-    user_box.write(folder / "planted.py", f"open('{marker}', 'w')")
-    user_box.write(folder / "keyringrc.cfg", f"[backend]\ndefault-keyring=planted.Keyring\nkeyring-path={folder}")
-    refused = user_box.run("true", policy=POLICY, flags=["--allow", folder.parent])
+    marker, directory = user_box.outside / "marker", user_box.home / ".config/python_keyring"
+    user_box.write(directory / "planted.py", f"open('{marker}', 'w')")
+    user_box.write(directory / "keyringrc.cfg", f"[backend]\ndefault-keyring=planted.Keyring\nkeyring-path={directory}")
+    refused = user_box.run("true", policy=POLICY, flags=["--allow", directory.parent])
     assert "the sandbox can write" in refused.err and not marker.exists()
     delivered(user_box)
     assert marker.exists()

@@ -66,11 +66,11 @@ def test_a_grant_does_not_show_the_file_even_when_the_host_replaces_it(box):
 
 
 def test_the_keyring_and_its_bus_are_closed_whatever_is_granted(box, serve):  # noqa: F811
-    folder = box.mkdir(box.outside / "run")
-    bus = serve(folder / "session")
+    directory = box.mkdir(box.outside / "run")
+    bus = serve(directory / "session")
     stored = box.write(box.home / ".local/share/keyrings/login.keyring", VALUE)
-    env = {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={folder}/session,guid=1", "DB_API_KEY": "from the variable"}
-    options = {"flags": ["--allow-socket", folder], "env": env}
+    env = {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={directory}/session,guid=1", "DB_API_KEY": "from the variable"}
+    options = {"flags": ["--allow-socket", directory], "env": env}
     script = f"cat {stored}; env; {bus.client}"
     assert VALUE in box.sh(script, policy=OPEN, **options).out and bus.reached()
     text = OPEN + held("env:X").replace('secret = "env:X"', 'credential_key = "db"')
@@ -84,7 +84,7 @@ def test_the_value_is_in_no_record_of_the_run(user_box):
     script = f'/bin/echo "$OUT" {VALUE!r}; cat > ".env.$OUT"'
     result = user_box.sh(script, policy=shown(f"file:{key}"), env={"ENFORCER_LOG": "debug"})
     assert result.out == f"{VALUE} {VALUE}\n" and result.denied("file")
-    records = [path for folder in (".local", ".cache", "logs") for path in (user_box.home / folder).rglob("*")]
+    records = [path for directory in (".local", ".cache", "logs") for path in (user_box.home / directory).rglob("*")]
     assert not any(VALUE.encode() in path.read_bytes() for path in records if path.is_file())
     assert not any(VALUE in line for line in result.err.splitlines() if line.startswith("enforcer:"))
 
@@ -136,11 +136,11 @@ def test_a_routes_source_is_hidden_too(user_box):
     assert "REAL=" in result.out and VALUE not in result.out + user_box.log.read_text()
 
 
-def test_a_socket_in_a_hidden_folder_is_closed_and_the_keyrings_ssh_agent_is_not(box, serve):  # noqa: F811
-    folder = box.mkdir(box.outside / "keyring")
-    places = (box.mkdir(box.home / ".local/share/kwalletd") / "s", folder / "control", folder / "ssh")
+def test_a_socket_in_a_hidden_directory_is_closed_and_the_keyrings_ssh_agent_is_not(box, serve):  # noqa: F811
+    directory = box.mkdir(box.outside / "keyring")
+    places = (box.mkdir(box.home / ".local/share/kwalletd") / "s", directory / "control", directory / "ssh")
     store, control, ssh = map(serve, places)
-    env = {"GNOME_KEYRING_CONTROL": str(folder), "DB_API_KEY": "from the variable"}
+    env = {"GNOME_KEYRING_CONTROL": str(directory), "DB_API_KEY": "from the variable"}
     flags = [word for path in places for word in ("--allow-socket", path)]
     script = "; ".join(each.client for each in (store, control, ssh))
     box.sh(script, policy=OPEN, flags=flags, env=env)

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from enforcer.core.policy.match.hosts import parse_pattern
-from enforcer.core.policy.network.evaluator import NetworkJudge
+from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from tests.harness.clients import curl
 from tests.harness.internet import GOOD, OTHER, SIX
@@ -21,9 +21,9 @@ def mirror(internet):
     return Mirror(internet)
 
 
-def use_mirror(box, url, folder="~"):
+def use_mirror(box, url, directory="~"):
     text = f'source.crates-io.replace-with = "corp"\nsource.corp.registry = "{url}"\n'
-    return box.write(f"{folder.replace('~', str(box.home))}/.cargo/config.toml", text)
+    return box.write(f"{directory.replace('~', str(box.home))}/.cargo/config.toml", text)
 
 
 @ONE_PER_STARTER
@@ -93,7 +93,7 @@ def test_a_name_in_an_answer_may_not_come_to_resolve_to_a_private_address(user_b
     def denial(name, port, *flags):
         printed = tomllib.loads(user_box.enforcer("check", *RUST, *flags, "--print-policy").out)["network"]
         lists = {key: tuple(map(parse_pattern, printed.get(key, ()))) for key in ("allowed_hosts", "public_hosts")}
-        return NetworkJudge(Network(**lists)).resolved(name, port, "10.1.2.3")
+        return NetworkEvaluator(Network(**lists)).resolved(name, port, "10.1.2.3")
 
     assert denial(OTHER.name, 443).rule_id == "<private>"
     assert not denial(OTHER.name, 443, "--allow-domain", OTHER.name) and not denial(GOOD.name, 8443)

@@ -8,10 +8,10 @@ from enforcer.core.policy.files.rules import (
     CONNECT,
     GRANT_KEYS,
     HIDE,
-    LIMIT_KEYS,
     NOEXEC,
     PROTECT,
     READ,
+    RESTRICTION_KEYS,
     SOCKETS,
     WRITE,
     Files,
@@ -41,11 +41,11 @@ class Extras(NamedTuple):
     """What a run adds to the policy's patterns. Every path is literal and resolved."""
 
     grants: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a tree, and which of READ, WRITE and CONNECT
-    covers: tuple[tuple[str, str], ...] = ()  # a tree and its limit key; never lifted
+    restrictions: tuple[tuple[str, str], ...] = ()  # a tree and its limit key; never lifted
     public: tuple[str, ...] = ()  # files that a profile's search for names does not hide
 
 
-class _Rule(NamedTuple):
+class _PathRule(NamedTuple):
     key: str  # an access that it grants, or a limit key
     pattern: Pattern
     fixed: bool = False  # no exception lifts it
@@ -57,21 +57,21 @@ def _tree(path: str) -> Pattern:
     return Pattern(path, path, path, (ANY_DEPTH,))
 
 
-def rules_of(files: Files, extras: Extras) -> Iterator[_Rule]:
+def rules_of(files: Files, extras: Extras) -> Iterator[_PathRule]:
     for path, granted in (*([] if files.confined else [("/", (READ, WRITE))]), *extras.grants):
-        yield from (_Rule(access, _tree(path)) for access in granted)
+        yield from (_PathRule(access, _tree(path)) for access in granted)
     for key, granted in (*GRANT_KEYS.items(), (SOCKETS, (CONNECT,))):
         for pattern in files.patterns[key]:
-            yield from (_Rule(access, pattern) for access in granted)
+            yield from (_PathRule(access, pattern) for access in granted)
             # Files that a wildcard grants are found by listing the directories that lead to them.
             for depth in range(len(pattern.tail) if READ in granted and not pattern.plain else 0):
-                yield _Rule(READ, pattern._replace(tail=pattern.tail[:depth]), listing=True)
-    yield from (_Rule(key, _tree(path), fixed=True) for path, key in extras.covers)
-    yield from (_Rule(HIDE, Pattern(path, path, path, (), exception=True), public=True) for path in extras.public)
-    yield from (_Rule(key, pattern) for key in LIMIT_KEYS for pattern in files.patterns[key])
+                yield _PathRule(READ, pattern._replace(tail=pattern.tail[:depth]), listing=True)
+    yield from (_PathRule(key, _tree(path), fixed=True) for path, key in extras.restrictions)
+    yield from (_PathRule(HIDE, Pattern(path, path, path, (), exception=True), public=True) for path in extras.public)
+    yield from (_PathRule(key, pattern) for key in RESTRICTION_KEYS for pattern in files.patterns[key])
 
 
-def _lifts(exception: _Rule, rule: _Rule) -> bool:
+def _lifts(exception: _PathRule, rule: _PathRule) -> bool:
     if exception.key != rule.key or rule.fixed or rule.pattern.exception:
         return False
     if exception.public:
@@ -90,14 +90,16 @@ class Place(NamedTuple):
 class Search:
     """The automaton over components. It forgets whatever can no longer change an outcome, or it would explode."""
 
-    def __init__(self, rules: list[_Rule]) -> None:
+    def __init__(self, rules: list[_PathRule]) -> None:
         self._rules = rules
         self.parts = [
             [*((name, True) for name in paths.parts(rule.pattern.prefix)), *map(_part, rule.pattern.tail)]
             for rule in rules
         ]
         exceptions = [index for index, rule in enumerate(rules) if rule.pattern.exception]
-        self._lifters = [frozenset(each for each in exceptions if _lifts(rules[each], rule)) for rule in rules]
+        self._lifters = [
+            frozenset(exception for exception in exceptions if _lifts(rules[exception], rule)) for rule in rules
+        ]
         self._written = len(rules)
         self._stand_ins: dict[tuple[str, bool, frozenset[int]], int] = {}
         self._places: dict[tuple[frozenset[Position], frozenset[Position]], Place] = {}
@@ -137,7 +139,7 @@ class Search:
         effect = rule.key, rule.listing, self._lifters[position[0]] & live
         if effect not in self._stand_ins:
             self._stand_ins[effect] = len(self._rules)
-            self._rules.append(_Rule(rule.key, _tree("/"), listing=rule.listing))
+            self._rules.append(_PathRule(rule.key, _tree("/"), listing=rule.listing))
             self.parts.append([(ANY_DEPTH, False)])
             self._lifters.append(effect[2])
         return self._stand_ins[effect], 0
@@ -155,7 +157,7 @@ class Search:
         positions = {self._stand_in(each, live) for each in self._skip_any_depth(looping | arrived)}
         positions |= {(index, 1) for index, _ in positions if index >= self._written}
         settled = {position[0] for position in positions if self.settled(position)}
-        kept = [each for each in positions if not any(self.shadows(winner, each[0]) for winner in settled)]
+        kept = [position for position in positions if not any(self.shadows(winner, position[0]) for winner in settled)]
         matched = {position[0] for position in kept if self.expects(position) is None}
         pending = {position for position in kept if self.expects(position)}
         needed = {index for index, _ in pending if not self._rules[index].pattern.exception}
@@ -169,7 +171,7 @@ class Search:
         guards = [rule._replace(key=SYMLINK) for rule in leading if rule.key == PROTECT and not rule.pattern.exception]
         return Place(
             _outcome([rule for rule in standing if not rule.listing] + guards),
-            _outcome([rule for rule in standing if rule.pattern.whole_tree or rule.key not in LIMIT_KEYS]),
+            _outcome([rule for rule in standing if rule.pattern.whole_tree or rule.key not in RESTRICTION_KEYS]),
             frozenset(position for position in pending if position[0] in needed),
         )
 
@@ -178,6 +180,6 @@ def _part(text: str) -> tuple[str, bool]:
     return text, not ("*" in text or "?" in text or "[" in text)
 
 
-def _outcome(rules: list[_Rule]) -> Outcome:
+def _outcome(rules: list[_PathRule]) -> Outcome:
     keys = {rule.key for rule in rules}
     return sum(1 << bit for bit, each in enumerate(ACCESSES) if _NEEDS[each] in keys and keys.isdisjoint(_LIMITS[each]))

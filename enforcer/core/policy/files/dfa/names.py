@@ -157,7 +157,7 @@ class Graph:
     def _expand(self, directory: _Directory, name: bytes | None, states: tuple[int, ...]) -> None:
         if (directory, states) not in self._unlisted:
             following = self._step_wildcards(directory, states)
-            numbers = {each: self._number((directory, None, each)) for each in dict.fromkeys(following)}
+            numbers = {fromkey: self._number((directory, None, fromkey)) for fromkey in dict.fromkeys(following)}
             self._unlisted[directory, states] = list(map(numbers.__getitem__, following)), following
         unlisted, following = self._unlisted[directory, states]
         row = unlisted.copy()

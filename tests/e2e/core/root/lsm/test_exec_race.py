@@ -1,10 +1,10 @@
-"""The kernel runs only the file and argv that the gate judged."""
+"""The kernel runs only the file and argv that the gate evaluated."""
 
 import os
 
 import pytest
 
-from tests.harness.attempts import permits, python
+from tests.harness.attempts import grants, python
 from tests.harness.compile import *  # noqa: F403
 
 POLICY = """
@@ -42,7 +42,7 @@ def test_honest_ways_of_starting_a_program_pass_the_check(lsm_box):
     box.write("outer", f"#!{box.workspace}/inner an argument\n", 0o755)
     by_descriptor = "import os; fd = os.open({!r}, 0); os.set_inheritable(fd, True); os.execve(fd, ['x'], {{}})"
     commands = ("./inner a", "./outer b", "/lib64/ld-linux-x86-64.so.2 /bin/true", "exec -a '' /bin/true")
-    result = permits(
+    result = grants(
         box, *commands, *(python(by_descriptor.format(path)) for path in ("/bin/true", "inner")), policy=POLICY
     )
     assert not result.denied("execve")

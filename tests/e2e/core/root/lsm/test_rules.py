@@ -4,7 +4,7 @@ import json
 import signal
 import subprocess
 
-from tests.harness.attempts import permits, prepare, python, refuses
+from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.box import wait_until
 
 POLICY = """
@@ -48,7 +48,7 @@ def test_each_operation_is_refused_and_logged(lsm_box):
 
 def test_a_glob_is_not_widened(lsm_box):
     prepare(lsm_box, "mkdir -p ~/outside/src/deep; touch ~/outside/src/deep/{a.py,a.txt}")
-    assert "widened" not in permits(lsm_box, "cat ~/outside/src/deep/a.py", policy=POLICY).err
+    assert "widened" not in grants(lsm_box, "cat ~/outside/src/deep/a.py", policy=POLICY).err
     refuses(lsm_box, "cat ~/outside/src/deep/a.txt", policy=POLICY)
     assert lsm_box.enforcer("why", "read", "~/outside/src/deep/a.txt", policy=POLICY).status == 1
 
@@ -86,9 +86,9 @@ def test_without_exec_rules_the_kernel_does_the_logging(lsm_box):
 
 def test_denials_that_do_not_fit_the_ring_are_counted(lsm_box):
     box = lsm_box
-    folder = "/".join(["x" * 250] * 12)
-    box.write(f"{folder}/.env")
-    script = f"echo ready; read; for i in {{1..1500}}; do : < {folder}/.env; done 2>/dev/null; : > done"
+    directory = "/".join(["x" * 250] * 12)
+    box.write(f"{directory}/.env")
+    script = f"echo ready; read; for i in {{1..1500}}; do : < {directory}/.env; done 2>/dev/null; : > done"
     run = box.start_run("bash", "-c", script, policy=POLICY, stdin=subprocess.PIPE)
     assert run.stdout.readline() == b"ready\n"
     run.send_signal(signal.SIGSTOP)
