@@ -1,20 +1,25 @@
-"""Ages and sizes, as options take them."""
+"""Argument types for the options that take an age or a size."""
 
 import argparse
-import re
+import contextlib
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+from enforcer.core.base.units import parse_duration, parse_size
 
 
-def age(text: str) -> int:
-    """In seconds."""
-    if not re.fullmatch(r"0|([0-9]{1,9}[smhdw])+", text):
-        raise argparse.ArgumentTypeError("expected an age such as 90m, 12h or 30d")
-    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)([a-z])", text))
+def age(text: str) -> float:
+    """Return an age in seconds.
+
+    These options choose what to delete, so ``30`` and ``6M``, which could mean days and months, are refused.
+    """
+    with contextlib.suppress(ValueError):
+        if text == "0" or text[-1:].islower():
+            return parse_duration(text)
+    raise argparse.ArgumentTypeError("expected an age such as 90m, 12h or 30d")
 
 
 def size(text: str) -> int:
-    """In bytes."""
-    if not (found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", text.lower())):
-        raise argparse.ArgumentTypeError("expected a size such as 500MB or 5GB")
-    return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+    """Return a size in bytes."""
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -3,6 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 
+from enforcer.core.base.units import parse_duration
 from enforcer.core.policy.match import addresses
 from enforcer.features.importers import globs
 from enforcer.features.importers.agentsh_commands import import_commands
@@ -12,7 +13,6 @@ from enforcer.features.importers.draft import OMITTED, STRICTER, Draft, covering
 
 KEYS = ("file_rules", "network_rules", "command_rules", "unix_socket_rules", "resource_limits", "signal_rules")
 _BASIC_VARIABLES = ("PATH", "HOME", "LANG", "TERM")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def convert(draft: Draft, top: Fields) -> None:
@@ -110,8 +110,9 @@ def _limits(draft: Draft, limits: Fields) -> None:
     for number in filter(None, limits.numbers("pids_max")):
         draft.set("limits", "pids", number)
     if (text := limits.text("session_timeout")) not in ("", "0"):
-        parts = re.findall(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)", text)
-        if "".join(number + unit for number, unit in parts) != text:
-            raise limits.error("session_timeout", "expected a time such as 1h30m")
-        if seconds := sum(float(number) * _SECONDS[unit] for number, unit in parts):
+        try:
+            seconds = parse_duration(text)
+        except ValueError:
+            raise limits.error("session_timeout", "expected a time such as 1h30m") from None
+        if seconds:
             draft.set("limits", "timeout", f"{min(seconds, 20 * 86400):.3f}".rstrip("0").rstrip(".") + "s")
