@@ -1,6 +1,5 @@
 """A layer's first use since boot: compile it, pin it, and prove it by a real denial."""
 
-import _socket
 import contextlib
 import errno
 import os
@@ -16,6 +15,7 @@ from enforcer.core.ebpf.slots import SlotTable
 from enforcer.core.linux import bpf, cgroup, process
 from enforcer.core.policy.files.dfa import Dfa
 from enforcer.core.policy.match.addresses import parse_range
+from enforcer.core.startup.light import socket
 from enforcer.core.state.cache import Cache, stamp
 
 _TRIAL = "<trial>"
@@ -85,7 +85,7 @@ def _prove(home: BpfDirs, build: str, layer: str, pins: str) -> None:
 
 def _dial() -> None:
     """In an empty network namespace, so nothing is sent whatever the outcome."""
-    _socket.socket().connect(_DOCUMENTATION_ADDRESS)
+    socket.socket().connect(_DOCUMENTATION_ADDRESS)
 
 
 def _error_in(run: CgroupRules, flags: int, attempt: Callable[[], object]) -> int:

@@ -1,6 +1,5 @@
 """Socket calls on raw addresses, which are passed on exactly as they were read. Each returns an errno, or 0."""
 
-import _socket
 import ctypes
 import errno
 import os
@@ -8,8 +7,9 @@ import select
 import struct
 
 from enforcer.core.linux.libc import libc
+from enforcer.core.startup.light import socket
 
-INTERNET = (_socket.AF_INET, _socket.AF_INET6)
+INTERNET = (socket.AF_INET, socket.AF_INET6)
 MAX_ADDRESS = 128  # sizeof(struct sockaddr_storage)
 
 _LISTENING = b"0A"
@@ -45,11 +45,11 @@ def option(fd: int, level: int, name: int) -> int:
 
 
 def is_ipv6_only(fd: int) -> bool:
-    return bool(option(fd, _socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY))
+    return bool(option(fd, socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
 
 
 def reuse_address(fd: int) -> None:
-    libc.setsockopt(fd, _socket.SOL_SOCKET, _socket.SO_REUSEADDR, ctypes.byref(ctypes.c_int(1)), 4)
+    libc.setsockopt(fd, socket.SOL_SOCKET, socket.SO_REUSEADDR, ctypes.byref(ctypes.c_int(1)), 4)
 
 
 def _is_ready(fd: int, events: int, milliseconds: int) -> bool:
@@ -71,28 +71,28 @@ def family_of(address: bytes) -> int:
 
 
 def unix_address(path: str) -> bytes:
-    return struct.pack("H", _socket.AF_UNIX) + os.fsencode(path) + b"\0"
+    return struct.pack("H", socket.AF_UNIX) + os.fsencode(path) + b"\0"
 
 
 def unix_path(address: bytes) -> str:
     """Empty for an abstract or unnamed address, and for one of another family."""
-    return os.fsdecode(address[2:].partition(b"\0")[0]) if family_of(address) == _socket.AF_UNIX else ""
+    return os.fsdecode(address[2:].partition(b"\0")[0]) if family_of(address) == socket.AF_UNIX else ""
 
 
 def internet_address(host: str, port: int) -> bytes:
     if ":" in host:
-        packed = bytes(4) + _socket.inet_pton(_socket.AF_INET6, host) + bytes(4)
+        packed = bytes(4) + socket.inet_pton(socket.AF_INET6, host) + bytes(4)
     else:
-        packed = _socket.inet_aton(host) + bytes(8)
+        packed = socket.inet_aton(host) + bytes(8)
     return struct.pack("H", INTERNET[":" in host]) + port.to_bytes(2) + packed
 
 
 def host_and_port(address: bytes, family: int = 0) -> tuple[str, int]:
     family = family or family_of(address)
-    if len(address) < (16 if family == _socket.AF_INET else 24):
+    if len(address) < (16 if family == socket.AF_INET else 24):
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-    packed = address[4:8] if family == _socket.AF_INET else address[8:24]
-    return _socket.inet_ntop(family, packed), int.from_bytes(address[2:4])
+    packed = address[4:8] if family == socket.AF_INET else address[8:24]
+    return socket.inet_ntop(family, packed), int.from_bytes(address[2:4])
 
 
 def listeners_on(port: int) -> set[int]:

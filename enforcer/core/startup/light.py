@@ -1,10 +1,24 @@
-"""Stand-ins for ``typing`` and ``signal``, for the modules that a launch imports.
+"""Stand-ins for ``typing``, ``signal``, ``socket`` and ``json``, for the modules that a launch imports.
 
 The real ones, with the ``re`` and ``enum`` behind them, take longer than building the sandbox does. A type checker
-sees the real ones.
+sees the real ``typing`` and ``signal``. No module outside this package imports one of Python's private modules.
 """
 
-__all__ = ["TYPE_CHECKING", "Any", "NamedTuple", "NoReturn", "Protocol", "TypeVar", "signal"]
+import _socket as socket  # the same calls and constants, without the enums and the Python-level methods
+from _json import encode_basestring_ascii, make_encoder
+
+__all__ = [
+    "TYPE_CHECKING",
+    "Any",
+    "NamedTuple",
+    "NoReturn",
+    "Protocol",
+    "TypeVar",
+    "encode_basestring_ascii",
+    "make_encoder",
+    "signal",
+    "socket",
+]
 
 TYPE_CHECKING = False
 

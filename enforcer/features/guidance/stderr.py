@@ -4,7 +4,6 @@ The kernel evaluates some writes by who makes them, and any write can block. So 
 without capabilities, and under a timer that kills it.
 """
 
-import _socket
 import contextlib
 import fcntl
 import os
@@ -13,6 +12,7 @@ import stat
 from collections.abc import Hashable
 
 from enforcer.core.linux import memory, process, procfs, sockets
+from enforcer.core.startup.light import socket
 
 TIMEOUT_SECONDS = 0.5
 User = tuple[int, int, tuple[int, ...] | None]
@@ -74,8 +74,8 @@ def _carries_text(fd: int) -> bool:
     """Not a device, a network socket or one of the kernel's own files, to which a write is a command."""
     mode = os.fstat(fd).st_mode
     if stat.S_ISSOCK(mode):  # Node gives its children these in place of pipes
-        socket = _socket.socket(fileno=os.dup(fd))
-        return (socket.family, socket.type) == (_socket.AF_UNIX, _socket.SOCK_STREAM)
+        stream = socket.socket(fileno=os.dup(fd))
+        return (stream.family, stream.type) == (socket.AF_UNIX, socket.SOCK_STREAM)
     return os.fstatvfs(fd).f_blocks > 0 if stat.S_ISREG(mode) else stat.S_ISFIFO(mode) or os.isatty(fd)
 
 

@@ -1,8 +1,6 @@
 """IP addresses as 128-bit numbers, IPv4 in its mapped form, and the ranges that policy cares about."""
 
-import _socket
-
-from enforcer.core.startup.light import NamedTuple
+from enforcer.core.startup.light import NamedTuple, socket
 
 # DNS answers inside the sandbox come from these ranges.
 SYNTHETIC_IPV4 = "198.18.0.0/15"
@@ -24,9 +22,9 @@ def parse_address(text: str) -> int | None:
     """Any spelling that a resolver would take for an address (``0x7f.1``, ``2130706433``), else None."""
     try:
         if ":" in text:
-            return int.from_bytes(_socket.inet_pton(_socket.AF_INET6, text))
+            return int.from_bytes(socket.inet_pton(socket.AF_INET6, text))
         if text[:1].isdigit() and text.replace(".", "").isalnum():
-            return _MAPPED | int.from_bytes(_socket.inet_aton(text))
+            return _MAPPED | int.from_bytes(socket.inet_aton(text))
     except (OSError, ValueError):
         pass
     return None
@@ -34,8 +32,8 @@ def parse_address(text: str) -> int | None:
 
 def format_address(address: int) -> str:
     if address >> 32 == 0xFFFF:
-        return _socket.inet_ntoa(address.to_bytes(16)[12:])
-    return _socket.inet_ntop(_socket.AF_INET6, address.to_bytes(16))
+        return socket.inet_ntoa(address.to_bytes(16)[12:])
+    return socket.inet_ntop(socket.AF_INET6, address.to_bytes(16))
 
 
 def parse_range(text: str) -> Range:

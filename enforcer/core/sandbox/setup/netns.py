@@ -1,6 +1,5 @@
 """Set up the sandbox's network from inside, and open the proxy's listeners there."""
 
-import _socket
 import errno
 
 from enforcer.core.base.errors import EnforcerError
@@ -9,8 +8,9 @@ from enforcer.core.plan.host import NFTABLES
 from enforcer.core.plan.network import DNS_UDP, PUBLISHED, Egress
 from enforcer.core.sandbox.probe.errors import needing
 from enforcer.core.sandbox.setup.cached import Batches
+from enforcer.core.startup.light import socket
 
-_LOOPBACK = {_socket.AF_INET: "127.0.0.1", _socket.AF_INET6: "::1"}
+_LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _OWN_SERVERS = "localhost,127.0.0.1,::1,0.0.0.0"
 
 
@@ -18,7 +18,7 @@ def configure(batches: Batches, transparent: bool) -> bool:
     """Bring the namespace up; true if it has IPv6."""
     netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4)
     try:
-        _socket.socket(_socket.AF_INET6).close()  # a service manager's filter can refuse what the kernel has
+        socket.socket(socket.AF_INET6).close()  # a service manager's filter can refuse what the kernel has
         netlink.replay(netlink.NETLINK_ROUTE, batches.ipv6)
         ipv6 = True
     except OSError:
@@ -30,8 +30,8 @@ def configure(batches: Batches, transparent: bool) -> bool:
     return ipv6
 
 
-def open_listeners(egress: Egress, ipv6: bool) -> list[tuple[str, _socket.socket]]:
-    families = (_socket.AF_INET, _socket.AF_INET6)[: 1 + ipv6]
+def open_listeners(egress: Egress, ipv6: bool) -> list[tuple[str, socket.socket]]:
+    families = (socket.AF_INET, socket.AF_INET6)[: 1 + ipv6]
     return [(role, _listen(family, role, port)) for role, port in egress.listeners for family in families]
 
 
@@ -42,15 +42,15 @@ def publish(port: int) -> list[int]:
         try:
             listeners.append(_listen(family, PUBLISHED, port).detach())
         except OSError as error:
-            if family == _socket.AF_INET or error.errno == errno.EADDRINUSE:
+            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
                 raise EnforcerError(f"cannot publish port {port} on the host's loopback: {error.strerror}") from None
     return listeners
 
 
-def _listen(family: int, role: str, port: int) -> _socket.socket:
-    listener = _socket.socket(family, _socket.SOCK_DGRAM if role == DNS_UDP else _socket.SOCK_STREAM)
+def _listen(family: int, role: str, port: int) -> socket.socket:
+    listener = socket.socket(family, socket.SOCK_DGRAM if role == DNS_UDP else socket.SOCK_STREAM)
     if role != DNS_UDP:
-        listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((_LOOPBACK[family], port))
     except OSError as error:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_ICMPV6, MSG_OOB, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.linux import process
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.linux.seccomp import SECCOMP_FILTER_FLAG_NEW_LISTENER
+from enforcer.core.startup.light import socket
 
 Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its arguments
 
@@ -132,24 +132,28 @@ def _namespaces() -> Iterator[Denial]:
 
 
 def _socket_families() -> Iterator[Denial]:
-    yield "socket", errno.EAFNOSUPPORT, [pyseccomp.Arg(0, pyseccomp.GT, AF_NETLINK)]
-    for family in set(range(AF_NETLINK)) - {AF_UNIX, AF_INET, AF_INET6}:
+    yield "socket", errno.EAFNOSUPPORT, [pyseccomp.Arg(0, pyseccomp.GT, socket.AF_NETLINK)]
+    for family in set(range(socket.AF_NETLINK)) - {socket.AF_UNIX, socket.AF_INET, socket.AF_INET6}:
         yield "socket", errno.EAFNOSUPPORT, [_equals(0, family)]
-    yield "socket", errno.EPROTONOSUPPORT, [_equals(0, AF_NETLINK), pyseccomp.Arg(2, pyseccomp.NE, 0)]
-    for family in (AF_INET, AF_INET6):  # SCTP, MPTCP and the like
-        yield "socket", errno.EPROTONOSUPPORT, [_equals(0, family), pyseccomp.Arg(2, pyseccomp.GT, IPPROTO_ICMPV6)]
-    yield "socketpair", errno.EAFNOSUPPORT, [pyseccomp.Arg(0, pyseccomp.NE, AF_UNIX)]
+    yield "socket", errno.EPROTONOSUPPORT, [_equals(0, socket.AF_NETLINK), pyseccomp.Arg(2, pyseccomp.NE, 0)]
+    for family in (socket.AF_INET, socket.AF_INET6):  # SCTP, MPTCP and the like
+        yield (
+            "socket",
+            errno.EPROTONOSUPPORT,
+            [_equals(0, family), pyseccomp.Arg(2, pyseccomp.GT, socket.IPPROTO_ICMPV6)],
+        )
+    yield "socketpair", errno.EAFNOSUPPORT, [pyseccomp.Arg(0, pyseccomp.NE, socket.AF_UNIX)]
 
 
 def _raw_sockets() -> Iterator[Denial]:
-    for family in (AF_INET, AF_INET6):
-        for kind in set(range(1, 11)) - {SOCK_STREAM, SOCK_DGRAM}:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        for kind in set(range(1, 11)) - {socket.SOCK_STREAM, socket.SOCK_DGRAM}:
             yield "socket", errno.EPERM, [_equals(0, family), _equals(1, kind, 0xF)]
 
 
 def _urgent_data() -> Iterator[Denial]:
     flags_at = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3, "recvfrom": 3, "recvmsg": 2, "recvmmsg": 3}
-    return ((call, errno.EPERM, [_has(argument, MSG_OOB)]) for call, argument in flags_at.items())
+    return ((call, errno.EPERM, [_has(argument, socket.MSG_OOB)]) for call, argument in flags_at.items())
 
 
 def _personality_changes() -> Iterator[Denial]:
@@ -161,8 +165,8 @@ def _personality_changes() -> Iterator[Denial]:
 
 def _unix_datagrams() -> Iterator[Denial]:
     for call in ("socket", "socketpair"):
-        for kind in (SOCK_DGRAM, SOCK_RAW):  # which are one and the same in this family
-            yield call, errno.ESOCKTNOSUPPORT, [_equals(0, AF_UNIX), _equals(1, kind, 0xF)]
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # which are one and the same in this family
+            yield call, errno.ESOCKTNOSUPPORT, [_equals(0, socket.AF_UNIX), _equals(1, kind, 0xF)]
 
 
 def _fast_open() -> Iterator[Denial]:
@@ -194,7 +198,10 @@ def _opens(flag: int) -> list[tuple[str, list[Any]]]:
 _TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
     "OPEN": _opens(0),
     "OPEN_TO_WRITE": [rule for flag in (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC) for rule in _opens(flag)],
-    "UDP_SOCKET": [("socket", [_equals(0, family), _equals(1, SOCK_DGRAM, 0xF)]) for family in (AF_INET, AF_INET6)],
+    "UDP_SOCKET": [
+        ("socket", [_equals(0, family), _equals(1, socket.SOCK_DGRAM, 0xF)])
+        for family in (socket.AF_INET, socket.AF_INET6)
+    ],
     "UNLINK_BY_PATH": [("unlinkat", [_equals(0, AT_FDCWD & _INT), _equals(2, 0)])],
     "KILL_GROUP": [("kill", [_equals(0, 0)])],
     "F_SETOWN": [("fcntl", [_equals(1, _F_SETOWN)])],

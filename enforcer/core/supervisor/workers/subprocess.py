@@ -1,6 +1,5 @@
 """Start one of the enforcer's own programs, and read the lines of JSON that it sends back."""
 
-import _socket
 import contextlib
 import json
 import os
@@ -9,6 +8,7 @@ import signal
 import sys
 from typing import Any
 
+from enforcer.core.startup.light import socket
 from enforcer.core.state.dirs import PACKAGE
 
 # -I ignores the environment and the current directory; the path given back is the one that is protected.
@@ -17,7 +17,7 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from {} import main; main()"
 
 class HelperProcess:
     def __init__(self, module: str, settings: object) -> None:
-        self.link, theirs = _socket.socketpair()
+        self.link, theirs = socket.socketpair()
         self._partial = b""
         search = [*sys.path, os.path.dirname(PACKAGE)]
         actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
