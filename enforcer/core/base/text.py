@@ -1,7 +1,28 @@
-"""Text for people: whatever the sandbox wrote stays inert on a terminal."""
+"""Decode text files, and format text for people: whatever the sandbox wrote stays inert on a terminal."""
 
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+_UTF8_MARK = b"\xef\xbb\xbf"
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def decode_text(raw: bytes) -> str:
+    """Decode UTF-8, or UTF-16 if a byte order mark says so, and drop the mark. Raise UnicodeDecodeError otherwise."""
+    return raw.decode(_encoding(raw)).removeprefix("\ufeff")
+
+
+def decode_lines(raw: bytes) -> Iterator[str]:
+    """Decode a long list a line at a time, in the encodings of ``decode_text``. A bad byte becomes U+FFFD."""
+    stream = io.BytesIO(raw)
+    if raw.startswith(_UTF8_MARK):
+        stream.seek(len(_UTF8_MARK))
+    return io.TextIOWrapper(stream, _encoding(raw), errors="replace")
+
+
+def _encoding(raw: bytes) -> str:
+    return "utf-16" if raw.startswith(_UTF16_MARKS) else "utf-8"
 
 
 def printable(text: str) -> str:

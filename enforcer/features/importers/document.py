@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.base.text import shorten
+from enforcer.core.base.text import decode_text, shorten
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -61,7 +61,7 @@ def parse(name: str, raw: bytes) -> "Fields":
     if len(raw) > MAX_BYTES:
         raise PolicyError(f"{name}: a file to import may be at most {MAX_BYTES >> 20} MiB")
     try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode_text(raw)
         if text.lstrip().startswith("{") and not name.endswith((".yaml", ".yml")):
             data = json.loads(text, object_pairs_hook=_unique)
         else:

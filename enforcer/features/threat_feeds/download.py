@@ -6,9 +6,9 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-import zlib
 
 from enforcer import __version__
+from enforcer.core.base.inflate import TooLargeError, TruncatedError, inflate
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
 from enforcer.features.threat_feeds.index import FeedStore
@@ -51,7 +51,7 @@ def refresh(store: FeedStore, feed: Feed, upstream: UpstreamProxy | None, trust:
         else:
             route = FeedRoute(upstream, feed.location.startswith("https:"))
             _download(store, feed, urllib.request.build_opener(route, urllib.request.HTTPSHandler(context=trust)))
-    except (OSError, ValueError, http.client.HTTPException, zlib.error) as error:
+    except (OSError, ValueError, http.client.HTTPException) as error:
         store.note_failure(feed)
         if isinstance(error, http.client.IncompleteRead):
             return "the download is cut short"
@@ -86,11 +86,22 @@ def _body(response: http.client.HTTPResponse) -> bytes:
             raise TimeoutError("the download takes too long")
     whole = not response.length and (framed or data.endswith(b"\n"))
     if data.startswith(b"\x1f\x8b"):
-        inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
-        data = bytearray(inflater.decompress(data, MAX_BYTES + 1))
-        whole = inflater.eof
+        data, whole = bytearray(_inflated(data)), True
     if len(data) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        raise _too_large()
     if not whole or response.status != http.HTTPStatus.OK:
         raise http.client.IncompleteRead(b"")
     return bytes(data)
+
+
+def _inflated(data: bytearray) -> bytes:
+    try:
+        return inflate(data, MAX_BYTES, ignore_trailing=True)
+    except TooLargeError:
+        raise _too_large() from None
+    except TruncatedError:
+        raise http.client.IncompleteRead(b"") from None
+
+
+def _too_large() -> ValueError:
+    return ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")

@@ -1,10 +1,9 @@
 """Read the domains out of a hosts file or a domain list, as people publish them."""
 
-import codecs
-import io
 import re
 from collections.abc import Iterator
 
+from enforcer.core.base.text import decode_lines
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
 
@@ -17,9 +16,8 @@ _BOILERPLATE = ("localhost.localdomain", "localhost4.localdomain4", "localhost6.
 
 def domains(data: bytes) -> Iterator[str]:
     """Raises ValueError at the end if most lines made no sense, as those of an error page do."""
-    wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     understood = strange = 0
-    for line in io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig", errors="replace"):
+    for line in decode_lines(data):
         if plain := _PLAIN_LINE.fullmatch(line):
             understood += 1
             yield from {plain[1]}.difference(_BOILERPLATE)
@@ -29,7 +27,8 @@ def domains(data: bytes) -> Iterator[str]:
                 understood += 1
             else:
                 strange += 1
-                names *= _is_address(words[0])  # one bad name in a hosts line does not unlist the rest
+                if not _is_address(words[0]):  # one bad name in a hosts line does not unlist the rest
+                    names = []
             yield from (name for name in names if name not in _BOILERPLATE)
     if strange > understood:
         raise ValueError("it is not a list of domains")

@@ -6,13 +6,13 @@ import contextlib
 import errno
 import html
 import socket
-import zlib
 from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import unquote, unquote_to_bytes
 
 import h11
 
+from enforcer.core.base.inflate import InflateError, inflate
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.network.upstream_proxy import Endpoint
 from enforcer.core.proxy.bridges import together
@@ -150,11 +150,8 @@ class UpstreamProxyConnection:
                     reader.receive_data(more := await self._loop.sock_recv(self._proxy, http.MAX_HEAD))
                     held += more
             if encoded and body:
-                inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
-                body = inflater.decompress(body, _MAX_ERROR_PAGE)
-                if not inflater.eof or inflater.unused_data:
-                    return b""
-        except (h11.ProtocolError, zlib.error):
+                body = inflate(body, _MAX_ERROR_PAGE)
+        except (h11.ProtocolError, InflateError):
             return b""
         return b"" if self._reveals(held) or self._reveals(body) else held
 

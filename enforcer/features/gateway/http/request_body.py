@@ -1,13 +1,13 @@
 """A request's body: read it, look it over, and hand it on."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from enforcer.core.base.inflate import InflateError, TooLargeError, inflate
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
@@ -98,16 +98,12 @@ def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
     if encoding not in ("gzip", "deflate"):
         reason = "[dlp] cannot read a body that is compressed other than by gzip or deflate"
         raise RefusalError(Verdict(DENY, "dlp", reason), HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
-    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
     try:
-        body = inflater.decompress(body, limit + 1)
-    except zlib.error:
-        body = b""
-    if len(body) > limit:
-        raise _too_large(limit)
-    if not inflater.eof or inflater.unused_data:
-        raise malformed(f"the request's body is not one {encoding} stream")
-    return body
+        return inflate(body, limit)
+    except TooLargeError:
+        raise _too_large(limit) from None
+    except InflateError:
+        raise malformed(f"the request's body is not one {encoding} stream") from None
 
 
 def _too_large(limit: int) -> RefusalError:

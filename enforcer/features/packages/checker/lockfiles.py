@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from enforcer.core.base.text import decode_text
 from enforcer.core.policy.load import toml
 from enforcer.features.packages.filter.package import Package, named
 from enforcer.features.packages.section.rules import NPM, PYPI
@@ -24,7 +25,7 @@ def locked(files: Iterable[tuple[str, bytes]]) -> frozenset[Package]:
     for name, content in files:
         ecosystem, read = _READERS.get(name, (PYPI, _requirements))
         try:
-            text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            text = decode_text(content)
             found |= {package.key for entry in read(text) if (package := named(ecosystem, *entry))}
         except (ValueError, TypeError, AttributeError, RecursionError):
             continue

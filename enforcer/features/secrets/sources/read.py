@@ -6,7 +6,7 @@ import stat
 from functools import cache, partial
 
 from enforcer.core.base import paths
-from enforcer.core.base.text import notice
+from enforcer.core.base.text import decode_text, notice
 from enforcer.features.secrets.references import COMMAND, ENV, FILE, KEYRING, VAULT, SecretRef
 from enforcer.features.secrets.sources import keyring
 from enforcer.features.secrets.sources.child import MAX_BYTES, run_in_child, time_limit
@@ -58,7 +58,7 @@ def as_text(raw: bytes) -> str:
     if len(raw) > MAX_BYTES:
         raise SecretError(f"it is larger than {MAX_BYTES >> 10} KiB")
     try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip("\r\n")
+        text = decode_text(raw).strip("\r\n")
     except UnicodeDecodeError:
         raise SecretError("it is not UTF-8 text; store it in base64") from None
     if not text.strip():
