@@ -1,9 +1,8 @@
 """Match exec rules within a time limit, without letting a slow match hold up the loop."""
 
-import os
 from types import FrameType
 
-from enforcer.core.linux import process
+from enforcer.core.linux.child import call_in_child
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -46,8 +45,8 @@ class TimedEvaluator:
             finally:
                 TimedEvaluator._armed = False
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        answer = yield from self._in_child(request, groups)
-        if not answer:
+        answer = yield from call_in_child(lambda: self._match(request, groups), self._timeout_ms / 1000)
+        if answer is None:
             reason = f"matching took longer than {self._timeout_ms} ms"
             return Verdict(DENY, "<timeout>", reason, "simplify the patterns, or raise meta.on_supervisor_timeout_ms")
         return self._evaluator.verdict(None if answer == _NO_RULE else int(answer), request.program)
@@ -63,31 +62,6 @@ class TimedEvaluator:
         if self._armed:
             raise _SlowError
 
-    def _in_child(self, request: ExecRequest, groups: set[str]) -> Task[bytes]:
-        read_end, write_end = os.pipe()
-        try:
-            pid = os.fork()
-            if pid == 0:
-                self._match_and_exit(request, groups, write_end)
-        except OSError:
-            os.close(read_end)
-            raise
-        finally:
-            os.close(write_end)
-        try:
-            yield read_end
-            return os.read(read_end, 32)
-        finally:
-            os.close(read_end)
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-
-    def _match_and_exit(self, request: ExecRequest, groups: set[str], answer: int) -> None:
-        try:
-            process.die_with_parent()
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_REAL, self._timeout_ms / 1000)
-            index = self._evaluator.first_match(request, groups)
-            os.write(answer, _NO_RULE if index is None else b"%d" % index)
-        finally:
-            os._exit(0)
+    def _match(self, request: ExecRequest, groups: set[str]) -> bytes:
+        index = self._evaluator.first_match(request, groups)
+        return _NO_RULE if index is None else b"%d" % index

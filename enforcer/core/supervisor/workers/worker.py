@@ -1,16 +1,13 @@
 """A child that does slow jobs one after another and keeps its state between them, while the loop goes on."""
 
-import contextlib
 import errno
-import gc
 import os
-import signal
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.child import kill_and_reap, start_child
 from enforcer.core.supervisor.loop import Loop
 
 Work = Callable[[Any, list[int]], object]
@@ -76,14 +73,7 @@ class Worker:
 
     def _start(self) -> tuple[int, Channel]:
         ours, theirs = Channel.pair()
-        if (pid := os.fork()) == 0:
-            try:
-                process.die_with_parent()
-                gc.freeze()  # or an object of the supervisor's might close a descriptor that has become ours
-                process.close_all_except([theirs.fd, *self._keep])
-                _serve(theirs, self._prepare())
-            finally:
-                os._exit(0)
+        pid = start_child(lambda: _serve(theirs, self._prepare()), keep=[theirs.fd, *self._keep])
         theirs.close()
         self._loop.watch(ours.fd, self._on_report)
         return pid, ours
@@ -93,9 +83,7 @@ class Worker:
             (pid, channel), self._child = self._child, None
             self._loop.forget(channel.fd)
             channel.close()
-            with contextlib.suppress(ProcessLookupError, ChildProcessError):
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+            kill_and_reap(pid)
 
 
 def _serve(channel: Channel, work: Work) -> None:

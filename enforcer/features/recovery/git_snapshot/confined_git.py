@@ -4,17 +4,16 @@ It can read the workspace's repository less what the run hides. It can write not
 other program, so whatever a planted config names fails even if git is talked into trying it.
 """
 
-import gc
 import os
 import signal
 import time
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError, RefusedError
 from enforcer.core.linux import mount, process, procfs
+from enforcer.core.linux.child import start_child
 from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, Host
 from enforcer.core.policy.files.rules import HIDE
@@ -80,8 +79,12 @@ class ConfinedGit:
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         try:
             try:
-                if (pid := os.fork()) == 0:
-                    self._supervise(command, out_end, err_end)
+                pid = start_child(
+                    lambda: self._supervise(command),
+                    streams=(None, out_end, err_end),
+                    keep=(),
+                    failure_status=EnforcerError.status,
+                )
             finally:
                 os.close(out_end)
                 os.close(err_end)
@@ -103,26 +106,20 @@ class ConfinedGit:
                 for name, path in files.items()
             }
 
-    def _supervise(self, command: Command, out: int, err: int) -> NoReturn:
-        status = EnforcerError.status
+    def _supervise(self, command: Command) -> int:
+        """Run git in its sandbox and return its status. This is the child's whole life."""
         try:
-            gc.disable()  # or an object of the parent's could close a descriptor whose number has been reused
-            process.die_with_parent()
             os.setsid()
-            for number, fd in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
-                os.dup2(fd, number)
-            process.close_all_except([])
             os.environ.pop("ENFORCER_LOG", None)
             process.prctl(process.PR_SET_DUMPABLE, 1)  # a user namespace's ids are mapped through /proc
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             plan, sandbox = self._launch(command)
             links = Wiring(plan, command, sandbox, self._run_context, AuditLog("", [], Redactor({})))
             links.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
-            status = Supervisor(links).run()
+            return Supervisor(links).run()
         except Exception as error:
             os.write(2, os.fsencode(f"\n{error}\n"))
-        finally:
-            os._exit(status)
+            return EnforcerError.status
 
     def _launch(self, command: Command) -> tuple[Plan, Sandbox]:
         plan = self._plan

@@ -6,9 +6,9 @@ import select
 import signal
 import time
 from collections.abc import Callable, Mapping
-from typing import NoReturn
 
 from enforcer.core.linux import procfs
+from enforcer.core.linux.child import start_child
 from enforcer.features.secrets.sources.provenance import SecretError
 
 MAX_BYTES = 64 << 10
@@ -32,8 +32,12 @@ def run_in_child(errand: Callable[[], bytes], environment: Mapping[str, str], se
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
     answer, answering = os.pipe()
     complaint, complaining = os.pipe()
-    if (pid := os.fork()) == 0:
-        _serve(errand, environment, answering, complaining)
+    # Standard input is the command's, and a traced script would print the value on standard error.
+    pid = start_child(
+        lambda: _serve(errand, environment, answering, complaining),
+        streams=(None, answering, None),
+        dies_with_parent=False,
+    )
     try:
         for fd in (answering, complaining):
             os.close(fd)
@@ -48,26 +52,21 @@ def run_in_child(errand: Callable[[], bytes], environment: Mapping[str, str], se
     return output
 
 
-def _serve(errand: Callable[[], bytes], environment: Mapping[str, str], answer: int, complaint: int) -> NoReturn:
-    status = 1
+def _serve(errand: Callable[[], bytes], environment: Mapping[str, str], answer: int, complaint: int) -> int:
+    """Write the value to ``answer``, or else the problem to ``complaint``, and return the exit status."""
     try:
-        nothing = os.open(os.devnull, os.O_RDWR)
-        # Standard input is the command's, and a traced script would print the value on standard error.
-        for fd, stream in ((nothing, 0), (answer, 1), (nothing, 2)):
-            os.dup2(fd, stream)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.chdir("/")
         os.environ.clear()
         os.environ.update(environment)
         with open(answer, "wb") as stream_out:
             stream_out.write(errand())
-        status = 0
+        return 0
     except BaseException as error:
         # Another library's message may quote what it was reading.
         problem = str(error) if isinstance(error, SecretError) else f"it failed with {type(error).__name__}"
         os.write(complaint, problem.encode(errors="replace")[:2000])
-    finally:
-        os._exit(status)
+        return 1
 
 
 def _collect(pid: int, answer: int, seconds: float) -> tuple[bytes, int]:
@@ -109,7 +108,8 @@ def _children(parent: int) -> list[int]:
     found = []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError, IndexError):
-            found += [pid] * (procfs.parent_and_group(pid)[0] == parent)
+            if procfs.parent_and_group(pid)[0] == parent:
+                found.append(pid)
     return found
 
 
