@@ -5,36 +5,68 @@ import os
 import time
 
 from enforcer.core.base.text import notice
+from enforcer.core.startup.light import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _TIMEOUT = 1.0  # seconds before the first line
 _ON_TERMINAL, _IN_LOG = 0.2, 5.0  # and between lines
 
 
 class Progress:
+    """A count of files: one line that is redrawn and erased on a terminal, or an occasional notice elsewhere."""
+
     def __init__(self, shown: bool = True) -> None:
         self._due = time.monotonic() + _TIMEOUT if shown else float("inf")
-        self._doing, self._count, self._drawn = "", 0, False
+        self._doing, self._count = "", 0
+        self._display: rich.progress.Progress | None = None
 
     def step(self, doing: str, count: int = 1) -> None:
-        self._count = count + self._count * (doing == self._doing)
-        self._doing = doing
+        """Count files towards the activity ``doing``. A new activity starts from zero."""
+        if doing != self._doing:
+            self._doing, self._count = doing, 0
+        self._count += count
         if (now := time.monotonic()) < self._due:
             return
-        self._drawn = os.isatty(2)
-        self._due = now + (_ON_TERMINAL if self._drawn else _IN_LOG)
-        if self._drawn:
-            _draw(f"enforcer: {doing}: {self._count:,} files")
+        if os.isatty(2) and self._draw():
+            self._due = now + _ON_TERMINAL
         else:
+            self._due = now + _IN_LOG
             notice(f"{doing}: {self._count:,} files")
+
+    def _draw(self) -> bool:
+        """Redraw the line. Return False if the terminal has gone, or rich is unreadable to the user we act as."""
+        try:
+            display = self._display = self._display or _new_display()
+            display.update(display.task_ids[0], description=self._doing, completed=self._count)
+            display.start()
+            display.refresh()
+            display.console.show_cursor()  # rich hides it, and a fatal signal would leave it hidden
+        except (ImportError, OSError):
+            return False
+        return not display.console.is_dumb_terminal
 
     def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._drawn:
-            _draw("")
+        if self._display:
+            with contextlib.suppress(ImportError, OSError):
+                self._display.live.stop()
 
 
-def _draw(line: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"\r\x1b[K{line}".encode())
+def _new_display() -> "rich.progress.Progress":
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn
+
+    display = Progress(
+        TextColumn("enforcer: {task.description}: {task.completed:,} files", markup=False),
+        console=Console(stderr=True, force_terminal=True),
+        auto_refresh=False,  # it would start a thread, in a process that goes on to clone
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    display.add_task("", total=None)
+    return display

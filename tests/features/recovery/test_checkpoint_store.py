@@ -315,10 +315,23 @@ def test_progress_on_a_terminal_is_one_line_that_is_erased(monkeypatch, capfd):
     monkeypatch.setattr("enforcer.console.progress._TIMEOUT", 0)
     monkeypatch.setattr("enforcer.console.progress._ON_TERMINAL", 3600)
     monkeypatch.setattr(os, "isatty", lambda fd: fd == 2)
+    monkeypatch.setenv("TERM", "xterm")
     with Progress() as progress:
         progress.step("saving", 1500)
         progress.step("saving")
-    assert capfd.readouterr().err == "\r\x1b[Kenforcer: saving: 1,500 files\r\x1b[K"
+        drawn = capfd.readouterr().err
+    assert "enforcer: saving: 1,500 files" in drawn and "1,501" not in drawn and "\n" not in drawn
+    assert drawn.endswith("\x1b[?25h")  # the cursor is visible meanwhile
+    assert capfd.readouterr().err.endswith("\x1b[2K")
+
+
+def test_progress_is_plain_lines_if_rich_cannot_be_imported(monkeypatch, capfd):
+    monkeypatch.setattr("enforcer.console.progress._TIMEOUT", 0)
+    monkeypatch.setattr(os, "isatty", lambda fd: fd == 2)
+    monkeypatch.setitem(sys.modules, "rich.progress", None)
+    with Progress() as progress:
+        progress.step("saving", 1500)
+    assert capfd.readouterr().err == "enforcer: saving: 1,500 files\n"
 
 
 def test_a_whole_checkpoint_needs_nothing_that_was_not_flushed(project, monkeypatch):
