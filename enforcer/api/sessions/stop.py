@@ -11,6 +11,7 @@ from enforcer.api.sessions import client
 from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.store import RunInfo, Session
 from enforcer.core.audit import segments
+from enforcer.core.base import safe_fs
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.supervisor.control.protocol import ControlError
 from enforcer.core.supervisor.control.run_record import LOG, POLICY, REMOVED
@@ -60,7 +61,7 @@ def _signal(handle: int, number: int) -> None:
 def remove(session: Session, with_log: bool) -> bool:
     """False, with nothing removed, if it is running."""
     try:
-        directory = os.open(session.directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        directory = safe_fs.open_directory(session.directory)
     except FileNotFoundError:
         return True
     try:

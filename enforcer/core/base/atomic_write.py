@@ -1,18 +1,47 @@
-"""Write a file whole or not at all."""
+"""Replace a file whole or not at all, by renaming a new one over it.
+
+- The new file is created exclusively, under a random name in the same directory, and starts with mode 0600.
+- A symlink, FIFO or hard link in the file's place is replaced, never written through.
+- After a failure the old file is untouched and the new one is gone.
+"""
 
 import contextlib
+import io
 import os
+from collections.abc import Iterator
 
 
-def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:
-    """A symlink in the file's place is replaced, and not followed."""
-    temporary = f"{os.path.dirname(path)}/.{os.urandom(8).hex()}"
+def replace_file(path: str, content: bytes, mode: int = 0o644, *, dir_fd: int | None = None) -> None:
+    """Put ``content`` at ``path``, with exactly ``mode``, whatever the umask."""
+    with replacing(path, dir_fd=dir_fd) as file:
+        file.write(content)
+        os.fchmod(file.fileno(), mode)
+
+
+@contextlib.contextmanager
+def replacing(path: str, *, dir_fd: int | None = None, prefix: str = ".") -> Iterator[io.BufferedRandom]:
+    """Yield a new file, open to write and read, which takes the place of ``path`` if the block succeeds."""
+    with (
+        _renaming(path, dir_fd, prefix) as temporary,
+        open(os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=dir_fd), "w+b") as file,
+    ):
+        yield file
+
+
+def replace_with_symlink(path: str, target: str, *, dir_fd: int | None = None) -> None:
+    """Put a symlink to ``target`` at ``path``."""
+    with _renaming(path, dir_fd, ".") as temporary:
+        os.symlink(target, temporary, dir_fd=dir_fd)
+
+
+@contextlib.contextmanager
+def _renaming(path: str, dir_fd: int | None, prefix: str) -> Iterator[str]:
+    """Yield an unused name beside ``path``, and then rename what the block made there, or remove it on failure."""
+    temporary = os.path.join(os.path.dirname(path), prefix + os.urandom(8).hex())
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content)
-            os.fchmod(file.fileno(), mode)
-        os.replace(temporary, path)
-    except OSError:
+        yield temporary
+        os.replace(temporary, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+    except BaseException:
         with contextlib.suppress(OSError):
-            os.unlink(temporary)
+            os.unlink(temporary, dir_fd=dir_fd)
         raise

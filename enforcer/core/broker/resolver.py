@@ -70,11 +70,7 @@ class Resolver:
 
     def pin(self, caller: Caller, resolved: ResolvedPath) -> int:
         """An O_PATH descriptor for a spot that exists."""
-        return (
-            caller.hold(mount.open_at(resolved.fd, resolved.name, os.O_PATH | os.O_NOFOLLOW))
-            if resolved.name
-            else resolved.fd
-        )
+        return caller.hold(mount.pin_at(resolved.fd, resolved.name)) if resolved.name else resolved.fd
 
     def itself(self, fd: int) -> ResolvedPath:
         status = os.fstat(fd)

@@ -14,6 +14,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from enforcer.core.base import safe_fs
 from enforcer.core.ebpf.errors import NO_CGROUP, UnavailableError
 from enforcer.core.linux import cgroup, procfs
 from enforcer.core.linux.libc import syscall
@@ -34,7 +35,7 @@ class BpfDirs(NamedTuple):
         return f"{self.runtime}/bpf"
 
     def lock(self, name: str, operation: int = fcntl.LOCK_EX) -> int:
-        fd = os.open(f"{self.runtime}/{name}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        fd = safe_fs.open_file(f"{self.runtime}/{name}", os.O_RDONLY | os.O_CREAT)
         try:
             fcntl.flock(fd, operation)
         except OSError:

@@ -14,6 +14,7 @@ import os
 from collections.abc import Iterable
 
 from enforcer import __version__
+from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import layout
 from enforcer.core.ebpf.cgroup_rules import CgroupRules
@@ -108,7 +109,5 @@ def _install(home: BpfDirs, cache: Cache, build: str, layer: str, retry: bool) -
     try:
         install(home, cache, build, layer)
     except UnavailableError as error:
-        with open(f"{note}.{os.getpid()}", "wb") as file:
-            file.write(f"{boot}\n{error.cause}\n{error.detail}".encode(errors="replace"))
-        os.replace(file.name, note)
+        replace_file(note, f"{boot}\n{error.cause}\n{error.detail}".encode(errors="replace"))
         raise

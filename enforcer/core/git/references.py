@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from enforcer.core.base import paths
-from enforcer.core.git.repository import Repository, read_regular
+from enforcer.core.base.safe_fs import read_regular
+from enforcer.core.git.repository import Repository
 
 _MAX_FILES = 100
 _MAX_BYTES = 1 << 20

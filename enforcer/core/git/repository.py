@@ -7,6 +7,7 @@ import os
 import stat
 
 from enforcer.core.base import paths
+from enforcer.core.base.safe_fs import read_regular as read_regular
 from enforcer.core.startup.light import NamedTuple
 
 _MAX_POINTER = 1 << 16
@@ -59,16 +60,6 @@ def _is_git_dir(path: str) -> bool:
 
 def _follow(start: str, pointer: bytes) -> str:
     return paths.resolve(os.path.join(start, os.fsdecode(pointer.replace(b"\0", b"").strip())))
-
-
-def read_regular(path: str, limit: int) -> bytes:
-    """A regular file's content; nothing if it is anything else, or longer than the limit."""
-    try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
-            status = os.fstat(file.fileno())
-            return file.read(status.st_size) if stat.S_ISREG(status.st_mode) and status.st_size <= limit else b""
-    except OSError:
-        return b""
 
 
 class TrackedContent:

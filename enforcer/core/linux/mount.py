@@ -75,6 +75,11 @@ def open_at(directory: int, path: str, flags: int, mode: int = 0) -> int:
     return fd
 
 
+def pin_at(directory: int, path: str) -> int:
+    """Return an O_PATH descriptor for a name, which may itself be a symlink. One before it fails with ELOOP."""
+    return open_at(directory, path, os.O_PATH | os.O_NOFOLLOW)
+
+
 def make_private() -> None:
     syscall("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
 

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Collection
 
 from enforcer import __version__
+from enforcer.core.base import safe_fs
+from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.startup.light import Any, TypeVar
 from enforcer.core.state.dirs import PACKAGE
@@ -60,7 +62,7 @@ class Cache:
         return artefact
 
     def _read(self, name: str) -> bytes:
-        with open(f"{self._directory}/{name}", "rb", buffering=0, opener=_open_plain) as file:
+        with open(f"{self._directory}/{name}", "rb", buffering=0, opener=safe_fs.open_file) as file:
             _check_private(os.stat(self._directory))
             _check_private(os.fstat(file.fileno()))
             data = file.readall() or b""
@@ -75,14 +77,7 @@ class Cache:
         entries = sorted(os.scandir(self._directory), key=lambda entry: entry.stat().st_mtime)
         for oldest in entries[:-_MAX_ENTRIES]:
             os.unlink(oldest)
-        temporary = f"{self._directory}/.{os.urandom(8).hex()}"
-        try:
-            with open(temporary, "xb", opener=_open_plain) as file:
-                file.write(_seal(name, body) + body)
-            os.replace(temporary, f"{self._directory}/{name}")
-        except OSError:
-            os.unlink(temporary)
-            raise
+        replace_file(f"{self._directory}/{name}", _seal(name, body) + body, 0o600)
 
 
 def _name(kind: str, inputs: object) -> str:
@@ -92,10 +87,6 @@ def _name(kind: str, inputs: object) -> str:
 
 def _seal(name: str, body: bytes) -> bytes:
     return sha256_hex(name.encode() + body).encode()
-
-
-def _open_plain(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
 
 def _check_private(status: os.stat_result) -> None:

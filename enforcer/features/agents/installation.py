@@ -4,7 +4,7 @@ import os
 import re
 
 from enforcer.core.base import paths
-from enforcer.core.git.repository import read_regular
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.sandbox.scan.interpreters import running_file
 from enforcer.features.agents.agent import Agent
 

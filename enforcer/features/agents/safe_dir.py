@@ -1,12 +1,12 @@
 """Files in a directory that runs can write, and may be writing now: no symlink is followed, and no read can block."""
 
 import contextlib
-import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable
 
-from enforcer.core.base import paths
+from enforcer.core.base import paths, safe_fs
+from enforcer.core.base.atomic_write import replace_file, replace_with_symlink
 from enforcer.core.linux import mount
 from enforcer.features.agents.settings_files import MAX_BYTES, Document, parse, serialise
 
@@ -33,15 +33,11 @@ class SafeDir:
     def write(self, name: str, data: bytes, mode: int = 0o600) -> None:
         if data and self.read(name, len(data)) == data:
             return
-        with self._replacing(name) as (parent, temporary):
-            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
-            with open(fd, "wb") as file:
-                file.write(data)
+        self._replace(name, lambda parent, last: replace_file(last, data, mode, dir_fd=parent))
 
     def link(self, name: str, target: str) -> None:
         if paths.link_target(f"{self.path}/{name}") != target:
-            with self._replacing(name) as (parent, temporary):
-                os.symlink(target, temporary, dir_fd=parent)
+            self._replace(name, lambda parent, last: replace_with_symlink(last, target, dir_fd=parent))
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):
@@ -49,25 +45,18 @@ class SafeDir:
             with mount.closing(mount.open_exactly(above, flags=os.O_PATH | os.O_DIRECTORY)) as parent:
                 os.unlink(paths.base(name), dir_fd=parent)
 
-    @contextlib.contextmanager
-    def _replacing(self, name: str) -> Iterator[tuple[int, str]]:
+    def _replace(self, name: str, put: Callable[[int, str], None]) -> None:
+        """Make the directories above a name, and call ``put`` with the innermost and the last component."""
         *above, last = name.split("/")
-        temporary = f".{os.urandom(6).hex()}"
         with contextlib.ExitStack() as held:
             parent = held.enter_context(mount.closing(mount.open_exactly(self.path)))
             for part in above:
-                parent = held.enter_context(mount.closing(_enter(parent, part)))
+                parent = held.enter_context(mount.closing(safe_fs.ensure_directory(part, dir_fd=parent)))
             try:
-                yield parent, temporary
-                try:
-                    os.rename(temporary, last, src_dir_fd=parent, dst_dir_fd=parent)
-                except IsADirectoryError:
-                    self._set_aside(parent, last)
-                    os.rename(temporary, last, src_dir_fd=parent, dst_dir_fd=parent)
-            except OSError:
-                with contextlib.suppress(OSError):
-                    os.unlink(temporary, dir_fd=parent)
-                raise
+                put(parent, last)
+            except IsADirectoryError:
+                self._set_aside(parent, last)
+                put(parent, last)
 
     def _set_aside(self, parent: int, name: str) -> None:
         """It may be the agent's work."""
@@ -80,16 +69,3 @@ def listing(directory: str) -> list[str]:
         return sorted(os.listdir(directory))
     except OSError:
         return []
-
-
-def _enter(parent: int, name: str) -> int:
-    """Make it a directory, whatever it is now."""
-    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-    try:
-        return os.open(name, flags, dir_fd=parent)
-    except OSError as error:
-        if error.errno in (errno.ENOTDIR, errno.ELOOP):
-            os.unlink(name, dir_fd=parent)
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(name, 0o700, dir_fd=parent)
-    return os.open(name, flags, dir_fd=parent)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from enforcer.core.git.repository import read_regular
+from enforcer.core.base.safe_fs import read_regular
 
 Document = dict[str, Any]
 Keys = Sequence[str]

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from enforcer.core.git.repository import read_regular
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent, Routed
 from enforcer.features.agents.safe_dir import SafeDir, listing

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from enforcer.core.base.atomic_write import replacing
 from enforcer.core.base.errors import EnforcerError
 from enforcer.features.claude_hook.protocol import BLOCKING_STATUS, EVENT, TOOLS
 
@@ -140,19 +141,12 @@ def _is_ours(hook: object) -> bool:
 
 def _replace(path: str, text: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    temporary = f"{path}.{os.urandom(4).hex()}"
-    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        with open(fd, "w", encoding="utf-8", errors="backslashreplace") as file:
-            if os.path.exists(path):
-                old = os.stat(path)
-                os.fchmod(fd, stat.S_IMODE(old.st_mode))
-                if os.geteuid() == 0:
-                    os.fchown(fd, old.st_uid, old.st_gid)
-            file.write(text)
-            file.flush()
-            os.fsync(fd)
-        os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
-        raise
+    with replacing(path) as file:
+        if os.path.exists(path):
+            old = os.stat(path)
+            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            if os.geteuid() == 0:
+                os.fchown(file.fileno(), old.st_uid, old.st_gid)
+        file.write(text.encode(errors="backslashreplace"))
+        file.flush()
+        os.fsync(file.fileno())

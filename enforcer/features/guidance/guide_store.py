@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 
-from enforcer.core.base import paths
+from enforcer.core.base import paths, safe_fs
 from enforcer.core.base.atomic_write import replace_file
 
 _KEPT_SECONDS = 30 * 86400  # after its last use
@@ -13,7 +13,7 @@ _KEPT_SECONDS = 30 * 86400  # after its last use
 def put(text: str, path: str) -> None:
     directory = paths.parent(path)
     os.makedirs(directory, 0o700, exist_ok=True)
-    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    fd = safe_fs.open_directory(directory)
     try:
         os.fchmod(fd, 0o711)  # root's are for other users, who can open only what they have been told of
         for entry in list(os.scandir(fd)):

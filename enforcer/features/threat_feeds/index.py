@@ -4,11 +4,12 @@ import contextlib
 import mmap
 import os
 import time
-from _blake2 import blake2b
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from enforcer.core.base.atomic_write import replacing
+from enforcer.core.startup.blake2 import blake2b
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.features.threat_feeds.section import Feed, ThreatFeeds
 
@@ -79,15 +80,9 @@ class FeedStore:
         if not hashes and not feed.is_local:
             raise ValueError("it lists no domain")
         self.prepare()
-        temporary = f"{self.path(feed)}.{os.getpid()}"
-        try:
-            with open(temporary, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write("\0".join([str(_FORMAT), str(len(hashes)), *version]).encode().ljust(_HEADER, b"\n"))
-                file.write(hashes)
-            os.replace(temporary, self.path(feed))
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(temporary)
+        with replacing(self.path(feed)) as file:
+            file.write("\0".join([str(_FORMAT), str(len(hashes)), *version]).encode().ljust(_HEADER, b"\n"))
+            file.write(hashes)
 
     def keep_local(self, feed: Feed) -> None:
         with open(feed.location, "rb") as file:

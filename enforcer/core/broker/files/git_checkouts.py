@@ -7,12 +7,12 @@ import stat
 from collections.abc import Iterator
 
 from enforcer.core.base import paths
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.base.text import shell_word
 from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller
 from enforcer.core.broker.files.created_files import CreatedFiles
 from enforcer.core.broker.resolver import ResolvedPath
-from enforcer.core.git.repository import read_regular
 from enforcer.core.linux import mount
 from enforcer.core.plan.files.exemptions import Checkout
 from enforcer.core.plan.files.path_rules import PathRules
@@ -116,7 +116,7 @@ class Checkouts:
             return
         leaves_its_checkout = self._exemptions.fresh_root(old) and not self._exemptions.fresh_root(new)
         if self._created_files.has_room() and not leaves_its_checkout:
-            self.own(caller.hold(mount.open_at(mount.AT_FDCWD, old, os.O_PATH | os.O_NOFOLLOW)))
+            self.own(caller.hold(mount.pin_at(mount.AT_FDCWD, old)))
             self._created_files.expected.add(new)
 
     def own(self, pinned: int) -> None:

@@ -8,7 +8,7 @@ import fcntl
 import os
 import struct
 
-from enforcer.core.base import paths
+from enforcer.core.base import paths, safe_fs
 from enforcer.core.broker.resolver import ResolvedPath
 from enforcer.core.plan.files.view import SHARED_MEMORY, TERMINALS_DIRECTORY
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -41,7 +41,7 @@ class SharedDev:
             path = f"{TERMINALS_DIRECTORY}/{number}"
             if path in self._terminals:
                 os.close(self._terminals.pop(path))
-            self._terminals[path] = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            self._terminals[path] = safe_fs.pin(path)
 
     def leftovers(self) -> list[str]:
         return [path for path in self._made if self._is_ours(path)]

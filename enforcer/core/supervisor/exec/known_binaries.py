@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from enforcer.core.base import paths
+from enforcer.core.base import paths, safe_fs
 from enforcer.core.supervisor.loop import Task
 
 # One file that is many programs, chosen by argv[0] or, under its own name, by argv[1].
@@ -92,7 +92,7 @@ class KnownBinaries:
 
 
 def _opener(path: str) -> Callable[[], int]:
-    return lambda: os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    return lambda: safe_fs.open_file(path)
 
 
 def _installed(directories: Iterable[str], names: set[str]) -> Iterator[str]:

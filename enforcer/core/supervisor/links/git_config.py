@@ -4,12 +4,12 @@ Git writes ``config.lock`` and renames it into place. The caller may still hold 
 place is a fresh copy of the bytes that were evaluated.
 """
 
-import contextlib
 import errno
 import os
 import stat
 
-from enforcer.core.base import paths
+from enforcer.core.base import paths, safe_fs
+from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.text import shell_word
 from enforcer.core.git import config as git_config
 from enforcer.core.git.references import GitReferences
@@ -36,7 +36,7 @@ def install_if_harmless(directory: int, path: str, name: str, account: Account) 
             remedy = f"make the change outside the sandbox, or --unprotect {shell_word(globs.quote(path))}"
             return Verdict(DENY, "<git-config>", f"a change to {path} is refused: {denial_reason}", remedy), []
         if not (old and _overwrite_if_mounted(directory, name, path, new)):
-            _replace(directory, name, new, mode)
+            replace_file(name, new, mode, dir_fd=directory)
         os.unlink(name + ".lock", dir_fd=directory)
     root = path.rpartition("/.git/")[0] or paths.parent(path)
     directories = (
@@ -65,15 +65,8 @@ def is_submodule_tree(config: str, value: str) -> bool:
 
 
 def _read(directory: int, name: str) -> tuple[bytes, int]:
-    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
-    try:
-        mode = os.fstat(fd).st_mode
-        content = os.read(fd, git_config.MAX_BYTES + 1) if stat.S_ISREG(mode) else None
-    finally:
-        os.close(fd)
-    if content is None or len(content) > git_config.MAX_BYTES:
-        raise OSError(errno.EFBIG if content else errno.EINVAL, name)
-    return content, stat.S_IMODE(mode) & 0o666
+    content, status = safe_fs.read_with_status(name, git_config.MAX_BYTES, dir_fd=directory)
+    return content, stat.S_IMODE(status.st_mode) & 0o666
 
 
 def _overwrite_if_mounted(directory: int, name: str, path: str, content: bytes) -> bool:
@@ -97,16 +90,3 @@ def _overwrite_if_mounted(directory: int, name: str, path: str, content: bytes) 
 def _write_at(fd: int, data: bytes, offset: int) -> None:
     if os.pwrite(fd, data, offset) != len(data):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-def _replace(directory: int, name: str, content: bytes, mode: int) -> None:
-    temporary = f"{name}.{os.urandom(8).hex()}"
-    try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
-            file.write(content)
-            os.fchmod(file.fileno(), mode)
-        os.rename(temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary, dir_fd=directory)
-        raise

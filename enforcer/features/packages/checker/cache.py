@@ -5,6 +5,7 @@ import json
 import os
 import time
 
+from enforcer.core.base import safe_fs
 from enforcer.features.packages.checker.findings import Finding
 
 _FORMAT = 1
@@ -21,8 +22,7 @@ class FindingCache:
             self._open(f"{state}/packages-{uid}.{_FORMAT}")
 
     def _open(self, path: str) -> None:
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
-        status = os.fstat(fd := os.open(path, flags, 0o600))
+        status = os.fstat(fd := safe_fs.open_file(path, os.O_RDWR | os.O_CREAT | os.O_APPEND))
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
             os.close(fd)
             return

@@ -1,6 +1,5 @@
 """Write a backup, whole or not at all."""
 
-import contextlib
 import gzip
 import io
 import json
@@ -13,6 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from enforcer import __version__
+from enforcer.core.base import safe_fs
+from enforcer.core.base.atomic_write import replacing
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.state.dirs import Dirs
 from enforcer.features.recovery.backup.format import (
@@ -38,7 +39,7 @@ def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem]
     copies: list[tuple[BackupItem, Span]] = []
     left_out: list[BackupCandidate] = []
     # The manifest comes first, and logs grow meanwhile. So the files are copied once, and the copies are used.
-    with tempfile.TemporaryFile(dir=directory) as spool, _atomically(output, directory) as file:
+    with tempfile.TemporaryFile(dir=directory) as spool, replacing(output, prefix=".enforcer-backup-") as file:
         for listing in groups(own):
             found, copied = _steadily(listing, spool.fileno())
             copies += copied
@@ -65,18 +66,6 @@ def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem]
     return [item for item, _ in copies], left_out
 
 
-@contextlib.contextmanager
-def _atomically(output: str, directory: str) -> Iterator[IO[bytes]]:
-    fd, temporary = tempfile.mkstemp(prefix=".enforcer-backup-", dir=directory)
-    try:
-        with open(fd, "w+b") as file:
-            yield file
-        os.replace(temporary, output)
-    except BaseException:
-        os.unlink(temporary)
-        raise
-
-
 def _steadily(
     listing: Callable[[], list[BackupCandidate]], spool: int
 ) -> tuple[list[BackupCandidate], list[tuple[BackupItem, Span]]]:
@@ -94,7 +83,7 @@ def _steadily(
 def _spooled(files: list[BackupCandidate], spool: int, offset: int) -> Iterator[tuple[BackupItem, Span]]:
     for file in files:
         try:
-            fd = os.open(file.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            fd = safe_fs.open_file(file.path)
         except FileNotFoundError:  # its session has just been removed
             continue
         try:

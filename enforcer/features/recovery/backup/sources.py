@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.git.repository import read_regular
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.policy.load.sources import MAX_BYTES, read_source
 from enforcer.core.policy.redaction import Redactor, looks_secret
 from enforcer.core.state.dirs import SECRET_NAMES, Dirs

@@ -10,7 +10,7 @@ from enforcer.core.linux import mount
 from enforcer.core.linux.libc import syscall
 from enforcer.features.recovery.fs.copying import Span, copy, write_at
 from enforcer.features.recovery.fs.entries import FILE, LINK, TreeEntry
-from enforcer.features.recovery.fs.tree import open_name, status_of
+from enforcer.features.recovery.fs.tree import open_name, pin_name, status_of
 
 _RENAME_NOREPLACE = 1
 
@@ -29,7 +29,7 @@ def write_atomic(
         if entry.kind == LINK:
             os.symlink(entry.ref, temporary, dir_fd=directory)
             if os.geteuid() == 0:
-                with mount.closing(open_name(directory, temporary, os.O_PATH | os.O_NOFOLLOW)) as fd:
+                with mount.closing(pin_name(directory, temporary)) as fd:
                     _own_link(fd, entry)
         else:
             with mount.closing(_create(directory, temporary, entry.kind)) as fd:

@@ -32,6 +32,11 @@ def open_name(directory: int, name: str, flags: int) -> int:
     return fd
 
 
+def pin_name(directory: int, name: str) -> int:
+    """Return an O_PATH descriptor for a name, which may be a symlink but not a mount point."""
+    return open_name(directory, name, os.O_PATH | os.O_NOFOLLOW)
+
+
 def open_file(directory: int, name: str) -> int:
     """For reading. It never waits, but may have opened a FIFO or a directory: ask fstat."""
     try:

@@ -16,7 +16,7 @@ from enforcer.features.recovery.fs.copying import Span
 from enforcer.features.recovery.fs.entries import DIRECTORY, FILE, LINK, TreeEntry, kind_of
 from enforcer.features.recovery.fs.safe_write import give_owner, write_atomic
 from enforcer.features.recovery.fs.storage import as_enforcer
-from enforcer.features.recovery.fs.tree import Cursor, open_file, open_name, status_of
+from enforcer.features.recovery.fs.tree import Cursor, open_file, pin_name, status_of
 from enforcer.features.recovery.trash.store import Trash, TrashItem
 
 DISPLACER = "enforcer trash restore --force"  # the command of what that moved out of its way
@@ -77,7 +77,7 @@ def _put_back(trash: Trash, cursor: Cursor, path: str, item: TrashItem, displace
         if not displaced:
             raise OSError(errno.EEXIST, "it exists; use --dest, or --force to move that one to the trash")
         aside = TrashItem(displaced, time.time(), "", DISPLACER, True, path, account.uid, entry)
-        with mount.closing(open_name(cursor.fd, name, os.O_PATH | os.O_NOFOLLOW)) as pinned, as_enforcer():
+        with mount.closing(pin_name(cursor.fd, name)) as pinned, as_enforcer():
             trash.put(pinned, aside, account)
     if entry.kind == DIRECTORY:
         if status:

@@ -41,7 +41,7 @@ def is_directory(status: os.stat_result | None) -> bool:
 
 def status_of(path: str) -> os.stat_result | None:
     try:
-        fd = mount.open_at(mount.AT_FDCWD, path, os.O_PATH | os.O_NOFOLLOW)
+        fd = mount.pin_at(mount.AT_FDCWD, path)
     except OSError:
         return None
     try:

@@ -4,7 +4,7 @@ import os
 import re
 
 from enforcer.core.base import paths
-from enforcer.core.git.repository import read_regular
+from enforcer.core.base.safe_fs import read_regular
 
 _MAX_BYTES = 1 << 20
 _SECRET = rb"""(?i)(?:token|secret|password|key)\w{0,40}["']?[ \t]{0,40}=|https?://[^/\s]{0,1024}@"""
