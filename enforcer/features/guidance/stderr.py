@@ -12,6 +12,7 @@ import stat
 from collections.abc import Hashable
 
 from enforcer.core.linux import memory, process, procfs, sockets
+from enforcer.core.linux.child import start_child
 from enforcer.core.startup.light import socket
 
 TIMEOUT_SECONDS = 0.5
@@ -44,15 +45,10 @@ def write_aside(fd: int, data: bytes, user: User) -> int:
     """Start the child, and return its pid. It takes ``fd`` over, since even the last close of one can block."""
     handed, handing = os.pipe()
     try:
-        if (child := os.fork()) == 0:
-            try:
-                _write(fd, data, user, handed)
-            finally:
-                os._exit(0)
+        return start_child(lambda: _write(fd, data, user, handed), failure_status=0, dies_with_parent=False)
     finally:
         for each in (fd, handed, handing):
             os.close(each)
-    return child
 
 
 def _write(fd: int, data: bytes, user: User, handed: int) -> None:
