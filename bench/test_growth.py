@@ -12,9 +12,9 @@ import pytest
 from bench.figures import ratio
 from bench.worker import PIPES, rounds_of
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.model import merge
 from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.merge import merge
 from tests.harness.install import build_wheel, install
 
 FEW, MANY = 10, 10_000

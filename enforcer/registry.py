@@ -1,65 +1,302 @@
-MODULES = {
-    "loading": "enforcer.api.load",
-    "why_connect": "enforcer.api.explain_connect",
-    "joining": "enforcer.api.sessions.join",
-    "parser": "enforcer.console.parser",
-    "plain_parser": "enforcer.console.fast_parser",
-    "options": "enforcer.console.options",
-    "quantities": "enforcer.console.units",
-    "tables": "enforcer.console.tables",
-    "main": "enforcer.cli.main",
-    "run": "enforcer.cli.run",
-    "run_options": "enforcer.cli.run_options",
-    "check": "enforcer.cli.check",
-    "doctor": "enforcer.cli.doctor",
-    "completion": "enforcer.cli.completion",
-    "completion_words": "enforcer.cli.completion_words",
-    "why": "enforcer.cli.why.main",
-    "why_ancestry": "enforcer.cli.why.ancestry",
-    "why_last": "enforcer.cli.why.last",
-    "policy": "enforcer.cli.policy.main",
-    "policy_show": "enforcer.cli.policy.show",
-    "policy_schema": "enforcer.cli.policy.schema",
-    "ps": "enforcer.cli.sessions.ps",
-    "log": "enforcer.cli.sessions.log",
-    "tree": "enforcer.cli.sessions.tree",
-    "stop": "enforcer.cli.sessions.stop",
-    "rm": "enforcer.cli.sessions.rm",
-    "prune": "enforcer.cli.sessions.prune",
-    "approve": "enforcer.features.approvals.cli.approve",
-    "deny": "enforcer.features.approvals.cli.deny",
-    "watch": "enforcer.features.approvals.cli.watch",
-    "totp": "enforcer.features.approvals.cli.totp",
-    "hook": "enforcer.features.claude_hook.cli",
-    "hook_setting": "enforcer.features.claude_hook.policies",
-    "hook_shell": "enforcer.features.claude_hook.shell",
-    "hook_tools": "enforcer.features.claude_hook.tools",
-    "attach": "enforcer.features.detach.cli",
-    "why_endpoint": "enforcer.features.gateway.why",
-    "policy_sign": "enforcer.features.governance.signing.cli_sign",
-    "policy_verify": "enforcer.features.governance.signing.cli_verify",
-    "policy_keygen": "enforcer.features.identity.cli",
-    "guide": "enforcer.features.guidance.cli",
-    "policy_import": "enforcer.features.importers.cli",
-    "policy_generate": "enforcer.features.learning.cli_generate",
-    "policy_replay": "enforcer.features.learning.cli_replay",
-    "trial": "enforcer.features.learning.record.flags",
-    "policy_patch": "enforcer.features.live_policy.cli.patch",
-    "net": "enforcer.features.live_policy.cli.net",
-    "patching": "enforcer.features.live_policy.cli.send",
-    "why_package": "enforcer.features.packages.why",
-    "package_registries": "enforcer.features.packages.registries",
-    "recovering": "enforcer.features.recovery.cli_common",
-    "why_recovery": "enforcer.features.recovery.why",
-    "companions": "enforcer.features.recovery.flags",
-    "checkpoint": "enforcer.features.recovery.checkpoints.cli",
-    "undo": "enforcer.features.recovery.checkpoints.cli_undo",
-    "trash": "enforcer.features.recovery.trash.cli",
-    "backup": "enforcer.features.recovery.backup.cli",
-    "restore": "enforcer.features.recovery.backup.cli_restore",
-    "why_redirect": "enforcer.features.redirects.why",
-    "report": "enforcer.features.reports.cli",
-    "secret": "enforcer.features.secrets.cli",
-    "secret_flags": "enforcer.features.secrets.flags",
-    "toolchain_profiles": "enforcer.features.toolchains.profiles",
-}
+"""The only list of features. Each row holds strings, so a feature is imported only when it has work to do.
+
+Hooks run in the order of the rows. There are no entry points and no third-party rows.
+"""
+
+from enforcer.core.base.features import (
+    APPROVALS,
+    BROKER_HOOK,
+    CARGO_CHECK,
+    CONTEXT,
+    CONTROL,
+    EXEC_KEYS,
+    EXEC_REDIRECTOR,
+    LAUNCHER,
+    NOTIFIER,
+    OVERRIDES,
+    PROFILE,
+    PROXY,
+    RUN,
+    SCAN,
+    SECRET_CHECK,
+    SECTION,
+    STAND_IN,
+    THREATS,
+    WHY,
+    Feature,
+    Features,
+)
+from enforcer.core.policy.load.selection import AGENTS
+from enforcer.core.state.dirs import MANDATE, SECRET_NAMES
+
+
+def _switch(text: str) -> dict[str, object]:
+    return {"action": "store_true", "help": text}
+
+
+def _repeated(metavar: str, text: str) -> dict[str, object]:
+    return {"metavar": metavar, "action": "append", "default": [], "help": text}
+
+
+def _mode(mode: str, text: str) -> dict[str, object]:
+    return {"dest": "mode", "action": "store_const", "const": mode, "help": text}
+
+
+_ROWS = (
+    Feature(
+        "guidance",
+        "enforcer.features.guidance",
+        {RUN: "supervisor:GuideHook", NOTIFIER: "notifier:DenialNotifier"},
+        always=True,
+        commands={"guide": ("cli", "describe a policy for the agent under it, or write that as a skill")},
+    ),
+    Feature(
+        "reports",
+        "enforcer.features.reports",
+        commands={"report": ("cli", "sum a session up, as text or as a page")},
+    ),
+    Feature(
+        "detach",
+        "enforcer.features.detach",
+        {LAUNCHER: "daemon:detach"},
+        flags={"-d --detach": _switch("print the session's id and leave it running")},
+        commands={"attach": ("cli", "take the terminal of a run that was started with --detach")},
+    ),
+    Feature(
+        "approvals",
+        "enforcer.features.approvals",
+        {
+            SECTION: "section:SECTION",
+            SCAN: "supervisor:scan",
+            RUN: "supervisor:EnrolmentCheck",
+            APPROVALS: "backend:ControlSocketApprovals",
+            CONTROL: "backend:ApprovalRequests",
+        },
+        keys=("meta.approval_timeout", "meta.approval_totp"),
+        commands={
+            "watch": ("cli.watch", "answer the calls that wait for approval, at a prompt"),
+            "approve": ("cli.approve", "let one waiting call go ahead"),
+            "deny": ("cli.deny", "refuse one waiting call"),
+            "totp": ("cli.totp", "enrol an authenticator app for approvals"),
+        },
+    ),
+    Feature(
+        "agents",
+        "enforcer.features.agents",
+        {PROFILE: "profile:complete_agent_profiles", RUN: "supervisor:AgentRuns"},
+        profiles=AGENTS,
+    ),
+    Feature(
+        "toolchains",
+        "enforcer.features.toolchains",
+        {PROFILE: "profiles:complete_toolchain_profiles", CARGO_CHECK: "known.cargo_config:is_shareable"},
+        profiles=("python", "node", "rust", "go", "java"),
+    ),
+    Feature(
+        "threat_feeds",
+        "enforcer.features.threat_feeds",
+        {
+            SECTION: "section:SECTION",
+            SCAN: "scan:scan",
+            RUN: "supervisor:FeedHook",
+            PROXY: "proxy:ThreatLookup",
+            THREATS: "why:load_threats",
+        },
+        keys=("threat_feeds",),
+    ),
+    Feature(
+        "gateway",
+        "enforcer.features.gateway",
+        {
+            SECTION: "section.section:SECTION",
+            OVERRIDES: "flags:endpoint_rules",
+            SCAN: "keys.fake_keys:scan",
+            RUN: "supervisor:GatewayHook",
+            PROXY: "proxy:GatewayAdapter",
+            "why endpoint": "why:answer",
+        },
+        keys=("network.routes",),
+        policy_flags={
+            "--allow-endpoint": _repeated(
+                "NAME:METHOD:PATH", "allow an endpoint of a gateway route, ahead of its rules"
+            )
+        },
+        needs=("secrets",),
+    ),
+    Feature("dlp", "enforcer.features.gateway.dlp", {SECTION: "section:SECTION"}, keys=("dlp",)),
+    Feature(
+        "packages",
+        "enforcer.features.packages",
+        {
+            SECTION: "plan:SECTION",
+            PROFILE: "registries:complete_registries",
+            SCAN: "supervisor:scan",
+            RUN: "supervisor:PackageHook",
+            "gateway filter": "proxy:open_filter",
+            "why package": "why:answer",
+        },
+        keys=("packages",),
+        needs=("gateway", "secrets"),
+    ),
+    Feature(
+        "secrets",
+        "enforcer.features.secrets",
+        {
+            SECTION: "plan:SECTION",
+            OVERRIDES: "flags:secret_tables",
+            SCAN: "scan:scan",
+            RUN: "supervisor:RunSecrets",
+            SECRET_CHECK: "sources.read:is_set",
+        },
+        keys=("secret",),
+        policy_flags={
+            "--inject-keychain": _repeated("KEY=ENV", "disclose a stored secret to CMD, in a variable"),
+            "--trusted-secret": _repeated("KEY=NAME", "let one program fetch a stored secret, once"),
+            "--trusted-secret-exec": _repeated("NAME=PROGRAM", "that program (default: CMD)"),
+            "--trusted-secret-fd-env": _repeated(
+                "NAME=ENV", "also put the address to fetch from in ENV, and the nonce in ENV_NONCE"
+            ),
+        },
+        marker=SECRET_NAMES,
+        commands={"secret": ("cli", "keep secrets in the system keyring, or fetch one inside a run")},
+    ),
+    Feature(
+        "audit_sinks",
+        "enforcer.features.audit_sinks",
+        {SECTION: "section:SECTION", RUN: "sender:SinkHook"},
+        keys=("audit.sinks",),
+    ),
+    Feature(
+        "learning",
+        "enforcer.features.learning",
+        {
+            STAND_IN: "record.permissive:begin_permissive",
+            RUN: "record.recorder:RecorderHook",
+            BROKER_HOOK: "record.broker:RecordingHook",
+        },
+        flags={
+            "--learn": _mode("learn", "allow and record all that is not denied by name, for `policy generate`"),
+            "--audit-only": _mode("audit-only", "enforce nothing of the policy, and log what it would have denied"),
+        },
+        commands={
+            "policy generate": ("cli_generate", "write a policy that allows what some sessions did"),
+            "policy replay": ("cli_replay", "judge a recorded run against a draft"),
+        },
+    ),
+    Feature(
+        "redirects",
+        "enforcer.features.redirects",
+        {
+            SECTION: "files.section:SECTION",
+            RUN: "files.supervisor:FileRedirectHook",
+            BROKER_HOOK: "files.broker:RedirectHook",
+            EXEC_REDIRECTOR: "exec.supervisor:ExecRedirector",
+        },
+        keys=("filesystem.redirect",),
+    ),
+    Feature(
+        "git_guardrails",
+        "enforcer.features.git_guardrails",
+        {SECTION: "section:SECTION", EXEC_KEYS: "section:EXEC_KEYS"},
+        keys=("rule.git_does", "rule.git_does_not"),
+    ),
+    Feature(
+        "checkpoints",
+        "enforcer.features.recovery.checkpoints",
+        {SECTION: "section:SECTION", RUN: "supervisor:CheckpointHook", WHY: "section:explain"},
+        keys=("checkpoints",),
+        flags={"--checkpoint": _switch("save the workspace first, for `enforcer undo`")},
+        commands={
+            "checkpoint": ("cli", "save the workspace, and return to how it was"),
+            "undo": ("cli_undo", "return the workspace to the start of the latest `run --checkpoint`"),
+        },
+    ),
+    Feature(
+        "trash",
+        "enforcer.features.recovery.trash",
+        {
+            SECTION: "section:SECTION",
+            RUN: "supervisor:TrashLink",
+            BROKER_HOOK: "broker:TrashHook",
+            WHY: "section:explain",
+        },
+        keys=("filesystem.trash_globs", "filesystem.trash_quota"),
+        commands={"trash": ("cli", "list, restore or drop what runs removed")},
+    ),
+    # Hooks finish in reverse order, so a snapshot shows the files as the tripwire has left them.
+    Feature(
+        "git_snapshot",
+        "enforcer.features.recovery.git_snapshot",
+        {RUN: "supervisor:GitSnapshot"},
+        flags={
+            "--git-snapshot": _switch("record each repository's state before and after the run"),
+            "--git-snapshot-dir": {"metavar": "DIR", "help": "keep that record there, out of the sandbox's reach"},
+            "--git-snapshot-untracked": _switch("also list and hash the untracked files"),
+        },
+    ),
+    Feature(
+        "tripwire",
+        "enforcer.features.recovery.tripwire",
+        {RUN: "supervisor:Tripwire"},
+        flags={"--tripwire": _switch("end the run if a protected file changes, and revert that")},
+    ),
+    Feature(
+        "backup",
+        "enforcer.features.recovery.backup",
+        commands={
+            "backup": ("cli", "save the configuration, policies, sessions and audit logs, without secrets"),
+            "restore": ("cli_restore", "check a backup, and put its files back"),
+        },
+    ),
+    Feature(
+        "live_policy",
+        "enforcer.features.live_policy",
+        {CONTROL: "control:PatchRequests", "live policy": "supervisor:LivePolicy"},
+        commands={
+            "net": ("cli.net", "list, change or follow a session's network rules"),
+            "policy patch": ("cli.patch", "change a running session's policy"),
+        },
+    ),
+    Feature(
+        "identity",
+        "enforcer.features.identity",
+        commands={"policy keygen": ("cli", "make a key for signing policies")},
+    ),
+    Feature(
+        "governance",
+        "enforcer.features.governance",
+        {CONTEXT: "loader:governed", RUN: "supervisor:WatchHook"},
+        flags={"--watch-policy": _switch("take up a signed policy that is dropped in .staging/ beside this one")},
+        policy_flags={
+            "--signing": {
+                "choices": ("enforce", "warn", "off"),
+                "help": "whether policy files must be signed (default: off)",
+            },
+            "--trust-store": {"metavar": "DIR", "help": "the folder of keys that may sign them"},
+        },
+        marker=MANDATE,
+        commands={
+            "policy sign": ("cli_sign", "sign policy files"),
+            "policy verify": (
+                "cli_verify",
+                "check a policy's signature, and those of the files that it pulls in",
+            ),
+        },
+    ),
+    Feature(
+        "claude_hook",
+        "enforcer.features.claude_hook",
+        {SECTION: "section:SECTION"},
+        keys=("sandbox",),
+        commands={"hook": ("cli", "sandbox the commands of a Claude Code that you don't wrap")},
+    ),
+    Feature(
+        "importers",
+        "enforcer.features.importers",
+        commands={
+            "policy import": ("cli", "print a policy made from agentsh, SHADI, sandbox-runtime or Clash settings")
+        },
+    ),
+)
+
+FEATURES = Features(_ROWS)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enforcer.core.policy.context import Context
+from enforcer.registry import FEATURES
 from fuzz import targets
 
 KEPT = Path(__file__).parent / "findings"
 VARIABLES = {"HOME": "/h", "WORKSPACE": "/h/w", "CWD": "/h/w", "REPO": "/h/w", "REPO_GIT_DIR": "/h/w/.git"}
-CONTEXT = Context(VARIABLES | {"SANDBOX_CACHE": "/h/box", "ODD": "/a*b/{c,d}"}, str)
+CONTEXT = Context(VARIABLES | {"SANDBOX_CACHE": "/h/box", "ODD": "/a*b/{c,d}"}, str, features=FEATURES)
 
 Check = Callable[[bytes], None]
 Allowed = type[Exception] | tuple[type[Exception], ...]

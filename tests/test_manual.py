@@ -6,10 +6,8 @@ import re
 
 import pytest
 
-from enforcer.api.schema import SCHEMA
+from enforcer.cli.commands import COMMANDS
 from enforcer.cli.completion_words import parser_of
-from enforcer.cli.main import COMMANDS
-from enforcer.registry import MODULES
 from tests.api.test_schema import tables
 from tests.harness.machine import CHECKOUT
 from tests.harness.manual import PAGES, prose

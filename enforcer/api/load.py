@@ -1,94 +1,99 @@
-"""From parsed options to a policy."""
+"""Load a policy for this machine, user and project."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from enforcer.console.options import selection
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.base.text import notice
-from enforcer.core.policy.load.selection import agents_in, load
+from enforcer.core.base.features import CONTEXT, PROFILE
+from enforcer.core.policy.load.selection import Selection, agent_of, select_sources
 from enforcer.core.policy.load.sources import PolicyPath, parse_toml
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.run_context import RunContext, build_context, governed
-from enforcer.core.startup.light import TYPE_CHECKING, Any, NamedTuple
+from enforcer.core.policy.table import BUILT_IN
+from enforcer.core.sandbox.run_context import RunContext, build_context
+from enforcer.core.sections.merge import merge
+from enforcer.core.startup.light import Any, NamedTuple
 from enforcer.core.state import dirs
-from enforcer.core.state.cache import Cache
+from enforcer.registry import FEATURES
 
-if TYPE_CHECKING:
-    from argparse import Namespace
 
-_TOOLCHAINS = {f"profile {name}": name for name in ("python", "node", "rust", "go", "java")}
+class PolicyOptions(NamedTuple):
+    """Which policy to load, and for whom. The defaults are those of ``enforcer run`` with no flag."""
+
+    policy: str | None = None  # a file, or a name in a policy directory
+    profiles: tuple[str, ...] = ()
+    agent_profile: bool = True  # add the profile of a known agent
+    workspace: str | None = None
+    user: str | None = None
+    overrides: Mapping[str, Any] = {}  # the strongest source, in the shape of a policy file
+    without: tuple[str, ...] | None = None  # the layers that a plan is to do without; None if none will be made
+    flags: Mapping[str, Mapping[str, Any]] = {}  # by feature, which they turn on: values by argparse name
+    notify: Callable[[Iterable[str]], None] = lambda notices: None
 
 
 class Loaded(NamedTuple):
+    """A policy, with what it was loaded for."""
+
     policy: Policy
     run_context: RunContext
-    quiet: bool
-
-    def notify(self, notices: Iterable[str]) -> None:
-        for message in () if self.quiet else notices:
-            notice(message)
-
-    def print_policy(self) -> int:
-        from enforcer.api.render import render
-
-        print(render(self.policy, self.run_context.context))
-        return 0
+    notify: Callable[[Iterable[str]], None]
 
 
-def under_signing(run_context: RunContext, options: "Namespace") -> RunContext:
-    watching = getattr(options, "watch_policy", False)
-    if run_context.loader or options.signing or options.trust_store or watching:
-        run_context = governed(run_context)
-    if loader := run_context.loader:
-        loader.take_flags(options.signing, options.trust_store, options.without, watching)
-        if loader.mandate and loader.mandate.binds and os.geteuid():  # the user can write their own cache
-            run_context = run_context._replace(cache=Cache(run_context.places.cache, distrusted=("seccomp", "netlink")))
+class Completion(NamedTuple):
+    """The second argument of a hook for the ``profile`` role, which takes and returns a policy."""
+
+    run_context: RunContext
+    command: str
+    launching: bool  # otherwise the network is not used
+    stored: bool  # the policy is a session's, whose profiles were completed when it began
+    notify: Callable[[Iterable[str]], None]
+    found: dict[str, Any]  # what earlier hooks have learned, for later ones
+
+
+def open_context(options: PolicyOptions, command: str = "") -> RunContext:
+    """Return the context that policies are read in, under the machine's mandate if there is one."""
+    # A known agent turns its feature on even if its profile is left out.
+    features = FEATURES.turn_on(
+        [*options.flags, *(row.name for row in FEATURES.rows if agent_of(command) in row.profiles)]
+    )
+    run_context = build_context(options.workspace, options.user, os.environ, features)
+    run_context = run_context._replace(
+        flags={name: value for given in options.flags.values() for name, value in given.items()}
+    )
+    for adapt in run_context.context.features.hooks(CONTEXT).values():
+        run_context = adapt(run_context, options.without)
     return run_context
 
 
 def library_of(run_context: RunContext) -> PolicyPath:
     library = PolicyPath(
         profiles=f"{dirs.shipped('policies')}/profiles",
-        directories=tuple(dict.fromkeys(f"{each.config}/policies" for each in (run_context.places, dirs.SYSTEM))),
+        directories=tuple(dict.fromkeys(f"{own.config}/policies" for own in (run_context.dirs, dirs.SYSTEM))),
         parse=lambda text: run_context.cache.get("toml", text, lambda: parse_toml(text)),
     )
     return run_context.loader.verifying(library) if run_context.loader else library
 
 
-def load_policy(options: "Namespace", command: str = "", launching: bool = False) -> Loaded:
-    run_context = build_context(options.workspace, options.user, os.environ)
-    run_context = under_signing(run_context, options)
-    policy = load(selection(options, command), library_of(run_context), run_context.context)
+def load_policy(options: PolicyOptions, command: str = "", launching: bool = False) -> Loaded:
+    """Load the policy that ``command`` would run under."""
+    run_context = open_context(options, command)
+    chosen = Selection(options.policy, options.profiles, command if options.agent_profile else "", options.overrides)
+    policy = merge(select_sources(chosen, library_of(run_context), run_context.context), run_context.context)
     if options.workspace is None:
         _refuse_broad_workspace(policy, run_context)
-    return completed(Loaded(policy, run_context, options.quiet), command, launching)
+    return complete_profiles(Loaded(policy, run_context, options.notify), command, launching)
 
 
-def completed(loaded: Loaded, command: str, launching: bool) -> Loaded:
-    """Add to the profiles of agents and toolchains what this machine has of them."""
-    policy, run_context = loaded.policy, loaded.run_context
-    if agents_in(policy.sources):
-        from enforcer.features.agents.profile import complete_agent_profiles
-
-        policy = complete_agent_profiles(policy, run_context, command)
-    found: dict[str, Any] = {}
-    if any(source.name in _TOOLCHAINS for source in policy.sources):
-        from enforcer.features.toolchains.profiles import complete
-
-        policy, found = complete(policy, run_context, _TOOLCHAINS, launching)
-        loaded.notify(dict.fromkeys(message for findings in found.values() for message in findings.notices))
-    if policy.network and policy.network.packages:
-        from enforcer.features.packages.registries import with_registries
-
-        policy = with_registries(policy, run_context, found, launching)
+def complete_profiles(loaded: Loaded, command: str, launching: bool, stored: bool = False) -> Loaded:
+    """Add to the built-in profiles what this machine has of agents, toolchains and registries."""
+    policy, completion = loaded.policy, Completion(loaded.run_context, command, launching, stored, loaded.notify, {})
+    for complete in policy.features.hooks(PROFILE).values():
+        policy = complete(policy, completion)
     return loaded._replace(policy=policy)
 
 
 def _refuse_broad_workspace(policy: Policy, run_context: RunContext) -> None:
-    """Starting in the wrong directory must not hand over everything."""
+    """Refuse a workspace that holds the home directory. Starting in the wrong place must not hand over everything."""
     workspace = run_context.context.workspace
     granted = any(
         grant.rank == BUILT_IN and grant.prefix == workspace for grant in policy.files.patterns["allow_globs"]

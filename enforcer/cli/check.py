@@ -2,14 +2,14 @@
 
 import json
 
-from enforcer.api.load import Loaded, load_policy
-from enforcer.console.options import add_policy_options, layers_without
+from enforcer.api.load import Loaded
+from enforcer.console.options import add_policy_options, layers_without, load, print_policy
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import PolicyError, RefusedError
 from enforcer.core.base.text import notice, printable
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.sandbox.probe import host as probe_host
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 
 _EXAMPLES = """\
   enforcer check --policy ./agent.toml
@@ -27,16 +27,16 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(arguments)
     try:
-        loaded = load_policy(options)
+        loaded = load(options)
         if options.print_policy:
-            return loaded.print_policy()
+            return print_policy(loaded)
         without = layers_without(options)
         host = (
             probe_host.probed_host(without, loaded.run_context.cache)
             if options.plan
             else probe_host.assumed_host(without)
         )
-        plan = plan_here(
+        plan = scan_and_plan(
             loaded.policy,
             loaded.run_context,
             probe_host.for_policy(host, loaded.policy, loaded.run_context.account.uid),
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
             print(json.dumps({"ok": False, "error": str(error)}))
         notice(str(error))
         return 1
-    refusals = (*plan.refusals, *_unenrolled(loaded)) if options.plan else ()
+    refusals = plan.refusals if options.plan else ()
     if options.json:
         report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices}
         report |= loaded.policy.governance.fields if loaded.policy.governance else {}
@@ -59,14 +59,6 @@ def main(arguments: list[str]) -> int:
         for refusal in refusals:
             notice(f"this host would refuse to run it: {refusal}")
     return 1 if refusals else 0
-
-
-def _unenrolled(loaded: Loaded) -> list[str]:
-    if not loaded.policy.approval_totp:
-        return []
-    from enforcer.features.approvals import totp
-
-    return [] if totp.is_enrolled(loaded.run_context.places.state) else [totp.CANNOT_START]
 
 
 def _name(loaded: Loaded) -> str:

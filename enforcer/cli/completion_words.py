@@ -2,13 +2,12 @@
 
 import argparse
 import contextlib
-import importlib
 import os
 import re
 from collections.abc import Iterable
 from typing import NoReturn
 
-from enforcer.cli.main import _ALIASES, COMMANDS
+from enforcer.cli import commands
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.state import dirs
@@ -31,15 +30,13 @@ def parser_of(module: str) -> argparse.ArgumentParser:
 
     Parser.print_help = seize  # type: ignore[method-assign, assignment]
     try:
-        importlib.import_module(__import__("enforcer.registry", fromlist=["MODULES"]).MODULES[f"{module}"]).main(
-            ["--help"]
-        )
+        commands.call(module, ["--help"])
     except _BuiltError as built:
         parser: Parser = built.args[0]
         return parser
     finally:
         del Parser.print_help
-    raise EnforcerError(f"enforcer.cli.{module} has no parser")
+    raise EnforcerError(f"enforcer {module} has no parser")
 
 
 def complete(words: list[str]) -> tuple[str, list[str]]:
@@ -55,18 +52,14 @@ def complete(words: list[str]) -> tuple[str, list[str]]:
 
 def _offer(done: list[str], current: str) -> Offer:
     if not done:
-        return NOTHING, ["--help", "--version"] if current.startswith("-") else COMMANDS
-    module, rest = _ALIASES.get(done[0], done[0]), done[1:]
-    if module not in COMMANDS:
+        return NOTHING, ["--help", "--version"] if current.startswith("-") else commands.summaries()
+    module, rest = commands.ALIASES.get(done[0], done[0]), done[1:]
+    if module not in commands.summaries():
         return NOTHING, ()
-    if subcommands := getattr(
-        importlib.import_module(__import__("enforcer.registry", fromlist=["MODULES"]).MODULES[f"{module}"]),
-        "SUBCOMMANDS",
-        None,
-    ):
+    if subcommands := commands.summaries(module):
         if not rest or rest[0] not in subcommands:
             return NOTHING, () if rest else subcommands
-        module, rest = f"{module}_{rest[0]}", rest[1:]
+        module, rest = f"{module} {rest[0]}", rest[1:]
     return _argument(parser_of(module), rest, current)
 
 

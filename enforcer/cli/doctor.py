@@ -5,13 +5,13 @@ import os
 import sys
 
 from enforcer import __version__
+from enforcer.api.load import PolicyOptions, open_context
 from enforcer.console.options import add_without_option, layers_without
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import UsageError
 from enforcer.core.base.text import printable
 from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.core.sandbox.probe import host as probe_host
-from enforcer.core.sandbox.run_context import build_context
 from enforcer.core.state.dirs import MANDATE
 
 _EXAMPLES = """\
@@ -55,7 +55,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.unload:
         return _unload(options.json)
-    run_context = build_context(None, None, os.environ)
+    run_context = open_context(PolicyOptions())
     host = probe_host.probed_host(layers_without(options), run_context.cache, retry=True)
     mandate = run_context.loader.condition(run_context.context) if run_context.loader else None
     system = os.uname()

@@ -9,36 +9,6 @@ from enforcer.core.base.errors import EnforcerError, UsageError
 from enforcer.core.base.text import notice, suggestion
 from enforcer.core.startup import bytecode
 
-COMMANDS = {
-    "run": "run a command in the sandbox (alias: wrap)",
-    "check": "validate a policy, and show how this host would enforce it",
-    "why": "say whether an action would be allowed, and by which rule",
-    "ps": "list sessions",
-    "log": "print or follow a session's audit log",
-    "report": "sum a session up, as text or as a page",
-    "tree": "show a running session's processes",
-    "attach": "take the terminal of a run that was started with --detach",
-    "stop": "end a session's runs",
-    "rm": "remove a session, and keep its audit log",
-    "prune": "remove the sessions that have ended",
-    "backup": "save the configuration, policies, sessions and audit logs, without secrets",
-    "restore": "check a backup, and put its files back",
-    "checkpoint": "save the workspace, and return to how it was",
-    "undo": "return the workspace to the start of the latest `run --checkpoint`",
-    "trash": "list, restore or drop what runs removed",
-    "watch": "answer the calls that wait for approval, at a prompt",
-    "approve": "let one waiting call go ahead",
-    "deny": "refuse one waiting call",
-    "totp": "enrol an authenticator app for approvals",
-    "net": "list, change or follow a session's network rules",
-    "policy": "show or change a session's policy",
-    "secret": "keep secrets in the system keyring, or fetch one inside a run",
-    "guide": "describe a policy for the agent under it, or write that as a skill",
-    "hook": "sandbox the commands of a Claude Code that you don't wrap",
-    "completion": "print the completion script for bash, zsh or fish",
-    "doctor": "show what this host can enforce, and how to get more",
-}
-_ALIASES = {"wrap": "run"}
 _HELP = """\
 usage: enforcer COMMAND [options]
 
@@ -83,21 +53,20 @@ def main() -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    word = arguments[0] if arguments else ""
+    from enforcer.cli import commands  # not before ``bytecode`` is installed
+
+    word, known = arguments[0] if arguments else "", commands.summaries()
     if word in ("--version", "-V"):
         print(f"enforcer {__version__}")
         return 0
     if word in ("", "--help", "-h", "help"):
-        listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
+        listing = "\n".join(f"  {name:12}{summary}" for name, summary in known.items())
         print(_HELP.format(commands=listing), file=sys.stdout if word else sys.stderr)
         return 0 if word else UsageError.status
-    name = _ALIASES.get(word, word)
-    if name not in COMMANDS:
-        raise UsageError(f"unknown command '{word}'" + suggestion(word, COMMANDS))
-    status: int = __import__(
-        __import__("enforcer.registry", fromlist=["MODULES"]).MODULES[f"{name}"], fromlist=["main"]
-    ).main(arguments[1:])
-    return status
+    name = commands.ALIASES.get(word, word)
+    if name not in known:
+        raise UsageError(f"unknown command '{word}'" + suggestion(word, known))
+    return commands.call(name, arguments[1:])
 
 
 def _fill_standard_streams() -> None:

@@ -1,8 +1,9 @@
 """The command line of ``enforcer run``."""
 
 from enforcer.console.fast_parser import FastParser
-from enforcer.console.options import add_policy_options
+from enforcer.console.options import add_feature_flags, add_policy_options
 from enforcer.core.startup.light import TYPE_CHECKING
+from enforcer.registry import FEATURES
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser, Namespace
@@ -22,20 +23,8 @@ command is refused or a rule cannot be enforced; 127 if it is not found; 2 for u
 def declare(parser: "ArgumentParser | FastParser") -> None:
     add_policy_options(parser)
     parser.add_argument("--session", metavar="ID", help="run under that session's policy, and in its log")
-    parser.add_argument("-d", "--detach", action="store_true", help="print the session's id and leave it running")
-    text = "take up a signed policy that is dropped in .staging/ beside this one"
-    parser.add_argument("--watch-policy", action="store_true", help=text)
-    add = parser.add_argument
-    add("--git-snapshot", action="store_true", help="record each repository's state before and after the run")
-    add("--git-snapshot-dir", metavar="DIR", help="keep that record there, out of the sandbox's reach")
-    add("--git-snapshot-untracked", action="store_true", help="also list and hash the untracked files")
-    add("--tripwire", action="store_true", help="end the run if a protected file changes, and revert that")
-    add = parser.add_mutually_exclusive_group().add_argument
-    text = "allow and record all that is not denied by name, for `policy generate`"
-    add("--learn", dest="mode", action="store_const", const="learn", help=text)
-    text = "enforce nothing of the policy, and log what it would have denied"
-    add("--audit-only", dest="mode", action="store_const", const="audit-only", help=text)
-    parser.add_argument("--checkpoint", action="store_true", help="save the workspace first, for `enforcer undo`")
+    for row in FEATURES.rows:
+        add_feature_flags(parser, row.flags)
 
 
 def parse(arguments: list[str]) -> "Namespace":
@@ -65,4 +54,4 @@ def _mistake(options: "Namespace") -> str:
         return "no command given; put it after --"
     if options.detach and options.fail_on_deny:
         return "--detach returns before --fail-on-deny could; `enforcer why last` exits 1 after a denial"
-    return "--git-snapshot-dir: the value is empty" if options.git_snapshot_dir == "" else ""
+    return ""

@@ -1,10 +1,14 @@
 """The options that choose and extend a policy, shared by every command that loads one."""
 
 import os
+from collections.abc import Mapping
 
+from enforcer.api.load import Loaded, PolicyOptions, load_policy
+from enforcer.core.base.features import OVERRIDES, Feature
+from enforcer.core.base.text import notices
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LAYERS
-from enforcer.core.policy.load.selection import Selection
 from enforcer.core.startup.light import TYPE_CHECKING, Any
+from enforcer.registry import FEATURES
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser, Namespace
@@ -26,12 +30,6 @@ _LIST_FLAGS = (
     (("--allow-local-port",), "PORT", "network", "allowed_local_ports", "allow a port on the host's loopback"),
     (("--publish",), "PORT", "network", "published_ports", "show a server inside on the host's loopback"),
 )
-_SECRET_FLAGS = (
-    ("--inject-keychain", "KEY=ENV", "disclose a stored secret to CMD, in a variable"),
-    ("--trusted-secret", "KEY=NAME", "let one program fetch a stored secret, once"),
-    ("--trusted-secret-exec", "NAME=PROGRAM", "that program (default: CMD)"),
-    ("--trusted-secret-fd-env", "NAME=ENV", "also put the address to fetch from in ENV, and the nonce in ENV_NONCE"),
-)
 _EXCEPTION_FLAGS = ("--unhide", "--unprotect")
 
 
@@ -46,31 +44,37 @@ def add_policy_options(parser: "ArgumentParser | FastParser") -> None:
         help="strict, balanced or connected, then any of an agent's, a toolchain's and the others in docs/policy.md",
     )
     add("--no-agent-profile", action="store_true", help="don't add a known agent's profile")
-    add("--workspace", metavar="DIR", type=_filled, help="the project's directory (default: the current one)")
+    add("--workspace", metavar="DIR", type=filled, help="the project's directory (default: the current one)")
     for spellings, value, _, _, text in _LIST_FLAGS:
         kind = int if value == "PORT" else str
         add(*spellings, dest=spellings[-1], metavar=value, type=kind, action="append", default=[], help=text)
-    text = "allow an endpoint of a gateway route, ahead of its rules"
-    add("--allow-endpoint", metavar="NAME:METHOD:PATH", type=_endpoint, action="append", default=[], help=text)
     add("--exact", action="store_true", help="broker every open: no glob is widened, and every denial is logged")
     add("--block-net", action="store_true", help="allow no connection at all")
     add("--env", metavar="NAME[=VALUE]", action="append", default=[], help="pass or set a variable")
-    for flag, value, text in _SECRET_FLAGS:
-        add(flag, metavar=value, action="append", default=[], help=text)
     for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
         text = f"{verb} a program, ahead of the rules"
         add(flag, metavar="NAME", type=program_name, action="append", default=[], help=text)
     text = "allow exactly this program and these arguments, ahead of the rules"
     add("--allow-command-line", metavar="LINE", action="append", default=[], help=text)
     text = "root only: whom to run as (default: who ran sudo, else the workspace's owner)"
-    add("--user", metavar="USER", type=_filled, help=text)
-    add("--signing", choices=("enforce", "warn", "off"), help="whether policy files must be signed (default: off)")
-    add("--trust-store", metavar="DIR", type=_filled, help="the folder of keys that may sign them")
+    add("--user", metavar="USER", type=filled, help=text)
+    for row in FEATURES.rows:
+        add_feature_flags(parser, row.policy_flags)
     add_without_option(parser)
-    add("--audit", metavar="FILE", type=_filled, help="run: append events there as well as to the run's own log")
+    add("--audit", metavar="FILE", type=filled, help="run: append events there as well as to the run's own log")
     add("--fail-on-deny", action="store_true", help="run: exit 3 if CMD succeeds but something was denied")
     add("--print-policy", action="store_true", help="print the merged policy and stop")
     add("--quiet", action="store_true", help="print no notices")
+
+
+def add_feature_flags(parser: "ArgumentParser | FastParser", flags: Mapping[str, Mapping[str, Any]]) -> None:
+    """Add one feature's flags. Those that set the same option exclude each other, and a directory may not be empty."""
+    exclusive = (
+        parser.add_mutually_exclusive_group() if any("dest" in settings for settings in flags.values()) else parser
+    )
+    for spellings, settings in flags.items():
+        checked = {**settings, "type": filled} if settings.get("metavar") == "DIR" else settings
+        (exclusive if "dest" in settings else parser).add_argument(*spellings.split(), **checked)
 
 
 def _mistake(message: str) -> Exception:
@@ -79,7 +83,7 @@ def _mistake(message: str) -> Exception:
     return ArgumentTypeError(message)
 
 
-def _filled(value: str) -> str:
+def filled(value: str) -> str:
     """An unset shell variable must not count as having chosen the default."""
     if not value:
         raise _mistake("the value is empty")
@@ -92,12 +96,6 @@ def program_name(name: str) -> str:
     return name
 
 
-def _endpoint(text: str) -> list[str]:
-    if len(parts := text.split(":", 2)) < 3 or not all(parts):
-        raise _mistake(f"'{text}' is not NAME:METHOD:PATH, such as openai:POST:/v1/responses")
-    return parts
-
-
 def add_without_option(parser: "ArgumentParser | FastParser") -> None:
     choices = (*LAYERS, "bpf")
     text = f"act as if the host lacked a layer: {', '.join(choices)}"
@@ -108,14 +106,47 @@ def layers_without(options: "Namespace") -> list[str]:
     return [layer for name in options.without for layer in ((BPF_LSM, BPF_CGROUP) if name == "bpf" else (name,))]
 
 
-def selection(options: "Namespace", command: str) -> Selection:
-    policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
-    flags = _as_policy(options)
-    if any(getattr(options, flag[2:].replace("-", "_")) for flag, _, _ in _SECRET_FLAGS):
-        from enforcer.features.secrets.flags import secret_tables
+def policy_options(options: "Namespace") -> PolicyOptions:
+    """Return the parsed flags as the API takes them."""
+    flags = {row.name: given for row in FEATURES.rows if (given := _given(options, row))}
+    overrides = _as_policy(options)
+    for name, override in FEATURES._replace(on=frozenset(flags)).hooks(OVERRIDES).items():
+        override(flags[name], overrides)
+    return PolicyOptions(
+        policy=options.policy,
+        profiles=tuple(options.profile),
+        agent_profile=not options.no_agent_profile,
+        workspace=options.workspace,
+        user=options.user,
+        overrides=overrides,
+        without=tuple(options.without),
+        flags=flags,
+        notify=(lambda messages: None) if options.quiet else notices,
+    )
 
-        flags["secret"] = secret_tables(options)
-    return Selection(policy, tuple(options.profile), "" if options.no_agent_profile else command, flags)
+
+def _given(options: "Namespace", row: Feature) -> dict[str, Any]:
+    """Return the values of those of a feature's flags that were given, by argparse name."""
+    flags = {**row.flags, **row.policy_flags}
+    names = (
+        settings.get("dest") or spellings.rpartition("--")[2].replace("-", "_") for spellings, settings in flags.items()
+    )
+    return {name: value for name in names if (value := getattr(options, name, None))}
+
+
+def load(options: "Namespace", command: str = "", launching: bool = False) -> Loaded:
+    """Load the policy that the flags, or else ENFORCER_POLICY, choose."""
+    chosen = policy_options(options)
+    if chosen.policy is None:
+        chosen = chosen._replace(policy=os.environ.get("ENFORCER_POLICY") or None)
+    return load_policy(chosen, command, launching)
+
+
+def print_policy(loaded: Loaded) -> int:
+    from enforcer.api.render import render
+
+    print(render(loaded.policy, loaded.run_context.context))
+    return 0
 
 
 def _as_policy(options: "Namespace") -> dict[str, Any]:
@@ -125,9 +156,6 @@ def _as_policy(options: "Namespace") -> dict[str, Any]:
         flag = spellings[-1]
         for value in getattr(options, flag):
             data.setdefault(section, {}).setdefault(key, []).append(f"!{value}" if flag in _EXCEPTION_FLAGS else value)
-    for name, method, path in options.allow_endpoint:
-        route = data.setdefault("network", {}).setdefault("routes", {}).setdefault(name, {})
-        route.setdefault("endpoint_rules", []).append({"method": method, "path": path})
     if options.exact:
         data.setdefault("filesystem", {})["mode"] = "exact"
     if options.block_net:

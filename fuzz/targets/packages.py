@@ -7,14 +7,15 @@ from functools import cache
 from unittest import mock
 
 from enforcer.features.gateway.section.values import origin
+from enforcer.features.packages import package as filter_package
+from enforcer.features.packages import requests
 from enforcer.features.packages.checker import lockfiles
 from enforcer.features.packages.checker.batcher import ProviderBatcher
 from enforcer.features.packages.checker.cache import FindingCache
-from enforcer.features.packages.checker.findings import dated, licensed
-from enforcer.features.packages.filter import metadata, requests
-from enforcer.features.packages.filter import package as filter_package
+from enforcer.features.packages.filter import metadata
 from enforcer.features.packages.filter.metadata_cache import address_of
-from enforcer.features.packages.filter.package import Package
+from enforcer.features.packages.findings import dated, licensed
+from enforcer.features.packages.package import Package
 from enforcer.features.packages.providers import ProviderConfig
 from enforcer.features.packages.section.providers import PackageProvider
 from enforcer.features.packages.section.rules import FINDING_TYPES, SEVERITIES

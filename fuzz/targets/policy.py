@@ -17,15 +17,17 @@ from enforcer.core.policy import limits
 from enforcer.core.policy.exec.keys import url_hosts
 from enforcer.core.policy.files.dfa import Extras, compile_dfa
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, READ, RESTRICTION_KEYS, SOCKETS, Files
-from enforcer.core.policy.load.key_lines import line_of
+from enforcer.core.policy.key_lines import line_of
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader, parse_toml
-from enforcer.core.policy.load.table import Source, Table
 from enforcer.core.policy.match import addresses, globs, hosts
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.match.wildcards import matcher
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network import upstream_proxy
+from enforcer.core.policy.table import Source, Table
+from enforcer.core.sections.merge import merge
 from enforcer.core.state.dirs import shipped
+from enforcer.features.gateway.dlp.section import dlp_of
 from enforcer.features.gateway.section import endpoints, values
 from enforcer.features.live_policy.patch import patched
 from enforcer.features.packages.section import rules as section_rules
@@ -69,7 +71,7 @@ def _meaning(policy: Policy) -> object:
     rules = [(rule.action, rule.reason, rule.conditions) for rule in policy.rules]
     files = {key: {(p.prefix, p.tail, p.exception) for p in found} for key, found in policy.files.patterns.items()}
     network = policy.network and (set(policy.network.allowed_hosts), set(policy.network.denied_hosts))
-    return rules, files, network, policy.default_action, policy.denied_syscalls, policy.limits, policy.dlp
+    return rules, files, network, policy.default_action, policy.denied_syscalls, policy.limits, dlp_of(policy)
 
 
 @target(_SMALL, *_DOCUMENTED, *map(Path.read_bytes, sorted(_POLICIES.glob("examples/*"))), allowed=PolicyError)

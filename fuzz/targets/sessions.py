@@ -9,12 +9,13 @@ import struct
 from types import SimpleNamespace
 from unittest import mock
 
+from enforcer.api.load import PolicyOptions
 from enforcer.api.render import render
 from enforcer.api.sessions import describe, restore
 from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.log_reader import LogReader
+from enforcer.core.audit.format import encode
 from enforcer.core.audit.rotation import Rotation
-from enforcer.core.audit.writer import encode
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globset import GlobSet
@@ -191,6 +192,6 @@ def stored_policy(data: bytes) -> None:
         return io.BytesIO(data) if path == f"/s/{POLICY}" else io.StringIO()
 
     with mock.patch.multiple(restore, create=True, open=opened, _run_context=lambda *_: run_context):
-        policy = restore.restore(sessions_store.Session("s", "/s", [], False), {}).policy
+        policy = restore.restore(sessions_store.Session("s", "/s", [], False), PolicyOptions()).policy
     with never_refused():
         assert render(policy, CONTEXT)

@@ -6,9 +6,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from enforcer.api.schema import SCHEMA
-from enforcer.core.policy.load.table import Table
+from enforcer.api.schema import policy_schema
+from enforcer.core.policy.table import Table
 
+SCHEMA = policy_schema()
 EVERY_TABLE = """
 meta = {}
 rule = [{ id = "r", action = "redirect", exe_basename = "a", redirect_to = { command = "b" } }]
@@ -35,7 +36,7 @@ dns_redirect = [{ id = "d", match = "a", resolve_to = "192.0.2.1" }]
 connect_redirect = [{ id = "c", match = "a", redirect_to = "b.example:1", tls = { mode = "passthrough" } }]
 routes.NAME = { upstream = "https://a.example", endpoint_rules = [{ path = "/a" }], rate_limits = {} }
 """.replace("NAME", "any")
-WHERE = "in enforcer/api/schema.py"
+WHERE = "in its section's keys"
 TYPES = {str: "string", bool: "boolean", int: "integer", dict: "object"}
 
 
@@ -73,15 +74,12 @@ def asked(shelf, monkeypatch):
     return calls
 
 
-def test_the_schema_has_the_loaders_keys(asked):
-    ours, problems = dict(tables(SCHEMA)), []
-    for name, known in asked["only"]:
-        listed, place = ours.get(name, {}).keys(), f"the table for [{name or 'the top level'}] {WHERE}"
-        problems += [f"add {key}=TEXT (or FLAG, NUMBER, TEXTS, table(...)) to {place}" for key in set(known) - listed]
-        problems += [f"the loader does not know {key}: remove it from {place}" for key in listed - set(known)]
-    unseen = ours.keys() - {name for name, _ in asked["only"]}
-    problems += [f"add an example of [{name}] to EVERY_TABLE in this test" for name in unseen]
-    assert not problems, "\n".join(problems)
+def test_the_schema_has_every_key_that_a_reader_asks_for(asked):
+    ours = dict(tables(SCHEMA))
+    read = {(name, key) for method in ("choice", "value", "values") for name, key, _ in asked[method] if name in ours}
+    assert len(read) > 100
+    assert {(name, key) for name, key in read if key not in ours[name]} == set()
+    assert ours.keys() == {name for name, _ in asked["only"]}, "add an example of each table to EVERY_TABLE"
 
 
 def test_the_schema_has_the_loaders_types_and_choices(asked):

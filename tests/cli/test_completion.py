@@ -1,13 +1,11 @@
 import pytest
 
+from enforcer.cli.commands import COMMANDS
 from enforcer.cli.completion_words import complete
-from enforcer.cli.main import COMMANDS
-from enforcer.cli.policy.main import SUBCOMMANDS
 
 
 def test_every_command_offers_its_options():
-    commands = [[name] for name in COMMANDS if name != "policy"] + [["policy", name] for name in SUBCOMMANDS]
-    for words in commands:
+    for words in (name.split() for name in COMMANDS if name != "policy"):
         assert "--help" in complete([*words, "--"])[1], words
 
 

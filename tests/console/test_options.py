@@ -2,7 +2,7 @@
 
 import pytest
 
-from enforcer.console.options import add_policy_options, layers_without, selection
+from enforcer.console.options import add_policy_options, layers_without, policy_options
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import UsageError
 
@@ -35,7 +35,7 @@ def parse(*arguments):
     ],
 )
 def test_a_flag_is_a_key(arguments, section, expected):
-    assert selection(parse(*arguments.split()), "").flags == {section: expected}
+    assert policy_options(parse(*arguments.split())).overrides == {section: expected}
 
 
 @pytest.mark.parametrize(
@@ -60,5 +60,5 @@ def test_bpf_is_both_layers():
 
 
 def test_the_agent_profile_can_be_declined():
-    assert selection(parse(), "claude").command == "claude"
-    assert selection(parse("--no-agent-profile"), "claude").command == ""
+    assert policy_options(parse()).agent_profile
+    assert not policy_options(parse("--no-agent-profile")).agent_profile

@@ -2,13 +2,14 @@
 
 import tomllib
 
-from enforcer.core.plan.build import build_plan
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, LAYERS, Host, Layer
 from enforcer.core.plan.scan import DIRECTORY, Grant, Restriction, Scan
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import READ, WRITE
-from enforcer.core.policy.load.table import BUILT_IN, Source
-from enforcer.core.policy.model import merge
+from enforcer.core.policy.table import BUILT_IN, Source
+from enforcer.core.sections.merge import merge
+from enforcer.core.sections.plan import build_plan
+from enforcer.registry import FEATURES
 
 WORKSPACE = "/h/w"
 CONFINED = '[filesystem]\nallow_globs = "${WORKSPACE}"\n'
@@ -32,6 +33,6 @@ def restriction(key, path, kind=DIRECTORY, rule_id="limit", lifted=False):
 
 def plan(text, on=None, **found):
     """``found`` is what the scan saw."""
-    context = Context({"HOME": "/h", "WORKSPACE": WORKSPACE}, str)
+    context = Context({"HOME": "/h", "WORKSPACE": WORKSPACE}, str, features=FEATURES)
     source = Source(name="test", path="", text=text, data=tomllib.loads(text), rank=BUILT_IN + 1)
     return build_plan(merge([source], context), on or host(), Scan(WORKSPACE, **found), "machine")

@@ -5,9 +5,11 @@ import pytest
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.selection import Selection, load
+from enforcer.core.policy.load.selection import Selection, select_sources
 from enforcer.core.policy.load.sources import PolicyPath
+from enforcer.core.sections.merge import merge
 from enforcer.core.state import dirs
+from enforcer.registry import FEATURES
 
 VARIABLES = {
     "HOME": "/h",
@@ -39,7 +41,9 @@ class Shelf:
 
     def load(self, text=None, *, policy=None, profiles=(), command="", **flags):
         policy = policy if text is None else self.write("policy.toml", text)
-        return load(Selection(policy, tuple(profiles), command, flags), self.library, self.context)
+        return merge(
+            select_sources(Selection(policy, tuple(profiles), command, flags), self.library, self.context), self.context
+        )
 
     def error(self, text=None, **options):
         with pytest.raises(PolicyError) as caught:
@@ -49,7 +53,7 @@ class Shelf:
 
 @pytest.fixture(scope="session")
 def context():
-    return Context(VARIABLES, paths.resolve)
+    return Context(VARIABLES, paths.resolve, features=FEATURES)
 
 
 @pytest.fixture

@@ -8,15 +8,15 @@ from tests.harness.machine import PATH
 
 PORT = 5514
 _CONFIG = """\
-global(workDirectory="{folder}")
+global(workDirectory="{directory}")
 module(load="imuxsock" SysSock.Use="off")
 module(load="imudp")
 module(load="imtcp")
-input(type="imuxsock" Socket="{folder}/log")
+input(type="imuxsock" Socket="{directory}/log")
 input(type="imudp" address="127.0.0.1" port="{port}")
 input(type="imtcp" address="127.0.0.1" port="{port}")
 template(name="row" type="string" string="%inputname% %programname% %pri-text% %msg%\\n")
-action(type="omfile" file="{folder}/received" template="row")
+action(type="omfile" file="{directory}/received" template="row")
 """
 # It knows only its usual paths, so it gets a mount namespace with its own /run and /var/log, and no kernel log.
 _JOURNALD = """\

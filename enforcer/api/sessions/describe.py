@@ -4,7 +4,8 @@ import json
 import time
 from collections.abc import Callable
 
-from enforcer.api.sessions.log_reader import GAP, Event, dropped, moment, number, text, words
+from enforcer.api.sessions.log_reader import dropped
+from enforcer.core.audit.events import GAP, Event, moment, number, text, words
 from enforcer.core.base.text import printable, shorten
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import ALLOW, DENY

@@ -1,28 +1,15 @@
 """Read a log a line at a time. A line may be torn or damaged, and a field may hold anything."""
 
-import json
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from enforcer.core.audit import segments
+from enforcer.core.audit.events import Event, number, parse
 from enforcer.core.base.errors import EnforcerError
 
-Event = dict[str, Any]
-
-GAP = "gap"  # the event that counts what rotation has dropped
 MAX_LINE = 48 << 20  # the largest argv that Linux takes, every byte of it escaped
 
 _START = b'{"v":'
-_decode = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
-
-
-def parse(line: bytes) -> Event | None:
-    try:
-        text = line.decode(errors="replace").strip("\ufeff\0 \t\r\n")
-        found, end = _decode(text)
-    except (ValueError, RecursionError):
-        return None
-    return found if isinstance(found, dict) and end == len(text) else None
 
 
 class _Segment:
@@ -123,23 +110,3 @@ def dropped(gap: Event) -> str:
     repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" * bool(number(gap, "repeats"))
     cap = f"{number(gap, 'max_size') / (1 << 20):,.0f} MiB (max_size under [audit])"
     return f"{number(gap, 'allowed'):,.0f} allowed events{repeats} were dropped to stay under {cap}"
-
-
-def text(event: Event, key: str) -> str:
-    value = event.get(key)
-    return value if isinstance(value, str) else ""
-
-
-def number(event: Event, key: str) -> float:
-    value = event.get(key, 0)
-    return value if type(value) in (int, float) and 0 <= value < 1e15 else 0
-
-
-def moment(event: Event, key: str = "ts") -> float:
-    """0 unless it is a time that a calendar can show."""
-    return seconds if (seconds := number(event, key)) < 1e11 else 0
-
-
-def words(event: Event, key: str) -> list[str]:
-    value = event.get(key)
-    return list(map(str, value[:256])) if isinstance(value, list) else []

@@ -3,16 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from enforcer.api.load import PolicyOptions, open_context
 from enforcer.api.sessions.store import Session
 from enforcer.core.base.errors import EnforcerError, PolicyError
+from enforcer.core.base.text import decode_text
 from enforcer.core.policy.load.sources import MAX_BYTES, parse_toml
-from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import REDACTED
-from enforcer.core.sandbox.run_context import RunContext, build_context
+from enforcer.core.policy.table import Source
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sections.merge import merge
 from enforcer.core.supervisor.control.run_record import POLICY
 from enforcer.core.supervisor.control.stored_policy import POLICY_VERSION
 
@@ -25,18 +27,15 @@ class RestoredRun(NamedTuple):
     missing: list[str]  # variables whose values were not stored, and have not been given again
 
 
-def restore(
-    session: Session,
-    flags: Mapping[str, Any],
-    prepare: Callable[[RunContext], RunContext] = lambda run_context: run_context,
-) -> RestoredRun:
-    """``flags`` is a policy's ``[env]`` section, to lay over the stored one."""
+def restore(session: Session, options: PolicyOptions, command: str = "") -> RestoredRun:
+    """Load a session's stored policy. ``options.overrides`` is an ``[env]`` section, to lay over the stored one."""
+    flags = options.overrides
     try:
         with open(f"{session.directory}/{POLICY}", "rb") as file:
             stored = json.load(file)
         if stored["v"] != POLICY_VERSION:
             raise PolicyError(f"session {session.id} is stored in format {stored['v']}; upgrade the enforcer")
-        run_context = prepare(_run_context(session, stored["uid"], stored["variables"]))
+        run_context = _run_context(session, stored["uid"], stored["variables"], options, command)
         sources = [_source(session, each) for each in stored["sources"]]
         if run_context.loader:
             sources = run_context.loader.reverified(sources, run_context.context)
@@ -53,11 +52,13 @@ def restore(
     )
 
 
-def _run_context(session: Session, uid: int, variables: dict[str, str]) -> RunContext:
+def _run_context(
+    session: Session, uid: int, variables: dict[str, str], options: PolicyOptions, command: str
+) -> RunContext:
     workspace = variables["WORKSPACE"]
     if not os.path.isdir(workspace) or os.path.realpath(workspace) != workspace:
         raise EnforcerError(f"the workspace of session {session.id}, {workspace}, has gone or has become a symlink")
-    run_context = build_context(workspace, str(uid), os.environ)
+    run_context = open_context(options._replace(workspace=workspace, user=str(uid)), command)
     return run_context._replace(
         context=run_context.context._replace(variables={**run_context.context.variables, **variables})
     )
@@ -67,8 +68,8 @@ def _source(session: Session, stored: dict[str, Any]) -> Source:
     data = stored["data"]
     if stored["blanked"]:
         try:
-            with open(stored["path"], encoding="utf-8-sig") as file:
-                data = _filled(data, parse_toml(file.read(MAX_BYTES)))
+            with open(stored["path"], "rb") as file:
+                data = _filled(data, parse_toml(decode_text(file.read(MAX_BYTES))))
         except (OSError, ValueError, LookupError, TypeError):
             raise PolicyError(
                 f"session {session.id} stores no credential, and {stored['path'] or stored['name']} no longer "

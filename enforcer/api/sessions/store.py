@@ -6,7 +6,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from enforcer.api.sessions.log_reader import Event, moment, number, parse, text, words
+from enforcer.core.audit.events import Event, moment, number, parse, text, words
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import shorten
 from enforcer.core.sandbox.account import choose_account

@@ -2,7 +2,7 @@
 
 import json
 
-from enforcer.api.schema import SCHEMA
+from enforcer.api.schema import policy_schema
 from enforcer.console.parser import Parser
 
 _EXAMPLES = """\
@@ -13,5 +13,5 @@ A first line of `#:schema ./enforcer.schema.json` in a policy points an editor t
 
 def main(arguments: list[str]) -> int:
     Parser("policy schema", "", "Print a JSON Schema of the policy format.", _EXAMPLES).parse_args(arguments)
-    print(json.dumps(SCHEMA, indent=2))
+    print(json.dumps(policy_schema(), indent=2))
     return 0

@@ -6,7 +6,8 @@ from typing import Any
 
 from enforcer.api.sessions import describe
 from enforcer.api.sessions import store as sessions_store
-from enforcer.api.sessions.log_reader import LogReader, moment, text
+from enforcer.api.sessions.log_reader import LogReader
+from enforcer.core.audit.events import moment, text
 from enforcer.core.base.text import notice, printable
 from enforcer.core.policy.verdict import DENY
 
@@ -15,7 +16,7 @@ _REMEMBERED = 1000  # different denials; a repeat after that many others is coun
 _SILENT = "mounts and Landlock deny without a trace: ask `enforcer why read|write PATH`, or run with --exact"
 
 
-def explain(reference: str, as_json: bool) -> int:
+def explain_last(reference: str, as_json: bool) -> int:
     session = sessions_store.find(reference)
     reader = LogReader(session.log)
     latest: dict[tuple[str, ...], dict[str, Any]] = {}  # the most recent last

@@ -13,9 +13,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from enforcer.api.sessions.log_reader import GAP, Event, moment, number, parse
 from enforcer.core.audit import segments
-from enforcer.core.audit.writer import FORMAT_VERSION, encode, part_size
+from enforcer.core.audit.events import GAP, Event, moment, number, parse
+from enforcer.core.audit.format import FORMAT_VERSION, encode, part_size
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.startup.digest import sha256_hex

@@ -4,52 +4,55 @@ import fcntl
 import os
 import stat
 import time
-from _json import encode_basestring_ascii, make_encoder
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from enforcer.core.audit.format import FORMAT_VERSION, encode, part_size
 from enforcer.core.audit.summary import Summary
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.base.text import notice, shorten
+from enforcer.core.base.text import notice, notices, shorten
 from enforcer.core.policy.redaction import Redactor
 from enforcer.core.policy.verdict import Verdict
-from enforcer.core.startup.light import TYPE_CHECKING
+from enforcer.core.startup.light import TYPE_CHECKING, encode_basestring_ascii
 
 if TYPE_CHECKING:
     from enforcer.core.audit.rotation import Rotation
-    from enforcer.features.audit_sinks.sender import Sinks
 
-FORMAT_VERSION = 1
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
 _UNBOUNDED = 1 << 62
 _LOOKS = 64  # at the size of each part, to which other runs may be adding
 
 
-# The encoder behind ``json.dumps``. Importing ``json`` itself would cost every launch two milliseconds.
-_chunks = make_encoder(None, str, encode_basestring_ascii, None, ":", ",", False, False, True)
+class LogObserver:
+    """The base class of hooks that follow a run's log. They cannot change or withhold an event."""
 
+    def on_line(self, line: bytes) -> None:
+        """Take a copy of each line, just before it is written."""
 
-def encode(value: object) -> str:
-    """One line of JSON, in ASCII."""
-    return "".join(_chunks(value, 0))
-
-
-def part_size(cap: int) -> int:
-    """Small enough to sift while the sandbox waits, and large enough for a reader to hold every part open."""
-    return max(min(cap // 16, 8 << 20), cap // 256)
+    def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, object]) -> None:
+        """Take each verdict other than an exec's, once it is written."""
 
 
 class AuditLog:
-    def __init__(self, session: str, files: list[str], redactor: Redactor, cap: int = 0) -> None:
+    """A run's log, and the count of its verdicts."""
+
+    def __init__(
+        self,
+        session: str,
+        files: list[str],
+        redactor: Redactor,
+        cap: int = 0,
+        notify: Callable[[Iterable[str]], None] = notices,
+        observers: Sequence[LogObserver] = (),
+    ) -> None:
         """With a ``cap``, the first file is the session's own, and rotates."""
         self.session = session
         self.summary = Summary()
         self.redactor = redactor
-        self.notify: Callable[[Iterable[str]], None] = _notices  # for what the user should hear of during the run
-        self.on_verdict: Callable[[str, Verdict, Mapping[str, object]], None] | None = None  # of all but execs
+        self.notify = notify  # for what the user should hear of during the run
+        self._observers = observers
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
-        self.sinks: Sinks | None = None
         self._own, self._cap = files[0] if cap else "", cap
         self._rotation: Rotation | None = None
         self._files = {path: _open(path, path == self._own) for path in files}
@@ -92,16 +95,16 @@ class AuditLog:
         """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
         self.summary.count(verdict, subject)
         self._write(name, f"{_verdict_fields(verdict)},{encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
-        if self.on_verdict:
-            self.on_verdict(name, verdict, fields)
+        for observer in self._observers:
+            observer.on_verdict(name, verdict, fields)
 
     def _write(self, name: str, fields: str) -> None:
         head = f'"v":{FORMAT_VERSION},"ts":{time.time():.6f},"session":"{self.session}","event":"{name}"'
         line = f"{{{head},{fields}}}\n".encode()
         if self._tracing:
             notice(shorten(line.decode().rstrip(), 2000))
-        if self.sinks:
-            self.sinks.offer(line)
+        for observer in self._observers:
+            observer.on_line(line)
         for path, fd in self._files.items():
             try:
                 _append(fd, line)
@@ -134,11 +137,6 @@ class AuditLog:
             self._room = self._allowance()
         except OSError as error:
             raise EnforcerError(f"cannot rotate the audit log {self._own}: {error.strerror}; the run stops") from None
-
-
-def _notices(messages: Iterable[str]) -> None:
-    for message in messages:
-        notice(message)
 
 
 @lru_cache(maxsize=256)

@@ -69,3 +69,8 @@ def notice(message: str) -> None:
         os.write(2, notice_line(message))
     except OSError:
         return
+
+
+def notices(messages: Iterable[str]) -> None:
+    for message in messages:
+        notice(message)

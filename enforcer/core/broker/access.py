@@ -3,14 +3,16 @@
 import errno
 import fcntl
 import os
+from collections.abc import Sequence
 from functools import cached_property
 
 from enforcer.core.broker.caller import failure
-from enforcer.core.broker.files.created_files import CreatedFiles
-from enforcer.core.broker.files.git_checkouts import Checkouts
-from enforcer.core.broker.files.shared_dev import SharedDev
+from enforcer.core.broker.created_files import CreatedFiles
+from enforcer.core.broker.git_checkouts import Checkouts
+from enforcer.core.broker.hooks import BrokerHook
 from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.resolver import ResolvedPath, by_descriptor
+from enforcer.core.broker.shared_dev import SharedDev
 from enforcer.core.linux.libc import syscall
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.plan.files.path_rules import PathRules
@@ -26,7 +28,8 @@ _OPTIONAL_TUNING = ("/coredump_filter", "/oom_score_adj")
 class AccessChecker:
     """Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads."""
 
-    def __init__(self, rules: PathRules, shared: SharedDev) -> None:
+    def __init__(self, rules: PathRules, shared: SharedDev, hooks: Sequence[BrokerHook] = ()) -> None:
+        self.hooks = hooks
         self.rules = rules
         self.shared = shared
         self.created_files = -1  # the supervisor sends it before the first call
@@ -59,6 +62,14 @@ class AccessChecker:
         denial = denial or self.shared.denial(resolved)
         if denial and not (op == "open" and self._is_stream(access, resolved, denial)):
             self.refuse(op, access, resolved, denial)
+        if self.hooks:
+            self.note_allowed(op, access, resolved)
+
+    def note_allowed(self, op: str, access: str, resolved: ResolvedPath) -> None:
+        """Tell the hooks of an access, unless it is to a standard stream, which every policy allows."""
+        if not (resolved.status and (resolved.status.st_dev, resolved.status.st_ino, access) in self._streams):
+            for hook in self.hooks:
+                hook.allowed(op, access, resolved)
 
     def refuse(self, op: str, access: str, resolved: ResolvedPath, denial: Verdict) -> None:
         # Programs try what their user could never do, such as caching bytecode in /usr. That is not ours to report.

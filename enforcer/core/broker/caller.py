@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from enforcer.core.broker import protocol
 from enforcer.core.linux.channel import Channel
-from enforcer.core.linux.seccomp import Listener
-from enforcer.core.startup.light import Any
+from enforcer.core.linux.syscall_source import SyscallReplies
+from enforcer.core.startup.light import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 def failure(code: int) -> OSError:
@@ -17,7 +20,15 @@ def failure(code: int) -> OSError:
 class Caller:
     """Also owns the descriptors opened on its behalf, which are closed before it hears the answer."""
 
-    def __init__(self, request: protocol.Request, fds: list[int], listener: Listener, supervisor: Channel) -> None:
+    def __init__(
+        self,
+        request: protocol.Request,
+        fds: list[int],
+        listener: SyscallReplies,
+        supervisor: Channel,
+        on_success: "Sequence[Callable[[Caller], None]]" = (),
+    ) -> None:
+        self._on_success = on_success
         self.request = request
         self.listener = listener
         self._supervisor = supervisor
@@ -41,7 +52,7 @@ class Caller:
 
     def ask(self, question: str, detail: object = None, fds: Sequence[int] = ()) -> Any:
         """The supervisor's answer, or the descriptor that came with it. Its errors are raised here."""
-        self._supervisor.send(question, (self.request.thread, detail), fds)
+        self._supervisor.send(question, (self.request.id, detail), fds)
         kind, answer, received = self._supervisor.receive()
         if kind != question:
             raise failure(answer or errno.EIO)
@@ -49,9 +60,11 @@ class Caller:
 
     def notify(self, rule: str, path: str, message: str) -> None:
         """Waits, or the run could end before the user has heard."""
-        self.ask(protocol.TOLD, (rule, self.request.op, path, message))
+        self.ask(protocol.NOTIFY, (rule, self.request.op, path, message))
 
     def succeed(self) -> None:
+        for action in self._on_success:
+            action(self)
         self.release()
         self.listener.answer(self.request.id, 0)
 
@@ -64,6 +77,8 @@ class Caller:
 
         A writable copy would keep its file from being executed, and a FIFO's would pass for a reader.
         """
+        for action in self._on_success:
+            action(self)
         if sole or not self.listener.add_and_return(self.request.id, fd, close_on_exec):
             number = self.listener.add_descriptor(self.request.id, fd, close_on_exec)
             self.release()
@@ -71,4 +86,4 @@ class Caller:
 
     def leave_to_supervisor(self, kind: str, detail: object) -> None:
         self.release()
-        self._supervisor.send(kind, (self.request.thread, (self.request.id, detail)))
+        self._supervisor.send(kind, (self.request.id, detail))

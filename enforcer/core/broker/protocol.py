@@ -7,21 +7,20 @@ LISTENER = "listener"  # comes first, with the descriptor that calls are answere
 CALL = "call"
 UNREADABLE = "\0"
 
-# The broker's questions, each answered at once.
+# The broker's questions, each answered at once. A feature's hooks may add more.
 IDS = "ids"  # the caller's process and thread ids, as the sandbox's /proc numbers them
 DESCRIPTOR = "descriptor"  # an O_PATH descriptor for one of the caller's
 TERMINAL = "terminal"  # the caller's session and controlling terminal
 GIT_CONFIG = "git-config"  # evaluate a new git config, and install it
 GIT_HOOKS = "git-hooks"  # the relative directories of hooks that a new checkout's config would name
-TOLD = "told"  # log something that was allowed, and tell the user
-SEEN = "seen"  # record an access of a learning or trial run
-TRASH = "trash"  # save a file that is about to be removed; the answer comes when that is done
-REDIRECTED = "redirected"  # log a change that goes to a copy, and tell the caller
-
+NOTIFY = "notify"  # log something that was allowed, and tell the user
 # Calls that the broker leaves to the supervisor to finish.
 DENIED = "denied"  # log it, then fail it
 RESULT = "result"  # copy bytes to the caller, then return
 BY_CALLER = "by-caller"  # have the caller make it again, on another path; also such a call's op
+ERROR = "error"  # in place of an answer, with an errno
+
+VERDICT_SHAPE = (str, str, str, str)
 
 
 class Request(NamedTuple):

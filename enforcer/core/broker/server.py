@@ -3,23 +3,24 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Iterable
 
-from enforcer.core.broker import protocol
+from enforcer.core.broker import patch, protocol
 from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller
 from enforcer.core.broker.files.attributes import AttributeCalls
 from enforcer.core.broker.files.dirops import DirectoryCalls
 from enforcer.core.broker.files.git_pointers import GitPointers
 from enforcer.core.broker.files.open import OpenCalls
-from enforcer.core.broker.files.shared_dev import SharedDev
+from enforcer.core.broker.hooks import BrokerHook, Handlers
 from enforcer.core.broker.resolver import Resolver
+from enforcer.core.broker.shared_dev import SharedDev
 from enforcer.core.broker.sockets.sysv_ipc import IpcCalls
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.seccomp import Listener
-from enforcer.core.plan.build import Plan
+from enforcer.core.linux.syscall_source import SyscallReplies
+from enforcer.core.plan.model import Plan
 from enforcer.core.startup.light import NamedTuple
-from enforcer.features.live_policy import broker as live_policy_broker
 
 
 class Channels(NamedTuple):
@@ -33,72 +34,64 @@ class Channels(NamedTuple):
 class Broker:
     """Make it inside the finished sandbox, while the standard streams are still open."""
 
-    warrant_type, naming_type, caller_type = AccessChecker, DirectoryCalls, Caller
-
-    def __init__(self, plan: Plan, lines: Channels) -> None:
-        self.lines = lines
+    def __init__(self, plan: Plan, channels: Channels, hook_types: Iterable[type[BrokerHook]] = ()) -> None:
+        self.channels = channels
         self.shared = SharedDev(plan.view.shared)
-        resolver, checker = Resolver(), self.warrant_type(plan.rules, self.shared)
-        self._checker = checker
+        resolver = Resolver()
+        hooks = [make(plan, resolver) for make in hook_types]
+        self._on_success = [hook.succeeding for hook in hooks]
+        self._checker = checker = AccessChecker(plan.rules, self.shared, hooks)
         self.pointers = GitPointers(checker)
-        self._listener: Listener | None = None
-        drafts = None
+        self._listener: SyscallReplies | None = None
+        saves = None
         if plan.interception.saves:
             from enforcer.core.broker.files.atomic_save import AtomicSaves
 
-            drafts = AtomicSaves(resolver, checker, plan.interception.saves)
-        naming = self.naming_type(resolver, checker, drafts)
-        if plan.interception.trash:
-            from enforcer.features.recovery.trash.broker import TrashHook
-
-            naming.keeping = TrashHook(plan).keeping
+            saves = AtomicSaves(resolver, checker, plan.interception.saves)
+        naming = DirectoryCalls(resolver, checker, saves)
         attributes = AttributeCalls(resolver, checker, plan.interception.metadata)
-        opening = OpenCalls(resolver, checker, self.pointers, drafts)
-        self._handlers: dict[str, Callable[..., None]] = {"open": opening.open}
+        self._handlers: Handlers = {}
+        self._offer(OpenCalls(resolver, checker, self.pointers, saves), "open")
         self._offer(naming, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
-        if plan.interception.redirects:
-            from enforcer.features.redirects.files.broker import RedirectCalls
-
-            detours = RedirectCalls(resolver, plan.rules, plan.interception.metadata, dict(self._handlers))
-            self._handlers = self._handlers | detours.handlers()
         self.ipc = IpcCalls()
         self._offer(self.ipc, "ipc_get ipc_use")
         if plan.interception.sockets:
             from enforcer.core.broker.sockets.calls import SocketCalls
             from enforcer.core.broker.sockets.egress import EgressPinning
 
-            sockets = SocketCalls(resolver, naming, plan.rules, abstract_open=not plan.interception.abstract)
-            self._offer(sockets, "connect bind listen")
-            if plan.interception.network:
-                sockets.network = EgressPinning(lines.proxy, plan.egress.proxy_port)
-                self._offer(sockets.network, "socket")
+            egress = EgressPinning(channels.proxy, plan.egress.proxy_port) if plan.interception.network else None
+            self._offer(
+                SocketCalls(resolver, naming, plan.rules, not plan.interception.abstract, egress), "connect bind listen"
+            )
+            if egress:
+                self._offer(egress, "socket")
+        for hook in hooks:
+            self._handlers = hook.wrap(self._handlers)
 
     def _offer(self, provider: object, ops: str) -> None:
         self._handlers.update({op: getattr(provider, op) for op in ops.split()})
 
     def serve_one(self) -> bool:
         """False once the supervisor has gone."""
-        kind, body, fds = self.lines.requests.receive()
+        kind, body, fds = self.channels.requests.receive()
         if kind == protocol.LISTENER:
             self._listener = Listener(fds[0])
             self._checker.created_files = fds[1]
-        elif kind == live_policy_broker.PATCH:
-            live_policy_broker.take_on(self._checker.rules, fds[0])
+        elif kind == patch.PATCH:
+            patch.take_on(self._checker.rules, fds[0])
         elif kind and self._listener:
-            self._serve(self.caller_type(protocol.Request(*body), fds, self._listener, self.lines.supervisor))
+            self._serve(
+                Caller(protocol.Request(*body), fds, self._listener, self.channels.supervisor, self._on_success)
+            )
         return bool(kind)
-
-    def _perform(self, caller: Caller) -> None:
-        request = caller.request
-        self._handlers[request.op](caller, *request.names, *request.arguments)
 
     def _serve(self, caller: Caller) -> None:
         request = caller.request
         try:
             if request.umask >= 0:
                 os.umask(request.umask)
-            self._perform(caller)
+            self._handlers[request.op](caller, *request.names, *request.arguments)
             if self._checker.rules.exemptions:
                 self._checker.checkouts.notify(caller)
         except protocol.CallDeniedError as denied:

@@ -7,6 +7,7 @@ from enforcer.core.policy.match import addresses
 from enforcer.core.policy.match.addresses import SYNTHETIC_IPV4, SYNTHETIC_IPV6, Range, parse_address, parse_range
 from enforcer.core.policy.network.ask_evaluator import if_approved
 from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DEFAULT_RULE
 
@@ -24,7 +25,7 @@ class NetRule(NamedTuple):
 
 def policy_routes(network: Network) -> list[NetRule]:
     """For a sandbox in a network namespace of its own. Its loopback and port 53 always pass."""
-    evaluator = NetworkEvaluator(network := if_approved(network))
+    evaluator = plain_evaluator(network := if_approved(network))
     routes = [NetRule(_EVERYWHERE, ANY_PORT, "network.block" if network.block else DEFAULT_RULE)]
     if not network.block:
         routes += [

@@ -4,8 +4,8 @@ import itertools
 import os
 
 from enforcer.core.base import paths
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.table import BUILT_IN
 
 CONFIG = "config"  # evaluated key by key
 POINTER = "pointer"  # a .git file: where a worktree's or a submodule's git directory is

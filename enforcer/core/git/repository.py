@@ -7,7 +7,7 @@ import os
 import stat
 
 from enforcer.core.base import paths
-from enforcer.core.base.safe_fs import read_regular as read_regular
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.startup.light import NamedTuple
 
 _MAX_POINTER = 1 << 16

@@ -1,17 +1,26 @@
-"""Small messages and descriptors between two processes that trust each other."""
+"""Small messages and descriptors between two processes.
 
-import _socket
+Invariant: bytes from inside a sandbox never reach ``marshal``. A channel that crosses the boundary has an
+``InnerChannel`` at one end, which sends JSON, and an ``OuterChannel`` at the other, which accepts only the shapes that
+it was given. A plain ``Channel`` is for two processes that trust each other.
+"""
+
 import marshal
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux import shapes
 from enforcer.core.startup.light import Any
+from enforcer.core.startup.light import socket as _socket
 
-_MAX_BYTES = 80 << 10  # an extended attribute and a path
+_MAX_BYTES = 112 << 10  # an extended attribute, or a denial whose paths are all escapes
 MAX_DESCRIPTORS = 253  # SCM_MAX_FD
 
 
 class Channel:
+    """One end of a SOCK_SEQPACKET pair. Each message has a kind, a body and perhaps descriptors."""
+
     def __init__(self, end: _socket.socket) -> None:
         self._end = end
         self.fd = end.fileno()
@@ -23,7 +32,7 @@ class Channel:
 
     def send(self, kind: str, body: Any = None, fds: Sequence[int] = ()) -> None:
         rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
-        self._end.sendmsg([marshal.dumps((kind, body))], rights)
+        self._end.sendmsg([self._encode(kind, body)], rights)
 
     def receive(self) -> tuple[str, Any, list[int]]:
         """The kind is empty once the other end has gone."""
@@ -32,12 +41,19 @@ class Channel:
             data, rights, _, _ = self._end.recvmsg(_MAX_BYTES, room, _socket.MSG_CMSG_CLOEXEC)
         except ConnectionResetError:  # it went without reading ours; what it had sent is still there
             return self.receive()
-        kind, body = marshal.loads(data) if data else ("", None)
+        kind, body = self._decode(data) if data else ("", None)
         return kind, body, [fd for _, _, packed in rights for (fd,) in struct.iter_unpack("i", packed)]
 
     @staticmethod
     def of(fd: int) -> "Channel":
         return Channel(_socket.socket(fileno=fd))
+
+    def _encode(self, kind: str, body: object) -> bytes:
+        return marshal.dumps((kind, body))  # type: ignore[arg-type]
+
+    def _decode(self, data: bytes) -> tuple[str, Any]:
+        message: tuple[str, Any] = marshal.loads(data)
+        return message
 
     def never_wait(self) -> None:
         self._end.setblocking(False)
@@ -47,3 +63,33 @@ class Channel:
 
     def close(self) -> None:
         self._end.close()
+
+
+class InnerChannel(Channel):
+    """The end inside a sandbox."""
+
+    def __init__(self, fd: int) -> None:
+        super().__init__(_socket.socket(fileno=fd))
+
+    def _encode(self, kind: str, body: object) -> bytes:
+        return shapes.encode((kind, body))
+
+
+class OuterChannel(Channel):
+    """The end outside a sandbox. A message of any other kind or shape raises EnforcerError, which ends the run."""
+
+    def __init__(self, fd: int, expected: Mapping[str, object]) -> None:
+        super().__init__(_socket.socket(fileno=fd))
+        self._expected = expected
+
+    def _decode(self, data: bytes) -> tuple[str, Any]:
+        try:
+            return shapes.decode(data, self._expected)
+        except ValueError as error:
+            raise EnforcerError(f"the sandbox sent a malformed message ({error}), so the run stops") from None
+
+
+def descriptor_pair() -> tuple[int, int]:
+    """Return the two ends of a new channel, to be wrapped by whoever gets each."""
+    first, second = Channel.pair()
+    return first.detach(), second.detach()

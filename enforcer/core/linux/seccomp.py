@@ -8,7 +8,7 @@ import os
 import struct
 
 from enforcer.core.linux.libc import syscall
-from enforcer.core.startup.light import NamedTuple
+from enforcer.core.linux.syscall_source import Notification
 
 SECCOMP_SET_MODE_FILTER = 1
 SECCOMP_FILTER_FLAG_NEW_LISTENER = 1 << 3
@@ -44,14 +44,9 @@ def install_with_listener(program: bytes) -> int:
         return install(program, SECCOMP_FILTER_FLAG_NEW_LISTENER)  # before Linux 5.19
 
 
-class Notification(NamedTuple):
-    id: int
-    pid: int
-    number: int
-    arguments: tuple[int, ...]
-
-
 class Listener:
+    """The ``SyscallSource`` of a seccomp filter."""
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
         with contextlib.suppress(OSError):  # Linux 6.6 can hand the processor straight back and forth

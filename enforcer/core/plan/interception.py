@@ -7,7 +7,6 @@ from enforcer.core.git.layout import is_about_git
 from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.core.plan.scan import REGULAR, Scan
 from enforcer.core.policy.files.rules import EXACT, HIDE, PROTECT, STATIC, WRITE
-from enforcer.core.policy.load.selection import agents_in
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
 from enforcer.core.startup.light import NamedTuple
@@ -31,7 +30,16 @@ _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo F_SETOWN"
 _UNSERVED = "openat2 landlock_create_ruleset landlock_add_rule landlock_restrict_self"
 
 
+class Traps(NamedTuple):
+    """The calls that a policy section needs to see, beyond those that the host's layers call for."""
+
+    execs: bool = False
+    removals: bool = False
+
+
 class Interception(NamedTuple):
+    """Which calls are trapped on this host, and why."""
+
     execs: bool = False  # the gate sees them
     in_kernel: bool = False  # BPF LSM enforces the file rules
     attributes: bool = False  # times and extended attributes, for which the LSM is given no path
@@ -48,7 +56,7 @@ class Interception(NamedTuple):
     signals: bool = False  # every signal
     shared_pids: bool = False  # there is no pid namespace
     redirects: bool = False  # some paths stand for copies elsewhere, so every call on a path is seen
-    trash: bool = False  # every removal is seen, so that what matches can be saved first
+    removals: bool = False  # every removal is seen, for a broker hook
     saves: tuple[str, ...] = ()  # files granted without their directory, onto which the broker serves a rename
 
     @property
@@ -69,8 +77,8 @@ class Interception(NamedTuple):
             (self.writes, _WRITES),
             (self.everything, "OPEN"),
             (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves it some names
-            (self.trash, "unlink unlinkat rmdir"),
-            (not self.trash and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
+            (self.removals, "unlink unlinkat rmdir"),
+            (not self.removals and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
             (bool(self.saves), _ON_DRAFTS),
             (bool(self.saves) and self.everything, _STATS),
             (self.attributes, _ATTRIBUTES),
@@ -101,9 +109,9 @@ def _chosen(*groups: tuple[bool, str]) -> list[str]:
     return list(dict.fromkeys(name for wanted, names in groups if wanted for name in names.split()))
 
 
-def plan_brokering(policy: Policy, host: Host, scan: Scan) -> Interception:
+def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Interception:
     if host.has(BPF_LSM):
-        return _beside_the_lsm(policy, host, scan)
+        return _beside_the_lsm(policy, host, scan, traps)
     files, abi, namespaces = policy.files, host.landlock_abi, host.has(USERNS)
     reaches = _reaches_a_writable_tree(policy, scan, (*files.patterns[HIDE], *files.patterns[PROTECT]))
     everything = files.mode != STATIC and (
@@ -120,13 +128,13 @@ def plan_brokering(policy: Policy, host: Host, scan: Scan) -> Interception:
     pinned = policy.network is not None and (policy.network.kernel_pin or policy.network.block)
     abstract = abi < ABI_SCOPES and not (pinned and namespaces)
     saves = single_files(scan) if files.mode != STATIC else ()
-    trash = bool(files.trash) and files.mode != STATIC
+    removals = traps.removals and files.mode != STATIC
     return Interception(
         execs=True,
         attributes=everything,
         wanted=wanted,
-        writes=wanted or bool(saves) or trash,
-        trash=trash,
+        writes=wanted or bool(saves) or removals,
+        removals=removals,
         saves=saves,
         everything=everything,
         metadata=everything and files.hide_metadata,
@@ -142,31 +150,20 @@ def plan_brokering(policy: Policy, host: Host, scan: Scan) -> Interception:
     )
 
 
-def _beside_the_lsm(policy: Policy, host: Host, scan: Scan) -> Interception:
+def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Interception:
     files = policy.files
     served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
     saves = single_files(scan) if served else ()
     gits = filter(is_gits, files.patterns[PROTECT])
     return Interception(
-        execs=host.has(SECCOMP_NOTIFY) and _wants_gate(policy),
+        execs=host.has(SECCOMP_NOTIFY) and traps.execs,
         in_kernel=True,
         attributes=served,
-        writes=bool(saves) or (served and (bool(files.trash) or _reaches_a_writable_tree(policy, scan, gits))),
-        trash=served and bool(files.trash),
+        writes=bool(saves) or (served and (traps.removals or _reaches_a_writable_tree(policy, scan, gits))),
+        removals=served and traps.removals,
         saves=saves,
         metadata=served and files.hide_metadata,
         exact=True,
-    )
-
-
-def _wants_gate(policy: Policy) -> bool:
-    """No gate can be added later, so an agent's long run has one ready for a patch."""
-    return bool(
-        policy.rules
-        or policy.restricts_exec
-        or policy.serves_secrets
-        or policy.auto_checkpoints
-        or agents_in(policy.sources)
     )
 
 

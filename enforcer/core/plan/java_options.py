@@ -2,7 +2,7 @@
 
 import re
 
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 
 
 def temporary_options(directory: str) -> str:

@@ -4,13 +4,12 @@ from enforcer.core.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS
 from enforcer.core.plan.scan import Scan
 from enforcer.core.plan.strength import ADVISORY, ASKS, BROKER, KERNEL, OFF, RuleStrength
 from enforcer.core.policy.match.hosts import HostSet, is_local
-from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import PROXY_PORT, Network
 from enforcer.core.policy.verdict import ASK
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from enforcer.features.gateway.section.routes import Route
+    from enforcer.core.policy.network.routes import GatewayRoute
 
 # Inside the sandbox's own network. It cannot bind ports this low, so its servers never collide with ours.
 DNS_PORT = 53
@@ -30,7 +29,7 @@ PUBLISHED = "published"  # a listener on the host's loopback
 # Between the proxy and the supervisor, beside verdicts.
 ASK_NOTIFY = "notify"
 AWAITED = "awaited"  # marks a report whose connection waits until it is logged
-ASK_NAME, ASK_CLIENT, ANSWER, FEED, REDIRECT_FAILED = "name", "client", "answer", "feed", "redirect_failed"
+ASK_NAME, ASK_CLIENT, ANSWER, REDIRECT_FAILED = "name", "client", "answer", "redirect_failed"
 ASK_APPROVAL, WITHDRAW, DECIDED, PATCH, PATCHED = "approval", "withdraw", "decided", "patch", "patched"
 UPSTREAM_REFUSED = "upstream_refused"
 PACKAGE = "package"  # the event for a verdict on one
@@ -44,7 +43,7 @@ class Egress(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()  # for the command, beside the proxy variables
     proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
     published: tuple[int, ...] = ()  # ports that the proxy brings in from the host's loopback
-    routes: "tuple[Route, ...]" = ()  # that the proxy's port serves
+    routes: "tuple[GatewayRoute, ...]" = ()  # that the proxy's port serves
 
     @property
     def pinned(self) -> bool:
@@ -60,12 +59,12 @@ def plan_egress(network: Network | None, host: Host, scan: Scan) -> Egress:
     if network is None:
         return Egress()
     variables = dict.fromkeys(scan.blanked, "") | (scan.trust.variables if scan.trust else {})
-    if network.packages and scan.trust:  # a cafile in an npmrc would shut the run's authority out
-        variables |= dict.fromkeys(("npm_config_cafile", "NPM_CONFIG_CAFILE"), variables["SSL_CERT_FILE"])
-    return _steering(network, host)._replace(variables=(*variables.items(), *scan.fakes.items()), routes=network.routes)
+    return _pinning(network, host)._replace(
+        variables=(*variables.items(), *scan.variables.items()), routes=network.routes
+    )
 
 
-def _steering(network: Network, host: Host) -> Egress:
+def _pinning(network: Network, host: Host) -> Egress:
     if not (network.kernel_pin or network.block):
         return Egress(listeners=((HTTP_PROXY, network.proxy_port),))
     if not host.has(USERNS):
@@ -127,14 +126,6 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
     entries += _rule_entries(network, egress, host, strength)
     note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
     entries += [RuleStrength(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
-    if network.routes:
-        from enforcer.features.gateway.plan import route_entries
-
-        entries += route_entries(network, pin)
-    if network.packages:
-        from enforcer.features.packages.plan import package_entries
-
-        entries += package_entries(network, pin)
     return entries
 
 
@@ -166,12 +157,7 @@ def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -
 def network_notices(network: Network | None, egress: Egress) -> list[str]:
     if network is None:
         return []
-    notices = []
-    if network.routes:
-        from enforcer.core.policy.network.ask_evaluator import if_approved
-        from enforcer.features.gateway.plan import route_notices
-
-        notices += route_notices(if_approved(network))
+    notices: list[str] = []
     if network.block:
         unpublished = bool(network.published_ports and egress.isolated)
         return notices + ["no port is published, because the network is blocked"] * unpublished
@@ -189,30 +175,9 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
         for pattern in network.allowed_hosts
         if not pattern.port and is_local(pattern.host)
     ]
-    if network.packages:
-        from enforcer.features.packages.plan import package_notices
-
-        notices += package_notices(network)
     allowed = HostSet(network.allowed_hosts)
     return notices + [
         f"private host {pattern} has no effect until allowed_hosts covers it too"
         for pattern in network.private_hosts
         if not (network.rules or allowed.match(pattern.host, None, any_port=True))
     ]
-
-
-def dlp_entries(policy: Policy) -> list[RuleStrength]:
-    if not (policy.network and (routes := _screened(policy))):
-        return []
-    from enforcer.features.gateway.plan import dlp_entry
-
-    return [dlp_entry(policy.network, routes)]
-
-
-def dlp_notices(policy: Policy) -> list[str]:
-    unused = "[dlp] has no effect: it reads requests to routes that have a provider, and this run has none"
-    return [unused] * bool(policy.dlp and not _screened(policy))
-
-
-def _screened(policy: Policy) -> "list[Route]":
-    return [route for route in policy.network.routes if route.provider] if policy.dlp and policy.network else []

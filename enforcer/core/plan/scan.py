@@ -64,6 +64,7 @@ class Scan(NamedTuple):
     cwd: str = ""
     trust: Trust | None = None
     blanked: tuple[str, ...] = ()  # variables that hold the company proxy's password
-    fakes: Mapping[str, str] = {}  # the keys that the sandbox holds for the gateway's routes, by variable
-    secret_socket: str = ""  # the abstract name at which receivers fetch their secrets
+    variables: Mapping[str, str] = {}  # that features set for the command, such as the gateway's fake keys
+    abstract_socket: str = ""  # a name at which the supervisor listens inside the sandbox, for a feature
+    refusals: tuple[str, ...] = ()  # what features have found that would stop a run
     exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there

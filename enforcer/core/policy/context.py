@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from enforcer.core.startup.light import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from enforcer.core.policy.model import Policy
+from enforcer.core.base.features import Features
+from enforcer.core.startup.light import Any, NamedTuple
 
 MAX_VARIABLES = 100
 
@@ -15,8 +13,9 @@ class Context(NamedTuple):
     resolve: Callable[[str], str]  # takes the symlinks out of a path
     lists: Mapping[str, Callable[[], list[str]]] = {}  # the paths that a word such as <git-hooks> stands for
     is_kept: Callable[[Any], bool] = bool  # whether the user has provided the secret that a reference names
-    # Every merged policy goes through it, where there is a mandate or signing.
-    govern: "Callable[[Policy, Context], Policy] | None" = None
+    features: Features = Features()
+    # Takes and returns a Policy. Every merged policy goes through it, where there is a mandate or signing.
+    govern: "Callable[[Any, Context], Any] | None" = None
 
     @property
     def workspace(self) -> str:

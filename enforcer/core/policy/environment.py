@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Source, sections
 from enforcer.core.policy.match.wildcards import matcher
 from enforcer.core.policy.redaction import looks_secret
+from enforcer.core.policy.table import Source, sections
 from enforcer.core.startup.light import NamedTuple
 
 SECRET_LOOKING = "<secret-looking>"
@@ -21,6 +21,10 @@ class Environment(NamedTuple):
         withheld = {name for name, value in outside.items() if name not in self.fixed and self._drops(name, value)}
         kept = {name: value for name, value in outside.items() if name not in withheld}
         return kept | self.fixed, sorted(withheld)
+
+    def drops(self, name: str, value: str) -> bool:
+        """Whether a variable with this value would be withheld."""
+        return bool(self.apply({name: value})[1])
 
     def _drops(self, name: str, value: str) -> bool:
         """``pass`` is an exception to the ``drop`` of its own source and of weaker ones."""
@@ -44,7 +48,7 @@ def _checked_name(name: str) -> str:
 
 
 def read_environment(sources: Sequence[Source], context: Context) -> Environment:
-    tables = sections(sources, "env", ("pass", "drop", "set"))
+    tables = sections(sources, "env")
     passed, dropped = (
         tuple((name, table.source.rank) for table in tables for name in table.each(key, _checked_name))
         for key in ("pass", "drop")

@@ -1,12 +1,10 @@
 """The ``[limits]`` section."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from enforcer.core.policy.load.table import Source, Table, last, sections
+from enforcer.core.base.units import parse_duration, parse_size
+from enforcer.core.policy.table import Source, Table, last, sections
 from enforcer.core.startup.light import NamedTuple
-
-_BYTES = {prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")}
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Limits(NamedTuple):
@@ -19,38 +17,26 @@ class Limits(NamedTuple):
 
 
 def read_limits(sources: Sequence[Source]) -> Limits:
-    tables = sections(sources, "limits", Limits._fields)
+    tables = sections(sources, "limits")
 
-    def quantity(key: str, units: Mapping[str, float], low: float, high: float, example: str) -> float:
-        return last((_quantity(table, key, units, low, high, example) for table in tables), 0)
+    def quantity(key: str, parse: Callable[[str], float], low: float, high: float, example: str) -> float:
+        return last((table.quantity(key, parse, low, high, example) for table in tables), 0)
 
     return Limits(
-        memory=int(quantity("memory", _BYTES, 16 << 20, 1 << 60, 'a size of at least 16 MiB, such as "2G"')),
+        memory=int(quantity("memory", parse_size, 16 << 20, 1 << 60, 'a size of at least 16 MiB, such as "2G"')),
         pids=last((table.number("pids", 1, 4_000_000) for table in tables), 0),
-        cpu=quantity("cpu", {"%": 0.01}, 0.01, 100_000, 'a number of cores, such as 1.5 or "150%"'),
+        cpu=quantity("cpu", _cores, 0.01, 100_000, 'a number of cores, such as 1.5 or "150%"'),
         timeout=last((seconds(table, "timeout") for table in tables), 0),
     )
 
 
+def _cores(text: str) -> float:
+    return float(text[:-1]) * 0.01 if text.endswith("%") else float(text)
+
+
 def seconds(table: Table, key: str) -> float | None:
-    return _quantity(table, key, _SECONDS, 0.001, 20 * 86400, 'a time of up to 20 days, such as "30m"')
+    return table.quantity(key, parse_duration, 0.001, 20 * 86400, 'a time of up to 20 days, such as "30m"')
 
 
 def size(table: Table, key: str) -> float | None:
-    return _quantity(table, key, _BYTES, 1, 1 << 60, 'a size, such as "5GB"')
-
-
-def _quantity(
-    table: Table, key: str, units: Mapping[str, float], low: float, high: float, example: str
-) -> float | None:
-    if (value := table.data.get(key)) is None:
-        return None
-    text = str(value).lower()
-    number = text.rstrip("abcdefghijklmnopqrstuvwxyz%")
-    try:
-        amount = float(number) * (units[text[len(number) :]] if number != text else 1)
-    except (KeyError, ValueError):
-        amount = 0
-    if not low <= amount <= high:
-        raise table.error(key, f"expected {example}", value)
-    return amount
+    return table.quantity(key, parse_size, 1, 1 << 60, 'a size, such as "5GB"')

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from enforcer.core.base.text import suggestion
-from enforcer.core.policy.load.table import Source, sections
+from enforcer.core.policy.table import Source, sections
 
 # An upper-case entry, and "personality", denies calls only with certain arguments; the filter knows which.
 _FIXED_GROUPS = {
@@ -70,6 +70,6 @@ def _liftable(name: str) -> list[str]:
 def read_syscalls(sources: Sequence[Source]) -> frozenset[str]:
     """Everything denied. ``allow`` lifts the built-in list and weaker sources, never its own source's ``deny``."""
     denied = BUILT_IN_DENIALS
-    for table in sections(sources, "syscalls", ("deny", "allow")):
+    for table in sections(sources, "syscalls"):
         denied = denied.difference(*table.each("allow", _liftable)).union(*table.each("deny", _deniable))
     return denied

@@ -23,3 +23,14 @@ class Verdict(NamedTuple):
 
 DEFAULT_ALLOW = Verdict(ALLOW, DEFAULT_RULE, "no rule matches, and the default is to allow")
 LAUNCH = Verdict(ALLOW, "<launch>", "the command that was asked for")
+
+
+def verdict_text(verdict: Verdict) -> str:
+    """Return a denial as the one line that an HTTP client is shown."""
+    remedy = f"; to allow it: {verdict.remedy}" if verdict.remedy else ""
+    return f"denied: {verdict.reason} [{verdict.rule_id}]{remedy}"
+
+
+def unserved(verdict: Verdict) -> Verdict:
+    """Return the denial for an ``ask`` or a ``redirect`` that no feature is there to carry out."""
+    return Verdict(DENY, verdict.rule_id, f"nothing in this enforcer can carry out '{verdict.action}'")

@@ -72,10 +72,10 @@ class ClientStream:
             await self._loop.sock_sendall(self._client, greeting)
             self.speaks_http = None
 
-    async def explaining(self, for_connection: Awaitable[None]) -> bool:
+    async def explaining(self, serving: Awaitable[None]) -> bool:
         """A denial is a 403 to a client that speaks HTTP. To others, like any failure, it is a reset."""
         try:
-            await for_connection
+            await serving
             return True
         except ConnectionDeniedError as denied:
             if self.speaks_http is None:

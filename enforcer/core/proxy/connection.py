@@ -5,20 +5,17 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
-from typing import TYPE_CHECKING
 
 from enforcer.core.policy.match.hosts import is_local, join_port
+from enforcer.core.policy.network.routes import GatewayRoute
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.bridges import Bridges, together
 from enforcer.core.proxy.client_stream import ClientStream
+from enforcer.core.proxy.hooks import GatewayServer
 from enforcer.core.proxy.protocols import http, tls
 from enforcer.core.proxy.protocols.sniff import sniff
 from enforcer.core.proxy.relay import pass_response_head, pump, pump_watched
 from enforcer.core.proxy.upstream.connector import DialOptions, UpstreamConnection
-
-if TYPE_CHECKING:
-    from enforcer.features.gateway.proxy import GatewayAdapter
-    from enforcer.features.gateway.section.routes import Route
 
 _SO_ORIGINAL_DST = 80
 
@@ -40,48 +37,48 @@ class Connection:
         client: socket.socket,
         authorizer: Authorizer,
         sent: Callable[[], None],
-        door: "GatewayAdapter | None" = None,
+        gateway: GatewayServer | None = None,
     ) -> None:
         """``sent`` is called once the last of the client's bytes is on its way to the server."""
         self._client = client
         self._authorizer = authorizer
         self._sent = sent
-        self._door = door
+        self._gateway = gateway
         self._plain: tuple[str, int] | None = None  # where it goes, if it is HTTP without TLS
         self._loop = asyncio.get_running_loop()
         self._seconds = authorizer.network.handshake_seconds
         self._bridges = Bridges()
-        self._line = ClientStream(client, self._seconds)
+        self._stream = ClientStream(client, self._seconds)
 
     async def bound_for(self, address: str, port: int) -> None:
         await self._serve(self._direct(address, port))
 
     async def proxied(self, own_port: int = 0) -> None:
         """Its client honours the proxy variables, or has a route's base URL."""
-        self._line.speaks_http = True
+        self._stream.speaks_http = True
         await self._serve(self._proxied(own_port))
 
     async def _direct(self, address: str, port: int) -> None:
         await self._authorizer.identify([address], port)
         host, *others = self._authorizer.candidate_hosts(address, port)
-        if others and (opening := await self._line.peek()):
+        if others and (opening := await self._stream.peek()):
             claims = (self._authorizer.host(claim, port) for claim in opening.claims)
             host = next((claim for claim in claims if claim in others), host)
         await self._tunnel(host, port)
 
     async def _proxied(self, own_port: int) -> None:
         try:
-            if (head := await self._line.head()) is None:
+            if (head := await self._stream.head()) is None:
                 return
-            direct = bool(self._door) and head.is_for_a_server
+            direct = bool(self._gateway) and head.is_for_a_server
             dialled, port = ("localhost", own_port) if direct else head.destination()
             claims = [] if head.is_tunnel or direct else head.claims()
         except ValueError as error:
             raise self._authorizer.malformed("", 0, error) from None
         if head.is_tunnel:
-            self._line.held = head.rest
-        if self._door and port == own_port and is_local(self._authorizer.host(dialled, port)):
-            await self._enter_gateway(self._door, http.ESTABLISHED * head.is_tunnel)
+            self._stream.held = head.rest
+        if self._gateway and port == own_port and is_local(self._authorizer.host(dialled, port)):
+            await self._enter_gateway(self._gateway, http.ESTABLISHED * head.is_tunnel)
             return
         await self._authorizer.identify([dialled, *claims], port)
         host = self._authorizer.candidate_hosts(dialled, port)[0]
@@ -90,61 +87,67 @@ class Connection:
             return
         self._plain = host, port
         self._refuse_leak()
-        if self._door and (routes := self._authorizer.intercepted(host, port)) and routes[0].upstream.scheme == "http":
-            self._line.held = head.for_origin()
-            await self._enter_gateway(self._door, b"", routes)
+        if (
+            self._gateway
+            and (routes := self._authorizer.intercepted(host, port))
+            and routes[0].upstream.scheme == "http"
+        ):
+            self._stream.held = head.for_origin()
+            await self._enter_gateway(self._gateway, b"", routes)
             return
         with (await self._dial(host, port, DialOptions(self._bridges, plain_http=True), claims)).socket as upstream:
-            self._line.held = head.for_origin()
+            self._stream.held = head.for_origin()
             await self._relay(upstream, None, pass_response_head(upstream, self._client))
 
     async def _tunnel(self, host: str, port: int, greeting: bytes = b"") -> None:
-        if self._door and (routes := self._authorizer.intercepted(host, port)):
-            await self._enter_gateway(self._door, greeting, routes)
+        if self._gateway and (routes := self._authorizer.intercepted(host, port)):
+            await self._enter_gateway(self._gateway, greeting, routes)
         elif self._authorizer.ends_tls(host, port):
-            await self._line.greet(greeting)
+            await self._stream.greet(greeting)
             await self._rewriting(host, port)
         else:
             with (await self._dial(host, port, DialOptions(self._bridges))).socket as upstream:
-                await self._line.greet(greeting)
+                await self._stream.greet(greeting)
                 await self._relay(upstream, self._vet_opening(host, port))
 
-    async def _enter_gateway(self, door: "GatewayAdapter", greeting: bytes, routes: "Sequence[Route]" = ()) -> None:
+    async def _enter_gateway(
+        self, gateway: GatewayServer, greeting: bytes, routes: Sequence[GatewayRoute] = ()
+    ) -> None:
         """With ``routes``, the client takes the gateway for their host."""
         host, port = (routes[0].upstream.host, routes[0].upstream.port) if routes else ("localhost", 0)
-        if refusal := door.refusal(self._client):
+        if refusal := gateway.refusal(self._client):
             raise self._authorizer.denied(host, port, refusal)
-        await self._line.greet(greeting)
+        await self._stream.greet(greeting)
         if not routes:
-            await door.serve(self._client, self._line.held, self._authorizer)
+            await gateway.serve(self._client, self._stream.held, self._authorizer)
             return
         async with asyncio.timeout(self._seconds):
             await self._vet_opening(host, port)
         if routes[0].upstream.scheme == "http":  # a package registry
-            await door.serve(self._client, self._line.held, self._authorizer, routes)
+            await gateway.serve(self._client, self._stream.held, self._authorizer, routes)
             return
-        if self._line.held and not tls.looks_like_tls(self._line.held):
+        if self._stream.held and not tls.looks_like_tls(self._stream.held):
             raise self._authorizer.malformed(host, port, ValueError(f"{join_port(host, port)} is reached only in TLS"))
-        if self._line.held:
+        if self._stream.held:
             dial_options = DialOptions(self._bridges)
             with await self._authorizer.router.accept_tls(
-                self._client, self._line.held, host, "http/1.1", dial_options
+                self._client, self._stream.held, host, "http/1.1", dial_options
             ) as inside:
-                await door.serve(inside, b"", self._authorizer, routes)
+                await gateway.serve(inside, b"", self._authorizer, routes)
 
     def _refuse_leak(self) -> None:
-        if self._door and self._plain and (leak := self._door.leaks.find(self._line.held)):
+        if self._gateway and self._plain and (leak := self._gateway.leak(self._stream.held)):
             raise self._authorizer.denied(*self._plain, leak)
 
     async def _rewriting(self, host: str, port: int) -> None:
         """The hello is answered last, so that it can still go to the original untouched if the redirect fails."""
         async with asyncio.timeout(self._seconds):
             claims = await self._vet_opening(host, port)
-        if not self._line.held:
+        if not self._stream.held:
             return
-        secure = tls.looks_like_tls(self._line.held)
+        secure = tls.looks_like_tls(self._stream.held)
         try:
-            dial_options = DialOptions(self._bridges, protocols=tls.protocols(self._line.held) if secure else ())
+            dial_options = DialOptions(self._bridges, protocols=tls.protocols(self._stream.held) if secure else ())
         except ValueError as error:
             raise self._authorizer.malformed(host, port, error) from None
         upstream, protocol = await self._dial(host, port, dial_options)
@@ -154,10 +157,10 @@ class Connection:
                 return
             name = self._authorizer.host(claims[0], port) if claims else host
             with await self._authorizer.router.accept_tls(
-                self._client, self._line.held, name, protocol, dial_options
+                self._client, self._stream.held, name, protocol, dial_options
             ) as inside:
-                inner = Connection(inside, self._authorizer, lambda: None, self._door)
-                await inner._line.explaining(inner._relay(upstream, inner._vet_opening(host, port)))
+                inner = Connection(inside, self._authorizer, lambda: None, self._gateway)
+                await inner._stream.explaining(inner._relay(upstream, inner._vet_opening(host, port)))
 
     async def _dial(
         self, host: str, port: int, dial_options: DialOptions, claims: Sequence[str] = ()
@@ -165,20 +168,20 @@ class Connection:
         try:
             return await self._authorizer.dial(host, port, dial_options, claims)
         except OSError as error:
-            if self._line.speaks_http:
+            if self._stream.speaks_http:
                 message = f"cannot reach {join_port(host, port)}: {error.strerror or 'timed out'}"
-                await self._line.say(http.response(HTTPStatus.BAD_GATEWAY, message))
+                await self._stream.say(http.response(HTTPStatus.BAD_GATEWAY, message))
             raise
 
     async def _vet_opening(self, host: str, port: int) -> list[str]:
         try:
-            opening = await self._line.read(sniff)
+            opening = await self._stream.read(sniff)
         except ValueError as error:
-            self._line.speaks_http = False
+            self._stream.speaks_http = False
             raise self._authorizer.malformed(host, port, error) from None
         if opening is None:
             return []
-        self._line.speaks_http = opening.is_http
+        self._stream.speaks_http = opening.is_http
         await self._authorizer.identify(opening.claims, port)
         self._authorizer.check_sni_and_host(host, port, opening.claims)
         self._plain = (host, port) if opening.is_http else None
@@ -195,10 +198,10 @@ class Connection:
                 await vetting
             # A server may answer and hang up without reading it all; its answer must still get through.
             with contextlib.suppress(BrokenPipeError):
-                await self._loop.sock_sendall(upstream, self._line.held)
-                if self._plain and self._door and self._door.leaks:
-                    if leak := await pump_watched(self._client, upstream, self._door.watch(self._line.held)):
-                        self._line.speaks_http = False  # the server may be in the middle of a response
+                await self._loop.sock_sendall(upstream, self._stream.held)
+                if self._plain and self._gateway and (watch := self._gateway.watch(self._stream.held)):
+                    if leak := await pump_watched(self._client, upstream, watch):
+                        self._stream.speaks_http = False  # the server may be in the middle of a response
                         raise self._authorizer.denied(*self._plain, leak)
                 else:
                     await pump(self._client, upstream)
@@ -212,9 +215,9 @@ class Connection:
 
         await together(send(), receive())
 
-    async def _serve(self, for_connection: Awaitable[None]) -> None:
+    async def _serve(self, serving: Awaitable[None]) -> None:
         complete = False
         try:
-            complete = await self._line.explaining(for_connection)
+            complete = await self._stream.explaining(serving)
         finally:
             await self._bridges.close(complete)

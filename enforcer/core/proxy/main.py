@@ -8,11 +8,11 @@ import resource
 import socket
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import idna.uts46data  # noqa: F401
 import uvloop
 
+from enforcer.core.base.features import PROXY
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel
@@ -22,17 +22,14 @@ from enforcer.core.proxy.access.approval import ApprovalClient
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.access.client_lookup import ClientLookup
 from enforcer.core.proxy.confinement import confine
+from enforcer.core.proxy.hooks import ProxyHook
+from enforcer.core.proxy.patch import PatchReceiver
 from enforcer.core.proxy.port_forward import PortForwarder
 from enforcer.core.proxy.protocols.dns import NameTable
 from enforcer.core.proxy.server import Server
 from enforcer.core.proxy.supervisor_link import LogAcks, ProxySettings, SupervisorLink
 from enforcer.core.proxy.upstream.certificates import Certificates
 from enforcer.core.proxy.upstream.connector import Connector
-from enforcer.features.live_policy.proxy import PatchReceiver
-from enforcer.features.threat_feeds.index import Threats
-
-if TYPE_CHECKING:
-    from enforcer.features.gateway.proxy import GatewayAdapter
 
 
 def main() -> None:
@@ -40,12 +37,11 @@ def main() -> None:
     reports = socket.socket(fileno=0)
     try:
         with reports.makefile("rb") as stream:
-            settings = ProxySettings(*pickle.load(stream))
+            settings = ProxySettings(**pickle.load(stream))
     except (EOFError, pickle.UnpicklingError):  # the supervisor has died
         return
     os.chdir("/")
-    lines = (settings.answers, settings.receipts, settings.key, settings.checker)
-    process.close_all_except([*lines, *(fd for _, fd in settings.listeners)])
+    process.close_all_except(settings.kept)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     by_role = dict(settings.listeners)
@@ -53,10 +49,13 @@ def main() -> None:
         PortForwarder(by_role[HTTP_PROXY], partial(confine, *settings.identity)) if PUBLISHED in by_role else None
     )
     network = settings.network
-    threats = Threats(network.feeds) if network.feeds else None
-    link = SupervisorLink(reports, Channel.of(settings.answers), threats.load if threats else None)
+    hooks: list[ProxyHook] = [
+        make(settings, settings.given[name]) for name, make in settings.features.hooks(PROXY).items()
+    ]
+    receivers = {kind: receiver for hook in hooks for kind, receiver in hook.receivers().items()}
+    link = SupervisorLink(reports, Channel.of(settings.answers), receivers)
     names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
-    evaluator = evaluator_for(network, threats.find if threats else None)
+    evaluator = evaluator_for(network, partial(_threat, hooks))
     receipts = LogAcks(settings.receipts)
     authorizer = Authorizer(
         evaluator,
@@ -68,13 +67,12 @@ def main() -> None:
     )
     loop = uvloop.new_event_loop()
     loop.add_reader(receipts.fd, receipts.receive)
-    door = _door(settings, authorizer)
-    describe = (lambda error: type(error).__name__) if settings.keys else repr  # an error's text may quote a key
+    describe = (lambda error: type(error).__name__) if any(hook.holds_secrets for hook in hooks) else repr
     loop.set_exception_handler(
         lambda _, context: notice(f"proxy: {_headline(context)}: {describe(context.get('exception'))}")
     )
     confine(*settings.identity)
-    loop.run_until_complete(_serve(link, settings, authorizer, publisher, door))
+    loop.run_until_complete(_serve(link, settings, authorizer, publisher, hooks))
     os._exit(0)
 
 
@@ -83,12 +81,8 @@ def _headline(context: Mapping[str, object]) -> str:
     return str(context["message"]).partition("(")[0]
 
 
-def _door(settings: ProxySettings, authorizer: Authorizer) -> "GatewayAdapter | None":
-    if not (settings.network.routes or settings.network.packages):
-        return None
-    from enforcer.features.gateway.proxy import GatewayAdapter
-
-    return GatewayAdapter(settings, authorizer)
+def _threat(hooks: list[ProxyHook], host: str) -> tuple[str, str] | None:
+    return next(filter(None, (hook.threat(host) for hook in hooks)), None)
 
 
 def _certificates(settings: ProxySettings) -> Certificates | None:
@@ -102,17 +96,18 @@ async def _serve(
     settings: ProxySettings,
     authorizer: Authorizer,
     publisher: PortForwarder | None,
-    door: "GatewayAdapter | None",
+    hooks: list[ProxyHook],
 ) -> None:
     loop = asyncio.get_running_loop()
-    if door:
-        door.open()
+    for hook in hooks:
+        hook.open(authorizer)
+    gateway = next((hook.gateway for hook in hooks if hook.gateway), None)
     callers = ClientLookup(link, settings.network.names_programs, settings.kernel)
     patches = PatchReceiver(link, authorizer, callers)
     link.await_start()
     loop.add_reader(link.answers.fd, link.receive)
     sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
-    server = Server(authorizer, sockets, callers, patches, publisher, door)
+    server = Server(authorizer, sockets, callers, patches, publisher, gateway)
     ended = asyncio.Event()
     loop.add_reader(link.reports.fileno(), ended.set)
     for fd in (link.answers.fd, link.reports.fileno()):

@@ -2,30 +2,31 @@
 
 import asyncio
 import contextlib
+import os
 import select
 import socket
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING
 
 from enforcer.core.base.token_bucket import TokenBucket
-from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.channel import OuterChannel
 from enforcer.core.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.access.client_lookup import ClientLookup
 from enforcer.core.proxy.connection import Connection, original_destination
+from enforcer.core.proxy.hooks import GatewayServer
+from enforcer.core.proxy.patch import PatchReceiver
 from enforcer.core.proxy.port_forward import PortForwarder
 from enforcer.core.proxy.protocols import dns
 from enforcer.core.proxy.supervisor_link import CLIENT
-from enforcer.features.live_policy.proxy import PatchReceiver
-
-if TYPE_CHECKING:
-    from enforcer.features.gateway.proxy import GatewayAdapter
 
 _DNS_BURST_SECONDS = 5
 _DNS_IDLE_SECONDS = 10
 _MAX_QUERY = 4096
 _DRAIN_SECONDS = 2
 _DRAIN_POLL_SECONDS = 0.001
+
+# What the broker may send with a connection: its destination, or the inode of the socket that a lookup is made on.
+_HANDOFFS = {DNS_UDP: int, **dict.fromkeys((DNS_TCP, HTTP_PROXY, TRANSPARENT), (str, int))}
 
 
 class Server:
@@ -36,13 +37,13 @@ class Server:
         callers: ClientLookup,
         patches: PatchReceiver,
         publisher: PortForwarder | None,
-        door: "GatewayAdapter | None",
+        gateway: GatewayServer | None,
     ) -> None:
         self._authorizer = authorizer
         self._callers = callers
         self._patches = patches
         self._publisher = publisher
-        self._door = door
+        self._gateway = gateway
         rate = authorizer.network.dns_queries_per_second
         self._queries = TokenBucket(rate, rate * _DNS_BURST_SECONDS)
         self._complaints = {event: TokenBucket(1, 1) for event in ("dns", "net")}
@@ -66,12 +67,14 @@ class Server:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def _listen(self, role: str, listener: socket.socket) -> None:
+        if role == HANDOFF:
+            self._handoffs = OuterChannel(os.dup(listener.fileno()), _HANDOFFS)
         handler = {DNS_UDP: self._on_query, HANDOFF: self._on_handoff}.get(role, self._on_client)
         self._loop.add_reader(listener.fileno(), handler, role, listener)
 
     def _on_handoff(self, role: str, listener: socket.socket) -> None:
         """With no network namespace, the broker accepts each connection, and says where it was going."""
-        role, destination, fds = Channel(listener).receive()
+        role, destination, fds = self._handoffs.receive()
         for client in (socket.socket(fileno=fd) for fd in fds):
             client.setblocking(False)
             if role == DNS_UDP and self._admits(client):
@@ -137,21 +140,19 @@ class Server:
         if not self._admits(client):
             return
         if role == PUBLISHED and self._publisher:
-            for_connection = self._publisher.serve(client)
+            serving = self._publisher.serve(client)
         else:
             self._sending.add(client)
-            for_connection = (
-                self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
-            )
+            serving = self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        task = self._loop.create_task(self._closing(client, for_connection))
+        task = self._loop.create_task(self._closing(client, serving))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _closing(self, client: socket.socket, for_connection: Coroutine[None, None, None]) -> None:
+    async def _closing(self, client: socket.socket, serving: Coroutine[None, None, None]) -> None:
         try:
             with client, contextlib.suppress(OSError):
-                await for_connection
+                await serving
         finally:
             self._sending.discard(client)
 
@@ -161,7 +162,7 @@ class Server:
         with contextlib.suppress(OSError):  # it may have been reset
             CLIENT.set(("tcp", client.getpeername()[:2], dialled))
         authorizer = self._authorizer.for_connection(*await self._callers.identify(client, dialled), client)
-        connection = Connection(client, authorizer, lambda: self._sending.discard(client), self._door)
+        connection = Connection(client, authorizer, lambda: self._sending.discard(client), self._gateway)
         port = (destination or dialled)[1]
         with self._patches.following(client, dialled, authorizer):
             await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))

@@ -7,36 +7,33 @@ import socket
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from enforcer.core.base.features import Features
 from enforcer.core.linux import sockets
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.network import ANSWER, ASK_NOTIFY
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY, Verdict
 
-if TYPE_CHECKING:
-    from enforcer.features.gateway.dlp.section import Dlp
-
 # The socket of the client being served, as the supervisor's ``Holders.any_holder`` takes it.
 CLIENT: ContextVar[tuple[object, ...]] = ContextVar("client", default=())
 
 
 class ProxySettings(NamedTuple):
-    """The supervisor sends these as a plain tuple."""
+    """What the supervisor starts the proxy with."""
 
     network: Network
     listeners: list[tuple[str, int]]
     identity: tuple[int, int, list[int] | None]
     answers: int  # the channel
+    receipts: int  # an eventfd that counts the awaited reports that have been logged
     kernel: bool  # the cgroup programs want to hear of each name
     key: int  # the pipe that holds the run's certificate authority, or -1
     extra_roots: str
-    keys: dict[str, str]  # the real ones, by route
-    fakes: dict[str, str]  # by variable
-    dlp: "Dlp | None"
-    receipts: int  # an eventfd that counts the awaited reports that have been logged
-    checker: int = -1  # the line to the process that checks packages
+    features: Features  # only those with work in the proxy are on
+    given: Mapping[str, Any]  # by feature: the settings for its hook
+    kept: list[int]  # every descriptor that was handed over
 
 
 class LogAcks:
@@ -58,10 +55,13 @@ class LogAcks:
 
 
 class SupervisorLink:
-    def __init__(self, reports: socket.socket, answers: Channel, on_feed: Callable[[str, int], None] | None) -> None:
+    def __init__(
+        self, reports: socket.socket, answers: Channel, receivers: Mapping[str, Callable[[Any, list[int]], None]]
+    ) -> None:
+        """``receivers`` take the features' messages as they arrive, even in the middle of a verdict."""
         self.reports = reports
         self.answers = answers
-        self._on_feed = on_feed
+        self._receivers = receivers
         self.handlers: dict[str, Callable[[Any, list[int]], None]] = {}  # for what the supervisor sends unasked
 
     def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
@@ -74,7 +74,7 @@ class SupervisorLink:
         return self._answer()
 
     def await_start(self) -> None:
-        """The supervisor answers once unasked, when it has sent the feeds."""
+        """The supervisor answers once unasked, when every feature is ready."""
         self._answer()
 
     def _answer(self) -> Any:
@@ -94,8 +94,8 @@ class SupervisorLink:
             os._exit(1)
         if kind in self.handlers:  # later, as this may be the middle of a verdict
             asyncio.get_running_loop().call_soon(self.handlers[kind], body, fds)
-        elif fds and self._on_feed:
-            self._on_feed(body, fds[0])
+        elif kind in self._receivers:
+            self._receivers[kind](body, fds)
         return kind, body
 
     def send(self, *message: object) -> None:

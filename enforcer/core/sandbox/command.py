@@ -1,24 +1,23 @@
 """The process that becomes the user's command."""
 
-import _socket
 import errno
 import os
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import process, seccomp
 from enforcer.core.linux.channel import Channel
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import LANDLOCK, SECCOMP_NOTIFY
-from enforcer.core.sandbox.probe.errors import MissingLayerError, needing
+from enforcer.core.plan.model import Plan
+from enforcer.core.sandbox.errors import MissingLayerError, needing
 from enforcer.core.sandbox.setup import landlock
 from enforcer.core.sandbox.setup.cached import Filters
-from enforcer.core.sandbox.spawn import GO, READY
+from enforcer.core.sandbox.spawn import EXEC_FAILED, GO, READY
 from enforcer.core.startup.light import NamedTuple, signal
+from enforcer.core.startup.light import socket as _socket
 
 # Blocked in the supervisor, which passes them on to the command, and so in init.
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-EXEC_FAILED = "exec-failed"
-COMMAND, GATE, SECRETS = "command", "gate", "secrets"  # descriptors handed to the supervisor
+COMMAND, GATE, ABSTRACT_SOCKET = "command", "gate", "abstract"  # descriptors handed to the supervisor
 
 
 class Command(NamedTuple):
@@ -35,8 +34,8 @@ def exec_command(
     if LANDLOCK in plan.layers:
         landlock.nested_ruleset(plan.host.landlock_abi).restrict_self()
     handed.append((COMMAND, os.pidfd_open(os.getpid())))
-    if plan.scan.secret_socket:  # made in here, so that every layer takes it for the sandbox's own
-        handed.append((SECRETS, _listen(plan.scan.secret_socket)))
+    if plan.scan.abstract_socket:  # made in here, so that every layer takes it for the sandbox's own
+        handed.append((ABSTRACT_SOCKET, _listen(plan.scan.abstract_socket)))
     if SECCOMP_NOTIFY in plan.layers:
         handed.append((GATE, install_gate(filters.gate)))
     channel.send(READY, [role for role, _ in handed], [fd for _, fd in handed])

@@ -10,26 +10,28 @@ import select
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import process
-from enforcer.core.linux.channel import Channel
-from enforcer.core.plan.build import Plan
+from enforcer.core.linux.channel import Channel, InnerChannel, descriptor_pair
 from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, USERNS
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import HANDOFF
 from enforcer.core.sandbox import reaper
 from enforcer.core.sandbox.account import Account
 from enforcer.core.sandbox.command import Command, exec_command
-from enforcer.core.sandbox.probe.errors import needing
+from enforcer.core.sandbox.errors import needing
 from enforcer.core.sandbox.setup import landlock, mounts, netns
 from enforcer.core.sandbox.setup.cached import Batches, Filters
-from enforcer.core.sandbox.spawn import finish
+from enforcer.core.sandbox.spawn import STOPPED, finish
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple, signal
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from enforcer.core.broker.hooks import BrokerHook
     from enforcer.core.broker.server import Broker
 
 # Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
 ROOT, MASKING, REQUESTS, QUESTIONS, KEEP = "root", "masking", "requests", "questions", "keep"
 
-STOPPED = "stopped"
 
 _SETTLE_MS = 20
 
@@ -42,6 +44,7 @@ class Init(NamedTuple):
     account: Account
     filters: Filters
     batches: Batches | None
+    broker_hooks: "Sequence[type[BrokerHook]]"
 
     def run(self, channel: Channel) -> int:
         process.close_all_except([channel.fd])
@@ -62,7 +65,7 @@ class Init(NamedTuple):
         # As another user's, root's supervisor would refuse the signal whatever Landlock did.
         scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
         scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
-        lines = _open_lines(handed) if self.plan.interception.runs else []
+        channels = _open_channels(handed) if self.plan.interception.runs else []
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
         if (command := os.fork()) == 0:
             ready = self.command._replace(environment=environment)
@@ -71,8 +74,8 @@ class Init(NamedTuple):
         try:
             if alone:
                 reaper.leave_the_job()
-            process.close_all_except([channel.fd, watched, *(line.fd for line in lines)])
-            broker = self._broker(lines)
+            process.close_all_except([channel.fd, watched, *(end.fd for end in channels)])
+            broker = self._broker(channels)
             for fd in (0, 1, 2):
                 os.close(fd)
             return _serve(command, channel, broker, watched)
@@ -102,17 +105,13 @@ class Init(NamedTuple):
                 handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
         return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
 
-    def _broker(self, lines: list[Channel]) -> "Broker | None":
-        if not lines:
+    def _broker(self, channels: list[Channel]) -> "Broker | None":
+        if not channels:
             return None
         from enforcer.core.broker.server import Broker, Channels
 
         os.chdir("/")
-        if self.plan.policy.permissive:
-            from enforcer.features.learning.record.broker import RecordingBroker
-
-            return RecordingBroker(self.plan, Channels(*lines))
-        return Broker(self.plan, Channels(*lines))
+        return Broker(self.plan, Channels(*channels), self.broker_hooks)
 
     def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
         if scoped:
@@ -124,12 +123,12 @@ class Init(NamedTuple):
             reaper.remove_tree(path)
 
 
-def _open_lines(handed: Handed) -> list[Channel]:
+def _open_channels(handed: Handed) -> list[Channel]:
     """The broker's channels. The supervisor keeps both ends of the proxy's, so that it never reads as hung up."""
-    pairs = {role: Channel.pair() for role in (REQUESTS, QUESTIONS, HANDOFF)}
-    handed += [(role, theirs.detach()) for role, (_, theirs) in pairs.items()]
-    handed.append((KEEP, pairs[HANDOFF][0].fd))
-    return [ours for ours, _ in pairs.values()]
+    pairs = {role: descriptor_pair() for role in (REQUESTS, QUESTIONS, HANDOFF)}
+    handed += [(role, theirs) for role, (_, theirs) in pairs.items()]
+    handed.append((KEEP, pairs[HANDOFF][0]))
+    return [InnerChannel(ours) for ours, _ in pairs.values()]
 
 
 def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: int) -> int:
@@ -138,7 +137,7 @@ def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: 
     gc.enable()
     children = process.signalfd([signal.SIGCHLD])
     poll = select.poll()
-    for fd in (children, supervisor, broker.lines.requests.fd if broker else -1):
+    for fd in (children, supervisor, broker.channels.requests.fd if broker else -1):
         if fd >= 0:
             poll.register(fd, select.POLLIN)
     while True:

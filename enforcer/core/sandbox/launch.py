@@ -1,8 +1,9 @@
 """Start a sandbox from a plan, up to the moment before its command runs."""
 
+from enforcer.core.base.features import BROKER_HOOK
 from enforcer.core.linux import process
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import USERNS
+from enforcer.core.plan.model import Plan
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.init import Init
 from enforcer.core.sandbox.run_context import RunContext
@@ -32,22 +33,18 @@ class Launch:
         denied = plan.policy.denied_syscalls.union(plan.interception.denials())
         self._filters = cached.filters(run_context.cache, denied, plan.interception.traps())
         batches = cached.batches(run_context.cache) if plan.egress.isolated else None
+        hooks = []
         if plan.interception.runs:  # inside, the enforcer's code may be out of reach
             __import__("enforcer.core.broker.server")
-        if plan.policy.permissive:
-            __import__("enforcer.features.learning.record.broker")
-        if plan.interception.redirects:
-            __import__("enforcer.features.redirects.files.broker")
-        if plan.interception.trash:
-            __import__("enforcer.features.recovery.trash.broker")
+            hooks = list(plan.policy.features.hooks(BROKER_HOOK).values())
         if plan.interception.saves:
             __import__("enforcer.core.broker.files.atomic_save")
         if plan.interception.sockets:
             __import__("enforcer.core.broker.sockets.egress")
         if any(plan.policy.limits):
             __import__("enforcer.core.sandbox.setup.cgroup")
-        flags = NAMESPACES | process.CLONE_NEWNET * plan.egress.isolated if USERNS in plan.layers else 0
-        self._init = spawn(flags, Init(plan, command, run_context.account, self._filters, batches).run, cgroup)
+        flags = NAMESPACES | (process.CLONE_NEWNET if plan.egress.isolated else 0) if USERNS in plan.layers else 0
+        self._init = spawn(flags, Init(plan, command, run_context.account, self._filters, batches, hooks).run, cgroup)
 
     def built(self) -> Sandbox:
         return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)

@@ -11,9 +11,9 @@ import stat
 
 from enforcer.core.base import paths
 from enforcer.core.base.text import notice
-from enforcer.core.broker.files.created_files import CreatedFiles
+from enforcer.core.broker.created_files import CreatedFiles
 from enforcer.core.linux import inotify, mount, process
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import DIRECTORY, Restriction
 from enforcer.core.policy.files.rules import HIDE, PROTECT, WRITE
 from enforcer.core.sandbox.scan.walk import Walk, kind_of

@@ -5,30 +5,47 @@ from collections.abc import Mapping
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import UsageError
+from enforcer.core.base.features import CARGO_CHECK, SECRET_CHECK, Features
 from enforcer.core.git import repository
 from enforcer.core.git.references import GitReferences
 from enforcer.core.policy.context import Context
+from enforcer.core.policy.load.sources import PolicyPath
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.account import Account, acting_as, choose_account
 from enforcer.core.startup.digest import sha256_hex
-from enforcer.core.startup.light import TYPE_CHECKING, Any, NamedTuple
+from enforcer.core.startup.light import Any, NamedTuple, Protocol
 from enforcer.core.state import dirs
 from enforcer.core.state.cache import Cache
-
-if TYPE_CHECKING:
-    from enforcer.features.governance.loader import GovernedLoader
+from enforcer.core.state.dirs import Dirs
 
 SANDBOX_CACHE = "SANDBOX_CACHE"
 HOMELESS_CACHE = "/tmp/.cache"  # for a user with no home to speak of
 
 
+class PolicyLoader(Protocol):
+    """What a mandate or signing does to the reading of a policy, besides ``Context.govern``."""
+
+    def verifying(self, library: PolicyPath) -> PolicyPath:
+        """Return the library with each file verified as it is read."""
+
+    def reverified(self, stored: list[Source], context: Context) -> list[Source]:
+        """Return the sources to use in place of a session's stored copy."""
+
+    def condition(self, context: Context) -> str:
+        """Describe the mandate in one line."""
+
+
 class RunContext(NamedTuple):
+    """The facts about this machine, user and project that a policy is loaded and run with."""
+
     account: Account
     cwd: str
     environment: dict[str, str]  # as the command would get it with no [env] block
     context: Context
-    places: dirs.Dirs  # of whoever runs the enforcer
+    dirs: Dirs  # of whoever runs the enforcer
     cache: Cache
-    loader: "GovernedLoader | None" = None
+    flags: Mapping[str, Any] = {}  # the features' flags that were given, by their argparse names
+    loader: PolicyLoader | None = None
 
     @property
     def start(self) -> str:
@@ -36,7 +53,10 @@ class RunContext(NamedTuple):
         return self.cwd if paths.within(self.cwd, self.context.variables["REPO"]) else self.context.workspace
 
 
-def build_context(workspace: str | None, user: str | None, environment: Mapping[str, str]) -> RunContext:
+def build_context(
+    workspace: str | None, user: str | None, environment: Mapping[str, str], features: Features
+) -> RunContext:
+    """Find the user, the repository and the directories, and turn on the features whose marker files exist."""
     try:
         cwd = os.getcwd()
     except OSError as error:
@@ -61,25 +81,20 @@ def build_context(workspace: str | None, user: str | None, environment: Mapping[
     own = dirs.SYSTEM if os.geteuid() == 0 else dirs.user_dirs(account.home, environment)
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
-    lists["<cargo-config>"] = lambda: _cargo_config(account.home)
-    run_context = RunContext(
-        account, cwd, inherited, Context(variables, _Resolver().resolve, lists, _is_kept), own, Cache(own.cache)
+    lists["<cargo-config>"] = lambda: _cargo_config(account.home, features)
+    features = features.turn_on(
+        row.name
+        for row in features.rows
+        if row.always or (row.marker and may_exist(os.path.join(own.state, row.marker)))
     )
-    return governed(run_context, dirs.MANDATE) if _may_exist(dirs.MANDATE) else run_context
-
-
-def governed(run_context: RunContext, mandate: str = "") -> RunContext:
-    """The site with a Governor. One that has a mandate has it already."""
-    from enforcer.features.governance.loader import GovernedLoader
-
-    loader = run_context.loader or GovernedLoader(
-        mandate, run_context.account.uid, run_context.environment, run_context.places.config
+    context = Context(
+        variables, _Resolver().resolve, lists, lambda secret: features.provider(SECRET_CHECK)(secret), features
     )
-    return run_context._replace(loader=loader, context=run_context.context._replace(govern=loader))
+    return RunContext(account, cwd, inherited, context, own, Cache(own.cache))
 
 
-def _may_exist(path: str) -> bool:
-    """One that is out of reach counts, and so stops the run."""
+def may_exist(path: str) -> bool:
+    """Whether a file may be there. One that is out of reach counts, so that a mandate cannot be put out of sight."""
     try:
         os.lstat(path)
     except OSError as error:
@@ -87,18 +102,10 @@ def _may_exist(path: str) -> bool:
     return True
 
 
-def _cargo_config(home: str) -> list[str]:
-    if not (found := [path for end in ("", ".toml") if os.path.exists(path := f"{home}/.cargo/config{end}")]):
-        return []
-    from enforcer.features.toolchains.known.cargo_config import is_shareable
-
-    return list(filter(is_shareable, found))
-
-
-def _is_kept(secret: Any) -> bool:
-    from enforcer.features.secrets.sources.read import is_set
-
-    return is_set(secret)
+def _cargo_config(home: str, features: Features) -> list[str]:
+    """Return Cargo's config files that hold no token. With no feature to read them, none is granted."""
+    found = [path for end in ("", ".toml") if os.path.exists(path := f"{home}/.cargo/config{end}")]
+    return list(filter(is_shareable, found)) if found and (is_shareable := features.provider(CARGO_CHECK)) else []
 
 
 def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:

@@ -6,14 +6,18 @@ from collections.abc import Callable
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import process
-from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.channel import Channel, InnerChannel, OuterChannel, descriptor_pair
 from enforcer.core.plan.host import USERNS
-from enforcer.core.sandbox.probe.errors import MissingLayerError, describe, needing
+from enforcer.core.sandbox.errors import MissingLayerError, describe, needing
 from enforcer.core.startup.light import Any, NamedTuple, NoReturn, signal
 
 NAMESPACES = process.CLONE_NEWUSER | process.CLONE_NEWNS | process.CLONE_NEWPID | process.CLONE_NEWIPC
 
 GO, READY, _MISSING, _FAILED = "go", "ready", "missing", "failed"
+
+EXEC_FAILED, STOPPED = "exec-failed", "stopped"
+# All that a child may send. READY names the role of each descriptor that comes with it.
+_REPORTS = {READY: [str], _MISSING: (str, str), _FAILED: str, EXEC_FAILED: int, STOPPED: int}
 
 
 class Child(NamedTuple):
@@ -38,7 +42,8 @@ class Child(NamedTuple):
 
 
 def spawn(flags: int, body: Callable[[Channel], int], cgroup: int | None = None) -> Child:
-    ours, theirs = Channel.pair()
+    outer, inner = descriptor_pair()
+    ours, theirs = OuterChannel(outer, _REPORTS), InnerChannel(inner)
     with needing(USERNS):
         pid = process.clone(flags) if cgroup is None else _clone_into(cgroup, flags)
     if pid == 0:

@@ -5,7 +5,7 @@ sees the real ``typing`` and ``signal``. No module outside this package imports 
 """
 
 import _socket as socket  # the same calls and constants, without the enums and the Python-level methods
-from _json import encode_basestring_ascii, make_encoder
+from _json import encode_basestring_ascii, make_encoder, make_scanner
 
 __all__ = [
     "TYPE_CHECKING",
@@ -16,6 +16,7 @@ __all__ = [
     "TypeVar",
     "encode_basestring_ascii",
     "make_encoder",
+    "make_scanner",
     "signal",
     "socket",
 ]
@@ -33,7 +34,7 @@ else:
     _MISSING = object()
 
     class TypeVar:
-        def __init__(self, name: str) -> None:
+        def __init__(self, name: str, *constraints: type) -> None:
             self.__name__ = name
 
         def __typing_subst__(self, argument: object) -> object:

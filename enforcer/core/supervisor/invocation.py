@@ -1,6 +1,5 @@
 """The command as it is started: its program, its directory and its variables."""
 
-import contextlib
 import os
 import stat
 
@@ -9,16 +8,13 @@ from enforcer.core.base.errors import NotFoundError, RefusedError
 from enforcer.core.policy.model import Policy
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.run_context import HOMELESS_CACHE, RunContext
-from enforcer.core.sandbox.scan.own_files import guide_directory
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.startup.light import NamedTuple, signal
-from enforcer.core.state.cache import stamp
 
 
 class Invocation(NamedTuple):
     command: Command
     withheld: list[str]  # the names of variables
-    guide: str  # its file, if it could be written
     policy_hash: str
 
 
@@ -27,36 +23,11 @@ def invocation(policy: Policy, run_context: RunContext, argv: list[str]) -> Invo
     cwd = run_context.start
     if cwd != run_context.cwd:
         environment["PWD"] = cwd
-    sources = ascii([source.data for source in policy.sources])
-    digest, guide = sha256_hex(sources.encode()), ""
-    with contextlib.suppress(OSError):  # a run can do without
-        guide = environment["ENFORCER_GUIDE"] = _guide(policy, run_context, sources, digest)
+    digest = sha256_hex(ascii([source.data for source in policy.sources]).encode())
     program = _find_program(argv[0], run_context.cwd, cwd, environment.get("PATH", os.defpath))
     _check_standard_streams()
     blocked = frozenset(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
-    return Invocation(Command(program, argv, environment, cwd, blocked), withheld, guide, digest)
-
-
-def _guide(policy: Policy, run_context: RunContext, sources: str, digest: str) -> str:
-    """Its file is named for all that it is made from, so that a warm launch need import nothing to find it."""
-    names = {"HOME", "WORKSPACE", *(rest.partition("}")[0].partition(":")[0] for rest in sources.split("${")[1:])}
-    values = list(map(run_context.context.variables.get, sorted(names)))
-    mandate = policy.governance and policy.governance.mandate_policy
-    routes = [route.name for route in policy.network.routes] if policy.network else []
-    rest = (
-        routes,
-        policy.permissive and policy.permissive.mode,
-        mandate and [source.data for source in mandate.sources],
-    )
-    key = ascii((digest, [source.path for source in policy.sources], values, rest, stamp("features/guidance/guide.py")))
-    path = f"{guide_directory(run_context.places)}/{sha256_hex(key.encode())[:32]}.md"
-    try:
-        os.utime(path, follow_symlinks=False)
-    except FileNotFoundError:
-        from enforcer.features.guidance import guide, guide_store
-
-        guide_store.put(guide.guide(policy), path)
-    return path
+    return Invocation(Command(program, argv, environment, cwd, blocked), withheld, digest)
 
 
 def with_temporary(command: Command, temporary: str) -> Command:

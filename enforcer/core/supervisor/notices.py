@@ -3,29 +3,58 @@
 For that long, descriptor 2 is a pipe that the loop reads, so the same holds for every helper that inherits it.
 """
 
-import _socket
 import contextlib
 import fcntl
 import os
 import select
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
+from enforcer.core.base.features import NOTIFIER, Features
+from enforcer.core.policy.verdict import Verdict
 from enforcer.core.sandbox.account import Account
-from enforcer.core.startup.light import TYPE_CHECKING, signal
+from enforcer.core.startup.light import Any, signal
+from enforcer.core.startup.light import socket as _socket
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.terminal import is_raw
-
-if TYPE_CHECKING:
-    from enforcer.features.guidance.notifier import DenialNotifier
 
 _RETRY_SECONDS = 0.2
 _MAX_HELD = 1 << 20
 
 
+class CallerNotifier:
+    """Tells a process why it was denied. This base class, used where no feature does that, says nothing.
+
+    Each method calls ``then`` once the line is written or given up. Keep the process waiting until then.
+    """
+
+    def __init__(self, loop: Loop, notices: "Notices", account: Account, init: int) -> None:
+        pass
+
+    def denied_exec(self, pid: int, path: str, verdict: Verdict, then: Callable[[], object]) -> None:
+        then()
+
+    def denied_host(self, pid: int, host: str, verdict: Verdict, then: Callable[[], object] = lambda: None) -> None:
+        then()
+
+    def denied_socket(self, socket: list[Any], host: str, verdict: Verdict, then: Callable[[], object]) -> None:
+        then()
+
+    def notify(self, pid: int, topic: Hashable, message: str, then: Callable[[], object]) -> None:
+        then()
+
+    def settle(self) -> None:
+        """Finish what is being written, now that the loop has stopped."""
+
+
 class Notices:
-    def __init__(self, loop: Loop, notify: Callable[[Iterable[str]], None], account: Account, init: int) -> None:
+    """Carries notices to the user's terminal while a run is going."""
+
+    def __init__(
+        self, loop: Loop, notify: Callable[[Iterable[str]], None], account: Account, init: int, features: Features
+    ) -> None:
+        self._features = features
         self._loop = loop
         self._notify = notify
         self._account = account
@@ -54,11 +83,10 @@ class Notices:
                 del self._held[: os.write(2, self._held)]
 
     @cached_property
-    def notifier(self) -> "DenialNotifier":
-        """For the process that was denied something, rather than for the user."""
-        from enforcer.features.guidance.notifier import DenialNotifier
-
-        return DenialNotifier(self._loop, self, self._account, self._init)
+    def notifier(self) -> CallerNotifier:
+        """The notifier for a process that was denied something, rather than for the user."""
+        make: type[CallerNotifier] = self._features.provider(NOTIFIER) or CallerNotifier
+        return make(self._loop, self, self._account, self._init)
 
     def settle(self) -> None:
         """The loop has stopped."""

@@ -9,34 +9,36 @@ from enforcer import __version__
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError, RefusedError
-from enforcer.core.plan.build import Plan
+from enforcer.core.base.features import RUN
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.core.plan.limits import by_cgroup
-from enforcer.core.policy.load.selection import agent_of, agents_in
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import Redactor
 from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.command import COMMAND, FORWARDED
+from enforcer.core.sandbox.errors import MissingLayerError
 from enforcer.core.sandbox.launch import Launch, Sandbox
 from enforcer.core.sandbox.probe import host as probe_host
-from enforcer.core.sandbox.probe.errors import MissingLayerError
 from enforcer.core.sandbox.run_context import RunContext
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 from enforcer.core.startup.light import TYPE_CHECKING, signal
 from enforcer.core.supervisor.control.run_record import LOG, RunRecord
 from enforcer.core.supervisor.control.stored_policy import snapshot
+from enforcer.core.supervisor.hooks import RunStart, with_hooks
 from enforcer.core.supervisor.invocation import invocation, with_temporary
 
 if TYPE_CHECKING:
     from enforcer.core.ebpf.cgroup_rules import CgroupRules
     from enforcer.core.ebpf.engine import Engine
     from enforcer.core.supervisor.hooks import RunHook
-    from enforcer.features.learning.record.recorder import Recorder
 
 Notify = Callable[[Iterable[str]], None]
 
 
 class Run:
+    """One command in one sandbox. Making it records the run and opens its log; ``run`` launches it."""
+
     def __init__(
         self,
         policy: Policy,
@@ -47,61 +49,48 @@ class Run:
         joining: str = "",
     ) -> None:
         """``joining`` is the id of an earlier session to add this run to."""
-        self.on_launch: Callable[[int], None] = lambda command: None  # given a pidfd, just before the command starts
         self._policy = policy
         self._run_context = run_context
-        self.recorder: Recorder | None = None
-        self.run_hooks: list[RunHook] = []
         self._mode = {"mode": policy.permissive.mode} if policy.permissive else {}
         self._notify = notify
-        self._command, self._withheld, self._guide, self._policy_hash = invocation(policy, run_context, argv)
-        if policy.approval_totp:
-            from enforcer.features.approvals import totp
-
-            totp.require(run_context.places.state)
+        command, withheld, policy_hash = invocation(policy, run_context, argv)
         self._copies = [_checked_log(os.path.join(run_context.cwd, audit), run_context)] if audit is not None else []
         self.redactor = redactor = Redactor({**os.environ, **policy.environment.fixed})
-        self._agents = None
-        if agent_of(argv[0]) or agents_in(policy.sources):
-            from enforcer.features.agents.supervisor import AgentRuns
-
-            self._agents = AgentRuns(run_context, notify)
-        self._secrets = None
-        if policy.secrets:
-            from enforcer.features.secrets.supervisor import RunSecrets
-
-            self._secrets = RunSecrets(policy, run_context, self._command, redactor)
-            self._withheld = [name for name in self._withheld if name not in self._secrets.names]
+        self._start = RunStart(policy, run_context, command, policy_hash, redactor, notify, withheld, [])
+        self._hooks: dict[str, RunHook] = {name: make(self._start) for name, make in policy.features.hooks(RUN).items()}
         stored = "" if joining else snapshot(policy, run_context.context.variables, run_context.account.uid, redactor)
-        command = " ".join(redactor.argv(argv))[:1000]
-        facts = {"command": command, "workspace": run_context.context.workspace, "user": run_context.account.name}
-        self.entry = RunRecord(run_context.places.state, joining, facts | self._mode, stored)
-        self._log_path = f"{self.entry.path}/{LOG}"
+        shown = " ".join(redactor.argv(argv))[:1000]
+        facts = {"command": shown, "workspace": run_context.context.workspace, "user": run_context.account.name}
+        self.record = RunRecord(run_context.dirs.state, joining, facts | self._mode, stored)
+        self._log_path = f"{self.record.path}/{LOG}"
         try:
-            self._log = AuditLog(self.entry.session, [self._log_path, *self._copies], redactor, policy.log_cap)
+            files, hooks = [self._log_path, *self._copies], list(self._hooks.values())
+            self._log = AuditLog(self.record.session, files, redactor, policy.log_cap, notify, hooks)
+            for hook in hooks:
+                hook.opened(self.record, self._log)
         except EnforcerError as error:
-            self.entry.close(error.status)
+            self.record.close(error.status)
             raise
-        self._log.notify = notify
-        if policy.sinks:
-            from enforcer.features.audit_sinks.sender import Sinks
-
-            self._log.sinks = Sinks(policy.sinks, self.entry.session)
 
     @property
     def denied(self) -> int:
-        return self._log.summary.counts[DENY] + (self.recorder.would_deny if self.recorder else 0)
+        return self._log.summary.counts[DENY] + sum(hook.would_deny for hook in self._hooks.values())
 
     def summary(self) -> list[str]:
         return self._log.summary.lines(self._log_path)
 
-    def run(self, without: Collection[str]) -> int:
+    def closing_lines(self) -> list[str]:
+        return [line for hook in self._hooks.values() for line in hook.closing_lines()]
+
+    def run(self, without: Collection[str], on_launch: Callable[[int], None] = lambda command: None) -> int:
+        """Return the command's status. ``on_launch`` is given its pidfd, just before it starts."""
         status, dropped = EnforcerError.status, 0
         try:
             with contextlib.ExitStack() as held:
-                plan, sandbox, run = self._launch(without, held)
+                plan, sandbox, cgroup_rules = self._launch(without, held)
                 try:
-                    supervise = self._prepare(plan, sandbox, run)
+                    supervise = self._prepare(plan, sandbox, cgroup_rules)
+                    on_launch(sandbox.fds(COMMAND)[0])
                 except BaseException:
                     sandbox.init.end()
                     raise
@@ -110,64 +99,62 @@ class Run:
                 try:
                     status = supervise()
                 finally:
-                    dropped = run.dropped if run else 0
+                    dropped = cgroup_rules.dropped if cgroup_rules else 0
         except EnforcerError as error:
             status = error.status
             raise
         finally:
-            if self._agents:
-                self._agents.end()
-            self.entry.close(status)
-            ending = {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped}
-            if self._log.sinks:
-                self._log.sinks.finish(self._log, ending)
-            else:
-                self._log.event("exit", ending)
+            self._close(status, dropped)
         return status
 
-    def _prepare(self, plan: Plan, sandbox: Sandbox, run: "CgroupRules | None") -> Callable[[], int]:
-        """Returns what lets the command go, and waits for its status."""
+    def _close(self, status: int, dropped: int) -> None:
+        added = {key: value for hook in self._hooks.values() for key, value in hook.close().items()}
+        self.record.close(status)
+        self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped, **added})
+        for hook in self._hooks.values():
+            hook.exit_logged()
+
+    def _prepare(self, plan: Plan, sandbox: Sandbox, cgroup_rules: "CgroupRules | None") -> Callable[[], int]:
+        """Link the supervisor to the sandbox, and return the function that starts the command and waits for it."""
+        from enforcer.core.supervisor.state import RunState
         from enforcer.core.supervisor.supervisor import Supervisor
         from enforcer.core.supervisor.wiring import Wiring
 
         self._announce(plan)
-        for run_hook in self.run_hooks:
-            run_hook.before(plan, self._log)
-        offers = self._secrets.offers if self._secrets else None
-        links = Wiring(plan, self._command, sandbox, self._run_context, self._log, run, offers)
-        supervisor = Supervisor(links)
-        self.recorder = links.recorder
-        links.open_control(self.entry, supervisor.wind_down, self._notify)
-        if self._agents:
-            links.loop.every(self._agents.watch_seconds, self._agents.watch)
-        self.on_launch(sandbox.fds(COMMAND)[0])
-        if not self.run_hooks:
-            return supervisor.run
-        from enforcer.core.supervisor.hooks import RunHandle, with_hooks
-
-        return lambda: with_hooks(
-            supervisor.run, self.run_hooks, RunHandle(links.loop, sandbox.init, links.created_files)
-        )
+        state = RunState(plan, self._start.command, sandbox, self._run_context, self._log, self.record.path)
+        for hook in self._hooks.values():
+            hook.before(state)
+        if self._start.withheld:
+            self._notify([f"variables withheld (--env NAME passes one): {', '.join(self._start.withheld)}"])
+        wiring = Wiring(state, self._hooks, cgroup_rules)
+        supervisor = Supervisor(wiring)
+        wiring.open_control(self.record, supervisor.wind_down)
+        return lambda: with_hooks(supervisor.run, list(self._hooks.values()), state)
 
     def _launch(
         self, without: Collection[str], held: contextlib.ExitStack
     ) -> "tuple[Plan, Sandbox, CgroupRules | None]":
         """Plan for the layers hoped for; when one turns out to be missing, plan again without it."""
-        program = os.path.join(self._command.cwd, self._command.program)
+        program = os.path.join(self._start.command.cwd, self._start.command.program)
+        if self._policy.permissive:
+            without = [*without, BPF_LSM]  # it reports no allowed access, and the broker does
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
         host, engine = probe_host.with_ebpf(probe_host.assumed_host(without), without, self._run_context.cache)
         host = probe_host.for_policy(host, self._policy, self._run_context.account.uid)
         while True:
-            plan = plan_here(
-                self._policy, self._run_context, host, program, filter(os.path.isfile, self._copies), guide=self._guide
-            )
+            logs = filter(os.path.isfile, self._copies)
+            plan = scan_and_plan(self._policy, self._run_context, host, program, logs, readable=self._start.readable)
+            if plan.scan.trust:
+                from shutil import rmtree
+
+                held.callback(rmtree, plan.scan.trust.directory, ignore_errors=True)
             if plan.refusals:
                 raise RefusedError("; ".join(plan.refusals) + _nested(host, self._run_context))
-            if self._agents:
-                self._agents.prepare(plan, self._command)
+            command = self._start.command
+            for hook in self._hooks.values():
+                command = hook.prepare(plan, command)
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             run, cgroup = _make_cgroup(plan, engine, held)
-            command = self._secrets.equip(self._command, plan.scan.secret_socket) if self._secrets else self._command
             try:
                 launch = Launch(plan, with_temporary(command, plan.scan.temporary), self._run_context, cgroup)
                 __import__("enforcer.core.supervisor.supervisor")  # while init works
@@ -181,18 +168,14 @@ class Run:
             "layers": plan.layers,
             "hostname": os.uname().nodename,
             "user": self._run_context.account.name,
-            "policy_hash": self._policy_hash,
-            "command": self._log.redactor.argv(self._command.argv),
+            "policy_hash": self._start.policy_hash,
+            "command": self._log.redactor.argv(self._start.command.argv),
             "workspace": self._run_context.context.workspace,
             "version": __version__,
         }
         fields |= self._policy.governance.fields if self._policy.governance else {}
         self._log.event("sandbox_config", fields | self._mode)
         self._notify(plan.notices)
-        if self._secrets:
-            self._secrets.announce(self._log)
-        if self._withheld:
-            self._notify([f"variables withheld (--env NAME passes one): {', '.join(self._withheld)}"])
 
 
 def _nested(host: Host, run_context: RunContext) -> str:

@@ -10,9 +10,8 @@ from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.plan.host import USERNS
 from enforcer.core.sandbox import reaper
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.command import COMMAND, EXEC_FAILED, FORWARDED
-from enforcer.core.sandbox.init import STOPPED
-from enforcer.core.sandbox.spawn import GO
+from enforcer.core.sandbox.command import COMMAND, FORWARDED
+from enforcer.core.sandbox.spawn import EXEC_FAILED, GO, STOPPED
 from enforcer.core.startup.light import Any, signal
 from enforcer.core.supervisor.terminal import Terminal
 from enforcer.core.supervisor.wiring import Wiring
@@ -23,12 +22,13 @@ _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 class Supervisor:
     """The FORWARDED signals must already be blocked."""
 
-    def __init__(self, links: Wiring) -> None:
-        self._links = links
-        self._plan = plan = links.plan
-        self._sandbox = sandbox = links.sandbox
-        self._command = links.command
-        self._loop = links.loop
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._state = state = wiring.state
+        self._plan = plan = state.plan
+        self._sandbox = sandbox = state.sandbox
+        self._command = state.command
+        self._loop = state.loop
         self._signals = process.signalfd(FORWARDED)
         self._loop.watch(self._signals, self._forward_signal)
         self._timed_out = False
@@ -43,7 +43,7 @@ class Supervisor:
     def run(self) -> int:
         """The command's status. However this ends, nothing of the sandbox is left."""
         init = self._sandbox.init
-        with self._links.notices:
+        with self._state.notices:
             try:
                 process.prctl(process.PR_SET_DUMPABLE, 0)
                 process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
@@ -95,14 +95,14 @@ class Supervisor:
         for action in self._loop.at_end:
             action()
         status = os.waitpid(init, 0)[1]
-        self._links.notices.settle()
+        self._state.notices.settle()
         if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
-            reaper.end_descendants(spare=[helper.pid for helper in self._links.helpers])
+            reaper.end_descendants(spare=[helper.pid for helper in self._wiring.helpers])
             if self._plan.scan.temporary:
-                with acting_as(self._links.run_context.account):
+                with acting_as(self._state.run_context.account):
                     reaper.remove_tree(self._plan.scan.temporary)
         self._terminal.reclaim()
-        self._links.finish()
+        self._wiring.finish()
         return process.exit_status(status)
 
     def _on_exit(self, events: int) -> None:
@@ -116,7 +116,7 @@ class Supervisor:
 
     def _launch_error(self, code: int) -> EnforcerError:
         name = self._command.argv[0]
-        verdict = self._links.gate.launch if self._links.gate else None
+        verdict = self._state.gate.launch if self._state.gate else None
         if verdict is None or verdict.allowed:
             program = os.path.realpath(os.path.join(self._command.cwd, self._command.program))
             verdict = self._plan.rules.evaluate(EXECUTE, program)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.policy.files.rules import HIDE
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sandbox.run_context import SANDBOX_CACHE, RunContext
 from enforcer.features.agents.login import Login
 from enforcer.features.agents.settings_files import Document, read_document

@@ -4,15 +4,16 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
+from enforcer.api.load import Completion
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError, RefusedError
 from enforcer.core.policy.files.rules import HIDE, PROTECT
 from enforcer.core.policy.load.selection import agent_of, agents_in
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match import globs, hosts
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sections.merge import merge
 from enforcer.features.agents.agent import Agent, Api, find_agent
 from enforcer.features.agents.installation import installed_files
 from enforcer.features.agents.login_sync import LoginSync
@@ -20,7 +21,10 @@ from enforcer.features.agents.settings_sync import is_in_directory, originals, s
 from enforcer.features.agents.state import AgentState
 
 
-def complete_agent_profiles(policy: Policy, run_context: RunContext, command: str) -> Policy:
+def complete_agent_profiles(policy: Policy, completion: Completion) -> Policy:
+    if completion.stored or not agents_in(policy.sources):
+        return policy
+    run_context, command = completion.run_context, completion.command
     sources = []
     for source in policy.sources:
         for name in agents_in([source]):

@@ -3,46 +3,51 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError, RefusedError
 from enforcer.core.linux import process
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import HTTP_PROXY
 from enforcer.core.policy.files.rules import HIDE, PROTECT
 from enforcer.core.policy.load.selection import agent_of, agents_in, shares_login
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.run_context import HOMELESS_CACHE, RunContext
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE
+from enforcer.core.supervisor.hooks import RunHook, RunStart
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.agents.agent import Agent, Routed, Start, find_agent
 from enforcer.features.agents.login_sync import LoginSync
 from enforcer.features.agents.settings_sync import SettingsSync, originals
 from enforcer.features.agents.state import AgentState
+from enforcer.features.gateway.section.routes import routes_of
 from enforcer.features.guidance.guide import guide
 
 Notify = Callable[[Iterable[str]], None]
 
 _TIMEOUT_SECONDS = 5
+
+_WATCH_SECONDS = 0.5  # between looks at a login
 _ERRAND_SECONDS = 20
 
 
-class AgentRuns:
-    watch_seconds = 0.5  # between looks at a login
+class AgentRuns(RunHook):
+    """Prepares each agent's directory, and keeps its login in step with the host's."""
 
-    def __init__(self, run_context: RunContext, notify: Notify) -> None:
-        self._run_context = run_context
-        self._notify = notify
-        self._stays: dict[str, _AgentRun] = {}
+    def __init__(self, start: RunStart) -> None:
+        super().__init__(start)
+        self._run_context = start.run_context
+        self._notify = start.notify
+        self._runs: dict[str, _AgentRun] = {}
 
-    def prepare(self, plan: Plan, command: Command) -> None:
-        """Again for each plan that is tried."""
+    def prepare(self, plan: Plan, command: Command) -> Command:
         launched, profiles = agent_of(command.argv[0]), agents_in(plan.policy.sources)
         for name in dict.fromkeys(filter(None, (*profiles, launched))):
             agent = find_agent(name, self._run_context, plan.policy)
             aimed = paths.within(command.environment.get(agent.variable, ""), agent.directory)
             if name in profiles and aimed and not agent.directory.startswith(HOMELESS_CACHE):
-                self._stays.setdefault(name, _AgentRun(agent, self._notify)).prepare(plan)
+                self._runs.setdefault(name, _AgentRun(agent, self._notify)).prepare(plan)
             with acting_as(self._run_context.account):
                 own = agent.own_sandbox(Start(_arguments(name, command.argv), command.environment, command.cwd))
             if own:
@@ -50,14 +55,16 @@ class AgentRuns:
                 if name == launched:
                     raise RefusedError(message)
                 self._notify([message])
+        return command
 
-    def watch(self) -> None:
-        for stay in self._stays.values():
-            stay.watch()
+    def during(self, state: RunState) -> None:
+        for run in self._runs.values():
+            state.loop.every(_WATCH_SECONDS, run.watch)
 
-    def end(self) -> None:
-        for stay in self._stays.values():
-            stay.end()
+    def close(self) -> Mapping[str, object]:
+        for run in self._runs.values():
+            run.end()
+        return {}
 
 
 class _AgentRun:
@@ -166,6 +173,6 @@ def _arguments(name: str, argv: Sequence[str]) -> Sequence[str]:
 def _routes(plan: Plan) -> dict[str, Routed]:
     port = plan.egress.proxy_port or dict(plan.egress.listeners).get(HTTP_PROXY, 0)
     return {
-        route.name: Routed(route, port, plan.scan.fakes.get(route.credential_env, ""))
-        for route in (plan.policy.network.routes if plan.policy.network else ())
+        route.name: Routed(route, port, plan.scan.variables.get(route.credential_env, ""))
+        for route in routes_of(plan.policy.network)
     }

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.linux import procfs
 from enforcer.core.linux.memory import Memory
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.policy.exec.request import ExecRequest
 from enforcer.core.policy.verdict import ASK, DENY, Verdict
 from enforcer.core.supervisor.exec.decider import Evaluated
@@ -43,7 +43,7 @@ class PendingExec(NamedTuple):
 
 
 class ExecApprovals:
-    def __init__(self, approval_queue: ApprovalQueue, listener: Listener, started_ns: int) -> None:
+    def __init__(self, approval_queue: ApprovalQueue, listener: SyscallSource, started_ns: int) -> None:
         self._approval_queue = approval_queue
         self._listener = listener
         self._started_ns = started_ns
@@ -115,7 +115,7 @@ class ExecApprovals:
         try:
             subject, facts = self._describe(call, held, files)
             facts["env"] = list(map(self._approval_queue.variable, changes))
-            name = self._approval_queue.put(
+            name = self._approval_queue.submit(
                 ApprovalRequest(held.verdict, subject, facts, scope, then, partial(self._absence, call))
             )
             while True:

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from enforcer.core.audit.writer import AuditLog, encode
+from enforcer.core.audit.format import encode
+from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import shorten
-from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import REDACTED
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 from enforcer.core.supervisor.control.protocol import ControlError, Message
 from enforcer.core.supervisor.loop import Loop
+from enforcer.features.approvals.section import Approvals
 
 MAX_WAITING = 128
 MAX_SHOWN = 8  # the rest wait their turn
@@ -36,8 +37,8 @@ class ApprovalRequest(NamedTuple):
 
 
 class ApprovalQueue:
-    def __init__(self, loop: Loop, log: AuditLog, say: Callable[[str], None], policy: Policy, state: str) -> None:
-        self.policy = policy
+    def __init__(self, loop: Loop, log: AuditLog, say: Callable[[str], None], settings: Approvals, state: str) -> None:
+        self.settings = settings
         self._loop = loop
         self._log = log
         self._say = say
@@ -52,7 +53,7 @@ class ApprovalQueue:
         """The verdict, if nobody is to be asked."""
         return self._standing.get((verdict.rule_id, scope)) or (FLOODED if len(self._waiting) >= MAX_WAITING else None)
 
-    def put(self, question: ApprovalRequest) -> str:
+    def submit(self, question: ApprovalRequest) -> str:
         """Its id. If it is settled at once there is none."""
         known_answer = self.known_answer(question.verdict, question.scope)
         if not known_answer and len(encode([question.subject, question.facts, question.verdict])) > _MAX_BYTES:
@@ -63,7 +64,7 @@ class ApprovalQueue:
             question.then(known_answer)
             return ""
         name = f"{self._log.session}-{os.urandom(3).hex()}"
-        self._waiting[name] = (question, time.monotonic() + self.policy.approval_timeout)
+        self._waiting[name] = (question, time.monotonic() + self.settings.timeout)
         asked = {"action": ASK, "rule_id": question.verdict.rule_id, "reason": question.verdict.reason}
         self._log.event("approval", asked | self._fields(name, question))
         if not self._ticking:
@@ -81,7 +82,7 @@ class ApprovalQueue:
         self._watched = now if watching else self._watched
         shown = [
             {"id": name, "subject": each.subject, "rule_id": each.verdict.rule_id, "reason": each.verdict.reason}
-            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.policy.approval_totp, **each.facts}
+            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.settings.totp, **each.facts}
             for name, (each, deadline) in list(self._waiting.items())[:MAX_SHOWN]
         ]
         return {"questions": shown, "queued": len(self._waiting) - len(shown)}
@@ -105,7 +106,7 @@ class ApprovalQueue:
 
     def check_code(self, code: str, purpose: str) -> None:
         """Raises unless the policy wants none, or this one is right."""
-        if self.policy.approval_totp:
+        if self.settings.totp:
             from enforcer.features.approvals import totp
 
             totp.verify(self._state, code, purpose)
@@ -142,7 +143,7 @@ class ApprovalQueue:
             if absence := question.absence():
                 self._end(name, absence, Verdict(DENY, question.verdict.rule_id, absence))
             elif time.monotonic() >= deadline:
-                reason = f"it needs approval, and nobody answered within {self.policy.approval_timeout:g} s"
+                reason = f"it needs approval, and nobody answered within {self.settings.timeout:g} s"
                 remedy = "answer with `enforcer watch`, or raise meta.approval_timeout"
                 self._end(name, TIMED_OUT, Verdict(DENY, question.verdict.rule_id, reason, remedy))
 

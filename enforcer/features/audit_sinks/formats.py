@@ -5,8 +5,8 @@ import os
 import time
 from typing import Any
 
-from enforcer.core.policy.audit import JOURNALD, TCP, UNIX
 from enforcer.core.policy.verdict import ALLOW
+from enforcer.features.audit_sinks.section import JOURNALD, TCP, UNIX
 
 # With its header this stays within the 8 KiB at which rsyslog would cut a message, or split it in two.
 MAX_MESSAGE = 7600

@@ -12,9 +12,12 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from enforcer.core.audit.writer import FORMAT_VERSION, AuditLog, encode
-from enforcer.core.policy.audit import TCP, UDP, UNIX, Sink
+from enforcer.core.audit.format import FORMAT_VERSION, encode
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.supervisor.control.run_record import RunRecord
+from enforcer.core.supervisor.hooks import RunHook
 from enforcer.features.audit_sinks.formats import frame, shortened
+from enforcer.features.audit_sinks.section import TCP, UDP, UNIX, Sink, sinks_of
 
 QUEUE_BYTES = 4 << 20
 FLUSH_SECONDS = 0.5  # what the end of a run waits for sinks that still take events
@@ -24,7 +27,27 @@ _CONNECT_SECONDS = 5
 _UNANSWERED_MS = 30_000
 
 
+class SinkHook(RunHook):
+    """Copies each line of the log to the policy's sinks, and reports at the end what each has missed."""
+
+    def opened(self, record: RunRecord, log: AuditLog) -> None:
+        self._sinks = Sinks(sinks_of(self.start.policy), record.session)
+
+    def on_line(self, line: bytes) -> None:
+        self._sinks.offer(line)
+
+    def close(self) -> Mapping[str, object]:
+        missed = self._sinks.flush()
+        self.start.notify(f"audit sink {name}: {count} events were not sent" for name, count in missed.items() if count)
+        return {"sink_dropped": missed} if missed else {}
+
+    def exit_logged(self) -> None:
+        self._sinks.flush()
+
+
 class Sinks:
+    """The queues of a run's sinks."""
+
     def __init__(self, sinks: Iterable[Sink], session: str) -> None:
         self._senders = [_Sender(sink, session) for sink in sinks]
 
@@ -33,13 +56,6 @@ class Sinks:
             line = shortened(json.loads(line))
         for sender in self._senders:
             sender.offer(line)
-
-    def finish(self, log: AuditLog, ending: Mapping[str, object]) -> None:
-        """Log the run's exit, with what each sink has missed."""
-        missed = self.flush()
-        log.notify(f"audit sink {name}: {count} events were not sent" for name, count in missed.items() if count)
-        log.event("exit", {**ending, "sink_dropped": missed})
-        self.flush()
 
     def flush(self) -> dict[str, int]:
         """Wait a moment, and say by sink how many events have not been sent."""

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from enforcer.console.options import add_policy_options
+from enforcer.console.options import add_policy_options, print_policy
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, printable
@@ -80,7 +80,7 @@ def _install(options: argparse.Namespace) -> int:
 
     setting = HookPolicies(options, installing=True)  # a hook with a bad policy would block every call
     if options.print_policy:
-        return setting.load().print_policy()
+        return print_policy(setting.load())
     path = os.path.abspath(options.settings or setting.directories.settings(options.scope or "user"))
     own = ["--keep-prompts"] * options.keep_prompts + [f"--settings={path}"] * bool(options.settings)
     changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(setting.options)])

@@ -4,15 +4,15 @@ import argparse
 import os
 import sys
 
-from enforcer.api.load import Loaded, load_policy
-from enforcer.console.options import add_policy_options
+from enforcer.api.load import Loaded
+from enforcer.console.options import add_policy_options, load
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.files.rules import PROTECT
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match import globs
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 from enforcer.features.claude_hook.protocol import HookAnswer
-from enforcer.features.claude_hook.section import HookSandbox
+from enforcer.features.claude_hook.section import HookSandbox, sandboxes_of
 from enforcer.features.claude_hook.settings import find_directories
 
 _PATH_OPTIONS = ("workspace", "audit", "trust_store")
@@ -31,13 +31,13 @@ class HookPolicies:
         self.directories = find_directories(os.getcwd(), os.environ)
         # Installing is often done in the home directory, which no call could have for its workspace.
         self._workspace = self.options.workspace or (os.getcwd() if installing else None)
-        first = load_policy(_changed(self.options, workspace=self._workspace, quiet=True))
-        self.sandboxes = first.policy.sandboxes
+        first = load(_changed(self.options, workspace=self._workspace, quiet=True))
+        self.sandboxes = sandboxes_of(first.policy)
         self._workspace = first.run_context.context.workspace
         sources = [*first.policy.sources]
         for sandbox in (sandbox for sandbox in self.sandboxes if sandbox.replaces):
             try:
-                sources += load_policy(_changed(self._chosen(sandbox), quiet=True)).policy.sources
+                sources += load(_changed(self._chosen(sandbox), quiet=True)).policy.sources
             except PolicyError as error:
                 raise PolicyError(f"[[sandbox]] {sandbox.id}: {error}") from None
         files = [source.path for source in sources if source.path and source.rank != BUILT_IN]
@@ -56,7 +56,7 @@ class HookPolicies:
         return _changed(self._chosen(sandbox), **{"--protect": protected})
 
     def load(self, sandbox: HookSandbox | None = None) -> Loaded:
-        return load_policy(self.options_for(sandbox))
+        return load(self.options_for(sandbox))
 
     def protects_settings(self, rule_id: str) -> bool:
         """Whether a rule is the one that the hook adds for Claude Code's own directory."""

@@ -5,11 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Source, Table
+from enforcer.core.policy.fields import APART, LABELS, TEXT, TEXTS, fields, many, one_of, table_of
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source, Table
+from enforcer.core.sections.section import FIXED, Blocks, Intersection, PlanPart, Section, Tables
 
 _ACTIONS = {"allow": "allow", "ask": "ask", "approve": "ask", "deny": "deny", "block": "deny"}
-_KEYS = ("id", "name", "command_regex", "profiles", "policy", "action", "reason", "message")
 
 
 class HookSandbox(NamedTuple):
@@ -38,19 +41,19 @@ class HookSandbox(NamedTuple):
 def read_sandboxes(sources: Sequence[Source], context: Context) -> tuple[HookSandbox, ...]:
     """In the order they are tried: the strongest source's first."""
     tables = (table for source in reversed(sources) for table in Table(source, source.data).tables("sandbox"))
-    return tuple(_read(table.only(_KEYS), context) for table in tables)
+    return tuple(_read(table, context) for table in tables)
 
 
 def _read(table: Table, context: Context) -> HookSandbox:
     if not (patterns := table.each("command_regex", _compile)):
         raise table.error("", "needs a command_regex, such as command_regex = 'git push( |$)'")
     sandbox = HookSandbox(
-        id=table.value(table.spelling("id", "name"), str) or patterns[0].pattern,
+        id=table.value("id", str) or patterns[0].pattern,
         patterns=tuple(patterns),
         profiles=tuple(table.values("profiles", str)),
         policy=_policy(table, context),
         action=_ACTIONS.get(table.choice("action", _ACTIONS) or "", ""),
-        reason=table.value(table.spelling("reason", "message"), str) or "",
+        reason=table.value("reason", str) or "",
     )
     if not (sandbox.replaces or sandbox.action):
         raise table.error("", "has no effect; give it profiles, a policy or an action")
@@ -73,3 +76,43 @@ def _policy(table: Table, context: Context) -> str | None:
     if "/" not in reference and not reference.endswith(".toml"):
         return reference
     return os.path.normpath(os.path.join(os.path.dirname(context.resolve(table.source.path)), reference))
+
+
+def sandboxes_of(policy: Policy) -> tuple[HookSandbox, ...]:
+    sandboxes: tuple[HookSandbox, ...] = policy.extensions.get("sandboxes", ())
+    return sandboxes
+
+
+_TABLE = table_of(
+    "For `enforcer hook`: the sandbox of the commands that match",
+    LABELS,
+    fields("command_regex profiles", TEXTS),
+    policy=TEXT,
+    action=one_of(_ACTIONS),
+)
+
+
+class SandboxesSection(Section):
+    """Which sandbox the hook gives a command. Each is loaded, and held to the mandate, as a policy of its own."""
+
+    keys = {"sandbox": many(_TABLE, APART)}
+    in_mandate = False
+    live = FIXED
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        return policy.extended("sandboxes", read_sandboxes(policy.sources, context))
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        return policy
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        return policy
+
+    def plan(self, plan: Plan) -> PlanPart:
+        return PlanPart()
+
+    def render(self, tables: Tables, policy: Policy) -> Blocks:
+        return [("[[sandbox]]", sandbox.as_table()) for sandbox in sandboxes_of(policy)]
+
+
+SECTION = SandboxesSection()

@@ -11,6 +11,7 @@ from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
+from enforcer.features.approvals.section import approvals_of
 from enforcer.features.claude_hook import commands, settings
 from enforcer.features.claude_hook.policies import HookPolicies, own_command, spelled
 from enforcer.features.claude_hook.protocol import HookAnswer, ToolCall
@@ -58,7 +59,7 @@ def answer_command(setting: HookPolicies, call: ToolCall) -> HookAnswer:
 
 def _prompt_suffices(policy: Policy) -> bool:
     """A prompt is no second factor, and beside a signed policy a flag may only deny."""
-    return not policy.approval_totp and not (policy.governance and policy.governance.signing == "enforce")
+    return not approvals_of(policy).totp and not (policy.governance and policy.governance.signing == "enforce")
 
 
 def _wrapped(options: argparse.Namespace, loaded: Loaded, call: ToolCall, approved: list[str]) -> str:

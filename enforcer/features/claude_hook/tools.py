@@ -3,18 +3,18 @@
 import os
 import re
 
-from enforcer.api import explain_connect
+from enforcer.api.explain import explain_connect
 from enforcer.api.load import Loaded
 from enforcer.core.base import paths
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.view import SCRATCH
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import KERNEL_FILES
 from enforcer.core.policy.exec.keys import url_hosts
 from enforcer.core.policy.files.rules import EXACT, HIDE, READ, STATIC
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 from enforcer.core.sandbox.probe import host as probe_host
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 from enforcer.features.claude_hook.policies import HookPolicies
 from enforcer.features.claude_hook.protocol import FILE_TOOLS, SEARCH_TOOLS, HookAnswer, ToolCall
 
@@ -47,7 +47,7 @@ def _readings(call: ToolCall, text: str) -> list[str]:
 def _plan(loaded: Loaded, mode: str, asked: str = "") -> Plan:
     """No layer enforces anything here, so the host's do not matter; and a tool sees the host's /tmp."""
     policy = loaded.policy._replace(files=loaded.policy.files._replace(mode=mode, private_tmp=False))
-    return plan_here(policy, loaded.run_context, probe_host.assumed_host(["bpf_lsm", "bpf_cgroup"]), asked=asked)
+    return scan_and_plan(policy, loaded.run_context, probe_host.assumed_host(["bpf_lsm", "bpf_cgroup"]), asked=asked)
 
 
 def _file(setting: HookPolicies, loaded: Loaded, call: ToolCall, accesses: tuple[str, ...], path: str) -> Verdict:
@@ -114,4 +114,4 @@ def _fetch(loaded: Loaded, call: ToolCall) -> Verdict:
         return Verdict(DENY, "<malformed>", "the URL's host is not clear")
     plan = _plan(loaded, EXACT)
     named = dict.fromkeys(hosts.join_port(*target) for target in targets if target)
-    return _worst([explain_connect.answer(loaded, plan, target, "")[0] for target in named])
+    return _worst([explain_connect(loaded, plan, target, "")[0] for target in named])

@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.005
 _FAREWELL_SECONDS = 10  # for viewers to take the last output
 
 Prepare = Callable[[Notify], Run]
-Supervise = Callable[[Run], int]
+Supervise = Callable[[Run, Callable[[int], None]], int]
 
 
 def detach(prepare: Prepare, supervise: Supervise, notify: Notify, uid: int) -> int:
@@ -88,9 +88,8 @@ def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal:
         with open(os.memfd_create("redactor"), "w+b") as redactor:  # it may be larger than a message
             pickle.dump(session.redactor, redactor)
             redactor.seek(0)
-            send(_ENTRY, (session.entry.path, session.entry.number), redactor.fileno())
-        session.on_launch = lambda command: send(_COMMAND, procfs.pid_of(command))
-        return supervise(session)
+            send(_ENTRY, (session.record.path, session.record.number), redactor.fileno())
+        return supervise(session, lambda command: send(_COMMAND, procfs.pid_of(command)))
     except (EnforcerError, OSError) as error:
         send(_FAILED, str(error)[:10_000])
         notice(str(error))

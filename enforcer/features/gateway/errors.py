@@ -7,7 +7,7 @@ import json
 from http import HTTPStatus
 
 from enforcer.core.base.text import printable
-from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.policy.verdict import DENY, Verdict, verdict_text
 
 _ERROR_TYPES = {400: "invalid_request_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -45,11 +45,6 @@ class PackageRefusalError(RefusalError):
     def body(self, provider: str) -> bytes:
         message = f"enforcer: {self}"
         return json.dumps({"status": self.status.value, "detail": message, "error": message}).encode() + b"\n"
-
-
-def verdict_text(verdict: Verdict) -> str:
-    remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
-    return f"denied: {verdict.reason} [{verdict.rule_id}]{remedy}"
 
 
 def malformed(problem: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> RefusalError:

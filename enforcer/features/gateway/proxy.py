@@ -5,71 +5,79 @@ import encodings.utf_8_sig  # noqa: F401  (like the rest: loaded on first use ot
 import logging
 import socket
 import unicodedata  # noqa: F401
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from enforcer.core.policy.network.routes import GatewayRoute
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.access.connection_state import ConnectionDeniedError
 from enforcer.core.proxy.access.peer_uid import PeerUid
 from enforcer.core.proxy.bridges import Bridges
+from enforcer.core.proxy.hooks import ProxyHook
 from enforcer.core.proxy.supervisor_link import ProxySettings
 from enforcer.core.proxy.upstream.certificates import host_trust
 from enforcer.core.proxy.upstream.connector import DialOptions
 from enforcer.features.gateway.audit_record import RequestRecord
+from enforcer.features.gateway.dlp.section import Dlp
 from enforcer.features.gateway.errors import RefusalError
+from enforcer.features.gateway.http.route_state import make_stations
 from enforcer.features.gateway.keys.leaks import Leaks, LeakScanner
-from enforcer.features.gateway.route_state import make_stations
-from enforcer.features.gateway.section.routes import Route
+from enforcer.features.gateway.section.routes import Route, routes_of
 from enforcer.features.gateway.service import ClientInfo, Gateway
 
 _STRANGER = Verdict(DENY, "<other-user>", "the gateway serves only the sandbox's user")
 
 
-class GatewayAdapter:
-    def __init__(self, settings: ProxySettings, authorizer: Authorizer) -> None:
-        """Reads files and imports, so it is made before the proxy is confined."""
+FILTER = "gateway filter"  # the role of a function that returns an ``Admit``, given the settings and the authorizer
+
+
+class GatewayAdapter(ProxyHook):
+    """The gateway as the proxy sees it: a ``GatewayServer``."""
+
+    def __init__(self, settings: ProxySettings, given: tuple[dict[str, str], dict[str, str], Dlp | None]) -> None:
         logging.disable()  # aiohttp would print exceptions, which can quote a key
         self._settings = settings
-        self._authorizer = authorizer
+        self._keys, self._fakes, dlp = given
+        self.gateway, self.holds_secrets = self, bool(self._keys)
         self._trust = host_trust(settings.extra_roots)
         self._trust.set_alpn_protocols(["http/1.1"])
         self._owners = None if settings.network.kernel_pin else PeerUid()
         self._closing: set[asyncio.Task[None]] = set()
-        self._screen = None
-        if settings.dlp:
+        self._dlp_filter = None
+        if dlp:
             from enforcer.features.gateway.dlp.filter import DlpFilter
 
-            self._screen = DlpFilter(settings.dlp)
-        self._package_filter = None
-        if settings.network.packages:
-            from enforcer.features.packages.proxy import open_customs
+            self._dlp_filter = DlpFilter(dlp)
+        self._open_filter = next(iter(settings.features.hooks(FILTER).values()), None)
+        self._leaks = Leaks(routes_of(settings.network), self._fakes)
 
-            self._package_filter = partial(open_customs, settings.network.packages, settings.checker, authorizer)
-        self.leaks = Leaks(settings.network.routes, settings.fakes)
+    def open(self, authorizer: Authorizer) -> None:
+        self._authorizer, network = authorizer, self._settings.network
+        routes = _own((*network.routes, *(network.packages.routes.values() if network.packages else ())))
+        states = make_stations(routes, self._keys, self._fakes, self._dlp_filter, self._dial, self._trust)
+        admit = self._open_filter(self._settings, authorizer) if self._open_filter else None
+        self._gateway = Gateway(states, network.handshake_seconds, admit)
 
-    def open(self) -> None:
-        """Once the loop runs."""
-        settings, network = self._settings, self._settings.network
-        routes = (*network.routes, *(network.packages.routes.values() if network.packages else ()))
-        stations = make_stations(routes, settings.keys, settings.fakes, self._screen, self._dial, self._trust)
-        self._gateway = Gateway(
-            stations, network.handshake_seconds, self._package_filter() if self._package_filter else None
-        )
+    def leak(self, data: bytes) -> Verdict | None:
+        return self._leaks.find(data)
 
-    def watch(self, passed: bytes) -> Callable[[bytes], Verdict | None]:
-        """Looks for fake keys in the rest of a stream."""
-        (watch := LeakScanner(self.leaks)).find(passed)
-        return watch.find
+    def watch(self, passed: bytes) -> Callable[[bytes], Verdict | None] | None:
+        if not self._leaks:
+            return None
+        (scanner := LeakScanner(self._leaks)).find(passed)
+        return scanner.find
 
     def refusal(self, client: socket.socket) -> Verdict | None:
         """With kernel_pin off, the proxy listens on the host's loopback, where every local user can dial it."""
         return _STRANGER if self._owners and self._owners.peer(client) != self._settings.identity[0] else None
 
     async def serve(
-        self, client: socket.socket, held: bytes, authorizer: Authorizer, intercepted: Sequence[Route] = ()
+        self, client: socket.socket, held: bytes, authorizer: Authorizer, intercepted: Sequence[GatewayRoute] = ()
     ) -> None:
-        client_info = ClientInfo(authorizer.permit_route, partial(_report, authorizer), intercepted, bool(self._owners))
+        client_info = ClientInfo(
+            authorizer.permit_route, partial(_report, authorizer), _own(intercepted), bool(self._owners)
+        )
         await self._gateway.serve(client, held, client_info)
 
     async def _dial(self, route: Route) -> tuple[socket.socket, bool]:
@@ -88,3 +96,7 @@ class GatewayAdapter:
 
 def _report(authorizer: Authorizer, record: RequestRecord) -> None:
     authorizer.report_request(record.route, record.verdict, record.fields())
+
+
+def _own(routes: Iterable[GatewayRoute]) -> list[Route]:
+    return [route for route in routes if isinstance(route, Route)]

@@ -14,10 +14,10 @@ from enforcer.core.policy.match import hosts
 from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict
 from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
-from enforcer.features.gateway.hooks import Admit
 from enforcer.features.gateway.http.forward import Forwarder
+from enforcer.features.gateway.http.hooks import Admit
+from enforcer.features.gateway.http.route_state import RouteState
 from enforcer.features.gateway.http.server import HttpHandler, cut, failure_response
-from enforcer.features.gateway.route_state import RouteState
 from enforcer.features.gateway.section.endpoints import Path, evaluate_endpoint, read_path, spell
 from enforcer.features.gateway.section.routes import Route
 

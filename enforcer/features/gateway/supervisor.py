@@ -6,16 +6,42 @@ from enforcer.core.base.errors import EnforcerError
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import SHORTEST_SECRET
 from enforcer.core.sandbox.run_context import RunContext
-from enforcer.features.gateway.section.routes import BASIC_AUTH, HEADER
+from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
+from enforcer.core.supervisor.state import RunState
+from enforcer.features.gateway.dlp.section import dlp_of
+from enforcer.features.gateway.section.routes import BASIC_AUTH, HEADER, routes_of
 from enforcer.features.secrets.sources.provenance import origin_of
 from enforcer.features.secrets.sources.read import resolve
+
+
+class GatewayHook(RunHook):
+    """Gives the proxy a gateway, if the run has routes or checks packages."""
+
+    def proxy_hook(self, state: RunState) -> ProxyLinkHook | None:
+        policy = state.plan.policy
+        if not (policy.network and (policy.network.routes or policy.network.packages)):
+            return None
+        names = {route.credential_env for route in routes_of(policy.network)}
+        fakes = {name: value for name, value in state.plan.scan.variables.items() if name in names}
+        return _GatewayLink((route_keys(policy, state.run_context, state.log.notify), fakes, dlp_of(policy)))
+
+
+class _GatewayLink(ProxyLinkHook):
+    """Carries the real keys by route, the fake ones by variable, and the DLP settings."""
+
+    def __init__(self, settings: object) -> None:
+        self._settings = settings
+
+    def start(self) -> tuple[object, list[int]]:
+        return self._settings, []
 
 
 def route_keys(policy: Policy, run_context: RunContext, notify: Callable[[Iterable[str]], None]) -> dict[str, str]:
     """By the route's name."""
     origin = origin_of(policy, run_context.context, run_context.account.uid)
     keys = {}
-    for route in policy.network.routes if policy.network else ():
+    for route in routes_of(policy.network):
         if route.secret:
             keys[route.name] = key = resolve(route.secret, origin).strip()
             if not key.isprintable() or (route.inject_mode == HEADER and not key.isascii()):

@@ -6,16 +6,22 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from enforcer.core.base.errors import PolicyError, RefusedError
+from enforcer.core.base.features import Features
 from enforcer.core.plan.scan import OWN_FILES
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import PROTECT, READ, WRITE
 from enforcer.core.policy.load.sources import PolicyPath
-from enforcer.core.policy.load.table import BUILT_IN, Source
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern, quote
-from enforcer.core.policy.model import Policy
+from enforcer.core.policy.model import GovernanceStatus, Policy
+from enforcer.core.policy.table import BUILT_IN, Source
+from enforcer.core.sandbox.run_context import RunContext, may_exist
 from enforcer.core.sandbox.scan.system_files import BOOTSTRAP_DEVICES, BOOTSTRAP_READS
+from enforcer.core.sections.merge import intersect
+from enforcer.core.sections.section import Intersection
+from enforcer.core.state import dirs
+from enforcer.core.state.cache import Cache
+from enforcer.features.audit_sinks.section import with_sinks
 from enforcer.features.governance.mandate.file import LIBRARY, MandateFile, failure, read_mandate
-from enforcer.features.governance.mandate.intersect import MandateContext, intersect
 from enforcer.features.governance.mandate.policy import mandate_context, mandate_policy_for
 from enforcer.features.governance.mandate.scope import check_scope
 from enforcer.features.governance.signing.modes import (
@@ -29,7 +35,6 @@ from enforcer.features.governance.signing.modes import (
     read_signed,
 )
 from enforcer.features.governance.signing.reload import policy_files, reload_sources
-from enforcer.features.governance.status import GovernanceStatus
 
 if TYPE_CHECKING:
     from enforcer.features.governance.signing.staging import StagedCandidate
@@ -37,12 +42,35 @@ if TYPE_CHECKING:
 _ABOVE_EVERY_SOURCE = 1 << 30
 
 
+def governed(run_context: RunContext, without: Iterable[str] | None) -> RunContext:
+    """Return the context with a loader that holds every policy to the mandate and the signing flags.
+
+    With ``without`` None, the mandate is not read yet, so that a broken one stops only what merges a policy.
+    """
+    flags, features = run_context.flags, run_context.context.features
+    path = dirs.MANDATE if may_exist(dirs.MANDATE) else ""
+    loader = GovernedLoader(path, run_context.account.uid, run_context.environment, run_context.dirs.config, features)
+    run_context = run_context._replace(loader=loader, context=run_context.context._replace(govern=loader))
+    if without is None:
+        return run_context
+    loader.take_flags(flags.get("signing"), flags.get("trust_store"), without, "watch_policy" in flags)
+    if loader.mandate and loader.mandate.binds and os.geteuid():  # the user can write their own cache
+        run_context = run_context._replace(cache=Cache(run_context.dirs.cache, distrusted=("seccomp", "netlink")))
+    return run_context
+
+
+def loader_of(run_context: RunContext) -> "GovernedLoader":
+    assert isinstance(run_context.loader, GovernedLoader)
+    return run_context.loader
+
+
 class GovernedLoader:
     """The mandate is read once, so a run keeps the one that it started under."""
 
-    def __init__(self, path: str, uid: int, environment: Mapping[str, str], config: str) -> None:
+    def __init__(self, path: str, uid: int, environment: Mapping[str, str], config: str, features: Features) -> None:
         """``path`` is the mandate's, or empty. ``config`` is the directory of whoever runs the enforcer."""
         self._path = path
+        self._features = features._replace(on=frozenset())
         self._uid = uid
         self._environment = environment
         self._config = config
@@ -54,7 +82,7 @@ class GovernedLoader:
     @cached_property
     def mandate(self) -> MandateFile | None:
         try:
-            return read_mandate(self._path) if self._path else None
+            return read_mandate(self._path, self._features) if self._path else None
         except PolicyError as error:
             raise failure(self._path, error) from None
 
@@ -118,11 +146,13 @@ class GovernedLoader:
             mandate_policy = mandate_policy_for(mandate, mandates, own.sources, context) if mandate.sources else None
             check_scope(mandate, mandates, own.sources, context)
             if mandate_policy:
-                around = MandateContext(context, self._environment, _bootstrap(context))
-                policy, notices = intersect(own, mandate_policy._replace(sinks=mandate.sinks), around)
-                governance = governance._replace(mandate_policy=mandate_policy, notices=(*governance.notices, *notices))
-            else:
-                policy = own._replace(sinks=tuple(dict.fromkeys((*mandate.sinks, *own.sinks))))
+                mandated = with_sinks(mandate_policy, mandate.sinks)
+                both = Intersection(own, mandated, context, self._environment, _bootstrap(context), [])
+                policy = intersect(both)
+                governance = governance._replace(
+                    mandate_policy=mandate_policy, notices=(*governance.notices, *both.notices)
+                )
+            policy = with_sinks(policy, mandate.sinks)
             policy = policy._replace(log_cap=mandate.log_cap or own.log_cap)
         return _protecting(policy, self._guarded(own, signing), context)._replace(governance=governance)
 

@@ -2,9 +2,9 @@
 
 import os
 
-from enforcer.api.load import load_policy
-from enforcer.console.options import add_policy_options
+from enforcer.console.options import add_policy_options, load, print_policy
 from enforcer.console.parser import Parser
+from enforcer.core.base import safe_fs
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import printable
 from enforcer.core.sandbox.account import acting_as
@@ -31,9 +31,9 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.skill == "":
         parser.error("argument --skill: the value is empty")
-    loaded = load_policy(options)
+    loaded = load(options)
     if options.print_policy:
-        return loaded.print_policy()
+        return print_policy(loaded)
     text = guide(loaded.policy)
     if options.skill is None:
         print(text, end="")
@@ -58,7 +58,7 @@ def _skill_name(directory: str) -> str:
 def _write(directory: str, text: str) -> None:
     os.makedirs(directory, exist_ok=True)
     # A run may have left a symlink of that name. Another skill must not be lost either.
-    with open(os.open(f"{directory}/SKILL.md", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+    with open(safe_fs.open_file(f"{directory}/SKILL.md", os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
         if (old := file.read(1 << 20)) and _CURRENT.strip().encode() not in old:
             raise FileExistsError(0, "it is another skill; give this one a folder of its own")
         file.seek(0)

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from enforcer.core.base.text import printable, shorten
 from enforcer.core.policy.exec.rules import Condition, Rule
 from enforcer.core.policy.files.rules import HIDE, PROTECT, Files
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY
+from enforcer.features.approvals.section import approvals_of
+from enforcer.features.gateway.section.routes import routes_of
 
 VARIABLE = "ENFORCER_GUIDE"
 
@@ -44,7 +46,7 @@ def guide(policy: Policy) -> str:
     if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
         policy.network and policy.network.asks
     ):
-        sections["Approvals"] = [_ASKING.format(policy.approval_timeout)]
+        sections["Approvals"] = [_ASKING.format(approvals_of(policy).timeout)]
     if policy.environment.dropped:
         sections["Variables"] = ["Some are withheld, such as tokens and keys (`--env NAME`)."]
     if policy.limits.timeout:
@@ -105,7 +107,7 @@ def _network(network: Network | None) -> list[str]:
     hosts = [*map(str, network.allowed_hosts), *(span.text for span in network.allowed_cidrs)]
     reach = "any public host" if "*" in hosts else f"only {_listing(hosts)}" if hosts else "no host directly"
     lines = [f"You can reach {reach} (`--allow-domain HOST`)."]
-    for route in network.routes[:_LISTED]:
+    for route in routes_of(network)[:_LISTED]:
         where = f"`${route.base_url_env[0]}`" if route.base_url_env else "its usual address"
         key = f" `${route.credential_env}` is a stand-in that works only there." * bool(route.credential_env)
         lines.append(f"{_listing([route.upstream.host])} is served through a gateway, at {where}.{key}")

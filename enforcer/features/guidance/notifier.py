@@ -5,18 +5,16 @@ import os
 import stat
 import time
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from enforcer.core.base.text import notice_line
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.sandbox.account import Account
+from enforcer.core.supervisor.links.socket_owner import SocketOwners
 from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.notices import CallerNotifier, Notices
 from enforcer.core.supervisor.terminal import is_raw
 from enforcer.features.guidance import messages, stderr
-
-if TYPE_CHECKING:
-    from enforcer.core.supervisor.links.socket_owner import SocketOwners
-    from enforcer.core.supervisor.notices import Notices
 
 Then = Callable[[], object]
 
@@ -27,10 +25,10 @@ _MAX_STREAMS = 1024  # that are remembered
 _MAX_TOPICS = 100  # for one stream
 
 
-class DenialNotifier:
-    """Each method calls ``then`` once the line is written or given up. Keep the process waiting until then."""
+class DenialNotifier(CallerNotifier):
+    """Writes a denial's reason to the standard error of the process that was denied."""
 
-    def __init__(self, loop: Loop, notices: "Notices", account: Account, init: int) -> None:
+    def __init__(self, loop: Loop, notices: Notices, account: Account, init: int) -> None:
         self._loop = loop
         self._notices = notices
         self._user = (account.uid, account.gid, account.groups)

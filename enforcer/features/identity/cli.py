@@ -3,11 +3,11 @@
 import os
 from datetime import UTC, datetime
 
+from enforcer.api.load import PolicyOptions, open_context
 from enforcer.console.parser import Parser
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
-from enforcer.core.sandbox.run_context import build_context
 from enforcer.features.identity import keys
 
 _EXAMPLES = """\
@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
     if options.output == "" or len(options.label) > 200:
         parser.error("--output cannot be empty, and --label takes at most 200 characters")
     if options.output is None:
-        own = build_context(None, None, os.environ).places
+        own = open_context(PolicyOptions()).dirs
         private, store = keys.default_private_key(own.state), f"{own.config}/keys"
     else:
         store = os.path.abspath(options.output)

@@ -1,12 +1,11 @@
 """``enforcer policy import``."""
 
-import os
 import sys
 
+from enforcer.api.load import PolicyOptions, open_context
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import notice
-from enforcer.core.sandbox.run_context import build_context
 from enforcer.features.importers.document import MAX_BYTES
 from enforcer.features.importers.formats import FORMATS, translate
 
@@ -29,7 +28,7 @@ def main(arguments: list[str]) -> int:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PolicyError(f"{options.file}: cannot read it: {error.strerror}") from None
-    context = build_context(None, None, os.environ).context
+    context = open_context(PolicyOptions()).context
     text, draft = translate(options.file, raw, context, options.format or "", options.approximate)
     sys.stdout.buffer.write(text.encode() + b"\n")
     sys.stdout.flush()

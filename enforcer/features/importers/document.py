@@ -17,7 +17,7 @@ MAX_VALUES = 100_000  # with every alias written out
 class _Loader(yaml.SafeLoader):
     """Scalars stay text: ``yes`` and ``true`` are programs, and YAML 1.1 would read ``22:22`` as a number."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

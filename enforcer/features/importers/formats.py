@@ -5,8 +5,8 @@ import tomllib
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import BUILT_IN, Source
-from enforcer.core.policy.model import merge
+from enforcer.core.policy.table import BUILT_IN, Source
+from enforcer.core.sections.merge import merge
 from enforcer.features.importers import agentsh, clash, document, sandbox_runtime, shadi
 from enforcer.features.importers.draft import OMITTED, STRICTER, Draft
 

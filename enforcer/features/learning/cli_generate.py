@@ -5,11 +5,11 @@ import os
 import re
 import sys
 
+from enforcer.api.load import PolicyOptions, open_context
 from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
-from enforcer.core.sandbox.run_context import build_context
 from enforcer.features.learning.generate.policy import GenerateOptions, Generator
 from enforcer.features.learning.log_reader import Recording, is_path
 
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
     recordings = [Recording(sessions[name]) for name in sorted(sessions)]
     workspace = recordings[0].variables.get("WORKSPACE", "")
     usable = is_path(workspace) and os.path.isdir(workspace) and os.path.realpath(workspace) == workspace
-    run_context = build_context(workspace if usable else None, recordings[0].user, os.environ)
+    run_context = open_context(PolicyOptions(workspace=workspace if usable else None, user=recordings[0].user))
     run_context = run_context._replace(
         context=run_context.context._replace(variables=recordings[0].variables | dict(run_context.context.variables))
     )

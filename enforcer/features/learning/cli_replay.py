@@ -4,13 +4,12 @@ import gc
 import json
 import os
 
-from enforcer.api.load import load_policy
 from enforcer.api.sessions import store as sessions_store
-from enforcer.console.options import add_policy_options, layers_without
+from enforcer.console.options import add_policy_options, layers_without, load, print_policy
 from enforcer.console.parser import Parser
 from enforcer.core.base.text import printable, shorten
 from enforcer.core.sandbox.probe import host as probe_host
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 from enforcer.features.learning.log_reader import Recording, is_path
 from enforcer.features.learning.replay import Replay
 
@@ -37,10 +36,10 @@ def main(arguments: list[str]) -> int:
     if options.workspace is None and is_path(workspace) and os.path.isdir(workspace):
         options.workspace = workspace
     options.user = options.user or recording.user
-    loaded = load_policy(options, session.runs[0].command.partition(" ")[0])
+    loaded = load(options, session.runs[0].command.partition(" ")[0])
     if options.print_policy:
-        return loaded.print_policy()
-    plan = plan_here(
+        return print_policy(loaded)
+    plan = scan_and_plan(
         loaded.policy, loaded.run_context, probe_host.probed_host(layers_without(options), loaded.run_context.cache)
     )
     loaded.notify([*plan.scan.notices, *(f"this host would refuse to run the policy: {why}" for why in plan.refusals)])

@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from enforcer.api.sessions.log_reader import Event, LogReader, moment, number, text
+from enforcer.api.sessions.log_reader import LogReader
 from enforcer.api.sessions.store import Session
+from enforcer.core.audit.events import Event, moment, number, text
 from enforcer.core.base import paths
 from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.policy.context import Context

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from enforcer.api.sessions import describe
 from enforcer.core.base import paths
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import Ancestor, ExecRequest, Program
 from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict
@@ -22,7 +22,6 @@ from enforcer.features.learning.record.shadow_hosts import DraftHosts
 from enforcer.features.reports.counters import MAX_ROWS, CounterTable
 
 _MAX_PROCESSES, _MAX_DEPTH, _MAX_COMMAND_LINE = 8192, 64, 1000
-_LINEAGE_KEYS = ("parent_exe", "parent_argv", "ancestor_exe")
 
 
 class _Logged:
@@ -112,7 +111,7 @@ class Replay:
 
     def caveats(self) -> list[str]:
         """What the log could not tell."""
-        recording, policy, keys = self._recording, self._plan.policy, self._rules.keys
+        recording, policy = self._recording, self._plan.policy
         ordinary = "an ordinary run logs no allowed file access, so those are not judged; --learn records them"
         hashes = "a log has no hashes: exe_sha256 is judged by each file as it is now"
         named = (
@@ -122,10 +121,10 @@ class Replay:
         return [
             *recording.notes,
             *[ordinary] * recording.ordinary,
-            *[hashes] * ("exe_sha256" in keys),
+            *[hashes] * self._rules.needs_digest,
             *[named] * bool(self._by_name_alone),
             *[made] * (recording.ordinary and policy.only_existing_programs),
-            *["a log has no forks, so parents and ancestors are inferred"] * (not keys.isdisjoint(_LINEAGE_KEYS)),
+            *["a log has no forks, so parents and ancestors are inferred"] * self._rules.needs_process,
             *["a log may not say which program connected"] * bool(policy.network and policy.network.names_programs),
             *[f"{recording.requests:,} requests to the gateway are not judged"] * bool(recording.requests),
             *[f"only the first {MAX_ROWS:,} different ones are listed"] * bool(self.denial_reasons.cut),

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.path_rules import OWN_REASONS
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import Scan, rule_id
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, Files
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import Policy
-from enforcer.core.sandbox.scan.scan import plan_here
-from enforcer.core.supervisor.control.handlers import RunState
+from enforcer.core.policy.table import BUILT_IN
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 from enforcer.core.supervisor.loop import Task
+from enforcer.core.supervisor.state import RunState
 from enforcer.core.supervisor.workers.fork_call import call_in_child
 from enforcer.features.live_policy.pinned_paths import PinnedPaths
 from enforcer.features.live_policy.plan import STATIC_HERE, FilePatch, file_patch, is_patchable, meaning
@@ -67,7 +67,7 @@ def _rescan(plan: Plan, policy: Policy, settled: PinnedPaths, change: FilePatch)
     """The disk is the sandbox's by now, so a second look gives only the new grants and the enforcer's own files."""
     old, fresh = plan.scan, Scan("")
     if added := {rule_id(key, each) for key, each in change.granted}:
-        fresh = plan_here(policy, settled.run_context, plan.host).scan
+        fresh = scan_and_plan(policy, settled.run_context, plan.host).scan
     gone = _grant_ids(plan.policy.files) - _grant_ids(change.files)
     grants = [grant for grant in old.grants if grant.rule_id not in gone]
     grants += [grant for grant in fresh.grants if grant.rule_id in added]

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import shorten
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import BUILT_IN, Source, Table
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.hosts import HostPattern, parse_pattern
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN, Source, Table
+from enforcer.core.sections.merge import merge
 from enforcer.features.live_policy.patch_notes import in_vain
 
 Address = tuple[str, ...]  # of a list: its section, if it has one, and its key

@@ -6,10 +6,11 @@ from functools import partial
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.model import merge
 from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sections.merge import merge
+from enforcer.features.secrets.section import secrets_of
 
 
 class PinnedPaths:
@@ -29,7 +30,7 @@ class PinnedPaths:
         lists: dict[str, Callable[[], list[str]]] = {
             word: partial(list, dict.fromkeys(found)) for word, found in listed.items()
         }
-        routes = set(plan.policy.secrets)
+        routes = set(secrets_of(plan.policy))
         base = run_context.context._replace(lists=lists, is_kept=lambda secret: secret in routes)
         self.launched = merge(plan.policy.sources, base._replace(resolve=self._remember))
         self.context: Context = base._replace(resolve=self._resolve)

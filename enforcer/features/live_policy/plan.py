@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from enforcer.core.base import paths
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import LANDLOCK
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import PRIVATE
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, PROTECT, WRITE, Files
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.table import BUILT_IN
+from enforcer.core.sections.files import FilesSection
 
 _MOUNTED = ("/dev", "/proc", "/run", "/sys")  # what the sandbox sees there is not the host's
 STATIC_HERE = "mounts and Landlock hold this run's file rules; --exact or BPF LSM lets them change"
@@ -37,10 +38,9 @@ def is_patchable(plan: Plan) -> bool:
 
 def file_patch(plan: Plan, launched: Files, wanted: Files) -> FilePatch:
     """``launched`` is the plan's own, read the same way as ``wanted``."""
-    settings = (key for key in Files._fields if key != "patterns")
-    waiting = [
-        f"filesystem: {key} is fixed at launch" for key in settings if getattr(launched, key) != getattr(wanted, key)
-    ]
+    before, after = _settings(launched), _settings(wanted)
+    changed = (key for key in before | after if (before.get(key) or None) != (after.get(key) or None))
+    waiting = [f"filesystem: {key} is fixed at launch" for key in changed]
     patterns, granted = {}, []
     for key, held in plan.policy.files.patterns.items():
         now, then = wanted.patterns[key], launched.patterns[key]
@@ -78,3 +78,9 @@ def _beyond_bounds(plan: Plan, key: str, grant: Pattern) -> str:
     if WRITE in lacking:
         return "the writable trees are set up at launch"
     return "Landlock holds the grants of the launch, and cannot widen" * bool(lacking and LANDLOCK in plan.layers)
+
+
+def _settings(files: Files) -> dict[str, object]:
+    """Return the file settings that no patch can change, by name."""
+    live = (*FilesSection.live["files"], "marked")
+    return {key: value for key, value in files._asdict().items() if key not in live} | dict(files.marked)

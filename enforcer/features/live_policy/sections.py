@@ -5,26 +5,19 @@ from typing import NamedTuple
 
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
-from enforcer.core.supervisor.control.handlers import RunState
+from enforcer.core.sections.exec import ExecSection
+from enforcer.core.sections.merge import sections_of
+from enforcer.core.sections.network import NetworkSection
 from enforcer.core.supervisor.loop import Task
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.approvals import totp
+from enforcer.features.approvals.backend import queue_of
+from enforcer.features.approvals.section import approvals_of
 from enforcer.features.live_policy import files as live_policy_files
 from enforcer.features.live_policy.pinned_paths import PinnedPaths
 
-_EXEC = ("rules", "default_action", "timeout_ms", "only_existing_programs")
-_APPROVALS = ("approval_timeout", "approval_totp")
-_NOT_OTHER = ("sources", "governance", "files", "network", *_EXEC, *_APPROVALS)
-# What the proxy asks its evaluator at each connection. The rest of [network] is built into the sandbox or the proxy.
-_EVALUATED = (
-    "allowed_hosts",
-    "denied_hosts",
-    "private_hosts",
-    "public_hosts",
-    "allowed_cidrs",
-    "local_ports",
-    "rules",
-    "default_action",
-)
+_EXEC = ExecSection.live["exec"]
+_OWN_AXIS = ("sources", "features", "extensions", "governance", "files", "network")  # or no setting at all
 
 
 def _nothing() -> Task[str]:
@@ -73,7 +66,8 @@ def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Prep
         return PreparedPatch(["a run keeps the host's network, or its own, until it ends"] * (launched != wanted))
     proxy, egress = parts.proxy, parts.plan.egress
     # Blocking an unpinned run would not bind it, and published ports are opened or not at launch.
-    live = (*_EVALUATED, *["block"] * (running.kernel_pin and not running.published_ports))
+    blockable = running.kernel_pin and not running.published_ports
+    live = [key for key in NetworkSection.live["network"] if key != "block" or blockable]
     fixed = (key for key in Network._fields if key not in (*live, "user_written"))
     waiting = [f"network.{key} is fixed at launch" for key in fixed if getattr(wanted, key) != getattr(launched, key)]
     network = running._replace(**{key: getattr(wanted, key) for key in live})
@@ -97,11 +91,11 @@ def _files(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Prepar
 
 def _approvals(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
-    if policy.approval_totp:
-        totp.require(parts.run_context.places.state)
+    if approvals_of(policy).totp:
+        totp.require(parts.run_context.dirs.state)
 
     def commit() -> Task[str]:
-        parts.approval_queue.policy = policy
+        queue_of(parts).settings = approvals_of(policy)
         return _nothing()
 
     return PreparedPatch([], commit)
@@ -110,7 +104,9 @@ def _approvals(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Pr
 def _other(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
     now, then = _other_fields(policy), _other_fields(settled.launched)
-    return PreparedPatch([f"{key.replace('_', ' ')}: fixed at launch" for key in now if now[key] != then[key]])
+    return PreparedPatch(
+        [f"{key.replace('_', ' ')}: fixed at launch" for key in now | then if now.get(key) != then.get(key)]
+    )
 
 
 def _fields(policy: Policy, names: tuple[str, ...]) -> list[object]:
@@ -118,13 +114,21 @@ def _fields(policy: Policy, names: tuple[str, ...]) -> list[object]:
 
 
 def _other_fields(policy: Policy) -> dict[str, object]:
-    return {key: value for key, value in policy._asdict().items() if key not in _NOT_OTHER}
+    """Return the settings that are in use and that no section declares live. A new one is fixed at launch."""
+    live = {
+        name
+        for section in sections_of(policy.features)
+        for axis in ("exec", "approvals")
+        for name in section.live.get(axis, ())
+    }
+    settings = {**policy._asdict(), **policy.extensions}
+    return {key: value for key, value in settings.items() if value and key not in live and key not in _OWN_AXIS}
 
 
 AXES = {
     "exec": LiveSection(lambda policy: _fields(policy, _EXEC), _exec),
     "network": LiveSection(lambda policy: policy.network and policy.network._replace(user_written=False), _network),
     "files": LiveSection(lambda policy: live_policy_files.view(policy.files), _files),
-    "approvals": LiveSection(lambda policy: _fields(policy, _APPROVALS), _approvals),
+    "approvals": LiveSection(approvals_of, _approvals),
     "other": LiveSection(_other_fields, _other),
 }

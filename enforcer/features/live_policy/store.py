@@ -7,9 +7,9 @@ from typing import Any
 from enforcer.api.sessions.restore import JOINER
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import RefusedError
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import Redactor
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.supervisor.control.run_record import POLICY
 from enforcer.core.supervisor.control.stored_policy import snapshot, stored_source

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from enforcer.core.base.errors import EnforcerError, RefusedError
-from enforcer.core.plan.build import Plan, build_plan
-from enforcer.core.policy.load.table import Source
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.plan import build_plan
 from enforcer.core.startup.digest import sha256_hex
-from enforcer.core.supervisor.control.handlers import RunState
 from enforcer.core.supervisor.control.protocol import Message
 from enforcer.core.supervisor.control.server import ControlCall
 from enforcer.core.supervisor.loop import Task
+from enforcer.core.supervisor.state import RunState
+from enforcer.features.approvals.backend import queue_of
 from enforcer.features.live_policy.patch import patched
 from enforcer.features.live_policy.pinned_paths import PinnedPaths
 from enforcer.features.live_policy.sections import AXES, PreparedPatch
@@ -87,7 +89,7 @@ class LivePolicy:
                 results[name] = Result(PENDING, f"it could not be put in force: {error}")
             self.pending.pop(name, None)
             self.pending |= {name: results[name].detail} if results[name].status == PENDING else {}
-        self._parts.approval_queue.review()
+        queue_of(self._parts).review()
         return results
 
     def _still_pending(self, axis: str) -> str:
@@ -101,7 +103,7 @@ class LivePolicy:
     def on_patch(self, call: ControlCall) -> None:
         patch = Source(call.argument("name", str), call.argument("text", str, ""), call.argument("data", dict))
         store, dry_run = call.argument("store", bool, True), call.argument("trial", bool, False)
-        self._parts.approval_queue.check_code(
+        queue_of(self._parts).check_code(
             call.argument("code", str, ""), sha256_hex(ascii((self._parts.log.session, patch.data)).encode())
         )
         self._parts.loop.advance(self._patch(patch, store, dry_run, call.finish))

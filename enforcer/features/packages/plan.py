@@ -1,19 +1,64 @@
-"""What ``[packages]`` adds to a plan."""
+"""The declaration of ``[packages]``, and what it adds to a plan."""
 
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
-from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY
+from enforcer.core.sections.section import FIXED, Blocks, Intersection, PlanPart, Section, Tables
 from enforcer.features.packages.section.providers import FINDS
 from enforcer.features.packages.section.rules import ECOSYSTEMS, LICENSE, PASS, PackageRule
-from enforcer.features.packages.section.section import PackageRegistry, Packages
+from enforcer.features.packages.section.section import (
+    PACKAGES_TABLE,
+    PackageRegistry,
+    Packages,
+    packages_of,
+    printed,
+    with_packages,
+)
 
 _STARVED = "it can never match, as no provider looks for such findings"
 
 
-def package_entries(network: Network, pin: RuleStrength) -> list[RuleStrength]:
+class PackagesSection(Section):
+    """Which downloads are checked, by whom, and what a finding leads to."""
+
+    keys = {"packages": PACKAGES_TABLE}
+    in_mandate = False
+    live = FIXED
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        return policy._replace(network=with_packages(policy.network, policy.sources, context))
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        if packages := packages_of(policy.network):
+            from enforcer.features.packages.section.intersect import check_providers
+
+            check_providers(packages, both.mandate)
+        return policy
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        return policy
+
+    def plan(self, plan: Plan) -> PlanPart:
+        network = plan.policy.network
+        if network is None or (packages := packages_of(network)) is None:
+            return PlanPart()
+        notices = [] if network.block else package_notices(network, packages)
+        return PlanPart(package_entries(network, packages, plan.entry("network")), notices)
+
+    def render(self, tables: Tables, policy: Policy) -> Blocks:
+        tables["packages"] = printed(policy.sources)
+        return []
+
+
+SECTION = PackagesSection()
+
+
+def package_entries(network: Network, packages: Packages, pin: RuleStrength) -> list[RuleStrength]:
     """``pin`` says how firmly connections are held to the proxy."""
-    assert network.packages
     strength, note = (BROKER, "") if pin.strength in (KERNEL, BROKER) else (pin.strength, pin.note)
     ruled = (pattern for rule in network.rules if rule.action != DENY for pattern in rule.hosts)
     if strength != OFF and any(pattern.host == "*" for pattern in (*network.allowed_hosts, *ruled)):
@@ -22,27 +67,26 @@ def package_entries(network: Network, pin: RuleStrength) -> list[RuleStrength]:
         RuleStrength("packages", "gateway", strength, note),
         *(
             RuleStrength(f"packages:{each.place.url}", "gateway", strength, f"{each.ecosystem}, {each.trust}")
-            for each in _in_use(network)
+            for each in _in_use(network, packages)
         ),
         *(
             RuleStrength(
                 f"packages:providers:{provider.name}", "gateway", strength, f"if it fails: {provider.on_failure}"
             )
-            for provider in network.packages.providers
+            for provider in packages.providers
         ),
         *(
-            RuleStrength(rule.id, "gateway", strength, _STARVED * _is_starved(rule, network.packages))
-            for rule in network.packages.rules
+            RuleStrength(rule.id, "gateway", strength, _STARVED * _is_starved(rule, packages))
+            for rule in packages.rules
         ),
     ]
 
 
-def package_notices(network: Network) -> list[str]:
-    assert network.packages
-    used, providers = _in_use(network), network.packages.providers
+def package_notices(network: Network, packages: Packages) -> list[str]:
+    used, providers = _in_use(network, packages), packages.providers
     notices = [
         f'[packages] ignores {entry.place.url}: no tool of yours names it; give its table ecosystem = "npm" or "pypi"'
-        for entry in network.packages.registries
+        for entry in packages.registries
         if not entry.ecosystem
     ]
     notices += [
@@ -55,9 +99,9 @@ def package_notices(network: Network) -> list[str]:
         f"[packages] knows no {ecosystem} registry, as it found none of its tools, and checks no such package; "
         f'to check one, add [packages.registries."URL"] with ecosystem = "{ecosystem}"'
         for ecosystem in ECOSYSTEMS
-        if used and all(registry.ecosystem != ecosystem for registry in network.packages.registries)
+        if used and all(registry.ecosystem != ecosystem for registry in packages.registries)
     ]
-    notices += [f"{rule.id}: {_STARVED}" for rule in network.packages.rules if _is_starved(rule, network.packages)]
+    notices += [f"{rule.id}: {_STARVED}" for rule in packages.rules if _is_starved(rule, packages)]
     notices += ["[packages] has no effect: no npm or Python registry that it knows is allowed"] * (not used)
     return notices + ["[packages] names no provider, so it judges names alone"] * (not providers)
 
@@ -70,8 +114,7 @@ def _is_starved(rule: PackageRule, packages: Packages) -> bool:
     return rule.action != PASS and bool(rule.types) and found.isdisjoint(rule.types)
 
 
-def _in_use(network: Network) -> list[PackageRegistry]:
-    assert network.packages
-    evaluator = NetworkEvaluator(network)
-    known = (registry for registry in network.packages.registries if registry.ecosystem in ECOSYSTEMS)
+def _in_use(network: Network, packages: Packages) -> list[PackageRegistry]:
+    evaluator = plain_evaluator(network)
+    known = (registry for registry in packages.registries if registry.ecosystem in ECOSYSTEMS)
     return [each for each in known if network.asks or evaluator.connect(each.place.host, each.place.port).allowed]

@@ -5,14 +5,17 @@ from collections.abc import Mapping
 
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.proxy.access.authorizer import Authorizer
-from enforcer.features.gateway.hooks import Admit
+from enforcer.core.proxy.supervisor_link import ProxySettings
+from enforcer.features.gateway.http.hooks import Admit
 from enforcer.features.packages.filter.checker_client import CheckerClient
 from enforcer.features.packages.filter.filter import FilterCallbacks, PackageFilter
-from enforcer.features.packages.section.section import Packages
+from enforcer.features.packages.section.section import packages_of
 
 
-def open_customs(packages: Packages, checker: int, authorizer: Authorizer) -> Admit:
-    """``checker`` is the line to the process that asks the providers. Needs a running loop."""
+def open_filter(settings: ProxySettings, authorizer: Authorizer) -> Admit:
+    """Return the gateway's filter for registries. Needs a running loop."""
+    packages, checker = packages_of(settings.network), settings.given["packages"]
+    assert packages
 
     def report(server: tuple[str, int], verdict: Verdict, fields: Mapping[str, object]) -> None:
         authorizer.report_package(*server, verdict, fields)

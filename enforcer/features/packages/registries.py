@@ -4,20 +4,28 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from enforcer.api.load import Completion
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sections.merge import merge
 from enforcer.features.packages.section.rules import ECOSYSTEMS
-from enforcer.features.packages.section.section import DEFAULT, FOUND, FULL, OTHER, registry_place
+from enforcer.features.packages.section.section import DEFAULT, FOUND, FULL, OTHER, packages_of, registry_place
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.discovery import discover
 from enforcer.features.toolchains.findings import Findings, Registry
 from enforcer.features.toolchains.profiles import lookout_for
 
 
-def with_registries(policy: Policy, run_context: RunContext, known: Mapping[str, Findings], launching: bool) -> Policy:
-    """``known`` is what the toolchains' profiles have found already."""
+def complete_registries(policy: Policy, completion: Completion) -> Policy:
+    """Return the policy with the registries that the user's tools name. A session's may have them already."""
+    knows = any(source.name == FOUND and source.data["packages"]["registries"] for source in policy.sources)
+    if packages_of(policy.network) is None or (completion.stored and knows):
+        return policy
+    run_context, launching = completion.run_context, completion.launching
+    known: Mapping[str, Findings] = completion.found.get("toolchains", {})
     host_config = lookout_for(policy, run_context)
     more = [discover(name, host_config) for name in ("python", "node", "clients") if name not in known]
     if sys.platform == "linux":
@@ -28,11 +36,10 @@ def with_registries(policy: Policy, run_context: RunContext, known: Mapping[str,
 
 def _find_downloads(found: list[Findings], policy: Policy, run_context: RunContext, launching: bool) -> None:
     """No profile allows these registries, so only one that the policy lets the sandbox reach is asked."""
-    from enforcer.core.policy.network.evaluator import NetworkEvaluator
     from enforcer.features.toolchains.registry_lookup import find_downloads
 
     assert policy.network
-    evaluator = NetworkEvaluator(policy.network)
+    evaluator = plain_evaluator(policy.network)
     for findings in found:
         findings.registries = [
             registry

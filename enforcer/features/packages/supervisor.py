@@ -1,6 +1,5 @@
 """Prepare and start the package checker, which does what the proxy may not: read files, and run a checker."""
 
-import _socket
 import contextlib
 import os
 import pickle
@@ -8,16 +7,21 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.base.text import shorten
-from enforcer.core.git.repository import read_regular
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
+from enforcer.core.startup.light import socket as _socket
+from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
+from enforcer.core.supervisor.state import RunState
 from enforcer.core.supervisor.workers.subprocess import HelperProcess
-from enforcer.features.packages.section.section import NEW_ONLY
+from enforcer.features.packages.section.section import NEW_ONLY, packages_of
 from enforcer.features.secrets.sources.provenance import origin_of
 from enforcer.features.toolchains.known.clients import PROJECT_FILES, project_registries
 
@@ -30,11 +34,33 @@ _MAX_SETTINGS, _MAX_NOTICES = 256 << 10, 5
 _PASSED = ("PATH", "HOME", "LANG", "SSL_CERT_FILE")
 
 
-class PackageLink:
+def scan(request: ScanRequest) -> ScanAdditions:
+    """Point npm at the run's certificate authority, which a cafile in an npmrc would shut out."""
+    if not (request.trust and packages_of(request.policy.network)):
+        return ScanAdditions()
+    return ScanAdditions(
+        variables=dict.fromkeys(("npm_config_cafile", "NPM_CONFIG_CAFILE"), request.trust.variables["SSL_CERT_FILE"])
+    )
+
+
+class PackageHook(RunHook):
+    """Gives the proxy a line to the package checker."""
+
+    def proxy_hook(self, state: RunState) -> ProxyLinkHook | None:
+        if packages_of(state.plan.policy.network) is None:
+            return None
+        link = PackageLink(state.plan.policy, state.run_context)
+        state.log.notify(link.notices)
+        return link
+
+
+class PackageLink(ProxyLinkHook):
+    """The package checker's settings, and its process once it is started."""
+
     def __init__(self, policy: Policy, run_context: RunContext) -> None:
         """Made before the command starts, since that is when the lock files count."""
-        assert policy.network and policy.network.packages
-        packages, account = policy.network.packages, run_context.account
+        packages, account = packages_of(policy.network), run_context.account
+        assert policy.network and packages
         origin = origin_of(policy, run_context.context, account.uid)
         environment = {name: value for name, value in origin.environment().items() if name in _PASSED}
         keys, stamps = {}, {}
@@ -63,7 +89,7 @@ class PackageLink:
             packages,
             provider_config,
             locks,
-            run_context.places.state,
+            run_context.dirs.state,
             account,
             run_context.environment.get("SSL_CERT_FILE", ""),
         )
@@ -81,8 +107,12 @@ class PackageLink:
             elif not os.path.isfile(path) or os.path.getsize(path):
                 self.notices.append(f"{path} is too large or not a plain file, so its packages count as new")
 
-    def start(self) -> int:
-        """Returns the asking end of its line, to be closed by the caller."""
+    def start(self) -> tuple[object, list[int]]:
+        fd = self.start_checker()
+        return fd, [fd]
+
+    def start_checker(self) -> int:
+        """Start the checker, and return the asking end of its socket, for the caller to close."""
         ours, theirs = (each.detach() for each in _socket.socketpair())
         with open(os.memfd_create("packages"), "w+b") as file:  # a pipe would make the loop wait for its reader
             pickle.dump(self._settings, file)

@@ -3,25 +3,28 @@
 import json
 import socket
 
+from enforcer.api.explain import Query
 from enforcer.api.load import Loaded
 from enforcer.core.base.errors import EnforcerError, UsageError
 from enforcer.core.base.text import shorten
-from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.plan.model import Plan
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, Verdict
 from enforcer.features.packages.checker.checker import CheckRequest
 from enforcer.features.packages.checker.evaluator import PackageVerdict
-from enforcer.features.packages.filter.package import Package, named
-from enforcer.features.packages.filter.requests import in_scopes, trust_for
+from enforcer.features.packages.package import Package, named
+from enforcer.features.packages.requests import in_scopes, trust_for
 from enforcer.features.packages.section.rules import ECOSYSTEMS, split_version
-from enforcer.features.packages.section.section import PackageRegistry
+from enforcer.features.packages.section.section import PackageRegistry, packages_of
 from enforcer.features.packages.supervisor import PackageLink
 
 
-def answer(loaded: Loaded, text: str, registry: str | None) -> tuple[Verdict, dict[str, str]]:
+def answer(loaded: Loaded, plan: Plan, query: Query) -> tuple[Verdict, dict[str, str]]:
+    text, registry = query.subject[0], query.registry
     package = _package(text)
     network = loaded.policy.network
-    packages = network.packages if network else None
+    packages = packages_of(network)
     if not (network and packages and (owners := _owners(network, package, registry))):
         lack = f"it knows no {package.ecosystem} registry" if packages else "[packages] is off"
         return Verdict(ALLOW, DEFAULT_RULE, f"{package} would not be checked: {lack}"), {}
@@ -32,7 +35,7 @@ def answer(loaded: Loaded, text: str, registry: str | None) -> tuple[Verdict, di
     case = CheckRequest(package, trusts[owners[0].place.url], owners[0].place.url)
     link = PackageLink(loaded.policy, loaded.run_context)
     try:
-        with socket.socket(fileno=link.start()) as line, line.makefile("rb") as replies:
+        with socket.socket(fileno=link.start_checker()) as line, line.makefile("rb") as replies:
             line.sendall(json.dumps([0, case]).encode() + b"\n")
             package_verdict = PackageVerdict(*json.loads(replies.readline())[1])
     except (OSError, ValueError):
@@ -61,10 +64,11 @@ def _package(text: str) -> Package:
 
 
 def _owners(network: Network, package: Package, url: str | None) -> list[PackageRegistry]:
-    assert network.packages
-    known = [registry for registry in network.packages.registries if registry.ecosystem == package.ecosystem]
+    packages = packages_of(network)
+    assert packages
+    known = [registry for registry in packages.registries if registry.ecosystem == package.ecosystem]
     if url is None:
-        evaluator = NetworkEvaluator(network)
+        evaluator = plain_evaluator(network)
         allowed = [each for each in known if evaluator.connect(each.place.host, each.place.port).allowed]
         return [each for each in known if in_scopes(each.scopes, package)] or allowed or known
     if not (chosen := [each for each in known if each.place.url == url.rstrip("/")]):

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from enforcer.api.sessions import describe
-from enforcer.api.sessions.log_reader import Event, LogReader, moment, number, text, words
+from enforcer.api.sessions.log_reader import LogReader
+from enforcer.core.audit.events import Event, moment, number, text, words
 from enforcer.core.policy.verdict import DENY, REDIRECT
 from enforcer.features.reports.counters import MAX_ROWS, CounterTable, HeadAndTail, Timeline
 

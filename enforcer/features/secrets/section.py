@@ -6,7 +6,9 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Source, Table
+from enforcer.core.policy.fields import TEXT, fields, many, one_of, table_of
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source, Table
 from enforcer.features.secrets.references import SecretRef, for_credential_key, key_name, parse_reference, variable_name
 
 T = TypeVar("T")
@@ -36,6 +38,35 @@ class Delivery(NamedTuple):
         return f"secret:{self.name}"
 
 
+_CHILD = table_of("A program that may fetch it", fields("path sha256", TEXT))._replace(short=TEXT)
+SECRET_TABLE = table_of(
+    "A secret, and the program that may have it",
+    fields("name secret credential_key program env sha256 endpoint_env", TEXT),
+    deliver=one_of(_OWN_KEYS),
+    children=many(_CHILD),
+)
+
+
+def deliveries_of(policy: Policy) -> tuple[Delivery, ...]:
+    deliveries: tuple[Delivery, ...] = policy.extensions.get("deliveries", ())
+    return deliveries
+
+
+def proxy_secrets(policy: Policy) -> list[SecretRef]:
+    """Return the keys of routes and of package providers, which stay outside the sandbox."""
+    if (network := policy.network) is None:
+        return []
+    return [
+        *(route.secret for route in network.routes if route.secret),
+        *(network.packages.secrets if network.packages else ()),
+    ]
+
+
+def secrets_of(policy: Policy) -> list[SecretRef]:
+    """Return every secret that a policy names."""
+    return list(dict.fromkeys([*proxy_secrets(policy), *(delivery.secret for delivery in deliveries_of(policy))]))
+
+
 def read_deliveries(sources: Sequence[Source], context: Context) -> tuple[Delivery, ...]:
     """A later source replaces a secret of the same name."""
     merged: dict[str, Delivery] = {}
@@ -55,7 +86,6 @@ def read_deliveries(sources: Sequence[Source], context: Context) -> tuple[Delive
 
 
 def _delivery(table: Table, context: Context) -> Delivery:
-    table.only({*_COMMON_KEYS, *(key for keys in _OWN_KEYS.values() for key in keys)})
     if not (deliver := table.choice("deliver", _OWN_KEYS)):
         raise table.error("", 'say how to deliver it: deliver = "env", "once" or "child"')
     for key in table.data.keys() - {*_COMMON_KEYS, *_OWN_KEYS[deliver]}:
@@ -85,7 +115,7 @@ def _children(table: Table, context: Context) -> tuple[Receiver, ...]:
     entries = [{"path": each} if type(each) is str else each for each in (listed if type(listed) is list else [listed])]
     children = []
     for child in Table(table.source, {"children": entries}, table.address).tables("children"):
-        if not (path := _read(child.only(("path", "sha256")), "path", partial(_program, context=context))):
+        if not (path := _read(child, "path", partial(_program, context=context))):
             raise table.error("children", "each needs a path")
         children.append(Receiver(path, _digest(child)))
     if not children:

@@ -5,36 +5,43 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from enforcer.core.audit.writer import AuditLog
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.model import Policy
-from enforcer.core.policy.redaction import SHORTEST_SECRET, Redactor
+from enforcer.core.policy.redaction import SHORTEST_SECRET
 from enforcer.core.policy.verdict import ALLOW, Verdict
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.hooks import RunHook, RunStart
+from enforcer.core.supervisor.state import RunState
+from enforcer.features.secrets.section import deliveries_of, proxy_secrets, secrets_of
 from enforcer.features.secrets.sources.exposure import source_variables
 from enforcer.features.secrets.sources.provenance import origin_of
 from enforcer.features.secrets.sources.read import resolve
 
 if TYPE_CHECKING:
+    from enforcer.core.supervisor.exec.hooks import ExecHook
     from enforcer.features.secrets.delivery.access import SecretAccess
     from enforcer.features.secrets.section import Delivery
 
 
-class RunSecrets:
-    def __init__(self, policy: Policy, run_context: RunContext, command: Command, redactor: Redactor) -> None:
+class RunSecrets(RunHook):
+    """Reads the run's secrets, keeps them out of its variables and its log, and delivers those that it is to have."""
+
+    def __init__(self, start: RunStart) -> None:
+        super().__init__(start)
+        policy, run_context, command, redactor = start.policy, start.run_context, start.command, start.redactor
         self._program = os.path.normpath(os.path.join(command.cwd, command.program))
         self._search_path = command.environment.get("PATH", os.defpath)
         self._argv = command.argv
-        deliveries = [delivery for delivery in policy.deliveries if self._applies(delivery)]
+        deliveries = [delivery for delivery in deliveries_of(policy) if self._applies(delivery)]
         self._notices = [
             f"secret {delivery.name} is not delivered: it is for {delivery.launched}"
-            for delivery in policy.deliveries
+            for delivery in deliveries_of(policy)
             if delivery not in deliveries
         ]
         origin = origin_of(policy, run_context.context, run_context.account.uid)
-        wanted = (*policy.route_secrets, *(delivery.secret for delivery in deliveries))
+        wanted = (*proxy_secrets(policy), *(delivery.secret for delivery in deliveries))
         self._values = {secret: resolve(secret, origin) for secret in wanted}
-        self.names, known = source_variables(policy.secrets, os.environ)
+        self.names, known = source_variables(secrets_of(policy), os.environ)
         known.update(value.strip() for value in self._values.values() if len(value.strip()) >= SHORTEST_SECRET)
         for value in known:
             redactor.add(value)
@@ -49,6 +56,7 @@ class RunSecrets:
 
             blank_command_line(on_command_line)
         self._notices += self._weaknesses(policy)
+        start.withheld[:] = [name for name in start.withheld if name not in self.names]
         self.offers: SecretAccess | None = None
         if served := [delivery for delivery in deliveries if delivery.receivers]:
             from enforcer.features.secrets.delivery import access
@@ -78,13 +86,21 @@ class RunSecrets:
         path = locate(delivery.launched, self._search_path)
         return bool(path) and os.path.samefile(path, self._program)
 
-    def equip(self, command: Command, socket: str) -> Command:
-        """``socket`` is the abstract name at which receivers fetch."""
+    def prepare(self, plan: Plan, command: Command) -> Command:
+        socket = plan.scan.abstract_socket
         environment = {name: value for name, value in command.environment.items() if name not in self.names}
         environment |= {each.variable: self._values[each.secret] for each in self._disclosed}
         return command._replace(environment=environment | (self.offers.variables(socket) if self.offers else {}))
 
-    def announce(self, log: AuditLog) -> None:
+    def exec_hook(self, state: RunState) -> "ExecHook | None":
+        if self.offers is None:
+            return None
+        from enforcer.features.secrets.delivery.server import SecretServer
+
+        return SecretServer(state.loop, state.plan, state.sandbox, self.offers, state.log)
+
+    def before(self, state: RunState) -> None:
+        log = state.log
         log.notify(self._notices)
         exe, *argv = log.redactor.argv([self._program, *self._argv])
         for each in self._disclosed:

@@ -49,7 +49,7 @@ class FeedStore:
                 return Copy(entries, version, status.st_mtime)
         return None
 
-    def due_in(self, feed: Feed, interval: int) -> float:
+    def due_in(self, feed: Feed, interval: float) -> float:
         """Seconds until it should be fetched. A failed attempt is not repeated by every launch."""
         if (copy := self.copy(feed)) is None:
             return 0

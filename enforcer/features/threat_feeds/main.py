@@ -1,8 +1,7 @@
 """The process that refreshes threat feeds. It is not the proxy, which can write no file."""
 
-import array  # noqa: F401  (like the next three: loaded on first use otherwise, when files are closed)
+import array  # noqa: F401  (like the rest that are unused: loaded on first use otherwise, when files are closed)
 import encodings.idna
-import encodings.utf_8_sig
 import encodings.utf_16  # noqa: F401
 import json
 import os
@@ -15,6 +14,7 @@ import idna.uts46data  # noqa: F401
 from enforcer.core.linux import process
 from enforcer.core.proxy.confinement import confine
 from enforcer.core.proxy.upstream.certificates import host_trust
+from enforcer.features.threat_feeds import parse  # noqa: F401
 from enforcer.features.threat_feeds.download import refresh
 from enforcer.features.threat_feeds.index import FeedStore
 from enforcer.features.threat_feeds.section import Feed

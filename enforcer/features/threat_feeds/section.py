@@ -5,16 +5,25 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from enforcer.core.base.units import parse_duration
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Source, Table, last, sections
+from enforcer.core.policy.fields import FLAG, QUANTITY, TEXT, TEXTS, fields, many, one_of, table_of
 from enforcer.core.policy.match import hosts
+from enforcer.core.policy.model import LEARN, Policy
 from enforcer.core.policy.network.rules import identified
+from enforcer.core.policy.network.section import Network, as_deny_list
+from enforcer.core.policy.table import Source, Table, last, listed, sections
+from enforcer.core.sections.section import FIXED, Intersection, PlanPart, Section
+from enforcer.core.startup.light import Any
 
 AUDIT = "audit"
-_KEYS = ("enabled", "feeds", "local_lists", "allowlist", "action", "sync_interval", "required")
+
+FEED = "feed"  # the message that gives the proxy a list's index
 _FORMATS = ("hostfile", "domain-list")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _DEFAULT_INTERVAL = 6 * 3600
+
+_INTERVAL = 'a duration such as "30m", "6h" or "1d12h"'
 
 
 class Feed(NamedTuple):
@@ -30,16 +39,16 @@ class ThreatFeeds(NamedTuple):
     feeds: tuple[Feed, ...]
     allowlist: frozenset[str] = frozenset()
     denies: bool = True
-    interval: int = _DEFAULT_INTERVAL
+    interval: float = _DEFAULT_INTERVAL
     required: bool = True  # a feed of which there is no copy stops the run
 
 
 def read_threat_feeds(sources: Sequence[Source], context: Context) -> ThreatFeeds | None:
-    tables = sections(sources, "threat_feeds", _KEYS)
+    tables = sections(sources, "threat_feeds")
     feeds = {}
     for table in tables:
         for name, feed in identified(table.tables("feeds")).items():
-            feeds[name] = Feed(name, _url(feed.only(("id", "name", "url", "format")), context))
+            feeds[name] = Feed(name, _url(feed, context))
         for path in local_lists(table, context):
             feeds[path] = Feed(path, path)
     denies = last((table.choice("action", ("deny", "block", AUDIT)) for table in tables), "deny") != AUDIT
@@ -47,7 +56,9 @@ def read_threat_feeds(sources: Sequence[Source], context: Context) -> ThreatFeed
         feeds=tuple(feeds.values()),
         allowlist=frozenset(name for table in tables for name in table.each("allowlist", _domain)),
         denies=denies,
-        interval=last(map(_interval, tables), _DEFAULT_INTERVAL),
+        interval=last(
+            (table.quantity("sync_interval", parse_duration, 1, 1e12, _INTERVAL) for table in tables), _DEFAULT_INTERVAL
+        ),
         required=last((table.value("required", bool) for table in tables), denies),
     )
     return found if last((table.value("enabled", bool) for table in tables), True) and feeds else None
@@ -75,10 +86,66 @@ def _domain(text: str) -> str:
     return hosts.normalise(text.removeprefix("*."))
 
 
-def _interval(table: Table) -> int | None:
-    if (text := table.value("sync_interval", str)) is None:
-        return None
-    seconds = sum(int(count) * _UNITS[unit] for count, unit in re.findall(r"(\d{1,6})([smhd])", text))
-    if not (seconds and re.fullmatch(r"(\d{1,6}[smhd])+", text)):
-        raise table.error("sync_interval", 'expected a duration such as "30m", "6h" or "1d12h"')
-    return seconds
+def feeds_of(network: Network | None) -> ThreatFeeds | None:
+    return network.feeds if network and isinstance(network.feeds, ThreatFeeds) else None
+
+
+def _joined_feeds(earlier: Any, value: Any, table: Table, context: Context) -> list[Any]:
+    return list({feed.get("id", feed.get("name")): feed for feed in (*(earlier or ()), *listed(value))}.values())
+
+
+def _joined_lists(earlier: Any, value: Any, table: Table, context: Context) -> list[str]:
+    return list(dict.fromkeys([*(earlier or ()), *local_lists(table, context)]))
+
+
+_TABLE = table_of(
+    "Lists of hostile names",
+    fields("enabled required", FLAG),
+    local_lists=many(TEXT, _joined_lists),
+    allowlist=TEXTS,
+    action=one_of(("deny", "block", AUDIT)),
+    sync_interval=QUANTITY,
+    feeds=many(table_of("A list to download", fields("id name url", TEXT), format=one_of(_FORMATS)), _joined_feeds),
+)
+
+
+class ThreatFeedsSection(Section):
+    """Lists of names to deny. The network's section lists them in the plan."""
+
+    keys = {"threat_feeds": _TABLE}
+    in_mandate = True
+    live = FIXED
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        if (feeds := read_threat_feeds(policy.sources, context)) is None:
+            return policy
+        return policy._replace(network=as_deny_list(policy.network, policy.sources, context)._replace(feeds=feeds))
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        """A run has one set of feeds, so each setting is the stricter of the two."""
+        own, mandated = feeds_of(policy.network), feeds_of(both.mandate.network)
+        if policy.network is None or mandated is None:
+            return policy
+        if own:
+            names = {feed.name for feed in mandated.feeds}
+            added = (feed for feed in own.feeds if feed not in mandated.feeds)
+            renamed = (feed._replace(name=f"{feed.name} (own)") if feed.name in names else feed for feed in added)
+            mandated = mandated._replace(
+                feeds=(*mandated.feeds, *renamed),
+                allowlist=own.allowlist & mandated.allowlist,
+                denies=own.denies or mandated.denies,
+                interval=min(own.interval, mandated.interval),
+                required=own.required or mandated.required,
+            )
+        return policy._replace(network=policy.network._replace(feeds=mandated))
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        if mode == LEARN or policy.network is None or (feeds := feeds_of(policy.network)) is None:
+            return policy
+        return policy._replace(network=policy.network._replace(feeds=feeds._replace(denies=False)))
+
+    def plan(self, plan: Plan) -> PlanPart:
+        return PlanPart()
+
+
+SECTION = ThreatFeedsSection()

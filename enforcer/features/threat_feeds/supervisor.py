@@ -1,5 +1,6 @@
 """Keep a run's threat feeds fresh, in the background, and say when one is not."""
 
+import os
 import select
 import signal
 import time
@@ -9,13 +10,16 @@ from typing import TYPE_CHECKING
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.base.text import notice
-from enforcer.core.policy.network.section import Network
 from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
 from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.threat_feeds.index import FeedStore
-from enforcer.features.threat_feeds.section import Feed
+from enforcer.features.threat_feeds.section import FEED, Feed, ThreatFeeds, feeds_of
 
 if TYPE_CHECKING:
+    from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
     from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
 _GRACE_SECONDS = 5  # for a download at the run's end; without it, short runs would never refresh a feed
@@ -25,18 +29,42 @@ _SIGNAL_CHECK_MS = 100
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
-class FeedLink:
+class FeedHook(RunHook):
+    """Starts the run's FeedLink, and holds the launch until every required feed has a copy."""
+
+    def proxy_hook(self, state: RunState) -> ProxyLinkHook | None:
+        network = state.plan.policy.network
+        if network is None or (settings := feeds_of(network)) is None:
+            return None
+
+        def changed() -> None:
+            if state.proxy:
+                state.proxy.update()
+
+        link = FeedLink(state.loop, settings, network.upstream, state.run_context, state.log, changed)
+        link.await_required()
+        return link
+
+
+class FeedLink(ProxyLinkHook):
+    """Downloads the feeds when they are due, and sends the proxy their indexes."""
+
     def __init__(
-        self, loop: Loop, network: Network, run_context: RunContext, log: AuditLog, changed: Callable[[], None]
+        self,
+        loop: Loop,
+        settings: ThreatFeeds,
+        upstream: "UpstreamProxy | None",
+        run_context: RunContext,
+        log: AuditLog,
+        changed: Callable[[], None],
     ) -> None:
-        assert network.feeds
         self._loop = loop
-        self._settings = network.feeds
-        self._upstream = network.upstream
+        self._settings = settings
+        self._upstream = upstream
         self._run_context = run_context
         self._log = log
         self._changed = changed
-        self._store = FeedStore(run_context.places.state)
+        self._store = FeedStore(run_context.dirs.state)
         self._fetcher: HelperProcess | None = None
         self._fetching: dict[str, Feed] = {}
         self.awaited = {feed.name for feed in self._settings.feeds if not self._store.copy(feed)}  # for a first copy
@@ -58,8 +86,17 @@ class FeedLink:
                 self._fetcher.end()
             raise
 
-    def opened(self) -> dict[str, int]:
-        return self._store.opened(self._settings.feeds)
+    def start(self) -> tuple[object, list[int]]:
+        return self._settings, []
+
+    def update(self, send: Callable[[str, object, list[int]], None]) -> bool:
+        """The proxy serves nothing until each feed has a copy, or is known to have none."""
+        if self.awaited:
+            return False
+        for name, fd in self._store.opened(self._settings.feeds).items():
+            send(FEED, name, [fd])
+            os.close(fd)
+        return True
 
     def _check(self) -> None:
         waits = {feed: self._store.due_in(feed, self._settings.interval) for feed in self._settings.feeds}
@@ -70,7 +107,7 @@ class FeedLink:
         from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
         roots = self._run_context.environment.get("SSL_CERT_FILE", "")
-        settings = (self._run_context.places.state, list(self._fetching.values()), self._upstream, roots)
+        settings = (self._run_context.dirs.state, list(self._fetching.values()), self._upstream, roots)
         self._fetcher = HelperProcess("enforcer.features.threat_feeds.main", settings)
         self._loop.watch(self._fetcher.link.fileno(), self._on_report)
 

@@ -4,17 +4,18 @@ What is found joins the profile's own keys, so the plan, ``why`` and ``--print-p
 """
 
 import sys
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from enforcer.api.load import Completion
 from enforcer.core.base import paths
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.hosts import HostSet
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
+from enforcer.core.sections.merge import merge
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.discovery import discover
 from enforcer.features.toolchains.findings import Findings
@@ -22,13 +23,14 @@ from enforcer.features.toolchains.host_config import HostConfig
 from enforcer.features.toolchains.write_config import write_config
 
 
-def complete(
-    policy: Policy, run_context: RunContext, toolchains: Mapping[str, str], launching: bool = False
-) -> tuple[Policy, dict[str, Findings]]:
-    """``toolchains`` gives a toolchain by the name of its source. Returns the policy, and what was found for each.
-
-    Unless a run is ``launching``, the network is not used.
-    """
+def complete_toolchain_profiles(policy: Policy, completion: Completion) -> Policy:
+    """Return the policy with each toolchain's profile completed, and leave the findings in ``completion.found``."""
+    if completion.stored:
+        return policy
+    run_context, launching = completion.run_context, completion.launching
+    toolchains = {
+        f"profile {name}": name for row in policy.features.rows if row.name == "toolchains" for name in row.profiles
+    }
     host_config = lookout_for(policy, run_context)
     names = [None if source.rank else toolchains.get(source.name) for source in policy.sources]
     found = {name: discover(name, host_config) for name in names if name}
@@ -47,7 +49,10 @@ def complete(
         _with(source, found[name], host_config, chosen) if name else source
         for source, name in zip(policy.sources, names, strict=True)
     ]
-    return merge(sources, run_context.context), found
+    policy = merge(sources, run_context.context)
+    completion.found["toolchains"] = found
+    completion.notify(dict.fromkeys(message for findings in found.values() for message in findings.notices))
+    return policy
 
 
 def lookout_for(policy: Policy, run_context: RunContext) -> HostConfig:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from enforcer.core.policy.match import addresses, hosts
 from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.features.toolchains import urls
@@ -77,7 +78,7 @@ def _looks_public(host: str) -> bool:
 
 def _evaluate_with(server: hosts.HostPattern, network: Network) -> NetworkEvaluator:
     ports = (*network.local_ports, *[server.port or 0] * hosts.is_local(server.host))
-    return NetworkEvaluator(network._replace(allowed_hosts=(*network.allowed_hosts, server), local_ports=ports))
+    return plain_evaluator(network._replace(allowed_hosts=(*network.allowed_hosts, server), local_ports=ports))
 
 
 def _can_ask(registry: Registry, network: Network) -> bool:

@@ -2,7 +2,7 @@
 
 from enforcer.core.plan.files.lsm import kernel_rules
 from enforcer.core.plan.files.view import View
-from enforcer.core.plan.interception import plan_brokering
+from enforcer.core.plan.interception import Traps, plan_interception
 from enforcer.core.plan.scan import Scan, rule_id
 from enforcer.core.policy.files.dfa import Extras, compile_dfa
 from enforcer.core.policy.files.rules import PROTECT, READ, WRITE
@@ -26,6 +26,6 @@ def test_the_kernel_keeps_the_top_and_what_was_there(shelf):
 def test_the_broker_sees_removals_and_modes_where_the_kernel_leaves_it_names(shelf):
     scan = Scan(WORKSPACE, (grant(WORKSPACE),))
     calls = {"unlink", "unlinkat", "rmdir", "chmod", "fchmod", "fchmodat", "fchmodat2"}
-    traps = plan_brokering(shelf.load(profiles=["strict"]), host(bpf=True), scan).traps()
+    traps = plan_interception(shelf.load(profiles=["strict"]), host(bpf=True), scan, Traps()).traps()
     assert calls <= set(traps) and "OPEN" not in traps
-    assert calls.isdisjoint(plan_brokering(shelf.load(CONFINED), host(bpf=True), scan).traps())
+    assert calls.isdisjoint(plan_interception(shelf.load(CONFINED), host(bpf=True), scan, Traps()).traps())

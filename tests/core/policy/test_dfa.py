@@ -22,10 +22,11 @@ from enforcer.core.policy.files.rules import (
     WRITE,
     Files,
 )
-from enforcer.core.policy.load.selection import Selection, load
+from enforcer.core.policy.load.selection import Selection, select_sources
 from enforcer.core.policy.load.sources import PolicyPath, parse_toml
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.sections.merge import merge
 from enforcer.core.state.dirs import shipped
 
 WORK = "/home/ada/src/project"
@@ -44,7 +45,10 @@ def files_of(**texts):
 
 def balanced(**filesystem):
     library = PolicyPath(profiles=f"{shipped('policies')}/profiles", directories=(), parse=parse_toml)
-    return load(Selection(None, (), "", {"filesystem": filesystem} if filesystem else {}), library, CONTEXT).files
+    return merge(
+        select_sources(Selection(None, (), "", {"filesystem": filesystem} if filesystem else {}), library, CONTEXT),
+        CONTEXT,
+    ).files
 
 
 class Reference:

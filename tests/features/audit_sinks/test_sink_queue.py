@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from enforcer.core.policy.audit import TCP, UDP, parse_sink
 from enforcer.features.audit_sinks import sender
+from enforcer.features.audit_sinks.section import TCP, UDP, parse_sink
 
 
 def line(number, **fields):

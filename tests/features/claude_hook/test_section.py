@@ -1,16 +1,17 @@
 import pytest
 
 from enforcer.api.render import render
+from enforcer.features.claude_hook.section import sandboxes_of
 
 BASE = '[meta]\nextends = "strict"\n[[sandbox]]\n'
 
 
 def test_entries_match_from_the_start_and_are_printed(shelf):
     policy = shelf.load(f"{BASE}command_regex = 'git push'\npolicy = './online.toml'\naction = 'approve'")
-    [entry] = policy.sandboxes
+    [entry] = sandboxes_of(policy)
     assert entry.matches("git push origin") and not entry.matches("echo git push")
     assert (entry.policy, entry.action) == (f"{shelf.directory}/online.toml", "ask")
-    assert shelf.load(render(policy, shelf.context)).sandboxes == policy.sandboxes
+    assert sandboxes_of(shelf.load(render(policy, shelf.context))) == sandboxes_of(policy)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.table import Source
 from enforcer.features.gateway.dlp import scanner as dlp_scanner
 from enforcer.features.gateway.dlp.scanner import MAX_BODY, Scanner, UnreadableBodyError
 from enforcer.features.gateway.dlp.section import PATTERNS, CustomPattern, Dlp, read_dlp

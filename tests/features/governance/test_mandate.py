@@ -9,20 +9,24 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
 from enforcer.core.policy.files.rules import GRANT_KEYS, MODES, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
-from enforcer.core.policy.model import merge
+from enforcer.core.policy.model import AUDIT_ONLY, LEARN
 from enforcer.core.policy.network.ask_evaluator import evaluator_for, if_approved
-from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.rules import Client
 from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.merge import intersect, merge
+from enforcer.core.sections.section import Intersection
+from enforcer.features.approvals.section import approvals_of
+from enforcer.features.gateway.dlp.section import dlp_of
 from enforcer.features.gateway.section.endpoints import evaluate_endpoint
-from enforcer.features.governance.mandate.intersect import MandateContext, intersect
-from enforcer.features.learning.record.permissive import AUDIT_ONLY, LEARN, make_permissive
+from enforcer.features.learning.record.permissive import make_permissive
+from enforcer.registry import FEATURES
 
 OUTSIDE = {"A_ONE": "first-value", "A_TWO": "second-value", "B_TOKEN": "third-value"}
-CONTEXT = Context({**OUTSIDE, "HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache"}, str)
+CONTEXT = Context({**OUTSIDE, "HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache"}, str, features=FEATURES)
 BOOTSTRAP = [(Pattern("/b/a", "/b/a", "/b/a", ("**",)), (READ,))]
 PATHS = [f"/{a}{b}{c}" for a in "ab" for b in ("", "/a", "/b") for c in ("", "/a", "/b.x", "/a/b.x", "/b/a/a")]
 GLOBS = [
@@ -204,7 +208,7 @@ def check_network(both, own, mandate):
     if mandate.upstream:
         assert proxy == mandate.upstream.tunnels
     elif proxy:
-        assert NetworkEvaluator(mandate).connect(proxy.host, proxy.port).allowed
+        assert plain_evaluator(mandate).connect(proxy.host, proxy.port).allowed
 
 
 def check_the_rest(both, own, mandate):
@@ -214,12 +218,14 @@ def check_the_rest(both, own, mandate):
     assert {OUTSIDE[name] for name in withheld}.isdisjoint(inside[name] for name in inside.keys() - pinned.keys())
     assert both.denied_syscalls >= own.denied_syscalls | mandate.denied_syscalls
     assert all(0 < limit <= most for limit, most in zip(both.limits, mandate.limits, strict=True) if most)
-    assert both.approval_totp >= mandate.approval_totp
+    assert approvals_of(both).totp >= approvals_of(mandate).totp
     assert both.require_race_free >= mandate.require_race_free
     assert both.only_existing_programs >= mandate.only_existing_programs
-    if mandate.dlp:
+    if dlp_of(mandate):
         order = ["audit", "redact", "block"].index
-        assert set(both.dlp.patterns) >= set(mandate.dlp.patterns) and order(both.dlp.mode) >= order(mandate.dlp.mode)
+        assert set(dlp_of(both).patterns) >= set(dlp_of(mandate).patterns) and order(dlp_of(both).mode) >= order(
+            dlp_of(mandate).mode
+        )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -230,7 +236,7 @@ def test_no_policy_gets_past_the_mandate(seed):
         if mode := author.choice([LEARN, AUDIT_ONLY, *[""] * 6]):
             own = make_permissive(own, mode, CONTEXT, [80, 443], private_tmp=False)
         try:
-            both, _ = intersect(own, mandate, MandateContext(CONTEXT, OUTSIDE, BOOTSTRAP))
+            both = intersect(Intersection(own, mandate, CONTEXT, OUTSIDE, BOOTSTRAP, []))
         except PolicyError as error:
             assert "redirect" in str(error) or "route" in str(error)
             continue

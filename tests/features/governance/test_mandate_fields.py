@@ -7,18 +7,24 @@ import pytest
 
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import Files
-from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
-from enforcer.features.gateway.dlp.section import Dlp
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.merge import intersect, merge
+from enforcer.core.sections.section import Intersection
+from enforcer.features.approvals.section import Approvals, approvals_of
+from enforcer.features.gateway.dlp.section import Dlp, dlp_of
 from enforcer.features.gateway.section.routes import Route
 from enforcer.features.governance.mandate.file import MandateFile, _mandate_sources
-from enforcer.features.governance.mandate.intersect import MandateContext, intersect
 from enforcer.features.governance.mandate.policy import mandate_policy_for
 from enforcer.features.governance.signing.modes import Signing
+from enforcer.features.recovery.trash.section import quota_of
 from enforcer.features.threat_feeds.section import ThreatFeeds
+from enforcer.registry import FEATURES
 
-CONTEXT = Context({"HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache", "UID": "1000"}, str)
+CONTEXT = Context(
+    {"HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache", "UID": "1000"}, str, features=FEATURES
+)
 # The run and the mandate both start from this, which has every part and is as loose as each can be.
 LOOSE = """
 meta.default_action = "allow"
@@ -49,7 +55,8 @@ PARTS = {
     Files: attrgetter("files"),
     Network: attrgetter("network"),
     Route: lambda policy: policy.network.routes[0],
-    Dlp: attrgetter("dlp"),
+    Dlp: dlp_of,
+    Approvals: approvals_of,
     ThreatFeeds: attrgetter("network.feeds"),
 }
 # For each field, a line of a mandate that must change it in the policy that is enforced.
@@ -63,10 +70,7 @@ CASES = {
         "denied_syscalls": 'syscalls.deny = ["fsync"]',
         "environment": 'env.set.NAME = "value"',
         "limits": "limits.pids = 9",
-        "approval_timeout": "meta.approval_timeout = 9",
-        "approval_totp": "meta.approval_totp = true",
-        "dlp": 'dlp.mode = "block"',
-        "auto_checkpoints": "checkpoints.auto = true",
+        "extensions": "checkpoints.auto = true",
         "only_existing_programs": "meta.only_existing_programs = true",
     },
     Files: {
@@ -79,9 +83,9 @@ CASES = {
         "hide_metadata": "filesystem.hide_metadata = true",
         "mandate": 'filesystem.read_globs = ["/a"]',
         "redirects": 'filesystem.redirect = [{ globs = ["/a"], to = "/b" }]',
-        "trash": 'filesystem.trash_globs = ["src"]',
-        "trash_quota": 'filesystem.trash_quota = "1MB"',
+        "marked": 'filesystem.trash_globs = ["src"]',
     },
+    Approvals: {"timeout": "meta.approval_timeout = 9", "totp": "meta.approval_totp = true"},
     Network: {
         "local_ports": "network.allowed_local_ports = [5432]",
         "block": "network.block = true",
@@ -124,11 +128,10 @@ CASES = {
 # The fields that stay the run's own, and why.
 REASONS = {
     Policy: {
-        "sources permissive governance": "no key sets them",
+        "sources features permissive governance": "no key sets them",
         "default_action": "the mandate's becomes its last rule",
         "on_error": "it has no effect in any policy",
-        "deliveries sandboxes": "a mandate that has the section is refused",
-        "sinks log_cap": "the Governor reads them, since a mandate may have these and no ceiling",
+        "log_cap": "the loader reads it, since a mandate may have it and limit nothing",
     },
     Network: {
         "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action": "judged in `ceiling`",
@@ -152,9 +155,7 @@ def enforced(line):
     own = merge(sources(LOOSE, OWN), CONTEXT)
     stated = _mandate_sources(sources(LOOSE.replace("secret = false\n", ""), line))
     mandate = MandateFile("mandate.toml", "", stated, Signing(), (), 0, (), (), frozenset(), False)
-    return intersect(own, mandate_policy_for(mandate, CONTEXT, own.sources, CONTEXT), MandateContext(CONTEXT, {}, []))[
-        0
-    ]
+    return intersect(Intersection(own, mandate_policy_for(mandate, CONTEXT, own.sources, CONTEXT), CONTEXT, {}, [], []))
 
 
 @pytest.mark.parametrize("kind", PARTS)
@@ -171,3 +172,8 @@ def test_a_line_of_the_mandate_changes_the_field(kind, field):
 
 def test_static_mode_does_not_set_aside_hidden_metadata():
     assert enforced('filesystem = { hide_metadata = true, mode = "auto" }').files.mode == "auto"
+
+
+def test_a_mandate_lowers_the_trash_quota_only_if_it_states_one():
+    assert quota_of(enforced('filesystem.trash_quota = "1MB"')) == 1 << 20
+    assert quota_of(enforced('filesystem.trash_globs = ["src"]')) == 5 << 30

@@ -6,8 +6,9 @@ import pytest
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.features.importers.formats import translate
+from enforcer.registry import FEATURES
 
-CONTEXT = Context({"HOME": "/home/u", "WORKSPACE": "/home/u/w", "CWD": "/home/u/w"}, str)
+CONTEXT = Context({"HOME": "/home/u", "WORKSPACE": "/home/u/w", "CWD": "/home/u/w"}, str, features=FEATURES)
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 

@@ -10,13 +10,14 @@ import tomllib
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globset import GlobSet
-from enforcer.core.policy.model import merge
 from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.merge import merge
 from enforcer.features.importers.formats import translate
+from enforcer.registry import FEATURES
 
-CONTEXT = Context({"HOME": "/a", "WORKSPACE": "/a/b"}, str)
+CONTEXT = Context({"HOME": "/a", "WORKSPACE": "/a/b"}, str, features=FEATURES)
 DECISIONS = ["allow"] * 4 + ["audit", "deny", "deny", "approve", "redirect"]
 READING = ["read", "open", "stat", "list", "readlink"]
 WRITING = ["write", "create", "delete", "mkdir", "rmdir", "rename", "chmod"]

@@ -7,10 +7,10 @@ import tomllib
 
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globset import GlobSet
-from enforcer.core.policy.model import merge
 from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.merge import merge
 from enforcer.features.importers.formats import translate
 from tests.features.importers.test_never_looser import CONTEXT, matches
 

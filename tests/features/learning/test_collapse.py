@@ -7,9 +7,10 @@ from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.features.learning.generate.collapse import MAX_ENTRIES, PathCollapser
 from enforcer.features.learning.generate.escape import Escaper
+from enforcer.registry import FEATURES
 
 VARIABLES = {"HOME": "/h", "WORKSPACE": "/h/my work", "REPO": "/h/my work", "SANDBOX_CACHE": "/h/cache"}
-CONTEXT = Context(VARIABLES, str)
+CONTEXT = Context(VARIABLES, str, features=FEATURES)
 
 
 def folded(found, threshold):

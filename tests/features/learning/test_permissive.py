@@ -1,7 +1,8 @@
 import pytest
 
+from enforcer.core.policy.model import AUDIT_ONLY, LEARN
 from enforcer.core.policy.network.evaluator import NetworkEvaluator
-from enforcer.features.learning.record.permissive import AUDIT_ONLY, LEARN, make_permissive
+from enforcer.features.learning.record.permissive import make_permissive
 
 
 @pytest.mark.parametrize("mode", [LEARN, AUDIT_ONLY])

@@ -10,18 +10,20 @@ import pytest
 
 from enforcer.core.policy.files.dfa import Dfa
 from enforcer.core.policy.files.rules import READ
-from enforcer.core.policy.load.selection import Selection, load
+from enforcer.core.policy.load.selection import Selection, select_sources
 from enforcer.core.policy.load.sources import PolicyPath
-from enforcer.core.policy.load.table import Source
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.run_context import build_context
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 from enforcer.core.sandbox.setup import cached
+from enforcer.core.sections.merge import merge
 from enforcer.core.state import dirs
 from enforcer.core.state.cache import Cache
 from enforcer.features.live_policy import files as live_policy_files
 from enforcer.features.live_policy.patch import patched
 from enforcer.features.live_policy.pinned_paths import PinnedPaths
 from enforcer.features.live_policy.plan import file_patch, is_patchable
+from enforcer.registry import FEATURES
 from tests.harness.plans import host
 
 
@@ -36,14 +38,15 @@ def test_a_new_tree_is_granted_without_its_credentials_or_the_enforcers_own(tmp_
     for directory in ("project", "old", "new", ".local/state/enforcer"):
         (tmp_path / directory).mkdir(parents=True)
     run_context = build_context(
-        str(tmp_path / "project"), None, {"PATH": os.defpath, "XDG_CACHE_HOME": f"{tmp_path}/cache"}
+        str(tmp_path / "project"), None, {"PATH": os.defpath, "XDG_CACHE_HOME": f"{tmp_path}/cache"}, FEATURES
     )
     run_context = run_context._replace(account=run_context.account._replace(home=str(tmp_path)))
     flags = {"filesystem": {"read_globs": [f"{tmp_path}/old"]}}
-    policy = load(
-        Selection(None, ("strict",), "", flags), PolicyPath(f"{dirs.shipped('policies')}/profiles"), run_context.context
+    library = PolicyPath(f"{dirs.shipped('policies')}/profiles")
+    policy = merge(
+        select_sources(Selection(None, ("strict",), "", flags), library, run_context.context), run_context.context
     )
-    plan = plan_here(policy, run_context, host(bpf=True))
+    plan = scan_and_plan(policy, run_context, host(bpf=True))
     settled = PinnedPaths(plan, run_context, time.time_ns())
     kernel = SimpleNamespace(automaton=lambda plan: cached.automaton(Cache(f"{tmp_path}/dfa"), plan, False))
 

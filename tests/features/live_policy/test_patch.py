@@ -5,9 +5,9 @@ import tomllib
 import pytest
 
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.rules import UNKNOWN, UNNAMED
+from enforcer.core.policy.table import Source
 from enforcer.features.live_policy.patch import patched
 
 RULE = "[[rule]]\nid = 'r'\naction = 'allow'\nexe_basename = 'git'\n"

@@ -9,19 +9,19 @@ import pytest
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.hosts import parse_pattern
 from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.table import Source
 from enforcer.features.packages.checker.batcher import ProviderBatcher
 from enforcer.features.packages.checker.cache import FindingCache
 from enforcer.features.packages.checker.evaluator import PackageEvaluator
-from enforcer.features.packages.checker.findings import Finding, flaw, licensed
 from enforcer.features.packages.checker.lockfiles import locked
 from enforcer.features.packages.filter.metadata import core_license
-from enforcer.features.packages.filter.package import Package, first_after, listed_archive, npm_archive, python_archive
-from enforcer.features.packages.filter.requests import FOREIGN, in_scopes, page_at
+from enforcer.features.packages.findings import Finding, flaw, licensed
+from enforcer.features.packages.package import Package, first_after, listed_archive, npm_archive, python_archive
 from enforcer.features.packages.plan import package_notices
 from enforcer.features.packages.providers import ProviderConfig, depsdev
+from enforcer.features.packages.requests import FOREIGN, in_scopes, page_at
 from enforcer.features.packages.section.section import with_packages
 
 PACKAGE = Package("pypi", "a-b", "1.0+cpu")
@@ -190,7 +190,7 @@ def test_what_cannot_be_checked_is_said():
     def notices(text):
         known = "registries.'https://r.test'.ecosystem = 'pypi'\nproviders.osv = {}"
         network = Network(allowed_hosts=(parse_pattern("r.test"),), packages=read(f"[packages]\n{known}\n{text}"))
-        return "\n".join(package_notices(network))
+        return "\n".join(package_notices(network, network.packages))
 
     rule = "rule = [{ id = 'agpl', action = 'block', license_spdx.deny = ['AGPL-3.0-only'] }]"
     assert "packages:agpl: it can never match" in notices(rule) and "knows no npm registry" in notices(rule)

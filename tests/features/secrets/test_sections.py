@@ -5,8 +5,9 @@ import pickle
 import pytest
 
 from enforcer.api.render import render
-from enforcer.features.gateway.dlp.section import PATTERNS, CustomPattern, Dlp
+from enforcer.features.gateway.dlp.section import PATTERNS, CustomPattern, Dlp, dlp_of
 from enforcer.features.secrets.references import SecretRef, for_credential_key, parse_reference
+from enforcer.features.secrets.section import deliveries_of
 
 HEAD = '[meta]\ndefault_action = "allow"\n'
 ONCE = '[[secret]]\nname = "db"\nsecret = "env:DB"\ndeliver = "once"\n'
@@ -87,9 +88,9 @@ def test_merging_and_printing(shelf, context):
     shelf.write("base.toml", ONCE + '[dlp]\nmode = "audit"\npatterns = "email"\n' + CUSTOM + "regex = 'E\\d+'")
     text = HEAD + 'extends = "base.toml"\n[dlp]\nmode = "block"\npatterns = ["phone"]\n'
     policy = shelf.load(text + CHILD + 'children = ["psql", { path = "./tool" }]')
-    assert policy.dlp == Dlp("block", ("email", "phone"), (CustomPattern("staff", r"E\d+", "[REDACTED_STAFF]"),))
-    (delivery,) = policy.deliveries
+    assert dlp_of(policy) == Dlp("block", ("email", "phone"), (CustomPattern("staff", r"E\d+", "[REDACTED_STAFF]"),))
+    (delivery,) = deliveries_of(policy)
     assert [each.program for each in delivery.receivers] == ["psql", "/h/w/tool"]
     again = shelf.load(render(policy, context))
-    assert (again.dlp, again.deliveries) == (policy.dlp, policy.deliveries)
-    assert shelf.load(HEAD + "[dlp]").dlp == Dlp("redact", PATTERNS)
+    assert (dlp_of(again), deliveries_of(again)) == (dlp_of(policy), deliveries_of(policy))
+    assert dlp_of(shelf.load(HEAD + "[dlp]")) == Dlp("redact", PATTERNS)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from enforcer.core.base import paths
 from enforcer.core.broker import protocol
@@ -35,8 +35,6 @@ class DirectoryCalls:
         self._checker = checker
         self._rules = checker.rules
         self._names = NameRules(checker.rules)
-        # Around each call that takes a name from a file. The trash puts its own here.
-        self.keeping: Callable[..., contextlib.AbstractContextManager[None]] = lambda *_: contextlib.nullcontext()
 
     def mkdir(self, caller: Caller, path: str, mode: int) -> None:
         resolved = self.vacancy(caller, "mkdir", path, DIRECTORY)
@@ -101,7 +99,7 @@ class DirectoryCalls:
                 if resolved.status and flags & RENAME_EXCHANGE:
                     self._check_move(caller, resolved, source)
                 replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != resolved.path
-                with self.keeping(
+                with self._removing(
                     caller, "rename", resolved if replaces else resolved._replace(status=None), source.is_directory
                 ):
                     syscall(
@@ -124,7 +122,7 @@ class DirectoryCalls:
             self._check(op, resolved, self._names.removal_denial(resolved.path))
             self._checker.require(op, WRITE, resolved)
             self._check(op, resolved, self._names.pin_denial(resolved.path) if resolved.is_link else None)
-        with self.keeping(caller, "rmdir" if flags else "unlink", resolved, bool(flags)):
+        with self._removing(caller, "rmdir" if flags else "unlink", resolved, bool(flags)):
             syscall("unlinkat", resolved.fd, os.fsencode(resolved.name), flags)
         caller.succeed()
 
@@ -180,6 +178,14 @@ class DirectoryCalls:
     def _check(self, op: str, resolved: ResolvedPath, denial: Verdict | None) -> None:
         if denial := denial or self._checker.shared.denial(resolved):
             self._checker.refuse(op, WRITE, resolved, denial)
+        self._checker.note_allowed(op, WRITE, resolved)
+
+    @contextlib.contextmanager
+    def _removing(self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for hook in self._checker.hooks:
+                stack.enter_context(hook.removing(caller, op, resolved, directory))
+            yield
 
     def _check_move(self, caller: Caller, source: ResolvedPath, resolved: ResolvedPath) -> None:
         self._checker.require("rename", WRITE, source)

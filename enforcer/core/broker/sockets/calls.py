@@ -1,11 +1,10 @@
 """connect, bind and listen, where the kernel alone cannot keep the host's sockets closed."""
 
-import _socket
 import errno
 import fcntl
 import os
-from typing import TYPE_CHECKING
 
+from enforcer.core.base import safe_fs
 from enforcer.core.broker.blocking import run_blocking, stop_checking
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.files.dirops import DirectoryCalls
@@ -15,9 +14,8 @@ from enforcer.core.linux import mount, procfs, sockets
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.plan.scan import HOST_SOCKET, SPECIAL
 from enforcer.core.policy.verdict import DENY, Verdict
-
-if TYPE_CHECKING:
-    from enforcer.core.broker.sockets.egress import EgressPinning
+from enforcer.core.startup.light import Protocol
+from enforcer.core.startup.light import socket as _socket
 
 # The C library tries these on every lookup of a user or a name, and does without. That is not worth a report.
 _ASKED_IN_PASSING = ("/run/nscd/", "/run/systemd/userdb/", "/run/systemd/resolve/", "/run/avahi-daemon/")
@@ -72,10 +70,27 @@ class Socket:
         self._caller.fail(code)
 
 
+class InternetCalls(Protocol):
+    """What serves IP sockets where the sandbox shares the host's network."""
+
+    def connect(self, caller: Caller, socket: Socket, address: bytes) -> None: ...
+    def bind(self, socket: Socket, address: bytes) -> int: ...
+    def listen(self, caller: Caller, socket: Socket, backlog: int) -> None: ...
+
+
 class SocketCalls:
-    def __init__(self, resolver: Resolver, naming: DirectoryCalls, rules: PathRules, abstract_open: bool) -> None:
+    """Serves connect, bind and listen."""
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        naming: DirectoryCalls,
+        rules: PathRules,
+        abstract_open: bool,
+        network: InternetCalls | None,
+    ) -> None:
         """``abstract_open``: the namespace, or Landlock, already keeps the host's abstract sockets away."""
-        self.network: EgressPinning | None = None
+        self.network = network
         self._resolver = resolver
         self._naming = naming
         self._rules = rules
@@ -104,7 +119,7 @@ class SocketCalls:
             )
 
     def _owns_abstract(self, address: bytes, kind: int) -> bool:
-        if (secrets := self._rules.scan.secret_socket) and address[2:] == f"\0{secrets}".encode():
+        if (name := self._rules.scan.abstract_socket) and address[2:] == f"\0{name}".encode():
             return kind == _socket.SOCK_STREAM  # the supervisor holds the name for the whole run
         inode = self._abstract.get((address, kind))
         return inode is not None and bool(procfs.unix_socket_type(inode))
@@ -157,7 +172,7 @@ class SocketCalls:
         code = sockets.bind(socket.fd, address)
         os.fchdir(self._resolver.root)
         if not code:
-            self._remember(os.open(resolved.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=resolved.fd))
+            self._remember(safe_fs.pin(resolved.name, dir_fd=resolved.fd))
         return code
 
     def _remember(self, file: int) -> None:

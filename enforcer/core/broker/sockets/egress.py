@@ -6,7 +6,6 @@ local user could dial. Nor does the sandbox ever hold a UDP socket: it gets one 
 to the proxy's DNS, whatever address it sends to.
 """
 
-import _socket
 import errno
 import os
 
@@ -18,6 +17,7 @@ from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.network import DNS_PORT, DNS_TCP, DNS_UDP, HTTP_PROXY, TRANSPARENT
 from enforcer.core.policy.match.addresses import is_loopback, parse_address
 from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.startup.light import socket as _socket
 
 _HANDSHAKE_MS = 1000
 _MAPPED_LOOPBACK = "::ffff:127.0.0.1"

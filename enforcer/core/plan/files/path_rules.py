@@ -32,10 +32,10 @@ from enforcer.core.policy.files.rules import (
     WRITE,
     Files,
 )
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, MANDATE, Verdict
 from enforcer.core.startup.light import TYPE_CHECKING
 

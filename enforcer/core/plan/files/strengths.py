@@ -9,8 +9,8 @@ from enforcer.core.plan.interception import Interception, is_gits, single_files
 from enforcer.core.plan.scan import AT_START, Scan, rule_id
 from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, NOEXEC, PROTECT, RESTRICTION_KEYS, WRITE, Files
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import MANDATE
 
 _BY_BROKER = "broker"  # as a layer

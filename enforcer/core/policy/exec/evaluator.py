@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.base.text import shell_word
-from enforcer.core.policy.exec.keys import KEYS, Test, url_hosts
+from enforcer.core.policy.exec.keys import Test, url_hosts
 from enforcer.core.policy.exec.request import ExecRequest, Program
-from enforcer.core.policy.exec.rules import Condition, Rule
+from enforcer.core.policy.exec.rules import Condition, Redirection, Rule
 from enforcer.core.policy.verdict import ALLOW, ASK, DEFAULT_ALLOW, DEFAULT_RULE, DENY, REDIRECT, Verdict
 from enforcer.core.startup.light import TYPE_CHECKING
 
@@ -32,13 +32,15 @@ class ExecEvaluator:
             naming = next((c for c in rule.conditions if c.key in _NAMING_KEYS and not c.negated), None)
             for name in map(paths.base, naming.items) if naming else [_UNNAMED]:
                 self._groups.setdefault(name, {})[index] = rule
-        self._sieves: dict[str, RuleIndex] = {}
+        self._indexes: dict[str, RuleIndex] = {}
         if crowded := {name: group for name, group in self._groups.items() if len(group) > _FEW}:
             from enforcer.core.policy.exec import index as exec_index
 
-            self._sieves = {name: exec_index.RuleIndex(group) for name, group in crowded.items()}
+            self._indexes = {name: exec_index.RuleIndex(group) for name, group in crowded.items()}
         conditions = [condition for rule in rules for condition in rule.conditions]
         self.keys = frozenset(condition.key for condition in conditions)
+        self.needs_digest = any(condition.kind.needs_digest for condition in conditions)
+        self.needs_process = any(condition.kind.needs_process for condition in conditions)
         # Names and paths whose hard links and copies must be recognised too.
         self.watched = frozenset(
             item for c in conditions if c.fail_closed and c.key in _NAMING_KEYS for item in c.items
@@ -54,7 +56,7 @@ class ExecEvaluator:
         """The index of the rule that decides. A mandate's rules and the run's own each give a verdict."""
         found: set[int] = set()
         for name in groups:
-            found.update(self._sieves[name].possible(request) if name in self._sieves else self._groups[name])
+            found.update(self._indexes[name].possible(request) if name in self._indexes else self._groups[name])
         candidates = sorted(found)
         if not self._under_mandate:
             return self._first(request, candidates)
@@ -103,9 +105,9 @@ class ExecEvaluator:
             return Verdict(DENY, DEFAULT_RULE, "no rule allows it", _allow_flag(program))
         rule = self.rules[index]
         if rule.redirect:
-            from enforcer.core.policy.exec.redirects import redirection
-
-            return redirection(rule, program)
+            verdict = Redirection(REDIRECT, rule.id, rule.reason or f"redirected by rule {rule.id}")
+            verdict.rule, verdict.program = rule, program
+            return verdict
         if rule.action == ASK:
             return Verdict(ASK, rule.id, rule.reason or f"rule {rule.id} needs the user's approval")
         if rule.action == ALLOW:
@@ -125,7 +127,7 @@ def _denies_by_program(rule: Rule) -> bool:
 
 
 def _test(condition: Condition) -> Test:
-    test = KEYS[condition.key].test(condition.items, condition.fail_closed)
+    test = condition.kind.test(condition.items, condition.fail_closed)
     if not condition.negated:
         return test
     if condition.key == "argv_host_in" and not condition.fail_closed:

@@ -7,11 +7,11 @@ The sieve only saves time: what passes it is still tested in full.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from enforcer.core.base import paths
 from enforcer.core.policy.exec.keys import command_lines, url_hosts
+from enforcer.core.policy.exec.regex_literals import required_literals
 from enforcer.core.policy.exec.request import ExecRequest, Program
 from enforcer.core.policy.exec.rules import Rule
 from enforcer.core.policy.match.globs import Pattern
@@ -78,8 +78,7 @@ def _hosts(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str
 
 def _of_regex(pattern: re.Pattern[str]) -> list[Clue]:
     """From the literal text that lies outside every group, repeat and alternative."""
-    text = "".join(chr(value) if code is _parser.LITERAL else "\0" for code, value in _parser.parse(pattern.pattern))
-    pieces = [piece for piece in _pieces(text) if "\0" not in piece]
+    pieces = [piece for literal in required_literals(pattern) for piece in _pieces(literal)]
     if pattern.flags & re.IGNORECASE:
         return [(_caseless_text, piece.lower()) for piece in pieces if piece.isascii()]
     return [(_text, piece) for piece in pieces]
@@ -91,22 +90,22 @@ def _of_glob(shown: Shown, pattern: Pattern) -> list[Clue]:
 
 # What one item of a condition requires: a request that matches it shows every one.
 _REQUIRED: dict[str, Callable[[Any], list[Clue]]] = {
-    "exe": lambda path: [(_places, path)],
-    "exe_glob": lambda pattern: _of_glob(_places, pattern),
-    "exe_sha256": lambda digest: [(_digests, digest)],
-    "cwd_glob": lambda pattern: _of_glob(_directory, pattern),
-    "argv_contains": lambda text: [(_text, piece) for piece in _pieces(text)],
-    "argv_regex": _of_regex,
-    "argv_host_in": lambda pattern: [(_hosts, pattern.host)],
+    "path": lambda path: [(_places, path)],
+    "path glob": lambda pattern: _of_glob(_places, pattern),
+    "digest": lambda digest: [(_digests, digest)],
+    "cwd glob": lambda pattern: _of_glob(_directory, pattern),
+    "text": lambda text: [(_text, piece) for piece in _pieces(text)],
+    "regex": _of_regex,
+    "host": lambda pattern: [(_hosts, pattern.host)],
 }
 
 
 def _choices(rule: Rule) -> list[list[list[Clue]]]:
     """For each condition that gives clues, those of each item."""
     conditions = (
-        list(map(_REQUIRED[condition.key], condition.items))
+        list(map(_REQUIRED[condition.kind.filed_by], condition.items))
         for condition in rule.conditions
-        if not condition.negated and condition.key in _REQUIRED
+        if not condition.negated and condition.kind.filed_by
     )
     return [items for items in conditions if items and all(items)]
 

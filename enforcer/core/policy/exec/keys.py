@@ -1,7 +1,7 @@
 """The match keys of an exec rule: how each is read, and what it tests.
 
 Doubt goes to denial. A condition is ``fail_closed`` when its being true leads towards a denial (a plain key in a
-deny rule, a ``_not`` key in an allow rule). A wary condition counts every name that a program might go by;
+deny rule, a ``_not`` key in an allow rule). Such a condition counts every name that a program might go by;
 any other counts only what the sandbox cannot have made up.
 """
 
@@ -21,8 +21,14 @@ Test = Callable[[ExecRequest, Program], bool]
 
 
 class Key(NamedTuple):
+    """One match key. All but ``kind`` must be declared, so that a new key claims nothing by default."""
+
     read: Callable[[Any, Context, bool], Sequence[Any]]  # one value, to the items that stand for it
     test: Callable[[list[Any], bool], Test]  # all the items, to the test of whether any matches
+    kernel_checked: bool  # BPF LSM checks all that the test reads, so a rule with it can have ``kernel`` strength
+    needs_digest: bool  # the test reads ``request.digests``
+    needs_process: bool  # the test reads ``request.lineage``
+    filed_by: str  # how ``RuleIndex`` files its items; empty if it cannot
     kind: type = str
 
 
@@ -179,31 +185,38 @@ def _parent_argv(items: "list[re.Pattern[str]]", fail_closed: bool) -> Test:
     )
 
 
-def _read_git_act(text: str, context: Context, fail_closed: bool) -> list[object]:
-    from enforcer.features.git_guardrails.key import read_act
-
-    return [read_act(text, context)]
-
-
-def _git_does(items: list[Any], fail_closed: bool) -> Test:
-    from enforcer.features.git_guardrails.key import does_any
-
-    return does_any(items, fail_closed)
-
-
 # Cheapest first: a rule's conditions are tried in this order.
 KEYS = {
-    "uid": Key(_read_as_is, _uid, int),
-    "exe": Key(_read_path, _exe),
-    "exe_basename": Key(_read_name, _exe_basename),
-    "exe_sha256": Key(_read_digest, _exe_sha256),
-    "exe_glob": Key(_read_glob, _exe_glob),
-    "cwd_glob": Key(_read_glob, _cwd_glob),
-    "argv_contains": Key(_read_as_is, _argv_contains),
-    "argv_host_in": Key(_read_host, _argv_host_in),
-    "argv_regex": Key(_read_regex, _argv_regex),
-    "git_does": Key(_read_git_act, _git_does),
-    "parent_exe": Key(_read_path_or_name, _parent_exe),
-    "ancestor_exe": Key(_read_path_or_name, _ancestor_exe),
-    "parent_argv": Key(_read_regex, _parent_argv),
+    "uid": Key(_read_as_is, _uid, kernel_checked=True, needs_digest=False, needs_process=False, filed_by="", kind=int),
+    "exe": Key(_read_path, _exe, kernel_checked=True, needs_digest=False, needs_process=False, filed_by="path"),
+    "exe_basename": Key(
+        _read_name, _exe_basename, kernel_checked=True, needs_digest=False, needs_process=False, filed_by=""
+    ),
+    "exe_sha256": Key(
+        _read_digest, _exe_sha256, kernel_checked=False, needs_digest=True, needs_process=False, filed_by="digest"
+    ),
+    "exe_glob": Key(
+        _read_glob, _exe_glob, kernel_checked=True, needs_digest=False, needs_process=False, filed_by="path glob"
+    ),
+    "cwd_glob": Key(
+        _read_glob, _cwd_glob, kernel_checked=False, needs_digest=False, needs_process=False, filed_by="cwd glob"
+    ),
+    "argv_contains": Key(
+        _read_as_is, _argv_contains, kernel_checked=True, needs_digest=False, needs_process=False, filed_by="text"
+    ),
+    "argv_host_in": Key(
+        _read_host, _argv_host_in, kernel_checked=True, needs_digest=False, needs_process=False, filed_by="host"
+    ),
+    "argv_regex": Key(
+        _read_regex, _argv_regex, kernel_checked=True, needs_digest=False, needs_process=False, filed_by="regex"
+    ),
+    "parent_exe": Key(
+        _read_path_or_name, _parent_exe, kernel_checked=False, needs_digest=False, needs_process=True, filed_by=""
+    ),
+    "ancestor_exe": Key(
+        _read_path_or_name, _ancestor_exe, kernel_checked=False, needs_digest=False, needs_process=True, filed_by=""
+    ),
+    "parent_argv": Key(
+        _read_regex, _parent_argv, kernel_checked=False, needs_digest=False, needs_process=True, filed_by=""
+    ),
 }

@@ -1,16 +1,11 @@
 """An exec rule's ``redirect_to``: what runs in the program's place."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.keys import KEYS
-from enforcer.core.policy.exec.request import Program
-from enforcer.core.policy.load.table import Table
-from enforcer.core.policy.verdict import REDIRECT, Verdict
-
-if TYPE_CHECKING:
-    from enforcer.core.policy.exec.rules import Rule
+from enforcer.core.policy.table import Table
+from enforcer.core.policy.verdict import REDIRECT
 
 ARGUMENTS = "{args}"
 _EXAMPLE = 'redirect_to = { command = "NAME", args = ["{args}"] }'
@@ -25,19 +20,6 @@ class Replacement(NamedTuple):
         return [self.command, *(word for group in words for word in group)]
 
 
-class Redirection(Verdict):
-    """The verdict of a redirect rule, with what it takes to carry it out."""
-
-    rule: "Rule"
-    program: Program
-
-
-def redirection(rule: "Rule", program: Program) -> Redirection:
-    verdict = Redirection(REDIRECT, rule.id, rule.reason or f"redirected by rule {rule.id}")
-    verdict.rule, verdict.program = rule, program
-    return verdict
-
-
 def read_replacement(rule: Table, action: str, context: Context) -> Replacement:
     if action != REDIRECT:
         raise rule.error("redirect_to", 'goes only with action = "redirect"')
@@ -45,7 +27,7 @@ def read_replacement(rule: Table, action: str, context: Context) -> Replacement:
         raise rule.error("redirect_to" if "redirect_to" in rule.data else "action", f"a redirect needs {_EXAMPLE}")
     table = rule.table("redirect_to")
     assert table
-    if not table.only(("command", "args")).value("command", str):
+    if not table.value("command", str):
         raise table.error("", f"needs a command, as in {_EXAMPLE}")
     (command,) = table.each("command", lambda text: _command(text, context))
     args = table.each("args", _argument) if "args" in table.data else [ARGUMENTS]
@@ -68,13 +50,3 @@ def _argument(text: str) -> str:
     if ARGUMENTS in text and text != ARGUMENTS:
         raise ValueError('{args} must be an item of its own; for a shell, write ["-c", "... \\"$@\\"", "sh", "{args}"]')
     return text
-
-
-def changes_nothing(rule: "Rule") -> bool:
-    """Whether a rule hands the same arguments to the very name that it is about, as far as the rule itself tells."""
-    assert rule.redirect
-    naming = (
-        condition for condition in rule.conditions if condition.key in ("exe", "exe_basename") and not condition.negated
-    )
-    names = {paths.base(item) for condition in naming for item in condition.items}
-    return rule.redirect.args == (ARGUMENTS,) and (not names or paths.base(rule.redirect.command) in names)

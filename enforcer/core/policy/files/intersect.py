@@ -5,7 +5,6 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from enforcer.core.base import paths
-from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import (
     CONNECT,
@@ -19,9 +18,8 @@ from enforcer.core.policy.files.rules import (
     Files,
     projects,
 )
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
-from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import MANDATE
 
 ANYWHERE = "/<anywhere>"  # the prefix of a mandate's relative limits, until the trees to search are known
@@ -49,7 +47,6 @@ def intersect_files(
     for pattern in own.patterns[SOCKETS]:
         sockets += (shared := [each for other in mandate.patterns[SOCKETS] for each in _meet(pattern, other)])
         lost += [pattern] * (pattern not in shared)
-    _check_redirects(own, mandate)
     confined = own.confined or mandate.confined
     granted = [pattern for key in GRANT_KEYS for pattern in grants[key]]
     is_open = not confined or any(pattern.prefix == "/" for pattern in granted)
@@ -58,7 +55,6 @@ def intersect_files(
     # Landlock would widen a wildcard of the mandate's to its whole directory.
     modes = [own.mode, *[EXACT] * wild, *[mandate.mode] * _has_rules(mandate)]
     files = own._replace(
-        redirects=(*mandate.redirects, *own.redirects),
         confined=confined,
         patterns={**grants, SOCKETS: tuple(dict.fromkeys(sockets)), **limits},
         private_tmp=own.private_tmp or mandate.private_tmp,
@@ -66,7 +62,10 @@ def intersect_files(
         require_enforced=own.require_enforced or mandate.require_enforced,
         mode=max(modes, key=MODES.index),
         hide_metadata=own.hide_metadata or mandate.hide_metadata,
-        trash=(*_placed(mandate.trash, trees), *own.trash),
+        marked={
+            key: (*_placed(mandate.marked.get(key, ()), trees), *own.marked.get(key, ()))
+            for key in {**mandate.marked, **own.marked}
+        },
         mandate=tuple((grant.pattern, grant.accesses) for grant in _grants(mandate, bootstrap))
         + tuple((pattern, (CONNECT,)) for pattern in mandate.patterns[SOCKETS]),
     )
@@ -74,19 +73,8 @@ def intersect_files(
     return files, [f"{text} is granted only as far as the mandate grants it" for text in asked]
 
 
-def _check_redirects(own: Files, mandate: Files) -> None:
-    """Check a run's redirects against the mandate's patterns. Nothing is redirected inside their own directories."""
-    for mandated in mandate.redirects:
-        for redirect in (redirect for redirect in own.redirects if redirect.to != mandated.to):
-            state = GlobSet(mandated.patterns).after(redirect.to)
-            if state.match or state.live:
-                raise PolicyError(
-                    f"{redirect.id}: the mandate redirects writes in {redirect.to}; choose another folder"
-                )
-
-
 def _has_rules(files: Files) -> bool:
-    limited = files.redirects or files.trash or any(files.patterns[key] for key in RESTRICTION_KEYS)
+    limited = files.redirects or any(files.marked.values()) or any(files.patterns[key] for key in RESTRICTION_KEYS)
     return files.confined or files.mode == EXACT or files.hide_metadata or bool(limited)
 
 

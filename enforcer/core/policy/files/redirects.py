@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Table
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import Table
 from enforcer.core.policy.verdict import REDIRECT, Verdict
 
 MAX_REDIRECTS = 100
-_KEYS = ("id", "name", "globs", "to", "message", "reason")
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
 
@@ -58,7 +57,7 @@ def read_redirects(sections: Sequence[Table], context: Context) -> tuple[FileRed
     tables = [table for section in reversed(sections) for table in section.tables("redirect")]
     if len(tables) > MAX_REDIRECTS:
         raise tables[MAX_REDIRECTS].error("", f"more than {MAX_REDIRECTS} redirects; one can list many globs")
-    rules = tuple(_read(table.only(_KEYS), context) for table in tables)
+    rules = tuple(_read(table, context) for table in tables)
     for table, rule in zip(tables, rules, strict=True):
         for pattern in (pattern for pattern in rule.patterns if not pattern.exception):
             if exempt := paths.nearest(pattern.prefix, {*_NOT_FILES, *(rule.to for rule in rules)}):
@@ -76,10 +75,10 @@ def _read(table: Table, context: Context) -> FileRedirect:
     if not table.value("to", str):
         raise table.error("", 'a redirect needs a folder to write to, such as to = ".scratch"')
     (to,) = table.each("to", partial(_directory, context))
-    rule_id = table.value(table.spelling("id", "name"), str) or f"redirect:{patterns[0].text}"
+    rule_id = table.value("id", str) or f"redirect:{patterns[0].text}"
     if rule_id.startswith("<"):
-        raise table.error(table.spelling("id", "name"), "ids in angle brackets are the enforcer's own; choose another")
-    return FileRedirect(rule_id, patterns, to, table.value(table.spelling("message", "reason"), str) or "")
+        raise table.error("id", "ids in angle brackets are the enforcer's own; choose another")
+    return FileRedirect(rule_id, patterns, to, table.value("reason", str) or "")
 
 
 def _directory(context: Context, text: str) -> str:

@@ -1,14 +1,13 @@
 """The ``[filesystem]`` section."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.limits import size
-from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -19,45 +18,38 @@ GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (RE
 HIDE, PROTECT, NOEXEC = RESTRICTION_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
 SOCKETS = "unix_sockets"
 STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
-TRASH, TRASH_QUOTA = "trash_globs", 5 << 30
-_BROKER_KEYS = ("mode", "hide_metadata", "redirect", TRASH, "trash_quota")
-_KEYS = (
-    *GRANT_KEYS,
-    *RESTRICTION_KEYS,
-    SOCKETS,
-    "private_tmp",
-    "no_bootstrap_reads",
-    "require_enforced",
-    *_BROKER_KEYS,
-)
+
+_SWITCHES = {"private_tmp", "require_enforced"}  # that confine, in a block that has no other key
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
 SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
 
 
 class Files(NamedTuple):
-    confined: bool  # false: whatever no limit covers is open
-    patterns: dict[str, tuple[Pattern, ...]]  # by key
-    private_tmp: bool
-    bootstrap_reads: bool
-    require_enforced: bool
-    mode: str
-    hide_metadata: bool
+    """The file rules of a policy."""
+
+    confined: bool = False  # false: whatever no restriction covers is open
+    patterns: dict[str, tuple[Pattern, ...]] = {}  # by key
+    private_tmp: bool = False
+    bootstrap_reads: bool = True
+    require_enforced: bool = True
+    mode: str = AUTO
+    hide_metadata: bool = False
     mandate: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
     redirects: "tuple[FileRedirect, ...]" = ()
-    trash: tuple[Pattern, ...] = ()
-    trash_quota: int = TRASH_QUOTA
+    marked: Mapping[str, tuple[Pattern, ...]] = {}  # by key: a feature's globs, which neither grant nor restrict
 
 
-def read_files(sources: Sequence[Source], context: Context) -> Files:
-    tables = sections(sources, "filesystem", _KEYS)
+def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str] = ()) -> Files:
+    """``marked`` names the keys of features that hold globs. They are read as restrictions are."""
+    tables = sections(sources, "filesystem")
     patterns = {
         key: tuple(pattern for table in tables for pattern in _grants(table, key, context))
         for key in (*GRANT_KEYS, SOCKETS)
     }
     trees = projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
     for key in RESTRICTION_KEYS:
-        patterns[key] = tuple(pattern for table in tables for pattern in _limits(table, key, context, trees))
+        patterns[key] = tuple(pattern for table in tables for pattern in _restrictions(table, key, context, trees))
     return Files(
         confined=any(_confines(table) for table in tables),
         patterns=patterns,
@@ -66,24 +58,17 @@ def read_files(sources: Sequence[Source], context: Context) -> Files:
         require_enforced=last((table.value("require_enforced", bool) for table in tables), True),
         mode=last((table.choice("mode", MODES) for table in tables), AUTO),
         hide_metadata=last((table.value("hide_metadata", bool) for table in tables), False),
-        redirects=_redirects(tables, context) if any("redirect" in table.data for table in tables) else (),
-        trash=tuple(pattern for table in tables for pattern in _limits(table, TRASH, context, trees)),
-        trash_quota=int(last((size(table, "trash_quota") for table in tables), TRASH_QUOTA)),
+        marked={
+            key: tuple(found for table in tables for found in _restrictions(table, key, context, trees))
+            for key in marked
+        },
     )
-
-
-def _redirects(tables: list[Table], context: Context) -> "tuple[FileRedirect, ...]":
-    from enforcer.core.policy.files.redirects import read_redirects
-
-    return read_redirects(tables, context)
 
 
 def _confines(table: Table) -> bool:
-    """A block confines, unless all it does is list limits, sockets, redirects or trash, or choose a mode."""
+    """Whether a block confines: it grants, or has nothing but switches. Restrictions or a mode alone do not."""
     keys = table.data.keys()
-    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys.isdisjoint(
-        (*RESTRICTION_KEYS, SOCKETS, *_BROKER_KEYS)
-    )
+    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys <= _SWITCHES
 
 
 def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
@@ -104,7 +89,7 @@ def projects(grants: list[Pattern], context: Context) -> list[str]:
     return list(dict.fromkeys([context.workspace, context.variables.get("REPO", context.workspace), *chosen]))
 
 
-def _limits(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
+def _restrictions(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
     """A profile's wildcard implies no subtree: a virtual environment called .env is not a credential."""
     rank = table.source.rank
     patterns: list[Pattern] = []

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
-from enforcer.core.policy.load.table import BUILT_IN, Source
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.table import BUILT_IN, Source
 from enforcer.core.startup.light import Any, NamedTuple
 
 BASE_PROFILES = ("strict", "balanced", "connected")
@@ -37,7 +36,8 @@ def shares_login(sources: Iterable[Source]) -> bool:
     return any(source.rank == BUILT_IN and source.name == "profile shared-login" for source in sources)
 
 
-def load(selection: Selection, library: PolicyPath, context: Context) -> Policy:
+def select_sources(selection: Selection, library: PolicyPath, context: Context) -> list[Source]:
+    """Read the profiles, the file and the flags that apply, weakest first."""
     profiles = list(selection.profiles)
     if selection.policy is None:
         if not any(name in BASE_PROFILES for name in profiles):
@@ -50,4 +50,4 @@ def load(selection: Selection, library: PolicyPath, context: Context) -> Policy:
     if selection.policy is not None:
         source_loader.add_policy(selection.policy)
     source_loader.add_flags(selection.flags)
-    return merge(source_loader.sources, context)
+    return source_loader.sources

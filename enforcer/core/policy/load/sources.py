@@ -5,10 +5,10 @@ import stat
 from collections.abc import Callable, Mapping, Sequence
 
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.base.text import suggestion
+from enforcer.core.base.text import decode_text, suggestion
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.rules import MAX_RULES, too_many_rules
-from enforcer.core.policy.load.table import Source, Table
+from enforcer.core.policy.table import Source, Table
 from enforcer.core.startup.light import Any, NamedTuple
 
 MAX_BYTES = 16 << 20
@@ -153,8 +153,8 @@ def _read(name: str, path: str) -> bytes:
 
 def _decoded(name: str, raw: bytes) -> str:
     try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+        text = decode_text(raw)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise PolicyError(f"{name}:{line}: not UTF-8; save the file as UTF-8") from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    return text.replace("\r\n", "\n")

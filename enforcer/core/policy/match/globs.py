@@ -2,7 +2,7 @@
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context, closing_brace
-from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.startup.light import NamedTuple
 
 ANY_DEPTH = "**"

@@ -7,9 +7,9 @@ and a directory's state tells whether anything below it can still match.
 from collections.abc import Iterable
 
 from enforcer.core.base import paths
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
 from enforcer.core.policy.match.wildcards import matcher
+from enforcer.core.policy.table import BUILT_IN
 
 Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
 

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING
 
 from enforcer.core.policy.match.hosts import HostPattern, join_port
 from enforcer.core.policy.network.evaluator import FindThreat, NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 if TYPE_CHECKING:
+    from enforcer.core.policy.network.routes import GatewayRoute
     from enforcer.core.policy.network.rules import Client
-    from enforcer.features.gateway.section.routes import Route
 
 
 def if_approved(network: Network) -> Network:
@@ -27,7 +28,7 @@ def _answered(network: Network, action: str) -> Network:
 
 
 def evaluator_for(network: Network, threats: FindThreat | None = None) -> NetworkEvaluator:
-    return AskEvaluator(network, threats) if network.asks else NetworkEvaluator(network, threats)
+    return AskEvaluator(network, threats) if network.asks else plain_evaluator(network, threats)
 
 
 class AskEvaluator(NetworkEvaluator):
@@ -35,15 +36,15 @@ class AskEvaluator(NetworkEvaluator):
 
     def __init__(self, network: Network, threats: FindThreat | None) -> None:
         super().__init__(network, threats)
-        self._yes = NetworkEvaluator(if_approved(network), threats)
-        self._no = NetworkEvaluator(_answered(network, DENY), threats)
+        self._yes = plain_evaluator(if_approved(network), threats)
+        self._no = plain_evaluator(_answered(network, DENY), threats)
         self._asking = {rule.id: rule.verdict for rule in network.rules if rule.action == ASK}
 
     def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
         yes, no = (evaluator.connect(host, port, client) for evaluator in (self._yes, self._no))
         return yes if not yes.allowed else no if no.allowed else self._question(host, port, yes, no)
 
-    def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
+    def for_route(self, route: "GatewayRoute", client: "Client | None" = None) -> Verdict:
         yes, no = (evaluator.for_route(route, client) for evaluator in (self._yes, self._no))
         place = route.upstream
         return yes if not yes.allowed else no if no.allowed else self._question(place.host, place.port, yes, no)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from enforcer.core.base.text import shell_word
 from enforcer.core.policy.match import addresses
 from enforcer.core.policy.match.hosts import HostPattern, HostSet, is_local, is_metadata, join_port
+from enforcer.core.policy.network.routes import GatewayRoute
 from enforcer.core.policy.network.section import PROXY_PORT, Network
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 
 if TYPE_CHECKING:
     from enforcer.core.policy.network.rules import Client, Match
-    from enforcer.features.gateway.section.routes import Route
 
 FindThreat = Callable[[str], tuple[str, str] | None]  # the feed that lists a name, and its entry
 
@@ -22,15 +22,8 @@ _BLOCKED = Verdict(DENY, "network.block", "the network is blocked", "remove --bl
 class NetworkEvaluator:
     """Where no ``client`` is given, the question is whether any program at all may."""
 
-    def __new__(cls, network: Network, threats: FindThreat | None = None) -> "NetworkEvaluator":
-        """No caller can forget the mandate."""
-        if cls is NetworkEvaluator and network.mandate:
-            from enforcer.core.policy.network.mandate_evaluator import MandateEvaluator
-
-            return super().__new__(MandateEvaluator)
-        return super().__new__(cls)
-
     def __init__(self, network: Network, threats: FindThreat | None = None) -> None:
+        assert not network.mandate or type(self) is not NetworkEvaluator, "use plain_evaluator, which asks the mandate"
         self.network = network
         self.threat: FindThreat = threats or (lambda host: None)
         self._rules = None
@@ -42,7 +35,7 @@ class NetworkEvaluator:
         self._denied = HostSet(network.denied_hosts)
         self._private = HostSet(network.private_hosts)
         self._public = HostSet(network.public_hosts)
-        self._routes: dict[str, list[Route]] = {}
+        self._routes: dict[str, list[GatewayRoute]] = {}
         for route in network.routes:
             self._routes.setdefault(_place(route.upstream.host), []).append(route)
 
@@ -69,7 +62,7 @@ class NetworkEvaluator:
         target = join_port(host, port)
         return Verdict(DENY, DEFAULT_RULE, f"{target} is not an allowed host", f"--allow-domain {shell_word(target)}")
 
-    def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
+    def for_route(self, route: "GatewayRoute", client: "Client | None" = None) -> Verdict:
         """May the gateway reach a route's upstream? It needs no listing, but whatever denies the host still does."""
         host, port = route.upstream.host, route.upstream.port
         if route.registry:
@@ -80,7 +73,7 @@ class NetworkEvaluator:
             return match.rule.verdict
         return Verdict(ALLOW, f"routes:{route.name}", f"{host} is the upstream of the route {route.name}")
 
-    def intercepts(self, host: str, port: int) -> "list[Route]":
+    def intercepts(self, host: str, port: int) -> "list[GatewayRoute]":
         """If there are any, a connection that is allowed ends at the gateway and must never be dialled."""
         routes = [route for route in self._routes.get(host, ()) if route.intercept and route.upstream.port == port]
         registry = self.network.packages and self.network.packages.route(host, port)
@@ -92,9 +85,9 @@ class NetworkEvaluator:
         if is_local(host) or (host, port) in routes or HostPattern(host, port) in self.network.allowed_hosts:
             return None
         route = next((route for (name, _), route in routes.items() if name == host), None)
-        return route and self.closed(route)._replace(remedy=f"--allow-domain {join_port(host, port)}")
+        return self.closed(route)._replace(remedy=f"--allow-domain {join_port(host, port)}") if route else None
 
-    def closed(self, route: "Route") -> Verdict:
+    def closed(self, route: "GatewayRoute") -> Verdict:
         if route.registry:
             return Verdict(
                 DENY, "packages", f"[packages] is on, so its registry is reached only as {route.upstream.root}"

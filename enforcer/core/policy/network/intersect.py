@@ -6,14 +6,13 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.match.hosts import HostSet, is_local
 from enforcer.core.policy.network.ask_evaluator import evaluator_for
-from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY, MANDATE
 
 if TYPE_CHECKING:
     from enforcer.core.policy.network.redirects import Redirects
     from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
-    from enforcer.features.threat_feeds.section import ThreatFeeds
 
 
 def intersect_network(
@@ -21,7 +20,7 @@ def intersect_network(
 ) -> tuple[Network | None, list[str]]:
     if mandate is None:
         return own, []
-    stated, own = own, own or _stand_in(mandate, context)
+    own = own or _stand_in(mandate, context)
     evaluator = evaluator_for(mandate)
     closed = [port for port in own.local_ports if evaluator.connect("localhost", port).action == DENY]
     unpublished = [port for port in own.published_ports if port not in mandate.published_ports]
@@ -34,11 +33,7 @@ def intersect_network(
         if pattern.exact and not is_local(pattern.host) and evaluator.connect(*pattern).action == DENY
         if not any(route.upstream.host == pattern.host for route in mandate.routes)
     ]
-    routes = own.routes
-    if mandate.routes:
-        from enforcer.features.gateway.section.intersect import intersect_routes
 
-        routes = intersect_routes(stated, mandate)
     network = own._replace(
         mandate=mandate,
         rules=(*own.rules, *(rule._replace(id=MANDATE + rule.id) for rule in mandate.rules)),
@@ -47,10 +42,8 @@ def intersect_network(
         proxy_port=own.proxy_port or mandate.proxy_port,
         local_ports=tuple(port for port in own.local_ports if port not in closed),
         published_ports=tuple(port for port in own.published_ports if port not in unpublished),
-        routes=routes,
         redirects=_redirects(own.redirects, mandate.redirects),
         upstream=upstream,
-        feeds=_feeds(own.feeds, mandate.feeds),
         max_connections=min(own.max_connections, mandate.max_connections),
         handshake_seconds=min(own.handshake_seconds, mandate.handshake_seconds),
         dns_queries_per_second=min(own.dns_queries_per_second, mandate.dns_queries_per_second),
@@ -96,19 +89,4 @@ def _company_proxy(own: "UpstreamProxy | None", mandate: Network) -> "tuple[Upst
 def is_named(host: str, port: int, mandate: Network) -> bool:
     pattern = HostSet(mandate.allowed_hosts).match(host, port)
     named = is_local(host) or bool(pattern and pattern.exact)
-    return named and NetworkEvaluator(mandate).connect(host, port).allowed
-
-
-def _feeds(own: "ThreatFeeds | None", mandated: "ThreatFeeds | None") -> "ThreatFeeds | None":
-    """A run has one set of feeds, so each setting is the stricter of the two."""
-    if own is None or mandated is None:
-        return own or mandated
-    names = {feed.name for feed in mandated.feeds}
-    added = (feed for feed in own.feeds if feed not in mandated.feeds)
-    return mandated._replace(
-        feeds=(*mandated.feeds, *(each._replace(name=each.name + " (own)" * (each.name in names)) for each in added)),
-        allowlist=own.allowlist & mandated.allowlist,
-        denies=own.denies or mandated.denies,
-        interval=min(own.interval, mandated.interval),
-        required=own.required or mandated.required,
-    )
+    return named and plain_evaluator(mandate).connect(host, port).allowed

@@ -8,8 +8,8 @@ from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import Verdict
 
 if TYPE_CHECKING:
+    from enforcer.core.policy.network.routes import GatewayRoute
     from enforcer.core.policy.network.rules import Client
-    from enforcer.features.gateway.section.routes import Route
 
 
 class MandateEvaluator(NetworkEvaluator):
@@ -19,8 +19,7 @@ class MandateEvaluator(NetworkEvaluator):
         assert network.mandate
         super().__init__(network, threats)
         self._mandate_network = mandate = network.mandate
-        if mandate.routes:  # the proxy can import nothing once it has confined itself
-            import enforcer.features.gateway.section.intersect  # noqa: F401
+
         own_rules = network.rules[: len(network.rules) - len(mandate.rules)]
         self._own = NetworkEvaluator(network._replace(rules=own_rules, mandate=None), threats)
         self._feeds = {feed.name for feed in mandate.feeds.feeds} if mandate.feeds else set()
@@ -29,7 +28,7 @@ class MandateEvaluator(NetworkEvaluator):
     def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
         return stricter(self._mandates(host, port, client), self._own.connect(host, port, client))
 
-    def for_route(self, route: "Route", client: "Client | None" = None) -> Verdict:
+    def for_route(self, route: "GatewayRoute", client: "Client | None" = None) -> Verdict:
         return stricter(self._mandates_route(route, client), self._own.for_route(route, client))
 
     def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
@@ -47,7 +46,7 @@ class MandateEvaluator(NetworkEvaluator):
             return self.closed(routes[0])
         return self._mandate.connect(host, port, client)
 
-    def _mandates_route(self, route: "Route", client: "Client | None") -> Verdict:
+    def _mandates_route(self, route: "GatewayRoute", client: "Client | None") -> Verdict:
         """A route of the run's own opens no host, unless the mandate has that route too."""
         if any(each.upstream == route.upstream for each in self._mandate_network.routes):
             return self._mandate.for_route(route, client)
@@ -55,3 +54,8 @@ class MandateEvaluator(NetworkEvaluator):
 
     def _mandated_threat(self, host: str) -> tuple[str, str] | None:
         return threat if (threat := self.threat(host)) and threat[0] in self._feeds else None
+
+
+def plain_evaluator(network: Network, threats: FindThreat | None = None) -> NetworkEvaluator:
+    """Return an evaluator that holds the network to its mandate, if it has one. It gives ``ask`` no special care."""
+    return MandateEvaluator(network, threats) if network.mandate else NetworkEvaluator(network, threats)

@@ -4,16 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from enforcer.core.policy.load.table import Table
 from enforcer.core.policy.match import addresses, hosts
 from enforcer.core.policy.network.rules import identified
+from enforcer.core.policy.table import Table
 
 T = TypeVar("T")
 
 SILENT, AUDIT_ONLY, WARN = _VISIBILITIES = ("silent", "audit_only", "warn")
 _FAIL_CLOSED, *_ = _FAILURES = ("fail_closed", "fail_open", "retry_original")
 _PASSTHROUGH, _REWRITE = _MODES = ("passthrough", "rewrite_sni")
-_COMMON = ("id", "name", "match", "message", "reason", "visibility", "on_failure")
 
 
 class Redirect(NamedTuple):
@@ -76,20 +75,20 @@ def read_redirects(tables: Sequence[Table]) -> Redirects:
 def _redirect(name: str, table: Table, host: str, port: int | None, sni: str) -> Redirect:
     return Redirect(
         *(name, _required(table, "match", _regex), host, port, sni),
-        message=table.value(table.spelling("message", "reason"), str) or "",
+        message=table.value("reason", str) or "",
         visibility=table.choice("visibility", _VISIBILITIES) or AUDIT_ONLY,
         falls_back=table.choice("on_failure", _FAILURES) not in (None, _FAIL_CLOSED),
     )
 
 
 def _dns_target(table: Table) -> tuple[str, None, str]:
-    return _required(table.only((*_COMMON, "resolve_to")), "resolve_to", _address), None, ""
+    return _required(table, "resolve_to", _address), None, ""
 
 
 def _connect_target(table: Table) -> tuple[str, int | None, str]:
-    host, port = _required(table.only((*_COMMON, "redirect_to", "tls")), "redirect_to", _endpoint)
+    host, port = _required(table, "redirect_to", _endpoint)
     tls = table.table("tls")
-    if tls and tls.only(("mode", "sni")).choice("mode", _MODES) == _REWRITE:
+    if tls and tls.choice("mode", _MODES) == _REWRITE:
         return host, port, _required(tls, "sni", hosts.normalise)
     if tls and "sni" in tls.data:
         raise tls.error("sni", f'has no effect without mode = "{_REWRITE}"')

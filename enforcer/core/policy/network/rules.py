@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.rules import ASKING_ACTIONS
-from enforcer.core.policy.load.table import Table
 from enforcer.core.policy.match import addresses
 from enforcer.core.policy.match.hosts import HostPattern, HostSet, checked_port, is_local, parse_pattern, patterns_for
+from enforcer.core.policy.table import Table
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 
 _CONDITIONS = ("program", "hosts", "cidrs", "ports")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")  # all one place
 _LOOPBACK_ADDRESSES = [addresses.parse_range(text).first for text in _LOOPBACK[1:]]
-_KEYS = ("id", "name", "action", "reason", "message", *_CONDITIONS)
 
 
 class Client(NamedTuple):
@@ -127,7 +126,7 @@ class RuleSet:
 def read_rules(tables: Sequence[Table], context: Context) -> tuple[NetworkRule, ...]:
     """In the order they are tried: the strongest source's first."""
     return tuple(
-        _read_rule(table.only(_KEYS), rule_id, context)
+        _read_rule(table, rule_id, context)
         for network in reversed(tables)
         for rule_id, table in identified(network.tables("rule")).items()
     )
@@ -136,13 +135,12 @@ def read_rules(tables: Sequence[Table], context: Context) -> tuple[NetworkRule, 
 def identified(tables: Sequence[Table]) -> dict[str, Table]:
     found: dict[str, Table] = {}
     for table in tables:
-        key = table.spelling("id", "name")
-        if not (name := table.value(key, str)):
+        if not (name := table.value("id", str)):
             raise table.error("", 'needs an id or a name, such as name = "mirror"')
         if name.startswith("<"):
-            raise table.error(key, "names in angle brackets are the enforcer's own; choose another")
+            raise table.error("id", "names in angle brackets are the enforcer's own; choose another")
         if name in found:
-            raise table.error(key, f"'{name}' is used twice; give each its own")
+            raise table.error("id", f"'{name}' is used twice; give each its own")
         found[name] = table
     return found
 
@@ -156,7 +154,7 @@ def _read_rule(table: Table, rule_id: str, context: Context) -> NetworkRule:
     return NetworkRule(
         rule_id,
         ASKING_ACTIONS[word],
-        table.value(table.spelling("reason", "message"), str) or "",
+        table.value("reason", str) or "",
         tuple(table.each("program", partial(_program, context))),
         tuple(table.each("hosts", parse_pattern)),
         tuple(table.each("cidrs", addresses.parse_range)),

@@ -4,31 +4,23 @@ from collections.abc import Sequence
 
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.rules import ASKING_ACTIONS
-from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.policy.match.addresses import Range, parse_range
 from enforcer.core.policy.match.hosts import HostPattern, checked_port, is_local, parse_pattern
+from enforcer.core.policy.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.policy.verdict import ASK, DENY
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # imported only by a policy that uses them
     from enforcer.core.policy.network.redirects import Redirects
+    from enforcer.core.policy.network.routes import BlockLists, GatewayRoute, Registries
     from enforcer.core.policy.network.rules import NetworkRule
     from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
-    from enforcer.features.gateway.section.routes import Route
-    from enforcer.features.packages.section.section import Packages
-    from enforcer.features.threat_feeds.section import ThreatFeeds
 
 PROXY_PORT = 901  # inside the sandbox, unless the policy chooses another
 
 _BOUNDS = {"max_connections": 4096, "handshake_seconds": 30, "dns_queries_per_second": 2000}
 _PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
-_KEYS = (
-    *("allowed_hosts", "denied_hosts", "private_hosts", "public_hosts", "allowed_cidrs", "allowed_local_ports"),
-    *("block", "block_all", "kernel_pin", "proxy_port", "default_action", "routes"),
-    *("rule", "dns_redirect", "connect_redirect", "published_ports", "upstream_proxy", "upstream_no_proxy"),
-    *_BOUNDS,
-)
-_DEFAULTS = ("deny", "block", "ask", "approve")  # to allow, list "*"
+DEFAULT_ACTIONS = ("deny", "block", "ask", "approve")  # to allow, list "*"
 _ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule", "default_action")
 
 
@@ -42,19 +34,19 @@ class Network(NamedTuple):
     block: bool = False
     kernel_pin: bool = True
     proxy_port: int = 0  # 0: the enforcer chooses
-    routes: "tuple[Route, ...]" = ()
+    routes: "tuple[GatewayRoute, ...]" = ()
     rules: "tuple[NetworkRule, ...]" = ()
     redirects: "Redirects | None" = None
     published_ports: tuple[int, ...] = ()
     upstream: "UpstreamProxy | None" = None
-    feeds: "ThreatFeeds | None" = None
+    feeds: "BlockLists | None" = None
     max_connections: int = _BOUNDS["max_connections"]
     handshake_seconds: int = _BOUNDS["handshake_seconds"]
     dns_queries_per_second: int = _BOUNDS["dns_queries_per_second"]
     mandate: "Network | None" = None  # the mandate's, which gives a verdict too
     default_action: str = DENY  # or ASK, for a public host that nothing names
     user_written: bool = False  # a file or a flag has a part in it
-    packages: "Packages | None" = None
+    packages: "Registries | None" = None
 
     @property
     def asks(self) -> bool:
@@ -101,12 +93,15 @@ class Network(NamedTuple):
         return tuple(HostPattern(route.upstream.host, route.upstream.port) for route in self.routes)
 
 
-def read_network(sources: Sequence[Source], context: Context) -> Network | None:
-    """None when no source has the block, which means the host's network."""
-    tables = sections(sources, "network", _KEYS)
-    feeds = _feeds(sources, context)
-    if not (tables or feeds):
-        return None
+def as_deny_list(network: Network | None, sources: Sequence[Source], context: Context) -> Network:
+    """Return the network for a policy that has block lists: all else is allowed, unless it says what to allow."""
+    tables = sections(sources, "network")
+    network = network or read_network(tables, context)
+    return network if _stated(tables, *_ALLOWING) else network._replace(allowed_hosts=(HostPattern("*", None),))
+
+
+def read_network(tables: Sequence[Table], context: Context) -> Network:
+    """Read and join the ``[network]`` tables, given weakest first."""
     allowed, denied, private = (
         tuple(pattern for table in tables for pattern in table.each(key, parse_pattern))
         for key in ("allowed_hosts", "denied_hosts", "private_hosts")
@@ -115,7 +110,7 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
     only_denies = (
         tables and tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts", "default_action")
     )
-    if only_denies or (feeds and not _stated(tables, *_ALLOWING)):
+    if only_denies:
         allowed = (HostPattern("*", None),)
     ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
     ports += [pattern.port for pattern in allowed if pattern.port and is_local(pattern.host)]
@@ -127,17 +122,17 @@ def read_network(sources: Sequence[Source], context: Context) -> Network | None:
         public_hosts=tuple(pattern for table in tables for pattern in table.each("public_hosts", parse_pattern)),
         allowed_cidrs=tuple(span for table in tables for span in table.each("allowed_cidrs", parse_range)),
         local_ports=tuple(dict.fromkeys(ports)),
-        block=last((table.value(table.spelling("block", "block_all"), bool) for table in tables), False),
+        block=last((table.value("block", bool) for table in tables), False),
         kernel_pin=last((table.value("kernel_pin", bool) for table in tables), True),
         proxy_port=last((table.number("proxy_port", 0, 65535) for table in tables), 0),
-        routes=_routes(tables, context),
         user_written=any(table.source.rank != BUILT_IN for table in tables),
         rules=_rules(tables, context),
-        default_action=ASKING_ACTIONS[last((table.choice("default_action", _DEFAULTS) for table in tables), DENY)],
+        default_action=ASKING_ACTIONS[
+            last((table.choice("default_action", DEFAULT_ACTIONS) for table in tables), DENY)
+        ],
         redirects=_redirects(tables),
         published_ports=tuple(dict.fromkeys(published)),
         upstream=_upstream(tables, context),
-        feeds=feeds,
         max_connections=_bound(tables, "max_connections"),
         handshake_seconds=_bound(tables, "handshake_seconds"),
         dns_queries_per_second=_bound(tables, "dns_queries_per_second"),
@@ -176,19 +171,3 @@ def _upstream(tables: Sequence[Table], context: Context) -> "UpstreamProxy | Non
     from enforcer.core.policy.network.upstream_proxy import read_upstream
 
     return read_upstream(tables, context)
-
-
-def _feeds(sources: Sequence[Source], context: Context) -> "ThreatFeeds | None":
-    if not any("threat_feeds" in source.data for source in sources):
-        return None
-    from enforcer.features.threat_feeds.section import read_threat_feeds
-
-    return read_threat_feeds(sources, context)
-
-
-def _routes(tables: Sequence[Table], context: Context) -> "tuple[Route, ...]":
-    if not _stated(tables, "routes"):
-        return ()
-    from enforcer.features.gateway.section.routes import read_routes
-
-    return read_routes(tables, context)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Table
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address, parse_range
+from enforcer.core.policy.table import Table
 
 _PORTS = {"http": 80, "https": 443}
 

@@ -25,12 +25,12 @@ from enforcer.core.proxy.access.connection_state import (
     Report,
     SharedState,
 )
+from enforcer.core.proxy.access.dialer import Dialer, redirect_fields
 from enforcer.core.proxy.protocols.dns import NameTable
 from enforcer.core.proxy.upstream.connector import Connector, DialOptions, UpstreamConnection
-from enforcer.core.proxy.upstream.dialer import Dialer, redirect_fields
 
 if TYPE_CHECKING:
-    from enforcer.features.gateway.section.routes import Route
+    from enforcer.core.policy.network.routes import GatewayRoute
 
 
 class Authorizer:
@@ -189,12 +189,12 @@ class Authorizer:
         assert self._asking
         return await self._asking.ask(None, package, 0, "", lambda: verdict)
 
-    def intercepted(self, host: str, port: int) -> "list[Route]":
+    def intercepted(self, host: str, port: int) -> "list[GatewayRoute]":
         """The routes that answer in this host's place, if the connection is allowed."""
         routes = self._evaluator.intercepts(host, port)
         return routes if routes and self.allows(host, port) else []
 
-    async def permit_route(self, route: "Route") -> Verdict:
+    async def permit_route(self, route: "GatewayRoute") -> Verdict:
         await self.identify([route.upstream.host], route.upstream.port)
         host, port = route.upstream.host, route.upstream.port
         self._connection_state.grants.at_gateway = True
@@ -206,7 +206,7 @@ class Authorizer:
 
         return await self._connection_state.settled("route", host, port, check) or check()
 
-    async def dial_route(self, route: "Route", dial_options: DialOptions) -> UpstreamConnection:
+    async def dial_route(self, route: "GatewayRoute", dial_options: DialOptions) -> UpstreamConnection:
         """The connection serves every program, so each request needs ``permit_route`` as well."""
         host, port = route.upstream.host, route.upstream.port
         verdict = self._evaluator.for_route(route)
@@ -218,7 +218,7 @@ class Authorizer:
             connection_state.grants.approvals[host, port] = allowed
         return await self._dialer.open(connection_state, host, port, dial_options, allowed)
 
-    def report_request(self, route: "Route | None", verdict: Verdict, fields: Mapping[str, object]) -> None:
+    def report_request(self, route: "GatewayRoute | None", verdict: Verdict, fields: Mapping[str, object]) -> None:
         host, port = (route.upstream.host, route.upstream.port) if route else ("", 0)
         self._connection_state.report(HTTP, host, port, verdict, fields)
 

@@ -8,8 +8,7 @@ import h11
 
 from enforcer.core.base.text import printable
 from enforcer.core.policy.match import hosts
-from enforcer.core.policy.verdict import Verdict
-from enforcer.features.gateway.errors import verdict_text
+from enforcer.core.policy.verdict import Verdict, verdict_text
 
 MAX_HEAD = 1 << 16
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"

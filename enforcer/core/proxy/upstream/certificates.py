@@ -27,7 +27,7 @@ class Certificates:
         self._trust = host_trust(extra_roots)
         self.server = functools.lru_cache(_REMEMBERED)(self._server)
         if key >= 0:
-            from enforcer.features.gateway.keys.ca import Authority
+            from enforcer.core.state.authority import Authority
 
             with open(key, "rb") as pipe:
                 self._authority = Authority.load(pipe.read())

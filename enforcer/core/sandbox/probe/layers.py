@@ -8,7 +8,7 @@ from enforcer.core.linux import landlock, process
 from enforcer.core.linux.channel import Channel
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
 from enforcer.core.sandbox.command import install_gate
-from enforcer.core.sandbox.probe.errors import MissingLayerError, needing
+from enforcer.core.sandbox.errors import MissingLayerError, needing
 from enforcer.core.sandbox.setup import cached, mounts, netns
 from enforcer.core.sandbox.spawn import NAMESPACES, READY, spawn
 from enforcer.core.state.cache import Cache
@@ -19,7 +19,7 @@ def _attempt(flags: int, use: Callable[[], object]) -> str:
         with needing("the layer"):
             process.prctl(process.PR_SET_NO_NEW_PRIVS, 1)
             use()
-        channel.send(READY)
+        channel.send(READY, [])
         return 0
 
     try:

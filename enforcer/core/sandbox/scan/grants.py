@@ -7,9 +7,9 @@ from enforcer.core.base import paths
 from enforcer.core.linux import procfs
 from enforcer.core.plan.scan import BOOTSTRAP, Grant, rule_id
 from enforcer.core.policy.files.rules import CONNECT, GRANT_KEYS, READ, SOCKETS, WRITE, Files
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sandbox.account import make_directory
 from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
 from enforcer.core.sandbox.scan import system_files

@@ -36,7 +36,7 @@ def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> O
     home = run_context.account.home
     # Another run may have other XDG variables, or be root's.
     users = {dirs.user_dirs(home, run_context.environment), dirs.user_dirs(home, {})}
-    everyone = {run_context.places, dirs.SYSTEM, *users}
+    everyone = {run_context.dirs, dirs.SYSTEM, *users}
     imports = [os.path.abspath(entry) for entry in sys.path]
     code = [sys.executable, sys.prefix, sys.base_prefix, os.path.abspath(sys.argv[0]), dirs.PACKAGE]
     code += [dirs.shipped("policies"), dirs.shipped("netfilter"), dirs.shipped("bpf")]

@@ -5,51 +5,48 @@ import sys
 from collections.abc import Iterable
 
 from enforcer.core.base import paths
-from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.features import SCAN
 from enforcer.core.git.references import credential_notices
 from enforcer.core.git.repository import TrackedContent
-from enforcer.core.plan.build import Plan, build_plan
 from enforcer.core.plan.files.view import scratch_directories
 from enforcer.core.plan.host import ABI_UNIX_SOCKETS, USERNS, Host
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import (
     BOOTSTRAP,
     DIRECTORY,
     HOST_SOCKET,
     KERNEL_FILES,
     OWN_FILES,
-    SECRET_FILES,
+    Grant,
     Restriction,
     Scan,
     Trust,
 )
 from enforcer.core.policy.files.rules import CONNECT, HIDE, PROTECT, READ, RESTRICTION_KEYS, WRITE
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sandbox.account import make_directory
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.grants import Grants, host_sockets
+from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
 from enforcer.core.sandbox.scan.own_files import own_files
 from enforcer.core.sandbox.scan.walk import Walk, kind_of
-from enforcer.core.startup.light import TYPE_CHECKING
-from enforcer.core.state.dirs import SECRET_NAMES
-
-if TYPE_CHECKING:
-    from enforcer.features.secrets.scan import SecretPaths
+from enforcer.core.sections.plan import build_plan
 
 
-def plan_here(
+def scan_and_plan(
     policy: Policy,
     run_context: RunContext,
     host: Host,
     program: str = "",
     logs: Iterable[str] = (),
     asked: str = "",
-    guide: str = "",
+    readable: Iterable[str] = (),
 ) -> Plan:
     """``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it."""
-    scan = _Scanner(policy, run_context).scan(host, program, logs, asked, guide)
+    scan = _Scanner(policy, run_context).scan(host, program, logs, asked, readable)
     return build_plan(policy, host, scan, os.uname().nodename)
 
 
@@ -64,14 +61,14 @@ class _Scanner:
         self._public: list[str] = []
         self._tracked = TrackedContent(run_context.context.resolve(run_context.account.home))
 
-    def scan(self, host: Host, program: str, logs: Iterable[str], asked: str, guide: str) -> Scan:
+    def scan(self, host: Host, program: str, logs: Iterable[str], asked: str, readable: Iterable[str]) -> Scan:
         files = self._policy.files
         workspace = self._run_context.context.workspace
         self._grants.find(program)
-        if guide:
-            self._grants.add(guide, (READ,), BOOTSTRAP)
+        for path in readable:
+            self._grants.add(path, (READ,), BOOTSTRAP)
         trust = self._trust() if program else None
-        secrets = self._secret_places(bool(program))
+        additions = self._ask_hooks(ScanRequest(self._policy, self._run_context, bool(program), trust))
         scratch = scratch_directories(files, workspace) if host.has(USERNS) else []
         extra = [asked] if asked else []
         reachable = [grant.path for grant in self._grants.found] if files.confined else ["/"]
@@ -82,16 +79,15 @@ class _Scanner:
             walk = Walk(key, files.patterns[key], trees, self._run_context.account.uid, exempt).search()
             self._restrictions += walk.restrictions
             if files.mandate is not None and any(restriction.lifted for restriction in walk.restrictions):
-                from enforcer.features.governance.mandate.scan import reinstated
+                from enforcer.core.sandbox.scan.mandate import reinstated
 
                 self._restrictions += reinstated(
                     key, files.patterns[key], walk.restrictions, trees, self._run_context.account.uid, exempt
                 )
             self._anchors += walk.anchors
         self._restrict_own_files(logs, reachable, writable, extra)
-        self._restrict_network_files(reachable + extra, writable + extra)
-        if secrets:
-            self._restrict_secrets(secrets, reachable + extra, writable + extra)
+        for added in additions:
+            self._restrict_added(added, reachable + extra, writable + extra)
         self._notices += self._script_notices()
         self._notices += credential_notices(self._readable_git_configs(reachable))
         self._notices += _frozen_in_workspace(self._restrictions, workspace)
@@ -109,8 +105,9 @@ class _Scanner:
             cwd=self._run_context.start,
             trust=trust,
             blanked=self._password_variables(),
-            fakes=self._fakes(),
-            secret_socket=secrets.socket if secrets else "",
+            variables={name: value for added in additions for name, value in added.variables.items()},
+            abstract_socket=next((added.abstract_socket for added in additions if added.abstract_socket), ""),
+            refusals=tuple(refusal for added in additions for refusal in added.refusals),
             exists=os.path.lexists,
             public=tuple(self._public),
             reachable=tuple(reachable),
@@ -121,39 +118,32 @@ class _Scanner:
     def _trust(self) -> Trust | None:
         if not (self._policy.network and self._policy.network.ends_tls):
             return None
-        from enforcer.features.gateway.keys.ca_bundle import make_trust
+        from enforcer.core.sandbox.scan.ca_bundle import make_trust
 
         trust = make_trust(self._run_context, self._policy.environment.apply(self._run_context.environment)[0])
         self._grants.add(trust.directory, (READ,), BOOTSTRAP)
         return trust
 
-    def _fakes(self) -> dict[str, str]:
-        if not (self._policy.network and self._policy.network.routes):
-            return {}
-        from enforcer.features.gateway.keys.fake_keys import make_fakes
+    def _ask_hooks(self, request: ScanRequest) -> list[ScanAdditions]:
+        """Collect what the features add, and apply the part that changes the grants."""
+        additions = [hook(request) for hook in self._policy.features.hooks(SCAN).values()]
+        for added in additions:
+            self._notices += added.notices
+            for grant in [grant for grant in self._grants.found if _reaches_socket(grant, added.hidden)]:
+                self._grants.found.remove(grant)
+                self._notices.append(f"{grant.rule_id} is not allowed: secrets can be read through it")
+            for path in added.readable if self._policy.files.confined else ():
+                self._grants.add(path, (READ,), BOOTSTRAP)
+        if (network := self._policy.network) and network.upstream:
+            additions.append(ScanAdditions(hidden=network.upstream.secret_files))
+        return additions
 
-        return make_fakes(self._policy.network.routes)
-
-    def _secret_places(self, launching: bool) -> "SecretPaths | None":
-        if not (self._policy.secrets or os.path.exists(f"{self._run_context.places.state}/{SECRET_NAMES}")):
-            return None
-        from enforcer.features.secrets.scan import secret_places
-
-        found = secret_places(self._policy, self._run_context, launching)
-        self._notices += found.notices
-        for grant in list(filter(found.opened_by, self._grants.found)):
-            self._grants.found.remove(grant)
-            self._notices.append(f"{grant.rule_id} is not allowed: secrets can be read through it")
-        for path in found.readable if self._policy.files.confined else ():
-            self._grants.add(path, (READ,), BOOTSTRAP)
-        return found
-
-    def _restrict_secrets(self, found: "SecretPaths", reachable: list[str], writable: list[str]) -> None:
-        for key, files, trees in ((PROTECT, found.protected, writable), (HIDE, found.hidden, reachable)):
+    def _restrict_added(self, added: ScanAdditions, reachable: list[str], writable: list[str]) -> None:
+        for key, files, trees in ((PROTECT, added.protected, writable), (HIDE, added.hidden, reachable)):
             for path in files:
                 real = self._run_context.context.resolve(path)
                 if paths.within_any(real, trees) or any(paths.within(tree, real) for tree in trees):
-                    self._restrict(key, SECRET_FILES, [path])
+                    self._restrict(key, added.rule_id, [path])
                 self._anchors += paths.trace(path).links
 
     def _password_variables(self) -> tuple[str, ...]:
@@ -185,22 +175,6 @@ class _Scanner:
 
         search_path = self._policy.environment.apply(self._run_context.environment)[0].get("PATH", os.defpath)
         return script_notices(self._policy.network.rules, search_path)
-
-    def _restrict_network_files(self, reachable: list[str], writable: list[str]) -> None:
-        if (network := self._policy.network) is None:
-            return
-        lists = [feed.location for feed in network.feeds.feeds if feed.is_local] if network.feeds else []
-        for path in lists:
-            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-                raise PolicyError(f"threat_feeds.local_lists: cannot read {path}; a path starts at the policy's folder")
-            self._anchors += paths.trace(path).links
-        hidden = network.upstream.secret_files if network.upstream else ()
-        for key, found, trees in ((PROTECT, lists, writable), (HIDE, hidden, reachable)):
-            self._restrict(
-                key,
-                OWN_FILES,
-                (path for path in found if paths.within_any(self._run_context.context.resolve(path), trees)),
-            )
 
     def _is_public(self, pattern: Pattern, path: str) -> bool:
         """Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway."""
@@ -257,3 +231,10 @@ def _is_proxy_login(name: str, value: str) -> bool:
 
 def _never(pattern: Pattern, path: str) -> bool:
     return False
+
+
+def _reaches_socket(grant: Grant, hidden: Iterable[str]) -> bool:
+    """Whether a grant allows a hidden socket. Landlock cannot take one back out of a grant."""
+    return CONNECT in grant.access and any(
+        paths.within(path, grant.path) or paths.within(grant.path, path) for path in map(paths.resolve, hidden)
+    )

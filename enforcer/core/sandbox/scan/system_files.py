@@ -3,7 +3,7 @@
 import os
 import stat
 
-from enforcer.core.git.repository import read_regular
+from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.linux import procfs
 
 BOOTSTRAP_READS = (

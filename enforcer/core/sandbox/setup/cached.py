@@ -7,7 +7,7 @@ from enforcer.core.state.dirs import shipped
 
 if TYPE_CHECKING:
     from enforcer.core.ebpf.cgroup_rules import Automaton
-    from enforcer.core.plan.build import Plan
+    from enforcer.core.plan.model import Plan
 
 # Under a mandate, cached batches are used only if they hash to this. If it is out of date, they are built each time.
 BATCHES_FINGERPRINT = "1e06579a180b5760b5f071c2c2ece00b6412d3c9449604288817bbf9be38fca3"

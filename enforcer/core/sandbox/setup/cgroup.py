@@ -7,8 +7,8 @@ import resource
 
 from enforcer.core.base import paths
 from enforcer.core.linux import cgroup, procfs
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.limits import CONTROLLERS, by_cgroup
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.limits import Limits
 
 _PREFIX = "enforcer-limits-"

@@ -6,7 +6,7 @@ import fcntl
 import os
 
 from enforcer.core.linux import landlock, mount
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.rules import CONNECT, READ, WRITE
 
 _RIGHTS = {READ: landlock.READING, WRITE: landlock.WRITING, CONNECT: landlock.RESOLVE_UNIX}

@@ -6,7 +6,7 @@ from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import netlink
 from enforcer.core.plan.host import NFTABLES
 from enforcer.core.plan.network import DNS_UDP, PUBLISHED, Egress
-from enforcer.core.sandbox.probe.errors import needing
+from enforcer.core.sandbox.errors import needing
 from enforcer.core.sandbox.setup.cached import Batches
 from enforcer.core.startup.light import socket
 

@@ -4,15 +4,15 @@ A run is alive while its record is locked. The kernel drops that lock however th
 inherits it, so neither SIGKILL, a reboot nor a reused pid can make a dead run look alive.
 """
 
-import _socket
 import contextlib
 import fcntl
 import os
 import time
 from collections.abc import Mapping
 
-from enforcer.core.audit.writer import encode
+from enforcer.core.audit.format import encode
 from enforcer.core.base.errors import EnforcerError
+from enforcer.core.startup.light import socket as _socket
 
 RECORD_VERSION = 1
 

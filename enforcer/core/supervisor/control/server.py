@@ -6,7 +6,6 @@ request must repeat a challenge, and come from the same process while that still
 that connects for somebody else, and a pid that is reused between the connection and the check.
 """
 
-import _socket
 import contextlib
 import os
 import select
@@ -16,6 +15,7 @@ from typing import TypeVar
 
 from enforcer.core.base.text import shorten, suggestion
 from enforcer.core.linux import process, sockets
+from enforcer.core.startup.light import socket as _socket
 from enforcer.core.supervisor.control.protocol import ControlError, Message, Unpacker, pack
 from enforcer.core.supervisor.loop import Loop
 

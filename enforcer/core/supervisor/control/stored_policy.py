@@ -7,10 +7,10 @@ is blanked; ``restore`` deals with both.
 import os
 from collections.abc import Iterator, Mapping
 
-from enforcer.core.audit.writer import encode
-from enforcer.core.policy.load.table import BUILT_IN, Source
+from enforcer.core.audit.format import encode
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import REDACTED, Redactor, looks_secret
+from enforcer.core.policy.table import BUILT_IN, Source
 from enforcer.core.startup.light import Any
 
 POLICY_VERSION = 1

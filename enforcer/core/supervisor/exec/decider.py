@@ -14,8 +14,8 @@ from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
 from enforcer.core.supervisor.loop import Task
 
 if TYPE_CHECKING:
-    from enforcer.core.policy.exec.redirects import Redirection
-    from enforcer.features.redirects.exec.resolve import RedirectOutcome
+    from enforcer.core.policy.exec.rules import Redirection
+    from enforcer.core.supervisor.exec.redirect import RedirectOutcome
 
 Evaluated = tuple[Verdict, ExecRequest, Chain]
 
@@ -91,7 +91,7 @@ class ExecDecider:
     def follow(
         self, verdict: "Redirection", lookup: Lookup, caller: int, launch: bool = False, lineage: Lineage | None = None
     ) -> "Task[RedirectOutcome]":
-        from enforcer.features.redirects.exec.resolve import follow
+        from enforcer.core.supervisor.exec.redirect import follow
 
         def decide(found: Found, argv: list[str], spared: tuple[Rule, ...]) -> Task[Verdict]:
             return self.decide(lookup, found, argv, caller, launch, lineage=lineage, spared=spared)

@@ -1,31 +1,35 @@
-"""The exec gate: answers each seccomp notification, after its verdict is in the log."""
+"""The exec gate: answers each trapped exec.
+
+Invariants: an exec proceeds only if its verdict is ``allow``, and only after that is in the log. Whatever cannot be
+read or evaluated is denied. Hooks are asked only about what the policy allows, and can only hold or deny it.
+"""
 
 import ctypes
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.features import APPROVALS, EXEC_REDIRECTOR
 from enforcer.core.linux import procfs
 from enforcer.core.linux.memory import Memory
 from enforcer.core.linux.mount import AT_FDCWD
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.plan.files.path_rules import EXECUTE, PathRules
-from enforcer.core.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, REDIRECT, Verdict
-from enforcer.core.startup.light import TYPE_CHECKING, TypeVar
+from enforcer.core.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, REDIRECT, Verdict, unserved
+from enforcer.core.startup.light import TYPE_CHECKING, Any, TypeVar
+from enforcer.core.supervisor.exec.hooks import AllowedExec, ApprovalBackend, ExecHook, Redirector
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
 from enforcer.core.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
     from enforcer.core.supervisor.exec.decider import Evaluated, ExecDecider
+    from enforcer.core.supervisor.exec.redirect import RedirectOutcome
     from enforcer.core.supervisor.links.ebpf import KernelLink
     from enforcer.core.supervisor.notices import Notices
-    from enforcer.features.approvals.exec import ExecApprovals
-    from enforcer.features.learning.record.recorder import Recorder
-    from enforcer.features.recovery.checkpoints.exec_hook import Checkpointer
-    from enforcer.features.redirects.exec.supervisor import ExecRedirector
 
 T = TypeVar("T")
 
@@ -34,19 +38,20 @@ _DOOMED = frozenset((errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, err
 
 
 class Gate:
-    """With no ``decider`` the policy allows every program, and the gate only logs."""
+    """Evaluates, logs and answers execs. With no ``decider`` the policy allows every program, and it only logs."""
 
     def __init__(
         self,
         loop: Loop,
-        listener: Listener,
+        listener: SyscallSource,
         root: int,
         log: AuditLog,
         decider: "ExecDecider | None",
         files: PathRules | None,
         kernel: "KernelLink | None",
         notices: "Notices",
-        asker: "Callable[[], ExecApprovals]",
+        service: Callable[[str], Any],
+        hooks: Sequence[ExecHook] = (),
     ) -> None:
         """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
@@ -57,12 +62,11 @@ class Gate:
         self._files = files
         self._kernel = kernel  # where it checks that what runs is what was evaluated
         self._notices = notices
-        self._asker = asker
-        self._steering: ExecRedirector | None = None  # from the first redirect on
+        self._service = service  # gives a role's provider, or None
+        self._hooks = hooks
+        self._redirector: Redirector | None = None  # from the first redirect on
         self._launched_with: list[str] = []  # the variables
         self.launch: Verdict | None = None
-        self.recorder: Recorder | None = None
-        self.checkpointer: Checkpointer | None = None
 
     def evaluate(self, call: Notification, name: str) -> None:
         self._loop.advance(self._exec(call, name))
@@ -72,6 +76,8 @@ class Gate:
         argv: list[str] = []
         outcome = None
         try:
+            for hook in self._hooks:
+                hook.on_call(call, name)
             path, argv_address, memory = exec_target(call, name)
             cwd = os.readlink(f"/proc/{call.pid}/cwd")
             lookup = Lookup(self._root, call.pid, cwd)
@@ -85,14 +91,10 @@ class Gate:
             if self.decider and (self._kernel or not self.decider.is_unruled(found)):
                 verdict = yield from self._decide(call, name, memory, lookup, found, argv)
                 if verdict.action == REDIRECT:
-                    following = self._start_redirector().follow(
-                        self.decider, call.pid, lookup, verdict, self.launch is None
-                    )
-                    verdict, outcome = yield from self._while_waiting(call, following)
-            if verdict.allowed and (self._files or self.recorder or self.checkpointer):
-                verdict = yield from self._while_waiting(
-                    call, self._admit(call, name, lookup, found, argv, pid, verdict)
-                )
+                    verdict, outcome = yield from self._while_waiting(call, self._follow(call, lookup, verdict))
+            if verdict.allowed and (self._files or self._hooks):
+                allowed = AllowedExec(call, name, lookup, found, argv, pid, self.launch is None)
+                verdict = (yield from self._while_waiting(call, self._denial(allowed))) or verdict
         except OSError as error:
             if not self._listener.waiting(call.id):
                 return
@@ -101,9 +103,10 @@ class Gate:
                 return
             verdict = Verdict(DENY, "<error>", f"the exec could not be judged: {error.strerror}")
         exe, resolved = (found.asked or path, found.resolved) if found else (path, "")
-        if outcome:
-            self._start_redirector().redirect(
-                call, name, (pid, ppid, exe, resolved, cwd, argv), verdict, outcome, self.launch is None
+        if outcome and self._redirector:
+            failed_launch = self._on_failed_launch if self.launch is None else None
+            self._redirector.redirect(
+                call, name, (pid, ppid, exe, resolved, cwd, argv), verdict, outcome, failed_launch
             )
             return
         if self.launch is None:
@@ -114,26 +117,30 @@ class Gate:
         else:
             self._refuse(call, pid, exe, verdict)
 
-    def _admit(
-        self, call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str], pid: int, verdict: Verdict
-    ) -> Task[Verdict]:
-        """What still stands between an exec that the rules allow and its start."""
-        if self._files and (denial := _file_denial(self._files, lookup, found, argv)):
+    def _denial(self, allowed: AllowedExec) -> Task[Verdict | None]:
+        """Return the denial, if the file rules or a hook stop an exec that the exec rules allow."""
+        if self._files and (denial := _file_denial(self._files, allowed.lookup, allowed.found, allowed.argv)):
             return denial
-        if self.recorder:
-            yield from self.recorder.executing(lookup, found, argv, pid, 0 if self.launch is None else call.pid)
-        if self.checkpointer:
-            verdict = yield from self.checkpointer.hold(call, name, lookup, found, argv, verdict)
-        return verdict
+        for hook in self._hooks:
+            try:
+                denial = yield from hook.before_exec(allowed)
+            except (OSError, EnforcerError):  # the caller has gone, or the run must stop
+                raise
+            except Exception as error:
+                return Verdict(DENY, "<error>", f"the exec could not be judged: {type(error).__name__}")
+            if denial and not denial.allowed:
+                return denial._replace(action=DENY)
+        return None
 
-    def _start_redirector(self) -> "ExecRedirector":
-        from enforcer.features.redirects.exec.supervisor import ExecRedirector
-
-        if self._steering is None:
-            self._steering = ExecRedirector(
-                self._loop, self._listener, self._log, self._notices, self._on_failed_launch
-            )
-        return self._steering
+    def _follow(
+        self, call: Notification, lookup: Lookup, verdict: Verdict
+    ) -> "Task[tuple[Verdict, RedirectOutcome | None]]":
+        assert self.decider
+        redirector: Redirector | None = self._service(EXEC_REDIRECTOR)
+        if redirector is None:
+            return unserved(verdict), None
+        self._redirector = redirector
+        return (yield from redirector.follow(self.decider, call.pid, lookup, verdict, self.launch is None))
 
     def _on_failed_launch(self, denial: Verdict) -> None:
         """Of the command itself, the supervisor's own error tells."""
@@ -156,10 +163,13 @@ class Gate:
         expect = None
         if self._kernel:
             expect = partial(self._kernel.expect, call.pid, _as_spelled(call, name, memory), argv, lookup)
-        spared = self._steering.spared(call.pid, memory, call.arguments[0], argv) if self._steering else ()
+        spared = self._redirector.spared(call.pid, memory, call.arguments[0], argv) if self._redirector else ()
 
         def asking(evaluated: "Evaluated", again: "Callable[[], Task[Evaluated]]") -> Task[Verdict]:
-            return self._asker().hold(call, name, lookup, argv, evaluated, again, self._launched_with)
+            approvals: ApprovalBackend | None = self._service(APPROVALS)
+            if approvals is None:
+                return unserved(evaluated[0])
+            return (yield from approvals.hold_exec(call, name, lookup, argv, evaluated, again, self._launched_with))
 
         task = self.decider.decide(
             lookup, found, argv, 0 if launch else call.pid, launch, expect, spared=spared, asking=asking

@@ -54,7 +54,7 @@ class TimedEvaluator:
     def _is_short(self, request: ExecRequest) -> bool:
         argv = request.program.argv
         length = len(argv) + sum(map(len, argv))
-        if "parent_argv" in self._evaluator.keys:
+        if self._evaluator.needs_process:
             length += sum(len(parent.command_line) for parent in request.lineage.parents())
         return length <= _INLINE_CHARACTERS
 

@@ -54,7 +54,7 @@ class ProgramResolver:
         self._digests = Digests(self._started_ns)
         self._known_binaries = KnownBinaries(evaluator.watched, search_path, self._digests, since_ns)
         self.started_ns = self._started_ns
-        self._hashing = "exe_sha256" in evaluator.keys
+        self._hashing = evaluator.needs_digest
         self._uid = uid
         self._init = init
         self._started_as: dict[tuple[int, int], Program] = {}

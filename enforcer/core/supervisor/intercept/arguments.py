@@ -1,6 +1,5 @@
 """Copy the names and descriptors that a trapped call points to, out of its caller."""
 
-import _socket
 import errno
 import os
 
@@ -8,6 +7,7 @@ from enforcer.core.broker import protocol as broker_protocol
 from enforcer.core.linux import procfs, sockets
 from enforcer.core.linux.memory import Memory, copy_descriptor
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
+from enforcer.core.startup.light import socket as _socket
 
 _PROTOCOLS = {  # as a socket's system.sockprotoname attribute has them
     b"TCP": (_socket.AF_INET, _socket.SOCK_STREAM),

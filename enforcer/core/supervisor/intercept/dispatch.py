@@ -3,7 +3,7 @@
 import select
 from collections.abc import Callable, Mapping
 
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.supervisor.loop import Loop
 
 Handler = Callable[[Notification, str], None]
@@ -13,7 +13,13 @@ _EXECS = ("execve", "execveat")
 
 class Dispatch:
     def __init__(
-        self, loop: Loop, listener: Listener, names: Mapping[int, str], init: int, gate: Handler, broker: Handler | None
+        self,
+        loop: Loop,
+        listener: SyscallSource,
+        names: Mapping[int, str],
+        init: int,
+        gate: Handler,
+        broker: Handler | None,
     ) -> None:
         self._loop = loop
         self._listener = listener

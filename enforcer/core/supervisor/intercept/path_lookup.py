@@ -10,7 +10,7 @@ from enforcer.core.base import paths
 from enforcer.core.linux import memory, mount, procfs
 from enforcer.core.linux.memory import Memory
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
-from enforcer.core.linux.seccomp import Notification
+from enforcer.core.linux.syscall_source import Notification
 from enforcer.core.startup.light import NamedTuple
 
 _DELETED = " (deleted)"

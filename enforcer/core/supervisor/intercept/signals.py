@@ -12,14 +12,14 @@ import os
 import signal
 
 from enforcer.core.linux import procfs
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.syscall_source import Notification, SyscallSource
 
 # Which argument names the target.
 TARGETS = {"kill": 0, "tkill": 0, "tgkill": 1, "rt_sigqueueinfo": 0, "rt_tgsigqueueinfo": 1, "prlimit64": 0, "fcntl": 2}
 
 
 class Signals:
-    def __init__(self, listener: Listener, init: int) -> None:
+    def __init__(self, listener: SyscallSource, init: int) -> None:
         self._listener = listener
         self._init = init
 

@@ -2,64 +2,102 @@
 
 The supervisor reads the arguments because only it always may: under Yama that takes an ancestor, and for a
 caller that is not dumpable, the owner of its user namespace.
+
+Invariants: the broker is inside the sandbox, so nothing that it sends is trusted. Each message must have the declared
+shape. It names a call, never a process, so the supervisor acts only on threads whose calls it has passed on itself.
 """
 
+import contextlib
 import errno
 import os
 import select
 from collections import deque
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
-from enforcer.core.broker import protocol
+from enforcer.core.broker import patch, protocol
 from enforcer.core.linux import memory, procfs
-from enforcer.core.linux.channel import Channel
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.channel import Channel, OuterChannel
+from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.plan.scan import Scan
 from enforcer.core.policy.match.globs import Pattern
-from enforcer.core.policy.verdict import ALLOW, Verdict
+from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.sandbox.account import Account
-from enforcer.core.startup.light import TYPE_CHECKING, Any
+from enforcer.core.startup.light import Any, NamedTuple
 from enforcer.core.supervisor.loop import Loop, Task
-from enforcer.core.supervisor.notices import Notices
-from enforcer.features.live_policy import broker as live_policy_broker
-
-if TYPE_CHECKING:
-    from enforcer.features.learning.record.recorder import Recorder
-    from enforcer.features.recovery.trash.supervisor import TrashLink
-    from enforcer.features.redirects.files.supervisor import FileRedirectHandler
 
 _MAX_NOTICES = 20
+_REMEMBERED = 2048  # calls; the channel holds far fewer
+
+
+class Question(NamedTuple):
+    """A message from the broker, about a call that it is serving."""
+
+    kind: str
+    call: int
+    thread: int
+    detail: Any
+    fds: list[int]  # closed once the handler returns
+    channel: Channel
+
+    def reply(self, answer: object = None, fds: Sequence[int] = ()) -> None:
+        with contextlib.suppress(ConnectionError):
+            self.channel.send(self.kind, answer, fds)
+
+    def fail(self, code: int) -> None:
+        with contextlib.suppress(ConnectionError):
+            self.channel.send(protocol.ERROR, code)
+
+
+class QuestionHandler(NamedTuple):
+    """How one kind of message is checked and handled."""
+
+    shape: object  # of its detail; see ``linux.shapes``
+    handle: Callable[[Question], None]  # an OSError from it fails the call
+    awaited: bool = True  # the broker waits for a reply; otherwise it has left the call to be finished here
 
 
 class BrokerLink:
+    """The supervisor's end of the broker's two channels."""
+
     def __init__(
         self,
         loop: Loop,
-        listener: Listener,
-        requests: Channel,
-        questions: Channel,
+        listener: SyscallSource,
+        channels: tuple[int, int],
         created_files: int,
         account: Account,
         log: AuditLog,
-        notices: Notices,
+        added: Mapping[str, QuestionHandler],
     ) -> None:
-        self._notices = notices
+        """``channels`` carry requests and questions. ``added`` are the features' kinds of question."""
         self._loop = loop
         self._listener = listener
-        self._requests = requests
-        self._questions = questions
         self._account = account
         self._log = log
-        self.recorder: Recorder | None = None
-        self.trash: TrashLink | None = None
-        self._told: set[str] = set()
+        self._handlers = {
+            **added,
+            protocol.IDS: QuestionHandler(None, lambda asked: asked.reply(procfs.innermost_ids(asked.thread))),
+            protocol.DESCRIPTOR: QuestionHandler(int, self._lend_descriptor),
+            protocol.TERMINAL: QuestionHandler(None, self._describe_terminal),
+            protocol.GIT_CONFIG: QuestionHandler((str, str), self._install_git_config),
+            protocol.GIT_HOOKS: QuestionHandler(str, self._find_git_hooks),
+            protocol.NOTIFY: QuestionHandler((str, str, str, str), self._log_allowed),
+            protocol.DENIED: QuestionHandler((str, str, protocol.VERDICT_SHAPE, int), self._deny, awaited=False),
+            protocol.RESULT: QuestionHandler((int, bytes, int), self._return, awaited=False),
+        }
+        self._requests = OuterChannel(channels[0], {})
+        self._questions = OuterChannel(
+            channels[1], {kind: (int, handler.shape) for kind, handler in self._handlers.items()}
+        )
+        self._threads: dict[int, int] = {}  # of the latest calls that were passed on
+        self._notified: set[str] = set()
         # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
         self._backlog: deque[tuple[Notification, str]] = deque()
-        requests.send(protocol.LISTENER, None, [listener.fd, created_files])
-        requests.never_wait()
-        loop.watch(questions.fd, self._on_question)
+        self._requests.send(protocol.LISTENER, None, [listener.fd, created_files])
+        self._requests.never_wait()
+        loop.watch(self._questions.fd, self._on_question)
 
     def pass_on(self, call: Notification, name: str) -> None:
         if self._backlog or not self._send(call, name):
@@ -69,11 +107,11 @@ class BrokerLink:
 
     def apply_patch(self, patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> Task[None]:
         """The channel keeps its order, so every call that is passed on afterwards meets the new rules."""
-        fd = live_policy_broker.packed(patterns, scan)
+        fd = patch.packed(patterns, scan)
         try:
             while True:
                 try:
-                    return self._requests.send(live_policy_broker.PATCH, None, [fd])
+                    return self._requests.send(patch.PATCH, None, [fd])
                 except BlockingIOError:
                     yield None
         finally:
@@ -97,6 +135,9 @@ class BrokerLink:
             if self._listener.waiting(call.id):  # or its pid, and all that was read, may be another's
                 request = (call.id, call.pid, op, tuple(reader.names), arguments, reader.umask)
                 self._requests.send(protocol.CALL, request, reader.fds)
+                self._threads[call.id] = call.pid
+                if len(self._threads) > 2 * _REMEMBERED:
+                    self._threads = dict(list(self._threads.items())[-_REMEMBERED:])
         except BlockingIOError:
             return False
         except OSError as error:
@@ -110,77 +151,81 @@ class BrokerLink:
         kind, body, fds = self._questions.receive()
         if not kind:
             self._loop.forget(self._questions.fd)  # the broker is init, so the run is ending
-        elif kind == protocol.DENIED:
-            self._deny(body[0], body[1][0], *body[1][1])
-        elif kind == protocol.RESULT:
-            self._return(body[0], body[1][0], *body[1][1])
-        elif kind == protocol.BY_CALLER:
-            self._redirect_handler.repeat(body[0], body[1][0], *body[1][1])
-        elif kind == protocol.TRASH and self.trash:
-            self.trash.on_question(self._questions, body[0], body[1], fds)
-        elif kind == protocol.REDIRECTED:
-            self._redirect_handler.announce(self._questions, body[0], *body[1])
-        else:
-            given: list[int] = []
-            try:
-                self._questions.send(kind, self._answer(kind, body[0], body[1], fds, given), given)
-            except ConnectionError:
-                pass
-            except OSError as error:
-                self._questions.send("error", error.errno)
-            finally:
-                for fd in (*fds, *given):
-                    os.close(fd)
+            return
+        (call, detail), handler = body, self._handlers[kind]
+        question = Question(kind, call, self._threads.get(call, 0), detail, fds, self._questions)
+        try:
+            if not question.thread:
+                raise ProcessLookupError(errno.ESRCH, "no such call was passed on")
+            handler.handle(question)
+        except (OSError, ValueError, OverflowError) as error:  # the last two from a NUL or a number out of range
+            code = getattr(error, "errno", None) or errno.EINVAL
+            if handler.awaited:
+                question.fail(code)
+            else:
+                self._listener.answer(call, code)
+        finally:
+            for fd in fds:
+                os.close(fd)
 
-    @cached_property
-    def _redirect_handler(self) -> "FileRedirectHandler":
-        from enforcer.features.redirects.files.supervisor import FileRedirectHandler
+    def _lend_descriptor(self, question: Question) -> None:
+        from enforcer.core.supervisor.intercept.arguments import open_descriptor
 
-        return FileRedirectHandler(self._loop, self._listener, self._log, self._notices)
+        fd = open_descriptor(question.thread, question.detail)
+        try:
+            if not self._listener.waiting(question.call):  # so the pid may be another process's by now
+                raise ProcessLookupError(errno.ESRCH, "the caller has gone")
+            question.reply(None, [fd])
+        finally:
+            os.close(fd)
 
-    def _answer(self, question: str, thread: int, detail: Any, fds: list[int], given: list[int]) -> object:
-        if question == protocol.IDS:
-            return procfs.innermost_ids(thread)
-        if question == protocol.TOLD:
-            self._allow(thread, *detail)
-            return None
-        if question == protocol.SEEN and self.recorder:
-            self.recorder.accessed(thread, *detail)
-            return None
-        if question == protocol.TERMINAL:
-            session, device = procfs.session_and_terminal(thread)
-            return session == os.getsid(0), device
-        if question == protocol.DESCRIPTOR:
-            from enforcer.core.supervisor.intercept.arguments import open_descriptor
+    def _describe_terminal(self, question: Question) -> None:
+        session, device = procfs.session_and_terminal(question.thread)
+        question.reply((session == os.getsid(0), device))
 
-            given.append(open_descriptor(thread, detail))
-            return None
+    def _install_git_config(self, question: Question) -> None:
         from enforcer.core.supervisor.links import git_config
 
-        if question == protocol.GIT_HOOKS:
-            return git_config.relative_hooks(detail, self._account)
-        denial, directories = git_config.install_if_harmless(fds[0], detail[0], detail[1], self._account)
-        return denial and tuple(denial), directories
+        path, name = question.detail
+        if len(question.fds) != 1 or "/" in name:
+            raise ValueError("expected a directory, and a name in it")
+        denial, directories = git_config.install_if_harmless(question.fds[0], path, name, self._account)
+        question.reply((denial and tuple(denial), directories))
 
-    def _allow(self, thread: int, rule: str, op: str, path: str, message: str) -> None:
-        self._log.file(Verdict(ALLOW, rule, message), op, path, *procfs.describe(thread))
+    def _find_git_hooks(self, question: Question) -> None:
+        from enforcer.core.supervisor.links import git_config
+
+        question.reply(git_config.relative_hooks(question.detail, self._account))
+
+    def _log_allowed(self, question: Question) -> None:
+        rule, op, path, message = question.detail
+        self._log.file(Verdict(ALLOW, rule, message), op, path, *procfs.describe(question.thread))
         self._notify(message)
+        question.reply()
 
     def _notify(self, message: str) -> None:
-        if message not in self._told and len(self._told) < _MAX_NOTICES:
-            self._told.add(message)
-            last = len(self._told) == _MAX_NOTICES
-            self._log.notify([*self._log.redactor.argv([message]), *["more of these are only in the log"] * last])
+        if message not in self._notified and len(self._notified) < _MAX_NOTICES:
+            self._notified.add(message)
+            self._log.notify(self._log.redactor.argv([message]))
+            if len(self._notified) == _MAX_NOTICES:
+                self._log.notify(["more of these are only in the log"])
 
-    def _deny(self, thread: int, call: int, op: str, path: str, verdict: tuple[str, ...], code: int) -> None:
-        denial, (pid, program, argv) = Verdict(*verdict), procfs.describe(thread)
+    def _deny(self, question: Question) -> None:
+        op, path, (_, *why), code = question.detail
+        if code not in errno.errorcode:
+            raise ValueError("expected an errno")
+        denial, (pid, program, argv) = Verdict(DENY, *why), procfs.describe(question.thread)
         self._log.file(denial, op, path, pid, program, argv)
         # Git goes on after such an error, and leaves the file as if it had been edited.
         adding = denial.remedy.startswith("--unhide") and not os.path.lexists(path)
         if paths.base(program) == "git" and (adding or denial.remedy.startswith("--unprotect")):
             self._notify(f"git cannot change a file: {denial.reason}; run it outside, or with {denial.remedy}")
-        self._listener.answer(call, code)
+        self._listener.answer(question.call, code)
 
-    def _return(self, thread: int, call: int, address: int, data: bytes, value: int) -> None:
-        if self._listener.waiting(call):
-            self._listener.answer(call, 0 if memory.write(thread, address, data) else errno.EFAULT, value)
+    def _return(self, question: Question) -> None:
+        address, data, value = question.detail
+        if not 0 <= value <= len(data):
+            raise ValueError("expected a length")
+        if self._listener.waiting(question.call):
+            written = memory.write(question.thread, address, data)
+            self._listener.answer(question.call, 0 if written else errno.EFAULT, value)

@@ -8,9 +8,9 @@ from enforcer.core.ebpf import fingerprint
 from enforcer.core.ebpf.cgroup_rules import Automaton, CgroupRules
 from enforcer.core.ebpf.events import MOVE, Event, Exec, FileDenial, NetworkDenial
 from enforcer.core.linux import procfs
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.name_rules import NameRules
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import LINK
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import DEFAULT_ALLOW, DENY, LAUNCH, Verdict

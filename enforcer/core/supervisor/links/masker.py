@@ -5,7 +5,7 @@ import os
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.startup.light import signal
 from enforcer.core.supervisor.loop import Loop
 

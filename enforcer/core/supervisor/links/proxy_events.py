@@ -3,10 +3,10 @@
 import contextlib
 import os
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from enforcer.core.audit.writer import AuditLog
+from enforcer.core.base.features import APPROVALS
 from enforcer.core.linux.channel import Channel
 from enforcer.core.plan.network import (
     ANSWER,
@@ -25,15 +25,15 @@ from enforcer.core.plan.network import (
 )
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.network.ask_evaluator import if_approved
-from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.section import Network
-from enforcer.core.policy.verdict import Verdict
+from enforcer.core.policy.verdict import Verdict, unserved
+from enforcer.core.supervisor.links.proxy_hooks import ConnectionApprovals
 from enforcer.core.supervisor.loop import Task
 
 if TYPE_CHECKING:
     from enforcer.core.supervisor.links.socket_owner import Clients
     from enforcer.core.supervisor.notices import Notices
-    from enforcer.features.approvals.connections import ConnectionApprovals
 
 _MAX_WARNINGS = 100
 
@@ -47,12 +47,12 @@ class ProxyReports:
         receipts: int,
         clients: "Clients | None",
         kernel: Any,
-        notices: "Notices | None",
-        make_asker: "Callable[[Callable[[int, Verdict], None]], ConnectionApprovals]",
+        notices: "Notices",
+        service: Callable[[str], Any],
     ) -> None:
         self._notices = notices
-        self._make_asker = make_asker
-        self._evaluator = NetworkEvaluator(if_approved(network))  # for the kernel
+        self._service = service
+        self._evaluator = plain_evaluator(if_approved(network))  # for the kernel
         self._names: dict[str, str] = {}  # that the kernel has heard of, by synthetic address
         self._patched = -1  # an eventfd, while the proxy takes a new policy on
         self._log = log
@@ -71,9 +71,10 @@ class ProxyReports:
         elif kind == ASK_NOTIFY:
             self._notify(*body)
         elif kind == ASK_APPROVAL:
-            self._asker.ask(*body)
+            self._ask(*body)
         elif kind == WITHDRAW:
-            self._asker.withdraw(*body)
+            if approvals := self._service(APPROVALS):
+                approvals.withdraw_connection(*body)
         elif kind == PATCHED:
             os.eventfd_write(self._patched, 1 + body[0])
         else:
@@ -81,7 +82,7 @@ class ProxyReports:
 
     def apply_patch(self, network: Network, clients: "Clients | None") -> Task[None]:
         """Clients keep the addresses that DNS gave them, so the kernel hears of each name again."""
-        self._evaluator, self._clients = NetworkEvaluator(if_approved(network)), clients
+        self._evaluator, self._clients = plain_evaluator(if_approved(network)), clients
         for address in list(self._names):
             self._name(self._names[address], [address])
             yield None
@@ -95,18 +96,21 @@ class ProxyReports:
             os.close(self._patched)
             self._patched = -1
 
-    @cached_property
-    def _asker(self) -> "ConnectionApprovals":
-        return self._make_asker(lambda number, verdict: self._answer((number, tuple(verdict)), DECIDED))
+    def _ask(self, number: int, host: str, port: int, verdict: list[str], *details: Any) -> None:
+        def reply(answer: Verdict) -> None:
+            self._answer((number, tuple(answer)), DECIDED)
+
+        approvals: ConnectionApprovals | None = self._service(APPROVALS)
+        if approvals:
+            approvals.ask_connection(reply, number, host, port, verdict, *details)
+        else:
+            reply(unserved(Verdict(*verdict)))
 
     def _answer(self, answer: object, kind: str = ANSWER) -> None:
         with contextlib.suppress(ConnectionError):  # its death shows on the link
             self._answers.send(kind, answer)
 
     def _notify(self, socket: list[Any], host: str, verdict: list[str]) -> None:
-        if self._notices is None:
-            self._answer(None)
-            return
         host, *words = map(self._log.redactor.text, (host, *verdict))
         self._notices.notifier.denied_socket(socket, host, Verdict(*words), lambda: self._answer(None))
 

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from enforcer.core.base.text import shorten, suggestion
-from enforcer.core.policy.load.table import Source, Table, last, sections
+from enforcer.core.plan.model import Plan
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.fields import APART, TEXT, many, one_of, table_of
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source, Table, last, sections
+from enforcer.core.sections.section import FIXED, Blocks, Intersection, PlanPart, Section, Tables
 
 REDACT, BLOCK, AUDIT = MODES = ("redact", "block", "audit")
 EMAIL, PHONE, CARD, API_KEYS, PRIVATE_KEYS = PATTERNS = ("email", "phone", "credit_card", "api_keys", "private_keys")
@@ -24,7 +29,7 @@ class Dlp(NamedTuple):
 
 
 def read_dlp(sources: Sequence[Source]) -> Dlp | None:
-    tables = sections(sources, "dlp", ("mode", "patterns", "custom_patterns"))
+    tables = sections(sources, "dlp")
     if not tables:
         return None
     named = [name for table in tables for name in table.each("patterns", _built_in)]
@@ -55,7 +60,6 @@ def _built_in(name: str) -> str:
 def _custom_patterns(section: Table) -> list[CustomPattern]:
     found: dict[str, CustomPattern] = {}
     for table in section.tables("custom_patterns")[: MAX_CUSTOM + 1]:
-        table.only(CustomPattern._fields)
         name, regex = table.value("name", str), table.value("regex", str)
         if not name or not regex:
             raise table.error("", "each needs a name and a regex")
@@ -77,3 +81,63 @@ def _problem(regex: str) -> str:
         detail = shorten(error.args[0].decode(errors="replace"))
         return f"{detail}; the syntax is RE2's, which has no look-around or back-references"
     return "it matches empty text; make it need at least one character" if compiled.search(b"") else ""
+
+
+def dlp_of(policy: Policy) -> Dlp | None:
+    settings: Dlp | None = policy.extensions.get("dlp")
+    return settings
+
+
+_TABLE = table_of(
+    "What to take out of requests to models",
+    mode=one_of(MODES),
+    patterns=many(TEXT, APART),
+    custom_patterns=many(table_of("A pattern of your own", dict.fromkeys(CustomPattern._fields, TEXT)), APART),
+)
+
+
+class DlpSection(Section):
+    """What the gateway takes out of requests to model providers."""
+
+    keys = {"dlp": _TABLE}
+    in_mandate = True
+    live = FIXED
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        return policy.extended("dlp", read_dlp(policy.sources))
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        own, mandated = dlp_of(policy), dlp_of(both.mandate)
+        if own is None or mandated is None:
+            return policy.extended("dlp", own or mandated)
+        names = {pattern.name for pattern in mandated.custom}
+        added = (pattern for pattern in own.custom if pattern not in mandated.custom)
+        renamed = (
+            pattern._replace(name=f"{pattern.name}_own") if pattern.name in names else pattern for pattern in added
+        )
+        mode = max(own.mode, mandated.mode, key=(AUDIT, REDACT, BLOCK).index)
+        patterns = tuple(dict.fromkeys((*mandated.patterns, *own.patterns)))
+        return policy.extended("dlp", Dlp(mode, patterns, (*mandated.custom, *renamed)))
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        return policy
+
+    def plan(self, plan: Plan) -> PlanPart:
+        from enforcer.features.gateway.section.plan import dlp_entry
+        from enforcer.features.gateway.section.routes import routes_of
+
+        network = plan.policy.network
+        if network and (screened := [route for route in routes_of(network) if route.provider]):
+            return PlanPart([dlp_entry(network, screened)])
+        return PlanPart(
+            notices=["[dlp] has no effect: it reads requests to routes that have a provider, and this run has none"]
+        )
+
+    def render(self, tables: Tables, policy: Policy) -> Blocks:
+        if dlp := dlp_of(policy):
+            custom = [pattern._asdict() for pattern in dlp.custom]
+            tables["dlp"] = {"mode": dlp.mode, "patterns": list(dlp.patterns), "custom_patterns": custom}
+        return []
+
+
+SECTION = DlpSection()

@@ -7,13 +7,13 @@ from aiohttp import web
 
 from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError
-from enforcer.features.gateway.hooks import ResponseHooks
+from enforcer.features.gateway.http.hooks import ResponseHooks
 from enforcer.features.gateway.http.pool import DeclinedError
 from enforcer.features.gateway.http.request_body import RequestBody
 from enforcer.features.gateway.http.request_head import Headers
 from enforcer.features.gateway.http.response import ResponseBody
+from enforcer.features.gateway.http.route_state import RouteState
 from enforcer.features.gateway.http.websockets import WebSocketRelay, is_upgrade
-from enforcer.features.gateway.route_state import RouteState
 from enforcer.features.gateway.usage import estimate
 
 

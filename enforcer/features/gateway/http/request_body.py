@@ -12,8 +12,8 @@ from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, RefusalError, malformed
 from enforcer.features.gateway.http.request_head import Headers
+from enforcer.features.gateway.http.route_state import RouteState
 from enforcer.features.gateway.keys.leaks import LeakScanner
-from enforcer.features.gateway.route_state import RouteState
 from enforcer.features.gateway.usage import model_named
 
 _HELD = 1 << 20  # a body up to this size is evaluated whole, before any of it is sent

@@ -10,9 +10,9 @@ from aiohttp import web
 
 from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.errors import GatewayError, bad_upstream
-from enforcer.features.gateway.hooks import MAX_INSPECTED, ResponseHooks
+from enforcer.features.gateway.http.hooks import MAX_INSPECTED, ResponseHooks
 from enforcer.features.gateway.http.request_head import Headers, end_to_end
-from enforcer.features.gateway.route_state import RouteState
+from enforcer.features.gateway.http.route_state import RouteState
 from enforcer.features.gateway.usage import UsageCounter, uses_tokens
 
 _DECODED = ("gzip", "deflate")

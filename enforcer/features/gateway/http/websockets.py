@@ -11,7 +11,7 @@ from enforcer.features.gateway.errors import GatewayError, RefusalError, malform
 from enforcer.features.gateway.http.pool import MAX_MESSAGE
 from enforcer.features.gateway.http.request_head import Headers
 from enforcer.features.gateway.http.response import inbound_headers
-from enforcer.features.gateway.route_state import RouteState
+from enforcer.features.gateway.http.route_state import RouteState
 from enforcer.features.gateway.usage import UsageCounter
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from enforcer.features.gateway.section.routes import Route
+from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
+from enforcer.features.gateway.section.routes import Route, routes_of
 from enforcer.features.gateway.section.values import fill
 
 _ALPHABET = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -16,3 +17,8 @@ def make_fakes(routes: Sequence[Route]) -> dict[str, str]:
 
 def _draw(count: int) -> str:
     return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(count))
+
+
+def scan(request: ScanRequest) -> ScanAdditions:
+    """Give the command a fake key for each route."""
+    return ScanAdditions(variables=make_fakes(routes_of(request.policy.network)))

@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from enforcer.core.base.text import shell_word, shorten
-from enforcer.core.policy.load.table import Table
+from enforcer.core.policy.intersect import stricter
+from enforcer.core.policy.table import Table
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
 
 Path = tuple[str, ...]  # decoded segments; a trailing slash is an empty last one
@@ -54,9 +55,9 @@ def evaluate_endpoint(route: str, rules: Sequence[EndpointRule], method: str, pa
     if not rules:
         return Verdict(ALLOW, f"routes:{route}", "the route has no endpoint rules")
     if rules[0].mandated:
-        from enforcer.features.gateway.section.intersect import evaluate_both
-
-        return evaluate_both(route, rules, method, path)
+        mandated = [rule._replace(mandated=False) for rule in rules if rule.mandated]
+        own = [rule for rule in rules if not rule.mandated]
+        return stricter(evaluate_endpoint(route, mandated, method, path), evaluate_endpoint(route, own, method, path))
     verdict = _first_match(route, rules, method, path)
     if verdict.allowed and any("/" in segment for segment in path):
         return _first_match(route, rules, method, tuple("/".join(path).split("/")))
@@ -138,7 +139,6 @@ def _check(segment: str, encoded_slashes: bool) -> None:
 
 
 def read_endpoint_rule(table: Table) -> EndpointRule:
-    table.only(("method", "path", "action", "id", "name", "reason", "message"))
     if table.value("path", str) is None:
         raise table.error("", 'each rule needs a path, as in { method = "GET", path = "/v1/**" }')
     method = table.each("method", _method)[0] if table.value("method", str) is not None else "*"
@@ -146,8 +146,8 @@ def read_endpoint_rule(table: Table) -> EndpointRule:
         method,
         table.each("path", _pattern)[0],
         _ACTIONS[table.choice("action", _ACTIONS) or ALLOW],
-        table.value(table.spelling("id", "name"), str) or "",
-        table.value(table.spelling("reason", "message"), str) or "",
+        table.value("id", str) or "",
+        table.value("reason", str) or "",
     )
 
 

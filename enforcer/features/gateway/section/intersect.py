@@ -1,24 +1,20 @@
 """Gateway routes under a mandate. Its routes hold no secret: they say how an upstream may be used."""
 
-from collections.abc import Sequence
-
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.policy.intersect import stricter
-from enforcer.core.policy.network.evaluator import NetworkEvaluator
+from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
 from enforcer.core.policy.network.rules import UNNAMED
 from enforcer.core.policy.network.section import Network
-from enforcer.core.policy.verdict import Verdict
-from enforcer.features.gateway.section.endpoints import EndpointRule, Path, evaluate_endpoint
-from enforcer.features.gateway.section.routes import Route
+from enforcer.features.gateway.section.endpoints import EndpointRule
+from enforcer.features.gateway.section.routes import Route, routes_of
 from enforcer.features.gateway.section.values import RateLimits
 
 
 def intersect_routes(own: Network | None, mandate: Network) -> tuple[Route, ...]:
     """A route of the mandate's binds the run's route to that upstream, or stands in for its direct connections."""
-    stated = own.routes if own else ()
-    routes = [_bound(route, mandate.routes) for route in stated]
-    evaluator = NetworkEvaluator(own) if own else None  # the host's network has every host
-    for mandated in mandate.routes:
+    stated = routes_of(own)
+    routes = [_bound(route, routes_of(mandate)) for route in stated]
+    evaluator = plain_evaluator(own) if own else None  # the host's network has every host
+    for mandated in routes_of(mandate):
         twins = [route.name for route in stated if route.upstream == mandated.upstream]
         if len(twins) > 1 and any(mandated.limits):
             raise PolicyError(f"the routes {' and '.join(twins)} share an upstream that the mandate meters; keep one")
@@ -33,7 +29,7 @@ def intersect_routes(own: Network | None, mandate: Network) -> tuple[Route, ...]
     return tuple(routes)
 
 
-def _bound(route: Route, mandated: tuple[Route, ...]) -> Route:
+def _bound(route: Route, mandated: list[Route]) -> Route:
     same_server = [each for each in mandated if each.upstream[1:3] == route.upstream[1:3]]
     if not same_server:
         return route
@@ -60,9 +56,3 @@ def _lower(own: RateLimits, mandated: RateLimits) -> RateLimits:
 
 def _marked(route: Route) -> tuple[EndpointRule, ...]:
     return tuple(rule._replace(mandated=True) for rule in route.rules)
-
-
-def evaluate_both(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
-    mandated = [rule._replace(mandated=False) for rule in rules if rule.mandated]
-    own = [rule for rule in rules if not rule.mandated]
-    return stricter(evaluate_endpoint(route, mandated, method, path), evaluate_endpoint(route, own, method, path))

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from enforcer.core.base.text import suggestion
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Table, last
+from enforcer.core.policy.exec.rules import ACTIONS
+from enforcer.core.policy.fields import FLAG, LABELS, NUMBER, TEXT, TEXT_OR_FALSE, TEXTS, fields, many, one_of, table_of
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
+from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.table import Table, last
 from enforcer.features.gateway.section import values
 from enforcer.features.gateway.section.endpoints import EndpointRule, read_endpoint_rule
 from enforcer.features.gateway.section.providers import PROVIDERS, ModelProvider
@@ -23,11 +26,6 @@ _SECRET, _VARIABLE, _TEMPLATE, _PARAM = _SPELLINGS = (
     ("credential_env", "env_var"),
     ("inject_template", "credential_format"),
     ("inject_param", "query_param_name"),
-)
-_KEYS = (
-    *("upstream", "provider", "optional", *_SECRET, *_VARIABLE, *_TEMPLATE, "fake_format", "fake_keys_in_body"),
-    *("inject_mode", "inject_header", *_PARAM, "base_url_env", "base_url_suffix"),
-    *("endpoint_rules", "allow_encoded_slashes", "allow_direct", "intercept", "rate_limits", "timeout_seconds"),
 )
 _TIMEOUT_SECONDS = 600  # what the providers' SDKs allow a response
 
@@ -87,7 +85,7 @@ def read_routes(networks: Sequence[Table], context: Context) -> tuple[Route, ...
             if not (name.isascii() and name[:1].isalpha() and name.replace("-", "_").isidentifier()):
                 raise routes.error(name, "a route's name is a letter, and then letters, digits, - or _")
             if table := routes.table(name):
-                named.setdefault(name, []).append(table.only(_KEYS))
+                named.setdefault(name, []).append(table)
     for name, tables in named.items():
         if not (name in PROVIDERS or _Merged(tables).stating("upstream") or _Merged(tables).stating("provider")):
             hint = suggestion(name, set(named) - {name}) if len(named) > 1 else ""
@@ -235,3 +233,25 @@ def joined_routes(weaker: Mapping[str, Any], stronger: Mapping[str, Any], inheri
         if rules := [*(rules if isinstance(rules, list) else [rules]), *before.get("endpoint_rules", ())]:
             joined[name]["endpoint_rules"] = rules
     return joined
+
+
+def routes_of(network: Network | None) -> list[Route]:
+    return [route for route in network.routes if isinstance(route, Route)] if network else []
+
+
+ROUTE = table_of(
+    "An API that the gateway reaches for the sandbox, adding the key",
+    fields("upstream credential_key credential_env env_var inject_template credential_format fake_format", TEXT),
+    fields("inject_header inject_param query_param_name base_url_suffix", TEXT),
+    fields("optional allow_encoded_slashes allow_direct intercept", FLAG),
+    provider=one_of(PROVIDERS),
+    secret=TEXT_OR_FALSE,
+    fake_keys_in_body=one_of(("block", "audit")),
+    inject_mode=one_of(_MODES),
+    base_url_env=TEXTS,
+    timeout_seconds=NUMBER,
+    endpoint_rules=many(
+        table_of("The first match decides", LABELS, fields("method path", TEXT), action=one_of(ACTIONS))
+    ),
+    rate_limits=table_of("Budgets", dict.fromkeys(RateLimits._fields, NUMBER)),
+)

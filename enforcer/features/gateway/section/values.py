@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enforcer.core.policy.load.table import Table
 from enforcer.core.policy.match import hosts
+from enforcer.core.policy.table import Table
 from enforcer.features.gateway.section import endpoints
 
 PORTS = {"http": 80, "https": 443}
@@ -92,7 +92,7 @@ def fill(shape: str, draw: Callable[[int], str]) -> str:
 
 
 def rate_limits(tables: list[Table]) -> RateLimits:
-    stated = {key: table.number(key, 1, 10**12) or 0 for table in tables for key in table.only(RateLimits._fields).data}
+    stated = {key: table.number(key, 1, 10**12) or 0 for table in tables for key in table.data}
     for rate, burst in _BURSTS.items():
         if rate in stated:
             stated.setdefault(burst, max(1, stated[rate] // 6))

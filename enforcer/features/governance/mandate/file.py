@@ -6,24 +6,28 @@ from typing import Any, NamedTuple
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.features import Features
 from enforcer.core.base.text import suggestion
 from enforcer.core.plan.host import LAYERS
-from enforcer.core.policy.audit import Sink, read_log_cap, read_sinks
 from enforcer.core.policy.context import Context
+from enforcer.core.policy.fields import FLAG, TEXT, TEXTS, check_keys, fields, one_of, table_of, with_keys
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader, parse_toml
-from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.sections.merge import features_for, format_of, sections_of
+from enforcer.core.sections.process import read_log_cap
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.state import dirs
+from enforcer.features.audit_sinks.section import Sink, read_sinks
 from enforcer.features.governance.signing.modes import ENFORCE, MODES, OFF, SYSTEM_STORE, Signing
 from enforcer.features.identity.ownership import ROOT_ONLY, check_ownership
 
-_SETTINGS = ("mandate", "signing", "audit")
-_BOUNDING = (
-    *("meta", "rule", "filesystem", "network", "threat_feeds", "syscalls", "env", "limits", "dlp"),
-    "checkpoints",
-)
+_OWN_TABLES = {
+    "mandate": table_of("Who may run, and where", fields("workspaces users allow_without", TEXTS), agent_profiles=FLAG),
+    "signing": table_of("Whether policies must be signed", mode=one_of(MODES), trust_store=TEXT),
+}
+_SETTINGS = (*_OWN_TABLES, "audit")  # these hold even in a mandate that limits nothing
 _ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
 FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
@@ -48,7 +52,7 @@ class MandateFile(NamedTuple):
         return bool(self.sources) or self.signing.mode == ENFORCE
 
 
-def read_mandate(path: str) -> MandateFile:
+def read_mandate(path: str, features: Features) -> MandateFile:
     """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
     digests = []
 
@@ -60,9 +64,8 @@ def read_mandate(path: str) -> MandateFile:
     source_loader = SourceLoader(LIBRARY._replace(verify=verify), _ANYONE)
     source_loader.add_policy(path)
     sources = source_loader.sources
-    for source in sources:
-        Table(source, source.data).only((*_SETTINGS, *_BOUNDING))
-    own = sections(sources, "mandate", ("workspaces", "users", "allow_without", "agent_profiles"))
+    _check_keys(sources, features)
+    own = sections(sources, "mandate")
     for table in own:
         table.each("workspaces", partial(workspace_patterns, _ANYONE))
         for key in (key for key in ("workspaces", "users") if table.data.get(key) == []):
@@ -71,7 +74,7 @@ def read_mandate(path: str) -> MandateFile:
         path=path,
         digest=digests[0] if len(digests) == 1 else sha256_hex("".join(digests).encode()),
         sources=_mandate_sources(sources),
-        signing=_signing(sections(sources, "signing", ("mode", "trust_store"))),
+        signing=_signing(sections(sources, "signing")),
         sinks=read_sinks(sources),
         log_cap=read_log_cap(sources),
         workspaces=tuple(table for table in own if "workspaces" in table.data),
@@ -81,6 +84,16 @@ def read_mandate(path: str) -> MandateFile:
         ),
         agent_profiles=last((table.value("agent_profiles", bool) for table in own), True),
     )
+
+
+def _check_keys(sources: Sequence[Source], features: Features) -> None:
+    """Refuse a key that no section knows, or whose section cannot be in a mandate."""
+    features = features_for(sources, features).turn_on(["audit_sinks"])
+    barred = {key for section in sections_of(features) if not section.in_mandate for key in section.keys}
+    known = with_keys(format_of(features), _OWN_TABLES)
+    known = known._replace(keys={key: field for key, field in (known.keys or {}).items() if key not in barred})
+    for source in sources:
+        check_keys(Table(source, source.data), known)
 
 
 def workspace_patterns(context: Context, text: str) -> list[Pattern]:
@@ -107,7 +120,8 @@ def _signing(tables: Sequence[Table]) -> Signing:
 
 def _mandate_sources(sources: Sequence[Source]) -> tuple[Source, ...]:
     bounding = [
-        source._replace(data={key: source.data[key] for key in source.data if key in _BOUNDING}) for source in sources
+        source._replace(data={key: source.data[key] for key in source.data if key not in _SETTINGS})
+        for source in sources
     ]
     if not any(_bounds(source.data) for source in bounding):
         for source in bounding:

@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.features import Features
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.intersect import ANYWHERE
-from enforcer.core.policy.files.rules import GRANT_KEYS, RESTRICTION_KEYS, SOCKETS, TRASH, Files, read_files
+from enforcer.core.policy.files.rules import GRANT_KEYS, RESTRICTION_KEYS, SOCKETS, Files, read_files
 from enforcer.core.policy.load.selection import agents_in
 from enforcer.core.policy.load.sources import SourceLoader
-from enforcer.core.policy.load.table import BUILT_IN, Source
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN, Source
+from enforcer.core.sections.merge import merge
 from enforcer.features.governance.mandate.file import FIXED_STARTS, LIBRARY, MandateFile, failure
 from enforcer.features.governance.mandate.scope import PROJECT
 from enforcer.features.governance.mandate.symlinks import is_users, resolves_as_written
@@ -35,7 +37,8 @@ def mandate_context(uid: int, run: Context) -> Context:
     is_cache = paths.base(paths.parent(cache)) == "enforcer-sandbox" or cache == "/tmp/.cache"
     variables["SANDBOX_CACHE"] = cache if is_cache else "/nonexistent"
     cwd = run.variables["CWD"] if paths.within(run.variables["CWD"], variables["REPO"]) else run.workspace
-    return Context(variables | {"HOME": home, "USER": name, "UID": str(uid), "CWD": cwd}, run.resolve, run.lists)
+    variables |= {"HOME": home, "USER": name, "UID": str(uid), "CWD": cwd}
+    return Context(variables, run.resolve, run.lists, features=Features(run.features.rows))
 
 
 def mandate_policy_for(mandate: MandateFile, context: Context, own: Sequence[Source], run: Context) -> Policy:
@@ -57,18 +60,18 @@ def mandate_policy_for(mandate: MandateFile, context: Context, own: Sequence[Sou
     patterns = {key: _honest(mandate_policy.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
     # The same patterns as the user's variables would have them, which may only add limits and git's settings.
     moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})
-    elsewhere = _by_key(read_files(sources, moved))
+    elsewhere = _by_key(read_files(sources, moved, mandate_policy.files.marked))
     patterns["read_globs"] += _git_settings(elsewhere["read_globs"], patterns["read_globs"], context)
     limits = _limits(mandate_policy, context, elsewhere)
-    trash = limits.pop(TRASH)
+    marked = {key: limits.pop(key) for key in mandate_policy.files.marked}
     confined = mandate_policy.files.confined and any(map(_states_grants, sources))
     return mandate_policy._replace(
-        files=mandate_policy.files._replace(patterns=patterns | limits, trash=trash, confined=confined)
+        files=mandate_policy.files._replace(patterns=patterns | limits, marked=marked, confined=confined)
     )
 
 
 def _by_key(files: Files) -> dict[str, tuple[Pattern, ...]]:
-    return files.patterns | {TRASH: files.trash}
+    return files.patterns | dict(files.marked)
 
 
 def _states_grants(source: Source) -> bool:
@@ -126,9 +129,13 @@ def _limits(
 ) -> dict[str, tuple[Pattern, ...]]:
     """Relative ones are cut loose from the workspace, and the rest cover the home that HOME names as well."""
     loose = context._replace(variables={**context.variables, **dict.fromkeys(("WORKSPACE", "REPO", "CWD"), ANYWHERE)})
-    stated = _by_key(read_files([source for source in mandate_policy.sources if source.rank != BUILT_IN], loose))
+    stated = _by_key(
+        read_files(
+            [source for source in mandate_policy.sources if source.rank != BUILT_IN], loose, mandate_policy.files.marked
+        )
+    )
     found = {}
-    for key in (*RESTRICTION_KEYS, TRASH):
+    for key in (*RESTRICTION_KEYS, *mandate_policy.files.marked):
         relative = {each.text for each in stated[key] if paths.within(each.prefix, ANYWHERE)}
         built_in = (each for each in _by_key(mandate_policy.files)[key] if each.rank == BUILT_IN)
         also = (each for each in elsewhere[key] if not (each.exception or each.text in relative or _searches(each)))

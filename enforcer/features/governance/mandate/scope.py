@@ -9,9 +9,11 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.rules import read_rules
 from enforcer.core.policy.files.intersect import ANYWHERE
 from enforcer.core.policy.files.rules import GRANT_KEYS, SYSTEM_TREES, read_files
-from enforcer.core.policy.load.table import Source
 from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import Source
 from enforcer.core.policy.verdict import ALLOW
+from enforcer.core.sections.exec import match_keys
+from enforcer.core.sections.merge import features_for
 from enforcer.features.governance.mandate.file import MandateFile, workspace_patterns
 from enforcer.features.governance.mandate.symlinks import resolves_as_written
 from enforcer.features.governance.signing.modes import ENFORCE
@@ -47,7 +49,8 @@ def check_scope(mandate: MandateFile, context: Context, own: Sequence[Source], r
 def _grants_workspace(sources: Sequence[Source], context: Context) -> bool:
     loose = context._replace(variables={**context.variables, **dict.fromkeys((*PROJECT, "CWD"), ANYWHERE)})
     granted = read_files(sources, loose).patterns
-    allowing = [rule.conditions for rule in read_rules(sources, loose) if rule.action == ALLOW]
+    rules = read_rules(sources, loose, match_keys(features_for(sources, context.features)))
+    allowing = [rule.conditions for rule in rules if rule.action == ALLOW]
     return ANYWHERE in repr((allowing, [granted[key] for key in GRANT_KEYS]))
 
 

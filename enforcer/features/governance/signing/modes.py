@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import BUILT_IN, Source, Table
 from enforcer.core.policy.match.hosts import HostPattern
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN, Source, Table
+from enforcer.core.sections.merge import merge
 from enforcer.core.state import dirs
 from enforcer.features.identity.ownership import ROOT_ONLY, read_file
+from enforcer.features.threat_feeds.section import feeds_of
 
 if TYPE_CHECKING:
     from enforcer.features.governance.signing.signatures import TrustStore
@@ -71,8 +73,8 @@ def choose_signing(system: Signing, mode: str | None, store: str | None, config:
 
 
 def local_lists(policy: Policy) -> list[str]:
-    feeds = policy.network.feeds.feeds if policy.network and policy.network.feeds else ()
-    return [feed.location for feed in feeds if feed.is_local]
+    settings = feeds_of(policy.network)
+    return [feed.location for feed in settings.feeds if feed.is_local] if settings else []
 
 
 def read_signed(path: str, limit: int = MAX_SIGNED) -> bytes:

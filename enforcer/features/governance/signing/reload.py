@@ -5,7 +5,7 @@ from typing import Any
 
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
-from enforcer.core.policy.load.table import BUILT_IN, Source
+from enforcer.core.policy.table import BUILT_IN, Source
 from enforcer.core.policy.verdict import ALLOW
 from enforcer.features.governance.signing.modes import extended_profiles, only_denies
 

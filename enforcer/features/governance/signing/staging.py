@@ -9,8 +9,9 @@ from enforcer.core.base import paths
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.load.sources import MAX_BYTES, PolicyPath
-from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import Source
+from enforcer.core.sections.merge import merge
 from enforcer.features.governance.signing.modes import ENFORCE, Signing, local_lists, read_signed
 from enforcer.features.governance.signing.reload import reload_sources
 from enforcer.features.governance.signing.signatures import SUFFIX, read_signature

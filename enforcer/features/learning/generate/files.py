@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from enforcer.api.toml_writer import toml_value
 from enforcer.core.base import paths
-from enforcer.core.plan.build import Plan
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import HIDE, PROTECT
 from enforcer.core.policy.match import globs

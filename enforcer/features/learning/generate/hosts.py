@@ -1,6 +1,6 @@
 """The hosts and ports that the recorded connections need. Names are never folded: a sibling may be anybody's."""
 
-from enforcer.api.sessions.log_reader import number, text
+from enforcer.core.audit.events import number, text
 from enforcer.core.policy.match import hosts
 from enforcer.features.learning.generate.comments import Comments
 from enforcer.features.learning.log_reader import Contacted

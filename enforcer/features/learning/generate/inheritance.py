@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from enforcer.core.policy.files.rules import GRANT_KEYS, RESTRICTION_KEYS, SOCKETS
 from enforcer.core.policy.load.selection import DEFAULT_PROFILE
-from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.features.learning.generate.comments import Comments
 from enforcer.features.learning.log_reader import Recording
 

@@ -7,11 +7,12 @@ from enforcer.api.toml_writer import Regex, toml_table, toml_value
 from enforcer.core.base.text import printable
 from enforcer.core.policy.files.rules import HIDE
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
-from enforcer.core.policy.model import FORMAT_VERSION, Policy, merge
+from enforcer.core.policy.model import FORMAT_VERSION, Policy
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.probe import host as probe_host
 from enforcer.core.sandbox.run_context import RunContext
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
+from enforcer.core.sections.merge import merge
 from enforcer.core.state import dirs
 from enforcer.features.learning.generate.comments import Comments
 from enforcer.features.learning.generate.escape import Escaper
@@ -39,7 +40,7 @@ class Generator:
         self.left_out, self._blocked = Comments(12), Comments(50)
         self._inherited = inherit(recordings, self.left_out)
         self._base = _load(self._inherited, run_context)
-        base = plan_here(self._base, run_context, probe_host.assumed_host(()))
+        base = scan_and_plan(self._base, run_context, probe_host.assumed_host(()))
         credentials = [
             pattern
             for pattern in _load(Inheritance(["strict"], {}), run_context).files.patterns[HIDE]

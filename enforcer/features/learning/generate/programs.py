@@ -7,7 +7,7 @@ import stat
 from typing import NamedTuple
 
 from enforcer.api.toml_writer import toml_value
-from enforcer.core.base import paths
+from enforcer.core.base import paths, safe_fs
 from enforcer.core.supervisor.exec.known_binaries import MULTI_CALL
 from enforcer.core.supervisor.exec.loaded_files import LOADER_NAMES
 from enforcer.core.supervisor.exec.programs import loaded_by
@@ -121,7 +121,7 @@ def _digest(path: str, started: float) -> str:
     try:
         if not stat.S_ISREG(os.lstat(path).st_mode):
             return ""
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        with open(safe_fs.open_file(path), "rb") as file:
             if os.fstat(file.fileno()).st_ctime >= started:
                 return ""
             return hashlib.file_digest(file, "sha256").hexdigest()

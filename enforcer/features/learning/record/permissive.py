@@ -4,88 +4,77 @@ The user's own policy, the draft, is then only asked for its verdicts. What the 
 says is added when the run is planned, so nothing here can lift it.
 """
 
+import contextlib
+import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from enforcer.core.base.text import notice
+from enforcer.core.linux import procfs
+from enforcer.core.plan.network import DNS_PORT, MAX_LOCAL_PORTS, TRANSPARENT_PORT
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.files.rules import EXACT, HIDE, RESTRICTION_KEYS, Files
-from enforcer.core.policy.limits import Limits
-from enforcer.core.policy.load.table import BUILT_IN
-from enforcer.core.policy.match.addresses import parse_range
-from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
-from enforcer.core.policy.match.hosts import HostPattern
-from enforcer.core.policy.model import Policy
-from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.match.hosts import is_local
+from enforcer.core.policy.model import LEARN, PermissiveMode, Policy
+from enforcer.core.policy.network.section import PROXY_PORT, Network
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
-from enforcer.core.policy.verdict import ALLOW
-from enforcer.features.secrets.hidden_files import hiding_sources
+from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
+from enforcer.core.sections.merge import sections_of
 
-LEARN, AUDIT_ONLY = "learn", "audit-only"
-
-_EVERY_HOST = (HostPattern("*", None),)
-_EVERY_ADDRESS = (parse_range("0.0.0.0/0"), parse_range("::/0"))
-
-
-class PermissiveMode(NamedTuple):
-    mode: str
-    draft: Policy
+_LISTEN = b"0A"
+# As /proc/net spells them: any address, and the loopback's.
+_REACHABLE = (b"0" * 8, b"0100007F", b"0" * 32, b"0" * 24 + b"01000000", b"0" * 16 + b"FFFF00000100007F")
 
 
 def make_permissive(
     draft: Policy, mode: str, context: Context, local_ports: Iterable[int], private_tmp: bool
 ) -> Policy:
     """``--learn`` lifts the defaults and keeps what is denied by name. ``--audit-only`` lifts both."""
-    policy = _hiding_at_home(draft, context) if mode == LEARN else _without_denials(draft, context)
-    network = policy.network or (Network() if mode == LEARN else None)  # only the proxy can record hosts
-    return policy._replace(
-        default_action=ALLOW,
-        only_existing_programs=False,
-        files=_all_granted(policy.files)._replace(private_tmp=private_tmp),
-        network=network and _all_allowed(network, local_ports),
-        permissive=PermissiveMode(mode, draft),
-    )
+    policy = draft
+    for section in sections_of(draft.features):
+        policy = section.permissive(policy, mode, context)
+    if network := policy.network:
+        network = network._replace(local_ports=tuple(dict.fromkeys((*network.local_ports, *local_ports))))
+    files = policy.files._replace(private_tmp=private_tmp)
+    return policy._replace(files=files, network=network, permissive=PermissiveMode(mode, draft))
 
 
-def _hiding_at_home(draft: Policy, context: Context) -> Policy:
-    """A profile looks for names such as ``.env`` in the trees that are granted, and now the home directory is one."""
-    home, hidden = context.resolve(context.home), draft.files.patterns[HIDE]
-    searches = (each for each in hidden if each.rank == BUILT_IN and each.floating and each.prefix == context.workspace)
-    added = [search._replace(prefix=home, spelled=home) for search in searches if home != "/"]
-    patterns = draft.files.patterns | {HIDE: tuple(dict.fromkeys((*hidden, *added)))}
-    return draft._replace(files=draft.files._replace(patterns=patterns))
+def begin_permissive(enforced: Policy, run_context: RunContext) -> Policy:
+    """Return the stand-in for a policy, and warn of it whatever ``--quiet`` says."""
+    context, governance, mode = run_context.context, enforced.governance, run_context.flags["mode"]
+    draft = governance.own if governance else enforced
+    # The host's /tmp would hold a cache that any user can have planted.
+    private_tmp = draft.files.private_tmp and context.variables[SANDBOX_CACHE] == HOMELESS_CACHE
+    policy = make_permissive(draft, mode, context, _host_ports(draft.network or Network()), private_tmp)
+    if context.govern:
+        policy = context.govern(policy, context)
+    if mode == LEARN:
+        notice("LEARNING, NOT ENFORCING: every program, file and host is allowed and recorded, unless denied by name")
+    else:
+        notice("AUDIT ONLY, NOT ENFORCING: what the policy denies is allowed and logged, credentials included")
+        if unevaluated := _unevaluated(draft, run_context):
+            notice(f"neither enforced nor logged: {'; '.join(unevaluated)}")
+    if governance and governance.mandate_policy:
+        notice("the machine's mandate is enforced all the same")
+    return policy
 
 
-def _all_granted(files: Files) -> Files:
-    """The broker does the recording, so the run is refused where there can be none."""
-    grants = (*files.patterns["allow_globs"], Pattern("/", "/", "/", (ANY_DEPTH,)))
-    return files._replace(
-        patterns=files.patterns | {"allow_globs": grants}, mode=EXACT, require_enforced=True, hide_metadata=False
-    )
+def _unevaluated(draft: Policy, run_context: RunContext) -> list[str]:
+    withheld = draft.environment.apply(run_context.environment)[1]
+    return [
+        *["[limits]"] * any(draft.limits),
+        *["syscalls.deny"] * bool(draft.denied_syscalls - BUILT_IN_DENIALS),
+        *[f"env.drop, which would withhold {', '.join(withheld)}"] * bool(withheld),
+    ]
 
 
-def _all_allowed(network: Network, local_ports: Iterable[int]) -> Network:
-    return network._replace(
-        allowed_hosts=network.allowed_hosts + _EVERY_HOST,
-        private_hosts=_EVERY_HOST,
-        allowed_cidrs=network.allowed_cidrs + _EVERY_ADDRESS,
-        local_ports=tuple(dict.fromkeys((*network.local_ports, *local_ports))),
-    )
-
-
-def _without_denials(draft: Policy, context: Context) -> Policy:
-    files = draft.files._replace(patterns=draft.files.patterns | dict.fromkeys(RESTRICTION_KEYS, ()), redirects=())
-    if network := draft.network:
-        # A rule that names a program stays, as one that allows, so that the proxy finds out who connects.
-        rules = tuple(rule._replace(action=ALLOW, reason="") for rule in network.rules if rule.programs)
-        feeds = network.feeds and network.feeds._replace(denies=False)
-        opened = () if network.block else network.published_ports
-        network = network._replace(denied_hosts=(), block=False, rules=rules, feeds=feeds, published_ports=opened)
-    return draft._replace(
-        rules=(),
-        require_race_free=False,
-        files=hiding_sources(files, draft.secrets, context, len(draft.sources) + 1),
-        network=network,
-        denied_syscalls=draft.denied_syscalls & BUILT_IN_DENIALS,
-        environment=draft.environment._replace(dropped=()),
-        limits=Limits(),
-    )
+def _host_ports(network: Network) -> list[int]:
+    """Where the host's loopback has a server now. Each port needs a listener of its own in the sandbox."""
+    ports: set[int] = set()
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError):
+            for row in map(bytes.split, procfs.read(f"/proc/{os.getpid()}/net/{table}").splitlines()[1:]):
+                address, _, port = row[1].partition(b":")
+                if row[3] == _LISTEN and address in _REACHABLE:
+                    ports.add(int(port, 16))
+    ports -= {DNS_PORT, TRANSPARENT_PORT, network.proxy_port or PROXY_PORT, *network.published_ports}
+    ports -= {route.upstream.port for route in network.routes if is_local(route.upstream.host)}
+    return sorted(ports)[: max(0, MAX_LOCAL_PORTS - len(network.loopback_ports) - len(network.rules))]

@@ -9,27 +9,64 @@ from enforcer.core.audit.summary import Summary
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
 from enforcer.core.linux import process, procfs
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.path_rules import EXECUTE
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.match.hosts import join_port
+from enforcer.core.policy.model import AUDIT_ONLY, PermissiveMode
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.own_files import guide_directory, trust_directory
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
 from enforcer.core.supervisor.exec.decider import ExecDecider
+from enforcer.core.supervisor.exec.hooks import AllowedExec, ExecHook
 from enforcer.core.supervisor.exec.loaded_files import exec_files, is_new
-from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
+from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.links.broker import Question, QuestionHandler
 from enforcer.core.supervisor.loop import Task
-from enforcer.features.learning.record.permissive import AUDIT_ONLY, PermissiveMode
+from enforcer.core.supervisor.state import RunState
+from enforcer.features.learning.record.broker import SEEN
 from enforcer.features.learning.record.shadow_files import TMP, Access, file_denial
 from enforcer.features.learning.record.shadow_hosts import DraftHosts
 
 _MAX_REMEMBERED = 100_000
 
 
-class Recorder:
-    """Make it before the command starts."""
+class RecorderHook(RunHook):
+    """Connects a Recorder to the gate, the broker and the log, once the sandbox is built."""
+
+    _recorder: "Recorder | None" = None
+
+    def before(self, state: RunState) -> None:
+        permissive = state.plan.policy.permissive
+        assert permissive
+        self._recorder = Recorder(permissive, state.plan, state.run_context, state.command, state.init, state.log)
+
+    def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
+        return {SEEN: QuestionHandler((str, str, str, bool), self._on_seen)}
+
+    def _on_seen(self, question: Question) -> None:
+        assert self._recorder
+        self._recorder.accessed(question.thread, *question.detail)
+        question.reply()
+
+    def exec_hook(self, state: RunState) -> ExecHook | None:
+        return self._recorder
+
+    def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, object]) -> None:
+        if self._recorder:
+            self._recorder.on_verdict(name, verdict, fields)
+
+    @property
+    def would_deny(self) -> int:
+        return self._recorder.would_deny if self._recorder else 0
+
+    def closing_lines(self) -> list[str]:
+        return self._recorder.closing_lines() if self._recorder else []
+
+
+class Recorder(ExecHook):
+    """Logs each distinct access, and asks the draft about it. Make it before the command starts."""
 
     def __init__(
         self,
@@ -47,7 +84,7 @@ class Recorder:
         self._started_ns = process.file_clock_ns()
         self._executed: set[int] = set()
         # What the enforcer itself gives to every run, under a name that changes.
-        self._given = [paths.resolve(directory(run_context.places)) for directory in (guide_directory, trust_directory)]
+        self._given = [paths.resolve(directory(run_context.dirs)) for directory in (guide_directory, trust_directory)]
         self._in_tmp: frozenset[str] = frozenset()
         with contextlib.suppress(OSError):
             self._in_tmp = frozenset(os.listdir(TMP)) - {paths.base(plan.scan.temporary)}
@@ -56,12 +93,11 @@ class Recorder:
         self._hosts: DraftHosts | None = None
         if permissive.mode == AUDIT_ONLY:
             draft, search_path = permissive.draft, command.environment.get("PATH", "")
-            self._draft = plan_here(draft, run_context, plan.host)
+            self._draft = scan_and_plan(draft, run_context, plan.host)
             self._decider = (
                 ExecDecider(draft, search_path, run_context.account.uid, init) if draft.restricts_exec else None
             )
             self._hosts = DraftHosts(draft.network, search_path) if draft.network else None
-            log.on_verdict = self._on_verdict
 
     @property
     def would_deny(self) -> int:
@@ -82,8 +118,9 @@ class Recorder:
         if not paths.within_any(path, self._given):
             self._file(Access(access, path, op, directory), self._caller(*procfs.describe(thread)))
 
-    def executing(self, lookup: Lookup, found: Found, argv: list[str], pid: int, caller: int) -> Task[None]:
-        """``caller`` is 0 for the command itself. Nothing that goes wrong here may refuse the exec."""
+    def before_exec(self, allowed: AllowedExec) -> Task[Verdict | None]:
+        """Record an exec. Nothing that goes wrong with its files may refuse it."""
+        call, _, lookup, found, argv, pid, launch = allowed
         who = self._caller(pid, found.asked or found.resolved, argv)
         with contextlib.suppress(OSError):
             for file in exec_files(lookup, found, argv):
@@ -95,10 +132,11 @@ class Recorder:
                     self._file(Access(EXECUTE, file.resolved, "execve"), who | ({"new": True} if new else {}))
         if self._decider:
             with contextlib.suppress(OSError):
-                verdict = yield from self._decider.decide(lookup, found, argv, caller, launch=not caller)
+                verdict = yield from self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch)
                 if not verdict.allowed:
                     subject = " ".join(["exec", paths.base(who["exe"]), *who["argv"][1:21]])[:200]
                     self._object("execve", verdict, subject, who)
+        return None
 
     def _caller(self, pid: int, exe: str, argv: list[str]) -> dict[str, Any]:
         exe, *argv = self._log.redactor.argv([exe, *argv])
@@ -119,7 +157,7 @@ class Recorder:
         ):
             self._object("file", denial, f"{seen.access} {path}", fields)
 
-    def _on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, Any]) -> None:
+    def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, Any]) -> None:
         if name not in ("dns", "net") or not verdict.allowed or not self._hosts:
             return
         if denial := self._hosts.denial({**fields, "rule_id": verdict.rule_id}):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.base.text import shell_word
 from enforcer.core.git import layout as git_layout
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.plan.files.view import SCRATCH
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.rules import READ, WRITE
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.verdict import DEFAULT_RULE, DENY, Verdict

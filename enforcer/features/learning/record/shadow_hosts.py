@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from enforcer.api.sessions.log_reader import number, text
+from enforcer.core.audit.events import number, text
 from enforcer.core.base import paths
 from enforcer.core.policy.match import hosts
 from enforcer.core.policy.network.ask_evaluator import evaluator_for

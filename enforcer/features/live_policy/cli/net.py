@@ -5,10 +5,11 @@ import json
 import re
 from typing import Any
 
+from enforcer.api.load import PolicyOptions
 from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.restore import restore
-from enforcer.cli.policy.show import notify_pending
 from enforcer.console.parser import Parser
+from enforcer.console.sessions import notify_pending, print_log
 from enforcer.console.tables import print_table
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY
@@ -44,13 +45,12 @@ def main(arguments: list[str]) -> int:
     if options.verb == "list":
         return _list(options)
     if options.verb == "watch":
-        from enforcer.cli.sessions import log
-
-        return log.main(["--follow", "--network", *["--json"] * options.json, options.session])
+        print_log(sessions_store.find(options.session), follow=True, denied=False, network=True, as_json=options.json)
+        return 0
     rule = _rule(options.host, options.program, options.action or ALLOW)
     if options.verb == "add":
         return cli_send.send(options, {"network": {"rule": [rule]}})
-    listed = _rows(restore(sessions_store.find(options.session), {}).policy.network)
+    listed = _rows(restore(sessions_store.find(options.session), PolicyOptions()).policy.network)
     names = () if options.program else (options.host, rule["id"], *(f"{key}:{options.host.lower()}" for key in _LISTS))
     # Only the first, and an allowance before a denial.
     name = next((name for name in names if any(row["id"] == name for row in listed)), rule["id"])
@@ -73,7 +73,7 @@ def _rule(host: str, program: str | None, action: str) -> dict[str, Any]:
 
 def _list(options: argparse.Namespace) -> int:
     session = sessions_store.find(options.session)
-    rows = _rows(restore(session, {}).policy.network)
+    rows = _rows(restore(session, PolicyOptions()).policy.network)
     notify_pending(session, "network")
     if options.json:
         print(json.dumps(rows))

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from enforcer.features.packages.checker.cache import FindingCache
-from enforcer.features.packages.checker.findings import Finding, ProviderError
-from enforcer.features.packages.filter.package import Package
+from enforcer.features.packages.findings import Finding, ProviderError
+from enforcer.features.packages.package import Package
 from enforcer.features.packages.section.providers import DEPSDEV, EXEC, FINDS, OSV, SNYK, SOCKET, PackageProvider
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 import time
 
 from enforcer.core.base import safe_fs
-from enforcer.features.packages.checker.findings import Finding
+from enforcer.features.packages.findings import Finding
 
 _FORMAT = 1
 _MAX_BYTES = 8 << 20

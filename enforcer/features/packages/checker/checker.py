@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from enforcer.features.packages.checker.batcher import Answer, Incomplete, ProviderBatcher
 from enforcer.features.packages.checker.cache import FindingCache
 from enforcer.features.packages.checker.evaluator import PackageEvaluator, PackageVerdict
-from enforcer.features.packages.checker.findings import Finding, dated, licensed
-from enforcer.features.packages.filter.package import Package
-from enforcer.features.packages.filter.requests import UNCLAIMED
+from enforcer.features.packages.findings import Finding, dated, licensed
+from enforcer.features.packages.package import Package
 from enforcer.features.packages.providers import ProviderConfig
+from enforcer.features.packages.requests import UNCLAIMED
 from enforcer.features.packages.section.providers import LOCAL
 from enforcer.features.packages.section.rules import BLOCK, LICENSE, REPUTATION
 from enforcer.features.packages.section.section import FULL, TRUSTED, Packages

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
-from enforcer.features.packages.checker.findings import AGE_UNKNOWN, UNKNOWN, Finding
-from enforcer.features.packages.filter.package import Package, first_after, folded, named, order
+from enforcer.features.packages.findings import AGE_UNKNOWN, UNKNOWN, Finding
+from enforcer.features.packages.package import Package, first_after, folded, named, order
 from enforcer.features.packages.section import spdx
 from enforcer.features.packages.section.providers import PackageProvider
 from enforcer.features.packages.section.rules import (

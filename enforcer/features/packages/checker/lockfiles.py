@@ -7,7 +7,7 @@ from typing import Any
 
 from enforcer.core.base.text import decode_text
 from enforcer.core.policy.load import toml
-from enforcer.features.packages.filter.package import Package, named
+from enforcer.features.packages.package import Package, named
 from enforcer.features.packages.section.rules import NPM, PYPI
 
 Entries = Iterator[tuple[object, object]]  # names and versions

@@ -36,7 +36,7 @@ def main() -> None:
             if provider.kind != LOCAL:
                 batcher.load(provider.kind)
         provider_config.trust()
-        for encoding in ("idna", "utf-16", "utf-8-sig"):
+        for encoding in ("idna", "utf-16"):
             codecs.lookup(encoding)
     process.drop_privileges(account.uid, account.gid, account.groups)
     process.die_with_parent()

@@ -11,15 +11,16 @@ from enforcer.core.base.text import shorten
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import ASK, DENY, Verdict
 from enforcer.features.gateway.errors import PackageRefusalError
-from enforcer.features.gateway.hooks import ResponseHooks
+from enforcer.features.gateway.http.hooks import ResponseHooks
 from enforcer.features.gateway.section.endpoints import Path, spell
 from enforcer.features.gateway.section.values import Origin
+from enforcer.features.packages import requests
 from enforcer.features.packages.checker.checker import CheckRequest
 from enforcer.features.packages.checker.evaluator import PackageVerdict
-from enforcer.features.packages.filter import metadata, requests
+from enforcer.features.packages.filter import metadata
 from enforcer.features.packages.filter.metadata_cache import Address, MetadataCache, address_of, remember, segments
-from enforcer.features.packages.filter.package import Package
-from enforcer.features.packages.filter.requests import (
+from enforcer.features.packages.package import Package
+from enforcer.features.packages.requests import (
     ARCHIVE,
     CORE_METADATA,
     FOREIGN,

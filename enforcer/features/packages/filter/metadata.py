@@ -8,7 +8,7 @@ from email.parser import HeaderParser
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from enforcer.features.packages.filter.package import Package, listed_archive, named
+from enforcer.features.packages.package import Package, listed_archive, named
 from enforcer.features.packages.section import spdx
 from enforcer.features.packages.section.rules import NPM
 

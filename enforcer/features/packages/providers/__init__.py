@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from enforcer.core.policy.network.upstream_proxy import UpstreamProxy
-from enforcer.features.packages.checker.findings import Finding
-from enforcer.features.packages.filter.package import Package
+from enforcer.features.packages.findings import Finding
+from enforcer.features.packages.package import Package
 from enforcer.features.packages.section.providers import PackageProvider
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from typing import Any
 from urllib.parse import quote
 
-from enforcer.features.packages.checker.findings import Finding, ProviderError, dated, licensed, unheard_of
-from enforcer.features.packages.filter.package import Package
+from enforcer.features.packages.findings import Finding, ProviderError, dated, licensed, unheard_of
+from enforcer.features.packages.package import Package
 from enforcer.features.packages.providers import Found, field
 from enforcer.features.packages.providers.service import Service, UnknownPackageError
 from enforcer.features.packages.section import spdx

@@ -9,8 +9,8 @@ from asyncio.subprocess import DEVNULL, PIPE
 from typing import Any
 
 from enforcer.core.linux.process import die_with_parent
-from enforcer.features.packages.checker.findings import Finding, ProviderError, dated, licensed
-from enforcer.features.packages.filter.package import Package, named
+from enforcer.features.packages.findings import Finding, ProviderError, dated, licensed
+from enforcer.features.packages.package import Package, named
 from enforcer.features.packages.providers import MAX_ANSWER, Found, Provider, field
 from enforcer.features.packages.section.rules import FINDING_TYPES, SEVERITIES
 

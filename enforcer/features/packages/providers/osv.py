@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from cvss import CVSS2, CVSS3, CVSS4, CVSSError
 
-from enforcer.features.packages.checker.findings import Finding, ProviderError, flaw
-from enforcer.features.packages.filter.package import Package, first_after, folded
+from enforcer.features.packages.findings import Finding, ProviderError, flaw
+from enforcer.features.packages.package import Package, first_after, folded
 from enforcer.features.packages.providers import MAX_PAGES, Found, field
 from enforcer.features.packages.providers.service import Service
 from enforcer.features.packages.section.rules import MALWARE, NPM, PYPI, SEVERITIES

@@ -12,7 +12,7 @@ from yarl import URL
 
 from enforcer import __version__
 from enforcer.features.gateway.section.values import origin
-from enforcer.features.packages.checker.findings import ProviderError
+from enforcer.features.packages.findings import ProviderError
 from enforcer.features.packages.providers import MAX_ANSWER, Provider
 
 _PAUSES = (0.25, 1)  # before the second and third tries

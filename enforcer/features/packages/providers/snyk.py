@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from enforcer.features.packages.checker.findings import Finding, ProviderError, flaw
-from enforcer.features.packages.filter.package import Package, first_after
+from enforcer.features.packages.findings import Finding, ProviderError, flaw
+from enforcer.features.packages.package import Package, first_after
 from enforcer.features.packages.providers import MAX_PAGES, Found, field
 from enforcer.features.packages.providers.service import Service
 from enforcer.features.packages.section.rules import MALWARE, SEVERITIES

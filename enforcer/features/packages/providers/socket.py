@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from enforcer.features.packages.checker.findings import Finding, flaw, licensed, unheard_of
-from enforcer.features.packages.filter.package import Package, named
+from enforcer.features.packages.findings import Finding, flaw, licensed, unheard_of
+from enforcer.features.packages.package import Package, named
 from enforcer.features.packages.providers import Found, field
 from enforcer.features.packages.providers.service import Service
 from enforcer.features.packages.section.rules import LICENSE, MALWARE, REPUTATION, SEVERITIES, VULNERABILITY

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from enforcer.core.base.text import suggestion
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import Table, last
+from enforcer.core.policy.fields import FLAG, QUANTITY, TEXT, TEXTS, Field, fields, one_of, table_of
+from enforcer.core.policy.table import Table, last
 from enforcer.features.gateway.section.values import origin
 from enforcer.features.packages.section.rules import (
     FINDING_TYPES,
@@ -33,7 +34,6 @@ FINDS = {
 }
 
 _COMMON = ("type", "enabled", "timeout", "on_failure")
-_OPTIONS = ("base_url", "api_key_env", "org", "command", "min_scorecard")
 _KEYS = {
     OSV: ("base_url",),
     DEPSDEV: ("base_url", "min_scorecard"),
@@ -84,7 +84,7 @@ def _provider(name: str, tables: list[Table], context: Context) -> PackageProvid
     if (kind := last((table.choice("type", _KEYS) for table in tables), name)) not in _KEYS:
         raise tables[-1].error("", "a provider with a name of its own needs a type" + suggestion(name, _KEYS))
     for table in tables:
-        for key in table.only((*_COMMON, *_OPTIONS)).data:
+        for key in table.data:
             if key not in (*_COMMON, *_KEYS[kind]):
                 raise table.error(key, f"a provider of the type {kind} has no use for it; remove it")
         table.value("base_url", str)
@@ -125,3 +125,15 @@ def _command(table: Table, context: Context) -> SecretRef | None:
     except ValueError as error:
         raise table.error("command", str(error)) from None
     return SecretRef(COMMAND, program, arguments=tuple(words[1:]))
+
+
+PROVIDER_TABLE = table_of(
+    "A source of findings",
+    fields("base_url api_key_env org", TEXT),
+    type=one_of(_KEYS),
+    enabled=FLAG,
+    timeout=QUANTITY,
+    on_failure=one_of(SPELLINGS),
+    command=TEXTS,
+    min_scorecard=Field({"type": "number", "minimum": 0, "maximum": 10}),
+)

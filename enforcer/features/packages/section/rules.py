@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from enforcer.core.base.text import suggestion
-from enforcer.core.policy.load.table import Table
+from enforcer.core.base.units import parse_duration
+from enforcer.core.policy.fields import QUANTITY, TEXT, TEXTS, fields, one_of, table_of
+from enforcer.core.policy.table import Table
 
 NPM, PYPI = ECOSYSTEMS = ("npm", "pypi")
 VULNERABILITY, LICENSE, PROVENANCE, REPUTATION, MALWARE = FINDING_TYPES = (
@@ -20,7 +22,6 @@ _CONDITIONS = (
     *("packages", "name_patterns", "ecosystem"),
     *("finding_type", "severity", "reasons", "license_spdx", "younger_than"),
 )
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "ms": 0.001}
 _NPM_NAME = re.compile(r"(@[\w.~!*'()-]+/)?[\w.~!*'()-]+", re.ASCII)
 MAX_NAME = 214
 
@@ -52,7 +53,6 @@ def read_package_rules(tables: Sequence[Table]) -> tuple[PackageRule, ...]:
 
 
 def _rule(table: Table, number: int) -> PackageRule:
-    table.only(("id", "action", "reason", *_CONDITIONS))
     if (action := table.choice("action", SPELLINGS)) is None:
         raise table.error("", f"needs an action: {', '.join(ACTIONS)}")
     for key in (key for key in _CONDITIONS if table.data.get(key) in ([], {})):
@@ -87,18 +87,13 @@ def _licenses(rule: Table, key: str) -> tuple[str, ...]:
         return ()
     from enforcer.features.packages.section import spdx
 
-    if lists.only(("allow", "deny")).data.get(key) == []:
+    if lists.data.get(key) == []:
         raise lists.error(key, "the list is empty; give it a value or remove the key")
     return tuple(lists.each(key, spdx.single))
 
 
 def duration(table: Table, key: str) -> float | None:
-    if (value := table.data.get(key)) is None:
-        return None
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?)(ms|[smhdw])?", str(value))
-    if not (found and float(found[1])):
-        raise table.error(key, 'expected a time, such as "10s", "1h" or "30d"', value)
-    return float(found[1]) * _UNITS[found[2] or "s"]
+    return table.quantity(key, parse_duration, 1e-6, 1e15, 'a time, such as "10s", "1h" or "30d"')
 
 
 def is_name(text: str) -> bool:
@@ -137,3 +132,13 @@ def _one_of(known: Collection[str]) -> Callable[[str], str]:
         return word.lower()
 
     return checked
+
+
+RULE = table_of(
+    "The first match decides each finding",
+    fields("id reason", TEXT),
+    fields("packages name_patterns ecosystem finding_type severity reasons", TEXTS),
+    license_spdx=table_of("SPDX identifiers", fields("allow deny", TEXTS)),
+    younger_than=QUANTITY,
+    action=one_of(SPELLINGS),
+)

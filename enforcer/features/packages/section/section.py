@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.load.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.policy.fields import APART, FLAG, QUANTITY, TEXTS, fields, many, named, one_of, table_of
 from enforcer.core.policy.match.hosts import is_local, join_port
 from enforcer.core.policy.network.section import Network
+from enforcer.core.policy.table import BUILT_IN, Source, Table, last, sections
 from enforcer.features.gateway.section.routes import Route
 from enforcer.features.gateway.section.values import Origin, origin
-from enforcer.features.packages.section.providers import PackageProvider, read_providers
+from enforcer.features.packages.section.providers import PROVIDER_TABLE, PackageProvider, read_providers
 from enforcer.features.packages.section.rules import (
     ECOSYSTEMS,
     FINDING_TYPES,
     MALWARE,
+    RULE,
     VULNERABILITY,
     PackageRule,
     duration,
@@ -22,12 +24,27 @@ from enforcer.features.packages.section.rules import (
 from enforcer.features.secrets.references import SecretRef
 
 FULL, LOCAL_ONLY, TRUSTED = _TRUSTS = ("check_full", "check_local_only", "trusted")
-NEW_ONLY, ALL_INSTALLS = _SCOPES = ("new_packages_only", "all_installs")
+NEW_ONLY = "new_packages_only"
+_SCOPES = (NEW_ONLY, "all_installs")
 OTHER = "other"  # another toolchain's registry, which may share a server with one that is checked
 DEFAULT = "default"  # the table that speaks of no one registry
 FOUND = "profile registries"  # the source that holds what the user's tools name
 
-_KEYS = ("enabled", "scope", "cache", "registries", "providers", "rule")
+_REGISTRY = table_of(
+    "A registry, by its URL",
+    fields("scopes downloads", TEXTS),
+    ecosystem=one_of((*ECOSYSTEMS, OTHER)),
+    trust=one_of(_TRUSTS),
+)
+PACKAGES_TABLE = table_of(
+    "Check npm and Python packages as they are downloaded",
+    enabled=FLAG,
+    scope=one_of(_SCOPES),
+    cache=table_of("How long answers are kept", dict.fromkeys(FINDING_TYPES, QUANTITY)),
+    registries=named(_REGISTRY),
+    providers=named(PROVIDER_TABLE),
+    rule=many(RULE, APART),
+)
 
 
 class PackageRegistry(NamedTuple):
@@ -57,13 +74,17 @@ class Packages(NamedTuple):
         return self.routes.get(server_key(host, port))
 
 
+def packages_of(network: Network | None) -> Packages | None:
+    return network.packages if network and isinstance(network.packages, Packages) else None
+
+
 def server_key(host: str, port: int) -> tuple[str, int]:
     return "localhost" if is_local(host) else host, port
 
 
 def with_packages(network: Network | None, sources: Sequence[Source], context: Context) -> Network | None:
-    tables = sections(sources, "packages", _KEYS)
-    caches = [cache.only(FINDING_TYPES) for table in tables if (cache := table.table("cache"))]
+    tables = sections(sources, "packages")
+    caches = [cache for table in tables if (cache := table.table("cache"))]
     registries, default_trust, private = _registries(tables)
     places = [
         place
@@ -74,7 +95,7 @@ def with_packages(network: Network | None, sources: Sequence[Source], context: C
     packages = Packages(
         last((table.choice("scope", _SCOPES) for table in tables), NEW_ONLY),
         {
-            kind: last((duration(cach, kind) for cach in caches), 3600 if kind in (VULNERABILITY, MALWARE) else 86400)
+            kind: last((duration(cache, kind) for cache in caches), 3600 if kind in (VULNERABILITY, MALWARE) else 86400)
             for kind in FINDING_TYPES
         },
         registries,
@@ -112,7 +133,7 @@ def _registries(tables: Sequence[Table]) -> tuple[tuple[PackageRegistry, ...], s
                 place = registry_place(url)
             except ValueError as error:
                 raise group.error(url, str(error)) from None
-            by_place.setdefault(place, []).append(table.only(("ecosystem", "trust", "scopes", "downloads")))
+            by_place.setdefault(place, []).append(table)
     return tuple(_registry(place, found, default) for place, found in by_place.items()), default, tuple(private)
 
 
@@ -138,7 +159,7 @@ def printed(sources: Sequence[Source]) -> dict[str, Any]:
     """The section as one table. A profile's rules come in through ``extends``."""
     merged: dict[str, Any] = {}
     rules: list[Any] = []
-    for table in sections(sources, "packages", _KEYS):
+    for table in sections(sources, "packages"):
         merged = _joined(merged, {key: value for key, value in table.data.items() if key != "rule"})
         rules[:0] = table.values("rule", dict) * (table.source.rank != BUILT_IN)
     return merged | ({"rule": rules} if rules else {})

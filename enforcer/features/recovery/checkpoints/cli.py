@@ -7,11 +7,12 @@ import time
 
 from enforcer.console.parser import Parser
 from enforcer.console.progress import Progress
+from enforcer.console.sessions import notify_each
 from enforcer.console.units import age
 from enforcer.core.base.errors import UsageError
 from enforcer.core.base.text import notice, printable
 from enforcer.core.sandbox.account import choose_account
-from enforcer.features.recovery import cli_common
+from enforcer.features.recovery.checkpoints import cli_common
 from enforcer.features.recovery.checkpoints.compare import changes
 from enforcer.features.recovery.checkpoints.store import MANUAL, Checkpoint, Checkpoints
 from enforcer.features.recovery.fs.entries import SKIPPED
@@ -57,7 +58,7 @@ def _create(store: Checkpoints, session: str, options: argparse.Namespace) -> in
         raise UsageError(f"--workspace: {store.workspace} is not a directory")
     account = choose_account(None, store.workspace, os.environ)
     taken = store.create(account, MANUAL, options.reason or "", session)
-    cli_common.notify_each("not in the checkpoint", taken.skipped)
+    notify_each("not in the checkpoint", taken.skipped)
     print(json.dumps(taken.summary()) if options.json else taken.id)
     return 0
 

@@ -2,8 +2,8 @@
 
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import EnforcerError
+from enforcer.features.recovery.checkpoints.cli_common import add_store_options, open_store, return_to
 from enforcer.features.recovery.checkpoints.store import START
-from enforcer.features.recovery.cli_common import add_store_options, open_store, return_to
 
 _EXAMPLES = """\
   enforcer run --checkpoint -- claude

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import shorten
-from enforcer.core.linux.seccomp import Notification
+from enforcer.core.linux.syscall_source import Notification
 from enforcer.core.policy.redaction import Redactor
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.exec.hooks import AllowedExec, ExecHook
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
 from enforcer.core.supervisor.loop import Loop, Task
 from enforcer.core.supervisor.workers.worker import JobResult, Work, Worker
@@ -45,7 +46,9 @@ def log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
     return skipped
 
 
-class Checkpointer:
+class Checkpointer(ExecHook):
+    """Holds a destructive exec until its checkpoint is taken, and denies it if none can be."""
+
     def __init__(self, loop: Loop, run_context: RunContext, root: int, log: AuditLog) -> None:
         self._run_context = run_context
         self._root = root
@@ -53,13 +56,11 @@ class Checkpointer:
         self._worker = Worker(loop, self._prepare, keep=[root])
         self._told: set[str] = set()
 
-    def hold(
-        self, call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str], verdict: Verdict
-    ) -> Task[Verdict]:
-        """``verdict`` has allowed the exec, and stands if its checkpoint can be taken."""
+    def before_exec(self, allowed: AllowedExec) -> Task[Verdict | None]:
+        call, name, lookup, found, argv, _, _ = allowed
         operands = destructive((found.asked, *found.aliases, found.resolved), argv)
         if operands is None:
-            return verdict
+            return None
         if sum(len(os.fsencode(word)) * 2 + 5 for word in (lookup.cwd, *operands)) > _MAX_ARGUMENTS:
             operands = []
         reason = reason_for(self._log.redactor, argv)
@@ -79,7 +80,7 @@ class Checkpointer:
         if reports[0].code:
             remedy = "make room with `enforcer checkpoint purge`, or set auto = false under [checkpoints]"
             return Verdict(DENY, AUTO_RULE, f"no checkpoint could be taken first: {reports[0].problem}", remedy)
-        return verdict if _is_unchanged(call, name, lookup, found, argv) else _CHANGED
+        return None if _is_unchanged(call, name, lookup, found, argv) else _CHANGED
 
     def _record(self, report: JobResult, reason: str) -> None:
         if fields := report.value:
@@ -93,7 +94,7 @@ class Checkpointer:
         from enforcer.features.recovery.checkpoints.store import Checkpoints
 
         run_context = self._run_context
-        store = Checkpoints(run_context.places.state, run_context.context.workspace)
+        store = Checkpoints(run_context.dirs.state, run_context.context.workspace)
         bursts = AutoCheckpoints(store, run_context.account, self._log.session, self._root)
         return lambda job, fds: (taken := bursts.before(*job)) and event_fields(taken)
 

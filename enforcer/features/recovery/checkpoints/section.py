@@ -1,12 +1,22 @@
 """The ``[checkpoints]`` section, and the commands that an automatic checkpoint comes before."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from enforcer.core.base import paths
-from enforcer.core.policy.load.table import Source, last, sections
+from enforcer.core.plan.host import SECCOMP_NOTIFY
+from enforcer.core.plan.interception import Traps
+from enforcer.core.plan.model import Plan
+from enforcer.core.plan.strength import ADVISORY, OFF, RuleStrength
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.fields import FLAG, table_of
+from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import last, sections
+from enforcer.core.sections.section import FIXED, Intersection, PlanPart, Section
 from enforcer.features.git_guardrails import commands
 
 AUTO_RULE = "checkpoints.auto"
+
+_BY_NAME = "before rm, mv and git's destructive commands, known by their names; other programs get none"
 
 _BY_OPERANDS = ("rm", "mv")
 _MULTI_CALL = ("busybox", "toybox", "coreutils")
@@ -15,8 +25,49 @@ _STAND_INS = {**dict.fromkeys(("checkout", "restore", "switch", "rm", "mv"), "re
 _ALIASES = [word for name, known in _STAND_INS.items() for word in ("-c", f"alias.{name}={known}")]
 
 
-def read_auto(sources: Sequence[Source]) -> bool:
-    return last((table.value("auto", bool) for table in sections(sources, "checkpoints", ("auto",))), False)
+def is_auto(policy: Policy) -> bool:
+    return bool(policy.extensions.get("auto_checkpoints"))
+
+
+class CheckpointsSection(Section):
+    """Whether the workspace is saved before commands that destroy work."""
+
+    keys = {"checkpoints": table_of("Save the workspace before commands that destroy work", auto=FLAG)}
+    in_mandate = True
+    live = FIXED
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        tables = sections(policy.sources, "checkpoints")
+        return policy.extended("auto_checkpoints", last((table.value("auto", bool) for table in tables), False))
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        return policy.extended("auto_checkpoints", is_auto(policy) or is_auto(both.mandate))
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        return policy
+
+    def plan(self, plan: Plan) -> PlanPart:
+        if not is_auto(plan.policy):
+            return PlanPart()
+        strength, note = (ADVISORY, _BY_NAME) if plan.interception.execs else (OFF, plan.host.lack(SECCOMP_NOTIFY))
+        return PlanPart([RuleStrength(AUTO_RULE, SECCOMP_NOTIFY, strength, note)])
+
+    def restricts(self, policy: Policy) -> bool:
+        return is_auto(policy)
+
+    def traps(self, policy: Policy) -> Traps:
+        return Traps(execs=is_auto(policy))
+
+
+SECTION = CheckpointsSection()
+
+
+def explain(plan: Plan, kind: str, path: str, argv: list[str]) -> dict[str, str]:
+    """Return what ``why exec`` adds for a command that a checkpoint would come before."""
+    gated = kind == "exec" and is_auto(plan.policy) and plan.interception.execs
+    if gated and destructive([path, paths.resolve(path or "/")], argv) is not None:
+        return {"checkpoint": f"what it could destroy in the workspace is saved first [{AUTO_RULE}]"}
+    return {}
 
 
 def destructive(names: Iterable[str], argv: list[str]) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""Where checkpoints and the trash are kept: private directories that every run hides."""
+"""Where saved files are kept: private directories that every run hides."""
 
 import contextlib
 import os

@@ -12,20 +12,23 @@ from collections.abc import Mapping, Sequence
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError, RefusedError
+from enforcer.core.base.features import Features
 from enforcer.core.linux import mount, process, procfs
 from enforcer.core.linux.child import start_child
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, Host
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.rules import HIDE
-from enforcer.core.policy.load.table import Source
-from enforcer.core.policy.model import Policy, merge
+from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import Redactor
+from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.command import COMMAND, FORWARDED, Command
+from enforcer.core.sandbox.errors import MissingLayerError
 from enforcer.core.sandbox.launch import Launch, Sandbox
-from enforcer.core.sandbox.probe.errors import MissingLayerError
 from enforcer.core.sandbox.run_context import RunContext
-from enforcer.core.sandbox.scan.scan import plan_here
+from enforcer.core.sandbox.scan.scan import scan_and_plan
+from enforcer.core.sections.merge import merge
+from enforcer.core.supervisor.state import RunState
 from enforcer.core.supervisor.supervisor import Supervisor
 from enforcer.core.supervisor.wiring import Wiring
 from enforcer.features.recovery.git_snapshot.state import Output, collect, hash_file
@@ -63,7 +66,7 @@ class ConfinedGit:
         return self._plan.view.limit(HIDE, path) is not None
 
     def _planned(self, host: Host) -> Plan:
-        plan = plan_here(self._policy, self._run_context, host, self._program)
+        plan = scan_and_plan(self._policy, self._run_context, host, self._program)
         if plan.refusals:
             raise RefusedError(f"--git-snapshot cannot confine git: {'; '.join(plan.refusals)}")
         return plan
@@ -114,9 +117,9 @@ class ConfinedGit:
             process.prctl(process.PR_SET_DUMPABLE, 1)  # a user namespace's ids are mapped through /proc
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             plan, sandbox = self._launch(command)
-            links = Wiring(plan, command, sandbox, self._run_context, AuditLog("", [], Redactor({})))
+            links = RunState(plan, command, sandbox, self._run_context, AuditLog("", [], Redactor({})), "")
             links.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
-            return Supervisor(links).run()
+            return Supervisor(Wiring(links, {}, None)).run()
         except Exception as error:
             os.write(2, os.fsencode(f"\n{error}\n"))
             return EnforcerError.status
@@ -162,7 +165,10 @@ def _policy(run: Policy, run_context: RunContext) -> Policy:
         "network": {"block": True},
         "limits": {"timeout": _TIME_LIMIT},
     }
-    policy = merge([Source("the snapshot's policy", "", data, rank=1)], run_context.context._replace(govern=None))
+    policy = merge(
+        [Source("the snapshot's policy", "", data, rank=1)],
+        run_context.context._replace(govern=None, features=Features()),
+    )
     patterns = policy.files.patterns | {HIDE: run.files.patterns[HIDE]}
     return policy._replace(files=policy.files._replace(patterns=patterns))
 

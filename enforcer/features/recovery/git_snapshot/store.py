@@ -7,8 +7,8 @@ from enforcer.core.base import paths
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError, RefusedError
 from enforcer.core.linux import mount
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.view import SCRATCH
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.rules import HIDE
 
 

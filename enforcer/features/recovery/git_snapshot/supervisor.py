@@ -4,15 +4,14 @@ import json
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.plan.build import Plan
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.supervisor.control.run_record import RunRecord
 from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.recovery.git_snapshot.confined_git import INTERRUPTS, ConfinedGit
 from enforcer.features.recovery.git_snapshot.state import State, compare, find_repositories, read_state
 from enforcer.features.recovery.git_snapshot.store import SnapshotStore
@@ -25,26 +24,21 @@ _MAX_NOTICES = 5
 
 
 class GitSnapshot(RunHook):
-    def __init__(
-        self,
-        run_context: RunContext,
-        name: str,
-        argv: list[str],
-        directory: str | None,
-        untracked: bool,
-        notify: Callable[[Iterable[str]], None],
-    ) -> None:
-        self._run_context = run_context
-        self._name = name
-        self._argv = argv
-        self._directory = directory
-        self._untracked = untracked
-        self._notify = notify
+    """Records each repository's state before and after the run."""
 
-    def before(self, plan: Plan, log: AuditLog) -> None:
-        self._plan, self._log = plan, log
+    def opened(self, record: RunRecord, log: AuditLog) -> None:
+        self._run_context = run_context = self.start.run_context
+        self._name = f"{record.session}-{record.number}"
+        self._argv = self.start.command.argv
+        self._directory: str | None = run_context.flags.get("git_snapshot_dir")
+        self._untracked = "git_snapshot_untracked" in run_context.flags
+        self._notify = self.start.notify
+
+    def before(self, state: RunState) -> None:
+        plan = state.plan
+        self._plan, self._log = plan, state.log
         directory = os.path.join(
-            self._run_context.cwd, self._directory or f"{self._run_context.places.state}/git-snapshots"
+            self._run_context.cwd, self._directory or f"{self._run_context.dirs.state}/git-snapshots"
         )
         self._shelf = SnapshotStore(directory, plan, chosen=self._directory is not None)
         self._before = self._capture()

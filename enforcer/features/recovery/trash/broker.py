@@ -5,33 +5,34 @@ import os
 import stat
 from collections.abc import Iterator
 
-from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller
-from enforcer.core.broker.resolver import ResolvedPath
+from enforcer.core.broker.hooks import BrokerHook
+from enforcer.core.broker.resolver import ResolvedPath, Resolver
 from enforcer.core.linux import mount
-from enforcer.core.plan.build import Plan
-from enforcer.features.recovery.plan import TrashRules
+from enforcer.core.plan.model import Plan
+from enforcer.features.recovery.trash.section import SAVE, TrashRules
 
 _KEPT = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 
-class TrashHook:
-    def __init__(self, plan: Plan) -> None:
-        self._rules = TrashRules(plan.policy.files)
-        self._view = plan.view
+class TrashHook(BrokerHook):
+    """Holds each matching removal until the supervisor has saved the file, and fails it if that cannot be done."""
+
+    def __init__(self, plan: Plan, resolver: Resolver) -> None:
+        super().__init__(plan, resolver)
+        self._rules = TrashRules(plan)
 
     @contextlib.contextmanager
-    def keeping(self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool) -> Iterator[None]:
-        """Around a call that takes this name from its file, and that expects a ``directory`` or anything else."""
-        rule = self._rules.match(resolved.path, self._view) if _could_go(resolved, directory) else ""
+    def removing(self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool) -> Iterator[None]:
+        rule = self._rules.match(resolved.path) if _could_go(resolved, directory) else ""
         if rule:
-            pinned = caller.hold(mount.open_at(resolved.fd, resolved.name.rstrip("/"), os.O_PATH | os.O_NOFOLLOW))
-            caller.ask(protocol.TRASH, (op, resolved.path, rule), [pinned])
+            pinned = caller.hold(mount.pin_at(resolved.fd, resolved.name.rstrip("/")))
+            caller.ask(SAVE, (op, resolved.path, rule), [pinned])
         try:
             yield
         except OSError:
             if rule:
-                caller.ask(protocol.TRASH, (op, resolved.path, rule))
+                caller.ask(SAVE, (op, resolved.path, rule))
             raise
 
 

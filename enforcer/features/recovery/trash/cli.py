@@ -5,15 +5,16 @@ import json
 import os
 
 from enforcer.api.sessions.describe import clock
+from enforcer.console.options import filled
 from enforcer.console.parser import Parser
 from enforcer.console.progress import Progress
+from enforcer.console.sessions import find_session, notify_each
 from enforcer.console.tables import print_table
 from enforcer.console.units import age, size
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, printable, shorten
 from enforcer.core.sandbox.account import choose_account
-from enforcer.features.recovery import cli_common
 from enforcer.features.recovery.fs.storage import own_state
 from enforcer.features.recovery.trash.restore import DISPLACER, destinations, restore
 from enforcer.features.recovery.trash.store import Trash, TrashItem
@@ -37,11 +38,11 @@ def main(arguments: list[str]) -> int:
     add = parser.add_argument
     add("verb", choices=tuple(_VERBS), help="what to do")
     add("token", nargs="?", metavar="TOKEN", help="restore: an item, a deletion (a token up to its dash), or last")
-    add("--dest", metavar="P", type=cli_common.filled, help="restore: to this path, not where it was")
+    add("--dest", metavar="P", type=filled, help="restore: to this path, not where it was")
     add("--force", action="store_true", default=None, help="restore: move what is in the way to the trash")
     add("--ttl", metavar="AGE", type=age, help="purge: what is this old (default, with no --quota: 7d)")
     add("--quota", metavar="SIZE", type=size, help="purge: the newest, until the rest fits")
-    add("--session", metavar="ID", type=cli_common.filled, help="only what that session removed")
+    add("--session", metavar="ID", type=filled, help="only what that session removed")
     add("--json", action="store_true", help="print JSON")
     options = parser.parse_intermixed_args(arguments)
     for name, verb in _OWN_OPTIONS.items():
@@ -51,7 +52,7 @@ def main(arguments: list[str]) -> int:
         parser.error("restore takes a TOKEN, or --session")
     trash = Trash(own_state())
     try:
-        return _VERBS[options.verb](trash, cli_common.find_session(options.session)[0], options)
+        return _VERBS[options.verb](trash, find_session(options.session)[0], options)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -60,7 +61,7 @@ def main(arguments: list[str]) -> int:
 
 def _items(trash: Trash, session: str) -> list[TrashItem]:
     found = [item for item in trash.all() if session in ("", item.session)]
-    cli_common.notify_each("cannot be read", [(f"{trash.directory}/{token}", "corrupt") for token in trash.damaged])
+    notify_each("cannot be read", [(f"{trash.directory}/{token}", "corrupt") for token in trash.damaged])
     return found
 
 
@@ -102,7 +103,7 @@ def _restore(trash: Trash, session: str, options: argparse.Namespace) -> int:
     failed = [{"path": path, "reason": reason} for path, reason in outcome.failed]
     for line in [json.dumps({"restored": outcome.paths, "failed": failed})] if options.json else outcome.paths:
         print(printable(line))
-    cli_common.notify_each("not restored", outcome.failed)
+    notify_each("not restored", outcome.failed)
     if later := len(items) - len(outcome.paths) - len(failed):
         notice(f"{later} later versions of these paths stay in the trash")
     return int(bool(failed))

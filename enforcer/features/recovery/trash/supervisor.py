@@ -1,39 +1,44 @@
 """Save what the broker is about to remove. It waits for the answer, and the loop does not."""
 
-import contextlib
 import os
 import shlex
 import time
+from collections.abc import Mapping
 from typing import Any
 
-from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import shorten
-from enforcer.core.broker import protocol
 from enforcer.core.linux import procfs
-from enforcer.core.linux.channel import Channel
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
-from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.startup.digest import sha256_hex
-from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.hooks import RunHook, RunStart
+from enforcer.core.supervisor.links.broker import Question, QuestionHandler
+from enforcer.core.supervisor.state import RunState
 from enforcer.core.supervisor.workers.worker import JobResult, Work, Worker
+from enforcer.features.recovery.trash.section import SAVE, quota_of
 
 _REMEDY = "make room with `enforcer trash purge`, or raise trash_quota"
 
 
-class TrashLink:
-    def __init__(self, loop: Loop, run_context: RunContext, quota: int, log: AuditLog) -> None:
-        self._run_context = run_context
-        self._quota = quota
-        self._log = log
-        self._worker = Worker(loop, self._prepare)
+class TrashLink(RunHook):
+    """Has a worker copy each file that the broker hands over into the trash."""
+
+    def __init__(self, start: RunStart) -> None:
+        super().__init__(start)
+        self._run_context = start.run_context
+        self._quota = quota_of(start.policy)
         self._salt = os.urandom(8)
         self._count = 0
         self._latest = ""  # the token to take back if the removal fails after all
         self._told: set[bool] = set()
 
-    def on_question(self, broker: Channel, thread: int, detail: tuple[str, str, str], fds: list[int]) -> None:
-        """With no descriptor, it says that the latest removal has failed."""
-        op, path, rule = detail
+    def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
+        self._log, self._worker = state.log, Worker(state.loop, self._prepare)
+        return {SAVE: QuestionHandler((str, str, str), self._save)}
+
+    def _save(self, question: Question) -> None:
+        """Save the file that comes with a question. With no descriptor, the latest removal has failed after all."""
+        op, path, rule = question.detail
+        thread, fds = question.thread, list(map(os.dup, question.fds[:1]))  # the worker closes its own
         pid, exe, argv = procfs.describe(thread)
         argv = [shorten(word, 300) for word in argv[:20]]  # `rm *` would repeat them all for each file
         job: tuple[object, ...] = (self._latest,)
@@ -49,8 +54,10 @@ class TrashLink:
                 verdict = Verdict(DENY, rule, f"{path} could not be saved to the trash: {report.problem}", _REMEDY)
             self._log.file(verdict, op, path, pid, exe, argv)
             self._notify_once(verdict)
-            with contextlib.suppress(ConnectionError):
-                broker.send(*(("error", report.code) if report.code else (protocol.TRASH, None)))
+            if report.code:
+                question.fail(report.code)
+            else:
+                question.reply()
 
         self._worker.submit(job, then, fds)
 
@@ -64,7 +71,7 @@ class TrashLink:
         from enforcer.features.recovery.fs.entries import entry_of
         from enforcer.features.recovery.trash.store import Trash, TrashItem
 
-        trash, account = Trash(self._run_context.places.state), self._run_context.account
+        trash, account = Trash(self._run_context.dirs.state), self._run_context.account
 
         def work(job: Any, fds: list[int]) -> None:
             if not fds:

@@ -10,7 +10,7 @@ from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.policy.files.rules import PROTECT
-from enforcer.core.policy.load.table import BUILT_IN
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.features.recovery.tripwire.baseline import Baseline, chunks, look
 
 

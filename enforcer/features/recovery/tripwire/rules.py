@@ -10,11 +10,11 @@ import stat
 from collections.abc import Callable, Container, Iterator
 
 from enforcer.core.base import paths
-from enforcer.core.broker.files.created_files import CreatedFiles
+from enforcer.core.broker.created_files import CreatedFiles
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
-from enforcer.core.plan.build import Plan
 from enforcer.core.plan.files.path_rules import OWN_REASONS, PathRules
+from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import DIRECTORY, LINK, REGULAR, rule_id
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, PROTECT, WRITE
 from enforcer.core.policy.match.globs import Pattern

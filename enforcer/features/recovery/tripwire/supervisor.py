@@ -15,14 +15,14 @@ from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError, RefusedError, TamperError
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process
-from enforcer.core.plan.build import Plan
 from enforcer.core.policy.files.rules import PROTECT
+from enforcer.core.policy.model import AUDIT_ONLY
 from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.account import acting_as
-from enforcer.core.sandbox.run_context import RunContext
-from enforcer.core.supervisor.hooks import RunHandle, RunHook
+from enforcer.core.supervisor.control.run_record import RunRecord
+from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.links.git_config import is_submodule_tree
-from enforcer.features.learning.record.permissive import AUDIT_ONLY
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.recovery.tripwire.baseline import Baseline
 from enforcer.features.recovery.tripwire.revert import Reverter, RevertOutcome
 from enforcer.features.recovery.tripwire.rules import ChangeDetector, Changes
@@ -41,17 +41,20 @@ _MAX_ROUNDS = 8  # a directory that gets its mode back may turn out to hold more
 
 
 class Tripwire(RunHook):
-    def __init__(self, run_context: RunContext, name: str) -> None:
-        self._run_context = run_context
-        self._directory = f"{run_context.places.state}/tamper/{name}"
+    """Watches the protected files from a process of its own, and reverts them once that has ended the run."""
 
-    def before(self, plan: Plan, log: AuditLog) -> None:
+    def opened(self, record: RunRecord, log: AuditLog) -> None:
+        self._run_context = self.start.run_context
+        self._directory = f"{self._run_context.dirs.state}/tamper/{record.session}-{record.number}"
+
+    def before(self, state: RunState) -> None:
+        plan, log = state.plan, state.log
         if all(pattern.exception for pattern in plan.policy.files.patterns[PROTECT]):
             if plan.policy.permissive and plan.policy.permissive.mode == AUDIT_ONLY:
                 raise RefusedError("--tripwire has nothing to watch, since --audit-only protects no file; drop either")
             raise RefusedError("--tripwire has nothing to watch, since this policy protects no file; add --protect")
         self._log, account = log, self._run_context.account
-        baseline = Baseline(self._run_context.places.state)
+        baseline = Baseline(self._run_context.dirs.state)
         self._inspector = inspector = ChangeDetector(plan, self._run_context, baseline, is_submodule_tree)
         self._watch = TripwireWatch(inspector)
         inspector.watch = self._watch.add
@@ -62,26 +65,26 @@ class Tripwire(RunHook):
         try:
             baseline.record(found, account)
         except OSError as error:
-            state = self._run_context.places.state
-            raise RefusedError(f"--tripwire cannot copy the protected files to {state}: {error.strerror}") from None
+            store = self._run_context.dirs.state
+            raise RefusedError(f"--tripwire cannot copy the protected files to {store}: {error.strerror}") from None
 
-    def during(self, stage: RunHandle) -> None:
-        if stage.created_files >= 0:
-            self._inspector.follow(stage.created_files)
-        init = os.pidfd_open(stage.init.pid)
+    def during(self, state: RunState) -> None:
+        if state.created_files >= 0:
+            self._inspector.follow(state.created_files)
+        init = os.pidfd_open(state.init)
         self._report = os.memfd_create("tripwire")
         if (pid := os.fork()) == 0:
-            self._watch_and_exit(init, stage.created_files)
+            self._watch_and_exit(init, state.created_files)
         os.close(self._watch.fd)
         self._inspector.watch = lambda path: None
         self._watcher, self._stopped = os.pidfd_open(pid), False
 
         def on_stop(events: int) -> None:
-            stage.loop.forget(self._watcher)
+            state.loop.forget(self._watcher)
             self._stopped = True
             _kill(init)
 
-        stage.loop.watch(self._watcher, on_stop)
+        state.loop.watch(self._watcher, on_stop)
 
     def _watch_and_exit(self, init: int, created_files: int) -> NoReturn:
         try:

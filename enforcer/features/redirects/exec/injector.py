@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from enforcer.core.linux import process, procfs, ptrace
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.supervisor.loop import Loop
 from enforcer.features.redirects.exec.tracee import ScratchPool, Steps, Substitute, Tracee
 
@@ -28,7 +28,7 @@ class _Injection(NamedTuple):
 
 
 class SyscallInjector:
-    def __init__(self, loop: Loop, listener: Listener) -> None:
+    def __init__(self, loop: Loop, listener: SyscallSource) -> None:
         self._loop = loop
         self._listener = listener
         self._leftovers = ScratchPool()
@@ -121,7 +121,7 @@ class SyscallInjector:
 _tracers: dict[Loop, SyscallInjector] = {}
 
 
-def tracer_for(loop: Loop, listener: Listener) -> SyscallInjector:
+def tracer_for(loop: Loop, listener: SyscallSource) -> SyscallInjector:
     """There can be only one, as it takes the process's SIGCHLD."""
     if loop not in _tracers:
         _tracers[loop] = SyscallInjector(loop, listener)

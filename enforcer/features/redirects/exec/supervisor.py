@@ -7,21 +7,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
 from enforcer.core.base.text import shorten
 from enforcer.core.linux import procfs
 from enforcer.core.linux.memory import Memory
-from enforcer.core.linux.seccomp import Listener, Notification
-from enforcer.core.policy.exec.redirects import Redirection
-from enforcer.core.policy.exec.rules import Rule
+from enforcer.core.linux.syscall_source import Notification
+from enforcer.core.policy.exec.rules import Redirection, Rule
 from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.supervisor.exec.decider import ExecDecider
+from enforcer.core.supervisor.exec.redirect import RedirectOutcome, failure
 from enforcer.core.supervisor.intercept.path_lookup import Lookup
-from enforcer.core.supervisor.loop import Loop, Task
-from enforcer.core.supervisor.notices import Notices
+from enforcer.core.supervisor.loop import Task
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.redirects.exec.injector import tracer_for
-from enforcer.features.redirects.exec.resolve import RedirectOutcome, failure
 from enforcer.features.redirects.exec.tracee import Substitute
 
 # Programs do start themselves, as make does. Past these counts in one line of descent, it is a loop.
@@ -46,14 +44,14 @@ class _History(NamedTuple):
 
 
 class ExecRedirector:
-    def __init__(
-        self, loop: Loop, listener: Listener, log: AuditLog, notices: Notices, failed_launch: Callable[[Verdict], None]
-    ) -> None:
-        self._tracer = tracer_for(loop, listener)
-        self._failed_launch = failed_launch
-        self._listener = listener
-        self._log = log
-        self._notices = notices
+    """The ``Redirector``: it fails the trapped call, and injects an exec of the replacement under ptrace."""
+
+    def __init__(self, state: RunState) -> None:
+        assert state.source
+        self._tracer = tracer_for(state.loop, state.source)
+        self._listener = state.source
+        self._log = state.log
+        self._notices = state.notices
         self._expected: dict[int, RedirectOutcome] = {}  # by thread
         self._histories: dict[int, _History] = {}
         self._sweep_at = _SWEEP_ABOVE
@@ -89,7 +87,7 @@ class ExecRedirector:
         facts: tuple[int, int, str, str, str, list[str]],
         verdict: Verdict,
         outcome: RedirectOutcome,
-        launch: bool,
+        failed_launch: Callable[[Verdict], None] | None,
     ) -> None:
         assert isinstance(verdict, Redirection)
         attempt = Attempt(*facts)
@@ -97,8 +95,8 @@ class ExecRedirector:
         def fail(cause: str, then: Callable[[], object]) -> None:
             denial = failure(verdict, cause)
             self._log.execve(denial, *attempt)
-            if launch:
-                self._failed_launch(denial)
+            if failed_launch:
+                failed_launch(denial)
                 then()
                 return
             exe, reason = self._log.redactor.argv([attempt.exe, denial.reason])

@@ -14,10 +14,12 @@ from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.files.attributes import AT_SYMLINK_NOFOLLOW
 from enforcer.core.broker.files.dirops import AT_REMOVEDIR, AT_SYMLINK_FOLLOW, RENAME_EXCHANGE, RENAME_NOREPLACE
+from enforcer.core.broker.hooks import BrokerHook, Handlers
 from enforcer.core.broker.resolver import Resolver
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.features.redirects.files.getdents import list_directory
 from enforcer.features.redirects.files.overlay import Overlay, OverlayPath, is_directory, status_of
+from enforcer.features.redirects.files.section import REDIRECTED
 
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _CHANGING = ("truncate", "chmod", "chown", "utime", "setxattr", "removexattr")
@@ -30,7 +32,21 @@ class _Name(NamedTuple):
     slash: str = ""
 
 
+class RedirectHook(BrokerHook):
+    """Puts RedirectCalls in front of the broker's handlers, which still evaluate every name that it passes on."""
+
+    def wrap(self, handlers: Handlers) -> Handlers:
+        if not self.plan.interception.redirects:
+            return handlers
+        return (
+            handlers
+            | RedirectCalls(self.resolver, self.plan.rules, self.plan.interception.metadata, handlers).handlers()
+        )
+
+
 class RedirectCalls:
+    """Replaces the names in a call with those of their copies."""
+
     def __init__(
         self, resolver: Resolver, rules: PathRules, hiding: bool, handlers: dict[str, Callable[..., None]]
     ) -> None:
@@ -183,9 +199,7 @@ class RedirectCalls:
     def _announced(self, caller: Caller, name: _Name) -> _Name:
         assert name.place
         rule = name.place.rule
-        caller.ask(
-            protocol.REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message)
-        )
+        caller.ask(REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message))
         return name._replace(instead=name.place.copy)
 
     def _serve(self, caller: Caller, *names: _Name) -> None:

@@ -1,36 +1,37 @@
 """What the supervisor does for the broker's file redirects."""
 
-import contextlib
 import errno
 import os
+from collections.abc import Mapping
 
-from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import shorten
 from enforcer.core.broker import protocol
 from enforcer.core.linux import procfs
-from enforcer.core.linux.channel import Channel
-from enforcer.core.linux.seccomp import Listener, Notification
+from enforcer.core.linux.syscall_source import Notification
 from enforcer.core.policy.verdict import Verdict
-from enforcer.core.supervisor.loop import Loop
-from enforcer.core.supervisor.notices import Notices
+from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.links.broker import Question, QuestionHandler
+from enforcer.core.supervisor.state import RunState
 from enforcer.features.redirects.exec.injector import tracer_for
 from enforcer.features.redirects.exec.tracee import Substitute
+from enforcer.features.redirects.files.section import REDIRECTED
 
 
-class FileRedirectHandler:
-    def __init__(self, loop: Loop, listener: Listener, log: AuditLog, notices: Notices) -> None:
-        self._loop = loop
-        self._listener = listener
-        self._log = log
-        self._notices = notices
+class FileRedirectHook(RunHook):
+    """Answers the broker's questions about redirects."""
 
-    def announce(
-        self, broker: Channel, thread: int, op: str, path: str, fields: tuple[str, ...], to: str, message: str
-    ) -> None:
-        def then() -> None:
-            with contextlib.suppress(ConnectionError):
-                broker.send(protocol.REDIRECTED, None)
+    def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
+        assert state.source
+        self._loop, self._listener, self._log, self._notices = state.loop, state.source, state.log, state.notices
+        return {
+            REDIRECTED: QuestionHandler((str, str, protocol.VERDICT_SHAPE, str, str), self._announce),
+            protocol.BY_CALLER: QuestionHandler((str, int, (int,) * 6), self._repeat, awaited=False),
+        }
 
+    def _announce(self, question: Question) -> None:
+        """Log a change that goes to a copy, and tell the caller."""
+        thread, then = question.thread, question.reply
+        op, path, fields, to, message = question.detail
         verdict, (pid, program, argv) = Verdict(*fields), procfs.describe(thread)
         self._log.file(verdict, op, path, pid, program, argv, to + path)
         if message:
@@ -40,8 +41,12 @@ class FileRedirectHandler:
         else:
             then()
 
-    def repeat(self, thread: int, call: int, path: str, index: int, arguments: tuple[int, ...]) -> None:
-        """Have the caller make its call again, with ``path`` as the argument at ``index``."""
+    def _repeat(self, question: Question) -> None:
+        """Have the caller make its call again, with another path as one of its arguments."""
+        thread, call = question.thread, question.call
+        path, index, arguments = question.detail
+        if index not in (0, 1):
+            raise ValueError("expected the position of a path")
 
         def lay_out(address: int) -> tuple[bytes, tuple[int, ...]]:
             return os.fsencode(path) + b"\0", (*arguments[:index], address, *arguments[index + 1 :])

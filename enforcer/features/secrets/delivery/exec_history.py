@@ -7,9 +7,9 @@ import os
 from typing import NamedTuple
 
 from enforcer.core.linux import procfs
-from enforcer.core.linux.seccomp import Notification
-from enforcer.core.plan.build import Plan
+from enforcer.core.linux.syscall_source import Notification
 from enforcer.core.plan.java_options import own_settings
+from enforcer.core.plan.model import Plan
 from enforcer.core.supervisor.intercept.path_lookup import Lookup, exec_target
 from enforcer.features.secrets.delivery.access import Image, SecretAccess
 from enforcer.features.secrets.delivery.receivers import is_loader_variable, stamp

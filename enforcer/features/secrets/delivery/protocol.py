@@ -9,10 +9,10 @@ In place of either of its lines the broker may say ``denied REASON``. Without th
 the request, leave the socket with an accomplice, and exec the receiver before the broker had looked.
 """
 
-import _socket
 from collections.abc import Mapping
 
 from enforcer.core.base.errors import EnforcerError
+from enforcer.core.startup.light import socket as _socket
 
 SOCKET_VARIABLE, NONCE_VARIABLE = "ENFORCER_SECRET_SOCKET", "ENFORCER_SECRET_NONCE"
 CLIENT_VARIABLE = "ENFORCER_SECRET_CLIENT"

@@ -1,6 +1,5 @@
 """Serve ``secrets.protocol`` from the supervisor's loop, which it never makes wait."""
 
-import _socket
 import contextlib
 import os
 import select
@@ -9,13 +8,14 @@ import time
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.text import printable, shorten
-from enforcer.core.linux.seccomp import Notification
-from enforcer.core.plan.build import Plan
+from enforcer.core.linux.syscall_source import Notification
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.verdict import DENY, Verdict
-from enforcer.core.sandbox.command import SECRETS
+from enforcer.core.sandbox.command import ABSTRACT_SOCKET
 from enforcer.core.sandbox.init import ROOT
 from enforcer.core.sandbox.launch import Sandbox
-from enforcer.core.supervisor.intercept.dispatch import Handler
+from enforcer.core.startup.light import socket as _socket
+from enforcer.core.supervisor.exec.hooks import ExecHook
 from enforcer.core.supervisor.loop import Loop
 from enforcer.features.secrets.delivery import protocol
 from enforcer.features.secrets.delivery.access import Image, SecretAccess
@@ -38,10 +38,12 @@ class _Exchange:
         self.unsent = b""
 
 
-class SecretServer:
+class SecretServer(ExecHook):
+    """Hands secrets to the programs that may have them. It follows every exec, to know who is asking."""
+
     def __init__(self, loop: Loop, plan: Plan, sandbox: Sandbox, offers: SecretAccess, log: AuditLog) -> None:
         self._loop = loop
-        self._listener = _socket.socket(fileno=sandbox.fds(SECRETS)[0])
+        self._listener = _socket.socket(fileno=sandbox.fds(ABSTRACT_SOCKET)[0])
         self._listener.setblocking(False)
         self._offers = offers
         self._images = ExecHistory(offers, sandbox.fds(ROOT)[0], sandbox.init.pid, plan)
@@ -50,12 +52,8 @@ class SecretServer:
         self._sweeping = False
         loop.watch(self._listener.fileno(), self._accept)
 
-    def watching(self, gate: Handler) -> Handler:
-        def evaluate(call: Notification, name: str) -> None:
-            self._images.note(call, name)
-            gate(call, name)
-
-        return evaluate
+    def on_call(self, call: Notification, name: str) -> None:
+        self._images.note(call, name)
 
     def _accept(self, events: int) -> None:
         try:

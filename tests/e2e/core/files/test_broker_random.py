@@ -55,7 +55,7 @@ def random_policy(draw):
 # One interpreter answers every question, as a launch for each would take minutes under emulation.
 ASK = """
 import sys
-from enforcer.cli import why
+from enforcer.cli.why import main as why
 split = sys.argv.index("--")
 for question in sys.argv[split + 1 :]:
     why.main([*sys.argv[1:split], "--json", *question.split()])

@@ -78,20 +78,18 @@ def test_after_an_idle_hour_only_a_handshake_has_been_dropped(internet, proxied,
         connection = Connection(accepted, authorizer, lambda: None)
         with client, accepted:
             client.send(first)
-            for_connection = asyncio.create_task(
-                connection.proxied() if proxied else connection.bound_for(GOOD.ipv4, 7)
-            )
+            serving = asyncio.create_task(connection.proxied() if proxied else connection.bound_for(GOOD.ipv4, 7))
             while not (proxied or internet.connections):
                 await asyncio.sleep(0.01)
             for step in (0, 1800, 1800):
                 loop.skipped += step
                 for _ in range(50):
                     await asyncio.sleep(0)
-            if for_connection.done():
+            if serving.done():
                 return False
             client.send(b"still here\n")
             client.shutdown(socket.SHUT_WR)
-            await for_connection
+            await serving
             return client.recv(100) == first + b"still here\n"
 
     with asyncio.Runner(loop_factory=SkippingLoop) as runner:

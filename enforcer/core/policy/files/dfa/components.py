@@ -16,9 +16,9 @@ from enforcer.core.policy.files.rules import (
     WRITE,
     Files,
 )
-from enforcer.core.policy.load.table import BUILT_IN
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
 from enforcer.core.policy.match.globset import lifts
+from enforcer.core.policy.table import BUILT_IN
 
 EXECUTE = "execute"
 SYMLINK = "symlink"  # to put a symlink there, which would stand in for every protected name below it

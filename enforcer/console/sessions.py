@@ -1,0 +1,72 @@
+"""What several commands print about a session."""
+
+import contextlib
+import gc
+import json
+import re
+import sys
+import time
+
+from enforcer.api.sessions import client, describe
+from enforcer.api.sessions import store as sessions_store
+from enforcer.api.sessions.log_reader import LogReader
+from enforcer.api.sessions.store import Session
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import notice, notices, shorten
+from enforcer.core.policy.verdict import DENY
+from enforcer.core.supervisor.control.protocol import ControlError
+
+_FOLLOW_SECONDS = 0.1
+_MAX_NOTICES = 20
+
+
+def print_log(session: Session, follow: bool, denied: bool, network: bool, as_json: bool) -> None:
+    """Print a session's events: only ``denied`` or ``network`` ones if asked, and until it ends if ``follow``."""
+    reader = LogReader(session.log)
+    show = json.JSONEncoder(separators=(",", ":")).encode if as_json else describe.line
+    gc.enable()
+    while True:
+        # Asked before reading, so that the last lines of a run that ends meanwhile are not missed.
+        more = follow and (now := sessions_store.read(session.directory)) and now.live
+        for event in reader:
+            if network and "host" not in event:
+                continue
+            if not denied or event.get("action") in (DENY, describe.WOULD_DENY):
+                sys.stdout.write(show(event) + "\n")
+        sys.stdout.flush()
+        if not more:
+            break
+        time.sleep(_FOLLOW_SECONDS)
+    notices(reader.notes())
+
+
+def notify_pending(session: Session, only: str = "") -> dict[str, str]:
+    """Say why a run that is going does not hold all of the stored policy, and return the reasons by axis."""
+    pending: dict[str, str] = {}
+    for run in session.live:
+        with contextlib.suppress(ControlError):
+            pending |= client.request(session.directory, run.number, "pending", timeout=2)["pending"]
+    for axis in (axis for axis in pending if only in ("", axis)):
+        notice(f"not in force in the run that is going ({axis}): {pending[axis]}")
+    return pending
+
+
+def find_session(reference: str | None) -> tuple[str, str]:
+    """Return a session's whole id and its workspace. What a session has stored outlasts its own record."""
+    if reference is None:
+        return "", ""
+    try:
+        session = sessions_store.find(reference)
+    except EnforcerError:
+        if re.fullmatch("[0-9a-f]{8}", reference):
+            return reference, ""
+        raise
+    return session.id, session.runs[0].workspace
+
+
+def notify_each(what: str, problems: list[tuple[str, str]]) -> None:
+    """Print the first few paths that something went wrong with, each with its reason."""
+    for path, reason in problems[:_MAX_NOTICES]:
+        notice(f"{what}: {shorten(path, 300)} ({reason})")
+    if len(problems) > _MAX_NOTICES:
+        notice(f"{what}: {len(problems) - _MAX_NOTICES} more, which --json lists")

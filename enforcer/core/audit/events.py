@@ -1,0 +1,39 @@
+"""Read an event back from a line. The line may be damaged, and a field may hold anything."""
+
+import json
+from typing import Any
+
+Event = dict[str, Any]
+
+GAP = "gap"  # the event that counts what rotation has dropped
+
+_decode = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
+
+
+def parse(line: bytes) -> Event | None:
+    try:
+        text = line.decode(errors="replace").strip("\ufeff\0 \t\r\n")
+        found, end = _decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) and end == len(text) else None
+
+
+def text(event: Event, key: str) -> str:
+    value = event.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def number(event: Event, key: str) -> float:
+    value = event.get(key, 0)
+    return value if type(value) in (int, float) and 0 <= value < 1e15 else 0
+
+
+def moment(event: Event, key: str = "ts") -> float:
+    """Return a time in seconds, or 0 if a calendar cannot show it."""
+    return seconds if (seconds := number(event, key)) < 1e11 else 0
+
+
+def words(event: Event, key: str) -> list[str]:
+    value = event.get(key)
+    return list(map(str, value[:256])) if isinstance(value, list) else []

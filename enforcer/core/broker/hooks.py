@@ -1,0 +1,39 @@
+"""How a feature takes part in the calls that the broker serves.
+
+A hook runs in the sandbox's init, after the policy has allowed a call or in front of the handlers that ask it. It can
+observe, hold or fail a call, but no hook's word allows one. An OSError from a hook fails the call, and any other
+exception ends the run. Its module is imported before the sandbox is built, and can import nothing later.
+"""
+
+import contextlib
+from collections.abc import Callable
+
+from enforcer.core.broker.caller import Caller
+from enforcer.core.broker.resolver import ResolvedPath, Resolver
+from enforcer.core.plan.model import Plan
+
+Handlers = dict[str, Callable[..., None]]  # by op
+
+
+class BrokerHook:
+    """The base class of hooks for the ``broker`` role. It does nothing."""
+
+    def __init__(self, plan: Plan, resolver: Resolver) -> None:
+        self.plan = plan
+        self.resolver = resolver
+
+    def wrap(self, handlers: Handlers) -> Handlers:
+        """Return the handlers, with any of the hook's own in front."""
+        return handlers
+
+    def allowed(self, op: str, access: str, resolved: ResolvedPath) -> None:
+        """Note an access that the policy has allowed. The call may still fail."""
+
+    def succeeding(self, caller: Caller) -> None:
+        """Act just before a caller is told that its call has succeeded."""
+
+    def removing(
+        self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool
+    ) -> contextlib.AbstractContextManager[None]:
+        """Wrap an allowed call that takes a name from its file, and expects a ``directory`` or anything else."""
+        return contextlib.nullcontext()

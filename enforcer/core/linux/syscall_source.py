@@ -1,0 +1,47 @@
+"""The interface between trapped system calls and whatever answers them. Seccomp notification is one backend.
+
+Every backend keeps these promises:
+
+- A call stays blocked until it is answered, or its thread is killed or interrupted.
+- Each call is answered at most once. Answering one that has gone is not an error.
+- A pid, and whatever was read through it, belongs to a call only if ``waiting`` is still true afterwards.
+"""
+
+from enforcer.core.startup.light import NamedTuple, Protocol
+
+
+class Notification(NamedTuple):
+    """One trapped call."""
+
+    id: int
+    pid: int  # of the thread, as the receiver numbers it
+    number: int
+    arguments: tuple[int, ...]
+
+
+class SyscallReplies(Protocol):
+    """The answering half of a source, which is all that the broker needs."""
+
+    def waiting(self, call: int) -> bool:
+        """Whether the call is still blocked."""
+
+    def proceed(self, call: int) -> None:
+        """Let the kernel run the call. It reads the arguments again, so another thread may have changed them."""
+
+    def answer(self, call: int, error: int, value: int = 0) -> None:
+        """Finish the call without running it; an error of 0 is success."""
+
+    def add_descriptor(self, call: int, fd: int, close_on_exec: bool, number: int | None = None) -> int:
+        """Give the caller a copy of ``fd``, in place of its ``number`` if there is one. Returns its number there."""
+
+    def add_and_return(self, call: int, fd: int, close_on_exec: bool) -> bool:
+        """Add a descriptor and finish the call with its number, in one step. False if the backend cannot."""
+
+
+class SyscallSource(SyscallReplies, Protocol):
+    """A sandbox's trapped calls."""
+
+    fd: int  # readable when a call waits, and hung up once every process has gone
+
+    def receive(self) -> Notification | None:
+        """Return the next call, or None if its thread was killed or interrupted first."""

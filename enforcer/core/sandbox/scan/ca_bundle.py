@@ -1,0 +1,109 @@
+"""Make a run's certificate authority, and have the sandbox trust it.
+
+Init is a fork of this process, so the key must never be in this process's memory. A child makes it and leaves it
+in a pipe, which only the proxy reads.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import shutil
+import stat
+from collections.abc import Mapping
+
+from enforcer.core.base import safe_fs
+from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.safe_fs import read_regular
+from enforcer.core.linux import process
+from enforcer.core.linux.channel import Channel
+from enforcer.core.plan.scan import Trust
+from enforcer.core.sandbox.account import acting_as
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.sandbox.scan.own_files import trust_directory
+from enforcer.core.sandbox.spawn import READY, spawn
+
+_BUNDLE, _JAVA_STORE = "bundle.pem", "java.p12"
+_SYSTEM_BUNDLES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
+    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
+)
+_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "DENO_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
+)
+_CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----"
+_MAX_BUNDLE = 16 << 20
+_RUN_DIRECTORY = re.compile(r"[0-9a-f]{12}")
+
+
+def make_trust(run_context: RunContext, environment: Mapping[str, str]) -> Trust:
+    """``environment`` is the command's. Whatever it trusted before, it still does."""
+    system = next(filter(os.path.exists, _SYSTEM_BUNDLES), "")
+    with acting_as(run_context.account):
+        bundles = [
+            read_regular(os.path.realpath(path), _MAX_BUNDLE)
+            for path in {system, *map(environment.get, _VARIABLES)}
+            if path
+        ]
+    roots = list(dict.fromkeys(root for bundle in bundles for root in re.findall(_CERTIFICATE, bundle or b"")))
+    above, name = os.path.split(trust_directory(run_context.dirs))
+    try:
+        directory = _claim_directory(os.path.join(run_context.context.resolve(above), name))
+    except OSError as error:
+        raise EnforcerError(f"cannot make {error.filename} for the run's certificate: {error.strerror}") from None
+    child = spawn(0, lambda channel: _create(channel, directory, roots))
+    _, (key,) = child.ready()
+    child.end()
+    java = f'{environment.get("JAVA_TOOL_OPTIONS", "")} -Djavax.net.ssl.trustStore="{directory}/{_JAVA_STORE}"'.strip()
+    return Trust(directory, key, dict.fromkeys(_VARIABLES, f"{directory}/{_BUNDLE}") | {"JAVA_TOOL_OPTIONS": java})
+
+
+def _claim_directory(parent: str) -> str:
+    """A run keeps its directory locked until it exits, so any that can be locked is left over."""
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(parent)
+    status = os.lstat(parent)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+        raise OSError(errno.EEXIST, "a symlink, a file or another user's folder is there; remove it", parent)
+    guard = safe_fs.open_directory(parent)
+    try:
+        os.fchmod(guard, 0o755)
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        _sweep(guard)
+        os.mkdir(directory := f"{parent}/{os.urandom(6).hex()}")
+        os.chmod(directory, 0o755)
+        fcntl.flock(os.open(f"{directory}/lock", os.O_WRONLY | os.O_CREAT, 0o200), fcntl.LOCK_EX)
+    finally:
+        os.close(guard)
+    return directory
+
+
+def _sweep(parent: int) -> None:
+    for entry in list(os.scandir(parent)):
+        if _RUN_DIRECTORY.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+            with (
+                contextlib.suppress(OSError),
+                open(
+                    safe_fs.open_file(f"{entry.name}/lock", os.O_WRONLY | os.O_CREAT, 0o200, dir_fd=parent), "wb"
+                ) as lock,
+            ):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(entry.name, dir_fd=parent)
+
+
+def _create(channel: Channel, directory: str, roots: list[bytes]) -> int:
+    from enforcer.core.state.authority import Authority, java_store
+
+    process.prctl(process.PR_SET_DUMPABLE, 0)
+    os.umask(0o022)
+    authority = Authority.create()
+    trusted = [*roots, authority.certificate]
+    for name, content in ((_BUNDLE, b"\n".join(trusted)), (_JAVA_STORE, java_store(trusted))):
+        with open(f"{directory}/{name}", "xb") as file:
+            file.write(content)
+    readable, writable = os.pipe()
+    os.write(writable, authority.secret)
+    channel.send(READY, ["key"], [readable])
+    return 0

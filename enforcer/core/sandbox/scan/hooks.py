@@ -1,0 +1,30 @@
+"""What a feature adds to the scan of a run's files."""
+
+from collections.abc import Mapping, Sequence
+
+from enforcer.core.plan.scan import OWN_FILES, Trust
+from enforcer.core.policy.model import Policy
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.startup.light import NamedTuple
+
+
+class ScanRequest(NamedTuple):
+    """The argument of a hook for the ``scan`` role."""
+
+    policy: Policy
+    run_context: RunContext
+    launching: bool  # false for `check` and `why`
+    trust: Trust | None
+
+
+class ScanAdditions(NamedTuple):
+    """What such a hook returns. No exception in a policy lifts what it hides or protects."""
+
+    hidden: Sequence[str] = ()
+    protected: Sequence[str] = ()
+    rule_id: str = OWN_FILES  # of those two
+    readable: Sequence[str] = ()  # the feature's own files, which the command needs
+    variables: Mapping[str, str] = {}
+    abstract_socket: str = ""
+    notices: Sequence[str] = ()
+    refusals: Sequence[str] = ()

@@ -1,0 +1,96 @@
+"""The ``[meta]`` table and the ``[[rule]]`` tables."""
+
+from enforcer.core.base.features import EXEC_KEYS, Features
+from enforcer.core.plan.exec import exec_entries
+from enforcer.core.plan.host import BPF_LSM, SECCOMP_NOTIFY
+from enforcer.core.plan.interception import Traps
+from enforcer.core.plan.model import Plan
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.exec.keys import KEYS, Key
+from enforcer.core.policy.exec.rules import ACTIONS, ASKING_ACTIONS, read_rules
+from enforcer.core.policy.fields import APART, FLAG, LABELS, NUMBER, TEXT, TEXTS, Field, fields, many, one_of, table_of
+from enforcer.core.policy.load.selection import agents_in
+from enforcer.core.policy.model import FORMAT_VERSION, LEARN, Policy
+from enforcer.core.policy.table import BUILT_IN, is_stated, last, sections
+from enforcer.core.policy.verdict import ALLOW, DENY, REDIRECT
+from enforcer.core.sections.section import Blocks, Intersection, PlanPart, Section, Tables, ordered_rules
+
+_META = table_of(
+    "What the policy builds on, and its defaults",
+    fields("require_race_free only_existing_programs", FLAG),
+    version=Field({"type": "integer", "const": FORMAT_VERSION}),
+    extends=TEXTS,
+    default_action=one_of(ASKING_ACTIONS),
+    on_policy_error=one_of(ACTIONS),
+    on_supervisor_timeout_ms=NUMBER,
+)
+_RULE = table_of(
+    "Which programs may start. The first rule whose keys all hold decides",
+    LABELS,
+    {name + end: many(NUMBER) if key.kind is int else TEXTS for name, key in KEYS.items() for end in ("", "_not")},
+    action=one_of((*ASKING_ACTIONS, REDIRECT)),
+    redirect_to=table_of("The program to run instead", command=TEXT, args=TEXTS),
+)
+
+
+class ExecSection(Section):
+    """Which programs may start."""
+
+    keys = {"meta": _META, "rule": many(_RULE, APART)}
+    in_mandate = True
+    live = {"exec": ("rules", "default_action", "timeout_ms", "only_existing_programs")}
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        sources, metas = policy.sources, sections(policy.sources, "meta")
+        # A flag's rule or a profile's is an addition, and says nothing about other programs.
+        implied = DENY if any(s.data.get("rule") and s.text and s.rank != BUILT_IN for s in sources) else ALLOW
+        return policy._replace(
+            rules=read_rules(sources, context, match_keys(policy.features)),
+            default_action=ASKING_ACTIONS[
+                last((meta.choice("default_action", ASKING_ACTIONS) for meta in metas), implied)
+            ],
+            on_error=ACTIONS[last((meta.choice("on_policy_error", ACTIONS) for meta in metas), DENY)],
+            timeout_ms=last((meta.number("on_supervisor_timeout_ms", 1, 3_600_000) for meta in metas), 250),
+            require_race_free=last((meta.value("require_race_free", bool) for meta in metas), False),
+            only_existing_programs=last((meta.value("only_existing_programs", bool) for meta in metas), False),
+        )
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        from enforcer.core.policy.exec.intersect import mandated_rules
+
+        mandate = both.mandate
+        return policy._replace(
+            rules=(*mandated_rules(mandate.rules, mandate.default_action), *policy.rules),
+            require_race_free=policy.require_race_free or mandate.require_race_free,
+            only_existing_programs=policy.only_existing_programs or mandate.only_existing_programs,
+            timeout_ms=both.lower(policy.timeout_ms, mandate.timeout_ms, "meta.on_supervisor_timeout_ms"),
+        )
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        policy = policy._replace(default_action=ALLOW, only_existing_programs=False)
+        return policy if mode == LEARN else policy._replace(rules=(), require_race_free=False)
+
+    def plan(self, plan: Plan) -> PlanPart:
+        host, notices = plan.host, []
+        if not host.has(SECCOMP_NOTIFY) and not host.has(BPF_LSM):
+            notices.append(f"programs are not logged: that {host.lack(SECCOMP_NOTIFY)}")
+        if plan.policy.on_error == ALLOW:
+            notices.append('on_policy_error = "allow" has no effect: an exec that cannot be judged is denied')
+        return PlanPart(exec_entries(plan.policy, host), notices)
+
+    def restricts(self, policy: Policy) -> bool:
+        return policy.restricts_exec or is_stated(policy.sources, "meta.default_action")
+
+    def traps(self, policy: Policy) -> Traps:
+        """No gate can be added later, so an agent's long run has one ready for a patch."""
+        return Traps(execs=bool(policy.rules or policy.restricts_exec or agents_in(policy.sources)))
+
+    def render(self, tables: Tables, policy: Policy) -> Blocks:
+        profiles = [source.name.removeprefix("profile ") for source in policy.sources if source.rank == BUILT_IN]
+        tables["meta"] |= {"extends": profiles, "default_action": policy.default_action}
+        return [("[[rule]]", rule) for rule in ordered_rules(policy, "rule")]
+
+
+def match_keys(features: Features) -> dict[str, Key]:
+    """Return the core's match keys, and those of the features that are on."""
+    return KEYS | {name: key for more in features.hooks(EXEC_KEYS).values() for name, key in more.items()}

@@ -1,0 +1,86 @@
+"""The ``[filesystem]`` table."""
+
+from enforcer.core.base.features import SECTION
+from enforcer.core.plan.files import strengths
+from enforcer.core.plan.model import Plan
+from enforcer.core.policy.context import Context
+from enforcer.core.policy.fields import FLAG, GLOBS, TEXT, fields, many, one_of, table_of
+from enforcer.core.policy.files.rules import EXACT, GRANT_KEYS, HIDE, MODES, RESTRICTION_KEYS, SOCKETS, read_files
+from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.model import LEARN, Policy
+from enforcer.core.policy.table import BUILT_IN
+from enforcer.core.policy.verdict import MANDATE
+from enforcer.core.sections.section import Blocks, Intersection, PlanPart, Section, Tables
+
+_FILESYSTEM = table_of(
+    "Which files may be touched. A denial beats every grant",
+    dict.fromkeys((*GRANT_KEYS, *RESTRICTION_KEYS, SOCKETS), many(TEXT, GLOBS)),
+    fields("private_tmp no_bootstrap_reads require_enforced hide_metadata", FLAG),
+    mode=one_of(MODES),
+)
+
+
+class FilesSection(Section):
+    """Which files may be touched. It also reads and intersects the lists of globs that features add to its table."""
+
+    keys = {"filesystem": _FILESYSTEM}
+    in_mandate = True
+    live = {"files": ("patterns",)}
+
+    def read(self, policy: Policy, context: Context) -> Policy:
+        marked = [
+            address.removeprefix("filesystem.")
+            for section in policy.features.hooks(SECTION).values()
+            for address, field in section.keys.items()
+            if field.merge == GLOBS
+        ]
+        return policy._replace(files=read_files(policy.sources, context, marked))
+
+    def intersect(self, policy: Policy, both: Intersection) -> Policy:
+        from enforcer.core.policy.files.intersect import intersect_files
+
+        files, notices = intersect_files(policy.files, both.mandate.files, both.bootstrap, both.context)
+        both.notices.extend(notices)
+        return policy._replace(files=files)
+
+    def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
+        """Grant everything. The broker does the recording, so the run is refused where there can be none."""
+        patterns = policy.files.patterns
+        patterns = patterns | (
+            _hidden_at_home(patterns[HIDE], context) if mode == LEARN else dict.fromkeys(RESTRICTION_KEYS, ())
+        )
+        patterns["allow_globs"] += (Pattern("/", "/", "/", (ANY_DEPTH,)),)
+        files = policy.files._replace(patterns=patterns, mode=EXACT, require_enforced=True, hide_metadata=False)
+        return policy._replace(files=files)
+
+    def plan(self, plan: Plan) -> PlanPart:
+        files, scan, interception = plan.policy.files, plan.scan, plan.interception
+        entries = [
+            *strengths.file_entries(files, plan.host, interception),
+            *strengths.saving_entries(files, scan, interception),
+            strengths.own_files_entry(plan.host, interception),
+        ]
+        refusals = []
+        if restriction := plan.view.limit(HIDE, scan.cwd or scan.workspace):
+            hint = "" if restriction.rule_id.startswith(MANDATE) else "; make an exception for it with --unhide"
+            refusals.append(f"the working directory is hidden, by {restriction.rule_id}{hint}")
+        return PlanPart(entries, strengths.file_notices(files, plan.view, scan, interception), refusals)
+
+    def restricts(self, policy: Policy) -> bool:
+        files = policy.files
+        return files.confined or any(not found.exception for key in RESTRICTION_KEYS for found in files.patterns[key])
+
+    def render(self, tables: Tables, policy: Policy) -> Blocks:
+        if policy.files.confined and tables["filesystem"].keys().isdisjoint(GRANT_KEYS):
+            tables["filesystem"]["read_globs"] = []
+        return []
+
+
+def _hidden_at_home(hidden: tuple[Pattern, ...], context: Context) -> dict[str, tuple[Pattern, ...]]:
+    """Extend the profiles' search for names such as ``.env`` to the home directory, which is now granted."""
+    home = context.resolve(context.home)
+    searches = (
+        found for found in hidden if found.rank == BUILT_IN and found.floating and found.prefix == context.workspace
+    )
+    added = [search._replace(prefix=home, spelled=home) for search in searches if home != "/"]
+    return {HIDE: tuple(dict.fromkeys((*hidden, *added)))}

@@ -1,0 +1,56 @@
+"""A run whose sandbox is built, as features and the control socket see it."""
+
+import os
+
+from enforcer.core.audit.writer import AuditLog
+from enforcer.core.linux import process
+from enforcer.core.linux.seccomp import Listener
+from enforcer.core.linux.syscall_source import SyscallSource
+from enforcer.core.plan.model import Plan
+from enforcer.core.sandbox.command import GATE, Command
+from enforcer.core.sandbox.init import ROOT
+from enforcer.core.sandbox.launch import Sandbox
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.core.startup.light import TYPE_CHECKING, Any
+from enforcer.core.supervisor.loop import Loop
+from enforcer.core.supervisor.notices import Notices
+
+if TYPE_CHECKING:
+    from enforcer.core.supervisor.exec.gate import Gate
+    from enforcer.core.supervisor.links.broker import BrokerLink
+    from enforcer.core.supervisor.links.ebpf import KernelLink
+    from enforcer.core.supervisor.links.proxy import ProxyLink
+
+
+class RunState:
+    """The parts of a run that is going. ``Wiring`` makes the links, and a link is None if the plan needs none."""
+
+    def __init__(
+        self, plan: Plan, command: Command, sandbox: Sandbox, run_context: RunContext, log: AuditLog, directory: str
+    ) -> None:
+        self.plan = plan  # as it was launched
+        self.command = command
+        self.sandbox = sandbox
+        self.run_context = run_context
+        self.log = log
+        self.directory = directory  # the session's
+        self.loop = Loop()
+        self.init = sandbox.init.pid
+        self.root = sandbox.fds(ROOT)[0]  # of the sandbox's view
+        self.search_path = command.environment.get("PATH", "")
+        self.started_ns = process.file_clock_ns()  # by the clock of file times: what is newer may be the run's work
+        self.notices = Notices(self.loop, log.notify, run_context.account, self.init, plan.policy.features)
+        self.source: SyscallSource | None = Listener(sandbox.fds(GATE)[0]) if sandbox.fds(GATE) else None
+        # The broker's record of what the run has made, for the masker and for features.
+        self.created_files = os.memfd_create("created-files") if plan.interception.runs else -1
+        self.gate: Gate | None = None
+        self.broker: BrokerLink | None = None
+        self.proxy: ProxyLink | None = None
+        self.kernel: KernelLink | None = None
+        self.services: dict[str, Any] = {}  # by role: those that have been started
+
+    def service(self, role: str) -> Any:
+        """Return the run's one instance of a role's provider, started on first use. None if no feature has one."""
+        if role not in self.services and (make := self.plan.policy.features.provider(role)):
+            self.services[role] = make(self)
+        return self.services.get(role)

@@ -1,0 +1,25 @@
+"""Keep a policy that demands one-time codes from starting before an authenticator is enrolled."""
+
+from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
+from enforcer.core.supervisor.hooks import RunHook, RunStart
+from enforcer.features.approvals.section import approvals_of
+
+
+def scan(request: ScanRequest) -> ScanAdditions:
+    """Tell ``check --plan`` and ``why`` that a run would stop."""
+    if request.launching or not approvals_of(request.policy).totp:
+        return ScanAdditions()
+    from enforcer.features.approvals import totp
+
+    return ScanAdditions(refusals=() if totp.is_enrolled(request.run_context.dirs.state) else [totp.CANNOT_START])
+
+
+class EnrolmentCheck(RunHook):
+    """Stops such a run before it is recorded."""
+
+    def __init__(self, start: RunStart) -> None:
+        super().__init__(start)
+        if approvals_of(start.policy).totp:
+            from enforcer.features.approvals import totp
+
+            totp.require(start.run_context.dirs.state)

@@ -1,0 +1,56 @@
+"""``enforcer policy verify``."""
+
+import json
+import os
+
+from enforcer.api.load import PolicyOptions, library_of, open_context
+from enforcer.console.parser import Parser
+from enforcer.core.base.errors import PolicyError
+from enforcer.core.base.text import notice, printable
+from enforcer.core.policy.load.sources import SourceLoader
+from enforcer.core.policy.table import BUILT_IN, Table
+from enforcer.core.sandbox.run_context import RunContext
+from enforcer.features.governance.loader import loader_of
+from enforcer.features.governance.signing.modes import ENFORCE, read_signed
+from enforcer.features.threat_feeds.section import local_lists
+
+_EXAMPLES = """\
+  enforcer policy verify agent.toml
+  enforcer policy verify --trust-store ./fleet-key --json agent.toml
+
+exit status: 0 if a trusted key has signed the file, all that it extends and its local threat lists; else 1."""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("policy verify", "[options] FILE", "Check a policy's signatures, as a run would.", _EXAMPLES)
+    parser.add_argument("file", metavar="FILE", help="a policy file, or the name of one in a policy folder")
+    parser.add_argument("--trust-store", metavar="DIR", help="the folder of keys that may sign it")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_args(arguments)
+    if options.trust_store == "":
+        parser.error("--trust-store: the value is empty")
+    try:
+        flags = {"signing": ENFORCE, "trust_store": options.trust_store}
+        run_context = open_context(PolicyOptions(flags={"governance": flags}))
+        signers = _signers(options.file, run_context)
+    except PolicyError as error:
+        if options.json:
+            print(json.dumps({"ok": False, "error": str(error)}))
+        notice(str(error))
+        return 1
+    labels = {key.id: f" ({key.label})" * bool(key.label) for key in loader_of(run_context).signing.store.entries()}
+    lines = (printable(f"signature ok: {path}, by {key}{labels.get(key, '')}") for path, key in signers.items())
+    print(json.dumps({"ok": True, "signers": signers}) if options.json else "\n".join(lines))
+    return 0
+
+
+def _signers(reference: str, run_context: RunContext) -> dict[str, str]:
+    source_loader = SourceLoader(library_of(run_context), run_context.context)
+    source_loader.add_policy(os.path.abspath(reference) if os.path.isfile(reference) else reference)
+    signers = {source.path: source.signer for source in source_loader.sources if source.rank != BUILT_IN}
+    if not signers:
+        raise PolicyError(f"{reference} is a built-in profile, which has no signature")
+    for feeds in filter(None, (Table(source, source.data).table("threat_feeds") for source in source_loader.sources)):
+        for path in local_lists(feeds, run_context.context):
+            signers[path] = loader_of(run_context).signing.verify(path, path, read_signed(path), [])
+    return signers

@@ -1,0 +1,14 @@
+"""``run --watch-policy``."""
+
+from enforcer.core.supervisor.hooks import RunHook
+from enforcer.core.supervisor.state import RunState
+
+
+class WatchHook(RunHook):
+    """Starts watching for a staged policy, if the flag asks for that."""
+
+    def during(self, state: RunState) -> None:
+        if state.run_context.flags.get("watch_policy"):
+            from enforcer.features.governance.watch import PolicyWatch
+
+            PolicyWatch(state)
