@@ -30,7 +30,7 @@ def redirects(result):
 def build(box, name, source):
     path = box.write(name, source)
     program = path.with_suffix("")
-    subprocess.run(["gcc", "-pthread", "-o", program, path], check=True)
+    subprocess.run(["gcc", "-pthread", "-Wall", "-Werror", "-o", program, path], check=True)
     return program
 
 
