@@ -1,8 +1,10 @@
 """The manual names every policy key and option, some test uses each, and its links lead somewhere."""
 
 import argparse
+import functools
 import importlib
 import re
+from pathlib import Path
 
 import pytest
 
@@ -14,20 +16,50 @@ from tests.api.test_schema import tables
 from tests.harness.machine import CHECKOUT
 from tests.harness.manual import PAGES, prose
 
-
-def words(files):
-    return {word for file in files for word in re.findall(r"-{0,2}\w[\w-]*", file.read_text().replace("\\n", " "))}
-
-
-@pytest.fixture(scope="module", params=["manual", "tests"])
-def mentioned(request):
-    return words(PAGES.values() if request.param == "manual" else CHECKOUT.glob("tests/**/*.py"))
+# The manual gives these other spellings once, and not for each table that takes them.
+USUAL_SPELLING = {"name": "id", "message": "reason"}
 
 
-def test_every_policy_key_is_in_the(mentioned):
-    keys = {f"{name}.{key}": key.removesuffix("_not") for name, table in tables(SCHEMA) for key in table}
+@pytest.fixture(scope="module")
+def texts():
+    """The pages of the manual and the files of the tests, less this file."""
+    tests = [file for file in CHECKOUT.glob("tests/**/*.py") if file != Path(__file__).resolve()]
+    sources = {"manual": PAGES.values(), "tests": tests}
+    return {name: [file.read_text().replace("\\n", "\n") for file in files] for name, files in sources.items()}
+
+
+def sets(text, key):
+    """Say whether the text writes the key as a policy does: given a value, in a table's header, or in a mapping."""
+    forms = rf"(?<![\w-]){key}(_not|\.\w+)? = |[\[.]{key}[\].]|[\"']{key}[\"']: "
+    return key in text and bool(re.search(forms, text))
+
+
+def documents(text, key):
+    """Say whether a page sets the key or has it in a code span."""
+    spans = " ".join(re.findall(r"`([^`\n]+)`", text))
+    spellings = (key, USUAL_SPELLING.get(key, key))
+    return any(sets(text, spelling) or spelling in re.findall(r"\w+", spans) for spelling in spellings)
+
+
+def missing(keys, texts, has):
+    """Return the dotted keys that no one text has together with all their tables. `any` is a name of the user's."""
+    has = functools.cache(has)
+    parts = {key: [part.removesuffix("_not") for part in key.split(".") if part not in ("", "any")] for key in keys}
+    return [key for key in keys if not any(all(has(text, part) for part in parts[key]) for text in texts)]
+
+
+@pytest.mark.parametrize(("where", "has"), [("manual", documents), ("tests", sets)], ids=["manual", "tests"])
+def test_every_policy_key_is_in_the(texts, where, has):
+    keys = sorted({f"{name}.{key}" for name, table in tables(SCHEMA) for key in table})
     assert len(keys) > 200
-    assert [name for name, key in keys.items() if key not in mentioned] == []
+    assert missing(keys, texts[where], has) == []
+
+
+@pytest.mark.parametrize("has", [documents, sets])
+def test_a_bare_word_or_another_tables_key_does_not_count(has):
+    texts = ["[limits]\npids = 1\nThe mode has a name.", "[filesystem]\nmode = 'exact'"]
+    keys = ["limits.pids", "limits.mode", "limits.name", "filesystem.mode"]
+    assert missing(keys, texts, has) == ["limits.mode", "limits.name"]
 
 
 def actions(parser):
@@ -37,15 +69,22 @@ def actions(parser):
             yield from (inner for each in action.choices.values() for inner in actions(each))
 
 
-def test_every_option_is_in_the(mentioned):
-    modules = []
+def parsers():
+    """Return the parser of every command and subcommand, by name."""
+    names = []
     for command in COMMANDS:
         below = getattr(importlib.import_module(MODULES[command]), "SUBCOMMANDS", None)
-        modules += [f"{command}_{each}" for each in below] if below else [command]
+        names += [f"{command}_{subcommand}" for subcommand in below] if below else [command]
+    return {name: parser_of(name) for name in names}
+
+
+@pytest.mark.parametrize("where", ["manual", "tests"])
+def test_every_option_is_in_the(texts, where):
+    mentioned = {word for text in texts[where] for word in re.findall(r"-{0,2}\w[\w-]*", text)}
     options = [
         (module, action.option_strings)
-        for module in modules
-        for action in actions(parser_of(module))
+        for module, parser in parsers().items()
+        for action in actions(parser)
         if action.option_strings and action.help != argparse.SUPPRESS
     ]
     assert len(options) > 200

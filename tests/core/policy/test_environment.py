@@ -1,6 +1,10 @@
-"""The [env] section."""
+"""The [env] section, and what is logged of a secret variable."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from enforcer.core.policy.redaction import REDACTED, Redactor
 
 OUTSIDE = {"PATH": "/bin", "GH_TOKEN": "t", "AWS_REGION": "r", "TMPDIR": "/mine"}
 
@@ -30,3 +34,10 @@ def test_a_file_can_drop_what_a_profile_passes(shelf):
     outside = {"CLAUDE_CODE_OAUTH_TOKEN": "dummy"}
     assert shelf.load(profiles=["claude"]).environment.apply(outside)[1] == []
     assert shelf.load("[env]\ndrop = '*_TOKEN'", profiles=["claude"]).environment.apply(outside)[1] == [*outside]
+
+
+@given(st.lists(st.text("abc-", max_size=4), min_size=1, max_size=5), st.text("XYZ019+/\\ é", min_size=8, max_size=20))
+def test_a_secret_variable_never_survives(words, secret):
+    argv = [f"{word}{secret}{word}" for word in words]
+    assert Redactor({"MY_COLOUR": secret}).argv(argv) == argv
+    assert Redactor({"MY_SECRET": secret}).argv(argv) == [f"{word}{REDACTED}{word}" for word in words]
