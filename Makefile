@@ -5,23 +5,51 @@ PYTHON := $(VENV)/bin/python
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 # The tests make namespaces of their own and act as both root and an ordinary user.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
-PYTEST := $(AS_ROOT) $(PYTHON) -B -m pytest -p no:cacheprovider
+USER_PYTEST := $(PYTHON) -B -m pytest -p no:cacheprovider
+PYTEST := $(AS_ROOT) $(USER_PYTEST)
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
 MORE_AGENTS := @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 KERNEL := 6.12
+IN_GUEST := $(PYTHON) -m vagrant.matrix --kernels $(KERNEL)
+LSM_TESTS := $(IN_GUEST) --layers root-lsm -- tests/e2e/core/root/lsm
 # Debian 12's plain cargo is too old for sparse registries.
 CARGO = $(if $(shell apt-cache --names-only search '^cargo-web$$'),cargo-web,cargo)
 SYSTEM_PYTHON = $(notdir $(realpath /usr/bin/python3))
 
-.PHONY: run test test-tools tools-setup test-lsm lint fuzz soak bench bench-peers bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
+.PHONY: run check test test-native test-lsm-buffered test-slow test-layers test-ebpf test-podman test-runner test-tools tools-setup test-lsm lint fuzz soak bench bench-peers bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
 	@$(if $(CMD),$(VENV)/bin/enforcer run -- $(CMD),scripts/demo $(VENV)/bin/enforcer)
 
+check: lint
+	$(USER_PYTEST) -n 2 -m "not root" $(ARGS)
+
+# The guest runs beside the native suite. With ARGS, only the native suite runs.
 test: lint test-setup
-	$(if $(ARGS),,$(MAKE) test-lsm)
-	$(PYTEST) -n 2 $(ARGS)
+	$(MAKE) --no-print-directory --jobs 2 --keep-going --assume-old test-setup $(if $(ARGS),,test-lsm-buffered) test-native
+
+test-native: test-setup
+	$(PYTEST) -n 2 --dist worksteal $(ARGS)
+
+# The guest's output comes in one piece, and not between the lines of the native suite's.
+test-lsm-buffered: test-setup
+	@output=$$($(LSM_TESTS) 2>&1); status=$$?; printf '\n%s\n' "$$output"; exit $$status
+
+test-slow: test-layers test-ebpf test-podman test-runner
+
+test-layers: test-setup
+	$(PYTEST) -n 2 --dist worksteal --all-layers $(ARGS)
+
+test-ebpf: test-setup
+	$(IN_GUEST) --layers root-lsm -- tests/core/ebpf/guest $(ARGS)
+
+test-podman: test-setup
+	scripts/apt-install podman crun
+	$(IN_GUEST) --layers no-userns -- tests/guest $(ARGS)
+
+test-runner: test-setup
+	$(PYTEST) tests/vagrant/test_runner.py $(ARGS)
 
 # ARGS that names no file of its own applies to the whole folder.
 test-tools: tools-setup
@@ -29,7 +57,7 @@ test-tools: tools-setup
 
 # What needs BPF LSM or the cgroup controllers runs in a guest, whatever this machine's kernel has.
 test-lsm: test-setup
-	$(PYTHON) -m vagrant.matrix --kernels $(KERNEL) --layers root-lsm -- tests/e2e/core/root/lsm $(ARGS)
+	$(LSM_TESTS) $(ARGS)
 
 bench-kernels: test-setup
 	$(PYTHON) -m vagrant.overhead $(KERNELS)

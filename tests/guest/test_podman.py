@@ -1,8 +1,6 @@
 """A selection of the conformance suite, with the enforcer in a real container under podman's default profile.
 
-    scripts/apt-install podman crun
-    .venv/bin/python -m vagrant.matrix --kernels 6.12 --layers no-userns -- tests/guest/test_podman.py
-
+Podman needs cgroup v2 alone, so `make test-podman` runs this in a guest.
 The container's root is this machine's own tree, and its network is the fake internet's. Controls run outside it.
 """
 

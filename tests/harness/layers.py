@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 _USUAL = frozenset({"landlock", "userns", "seccomp_notify"})
-_ABOUT_CGROUPS = "network|keys|routes|lifetime|limits|isolation"
-_NOT_ABOUT_NETWORK_OR_EXEC_KEYS = "^(?!test_(network|exec_keys))"
 
 
 @dataclass(frozen=True)
@@ -13,24 +11,38 @@ class Layer:
     as_root: bool = False  # who starts the enforcer; the command always runs as the ordinary user
     flags: tuple[str, ...] = ()
     uses: frozenset[str] = _USUAL  # checked in every confined run
-    differs_in: str = ""  # a pattern for the modules in which it is not another layer's twin; `--layer` runs the rest
 
 
 LAYERS = {
     layer.name: layer
     for layer in (
         Layer("rootless"),
-        Layer("root", as_root=True, flags=("--without", "bpf"), differs_in=_ABOUT_CGROUPS),
+        Layer("root", as_root=True, flags=("--without", "bpf")),
         Layer("root-cgroup", as_root=True, flags=("--without", "bpf_lsm"), uses=_USUAL | {"bpf_cgroup"}),
         Layer("root-lsm", as_root=True, uses=frozenset({"bpf_lsm", "bpf_cgroup", "userns", "seccomp_notify"})),
-        Layer("exact", flags=("--exact",), differs_in=_NOT_ABOUT_NETWORK_OR_EXEC_KEYS),
-        Layer(
-            "no-landlock",
-            flags=("--without", "landlock"),
-            uses=frozenset({"userns", "seccomp_notify"}),
-            differs_in=_NOT_ABOUT_NETWORK_OR_EXEC_KEYS,
-        ),
+        Layer("exact", flags=("--exact",)),
+        Layer("no-landlock", flags=("--without", "landlock"), uses=frozenset({"userns", "seccomp_notify"})),
         Layer("no-userns", flags=("--without", "userns"), uses=frozenset({"landlock", "seccomp_notify"})),
     )
 }
-DEFAULT = tuple(name for name in LAYERS if name != "root-lsm")  # which `make test-kernels` runs
+
+# Sets for the `layers` marker. Each leaves out the layers that enforce its subject just as another layer does.
+# None has root-lsm, which needs a guest.
+DEFAULT_LAYERS = ("rootless", "root-cgroup", "exact", "no-landlock", "no-userns")
+NETWORK_LAYERS = ("rootless", "root", "root-cgroup", "no-userns")
+NATIVE_LAYERS = ("rootless", "root", "root-cgroup", "exact", "no-landlock", "no-userns")
+
+LAYER_MARKERS = {
+    "layers(*names)": "the layers that --all-layers runs it on; without that option it runs on the first",
+    "always_on(*names)": "those of its layers that it also runs on without --all-layers",
+    "needs(*mechanisms)": "collected only on the layers that use them all",
+}
+
+
+def layers_of(test, all_layers):
+    """Return the names of the layers that a test's markers choose."""
+    marker = test.get_closest_marker("layers")
+    names = marker.args if marker else DEFAULT_LAYERS
+    always = {name for marker in test.iter_markers("always_on") for name in marker.args}
+    assert always <= LAYERS.keys(), f"{test.nodeid}: always_on names an unknown layer"
+    return [name for name in names if all_layers or name == names[0] or name in always]

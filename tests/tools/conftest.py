@@ -1,6 +1,6 @@
 """Real toolchains and agents. `make test-tools` installs them; plain `pytest` does not enter this directory."""
 
-from tests.e2e.conftest import pytest_collection_modifyitems, pytest_configure  # noqa: F401
+from tests.e2e.conftest import pytest_collection_modifyitems  # noqa: F401
 from tests.harness.fixtures import *  # noqa: F403
 from tests.harness.layers import LAYERS
 

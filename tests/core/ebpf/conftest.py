@@ -10,9 +10,6 @@ from enforcer.core.ebpf.layout import CGROUP_LAYER
 from enforcer.core.ebpf.unload import unload
 from enforcer.core.state.cache import Cache
 
-# These need BPF LSM.
-collect_ignore = ["guest"]
-
 
 @pytest.fixture(scope="session")
 def bpf_cache(tmp_path_factory):

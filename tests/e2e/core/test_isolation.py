@@ -5,7 +5,13 @@ import os
 import pytest
 
 from tests.harness.attempts import attempt, grants, prepare, python, refuses
+from tests.harness.layers import NATIVE_LAYERS
 from tests.harness.machine import UID
+
+pytestmark = [
+    pytest.mark.layers(*NATIVE_LAYERS),
+    pytest.mark.always_on("root", "root-cgroup", "no-landlock", "no-userns"),
+]
 
 OPEN = '[meta]\ndefault_action = "allow"\n'
 POLICIES = pytest.mark.parametrize("options", [{}, {"policy": OPEN}], ids=["balanced", "open"])

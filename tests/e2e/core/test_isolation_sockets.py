@@ -5,7 +5,10 @@ import socket
 import pytest
 
 from tests.harness.attempts import attempt, grants, python
+from tests.harness.layers import NATIVE_LAYERS
 from tests.harness.unix_servers import *  # noqa: F403
+
+pytestmark = [pytest.mark.layers(*NATIVE_LAYERS), pytest.mark.always_on("no-landlock", "no-userns")]
 
 OPEN = '[meta]\ndefault_action = "allow"\n'
 NO_LANDLOCK = ["--without", "landlock"]

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.layers import NATIVE_LAYERS
 from tests.harness.machine import system
 from tests.harness.processes import descendants, watch
+
+pytestmark = [pytest.mark.layers(*NATIVE_LAYERS), pytest.mark.always_on("root", "root-cgroup", "no-userns")]
 
 DAEMON = "(setsid sleep 600 >/dev/null 2>&1 &)"
 USES_THE_PROXY = "getent hosts denied.test"

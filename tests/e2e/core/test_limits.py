@@ -6,6 +6,9 @@ import signal
 import pytest
 
 from tests.harness.attempts import grants, python, refuses
+from tests.harness.layers import NATIVE_LAYERS
+
+pytestmark = pytest.mark.layers(*NATIVE_LAYERS)
 
 
 def test_memory_falls_back_to_an_rlimit(user_box):

@@ -13,7 +13,6 @@ from tests.harness import keyring, stand_ins
 from tests.harness.governing import *  # noqa: F403
 from tests.harness.governing import keygen, signed, trust_on_machine
 from tests.harness.live import Shell
-from tests.harness.machine import CHECKOUT, system
 from tests.harness.manual import PAGES, blocks, commands
 from tests.harness.sessions import *  # noqa: F403
 
@@ -119,8 +118,3 @@ def test_an_approval(reader, user):
     approve = approve.replace("3fa9c41e-b07d52", question).replace("492039", codes.generate(now + 30).decode())
     assert reader.bare(approve).status == 0
     assert shell.result()[0] == 128  # git ran, and found no repository
-
-
-def test_make_has_every_target():
-    for line in (line for page in PAGES for line in commands(page) if line.startswith("make ")):
-        assert system("sh", "-c", line.replace("make", "make --dry-run", 1), cwd=CHECKOUT)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.harness.machine import UID, system
 
+pytestmark = pytest.mark.always_on("root-cgroup")
+
 OPEN = '[meta]\ndefault_action = "allow"\nextends = ["./base.toml"]\n'
 GRANTS_HOME = OPEN + '[filesystem]\nallow_globs = ["~", "/var/lib", "/var/cache", "/etc"]\n'
 # Prints each change that went through, and undoes it.

@@ -27,7 +27,7 @@ def starting(run, path, argv, flags=0):
 
 @pytest.mark.parametrize("flags", [0, process.CLONE_NEWPID])
 @pytest.mark.parametrize(
-    ("judged", "last", "status"),
+    ("evaluated", "last", "status"),
     [
         (SHELL, ["é"], 7),
         (SHELL, ["e"], KILLED),

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.harness.attempts import attempt, prepare, python
+from tests.harness.layers import NETWORK_LAYERS
 from tests.harness.machine import UID
 from tests.harness.rules import allow, deny, denying_rules, exec_policy
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 TRUE_DIGEST = hashlib.sha256(Path("/usr/bin/true").read_bytes()).hexdigest()
 TRUE = "/usr/bin/true"

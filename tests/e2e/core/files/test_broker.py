@@ -8,6 +8,8 @@ import pytest
 from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.box import wait_until
 
+pytestmark = pytest.mark.always_on("exact")
+
 EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
 
 

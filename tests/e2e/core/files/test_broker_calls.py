@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness.attempts import prepare, python
 
+pytestmark = pytest.mark.always_on("exact", "no-userns")
+
 PRELUDE = """
 import ctypes, errno, os, signal, subprocess, sys, threading
 libc = ctypes.CDLL(None, use_errno=True)

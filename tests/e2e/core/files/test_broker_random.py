@@ -9,6 +9,8 @@ import pytest
 from tests.harness.attempts import attempt, prepare
 from tests.harness.compile import SOURCES
 
+pytestmark = pytest.mark.always_on("exact")
+
 MODES = {
     "auto": ("", ()),
     "exact": ('mode = "exact"', ()),

@@ -8,6 +8,9 @@ import pytest
 from tests.harness import clients
 from tests.harness.clients import IGNORING, curl, curl_direct, curl_tunnel, greeting, policy
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 ALLOW_GOOD = ("--allow-domain", GOOD.name)
 
@@ -79,6 +82,7 @@ def test_every_way_out_gets_the_same_verdict(box, internet, keys, allowed, denie
 
 
 @pytest.mark.parametrize("prefix", ["", IGNORING], ids=["proxy", "direct"])
+@pytest.mark.always_on("root-cgroup", "no-userns")
 def test_git_clones_from_the_allowed_host_alone(box, internet, prefix):
     made = box.bare(
         "git init -q origin && cd origin && echo content > file && git add file"
@@ -97,6 +101,7 @@ def test_git_clones_from_the_allowed_host_alone(box, internet, prefix):
     assert not (box.workspace / "other").exists() and not internet.reached(OTHER)
 
 
+@pytest.mark.always_on("root-cgroup", "no-userns")
 def test_a_denied_address_is_not_reached_through_an_allowed_name(box, internet):
     script = f"{curl('http://other.example')}; {curl_direct('http://other.example')}"
     assert box.sh(script, policy=policy(allowed_hosts=["*"])).out.count("hello") == 2
@@ -139,6 +144,7 @@ def test_a_refusal_names_the_flag_that_then_allows_it(box, internet, prefix, hos
     assert box.sh(script, flags=("--allow-domain", f"{host}:80")).out == f"hello from {host}\n200"
 
 
+@pytest.mark.always_on("root-cgroup", "no-userns")
 def test_verdicts_are_logged_and_summed_up(box, internet):
     fetches = (curl_direct("https://good.example/?token=hunter2", "-4"), curl_direct("http://other.example", "-4"))
     result = box.sh("; ".join((*fetches, curl("https://other.example"), "true")), flags=(*ALLOW_GOOD, "--fail-on-deny"))

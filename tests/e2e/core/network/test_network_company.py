@@ -8,6 +8,9 @@ import pytest
 from tests.harness.box import wait_until
 from tests.harness.clients import curl, curl_direct, greeting, node, policy, python, urllib
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 PORT, PASSWORD = 8888, "hunter2hunter2"
 PROXY = f"http://alice:{PASSWORD}@127.0.0.1:{PORT}"

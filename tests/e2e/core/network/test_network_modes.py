@@ -9,7 +9,10 @@ import pytest
 from tests.harness.box import wait_until
 from tests.harness.clients import curl, curl_direct, policy, python
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NETWORK_LAYERS
 from tests.harness.machine import CHECKOUT, UID, system
+
+pytestmark = [pytest.mark.layers(*NETWORK_LAYERS), pytest.mark.always_on("root-cgroup", "no-userns")]
 
 ALLOW_GOOD = ("--allow-domain", GOOD.name)
 

@@ -12,6 +12,9 @@ from scapy.layers.l2 import Ether
 
 from tests.harness.clients import curl, curl_direct, curl_tunnel, dev_tcp, python
 from tests.harness.internet import GOOD, OTHER, RESOLVER
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = [pytest.mark.layers(*NETWORK_LAYERS), pytest.mark.always_on("root", "root-cgroup", "no-userns")]
 
 ALLOW_GOOD = ("--allow-domain", GOOD.name)
 NXDOMAIN = 3

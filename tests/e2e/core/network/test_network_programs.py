@@ -5,9 +5,14 @@ import os
 import resource
 import subprocess
 
+import pytest
+
 from tests.harness.clients import curl, curl_direct, greeting, policy, python, urllib, urllib_direct
 from tests.harness.internet import GOOD
+from tests.harness.layers import NETWORK_LAYERS
 from tests.harness.machine import PATH, USER, system
+
+pytestmark = [pytest.mark.layers(*NETWORK_LAYERS), pytest.mark.always_on("root-cgroup", "no-userns")]
 
 URL = f"http://{GOOD.name}/"
 HEAD = "1" * 40 + "\trefs/heads/main\n"

@@ -3,6 +3,9 @@
 import pytest
 
 from tests.harness.clients import curl
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 SERVER = "require('http').createServer((_, r) => r.end('inside')).listen(3000, '{}', () => console.log('up'))"
 FETCH = curl("http://127.0.0.1:3000")

@@ -8,6 +8,9 @@ import pytest
 from tests.harness import clients
 from tests.harness.clients import curl, curl_direct, greeting, policy, python
 from tests.harness.internet import CA, GOOD, OTHER
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 VENDOR = "api.vendor.example"  # no resolver knows it
 ALLOWED = policy(allowed_hosts=[VENDOR, f"*.{VENDOR}", GOOD.name])

@@ -10,6 +10,9 @@ import pytest
 from tests.harness.box import wait_until
 from tests.harness.clients import IGNORING, curl, curl_direct, curl_tunnel, python
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 ALLOW_GOOD = ("--allow-domain", GOOD.name)
 PORT = 7000

@@ -7,8 +7,6 @@ import pytest
 from enforcer.core.ebpf.dirs import find_home
 from tests.harness.layers import LAYERS
 
-collect_ignore = ["lsm"]
-
 
 @pytest.fixture
 def cgroup_box(user_box):

@@ -2,10 +2,15 @@
 
 import json
 
+import pytest
+
 from tests.harness.clients import curl, curl_direct, greeting, policy
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NATIVE_LAYERS
 from tests.harness.live import Shell
 from tests.harness.sessions import *  # noqa: F403
+
+pytestmark = pytest.mark.layers(*NATIVE_LAYERS)
 
 URL, OTHER_URL = f"http://{GOOD.name}/", f"http://{OTHER.name}/"
 

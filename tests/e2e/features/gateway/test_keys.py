@@ -6,12 +6,16 @@ import gzip
 import subprocess
 import zlib
 
+import pytest
 from aiohttp import web
 
 from tests.harness.clients import IGNORING, python
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NATIVE_LAYERS
 from tests.harness.machine import UID
 from tests.harness.mock_api import HOST, KEY, UPSTREAM, route, streaming
+
+pytestmark = pytest.mark.layers(*NATIVE_LAYERS)
 
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
 HALVES = (KEY[:20], KEY[20:])

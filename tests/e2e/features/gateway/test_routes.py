@@ -6,10 +6,14 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NATIVE_LAYERS
 from tests.harness.mock_api import HOST, KEY, PORT, UPSTREAM, route
+
+pytestmark = pytest.mark.layers(*NATIVE_LAYERS)
 
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
 RULES = """endpoint_rules = [

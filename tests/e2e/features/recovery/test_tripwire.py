@@ -9,11 +9,11 @@ import pytest
 
 from tests.e2e.features.recovery.test_undo import small_disk
 from tests.harness.box import wait_until
+from tests.harness.layers import NATIVE_LAYERS
 
 GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"
 STATIC = '[meta]\nextends = ["balanced"]\n[filesystem]\nmode = "static"\n'
 SETTINGS = ".claude/settings.json"
-EVERY_LAYER = ("rootless", "root", "root-cgroup", "exact", "no-landlock", "no-userns")
 
 
 def start(box, *flags):
@@ -35,7 +35,7 @@ def watcher_of(run):
     return wait_until(find)
 
 
-@pytest.mark.layers(*EVERY_LAYER)
+@pytest.mark.layers(*NATIVE_LAYERS)
 def test_a_write_through_an_earlier_hard_link(box):
     settings = box.write(SETTINGS, "mine", 0o640)
     os.link(settings, box.workspace / "alias")

@@ -9,6 +9,9 @@ import pytest
 from tests.harness.box import wait_until
 from tests.harness.clients import curl, curl_direct, greeting, policy
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import NETWORK_LAYERS
+
+pytestmark = pytest.mark.layers(*NETWORK_LAYERS)
 
 OPEN = policy(allowed_hosts=["*"])
 LISTED, CLEAN = f"http://www.{OTHER.name}", f"http://{GOOD.name}"
