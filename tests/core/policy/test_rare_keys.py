@@ -5,6 +5,7 @@ import re
 import pytest
 
 ROUTE = "[network.routes.api]\nupstream = 'https://a.example'"
+METERED_ROUTE = f"{ROUTE}\nprovider = 'anthropic'\n[network.routes.api.rate_limits]\ntokens_per_minute = 9"
 DNS_REDIRECT = "[[network.dns_redirect]]\nid = 'r'\nmatch = 'a'\nresolve_to = '192.0.2.1'"
 CONNECT_REDIRECT = "[[network.connect_redirect]]\nid = 'r'\nmatch = 'a'\nredirect_to = 'b.example:1'"
 
@@ -18,7 +19,7 @@ CONNECT_REDIRECT = "[[network.connect_redirect]]\nid = 'r'\nmatch = 'a'\nredirec
         (CONNECT_REDIRECT, "reason = 'a marker'", "a marker"),
         (ROUTE, "base_url_suffix = '/marker'", "/marker"),
         (f"{ROUTE}\n[[network.routes.api.endpoint_rules]]\npath = '/a'", "reason = 'a marker'", "a marker"),
-        (f"{ROUTE}\n[network.routes.api.rate_limits]\ntokens_per_minute = 9", "token_burst = 4321", "4321"),
+        (METERED_ROUTE, "token_burst = 4321", "4321"),
         ("[[filesystem.redirect]]\nglobs = '/h/x'\nto = '/h/w/y'", "reason = 'a marker'", "a marker"),
         ("[network]\n[[packages.rule]]\naction = 'block'\npackages = 'a'", "reason = 'a marker'", "a marker"),
         ("[network]\n[packages.registries.'https://a.example']", "downloads = ['https://marker.example']", "marker"),
