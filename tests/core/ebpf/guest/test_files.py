@@ -128,7 +128,7 @@ def test_ordinary_work_is_left_alone(run, work):
     populate(work)
     child = confined(run, dfa_of(work, **RULES), work, body)
     assert child.finish() == ("text", "EACCES")
-    assert run.events() == [FileDenial(child.pid, PYTHON, "open", "read", f"{work}/b/c/.env", HIDDEN)]
+    assert run.events() == [FileDenial(child.pid, PYTHON, "open", "read", f"{work}/b/c/.env", "<pattern>")]
 
 
 def test_a_wildcard_grant_is_exact_and_ancestors_can_be_crossed_but_not_listed(run, work):
