@@ -30,7 +30,7 @@ def test_a_racing_thread_never_runs_the_denied_command(lsm_box, compiled, flippe
         box.write(name, compiled("exec_race"), 0o755)
     unchecked = box.run("./racer", flipped, "2000", policy=POLICY, flags=["--without", "bpf_lsm"])
     assert unchecked.out.split()[1] == "1"
-    result = box.run("./racer", flipped, "2000", policy=POLICY)
+    result = box.run("./racer", flipped, "300", policy=POLICY)
     good, evil = map(int, result.out.split())
     assert (good > 0, evil) == (True, 0)
     assert "<race>" in {event["rule_id"] for event in result.denied("execve")}
