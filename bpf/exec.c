@@ -21,7 +21,7 @@ struct judged_exec {
 	u64 fingerprint; /* argv, as one number, modulo the run's prime */
 	u64 length;
 };
-_Static_assert(sizeof(struct judged_exec) == JUDGED_EXEC_SIZE, "layout.py disagrees");
+_Static_assert(sizeof(struct judged_exec) == EVALUATED_EXEC_SIZE, "layout.py disagrees");
 
 struct argv_job {
 	struct job job;
@@ -152,7 +152,7 @@ SLEEPABLE_LSM_HOOK(bprm_committed_creds)
 	LOOP(MAX_ARGV_BYTES, measure_argv, &argv);
 	refused = (run->flags & RUN_VERIFY_EXEC) && !was_judged(&argv);
 	if (refused || (run->flags & RUN_AUDIT_EXEC))
-		report_exec(&argv, refused ? CAUSE_NOT_JUDGED : CAUSE_RULE);
+		report_exec(&argv, refused ? CAUSE_NOT_EVALUATED : CAUSE_RULE);
 	/* Last, because a fatal signal would cut short the reading of argv. */
 	if (refused)
 		bpf_send_signal(SIGKILL);

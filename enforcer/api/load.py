@@ -26,7 +26,7 @@ class PolicyOptions(NamedTuple):
     workspace: str | None = None
     user: str | None = None
     overrides: Mapping[str, Any] = {}  # the strongest source, in the shape of a policy file
-    without: tuple[str, ...] | None = None  # the layers that a plan is to do without; None if none will be made
+    without: tuple[str, ...] = ()  # layers to do without
     flags: Mapping[str, Mapping[str, Any]] = {}  # by feature, which they turn on: values by argparse name
     notify: Callable[[Iterable[str]], None] = lambda notices: None
 

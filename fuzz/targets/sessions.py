@@ -189,7 +189,7 @@ def stored_policy(data: bytes) -> None:
     run_context = SimpleNamespace(loader=None, context=CONTEXT, environment={})
 
     def opened(path: str, *_: str, **__: str) -> io.IOBase:
-        return io.BytesIO(data) if path == f"/s/{POLICY}" else io.StringIO()
+        return io.BytesIO(data) if path == f"/s/{POLICY}" else io.BytesIO()
 
     with mock.patch.multiple(restore, create=True, open=opened, _run_context=lambda *_: run_context):
         policy = restore.restore(sessions_store.Session("s", "/s", [], False), PolicyOptions()).policy

@@ -1,7 +1,7 @@
 """Hold every policy that is merged for a site to the mandate and to the signing mode."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -42,19 +42,13 @@ if TYPE_CHECKING:
 _ABOVE_EVERY_SOURCE = 1 << 30
 
 
-def governed(run_context: RunContext, without: Iterable[str] | None) -> RunContext:
-    """Return the context with a loader that holds every policy to the mandate and the signing flags.
-
-    With ``without`` None, the mandate is not read yet, so that a broken one stops only what merges a policy.
-    """
-    flags, features = run_context.flags, run_context.context.features
+def governed(run_context: RunContext, without: Iterable[str]) -> RunContext:
+    """Return the context with a loader that holds every policy to the mandate and the signing flags."""
     path = dirs.MANDATE if may_exist(dirs.MANDATE) else ""
-    loader = GovernedLoader(path, run_context.account.uid, run_context.environment, run_context.dirs.config, features)
+    loader = GovernedLoader(path, run_context)
+    loader.check_layers(without)
     run_context = run_context._replace(loader=loader, context=run_context.context._replace(govern=loader))
-    if without is None:
-        return run_context
-    loader.take_flags(flags.get("signing"), flags.get("trust_store"), without, "watch_policy" in flags)
-    if loader.mandate and loader.mandate.binds and os.geteuid():  # the user can write their own cache
+    if os.geteuid() and loader.may_bind():  # the user can write their own cache
         run_context = run_context._replace(cache=Cache(run_context.dirs.cache, distrusted=("seccomp", "netlink")))
     return run_context
 
@@ -67,15 +61,18 @@ def loader_of(run_context: RunContext) -> "GovernedLoader":
 class GovernedLoader:
     """The mandate is read once, so a run keeps the one that it started under."""
 
-    def __init__(self, path: str, uid: int, environment: Mapping[str, str], config: str, features: Features) -> None:
-        """``path`` is the mandate's, or empty. ``config`` is the directory of whoever runs the enforcer."""
+    def __init__(self, path: str, run_context: RunContext) -> None:
+        """``path`` is the mandate's, or empty."""
         self._path = path
-        self._features = features._replace(on=frozenset())
-        self._uid = uid
-        self._environment = environment
-        self._config = config
-        self._flags: tuple[str | None, str | None] = (None, None)
-        self.watching = False
+        self._features = Features(run_context.context.features.rows)
+        self._uid = run_context.account.uid
+        self._environment = run_context.environment
+        self._config = run_context.dirs.config
+        self._flags: tuple[str | None, str | None] = (
+            run_context.flags.get("signing"),
+            run_context.flags.get("trust_store"),
+        )
+        self.watching = "watch_policy" in run_context.flags
         self._warnings: list[str] = []
         self._verified_lists: set[str] = set()
 
@@ -90,10 +87,17 @@ class GovernedLoader:
     def signing(self) -> Signing:
         return choose_signing(self.mandate.signing if self.mandate else Signing(), *self._flags, self._config)
 
-    def take_flags(self, mode: str | None, store: str | None, without: Iterable[str], watching: bool) -> None:
-        self._flags, self.watching = (mode, store), watching
-        if self.mandate and self.mandate.binds:
-            for layer in (layer for layer in without if layer not in self.mandate.allow_without):
+    def may_bind(self) -> bool:
+        """Whether the mandate limits runs. A broken one counts here, and stops whatever merges a policy."""
+        try:
+            return bool(self.mandate and self.mandate.binds)
+        except PolicyError:
+            return True
+
+    def check_layers(self, without: Iterable[str]) -> None:
+        """Raise RefusedError for a layer that the mandate does not let a run do without."""
+        for layer in without:
+            if self.mandate and self.mandate.binds and layer not in self.mandate.allow_without:
                 raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
 
     def verifying(self, library: PolicyPath) -> PolicyPath:

@@ -14,7 +14,11 @@ CONNECT_REDIRECT = "[[network.connect_redirect]]\nid = 'r'\nmatch = 'a'\nredirec
     ("table", "line", "expected"),
     [
         ("[network]", "public_hosts = ['marker.example']", "marker.example"),
-        ("[network]\nupstream_proxy = 'http://a.example:3128'", "upstream_no_proxy = ['.marker.example']", "marker.example"),
+        (
+            "[network]\nupstream_proxy = 'http://a.example:3128'",
+            "upstream_no_proxy = ['.marker.example']",
+            "marker.example",
+        ),
         (DNS_REDIRECT, "reason = 'a marker'", "a marker"),
         (CONNECT_REDIRECT, "reason = 'a marker'", "a marker"),
         (ROUTE, "base_url_suffix = '/marker'", "/marker"),
@@ -22,7 +26,11 @@ CONNECT_REDIRECT = "[[network.connect_redirect]]\nid = 'r'\nmatch = 'a'\nredirec
         (METERED_ROUTE, "token_burst = 4321", "4321"),
         ("[[filesystem.redirect]]\nglobs = '/h/x'\nto = '/h/w/y'", "reason = 'a marker'", "a marker"),
         ("[network]\n[[packages.rule]]\naction = 'block'\npackages = 'a'", "reason = 'a marker'", "a marker"),
-        ("[network]\n[packages.registries.'https://a.example']", "downloads = ['https://marker.example']", "marker.example"),
+        (
+            "[network]\n[packages.registries.'https://a.example']",
+            "downloads = ['https://marker.example']",
+            "marker.example",
+        ),
         ("[network]\n[packages.cache]", "vulnerability = '4321s'", "4321"),
         ("[network]\n[packages.cache]", "license = '4321s'", "4321"),
         ("[network]\n[packages.cache]", "provenance = '4321s'", "4321"),

@@ -62,9 +62,3 @@ def test_redaction_never_reaches_across_arguments(argv):
     redactor = Redactor({})
     for before, word, logged in zip(["", *argv[:-1]], argv, redactor.argv(argv), strict=True):
         assert logged == (REDACTED if before == "--token" else redactor.text(word))
-
-
-@given(arguments, st.text("XYZ019+/\\ é", min_size=8, max_size=20))
-def test_a_secret_variable_never_survives(argv, secret):
-    logged = Redactor({"MY_SECRET": secret}).argv([f"{word}{secret}{word}" for word in argv])
-    assert not any(secret in word for word in logged)

@@ -170,7 +170,7 @@ def test_a_warm_launch_makes_no_guide_and_never_gets_a_stale_one(user_box):
     policy = "[meta]\nextends = 'strict'\n[filesystem]\nread_globs = ['/opt/${NAME}']"
     for name, warm in (("first", False), ("first", True), ("second", False)):
         result = user_box.sh("cat $ENFORCER_GUIDE", policy=policy, env={"NAME": name, "PYTHONPROFILEIMPORTTIME": "1"})
-        assert f"/opt/{name}" in result.out and ("enforcer.features.guidance" not in result.err) == warm
+        assert f"/opt/{name}" in result.out and ("enforcer.features.guidance.guide" not in result.err) == warm
 
 
 def test_the_guide_keeps_a_denied_argument_to_itself(user_box):
