@@ -25,20 +25,13 @@ class _Importer:
         if not name.startswith("enforcer.") or not isinstance(path, list):
             return None
         stem = name.rpartition(".")[2]
-        source = f"{path[0]}/{stem}.py"
-        try:
-            status = os.stat(source)
-            fd = os.open(f"{path[0]}/__pycache__/{stem}{_ENDING}", os.O_RDONLY)
-        except OSError:
-            return None
-        try:
-            data = os.read(fd, _LARGEST)
-        finally:
-            os.close(fd)
-        stamp = (int(status.st_mtime) & 0xFFFFFFFF) << 32 | status.st_size << 64  # after a word of flags, all clear
-        if len(data) == _LARGEST or data[:16] != MAGIC_NUMBER + stamp.to_bytes(12, "little"):
-            return None
-        return ModuleSpec(name, self, origin=source, loader_state=data)  # type: ignore[arg-type]
+        if data := _fresh_bytecode(path[0], stem):
+            return ModuleSpec(name, self, origin=f"{path[0]}/{stem}.py", loader_state=data)  # type: ignore[arg-type]
+        if data := _fresh_bytecode(package := f"{path[0]}/{stem}", "__init__"):
+            spec = ModuleSpec(name, self, origin=f"{package}/__init__.py", loader_state=data)  # type: ignore[arg-type]
+            spec.submodule_search_locations = [package]
+            return spec
+        return None
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -49,3 +42,18 @@ class _Importer:
         code, spec.loader_state = marshal.loads(spec.loader_state[16:]), None
         module.__file__ = spec.origin
         exec(code, vars(module))
+
+
+def _fresh_bytecode(directory: str, stem: str) -> bytes:
+    """Return a module's compiled file, or nothing unless Python itself would use it."""
+    try:
+        status = os.stat(f"{directory}/{stem}.py")
+        fd = os.open(f"{directory}/__pycache__/{stem}{_ENDING}", os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        data = os.read(fd, _LARGEST)
+    finally:
+        os.close(fd)
+    stamp = (int(status.st_mtime) & 0xFFFFFFFF) << 32 | status.st_size << 64  # after a word of flags, all clear
+    return data if len(data) < _LARGEST and data[:16] == MAGIC_NUMBER + stamp.to_bytes(12, "little") else b""

@@ -32,6 +32,16 @@ def test_fresh_bytecode_runs(source):
     assert find(source, "other.sample") is None
 
 
+def test_a_package_is_found_with_its_directory(source):
+    (package := source.parent / "inner").mkdir()
+    py_compile.compile(
+        source.rename(package / "__init__.py"), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP
+    )
+    module = importlib.util.module_from_spec(spec := find(source, "enforcer.inner"))
+    spec.loader.exec_module(module)
+    assert (module.VALUE, module.__path__, module.__package__) == (1, [str(package)], "enforcer.inner")
+
+
 def grow(source):
     before = source.stat()
     source.write_text("VALUE = 22\n")
