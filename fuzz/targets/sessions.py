@@ -172,7 +172,7 @@ def rotation(data: bytes) -> None:
     events = (head | {"action": each, "rule_id": rule, "argv": [argument], "exe": path} for each in ("allow", "deny"))
     part = io.BytesIO(b"".join(encoded(encode(event)) + b"\n" for event in events))
     counts = {"allowed": 0, "repeats": 0, "from": 0, "ts": 0}
-    kept = list(map(json.loads, Rotation("log", 1, "s", print)._sift(part, 1, counts)))
+    kept = list(map(json.loads, Rotation("log", 1, "s", print)._lines_to_keep(part, 1, counts)))
     assert kept[-1]["action"] == "deny" and len(kept) + counts["allowed"] == 2
 
 

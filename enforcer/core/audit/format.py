@@ -13,6 +13,6 @@ def encode(value: object) -> str:
     return "".join(_chunks(value, 0))
 
 
-def part_size(cap: int) -> int:
-    """Return a segment's size: small enough to sift while the sandbox waits, and large enough to hold all open."""
+def segment_size(cap: int) -> int:
+    """Return a segment's size: small enough to filter while the sandbox waits, and large enough to hold all open."""
     return max(min(cap // 16, 8 << 20), cap // 256)

@@ -1,10 +1,10 @@
-"""Keep a session's log under its cap, by closing parts and dropping the oldest.
+"""Keep a session's log under its cap, by closing segments and dropping the oldest.
 
 Only routine events and exact repeats are ever dropped, and the gap event counts them. Every other line is kept for
 good, so no amount of noise can push it out. Once those lines fill half of the cap, the run stops.
 
-Runs that share a session write without a lock, and notice a new part only now and then. So each holds a shared lock
-on the part that it has open, and such a part is not dropped.
+Runs that share a session write without a lock, and notice a new segment only now and then. So each holds a shared lock
+on the segment that it has open, and such a segment is not dropped.
 """
 
 import fcntl
@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from enforcer.core.audit import segments
 from enforcer.core.audit.events import GAP, Event, moment, number, parse
-from enforcer.core.audit.format import FORMAT_VERSION, encode, part_size
+from enforcer.core.audit.format import FORMAT_VERSION, encode, segment_size
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.startup.digest import sha256_hex
@@ -33,44 +33,51 @@ _INCIDENTAL = re.compile(rb'"(?:ts|pid|ppid|duration_ms)":[\d.]+')
 
 
 class Rotation:
+    """The closing and dropping of one session log's segments."""
+
     def __init__(self, log: str, cap: int, session: str, notify: Callable[[list[str]], None]) -> None:
         self._log = log
         self._cap = cap
         self._session = session
         self._notify = notify
-        self._kept = segments.part_path(log, segments.KEPT)
+        self._kept = segments.segment_path(log, segments.KEPT)
         self._seen: set[str] = set()
-        self._told = False
+        self._notified = False
 
-    def turn(self) -> None:
-        """Close the current part, if no other run has. The caller opens the next. Safe against a kill at any step."""
+    def rotate(self) -> None:
+        """Close the current segment, if no other run has.
+
+        The caller opens the next. Safe against a kill at any step.
+        """
         lock = os.open(f"{self._log}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX)
-            if _size(self._log) >= part_size(self._cap):
-                closed = [each for each in segments.on_disk(self._log) if each != segments.KEPT]
+            if _size(self._log) >= segment_size(self._cap):
+                closed = [segment for segment in segments.on_disk(self._log) if segment != segments.KEPT]
                 self._make_room(closed)
-                os.rename(self._log, segments.part_path(self._log, segments.current(closed)))
+                os.rename(self._log, segments.segment_path(self._log, segments.current(closed)))
         finally:
             os.close(lock)
 
     def _make_room(self, closed: list[int]) -> None:
-        sizes = {each: _size(segments.part_path(self._log, each)) for each in closed}
-        # Two parts: the next one, and a margin for its last line and for what is briefly in two files.
-        room = self._cap - 2 * part_size(self._cap) - _size(self._log)
-        for each in closed[:-1]:
-            if sum(sizes.values()) + _size(self._kept) <= room:
+        """Drop the oldest closed segments until the next segment fits under the cap."""
+        sizes = {segment: _size(segments.segment_path(self._log, segment)) for segment in closed}
+        # Two segments: the next, and a margin for its last line and for what is briefly in two files.
+        budget = self._cap - 2 * segment_size(self._cap) - _size(self._log)
+        for segment in closed[:-1]:
+            if sum(sizes.values()) + _size(self._kept) <= budget:
                 return
             if _size(self._kept) >= self._cap // 2:
                 raise EnforcerError(
                     f"the audit log {self._log} is full: denials and other events that are never dropped fill half of "
                     f"its {self._cap >> 20} MiB; the run stops. Start a new session, or raise max_size under [audit]"
                 )
-            if self._drop(each):
-                del sizes[each]
+            if self._drop(segment):
+                del sizes[segment]
 
     def _drop(self, part: int) -> bool:
-        path = segments.part_path(self._log, part)
+        """Drop a segment, saving the lines that must be kept. Return False if a run still has the segment open."""
+        path = segments.segment_path(self._log, part)
         with open(path, "r+b") as file:
             try:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -80,18 +87,19 @@ class Rotation:
             if gap.get("last_part") != part:  # or a run was killed with only the unlink left to do
                 self._salvage(file, part, gap)
             os.unlink(path)
-        if not self._told:
-            self._told = True
+        if not self._notified:
+            self._notified = True
             size = f"{self._cap >> 20} MiB (max_size under [audit])"
             self._notify([f"the audit log has reached {size}: its oldest allowed events are dropped, and denials stay"])
         return True
 
     def _salvage(self, file: BinaryIO, part: int, gap: Event) -> None:
+        """Append a segment's lasting lines to the kept file, and add the others to the gap event's counts."""
         counts: dict[str, Any] = {key: int(number(gap, key)) for key in ("allowed", "repeats")}
         counts |= {"from": moment(gap, "from"), "ts": moment(gap)}
         with open(os.open(self._kept, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b") as kept:
-            size = _take_back(kept, gap, segments.on_disk(self._log))
-            kept.writelines(self._sift(file, part, counts))
+            size = _undo_partial_salvage(kept, gap, segments.on_disk(self._log))
+            kept.writelines(self._lines_to_keep(file, part, counts))
             kept.flush()
             if _size(self._kept) > size:
                 os.fsync(kept.fileno())
@@ -99,8 +107,8 @@ class Rotation:
         line = encode(head | counts | {"max_size": self._cap, "last_part": part, "kept_bytes": _size(self._kept)})
         replace_file(segments.gap_path(self._log), f"{line}\n".encode(), 0o600)
 
-    def _sift(self, file: BinaryIO, part: int, counts: dict[str, Any]) -> Iterator[bytes]:
-        """The lines to keep. The others are counted."""
+    def _lines_to_keep(self, file: BinaryIO, part: int, counts: dict[str, Any]) -> Iterator[bytes]:
+        """Yield the lines to keep, and add the others to ``counts``."""
         first = last = b""
         for line in file:
             if (routine := _ROUTINE.match(line)) and not _NOTABLE.search(line, routine.end()):
@@ -123,8 +131,8 @@ class Rotation:
         return False
 
 
-def _take_back(kept: BinaryIO, gap: Event, there: list[int]) -> int:
-    """Remove what a run had added when it was killed at this step: the part is still there. Gives the size."""
+def _undo_partial_salvage(kept: BinaryIO, gap: Event, there: list[int]) -> int:
+    """Remove lines that a killed run had salvaged from a segment that is still there. Return the kept file's size."""
     size = os.fstat(kept.fileno()).st_size
     if (counted := int(number(gap, "kept_bytes"))) and counted < size:
         kept.seek(counted)

@@ -1,9 +1,9 @@
 """The files of a log that has rotated. For ``audit.jsonl``, in the order of their events:
 
-audit-000000.jsonl    the lines that were kept from dropped parts, each with its ``part``
+audit-000000.jsonl    the lines that were kept from dropped segments, each with its ``part``
 audit-gap.jsonl       one event, which counts the lines that were not
-audit-NNNNNN.jsonl    the closed parts. The newest is never dropped
-audit.jsonl           the current part, whose number is one more than the newest closed one's
+audit-NNNNNN.jsonl    the closed segments. The newest is never dropped
+audit.jsonl           the current segment, whose number is one more than the newest closed segment's
 """
 
 import contextlib
@@ -17,13 +17,15 @@ _SUFFIX = ".jsonl"
 
 
 class OpenSegments(NamedTuple):
-    current: int  # the current part's number
+    """A consistent set of a log's files, opened for reading."""
+
+    current: int  # the current segment's number
     closed: list[int]
     files: dict[int, int]  # descriptors by number, in order
     gap: bytes
 
 
-def part_path(log: str, number: int) -> str:
+def segment_path(log: str, number: int) -> str:
     return f"{log.removesuffix(_SUFFIX)}-{number:06}{_SUFFIX}"
 
 
@@ -37,9 +39,10 @@ def belongs(log: str, path: str) -> bool:
 
 
 def numbers(log: str, paths: Iterable[str]) -> list[int]:
+    """Return the sorted numbers of the log's segments among ``paths``."""
     start = len(log.removesuffix(_SUFFIX)) + 1
     digits = ((path[start : -len(_SUFFIX)], path) for path in paths)
-    return sorted(int(word) for word, path in digits if word.isdecimal() and part_path(log, int(word)) == path)
+    return sorted(int(word) for word, path in digits if word.isdecimal() and segment_path(log, int(word)) == path)
 
 
 def on_disk(log: str) -> list[int]:
@@ -48,6 +51,7 @@ def on_disk(log: str) -> list[int]:
 
 
 def current(closed: Iterable[int]) -> int:
+    """Return the current segment's number, given those of the closed segments."""
     return max(closed, default=KEPT) + 1
 
 
@@ -58,7 +62,7 @@ def read_gap(log: str) -> bytes:
 
 
 def open_parts(log: str, wanted: Callable[[int], bool] = lambda number: True, flags: int = 0) -> OpenSegments:
-    """The log as it was at one moment. No lock is taken, so a reader can never hold a run up."""
+    """Open the log's files as they were at one moment. No lock is taken, so a reader can never hold a run up."""
     while True:
         closed, gap = on_disk(log), read_gap(log)
         opened = OpenSegments(current(closed), closed, {}, gap)
@@ -74,5 +78,5 @@ def open_parts(log: str, wanted: Callable[[int], bool] = lambda number: True, fl
 
 
 def paths_of(log: str, closed: list[int]) -> Iterator[tuple[int, str]]:
-    yield from ((number, part_path(log, number)) for number in closed)
+    yield from ((number, segment_path(log, number)) for number in closed)
     yield current(closed), log

@@ -7,6 +7,8 @@ _SHOWN = 10
 
 
 class Summary:
+    """A run's verdict counts, and its first few distinct denials."""
+
     def __init__(self) -> None:
         self.counts = {ALLOW: 0, DENY: 0}
         self._denials: dict[tuple[str, Verdict], int] = {}  # the first few, so memory stays bounded
@@ -22,7 +24,7 @@ class Summary:
             return []
         lines = [f"{total} denied; the log is {log}"]
         for (subject, verdict), times in self._denials.items():
-            repeats = f" ({times} times)" * (times > 1)
+            repeats = f" ({times} times)" if times > 1 else ""
             lines.append(f"  {shorten(subject, 80)}{repeats}: {shorten(verdict.reason, 200)} [{verdict.rule_id}]")
             if verdict.remedy:
                 lines.append(f"    to allow it: {shorten(verdict.remedy, 400)}")

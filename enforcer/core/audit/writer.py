@@ -1,4 +1,9 @@
-"""Append events to a run's logs, one whole line each. The supervisor is the only writer."""
+"""Append events to a run's logs, one whole line each. The supervisor is the only writer.
+
+A log that cannot be opened, written or rotated raises EnforcerError, which stops the run. ``execve`` and ``file``
+redact what they log; callers of ``event`` and ``verdict`` must do that themselves. Strings are escaped, so nothing that
+the sandbox says can forge a line.
+"""
 
 import fcntl
 import os
@@ -7,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from enforcer.core.audit.format import FORMAT_VERSION, encode, part_size
+from enforcer.core.audit.format import FORMAT_VERSION, encode, segment_size
 from enforcer.core.audit.summary import Summary
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, notices, shorten
@@ -21,14 +26,14 @@ if TYPE_CHECKING:
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
 _UNBOUNDED = 1 << 62
-_LOOKS = 64  # at the size of each part, to which other runs may be adding
+_CHECKS = 64  # of the size of each segment, to which other runs may be adding
 
 
 class LogObserver:
     """The base class of hooks that follow a run's log. They cannot change or withhold an event."""
 
     def on_line(self, line: bytes) -> None:
-        """Take a copy of each line, just before it is written."""
+        """Take a copy of each line, just before the line is written."""
 
     def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, object]) -> None:
         """Take each verdict other than an exec's, once it is written."""
@@ -46,17 +51,17 @@ class AuditLog:
         notify: Callable[[Iterable[str]], None] = notices,
         observers: Sequence[LogObserver] = (),
     ) -> None:
-        """With a ``cap``, the first file is the session's own, and rotates."""
+        """Open the log files. With a ``cap``, the first file is the session's own, and rotates."""
         self.session = session
         self.summary = Summary()
         self.redactor = redactor
-        self.notify = notify  # for what the user should hear of during the run
+        self.notify = notify  # for what the user should be shown during the run
         self._observers = observers
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self._own, self._cap = files[0] if cap else "", cap
         self._rotation: Rotation | None = None
         self._files = {path: _open(path, path == self._own) for path in files}
-        self._room = self._allowance() if cap else _UNBOUNDED  # bytes until the next look at the log's size
+        self._until_check = self._bytes_until_check() if cap else _UNBOUNDED  # bytes
 
     def event(self, name: str, fields: Mapping[str, object]) -> None:
         self._write(name, encode(fields)[1:-1])
@@ -72,7 +77,7 @@ class AuditLog:
         argv: list[str],
         redirect_to: list[str] | None = None,
     ) -> None:
-        """Every exec waits for this, so its line is put together directly."""
+        """Log a verdict on an exec. Every exec waits for this, so the line is put together directly."""
         words = self.redactor.argv([exe, resolved, cwd, *argv])
         subject = "" if verdict.allowed else " ".join(["exec", os.path.basename(words[0]), *words[4:24]])[:200]
         if verdict.remedy:
@@ -111,30 +116,31 @@ class AuditLog:
             except OSError as error:
                 del self._files[path]  # the other logs can still record how the run ended
                 raise EnforcerError(f"cannot write the audit log {path}: {error.strerror}; the run stops") from None
-        self._room -= len(line)
-        if self._room <= 0 and name != "exit":  # whose status must stay true
+        self._until_check -= len(line)
+        if self._until_check <= 0 and name != "exit":  # whose status must stay true
             self._rotate()
 
-    def _allowance(self) -> int:
-        size = part_size(self._cap)
-        return min(size // _LOOKS, size - os.fstat(self._files[self._own]).st_size)
+    def _bytes_until_check(self) -> int:
+        """Return how many bytes may be written before the segment's size is checked again."""
+        size = segment_size(self._cap)
+        return min(size // _CHECKS, size - os.fstat(self._files[self._own]).st_size)
 
     def _rotate(self) -> None:
-        self._room = _UNBOUNDED  # if this fails, the run's end is still logged
+        self._until_check = _UNBOUNDED  # if this fails, the run's end is still logged
         if self._own not in self._files:
             return
         try:
-            if self._allowance() <= 0:  # it is full, whether or not another run has closed it
+            if self._bytes_until_check() <= 0:  # it is full, whether or not another run has closed it
                 if self._rotation is None:
                     from enforcer.core.audit.rotation import Rotation
 
                     self._rotation = Rotation(self._own, self._cap, self.session, self.notify)
                 os.close(self._files.pop(self._own))
                 try:
-                    self._rotation.turn()
+                    self._rotation.rotate()
                 finally:
                     self._files = {self._own: _open(self._own, own=True), **self._files}
-            self._room = self._allowance()
+            self._until_check = self._bytes_until_check()
         except OSError as error:
             raise EnforcerError(f"cannot rotate the audit log {self._own}: {error.strerror}; the run stops") from None
 
@@ -148,7 +154,7 @@ def _verdict_fields(verdict: Verdict) -> str:
 def _open(path: str, own: bool) -> int:
     try:
         if own:
-            _end_line(fd := _open_part(path), fd)
+            _end_line(fd := _open_segment(path), fd)
             return fd
         fd = os.open(path, _APPEND, 0o600)
         status = os.fstat(fd)
@@ -160,8 +166,11 @@ def _open(path: str, own: bool) -> int:
     return fd
 
 
-def _open_part(path: str) -> int:
-    """The lock keeps other runs from dropping it. No child inherits it, and closing any descriptor of it lets go."""
+def _open_segment(path: str) -> int:
+    """Open the current segment with a shared lock, which keeps other runs from dropping the segment.
+
+    No child inherits the lock, and closing any descriptor of the file releases it.
+    """
     while True:
         fd = os.open(path, _APPEND & ~os.O_WRONLY | os.O_RDWR, 0o600)
         fcntl.lockf(fd, fcntl.LOCK_SH)
@@ -171,7 +180,7 @@ def _open_part(path: str) -> int:
 
 
 def _end_line(fd: int, readable: int) -> None:
-    """Or the first event would be glued to a torn one."""
+    """Append a newline if the log ends mid-line, so that the next event is not joined to a torn line."""
     if (size := os.fstat(fd).st_size) and os.pread(readable, 1, size - 1) != b"\n":
         os.write(fd, b"")  # waits for another run's write, if the line is only on its way
         if os.fstat(fd).st_size == size:
@@ -179,6 +188,7 @@ def _end_line(fd: int, readable: int) -> None:
 
 
 def _append(fd: int, line: bytes) -> None:
+    """Write a whole line. On failure, remove the part that was written if that is safe."""
     written = 0
     try:
         while written < len(line):

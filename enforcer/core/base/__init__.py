@@ -1,0 +1,1 @@
+"""Small building blocks: errors, paths, text, units, safe file access and features."""

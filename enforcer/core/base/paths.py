@@ -34,7 +34,7 @@ def parts(path: str) -> list[str]:
 
 
 def lineage(path: str) -> Iterator[str]:
-    """The path, then each directory above it."""
+    """Yield the path, then each directory above it."""
     while path != "/":
         yield path
         path = path.rpartition("/")[0] or "/"
@@ -42,7 +42,7 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def nearest(path: str, known: Container[str]) -> str | None:
-    """The deepest of ``known`` that is the path or lies above it."""
+    """Return the deepest of ``known`` that is the path or lies above it."""
     while path not in known:
         if path == "/":
             return None
@@ -51,7 +51,7 @@ def nearest(path: str, known: Container[str]) -> str | None:
 
 
 class Trace(NamedTuple):
-    """Where a path leads."""
+    """The result of resolving a path: where it leads, and through which symlinks."""
 
     path: str
     links: tuple[str, ...]  # every symlink crossed
@@ -59,7 +59,7 @@ class Trace(NamedTuple):
 
 
 def link_target(path: str) -> str | None:
-    """What a symlink holds; None for anything else, and under /proc, where the answer depends on who asks."""
+    """Return a symlink's target, or None for anything else and under /proc, where it depends on who asks."""
     if path.startswith("/proc/"):
         return None
     try:
@@ -96,7 +96,7 @@ def trace(path: str, read_link: Callable[[str], str | None] = link_target) -> Tr
 
 
 def resolve(path: str) -> str:
-    """The path without symlinks. A loop of them leads nowhere, so it is returned as it is."""
+    """Return the path without symlinks. A path with a symlink loop leads nowhere, and is returned unchanged."""
     try:
         return trace(path).path
     except OSError:
@@ -104,16 +104,16 @@ def resolve(path: str) -> str:
 
 
 def changed_since(path: str, moment_ns: int) -> bool:
-    """Whether the file, or a symlink on the way to it, has. If that cannot be told, it has."""
+    """Whether the file, or a symlink on the way to it, has changed since ``moment_ns``. True when in doubt."""
     try:
         way = trace(path)
-        return any(os.lstat(each).st_ctime_ns >= moment_ns for each in (way.path, *way.links))
+        return any(os.lstat(step).st_ctime_ns >= moment_ns for step in (way.path, *way.links))
     except OSError:
         return True
 
 
 def on_search_path(name: str, search_path: str) -> Iterator[str]:
-    """Each executable file that a shell could mean by ``name``, best first."""
+    """Yield each executable file that a shell could mean by ``name``, best first."""
     for directory in search_path.split(":"):
         candidate = os.path.join(directory, name)
         if os.path.isfile(candidate) and os.access(candidate, os.X_OK):

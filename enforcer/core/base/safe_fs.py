@@ -13,7 +13,7 @@ import stat
 
 
 def open_file(path: str, flags: int = os.O_RDONLY, mode: int = 0o600, *, dir_fd: int | None = None) -> int:
-    """Open a file, or fail with ELOOP on a symlink. It may be a FIFO, a device or a directory: ask fstat."""
+    """Open a file, or fail with ELOOP on a symlink. The file may be a FIFO, a device or a directory: ask fstat."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, mode, dir_fd=dir_fd)
 
 

@@ -49,7 +49,7 @@ def shell_word(text: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of an error about an unknown word: the nearest known one, or all of them if they are few."""
+    """Return the end of an error about an unknown word: the nearest known word, or all of them if they are few."""
     import difflib
 
     choices = sorted(known)

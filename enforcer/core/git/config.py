@@ -47,6 +47,8 @@ _VARIABLE = re.compile(r"([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=(.*))?")
 
 
 class GitSetting(NamedTuple):
+    """One variable of a git config file."""
+
     section: str
     subsection: str | None
     name: str
@@ -58,11 +60,12 @@ class GitSetting(NamedTuple):
 
     @property
     def shape(self) -> str:
+        """The key with ``*`` for its subsection, as the lists of keys spell it."""
         return f"{self.section}.{'' if self.subsection is None else '*.'}{self.name}"
 
 
 def parse(content: bytes) -> list[GitSetting]:
-    """Raises ValueError for anything beyond the plain form that git itself writes."""
+    """Return a config's settings. Raise ValueError for anything beyond the plain form that git itself writes."""
     text = content.decode(errors="surrogateescape").removeprefix("\ufeff").replace("\r\n", "\n")
     if "\0" in text or "\r" in text:
         raise ValueError("it holds control characters")
@@ -84,7 +87,7 @@ def parse(content: bytes) -> list[GitSetting]:
 
 
 def denial_reason(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]) -> str | None:
-    """Why the new content may not replace the old, if it may not."""
+    """Return why the new content may not replace the old, or None if it may."""
     try:
         before, after = ([s for s in parse(content) if not _is_harmless(s, may_be_worktree)] for content in (old, new))
     except ValueError as error:
@@ -97,7 +100,7 @@ def denial_reason(old: bytes, new: bytes, may_be_worktree: Callable[[str], bool]
 
 
 def new_directories(old: bytes, new: bytes) -> list[str]:
-    """The paths on this machine that a harmless change gives to a remote."""
+    """Return the paths on this machine that a harmless change gives to a remote."""
     before, after = ({s.value for s in parse(content) if s.shape in _LOCATIONS} for content in (old, new))
     settings = parse(new)
     remotes = {setting.subsection for setting in settings if setting.shape in ("remote.*.url", "remote.*.pushurl")}

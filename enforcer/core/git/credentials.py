@@ -1,4 +1,4 @@
-"""Find a credential that was left in a git config. It is never returned, nor any text that could hold it."""
+"""Find a credential that was left in a git config. Neither the credential nor any text around it is ever returned."""
 
 import re
 from collections.abc import Iterable
@@ -21,6 +21,6 @@ def token_notices(config: str, settings: Iterable[tuple[str, str, str]]) -> list
 
 
 def _is_login(user_info: str) -> bool:
-    """A password, or a token in the user's place."""
+    """Whether a URL's user info holds a password, or a token in the user's place."""
     user, _, password = user_info.partition(":")
     return bool(password or _BARE_TOKEN.fullmatch(user)) or looks_secret("", user)

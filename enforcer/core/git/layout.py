@@ -22,22 +22,25 @@ _HOOKS = (
 
 
 def is_about_git(pattern: Pattern) -> bool:
-    """Whether it is a profile's pattern over a git directory."""
+    """Whether a pattern is a profile's, and is about a git directory."""
     return pattern.rank == BUILT_IN and ("/.git/" in pattern.text + "/" or "GIT_DIR" in pattern.text)
 
 
 def yields_to_checkouts(pattern: Pattern) -> bool:
-    """Whether it is a profile's search for a name that a repository may track."""
+    """Whether a pattern is a profile's search for a name that a repository may track."""
     return pattern.rank == BUILT_IN and pattern.floating and not pattern.exception and not is_about_git(pattern)
 
 
 def in_linked_git_dir(path: str) -> bool:
-    """Whether it lies where git names directories after submodules and worktrees."""
+    """Whether a path lies where git names directories after submodules and worktrees."""
     return path.partition("/.git/")[2].partition("/")[0] in ("modules", "worktrees")
 
 
 def without_namesakes(path: str) -> str:
-    """The path, less each ``hooks`` that leads to no hook, and so may be part of a submodule's or a branch's name."""
+    """Return the path with ``_`` for each ``hooks`` component that leads to no hook.
+
+    Such a component may be part of a submodule's or a branch's name.
+    """
     top, marker, rest = path.rpartition("/.git/")
     if "/hooks/" not in rest or not in_linked_git_dir(marker + rest):
         return path
@@ -49,6 +52,7 @@ def without_namesakes(path: str) -> str:
 
 
 def role(path: str) -> str | None:
+    """Return what a file would be to git, by its path: CONFIG, POINTER, COMMON, BACKLINK or None."""
     name = paths.base(path)
     if "/.git/" in path and "/hooks/" in "/" + without_namesakes(path).rpartition("/.git/")[2]:
         return None
@@ -61,22 +65,26 @@ def role(path: str) -> str | None:
 
 
 def is_sample_hook(path: str) -> bool:
-    """Git puts these in every new repository, and never runs them."""
+    """Whether a file is a sample hook. Git puts these in every new repository, and never runs them."""
     return path.endswith(".sample") and paths.parent(path).endswith("/hooks")
 
 
 def is_trial_link(path: str, target: str) -> bool:
-    """git init finds out whether symlinks work by making this one, which leads nowhere outside its directory."""
+    """Whether this is the symlink that ``git init`` makes to probe for symlink support.
+
+    That link leads nowhere outside its directory.
+    """
     name = paths.base(path)
     return target == "testing" and "/.git/" in path and len(name) == len("tXXXXXX") and name.startswith("t")
 
 
 def common_config(commondir: str) -> str:
+    """Return the path of the shared config, given that of a worktree's ``commondir`` file."""
     return paths.child(paths.parent(paths.parent(paths.parent(commondir))), "config")
 
 
 def pointer_target(pointer: str, content: bytes) -> str | None:
-    """The git directory that a pointer names, if it is spelled plainly and is a worktree's or a submodule's."""
+    """Return the git directory that a pointer names, if it is spelled plainly and is a worktree's or a submodule's."""
     text = os.fsdecode(content.removeprefix(b"gitdir: ").removesuffix(b"\n"))
     plain = content.startswith(b"gitdir: ") and text.isprintable() and text == os.path.normpath(text) == text.strip()
     if not plain or not (

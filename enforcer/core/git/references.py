@@ -1,4 +1,7 @@
-"""Files that git's own configuration names: those it includes or reads, and directories of hooks."""
+"""Files that git's own configuration names: those it includes or reads, and directories of hooks.
+
+A config may be hostile: git is never run, and each config's size and number of includes are bounded.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +19,8 @@ _MARKS = (b"path", b"sfile", b"template")  # a config with none of these names n
 
 
 class GitReferences:
+    """The files and directories that the user's git config, and a repository's, refer to."""
+
     def __init__(self, home: str, environment: Mapping[str, str], repository: Repository | None) -> None:
         self._home = home
         self._repository = repository
@@ -25,7 +30,10 @@ class GitReferences:
             self._users.append(chosen)
 
     def user_includes(self) -> list[str]:
-        """What git reads or runs because the user's config says so. It stops if it cannot read some of these."""
+        """Return the paths that git reads or runs because the user's config says so.
+
+        Git stops if it cannot read some of these.
+        """
         named = [pair for config in self._users for pair in self._named_by(config) if pair[1].startswith("/")]
         directories = [
             path for key, path in named if key == _HOOKS and self._may_be_hooks(path) and os.path.isdir(path)
@@ -35,7 +43,7 @@ class GitReferences:
         return [*directories, *(path for path in files if not os.path.isdir(path))]
 
     def trusted(self) -> list[str]:
-        """What git will run or obey in this repository."""
+        """Return the paths that git will run or obey in this repository."""
         local = [f"{self._repository.common_dir}/config"] if self._repository else []
         found = [*self._users[2:], *_links_in(self._directory)]
         for key, path in (pair for config in (*self._users, *local) for pair in self._named_by(config)):
@@ -47,20 +55,25 @@ class GitReferences:
         return found
 
     def relative_hooks(self, git_dir: str) -> list[str]:
-        """The directories of hooks that every checkout has for itself, by the user's config or a git directory's."""
-        configs = [_SYSTEM_CONFIG, *self._users, *[f"{git_dir}/config"] * bool(git_dir)]
+        """Return the hook directories that each checkout has for itself, by the user's config or a git directory's."""
+        configs = [_SYSTEM_CONFIG, *self._users]
+        if git_dir:
+            configs.append(f"{git_dir}/config")
         directories = (path for config in configs for key, path in self._named_by(config) if key == _HOOKS)
         return sorted(
             {path for path in directories if path.split("/")[0] not in ("", ".", ".git") and len(path) < 256}
         )[:64]
 
     def _may_be_hooks(self, directory: str) -> bool:
-        """A path that spans the repository or the home directory is a way of turning hooks off, as /dev/null is."""
+        """Whether a ``core.hooksPath`` value could be a real directory of hooks.
+
+        A path that spans the repository or the home directory is a way of turning hooks off, as /dev/null is.
+        """
         spanned = [self._home, *([self._repository.root] if self._repository else [])]
         return not paths.within(directory, "/dev") and not any(paths.within(path, directory) for path in spanned)
 
     def _named_by(self, config: str, seen: set[str] | None = None) -> Iterator[tuple[str, str]]:
-        """Keys and their paths. Only that of an include is made absolute."""
+        """Yield each key that names a path, with the path, following includes. Only an include's is made absolute."""
         seen = {config} if seen is None else seen
         content = read_regular(paths.resolve(config), _MAX_BYTES)
         if not any(mark in content.lower() for mark in _MARKS):
@@ -79,7 +92,10 @@ class GitReferences:
 
 
 def _links_in(directory: str) -> list[str]:
-    """A dotfiles manager may link each file on its own, to a place that a rule about the directory does not reach."""
+    """Return the symlinks to files in a directory.
+
+    A dotfiles manager may link each file on its own, to a place that a rule about the directory does not reach.
+    """
     try:
         with os.scandir(directory) as entries:
             return [entry.path for entry in entries if entry.is_symlink() and entry.is_file()][:_MAX_FILES]
@@ -88,7 +104,7 @@ def _links_in(directory: str) -> list[str]:
 
 
 def credential_notices(configs: Iterable[str]) -> list[str]:
-    """Warnings about what CI leaves behind in configs that the sandbox can read."""
+    """Return warnings about credentials that CI has left in configs that the sandbox can read."""
     notices = []
     for config in configs:
         content = read_regular(config, _MAX_BYTES)
@@ -102,7 +118,7 @@ def credential_notices(configs: Iterable[str]) -> list[str]:
 
 
 def settings(content: bytes) -> Iterator[tuple[str, str, str]]:
-    """Each section, name and value, read leniently: a form that this misreads is one that the sandbox cannot write."""
+    """Yield each section, name and value. Reading is lenient: the sandbox cannot write any form that this misreads."""
     section = ""
     for line in os.fsdecode(content).removeprefix("\ufeff").split("\n"):
         if line.lstrip().startswith("["):

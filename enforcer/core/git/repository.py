@@ -1,6 +1,8 @@
 """Facts about the git repository around a workspace, read without running git.
 
 An earlier run may have written anything here, and git would run what its config names.
+
+So files are read as regular files of bounded size, and a ``.git`` file counts only if its git directory points back.
 """
 
 import os
@@ -15,13 +17,18 @@ _MAX_TRACKED = 1 << 20
 
 
 class Repository(NamedTuple):
+    """The directories of one git checkout."""
+
     root: str
     git_dir: str  # holds the index
     common_dir: str  # holds objects, hooks and config; differs from git_dir in a linked worktree
 
 
 def enclosing(workspace: str, home: str) -> Repository | None:
-    """The nearest repository. One that spans the home directory is somebody's dotfiles, and does not count."""
+    """Return the nearest repository.
+
+    A repository above the workspace that spans the home directory is dotfiles, and is ignored.
+    """
     owner = os.stat(workspace).st_uid
     for root in paths.lineage(workspace):
         if root != workspace and paths.within(home, root):
@@ -40,7 +47,7 @@ def enclosing(workspace: str, home: str) -> Repository | None:
 
 
 def _linked(root: str, marker: str) -> Repository | None:
-    """Follow a ``.git`` file only to a directory that points back, or a forged one would earn a grant."""
+    """Follow a ``.git`` file, but only to a directory that points back: a forged file would earn a grant."""
     git_dir = _follow(root, read_regular(marker, _MAX_POINTER).removeprefix(b"gitdir:"))
     if paths.base(paths.parent(git_dir)) == "worktrees":
         common_dir = paths.parent(paths.parent(git_dir))
@@ -63,7 +70,7 @@ def _follow(start: str, pointer: bytes) -> str:
 
 
 class TrackedContent:
-    """Tells whether a file holds exactly what git tracks for it.
+    """A test of whether a file holds exactly what git tracks for it.
 
     An index entry's times and size can be forged, but its object id cannot without knowing the content.
     """
@@ -96,7 +103,10 @@ class TrackedContent:
 
 
 def _has_entry(index: bytes, object_id: bytes, name: bytes) -> bool:
-    """An entry is the id, two bytes of flags and the name, of which version 4 stores only the end."""
+    """Whether the index has an entry with this object id and name.
+
+    An entry is the id, two bytes of flags and the name, of which version 4 stores only the end.
+    """
     at = index.find(object_id)
     while at >= 0:
         rest = index[at + len(object_id) + 2 :][: len(name) + 4]

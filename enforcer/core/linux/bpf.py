@@ -69,7 +69,11 @@ def _bpf(command: int, attributes: bytes) -> int:
 
 
 def _charged(command: int, attributes: bytes) -> int:
-    """Before Linux 5.11 maps and programs count against RLIMIT_MEMLOCK. The sandbox must not inherit a higher one."""
+    """Run a command that allocates memory, and retry on EPERM with RLIMIT_MEMLOCK lifted.
+
+    Before Linux 5.11 maps and programs count against that limit. It is restored, since the sandbox must not inherit a
+    higher limit.
+    """
     try:
         return _bpf(command, attributes)
     except PermissionError as refusal:
@@ -87,7 +91,7 @@ def _charged(command: int, attributes: bytes) -> int:
 
 
 def _address(data: bytes) -> int:
-    """The caller keeps ``data`` alive."""
+    """Return the address of a bytes object's content. The caller keeps ``data`` alive."""
     return ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
@@ -149,10 +153,13 @@ def load_btf(blob: bytes) -> int:
 def load_program(
     name: str, kind: int, attach_type: int, code: bytes, flags: int, hook: int, btf: int, functions: bytes
 ) -> int:
-    """``hook`` is an LSM hook's BTF id. ``functions`` holds a bpf_func_info for each subprogram, typed in ``btf``."""
+    """Load a program and return its descriptor. Raise RejectedError if the verifier refuses.
+
+    ``hook`` is an LSM hook's BTF id. ``functions`` holds a bpf_func_info for each subprogram, typed in ``btf``.
+    """
 
     def attempt(log: int) -> int:
-        head = (kind, len(code) // 8, _address(code), _address(_LICENCE), bool(log), _LOG_SIZE * bool(log), log)
+        head = (kind, len(code) // 8, _address(code), _address(_LICENCE), bool(log), _LOG_SIZE if log else 0, log)
         info = (btf, 8, _address(functions), len(functions) // 8) if functions else (0, 0, 0, 0)
         return _charged(
             BPF_PROG_LOAD, _PROG_LOAD.pack(*head, 0, flags, _name(name), 0, attach_type, *info, 0, 0, 0, hook)
@@ -173,24 +180,24 @@ def load_program(
 
 
 def link_lsm(program: int) -> int:
-    """The program stays attached while the link is open or pinned."""
+    """Attach an LSM program and return the link. The program stays attached while the link is open or pinned."""
     return _bpf(BPF_RAW_TRACEPOINT_OPEN, struct.pack("QII", 0, program, 0))
 
 
 def attach_to_cgroup(program: int, cgroup: int, attach_type: int) -> None:
-    """The program stays attached until the cgroup is removed."""
+    """Attach a program to a cgroup, until the cgroup is removed."""
     _bpf(BPF_PROG_ATTACH, struct.pack("IIII", cgroup, program, attach_type, BPF_F_ALLOW_MULTI))
 
 
 def map_memory(fd: int, size: int, offset: int = 0, writable: bool = True) -> mmap.mmap:
-    """A map's memory, which no child inherits."""
-    memory = mmap.mmap(fd, size, prot=mmap.PROT_READ | mmap.PROT_WRITE * writable, offset=offset)
+    """Map a BPF map's memory into this process. No child inherits the mapping."""
+    memory = mmap.mmap(fd, size, prot=mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0), offset=offset)
     memory.madvise(mmap.MADV_DONTFORK)
     return memory
 
 
 class RingBuffer:
-    """Reads the records written from now on. ``fd`` polls readable while there are any."""
+    """A reader of the records written to a BPF ring buffer from now on. ``fd`` polls readable while there are any."""
 
     def __init__(self, fd: int, size: int) -> None:
         self.fd = fd
@@ -203,7 +210,7 @@ class RingBuffer:
         self._consumer[0] = self._producer[0]
 
     def records(self) -> Iterator[bytes]:
-        """Those that are there now, so that a busy writer cannot hold the reader."""
+        """Yield only the records that are there now, so that a busy writer cannot hold the reader."""
         end = self._producer[0]
         while (position := self._consumer[0]) < end:
             header = mmap.PAGESIZE + (position & self._mask)

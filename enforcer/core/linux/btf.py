@@ -19,7 +19,7 @@ _MEMBER_WORDS = {4: 3, 5: 3, 6: 2, 13: 2, 15: 3, 19: 3}
 
 
 class Btf:
-    """Indexes only the structures and functions with the names given, as there are over 100,000 types."""
+    """An index of the structures and functions with the given names. The kernel has over 100,000 types in all."""
 
     def __init__(self, blob: bytes, names: Iterable[str]) -> None:
         magic, _, _, header, types, types_size, strings, strings_size = _HEADER.unpack_from(blob.ljust(_HEADER.size))
@@ -43,10 +43,11 @@ class Btf:
             raise ValueError("a BTF type is cut short")
 
     def function(self, name: str) -> int | None:
+        """Return a function's BTF id, or None."""
         return self._ids.get((BTF_KIND_FUNC, name))
 
     def offset(self, structure: str, member: str) -> int | None:
-        """In bytes, looking through anonymous structures and unions."""
+        """Return a member's offset in bytes, looking through anonymous structures and unions."""
         number = self._ids.get((BTF_KIND_STRUCT, structure))
         try:
             return self._offset(number, f"{member}\0".encode()) if number else None
@@ -67,7 +68,7 @@ class Btf:
 
 
 def one_function() -> tuple[bytes, int]:
-    """BTF that declares ``static int f(void)``, and its id. The verifier wants a type for every subprogram."""
+    """Return BTF that declares ``static int f(void)``, and its id. The verifier wants a type for each subprogram."""
     strings = b"\0int\0f\0"
     integer = struct.pack("IIII", 1, BTF_KIND_INT << 24, 4, 32)
     types = (

@@ -16,7 +16,7 @@ _RECHECK_MS = 50
 
 
 def clone_into(cgroup: int, flags: int) -> int:
-    """As ``process.clone``, with the child born in the cgroup. Moving it there afterwards takes ten times as long."""
+    """Clone as ``process.clone`` does, straight into a cgroup. Moving the child later takes ten times as long."""
     arguments = struct.pack("11Q", flags | CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup)
     ctypes.pythonapi.PyOS_BeforeFork()
     pid: int = libc.syscall(_CLONE3, arguments, ctypes.c_long(len(arguments)))

@@ -35,10 +35,10 @@ class Channel:
         self._end.sendmsg([self._encode(kind, body)], rights)
 
     def receive(self) -> tuple[str, Any, list[int]]:
-        """The kind is empty once the other end has gone."""
-        room = _socket.CMSG_SPACE(4 * MAX_DESCRIPTORS)
+        """Return the next message's kind, body and descriptors. The kind is empty once the other end has gone."""
+        control_size = _socket.CMSG_SPACE(4 * MAX_DESCRIPTORS)
         try:
-            data, rights, _, _ = self._end.recvmsg(_MAX_BYTES, room, _socket.MSG_CMSG_CLOEXEC)
+            data, rights, _, _ = self._end.recvmsg(_MAX_BYTES, control_size, _socket.MSG_CMSG_CLOEXEC)
         except ConnectionResetError:  # it went without reading ours; what it had sent is still there
             return self.receive()
         kind, body = self._decode(data) if data else ("", None)
@@ -66,7 +66,7 @@ class Channel:
 
 
 class InnerChannel(Channel):
-    """The end inside a sandbox."""
+    """The end of a channel inside a sandbox, which sends JSON."""
 
     def __init__(self, fd: int) -> None:
         super().__init__(_socket.socket(fileno=fd))

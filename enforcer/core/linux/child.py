@@ -23,10 +23,10 @@ def start_child(
     failure_status: int = 1,
     dies_with_parent: bool = True,
 ) -> int:
-    """Fork a child to run ``work``, and return its pid. It exits with the result, or with ``failure_status``.
+    """Fork a child to run ``work``, and return its pid. The child exits with the result, or with ``failure_status``.
 
-    ``streams`` become its descriptors 0, 1 and 2, with None for /dev/null. If ``keep`` is given, every descriptor
-    above 2 that is not in it is closed.
+    ``streams`` become its descriptors 0, 1 and 2, with None for /dev/null. If ``keep`` is given, every descriptor above
+    2 that is not listed there is closed.
     """
     if pid := os.fork():
         return pid

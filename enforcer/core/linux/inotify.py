@@ -1,4 +1,4 @@
-"""Hear of changes to files and directories."""
+"""Watch files and directories for changes."""
 
 import os
 import struct
@@ -40,12 +40,12 @@ def watch(fd: int, path: str, mask: int) -> int:
 
 
 def read(fd: int) -> Iterator[tuple[int, str]]:
-    """Wait for events, and yield the watch and name of each that has a name."""
+    """Wait for events, and yield the watch and name of each event that has a name or reports an overflow."""
     return ((number, name) for number, _, name in events(fd) if name or number == OVERFLOW)
 
 
 def events(fd: int) -> Iterator[tuple[int, int, str]]:
-    """Wait for events, and yield each one's watch, mask and name."""
+    """Wait for events, and yield each event's watch, mask and name."""
     data, at = os.read(fd, 65536), 0
     while at < len(data):
         number, mask, _, length = _EVENT.unpack_from(data, at)

@@ -27,7 +27,7 @@ def abi() -> int:
 
 
 class Ruleset:
-    """Denies the ``handled`` rights that this ABI knows, except where ``allow`` grants them."""
+    """A ruleset that denies the ``handled`` rights that this ABI knows, except where ``allow`` grants them."""
 
     def __init__(self, version: int, handled: int, scopes: int = 0) -> None:
         self._handled = handled & ~sum(right for right, first in _FIRST_ABI.items() if version < first)

@@ -51,7 +51,8 @@ libc.syscall.restype = ctypes.c_long
 
 
 def syscall(name: str, *arguments: object) -> int:
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in (NUMBERS[name], *arguments)]
+    """Make a system call by name, and raise OSError if it fails."""
+    words = [ctypes.c_long(word) if isinstance(word, int) else word for word in (NUMBERS[name], *arguments)]
     result: int = libc.syscall(*words)
     if result < 0:
         raise last_error(name)

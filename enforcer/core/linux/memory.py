@@ -10,7 +10,7 @@ from enforcer.core.linux.libc import last_error, libc, syscall
 _BLOCK = 4096  # no page is smaller, so a block is mapped whole or not at all
 PATH_MAX = 4096
 MAX_ARG_STRLEN = 32 * os.sysconf("SC_PAGE_SIZE")
-MAX_ARGUMENT_BYTES = 6 << 20  # the kernel's mandate, whatever the stack limit
+MAX_ARGUMENT_BYTES = 6 << 20  # the kernel's maximum, whatever the stack limit
 
 _buffer = ctypes.create_string_buffer(_BLOCK)
 _local = struct.pack("QQ", ctypes.addressof(_buffer), _BLOCK)
@@ -22,7 +22,7 @@ _PIDFD_THREAD = os.O_EXCL  # from Linux 6.9
 
 
 def copy_descriptor(pid: int, number: int, thread: bool) -> int:
-    pidfd = os.pidfd_open(pid, _PIDFD_THREAD * thread)
+    pidfd = os.pidfd_open(pid, _PIDFD_THREAD if thread else 0)
     try:
         fd: int = libc.syscall(_PIDFD_GETFD, pidfd, number, _ZERO)
         if fd < 0:
@@ -42,7 +42,10 @@ def write(pid: int, address: int, data: bytes) -> bool:
 
 
 class Memory:
-    """Each block is read once, so what is evaluated and what is logged are the same bytes."""
+    """A reader of one process's memory.
+
+    Each block is read once, so what is evaluated and what is logged are the same bytes.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -57,6 +60,7 @@ class Memory:
         return block
 
     def string(self, address: int, limit: int, too_long: int) -> bytes:
+        """Return the NUL-terminated string at an address. Fail with errno ``too_long`` if it reaches ``limit``."""
         offset = address % _BLOCK
         start, pieces = address - offset, b""
         while (end := (block := self._block(start)).find(0, offset)) < 0 and len(pieces) < limit:
@@ -84,11 +88,11 @@ class Memory:
         return os.fsdecode(self.string(address, PATH_MAX, errno.ENAMETOOLONG))
 
     def argv(self, address: int) -> list[str]:
-        strings, room = [], MAX_ARGUMENT_BYTES
+        strings, budget = [], MAX_ARGUMENT_BYTES
         while address and (pointer := self.word(address)):
             strings.append(self.string(pointer, MAX_ARG_STRLEN, errno.E2BIG))
             address += 8
-            room -= len(strings[-1]) + 9
-            if room < 0:
+            budget -= len(strings[-1]) + 9
+            if budget < 0:
                 raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
         return os.fsdecode(b"\0".join(strings)).split("\0") if strings else []

@@ -47,7 +47,10 @@ def closing(fd: int) -> Iterator[int]:
 
 
 def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int:
-    """Open a path that holds no symlink, so that swapping one in cannot redirect us. O_PATH may end on one."""
+    """Open a path that holds no symlink, so that a symlink swapped in cannot redirect the open.
+
+    With O_PATH, the last component may be a symlink, and the link itself is opened.
+    """
     resolve = RESOLVE_NO_SYMLINKS | (RESOLVE_IN_ROOT if root != AT_FDCWD else 0)
     how = _HOW.pack(flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0, resolve)
     while True:
@@ -61,13 +64,13 @@ def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int
 
 
 def open_within(root: int, path: str) -> int:
-    """An O_PATH descriptor, with ``root`` as the root directory, or -1. The last component is not followed."""
+    """Return an O_PATH descriptor, with ``root`` as the root directory, or -1. The last component is not followed."""
     fd: int = libc.syscall(_OPENAT2, root, os.fsencode(path), _IN_ROOT, _HOW_SIZE)
     return fd
 
 
 def open_at(directory: int, path: str, flags: int, mode: int = 0) -> int:
-    """openat, but it fails with ELOOP rather than follow any symlink."""
+    """Call openat, but fail with ELOOP rather than follow any symlink."""
     how = _HOW.pack(flags | os.O_CLOEXEC, mode, RESOLVE_NO_SYMLINKS)
     fd: int = libc.syscall(_OPENAT2, directory, os.fsencode(path), how, _HOW_SIZE)
     if fd < 0:
@@ -76,7 +79,7 @@ def open_at(directory: int, path: str, flags: int, mode: int = 0) -> int:
 
 
 def pin_at(directory: int, path: str) -> int:
-    """Return an O_PATH descriptor for a name, which may itself be a symlink. One before it fails with ELOOP."""
+    """Return an O_PATH descriptor for a name, which may be a symlink. A symlink before it fails with ELOOP."""
     return open_at(directory, path, os.O_PATH | os.O_NOFOLLOW)
 
 
@@ -85,7 +88,7 @@ def make_private() -> None:
 
 
 def open_tree(fd: int, name: str = "") -> int:
-    """A detached copy of the mounts at and below a descriptor."""
+    """Return a detached copy of the mounts at and below a descriptor."""
     flags = OPEN_TREE_CLONE | os.O_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH
     return syscall("open_tree", fd, os.fsencode(name), flags)
 
@@ -106,12 +109,12 @@ def move_mount(tree: int, target: int) -> None:
 
 
 def mount_setattr(tree: int, attributes: int, recursive: bool) -> None:
-    """Needs Linux 5.12; before that, ``remount`` each mount."""
+    """Set attributes on a mount or a tree. Needs Linux 5.12; before that, ``remount`` each mount."""
     request = struct.pack("QQQQ", attributes, 0, 0, 0)
-    syscall("mount_setattr", tree, b"", AT_EMPTY_PATH | AT_RECURSIVE * recursive, request, len(request))
+    syscall("mount_setattr", tree, b"", AT_EMPTY_PATH | (AT_RECURSIVE if recursive else 0), request, len(request))
 
 
 def remount(path: str, attributes: int) -> None:
-    """Add attributes to one mount. Those it has are repeated, because a user namespace may not drop them."""
+    """Add attributes to one mount. Its present attributes are repeated, since a user namespace may not drop them."""
     kept = os.statvfs(path).f_flag & (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
     syscall("mount", None, os.fsencode(path), None, MS_REMOUNT | MS_BIND | kept | attributes, None)

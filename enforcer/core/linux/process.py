@@ -1,4 +1,8 @@
-"""Namespaces, identity, capabilities and lifetime."""
+"""Namespaces, identity, capabilities and lifetime.
+
+After ``drop_privileges`` a process has no capabilities, has no_new_privs set, and carries a mark that its descendants
+inherit and cannot remove. ``is_unconfined`` is false for every process with that mark.
+"""
 
 import ctypes
 import errno
@@ -90,7 +94,7 @@ def drop_privileges(uid: int, gid: int, groups: Iterable[int] | None) -> None:
 
 
 def is_unconfined(pid: int) -> bool:
-    """False for whatever descends from ``drop_privileges``, in any run, and when in doubt."""
+    """Whether a process lacks the mark of ``drop_privileges``, from any run. False when in doubt."""
     try:
         with open(f"/proc/{pid}/limits", "rb") as limits:
             return any(row.startswith(b"Max file locks") and row.split()[4] != b"0" for row in limits)
@@ -99,12 +103,12 @@ def is_unconfined(pid: int) -> bool:
 
 
 def file_clock_ns() -> int:
-    """Now, by the clock that file times come from."""
+    """Return the time by the clock that file times come from."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
 def die_with_parent() -> None:
-    """A change of user clears this, so call it afterwards."""
+    """Have the kernel kill this process when its parent ends. Call this after a change of user, which clears it."""
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -122,19 +126,19 @@ def signalfd(signals: Iterable[int]) -> int:
 
 
 def read_signal(fd: int) -> tuple[int, int]:
-    """The next signal's number and si_code."""
+    """Return the next signal's number and si_code."""
     number, _, code = struct.unpack_from("Iii", os.read(fd, 128))
     return number, code
 
 
 def continue_after(seconds: float) -> None:
-    """Have the kernel send us SIGCONT then, in case we are stopped."""
+    """Have the kernel send this process SIGCONT after ``seconds``, in case the process is stopped."""
     timer = ctypes.c_int()
     syscall("timer_create", time.CLOCK_MONOTONIC, struct.pack("Qii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
     syscall("timer_settime", timer.value, 0, struct.pack("16xqq", *divmod(int(seconds * 1e9), 10**9)), None)
 
 
 def exit_status(wait_status: int) -> int:
-    """As a shell reports it: 128+N for signal N."""
+    """Return the exit status as a shell reports it: 128+N for signal N."""
     code = os.waitstatus_to_exitcode(wait_status)
     return code if code >= 0 else 128 - code

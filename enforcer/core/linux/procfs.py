@@ -18,7 +18,7 @@ def read(path: str) -> bytes:
 
 
 def stat_fields(pid: int | str, splits: int = -1) -> list[bytes]:
-    """Those after the command's name, so the state is the first."""
+    """Return the fields of /proc/PID/stat after the command's name, so that the state is the first."""
     fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         # The command's name comes first and may hold anything, parentheses included.
@@ -38,7 +38,7 @@ def session_and_terminal(pid: int) -> tuple[int, int]:
 
 
 def _field(path: str, name: bytes, base: int) -> int:
-    """A number from near the top of a file of "Name: value" lines."""
+    """Return a number from near the top of a file of "Name: value" lines."""
     fd = os.open(path, os.O_RDONLY)
     try:
         return int(os.read(fd, 512).partition(b"\n" + name + b":")[2].partition(b"\n")[0] or b"0", base)
@@ -70,12 +70,15 @@ def descriptor_flags(pid: int, fd: int) -> int:
 
 
 def has_signal_to_handle(thread: str) -> bool:
-    """Only one that is this thread's for certain: another thread may take a signal that was sent to the process."""
+    """Whether an unblocked signal is pending that is certain to go to this thread.
+
+    A signal sent to the process counts only for the main thread, since another thread may take it.
+    """
     try:
         status = dict(line.partition(b":")[::2] for line in read(f"/proc/{thread}/status").split(b"\n"))
     except OSError:
         return False
-    pending = int(status[b"SigPnd"], 16) | int(status[b"ShdPnd"], 16) * (status[b"Pid"] == status[b"Tgid"])
+    pending = int(status[b"SigPnd"], 16) | (int(status[b"ShdPnd"], 16) if status[b"Pid"] == status[b"Tgid"] else 0)
     return bool(pending & ~int(status[b"SigBlk"], 16))
 
 
@@ -86,12 +89,13 @@ def children() -> list[int]:
     found = []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError):
-            found += [pid] * (parent_and_group(pid)[0] == me)
+            if parent_and_group(pid)[0] == me:
+                found.append(pid)
     return found
 
 
 def describe(thread: int) -> tuple[int, str, list[str]]:
-    """A thread's process, program and arguments; empty where it has gone."""
+    """Return a thread's process id, program and arguments. The last two are empty if the thread has gone."""
     try:
         argv = os.fsdecode(read(f"/proc/{thread}/cmdline").removesuffix(b"\0")).split("\0")
         return process_and_parent(thread)[0], os.readlink(f"/proc/{thread}/exe"), argv
@@ -100,7 +104,11 @@ def describe(thread: int) -> tuple[int, str, list[str]]:
 
 
 def process_and_parent(thread: int) -> tuple[int, int]:
-    """From Linux 6.13 a pidfd tells both, in a quarter of the time that /proc takes."""
+    """Return the ids of a thread's process and of its parent.
+
+    From Linux 6.13 a pidfd gives both, in a quarter of the time that /proc takes. Before that, the thread's own id
+    stands for its process.
+    """
     try:
         fd = os.pidfd_open(thread, _PIDFD_THREAD)
         try:
@@ -112,19 +120,21 @@ def process_and_parent(thread: int) -> tuple[int, int]:
 
 
 def innermost_ids(pid: int) -> tuple[int, int]:
-    """A thread's process id and thread id, as its own pid namespace numbers them."""
+    """Return a thread's process id and thread id, as its own pid namespace numbers them."""
     lines = read(f"/proc/{pid}/status").split(b"\n")
     process, thread = (next(line for line in lines if line.startswith(key)) for key in (b"NStgid:", b"NSpid:"))
     return int(process.split()[-1]), int(thread.split()[-1])
 
 
 class MountEntry(NamedTuple):
+    """A mount point and its filesystem type, from mountinfo."""
+
     path: str
     filesystem: str
 
 
 def _table(path: str) -> list[bytes]:
-    """Empty on a system without /proc, where policies can still be checked."""
+    """Return a file's lines, or nothing on a system without /proc, where policies can still be checked."""
     return read(path).split(b"\n")[:-1] if os.path.exists(path) else []
 
 
@@ -148,17 +158,20 @@ def _unix_sockets() -> list[list[bytes]]:
 
 
 def forges_unix_socket(name: bytes) -> bool:
-    """The kernel lists a socket's name as it is, but for NUL, so a newline can begin the row of another."""
+    """Whether binding this name would add a false row to /proc/net/unix.
+
+    The kernel lists a socket's name as it is, but for NUL, so a newline can begin the row of another socket.
+    """
     return bool(_unix_rows(name.replace(b"\0", b"@").split(b"\n")[1:]))
 
 
 def bound_unix_sockets() -> set[str]:
-    """The absolute paths that sockets in this network namespace were bound to."""
+    """Return the absolute paths that sockets in this network namespace were bound to."""
     bound = (os.fsdecode(row[7]) for row in _unix_sockets() if len(row) == 8)
     # One through /proc/self, such as a control socket's, would lead somewhere else for us.
     return {path for path in bound if path.startswith("/") and not path.startswith("/proc/self/")}
 
 
 def unix_socket_type(inode: int) -> int:
-    """0 if there is no such socket."""
+    """Return a Unix socket's type, or 0 if there is no such socket."""
     return next((int(row[4], 16) for row in _unix_sockets() if row[6] == b"%d" % inode), 0)

@@ -27,7 +27,7 @@ Registers = tuple[int, ...]
 
 
 def seize(thread: int) -> None:
-    """The thread dies with us, rather than run on with registers that are not its own."""
+    """Attach to a thread. The thread dies with the tracer, rather than run on with registers that are not its own."""
     syscall("ptrace", PTRACE_SEIZE, thread, 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL)
 
 
@@ -65,7 +65,10 @@ def result(words: Registers) -> int:
 
 
 def after_refusal(words: Registers, first_argument: int) -> tuple[Registers, int] | None:
-    """For a thread stopped in a call that got EACCES or was interrupted: its registers just past it, and its number."""
+    """Return a stopped thread's registers just past its call, and the call's number.
+
+    None unless the thread stopped in a call that got EACCES or was interrupted.
+    """
     if not _ARM:
         stopped_in_it = words[_RESULT] in (-errno.EACCES, -ERESTARTSYS) and words[_ORIG_RAX] >= 0
         return (_with(words, {_ORIG_RAX: -1}), words[_ORIG_RAX]) if stopped_in_it else None
@@ -77,8 +80,8 @@ def after_refusal(words: Registers, first_argument: int) -> tuple[Registers, int
 
 
 def calling(past: Registers, number: int, arguments: tuple[int, ...]) -> Registers:
-    """Registers that run the same instruction again, as another call."""
-    given = {place: ctypes.c_int64(each).value for place, each in zip(_ARGUMENTS, arguments, strict=False)}
+    """Return registers that run the same instruction again, as another call."""
+    given = {place: ctypes.c_int64(argument).value for place, argument in zip(_ARGUMENTS, arguments, strict=False)}
     return _with(past, {_PC: past[_PC] - _INSTRUCTION, _NUMBER: number, **given})
 
 

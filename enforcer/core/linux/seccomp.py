@@ -36,6 +36,7 @@ def install(program: bytes, flags: int = 0) -> int:
 
 
 def install_with_listener(program: bytes) -> int:
+    """Install a filter, and return the descriptor from which its notifications are read."""
     try:
         return install(program, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
     except OSError as error:
@@ -53,7 +54,7 @@ class Listener:
             fcntl.ioctl(fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 
     def receive(self) -> Notification | None:
-        """None if the caller was killed or interrupted first."""
+        """Return the next call, or None if its thread was killed or interrupted first."""
         buffer = bytearray(_NOTIF.size)
         if not self._ioctl(SECCOMP_IOCTL_NOTIF_RECV, buffer):
             return None
@@ -71,15 +72,15 @@ class Listener:
         self._ioctl(SECCOMP_IOCTL_NOTIF_SEND, _RESPONSE.pack(call, 0 if error else value, -error, 0))
 
     def add_descriptor(self, call: int, fd: int, close_on_exec: bool, number: int | None = None) -> int:
-        """Give the caller a copy of ``fd``, in place of its ``number`` if there is one. Returns its number there."""
+        """Give the caller a copy of ``fd``, as descriptor ``number`` if given. Return the copy's number."""
         flags = 0 if number is None else SECCOMP_ADDFD_FLAG_SETFD
-        request = _ADDFD.pack(call, flags, fd, number or 0, os.O_CLOEXEC * close_on_exec)
+        request = _ADDFD.pack(call, flags, fd, number or 0, os.O_CLOEXEC if close_on_exec else 0)
         added: int = fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_ADDFD, bytearray(request))
         return added
 
     def add_and_return(self, call: int, fd: int, close_on_exec: bool) -> bool:
-        """The same, and finish the call with that number, in one step. False before Linux 5.14."""
-        request = _ADDFD.pack(call, SECCOMP_ADDFD_FLAG_SEND, fd, 0, os.O_CLOEXEC * close_on_exec)
+        """Add a descriptor and finish the call with its number, in one step. False before Linux 5.14."""
+        request = _ADDFD.pack(call, SECCOMP_ADDFD_FLAG_SEND, fd, 0, os.O_CLOEXEC if close_on_exec else 0)
         try:
             fcntl.ioctl(self.fd, SECCOMP_IOCTL_NOTIF_ADDFD, request)
         except OSError as error:

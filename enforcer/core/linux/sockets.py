@@ -75,7 +75,7 @@ def unix_address(path: str) -> bytes:
 
 
 def unix_path(address: bytes) -> str:
-    """Empty for an abstract or unnamed address, and for one of another family."""
+    """Return a Unix address's path, or "" for an abstract or unnamed address or an address of another family."""
     return os.fsdecode(address[2:].partition(b"\0")[0]) if family_of(address) == socket.AF_UNIX else ""
 
 
@@ -96,7 +96,7 @@ def host_and_port(address: bytes, family: int = 0) -> tuple[str, int]:
 
 
 def listeners_on(port: int) -> set[int]:
-    """The inodes of the TCP sockets that listen on a port. The kernel lists listeners first."""
+    """Return the inodes of the TCP sockets that listen on a port. The kernel lists listeners first."""
     found = set()
     for table in filter(os.path.exists, ("/proc/self/net/tcp", "/proc/self/net/tcp6")):
         with open(table, "rb", buffering=1024) as rows:

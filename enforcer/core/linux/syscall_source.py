@@ -26,13 +26,13 @@ class SyscallReplies(Protocol):
         """Whether the call is still blocked."""
 
     def proceed(self, call: int) -> None:
-        """Let the kernel run the call. It reads the arguments again, so another thread may have changed them."""
+        """Let the kernel run the call. The kernel rereads the arguments, which another thread may have changed."""
 
     def answer(self, call: int, error: int, value: int = 0) -> None:
         """Finish the call without running it; an error of 0 is success."""
 
     def add_descriptor(self, call: int, fd: int, close_on_exec: bool, number: int | None = None) -> int:
-        """Give the caller a copy of ``fd``, in place of its ``number`` if there is one. Returns its number there."""
+        """Give the caller a copy of ``fd``, as descriptor ``number`` if given. Return the copy's number."""
 
     def add_and_return(self, call: int, fd: int, close_on_exec: bool) -> bool:
         """Add a descriptor and finish the call with its number, in one step. False if the backend cannot."""

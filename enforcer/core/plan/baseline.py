@@ -26,7 +26,10 @@ def baseline_strengths(policy: Policy, host: Host, interception: Interception, i
 
 
 def _debugging(policy: Policy) -> list[RuleStrength]:
-    """A traced program's calls are still filtered and evaluated, but as that program's."""
+    """Return the entries that warn of allowed debugging calls.
+
+    A traced program's calls are still filtered and evaluated, but as that program's.
+    """
     if not (allowed := [call for call in _TAKING_OVER if call not in policy.denied_syscalls]):
         return []
     note = (

@@ -15,11 +15,15 @@ WITH_NAMESPACES = "it is used only together with namespaces"
 
 
 class Layer(NamedTuple):
+    """Whether a host has one enforcement layer, with a detail to show the user."""
+
     available: bool
     detail: str
 
 
 class Host(NamedTuple):
+    """The enforcement layers and cgroup controllers that a machine offers."""
+
     layers: dict[str, Layer]
     landlock_abi: int = 0
     controllers: frozenset[str] = frozenset()  # of cgroup v2, that a run can have
@@ -29,9 +33,11 @@ class Host(NamedTuple):
         return self.layers[name].available
 
     def lack(self, name: str) -> str:
+        """Return the phrase that says a missing layer is needed, and why it is missing."""
         return f"needs {name} ({self.layers[name].detail})"
 
     def without(self, name: str, detail: str) -> "Host":
+        """Return the host with a layer turned off, and the layers that depend on that layer too."""
         layers = self.layers | {name: Layer(False, detail)}
         for dependent in (NFTABLES, BPF_CGROUP, BPF_LSM) if name == USERNS else ():
             if self.has(dependent):

@@ -76,7 +76,7 @@ class Interception(NamedTuple):
             (self.execs, "execve execveat"),
             (self.writes, _WRITES),
             (self.everything, "OPEN"),
-            (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves it some names
+            (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves some names
             (self.removals, "unlink unlinkat rmdir"),
             (not self.removals and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
             (bool(self.saves), _ON_DRAFTS),
@@ -93,7 +93,7 @@ class Interception(NamedTuple):
         )
 
     def denials(self) -> list[str]:
-        """Other ways of doing what is trapped."""
+        """Return the calls to deny, because they are other ways of doing what is trapped."""
         return _chosen(
             (self.writes, _UNSERVED),
             (self.runs, "F_SETLEASE"),  # a lease would keep the broker waiting
@@ -168,20 +168,21 @@ def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Int
 
 
 def single_files(scan: Scan) -> tuple[str, ...]:
-    """The files that may be written although their directory may not."""
+    """Return the files that may be written although their directory may not."""
     files = (grant.path for grant in scan.grants if grant.kind == REGULAR and WRITE in grant.access)
     return tuple(path for path in files if not paths.within_any(paths.parent(path), scan.writable))
 
 
 def is_gits(pattern: Pattern) -> bool:
-    """A profile's pattern over files that git itself must write. Their content is evaluated, which takes the broker."""
+    """Whether a pattern is a profile's, over files that git itself must write. Only the broker can check those."""
     return is_about_git(pattern) and not pattern.exception
 
 
 def _reaches_a_writable_tree(policy: Policy, scan: Scan, patterns: Iterable[Pattern]) -> bool:
     files = policy.files
     trees = {grant.path for grant in scan.grants if WRITE in grant.access} if files.confined else {"/"}
-    trees.update(["/tmp"] * files.private_tmp)
-    above = {each for tree in trees for each in paths.lineage(tree)}
-    limits = (pattern for pattern in patterns if not pattern.exception)
-    return any(pattern.prefix in above or paths.nearest(pattern.prefix, trees) for pattern in limits)
+    if files.private_tmp:
+        trees.add("/tmp")
+    above = {ancestor for tree in trees for ancestor in paths.lineage(tree)}
+    restrictions = (pattern for pattern in patterns if not pattern.exception)
+    return any(pattern.prefix in above or paths.nearest(pattern.prefix, trees) for pattern in restrictions)

@@ -10,7 +10,12 @@ def temporary_options(directory: str) -> str:
 
 
 def own_settings(plan: Plan) -> list[str]:
-    """As NAME=VALUE. These variables can load code, but with exactly these values they only move two directories."""
-    settings = [f"JDK_JAVA_OPTIONS={temporary_options(plan.scan.temporary)}"] * bool(plan.scan.temporary)
+    """Return the Java variables that the enforcer itself sets, as NAME=VALUE.
+
+    These variables can load code, but with exactly these values they only move two directories.
+    """
+    settings = [f"JDK_JAVA_OPTIONS={temporary_options(plan.scan.temporary)}"] if plan.scan.temporary else []
     home = plan.policy.environment.fixed.get("JAVA_TOOL_OPTIONS", "")
-    return settings + [f"JAVA_TOOL_OPTIONS={home}"] * bool(home and re.fullmatch(r' -Duser\.home="[^"]*"', home))
+    if home and re.fullmatch(r' -Duser\.home="[^"]*"', home):
+        settings.append(f"JAVA_TOOL_OPTIONS={home}")
+    return settings

@@ -8,13 +8,13 @@ CONTROLLERS = ("memory", "pids", "cpu")  # each has the name of its limit
 
 
 def by_cgroup(limits: Limits, host: Host) -> list[str]:
+    """Return the names of the limits that the run's cgroup will enforce."""
     return [name for name in CONTROLLERS if getattr(limits, name) and name in host.controllers]
 
 
 def limit_entries(limits: Limits, host: Host) -> list[RuleStrength]:
-    counted = (
-        host.has(USERNS) and not host.runs_as_root
-    )  # a user namespace counts its own processes, and root is exempt
+    # A user namespace counts its own processes, and root is exempt.
+    counted = host.has(USERNS) and not host.runs_as_root
     fallbacks = {
         "memory": ("rlimit", ADVISORY, "binds each process's private memory, not the run's total"),
         "pids": ("rlimit", KERNEL, "before Linux 5.14 the user's other processes count too") if counted else None,
@@ -26,4 +26,6 @@ def limit_entries(limits: Limits, host: Host) -> list[RuleStrength]:
         elif getattr(limits, name):
             lack = ("cgroup", OFF, f"needs the {name} controller of cgroup v2, as root or in a delegated cgroup")
             entries.append(RuleStrength(f"limits.{name}", *(fallbacks.get(name) or lack), silent=True))
-    return entries + [RuleStrength("limits.timeout", "supervisor", BROKER)] * bool(limits.timeout)
+    if limits.timeout:
+        entries.append(RuleStrength("limits.timeout", "supervisor", BROKER))
+    return entries

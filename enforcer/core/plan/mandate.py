@@ -8,7 +8,7 @@ from enforcer.core.policy.verdict import MANDATE
 
 
 def mandate_entries(mandate: Policy, entries: Sequence[RuleStrength]) -> list[RuleStrength]:
-    """Each is as strong as the entry that it rests on."""
+    """Return entries for the mandate's grants and network lists, each as strong as the entry that it rests on."""
     by_rule = {entry.rule: entry for entry in entries}
     found = []
     if mandate.files.confined and (files := by_rule.get("filesystem")):

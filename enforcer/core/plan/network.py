@@ -1,4 +1,4 @@
-"""How the sandbox's connections are steered, and how strongly each network rule holds."""
+"""How the sandbox's connections reach the proxy, and how strongly each network rule holds."""
 
 from enforcer.core.plan.host import BPF_CGROUP, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.core.plan.scan import Scan
@@ -32,11 +32,13 @@ AWAITED = "awaited"  # marks a report whose connection waits until it is logged
 ASK_NAME, ASK_CLIENT, ANSWER, REDIRECT_FAILED = "name", "client", "answer", "redirect_failed"
 ASK_APPROVAL, WITHDRAW, DECIDED, PATCH, PATCHED = "approval", "withdraw", "decided", "patch", "patched"
 UPSTREAM_REFUSED = "upstream_refused"
-PACKAGE = "package"  # the event for a verdict on one
+PACKAGE = "package"  # the event for a verdict on a package
 HTTP = "http"  # the event for a request to the gateway
 
 
 class Egress(NamedTuple):
+    """How the sandbox's connections are brought to the proxy on this host."""
+
     isolated: bool = False  # in a network namespace of its own
     transparent: bool = False  # nftables brings every connection to the proxy
     listeners: tuple[tuple[str, int], ...] = ()  # the proxy's: role and port, 0 for any
@@ -50,9 +52,12 @@ class Egress(NamedTuple):
         return self.isolated or bool(self.proxy_port)
 
     def base_urls(self, port: int) -> dict[str, str]:
-        """A variable that several routes name goes to the earliest, and by choice to one that names it first."""
+        """Return each route's base URL, by variable.
+
+        A variable that several routes name goes to the route that lists it soonest, and on a tie to the earliest route.
+        """
         named = [(rank, name, route) for route in self.routes for rank, name in enumerate(route.base_url_env)]
-        return {name: route.base_url(port) for _, name, route in sorted(named, key=lambda each: each[0])[::-1]}
+        return {name: route.base_url(port) for _, name, route in sorted(named, key=lambda entry: entry[0])[::-1]}
 
 
 def plan_egress(network: Network | None, host: Host, scan: Scan) -> Egress:
@@ -70,7 +75,8 @@ def _pinning(network: Network, host: Host) -> Egress:
     if not host.has(USERNS):
         return Egress(proxy_port=network.proxy_port or PROXY_PORT) if host.has(SECCOMP_NOTIFY) else Egress()
     listeners = [(HTTP_PROXY, network.proxy_port or PROXY_PORT), (DNS_UDP, DNS_PORT), (DNS_TCP, DNS_PORT)]
-    listeners += [(TRANSPARENT, TRANSPARENT_PORT)] * host.has(NFTABLES)
+    if host.has(NFTABLES):
+        listeners.append((TRANSPARENT, TRANSPARENT_PORT))
     listeners += [(LOCAL, port) for port in network.loopback_ports]
     return Egress(
         True, host.has(NFTABLES), tuple(listeners), published=() if network.block else network.published_ports
@@ -78,7 +84,7 @@ def _pinning(network: Network, host: Host) -> Egress:
 
 
 def name_files(egress: Egress, hostname: str) -> dict[str, str]:
-    """The sandbox's own resolver files."""
+    """Return the sandbox's own resolver files."""
     if not egress.isolated:
         return {}
     return {
@@ -88,7 +94,7 @@ def name_files(egress: Egress, hostname: str) -> dict[str, str]:
 
 
 def network_problems(network: Network | None, egress: Egress) -> list[str]:
-    """Reasons why no run can start."""
+    """Return the reasons why no run can start with this network."""
     if network and egress.isolated and len(network.loopback_ports) > MAX_LOCAL_PORTS:
         return [f"network.allowed_local_ports may list at most {MAX_LOCAL_PORTS} ports"]
     ports = [port for role, port in egress.listeners if role != DNS_UDP] + list(egress.published)
@@ -115,21 +121,24 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
     strength = BROKER if pin.strength == KERNEL else pin.strength
     lists = {
         **network.lists,
-        "dns_redirect": [each.name for each in network.redirects.dns] if network.redirects else [],
-        "connect_redirect": [each.name for each in network.redirects.connect] if network.redirects else [],
+        "dns_redirect": [redirect.name for redirect in network.redirects.dns] if network.redirects else [],
+        "connect_redirect": [redirect.name for redirect in network.redirects.connect] if network.redirects else [],
         "threat_feeds": [feed.name for feed in network.feeds.feeds] if network.feeds else [],
-        "upstream_proxy": _company_proxies(network),
+        "upstream_proxy": _upstream_proxies(network),
     }
-    entries = [pin, *[pin._replace(rule="network.block", note="")] * network.block]
+    entries = [pin]
+    if network.block:
+        entries.append(pin._replace(rule="network.block", note=""))
     entries += [RuleStrength(f"{key}:{item}", "proxy", strength) for key, items in lists.items() for item in items]
-    entries += [RuleStrength("network.default_action", "proxy", strength, ASKS)] * (network.default_action == ASK)
+    if network.default_action == ASK:
+        entries.append(RuleStrength("network.default_action", "proxy", strength, ASKS))
     entries += _rule_entries(network, egress, host, strength)
     note = "" if egress.isolated else "the sandbox's servers listen on the host's loopback, published or not"
     entries += [RuleStrength(f"published_ports:{port}", "proxy", strength, note) for port in network.published_ports]
     return entries
 
 
-def _company_proxies(network: Network) -> list[str]:
+def _upstream_proxies(network: Network) -> list[str]:
     endpoints = (network.upstream.tunnels, network.upstream.plain) if network.upstream else ()
     return sorted({endpoint.url() for endpoint in endpoints if endpoint})
 
@@ -148,9 +157,9 @@ def _rule_entries(network: Network, egress: Egress, host: Host, strength: str) -
     entries = []
     for rule in network.rules:
         entry = (by_program if rule.programs else plain)._replace(rule=f"network.rule:{rule.id}")
-        if strength != OFF and rule.lists_addresses and not rule.verdict.allowed and _company_proxies(network):
+        if strength != OFF and rule.lists_addresses and not rule.verdict.allowed and _upstream_proxies(network):
             entry = entry._replace(strength=ADVISORY, note="; ".join(filter(None, (entry.note, unseen))))
-        entries.append(entry._replace(note="; ".join(filter(None, (ASKS * (rule.action == ASK), entry.note)))))
+        entries.append(entry._replace(note="; ".join(filter(None, (ASKS if rule.action == ASK else "", entry.note)))))
     return entries
 
 
@@ -159,8 +168,9 @@ def network_notices(network: Network | None, egress: Egress) -> list[str]:
         return []
     notices: list[str] = []
     if network.block:
-        unpublished = bool(network.published_ports and egress.isolated)
-        return notices + ["no port is published, because the network is blocked"] * unpublished
+        if network.published_ports and egress.isolated:
+            notices.append("no port is published, because the network is blocked")
+        return notices
     listed = network.allowed_hosts or network.allowed_cidrs or network.routes
     opens = listed or network.asks or any(rule.verdict.allowed for rule in network.rules)
     notices += network.upstream.ignored if network.upstream and opens else ()

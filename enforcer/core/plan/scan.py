@@ -23,6 +23,8 @@ def rule_id(key: str, pattern: Pattern) -> str:
 
 
 class Grant(NamedTuple):
+    """A file or tree that the scan found, and the accesses granted to it."""
+
     path: str
     kind: str
     access: tuple[str, ...]
@@ -31,7 +33,7 @@ class Grant(NamedTuple):
 
 
 class Restriction(NamedTuple):
-    """A file or tree that a limit covers, or, within one, that an exception lifts."""
+    """A file or tree that is hidden, protected or not executable, or an exception within such a tree."""
 
     path: str
     kind: str
@@ -41,7 +43,7 @@ class Restriction(NamedTuple):
 
 
 class Trust:
-    """A run's certificate authority."""
+    """A run's certificate authority, as the sandbox and the proxy receive it."""
 
     def __init__(self, directory: str, key: int, variables: dict[str, str]) -> None:
         self.directory = directory  # what the sandbox reads
@@ -50,11 +52,13 @@ class Trust:
 
 
 class Scan(NamedTuple):
+    """The facts from disk that a plan is built on, and what features add to them."""
+
     workspace: str
     grants: tuple[Grant, ...] = ()
     restrictions: tuple[Restriction, ...] = ()
     routes: tuple[str, ...] = ()  # symlinks that lead to a grant, which must stay visible
-    anchors: tuple[str, ...] = ()  # symlinks that lead to a cover, which must stay put
+    anchors: tuple[str, ...] = ()  # symlinks that lead to a restricted path, which must stay put
     notices: tuple[str, ...] = ()
     public: tuple[str, ...] = ()  # files that a profile would hide, but which hold only what git tracks
     reachable: tuple[str, ...] = ()  # the trees that were searched for files to hide
@@ -63,8 +67,8 @@ class Scan(NamedTuple):
     copies: Mapping[str, str] = {}  # files to show as the user's own, with their text
     cwd: str = ""
     trust: Trust | None = None
-    blanked: tuple[str, ...] = ()  # variables that hold the company proxy's password
+    blanked: tuple[str, ...] = ()  # variables that hold the upstream proxy's password
     variables: Mapping[str, str] = {}  # that features set for the command, such as the gateway's fake keys
     abstract_socket: str = ""  # a name at which the supervisor listens inside the sandbox, for a feature
     refusals: tuple[str, ...] = ()  # what features have found that would stop a run
-    exists: Callable[[str], bool] = bool  # asked only to word a remedy, since a flag must name what is there
+    exists: Callable[[str], bool] = bool  # asked for a redirect's copy, and for a remedy, which must name what is there

@@ -11,6 +11,8 @@ ASKS = "waits for the user's approval"  # the note of a rule that asks
 
 
 class RuleStrength(NamedTuple):
+    """One line of a plan: a rule, the layer that enforces it, and how strongly."""
+
     rule: str
     layer: str
     strength: str

@@ -9,6 +9,8 @@ MAX_VARIABLES = 100
 
 
 class Context(NamedTuple):
+    """The variables, path resolver and features that a policy is read against."""
+
     variables: Mapping[str, str]  # the environment, under HOME, WORKSPACE, CWD and the enforcer's other variables
     resolve: Callable[[str], str]  # takes the symlinks out of a path
     lists: Mapping[str, Callable[[], list[str]]] = {}  # the paths that a word such as <git-hooks> stands for
@@ -49,7 +51,7 @@ class Context(NamedTuple):
 
 
 def closing_brace(text: str, opening: int) -> int:
-    """The index of the brace that closes the one at ``opening``."""
+    """Return the index of the brace that closes the one at ``opening``."""
     depth, start = 0, opening
     while (index := text.find("}", start)) >= 0:
         depth += text.count("{", start, index) - 1

@@ -1,4 +1,8 @@
-"""The ``[env]`` section."""
+"""The ``[env]`` section.
+
+A variable is withheld when a ``drop`` matches it and no ``pass`` of the same or a stronger source does. A value that
+the policy sets replaces the caller's.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,12 +16,14 @@ SECRET_LOOKING = "<secret-looking>"
 
 
 class Environment(NamedTuple):
+    """The rules for which variables the command gets."""
+
     passed: tuple[tuple[str, int], ...]  # name patterns, each with its source's rank
     dropped: tuple[tuple[str, int], ...]
     fixed: dict[str, str]
 
     def apply(self, outside: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-        """The sandbox's variables, and the names of those withheld."""
+        """Return the sandbox's variables, and the names of those withheld."""
         withheld = {name for name, value in outside.items() if name not in self.fixed and self._drops(name, value)}
         kept = {name: value for name, value in outside.items() if name not in withheld}
         return kept | self.fixed, sorted(withheld)
@@ -27,7 +33,7 @@ class Environment(NamedTuple):
         return bool(self.apply({name: value})[1])
 
     def _drops(self, name: str, value: str) -> bool:
-        """``pass`` is an exception to the ``drop`` of its own source and of weaker ones."""
+        """Whether a ``drop`` wins. ``pass`` is an exception to the ``drop`` of its own source and of weaker sources."""
         return _strongest(self.dropped, name, value) > _strongest(self.passed, name, value)
 
 

@@ -8,7 +8,7 @@ _KEY = re.compile(r"""\s*((?:[\w-]+|"[^"]*"|'[^']*')(?:\s*\.\s*(?:[\w-]+|"[^"]*"
 
 
 def line_of(text: str, address: tuple[str | int, ...], value: object = None) -> int:
-    """The line that sets ``address``, or the nearest table above it; within a list, the line of ``value``."""
+    """Return the line that sets ``address``, or the nearest table above it; within a list, the line of ``value``."""
     lines = text.split("\n")
     table: tuple[str | int, ...] = ()
     arrays: Counter[tuple[str, ...]] = Counter()

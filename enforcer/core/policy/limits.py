@@ -8,7 +8,7 @@ from enforcer.core.startup.light import NamedTuple
 
 
 class Limits(NamedTuple):
-    """0 means no limit."""
+    """A run's resource limits. 0 means no limit."""
 
     memory: int = 0  # bytes
     pids: int = 0  # processes and threads

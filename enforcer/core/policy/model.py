@@ -52,7 +52,7 @@ LEARN, AUDIT_ONLY = "learn", "audit-only"
 
 
 class PermissiveMode(NamedTuple):
-    """The mode of a ``--learn`` or ``--audit-only`` run, and the user's own policy, which is only asked."""
+    """The mode of a ``--learn`` or ``--audit-only`` run, and the user's own policy, which is evaluated only."""
 
     mode: str
     draft: Policy

@@ -1,4 +1,8 @@
-"""What a secret looks like: used to drop variables, and to keep secrets out of the audit log."""
+"""What a secret looks like: used to drop variables, and to keep secrets out of the audit log.
+
+Redaction goes by known values and by shapes, so a secret of another shape, or a value shorter than ``SHORTEST_SECRET``,
+can pass. No shape has nested repetition, so hostile text cannot make matching slow.
+"""
 
 from collections.abc import Mapping
 
@@ -62,7 +66,7 @@ def _blank(text: str, shapes: tuple[tuple[tuple[str, ...], str], ...]) -> str:
 
 
 class Redactor:
-    """Blanks the values of an environment's secret variables, and text in the shape of a credential."""
+    """A filter that blanks the values of an environment's secret variables, and text in the shape of a credential."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         values = {value for name, value in environment.items() if looks_secret(name, value)}
@@ -73,7 +77,7 @@ class Redactor:
     def add(self, value: str) -> None:
         """Blank a secret that came from elsewhere than the environment, and each long line of it."""
         lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= 4 * SHORTEST_SECRET]
-        secrets = [each for each in (value, value.strip(), *lines) if len(each) >= SHORTEST_SECRET]
+        secrets = [secret for secret in (value, value.strip(), *lines) if len(secret) >= SHORTEST_SECRET]
         self._values = sorted({*self._values, *secrets}, key=len, reverse=True)
 
     def text(self, text: str) -> str:

@@ -1,4 +1,7 @@
-"""The ``[syscalls]`` section and the built-in deny list."""
+"""The ``[syscalls]`` section and the built-in deny list.
+
+No policy can allow a call of the fixed groups, on whose denial the sandbox's guarantees rest, or deny ``execve``.
+"""
 
 import os
 from collections.abc import Sequence
@@ -49,7 +52,7 @@ def _known() -> frozenset[str]:
 
 
 def members(name: str) -> list[str]:
-    """The calls that a name or a group stands for."""
+    """Return the calls that a name or a group stands for."""
     if name not in _known():
         raise ValueError("unknown system call" + suggestion(name, _known()))
     return _GROUPS.get(name, name).split()
@@ -68,7 +71,10 @@ def _liftable(name: str) -> list[str]:
 
 
 def read_syscalls(sources: Sequence[Source]) -> frozenset[str]:
-    """Everything denied. ``allow`` lifts the built-in list and weaker sources, never its own source's ``deny``."""
+    """Return every denied call.
+
+    ``allow`` lifts the built-in list and weaker sources, never its own source's ``deny``.
+    """
     denied = BUILT_IN_DENIALS
     for table in sections(sources, "syscalls"):
         denied = denied.difference(*table.each("allow", _liftable)).union(*table.each("deny", _deniable))

@@ -29,6 +29,8 @@ class Source(NamedTuple):
 
 
 class Table:
+    """One TOML table of a source, with readers that check types and report the file and line."""
+
     def __init__(self, source: Source, data: Mapping[str, Any], address: Address = ()) -> None:
         self.source = source
         self.data = data
@@ -50,7 +52,7 @@ class Table:
         return self
 
     def spelling(self, *keys: str) -> str:
-        """Which of several names for one key this table uses."""
+        """Return which of several names for one key this table uses."""
         used = [key for key in keys if key in self.data]
         if len(used) > 1:
             raise self.error(used[1], f"means the same as '{used[0]}'; keep one of them")
@@ -87,7 +89,7 @@ class Table:
         raise self.error(key, f"expected {example}", value)
 
     def each(self, key: str, convert: Callable[[Any], T], kind: type = str) -> list[T]:
-        """A list put through ``convert``, whose ValueError is reported at the item's line."""
+        """Return a list with each item put through ``convert``, whose ValueError is reported at the item's line."""
         converted = []
         item: object
         for item in self.values(key, kind):
@@ -134,7 +136,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def last(values: Iterable[T | None], default: T) -> T:
-    """A later scalar wins."""
+    """Return the last value that is not None, or the default: a later scalar wins."""
     for value in values:
         if value is not None:
             default = value

@@ -11,6 +11,8 @@ MANDATE = "mandate:"  # starts the id of each rule of the machine's mandate
 
 
 class Verdict(NamedTuple):
+    """An action, the rule that chose it, and the reason."""
+
     action: str
     rule_id: str
     reason: str

@@ -34,7 +34,7 @@ _RULE = table_of(
 
 
 class ExecSection(Section):
-    """Which programs may start."""
+    """The section for which programs may start."""
 
     keys = {"meta": _META, "rule": many(_RULE, APART)}
     in_mandate = True
@@ -82,7 +82,10 @@ class ExecSection(Section):
         return policy.restricts_exec or is_stated(policy.sources, "meta.default_action")
 
     def traps(self, policy: Policy) -> Traps:
-        """No gate can be added later, so an agent's long run has one ready for a patch."""
+        """Trap execs if the policy has rules, restricts exec or is an agent's.
+
+        No gate can be added later, so an agent's long run has a gate ready for a patch.
+        """
         return Traps(execs=bool(policy.rules or policy.restricts_exec or agents_in(policy.sources)))
 
     def render(self, tables: Tables, policy: Policy) -> Blocks:

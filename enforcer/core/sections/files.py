@@ -21,7 +21,10 @@ _FILESYSTEM = table_of(
 
 
 class FilesSection(Section):
-    """Which files may be touched. It also reads and intersects the lists of globs that features add to its table."""
+    """The section for which files may be touched.
+
+    It also reads and intersects the lists of globs that features add to its table.
+    """
 
     keys = {"filesystem": _FILESYSTEM}
     in_mandate = True
@@ -44,7 +47,7 @@ class FilesSection(Section):
         return policy._replace(files=files)
 
     def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
-        """Grant everything. The broker does the recording, so the run is refused where there can be none."""
+        """Grant everything. The broker does the recording, so the run is refused where there can be no broker."""
         patterns = policy.files.patterns
         patterns = patterns | (
             _hidden_at_home(patterns[HIDE], context) if mode == LEARN else dict.fromkeys(RESTRICTION_KEYS, ())

@@ -30,7 +30,7 @@ def sections_of(features: Features) -> list[Section]:
 
 
 def format_of(features: Features) -> Field:
-    """Return the top-level table. A feature that is off has its keys in it too, for suggesting a spelling."""
+    """Return the top-level table. It has the keys of features that are off too, for suggesting a spelling."""
     top = table_of("A policy for the enforcer sandbox")
     for section in sections_of(features):
         top = with_keys(top, section.keys)
@@ -74,7 +74,7 @@ def intersect(both: Intersection) -> Policy:
 
 
 def _check_source(top: Table, known: Field) -> None:
-    """Check the version before the keys: a later format is likely to have keys that this one lacks."""
+    """Check a source's version, and then its keys: a later format is likely to have keys that this format lacks."""
     meta = top.table("meta")
     if meta and (version := meta.value("version", int)) not in (None, FORMAT_VERSION):
         raise meta.error("version", f"this enforcer reads format {FORMAT_VERSION}, not {version}; upgrade it")

@@ -65,7 +65,7 @@ _NETWORK = table_of(
 
 
 class NetworkSection(Section):
-    """Where the sandbox may connect."""
+    """The section for where the sandbox may connect."""
 
     keys = {"network": _NETWORK}
     in_mandate = True
@@ -89,7 +89,7 @@ class NetworkSection(Section):
         return policy._replace(network=network)
 
     def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
-        """Allow every host. ``--learn`` gets a proxy even if the draft has none, since only that can record hosts."""
+        """Allow every host. ``--learn`` gets a proxy even if the draft has none: only a proxy can record hosts."""
         if policy.network is None and mode != LEARN:
             return policy
         network = policy.network or Network()

@@ -21,6 +21,7 @@ _LISTED = 3  # rules named in one message
 
 
 def build_plan(policy: Policy, host: Host, scan: Scan, hostname: str) -> Plan:
+    """Return the plan for a policy on this host. A reason not to run goes in ``refusals``, and is not raised."""
     in_use = sections_of(policy.features)
     traps = Traps(*map(any, zip(*(section.traps(policy) for section in in_use), strict=True)))
     plan = _mechanisms(policy, host, scan, hostname, traps)

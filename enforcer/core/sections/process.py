@@ -19,7 +19,7 @@ _SMALLEST_LOG = 1 << 20
 
 
 class LimitsSection(Section):
-    """How much memory, processor and time the sandbox may use."""
+    """The section for how much memory, processor and time the sandbox may use."""
 
     keys = {"limits": table_of("Resources", fields("memory cpu timeout", QUANTITY), pids=NUMBER)}
     in_mandate = True
@@ -43,7 +43,7 @@ class LimitsSection(Section):
 
 
 class SyscallsSection(Section):
-    """Which system calls are denied. Its plan also lists the isolation that every run has."""
+    """The section for which system calls are denied. Its plan also lists the isolation that every run has."""
 
     keys = {
         "syscalls": table_of(
@@ -91,7 +91,7 @@ class SyscallsSection(Section):
 
 
 class EnvironmentSection(Section):
-    """Which variables the command gets."""
+    """The section for which variables the command gets."""
 
     keys = {
         "env": table_of(
@@ -142,7 +142,7 @@ _MAX_SIZE = Field(
 
 
 class AuditSection(Section):
-    """How large a session's log may grow."""
+    """The section for how large a session's log may grow."""
 
     keys = {
         "audit": table_of("How large a session's log may grow, and where its events go besides", max_size=_MAX_SIZE)
@@ -154,7 +154,7 @@ class AuditSection(Section):
         return policy._replace(log_cap=read_log_cap(policy.sources) or LOG_BYTES)
 
     def intersect(self, policy: Policy, both: Intersection) -> Policy:
-        """Leave it: a mandate sets the cap even if it limits nothing, so its loader does that."""
+        """Return the policy unchanged. The mandate's loader sets the cap, even if the mandate limits nothing else."""
         return policy
 
     def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:

@@ -53,7 +53,7 @@ class Section(ABC):
     @property
     @abstractmethod
     def keys(self) -> Mapping[str, Field]:
-        """The keys that it owns, as "table" or "table.key"."""
+        """The keys that the section owns, as "table" or "table.key"."""
 
     @property
     @abstractmethod
@@ -63,7 +63,7 @@ class Section(ABC):
     @property
     @abstractmethod
     def live(self) -> Mapping[str, tuple[str, ...]]:
-        """By the axis that a patch reports: the fields that it can change. All others wait for a restart."""
+        """The fields that a patch can change, by the name under which it reports them. Others need a restart."""
 
     @abstractmethod
     def read(self, policy: Policy, context: Context) -> Policy:
@@ -86,6 +86,7 @@ class Section(ABC):
         return False
 
     def traps(self, policy: Policy) -> Traps:
+        """Return the calls that this section needs trapped."""
         return Traps()
 
     def render(self, tables: Tables, policy: Policy) -> Blocks:

@@ -16,11 +16,14 @@ _LARGEST = 1 << 16
 
 
 def install() -> None:
+    """Put the importer first on ``sys.meta_path``, unless Python optimises or keeps its bytecode elsewhere."""
     if not sys.flags.optimize and sys.pycache_prefix is None:
         sys.meta_path.insert(0, _Importer())
 
 
 class _Importer:
+    """A finder and loader for ``sys.meta_path``, which serves only ``enforcer.*`` modules with fresh bytecode."""
+
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if not name.startswith("enforcer.") or not isinstance(path, list):
             return None

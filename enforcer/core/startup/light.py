@@ -34,6 +34,8 @@ else:
     _MISSING = object()
 
     class TypeVar:
+        """A type variable with just enough behaviour to appear in annotations."""
+
         def __init__(self, name: str, *constraints: type) -> None:
             self.__name__ = name
 
@@ -44,7 +46,7 @@ else:
             return object
 
     class _Record(tuple):
-        """What ``namedtuple`` compiles afresh for every class, written once."""
+        """The base of every ``NamedTuple``: the methods that ``namedtuple`` compiles afresh for each class."""
 
         __slots__ = ()
 
@@ -79,6 +81,8 @@ else:
             return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
 
     class _Declaring(type):
+        """The metaclass that turns a ``NamedTuple`` class body into a subclass of ``_Record``."""
+
         def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, object]) -> type:
             record = type(name, (_Record,), body | {"__slots__": ()})
             record._fields = record.__match_args__ = tuple(record.__annotations__)

@@ -1,0 +1,1 @@
+"""What the enforcer keeps for itself: its directories, its cache, and a run's certificate authority."""

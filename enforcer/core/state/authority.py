@@ -1,4 +1,8 @@
-"""A run's certificate authority, and the certificates that it issues."""
+"""A run's certificate authority, and the certificates that it issues.
+
+This module writes no file. The authority's key leaves it only through ``secret``, each server certificate has a key of
+its own, and no issued certificate can sign another.
+"""
 
 import contextlib
 import datetime
@@ -21,6 +25,8 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, Tru
 
 
 class Authority:
+    """A certificate authority for one run, with which the proxy ends TLS."""
+
     def __init__(self, key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> None:
         self._key = key
         self._certificate = certificate
@@ -48,7 +54,7 @@ class Authority:
         return _private(self._key) + self.certificate
 
     def issue(self, host: str) -> bytes:
-        """A server's key and certificate."""
+        """Return a new key and a server certificate for a host, in PEM."""
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.DNSName(host) if parse_address(host) is None else x509.IPAddress(ipaddress.ip_address(host))
         builder = _builder(_name(host[:64]), self._certificate.subject, key)
@@ -63,7 +69,7 @@ class Authority:
 
 
 def java_store(certificates: Iterable[bytes]) -> bytes:
-    """A trust store that needs no password."""
+    """Return a PKCS#12 trust store for Java that needs no password."""
     entries: list[pkcs12.PKCS12Certificate] = []
     with warnings.catch_warnings(action="ignore"):  # about the serial numbers of old roots
         for text in certificates:

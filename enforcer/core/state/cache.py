@@ -24,7 +24,7 @@ _MAX_ENTRIES = 256
 
 
 def stamp(*files: str) -> tuple[tuple[int, int, int], ...]:
-    """Part of a key: changes when one of the package's files does."""
+    """Return a part of a cache key that changes when any of these files of the package does."""
     found = (os.stat(os.path.join(PACKAGE, file)) for file in files)
     return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in found)
 
@@ -34,13 +34,18 @@ def fingerprint(artefact: object) -> str:
 
 
 class Cache:
+    """A directory of marshalled artefacts, each found by its kind and inputs."""
+
     def __init__(self, directory: str, distrusted: Collection[str] = ()) -> None:
-        """``distrusted`` are kinds that ``get`` builds every time, unless it is told what they hash to."""
+        """Use a directory. ``get`` builds the ``distrusted`` kinds every time, unless given their fingerprint."""
         self._directory = directory
         self._distrusted = distrusted
 
     def get(self, kind: str, inputs: object, build: Callable[[], T], known: str = "") -> T:
-        """``known`` is the artefact's ``fingerprint``, for one that is the same everywhere."""
+        """Return the cached artefact, or build and keep it.
+
+        ``known`` is the expected ``fingerprint``, for an artefact that is the same everywhere.
+        """
         trusted = kind not in self._distrusted
         if not (trusted or known):
             return build()
@@ -51,7 +56,7 @@ class Cache:
         return self.put(kind, inputs, build())
 
     def find(self, kind: str, inputs: object) -> Any:
-        """None if there is no such entry."""
+        """Return a cached artefact, or None if there is no such entry."""
         with contextlib.suppress(OSError, ValueError):
             return marshal.loads(self._read(_name(kind, inputs)))
         return None

@@ -13,6 +13,8 @@ STORES = "storage-dirs.1"  # there too: a symlink to each store of checkpoints t
 
 
 class Dirs(NamedTuple):
+    """The enforcer's configuration, state and cache directories."""
+
     config: str
     state: str
     cache: str
@@ -35,6 +37,7 @@ def user_dirs(home: str, environment: Mapping[str, str]) -> Dirs:
 
 
 def chosen_stores(state: str) -> list[str]:
+    """Return the stores of checkpoints that are kept outside the state directory."""
     try:
         return [os.readlink(f"{state}/{STORES}/{name}") for name in os.listdir(f"{state}/{STORES}")]
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -42,6 +45,6 @@ def chosen_stores(state: str) -> list[str]:
 
 
 def shipped(name: str) -> str:
-    """A directory of data that a wheel carries inside the package, and a checkout beside it."""
+    """Return a directory of data, which a wheel carries inside the package and a checkout beside the package."""
     installed = f"{PACKAGE}/data/{name}"
     return installed if os.path.isdir(installed) else paths.child(paths.parent(PACKAGE), name)

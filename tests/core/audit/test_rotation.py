@@ -147,7 +147,7 @@ def test_a_denial_that_follows_a_torn_line_is_kept(path):
 
 def test_parts_that_somebody_removed_are_missed(path):
     noise(opened(path), 100)
-    os.unlink(segments.part_path(path, 1))
+    os.unlink(segments.segment_path(path, 1))
     os.unlink(path)
     reader = LogReader(path)
     assert list(reader) and reader.notes() == ["the log has a gap: some of its files are missing"]

@@ -21,6 +21,8 @@ class Checkout(NamedTuple):
 
 
 class Exemptions:
+    """The files and checkouts that a run has made, which the profiles' searches for names do not restrict."""
+
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self.checkouts: dict[str, Checkout] = {}
         self.used: dict[str, str] = {}  # for each fresh checkout, the last protected name that it was spared
@@ -36,6 +38,7 @@ class Exemptions:
         }
 
     def lifts(self, key: str, path: str) -> bool:
+        """Whether a path is exempt from the profiles' searches under ``key``. Record the use of a fresh checkout."""
         if key == HIDE:
             return self._is_own(path)
         root = self.fresh_root(path) if key == PROTECT and not self.hooks_directory(path) else None
@@ -44,7 +47,7 @@ class Exemptions:
         return root is not None
 
     def fresh_root(self, path: str) -> str | None:
-        """The nearest fresh checkout above a path."""
+        """Return the nearest fresh checkout above a path."""
         above = paths.lineage(paths.parent(path))
         return next((root for root in above if root in self.checkouts and self.checkouts[root].fresh), None)
 
@@ -55,12 +58,12 @@ class Exemptions:
         return any(paths.within(directory, path) for directory in self._hooks)
 
     def counterpart(self, path: str) -> str | None:
-        """The file in the main checkout that a worktree's hook stands for."""
+        """Return the file in the main checkout that a worktree's hook stands for."""
         directory = self.hooks_directory(path)
         return self._hooks[directory] + path[len(directory) :] if directory and self._hooks[directory] else None
 
     def alike_below(self, old: str, new: str) -> bool:
-        """Whether nothing here tells the paths below one directory from those below the other."""
+        """Whether no exemption distinguishes the paths below one directory from those below the other."""
         marked = (*self.checkouts, *self._hooks)
         if any(paths.within(path, old) or paths.within(path, new) for path in marked):
             return False

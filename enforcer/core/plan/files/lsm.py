@@ -19,9 +19,9 @@ _DEVICE_NAMES = Pattern("/dev", "/dev", "/dev", ())  # ttyname() finds the termi
 
 
 def kernel_rules(files: Files, view: View, scan: Scan, brokered: bool, terminal: bool) -> tuple[Files, Extras]:
-    """The patterns to compile, and the literal grants, covers and exemptions that go with them.
+    """Return the patterns to compile, and the literal grants, restrictions and exemptions that go with them.
 
-    ``terminal``: the run's own is mounted at /dev/console, which is otherwise the host's.
+    ``terminal`` says that the run's own terminal is mounted at /dev/console, which is otherwise the host's.
     """
     if brokered:
         files = files._replace(patterns=files.patterns | {PROTECT: _protected_beside_the_broker(files, scan)})
@@ -42,15 +42,17 @@ def kernel_rules(files: Files, view: View, scan: Scan, brokered: bool, terminal:
         )
     }
     granted = _granted(files, scan)
-    granted["read_globs"] += (_DEVICE_NAMES,) * files.bootstrap_reads
+    if files.bootstrap_reads:
+        granted["read_globs"] += (_DEVICE_NAMES,)
     files = files._replace(patterns=files.patterns | granted)
-    return files, ((*sorted(grants), *_TERMINAL * terminal), tuple(sorted(restrictions)), scan.public)
+    return files, ((*sorted(grants), *(_TERMINAL if terminal else ())), tuple(sorted(restrictions)), scan.public)
 
 
 def _protected_beside_the_broker(files: Files, scan: Scan) -> tuple[Pattern, ...]:
-    """Only the broker can evaluate git's files, or tell a new checkout from any other directory.
+    """Return the protect patterns that the kernel keeps when a broker runs too.
 
-    Of a profile's search for names, the kernel keeps the top of each project and what was found at the start.
+    Only the broker can evaluate git's files, or tell a new checkout from any other directory. Of a profile's search for
+    names, the kernel keeps the top of each project and what was found at the start.
     """
     kept = [pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern)]
     searches = {rule_id(PROTECT, pattern): pattern for pattern in kept if yields_to_checkouts(pattern)}
@@ -65,13 +67,16 @@ def _protected_beside_the_broker(files: Files, scan: Scan) -> tuple[Pattern, ...
 
 
 def _implied(grant: Grant, held: set[tuple[str, str]]) -> bool:
-    """Leaving such a grant out keeps the automaton the same from one command to the next."""
+    """Whether grants on the directories above already give all that a grant does.
+
+    Leaving such a grant out keeps the automaton the same from one command to the next.
+    """
     above = list(paths.lineage(paths.parent(grant.path))) if grant.path != "/" else []
     return all(any((path, access) in held for path in above) for access in grant.access)
 
 
 def _granted(files: Files, scan: Scan) -> dict[str, tuple[Pattern, ...]]:
-    """A grant holds only where the scan allowed it: not through a planted link, nor on what was not there."""
+    """Return the grant patterns that the scan allowed: none through a planted link, nor on what was not there."""
     scanned = {grant.path for grant in scan.grants}
     return {
         key: tuple(pattern for pattern in patterns if pattern.prefix in scanned or _names_sockets(key, pattern))
@@ -85,7 +90,7 @@ def _names_sockets(key: str, pattern: Pattern) -> bool:
 
 
 def bare_view(files: Files, scan: Scan, texts: dict[str, str]) -> View:
-    """The private places and the kernel's own files, on a tree that is otherwise the host's."""
+    """Return a view with only the private directories and the kernel's files restricted, on the host's own tree."""
     everything = Grant("/", DIRECTORY, (READ, WRITE), "")
     restrictions = tuple(restriction for restriction in scan.restrictions if restriction.rule_id == KERNEL_FILES)
     view = View(files, scan._replace(grants=(everything, *scan.grants), restrictions=restrictions), texts)

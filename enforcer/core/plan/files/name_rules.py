@@ -1,4 +1,8 @@
-"""Verdicts on making and moving names, which must not bring a file to a closed path or out of one."""
+"""Verdicts on making, moving and linking names.
+
+A move never gives a file read or execute access that it lacked, and nothing on the way to a path that was hidden or
+protected at the start may be moved or replaced. Callers resolve symlinks first.
+"""
 
 from functools import cached_property
 
@@ -11,13 +15,16 @@ from enforcer.core.policy.verdict import DENY, Verdict
 
 
 class NameRules:
-    """Every path given here is absolute and free of symlinks. A ``*_denial`` is None when there is no objection."""
+    """The evaluator of calls that change names.
+
+    Every path given here is absolute and free of symlinks. A ``*_denial`` method returns None to allow.
+    """
 
     def __init__(self, rules: PathRules) -> None:
         self._rules = rules
 
     def arrival_denial(self, path: str, kind: str) -> Verdict | None:
-        """May something come to have this name?"""
+        """Return the denial, if a file of this kind may not come to have this name."""
         rules = self._rules
         if kind == DIRECTORY and rules.is_scaffolding(path, directory=True):
             return rules.ungranted(WRITE, path, directory=True)
@@ -40,7 +47,7 @@ class NameRules:
         return rules.denial(WRITE, path, kind == DIRECTORY)
 
     def move_denial(self, old: str, new: str, kind: str) -> Verdict | None:
-        """May a file that can be changed under one name get another? It must gain no access by it."""
+        """Return the denial, if a writable file may not get the new name. The file must gain no access by it."""
         rules = self._rules
         for access in (READ, EXECUTE):
             denial = rules.denial(access, old, kind == DIRECTORY)
@@ -49,21 +56,27 @@ class NameRules:
         return self.arrival_denial(new, kind)
 
     def carry_denial(self, old: str, new: str, kind: str) -> Verdict | None:
-        """The same for a file that goes along with a directory."""
+        """Return the denial, if a file may not move along with a directory that is renamed."""
         rules = self._rules
         if kind != LINK and all(rules.is_scaffolding(path, kind == DIRECTORY) for path in (old, new)):
             return None
         return rules.denial(WRITE, old, kind == DIRECTORY) or self.move_denial(old, new, kind)
 
     def alias_denial(self, path: str) -> Verdict | None:
-        """A hidden name that is spared for now may hold a secret later, and a second name would stay readable."""
+        """Return the denial, if a file may not get a second name.
+
+        A hidden name that is exempt for now may hold a secret later, and a second name would stay readable.
+        """
         rules = self._rules
         if rules.exemptions and rules.exemptions.lifts(HIDE, path) and (pattern := rules.limits[HIDE].match(path)):
             return rules.explain(Restriction(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
         return None
 
     def removal_denial(self, path: str) -> Verdict | None:
-        """Suggest the directory: an exception for one file would be a mount, which cannot be removed either."""
+        """Return the denial for removing a file inside a protected directory, with the directory as its remedy.
+
+        An exception for one file would be a mount, which cannot be removed either.
+        """
         restriction = self._rules.view.limit(PROTECT, path)
         if (
             restriction is None
@@ -85,12 +98,12 @@ class NameRules:
         if rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)):
             return False
         sets = (*(rules.limits[key] for key in rules.live), *(rules.exact_grants.values() if rules.exact else ()))
-        if any(each.after(old) is not each.after(new) for each in sets):
+        if any(globs.after(old) is not globs.after(new) for globs in sets):
             return False
         return all(rules.view.grant(access, old) is rules.view.grant(access, new) for access in (READ, WRITE))
 
     def pin_denial(self, path: str) -> Verdict | None:
-        """May this name be moved or replaced? Not if it is on the way to something that was covered at the start."""
+        """Return the denial, if a name must stay because it leads to something that was restricted at the start."""
         if (held := self._pinned.get(path)) is None:
             return None
         if isinstance(held, str):

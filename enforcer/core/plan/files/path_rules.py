@@ -1,6 +1,8 @@
 """Verdicts on paths, as this plan really enforces them. The broker and ``why`` both ask here.
 
-What the scan found is covered by mounts. Where the broker runs, the patterns themselves hold as well.
+A restriction is checked before any grant, and wins. In a confined run, what nothing grants is denied, apart from the
+private directories and listing /dev. Mounts restrict what the scan found; where the broker runs, the patterns
+themselves hold as well. Callers resolve symlinks first.
 """
 
 from functools import cached_property
@@ -52,14 +54,17 @@ OWN_REASONS = {
     HOST_SOCKET: "it is a host socket",
 }
 
-_LIMITS = {READ: (HIDE,), WRITE: (HIDE, PROTECT), EXECUTE: (HIDE, NOEXEC)}
+_RESTRICTED_BY = {READ: (HIDE,), WRITE: (HIDE, PROTECT), EXECUTE: (HIDE, NOEXEC)}
 _EFFECTS = {HIDE: "is hidden", PROTECT: "is protected from change", NOEXEC: "may not be executed"}
 _UNDO_FLAGS = {HIDE: "--unhide", PROTECT: "--unprotect"}
 _STREAM_LINKS = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 
 class PathRules:
-    """Every path given here is absolute and free of symlinks. A ``*_denial`` is None when there is no objection."""
+    """The evaluator of accesses to paths.
+
+    Every path given here is absolute and free of symlinks. A ``*denial`` method returns None to allow.
+    """
 
     def __init__(self, files: Files, view: View, scan: Scan, interception: Interception) -> None:
         self._files = files
@@ -80,7 +85,7 @@ class PathRules:
             self.redirects = redirects.RedirectSet(files.redirects)
 
     def apply_patch(self, patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> None:
-        """In place, for everything that holds these rules."""
+        """Replace the patterns and the scan in place, so that every holder of these rules sees the change."""
         self._files = self._files._replace(patterns=patterns)
         self.view, self.scan = self.view.patched(self._files, scan), scan
         self._public = frozenset(scan.public)
@@ -100,7 +105,7 @@ class PathRules:
             return Verdict(ALLOW, PRIVATE, f"{mount.path} is private to the run, and the host's files are not in it")
         grant = self.view.grant(_granting(access), path) if self.view.confined else None
         reason = f"{grant.path} is granted" if grant else "files are open"
-        for key in _LIMITS[access]:
+        for key in _RESTRICTED_BY[access]:
             if key == HIDE and path in self._public:
                 reason += "; it holds only what git tracks, so it is not hidden"
             elif key not in self.live and (pattern := self.limits[key].match(path)):
@@ -109,27 +114,27 @@ class PathRules:
 
     def _redirected(self, access: str, path: str, directory: bool) -> Verdict | None:
         rule = self.redirects.match(path) if self.redirects and access != EXECUTE else None
-        if rule is None or any(self.restriction(key, path, directory) for key in _LIMITS[WRITE]):
+        if rule is None or any(self.restriction(key, path, directory) for key in _RESTRICTED_BY[WRITE]):
             return None
         if access == READ and (directory or not self.scan.exists(rule.copy_of(path))):
             return None
         return self.denial(access, rule.copy_of(path), directory) or rule.verdict(path)
 
     def denial(self, access: str, path: str, directory: bool) -> Verdict | None:
-        for key in _LIMITS[access]:
+        for key in _RESTRICTED_BY[access]:
             if restriction := self.restriction(key, path, directory):
                 return self.explain(restriction, access, path)
         return self.ungranted(access, path, directory)
 
     def sight_denial(self, path: str, directory: bool) -> Verdict | None:
-        """May its existence be known? The way to each grant stays in sight."""
+        """Return the denial, if even a path's existence must be kept back. The way to each grant stays visible."""
         denial = self.denial(READ, path, directory)
         if denial is None or denial.rule_id != DEFAULT_RULE:
             return denial
         return denial if path not in self._ways and self.ungranted(WRITE, path, directory) else None
 
     def socket_denial(self, path: str) -> Verdict | None:
-        """May a socket of the host's be connected to?"""
+        """Return the denial, if a socket of the host's may not be connected to."""
         if (restriction := self.restriction(HIDE, path, directory=False)) and restriction.rule_id != HOST_SOCKET:
             return self.explain(restriction, READ, path)
         if self.view.grant(CONNECT, path):
@@ -139,11 +144,14 @@ class PathRules:
         return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", f"--allow-socket {shell_word(globs.quote(path))}")
 
     def is_public(self, path: str) -> bool:
-        """It held only what git tracks when the run began, so no profile hides it."""
+        """Whether a file held only what git tracks when the run began, so that no profile hides it."""
         return path in self._public
 
     def git_role(self, path: str) -> str | None:
-        """The file's role, if only a profile protects it and as git's, so that git may still write it, evaluated."""
+        """Return a file's role for git, if git may write the file subject to a check of its content.
+
+        That takes a file which only a profile protects, and as git's.
+        """
         role = git_layout.role(path)
         if role is None or PROTECT not in self.live or self.restriction(HIDE, path, directory=False):
             return None
@@ -159,7 +167,7 @@ class PathRules:
         return role if role != git_layout.COMMON or self.git_role(git_layout.common_config(path)) else None
 
     def is_scaffolding(self, path: str, directory: bool) -> bool:
-        """What the run may have made under a profile's protection, and so may remove: it can make nothing run."""
+        """Whether the run may make and remove a path despite a profile's protection, as it can make nothing run."""
         if PROTECT not in self.live or self.view.limit(PROTECT, path) or self.restriction(HIDE, path, directory):
             return False
         if self.exemptions and self.exemptions.hooks_directory(path) and not self._firm[PROTECT].match(path, directory):
@@ -171,6 +179,7 @@ class PathRules:
 
     @cached_property
     def limits(self) -> dict[str, GlobSet]:
+        """The restriction patterns, by key."""
         patterns = self._files.patterns
         # Dependency directories are too large to search at the start, but git's files are guarded in them too.
         protected = (pattern._replace(sturdy=git_layout.is_about_git(pattern)) for pattern in patterns[PROTECT])
@@ -178,10 +187,10 @@ class PathRules:
 
     @cached_property
     def _firm(self) -> dict[str, GlobSet]:
-        """The limits that hold even for what the run has made."""
+        """The restriction patterns that hold even for what the run has made."""
         return {
-            key: GlobSet(pattern for pattern in each.patterns if not git_layout.yields_to_checkouts(pattern))
-            for key, each in self.limits.items()
+            key: GlobSet(pattern for pattern in restricted.patterns if not git_layout.yields_to_checkouts(pattern))
+            for key, restricted in self.limits.items()
         }
 
     def restrictions_at(self, key: str, path: str) -> GlobSet:
@@ -206,6 +215,7 @@ class PathRules:
         return {above for end in ends for above in paths.lineage(end)}
 
     def restriction(self, key: str, path: str, directory: bool) -> Restriction | None:
+        """Return the restriction under ``key`` at a path: from the scan, or from a pattern that is checked live."""
         if (restriction := self.view.limit(key, path)) or key not in self.live:
             return restriction
         pattern = self.limits[key].match(path, directory)
@@ -223,6 +233,7 @@ class PathRules:
         return Restriction(path, "", key, rule_id(key, pattern))
 
     def ungranted(self, access: str, path: str, directory: bool) -> Verdict | None:
+        """Return the denial, if no grant gives this access. Restrictions are not checked."""
         mount = self.view.mount_at(path)
         if access == WRITE and mount.kind == PROC:
             return Verdict(DENY, KERNEL_FILES, "/proc is read-only")
@@ -244,7 +255,9 @@ class PathRules:
     @cached_property
     def _mandate(self) -> dict[str, GlobSet]:
         grants = self._files.mandate or ()
-        return {each: GlobSet(grant for grant, given in grants if each in given) for each in (READ, WRITE, CONNECT)}
+        return {
+            access: GlobSet(grant for grant, given in grants if access in given) for access in (READ, WRITE, CONNECT)
+        }
 
     def _matches_exactly(self, access: str, path: str, directory: bool) -> bool:
         if not self.exact or self.view.grant(access, path, widened=False):
@@ -256,11 +269,12 @@ class PathRules:
         return f"{'--write' if access == WRITE else '--read'} {self._nameable(path, '/')}"
 
     def _nameable(self, path: str, highest: str) -> str:
-        """A mount or a grant can only be put on what exists."""
-        found = (each for each in paths.lineage(path) if each == highest or self.scan.exists(each))
+        """Return the nearest existing path up to ``highest``, quoted for a flag: a mount or a grant needs a file."""
+        found = (above for above in paths.lineage(path) if above == highest or self.scan.exists(above))
         return shell_word(globs.quote(next(found, path)))
 
     def explain(self, restriction: Restriction, access: str, path: str) -> Verdict:
+        """Return the denial that a restriction gives, with its reason and remedy."""
         reason = f"{path} {_EFFECTS[restriction.key]}"
         if restriction.rule_id in OWN_REASONS:
             return Verdict(DENY, restriction.rule_id, f"{reason}: {OWN_REASONS[restriction.rule_id]}")

@@ -1,4 +1,4 @@
-"""The layer and strength of each file rule, and what the user should hear about them."""
+"""The layer and strength of each file rule, and the notices about those rules."""
 
 from enforcer.core.base import paths
 from enforcer.core.git.layout import yields_to_checkouts
@@ -25,7 +25,7 @@ def file_entries(files: Files, host: Host, interception: Interception) -> list[R
     for key in GRANT_KEYS:
         entries += [_grant(rule_id(key, pattern), pattern, host, interception) for pattern in files.patterns[key]]
     for key in RESTRICTION_KEYS:
-        entries += [_limit(key, pattern, host, interception) for pattern in files.patterns[key]]
+        entries += [_restriction(key, pattern, host, interception) for pattern in files.patterns[key]]
     if files.private_tmp:
         stand_in = RuleStrength(
             "filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory; /tmp is not"
@@ -42,14 +42,19 @@ def own_files_entry(host: Host, interception: Interception) -> RuleStrength:
 
 
 def _in_kernel(files: Files, interception: Interception) -> list[RuleStrength]:
-    """Without the broker for times and extended attributes, the mounts stay, and they refuse first."""
+    """Return the file rules' strengths under BPF LSM.
+
+    Without the broker for times and extended attributes, the mounts stay, and they refuse first and silently.
+    """
     silent = not interception.attributes
-    entries = [
-        RuleStrength("filesystem", BPF_LSM, KERNEL, "only what is granted can be read or changed", silent)
-    ] * files.confined
+    entries = []
+    if files.confined:
+        granted = "only what is granted can be read or changed"
+        entries.append(RuleStrength("filesystem", BPF_LSM, KERNEL, granted, silent))
     for key in (*GRANT_KEYS, *RESTRICTION_KEYS):
         for pattern in files.patterns[key]:
-            entry = RuleStrength(rule_id(key, pattern), BPF_LSM, KERNEL, "an exception" * pattern.exception, silent)
+            note = "an exception" if pattern.exception else ""
+            entry = RuleStrength(rule_id(key, pattern), BPF_LSM, KERNEL, note, silent)
             if key == PROTECT and interception.writes and is_gits(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
             elif key == PROTECT and interception.writes and yields_to_checkouts(pattern):
@@ -57,7 +62,8 @@ def _in_kernel(files: Files, interception: Interception) -> list[RuleStrength]:
             elif key in RESTRICTION_KEYS and not pattern.exception and (reason := _out_of_reach(pattern, interception)):
                 entry = entry._replace(strength=OFF, note=reason)
             entries.append(entry)
-    entries += [RuleStrength("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP)] * files.private_tmp
+    if files.private_tmp:
+        entries.append(RuleStrength("filesystem.private_tmp", USERNS, KERNEL, _PRIVATE_TMP))
     return list(dict.fromkeys(entries + _metadata(files, interception)))
 
 
@@ -65,7 +71,7 @@ def _metadata(files: Files, interception: Interception) -> list[RuleStrength]:
     strength, note = BROKER, "stat, access and readlink; not O_PATH opens, chdir or listings"
     if not interception.metadata:
         strength, note = OFF, 'needs the broker, which needs a seccomp listener and a mode other than "static"'
-    return [RuleStrength("filesystem.hide_metadata", _BY_BROKER, strength, note)] * files.hide_metadata
+    return [RuleStrength("filesystem.hide_metadata", _BY_BROKER, strength, note)] if files.hide_metadata else []
 
 
 def _by_kernel(rule: str, layer: str, note: str, host: Host) -> RuleStrength:
@@ -83,7 +89,7 @@ def _overall(files: Files, host: Host, interception: Interception) -> list[RuleS
         cause = "" if host.has(USERNS) else ", as there is no mount namespace"
         entries.append(RuleStrength("filesystem", _BY_BROKER, BROKER, f"every open is brokered{cause}"))
     elif files.confined:
-        old = "; moving a file between directories gives EXDEV" * (0 < host.landlock_abi < ABI_RENAME)
+        old = "; moving a file between directories gives EXDEV" if 0 < host.landlock_abi < ABI_RENAME else ""
         entries.append(_by_kernel("filesystem", LANDLOCK, granted + old, host))
     if interception.wanted and not interception.writes:
         note = f'the broker {host.lack(SECCOMP_NOTIFY)}; mode = "static" covers only what exists at the start'
@@ -106,7 +112,7 @@ def _grant(rule: str, pattern: Pattern, host: Host, interception: Interception) 
     return _by_kernel(rule, LANDLOCK, "" if pattern.plain else f"widened to {pattern.prefix}", host)
 
 
-def _limit(key: str, pattern: Pattern, host: Host, interception: Interception) -> RuleStrength:
+def _restriction(key: str, pattern: Pattern, host: Host, interception: Interception) -> RuleStrength:
     rule = rule_id(key, pattern)
     note = "an exception" if pattern.exception else ""
     if key == PROTECT and pattern.rank == BUILT_IN and pattern.text.endswith(".git/config"):
@@ -126,7 +132,10 @@ def _limit(key: str, pattern: Pattern, host: Host, interception: Interception) -
 
 
 def _out_of_reach(pattern: Pattern, interception: Interception) -> str:
-    """The sandbox's /proc is not the one that was scanned, and /sys is too large to search."""
+    """Return why a pattern under /proc or /sys cannot be enforced, or "".
+
+    The sandbox's /proc is not the /proc that was scanned, and /sys is too large to search.
+    """
     top, *rest = paths.parts(pattern.spelled) or [""]
     if top == "proc" and rest and (rest[0].isdigit() or rest[0] in ("self", "thread-self", "net", "mounts")):
         return "that part of /proc differs for each process; write /proc/*/NAME, with --exact"
@@ -135,11 +144,10 @@ def _out_of_reach(pattern: Pattern, interception: Interception) -> str:
 
 
 def saving_entries(files: Files, scan: Scan, interception: Interception) -> list[RuleStrength]:
-    """How each file that is granted without its directory can be saved."""
+    """Return an entry for each file that is granted without its directory and can be saved by rename."""
     note = "the temporary file is kept in memory, and the rename copies it in place"
-    note += (
-        "" if interception.everything else "; `mv` cannot see it" + " without --exact" * (not interception.in_kernel)
-    )
+    if not interception.everything:
+        note += "; `mv` cannot see it" if interception.in_kernel else "; `mv` cannot see it without --exact"
     saved = (path for path in _users_single_files(files, scan) if path in interception.saves)
     return [RuleStrength(f"saving {path} by rename", _BY_BROKER, BROKER, note) for path in saved]
 

@@ -1,4 +1,7 @@
-"""The sandbox's file view: mounts over the host's tree, and grants for Landlock."""
+"""The sandbox's file view: mounts over the host's tree, and grants for Landlock.
+
+A grant inside a hidden path is dropped, and no exception lifts a restriction of the enforcer's own.
+"""
 
 from enforcer.core.base import paths
 from enforcer.core.plan.scan import BOOTSTRAP, DIRECTORY, LINK, PRIVATE, REGULAR, Grant, Restriction, Scan
@@ -19,6 +22,8 @@ _SYNTHETIC = (HOLLOW, EMPTY, SCRATCH)
 
 
 class Mount(NamedTuple):
+    """One mount of the sandbox's file view."""
+
     path: str
     kind: str
     directory: bool = True
@@ -28,12 +33,17 @@ class Mount(NamedTuple):
 
 
 def scratch_directories(files: Files, workspace: str) -> list[str]:
-    wanted = ["/tmp"] * files.private_tmp + [SHARED_MEMORY] * files.confined
+    wanted = ["/tmp"] if files.private_tmp else []
+    if files.confined:
+        wanted.append(SHARED_MEMORY)
     return [path for path in wanted if path != workspace]
 
 
 class View:
-    """Unless it is ``mounted`` its mounts are never made, and only say what the broker is to bring about."""
+    """The mounts, grants and restrictions that follow from a scan.
+
+    Unless the view is ``mounted`` its mounts are never made, and only say what the broker is to bring about.
+    """
 
     def __init__(self, files: Files, scan: Scan, texts: dict[str, str], mounted: bool = True) -> None:
         self.confined = files.confined
@@ -44,7 +54,7 @@ class View:
         self._special = self._special_mounts(files, scan, texts) if mounted else {}
         self.grants = [grant for grant in scan.grants if not self.limit(HIDE, grant.path)]
         own = {grant.path for grant in self.grants}
-        wanted = [TERMINALS_DIRECTORY, *[SHARED_MEMORY] * files.confined]
+        wanted = [TERMINALS_DIRECTORY, SHARED_MEMORY] if files.confined else [TERMINALS_DIRECTORY]
         self.shared = () if mounted else tuple(path for path in wanted if path not in own)  # with the host
         for path in filter(None, (*self.shared, scan.temporary)):
             self.grants.append(Grant(path, DIRECTORY, (READ, WRITE), BOOTSTRAP))
@@ -64,19 +74,19 @@ class View:
         return View(files, scan, *self._made_with)
 
     def limit(self, key: str, path: str) -> Restriction | None:
-        """The cover of this kind that holds at a path."""
+        """Return the restriction under ``key`` that holds at a path, or None."""
         restrictions = self._restrictions[key]
         nearest = restrictions.get(paths.nearest(path, restrictions) or "")
         if nearest is None or not nearest.lifted:
             return nearest
-        above = (restrictions[each] for each in paths.lineage(path) if each in restrictions)
+        above = (restrictions[ancestor] for ancestor in paths.lineage(path) if ancestor in restrictions)
         return next(
             (restriction for restriction in above if restriction.rule_id.startswith("<") and not restriction.lifted),
             None,
         )
 
     def grant(self, access: str, path: str, widened: bool = True) -> Grant | None:
-        """The nearest grant of this access."""
+        """Return the nearest grant of this access."""
         for above in paths.lineage(path):
             for grant in self._grants.get(above, ()):
                 if access in grant.access and (widened or not grant.widened):
@@ -134,14 +144,14 @@ class View:
         return Mount(path, BIND, kind == DIRECTORY, *self._mount_flags(path, writable))
 
     def _pins(self, scan: Scan) -> dict[str, bool]:
-        """Whatever could be renamed to move a covered path out from under its pattern, and if it is a directory."""
-        covered = (
+        """Return each path whose renaming would free a restricted path from its pattern, and if it is a directory."""
+        restricted = (
             restriction.path
             for restriction in scan.restrictions
             if not restriction.lifted and restriction.key != NOEXEC
         )
         pins = dict.fromkeys(scan.anchors, False)
-        for path in (*scan.anchors, *covered):
+        for path in (*scan.anchors, *restricted):
             pins.update(dict.fromkeys(paths.lineage(paths.parent(path)), True))
         movable = (path for path in pins if path not in self.mounts and self._host_writable(paths.parent(path)))
         return {path: pins[path] for path in sorted(movable, reverse=True)}

@@ -1,4 +1,8 @@
-"""Verdicts on execs: the first rule whose conditions all hold."""
+"""Verdicts on execs.
+
+The first rule whose conditions all hold decides, or else the default. Under a mandate, the mandate's rules and the
+run's own each give a verdict, and the stricter wins. A script's interpreters count only towards ``deny`` or ``ask``.
+"""
 
 from collections.abc import Sequence
 
@@ -17,10 +21,12 @@ _NAMING_KEYS = ("exe", "exe_basename")
 # The run's default decided, but the command itself must not be excused from it: that would skip the mandate's rule.
 _UNEXCUSED = -1
 _UNNAMED = "/"  # the group of the rules that name no program
-_FEW = 16  # rules in a group, which it is quicker to try than to sift
+_FEW = 16  # rules in a group, which it is quicker to try than to index
 
 
 class ExecEvaluator:
+    """A list of exec rules, indexed by program, that gives verdicts."""
+
     def __init__(self, rules: Sequence[Rule], default_action: str) -> None:
         self.rules = rules
         self._default_action = default_action
@@ -47,13 +53,13 @@ class ExecEvaluator:
         )
 
     def groups(self, request: ExecRequest) -> set[str]:
-        """Those of the rules that are about this program, whatever its arguments."""
+        """Return the names of the rule groups that are about this program, whatever its arguments."""
         programs = (request.program, *request.interpreters)
         names = (paths.base(name) for program in programs for name in program.names + program.copies_of)
         return {name for name in (_UNNAMED, *names) if name in self._groups}
 
     def first_match(self, request: ExecRequest, groups: set[str]) -> int | None:
-        """The index of the rule that decides. A mandate's rules and the run's own each give a verdict."""
+        """Return the index of the rule that decides. A mandate's rules and the run's own each give a verdict."""
         found: set[int] = set()
         for name in groups:
             found.update(self._indexes[name].possible(request) if name in self._indexes else self._groups[name])
@@ -72,7 +78,7 @@ class ExecEvaluator:
         return _UNEXCUSED if own is None and action != ALLOW else own
 
     def _first(self, request: ExecRequest, candidates: list[int]) -> int | None:
-        """Only a denial looks at a script's interpreters."""
+        """Return the first candidate that matches. Only a rule that denies or asks looks at a script's interpreters."""
         programs = (request.program, *request.interpreters)
         for index in candidates:
             rule = self.rules[index]
@@ -86,7 +92,7 @@ class ExecEvaluator:
         return None
 
     def verdict(self, index: int | None, program: Program) -> Verdict:
-        """What a result of ``first_match`` means."""
+        """Return the verdict for a result of ``first_match``."""
         if index == _UNEXCUSED:
             return self._verdict(None, program)._replace(rule_id="<unlisted>")
         verdict = self._verdict(index, program)
@@ -120,7 +126,10 @@ class ExecEvaluator:
 
 
 def _denies_by_program(rule: Rule) -> bool:
-    """A rule that only says what a program is *not* would hold for every interpreter, and deny every script."""
+    """Whether a rule denies or asks by what a program is, and so is tried on interpreters too.
+
+    A rule that only says what a program is *not* would hold for every interpreter, and deny every script.
+    """
     return rule.action in (DENY, ASK) and any(
         c.fail_closed and c.key.startswith(("exe", "argv")) for c in rule.conditions
     )

@@ -1,7 +1,7 @@
 """Of many exec rules, find the few that could match, in time that does not depend on how many there are.
 
-A rule is filed under clues, one of which every request that it matches must show. A rule with none is always tried.
-The sieve only saves time: what passes it is still tested in full.
+A rule is filed under index keys, and every request that it matches must show one of them. A rule with no index key is
+always tried. The index only saves time: every rule that it yields is still tested in full.
 """
 
 import re
@@ -22,9 +22,9 @@ _SEARCHES = 100  # of a text, which take as long as cutting it into pieces
 # The letters outside ASCII that re.IGNORECASE takes for ones inside it.
 _LOOKALIKES = {0x130: "i", 0x131: "i", 0x17F: "s", 0x212A: "k"}
 
-Clues = Set[str]
-Shown = Callable[[ExecRequest, Program, Clues], Iterable[str]]  # those of the clues that are shown, and perhaps others
-Clue = tuple[Shown, str]
+KeyTexts = Set[str]
+Shown = Callable[[ExecRequest, Program, KeyTexts], Iterable[str]]  # the shown keys, and perhaps others
+IndexKey = tuple[Shown, str]
 
 
 def _pieces(text: str) -> list[str]:
@@ -32,24 +32,24 @@ def _pieces(text: str) -> list[str]:
 
 
 def _lines(program: Program) -> list[str]:
-    """Between them they hold every piece of every spelling of the command line, and the arguments only once."""
+    """Return texts that hold every piece of every spelling of the command line, with the arguments only once."""
     rest = " ".join(["", *program.argv[1:]])
     heads = command_lines(program._replace(argv=program.argv[:1]), fail_closed=True)
     return [rest, *(head + rest[: _PIECE - 1] for head in heads)]
 
 
-def _within(lines: list[str], clues: Clues) -> Iterable[str]:
-    if len(clues) <= _SEARCHES:
-        return (clue for line in lines for clue in clues if clue in line)
+def _within(lines: list[str], keys: KeyTexts) -> Iterable[str]:
+    if len(keys) <= _SEARCHES:
+        return (key for line in lines for key in keys if key in line)
     return (piece for line in lines for piece in _pieces(line))
 
 
-def _text(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
-    return _within(_lines(program), clues)
+def _text(request: ExecRequest, program: Program, keys: KeyTexts) -> Iterable[str]:
+    return _within(_lines(program), keys)
 
 
-def _caseless_text(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
-    return _within([line.translate(_LOOKALIKES).lower() for line in _lines(program)], clues)
+def _caseless_text(request: ExecRequest, program: Program, keys: KeyTexts) -> Iterable[str]:
+    return _within([line.translate(_LOOKALIKES).lower() for line in _lines(program)], keys)
 
 
 def _directories_and_parts(names: Iterable[str]) -> Iterator[str]:
@@ -58,40 +58,40 @@ def _directories_and_parts(names: Iterable[str]) -> Iterator[str]:
         yield from parts
 
 
-def _places(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+def _program_paths(request: ExecRequest, program: Program, keys: KeyTexts) -> Iterable[str]:
     return _directories_and_parts(program.names + program.copies_of)
 
 
-def _directory(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+def _directory(request: ExecRequest, program: Program, keys: KeyTexts) -> Iterable[str]:
     return _directories_and_parts([request.cwd])
 
 
-def _digests(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
+def _digests(request: ExecRequest, program: Program, keys: KeyTexts) -> Iterable[str]:
     return request.digests.values()
 
 
-def _hosts(request: ExecRequest, program: Program, clues: Clues) -> Iterable[str]:
-    """A URL whose host is in doubt could be any."""
+def _hosts(request: ExecRequest, program: Program, keys: KeyTexts) -> Iterable[str]:
+    """Return the host patterns that the URLs match. A URL whose host is in doubt shows every index key."""
     found = set(url_hosts(program.argv))
-    return clues if None in found else (host for target in found if target for host in patterns_for(target[0]))
+    return keys if None in found else (host for target in found if target for host in patterns_for(target[0]))
 
 
-def _of_regex(pattern: re.Pattern[str]) -> list[Clue]:
-    """From the literal text that lies outside every group, repeat and alternative."""
+def _of_regex(pattern: re.Pattern[str]) -> list[IndexKey]:
+    """Return the index keys from the literal text that lies outside every group, repeat and alternative."""
     pieces = [piece for literal in required_literals(pattern) for piece in _pieces(literal)]
     if pattern.flags & re.IGNORECASE:
         return [(_caseless_text, piece.lower()) for piece in pieces if piece.isascii()]
     return [(_text, piece) for piece in pieces]
 
 
-def _of_glob(shown: Shown, pattern: Pattern) -> list[Clue]:
+def _of_glob(shown: Shown, pattern: Pattern) -> list[IndexKey]:
     return [(shown, text) for text in (pattern.prefix, *filter(frozenset("*?[").isdisjoint, pattern.tail))]
 
 
-# What one item of a condition requires: a request that matches it shows every one.
-_REQUIRED: dict[str, Callable[[Any], list[Clue]]] = {
-    "path": lambda path: [(_places, path)],
-    "path glob": lambda pattern: _of_glob(_places, pattern),
+# What one item of a condition requires: a request that matches it shows every key.
+_REQUIRED: dict[str, Callable[[Any], list[IndexKey]]] = {
+    "path": lambda path: [(_program_paths, path)],
+    "path glob": lambda pattern: _of_glob(_program_paths, pattern),
     "digest": lambda digest: [(_digests, digest)],
     "cwd glob": lambda pattern: _of_glob(_directory, pattern),
     "text": lambda text: [(_text, piece) for piece in _pieces(text)],
@@ -100,8 +100,8 @@ _REQUIRED: dict[str, Callable[[Any], list[Clue]]] = {
 }
 
 
-def _choices(rule: Rule) -> list[list[list[Clue]]]:
-    """For each condition that gives clues, those of each item."""
+def _choices(rule: Rule) -> list[list[list[IndexKey]]]:
+    """Return the index keys of each item, for each condition that has keys for all its items."""
     conditions = (
         list(map(_REQUIRED[condition.kind.filed_by], condition.items))
         for condition in rule.conditions
@@ -111,17 +111,20 @@ def _choices(rule: Rule) -> list[list[list[Clue]]]:
 
 
 class RuleIndex:
+    """A group of exec rules, each filed under its rarest index keys."""
+
     def __init__(self, rules: Mapping[int, Rule]) -> None:
         choices = {index: _choices(rule) for index, rule in rules.items()}
-        uses = Counter(clue for choice in choices.values() for items in choice for clues in items for clue in clues)
+        uses = Counter(key for choice in choices.values() for items in choice for keys in items for key in keys)
         self._always = [index for index in rules if not choices[index]]
         self._filed: dict[Shown, dict[str, list[int]]] = {}
         for index, conditions in choices.items():
-            rarest = ([min(clues, key=uses.__getitem__) for clues in items] for items in conditions)
-            for shown, text in min(rarest, key=lambda clues: max(map(uses.__getitem__, clues)), default=()):
+            rarest = ([min(keys, key=uses.__getitem__) for keys in items] for items in conditions)
+            for shown, text in min(rarest, key=lambda keys: max(map(uses.__getitem__, keys)), default=()):
                 self._filed.setdefault(shown, {}).setdefault(text, []).append(index)
 
     def possible(self, request: ExecRequest) -> Iterator[int]:
+        """Yield the index of every rule that could match a request, perhaps more than once."""
         yield from self._always
         for shown, filed in self._filed.items():
             for program in (request.program, *request.interpreters):

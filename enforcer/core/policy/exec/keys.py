@@ -89,6 +89,7 @@ def _names(program: Program, fail_closed: bool) -> tuple[str, ...]:
 
 
 def command_lines(program: Program, fail_closed: bool) -> list[str]:
+    """Return each spelling of a command line. With ``fail_closed``, every name of the program may start it."""
     heads = [program.argv[0], program.resolved]
     if fail_closed:
         heads += [head for name in _names(program, fail_closed) for head in (name, paths.base(name))]
@@ -140,7 +141,7 @@ def _argv_host_in(items: list[hosts.HostPattern], fail_closed: bool) -> Test:
 
 
 def url_hosts(argv: list[str]) -> list[tuple[str, int] | None]:
-    """The host and port of each http(s) URL in the arguments; None where clients could disagree about it."""
+    """Return the host and port of each http(s) URL in the arguments, or None where clients could disagree."""
     import re
 
     found: list[tuple[str, int] | None] = []

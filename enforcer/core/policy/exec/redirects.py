@@ -12,6 +12,8 @@ _EXAMPLE = 'redirect_to = { command = "NAME", args = ["{args}"] }'
 
 
 class Replacement(NamedTuple):
+    """The command and arguments that a redirect runs in a program's place."""
+
     command: str  # a bare name, or an absolute path
     args: tuple[str, ...]
 

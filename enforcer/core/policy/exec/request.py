@@ -6,6 +6,8 @@ from enforcer.core.startup.light import NamedTuple, Protocol
 
 
 class Program(NamedTuple):
+    """A file that is about to be executed, with its names and arguments."""
+
     names: tuple[str, ...]  # the path asked for, each symlink on the way, and the file reached
     established: tuple[str, ...]  # those of the names that were there, unchanged, before the run
     resolved: str
@@ -15,6 +17,8 @@ class Program(NamedTuple):
 
 
 class Ancestor(NamedTuple):
+    """A process above an exec, as rules see it."""
+
     names: tuple[str, ...]
     command_line: str
 
@@ -23,14 +27,14 @@ class Lineage(Protocol):
     """The processes behind an exec. They are looked up only if a rule asks."""
 
     def parents(self) -> Sequence[Ancestor]:
-        """The caller and its parent, as far as they are inside the run."""
+        """Return the caller and its parent, as far as they are inside the run."""
 
     def ancestors(self) -> Sequence[Ancestor]:
-        """The caller and every ancestor inside the run."""
+        """Return the caller and every ancestor inside the run."""
 
 
 class NoLineage:
-    """For the first command, and for questions asked outside any run."""
+    """An empty ``Lineage``, for the first command and for questions asked outside any run."""
 
     def parents(self) -> Sequence[Ancestor]:
         return ()
@@ -40,6 +44,8 @@ class NoLineage:
 
 
 class ExecRequest(NamedTuple):
+    """Everything about one exec that a rule can test."""
+
     program: Program
     interpreters: tuple[Program, ...]  # of a script, outermost last
     cwd: str

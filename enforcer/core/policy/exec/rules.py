@@ -30,6 +30,8 @@ class Condition(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """One exec rule, which matches when all its conditions hold."""
+
     id: str
     action: str
     reason: str

@@ -1,4 +1,8 @@
-"""File rules under a mandate: the grants that both give, and the limits that either sets."""
+"""File rules under a mandate: the grants that both give, and the restrictions that either sets.
+
+Where two wildcards cannot be intersected, nothing is granted. The mandate's restrictions are marked as its own, so no
+exception of the run's lifts them.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -22,7 +26,7 @@ from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
 from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import MANDATE
 
-ANYWHERE = "/<anywhere>"  # the prefix of a mandate's relative limits, until the trees to search are known
+ANYWHERE = "/<anywhere>"  # the prefix of a mandate's relative restrictions, until the trees to search are known
 
 Tail = tuple[str, ...]
 Accesses = tuple[str, ...]
@@ -33,6 +37,8 @@ _KEY_FOR = {accesses: key for key, accesses in GRANT_KEYS.items()}
 
 
 class _Grant(NamedTuple):
+    """A pattern and the accesses that it grants, as stated or as part of the bootstrap."""
+
     pattern: Pattern
     accesses: Accesses
     bootstrap: bool = False
@@ -41,22 +47,27 @@ class _Grant(NamedTuple):
 def intersect_files(
     own: Files, mandate: Files, bootstrap: Sequence[tuple[Pattern, Accesses]], context: Context
 ) -> tuple[Files, list[str]]:
-    """The rules to enforce, and notices. ``bootstrap`` is what a policy grants without saying so."""
+    """Return the rules to enforce, and notices. ``bootstrap`` is what a policy grants without saying so."""
     grants, lost, wild = _common_grants(own, mandate, bootstrap)
     sockets: list[Pattern] = []
     for pattern in own.patterns[SOCKETS]:
-        sockets += (shared := [each for other in mandate.patterns[SOCKETS] for each in _meet(pattern, other)])
-        lost += [pattern] * (pattern not in shared)
+        sockets += (shared := [common for other in mandate.patterns[SOCKETS] for common in _meet(pattern, other)])
+        if pattern not in shared:
+            lost.append(pattern)
     confined = own.confined or mandate.confined
     granted = [pattern for key in GRANT_KEYS for pattern in grants[key]]
     is_open = not confined or any(pattern.prefix == "/" for pattern in granted)
-    trees = projects([*granted, *[_EVERYTHING._replace(rank=BUILT_IN + 1)] * is_open], context)
-    limits = {key: (*_placed(mandate.patterns[key], trees), *own.patterns[key]) for key in RESTRICTION_KEYS}
+    if is_open:
+        granted.append(_EVERYTHING._replace(rank=BUILT_IN + 1))
+    trees = projects(granted, context)
+    restrictions = {key: (*_placed(mandate.patterns[key], trees), *own.patterns[key]) for key in RESTRICTION_KEYS}
     # Landlock would widen a wildcard of the mandate's to its whole directory.
-    modes = [own.mode, *[EXACT] * wild, *[mandate.mode] * _has_rules(mandate)]
+    modes = [own.mode, EXACT] if wild else [own.mode]
+    if _has_rules(mandate):
+        modes.append(mandate.mode)
     files = own._replace(
         confined=confined,
-        patterns={**grants, SOCKETS: tuple(dict.fromkeys(sockets)), **limits},
+        patterns={**grants, SOCKETS: tuple(dict.fromkeys(sockets)), **restrictions},
         private_tmp=own.private_tmp or mandate.private_tmp,
         bootstrap_reads=own.bootstrap_reads and mandate.bootstrap_reads,
         require_enforced=own.require_enforced or mandate.require_enforced,
@@ -74,21 +85,21 @@ def intersect_files(
 
 
 def _has_rules(files: Files) -> bool:
-    limited = files.redirects or any(files.marked.values()) or any(files.patterns[key] for key in RESTRICTION_KEYS)
-    return files.confined or files.mode == EXACT or files.hide_metadata or bool(limited)
+    restricted = files.redirects or any(files.marked.values()) or any(files.patterns[key] for key in RESTRICTION_KEYS)
+    return files.confined or files.mode == EXACT or files.hide_metadata or bool(restricted)
 
 
 def _grants(files: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]) -> list[_Grant]:
     if not files.confined:
         return [_Grant(_EVERYTHING, (READ, WRITE))]
     stated = [_Grant(pattern, accesses) for key, accesses in GRANT_KEYS.items() for pattern in files.patterns[key]]
-    return stated + [_Grant(*each, bootstrap=True) for each in bootstrap if files.bootstrap_reads]
+    return stated + [_Grant(*grant, bootstrap=True) for grant in bootstrap if files.bootstrap_reads]
 
 
 def _common_grants(
     own: Files, mandate: Files, bootstrap: Sequence[tuple[Pattern, Accesses]]
 ) -> tuple[dict[str, tuple[Pattern, ...]], list[Pattern], bool]:
-    """The grants by key, those of the run's that are cut down, and whether a wildcard of the mandate's is left."""
+    """Return common grants by key, the run's grants that were cut down, and whether a mandate's wildcard is left."""
     if not mandate.confined:
         return {key: own.patterns[key] for key in GRANT_KEYS}, [], False
     found: dict[str, dict[Pattern, None]] = {key: {} for key in GRANT_KEYS}
@@ -96,7 +107,7 @@ def _common_grants(
     allowed, lost, wild = _grants(mandate, bootstrap), [], False
     for asked in (grant for grant in _grants(own, bootstrap) if not (grant.bootstrap and implied)):
         missing = set(asked.accesses)
-        for other in sorted(allowed, key=lambda each: not each.pattern.plain):
+        for other in sorted(allowed, key=lambda grant: not grant.pattern.plain):
             accesses = tuple(access for access in asked.accesses if access in other.accesses and access in missing)
             for shared in _meet(asked.pattern, other.pattern) if accesses else ():
                 if shared == asked.pattern:
@@ -105,12 +116,13 @@ def _common_grants(
                     continue
                 found[_KEY_FOR[accesses]][shared] = None
                 wild |= not (shared.plain or other.pattern.plain)
-        lost += [asked.pattern] * bool(missing)
+        if missing:
+            lost.append(asked.pattern)
     return {key: tuple(patterns) for key, patterns in found.items()}, lost, wild
 
 
 def _meet(asked: Pattern, allowed: Pattern) -> Iterator[Pattern]:
-    """Patterns for what both match. Of two different wildcards nothing is kept, which errs on the safe side."""
+    """Yield patterns for what both match. Of two different wildcards nothing is kept, which errs on the safe side."""
     if paths.within(asked.prefix, allowed.prefix):
         deeper = asked
     elif paths.within(allowed.prefix, asked.prefix):
@@ -118,7 +130,7 @@ def _meet(asked: Pattern, allowed: Pattern) -> Iterator[Pattern]:
     else:
         return
     mine, theirs = (_tails_at(pattern, deeper.prefix) for pattern in (asked, allowed))
-    for tail in mine if _TREE in theirs else theirs if _TREE in mine else [each for each in mine if each in theirs]:
+    for tail in mine if _TREE in theirs else theirs if _TREE in mine else [own for own in mine if own in theirs]:
         if tail:
             yield deeper._replace(tail=tail)
         elif deeper.prefix != "/":  # that one name, and nothing below it
@@ -127,7 +139,7 @@ def _meet(asked: Pattern, allowed: Pattern) -> Iterator[Pattern]:
 
 
 def _tails_at(pattern: Pattern, path: str) -> list[Tail]:
-    """What is left of a pattern to match below a path that lies in its prefix. () stands for the path itself."""
+    """Return what is left of a pattern to match below a path in its prefix. () stands for the path itself."""
     if pattern.prefix == path or pattern.tail == _TREE:
         return [pattern.tail]
     tail, reached = pattern.tail, {0}
@@ -139,7 +151,7 @@ def _tails_at(pattern: Pattern, path: str) -> list[Tail]:
 
 
 def _past_any_depth(tail: Tail, reached: set[int]) -> set[int]:
-    """``**`` may match nothing."""
+    """Return the positions reached, and those past each ``**``, which may match nothing."""
     reached = set(reached)
     for at, part in enumerate(tail):
         if part == ANY_DEPTH and at in reached:
@@ -151,9 +163,12 @@ def _literal(name: str) -> str:
     return "".join(f"[{char}]" if char in "*?[" else char for char in name)
 
 
-def _placed(limits: Iterable[Pattern], trees: Sequence[str]) -> Iterator[Pattern]:
-    """A relative limit holds at any depth of every project, or another ``--workspace`` would move it aside."""
-    for pattern in (limit._replace(held_by=MANDATE) for limit in limits):
+def _placed(restrictions: Iterable[Pattern], trees: Sequence[str]) -> Iterator[Pattern]:
+    """Yield the mandate's restrictions, with each relative pattern placed in every tree.
+
+    A relative restriction holds at any depth of every project, or another ``--workspace`` would move it aside.
+    """
+    for pattern in (restriction._replace(held_by=MANDATE) for restriction in restrictions):
         if not paths.within(pattern.prefix, ANYWHERE):
             yield pattern
             continue
@@ -163,4 +178,4 @@ def _placed(limits: Iterable[Pattern], trees: Sequence[str]) -> Iterator[Pattern
             continue
         floating = pattern._replace(prefix="/", tail=tail if tail[0] == ANY_DEPTH else (ANY_DEPTH, *tail))
         for tree in trees:
-            yield from (pattern._replace(prefix=tree, spelled=tree, tail=each) for each in _tails_at(floating, tree))
+            yield from (pattern._replace(prefix=tree, spelled=tree, tail=rest) for rest in _tails_at(floating, tree))

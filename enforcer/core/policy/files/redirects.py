@@ -17,23 +17,25 @@ _NOT_FILES = ("/proc", "/sys", "/dev")
 
 
 class FileRedirect(NamedTuple):
+    """One rule that sends writes under its patterns to a scratch directory."""
+
     id: str
     patterns: tuple[Pattern, ...]
     to: str
     message: str
 
     def copy_of(self, path: str) -> str:
-        """The whole path is kept, so that no two files share a copy."""
+        """Return the path of a file's copy. The whole path is kept, so that no two files share a copy."""
         return self.to + path.rstrip("/")
 
     def verdict(self, path: str) -> Verdict:
         return Verdict(
-            REDIRECT, self.id, f"{path} goes to {self.copy_of(path)}" + f": {self.message}" * bool(self.message)
+            REDIRECT, self.id, f"{path} goes to {self.copy_of(path)}" + (f": {self.message}" if self.message else "")
         )
 
 
 class RedirectSet:
-    """Paths are absolute and free of symlinks. The first rule that matches decides."""
+    """A matcher for file redirects, in which the first match decides. Paths are absolute and free of symlinks."""
 
     def __init__(self, rules: Sequence[FileRedirect]) -> None:
         # A weaker rule's directory makes no hole in a stronger rule, which may be a mandate's.
@@ -43,17 +45,19 @@ class RedirectSet:
         ]
 
     def match(self, path: str) -> FileRedirect | None:
-        matching = (rule for rule, each, exempt in self._sets if each.match(path) and not paths.nearest(path, exempt))
+        matching = (
+            rule for rule, patterns, exempt in self._sets if patterns.match(path) and not paths.nearest(path, exempt)
+        )
         return next(matching, None)
 
     def below(self, directory: str) -> list[FileRedirect]:
-        """The rules that may match something in a directory, at any depth."""
+        """Return the rules that may match something in a directory, at any depth."""
         live = ((rule, exempt) for rule, patterns, exempt in self._sets if patterns.after(directory).live)
         return [rule for rule, exempt in live if not paths.nearest(directory, exempt)]
 
 
 def read_redirects(sections: Sequence[Table], context: Context) -> tuple[FileRedirect, ...]:
-    """The strongest source's first."""
+    """Read the file redirects, the strongest source's first."""
     tables = [table for section in reversed(sections) for table in section.tables("redirect")]
     if len(tables) > MAX_REDIRECTS:
         raise tables[MAX_REDIRECTS].error("", f"more than {MAX_REDIRECTS} redirects; one can list many globs")

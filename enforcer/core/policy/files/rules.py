@@ -41,7 +41,10 @@ class Files(NamedTuple):
 
 
 def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str] = ()) -> Files:
-    """``marked`` names the keys of features that hold globs. They are read as restrictions are."""
+    """Read and join the ``[filesystem]`` tables.
+
+    ``marked`` names the keys of features that hold globs. They are read as restrictions are.
+    """
     tables = sections(sources, "filesystem")
     patterns = {
         key: tuple(pattern for table in tables for pattern in _grants(table, key, context))
@@ -83,14 +86,17 @@ def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
 
 
 def projects(grants: list[Pattern], context: Context) -> list[str]:
-    """The trees in which a profile looks for names such as ``.env``: the repository and what the user granted."""
+    """Return the trees in which a profile looks for names such as ``.env``: the repository and the user's grants."""
     granted = (grant.prefix if grant.prefix != "/" else context.home for grant in grants if grant.rank != BUILT_IN)
     chosen = [tree for tree in granted if not paths.within_any(tree, SYSTEM_TREES)]
     return list(dict.fromkeys([context.workspace, context.variables.get("REPO", context.workspace), *chosen]))
 
 
 def _restrictions(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
-    """A profile's wildcard implies no subtree: a virtual environment called .env is not a credential."""
+    """Read a table's patterns under one restriction key.
+
+    A profile's wildcard implies no subtree: a virtual environment called .env is not a credential.
+    """
     rank = table.source.rank
     patterns: list[Pattern] = []
     for group in table.each(key, partial(globs.parse, context=context, rank=rank)):

@@ -1,0 +1,1 @@
+"""Choose, find and parse the profiles, files and flags that a policy is made of."""

@@ -10,10 +10,12 @@ from enforcer.core.startup.light import Any, NamedTuple
 
 BASE_PROFILES = ("strict", "balanced", "connected")
 DEFAULT_PROFILE = "balanced"
-AGENTS = ("claude", "codex", "gemini", "opencode")  # each has a profile, and a module in enforcer.agents
+AGENTS = ("claude", "codex", "gemini", "opencode")  # each has a profile, and a module in enforcer.features.agents
 
 
 class Selection(NamedTuple):
+    """The policy, profiles and flags that one command line asks for."""
+
     policy: str | None
     profiles: tuple[str, ...]
     command: str  # the program whose agent profile applies, if it has one
@@ -21,7 +23,11 @@ class Selection(NamedTuple):
 
 
 def agent_of(command: str) -> str:
-    """By the name that the user typed, as npm and the release archives spell it. A run could re-aim a symlink."""
+    """Return the agent that a command names, or "".
+
+    This goes by the name that the user typed, as npm and the release archives spell it, since a run could re-aim a
+    symlink.
+    """
     name = paths.base(command).removesuffix(".js").removesuffix(".exe").removesuffix("-unknown-linux-musl")
     name = name.removesuffix("-x86_64").removesuffix("-aarch64")
     return name if name in AGENTS else ""
@@ -36,7 +42,7 @@ def shares_login(sources: Iterable[Source]) -> bool:
     return any(source.rank == BUILT_IN and source.name == "profile shared-login" for source in sources)
 
 
-def select_sources(selection: Selection, library: PolicyPath, context: Context) -> list[Source]:
+def select_sources(selection: Selection, policy_path: PolicyPath, context: Context) -> list[Source]:
     """Read the profiles, the file and the flags that apply, weakest first."""
     profiles = list(selection.profiles)
     if selection.policy is None:
@@ -44,7 +50,7 @@ def select_sources(selection: Selection, library: PolicyPath, context: Context) 
             profiles.insert(0, DEFAULT_PROFILE)
         if agent := agent_of(selection.command):
             profiles.append(agent)
-    source_loader = SourceLoader(library, context)
+    source_loader = SourceLoader(policy_path, context)
     for name in profiles:
         source_loader.add_profile(name)
     if selection.policy is not None:

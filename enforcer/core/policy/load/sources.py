@@ -1,4 +1,8 @@
-"""Find profiles and policy files, and follow ``extends``."""
+"""Find profiles and policy files, and follow ``extends``.
+
+A file is read once, so the bytes that are verified are the bytes that are parsed. Its size and the depth of ``extends``
+are bounded, and a cycle is an error.
+"""
 
 import os
 import stat
@@ -22,7 +26,7 @@ def parse_toml(text: str) -> Mapping[str, Any]:
 
 
 class PolicyPath(NamedTuple):
-    """Where policies are kept."""
+    """The directories in which policies are looked up, and the functions that parse and verify them."""
 
     profiles: str  # the directory of built-in profiles
     directories: tuple[str, ...] = ()  # the user's, then the system's
@@ -35,25 +39,25 @@ class PolicyPath(NamedTuple):
 
 
 class SourceLoader:
-    """Collects sources weakest first: whatever a source extends comes before it, and each comes once."""
+    """A collector of sources, weakest first: whatever a source extends comes before it, and each comes once."""
 
-    def __init__(self, library: PolicyPath, context: Context) -> None:
+    def __init__(self, policy_path: PolicyPath, context: Context) -> None:
         self.sources: list[Source] = []
-        self._library = library
+        self._policy_path = policy_path
         self._context = context
 
     def add_profile(self, name: str, chain: Sequence[str] = ()) -> None:
-        path = f"{self._library.profiles}/{name}.toml"
+        path = f"{self._policy_path.profiles}/{name}.toml"
         if not _is_bare(name) or not os.path.exists(path):
-            raise PolicyError(f"unknown profile '{name}'" + suggestion(name, self._library.profile_names()))
+            raise PolicyError(f"unknown profile '{name}'" + suggestion(name, self._policy_path.profile_names()))
         self._add(f"profile {name}", path, chain, built_in=True)
 
     def add_policy(self, reference: str) -> None:
-        """What ``--policy`` names: a path, or a bare name in the policy directories."""
+        """Add what ``--policy`` names: a path, or a bare name in the policy directories."""
         if not _is_bare(reference):
             self._add(reference, os.path.abspath(reference), ())
         elif not (self._add_kept(reference, ()) or self._add_built_in(reference, ())):
-            directories = " or ".join(self._library.directories)
+            directories = " or ".join(self._policy_path.directories)
             raise PolicyError(f"no policy named '{reference}' in {directories}; for a file here, write ./{reference}")
 
     def add_flags(self, data: Mapping[str, Any]) -> None:
@@ -61,12 +65,12 @@ class SourceLoader:
             self.sources.append(Source("command line", "", data, rank=len(self.sources) + 1))
 
     def _add_built_in(self, name: str, chain: Sequence[str]) -> bool:
-        if found := name in self._library.profile_names():
+        if found := name in self._policy_path.profile_names():
             self.add_profile(name, chain)
         return found
 
     def _add_kept(self, name: str, chain: Sequence[str]) -> bool:
-        for directory in self._library.directories:
+        for directory in self._policy_path.directories:
             if os.path.exists(path := f"{directory}/{name}.toml"):
                 self._add(path, path, chain)
                 return True
@@ -80,11 +84,11 @@ class SourceLoader:
             raise PolicyError(f"{name}: extends goes more than {MAX_DEPTH} deep; flatten the chain")
         if any(self._context.resolve(source.path) == real for source in self.sources):
             return
-        staged = self._library.stand_in(name, path) if self._library.stand_in and not built_in else None
+        staged = self._policy_path.stand_in(name, path) if self._policy_path.stand_in and not built_in else None
         raw = _read(name, path) if staged is None else staged
-        signer = self._library.verify(name, path, raw) if self._library.verify and not built_in else ""
+        signer = self._policy_path.verify(name, path, raw) if self._policy_path.verify and not built_in else ""
         text = _decoded(name, raw)
-        source = Source(name, text or "\n", _parse(name, text, self._library.parse), path=path, signer=signer)
+        source = Source(name, text or "\n", _parse(name, text, self._policy_path.parse), path=path, signer=signer)
         if meta := Table(source, source.data).table("meta"):
             for reference in meta.each("extends", self._context.expand):
                 self._extend(meta, reference, (*chain, real))
@@ -97,12 +101,12 @@ class SourceLoader:
                 raise meta.error("extends", f"{path} does not exist; a path starts at this file's folder", reference)
             self._add(os.path.normpath(path), path, chain)
         elif not (self._add_built_in(reference, chain) or self._add_kept(reference, chain)):
-            hint = suggestion(reference, self._library.profile_names())
+            hint = suggestion(reference, self._policy_path.profile_names())
             raise meta.error("extends", f"no profile or policy named '{reference}'{hint}", reference)
 
 
 def read_source(path: str) -> Source:
-    """One file, without what it extends."""
+    """Read one file, without what it extends."""
     text = _decoded(path, _read(path, path))
     return Source(path, text, _parse(path, text, parse_toml))
 
@@ -123,7 +127,10 @@ def _parse(name: str, text: str, parse: Callable[[str], Mapping[str, Any]]) -> M
 
 
 def _syntax_hint(problem: str, line: str) -> str:
-    """What pasting from a web page or a word processor leaves behind is hard to see in an editor."""
+    """Return a hint to add to a TOML syntax error, or "".
+
+    What pasting from a web page or a word processor leaves behind is hard to see in an editor.
+    """
     if "\r" in line:
         return "; save the file with LF or CRLF line endings"
     if line.startswith("```"):

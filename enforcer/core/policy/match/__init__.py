@@ -1,0 +1,1 @@
+"""Parse and match globs, host names and IP addresses."""

@@ -1,4 +1,8 @@
-"""IP addresses as 128-bit numbers, IPv4 in its mapped form, and the ranges that policy cares about."""
+"""IP addresses as 128-bit numbers, IPv4 in its mapped form, and the ranges that policy cares about.
+
+Every spelling of an address becomes the same number. An IPv6 address that carries an IPv4 address (NAT64, 6to4,
+IPv4-compatible) is private or forbidden if either address is.
+"""
 
 from enforcer.core.startup.light import NamedTuple, socket
 
@@ -10,6 +14,8 @@ _MAPPED = 0xFFFF << 32
 
 
 class Range(NamedTuple):
+    """An inclusive range of addresses, with its text as written."""
+
     first: int
     last: int
     text: str
@@ -19,7 +25,7 @@ class Range(NamedTuple):
 
 
 def parse_address(text: str) -> int | None:
-    """Any spelling that a resolver would take for an address (``0x7f.1``, ``2130706433``), else None."""
+    """Return the number for any spelling that a resolver takes for an address (``0x7f.1``, ``2130706433``), or None."""
     try:
         if ":" in text:
             return int.from_bytes(socket.inet_pton(socket.AF_INET6, text))
@@ -64,7 +70,7 @@ _CARRIERS = tuple(zip(_ranges("64:ff9b::/96 2002::/16 ::/96"), (0, 80, 0), stric
 
 
 def destinations(address: int) -> list[int]:
-    """The address, and the IPv4 address that a gateway would deliver it to."""
+    """Return the address, and the IPv4 address that a gateway would deliver it to."""
     carried = (_MAPPED | (address >> shift) & 0xFFFFFFFF for span, shift in _CARRIERS if span.holds(address))
     return [address, *carried]
 

@@ -1,4 +1,8 @@
-"""Turn the text of a glob into patterns: a literal prefix and the components that follow it."""
+"""Turn the text of a glob into patterns: a literal prefix and the components that follow it.
+
+A glob's length and number of alternatives are bounded. ``..`` is refused, and a variable's value is never read as glob
+syntax.
+"""
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context, closing_brace
@@ -13,6 +17,8 @@ _SYNTAX = frozenset("\\*?[")
 
 
 class Pattern(NamedTuple):
+    """One alternative of a glob: a literal prefix, and the components that follow it."""
+
     text: str  # as written
     prefix: str  # literal and absolute, with symlinks resolved
     spelled: str  # the prefix before its symlinks were resolved
@@ -24,17 +30,17 @@ class Pattern(NamedTuple):
 
     @property
     def whole_tree(self) -> bool:
-        """Whatever it matches, it matches everything below too."""
+        """Whether the pattern also matches everything below whatever it matches."""
         return self.tail[-1:] == (ANY_DEPTH,)
 
     @property
     def plain(self) -> bool:
-        """It means one file or one directory's subtree."""
+        """Whether the pattern means one file or one directory's subtree."""
         return all(part == ANY_DEPTH for part in self.tail)
 
     @property
     def floating(self) -> bool:
-        """It looks for names at any depth."""
+        """Whether the pattern looks for names at any depth."""
         return not self.plain and self.tail[0] == ANY_DEPTH
 
     def with_subtree(self) -> "Pattern":
@@ -42,14 +48,14 @@ class Pattern(NamedTuple):
 
 
 def quote(literal: str) -> str:
-    """The glob that matches exactly this text."""
+    """Return the glob that matches exactly this text."""
     for char in "\\*?[]{},":
         literal = literal.replace(char, "\\" + char)
     return literal
 
 
 def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") -> list[Pattern]:
-    """One pattern per alternative. A relative glob begins at ``start``, by default the workspace."""
+    """Return one pattern for each alternative. A relative glob begins at ``start``, by default the workspace."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a glob may have at most {MAX_LENGTH} characters")
     if text in context.lists:
@@ -69,7 +75,10 @@ def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") ->
 
 
 def _expand_start(glob: str, context: Context) -> str:
-    """What a shell would expand must not pass for a name in the workspace, or a denial would cover nothing."""
+    """Expand a leading ``~/``, and refuse ``~user`` and ``$NAME``.
+
+    What a shell would expand must not pass for a name in the workspace, or a denial would restrict nothing.
+    """
     if glob == "~" or glob.startswith("~/"):
         return quote(context.home) + glob[1:]
     if glob.startswith("~"):
@@ -93,7 +102,7 @@ def _alternatives(glob: str) -> list[str]:
 
 
 def _syntax(glob: str) -> str:
-    """The glob with escaped characters blanked, so that searching it finds only syntax."""
+    """Return the glob with escaped characters blanked, so that searching it finds only syntax."""
     pieces = glob.replace("\\\\", "__").split("\\")
     return pieces[0] + "".join("__" + piece[1:] for piece in pieces[1:])
 
@@ -115,7 +124,7 @@ def _expand_braces(glob: str) -> list[str]:
 
 
 def _expand_inner_stars(glob: str) -> list[str]:
-    """``a**b`` is ``a*b`` or ``a*/**/*b``, which leaves ``**`` only as a whole component."""
+    """Rewrite ``a**b`` as ``a*b`` and ``a*/**/*b``, which leaves ``**`` only as a whole component."""
     syntax = _syntax(glob)
     index = syntax.find("**")
     while index >= 0:
@@ -144,7 +153,7 @@ def _split(prefix: str, glob: str) -> tuple[str, tuple[str, ...]]:
 
 
 def _component(text: str) -> tuple[str | None, str]:
-    """A component as the one name it matches, if it has no wildcard, and in fnmatch's syntax."""
+    """Return the one name that a component matches, or None if it has a wildcard, and its fnmatch spelling."""
     if _SYNTAX.isdisjoint(text):
         return text, text
     literal, wildcard, is_literal, index = "", "", True, 0
@@ -178,4 +187,4 @@ def _character_class(text: str, opening: int) -> tuple[str, int]:
         raise ValueError("named classes such as [:alpha:] are not supported; write a range such as [a-z]")
     if any(members[at] == "-" and members[at - 1] > members[at + 1] for at in range(1, len(members) - 1)):
         raise ValueError(f"the range in [{members}] runs backwards and matches nothing")
-    return f"[{'!' * negated}{members}]", closing
+    return f"[!{members}]" if negated else f"[{members}]", closing

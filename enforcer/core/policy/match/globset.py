@@ -17,7 +17,10 @@ _MAX_DIRECTORIES = 4096
 
 
 def lifts(exception: Pattern, pattern: Pattern) -> bool:
-    """An exception reaches its own source and weaker ones, so a profile's never disarms a user's pattern."""
+    """Whether an exception lifts a pattern.
+
+    An exception reaches its own source and weaker sources, so a profile's never disarms a user's pattern.
+    """
     if exception.held_by != pattern.held_by:
         return False
     if exception.rank != BUILT_IN:
@@ -34,6 +37,8 @@ def _standing(patterns: list[Pattern], exceptions: list[Pattern]) -> list[Patter
 
 
 class GlobSet:
+    """A set of patterns and their exceptions, matched together."""
+
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         self.patterns = list(patterns)
         self._states: dict[frozenset[Position], State] = {}
@@ -42,7 +47,10 @@ class GlobSet:
         self.root = self.state((index, 0) for index in range(len(self.patterns)))
 
     def match(self, path: str, directory: bool = False) -> Pattern | None:
-        """The strongest pattern that matches the path and that no exception lifts. A directory needs a whole tree."""
+        """Return the strongest pattern that matches a path and that no exception lifts.
+
+        A directory is matched only by a pattern for a whole tree.
+        """
         state = self.after(path)
         return state.tree_match if directory else state.match
 
@@ -58,13 +66,13 @@ class GlobSet:
         return state.step(name) if name else state
 
     def leads_towards(self, path: str) -> Pattern | None:
-        """A pattern that this very name brings a step nearer to matching something below it."""
+        """Return a pattern that this very name brings a step nearer to matching something below it."""
         state, usual = self.after(path), self.after(paths.parent(path)).other
         gained = (self.patterns[index] for index, _ in sorted(state.unfinished - usual.unfinished))
         return next((pattern for pattern in gained if not pattern.exception), None) if state.live else None
 
     def component(self, position: Position) -> tuple[str, bool] | None:
-        """What a position expects next, and whether that is literal. None at the pattern's end."""
+        """Return the component that a position expects next and whether it is literal, or None at the pattern's end."""
         index, consumed = position
         prefix, tail = self._prefixes[index], self.patterns[index].tail
         if consumed < len(prefix):
@@ -82,7 +90,7 @@ class GlobSet:
 
 
 class State:
-    """Where matching stands after some path."""
+    """A state of a ``GlobSet``'s automaton: what has matched after some path, and what still can."""
 
     def __init__(self, globs: GlobSet, positions: frozenset[Position]) -> None:
         self._globs = globs

@@ -1,4 +1,8 @@
-"""The one normaliser for host names and addresses, and sets of host patterns."""
+"""The one normaliser for host names and addresses, and sets of host patterns.
+
+``normalise`` gives every spelling of a name or an address the same result, and refuses anything else. The other
+functions compare text, so a host must be normalised before it is matched.
+"""
 
 from collections.abc import Iterable
 
@@ -15,7 +19,7 @@ _METADATA_NAMES = frozenset(
 
 
 def normalise(host: str) -> str:
-    """The one spelling of a name or an address. Raises ValueError for what is neither."""
+    """Return the one spelling of a name or an address. Raise ValueError for what is neither."""
     if not host.isprintable() or " " in host:
         raise ValueError("a host cannot hold spaces or control characters")
     if len(host) > 1024:
@@ -79,6 +83,8 @@ def is_metadata(host: str) -> bool:
 
 
 class HostPattern(NamedTuple):
+    """A host or a wildcard, with a port or for every port."""
+
     host: str  # normalised; "*" for any, "*.name" for subdomains
     port: int | None
 
@@ -106,7 +112,7 @@ def parse_pattern(text: str) -> HostPattern:
 
 
 def patterns_for(host: str) -> list[str]:
-    """The host of every pattern that matches this one, the most specific first."""
+    """Return the host of every pattern that matches a host, the most specific first."""
     found, rest = [host], host
     while rest := rest.partition(".")[2]:
         found.append("*." + rest)
@@ -114,7 +120,7 @@ def patterns_for(host: str) -> list[str]:
 
 
 class HostSet:
-    """Finds the most specific pattern for a host in time that does not depend on the set's size."""
+    """A set of host patterns, in which a lookup takes time that does not depend on the set's size."""
 
     def __init__(self, patterns: Iterable[HostPattern]) -> None:
         self._by_host: dict[str, dict[int | None, HostPattern]] = {}
@@ -122,7 +128,7 @@ class HostSet:
             self._by_host.setdefault(pattern.host, {})[pattern.port] = pattern
 
     def match(self, host: str, port: int | None, any_port: bool = False) -> HostPattern | None:
-        """With ``any_port``, a pattern counts whichever port it names."""
+        """Return the most specific pattern for a host. With ``any_port``, a pattern counts whichever port it names."""
         for key in patterns_for(host):
             if ports := self._by_host.get(key):
                 found = next(iter(ports.values())) if any_port else ports.get(port) or ports.get(None)

@@ -6,7 +6,10 @@ from functools import lru_cache
 
 @lru_cache(maxsize=1024)
 def matcher(wildcard: str) -> Callable[[str], object]:
-    """The profiles' wildcards have one star each, and a launch has no time to import ``re`` for them."""
+    """Return a function that tests a name against a wildcard.
+
+    The profiles' wildcards have one star each, and a launch has no time to import ``re`` for them.
+    """
     start, star, end = wildcard.partition("*")
     if not star or "*" in end or "?" in wildcard or "[" in wildcard:
         import fnmatch

@@ -1,0 +1,1 @@
+"""Network rules: how they are read, and the verdicts on hosts, addresses and ports."""

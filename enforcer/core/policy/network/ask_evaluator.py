@@ -1,4 +1,7 @@
-"""``ask`` on the network. A connection is asked about where a yes would let it through and a no would not."""
+"""``ask`` on the network. A connection is asked about where a yes would let it through and a no would not.
+
+So a rule that asks catches all that a denial would, and a yes opens no more than an allow rule would.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -14,8 +17,8 @@ if TYPE_CHECKING:
 
 
 def if_approved(network: Network) -> Network:
-    """The most that may come to be allowed, which is what the kernel must let through to the proxy."""
-    anywhere = (HostPattern("*", None),) * (network.default_action == ASK)
+    """Return the network as if every question got a yes. The kernel must let that much through to the proxy."""
+    anywhere = (HostPattern("*", None),) if network.default_action == ASK else ()
     mandate = network.mandate and if_approved(network.mandate)
     return _answered(network, ALLOW)._replace(allowed_hosts=network.allowed_hosts + anywhere, mandate=mandate)
 
@@ -28,11 +31,12 @@ def _answered(network: Network, action: str) -> Network:
 
 
 def evaluator_for(network: Network, threats: FindThreat | None = None) -> NetworkEvaluator:
+    """Return the evaluator for a network, which heeds its mandate and its rules that ask."""
     return AskEvaluator(network, threats) if network.asks else plain_evaluator(network, threats)
 
 
 class AskEvaluator(NetworkEvaluator):
-    """So a rule that asks catches all that a denial would, and a yes opens no more than an allow rule would."""
+    """An evaluator that finds the verdict after a yes and after a no, and asks where the two differ."""
 
     def __init__(self, network: Network, threats: FindThreat | None) -> None:
         super().__init__(network, threats)
@@ -54,7 +58,7 @@ class AskEvaluator(NetworkEvaluator):
         return yes or (no and self._question(name, port, no, no))
 
     def claimed(self, dialled: str, port: int, claim: str, client: "Client | None" = None) -> Verdict | None:
-        """An approval is for one host, so the connection may not go on to name another that needs one."""
+        """Return the denial for a claimed name. An approval is for one host, so a name that needs its own is denied."""
         yes, no = (evaluator.claimed(dialled, port, claim, client) for evaluator in (self._yes, self._no))
         return yes or (no and Verdict(DENY, no.rule_id, "that needs an approval of its own"))
 

@@ -1,4 +1,9 @@
-"""Verdicts on names, addresses and ports. Every host given here is already normalised."""
+"""Verdicts on names, addresses and ports. Every host given here is already normalised.
+
+Metadata and link-local addresses, ``block``, ``denied_hosts`` and denying threat feeds come first, and no allow rule
+overrides them. What nothing allows is denied. A wildcard in ``allowed_hosts`` never opens a private address by itself.
+A caller must also ask ``resolved`` about each address of an allowed name.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -20,7 +25,10 @@ _BLOCKED = Verdict(DENY, "network.block", "the network is blocked", "remove --bl
 
 
 class NetworkEvaluator:
-    """Where no ``client`` is given, the question is whether any program at all may."""
+    """The evaluator of one network policy.
+
+    With no ``client``, a verdict says whether any program at all may connect.
+    """
 
     def __init__(self, network: Network, threats: FindThreat | None = None) -> None:
         assert not network.mandate or type(self) is not NetworkEvaluator, "use plain_evaluator, which asks the mandate"
@@ -37,14 +45,14 @@ class NetworkEvaluator:
         self._public = HostSet(network.public_hosts)
         self._routes: dict[str, list[GatewayRoute]] = {}
         for route in network.routes:
-            self._routes.setdefault(_place(route.upstream.host), []).append(route)
+            self._routes.setdefault(_route_key(route.upstream.host), []).append(route)
 
     def connect(self, host: str, port: int | None, client: "Client | None" = None) -> Verdict:
-        """May the sandbox reach this host? With no port: on any port at all, which is what a lookup asks."""
+        """Return the verdict on reaching a host. With no port it is for any port, which is what a lookup asks."""
         if refusal := self._refusal(host, port):
             return refusal
-        if port and self.network.packages and (side_door := self._side_door(host, port)):
-            return side_door
+        if port and self.network.packages and (denial := self._registry_port_denial(host, port)):
+            return denial
         match = self._match(host, port, client)
         if self._routes and (not match or match.rule.verdict.allowed) and (routed := self._routed(host, port)):
             return routed
@@ -63,7 +71,10 @@ class NetworkEvaluator:
         return Verdict(DENY, DEFAULT_RULE, f"{target} is not an allowed host", f"--allow-domain {shell_word(target)}")
 
     def for_route(self, route: "GatewayRoute", client: "Client | None" = None) -> Verdict:
-        """May the gateway reach a route's upstream? It needs no listing, but whatever denies the host still does."""
+        """Return the verdict on the gateway's reaching a route's upstream.
+
+        Unless it is a registry the upstream needs no listing, but whatever denies the host still does.
+        """
         host, port = route.upstream.host, route.upstream.port
         if route.registry:
             return self.connect(host, port, client)
@@ -74,13 +85,16 @@ class NetworkEvaluator:
         return Verdict(ALLOW, f"routes:{route.name}", f"{host} is the upstream of the route {route.name}")
 
     def intercepts(self, host: str, port: int) -> "list[GatewayRoute]":
-        """If there are any, a connection that is allowed ends at the gateway and must never be dialled."""
+        """Return the routes that intercept a host and port.
+
+        If there are any, a connection that is allowed ends at the gateway and must never be dialled.
+        """
         routes = [route for route in self._routes.get(host, ()) if route.intercept and route.upstream.port == port]
         registry = self.network.packages and self.network.packages.route(host, port)
         return routes or ([registry] if registry else [])
 
-    def _side_door(self, host: str, port: int) -> Verdict | None:
-        """A registry's host may serve the same files on another port."""
+    def _registry_port_denial(self, host: str, port: int) -> Verdict | None:
+        """Return the denial for an unlisted port of a registry's host, which may serve the same files."""
         routes = self.network.packages.routes if self.network.packages else {}
         if is_local(host) or (host, port) in routes or HostPattern(host, port) in self.network.allowed_hosts:
             return None
@@ -88,20 +102,22 @@ class NetworkEvaluator:
         return self.closed(route)._replace(remedy=f"--allow-domain {join_port(host, port)}") if route else None
 
     def closed(self, route: "GatewayRoute") -> Verdict:
+        """Return the denial for a direct connection to a host that is reached only through a route."""
         if route.registry:
             return Verdict(
                 DENY, "packages", f"[packages] is on, so its registry is reached only as {route.upstream.root}"
             )
-        port = self.network.proxy_port or PROXY_PORT * self.network.kernel_pin
-        addresses = [route.base_url(port)] * bool(port) + [f"${name}" for name in route.base_url_env[:1]]
-        where = ", which is ".join(addresses) or f"/{route.name} on the proxy's port"
+        port = self.network.proxy_port or (PROXY_PORT if self.network.kernel_pin else 0)
+        urls = [route.base_url(port)] if port else []
+        urls += [f"${name}" for name in route.base_url_env[:1]]
+        where = ", which is ".join(urls) or f"/{route.name} on the proxy's port"
         reason = f"{route.upstream.host} is reached only through the gateway, at {where}"
-        remedy = f"set allow_direct = true in [network.routes.{route.name}]" * (not route.intercept)
+        remedy = "" if route.intercept else f"set allow_direct = true in [network.routes.{route.name}]"
         return Verdict(DENY, f"routes:{route.name}", reason, remedy)
 
     def _routed(self, host: str, port: int | None) -> Verdict | None:
-        """None where the routes leave the verdict to the rest of the policy."""
-        routes = self._routes.get(_place(host), [])
+        """Return the routes' verdict on a host, or None where they leave it to the rest of the policy."""
+        routes = self._routes.get(_route_key(host), [])
         on_port = [route for route in routes if port in (None, route.upstream.port)]
         if route := next((route for route in on_port if route.intercept), None):
             return Verdict(ALLOW, f"routes:{route.name}", f"the gateway answers for {host}, as the route {route.name}")
@@ -113,7 +129,7 @@ class NetworkEvaluator:
         return None if listed or all(route.allow_direct for route in routes) else self.closed(routes[0])
 
     def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
-        """The denial, if an allowed name may not be reached at the address that it resolved to."""
+        """Return the denial, if an allowed name may not be reached at the address that it resolved to."""
         number = addresses.parse_address(address)
         if number is None:  # only link-local addresses carry a zone
             return _METADATA
@@ -133,7 +149,7 @@ class NetworkEvaluator:
         return None
 
     def claimed(self, dialled: str, port: int, claim: str, client: "Client | None" = None) -> Verdict | None:
-        """The denial, if a connection may not ask its server for ``claim`` (a TLS server name or a Host header)."""
+        """Return the denial, if a connection may not ask its server for ``claim``, a TLS name or Host header."""
         if claim == dialled:
             return None
         if routes := self.intercepts(claim, port):
@@ -154,6 +170,7 @@ class NetworkEvaluator:
         return self._rules.match(host, port, client, address) if self._rules else None
 
     def _refusal(self, host: str, port: int | None, wildcards: bool = True) -> Verdict | None:
+        """Return the denial, if the host is denied in a way that no allow rule overrides."""
         address = addresses.parse_address(host)
         if is_metadata(host):
             return _METADATA
@@ -177,7 +194,7 @@ class NetworkEvaluator:
         return Verdict(DENY, DEFAULT_RULE, reason, f"--allow-local-port {port or 'PORT'}")
 
 
-def _place(host: str) -> str:
+def _route_key(host: str) -> str:
     return "localhost" if is_local(host) else host
 
 

@@ -1,4 +1,8 @@
-"""The network under a mandate: the settings that no verdict covers."""
+"""The network under a mandate: the settings that no verdict covers.
+
+Where the mandate has a network, a run publishes no port and uses no redirect that the mandate does not list, and uses
+no upstream proxy that the mandate does not name. Of two bounds the lower holds.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -24,7 +28,7 @@ def intersect_network(
     evaluator = evaluator_for(mandate)
     closed = [port for port in own.local_ports if evaluator.connect("localhost", port).action == DENY]
     unpublished = [port for port in own.published_ports if port not in mandate.published_ports]
-    upstream, notices = _company_proxy(own.upstream, mandate)
+    upstream, notices = _upstream_proxy(own.upstream, mandate)
     notices += [f"local port {port} stays closed: the mandate does not allow it" for port in closed]
     notices += [f"port {port} is not published: the mandate does not list it" for port in unpublished]
     notices += [
@@ -52,7 +56,10 @@ def intersect_network(
 
 
 def _stand_in(mandate: Network, context: Context) -> Network:
-    """For a run that asked for the host's network, where its clients would have used the proxy variables."""
+    """Return the mandate's network as the run's own, for a run that asked for the host's network.
+
+    The proxy variables are kept as the upstream proxy, since the run's clients would have used them.
+    """
     from enforcer.core.policy.network.upstream_proxy import read_upstream
 
     found = read_upstream((), context)
@@ -61,7 +68,10 @@ def _stand_in(mandate: Network, context: Context) -> Network:
 
 
 def _redirects(own: "Redirects | None", mandated: "Redirects | None") -> "Redirects | None":
-    """A redirect's target is dialled without a verdict, so only the mandate may name one."""
+    """Return the mandate's redirects, and raise PolicyError if the run has others.
+
+    A redirect's target is dialled without a verdict, so only the mandate may name a target.
+    """
     known = (*mandated.dns, *mandated.connect) if mandated else ()
     for redirect in (*own.dns, *own.connect) if own else ():
         if redirect not in known:
@@ -72,14 +82,21 @@ def _redirects(own: "Redirects | None", mandated: "Redirects | None") -> "Redire
     return mandated
 
 
-def _company_proxy(own: "UpstreamProxy | None", mandate: Network) -> "tuple[UpstreamProxy | None, list[str]]":
-    """A proxy gets every connection and resolves names for itself, so a wildcard is not enough to allow one."""
+def _upstream_proxy(own: "UpstreamProxy | None", mandate: Network) -> "tuple[UpstreamProxy | None, list[str]]":
+    """Return the upstream proxy to use under the mandate, and notices.
+
+    A proxy gets every connection and resolves names for itself, so a wildcard is not enough to allow a proxy.
+    """
     hidden = own.secret_files if own else ()
     if mandate.upstream:
         return mandate.upstream._replace(secret_files=(*mandate.upstream.secret_files, *hidden)), []
     if own is None:
         return None, []
-    refused = {each.url() for each in (own.tunnels, own.plain) if each and not is_named(each.host, each.port, mandate)}
+    refused = {
+        endpoint.url()
+        for endpoint in (own.tunnels, own.plain)
+        if endpoint and not is_named(endpoint.host, endpoint.port, mandate)
+    }
     if not refused:
         return own, []
     notices = [f"the proxy {url} is not used: the mandate does not name it" for url in sorted(refused)]
@@ -87,6 +104,7 @@ def _company_proxy(own: "UpstreamProxy | None", mandate: Network) -> "tuple[Upst
 
 
 def is_named(host: str, port: int, mandate: Network) -> bool:
+    """Whether the mandate allows a host and port by exact name, or as a local port."""
     pattern = HostSet(mandate.allowed_hosts).match(host, port)
     named = is_local(host) or bool(pattern and pattern.exact)
     return named and plain_evaluator(mandate).connect(host, port).allowed

@@ -1,4 +1,7 @@
-"""Connections under a mandate: its network and the run's own each give a verdict."""
+"""Connections under a mandate: its network and the run's own each give a verdict.
+
+The stricter verdict wins, and a route of the run's own opens no host that the mandate keeps closed.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class MandateEvaluator(NetworkEvaluator):
-    """The mandate's rules close ``network.rules``, so that the plan and the naming of programs see them."""
+    """An evaluator that asks both the mandate's network and the run's own.
+
+    The mandate's rules come last in ``network.rules``, so that the plan and the naming of programs see them.
+    """
 
     def __init__(self, network: Network, threats: FindThreat | None = None) -> None:
         assert network.mandate
@@ -32,13 +38,17 @@ class MandateEvaluator(NetworkEvaluator):
         return stricter(self._mandates_route(route, client), self._own.for_route(route, client))
 
     def resolved(self, name: str, port: int, address: str, client: "Client | None" = None) -> Verdict | None:
-        return first_denial(*(each.resolved(name, port, address, client) for each in (self._mandate, self._own)))
+        return first_denial(
+            *(evaluator.resolved(name, port, address, client) for evaluator in (self._mandate, self._own))
+        )
 
     def claimed(self, dialled: str, port: int, claim: str, client: "Client | None" = None) -> Verdict | None:
-        return first_denial(*(each.claimed(dialled, port, claim, client) for each in (self._mandate, self._own)))
+        return first_denial(
+            *(evaluator.claimed(dialled, port, claim, client) for evaluator in (self._mandate, self._own))
+        )
 
     def _mandates(self, host: str, port: int | None, client: "Client | None") -> Verdict:
-        """A connection that ends at the gateway is no direct one."""
+        """Return the mandate's verdict on a host. A connection that ends at the gateway counts as its route's."""
         for route in self._routes.get(host, ()):
             if route.intercept and port in (None, route.upstream.port):
                 return self._mandates_route(route, client)
@@ -47,8 +57,8 @@ class MandateEvaluator(NetworkEvaluator):
         return self._mandate.connect(host, port, client)
 
     def _mandates_route(self, route: "GatewayRoute", client: "Client | None") -> Verdict:
-        """A route of the run's own opens no host, unless the mandate has that route too."""
-        if any(each.upstream == route.upstream for each in self._mandate_network.routes):
+        """Return the mandate's verdict on a route, which opens no host unless the mandate has that route too."""
+        if any(mandated.upstream == route.upstream for mandated in self._mandate_network.routes):
             return self._mandate.for_route(route, client)
         return self._mandate.connect(route.upstream.host, route.upstream.port, client)
 

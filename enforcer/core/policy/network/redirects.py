@@ -1,4 +1,7 @@
-"""The ``[[network.dns_redirect]]`` and ``[[network.connect_redirect]]`` tables, and where they send a connection."""
+"""The ``[[network.dns_redirect]]`` and ``[[network.connect_redirect]]`` tables, and where they send a connection.
+
+A redirect applies only to a connection that is already allowed. A metadata or link-local target is refused on reading.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,10 +19,12 @@ _PASSTHROUGH, _REWRITE = _MODES = ("passthrough", "rewrite_sni")
 
 
 class Redirect(NamedTuple):
+    """One DNS or connect redirect."""
+
     name: str
     match: re.Pattern[str]
     host: str
-    port: int | None  # None: the one that was dialled
+    port: int | None  # None: the port that was dialled
     sni: str  # if set, TLS is ended and opened anew under this name
     message: str
     visibility: str
@@ -27,12 +32,12 @@ class Redirect(NamedTuple):
 
 
 class DialTarget(NamedTuple):
-    """One place to try."""
+    """One host and port to try for a connection."""
 
     host: str
     port: int
     redirect: Redirect | None = None  # None for the original
-    name: str = ""  # the one that a DNS redirect gave this address
+    name: str = ""  # the name to which a DNS redirect gave this address
 
     @property
     def sni(self) -> str:
@@ -40,33 +45,35 @@ class DialTarget(NamedTuple):
 
 
 class Redirects(NamedTuple):
+    """A policy's DNS and connect redirects, each in the order they are tried."""
+
     dns: tuple[Redirect, ...] = ()
     connect: tuple[Redirect, ...] = ()
 
     def lookup(self, host: str) -> Redirect | None:
-        found = next((each for each in self.dns if each.match.fullmatch(host)), None)
+        found = next((redirect for redirect in self.dns if redirect.match.fullmatch(host)), None)
         return found if found and addresses.parse_address(host) is None and not hosts.is_local(host) else None
 
     def legs(self, host: str, port: int) -> list[DialTarget]:
-        """Where a connection that is already allowed goes, and where next if that fails."""
-        legs = [DialTarget(host, port)]
+        """Return the targets for a connection that is already allowed, in the order to try them."""
+        targets = [DialTarget(host, port)]
         if renamed := self.lookup(host):
-            legs = [DialTarget(renamed.host, port, renamed, host), *legs * renamed.falls_back]
-        spellings = [text for each in (host, legs[0].host) for text in (hosts.join_port(each, port), each)]
-        if moved := next((each for each in self.connect if any(map(each.match.fullmatch, spellings))), None):
+            targets = [DialTarget(renamed.host, port, renamed, host), *(targets if renamed.falls_back else [])]
+        spellings = [text for name in (host, targets[0].host) for text in (hosts.join_port(name, port), name)]
+        if moved := next((rule for rule in self.connect if any(map(rule.match.fullmatch, spellings))), None):
             target = (self.lookup(moved.host) or moved).host
-            legs = [
-                DialTarget(target, moved.port or port, moved, moved.host * (target != moved.host)),
-                *legs * moved.falls_back,
+            targets = [
+                DialTarget(target, moved.port or port, moved, moved.host if target != moved.host else ""),
+                *(targets if moved.falls_back else []),
             ]
-        return legs
+        return targets
 
 
 def read_redirects(tables: Sequence[Table]) -> Redirects:
-    """The strongest source's come first."""
+    """Read the redirects of both kinds, the strongest source's first."""
 
     def read(key: str, target: Callable[[Table], tuple[str, int | None, str]]) -> tuple[Redirect, ...]:
-        named = (each for network in reversed(tables) for each in identified(network.tables(key)).items())
+        named = (pair for network in reversed(tables) for pair in identified(network.tables(key)).items())
         return tuple(_redirect(name, table, *target(table)) for name, table in named)
 
     return Redirects(read("dns_redirect", _dns_target), read("connect_redirect", _connect_target))
@@ -105,7 +112,7 @@ def _regex(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError) as error:
-        hint = r"; subdomains are '.*\.example\.com'" * text.startswith("*")
+        hint = r"; subdomains are '.*\.example\.com'" if text.startswith("*") else ""
         raise ValueError(f"not a regular expression ({error}){hint}") from None
 
 

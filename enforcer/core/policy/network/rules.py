@@ -1,4 +1,8 @@
-"""The ``[[network.rule]]`` tables."""
+"""The ``[[network.rule]]`` tables, and matching a connection against them.
+
+The first match decides. Doubt goes to denial: of the rules that name a program, only those that deny match an unknown
+client. A rule that allows opens a private address only by an exact host or a range.
+"""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -32,6 +36,8 @@ UNNAMED = Client(paths=("",))  # any program that no rule names
 
 
 class NetworkRule(NamedTuple):
+    """One network rule, which matches by program, host, range and port."""
+
     id: str
     action: str
     reason: str
@@ -42,35 +48,42 @@ class NetworkRule(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        remedy = f"put an allow rule ahead of {self.id}" * (self.action == DENY)
+        remedy = f"put an allow rule ahead of {self.id}" if self.action == DENY else ""
         done = {ALLOW: "allows", ASK: "asks the user about", DENY: "denies"}[self.action]
         return Verdict(self.action, self.id, self.reason or f"the network rule {self.id} {done} it", remedy)
 
     @property
     def lists_addresses(self) -> bool:
-        """Then it may apply to any name, according to what that resolves to."""
+        """Whether the rule lists addresses, and so may apply to any name, by what that name resolves to."""
         return bool(self.cidrs) or any(addresses.parse_address(host.host) is not None for host in self.hosts)
 
     def covers(self, client: Client | None) -> bool:
-        """Doubt goes to denial. With no client the question is whether any at all could be allowed."""
+        """Whether the rule applies to a client.
+
+        Doubt goes to denial. With no client the question is whether any client at all could be allowed.
+        """
         if not self.programs or client is None:
             return not self.programs or self.action == ALLOW
         if not client.paths:
             return self.action == DENY
         names = client.established if self.action == ALLOW else client.names
         return any(
-            fnmatchcase(each, program)
+            fnmatchcase(name, program)
             for program in self.programs
-            for each in (client.paths if "/" in program else names)
+            for name in (client.paths if "/" in program else names)
         )
 
 
 class Match(NamedTuple):
+    """The network rule that matched, and whether it named the destination."""
+
     rule: NetworkRule
     named: bool  # by an exact host or a range, which is what reaching a private address takes
 
 
 class RuleSet:
+    """A list of network rules, indexed by host."""
+
     def __init__(self, rules: Sequence[NetworkRule]) -> None:
         self._rules = [(rule, HostSet(rule.hosts)) for rule in rules]
         # A rule that lists hosts is tried only for them, so that a long policy is no slower.
@@ -97,15 +110,17 @@ class RuleSet:
     def match(
         self, host: str, port: int | None, client: Client | None, resolved: str = "", listing_hosts: bool = False
     ) -> Match | None:
-        """The first rule for a host, or for the address it ``resolved`` to. With no port: for any port at all.
+        """Return the first rule for a host, or for the address it ``resolved`` to. With no port: for any port at all.
 
-        With ``listing_hosts``, a rule that lists none is passed over.
+        With ``listing_hosts``, a rule that lists no hosts is passed over.
         """
         address = addresses.parse_address(resolved or host)
         private = not resolved and (is_local(host) or (address is not None and addresses.is_private(address)))
         local = is_local(resolved or host)
         reached = [] if address is None else [address, *addresses.destinations(address)]
-        for rule, patterns in self._about((host, *map(addresses.format_address, reached), *_LOOPBACK * local)):
+        for rule, patterns in self._about(
+            (host, *map(addresses.format_address, reached), *(_LOOPBACK if local else ()))
+        ):
             allows = rule.action == ALLOW
             if (rule.ports and (port not in rule.ports if port else not allows)) or not rule.covers(client):
                 continue
@@ -114,17 +129,19 @@ class RuleSet:
             numbers = [] if address is None else [address] if allows else addresses.destinations(address)
             spellings = (host, *map(addresses.format_address, numbers))
             spellings += _LOOPBACK if is_local(host) and not resolved else ()
-            found = [each for name in spellings if (each := patterns.match(name, port, allows and not port))]
+            found = [pattern for name in spellings if (pattern := patterns.match(name, port, allows and not port))]
             if local:  # a range closes the loopback under all its names, and never opens it
                 numbers = [] if allows else [*numbers, *_LOOPBACK_ADDRESSES]
-            named = any(each.exact for each in found) or any(span.holds(n) for span in rule.cidrs for n in numbers)
+            named = any(pattern.exact for pattern in found) or any(
+                span.holds(n) for span in rule.cidrs for n in numbers
+            )
             if named or ((found or not (rule.hosts or rule.cidrs)) and not (allows and private)):
                 return Match(rule, named)
         return None
 
 
 def read_rules(tables: Sequence[Table], context: Context) -> tuple[NetworkRule, ...]:
-    """In the order they are tried: the strongest source's first."""
+    """Return the rules in the order they are tried: the strongest source's first."""
     return tuple(
         _read_rule(table, rule_id, context)
         for network in reversed(tables)
@@ -133,6 +150,7 @@ def read_rules(tables: Sequence[Table], context: Context) -> tuple[NetworkRule, 
 
 
 def identified(tables: Sequence[Table]) -> dict[str, Table]:
+    """Return tables by their ids. Raise PolicyError for an id that is missing, reserved or used twice."""
     found: dict[str, Table] = {}
     for table in tables:
         if not (name := table.value("id", str)):

@@ -25,6 +25,8 @@ _ALLOWING = ("allowed_hosts", "allowed_cidrs", "allowed_local_ports", "rule", "d
 
 
 class Network(NamedTuple):
+    """The network rules of a policy."""
+
     allowed_hosts: tuple[HostPattern, ...] = ()
     denied_hosts: tuple[HostPattern, ...] = ()
     private_hosts: tuple[HostPattern, ...] = ()
@@ -55,7 +57,7 @@ class Network(NamedTuple):
 
     @property
     def lists(self) -> dict[str, Sequence[object]]:
-        """Those of hosts, ranges and ports, by their keys."""
+        """The lists of hosts, ranges and ports, by their keys."""
         return {
             "allowed_hosts": self.allowed_hosts,
             "denied_hosts": self.denied_hosts,
@@ -71,7 +73,7 @@ class Network(NamedTuple):
 
     @property
     def loopback_ports(self) -> tuple[int, ...]:
-        """Those of the host's that some program may reach."""
+        """The ports of the host's loopback that some program may reach."""
         ruled = (
             port
             for rule in self.rules
@@ -85,7 +87,7 @@ class Network(NamedTuple):
 
     @property
     def ends_tls(self) -> bool:
-        rewrites = self.redirects and any(each.sni for each in self.redirects.connect)
+        rewrites = self.redirects and any(redirect.sni for redirect in self.redirects.connect)
         return bool(rewrites or self.packages or any(route.intercept for route in self.routes))
 
     @property

@@ -1,4 +1,8 @@
-"""The company proxy: ``upstream_proxy``, or the launcher's own proxy variables."""
+"""The upstream proxy: ``upstream_proxy``, or the launcher's own proxy variables.
+
+A proxy's URL may hold a password. Errors never quote the URL, and ``Endpoint.url`` leaves the credentials out unless
+asked. A metadata or link-local address is refused as a proxy.
+"""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -13,6 +17,8 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class Endpoint(NamedTuple):
+    """The address of an upstream proxy, and its credentials."""
+
     scheme: str
     host: str
     port: int
@@ -23,11 +29,13 @@ class Endpoint(NamedTuple):
         return self.credentials.partition(":")[2]
 
     def url(self, with_credentials: bool = False) -> str:
-        user = f"{self.credentials}@" * bool(with_credentials and self.credentials)
+        user = f"{self.credentials}@" if with_credentials and self.credentials else ""
         return f"{self.scheme}://{user}{hosts.join_port(self.host, self.port)}"
 
 
 class UpstreamProxy(NamedTuple):
+    """The proxies through which the enforcer's own proxy connects, and the hosts that bypass them."""
+
     tunnels: Endpoint | None = None
     plain: Endpoint | None = None  # for HTTP without TLS
     bypass: tuple[str, ...] = ()
@@ -41,7 +49,7 @@ class UpstreamProxy(NamedTuple):
 
     def reveals(self, value: str) -> bool:
         """Whether a variable's value holds a password."""
-        passwords = [each.password for each in (self.tunnels, self.plain) if each and each.password]
+        passwords = [endpoint.password for endpoint in (self.tunnels, self.plain) if endpoint and endpoint.password]
         return any(
             value == password or f":{password}@" in value or value.endswith(f":{password}") for password in passwords
         )
@@ -59,7 +67,7 @@ def read_upstream(tables: Sequence[Table], context: Context) -> UpstreamProxy:
 
 
 def spelled_password(setting: object) -> str:
-    """The password in a URL, unless a variable supplies it."""
+    """Return the password in a URL, unless a variable supplies it."""
     password = str(setting).split("://", 1)[-1].rpartition("@")[0].partition(":")[2]
     return "" if password.startswith("${") and password.endswith("}") and ":-" not in password else password
 
@@ -105,7 +113,10 @@ def parse_endpoint(url: str) -> Endpoint | None:
 
 
 def _bypasses(entry: str, host: str, port: int) -> bool:
-    """NO_PROXY has no standard. This reads ``*``, ranges, and a domain with its subdomains and an optional port."""
+    """Whether a NO_PROXY entry matches a host and port.
+
+    NO_PROXY has no standard. This reads ``*``, ranges, and a domain with its subdomains and an optional port.
+    """
     with contextlib.suppress(ValueError):
         if "/" in entry:
             return (address := parse_address(host)) is not None and parse_range(entry).holds(address)

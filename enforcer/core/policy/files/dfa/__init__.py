@@ -24,7 +24,7 @@ MAX_STATES = 1 << 16
 
 
 class Dfa(NamedTuple):
-    """Plain data, so it can be cached. State 0 stands before the path's first slash."""
+    """A compiled automaton, as plain data so that it can be cached. State 0 stands before the path's first slash."""
 
     classes: bytes  # each byte's column. NUL's leads nowhere, so a path can be padded
     width: int
@@ -32,7 +32,7 @@ class Dfa(NamedTuple):
 
     def state(self, path: str, directory: bool = False) -> int:
         cells, state = memoryview(self.cells).cast("H"), 0
-        for byte in os.fsencode(path.rstrip("/") + "/" * (directory or path == "/")):
+        for byte in os.fsencode(path.rstrip("/") + ("/" if directory or path == "/" else "")):
             state = cells[state * self.width + self.classes[byte]]
         return state
 

@@ -25,7 +25,7 @@ SYMLINK = "symlink"  # to put a symlink there, which would stand in for every pr
 ACCESSES = (READ, WRITE, EXECUTE, CONNECT, SYMLINK)  # in the order of their bits
 
 _NEEDS = {READ: READ, WRITE: WRITE, EXECUTE: READ, CONNECT: CONNECT, SYMLINK: WRITE}
-_LIMITS = {
+_RESTRICTED_BY = {
     READ: (HIDE,),
     WRITE: (HIDE, PROTECT),
     EXECUTE: (HIDE, NOEXEC),
@@ -41,12 +41,14 @@ class Extras(NamedTuple):
     """What a run adds to the policy's patterns. Every path is literal and resolved."""
 
     grants: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a tree, and which of READ, WRITE and CONNECT
-    restrictions: tuple[tuple[str, str], ...] = ()  # a tree and its limit key; never lifted
+    restrictions: tuple[tuple[str, str], ...] = ()  # a tree and its restriction key; never lifted
     public: tuple[str, ...] = ()  # files that a profile's search for names does not hide
 
 
 class _PathRule(NamedTuple):
-    key: str  # an access that it grants, or a limit key
+    """One grant, restriction or exception, as the automaton takes it."""
+
+    key: str  # an access that it grants, or a restriction key
     pattern: Pattern
     fixed: bool = False  # no exception lifts it
     public: bool = False  # an exception for one tracked file
@@ -80,7 +82,7 @@ def _lifts(exception: _PathRule, rule: _PathRule) -> bool:
 
 
 class Place(NamedTuple):
-    """Where matching stands after some components."""
+    """A state of the component automaton: the outcomes so far, and the positions that may still match."""
 
     as_file: Outcome
     as_directory: Outcome
@@ -106,22 +108,22 @@ class Search:
         self.root = self.place(frozenset(), frozenset((index, 0) for index in range(len(rules))))
 
     def place(self, looping: frozenset[Position], arrived: frozenset[Position]) -> Place:
-        """``looping`` took the last name as part of a ``**``, and ``arrived`` matched it."""
+        """Return the state after a name, which ``looping`` took as part of a ``**`` and ``arrived`` matched."""
         if (looping, arrived) not in self._places:
             self._places[looping, arrived] = self._place(looping, arrived)
         return self._places[looping, arrived]
 
     def expects(self, position: Position) -> tuple[str, bool] | None:
-        """The next component, and whether it is literal."""
+        """Return the next component, and whether it is literal."""
         parts = self.parts[position[0]]
         return parts[position[1]] if position[1] < len(parts) else None
 
     def settled(self, position: Position) -> bool:
-        """Its rule matches from here on down."""
+        """Whether a position's rule matches everything from here on down."""
         return self.parts[position[0]][position[1] :] == [(ANY_DEPTH, False)]
 
     def shadows(self, winner: int, other: int) -> bool:
-        """Wherever ``winner`` matches, it makes no difference whether ``other`` does."""
+        """Whether ``other`` makes no difference wherever ``winner`` matches."""
         first, second = self._rules[winner], self._rules[other]
         if first.pattern.exception or second.pattern.exception:
             return winner in self._lifters[other]
@@ -132,7 +134,10 @@ class Search:
         return ahead and same_effect and self._lifters[winner] <= self._lifters[other]
 
     def _stand_in(self, position: Position, live: set[int]) -> Position:
-        """Once a rule matches a whole tree, all that matters is its effect and what may still lift it."""
+        """Return a shared position in place of a settled rule's, so that equal states merge.
+
+        Once a rule matches a whole tree, all that matters is its effect and what may still lift it.
+        """
         rule = self._rules[position[0]]
         if rule.pattern.exception or not self.settled(position):
             return position
@@ -153,8 +158,8 @@ class Search:
 
     def _place(self, looping: frozenset[Position], arrived: frozenset[Position]) -> Place:
         live = {index for index, _ in looping | arrived}
-        arrived = frozenset(self._stand_in(each, live) for each in arrived)
-        positions = {self._stand_in(each, live) for each in self._skip_any_depth(looping | arrived)}
+        arrived = frozenset(self._stand_in(position, live) for position in arrived)
+        positions = {self._stand_in(position, live) for position in self._skip_any_depth(looping | arrived)}
         positions |= {(index, 1) for index, _ in positions if index >= self._written}
         settled = {position[0] for position in positions if self.settled(position)}
         kept = [position for position in positions if not any(self.shadows(winner, position[0]) for winner in settled)]
@@ -182,4 +187,8 @@ def _part(text: str) -> tuple[str, bool]:
 
 def _outcome(rules: list[_PathRule]) -> Outcome:
     keys = {rule.key for rule in rules}
-    return sum(1 << bit for bit, each in enumerate(ACCESSES) if _NEEDS[each] in keys and keys.isdisjoint(_LIMITS[each]))
+    return sum(
+        1 << bit
+        for bit, access in enumerate(ACCESSES)
+        if _NEEDS[access] in keys and keys.isdisjoint(_RESTRICTED_BY[access])
+    )

@@ -22,7 +22,7 @@ def minimise(rows: list[list[int]], labels: Sequence[_Label]) -> tuple[list[list
 
 
 def _partition(rows: list[list[int]], labels: Sequence[Hashable]) -> list[int]:
-    """Each state's block. As in Hopcroft's method, a split revisits only what leads into its smaller parts."""
+    """Return each state's block. As in Hopcroft's method, a split revisits only what leads into its smaller parts."""
     numbers: dict[Hashable, int] = {}
     block = [numbers.setdefault(label, len(numbers)) for label in labels]
     members: list[set[int]] = [set() for _ in numbers]

@@ -27,13 +27,13 @@ def too_large(need: str) -> RefusedError:
 
 
 def _cuts(texts: Iterable[str], decoding: bool) -> list[int]:
-    """The first byte of each run of bytes that these texts cannot tell apart."""
+    """Return the first byte of each run of bytes that these texts cannot tell apart."""
     used = {_SLASH, *os.fsencode("".join(texts))}
-    return sorted({0, *used, *(byte + 1 for byte in used if byte < 255), *_UTF8_CUTS * decoding})
+    return sorted({0, *used, *(byte + 1 for byte in used if byte < 255), *(_UTF8_CUTS if decoding else ())})
 
 
 def _columns(cuts: list[int]) -> list[int]:
-    """Each byte's run."""
+    """Return the number of each byte's run."""
     return [run for run, (low, high) in enumerate(zip(cuts, [*cuts[1:], 256], strict=True)) for _ in range(low, high)]
 
 
@@ -71,7 +71,7 @@ class _Wildcard:
     def _skip_stars(self, reached: set[int]) -> frozenset[int]:
         for index, test in enumerate(self._tests):
             if test is None and index in reached:
-                reached = {each for each in reached if each >= index} | {index + 1}
+                reached = {other for other in reached if other >= index} | {index + 1}
         return frozenset(reached)
 
     def _feed(self, reached: frozenset[int], data: bytes, final: bool) -> tuple[frozenset[int], bytes]:
@@ -83,7 +83,7 @@ class _Wildcard:
 
 
 class _Directory:
-    """What the names in one directory lead to."""
+    """The positions to which the names in one directory lead."""
 
     def __init__(self, search: Search, place: Place) -> None:
         self.outcome = place.as_directory
@@ -110,7 +110,9 @@ class _Directory:
                 for number, others in enumerate(self.wildcards.values())
                 if all(any(search.shadows(winner, other) for winner in winners) for other, _ in others)
             ]
-            for winners in ([each[0] for each in then if search.settled(each)] for then in self.wildcards.values())
+            for winners in (
+                [position[0] for position in then if search.settled(position)] for then in self.wildcards.values()
+            )
         ]
 
 
@@ -123,7 +125,7 @@ class Graph:
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        parts = {part for each in search.parts for part in each} - {(ANY_DEPTH, False)}
+        parts = {part for components in search.parts for part in components} - {(ANY_DEPTH, False)}
         wildcards = [text for text, literal in parts if not literal]
         alphabet = _cuts((text for text, _ in parts), any(map(_counts_characters, wildcards)))
         self.columns = _columns(alphabet)
@@ -177,11 +179,13 @@ class Graph:
         self.outcomes.append(outcome)
 
     def _step_wildcards(self, directory: _Directory, states: tuple[int, ...]) -> list[tuple[int, ...]]:
-        """The wildcards' states after each column."""
+        """Return the wildcards' states after each column."""
         machines = [self._wildcards[text] for text in directory.wildcards]
         if not machines:
             return [()] * self._width
-        following = list(zip(*(each.rows[state] for each, state in zip(machines, states, strict=True)), strict=True))
+        following = list(
+            zip(*(machine.rows[state] for machine, state in zip(machines, states, strict=True)), strict=True)
+        )
         pruned = {}
         for reached in set(following):
             kept = list(reached)
