@@ -1,5 +1,5 @@
 /*
- * Check that an exec is the one that the gate judged, and report what really runs.
+ * Check that an exec is the one that the gate evaluated, and report what really runs.
  *
  * The gate reads memory that another thread can change. The kernel's own copy of argv can be read only once the
  * new address space is in place, when it is too late to fail the call, so a mismatch kills the process.
@@ -15,13 +15,13 @@ struct thread_key {
 	u64 thread;
 };
 
-struct judged_exec {
+struct evaluated_exec {
 	struct file_id file;
 	struct file_id image; /* the last interpreter of a script, else the file again */
 	u64 fingerprint; /* argv, as one number, modulo the run's prime */
 	u64 length;
 };
-_Static_assert(sizeof(struct judged_exec) == EVALUATED_EXEC_SIZE, "layout.py disagrees");
+_Static_assert(sizeof(struct evaluated_exec) == EVALUATED_EXEC_SIZE, "layout.py disagrees");
 
 struct argv_job {
 	struct job job;
@@ -39,7 +39,7 @@ INLINE bool is_about_to_run(u64 binprm, struct file_id *id)
 LSM_HOOK(bprm_creds_for_exec)
 {
 	struct run *run = current_run_with(RUN_VERIFY_EXEC);
-	struct judged_exec *found, judged;
+	struct evaluated_exec *found, evaluated;
 	struct thread_key key;
 	u64 task;
 
@@ -49,13 +49,13 @@ LSM_HOOK(bprm_creds_for_exec)
 	bpf_map_delete_elem(MAP(STARTING), &task);
 	key.cgroup = bpf_get_current_cgroup_id();
 	key.thread = thread_id(run, task);
-	found = find(MAP(JUDGED), &key);
+	found = find(MAP(EVALUATED), &key);
 	if (!found)
 		return 0;
-	judged = *found;
-	bpf_map_delete_elem(MAP(JUDGED), &key);
-	if (is_about_to_run(args[0], &judged.file))
-		bpf_map_update_elem(MAP(STARTING), &task, &judged, BPF_ANY);
+	evaluated = *found;
+	bpf_map_delete_elem(MAP(EVALUATED), &key);
+	if (is_about_to_run(args[0], &evaluated.file))
+		bpf_map_update_elem(MAP(STARTING), &task, &evaluated, BPF_ANY);
 	return 0;
 }
 
@@ -97,17 +97,18 @@ LOOP_BODY(send_argv, struct argv_job *argv)
 	return LOOP_NEXT;
 }
 
-INLINE bool was_judged(struct argv_job *argv)
+INLINE bool was_evaluated(struct argv_job *argv)
 {
 	struct scratch *scratch = argv->job.scratch;
 	u64 task = bpf_get_current_task();
-	struct judged_exec *judged = find(MAP(STARTING), &task);
+	struct evaluated_exec *evaluated = find(MAP(STARTING), &task);
 	bool same;
 
-	if (!judged)
+	if (!evaluated)
 		return false;
-	same = !scratch->strings && scratch->cursor == judged->length && scratch->fingerprint == judged->fingerprint &&
-	       is_about_to_run(argv->binprm, &judged->image);
+	same = !scratch->strings && scratch->cursor == evaluated->length &&
+	       scratch->fingerprint == evaluated->fingerprint &&
+	       is_about_to_run(argv->binprm, &evaluated->image);
 	bpf_map_delete_elem(MAP(STARTING), &task);
 	return same;
 }
@@ -150,7 +151,7 @@ SLEEPABLE_LSM_HOOK(bprm_committed_creds)
 	scratch->cursor = scratch->fingerprint = 0;
 	scratch->strings = peek32(argv.binprm + OFF(linux_binprm, argc));
 	LOOP(MAX_ARGV_BYTES, measure_argv, &argv);
-	refused = (run->flags & RUN_VERIFY_EXEC) && !was_judged(&argv);
+	refused = (run->flags & RUN_VERIFY_EXEC) && !was_evaluated(&argv);
 	if (refused || (run->flags & RUN_AUDIT_EXEC))
 		report_exec(&argv, refused ? CAUSE_NOT_EVALUATED : CAUSE_RULE);
 	/* Last, because a fatal signal would cut short the reading of argv. */

@@ -1,5 +1,5 @@
-/* File rules: every hook judges a path as the sandbox sees it. */
-#include "judge.h"
+/* File rules: every hook evaluates a path as the sandbox sees it. */
+#include "evaluate.h"
 
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000
@@ -47,7 +47,7 @@ INLINE u32 allowed_as_stream(struct run *run, u64 vfsmount, u64 dentry)
 	return allowed;
 }
 
-/* Report, and return false, unless the path last judged has the accesses wanted. */
+/* Report, and return false, unless the path last evaluated has the accesses wanted. */
 INLINE bool require(struct job *job, u32 operation, u64 dentry, u32 allowed, u32 wanted)
 {
 	u32 missing = wanted & ~allowed, cause = CAUSE_KERNEL_FILES;
@@ -97,7 +97,7 @@ INLINE int check_change(u64 *args, u32 operation)
 
 /*
  * A new name must give a file no access that it lacks, and must leave all below a directory as it is.
- * EXDEV makes mv copy instead, and then each file is judged on its own.
+ * EXDEV makes mv copy instead, and then each file is evaluated on its own.
  */
 INLINE int check_move(struct job *job, u32 operation, u64 vfsmount, u64 from, u64 to)
 {

@@ -1,5 +1,5 @@
 /*
- * Refuse the destinations that need no judgement from the proxy, and note who makes each connection.
+ * Refuse the destinations that need no evaluation from the proxy, and note who makes each connection.
  * These programs hang on each run's cgroup. They need no LSM, and no helper newer than Linux 5.10.
  */
 #include "walk.h"

@@ -1,5 +1,5 @@
 /* What a run may reach beyond its own cgroup: no process, and only the Unix sockets that are listed. */
-#include "judge.h"
+#include "evaluate.h"
 
 #define CLONE_INTO_CGROUP 0x200000000ULL
 #define ABSTRACT_NAME_OFFSET 3 /* after sun_family and the NUL */

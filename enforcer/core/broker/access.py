@@ -1,4 +1,8 @@
-"""Ask the policy about a resolved spot."""
+"""Ask the file rules about a resolved path.
+
+Invariants: a denial always raises, and hooks learn only of allowed accesses. A file that is in no directory is not
+evaluated. A standard stream may be reopened despite a default or shared-device denial, but no other.
+"""
 
 import errno
 import fcntl
@@ -26,7 +30,10 @@ _OPTIONAL_TUNING = ("/coredump_filter", "/oom_score_adj")
 
 
 class AccessChecker:
-    """Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads."""
+    """Turns the file rules' denials into errors for the caller.
+
+    Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads.
+    """
 
     def __init__(self, rules: PathRules, shared: SharedDev, hooks: Sequence[BrokerHook] = ()) -> None:
         self.hooks = hooks
@@ -41,11 +48,11 @@ class AccessChecker:
 
     @cached_property
     def checkouts(self) -> Checkouts:
-        """Made on first use, from when the rules have a leeway."""
+        """The run's checkouts, made on first use. From then on the rules have exemptions."""
         return Checkouts(self.rules, CreatedFiles(self.created_files))
 
     def may_claim(self, resolved: ResolvedPath, by_checkout: bool = True) -> bool:
-        """Whether a hidden name may be given to a file that is to be the run's own."""
+        """Return whether a hidden name may be given to a file that is to be the run's own."""
         if (
             HIDE not in self.rules.live
             or not self.rules.limits[HIDE].match(resolved.path)
@@ -55,7 +62,7 @@ class AccessChecker:
         return self.checkouts.may_claim(resolved, by_checkout)
 
     def require(self, op: str, access: str, resolved: ResolvedPath, directory: bool | None = None) -> None:
-        """Raise unless the access is allowed. ``directory`` says what is being made, if the spot is empty."""
+        """Raise unless the access is allowed. ``directory`` says what is being made, if the name is vacant."""
         if not resolved.name and not _has_a_place(resolved):
             return
         denial = self.rules.denial(access, resolved.path, resolved.is_directory if directory is None else directory)
@@ -72,6 +79,7 @@ class AccessChecker:
                 hook.allowed(op, access, resolved)
 
     def refuse(self, op: str, access: str, resolved: ResolvedPath, denial: Verdict) -> None:
+        """Raise a denial: as a CallDeniedError, which is logged, or as a plain EACCES if it is not worth a report."""
         # Programs try what their user could never do, such as caching bytecode in /usr. That is not ours to report.
         if denial.rule_id == DEFAULT_RULE and not _user_could(access, resolved):
             raise failure(errno.EACCES)
@@ -85,7 +93,7 @@ class AccessChecker:
 
 
 def _has_a_place(resolved: ResolvedPath) -> bool:
-    """Pipes, sockets and memory files are in no directory, so no pattern is about them."""
+    """Return whether a file has a path. Pipes, sockets and memory files have none, so no pattern is about them."""
     nameless = resolved.path.startswith("/memfd:") and resolved.status is not None and resolved.status.st_nlink == 0
     return resolved.path.startswith("/") and not nameless
 

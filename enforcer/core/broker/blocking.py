@@ -1,4 +1,4 @@
-"""Calls that may block for ever, such as opening a FIFO, wait in a process of their own."""
+"""Serve a call that may block for ever, such as opening a FIFO, in a process of its own."""
 
 import contextlib
 import os
@@ -15,7 +15,10 @@ _ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller
 
 
 def run_blocking(caller: Caller, finish: Callable[[], None]) -> None:
-    """``finish`` blocks, then answers the caller. It is given up if the caller dies or has a signal to handle."""
+    """Run ``finish``, which blocks and then answers the caller, in a child.
+
+    The child gives up if the caller dies or has a signal to handle.
+    """
     process, thread = caller.ask(protocol.IDS)
     if os.fork():
         return
@@ -40,5 +43,5 @@ def run_blocking(caller: Caller, finish: Callable[[], None]) -> None:
 
 
 def stop_checking() -> None:
-    """For ``finish`` to call once its wait is over."""
+    """Stop watching the caller. ``finish`` calls this once its wait is over."""
     signal.signal(signal.SIGALRM, signal.SIG_IGN)

@@ -18,7 +18,10 @@ def failure(code: int) -> OSError:
 
 
 class Caller:
-    """Also owns the descriptors opened on its behalf, which are closed before it hears the answer."""
+    """A trapped call and the ways to answer it.
+
+    It owns the descriptors opened on the call's behalf, and closes them before it answers.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Caller:
         self._held = list(fds)
 
     def hold(self, fd: int) -> int:
+        """Keep a descriptor open until ``release``, and return it."""
         self._held.append(fd)
         return fd
 
@@ -51,7 +55,10 @@ class Caller:
         return self.passed[0]
 
     def ask(self, question: str, detail: object = None, fds: Sequence[int] = ()) -> Any:
-        """The supervisor's answer, or the descriptor that came with it. Its errors are raised here."""
+        """Return the supervisor's answer, or the descriptor that came with it.
+
+        The supervisor's errors are raised here.
+        """
         self._supervisor.send(question, (self.request.id, detail), fds)
         kind, answer, received = self._supervisor.receive()
         if kind != question:
@@ -59,7 +66,7 @@ class Caller:
         return self.hold(received[0]) if received else answer
 
     def notify(self, rule: str, path: str, message: str) -> None:
-        """Waits, or the run could end before the user has heard."""
+        """Have the supervisor log a notice and show it. This waits, or the run could end before the user sees it."""
         self.ask(protocol.NOTIFY, (rule, self.request.op, path, message))
 
     def succeed(self) -> None:
@@ -85,5 +92,6 @@ class Caller:
             self.listener.answer(self.request.id, 0, number)
 
     def leave_to_supervisor(self, kind: str, detail: object) -> None:
+        """Have the supervisor finish the call."""
         self.release()
         self._supervisor.send(kind, (self.request.id, detail))

@@ -1,6 +1,7 @@
 """The broker's record of what the run has made, in a memory file that the masker reads too.
 
-Each holds the lock while it looks and acts, so the masker never covers a file that is about to be entered here.
+Invariants: each process holds the lock while it looks and acts, so the masker never masks a file that is about to be
+entered here. A recorded file is held open, so its inode number cannot pass to a file of the host's.
 """
 
 import contextlib
@@ -17,6 +18,8 @@ Identity = tuple[int, int]
 
 
 class CreatedFiles:
+    """The checkouts and the files with hidden names that the run has made."""
+
     def __init__(self, fd: int) -> None:
         self.exemptions = Exemptions(self._is_own)
         self.expected: set[str] = set()  # hidden names that the call being served is about to fill
@@ -26,6 +29,7 @@ class CreatedFiles:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
+        """Hold the lock, with the latest record loaded."""
         with self._locked():
             if (content := os.pread(self._fd, os.fstat(self._fd).st_size, 0)) != self._loaded:
                 checkouts, self._files = marshal.loads(content)
@@ -35,6 +39,7 @@ class CreatedFiles:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
+        """Hold the lock, and store the record at the end."""
         with self._locked():
             try:
                 yield
@@ -44,6 +49,7 @@ class CreatedFiles:
                 os.pwrite(self._fd, marshal.dumps((checkouts, self._files)), 0)  # it ends itself, so a tail may stay
 
     def has_room(self) -> bool:
+        """Forget the files that have been deleted, and return whether another can be recorded."""
         for identity in [identity for identity, fd in self._files.items() if not os.fstat(fd).st_nlink]:
             os.close(self._files.pop(identity))
         return len(self._files) + len(self.expected) < _MAX_FILES

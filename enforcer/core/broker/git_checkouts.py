@@ -1,4 +1,8 @@
-"""Follow the checkouts that a run makes, so that git can fill them with whatever the repository tracks."""
+"""Follow the checkouts that a run makes, so that git can fill them with whatever the repository tracks.
+
+Invariants: a checkout is fresh only if it was empty when its ``.git`` was made, and holds neither the workspace nor the
+working directory. A ``.git`` is refused if the relative hooks directory that it would activate already exists.
+"""
 
 import contextlib
 import errno
@@ -27,15 +31,20 @@ _MAX_HOOK_BYTES = 1 << 24
 
 
 class Checkouts:
+    """The checkouts that the run has made, and the exemptions from restrictions that they earn."""
+
     def __init__(self, rules: PathRules, created_files: CreatedFiles) -> None:
         self._rules = rules
         self._created_files = created_files
         self._exemptions = rules.exemptions = created_files.exemptions
-        self._told: set[str] = set()
-        self._told_of_hidden: set[str] = set()
+        self._notified: set[str] = set()
+        self._notified_of_hidden: set[str] = set()
 
     def begin(self, caller: Caller, marker: str, git_dir: str = "") -> Verdict | None:
-        """Call it before a ``.git`` comes to be, with the directory that it will point to if it is a file."""
+        """Record a checkout whose ``.git`` is about to be made, or return the denial.
+
+        ``git_dir`` is the directory that ``.git`` will point to, if it is a file.
+        """
         root = paths.parent(marker)
         if not self._rules.git_role(marker):
             return None
@@ -47,9 +56,9 @@ class Checkouts:
             if os.path.lexists(directory) or paths.resolve(directory) != directory:
                 reason = f"with a repository in {root}, git would run what is in {directory} as its hooks"
                 return Verdict(DENY, RULE, reason, f"--unprotect {shell_word(globs.quote(marker))}")
-        known = {each: checkout for each, checkout in self._exemptions.checkouts.items() if each != root}
+        known = {other: checkout for other, checkout in self._exemptions.checkouts.items() if other != root}
         if len(known) >= _MAX_CHECKOUTS:
-            known = {each: checkout for each, checkout in known.items() if os.path.lexists(each)}
+            known = {other: checkout for other, checkout in known.items() if os.path.lexists(other)}
         if len(known) >= _MAX_CHECKOUTS:
             return Verdict(DENY, RULE, f"a run can keep at most {_MAX_CHECKOUTS} checkouts", "remove some of them")
         earlier = self._exemptions.checkouts.get(root)
@@ -63,15 +72,14 @@ class Checkouts:
 
     @contextlib.contextmanager
     def moving(self, old: str, new: str, exchange: bool) -> Iterator[None]:
-        """Around the evaluating and renaming of a directory. The checkouts in it go along."""
+        """Wrap the evaluation and renaming of a directory, and move the checkouts in it along."""
         before = self._exemptions.checkouts
         inside = {root: checkout for root, checkout in before.items() if paths.within(root, old)}
         if exchange and any(paths.within_any(root, (old, new)) for root in before):
             raise OSError(errno.EINVAL, old)  # as on a filesystem that cannot exchange
         if any(directory.startswith("..") for checkout in inside.values() for directory in checkout.hooks):
-            raise OSError(
-                errno.EBUSY, old
-            )  # it would take its hooks from another directory, which nobody has evaluated
+            # It would take its hooks from another directory, which nobody has evaluated.
+            raise OSError(errno.EBUSY, old)
         moved = {}
         for root, checkout in inside.items():
             there = new + root[len(old) :]
@@ -85,12 +93,12 @@ class Checkouts:
                 self._exemptions.set(before.items())
                 raise
             self._exemptions.set(
-                [*((root, each) for root, each in before.items() if root not in inside), *moved.items()]
+                [*((root, checkout) for root, checkout in before.items() if root not in inside), *moved.items()]
             )
-            self._told.update(new + root[len(old) :] for root in inside if root in self._told)
+            self._notified.update(new + root[len(old) :] for root in inside if root in self._notified)
 
     def may_claim(self, resolved: ResolvedPath, by_checkout: bool) -> bool:
-        """May the run fill a name that a profile hides? ``by_checkout``: it is being made as git would."""
+        """Return whether the run may fill a name that a profile hides. ``by_checkout``: it is made as git would."""
         if self._rules.in_kernel or not self._created_files.has_room():
             return False
         if resolved.status:
@@ -104,13 +112,13 @@ class Checkouts:
 
     @contextlib.contextmanager
     def claiming(self, path: str) -> Iterator[None]:
-        """Around the evaluating and filling of a hidden name. Call ``own`` within it."""
+        """Wrap the evaluation and filling of a hidden name. Call ``own`` inside."""
         with self._created_files.writing():
             self._created_files.expected.add(path)
             yield
 
     def carry(self, caller: Caller, old: str, new: str) -> None:
-        """Within ``moving``: a file that was spared under a hidden name stays so as its directory moves."""
+        """Keep a file with a hidden name exempt as its directory moves. Call this inside ``moving``."""
         rules = self._rules
         if rules.in_kernel or not rules.limits[HIDE].match(old) or rules.restriction(HIDE, old, directory=False):
             return
@@ -120,10 +128,14 @@ class Checkouts:
             self._created_files.expected.add(new)
 
     def own(self, pinned: int) -> None:
+        """Record a pinned file as made by the run."""
         self._created_files.enter(pinned)
 
     def mirror_hook(self, resolved: ResolvedPath) -> bool:
-        """A new worktree shares the config that names its hooks, so it gets the ones that the user already runs."""
+        """Copy a hook from the main checkout into a new worktree, and return whether that was done.
+
+        The worktree shares the config that names its hooks, so it gets the hooks that the user already runs.
+        """
         source = self._exemptions.counterpart(resolved.path)
         rules = self._rules
         if not source or paths.resolve(source) != source or not rules.is_scaffolding(resolved.path, directory=False):
@@ -140,11 +152,11 @@ class Checkouts:
         return True
 
     def notify(self, caller: Caller) -> None:
-        """Once for each checkout that holds what would be protected elsewhere."""
+        """Warn, once for each checkout, that it holds files which would be protected elsewhere."""
         while self._exemptions.used:
             root, path = self._exemptions.used.popitem()
-            if root not in self._told and os.path.lexists(path):
-                self._told.add(root)
+            if root not in self._notified and os.path.lexists(path):
+                self._notified.add(root)
                 caller.notify(
                     RULE,
                     path,
@@ -153,16 +165,19 @@ class Checkouts:
                 )
 
     def notify_of_hidden(self, caller: Caller, path: str) -> None:
-        """Once for each checkout: such a file could be taken for a place to keep a secret."""
-        if (root := self._exemptions.fresh_root(path)) and root not in self._told_of_hidden:
-            self._told_of_hidden.add(root)
+        """Warn, once for each checkout, of a hidden name that is exempt: the user might keep a secret there."""
+        if (root := self._exemptions.fresh_root(path)) and root not in self._notified_of_hidden:
+            self._notified_of_hidden.add(root)
             warning = "are not hidden from this run; put no secret in them"
             caller.notify(
                 RULE, path, f"files that git checks out in {root}, such as {path[len(root) + 1 :]}, {warning}"
             )
 
     def _may_be_fresh(self, root: str) -> bool:
-        """Not where the user works, nor a name that is part of a pattern, such as .claude or the top of a grant."""
+        """Return whether a directory may be a fresh checkout.
+
+        It may not be where the user works, nor a name that is part of a pattern, such as .claude or the top of a grant.
+        """
         rules = self._rules
         if paths.within(rules.scan.workspace, root) or paths.within(rules.scan.cwd, root):
             return False
@@ -172,7 +187,10 @@ class Checkouts:
         )
 
     def _widened(self, root: str, directory: str) -> str:
-        """The hooks in .husky/_ only pass on to those in .husky."""
+        """Return the topmost protected directory above a hooks directory, or else that directory.
+
+        The hooks in .husky/_ only pass on to those in .husky.
+        """
         names = directory.split("/")
         ways = ("/".join(names[:depth]) for depth in range(1, len(names)))
         return next((way for way in ways if self._rules.limits[PROTECT].match(f"{root}/{way}", True)), directory)
@@ -188,13 +206,16 @@ def _pointer(root: str) -> str:
 
 
 def _keeps_its_config(root: str, there: str, moved: str) -> bool:
-    """A relative pointer that leads out of the moved directory may come to name another repository's."""
-    before, after = (os.path.normpath(os.path.join(each, _pointer(root))) for each in (root, there))
+    """Return whether a checkout's ``.git`` still names the same repository after a move.
+
+    A relative pointer that leads out of the moved directory may come to name another repository's.
+    """
+    before, after = (os.path.normpath(os.path.join(base, _pointer(root))) for base in (root, there))
     return before == after or paths.within(before, moved)
 
 
 def _index_is_locked(directory: str) -> bool:
-    """Git holds this lock while it updates the files of a checkout."""
+    """Return whether the enclosing checkout has an index.lock, which git holds while it updates the files."""
     for root in paths.lineage(directory):
         if os.path.lexists(marker := paths.child(root, ".git")):
             return os.path.lexists(os.path.join(root, _pointer(root) or marker, "index.lock"))

@@ -1,4 +1,4 @@
-"""New file rules on their way to the broker, in a memory file. It can import nothing by then, so no pickle."""
+"""Carry new file rules to the broker in a memory file. The broker can import nothing by then, so no pickle."""
 
 import marshal
 import os
@@ -11,6 +11,7 @@ PATCH = "patch"
 
 
 def packed(patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> int:
+    """Return a memory file that holds the patterns and the scan's results."""
     plain = {key: list(map(tuple, group)) for key, group in patterns.items()}
     with open(fd := os.memfd_create("rules"), "wb", closefd=False) as file:
         marshal.dump((plain, list(map(tuple, scan.grants)), list(map(tuple, scan.restrictions)), scan.public), file)
@@ -18,7 +19,8 @@ def packed(patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> int:
     return fd
 
 
-def take_on(rules: PathRules, fd: int) -> None:
+def apply(rules: PathRules, fd: int) -> None:
+    """Apply the rules in a memory file from ``packed``, and close it."""
     with open(fd, "rb") as file:
         patterns, grants, restrictions, public = marshal.load(file)
     scan = rules.scan._replace(

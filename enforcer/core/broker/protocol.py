@@ -3,7 +3,7 @@
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.startup.light import Any, NamedTuple
 
-LISTENER = "listener"  # comes first, with the descriptor that calls are answered on, and the ledger's
+LISTENER = "listener"  # comes first, with the descriptor that calls are answered on, and the record of created files
 CALL = "call"
 UNREADABLE = "\0"
 
@@ -35,11 +35,13 @@ class Request(NamedTuple):
 
 
 def unreadable_name(code: int) -> str:
-    """Stands for a name that is to fail with this error once its turn comes. No path holds the first character."""
+    """Return a stand-in for a name that must fail with this error when used. No path holds its first character."""
     return f"{UNREADABLE}{code}"
 
 
 class CallDeniedError(Exception):
+    """A denial, for the supervisor to log before it fails the call."""
+
     def __init__(self, op: str, subject: str, verdict: Verdict, code: int) -> None:
         super().__init__(verdict.reason)
         self.report = (op, subject, tuple(verdict), code)

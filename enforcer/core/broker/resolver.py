@@ -1,4 +1,8 @@
-"""Resolve a path as its caller would see it, to descriptors that pin the answer."""
+"""Resolve a path as its caller would see it, to descriptors that pin the answer.
+
+Invariants: the kernel follows no symlink in the caller's path for the broker, except the magic links of /proc/PID. Of
+the broker's own /proc directory, only the entries that any process could read are reachable.
+"""
 
 import errno
 import os
@@ -40,11 +44,13 @@ class ResolvedPath(NamedTuple):
 
 
 def by_descriptor(fd: int) -> str:
-    """A path that leads to exactly this file."""
+    """Return a path that leads to exactly this file."""
     return f"/proc/self/fd/{fd}"
 
 
 class Resolver:
+    """Resolves callers' paths in the sandbox's view."""
+
     def __init__(self) -> None:
         self.root = os.open("/", _DIRECTORY)
         self._descriptors = os.open("/proc/self/fd", _DIRECTORY)
@@ -52,14 +58,14 @@ class Resolver:
         self.stand_ins: dict[str, int] = {}  # files in memory, by the vacant names that lead to them
 
     def entry(self, caller: Caller, path: str) -> ResolvedPath:
-        """The last component itself, for a call that makes, moves or removes a name. A final slash stays on it."""
+        """Resolve the last component itself, for a call that makes, moves or removes a name. A final slash stays on."""
         name = path.rstrip("/") or "/."
-        slash = "/" * path.endswith("/")
+        slash = "/" if path.endswith("/") else ""
         resolved = _Walk(self, caller).find(self._start(caller, path), name, follow=False)
         return resolved._replace(name=(resolved.name or name.rpartition("/")[2]) + slash)
 
     def target(self, caller: Caller, path: str, follow: bool) -> ResolvedPath:
-        """What the path leads to. An empty one is the descriptor that came with it."""
+        """Resolve what a path leads to. An empty path means the descriptor that came with the call."""
         start = self._start(caller, path)
         resolved = _Walk(self, caller).find(start, path, follow) if path else self.itself(start)
         return (
@@ -69,10 +75,11 @@ class Resolver:
         )
 
     def pin(self, caller: Caller, resolved: ResolvedPath) -> int:
-        """An O_PATH descriptor for a spot that exists."""
+        """Return an O_PATH descriptor for a resolved path that exists."""
         return caller.hold(mount.pin_at(resolved.fd, resolved.name)) if resolved.name else resolved.fd
 
     def itself(self, fd: int) -> ResolvedPath:
+        """Describe the file behind a descriptor."""
         status = os.fstat(fd)
         path = self.path_of(fd)
         self.guard(path)
@@ -82,13 +89,14 @@ class Resolver:
         return "/" if fd == self.root else os.readlink(str(fd), dir_fd=self._descriptors)
 
     def own_name(self, caller: Caller, link: str) -> str:
-        """What /proc/self or /proc/thread-self holds for the caller; nothing for any other link."""
+        """Return what /proc/self or /proc/thread-self holds for the caller, or "" for any other link."""
         if link not in _SELVES:
             return ""
         process, thread = caller.ask(protocol.IDS)
         return f"{process}" if link == _SELVES[0] else f"{process}/task/{thread}"
 
     def guard(self, path: str) -> None:
+        """Raise EACCES for a private entry of the broker's own /proc directory."""
         if path.startswith(self._own_proc) and paths.within(path, self._own_proc):
             inner = [name for name in paths.parts(path)[2:] if not name.isdigit()]
             if not _PUBLIC.issuperset(inner):
@@ -103,7 +111,7 @@ class Resolver:
 
 
 def _is_deleted(path: str, status: os.stat_result) -> bool:
-    """A file may really be called "x (deleted)"."""
+    """Return whether /proc has marked a path as deleted. A file may really be called "x (deleted)"."""
     if not path.endswith(_DELETED):
         return False
     try:
@@ -113,7 +121,10 @@ def _is_deleted(path: str, status: os.stat_result) -> bool:
 
 
 class _Walk:
-    """The kernel walks whatever holds no symlink. Links are followed here, since /proc/self would mean the broker."""
+    """One resolution of one path.
+
+    The kernel walks whatever holds no symlink. Links are followed here, since /proc/self would mean the broker.
+    """
 
     def __init__(self, resolver: Resolver, caller: Caller) -> None:
         self._resolver = resolver
@@ -136,15 +147,17 @@ class _Walk:
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG or follow:
                 raise
-            return ResolvedPath(
-                directory, name, here, None, error.errno
-            )  # rename looks for both directories before it says so
+            # rename looks for both directories before it says so.
+            return ResolvedPath(directory, name, here, None, error.errno)
         if follow and stat.S_ISLNK(status.st_mode):
             return self._follow(directory, name, here, status)
         return ResolvedPath(directory, name, here, status)
 
     def _own_descriptor(self, path: str, follow: bool) -> ResolvedPath:
-        """A caller that is not dumpable can look in its /proc/self/fd, where nobody else can."""
+        """Resolve an entry of the caller's /proc/self/fd through the supervisor.
+
+        A caller that is not dumpable can look there, where nobody else can.
+        """
         directory, _, number = path.rpartition("/fd/")
         if follow and directory.startswith("/proc/") and number.isdigit():
             process, thread = self._caller.ask(protocol.IDS)
@@ -179,7 +192,7 @@ class _Walk:
 
 
 def _check_protected_link(directory: int, link: os.stat_result) -> None:
-    """As fs.protected_symlinks has it: in a shared, sticky directory, follow only one's own links and its owner's."""
+    """Enforce fs.protected_symlinks: in a shared, sticky directory, follow only our links and its owner's."""
     if link.st_uid != os.geteuid():
         parent = os.fstat(directory)
         if parent.st_mode & 0o1002 == 0o1002 and parent.st_uid != link.st_uid:

@@ -1,4 +1,8 @@
-"""Serve the supervisor's requests."""
+"""Serve the supervisor's requests.
+
+Invariants: a call that is denied or fails with an OSError is answered with an error, and its descriptors are closed
+either way. Any unexpected exception ends init, and so the run.
+"""
 
 import contextlib
 import errno
@@ -32,7 +36,10 @@ class Channels(NamedTuple):
 
 
 class Broker:
-    """Make it inside the finished sandbox, while the standard streams are still open."""
+    """Sends each request to its handler.
+
+    Make it inside the finished sandbox, while the standard streams are still open.
+    """
 
     def __init__(self, plan: Plan, channels: Channels, hook_types: Iterable[type[BrokerHook]] = ()) -> None:
         self.channels = channels
@@ -48,11 +55,11 @@ class Broker:
             from enforcer.core.broker.files.atomic_save import AtomicSaves
 
             saves = AtomicSaves(resolver, checker, plan.interception.saves)
-        naming = DirectoryCalls(resolver, checker, saves)
+        directory_calls = DirectoryCalls(resolver, checker, saves)
         attributes = AttributeCalls(resolver, checker, plan.interception.metadata)
         self._handlers: Handlers = {}
         self._offer(OpenCalls(resolver, checker, self.pointers, saves), "open")
-        self._offer(naming, "mkdir mknod symlink link rename unlink")
+        self._offer(directory_calls, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
         self.ipc = IpcCalls()
         self._offer(self.ipc, "ipc_get ipc_use")
@@ -62,7 +69,8 @@ class Broker:
 
             egress = EgressPinning(channels.proxy, plan.egress.proxy_port) if plan.interception.network else None
             self._offer(
-                SocketCalls(resolver, naming, plan.rules, not plan.interception.abstract, egress), "connect bind listen"
+                SocketCalls(resolver, directory_calls, plan.rules, not plan.interception.abstract, egress),
+                "connect bind listen",
             )
             if egress:
                 self._offer(egress, "socket")
@@ -73,13 +81,13 @@ class Broker:
         self._handlers.update({op: getattr(provider, op) for op in ops.split()})
 
     def serve_one(self) -> bool:
-        """False once the supervisor has gone."""
+        """Serve one message. Return false once the supervisor has gone."""
         kind, body, fds = self.channels.requests.receive()
         if kind == protocol.LISTENER:
             self._listener = Listener(fds[0])
             self._checker.created_files = fds[1]
         elif kind == patch.PATCH:
-            patch.take_on(self._checker.rules, fds[0])
+            patch.apply(self._checker.rules, fds[0])
         elif kind and self._listener:
             self._serve(
                 Caller(protocol.Request(*body), fds, self._listener, self.channels.supervisor, self._on_success)

@@ -1,6 +1,6 @@
-"""/dev/shm and /dev/pts where there is no mount namespace to give the run its own.
+"""Guard /dev/shm and /dev/pts where there is no mount namespace to give the run its own.
 
-The sandbox shares them with the host, and may use only the entries that it made.
+Invariants: the sandbox shares them with the host, and may use only the entries that it made, besides /dev/pts/ptmx.
 """
 
 import contextlib
@@ -17,6 +17,8 @@ _TIOCGPTN = 0x80045430
 
 
 class SharedDev:
+    """The entries that the run has made in the directories that it shares with the host."""
+
     RULE = "<shared>"
 
     def __init__(self, directories: tuple[str, ...]) -> None:
@@ -44,6 +46,7 @@ class SharedDev:
             self._terminals[path] = safe_fs.pin(path)
 
     def leftovers(self) -> list[str]:
+        """Return the run's entries in /dev/shm that still exist."""
         return [path for path in self._made if self._is_ours(path)]
 
     def _entry(self, path: str) -> str | None:

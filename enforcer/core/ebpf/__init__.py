@@ -1,0 +1,1 @@
+"""Compile, load and configure the eBPF layers, whose C is in bpf/. Only root's supervisor uses them."""

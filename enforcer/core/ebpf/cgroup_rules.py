@@ -39,31 +39,33 @@ class Automaton(NamedTuple):
 
 
 class CgroupRules:
-    def __init__(self, registry: SlotTable, cgroup_programs: Mapping[str, int], has_lsm: bool) -> None:
-        self._registry = registry
-        self._maps = registry.maps
+    """One run's cgroup, its settings and routes in the maps, and its ring of events."""
+
+    def __init__(self, slot_table: SlotTable, cgroup_programs: Mapping[str, int], has_lsm: bool) -> None:
+        self._slot_table = slot_table
+        self._maps = slot_table.maps
         self._has_lsm = has_lsm
         self._has_routes = bool(cgroup_programs)
         self._decoder = Decoder()
         self._routes: dict[bytes, set[bytes]] = {}  # keys, by synthetic address; the policy's are under b""
         self._rule_numbers: dict[str, int] = {}
         self._prime = self._dropped_before = 0
-        self._slot = registry.enter()
+        self._slot = slot_table.register()
         self.cgroup_path = self._slot.path
         try:
             self._held = [os.open(self.cgroup_path, os.O_PATH), os.open("/", os.O_PATH)]
             self.cgroup_fd = self._held[0]  # for ``cgroup.clone_into``
-            self._held.append(registry.open_inner("runs", self._slot.slot))
+            self._held.append(slot_table.open_inner("runs", self._slot.slot))
             self._settings = bpf.map_memory(self._held[-1], layout.RUN_SIZE)
             self._settings[: layout.AT_CELLS] = bytes(layout.AT_CELLS)
             self._set(layout.AT_SLOT, self._slot.slot)
             self._set(layout.AT_PID_NAMESPACE, os.stat("/proc/self/ns/pid").st_ino)
             self._set(layout.AT_HOST_MOUNT, fingerprint.mount_and_inode(self._held[1])[0])
-            self._ring = bpf.RingBuffer(registry.open_inner("rings", self._slot.slot), layout.RING_SIZE)
+            self._ring = bpf.RingBuffer(slot_table.open_inner("rings", self._slot.slot), layout.RING_SIZE)
             for name, program in cgroup_programs.items():
                 bpf.attach_to_cgroup(program, self._slot.lock, layout.CGROUP_HOOKS[name])
         except OSError:
-            registry.leave(self._slot, [])
+            slot_table.unregister(self._slot, [])
             raise
         self.events_fd = self._ring.fd  # polls readable while ``events`` has something
 
@@ -86,7 +88,10 @@ class CgroupRules:
         self._turn_on(layout.RUN_CONFINED)
 
     def replace_automaton(self, dfa: "Automaton | Dfa") -> None:
-        """A hook looks the settings up once. So a whole new copy takes their place, and each verdict is from one."""
+        """Replace the file rules.
+
+        A hook looks the settings up once. So a whole new copy takes their place, and each verdict comes from one copy.
+        """
         slot, older = self._slot.slot, self._settings
         fresh = bpf.create_map(f"enf_runs_{slot}", *layout.INNER_MAPS["runs"])
         self._held.append(fresh)  # as the old one stays: before Linux 6.7, a sleeping hook does not hold it
@@ -117,7 +122,7 @@ class CgroupRules:
         first = fingerprint.file_id(file)
         image = first if interpreter is None else fingerprint.file_id(interpreter)
         record = layout.EVALUATED_EXEC.pack(first, image, *fingerprint.fingerprint(argv, self._prime))
-        bpf.update(self._maps["judged"], layout.THREAD_KEY.pack(self._slot.cgroup, thread), record)
+        bpf.update(self._maps["evaluated"], layout.THREAD_KEY.pack(self._slot.cgroup, thread), record)
 
     def set_routes(self, routes: Iterable["NetRule"]) -> None:
         """Replace the policy's routes. With none, every destination passes. Names keep their own."""
@@ -128,14 +133,14 @@ class CgroupRules:
         self._replace(b"", entries, layout.ROUTE_DENY)
 
     def set_name(self, address: str, name: str, ports: Mapping[int, str]) -> None:
-        """Say what a synthetic address stands for. ``ports`` is from ``routes.name_ports``."""
+        """Say what a synthetic address stands for. ``ports`` is from ``net_rules.name_ports``."""
         packed = _packed(address)
         self._decoder.names[packed] = name
         entries = [(packed, 128, port, rule) for port, rule in ports.items()] if any(ports.values()) else []
         self._replace(packed, entries, layout.ROUTE_DENY_NAME)
 
     def owner(self, peer: tuple[str, int], dialled: tuple[str, int]) -> Owner | None:
-        """Who made a TCP connection, from the accepted socket's peer and the address that the client dialled."""
+        """Return who made a TCP connection, from the accepted socket's peer and the address that the client dialled."""
         key = layout.PEER_KEY.pack(self._slot.cgroup, _packed(peer[0]), _packed(dialled[0]), peer[1], dialled[1])
         cookie = bpf.lookup(self._maps["peers"], key, U64.size)
         value = cookie and bpf.lookup(self._maps["owners"], cookie, layout.OWNER_SIZE)
@@ -146,7 +151,7 @@ class CgroupRules:
 
     @property
     def dropped(self) -> int:
-        """How many events were lost because the ring was full. What they told of was still denied."""
+        """The number of events that were lost because the ring was full. What they reported was still denied."""
         count: int = U64.unpack_from(self._settings, layout.AT_DROPPED)[0]
         return self._dropped_before + count
 
@@ -158,7 +163,7 @@ class CgroupRules:
         if not self._settings.closed:
             self._settings.close()
             self._ring.close()
-            self._registry.leave(self._slot, [key for keys in self._routes.values() for key in keys])
+            self._slot_table.unregister(self._slot, [key for keys in self._routes.values() for key in keys])
             for fd in self._held:
                 os.close(fd)
 
@@ -178,7 +183,7 @@ class CgroupRules:
         self._set(layout.AT_FLAGS, self._get(layout.AT_FLAGS) | flag)
 
     def _replace(self, group: bytes, entries: list[tuple[bytes, int, int, str]], denial: int) -> None:
-        """Passes go in first and come out last, so that nothing allowed is refused meanwhile."""
+        """Replace a group's routes. Passes go in first and come out last, so nothing allowed is refused meanwhile."""
         if not self._has_routes:
             raise ValueError(f"this needs {layout.CGROUP_LAYER}, which the engine was not opened with")
         held, fresh = self._routes.setdefault(group, set()), set()

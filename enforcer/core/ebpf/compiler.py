@@ -72,7 +72,7 @@ def _kernel_types(names: list[str]) -> btf.Btf:
 def _check_lsm(kernel: btf.Btf, hooks: list[str]) -> None:
     inactive = _lsm_is_known_inactive()
     if not kernel.function(_NEWEST_HELPER):
-        also = f". The bpf LSM is not active either: {ACTIVATE_LSM}" * inactive
+        also = f". The bpf LSM is not active either: {ACTIVATE_LSM}" if inactive else ""
         raise UnavailableError(OLD_KERNEL, f"Linux {os.uname().release} is too old; use 6.1 or newer{also}")
     if not all(map(kernel.function, hooks)):
         raise UnavailableError(OLD_KERNEL, "use a kernel that is built with CONFIG_BPF_LSM and CONFIG_SECURITY_PATH")
@@ -85,7 +85,7 @@ def _lsm_is_known_inactive() -> bool:
         with open(_ACTIVE_LSMS) as file:
             return "bpf" not in file.read().strip().split(",")
     except OSError:
-        return False  # securityfs is not mounted; the trial will tell
+        return False  # securityfs is not mounted; the probe will tell
 
 
 def _run_bcc(directory: str, text: str, flags: list[str], functions: list[str]) -> dict[str, bytes]:

@@ -25,6 +25,8 @@ _SWEEP_TIMEOUT = 0.2
 
 
 class BpfDirs(NamedTuple):
+    """The directories of the engine's locks, pins and cgroups."""
+
     runtime: str
     pins: str
     cgroups: str
@@ -52,14 +54,14 @@ class BpfDirs(NamedTuple):
             os.close(fd)
 
     def prepare_pins(self) -> None:
-        """Needs the load lock."""
+        """Make the directory for pins, and mount a private bpffs there if need be. Hold the load lock."""
         if self.pins == self.private_bpffs and not os.path.ismount(self.pins):
             os.makedirs(self.pins, 0o700, exist_ok=True)
             syscall("mount", b"enforcer", os.fsencode(self.pins), b"bpf", _MS_NOSUID_NODEV_NOEXEC, b"mode=0700")
         os.makedirs(self.pins, 0o700, exist_ok=True)
 
     def sweep_cgroups(self) -> dict[str, int]:
-        """End the runs whose launchers have died. Gives the cgroups that remain, and needs the registry lock."""
+        """End the runs whose launchers have died, and return the remaining cgroups' ids. Hold the registry lock."""
         remaining = {}
         for entry in subdirectories(self.cgroups):
             try:
@@ -93,7 +95,8 @@ def remove_pins(directory: str) -> None:
         os.rmdir(above)
 
 
-def find_home(name: str) -> BpfDirs:
+def find_dirs(name: str) -> BpfDirs:
+    """Choose the directories from what is mounted, and make the runtime directory."""
     mounts = procfs.mounts()
     hierarchy = next((mount.path for mount in mounts if mount.filesystem == "cgroup2"), None)
     if hierarchy is None:

@@ -18,7 +18,7 @@ from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import layout
 from enforcer.core.ebpf.cgroup_rules import CgroupRules
-from enforcer.core.ebpf.dirs import BpfDirs, find_home
+from enforcer.core.ebpf.dirs import BpfDirs, find_dirs
 from enforcer.core.ebpf.errors import NOT_ROOT, UnavailableError, refusal
 from enforcer.core.ebpf.layout import CGROUP_LAYER, LSM_LAYER
 from enforcer.core.ebpf.slots import SlotTable
@@ -31,28 +31,32 @@ NAME = "enforcer"  # of the directories under /run, the bpffs and the cgroup hie
 
 
 class Engine:
-    """A layer that cannot be had is no error. That is remembered until the next boot, unless ``retry`` is set."""
+    """This build's eBPF layers, as far as the host has them.
+
+    A layer that cannot be had is no error. That is remembered until the next boot, unless ``retry`` is set.
+    """
 
     def __init__(self, cache: Cache, wanted: Iterable[str], retry: bool = False, name: str = NAME) -> None:
         self.layers: list[str] = []
         self.missing: dict[str, UnavailableError] = {}
-        self._registry: SlotTable | None = None
+        self._slot_table: SlotTable | None = None
         self._programs: dict[str, int] = {}
         self._use: int | None = None
         wanted = list(wanted)
         try:
             if os.geteuid() != 0:
                 raise UnavailableError(NOT_ROOT, "needs root; start the enforcer with sudo")
-            self._open(find_home(name), cache, wanted, retry)
+            self._open(find_dirs(name), cache, wanted, retry)
         except (UnavailableError, OSError) as error:
             self.close()
             self.missing = dict.fromkeys(wanted, refusal(error) if isinstance(error, OSError) else error)
 
     def register(self) -> CgroupRules:
-        if self._registry is None:
+        """Make a cgroup for a new run, with no rules yet."""
+        if self._slot_table is None:
             raise ValueError("the engine has no layer")
         try:
-            return CgroupRules(self._registry, self._programs, LSM_LAYER in self.layers)
+            return CgroupRules(self._slot_table, self._programs, LSM_LAYER in self.layers)
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             raise RefusedError(
@@ -60,45 +64,48 @@ class Engine:
             ) from None
 
     def close(self) -> None:
-        """After its runs. The programs stay pinned, for the next launch."""
-        if self._registry:
-            self._registry.close()
+        """Close the engine, after its runs. The programs stay pinned, for the next launch."""
+        if self._slot_table:
+            self._slot_table.close()
         for fd in (*self._programs.values(), *([] if self._use is None else [self._use])):
             os.close(fd)
-        self.layers, self._registry, self._programs, self._use = [], None, {}, None
+        self.layers, self._slot_table, self._programs, self._use = [], None, {}, None
 
-    def _open(self, home: BpfDirs, cache: Cache, wanted: list[str], retry: bool) -> None:
-        build = f"{_digest()}_{home.cgroup_root}"
-        self._use = home.lock(f"{build}.use", fcntl.LOCK_SH)
+    def _open(self, dirs: BpfDirs, cache: Cache, wanted: list[str], retry: bool) -> None:
+        build = f"{_digest()}_{dirs.cgroup_root}"
+        self._use = dirs.lock(f"{build}.use", fcntl.LOCK_SH)
         for layer in wanted:
             try:
-                if not os.path.isdir(f"{home.pins}/{build}/{layer}"):
-                    _install(home, cache, build, layer, retry)
+                if not os.path.isdir(f"{dirs.pins}/{build}/{layer}"):
+                    _install(dirs, cache, build, layer, retry)
                 self.layers.append(layer)
             except UnavailableError as error:
                 self.missing[layer] = error
         if self.layers:
-            self._registry = SlotTable(home, build)
+            self._slot_table = SlotTable(dirs, build)
         for hook in layout.CGROUP_HOOKS if CGROUP_LAYER in self.layers else ():
-            self._programs[hook] = bpf.open_pinned(f"{home.pins}/{build}/{CGROUP_LAYER}/{hook}")
+            self._programs[hook] = bpf.open_pinned(f"{dirs.pins}/{build}/{CGROUP_LAYER}/{hook}")
 
 
 def _digest() -> str:
-    """Of all that the pinned objects are made from."""
+    """Return a digest of all that the pinned objects are made from."""
     directory = shipped("bpf")
     sources = [f"{directory}/{name}" for name in sorted(os.listdir(directory)) if name.endswith((".c", ".h"))]
     return sha256_hex(b"".join(map(procfs.read, (layout.__file__, *sources))) + __version__.encode())[:16]
 
 
 def _circumstances() -> str:
-    """A root that is itself confined may fail where another would not, and must not speak for it."""
+    """Return a digest of this process's privileges.
+
+    A root that is itself confined may fail where another would not, and must not speak for it.
+    """
     lines = procfs.read("/proc/self/status").splitlines()
     powers = b"".join(line for line in lines if line.startswith((b"CapEff", b"Seccomp", b"NoNewPrivs")))
     return sha256_hex(powers + os.fsencode(os.readlink("/proc/self/ns/user")))[:8]
 
 
-def _install(home: BpfDirs, cache: Cache, build: str, layer: str, retry: bool) -> None:
-    note = f"{home.runtime}/{build}.{layer}.{_circumstances()}.failed"
+def _install(dirs: BpfDirs, cache: Cache, build: str, layer: str, retry: bool) -> None:
+    note = f"{dirs.runtime}/{build}.{layer}.{_circumstances()}.failed"
     boot = procfs.read("/proc/sys/kernel/random/boot_id").decode().strip()
     with contextlib.suppress(FileNotFoundError, ValueError):
         noted_in, cause, detail = procfs.read(note).decode().split("\n", 2)
@@ -107,7 +114,7 @@ def _install(home: BpfDirs, cache: Cache, build: str, layer: str, retry: bool) -
     from enforcer.core.ebpf.install import install
 
     try:
-        install(home, cache, build, layer)
+        install(dirs, cache, build, layer)
     except UnavailableError as error:
         replace_file(note, f"{boot}\n{error.cause}\n{error.detail}".encode(errors="replace"))
         raise

@@ -13,7 +13,7 @@ REFUSED = "refused"
 
 
 class UnavailableError(Exception):
-    """``detail`` says what is missing, and how to get it."""
+    """A layer cannot be had. ``detail`` says what is missing, and how to get it."""
 
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(detail)

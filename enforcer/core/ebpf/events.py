@@ -1,4 +1,7 @@
-"""What the kernel tells a run's supervisor. Pids are the supervisor's, and paths are the sandbox's."""
+"""Decode the events that the kernel sends a run's supervisor.
+
+Pids are the supervisor's, and paths are the sandbox's.
+"""
 
 import os
 from typing import NamedTuple
@@ -24,6 +27,8 @@ _MAX_UNFINISHED = 256
 
 
 class FileDenial(NamedTuple):
+    """An access to a file or a Unix socket that the LSM refused."""
+
     pid: int
     program: str
     op: str  # one of layout.OPERATIONS
@@ -33,6 +38,8 @@ class FileDenial(NamedTuple):
 
 
 class SignalDenial(NamedTuple):
+    """A signal to a process outside the run, which the LSM refused."""
+
     pid: int
     program: str
     signal: int
@@ -40,6 +47,8 @@ class SignalDenial(NamedTuple):
 
 
 class NetworkDenial(NamedTuple):
+    """A destination that the cgroup programs refused."""
+
     pid: int
     program: str
     op: str  # connect or send
@@ -49,6 +58,8 @@ class NetworkDenial(NamedTuple):
 
 
 class Exec(NamedTuple):
+    """A program that started, or that was killed as it started."""
+
     pid: int
     ppid: int
     exe: str  # the path asked for, which may be relative to cwd
@@ -70,6 +81,8 @@ Event = FileDenial | SignalDenial | NetworkDenial | Exec
 
 
 class _EventRecord(NamedTuple):
+    """A ``struct event``, and the text that comes before it."""
+
     text: bytes
     kind: int
     length: int
@@ -97,6 +110,8 @@ def owner_in(value: bytes) -> Owner:
 
 
 class Decoder:
+    """Turns the records of one run's ring buffer into events."""
+
     def __init__(self) -> None:
         self.route_rules: list[str] = []
         self.names: dict[bytes, str] = {}  # by synthetic address

@@ -1,4 +1,7 @@
-"""A layer's first use since boot: compile it, pin it, and prove it by a real denial."""
+"""Install a layer on its first use since boot: compile it, pin it, and prove it by a real denial.
+
+Invariants: a layer's directory of pins gets its name only after the layer has denied a probe and reported that.
+"""
 
 import contextlib
 import errno
@@ -18,7 +21,7 @@ from enforcer.core.policy.match.addresses import parse_range
 from enforcer.core.startup.light import socket
 from enforcer.core.state.cache import Cache, stamp
 
-_TRIAL = "<trial>"
+_PROBE = "<trial>"
 _DENY_ALL = Dfa(bytes(256), 2, bytes(4))
 _DOCUMENTATION_ADDRESS = ("192.0.2.1", 9)
 _INACTIVE = {
@@ -27,9 +30,9 @@ _INACTIVE = {
 }
 
 
-def install(home: BpfDirs, cache: Cache, build: str, layer: str) -> None:
-    directory = f"{home.pins}/{build}"
-    with home.locked("load"):
+def install(dirs: BpfDirs, cache: Cache, build: str, layer: str) -> None:
+    directory = f"{dirs.pins}/{build}"
+    with dirs.locked("load"):
         if os.path.isdir(f"{directory}/{layer}"):
             return  # another launch got here first
         kernel = os.uname()
@@ -38,10 +41,10 @@ def install(home: BpfDirs, cache: Cache, build: str, layer: str) -> None:
 
         def fill(draft: str) -> None:
             loader.pin_programs(compiled, f"{directory}/maps", draft)
-            _prove(home, build, layer, draft)
+            _prove(dirs, build, layer, draft)
 
         try:
-            home.prepare_pins()
+            dirs.prepare_pins()
             os.makedirs(directory, 0o700, exist_ok=True)
             if not os.path.isdir(f"{directory}/maps"):
                 _publish(f"{directory}/maps", loader.pin_maps)
@@ -51,7 +54,7 @@ def install(home: BpfDirs, cache: Cache, build: str, layer: str) -> None:
 
 
 def _publish(directory: str, fill: Callable[[str], None]) -> None:
-    """The directory appears whole or not at all, even if this process is killed."""
+    """Fill a directory so that it appears whole or not at all, even if this process is killed."""
     draft = f"{directory}_draft"
     remove_pins(draft)
     os.mkdir(draft, 0o700)
@@ -62,16 +65,16 @@ def _publish(directory: str, fill: Callable[[str], None]) -> None:
         remove_pins(draft)
 
 
-def _prove(home: BpfDirs, build: str, layer: str, pins: str) -> None:
+def _prove(dirs: BpfDirs, build: str, layer: str, pins: str) -> None:
     with contextlib.ExitStack() as stack:
-        registry = stack.enter_context(contextlib.closing(SlotTable(home, build)))
+        slot_table = stack.enter_context(contextlib.closing(SlotTable(dirs, build)))
         programs = {}
         for hook in layout.CGROUP_HOOKS if layer == layout.CGROUP_LAYER else ():
             programs[hook] = bpf.open_pinned(f"{pins}/{hook}")
             stack.callback(os.close, programs[hook])
-        run = stack.enter_context(contextlib.closing(CgroupRules(registry, programs, has_lsm=not programs)))
+        run = stack.enter_context(contextlib.closing(CgroupRules(slot_table, programs, has_lsm=not programs)))
         if programs:
-            run.set_routes([NetRule(parse_range("::/0"), ANY_PORT, _TRIAL)])
+            run.set_routes([NetRule(parse_range("::/0"), ANY_PORT, _PROBE)])
             denied = _error_in(run, process.CLONE_NEWNET, _dial) == errno.EPERM
         else:
             root = os.open("/", os.O_PATH)
@@ -84,12 +87,15 @@ def _prove(home: BpfDirs, build: str, layer: str, pins: str) -> None:
 
 
 def _dial() -> None:
-    """In an empty network namespace, so nothing is sent whatever the outcome."""
+    """Try a connection. This runs in an empty network namespace, so nothing is sent whatever the outcome."""
     socket.socket().connect(_DOCUMENTATION_ADDRESS)
 
 
 def _error_in(run: CgroupRules, flags: int, attempt: Callable[[], object]) -> int:
-    """The errno that a child in the run gets. It comes by pipe, as a caller that ignores SIGCHLD has no status."""
+    """Return the errno that a child in the run gets.
+
+    It comes by pipe, as a caller that ignores SIGCHLD has no status.
+    """
     reader, writer = os.pipe()
     with open(reader, "rb") as answer:
         try:

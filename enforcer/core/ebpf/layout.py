@@ -45,6 +45,8 @@ RUN_SIZE = AT_CELLS + 2 * DFA_CELLS
 
 
 class MapShape(NamedTuple):
+    """The arguments that a BPF map is created with."""
+
     kind: int
     key: int
     value: int
@@ -62,7 +64,7 @@ MAPS = {
     "blank_owner": MapShape(bpf.BPF_MAP_TYPE_ARRAY, U32.size, OWNER_SIZE, 1),
     "peers": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, PEER_KEY.size, U64.size, 8192),
     "scratch": MapShape(bpf.BPF_MAP_TYPE_ARRAY, U32.size, SCRATCH_SIZE, SCRATCH_SLOTS),
-    "judged": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, THREAD_KEY.size, EVALUATED_EXEC.size, 16384),
+    "evaluated": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, THREAD_KEY.size, EVALUATED_EXEC.size, 16384),
     "starting": MapShape(bpf.BPF_MAP_TYPE_LRU_HASH, U64.size, EVALUATED_EXEC.size, 16384),  # by task
 }
 INNER_MAPS = {
@@ -80,7 +82,7 @@ SOURCES = {CGROUP_LAYER: ("network.c",), LSM_LAYER: ("files.c", "scopes.c", "exe
 
 
 def definitions() -> dict[str, int]:
-    """The macros that the C sources are compiled with."""
+    """Return the macros that the C sources are compiled with."""
     numbers = {name: value for name, value in globals().items() if isinstance(value, int)}
     sizes = {f"{name}_SIZE": value.size for name, value in globals().items() if isinstance(value, Struct)}
     operations = {f"OP_{name.upper()}": number for number, name in enumerate(OPERATIONS)}

@@ -25,8 +25,11 @@ def pin_maps(directory: str) -> None:
 
 
 def pin_programs(compiled: Compiled, maps_directory: str, directory: str) -> None:
-    """LSM programs are attached here, once for all runs, and their links pinned: a link that is only open dies with
-    its process, and would fail open."""
+    """Load a layer's programs, and pin them.
+
+    LSM programs are attached here, once for all runs, and their links pinned: a link that is only open dies with its
+    process, and would fail open.
+    """
     programs, loops = compiled
     with contextlib.ExitStack() as stack:
         maps = [stack.enter_context(closing(bpf.open_pinned(f"{maps_directory}/{name}"))) for name in layout.MAPS]
@@ -36,7 +39,7 @@ def pin_programs(compiled: Compiled, maps_directory: str, directory: str) -> Non
             code, starts = _link(unlinked, loops, maps)
             functions = b"".join(struct.pack("II", start, function_type) for start in (0, *starts)) if starts else b""
             kind, attach_type = _kind(name)
-            flags = bpf.BPF_F_SLEEPABLE * sleepable
+            flags = bpf.BPF_F_SLEEPABLE if sleepable else 0
             fd = stack.enter_context(
                 closing(bpf.load_program(name, kind, attach_type, code, flags, hook, types, functions))
             )

@@ -16,7 +16,10 @@ _EVERYWHERE = parse_range("::/0")
 
 
 class NetRule(NamedTuple):
-    """The narrowest range that holds a destination decides; of two alike, the one that names the port."""
+    """The kernel's verdict on a range of addresses and a port.
+
+    The narrowest range that holds a destination decides; of two alike, the rule that names the port.
+    """
 
     span: Range
     port: int
@@ -24,7 +27,7 @@ class NetRule(NamedTuple):
 
 
 def policy_routes(network: Network) -> list[NetRule]:
-    """For a sandbox in a network namespace of its own. Its loopback and port 53 always pass."""
+    """Return the kernel's rules for a sandbox with its own network namespace. Loopback and port 53 always pass."""
     evaluator = plain_evaluator(network := if_approved(network))
     routes = [NetRule(_EVERYWHERE, ANY_PORT, "network.block" if network.block else DEFAULT_RULE)]
     if not network.block:
@@ -34,7 +37,7 @@ def policy_routes(network: Network) -> list[NetRule]:
         routes += [NetRule(span, ANY_PORT, "") for span in network.allowed_cidrs]
         routes += _ruled(network)
     routes += [NetRule(span, ANY_PORT, "<metadata>") for span in addresses.FORBIDDEN]
-    # A name's address may be dialled before the kernel has heard of it.
+    # A name's address may be dialled before the kernel has been given it.
     routes += [NetRule(parse_range(text), ANY_PORT, "") for text in (SYNTHETIC_IPV4, SYNTHETIC_IPV6)]
     ruled = (pattern for rule in network.rules for pattern in rule.hosts)
     named: dict[str, set[int]] = {}
@@ -42,7 +45,9 @@ def policy_routes(network: Network) -> list[NetRule]:
         named.setdefault(pattern.host, set()).update(filter(None, [pattern.port]))
     anywhere = named.get("*", set()) | {port for rule in network.rules for port in rule.ports}
     # A redirected name's address is evaluated as that name, which only the proxy knows.
-    answers = {each.host for each in network.redirects.dns} if network.redirects and not network.block else set()
+    answers = (
+        {redirect.host for redirect in network.redirects.dns} if network.redirects and not network.block else set()
+    )
     for host in (*named, *answers):
         if (address := parse_address(host)) is not None:
             ports = {ANY_PORT: ""} if host in answers else _by_port(evaluator, host, named[host] | anywhere)
@@ -51,7 +56,7 @@ def policy_routes(network: Network) -> list[NetRule]:
 
 
 def _ruled(network: Network) -> Iterator[NetRule]:
-    """What a rule allows to some program."""
+    """Yield a pass for whatever a rule allows to some program."""
     for rule in (rule for rule in network.rules if rule.verdict.allowed):
         ports = rule.ports or (ANY_PORT,)
         spans = rule.cidrs if rule.cidrs or rule.hosts else (_EVERYWHERE,)
@@ -62,9 +67,9 @@ def _ruled(network: Network) -> Iterator[NetRule]:
 
 
 def name_ports(network: Network, evaluator: NetworkEvaluator, name: str) -> dict[int, str]:
-    """For ``Run.set_name``: the rule that denies each port of a name, or "". ANY_PORT stands for the rest."""
+    """Return the rule that denies each port of a name, or "", for ``set_name``. ANY_PORT stands for the rest."""
     patterns = (*network.allowed_hosts, *network.denied_hosts, *(host for rule in network.rules for host in rule.hosts))
-    ports = {each.port for each in (*patterns, *network.route_hosts) if each.port}
+    ports = {pattern.port for pattern in (*patterns, *network.route_hosts) if pattern.port}
     return _by_port(evaluator, name, ports.union(*(rule.ports for rule in network.rules)))
 
 

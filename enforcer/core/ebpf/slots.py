@@ -2,6 +2,8 @@
 
 A slot is a run's settings and its ring buffer. Both are inner maps, and changing one of those waits for an RCU
 grace period, so a slot is made once and then handed from run to run.
+
+Invariants: a slot is given out only under the registry lock, and is freed only once its cgroup has gone.
 """
 
 import fcntl
@@ -18,6 +20,8 @@ _EXIT_TIMEOUT = 5.0
 
 
 class Slot(NamedTuple):
+    """A run's cgroup, its lock on that, and its index in the maps."""
+
     path: str  # of the cgroup
     cgroup: int  # its id
     lock: int
@@ -25,14 +29,16 @@ class Slot(NamedTuple):
 
 
 class SlotTable:
-    def __init__(self, home: BpfDirs, build: str) -> None:
-        self._home = home
-        self._build = build
-        self.maps = {name: bpf.open_pinned(f"{home.pins}/{build}/maps/{name}") for name in layout.MAPS}
+    """Gives out and takes back the slots of one build's maps."""
 
-    def enter(self) -> Slot:
+    def __init__(self, dirs: BpfDirs, build: str) -> None:
+        self._dirs = dirs
+        self._build = build
+        self.maps = {name: bpf.open_pinned(f"{dirs.pins}/{build}/maps/{name}") for name in layout.MAPS}
+
+    def register(self) -> Slot:
         """Make an empty cgroup, and give it a slot. Stale runs are swept first."""
-        with self._home.locked("registry"):
+        with self._dirs.locked("registry"):
             taken = self._sweep()
             slot = next((slot for slot in range(layout.MAX_RUNS) if slot not in taken), None)
             if slot is None:
@@ -40,9 +46,9 @@ class SlotTable:
                     f"{len(taken)} runs are using eBPF, which is all that its maps hold; "
                     "wait for one to end, or run with --without bpf"
                 )
-            self._furnish(slot)
-            path = f"{self._home.cgroups}/{self._build}-{os.urandom(8).hex()}"
-            os.makedirs(self._home.cgroups, 0o755, exist_ok=True)
+            self._create_inner_maps(slot)
+            path = f"{self._dirs.cgroups}/{self._build}-{os.urandom(8).hex()}"
+            os.makedirs(self._dirs.cgroups, 0o755, exist_ok=True)
             os.mkdir(path, 0o711)  # whoever can read it can lock it, and so pass for its launcher
             lock = os.open(path, os.O_RDONLY)
             try:
@@ -57,13 +63,16 @@ class SlotTable:
                 raise
         return taken_slot
 
-    def leave(self, slot: Slot, routes: list[bytes]) -> None:
-        """While a process remains, so do its rules; a later sweep finishes the job."""
+    def unregister(self, slot: Slot, routes: list[bytes]) -> None:
+        """Remove a run's cgroup, and free its slot.
+
+        While a process remains, so do its rules; a later sweep finishes.
+        """
         try:
             if cgroup.remove(slot.path, _EXIT_TIMEOUT):
                 for key in routes:
                     bpf.delete(self.maps["routes"], key)
-                with self._home.locked("registry"):
+                with self._dirs.locked("registry"):
                     self._forget(slot.cgroup)
         finally:
             os.close(slot.lock)
@@ -76,7 +85,7 @@ class SlotTable:
         while self.maps:
             os.close(self.maps.popitem()[1])
 
-    def _furnish(self, slot: int) -> None:
+    def _create_inner_maps(self, slot: int) -> None:
         for name, shape in layout.INNER_MAPS.items():
             if bpf.lookup(self.maps[name], U32.pack(slot), U32.size) is None:
                 inner = bpf.create_map(f"enf_{name}_{slot}", *shape)
@@ -96,7 +105,7 @@ class SlotTable:
 
     def _sweep(self) -> set[int]:
         """Forget the cgroups that have gone, and give the slots of the rest."""
-        alive = set(self._home.sweep_cgroups().values())
+        alive = set(self._dirs.sweep_cgroups().values())
         slots, routes = self.maps["slots"], self.maps["routes"]
         known = self._known()
         if gone := known - alive:

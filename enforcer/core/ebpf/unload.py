@@ -5,7 +5,7 @@ import fcntl
 import os
 from typing import NamedTuple
 
-from enforcer.core.ebpf.dirs import BpfDirs, find_home, remove_pins, subdirectories
+from enforcer.core.ebpf.dirs import BpfDirs, find_dirs, remove_pins, subdirectories
 from enforcer.core.ebpf.engine import NAME
 from enforcer.core.linux.libc import last_error, libc
 
@@ -13,37 +13,39 @@ _MNT_DETACH = 2
 
 
 class Unloaded(NamedTuple):
+    """The builds that were removed, and those that are still in use."""
+
     removed: list[str]  # builds
     in_use: list[str]
 
 
 def unload(name: str = NAME) -> Unloaded:
-    """Needs root. Stale runs are ended, and remembered failures forgotten."""
-    home = find_home(name)
+    """Remove the idle builds, as root. Stale runs are ended, and remembered failures forgotten."""
+    dirs = find_dirs(name)
     result = Unloaded([], [])
-    with home.locked("load"), home.locked("registry"):
-        running = {run.partition("-")[0] for run in home.sweep_cgroups()}
-        for build in (entry.name for entry in subdirectories(home.pins)):
+    with dirs.locked("load"), dirs.locked("registry"):
+        running = {run.partition("-")[0] for run in dirs.sweep_cgroups()}
+        for build in (entry.name for entry in subdirectories(dirs.pins)):
             # The runs of a build from another cgroup namespace cannot be seen from here.
-            idle = build not in running and build.endswith(f"_{home.cgroup_root}")
-            (result.removed if idle and _remove(home, build) else result.in_use).append(build)
-        for note in os.listdir(home.runtime):
+            idle = build not in running and build.endswith(f"_{dirs.cgroup_root}")
+            (result.removed if idle and _remove(dirs, build) else result.in_use).append(build)
+        for note in os.listdir(dirs.runtime):
             if note.endswith(".failed"):
-                os.unlink(f"{home.runtime}/{note}")
+                os.unlink(f"{dirs.runtime}/{note}")
         if not running:
             with contextlib.suppress(FileNotFoundError):
-                os.rmdir(home.cgroups)
+                os.rmdir(dirs.cgroups)
         if not result.in_use:
-            if os.path.ismount(home.pins) and libc.umount2(os.fsencode(home.pins), _MNT_DETACH):
+            if os.path.ismount(dirs.pins) and libc.umount2(os.fsencode(dirs.pins), _MNT_DETACH):
                 raise last_error("umount2")
-            remove_pins(home.pins)
+            remove_pins(dirs.pins)
     return result
 
 
-def _remove(home: BpfDirs, build: str) -> bool:
+def _remove(dirs: BpfDirs, build: str) -> bool:
     try:
-        with home.locked(f"{build}.use", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            remove_pins(f"{home.pins}/{build}")
+        with dirs.locked(f"{build}.use", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            remove_pins(f"{dirs.pins}/{build}")
     except BlockingIOError:
         return False
     return True

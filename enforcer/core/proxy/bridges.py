@@ -9,7 +9,7 @@ _LINGER_SECONDS = 1
 
 
 async def together(*flows: Awaitable[None]) -> None:
-    """Wait for them all. The first to fail ends the rest."""
+    """Wait for all the flows. The first to fail ends the rest."""
     tasks = [asyncio.ensure_future(flow) for flow in flows]
     try:
         await asyncio.gather(*tasks)
@@ -21,7 +21,7 @@ async def together(*flows: Awaitable[None]) -> None:
 
 
 class Bridges:
-    """Those of one connection."""
+    """The tasks that carry one connection's bytes through TLS or an upstream proxy."""
 
     def __init__(self) -> None:
         self._tasks: list[asyncio.Task[None]] = []
@@ -30,7 +30,10 @@ class Bridges:
         return bool(self._tasks)
 
     def open(self, outer: socket.socket, carry: Callable[[socket.socket], Awaitable[None]]) -> socket.socket:
-        """``carry`` works between ``outer``, which is closed afterwards, and the far end of the socket returned."""
+        """Start a bridge, and return its plain socket.
+
+        ``carry`` works between ``outer``, which is closed afterwards, and the far end of the socket returned.
+        """
         near, far = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
 
         async def carrying() -> None:
@@ -41,7 +44,7 @@ class Bridges:
         return near
 
     async def close(self, complete: bool) -> None:
-        """What a ``complete`` connection has left in them is delivered, however slowly it is read."""
+        """End the bridges. What a ``complete`` connection has left in them is delivered, however slowly it is read."""
         if self._tasks:
             for task in (await asyncio.wait(self._tasks, timeout=None if complete else _LINGER_SECONDS))[1]:
                 task.cancel()

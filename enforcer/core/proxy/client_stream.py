@@ -1,4 +1,7 @@
-"""The client's side of a connection: what it has said so far, and how to tell it why it gets no further."""
+"""The client's side of a connection: what it has said so far, and how to tell it why it gets no further.
+
+Invariants: a first message that has begun is bounded in time and in size.
+"""
 
 import asyncio
 import contextlib
@@ -14,10 +17,12 @@ from enforcer.core.proxy.protocols.sniff import MAX_OPENING, SniffResult, sniff
 
 T = TypeVar("T")
 
-_GLANCE_SECONDS = 0.3  # for a client that speaks first to do so
+_PEEK_SECONDS = 0.3  # for a client that speaks first to do so
 
 
 class ClientStream:
+    """Holds a client's first bytes until they are evaluated, and sends it refusals."""
+
     def __init__(self, client: socket.socket, seconds: float) -> None:
         """``seconds`` is how long a first message may take, once it has begun."""
         self._client = client
@@ -27,7 +32,7 @@ class ClientStream:
         self.speaks_http: bool | None = None  # and so can be told why it is refused; None until that is known
 
     async def head(self) -> http.Head | None:
-        """Of a request to the proxy's own port. None if there is none, or it comes too slowly."""
+        """Return the head of a request to the proxy's own port. None if there is none, or it comes too slowly."""
         try:
             async with asyncio.timeout(self._seconds):
                 return await self.read(http.parse_head)
@@ -39,8 +44,9 @@ class ClientStream:
         return None
 
     async def peek(self) -> SniffResult | None:
+        """Return what the client's first bytes are, or None if they are malformed or do not come promptly."""
         with contextlib.suppress(ValueError, OSError):
-            async with asyncio.timeout(_GLANCE_SECONDS):
+            async with asyncio.timeout(_PEEK_SECONDS):
                 return await self.read(sniff)
         return None
 
@@ -61,7 +67,7 @@ class ClientStream:
         return None
 
     async def _receive(self) -> bytes:
-        """The loop's own way watches the socket first, even if the bytes are there."""
+        """Read from the client. The loop's own way watches the socket first, even if the bytes are there."""
         try:
             return self._client.recv(MAX_OPENING, socket.MSG_DONTWAIT)
         except BlockingIOError:
@@ -73,7 +79,10 @@ class ClientStream:
             self.speaks_http = None
 
     async def explaining(self, serving: Awaitable[None]) -> bool:
-        """A denial is a 403 to a client that speaks HTTP. To others, like any failure, it is a reset."""
+        """Await ``serving``, and return whether it completed.
+
+        A denial is a 403 to a client that speaks HTTP. To others, like any failure, it is a reset.
+        """
         try:
             await serving
             return True
@@ -90,7 +99,7 @@ class ClientStream:
         return False
 
     async def say(self, response: bytes) -> None:
-        """Closing on unread bytes would reset the connection and lose the response, so read them first."""
+        """Send a last response, and drain the client: closing on unread bytes would reset, and lose the response."""
         await self._loop.sock_sendall(self._client, response)
         self._client.shutdown(socket.SHUT_WR)
         with contextlib.suppress(OSError):

@@ -1,4 +1,8 @@
-"""The proxy and the feed fetcher parse what others send, so they can run no program and read no home."""
+"""Confine the proxy and the feed fetcher, which parse what others send.
+
+Invariants: privileges are always dropped. Where the host has Landlock, the process can also run no program, and opens
+only the system directories that resolving a name needs, and the one directory that it may write.
+"""
 
 import contextlib
 import os
@@ -15,7 +19,7 @@ _KEEPING = landlock.READ_FILE | landlock.WRITE_FILE | landlock.TRUNCATE | landlo
 
 
 def confine(uid: int, gid: int, groups: Iterable[int] | None, directory: str = "") -> None:
-    """``directory`` is the one place where files may be written."""
+    """Drop privileges, and close the filesystem. ``directory`` is the one place where files may be written."""
     process.drop_privileges(uid, gid, groups)
     process.die_with_parent()
     try:

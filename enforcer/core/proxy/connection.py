@@ -1,4 +1,8 @@
-"""One TCP connection from the sandbox, from its first byte to its last."""
+"""One TCP connection from the sandbox, from its first byte to its last.
+
+Invariants: every upstream is dialled through the ``Authorizer``. No byte of the client's reaches a server before the
+names in its first message are evaluated.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +25,7 @@ _SO_ORIGINAL_DST = 80
 
 
 def original_destination(client: socket.socket) -> tuple[str, int]:
-    """Where a connection was going when nftables brought it here."""
+    """Return where a connection was going when nftables brought it here."""
     if client.family == socket.AF_INET:
         original = client.getsockopt(socket.IPPROTO_IP, _SO_ORIGINAL_DST, 16)
         address = socket.inet_ntop(socket.AF_INET, original[4:8])
@@ -32,6 +36,8 @@ def original_destination(client: socket.socket) -> tuple[str, int]:
 
 
 class Connection:
+    """Serves one client: tunnels it, forwards its HTTP request, or passes it to the gateway."""
+
     def __init__(
         self,
         client: socket.socket,
@@ -51,10 +57,11 @@ class Connection:
         self._stream = ClientStream(client, self._seconds)
 
     async def bound_for(self, address: str, port: int) -> None:
+        """Serve a connection that was dialled straight to an address."""
         await self._serve(self._direct(address, port))
 
     async def proxied(self, own_port: int = 0) -> None:
-        """Its client honours the proxy variables, or has a route's base URL."""
+        """Serve a connection to the proxy's port. Its client honours the proxy variables, or has a route's base URL."""
         self._stream.speaks_http = True
         await self._serve(self._proxied(own_port))
 
@@ -78,7 +85,7 @@ class Connection:
         if head.is_tunnel:
             self._stream.held = head.rest
         if self._gateway and port == own_port and is_local(self._authorizer.host(dialled, port)):
-            await self._enter_gateway(self._gateway, http.ESTABLISHED * head.is_tunnel)
+            await self._enter_gateway(self._gateway, http.ESTABLISHED if head.is_tunnel else b"")
             return
         await self._authorizer.identify([dialled, *claims], port)
         host = self._authorizer.candidate_hosts(dialled, port)[0]
@@ -113,7 +120,7 @@ class Connection:
     async def _enter_gateway(
         self, gateway: GatewayServer, greeting: bytes, routes: Sequence[GatewayRoute] = ()
     ) -> None:
-        """With ``routes``, the client takes the gateway for their host."""
+        """Pass the client to the gateway. With ``routes``, the client takes the gateway for their host."""
         host, port = (routes[0].upstream.host, routes[0].upstream.port) if routes else ("localhost", 0)
         if refusal := gateway.refusal(self._client):
             raise self._authorizer.denied(host, port, refusal)
@@ -130,7 +137,7 @@ class Connection:
             raise self._authorizer.malformed(host, port, ValueError(f"{join_port(host, port)} is reached only in TLS"))
         if self._stream.held:
             dial_options = DialOptions(self._bridges)
-            with await self._authorizer.router.accept_tls(
+            with await self._authorizer.connector.accept_tls(
                 self._client, self._stream.held, host, "http/1.1", dial_options
             ) as inside:
                 await gateway.serve(inside, b"", self._authorizer, routes)
@@ -140,7 +147,10 @@ class Connection:
             raise self._authorizer.denied(*self._plain, leak)
 
     async def _rewriting(self, host: str, port: int) -> None:
-        """The hello is answered last, so that it can still go to the original untouched if the redirect fails."""
+        """Serve a redirect that changes the server name, by ending TLS here.
+
+        The hello is answered last, so that it can still go to the original untouched if the redirect fails.
+        """
         async with asyncio.timeout(self._seconds):
             claims = await self._vet_opening(host, port)
         if not self._stream.held:
@@ -156,7 +166,7 @@ class Connection:
                 await self._relay(upstream, None)
                 return
             name = self._authorizer.host(claims[0], port) if claims else host
-            with await self._authorizer.router.accept_tls(
+            with await self._authorizer.connector.accept_tls(
                 self._client, self._stream.held, name, protocol, dial_options
             ) as inside:
                 inner = Connection(inside, self._authorizer, lambda: None, self._gateway)
@@ -174,6 +184,7 @@ class Connection:
             raise
 
     async def _vet_opening(self, host: str, port: int) -> list[str]:
+        """Read the client's first message, evaluate the names that it claims, and return them."""
         try:
             opening = await self._stream.read(sniff)
         except ValueError as error:
@@ -191,7 +202,7 @@ class Connection:
     async def _relay(
         self, upstream: socket.socket, vetting: Awaitable[object] | None, preface: Awaitable[None] | None = None
     ) -> None:
-        """The server is heard at once, since in many protocols it speaks first. The client waits to be vetted."""
+        """Copy both ways. The server is read at once, since it may speak first. The client waits for ``vetting``."""
 
         async def send() -> None:
             if vetting:

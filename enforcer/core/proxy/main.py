@@ -1,4 +1,8 @@
-"""The proxy's process. Standard input is its link to the supervisor: settings come in, verdicts go out."""
+"""The proxy's process. Standard input is its link to the supervisor: settings come in, verdicts go out.
+
+Invariants: the process is not dumpable, and confines itself before it serves a connection. If a hook holds secrets, the
+loop prints an exception's type and never its text.
+"""
 
 import asyncio
 import encodings.idna  # noqa: F401  (like idna below: loaded on first use otherwise, when files are closed)
@@ -77,7 +81,7 @@ def main() -> None:
 
 
 def _headline(context: Mapping[str, object]) -> str:
-    """Without the arguments of a callback that failed."""
+    """Return the loop's message about an error, without the arguments of a callback that failed."""
     return str(context["message"]).partition("(")[0]
 
 
@@ -87,7 +91,9 @@ def _threat(hooks: list[ProxyHook], host: str) -> tuple[str, str] | None:
 
 def _certificates(settings: ProxySettings) -> Certificates | None:
     upstream = settings.network.upstream
-    secure = upstream and any(each and each.scheme == "https" for each in (upstream.tunnels, upstream.plain))
+    secure = upstream and any(
+        endpoint and endpoint.scheme == "https" for endpoint in (upstream.tunnels, upstream.plain)
+    )
     return Certificates(settings.extra_roots, settings.key) if secure or settings.key >= 0 else None
 
 
@@ -102,12 +108,12 @@ async def _serve(
     for hook in hooks:
         hook.open(authorizer)
     gateway = next((hook.gateway for hook in hooks if hook.gateway), None)
-    callers = ClientLookup(link, settings.network.names_programs, settings.kernel)
-    patches = PatchReceiver(link, authorizer, callers)
+    client_lookup = ClientLookup(link, settings.network.names_programs, settings.kernel)
+    patches = PatchReceiver(link, authorizer, client_lookup)
     link.await_start()
     loop.add_reader(link.answers.fd, link.receive)
     sockets = [(role, socket.socket(fileno=fd)) for role, fd in settings.listeners]
-    server = Server(authorizer, sockets, callers, patches, publisher, gateway)
+    server = Server(authorizer, sockets, client_lookup, patches, publisher, gateway)
     ended = asyncio.Event()
     loop.add_reader(link.reports.fileno(), ended.set)
     for fd in (link.answers.fd, link.reports.fileno()):

@@ -1,4 +1,7 @@
-"""Take a new ``[network]`` from the supervisor, and close the connections that it no longer allows."""
+"""Take a new ``[network]`` from the supervisor, and close the connections that it no longer allows.
+
+Invariants: a patch is acknowledged only after every open connection has been evaluated against it.
+"""
 
 import asyncio
 import contextlib
@@ -15,16 +18,20 @@ from enforcer.core.proxy.supervisor_link import SupervisorLink
 
 
 class _Open(NamedTuple):
+    """A connection that is being served."""
+
     dialled: tuple[str, int]
     authorizer: Authorizer
     task: "asyncio.Task[Any] | None"
 
 
 class PatchReceiver:
-    def __init__(self, link: SupervisorLink, authorizer: Authorizer, callers: ClientLookup) -> None:
+    """Tracks the open connections, and applies each patch to them."""
+
+    def __init__(self, link: SupervisorLink, authorizer: Authorizer, client_lookup: ClientLookup) -> None:
         self._link = link
         self._authorizer = authorizer
-        self._callers = callers
+        self._client_lookup = client_lookup
         self._open: dict[socket.socket, _Open] = {}
         self._reviews: set[asyncio.Task[None]] = set()
         link.handlers[PATCH] = self._on_network
@@ -41,17 +48,17 @@ class PatchReceiver:
         with open(fds[0], "rb") as file:
             network = pickle.load(file)
         self._authorizer.apply_patch(network)
-        self._callers.needed = network.names_programs
+        self._client_lookup.needed = network.names_programs
         self._reviews.add(task := asyncio.get_running_loop().create_task(self._review()))
         task.add_done_callback(self._reviews.discard)
 
     async def _review(self) -> None:
-        closed = await asyncio.gather(*(self._close_if_denied(*each) for each in self._open.items()))
+        closed = await asyncio.gather(*(self._close_if_denied(*entry) for entry in self._open.items()))
         self._link.send(PATCHED, sum(closed))
 
     async def _close_if_denied(self, client: socket.socket, held: _Open) -> bool:
         if held.authorizer.lacks_program():
-            await held.authorizer.set_client(*await self._callers.identify(client, held.dialled))
+            await held.authorizer.set_client(*await self._client_lookup.identify(client, held.dialled))
         if client not in self._open or not held.authorizer.revoked():
             return False
         with contextlib.suppress(OSError):

@@ -22,8 +22,13 @@ _NS_GET_USERNS = 0xB701
 
 
 class PortForwarder:
+    """Relays the connections to a published port into the sandbox's network."""
+
     def __init__(self, inside: int, confine: Callable[[], None]) -> None:
-        """``inside`` is any socket of the sandbox's network. Call it before any thread starts or any secret is read."""
+        """Fork the child, before any thread starts or secret is read.
+
+        ``inside`` is any socket of the sandbox's network.
+        """
         self._channel, theirs = Channel.pair()
         if os.fork() == 0:
             try:

@@ -31,7 +31,7 @@ def _take_pipe() -> tuple[int, int]:
 
 
 class _Flow:
-    """One direction. ``done`` gets the end of the stream, or the error."""
+    """One direction of a relay. ``done`` gets the end of the stream, or the error."""
 
     def __init__(self, source: socket.socket, sink: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
@@ -98,7 +98,7 @@ async def pump(source: socket.socket, sink: socket.socket) -> None:
 
 
 async def pump_watched(source: socket.socket, sink: socket.socket, find: Callable[[bytes], T | None]) -> T | None:
-    """The same through this process. It stops short of a piece in which something is found, and returns that."""
+    """Copy as ``pump`` does, but through this process. Stop before a piece with a finding, and return that."""
     loop = asyncio.get_running_loop()
     while data := await loop.sock_recv(source, _WATCHED_BYTES):
         if (found := find(data)) is not None:

@@ -1,4 +1,8 @@
-"""Serve the listeners that were opened inside the sandbox."""
+"""Serve the listeners that were opened inside the sandbox.
+
+Invariants: open connections and the rate of DNS queries are bounded by the policy. What the broker sends with a
+connection must have the declared shape.
+"""
 
 import asyncio
 import contextlib
@@ -30,17 +34,19 @@ _HANDOFFS = {DNS_UDP: int, **dict.fromkeys((DNS_TCP, HTTP_PROXY, TRANSPARENT), (
 
 
 class Server:
+    """Accepts the sandbox's connections and DNS queries, within the policy's limits."""
+
     def __init__(
         self,
         authorizer: Authorizer,
         listeners: list[tuple[str, socket.socket]],
-        callers: ClientLookup,
+        client_lookup: ClientLookup,
         patches: PatchReceiver,
         publisher: PortForwarder | None,
         gateway: GatewayServer | None,
     ) -> None:
         self._authorizer = authorizer
-        self._callers = callers
+        self._client_lookup = client_lookup
         self._patches = patches
         self._publisher = publisher
         self._gateway = gateway
@@ -60,7 +66,7 @@ class Server:
             self._listen(role, listener)
 
     async def drain(self) -> None:
-        """The sandbox has exited. What it sent last is still evaluated and delivered, as the kernel would have."""
+        """Evaluate and deliver what the sandbox sent just before it exited, as the kernel would have."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 while self._queues.poll(0) or self._lookups or self._sending:
@@ -73,7 +79,10 @@ class Server:
         self._loop.add_reader(listener.fileno(), handler, role, listener)
 
     def _on_handoff(self, role: str, listener: socket.socket) -> None:
-        """With no network namespace, the broker accepts each connection, and says where it was going."""
+        """Take a connection from the broker.
+
+        With no network namespace, the broker accepts each connection, and says where it was going.
+        """
         role, destination, fds = self._handoffs.receive()
         for client in (socket.socket(fileno=fd) for fd in fds):
             client.setblocking(False)
@@ -84,7 +93,7 @@ class Server:
                 self._serve(role, client, destination)
 
     def _on_lookup(self, client: socket.socket, inode: int) -> None:
-        """It stands in for a UDP socket, and ``inode`` is the far end's."""
+        """Answer a query on the stand-in for a UDP socket. ``inode`` is the far end's."""
         CLIENT.set(("inode", inode))
         try:
             if query := client.recv(_MAX_QUERY):
@@ -125,7 +134,7 @@ class Server:
         self._serve(role, client)
 
     def _complain(self, event: str, key: str, excess: str) -> None:
-        """At most once a second, or a flood would fill the log."""
+        """Report an exceeded limit, at most once a second, or a flood would fill the log."""
         if self._complaints[event].take():
             self._authorizer.over_limit(event, key, excess)
 
@@ -157,11 +166,11 @@ class Server:
             self._sending.discard(client)
 
     async def _connection(self, role: str, client: socket.socket, destination: tuple[str, int] | None) -> None:
-        """Only the broker gives a ``destination``, and its clients' sockets lead to its own listener."""
+        """Serve one TCP client. Only the broker gives a ``destination``: its clients' sockets lead to its listener."""
         dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
         with contextlib.suppress(OSError):  # it may have been reset
             CLIENT.set(("tcp", client.getpeername()[:2], dialled))
-        authorizer = self._authorizer.for_connection(*await self._callers.identify(client, dialled), client)
+        authorizer = self._authorizer.for_connection(*await self._client_lookup.identify(client, dialled), client)
         connection = Connection(client, authorizer, lambda: self._sending.discard(client), self._gateway)
         port = (destination or dialled)[1]
         with self._patches.following(client, dialled, authorizer):
@@ -180,7 +189,7 @@ class Server:
 
 
 def _has_ipv6(listeners: list[tuple[str, socket.socket]]) -> bool:
-    """A sandbox with no network of its own has IPv6 if the host's loopback does."""
+    """Return whether the sandbox has IPv6. With no network of its own, it has if the host's loopback does."""
     if any(role != HANDOFF for role, _ in listeners):
         return any(listener.family == socket.AF_INET6 for _, listener in listeners)
     with contextlib.suppress(OSError), socket.socket(socket.AF_INET6) as probe:

@@ -1,4 +1,8 @@
-"""The proxy's line to the supervisor. It may be compromised, so it writes only JSON; answers come on a channel."""
+"""The proxy's link to the supervisor. Answers come back on a separate channel.
+
+Invariants: the proxy may be compromised, so it writes only JSON. A report is never dropped: the proxy blocks, or exits
+if the supervisor has gone.
+"""
 
 import asyncio
 import json
@@ -16,7 +20,7 @@ from enforcer.core.plan.network import ANSWER, ASK_NOTIFY
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import DENY, Verdict
 
-# The socket of the client being served, as the supervisor's ``Holders.any_holder`` takes it.
+# The socket of the client being served, as the supervisor's ``SocketOwners.any_holder`` takes it.
 CLIENT: ContextVar[tuple[object, ...]] = ContextVar("client", default=())
 
 
@@ -28,7 +32,7 @@ class ProxySettings(NamedTuple):
     identity: tuple[int, int, list[int] | None]
     answers: int  # the channel
     receipts: int  # an eventfd that counts the awaited reports that have been logged
-    kernel: bool  # the cgroup programs want to hear of each name
+    kernel: bool  # the cgroup programs need to be given each name
     key: int  # the pipe that holds the run's certificate authority, or -1
     extra_roots: str
     features: Features  # only those with work in the proxy are on
@@ -44,7 +48,7 @@ class LogAcks:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     def expect(self) -> asyncio.Future[None]:
-        """Call it once for each report that is marked as awaited, in their order."""
+        """Return a future for a report's acknowledgement. Call this once for each awaited report, in their order."""
         self._waiting.append(asyncio.get_running_loop().create_future())
         return self._waiting[-1]
 
@@ -55,6 +59,8 @@ class LogAcks:
 
 
 class SupervisorLink:
+    """Sends reports and questions to the supervisor, and receives what it sends."""
+
     def __init__(
         self, reports: socket.socket, answers: Channel, receivers: Mapping[str, Callable[[Any, list[int]], None]]
     ) -> None:
@@ -74,7 +80,7 @@ class SupervisorLink:
         return self._answer()
 
     def await_start(self) -> None:
-        """The supervisor answers once unasked, when every feature is ready."""
+        """Wait until every feature is ready, which the supervisor signals by one unasked answer."""
         self._answer()
 
     def _answer(self) -> Any:

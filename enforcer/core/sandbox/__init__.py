@@ -1,0 +1,1 @@
+"""Build a sandbox from a plan, and start the command in it."""

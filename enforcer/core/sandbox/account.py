@@ -1,4 +1,7 @@
-"""The user that the sandbox runs as."""
+"""The user that the sandbox runs as.
+
+Invariants: only root can choose another user. Inside ``acting_as``, root has that user's effective ids and groups.
+"""
 
 import contextlib
 import os
@@ -10,6 +13,8 @@ from enforcer.core.startup.light import NamedTuple
 
 
 class Account(NamedTuple):
+    """A user's ids, groups and home."""
+
     name: str
     uid: int
     gid: int
@@ -19,7 +24,7 @@ class Account(NamedTuple):
 
 
 def choose_account(wanted: str | None, workspace: str, environment: Mapping[str, str]) -> Account:
-    """The caller; or for root, ``--user``, else the user who ran sudo, else the workspace's owner."""
+    """Return the caller's account; or for root, ``--user``, else the user who ran sudo, else the workspace's owner."""
     me = os.geteuid()
     if me == 0:
         owner = os.stat(workspace)

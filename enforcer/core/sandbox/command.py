@@ -1,4 +1,8 @@
-"""The process that becomes the user's command."""
+"""The process that becomes the user's command.
+
+Invariants: the command is executed only after the supervisor's GO, and with the deny filter installed. It inherits no
+descriptor but the standard streams.
+"""
 
 import errno
 import os
@@ -12,8 +16,7 @@ from enforcer.core.sandbox.errors import MissingLayerError, needing
 from enforcer.core.sandbox.setup import landlock
 from enforcer.core.sandbox.setup.cached import Filters
 from enforcer.core.sandbox.spawn import EXEC_FAILED, GO, READY
-from enforcer.core.startup.light import NamedTuple, signal
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import NamedTuple, signal, socket
 
 # Blocked in the supervisor, which passes them on to the command, and so in init.
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -21,6 +24,8 @@ COMMAND, GATE, ABSTRACT_SOCKET = "command", "gate", "abstract"  # descriptors ha
 
 
 class Command(NamedTuple):
+    """A program to execute, and the state that it starts with."""
+
     program: str
     argv: list[str]
     environment: dict[str, str]
@@ -31,6 +36,7 @@ class Command(NamedTuple):
 def exec_command(
     command: Command, plan: Plan, filters: Filters, channel: Channel, handed: list[tuple[str, int]]
 ) -> int:
+    """Confine this process, hand its descriptors over, wait for GO, and exec. Return only on failure."""
     if LANDLOCK in plan.layers:
         landlock.nested_ruleset(plan.host.landlock_abi).restrict_self()
     handed.append((COMMAND, os.pidfd_open(os.getpid())))
@@ -56,14 +62,15 @@ def exec_command(
 
 
 def _listen(name: str) -> int:
-    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     listener.bind(f"\0{name}")
     listener.listen()
     return listener.detach()
 
 
 def install_gate(program: bytes) -> int:
+    """Install the filter that traps calls, and return its listener."""
     with needing(SECCOMP_NOTIFY):
         try:
             return seccomp.install_with_listener(program)
@@ -75,7 +82,7 @@ def install_gate(program: bytes) -> int:
 
 
 def _exec(program: str, argv: list[str], environment: dict[str, str]) -> int | None:
-    """Returns only on failure, with the error's number."""
+    """Execute a program. Return only on failure, with the errno."""
     try:
         os.execve(program, argv, environment)
     except OSError as error:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 
 class MissingLayerError(Exception):
+    """The host turns out to lack a layer."""
+
     def __init__(self, layer: str, detail: str) -> None:
         super().__init__(f"{layer}: {detail}")
         self.layer = layer
@@ -13,6 +15,7 @@ class MissingLayerError(Exception):
 
 @contextlib.contextmanager
 def needing(layer: str) -> Iterator[None]:
+    """Turn an OSError into a MissingLayerError for ``layer``."""
     try:
         yield
     except OSError as error:

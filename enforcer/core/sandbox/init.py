@@ -2,6 +2,9 @@
 
 With namespaces it is pid 1, and when it exits the kernel ends the rest. Without, it is a subreaper and the
 watchdog: when the command exits or the supervisor dies, it ends the rest itself.
+
+Invariants: init drops its privileges and enters the plan's Landlock domain before it forks the command or serves a
+call.
 """
 
 import gc
@@ -39,6 +42,8 @@ Handed = list[tuple[str, int]]
 
 
 class Init(NamedTuple):
+    """What the sandbox's first process needs, and its main function."""
+
     plan: Plan
     command: Command
     account: Account
@@ -58,7 +63,7 @@ class Init(NamedTuple):
             if self.plan.scan.temporary:
                 os.mkdir(self.plan.scan.temporary, 0o700)
         else:
-            process.die_with_parent()  # if the supervisor died before this, the command never hears GO
+            process.die_with_parent()  # if the supervisor died before this, the command never receives GO
         watched = os.pidfd_open(supervisor) if alone else -1
         if LANDLOCK in self.plan.layers:
             landlock.build_ruleset(self.plan).restrict_self()
@@ -84,7 +89,7 @@ class Init(NamedTuple):
                 self._clean_up(scoped, broker)
 
     def _build(self) -> tuple[Handed, dict[str, str]]:
-        """What takes the namespace's capabilities. Returns descriptors to hand over, and the command's variables."""
+        """Do the setup that needs the namespace's capabilities. Return descriptors to hand over, and the variables."""
         proc = None
         if USERNS in self.plan.layers:
             with needing(USERNS):
@@ -124,7 +129,7 @@ class Init(NamedTuple):
 
 
 def _open_channels(handed: Handed) -> list[Channel]:
-    """The broker's channels. The supervisor keeps both ends of the proxy's, so that it never reads as hung up."""
+    """Open the broker's channels. The supervisor keeps both ends of the proxy's, so it never reads as hung up."""
     pairs = {role: descriptor_pair() for role in (REQUESTS, QUESTIONS, HANDOFF)}
     handed += [(role, theirs) for role, (_, theirs) in pairs.items()]
     handed.append((KEEP, pairs[HANDOFF][0]))
@@ -132,7 +137,7 @@ def _open_channels(handed: Handed) -> list[Channel]:
 
 
 def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: int) -> int:
-    """Until the command exits, or the supervisor does."""
+    """Reap children and serve the broker, until the command or the supervisor exits."""
     gc.freeze()
     gc.enable()
     children = process.signalfd([signal.SIGCHLD])
@@ -154,7 +159,7 @@ def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: 
 
 
 def _reap(command: int, channel: Channel) -> int | None:
-    """The command's status, once it has one."""
+    """Reap what has exited, and return the command's status once it has one."""
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
         if pid == 0:

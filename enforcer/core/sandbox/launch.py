@@ -13,20 +13,20 @@ from enforcer.core.startup.light import NamedTuple
 
 
 class Sandbox(NamedTuple):
-    """Built, and waiting to be told GO."""
+    """A sandbox that is built, and waits for GO."""
 
     init: Child
     handed: list[tuple[str, int]]  # descriptors, by role
     trapped: dict[int, str]  # the calls that reach the supervisor, by number
 
     def fds(self, role: str) -> list[int]:
-        return [fd for each, fd in self.handed if each == role]
+        return [fd for handed_role, fd in self.handed if handed_role == role]
 
 
 class Launch:
-    """Init builds the sandbox while the caller gets on with something else.
+    """A sandbox that init is building, while the caller gets on with something else.
 
-    Both steps raise MissingLayerError, with nothing left behind, if the host turns out to lack a layer.
+    Making it and ``built`` both raise MissingLayerError, with nothing left behind, if the host lacks a layer.
     """
 
     def __init__(self, plan: Plan, command: Command, run_context: RunContext, cgroup: int | None) -> None:

@@ -1,6 +1,8 @@
-"""Cover again what the host adds or replaces during a run. An editor that saves by renaming takes a mask away.
+"""Restrict again what the host adds or replaces during a run. An editor that saves by renaming takes a mask away.
 
 This runs in a process of its own, which has the capabilities over the sandbox's mounts that nothing inside keeps.
+
+Invariants: the masker only adds masks and read-only mounts, and never removes any. It acts after a change, not before.
 """
 
 import contextlib
@@ -24,6 +26,8 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class Masker:
+    """Watches the sandbox's view, and mounts over each restricted file that appears."""
+
     def __init__(
         self, plan: Plan, uid: int, user_namespace: int, mount_namespace: int, stage: int, created_files: int
     ) -> None:
@@ -50,7 +54,7 @@ class Masker:
         }
 
     def run(self) -> None:
-        """Until it is killed."""
+        """Watch and mask until the process is killed."""
         for directory in {paths.parent(path) for path in self._known}:
             self._watch(directory)
         self._examine("/")
@@ -88,7 +92,10 @@ class Masker:
                     raise
 
     def _is_due(self, restriction: Restriction) -> bool:
-        """What the run itself may have made must stay removable, and the broker guards it anyway."""
+        """Return whether a restriction needs a mount.
+
+        What the run itself may have made must stay removable, and the broker guards it anyway.
+        """
         if restriction.path in self._known:
             return True
         rules, directory = self._plan.rules, restriction.kind == DIRECTORY
@@ -112,9 +119,8 @@ class Masker:
             finally:
                 os.close(tree)
         except OSError as error:
-            if error.errno != errno.EINVAL or _is_at(
-                target, restriction.path
-            ):  # a mount that was taken away gives EINVAL
+            # A mount that was taken away gives EINVAL.
+            if error.errno != errno.EINVAL or _is_at(target, restriction.path):
                 raise
         finally:
             os.close(target)

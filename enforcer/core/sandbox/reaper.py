@@ -12,7 +12,7 @@ _DEEP = 2048  # bytes of path, well short of the most that a call takes
 
 
 def leave_the_job() -> None:
-    """So that SIGKILL to the whole process group leaves somebody to clean up.
+    """Move to a new process group, so that SIGKILL to the whole job leaves somebody to clean up.
 
     Not where that group leads a terminal's session: with a parent outside it, Ctrl-Z would stop it for good.
     """
@@ -33,7 +33,7 @@ def end_descendants(spare: Container[int] = ()) -> None:
 
 
 def signals_are_scoped(outsider: int) -> bool:
-    """Whether Landlock really keeps our signals from a process of the same user outside our domain."""
+    """Return whether Landlock really keeps our signals from a process of the same user outside our domain."""
     try:
         os.kill(outsider, 0)
     except PermissionError:
@@ -48,7 +48,7 @@ def end_domain() -> None:
 
 
 def remove_tree(path: str) -> None:
-    """Whatever modes the sandbox left. Nothing of it is running, so nothing can be swapped meanwhile."""
+    """Remove a tree, whatever modes the sandbox left. Nothing of the run is alive, so nothing can be swapped."""
     pending = [path]
     while pending:
         try:

@@ -94,7 +94,10 @@ def build_context(
 
 
 def may_exist(path: str) -> bool:
-    """Whether a file may be there. One that is out of reach counts, so that a mandate cannot be put out of sight."""
+    """Return whether a file may be there.
+
+    One that is out of reach counts, so that a mandate cannot be put out of sight.
+    """
     try:
         os.lstat(path)
     except OSError as error:
@@ -109,7 +112,7 @@ def _cargo_config(home: str, features: Features) -> list[str]:
 
 
 def _sandbox_cache(account: Account, environment: Mapping[str, str], project: str) -> str:
-    """One per project, so that neither unconfined tools nor another project's agent ever read it."""
+    """Return the project's own cache directory, which neither unconfined tools nor another project's agent read."""
     directory = dirs.user_dirs(account.home, environment).cache + "-sandbox"
     existing = next(above for above in paths.lineage(directory) if os.path.exists(above))
     with acting_as(account):
@@ -119,7 +122,7 @@ def _sandbox_cache(account: Account, environment: Mapping[str, str], project: st
 
 
 class _Resolver:
-    """A policy's paths share most of their directories, so each is resolved once."""
+    """Resolves symlinks, with a cache: a policy's paths share most of their directories."""
 
     def __init__(self) -> None:
         self._known = {"": ""}

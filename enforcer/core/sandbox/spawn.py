@@ -1,4 +1,7 @@
-"""Run a function in a child process, in new namespaces, and hear how it went."""
+"""Run a function in a child process, in new namespaces, and receive its report.
+
+Invariants: the function starts only once the child's ids are mapped. What the child sends must have a declared shape.
+"""
 
 import contextlib
 import os
@@ -21,6 +24,8 @@ _REPORTS = {READY: [str], _MISSING: (str, str), _FAILED: str, EXEC_FAILED: int, 
 
 
 class Child(NamedTuple):
+    """A spawned process, and the channel to it."""
+
     pid: int
     channel: Channel
 
@@ -69,7 +74,7 @@ def _clone_into(cgroup: int, flags: int) -> int:
 
 
 def finish(channel: Channel, body: Callable[[], int]) -> NoReturn:
-    """The whole life of a forked process, which must never return into its parent's code."""
+    """Run ``body`` as the whole life of a forked process, report any error, and exit without returning."""
     status = EnforcerError.status
     try:
         status = body()

@@ -13,6 +13,8 @@ from enforcer.core.startup.light import NamedTuple, signal
 
 
 class Invocation(NamedTuple):
+    """The command to start, the variables withheld from it, and the hash of its policy."""
+
     command: Command
     withheld: list[str]  # the names of variables
     policy_hash: str
@@ -31,7 +33,7 @@ def invocation(policy: Policy, run_context: RunContext, argv: list[str]) -> Invo
 
 
 def with_temporary(command: Command, temporary: str) -> Command:
-    """Where a private directory stands in for /tmp, the variables that the policy aims at /tmp follow it."""
+    """Aim the temporary-directory variables, and those that the policy aims at /tmp, at the stand-in for /tmp."""
     if not temporary:
         return command
     moved = {

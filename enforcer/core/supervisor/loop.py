@@ -23,6 +23,8 @@ def finish(task: Task[T]) -> T:
 
 
 class Loop:
+    """Runs descriptor handlers, timers and tasks in one thread."""
+
     def __init__(self) -> None:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -45,7 +47,7 @@ class Loop:
         self._timers.sort(key=lambda timer: timer[0])
 
     def every(self, seconds: float, action: Callable[[], None]) -> None:
-        """Starting now."""
+        """Call ``action`` now, and again at each interval."""
         action()
         self.after(seconds, lambda: self.every(seconds, action))
 
@@ -58,6 +60,7 @@ class Loop:
         return max(0, self._timers[0][0] - time.monotonic()) * 1000 if self._timers else None
 
     def advance(self, task: Task[None]) -> None:
+        """Run a task to its next yield, and schedule the rest."""
         for fd in task:
             if fd is None:
                 self._runnable.append(task)

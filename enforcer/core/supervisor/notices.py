@@ -14,8 +14,7 @@ from functools import cached_property
 from enforcer.core.base.features import NOTIFIER, Features
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.sandbox.account import Account
-from enforcer.core.startup.light import Any, signal
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import Any, signal, socket
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.terminal import is_raw
 
@@ -77,7 +76,8 @@ class Notices:
     def __exit__(self, *exception: object) -> None:
         self._gather()
         os.dup2(self.stream, 2)
-        self._held += b"enforcer: further notices were dropped\n" * self._dropped
+        if self._dropped:
+            self._held += b"enforcer: further notices were dropped\n"
         with contextlib.suppress(OSError):
             while self._held:
                 del self._held[: os.write(2, self._held)]
@@ -89,16 +89,19 @@ class Notices:
         return make(self._loop, self, self._account, self._init)
 
     def settle(self) -> None:
-        """The loop has stopped."""
+        """Let the notifier finish, now that the loop has stopped."""
         if "notifier" in vars(self):
             self.notifier.settle()
 
     def would_garble(self) -> bool:
-        """A pipe may lead to the same terminal, as with ``2>&1 | tee``."""
+        """Return whether a full-screen program has the terminal. A pipe may lead there too, as with ``2>&1
+
+        tee``.
+        """
         return is_raw(self.stream) or (stat.S_ISFIFO(os.fstat(self.stream).st_mode) and is_raw(0))
 
     def say(self, message: str) -> None:
-        """Without waiting for the loop's next turn."""
+        """Show a notice without waiting for the loop's next turn."""
         self._notify([message])
         self._pass_on()
 
@@ -134,11 +137,14 @@ class Notices:
 
     @cached_property
     def _write(self) -> Callable[[bytes], int]:
-        """The sandbox shares the stream and its O_NONBLOCK, so that flag is set on a fresh opening of it."""
+        """A function that writes to the stream without blocking.
+
+        The sandbox shares the stream and its O_NONBLOCK, so that flag is set on a fresh opening of it.
+        """
         mode, fd = os.fstat(self.stream).st_mode, self.stream
         if stat.S_ISSOCK(mode):
-            socket = _socket.socket(fileno=os.dup(fd))
-            return lambda data: socket.send(data, _socket.MSG_DONTWAIT)
+            peer = socket.socket(fileno=os.dup(fd))
+            return lambda data: peer.send(data, socket.MSG_DONTWAIT)
         if stat.S_ISFIFO(mode) or os.isatty(fd):
             with contextlib.suppress(OSError):  # it may be another user's
                 fd = os.open(f"/proc/self/fd/{fd}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)

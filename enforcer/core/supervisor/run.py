@@ -1,4 +1,8 @@
-"""One run from end to end: open its log, plan, launch, supervise, and record the exit."""
+"""One run from end to end: open its log, plan, launch, supervise, and record the exit.
+
+Invariants: a plan with a refusal is never launched. When a layer turns out to be missing, the run is planned again
+without it. The log is open and has the configuration before the command starts.
+"""
 
 import contextlib
 import gc
@@ -179,7 +183,7 @@ class Run:
 
 
 def _nested(host: Host, run_context: RunContext) -> str:
-    """Inside another sandbox every layer is missing, and that is the cause to name."""
+    """Return the cause to add to a refusal inside another sandbox, where every layer is missing."""
     if host.has(USERNS) or host.has(LANDLOCK):
         return ""
     from enforcer.core.sandbox.probe.layers import try_gate
@@ -190,7 +194,7 @@ def _nested(host: Host, run_context: RunContext) -> str:
 def _make_cgroup(
     plan: Plan, engine: "Engine | None", held: contextlib.ExitStack
 ) -> "tuple[CgroupRules | None, int | None]":
-    """The run as eBPF knows it, and the cgroup that it is to be born in, as far as it needs either."""
+    """Return the run's eBPF rules and the cgroup that it is to be born in, as far as it needs either."""
     run = engine.register() if engine and not {BPF_LSM, BPF_CGROUP}.isdisjoint(plan.layers) else None
     if run:
         held.callback(run.close)

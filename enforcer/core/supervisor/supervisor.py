@@ -1,4 +1,7 @@
-"""Supervise one sandbox from GO to its exit."""
+"""Supervise one sandbox from GO to its exit.
+
+Invariants: if the loop ends by an error, init is killed. Init is reaped before the links are ended.
+"""
 
 import contextlib
 import errno
@@ -20,7 +23,7 @@ _GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 
 
 class Supervisor:
-    """The FORWARDED signals must already be blocked."""
+    """Starts the command, forwards signals to it, and ends the run. The FORWARDED signals must already be blocked."""
 
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
@@ -41,7 +44,7 @@ class Supervisor:
         self._loop.watch(os.pidfd_open(sandbox.init.pid), self._on_exit)
 
     def run(self) -> int:
-        """The command's status. However this ends, nothing of the sandbox is left."""
+        """Start the command, and return its status. However this ends, nothing of the sandbox is left."""
         init = self._sandbox.init
         with self._state.notices:
             try:
@@ -65,6 +68,7 @@ class Supervisor:
         self.wind_down(_GRACE_SECONDS)
 
     def wind_down(self, grace: int) -> None:
+        """Send the command SIGTERM, and kill the sandbox after ``grace`` seconds."""
         self._terminal.following = False
         self._signal_command(signal.SIGTERM)
         self._signal_command(signal.SIGCONT)
@@ -121,9 +125,11 @@ class Supervisor:
             program = os.path.realpath(os.path.join(self._command.cwd, self._command.program))
             verdict = self._plan.rules.evaluate(EXECUTE, program)
         if not verdict.allowed:
-            remedy = f"; to allow it: {verdict.remedy}" * bool(verdict.remedy)
+            remedy = f"; to allow it: {verdict.remedy}" if verdict.remedy else ""
             return RefusedError(f"{name} is refused: {verdict.reason} [{verdict.rule_id}]{remedy}")
         if code == errno.ENOENT:
             return NotFoundError(f"{name}: it or its interpreter does not exist inside the sandbox")
-        hint = "; if it needs an interpreter or libraries elsewhere, grant them with --read" * (code == errno.EACCES)
+        hint = ""
+        if code == errno.EACCES:
+            hint = "; if it needs an interpreter or libraries elsewhere, grant them with --read"
         return RefusedError(f"cannot start {name}: {os.strerror(code)}{hint}")

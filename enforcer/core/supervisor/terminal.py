@@ -8,7 +8,7 @@ from enforcer.core.startup.light import signal
 
 
 def is_raw(fd: int) -> bool:
-    """Is it a terminal that some program reads key by key, and so draws on for itself?"""
+    """Return whether ``fd`` is a terminal that some program reads key by key, and so draws on for itself."""
     if not os.isatty(fd):
         return False
     import termios
@@ -20,6 +20,8 @@ def is_raw(fd: int) -> bool:
 
 
 class Terminal:
+    """The controlling terminal, which the supervisor and the command share as one job."""
+
     def __init__(self, command: int) -> None:
         """``command`` is a pidfd. Make this while we are dumpable, and can read our own /proc."""
         self._command = command
@@ -31,7 +33,10 @@ class Terminal:
             self._fd = None
 
     def follow_stop(self, number: int) -> None:
-        """An editor suspends itself, and its signal cannot reach us; so stop too, or the shell would never know."""
+        """Stop when the command has stopped.
+
+        An editor suspends itself, and its signal cannot reach us, so the shell would never know.
+        """
         if self._fd is None or not self.following or not procfs.is_stopped(self._pid):
             return  # if it runs again, Ctrl-Z had stopped us both
         foreground = self._foreground()
@@ -42,7 +47,7 @@ class Terminal:
             signal.pidfd_send_signal(self._command, signal.SIGCONT)
 
     def reclaim(self) -> None:
-        """A shell inside cannot hand the terminal back to a process group that it cannot see."""
+        """Take the terminal back from a dead job. A shell inside cannot return it to a group that it cannot see."""
         if self._fd is None or (foreground := self._foreground()) in (0, os.getpgrp()):
             return
         try:

@@ -15,7 +15,7 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.ebpf import compiler, layout
 from enforcer.core.ebpf import engine as ebpf_engine
 from enforcer.core.ebpf import errors as ebpf_errors
-from enforcer.core.ebpf.dirs import find_home
+from enforcer.core.ebpf.dirs import find_dirs
 from enforcer.core.ebpf.engine import Engine
 from enforcer.core.ebpf.layout import CGROUP_LAYER
 from enforcer.core.ebpf.net_rules import ANY_PORT, NetRule
@@ -38,7 +38,7 @@ def dial():
 
 
 def entries(name, map_name):
-    home = find_home(name)
+    home = find_dirs(name)
     (build,) = (each for each in os.listdir(home.pins) if "." not in each)
     fd = bpf.open_pinned(f"{home.pins}/{build}/maps/{map_name}")
     try:
@@ -107,7 +107,7 @@ def test_two_builds_coexist_and_only_the_idle_one_is_unloaded(bpf_cache, fresh_h
             assert [len(builds) for builds in unload(fresh_home)] == [0, 2]
         assert [len(builds) for builds in unload(fresh_home)] == [1, 1]
         assert offline(first, dial).finish() == "EPERM"
-    home = find_home(fresh_home)
+    home = find_dirs(fresh_home)
     assert [len(builds) for builds in unload(fresh_home)] == [1, 0]
     assert not os.path.exists(home.pins)
     assert not os.path.exists(home.cgroups)
@@ -153,7 +153,7 @@ def test_a_refused_load_is_named_and_leaves_no_program(bpf_cache, fresh_home, mo
     with opened(bpf_cache, fresh_home) as engine:
         assert engine.missing[CGROUP_LAYER].cause == ebpf_errors.REFUSED
         assert "let root load BPF" in engine.missing[CGROUP_LAYER].detail
-    assert not glob.glob(f"{find_home(fresh_home).pins}/*/{CGROUP_LAYER}*")
+    assert not glob.glob(f"{find_dirs(fresh_home).pins}/*/{CGROUP_LAYER}*")
 
 
 def test_a_run_that_ends_does_not_free_another_in_its_bucket(tmp_path, fresh_home, monkeypatch):

@@ -10,7 +10,7 @@ from tests.core.ebpf.test_network import DENY_ALL, dial_all
 
 def test_the_slot_holds_the_new_automaton_and_the_hooks_still_find_the_run(run, tmp_path):
     def settings():
-        fd = run._registry.open_inner("runs", run._slot.slot)
+        fd = run._slot_table.open_inner("runs", run._slot.slot)
         with bpf.map_memory(fd, layout.RUN_SIZE) as memory:
             os.close(fd)
             return bytes(memory)

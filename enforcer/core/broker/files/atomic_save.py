@@ -1,6 +1,9 @@
 """Let a program save a file by renaming a temporary one onto it, where the file is granted and its directory is not.
 
 The temporary file is kept in memory, so the directory gains nothing, and the rename copies it over the granted file.
+
+Invariants: a draft is saved only onto a granted regular file, after a check of write access. A full disk leaves the old
+content, where the filesystem can reserve room.
 """
 
 import errno
@@ -22,6 +25,8 @@ _MKSTEMP_MODE = 0o600
 
 
 class AtomicSaves:
+    """The drafts in memory that stand in for temporary files, and the renames that save them."""
+
     def __init__(self, resolver: Resolver, checker: AccessChecker, files: tuple[str, ...]) -> None:
         self._resolver = resolver
         self._checker = checker
@@ -29,7 +34,7 @@ class AtomicSaves:
         self._open = resolver.stand_ins
 
     def start(self, resolved: ResolvedPath, flags: int, mode: int) -> ResolvedPath | None:
-        """The draft to open in place of a new file, if that looks like the temporary file of a save."""
+        """Return the draft to open in place of a new file, if that looks like the temporary file of a save."""
         directory, rules = paths.parent(resolved.path), self._checker.rules
         names = [paths.base(path) for path in self._files if paths.parent(path) == directory]
         if not any(_is_temporary(resolved.name, name, flags, mode) for name in names):
@@ -47,24 +52,26 @@ class AtomicSaves:
             os.close(self._open.pop(path))
         return found
 
-    def save(self, caller: Caller, source: ResolvedPath, resolved: ResolvedPath, flags: int) -> bool:
-        """Serve a rename, if it is from a draft or onto one of the granted files."""
+    def save(self, caller: Caller, source: ResolvedPath, destination: ResolvedPath, flags: int) -> bool:
+        """Serve a rename, if it is from a draft or onto one of the granted files. Return whether it was served."""
         drafted = source.path in self._open
-        if not drafted and not (resolved.path in self._files and source.status and stat.S_ISREG(source.status.st_mode)):
+        if not drafted and not (
+            destination.path in self._files and source.status and stat.S_ISREG(source.status.st_mode)
+        ):
             return False
-        if flags or source.path == resolved.path:
+        if flags or source.path == destination.path:
             if not drafted:
                 return False
-            raise failure(errno.EEXIST if flags == 1 and resolved.status else errno.EINVAL)  # 1 is RENAME_NOREPLACE
-        self._checker.require("rename", WRITE, resolved)
-        if resolved.path not in self._files or not (resolved.status and stat.S_ISREG(resolved.status.st_mode)):
+            raise failure(errno.EEXIST if flags == 1 and destination.status else errno.EINVAL)  # 1 is RENAME_NOREPLACE
+        self._checker.require("rename", WRITE, destination)
+        if destination.path not in self._files or not (destination.status and stat.S_ISREG(destination.status.st_mode)):
             raise failure(errno.EXDEV)
         for access in () if drafted else (READ, WRITE):
             self._checker.require("rename", access, source)
         origin = self._open[source.path] if drafted else self._resolver.pin(caller, source)
         _copy(
             caller.hold(os.open(by_descriptor(origin), os.O_RDONLY | os.O_NONBLOCK)),
-            caller.hold(os.open(by_descriptor(self._resolver.pin(caller, resolved)), os.O_WRONLY | os.O_NONBLOCK)),
+            caller.hold(os.open(by_descriptor(self._resolver.pin(caller, destination)), os.O_WRONLY | os.O_NONBLOCK)),
         )
         if not self.discard(source.path):
             os.unlink(source.name, dir_fd=source.fd)
@@ -72,7 +79,10 @@ class AtomicSaves:
 
 
 def _is_temporary(name: str, granted: str, flags: int, mode: int) -> bool:
-    """Making any other file must fail, or its writer would believe that it is on the disk."""
+    """Return whether a new file looks like the temporary file for saving ``granted``.
+
+    Making any other file must fail, or its writer would believe that it is on the disk.
+    """
     as_mkstemp_does = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_RDWR | os.O_EXCL and mode & 0o777 == _MKSTEMP_MODE
     if as_mkstemp_does and len(name) > len("XXXXXX"):
         return True
@@ -81,7 +91,7 @@ def _is_temporary(name: str, granted: str, flags: int, mode: int) -> bool:
 
 
 def _copy(source: int, target: int) -> None:
-    """Room is taken first, so that a full disk leaves the old content."""
+    """Overwrite ``target`` with ``source``. Room is taken first, so that a full disk leaves the old content."""
     size, done = os.fstat(source).st_size, 0
     if size > _MAX_BYTES:
         raise failure(errno.EFBIG)

@@ -1,4 +1,8 @@
-"""Calls that change or read a file's metadata. Each acts through /proc on the very file that was evaluated."""
+"""Serve the calls that change or read a file's metadata.
+
+Invariants: what is evaluated is acted on through a pinned descriptor, never again by the caller's path. A change needs
+write access, except for a chmod of git's scaffolding. Where metadata is hidden, a denied path reads as missing.
+"""
 
 import ctypes
 import errno
@@ -19,6 +23,8 @@ _STATX_BYTES = 256
 
 
 class AttributeCalls:
+    """Serves truncate, chmod, chown, utime, the xattr changes, stat, access and readlink."""
+
     def __init__(self, resolver: Resolver, checker: AccessChecker, hiding: bool) -> None:
         self._hiding = hiding
         self._resolver = resolver
@@ -77,7 +83,10 @@ class AttributeCalls:
         caller.leave_to_supervisor(protocol.RESULT, (address, text, len(text)))
 
     def _left_to_kernel(self, caller: Caller, path: str) -> bool:
-        """Where no metadata is hidden, stat comes here only so that drafts can be seen."""
+        """Let the kernel make a stat that needs nothing of the broker, and return whether it was let.
+
+        Where no metadata is hidden, stat comes here only so that drafts can be seen.
+        """
         if (
             self._hiding
             or caller.redirected
@@ -98,7 +107,10 @@ class AttributeCalls:
         return by_descriptor(fd)
 
     def _to_show(self, caller: Caller, path: str, flags: int) -> int:
-        """What may not be seen is reported missing, so that the answer does not tell whether it is there."""
+        """Return a pinned descriptor for a file whose metadata may be read.
+
+        What may not be seen is reported missing, so that the answer does not tell whether it is there.
+        """
         resolved = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
         fd = self._resolver.pin(caller, resolved)
         by_path = path and (resolved.name or resolved.is_directory)  # and not by a descriptor that it already holds

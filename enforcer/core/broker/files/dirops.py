@@ -1,4 +1,9 @@
-"""Calls that make, move and remove names."""
+"""Serve the calls that make, move and remove names.
+
+Invariants: each call acts in the pinned directory that was evaluated. A link or a move gives a file no access that its
+old name withholds, and that holds for all below a moved directory. When git renames ``config.lock`` onto a repository's
+config, the supervisor evaluates and installs the content.
+"""
 
 import contextlib
 import errno
@@ -29,8 +34,10 @@ RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
 
 class DirectoryCalls:
-    def __init__(self, resolver: Resolver, checker: AccessChecker, drafts: "AtomicSaves | None") -> None:
-        self._drafts = drafts
+    """Serves mkdir, mknod, symlink, link, rename and unlink."""
+
+    def __init__(self, resolver: Resolver, checker: AccessChecker, saves: "AtomicSaves | None") -> None:
+        self._saves = saves
         self._resolver = resolver
         self._checker = checker
         self._rules = checker.rules
@@ -62,55 +69,70 @@ class DirectoryCalls:
         source = self._resolver.target(caller, old, follow=bool(flags & AT_SYMLINK_FOLLOW))
         if source.status is None:
             raise failure(source.absence)
-        resolved = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
+        destination = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
         if source.status.st_nlink:  # a second name must give no access that the first withholds
             self._checker.require("link", WRITE, source)
             self._check("link", source, self._names.alias_denial(source.path))
-            self._check("link", source, self._names.move_denial(source.path, resolved.path, _kind(source)))
+            self._check("link", source, self._names.move_denial(source.path, destination.path, _kind(source)))
         pinned = by_descriptor(self._resolver.pin(caller, source))
         syscall(
-            "linkat", mount.AT_FDCWD, os.fsencode(pinned), resolved.fd, os.fsencode(resolved.name), AT_SYMLINK_FOLLOW
+            "linkat",
+            mount.AT_FDCWD,
+            os.fsencode(pinned),
+            destination.fd,
+            os.fsencode(destination.name),
+            AT_SYMLINK_FOLLOW,
         )
-        self._made(caller, resolved)
+        self._made(caller, destination)
 
     def rename(self, caller: Caller, old: str, new: str, flags: int) -> None:
-        source, resolved = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
-        if source.is_dots or resolved.is_dots:
+        source, destination = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
+        if source.is_dots or destination.is_dots:
             raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not source.is_dots else errno.EBUSY)
-        if self._drafts and self._drafts.save(caller, source, resolved, flags):
+        if self._saves and self._saves.save(caller, source, destination, flags):
             caller.succeed()
             return
         if source.status is None:
             raise failure(source.absence)
         if (
             not flags
-            and source.path == resolved.path + ".lock"
-            and self._rules.git_role(resolved.path) == git_layout.CONFIG
+            and source.path == destination.path + ".lock"
+            and self._rules.git_role(destination.path) == git_layout.CONFIG
         ):
             self._checker.require("rename", WRITE, source)
-            denial, directories = caller.ask(protocol.GIT_CONFIG, (resolved.path, resolved.name), [resolved.fd])
-            self._check("rename", resolved, denial and Verdict(*denial))
-            self._notify_of_remotes(caller, resolved.path, directories)
+            denial, directories = caller.ask(
+                protocol.GIT_CONFIG, (destination.path, destination.name), [destination.fd]
+            )
+            self._check("rename", destination, denial and Verdict(*denial))
+            self._notify_of_remotes(caller, destination.path, directories)
         else:
             if source.is_directory:
-                self._check_repository(caller, "rename", resolved)
-            with self._moving(caller, source, resolved, bool(flags & RENAME_EXCHANGE)):
-                self._check_move(caller, source, resolved)
-                if resolved.status and flags & RENAME_EXCHANGE:
-                    self._check_move(caller, resolved, source)
-                replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != resolved.path
+                self._check_repository(caller, "rename", destination)
+            with self._moving(caller, source, destination, bool(flags & RENAME_EXCHANGE)):
+                self._check_move(caller, source, destination)
+                if destination.status and flags & RENAME_EXCHANGE:
+                    self._check_move(caller, destination, source)
+                replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != destination.path
                 with self._removing(
-                    caller, "rename", resolved if replaces else resolved._replace(status=None), source.is_directory
+                    caller,
+                    "rename",
+                    destination if replaces else destination._replace(status=None),
+                    source.is_directory,
                 ):
                     syscall(
-                        "renameat2", source.fd, os.fsencode(source.name), resolved.fd, os.fsencode(resolved.name), flags
+                        "renameat2",
+                        source.fd,
+                        os.fsencode(source.name),
+                        destination.fd,
+                        os.fsencode(destination.name),
+                        flags,
                     )
             self._checker.shared.note_made(source.path)
-        self._made(caller, resolved)
+        self._made(caller, destination)
 
     def unlink(self, caller: Caller, path: str, flags: int) -> None:
         resolved = self._resolver.entry(caller, path)
-        if self._drafts and not flags and self._drafts.discard(resolved.path):
+        if self._saves and not flags and self._saves.discard(resolved.path):
             caller.succeed()
             return
         if (
@@ -127,7 +149,10 @@ class DirectoryCalls:
         caller.succeed()
 
     def vacancy(self, caller: Caller, op: str, path: str, kind: str) -> ResolvedPath:
-        """Where something new may be made. That the name is taken comes first, as ``mkdir -p`` relies on."""
+        """Resolve a name at which something new may be made.
+
+        EEXIST comes before a denial, as ``mkdir -p`` relies on.
+        """
         resolved = self._vacant(caller, path)
         self._check(op, resolved, self._names.arrival_denial(resolved.path, kind))
         return resolved
@@ -143,7 +168,10 @@ class DirectoryCalls:
             self._check(op, resolved, self._checker.checkouts.begin(caller, resolved.path))
 
     def _notify_of_remotes(self, caller: Caller, config: str, directories: list[str]) -> None:
-        """A push to a directory runs that repository's hooks on this machine."""
+        """Warn of each new remote that is a directory which the sandbox can write.
+
+        A push to a directory runs that repository's hooks on this machine.
+        """
         for directory in directories if self._rules.view.limit(PROTECT, config) else ():
             if not self._rules.denial(WRITE, paths.resolve(directory), directory=True):
                 warning = "which the sandbox can write: a push there from outside runs its hooks unconfined"
@@ -151,7 +179,7 @@ class DirectoryCalls:
 
     @contextlib.contextmanager
     def _claiming(self, caller: Caller, resolved: ResolvedPath) -> Iterator[None]:
-        """Around a call that gives a name, which may be a hidden one that the run can have."""
+        """Wrap a call that creates a name, and record a hidden name as created by the run."""
         if not self._checker.may_claim(resolved):
             yield
             return
@@ -161,14 +189,14 @@ class DirectoryCalls:
         self._checker.checkouts.notify_of_hidden(caller, resolved.path)
 
     def _moving(
-        self, caller: Caller, source: ResolvedPath, resolved: ResolvedPath, exchange: bool
+        self, caller: Caller, source: ResolvedPath, destination: ResolvedPath, exchange: bool
     ) -> contextlib.AbstractContextManager[None]:
         rules = self._rules
-        if source.is_directory or (exchange and resolved.is_directory):
+        if source.is_directory or (exchange and destination.is_directory):
             if rules.exemptions or any(paths.within(path, source.path) for path in rules.scan.public):
-                return self._checker.checkouts.moving(source.path, resolved.path, exchange)
+                return self._checker.checkouts.moving(source.path, destination.path, exchange)
         elif source.status and source.status.st_nlink == 1 and not exchange:
-            return self._claiming(caller, resolved)
+            return self._claiming(caller, destination)
         return contextlib.nullcontext()
 
     def _made(self, caller: Caller, resolved: ResolvedPath) -> None:
@@ -187,17 +215,20 @@ class DirectoryCalls:
                 stack.enter_context(hook.removing(caller, op, resolved, directory))
             yield
 
-    def _check_move(self, caller: Caller, source: ResolvedPath, resolved: ResolvedPath) -> None:
+    def _check_move(self, caller: Caller, source: ResolvedPath, destination: ResolvedPath) -> None:
         self._checker.require("rename", WRITE, source)
         self._check("rename", source, self._names.pin_denial(source.path))
-        self._check("rename", resolved, self._names.pin_denial(resolved.path))
-        self._check("rename", resolved, self._names.move_denial(source.path, resolved.path, _kind(source)))
+        self._check("rename", destination, self._names.pin_denial(destination.path))
+        self._check("rename", destination, self._names.move_denial(source.path, destination.path, _kind(source)))
         if source.is_directory:
-            self._check_contents(caller, source.path, resolved)
+            self._check_contents(caller, source.path, destination)
 
-    def _check_contents(self, caller: Caller, old: str, resolved: ResolvedPath) -> None:
-        """A directory takes all below it along. Only where the two paths could be evaluated apart is it searched."""
-        pending = [(old, resolved.path)]
+    def _check_contents(self, caller: Caller, old: str, destination: ResolvedPath) -> None:
+        """Evaluate the move of everything below a directory.
+
+        A subdirectory is searched only where its old and new paths could get different verdicts.
+        """
+        pending = [(old, destination.path)]
         while pending:
             old, new = pending.pop()
             if self._names.alike_below(old, new) and not any(
@@ -211,7 +242,7 @@ class DirectoryCalls:
                     if self._rules.exemptions and kind != DIRECTORY:
                         self._checker.checkouts.carry(caller, entry.path, moved)
                     self._check(
-                        "rename", resolved._replace(path=moved), self._names.carry_denial(entry.path, moved, kind)
+                        "rename", destination._replace(path=moved), self._names.carry_denial(entry.path, moved, kind)
                     )
                     if kind == DIRECTORY:
                         pending.append((entry.path, moved))

@@ -2,6 +2,9 @@
 
 Git writes these in place, so there is no rename at which to evaluate them. It is given a file in memory instead, and
 what it wrote there is evaluated and installed before the next call is served.
+
+Invariants: a ``.git`` file is installed only if it points to a repository that the rules know, by a path with no
+symlink. ``commondir`` gets fixed content, whatever git writes.
 """
 
 import errno
@@ -24,6 +27,8 @@ _MAX_WAITING = 64
 
 
 class GitPointers:
+    """The pointer files that git is writing in memory, until they are evaluated and installed."""
+
     def __init__(self, checker: AccessChecker) -> None:
         self._checker = checker
         self._rules = checker.rules
@@ -35,7 +40,7 @@ class GitPointers:
         return bool(self._waiting)
 
     def stand_in(self, caller: Caller, resolved: ResolvedPath) -> int | None:
-        """A descriptor to give in place of the file, if it is one of these."""
+        """Return a descriptor to give in place of the file, if that is a pointer file."""
         role = self._rules.git_role(resolved.path)
         if role not in (git_layout.POINTER, git_layout.COMMON) or not resolved.name or resolved.is_directory:
             return None
@@ -52,6 +57,7 @@ class GitPointers:
         return fd
 
     def settle(self) -> None:
+        """Evaluate and install each pointer whose line is complete."""
         for entry in list(self._waiting):
             caller, path, fd = entry
             if (content := os.pread(fd, _MAX_BYTES, 0)).endswith(b"\n"):

@@ -1,4 +1,8 @@
-"""open and its kin."""
+"""Serve open, openat and creat.
+
+Invariants: the broker opens the file itself, from the pinned directory or descriptor that was evaluated. Creating or
+truncating needs write access. The exceptions are drafts in memory and the files that git needs to make a checkout.
+"""
 
 import errno
 import os
@@ -32,10 +36,12 @@ _PTS_MAJOR = 136
 
 
 class OpenCalls:
+    """Opens files for callers, and hands them the descriptors."""
+
     def __init__(
-        self, resolver: Resolver, checker: AccessChecker, pointers: GitPointers, drafts: "AtomicSaves | None"
+        self, resolver: Resolver, checker: AccessChecker, pointers: GitPointers, saves: "AtomicSaves | None"
     ) -> None:
-        self._drafts = drafts
+        self._saves = saves
         self._pointers = pointers
         self._resolver = resolver
         self._checker = checker
@@ -77,9 +83,9 @@ class OpenCalls:
         give(fd)
 
     def _make_exempt(self, caller: Caller, resolved: ResolvedPath, flags: int, mode: int) -> int | None:
-        """A descriptor for a new file that the rules alone would refuse, and that does no harm made this way."""
+        """Return a descriptor for a new file that the rules alone would refuse, and that does no harm made this way."""
         checker = self._checker
-        if self._drafts and (draft := self._drafts.start(resolved, flags, mode)):
+        if self._saves and (draft := self._saves.start(resolved, flags, mode)):
             return caller.hold(_reopen(draft.fd, flags & ~(os.O_CREAT | os.O_EXCL), 0))
         as_git_does = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
         if as_git_does and checker.rules.exemptions and checker.checkouts.mirror_hook(resolved):
@@ -88,9 +94,8 @@ class OpenCalls:
             return None
         with checker.checkouts.claiming(resolved.path):
             self._require(resolved, flags)
-            fd = caller.hold(
-                mount.open_at(resolved.fd, resolved.name, flags | os.O_EXCL, mode)
-            )  # never the host's new file
+            # With O_EXCL, this is never a file that the host has just made.
+            fd = caller.hold(mount.open_at(resolved.fd, resolved.name, flags | os.O_EXCL, mode))
             checker.checkouts.own(caller.hold(_reopen(fd, os.O_PATH, 0)))
         checker.checkouts.notify_of_hidden(caller, resolved.path)
         return fd
@@ -117,7 +122,10 @@ class OpenCalls:
                 self._checker.require("open", access, resolved)
 
     def _find(self, caller: Caller, path: str, flags: int) -> ResolvedPath:
-        """Fails as the kernel would before it gets to permissions, so that only real denials are logged."""
+        """Resolve the path to open.
+
+        This fails as the kernel would before permissions, so only real denials are logged.
+        """
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         if flags & os.O_CREAT and path.endswith("/"):
             dots = self._resolver.entry(caller, path).is_dots
@@ -138,7 +146,7 @@ class OpenCalls:
         return resolved
 
     def _terminal(self, caller: Caller, resolved: ResolvedPath) -> ResolvedPath:
-        """/dev/tty is a different device for each session."""
+        """Resolve /dev/tty for the caller, since it is a different device for each session."""
         same_session, device = caller.ask(protocol.TERMINAL)
         if same_session and device:
             return resolved
@@ -157,7 +165,7 @@ def _reopen(fd: int, flags: int, mode: int) -> int:
 
 
 def _pipe_device() -> int:
-    """Unlike a FIFO, a pipe opens at once."""
+    """Return the device number of pipes. Unlike a FIFO, a pipe opens at once."""
     ends = os.pipe()
     try:
         return os.fstat(ends[0]).st_dev

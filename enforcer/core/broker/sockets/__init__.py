@@ -1,0 +1,1 @@
+"""The broker's handlers for socket and System V IPC calls."""

@@ -1,4 +1,9 @@
-"""connect, bind and listen, where the kernel alone cannot keep the host's sockets closed."""
+"""Serve connect, bind and listen, where the kernel alone cannot keep the host's sockets closed.
+
+Invariants: the broker makes each call itself, with its own copy of the address. A socket file is reached through a
+pinned descriptor, and only if the run bound it or the rules allow it. An abstract name must be the run's own, unless
+another layer keeps the host's away.
+"""
 
 import errno
 import fcntl
@@ -23,7 +28,7 @@ _MAX_KEPT = 64
 
 
 class Socket:
-    """The caller's socket. Where the host lends no descriptors, a new one of the same kind that will replace it."""
+    """The caller's socket. Where the host lends no descriptors, a new socket of the same kind that will replace it."""
 
     def __init__(self, caller: Caller, kept: dict[int, int], *described: int) -> None:
         """``kept``: by inode, our copies of the replacements that are bound and have yet to listen or connect."""
@@ -50,6 +55,7 @@ class Socket:
             run_blocking(self._caller, lambda: self._connect_blocking(address))
 
     def begin_connect(self, address: bytes) -> int:
+        """Call connect without blocking, and return the errno."""
         status = fcntl.fcntl(self.fd, fcntl.F_GETFL)
         fcntl.fcntl(self.fd, fcntl.F_SETFL, status | os.O_NONBLOCK)
         try:
@@ -64,6 +70,7 @@ class Socket:
         self.finish(code)
 
     def finish(self, code: int) -> None:
+        """Answer the caller with ``code``, and install the replacement socket if the call has not failed."""
         if not self.lent and code in (0, errno.EINPROGRESS):
             request = self._caller.request
             self._caller.listener.add_descriptor(request.id, self.fd, bool(self._flags & os.O_CLOEXEC), self._number)
@@ -84,7 +91,7 @@ class SocketCalls:
     def __init__(
         self,
         resolver: Resolver,
-        naming: DirectoryCalls,
+        directory_calls: DirectoryCalls,
         rules: PathRules,
         abstract_open: bool,
         network: InternetCalls | None,
@@ -92,7 +99,7 @@ class SocketCalls:
         """``abstract_open``: the namespace, or Landlock, already keeps the host's abstract sockets away."""
         self.network = network
         self._resolver = resolver
-        self._naming = naming
+        self._directory_calls = directory_calls
         self._rules = rules
         self._abstract_open = abstract_open
         # The socket behind each abstract name bound here. The host may take the name once that socket has gone,
@@ -158,10 +165,13 @@ class SocketCalls:
         return code
 
     def _bind_path(self, caller: Caller, socket: Socket, path: str, address: bytes) -> int:
-        """The socket remembers its address as it was spelled, so the broker binds from the caller's directory."""
+        """Bind to a path, and return the errno.
+
+        The socket remembers its address as it was spelled, so the broker binds from the caller's directory.
+        """
         start = caller.peek_passed() if not path.startswith("/") else self._resolver.root
         try:
-            resolved = self._naming.vacancy(caller, "bind", path, SPECIAL)
+            resolved = self._directory_calls.vacancy(caller, "bind", path, SPECIAL)
         except FileExistsError:
             raise failure(errno.EADDRINUSE) from None
         if _holds_no_link(start, path):

@@ -4,6 +4,9 @@ The sandbox never connects a socket itself. The broker connects it to a listener
 the far end to the proxy together with where it was meant to go. The proxy therefore has no port that another
 local user could dial. Nor does the sandbox ever hold a UDP socket: it gets one end of a socket pair that leads
 to the proxy's DNS, whatever address it sends to.
+
+Invariants: a TCP connection leads either to the proxy or to a loopback server that the run bound. A server is bound to
+loopback only.
 """
 
 import errno
@@ -26,6 +29,8 @@ _NO_UDP = Verdict(DENY, "<udp>", "with no network namespace, UDP serves for DNS 
 
 
 class EgressPinning:
+    """Serves the calls on IP sockets, where the sandbox shares the host's network."""
+
     def __init__(self, proxy: Channel, proxy_port: int) -> None:
         self._proxy = proxy
         self._proxy_port = proxy_port
@@ -37,7 +42,7 @@ class EgressPinning:
         self._last_ipv4_port = -1
 
     def socket(self, caller: Caller, kind: int) -> None:
-        """Stands in for a datagram socket. A sequenced-packet socket ignores the address given to sendto."""
+        """Give the caller a stand-in for a datagram socket. A sequenced-packet socket ignores sendto's address."""
         inside, outside = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._proxy.send(DNS_UDP, os.fstat(inside.fileno()).st_ino, [caller.hold(outside.detach())])
         inside.setblocking(not kind & _socket.SOCK_NONBLOCK)
@@ -92,8 +97,11 @@ class EgressPinning:
         return self._listeners[host]
 
     def bind(self, socket: Socket, address: bytes) -> int:
-        """A server that asks for every interface gets loopback alone, or the world could call in."""
-        if socket.family not in sockets.INTERNET:  # a stand-in, which would never hear a datagram
+        """Bind, and return the errno.
+
+        A server that asks for every interface gets loopback, or the world could call in.
+        """
+        if socket.family not in sockets.INTERNET:  # a stand-in, which would never receive a datagram
             raise CallDeniedError("bind", f"UDP port {sockets.host_and_port(address)[1]}", _NO_UDP, errno.EACCES)
         if sockets.family_of(address) not in (socket.family, _socket.AF_UNSPEC):
             return errno.EAFNOSUPPORT
@@ -108,7 +116,10 @@ class EgressPinning:
         return self._bind(socket, _NARROWED.get(host, host), port)
 
     def _wants_both_families(self, socket: Socket, port: int) -> bool:
-        """A replacement has lost IPV6_V6ONLY, which a server with an IPv4 socket on the same port must have set."""
+        """Return whether a server that binds ``::`` also expects IPv4 clients.
+
+        A replacement has lost IPV6_V6ONLY, which a server with an IPv4 socket on the same port must have set.
+        """
         return not sockets.is_ipv6_only(socket.fd) and (socket.lent or port != self._last_ipv4_port)
 
     def _bind(self, socket: Socket, host: str, port: int) -> int:
@@ -121,7 +132,7 @@ class EgressPinning:
         return code
 
     def listen(self, caller: Caller, socket: Socket, backlog: int) -> None:
-        """Listening on a socket that was never bound would bind it to every interface."""
+        """Listen, after binding an unbound socket to loopback: the kernel would bind it to every interface."""
         if not socket.lent and socket.inode in self._listening:
             caller.succeed()  # and the backlog stays as it is
             return

@@ -1,6 +1,7 @@
-"""System V shared memory, semaphores and message queues where there is no IPC namespace.
+"""Guard System V shared memory, semaphores and message queues where there is no IPC namespace.
 
-The sandbox may use only the objects that it made. An id is a register, so a call that passes can go on unchanged.
+Invariants: the sandbox may use only the objects that it made. An id is a register, so a call that passes can go on
+unchanged.
 """
 
 import ctypes
@@ -14,7 +15,7 @@ _RMID = 0
 
 
 class IpcCalls:
-    """A ``family`` is the prefix of its calls: shm, sem or msg."""
+    """Serves the System V IPC calls. A ``family`` is the prefix of its calls: shm, sem or msg."""
 
     def __init__(self) -> None:
         self._made: set[tuple[str, int]] = set()

@@ -1,4 +1,8 @@
-"""Hold a connection until the supervisor has an answer about it."""
+"""Hold a connection until the supervisor has an answer about it.
+
+Invariants: a held connection goes on only if it is approved or a new policy allows it. A refusal that has arrived
+stands even then. When too many connections wait, the next is denied.
+"""
 
 import asyncio
 import itertools
@@ -16,6 +20,8 @@ _FLOODED = Verdict(DENY, "<approvals>", f"{_MAX_WAITING} connections are waiting
 
 
 class ApprovalClient:
+    """Sends approval requests to the supervisor, and waits for the answers."""
+
     def __init__(self, link: SupervisorLink) -> None:
         self._link = link
         self._numbers = itertools.count()
@@ -25,7 +31,10 @@ class ApprovalClient:
     async def ask(
         self, client: socket.socket | None, host: str, port: int, program: str, evaluate: Callable[[], Verdict]
     ) -> Verdict:
-        """``evaluate`` gives the policy's verdict, which may change meanwhile. A client that hangs up is an OSError."""
+        """Wait for an approval or a change of policy, and return the verdict.
+
+        ``evaluate`` gives the policy's verdict, which may change meanwhile. A client that hangs up raises an OSError.
+        """
         if len(self._waiting) >= _MAX_WAITING:
             return _FLOODED
         number, verdict = next(self._numbers), evaluate()

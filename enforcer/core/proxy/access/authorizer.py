@@ -1,4 +1,8 @@
-"""Evaluate what the sandbox asks for, and hand what is allowed to the dialler."""
+"""Evaluate what the sandbox asks for, and hand what is allowed to the dialer.
+
+Invariants: a host is normalised before it is evaluated. A denied name is never resolved or redirected. Each name that a
+client claims in SNI or Host is evaluated too. What a connection was allowed is recorded, so that a patch can revoke it.
+"""
 
 import copy
 import socket
@@ -17,11 +21,11 @@ from enforcer.core.policy.network.rules import UNKNOWN, Client
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 from enforcer.core.proxy.access.approval import ApprovalClient
-from enforcer.core.proxy.access.client_lookup import Inquiry
+from enforcer.core.proxy.access.client_lookup import DeferredLookup
 from enforcer.core.proxy.access.connection_state import (
+    AwaitAck,
     ConnectionDeniedError,
     ConnectionState,
-    Receipt,
     Report,
     SharedState,
 )
@@ -34,24 +38,26 @@ if TYPE_CHECKING:
 
 
 class Authorizer:
+    """Evaluates and reports lookups and connections. ``for_connection`` gives each connection its own copy."""
+
     def __init__(
         self,
         evaluator: NetworkEvaluator,
         report: Report,
         names: NameTable | None = None,
-        router: Connector | None = None,
-        asking: ApprovalClient | None = None,
-        receipt: Receipt | None = None,
+        connector: Connector | None = None,
+        approval_client: ApprovalClient | None = None,
+        await_ack: AwaitAck | None = None,
     ) -> None:
         self.network = evaluator.network
         self.names = names or NameTable(self.network.redirects)
-        self._asking = asking
-        self.router = router or Connector(self.network)
+        self._approval_client = approval_client
+        self.connector = connector or Connector(self.network)
         self._redirects = self.network.redirects or Redirects()
-        self._dialer = Dialer(self.router, self._redirects)
-        self._shared = SharedState(evaluator, report, asking, receipt)
-        self._connection_state = ConnectionState(self._shared)
-        self._inquiry: Inquiry | None = None
+        self._dialer = Dialer(self.connector, self._redirects)
+        self._shared = SharedState(evaluator, report, approval_client, await_ack)
+        self._state = ConnectionState(self._shared)
+        self._deferred_lookup: DeferredLookup | None = None
 
     @property
     def _evaluator(self) -> NetworkEvaluator:
@@ -64,46 +70,52 @@ class Authorizer:
         self,
         client: Client,
         origin: Mapping[str, object],
-        inquiry: Inquiry | None = None,
-        line: socket.socket | None = None,
+        deferred_lookup: DeferredLookup | None = None,
+        client_socket: socket.socket | None = None,
     ) -> "Authorizer":
-        """The authorizer of one connection. ``origin`` goes into each of its reports."""
+        """Return the authorizer of one connection. ``origin`` goes into each of its reports."""
         authorizer = copy.copy(self)
-        authorizer._connection_state, authorizer._inquiry = ConnectionState(self._shared, client, origin, line), inquiry
+        authorizer._state, authorizer._deferred_lookup = (
+            ConnectionState(self._shared, client, origin, client_socket),
+            deferred_lookup,
+        )
         return authorizer
 
     def lacks_program(self) -> bool:
-        """Whether a verdict that it has had now depends on a program that nobody has looked for."""
-        return not self._connection_state.client.paths and any(
-            self._evaluator.depends_on_program(*target) for target in self._connection_state.grants.targets()
+        """Return whether an earlier verdict now depends on the connection's program, which is not known."""
+        return not self._state.client.paths and any(
+            self._evaluator.depends_on_program(*target) for target in self._state.grants.targets()
         )
 
-    async def set_client(self, client: Client, origin: Mapping[str, object], inquiry: Inquiry | None) -> None:
-        self._connection_state.client, self._connection_state.origin = await inquiry() if inquiry else (client, origin)
+    async def set_client(
+        self, client: Client, origin: Mapping[str, object], deferred_lookup: DeferredLookup | None
+    ) -> None:
+        self._state.client, self._state.origin = await deferred_lookup() if deferred_lookup else (client, origin)
 
     def revoked(self) -> bool:
-        """Whether the policy in force would refuse what the connection is doing. If so, that is reported."""
-        for (host, port), verdict in self._connection_state.grants.denial_reasons():
-            self._connection_state.report("net", host, port, verdict, {"closed": True})
+        """Return whether the policy in force would refuse what the connection is doing. If so, that is reported."""
+        for (host, port), verdict in self._state.grants.denial_reasons():
+            self._state.report("net", host, port, verdict, {"closed": True})
             return True
         return False
 
     @property
     def at_gateway(self) -> bool:
-        return self._connection_state.grants.at_gateway
+        return self._state.grants.at_gateway
 
     async def identify(self, dialled: Iterable[str], port: int) -> None:
         """Learn the connection's program, if the verdict on any of these hosts could depend on it."""
-        if self._inquiry is None:
+        if self._deferred_lookup is None:
             return
         meant = (
-            name for each in dialled for host in [self.host(each, port)] for name in (host, *self.names.sharing(host))
+            name for asked in dialled for host in [self.host(asked, port)] for name in (host, *self.names.sharing(host))
         )
         if any(self._evaluator.depends_on_program(name, port) for name in meant):
-            self._connection_state.client, self._connection_state.origin = await self._inquiry()
-            self._inquiry = None
+            self._state.client, self._state.origin = await self._deferred_lookup()
+            self._deferred_lookup = None
 
     def permits_lookup(self, name: str) -> bool:
+        """Evaluate and report a DNS lookup, and return whether it may be answered."""
         details: dict[str, object] = {}
         try:
             name = hosts.normalise(name)
@@ -114,24 +126,24 @@ class Authorizer:
                 details = redirect_fields(name, DialTarget(redirect.host, 0, redirect))
         except ValueError as error:
             verdict = _malformed(error)
-        self._connection_state.report("dns", _loggable(name), 0, verdict, details)
+        self._state.report("dns", _loggable(name), 0, verdict, details)
         return verdict.allowed
 
     def malformed(self, host: str, port: int, error: ValueError) -> ConnectionDeniedError:
         return self.denied(_loggable(host), port, _malformed(error))
 
     def over_limit(self, event: str, key: str, excess: str) -> None:
-        self._connection_state.report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
+        self._state.report(event, "", 0, Verdict(DENY, f"network.{key}", excess, f"raise network.{key}"))
 
     def host(self, dialled: str, port: int) -> str:
-        """The normalised name or address that a client means."""
+        """Return the normalised name or address that a client means."""
         try:
             return self.names.host(hosts.normalise(dialled))
         except ValueError as error:
             raise self.malformed(dialled, port, error) from None
 
     def candidate_hosts(self, dialled: str, port: int) -> list[str]:
-        """What an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
+        """Return what an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
         host = self.host(dialled, port)
         names = self.names.sharing(host)
         return [name for name in names if self.allows(name, port)] or (
@@ -139,17 +151,14 @@ class Authorizer:
         )
 
     def check_sni_and_host(self, host: str, port: int, claims: Iterable[str]) -> None:
+        """Raise unless a connection to ``host`` may ask for each of the names in ``claims``."""
         for claim in (self.host(claim, port) for claim in claims):
-            if denial := self._connection_state.claimed(host, port, claim):
+            if denial := self._state.claimed(host, port, claim):
                 reason = f"a connection to {host} asked for {claim}, and {denial.reason}"
                 raise self.denied(claim, port, denial._replace(reason=reason))
-            self._connection_state.grants.note(
-                "claim", (claim, port), partial(self._connection_state.claimed, host, port, claim)
-            )
+            self._state.grants.note("claim", (claim, port), partial(self._state.claimed, host, port, claim))
             if claim != host and self._evaluator.threat(claim):  # the feeds only audit
-                self._connection_state.report(
-                    "net", claim, port, self._connection_state.connect(host, port)._replace(action=ALLOW)
-                )
+                self._state.report("net", claim, port, self._state.connect(host, port)._replace(action=ALLOW))
 
     def ends_tls(self, host: str, port: int) -> bool:
         return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self.allows(host, port)
@@ -157,23 +166,21 @@ class Authorizer:
     async def dial(
         self, host: str, port: int, dial_options: DialOptions, claims: Iterable[str] = ()
     ) -> UpstreamConnection:
-        """A denied name is never resolved, and never redirected."""
-        verdict = self._connection_state.connect(host, port)
+        """Evaluate a host, wait for any approval, and connect.
+
+        A denied name is never resolved, and never redirected.
+        """
+        verdict = self._state.connect(host, port)
         if verdict.action == DENY:
             raise self.denied(host, port, verdict)
         if routes := self._evaluator.intercepts(host, port):
             raise self.denied(host, port, self._evaluator.closed(routes[0]))
         await self._refuse_registry_address(host, port)
         self.check_sni_and_host(host, port, claims)
-        verdict = (
-            await self._connection_state.settled(
-                "host", host, port, partial(self._connection_state.connect, host, port)
-            )
-            or verdict
-        )
+        verdict = await self._state.settled("host", host, port, partial(self._state.connect, host, port)) or verdict
         if not verdict.allowed:
             raise self.denied(host, port, verdict)
-        return await self._dialer.open(self._connection_state, host, port, dial_options, verdict)
+        return await self._dialer.open(self._state, host, port, dial_options, verdict)
 
     async def _refuse_registry_address(self, host: str, port: int) -> None:
         if self.network.packages and parse_address(host) is not None and not hosts.is_local(host):
@@ -186,28 +193,35 @@ class Authorizer:
                     raise self.denied(host, port, self._evaluator.closed(route))
 
     async def ask_about_package(self, package: str, verdict: Verdict) -> Verdict:
-        assert self._asking
-        return await self._asking.ask(None, package, 0, "", lambda: verdict)
+        assert self._approval_client
+        return await self._approval_client.ask(None, package, 0, "", lambda: verdict)
 
     def intercepted(self, host: str, port: int) -> "list[GatewayRoute]":
-        """The routes that answer in this host's place, if the connection is allowed."""
+        """Return the routes that answer in this host's place, if the connection is allowed."""
         routes = self._evaluator.intercepts(host, port)
         return routes if routes and self.allows(host, port) else []
 
     async def permit_route(self, route: "GatewayRoute") -> Verdict:
+        """Return the verdict on this connection's use of a gateway route, after any approval."""
         await self.identify([route.upstream.host], route.upstream.port)
         host, port = route.upstream.host, route.upstream.port
-        self._connection_state.grants.at_gateway = True
+        self._state.grants.at_gateway = True
 
         def check() -> Verdict:
-            held = (self._evaluator.resolved(host, port, each) for each in self._dialer.upstreams.get((host, port), ()))
-            denial = next((each for each in held if each and each.action == DENY), None)
-            return denial or self._evaluator.for_route(route, self._connection_state.client)
+            held = (
+                self._evaluator.resolved(host, port, address)
+                for address in self._dialer.upstreams.get((host, port), ())
+            )
+            denial = next((verdict for verdict in held if verdict and verdict.action == DENY), None)
+            return denial or self._evaluator.for_route(route, self._state.client)
 
-        return await self._connection_state.settled("route", host, port, check) or check()
+        return await self._state.settled("route", host, port, check) or check()
 
     async def dial_route(self, route: "GatewayRoute", dial_options: DialOptions) -> UpstreamConnection:
-        """The connection serves every program, so each request needs ``permit_route`` as well."""
+        """Connect to a route's upstream.
+
+        The connection serves every program, so each request needs ``permit_route``.
+        """
         host, port = route.upstream.host, route.upstream.port
         verdict = self._evaluator.for_route(route)
         if verdict.action == DENY:
@@ -220,17 +234,18 @@ class Authorizer:
 
     def report_request(self, route: "GatewayRoute | None", verdict: Verdict, fields: Mapping[str, object]) -> None:
         host, port = (route.upstream.host, route.upstream.port) if route else ("", 0)
-        self._connection_state.report(HTTP, host, port, verdict, fields)
+        self._state.report(HTTP, host, port, verdict, fields)
 
     def report_package(self, host: str, port: int, verdict: Verdict, fields: Mapping[str, object]) -> None:
-        self._connection_state.report(PACKAGE, host, port, verdict, fields)
+        self._state.report(PACKAGE, host, port, verdict, fields)
 
     def allows(self, host: str, port: int) -> bool:
-        """Or may, if the user says so."""
-        return self._connection_state.connect(host, port).action != DENY
+        """Return whether a host is allowed, or could be with an approval."""
+        return self._state.connect(host, port).action != DENY
 
     def denied(self, host: str, port: int, verdict: Verdict) -> ConnectionDeniedError:
-        return self._connection_state.denied(host, port, verdict)
+        """Report a denial, and return the error to raise."""
+        return self._state.denied(host, port, verdict)
 
 
 def _malformed(error: ValueError) -> Verdict:

@@ -10,8 +10,8 @@ from enforcer.core.plan.network import ASK_CLIENT
 from enforcer.core.policy.network.rules import UNKNOWN, Client
 from enforcer.core.proxy.supervisor_link import SupervisorLink
 
-Caller = tuple[Client, dict[str, object]]  # the program, and what to add to the connection's reports
-Inquiry = Callable[[], Awaitable[Caller]]
+IdentifiedClient = tuple[Client, dict[str, object]]  # the program, and what to add to the connection's reports
+DeferredLookup = Callable[[], Awaitable[IdentifiedClient]]
 
 _PAUSES = (0.01, 0.05)  # the broker hands a connection over just before its client gets the socket
 _REST_FACTOR = 4  # times as long as a search took, before the next: connections gather, and one scan serves them all
@@ -19,8 +19,10 @@ _MAX_REST_SECONDS = 0.25
 
 
 class ClientLookup:
+    """Asks the supervisor for the program behind a connection."""
+
     def __init__(self, link: SupervisorLink, needed: bool, kernel: bool) -> None:
-        """Unless a verdict has ``needed`` it, the supervisor looks the program up as it logs, and nothing waits."""
+        """Unless a verdict has ``needed`` the program, the supervisor looks it up as it logs, and nothing waits."""
         self._link = link
         self.needed = needed
         self._kernel = kernel
@@ -28,8 +30,8 @@ class ClientLookup:
 
     async def identify(
         self, client: socket.socket, dialled: tuple[str, int]
-    ) -> tuple[Client, dict[str, object], Inquiry | None]:
-        """The caller as far as it is known. A search of /proc is costly, so that is left as an inquiry to make."""
+    ) -> tuple[Client, dict[str, object], DeferredLookup | None]:
+        """Return the client as far as it is known. A search of /proc is costly, so it is returned for later."""
         try:
             ends = (client.getpeername()[:2], dialled)
         except OSError:  # it has been reset
@@ -38,11 +40,11 @@ class ClientLookup:
             return UNKNOWN, {"ends": ends} if self._kernel else {}, None
         return (*await self._ask(*ends), None) if self._kernel else (UNKNOWN, {}, partial(self._search, *ends))
 
-    async def _search(self, *ends: tuple[str, int]) -> Caller:
+    async def _search(self, *ends: tuple[str, int]) -> IdentifiedClient:
         await asyncio.sleep(max(0, self._rested - time.monotonic()))
         return await self._ask(*ends)
 
-    async def _ask(self, *ends: tuple[str, int]) -> Caller:
+    async def _ask(self, *ends: tuple[str, int]) -> IdentifiedClient:
         for pause in (*_PAUSES, 0):
             started = time.monotonic()
             found = Client(*self._link.ask(ASK_CLIENT, *ends))

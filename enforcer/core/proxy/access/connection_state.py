@@ -1,4 +1,4 @@
-"""One connection's case: whose it is, what it has been allowed, and where its verdicts are reported."""
+"""The state of one connection: whose it is, what it has been allowed, and where its verdicts are reported."""
 
 import socket
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,10 +11,12 @@ from enforcer.core.proxy.access.approval import ApprovalClient
 from enforcer.core.proxy.access.grants import Check, ConnectionGrants
 
 Report = Callable[[str, str, int, Verdict, Mapping[str, object]], None]  # event, host, port, verdict, further fields
-Receipt = Callable[[], Awaitable[None]]  # for the report just made
+AwaitAck = Callable[[], Awaitable[None]]  # for the report just made
 
 
 class ConnectionDeniedError(Exception):
+    """A connection is denied, and that has been reported."""
+
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict.reason)
         self.verdict = verdict
@@ -24,27 +26,33 @@ class SharedState:
     """What all connections share. A patch replaces the evaluator."""
 
     def __init__(
-        self, evaluator: NetworkEvaluator, report: Report, asking: ApprovalClient | None, receipt: Receipt | None
+        self,
+        evaluator: NetworkEvaluator,
+        report: Report,
+        approval_client: ApprovalClient | None,
+        await_ack: AwaitAck | None,
     ) -> None:
         self.evaluator = evaluator
         self.report = report
-        self.asking = asking
-        self.receipt = receipt
+        self.approval_client = approval_client
+        self.await_ack = await_ack
 
 
 class ConnectionState:
+    """Evaluates and reports on behalf of one connection's client."""
+
     def __init__(
         self,
         shared: SharedState,
         client: Client = UNKNOWN,
         origin: Mapping[str, object] = {},
-        line: socket.socket | None = None,
+        client_socket: socket.socket | None = None,
     ) -> None:
         """``origin`` goes into each report."""
         self._shared = shared
         self.client = client
         self.origin = origin
-        self.grants = ConnectionGrants(shared.asking, line)
+        self.grants = ConnectionGrants(shared.approval_client, client_socket)
 
     @property
     def evaluator(self) -> NetworkEvaluator:
@@ -60,8 +68,9 @@ class ConnectionState:
         return self.evaluator.claimed(host, port, claim, self.client)
 
     async def settled(self, topic: object, host: str, port: int, check: Check) -> Verdict | None:
-        program = "".join(self.client.paths[:1]) * self.evaluator.depends_on_program(host, port)
-        return await self.grants.settle(topic, (host, port), check, program)
+        """Return the verdict of ``check``, after any approval that it needs."""
+        program = "".join(self.client.paths[:1]) if self.evaluator.depends_on_program(host, port) else ""
+        return await self.grants.resolve(topic, (host, port), check, program)
 
     def denied(self, host: str, port: int, verdict: Verdict) -> ConnectionDeniedError:
         self.report("net", host, port, verdict)
@@ -73,7 +82,7 @@ class ConnectionState:
 
     async def enter(self, host: str, port: int, verdict: Verdict, details: Mapping[str, object] = {}) -> None:
         """Report a connection that is about to be made, and wait until it is in the log."""
-        receipt = self._shared.receipt
-        self.report("net", host, port, verdict, {**details, AWAITED: True} if receipt else details)
-        if receipt:
-            await receipt()
+        await_ack = self._shared.await_ack
+        self.report("net", host, port, verdict, {**details, AWAITED: True} if await_ack else details)
+        if await_ack:
+            await await_ack()

@@ -1,4 +1,8 @@
-"""Reach a host that is allowed: follow its redirects, and evaluate each address that its name resolves to."""
+"""Reach a host that is allowed: follow its redirects, and evaluate each address that its name resolves to.
+
+Invariants: a name is resolved once, and only the addresses that passed are dialled. Through an upstream proxy, which
+resolves for itself, that check is a best effort. A connection is in the log before it is made.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -14,8 +18,10 @@ from enforcer.core.proxy.upstream.tcp import LookupCache
 
 
 class Dialer:
-    def __init__(self, router: Connector, redirects: Redirects) -> None:
-        self._router = router
+    """Connects to an allowed host, or to its redirects in order."""
+
+    def __init__(self, connector: Connector, redirects: Redirects) -> None:
+        self._connector = connector
         self._redirects = redirects
         self.lookup_cache = LookupCache()
         self.upstreams: dict[tuple[str, int], list[str]] = {}  # the addresses that the gateway's pools may hold
@@ -24,38 +30,38 @@ class Dialer:
         self, connection_state: ConnectionState, host: str, port: int, dial_options: DialOptions, verdict: Verdict
     ) -> UpstreamConnection:
         dial_options = dial_options._replace(refused=partial(self._refused, connection_state, host, port, verdict))
-        for leg in self._redirects.legs(host, port):
-            if leg.redirect is None:
-                return await self._original(connection_state, leg, dial_options, verdict)
-            await connection_state.enter(host, port, verdict, redirect_fields(host, leg))
+        for dial_target in self._redirects.legs(host, port):
+            if dial_target.redirect is None:
+                return await self._original(connection_state, dial_target, dial_options, verdict)
+            await connection_state.enter(host, port, verdict, redirect_fields(host, dial_target))
             try:
-                return await self._router.open(leg, dial_options)
+                return await self._connector.open(dial_target, dial_options)
             except OSError as error:
                 failure = OSError(
-                    error.errno, f"its redirect {leg.redirect.name} failed: {error.strerror or 'timed out'}"
+                    error.errno, f"its redirect {dial_target.redirect.name} failed: {error.strerror or 'timed out'}"
                 )
-                if fields := redirect_fields(host, leg, str(failure.strerror)):
+                if fields := redirect_fields(host, dial_target, str(failure.strerror)):
                     connection_state.report(REDIRECT_FAILED, host, port, verdict, fields)
         raise failure
 
     async def _original(
-        self, connection_state: ConnectionState, leg: DialTarget, dial_options: DialOptions, verdict: Verdict
+        self, connection_state: ConnectionState, dial_target: DialTarget, dial_options: DialOptions, verdict: Verdict
     ) -> UpstreamConnection:
-        """Resolve once, check what came back, and connect to exactly that. A company proxy resolves for itself."""
+        """Resolve once, check what came back, and connect to exactly that. An upstream proxy resolves for itself."""
         addresses = None
         try:
-            if self._router.company_proxy(leg, dial_options):
-                await self._check_from_afar(connection_state, leg.host, leg.port)
+            if self._connector.upstream_proxy_for(dial_target, dial_options):
+                await self._check_proxied_addresses(connection_state, dial_target.host, dial_target.port)
             else:
-                addresses = await self._addresses(connection_state, leg.host, leg.port)
+                addresses = await self._addresses(connection_state, dial_target.host, dial_target.port)
         except OSError:
-            connection_state.report("net", leg.host, leg.port, verdict)
+            connection_state.report("net", dial_target.host, dial_target.port, verdict)
             raise
-        await connection_state.enter(leg.host, leg.port, verdict)
-        return await self._router.open(leg, dial_options, addresses)
+        await connection_state.enter(dial_target.host, dial_target.port, verdict)
+        return await self._connector.open(dial_target, dial_options, addresses)
 
-    async def _check_from_afar(self, connection_state: ConnectionState, host: str, port: int) -> None:
-        """The company proxy may choose any of a name's addresses, so one that is denied denies the name."""
+    async def _check_proxied_addresses(self, connection_state: ConnectionState, host: str, port: int) -> None:
+        """Deny a name if any of its addresses is denied, since the upstream proxy may choose any of them."""
         rules = connection_state.evaluator.network.rules
         if parse_address(host) is None and any(rule.lists_addresses and rule.action != ALLOW for rule in rules):
             await self._permit_addresses(connection_state, host, port, await self.lookup_cache.addresses(host))
@@ -91,12 +97,14 @@ class Dialer:
         return permitted
 
 
-def redirect_fields(host: str, leg: DialTarget, error: str = "") -> dict[str, object]:
-    redirect, target = leg.redirect, hosts.join_port(leg.host, leg.port)
+def redirect_fields(host: str, dial_target: DialTarget, error: str = "") -> dict[str, object]:
+    """Return the audit fields for a redirect, or none if it is silent."""
+    redirect, target = dial_target.redirect, hosts.join_port(dial_target.host, dial_target.port)
     if redirect is None or redirect.visibility == SILENT:
         return {}
     warning = f"{host}: {error}" if error else f"{host} is redirected to {target} [{redirect.name}]"
-    warning += f": {redirect.message}" * bool(redirect.message and not error)
+    if redirect.message and not error:
+        warning += f": {redirect.message}"
     fields = {"redirect": redirect.name, "redirect_to": target, "sni": redirect.sni, "message": redirect.message}
-    fields |= {"error": error, "warning": warning * (redirect.visibility == WARN)}
+    fields |= {"error": error, "warning": warning if redirect.visibility == WARN else ""}
     return {key: value for key, value in fields.items() if value}

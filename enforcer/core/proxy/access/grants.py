@@ -6,24 +6,26 @@ from collections.abc import Callable, Hashable, Iterator
 from enforcer.core.policy.verdict import ALLOW, ASK, DENY, Verdict
 from enforcer.core.proxy.access.approval import ApprovalClient
 
-Check = Callable[[], Verdict | None]  # asks the policy that is in force; None is no objection
+Check = Callable[[], Verdict | None]  # asks the policy that is in force; None is no denial
 Target = tuple[str, int]
 
 
 class ConnectionGrants:
-    def __init__(self, asking: ApprovalClient | None, client: socket.socket | None) -> None:
-        self._asking = asking
+    """The checks that one connection has passed, and the approvals that it was given."""
+
+    def __init__(self, approval_client: ApprovalClient | None, client: socket.socket | None) -> None:
+        self._approval_client = approval_client
         self._client = client
         self.approvals: dict[Target, Verdict] = {}  # the user's answers
         self.at_gateway = False
         self._checks: dict[Hashable, tuple[Target, Check]] = {}
 
-    async def settle(self, topic: Hashable, target: Target, check: Check, program: str) -> Verdict | None:
-        """The verdict, once the user has answered if a rule asks. A connection asks about a host once."""
+    async def resolve(self, topic: Hashable, target: Target, check: Check, program: str) -> Verdict | None:
+        """Return the verdict, once the user has answered if a rule asks. A connection asks about a host once."""
         if (verdict := check()) and verdict.action == ASK:
-            assert self._asking
+            assert self._approval_client
             passed = verdict._replace(action=ALLOW)
-            verdict = self.approvals.get(target) or await self._asking.ask(
+            verdict = self.approvals.get(target) or await self._approval_client.ask(
                 self._client, *target, program, lambda: check() or passed
             )
             if (now := check()) and now.action == ASK:
@@ -39,6 +41,7 @@ class ConnectionGrants:
         return {target for target, _ in self._checks.values()}
 
     def denial_reasons(self) -> Iterator[tuple[Target, Verdict]]:
+        """Yield each target that the policy in force no longer allows, with the denial."""
         for target, check in self._checks.values():
             verdict = check()
             if verdict and (verdict.action == DENY or (verdict.action == ASK and target not in self.approvals)):

@@ -1,0 +1,1 @@
+"""Parse the DNS, HTTP and TLS that the sandbox sends. Nothing here does I/O."""

@@ -1,4 +1,8 @@
-"""Answer DNS without asking anyone: an allowed name gets a synthetic address that stands for it."""
+"""Answer DNS without asking anyone: an allowed name gets a synthetic address that stands for it.
+
+Invariants: no query is forwarded, so a lookup carries nothing off the machine. A denied name gets NXDOMAIN, and a
+packet that does not parse gets no reply.
+"""
 
 from collections.abc import Callable
 
@@ -29,7 +33,7 @@ class NameTable:
     def __init__(
         self, redirects: Redirects | None = None, issued: Callable[[str, list[str]], None] | None = None
     ) -> None:
-        """``issued`` hears of a name's synthetic addresses before anyone else does."""
+        """``issued`` is given a name's synthetic addresses before any client is."""
         self._redirects = redirects
         self._announce = issued
         self._redirected: dict[str, list[str]] = {}
@@ -38,16 +42,19 @@ class NameTable:
         self._issued = 0
 
     def answer(self, name: str, record_type: int, ipv6: bool) -> str:
-        """Empty if there is no record of this type. A redirect's address is given if the sandbox can dial it."""
+        """Return a name's address, or "" if it has none of this type.
+
+        A redirect's is given if the sandbox can dial it.
+        """
         redirect = self._redirects and self._redirects.lookup(name)
         if not redirect or hosts.is_local(redirect.host) or (":" in redirect.host and not ipv6):
             return self.address(name, record_type)
-        others = (each for each in self.sharing(redirect.host) if each != name)
+        others = (other for other in self.sharing(redirect.host) if other != name)
         self._redirected[redirect.host] = [name, *others][:_MAX_SHARING]
         return redirect.host if (":" in redirect.host) == (record_type == dnslib.QTYPE.AAAA) else ""
 
     def sharing(self, address: str) -> list[str]:
-        """The names that were redirected to an address, the latest first."""
+        """Return the names that were redirected to an address, the latest first."""
         return self._redirected.get(address, [])
 
     def address(self, name: str, record_type: int) -> str:
@@ -61,7 +68,7 @@ class NameTable:
         return format_address(_RANGES[record_type].first + self._slots[name])
 
     def host(self, dialled: str) -> str:
-        """The name behind a synthetic address; any other host as it is."""
+        """Return the name behind a synthetic address; any other host as it is."""
         address = parse_address(dialled)
         for span in _RANGES.values():
             if address is not None and span.holds(address):
@@ -69,8 +76,8 @@ class NameTable:
         return dialled
 
 
-def answer(packet: bytes, names: NameTable, grants: Callable[[str], bool], ipv6: bool) -> bytes | None:
-    """The reply to one query, or None if it is not one. ``grants`` evaluates a name as it was sent."""
+def answer(packet: bytes, names: NameTable, permits: Callable[[str], bool], ipv6: bool) -> bytes | None:
+    """Return the reply to one query, or None if it is not one. ``permits`` evaluates a name as it was sent."""
     try:
         query = dnslib.DNSRecord.parse(packet)
     except (dnslib.DNSError, RecursionError):
@@ -86,7 +93,7 @@ def answer(packet: bytes, names: NameTable, grants: Callable[[str], bool], ipv6:
     name = ".".join(label.decode("latin-1").replace(".", "\\.") for label in question.qname.label)
     local = name.lower().rpartition(".")[2] == "localhost"
     # Tools make reverse lookups unasked, and nothing could come of allowing one, so they are not evaluated.
-    if name.lower().endswith((".in-addr.arpa", ".ip6.arpa")) or not (local or grants(name)):
+    if name.lower().endswith((".in-addr.arpa", ".ip6.arpa")) or not (local or permits(name)):
         reply.header.rcode = dnslib.RCODE.NXDOMAIN
     elif question.qtype == dnslib.QTYPE.A or (question.qtype == dnslib.QTYPE.AAAA and ipv6):
         address = _LOOPBACK[question.qtype] if local else names.answer(hosts.normalise(name), question.qtype, ipv6)

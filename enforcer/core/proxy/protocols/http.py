@@ -1,4 +1,8 @@
-"""The head of an HTTP/1 request: where it wants to go, how to pass it on, and how to refuse it."""
+"""The head of an HTTP/1 request: where it wants to go, how to pass it on, and how to refuse it.
+
+Invariants: a head that is malformed or too long raises ValueError, without the offending line. A forwarded request
+loses the headers that were meant for the proxy.
+"""
 
 import re
 from http import HTTPStatus
@@ -21,6 +25,8 @@ _PERSISTENCE = re.compile(rb"(?i)\r?\n(?:connection|proxy-connection|keep-alive)
 
 
 class Head(NamedTuple):
+    """A parsed request head, and the bytes that followed it."""
+
     request: h11.Request
     rest: bytes  # whatever followed it
 
@@ -30,18 +36,18 @@ class Head(NamedTuple):
 
     @property
     def is_for_a_server(self) -> bool:
-        """Its client does not know that it speaks to a proxy."""
+        """Whether the client does not know that it speaks to a proxy."""
         return self.request.target.startswith(b"/")
 
     def claims(self) -> list[str]:
-        """Every host that it asks a server for, without ports."""
+        """Return every host that the request asks a server for, without ports."""
         stated = [value.decode("latin-1") for name, value in self.request.headers if name == b"host" and value]
         if url := _ABSOLUTE.match(self.request.target.decode()):
             stated.append(url[2])
-        return [hosts.split_port(each)[0] for each in stated]
+        return [hosts.split_port(authority)[0] for authority in stated]
 
     def destination(self) -> tuple[str, int]:
-        """Where a request made to a proxy wants to go."""
+        """Return where a request made to a proxy wants to go."""
         target = self.request.target.decode()
         if self.is_tunnel:
             host, port = hosts.split_port(target)
@@ -53,21 +59,26 @@ class Head(NamedTuple):
         return host, port or 80
 
     def for_origin(self) -> bytes:
-        """The request as its server expects it. It is the connection's last, as the next may be for another host."""
+        """Return the request as its server expects it.
+
+        It is the connection's last: the next may be for another host.
+        """
         url = _ABSOLUTE.match(self.request.target.decode())
         assert url
         names = {name for name, _ in self.request.headers}
         dropped = FOR_THE_PROXY if b"upgrade" in names else (*FOR_THE_PROXY, b"connection")
         headers = [(name, value) for name, value in self.request.headers.raw_items() if name.lower() not in dropped]
-        headers += [(b"Host", url[2].encode())] * (b"host" not in names)
-        headers += [(b"Connection", b"close")] * (b"upgrade" not in names)
+        if b"host" not in names:
+            headers.append((b"Host", url[2].encode()))
+        if b"upgrade" not in names:
+            headers.append((b"Connection", b"close"))
         target = url[3] if url[3].startswith("/") else "/" + url[3]
         start = b"%s %s HTTP/%s" % (self.request.method, target.encode(), self.request.http_version)
         return b"\r\n".join([start, *(b"%s: %s" % header for header in headers), b"", self.rest])
 
 
 def parse_head(data: bytes) -> Head | None:
-    """None until it is all there. Raises ValueError if it is malformed or too long."""
+    """Parse a request's head, or return None until it is all there. Raise ValueError if malformed or too long."""
     if not (data := data.lstrip(b"\r\n")):
         return None
     connection = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD)

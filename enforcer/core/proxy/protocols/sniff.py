@@ -1,4 +1,7 @@
-"""Tell from a client's first bytes which names it asks its server for."""
+"""Tell from a client's first bytes which names it asks its server for.
+
+Invariants: what looks like TLS or HTTP but cannot be read raises ValueError, and never passes for another protocol.
+"""
 
 import re
 from typing import NamedTuple
@@ -12,6 +15,8 @@ _REQUEST_LINE_END = re.compile(rb"(?i)\sHTTP/1\.\d\s*\Z")
 
 
 class SniffResult(NamedTuple):
+    """Whether a client speaks HTTP, and the hosts that its first message names."""
+
     is_http: bool
     claims: list[str]
 
@@ -20,7 +25,7 @@ _OTHER = SniffResult(False, [])
 
 
 def sniff(data: bytes) -> SniffResult | None:
-    """None until there is enough to tell. Raises ValueError for TLS or HTTP that cannot be read."""
+    """Classify a client's first bytes, or return None until there are enough. Raise ValueError for bad TLS or HTTP."""
     opening = _tls(data) if tls.looks_like_tls(data) else _http(data)
     if opening is None and len(data) > MAX_OPENING:
         raise ValueError(f"the connection's first message is longer than {MAX_OPENING >> 10} KiB")

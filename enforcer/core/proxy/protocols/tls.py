@@ -1,4 +1,7 @@
-"""Read the server name and the application protocols from a TLS ClientHello, however it is split into records."""
+"""Read the server name and the application protocols from a TLS ClientHello, however it is split into records.
+
+Invariants: every length is checked against the data. Every server name is returned, not only the first.
+"""
 
 _HANDSHAKE = 0x16
 _CLIENT_HELLO = 1
@@ -11,13 +14,13 @@ def looks_like_tls(data: bytes) -> bool:
 
 
 def server_names(data: bytes) -> list[str] | None:
-    """Every name in the hello; None until it is all there. Raises ValueError if it is malformed."""
+    """Return every name in the hello, or None until it is all there. Raise ValueError if it is malformed."""
     extensions = _extensions(data)
     return None if extensions is None else _entries(extensions, _SERVER_NAME, skip=1, length_bytes=2)
 
 
 def protocols(data: bytes) -> list[str]:
-    """Those that a whole hello offers."""
+    """Return the application protocols that a whole hello offers."""
     offered = _entries(_extensions(data) or [], _ALPN, skip=0, length_bytes=1)
     return [name for name in offered if name and name.isascii()]
 

@@ -1,0 +1,1 @@
+"""Open connections to the outside: directly, through an upstream proxy, or in TLS."""

@@ -1,4 +1,8 @@
-"""What the proxy trusts as a TLS client, and what it shows as a server."""
+"""What the proxy trusts as a TLS client, and what it shows as a server.
+
+Invariants: the run's own authority is never trusted upstream. Its key is read from a pipe, and issued keys pass only
+through memory files.
+"""
 
 import functools
 import os
@@ -11,7 +15,7 @@ _REMEMBERED = 256
 
 
 def host_trust(extra: str) -> ssl.SSLContext:
-    """The system's roots, and those in the launcher's SSL_CERT_FILE. The run's own authority is not among them."""
+    """Return a context that trusts the system's roots and the launcher's SSL_CERT_FILE, not the run's authority."""
     context = ssl.create_default_context()
     if extra and os.access(extra, os.R_OK):
         try:
@@ -22,8 +26,10 @@ def host_trust(extra: str) -> ssl.SSLContext:
 
 
 class Certificates:
+    """The proxy's TLS contexts: one for servers, and one for each host that it answers as."""
+
     def __init__(self, extra_roots: str, key: int) -> None:
-        """Reads files and imports, so it is made before the proxy is confined. ``key`` is the authority's pipe."""
+        """Read files and import, so call this before the proxy is confined. ``key`` is the authority's pipe."""
         self._trust = host_trust(extra_roots)
         self.server = functools.lru_cache(_REMEMBERED)(self._server)
         if key >= 0:
@@ -34,7 +40,7 @@ class Certificates:
             self._authority.issue("localhost")  # cryptography imports on first use
 
     def client(self, protocols: Sequence[str] = ()) -> ssl.SSLContext:
-        """Use it at once: the next call changes the protocols."""
+        """Return the client context. Use it at once: the next call changes the protocols."""
         self._trust.set_alpn_protocols(protocols)
         return self._trust
 

@@ -1,4 +1,8 @@
-"""Open the way to a place that has been evaluated: directly or through the company's proxy, and in TLS if asked."""
+"""Connect to a target that has been evaluated: directly or through the upstream proxy, and in TLS if asked.
+
+Invariants: what is resolved here, such as a redirect's target or the upstream proxy, is never dialled at a link-local
+or metadata address.
+"""
 
 import errno
 import socket
@@ -25,10 +29,12 @@ class DialOptions(NamedTuple):
     bridges: Bridges
     plain_http: bool = False
     protocols: Sequence[str] = ()  # that its TLS hello offers
-    refused: Callable[[str], None] = lambda error: None  # told if the company proxy turns it down
+    refused: Callable[[str], None] = lambda error: None  # called if the upstream proxy turns it down
 
 
 class UpstreamConnection(NamedTuple):
+    """An open connection to a server, as a socket that carries plain bytes."""
+
     socket: socket.socket
     protocol: str | None = None  # not None if the proxy speaks TLS to the server: the one agreed on, or ""
 
@@ -41,26 +47,37 @@ async def addresses_of(host: str, port: int) -> list[str]:
 
 
 class Connector:
+    """Opens connections. It evaluates no policy."""
+
     def __init__(self, network: Network, certificates: Certificates | None = None) -> None:
         self._upstream = network.upstream
         self._seconds = network.handshake_seconds
         self._certificates = certificates
 
-    def company_proxy(self, leg: DialTarget, dial_options: DialOptions) -> Endpoint | None:
-        plain = _is_plain(leg, dial_options)
-        if self._upstream is None or (leg.name and not self._upstream.endpoint(leg.name, leg.port, plain)):
+    def upstream_proxy_for(self, dial_target: DialTarget, dial_options: DialOptions) -> Endpoint | None:
+        """Return the upstream proxy through which a target is reached, if any."""
+        plain = _is_plain(dial_target, dial_options)
+        if self._upstream is None or (
+            dial_target.name and not self._upstream.endpoint(dial_target.name, dial_target.port, plain)
+        ):
             return None
-        return self._upstream.endpoint(leg.host, leg.port, plain)
+        return self._upstream.endpoint(dial_target.host, dial_target.port, plain)
 
     async def open(
-        self, leg: DialTarget, dial_options: DialOptions, addresses: list[str] | None = None
+        self, dial_target: DialTarget, dial_options: DialOptions, addresses: list[str] | None = None
     ) -> UpstreamConnection:
-        """``addresses`` have been checked. Without them the leg is one that the policy itself names."""
-        if endpoint := self.company_proxy(leg, dial_options):
-            upstream = await self._through(endpoint, leg, dial_options)
+        """Connect to ``addresses``, which have been checked. Without them, the policy itself names the target."""
+        if endpoint := self.upstream_proxy_for(dial_target, dial_options):
+            upstream = await self._through(endpoint, dial_target, dial_options)
         else:
-            upstream = await tcp.connect(addresses or await _unless_metadata(leg.host, leg.port), leg.port)
-        return await self._secured(upstream, leg.sni, dial_options) if leg.sni else UpstreamConnection(upstream)
+            upstream = await tcp.connect(
+                addresses or await _unless_metadata(dial_target.host, dial_target.port), dial_target.port
+            )
+        return (
+            await self._secured(upstream, dial_target.sni, dial_options)
+            if dial_target.sni
+            else UpstreamConnection(upstream)
+        )
 
     async def accept_tls(
         self, client: socket.socket, hello: bytes, host: str, protocol: str, dial_options: DialOptions
@@ -72,16 +89,20 @@ class Connector:
             await session.handshake(self._seconds)
             return dial_options.bridges.open(own, session.carry)
 
-    async def _through(self, endpoint: Endpoint, leg: DialTarget, dial_options: DialOptions) -> socket.socket:
+    async def _through(self, endpoint: Endpoint, dial_target: DialTarget, dial_options: DialOptions) -> socket.socket:
         try:
             proxy = await tcp.connect(await _unless_metadata(endpoint.host, endpoint.port), endpoint.port)
             if endpoint.scheme == "https":
                 proxy = (await self._secured(proxy, endpoint.host, DialOptions(dial_options.bridges))).socket
         except OSError as error:
             raise OSError(errno.EHOSTUNREACH, f"the company proxy: {error.strerror or 'timed out'}") from None
-        proxy_connection = UpstreamProxyConnection(proxy, endpoint, leg.host, leg.port, dial_options.refused)
+        proxy_connection = UpstreamProxyConnection(
+            proxy, endpoint, dial_target.host, dial_target.port, dial_options.refused
+        )
         with tcp.closed_on_error(proxy):
-            if _is_plain(leg, dial_options) and not leg.redirect:  # forwarding would make the target its Host header
+            if (
+                _is_plain(dial_target, dial_options) and not dial_target.redirect
+            ):  # forwarding would make the target its Host header
                 return dial_options.bridges.open(proxy, proxy_connection.forward)
             await proxy_connection.tunnel()
         return proxy
@@ -94,8 +115,8 @@ class Connector:
             return UpstreamConnection(dial_options.bridges.open(upstream, session.carry), protocol)
 
 
-def _is_plain(leg: DialTarget, dial_options: DialOptions) -> bool:
-    return (dial_options.plain_http or leg.port == _HTTP_PORT) and not leg.sni
+def _is_plain(dial_target: DialTarget, dial_options: DialOptions) -> bool:
+    return (dial_options.plain_http or dial_target.port == _HTTP_PORT) and not dial_target.sni
 
 
 async def _unless_metadata(host: str, port: int) -> list[str]:

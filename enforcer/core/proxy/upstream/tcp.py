@@ -1,4 +1,4 @@
-"""Resolve names and open connections, so that a slow one never holds up another."""
+"""Resolve names and open connections, so that a slow lookup or server never holds up another."""
 
 import asyncio
 import contextlib
@@ -15,9 +15,9 @@ MakeSocket = Callable[[int], socket.socket]  # from an address family
 
 _CONNECT_SECONDS = 30
 _HEAD_START_SECONDS = 0.25  # that an address has before the next one is tried beside it (RFC 8305)
-_GLIMPSE_SECONDS = 1
-_GLIMPSE_KEPT_SECONDS = 60
-_MAX_GLIMPSES = 1024
+_LOOKUP_WAIT_SECONDS = 1
+_LOOKUP_KEPT_SECONDS = 60
+_MAX_LOOKUPS = 1024
 
 # The event loop's own getaddrinfo runs two at a time, and its sock_connect waits in the same queue.
 _resolvers = ThreadPoolExecutor(32)
@@ -46,12 +46,12 @@ class LookupCache:
 
     async def addresses(self, name: str) -> list[str]:
         now = time.monotonic()
-        if name not in self._lookups or now - self._lookups[name][0] > _GLIMPSE_KEPT_SECONDS:
-            if len(self._lookups) >= _MAX_GLIMPSES:
+        if name not in self._lookups or now - self._lookups[name][0] > _LOOKUP_KEPT_SECONDS:
+            if len(self._lookups) >= _MAX_LOOKUPS:
                 del self._lookups[next(iter(self._lookups))]
             self._lookups[name] = now, asyncio.create_task(self._look_up(name))
         started, lookup = self._lookups[name]
-        await asyncio.wait([lookup], timeout=max(0, started + _GLIMPSE_SECONDS - now))
+        await asyncio.wait([lookup], timeout=max(0, started + _LOOKUP_WAIT_SECONDS - now))
         return lookup.result() if lookup.done() else []
 
     async def _look_up(self, name: str) -> list[str]:
@@ -62,7 +62,7 @@ class LookupCache:
 
 
 async def connect(addresses: list[str], port: int, make: MakeSocket = socket.socket) -> socket.socket:
-    """The first of the addresses to answer. If none does, the error is that of the first."""
+    """Return a connection to the first of the addresses to answer. If none does, raise the first address's error."""
     if len(addresses) == 1:
         return await _attempt(addresses[0], port, make)
     waiting = list(addresses)

@@ -15,6 +15,8 @@ _CHUNK = 1 << 16
 
 
 class TlsSession:
+    """Speaks TLS on one socket, and relays the plain bytes to and from another."""
+
     def __init__(self, peer: socket.socket, context: ssl.SSLContext, server: str = "", received: bytes = b"") -> None:
         """With the name of a ``server`` this is the client's end."""
         self._peer = peer
@@ -25,7 +27,7 @@ class TlsSession:
         self._sending = asyncio.Lock()
 
     async def handshake(self, seconds: float) -> str:
-        """Returns the application protocol agreed on, if any."""
+        """Do the handshake, and return the application protocol agreed on, if any."""
         async with asyncio.timeout(seconds):
             await self._drive(self._tls.do_handshake)
         return self._tls.selected_alpn_protocol() or ""

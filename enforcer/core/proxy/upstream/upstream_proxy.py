@@ -1,4 +1,8 @@
-"""Reach a host through the company's proxy, which alone is given the password."""
+"""Reach a host through the upstream proxy, which alone is given the password.
+
+Invariants: a connection carries one tunnel or one request, for the host that was allowed. A response's head, or an
+error page, that quotes the encoded credentials is withheld from the sandbox.
+"""
 
 import asyncio
 import base64
@@ -25,7 +29,7 @@ _MAX_ERROR_PAGE = 1 << 20
 
 
 class UpstreamProxyConnection:
-    """A connection to the company's proxy, for one host that has been allowed."""
+    """A connection to the upstream proxy, for one host that has been allowed."""
 
     def __init__(
         self, proxy: socket.socket, endpoint: Endpoint, host: str, port: int, refused: Callable[[str], None]
@@ -35,7 +39,7 @@ class UpstreamProxyConnection:
         self._loop = asyncio.get_running_loop()
         self._target = join_port(host, port)
         secret = base64.b64encode(unquote_to_bytes(endpoint.credentials))
-        self._credentials = [(b"Proxy-Authorization", b"Basic " + secret)] * bool(secret)
+        self._credentials = [(b"Proxy-Authorization", b"Basic " + secret)] if secret else []
         self._token = secret.decode().rstrip("=")
 
     async def tunnel(self) -> None:
@@ -54,12 +58,12 @@ class UpstreamProxyConnection:
             raise OSError(errno.ECONNREFUSED, self._refusal(status))
 
     def _refusal(self, status: bytes) -> str:
-        hint = "; check its user name and password" * (status == b"407")
+        hint = "; check its user name and password" if status == b"407" else ""
         self._refused(error := f"the company proxy answered {status.decode('latin-1')}{hint}")
         return error
 
     async def forward(self, client: socket.socket) -> None:
-        """Act as the origin. Company proxies commonly tunnel to port 443 alone, so HTTP is sent as a request."""
+        """Act as the origin. Upstream proxies commonly tunnel to port 443 alone, so HTTP is sent as a request."""
         try:
             held = await self._opening(client)
             if not (as_request := _forwardable(held)):
@@ -83,7 +87,7 @@ class UpstreamProxyConnection:
         return held
 
     async def _send_request(self, client: socket.socket, held: bytes) -> None:
-        """Exactly one, framed anew: a second would reach the company's proxy unjudged, and might name any host."""
+        """Send exactly one request, framed anew: a second would pass unevaluated, and might name any host."""
         reader, writer = h11.Connection(h11.SERVER, 2 * MAX_OPENING), h11.Connection(h11.CLIENT)
         reader.receive_data(held.lstrip(b"\r\n"))
         try:
@@ -101,15 +105,20 @@ class UpstreamProxyConnection:
     def _addressed(self, request: h11.Request) -> h11.Request:
         names = {name for name, _ in request.headers}
         dropped = [*http.FOR_THE_PROXY, b"connection", b"max-forwards"]
-        dropped += [b"content-length"] * (b"transfer-encoding" in names)
+        if b"transfer-encoding" in names:
+            dropped.append(b"content-length")
         headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
         target = self._target.removesuffix(":80").encode()
-        headers += [(b"Host", target)] * (b"host" not in names)
+        if b"host" not in names:
+            headers.append((b"Host", target))
         headers += [*self._credentials, (b"Connection", b"close")]
         return h11.Request(method=request.method, target=b"http://" + target + request.target, headers=headers)
 
     async def _receive(self, client: socket.socket, method: bytes) -> None:
-        """An error page may be the company proxy's own, and quote the request with its password."""
+        """Pass the response on.
+
+        An error page may be the upstream proxy's own, and quote the request with its password.
+        """
         held = b""
         while True:
             while not (end := http.HEAD_END.search(held)):
@@ -126,14 +135,14 @@ class UpstreamProxyConnection:
         vetted = bool(self._token) and not status.startswith(b"2")
         passed = await self._harmless_page(held, method) if vetted else held
         if not passed or self._reveals(head):
-            known = next((each for each in HTTPStatus if b"%d" % each == status and each >= 400), None)
+            known = next((code for code in HTTPStatus if b"%d" % code == status and code >= 400), None)
             message = "this response is withheld, as it may quote the company proxy's password"
             return await self._answer(client, known or HTTPStatus.BAD_GATEWAY, message)
         await self._loop.sock_sendall(client, http.for_client(passed)[0])
         return client.shutdown(socket.SHUT_WR) if vetted else await pump(self._proxy, client)
 
     async def _harmless_page(self, held: bytes, method: bytes) -> bytes:
-        """The whole response that ``held`` begins. Nothing if it holds the password, or cannot be searched."""
+        """Return the whole response that ``held`` begins, or b"" if it holds the password or cannot be searched."""
         reader, body = h11.Connection(h11.CLIENT, 2 * http.MAX_HEAD), b""
         reader.send(h11.Request(method=method, target="/", headers=[("Host", self._target)]))
         reader.receive_data(held)
@@ -164,7 +173,7 @@ class UpstreamProxyConnection:
 
 
 def _forwardable(opening: bytes) -> bool:
-    """TRACE is not: a proxy that answered it would echo the password."""
+    """Return whether the bytes can go as a plain request. TRACE cannot: a proxy's answer would echo the password."""
     kind = sniff(opening)
     head = http.parse_head(opening) if kind and kind.is_http else None
     return bool(

@@ -1,0 +1,1 @@
+"""Find out which enforcement layers the host has."""

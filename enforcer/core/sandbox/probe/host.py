@@ -35,7 +35,7 @@ _WORKING_AS_ROOT = {
 
 
 def unsupported() -> str:
-    """Why nothing can be enforced on this system, if that is so."""
+    """Return why nothing can be enforced on this system, or ""."""
     if sys.platform != "linux":
         return "the sandbox needs Linux"
     from enforcer.core.linux.libc import MACHINE, MACHINES
@@ -44,7 +44,7 @@ def unsupported() -> str:
 
 
 def assumed_host(without: Collection[str]) -> Host:
-    """The host, taking on trust the layers that cost a process to try. A launch finds out as it uses them."""
+    """Return the host, taking on trust the layers that cost a process to try. A launch finds out as it uses them."""
     if reason := unsupported():
         return Host(dict.fromkeys(LAYERS, Layer(False, reason)))
     from enforcer.core.linux import landlock
@@ -86,7 +86,7 @@ def for_policy(host: Host, policy: Policy, uid: int) -> Host:
 
 
 def probed_host(without: Collection[str], cache: Cache, retry: bool = False) -> Host:
-    """``retry`` tries again the eBPF layers that have already failed since boot."""
+    """Return the host, with each layer tried. ``retry`` also tries the eBPF layers that have failed since boot."""
     host = assumed_host(without)
     if unsupported():
         return host

@@ -1,4 +1,4 @@
-"""Use each layer once, in a throwaway process. Each trial returns why it failed, or nothing."""
+"""Use each layer once, in a throwaway process. Each probe returns why it failed, or ""."""
 
 import os
 from collections.abc import Callable

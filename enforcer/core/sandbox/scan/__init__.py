@@ -1,0 +1,1 @@
+"""Read the disk for what a policy's patterns match, so that planning can be pure."""

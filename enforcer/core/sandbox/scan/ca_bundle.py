@@ -39,7 +39,7 @@ _RUN_DIRECTORY = re.compile(r"[0-9a-f]{12}")
 
 
 def make_trust(run_context: RunContext, environment: Mapping[str, str]) -> Trust:
-    """``environment`` is the command's. Whatever it trusted before, it still does."""
+    """Make the run's authority and bundles. Whatever the command's ``environment`` trusted before, it still does."""
     system = next(filter(os.path.exists, _SYSTEM_BUNDLES), "")
     with acting_as(run_context.account):
         bundles = [
@@ -61,7 +61,10 @@ def make_trust(run_context: RunContext, environment: Mapping[str, str]) -> Trust
 
 
 def _claim_directory(parent: str) -> str:
-    """A run keeps its directory locked until it exits, so any that can be locked is left over."""
+    """Make and lock a directory for this run, and remove those of dead runs.
+
+    A run keeps its directory locked until it exits, so any that can be locked is left over.
+    """
     with contextlib.suppress(FileExistsError):
         os.makedirs(parent)
     status = os.lstat(parent)

@@ -1,4 +1,8 @@
-"""Find what a policy's grants mean on the disk."""
+"""Find what a policy's grants mean on the disk.
+
+Invariants: a built-in grant never follows a symlink out of the workspace. A pattern for sockets is never widened to its
+directory.
+"""
 
 import os
 import stat
@@ -17,6 +21,8 @@ from enforcer.core.sandbox.scan.walk import kind_of
 
 
 class Grants:
+    """Collects the existing files that a policy grants, and the symlinks that lead to them."""
+
     def __init__(self, files: Files, run_context: RunContext, notices: list[str]) -> None:
         self._files = files
         self._run_context = run_context
@@ -60,6 +66,7 @@ class Grants:
             self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
 
     def add(self, spelled: str, access: tuple[str, ...], rule: str, widened: bool = False) -> bool:
+        """Grant a path, and return whether it exists."""
         path = self._run_context.context.resolve(spelled)
         if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
             path = spelled = "/proc"
@@ -73,5 +80,6 @@ class Grants:
 
 
 def host_sockets(run_context: RunContext) -> list[str]:
+    """Return the paths of the Unix sockets that are bound on the host."""
     bound = map(run_context.context.resolve, procfs.bound_unix_sockets())
     return sorted(path for path in bound if kind_of(path) and stat.S_ISSOCK(os.lstat(path).st_mode))

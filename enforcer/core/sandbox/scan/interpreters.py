@@ -1,4 +1,4 @@
-"""A script's connections are its interpreter's, which is the program that a network rule has to name."""
+"""Find a script's interpreter, which makes its connections and so is the program that a network rule must name."""
 
 import os
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ def locate(program: str, search_path: str) -> str:
 
 
 def running_file(path: str, search_path: str) -> str:
-    """The file itself, or the interpreter that its ``#!`` line leads to."""
+    """Return the file itself, or the interpreter that its ``#!`` line leads to."""
     for _ in range(_MAX_DEPTH):
         if not (words := _interpreter_line(path)):
             break

@@ -1,4 +1,4 @@
-"""Keep a policy's exception from opening what the mandate covers by way of a symlink."""
+"""Keep a policy's exception from opening, by way of a symlink, what the mandate restricts."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,7 +16,7 @@ def reinstated(
     uid: int,
     exempt: Callable[[Pattern, str], bool],
 ) -> list[Restriction]:
-    """A cover for each lifted path that the mandate alone would leave covered. Of the two, the cover holds.
+    """Return a restriction for each lifted path that the mandate alone would restrict. The restriction wins.
 
     A search that follows a link matches the link's name, so there the two sets of patterns never meet.
     """

@@ -1,4 +1,7 @@
-"""The enforcer's own files. Imports are lazy, so its code is as sensitive during a run as its logs are."""
+"""The enforcer's own files. Imports are lazy, so its code is as sensitive during a run as its logs are.
+
+Invariants: a run is refused if the enforcer imports from a directory that holds the workspace.
+"""
 
 import os
 import site as python_site
@@ -18,18 +21,23 @@ _RUNTIME = "/run/enforcer"  # root's locks and pins
 
 
 class OwnFiles(NamedTuple):
+    """The enforcer's paths that a sandbox must not read, change or create."""
+
     hidden: list[str]
     protected: list[str]
     reserved: list[str]  # directories among them that the sandbox must not be the one to create
 
 
-def trust_directory(place: dirs.Dirs) -> str:
-    """For the runs' certificate bundles: beside the state, which the sandbox cannot see. It holds nothing secret."""
-    return place.state + "-trust"
+def trust_directory(owner_dirs: dirs.Dirs) -> str:
+    """Return the directory of the runs' certificate bundles.
+
+    It is beside the state, which the sandbox cannot see. It holds nothing secret.
+    """
+    return owner_dirs.state + "-trust"
 
 
-def guide_directory(place: dirs.Dirs) -> str:
-    return place.state + "-guides"
+def guide_directory(owner_dirs: dirs.Dirs) -> str:
+    return owner_dirs.state + "-guides"
 
 
 def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> OwnFiles:
@@ -47,13 +55,19 @@ def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> O
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
     code += [*imports, *user_site, *(_LOADER_TREES if run_context.account.uid == 0 else ())]
     shared = [
-        directory for each in everyone for directory in (each.config, trust_directory(each), guide_directory(each))
+        directory
+        for owner_dirs in everyone
+        for directory in (owner_dirs.config, trust_directory(owner_dirs), guide_directory(owner_dirs))
     ]
     files = [source.path for source in policy.sources if source.path and source.rank]
-    signatures = [each for path in files for each in (f"{path}.sig", f"{paths.parent(path)}/.staging")]
-    stores = [store for each in everyone for store in dirs.chosen_stores(each.state)]
+    signatures = [signature for path in files for signature in (f"{path}.sig", f"{paths.parent(path)}/.staging")]
+    stores = [store for owner_dirs in everyone for store in dirs.chosen_stores(owner_dirs.state)]
     return OwnFiles(
-        hidden=[*(directory for each in everyone for directory in (each.state, each.cache)), *stores, _RUNTIME],
+        hidden=[
+            *(directory for owner_dirs in everyone for directory in (owner_dirs.state, owner_dirs.cache)),
+            *stores,
+            _RUNTIME,
+        ],
         protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *signatures, *logs],
         reserved=[
             *(directory for user in users for directory in user),

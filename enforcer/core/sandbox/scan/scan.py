@@ -1,4 +1,8 @@
-"""Look at the disk through a policy's patterns, so that planning can be pure."""
+"""Look at the disk through a policy's patterns, so that planning can be pure.
+
+Invariants: the restrictions on the enforcer's own files, on kernel files and from features are added whatever the
+policy's patterns and exceptions say. No grant for sockets is kept that reaches a socket which a feature hides.
+"""
 
 import os
 import sys
@@ -45,12 +49,17 @@ def scan_and_plan(
     asked: str = "",
     readable: Iterable[str] = (),
 ) -> Plan:
-    """``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it."""
+    """Scan the disk, and return the plan.
+
+    ``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it.
+    """
     scan = _Scanner(policy, run_context).scan(host, program, logs, asked, readable)
     return build_plan(policy, host, scan, os.uname().nodename)
 
 
 class _Scanner:
+    """Gathers the grants, restrictions and notices of one scan."""
+
     def __init__(self, policy: Policy, run_context: RunContext) -> None:
         self._policy = policy
         self._run_context = run_context
@@ -97,7 +106,7 @@ class _Scanner:
         if host.has(USERNS) and host.landlock_abi < ABI_UNIX_SOCKETS:
             self._restrict(HIDE, HOST_SOCKET, self._unlisted_sockets())
         lists = self._grants.routes, self._anchors, self._notices
-        routes, anchors, notices = (tuple(dict.fromkeys(each)) for each in lists)
+        routes, anchors, notices = (tuple(dict.fromkeys(items)) for items in lists)
         stand_in = files.private_tmp and not host.has(USERNS)
         return Scan(
             *(workspace, tuple(self._grants.found), tuple(self._restrictions), routes, anchors, notices),
@@ -177,9 +186,13 @@ class _Scanner:
         return script_notices(self._policy.network.rules, search_path)
 
     def _is_public(self, pattern: Pattern, path: str) -> bool:
-        """Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway."""
+        """Return whether a file that a built-in pattern hides is tracked by git, and record it if so.
+
+        Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway.
+        """
         public = pattern.rank == BUILT_IN and pattern.floating and self._tracked.holds(path)
-        self._public += [path] * public
+        if public:
+            self._public.append(path)
         return public
 
     def _restrict_own_files(
@@ -234,7 +247,7 @@ def _never(pattern: Pattern, path: str) -> bool:
 
 
 def _reaches_socket(grant: Grant, hidden: Iterable[str]) -> bool:
-    """Whether a grant allows a hidden socket. Landlock cannot take one back out of a grant."""
+    """Return whether a grant allows a hidden socket. Landlock cannot take one back out of a grant."""
     return CONNECT in grant.access and any(
         paths.within(path, grant.path) or paths.within(grant.path, path) for path in map(paths.resolve, hidden)
     )

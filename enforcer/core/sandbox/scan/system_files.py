@@ -31,7 +31,7 @@ _KERNEL_FILESYSTEMS = ("proc", "sysfs", "cgroup", "cgroup2", "bpf", "debugfs", "
 
 
 def kernel_files(devices_open: bool, all_open: bool) -> list[str]:
-    """What shows or steers the host. Landlock closes most of it unless a policy opens /dev, or everything."""
+    """Return the files that show or control the host. Landlock closes most unless a policy opens /dev, or all."""
     found = list(_KERNEL_FILES)
     if devices_open:
         with os.scandir("/dev") as entries:
@@ -46,7 +46,7 @@ def kernel_files(devices_open: bool, all_open: bool) -> list[str]:
 
 
 def _is_raw_device(entry: os.DirEntry[str]) -> bool:
-    """Disks, memory and other people's terminals: each is a way round every file rule."""
+    """Return whether a device is a disk, memory or another's terminal: each is a way round every file rule."""
     if entry.is_symlink():
         return False
     numbered = entry.name.startswith(_CONSOLE_DEVICES) and entry.name.rstrip("0123456789aun") in _CONSOLE_DEVICES
@@ -54,7 +54,7 @@ def _is_raw_device(entry: os.DirEntry[str]) -> bool:
 
 
 def ssh_snippets() -> dict[str, str]:
-    """The files that ssh's system configuration includes, with their text.
+    """Return the files that ssh's system configuration includes, with their text.
 
     ssh refuses one that is neither root's nor the user's, and in a rootless sandbox root's files are nobody's.
     """

@@ -1,4 +1,8 @@
-"""Find the files that one list of limits covers."""
+"""Find the files that one list of restrictions matches.
+
+Invariants: a matching symlink stands for its target. A directory of the user's that cannot be searched is restricted
+whole, and an unexpected error in listing one refuses the run.
+"""
 
 import contextlib
 import itertools
@@ -56,14 +60,14 @@ def _links_in(top: str) -> list[str]:
 
 
 def _is_namesake(directory: str, hooks: State) -> bool:
-    """With no config beside it, ``hooks`` is only part of a submodule's or a branch's name."""
+    """Return whether ``hooks`` is only part of a submodule's or a branch's name, with no config beside it."""
     pattern = hooks.tree_match
     by_git = pattern is not None and git_layout.is_about_git(pattern) and git_layout.in_linked_git_dir(directory)
     return by_git and kind_of(f"{directory}/config") in (None, DIRECTORY)
 
 
 def _is_only_a_file_name(state: State, other: State) -> bool:
-    """Whether or not it matches as a file, it says no more than any other name of what is below it."""
+    """Return whether a name says no more than any other about what is below it, even if it matches as a file."""
     return not state.tree_match and state.unfinished == other.unfinished
 
 
@@ -75,7 +79,7 @@ def _owner(path: str) -> int | None:
 
 
 class Walk:
-    """Searches only the ``reachable`` trees, and only the directories in which a pattern can still match."""
+    """A search of the ``reachable`` trees, through only the directories in which a pattern can still match."""
 
     def __init__(
         self,
@@ -100,7 +104,7 @@ class Walk:
         self._pending: list[tuple[str, str, State, bool]] = []
 
     def search(self, top: str = "/") -> "Walk":
-        """Sets ``restrictions`` and ``anchors`` to what is found at and below a path."""
+        """Set ``restrictions`` and ``anchors`` to what is found at and below a path."""
         self.restrictions, self.anchors, self._followed = [], [], set()
         for pattern in self._patterns if top == "/" else ():
             if pattern.spelled != pattern.prefix and not pattern.exception:
@@ -117,7 +121,10 @@ class Walk:
         return self
 
     def _follow_out_of_hidden_directories(self) -> None:
-        """A dotfiles manager keeps ~/.ssh/id elsewhere, and links to it. The file is the same secret there."""
+        """Hide the targets of the symlinks in hidden directories.
+
+        A dotfiles manager keeps ~/.ssh/id elsewhere, and links to it. The file is the same secret there.
+        """
         exceptions = [pattern for pattern in self._patterns if pattern.exception and pattern.plain]
         for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
             lifting = (
@@ -127,20 +134,26 @@ class Walk:
             )
             for link in links:
                 target, spelled = paths.resolve(link), pattern.spelled + link[len(pattern.prefix) :]
-                if any(paths.within(target, each.prefix) or paths.within(link, each.prefix) for each in lifting):
-                    if any(each.spelled in (link, spelled) for each in lifting) and self._matters(target):
+                if any(
+                    paths.within(target, exception.prefix) or paths.within(link, exception.prefix)
+                    for exception in lifting
+                ):
+                    if any(exception.spelled in (link, spelled) for exception in lifting) and self._matters(target):
                         self._show_link(pattern, link)
                 elif self._is_kept_for(target, pattern) and (kind := kind_of(target)):
                     self.restrictions.append(Restriction(target, kind, HIDE, rule_id(HIDE, pattern)))
                     self.anchors += paths.trace(link).links[1:]
 
     def _show_link(self, pattern: Pattern, link: str) -> None:
-        """An exception names the link, so its directory must be one that can be crossed."""
+        """Show a link that an exception names, and make its directory one that can be crossed."""
         self.restrictions.append(Restriction(pattern.prefix, DIRECTORY, HIDE, rule_id(HIDE, pattern)))
         self.restrictions.append(Restriction(link, LINK, HIDE, "", lifted=True))
 
     def _is_kept_for(self, target: str, pattern: Pattern) -> bool:
-        """Not a tree that was granted in its own right, such as the workspace."""
+        """Return whether a link's target is hidden with it.
+
+        A tree granted in its own right, like the workspace, is not.
+        """
         apart = not paths.within_any(target, (pattern.prefix, *_SYSTEM_TREES))
         granted = target in self._on_the_way and kind_of(target) == DIRECTORY
         return apart and not granted and self._matters(target)
@@ -148,15 +161,15 @@ class Walk:
     def _matters(self, path: str) -> bool:
         return path in self._on_the_way or paths.nearest(path, self._reachable) is not None
 
-    def _visit(self, path: str, kind: str, state: State, covered: bool) -> None:
+    def _visit(self, path: str, kind: str, state: State, restricted: bool) -> None:
         pattern = state.tree_match if kind == DIRECTORY else state.match
-        if pattern and kind == REGULAR and not covered and self._exempt(pattern, path):
+        if pattern and kind == REGULAR and not restricted and self._exempt(pattern, path):
             return
-        if kind == LINK and not covered:
+        if kind == LINK and not restricted:
             self._follow(path, state)
-        elif bool(pattern) != covered:
+        elif bool(pattern) != restricted:
             self.restrictions.append(
-                Restriction(path, kind, self._key, rule_id(self._key, pattern) if pattern else "", covered)
+                Restriction(path, kind, self._key, rule_id(self._key, pattern) if pattern else "", restricted)
             )
         if kind != DIRECTORY or not self._matters(path):
             return
@@ -167,24 +180,24 @@ class Walk:
         if state.may_lift_below(pattern) if pattern else state.live:
             self._descend(path, state, bool(pattern))
 
-    def _descend(self, path: str, state: State, covered: bool) -> None:
+    def _descend(self, path: str, state: State, restricted: bool) -> None:
         self._entering(path)
         other = state.other
-        dull = bool(other.match) == covered  # a file that no pattern names is just like its directory
+        dull = bool(other.match) == restricted  # a file that no pattern names is just like its directory
         listed = state.open_ended and path not in _NEVER_SEARCHED
         for name, kind in self._listing(path, state, dull) if listed else _named(path, state):
             below = state.step(name)
-            if name == "hooks" and kind == DIRECTORY and not covered and _is_namesake(path, below):
+            if name == "hooks" and kind == DIRECTORY and not restricted and _is_namesake(path, below):
                 below = other
             if not kind or (kind != DIRECTORY and below is other and dull):
                 continue
-            if kind == LINK and not covered and _is_only_a_file_name(below, other):
+            if kind == LINK and not restricted and _is_only_a_file_name(below, other):
                 self._follow(paths.child(path, name), below, into_directories=False)
             else:
-                self._pending.append((paths.child(path, name), kind, below, covered))
+                self._pending.append((paths.child(path, name), kind, below, restricted))
 
     def _listing(self, path: str, state: State, dull: bool) -> Entries:
-        """With ``dull``, regular files that no pattern names are left out. They are nearly all there is."""
+        """List a directory. With ``dull``, leave out the regular files that no pattern names: nearly all there is."""
         try:
             if not os.access(path, os.X_OK):
                 raise PermissionError
@@ -200,7 +213,7 @@ class Walk:
         except (FileNotFoundError, NotADirectoryError):
             return []
         except PermissionError:
-            # Its owner can open it up again from inside, so what cannot be searched is covered whole.
+            # Its owner can open it up again from inside, so what cannot be searched is restricted whole.
             if _owner(path) != self._uid:
                 return _named(path, state)
             self.restrictions.append(Restriction(path, DIRECTORY, self._key, f"{self._key}:<unsearchable>"))
@@ -209,7 +222,7 @@ class Walk:
             raise RefusedError(f"cannot search {path} for {self._key}: {error.strerror}") from None
 
     def _follow(self, link: str, state: State, into_directories: bool = True) -> None:
-        """A matching symlink stands for what it leads to, and must not be replaced."""
+        """Queue a symlink's target. A matching symlink stands for what it leads to, and must not be replaced."""
         try:
             target = paths.trace(link)
         except OSError:

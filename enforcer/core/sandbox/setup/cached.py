@@ -14,12 +14,16 @@ BATCHES_FINGERPRINT = "1e06579a180b5760b5f071c2c2ece00b6412d3c9449604288817bbf9b
 
 
 class Filters(NamedTuple):
+    """The compiled seccomp programs: one that traps calls, and one that denies them."""
+
     gate: bytes
     deny: bytes
     trapped: dict[int, str]  # the gate's calls, by number
 
 
 class Batches(NamedTuple):
+    """The encoded netlink messages that set up the sandbox's network."""
+
     ipv4: bytes
     ipv6: bytes
     ipv4_route: bytes
@@ -57,7 +61,7 @@ def batches(cache: Cache) -> Batches:
 
 
 def automaton(cache: Cache, plan: "Plan", terminal: bool) -> "Automaton":
-    """The file rules, as BPF LSM runs them."""
+    """Return the file rules, as BPF LSM runs them."""
     from enforcer.core.ebpf.cgroup_rules import Automaton
     from enforcer.core.plan.files.lsm import kernel_rules
 

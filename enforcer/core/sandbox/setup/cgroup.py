@@ -17,7 +17,7 @@ _TIMEOUT = 5
 
 
 def _parent_group() -> str | None:
-    """Where a run's cgroup can be made: at the top for root, else beside our own, as systemd delegates it."""
+    """Return where a run's cgroup can be made: at the top for root, else beside our own, as systemd delegates it."""
     top = next((mount.path for mount in procfs.mounts() if mount.filesystem == "cgroup2"), None)
     if top is None or os.geteuid() == 0:
         return top
@@ -27,7 +27,7 @@ def _parent_group() -> str | None:
 
 
 def available_controllers(limits: Limits) -> frozenset[str]:
-    """Those that the limits need and that a new cgroup would have, once they are switched on for it."""
+    """Switch on the controllers that the limits need, and return those that a new cgroup would have."""
     wanted = [name for name in CONTROLLERS if getattr(limits, name)]
     if not wanted or (parent := _parent_group()) is None:
         return frozenset()
@@ -38,6 +38,7 @@ def available_controllers(limits: Limits) -> frozenset[str]:
 
 
 def limit_group(path: str, plan: Plan) -> None:
+    """Write the plan's limits to a cgroup."""
     limits = plan.policy.limits
     settings: dict[str, dict[str, int | str]] = {
         "memory": {"memory.max": limits.memory, "memory.swap.max": 0},
@@ -52,7 +53,7 @@ def limit_group(path: str, plan: Plan) -> None:
 
 
 def limit_self(plan: Plan) -> None:
-    """What no cgroup keeps."""
+    """Set rlimits for the limits that no cgroup keeps."""
     by_rlimit = {entry.rule for entry in plan.entries if entry.layer == "rlimit"}
     for name, kind, spare in (("memory", resource.RLIMIT_DATA, 0), ("pids", resource.RLIMIT_NPROC, 1)):
         if f"limits.{name}" in by_rlimit:

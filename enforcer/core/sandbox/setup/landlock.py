@@ -1,4 +1,8 @@
-"""Turn a plan's grants into a Landlock ruleset. Call it inside the finished view."""
+"""Turn a plan's grants into a Landlock ruleset. Call it inside the finished view.
+
+Invariants: a grant is opened without following symlinks, and grants nothing if it cannot be found. The command's domain
+is nested in init's, so it never has more rights than the broker.
+"""
 
 import contextlib
 import errno
@@ -20,14 +24,14 @@ _NEXT_TO_NOTHING = landlock.MAKE_BLOCK | landlock.REFER
 
 
 def nested_ruleset(abi: int) -> landlock.Ruleset:
-    """The command's own domain, within init's. From there init can be neither signalled nor traced."""
+    """Return the command's own domain, within init's. From there init can be neither signalled nor traced."""
     ruleset = landlock.Ruleset(abi, _NEXT_TO_NOTHING, landlock.SCOPE_SIGNAL)
     _allow(ruleset, "/", landlock.REFER)
     return ruleset
 
 
 def build_ruleset(plan: Plan) -> landlock.Ruleset:
-    """Init's domain, and so the broker's."""
+    """Return init's domain, which is also the broker's."""
     scopes = landlock.SCOPE_ABSTRACT_UNIX_SOCKET | landlock.SCOPE_SIGNAL
     handled = landlock.ALL if plan.view.confined else landlock.RESOLVE_UNIX | _NEXT_TO_NOTHING
     ruleset = landlock.Ruleset(plan.host.landlock_abi, handled, scopes)

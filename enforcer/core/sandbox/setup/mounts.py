@@ -4,6 +4,9 @@ The view is a copy of the host's tree, mounted over it and entered last. Until t
 host's file, and a path opened from ``root`` means the view's. The host's tree stays in the namespace, out of
 reach, which is how a directory is pinned: a mount point anywhere in the namespace cannot be renamed, and one
 in the hidden tree puts no EXDEV boundary in the way of ordinary renames.
+
+Invariants: sources and mount points are opened without following symlinks. If a restricted file is missing and could
+have been moved away, the launch fails.
 """
 
 import contextlib
@@ -21,12 +24,14 @@ TERMINAL = "/dev/console"
 
 
 def new_proc() -> int:
-    """The first step, as it is the one that hosts with crippled user namespaces refuse."""
+    """Make mounts private, and return a new /proc. This comes first: hosts with crippled user namespaces refuse it."""
     mount.make_private()
     return mount.new_filesystem("proc", _INERT | mount.MOUNT_ATTR_NOEXEC | mount.MOUNT_ATTR_RDONLY)
 
 
 class ViewBuilder:
+    """Mounts a planned view, and makes it this process's root."""
+
     def __init__(self, view: View, proc: int, owner: tuple[int, int]) -> None:
         self._view = view
         self._proc = proc
@@ -62,7 +67,7 @@ class ViewBuilder:
             self._remount_each()
 
     def _prepare_stage(self) -> None:
-        """Masks are cut from one small filesystem, which must be mounted somewhere to be copied."""
+        """Fill and mount the small filesystem that masks are cut from. It must be mounted somewhere to be copied."""
         os.mkdir("directory", 0, dir_fd=self.stage)
         os.mknod("file", 0, dir_fd=self.stage)
         for wanted in self._view.mounts.values():
@@ -85,7 +90,7 @@ class ViewBuilder:
             finally:
                 os.close(tree)
         except FileNotFoundError:
-            # A host may lack /dev/shm, and a file may go away. But a limit's file may have been moved away.
+            # A host may lack /dev/shm, and a file may go away. But a restricted file may have been moved away.
             if wanted.kind in (MASK, HOLLOW, BIND) and paths.parent(wanted.path) != "/proc" and self._movable(wanted):
                 raise
         except OSError as error:
@@ -106,7 +111,7 @@ class ViewBuilder:
         if wanted.kind == TERMINALS:
             flags = mount.MOUNT_ATTR_NOSUID | mount.MOUNT_ATTR_NOEXEC
             return mount.new_filesystem("devpts", flags, ptmxmode="0666", mode="0620")
-        flags = _INERT | mount.MOUNT_ATTR_NOEXEC * wanted.noexec
+        flags = _INERT | (mount.MOUNT_ATTR_NOEXEC if wanted.noexec else 0)
         return mount.new_filesystem("tmpfs", flags, mode=_MODES[wanted.kind])
 
     def _host_tree(self, wanted: Mount) -> int:
@@ -149,7 +154,7 @@ class ViewBuilder:
 
 
 def blank(stage: int, directory: bool) -> int:
-    """A mask, ready to be attached."""
+    """Return a mask, ready to be attached."""
     return mount.open_tree(stage, "directory" if directory else "file")
 
 
@@ -158,7 +163,7 @@ def _stage_name(wanted: Mount) -> str:
 
 
 def _attributes(wanted: Mount) -> int:
-    return mount.MOUNT_ATTR_RDONLY * wanted.read_only | mount.MOUNT_ATTR_NOEXEC * wanted.noexec
+    return (mount.MOUNT_ATTR_RDONLY if wanted.read_only else 0) | (mount.MOUNT_ATTR_NOEXEC if wanted.noexec else 0)
 
 
 def _attach(tree: int, path: str, root: int = mount.AT_FDCWD) -> None:

@@ -26,12 +26,12 @@ def configure(batches: Batches, transparent: bool) -> bool:
     if transparent:
         with needing(NFTABLES):
             netlink.replay(netlink.NETLINK_NETFILTER, batches.ruleset)
-        netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4_route + batches.ipv6_route * ipv6)
+        netlink.replay(netlink.NETLINK_ROUTE, batches.ipv4_route + (batches.ipv6_route if ipv6 else b""))
     return ipv6
 
 
 def open_listeners(egress: Egress, ipv6: bool) -> list[tuple[str, socket.socket]]:
-    families = (socket.AF_INET, socket.AF_INET6)[: 1 + ipv6]
+    families = (socket.AF_INET, socket.AF_INET6) if ipv6 else (socket.AF_INET,)
     return [(role, _listen(family, role, port)) for role, port in egress.listeners for family in families]
 
 

@@ -53,7 +53,7 @@ def own_address(version: int) -> bytes:
 
 
 def default_route(version: int) -> bytes:
-    """Every address is local, so that a packet gets as far as nftables."""
+    """Encode a route that makes every address local, so that a packet gets as far as nftables."""
     family, own, loopback = _FAMILIES[version]
     fields = {"family": family, "table": _RT_TABLE_LOCAL, "type": _RTN_LOCAL, "proto": _RTPROT_BOOT}
     attributes = {"RTA_OIF": _LOOPBACK_INDEX, "RTA_PREFSRC": loopback if version == 4 else own}

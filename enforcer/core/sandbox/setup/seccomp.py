@@ -1,4 +1,8 @@
-"""Compile the seccomp programs with libseccomp. Slow to import, so the results are cached."""
+"""Compile the seccomp programs with libseccomp. Slow to import, so the results are cached.
+
+Invariants: a call through another architecture's entry point kills the process. A denial that libseccomp cannot express
+refuses the run.
+"""
 
 import errno
 import os
@@ -69,7 +73,7 @@ _ABSENT = frozenset(
 
 
 def gate_program(traps: Iterable[str]) -> tuple[bytes, dict[int, str]]:
-    """The program, and the name of each call that it traps by its number on this machine."""
+    """Return the program that traps calls, and the name of each by its number on this machine."""
     program, names = _new_program(), {}
     for trap in traps:
         for call, conditions in _TRAPS_BY_ARGUMENT.get(trap, [(trap, [])]):
@@ -81,6 +85,7 @@ def gate_program(traps: Iterable[str]) -> tuple[bytes, dict[int, str]]:
 
 
 def deny_program(denied: Iterable[str]) -> bytes:
+    """Return the program that fails the denied calls."""
     program = _new_program()
     denials = [denial for name in sorted(denied) for denial in _denials(name)]
     outright = {call for call, _, conditions in denials if not conditions}
@@ -157,7 +162,10 @@ def _urgent_data() -> Iterator[Denial]:
 
 
 def _personality_changes() -> Iterator[Denial]:
-    """0 is the default and all ones only asks. Any other value has a set bit next to a clear one."""
+    """Deny every personality but 0, the default, and all ones, which only asks.
+
+    Any other value has a set bit next to a clear bit.
+    """
     for bit in range(32):
         following = 1 << (bit + 1) % 32
         yield "personality", errno.EPERM, [_equals(0, 1 << bit, 1 << bit | following)]
@@ -170,18 +178,21 @@ def _unix_datagrams() -> Iterator[Denial]:
 
 
 def _fast_open() -> Iterator[Denial]:
-    """With this flag a send connects."""
+    """Deny MSG_FASTOPEN, with which a send connects."""
     flags_at = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
     return ((call, errno.EOPNOTSUPP, [_has(argument, _MSG_FASTOPEN)]) for call, argument in flags_at.items())
 
 
 def _error_queues() -> Iterator[Denial]:
-    """Succeeds without effect. The C library gives up on DNS if it fails, as it would on the broker's stand-in."""
+    """Make IP_RECVERR succeed without effect.
+
+    The C library gives up on DNS if it fails, as it would on the broker's stand-in.
+    """
     return (("setsockopt", 0, [_equals(1, level), _equals(2, option)]) for level, option in _RECVERR)
 
 
 def _source_routes() -> Iterator[Denial]:
-    """A route in the socket's options sends its packets elsewhere than to the address that was evaluated."""
+    """Deny source routes, which send a socket's packets elsewhere than to the address that was evaluated."""
     return (("setsockopt", errno.EPERM, [_equals(1, level), _equals(2, option)]) for level, option in _SOURCE_ROUTES)
 
 
@@ -191,7 +202,10 @@ def _signal_owners() -> Iterator[Denial]:
 
 
 def _opens(flag: int) -> list[tuple[str, list[Any]]]:
-    """O_PATH opens pass: they give no access, and the kernel cannot hand such a descriptor over."""
+    """Return the conditions that trap an open with ``flag``.
+
+    O_PATH opens pass: they give no access, and the kernel cannot hand such a descriptor over.
+    """
     return [(call, [_equals(argument, flag, flag | os.O_PATH)]) for call, argument in (("open", 1), ("openat", 2))]
 
 

@@ -1,0 +1,1 @@
+"""A session's files on disk, and the control socket of each run."""

@@ -35,6 +35,8 @@ def _check_size(length: int) -> None:
 
 
 class Unpacker:
+    """Splits a stream into messages. A line that is too long, malformed or of another version raises ControlError."""
+
     def __init__(self) -> None:
         self._partial = b""
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from enforcer.core.audit.format import encode
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import socket
 
 RECORD_VERSION = 1
 
@@ -28,20 +28,22 @@ def run_file(number: int, kind: str) -> str:
 
 
 def address(directory: int, name: str) -> str:
-    """A socket's address holds 107 bytes, which the directory's own path may exceed."""
+    """Return a short path to a socket. An address holds 107 bytes, which the directory's own path may exceed."""
     return f"/proc/self/fd/{directory}/{name}"
 
 
-def listen(directory: int, name: str) -> _socket.socket:
-    listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+def listen(directory: int, name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     listener.setblocking(False)
-    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     listener.bind(address(directory, name))
     listener.listen(64)
     return listener
 
 
 class RunRecord:
+    """A run's numbered record in its session, locked for as long as the run lives."""
+
     def __init__(self, state: str, session: str, facts: Mapping[str, object], policy: str) -> None:
         """Start a session with this stored ``policy``; or, given the id of a ``session``, add a run to it."""
         try:
@@ -79,11 +81,14 @@ class RunRecord:
             except FileExistsError:
                 number += 1
 
-    def listen(self) -> _socket.socket:
+    def listen(self) -> socket.socket:
         return listen(self._directory, run_file(self.number, CONTROL))
 
     def close(self, status: int) -> None:
-        """On a full disk the run reads as killed, and the log's own failure is the one reported."""
+        """Record the run's exit, and remove its control socket.
+
+        On a full disk the run reads as killed, and the log's own failure is the one reported.
+        """
         with contextlib.suppress(OSError):
             os.unlink(run_file(self.number, CONTROL), dir_fd=self._directory)
         with contextlib.suppress(OSError):

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from enforcer.core.base.text import shorten, suggestion
 from enforcer.core.linux import process, sockets
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import socket
 from enforcer.core.supervisor.control.protocol import ControlError, Message, Unpacker, pack
 from enforcer.core.supervisor.loop import Loop
 
@@ -31,7 +31,9 @@ _STRANGER = "only the run's owner, outside any sandbox, may use its control sock
 
 
 class ControlServer:
-    def __init__(self, loop: Loop, listener: _socket.socket, requests: Mapping[str, Handler]) -> None:
+    """Accepts the callers of a run's control socket."""
+
+    def __init__(self, loop: Loop, listener: socket.socket, requests: Mapping[str, Handler]) -> None:
         self.loop = loop
         self.requests = requests
         self.calls: set[ControlCall] = set()
@@ -43,27 +45,27 @@ class ControlServer:
 
     def _accept(self, events: int) -> None:
         try:
-            line = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
+            connection = socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
         except (BlockingIOError, ConnectionError):
             return
         except OSError:  # out of descriptors, and the caller stays in the queue
             self.loop.forget(self._listener.fileno())
             self.loop.after(1, self._listen)
             return
-        line.setblocking(False)
+        connection.setblocking(False)
         try:
             if len(self.calls) >= _MAX_CALLS:
                 raise ControlError(f"it is serving {_MAX_CALLS} callers already; try again")
-            self.calls.add(ControlCall(self, line))
+            self.calls.add(ControlCall(self, connection))
         except ControlError as error:
             with contextlib.suppress(OSError):
-                line.send(pack({"error": str(error)}))
-            line.close()
+                connection.send(pack({"error": str(error)}))
+            connection.close()
 
 
-def _admit(line: _socket.socket) -> tuple[int, int]:
-    """The caller's pid, and a pidfd."""
-    pid, uid, _ = _UCRED.unpack(line.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, _UCRED.size))
+def _admit(connection: socket.socket) -> tuple[int, int]:
+    """Return the caller's pid and a pidfd. Raise unless it has our uid and is outside any sandbox."""
+    pid, uid, _ = _UCRED.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
     if uid == os.geteuid():
         with contextlib.suppress(OSError):
             handle = os.pidfd_open(pid)
@@ -76,15 +78,15 @@ def _admit(line: _socket.socket) -> tuple[int, int]:
 class ControlCall:
     """One connection. A handler that keeps it may set ``on_message`` and ``on_close``."""
 
-    def __init__(self, server: ControlServer, line: _socket.socket) -> None:
-        self._pid, self._caller = _admit(line)
+    def __init__(self, server: ControlServer, connection: socket.socket) -> None:
+        self._pid, self._caller = _admit(connection)
         self.arguments: Message = {}
         self.on_message: Callable[[Message], None] = self._on_request
         self.on_close: Callable[[], None] = lambda: None
         self.unsent = bytearray()
         self.open = True
         self._server = server
-        self._line = line
+        self._connection = connection
         self._unpacker = Unpacker()
         self._finishing = False
         self._challenge = os.urandom(16).hex()
@@ -115,9 +117,9 @@ class ControlCall:
         if self.open:
             self.open = False
             self.unsent.clear()
-            self._server.loop.forget(self._line.fileno())
+            self._server.loop.forget(self._connection.fileno())
             self._server.calls.discard(self)
-            self._line.close()
+            self._connection.close()
             os.close(self._caller)
             self.on_close()
 
@@ -126,8 +128,8 @@ class ControlCall:
             self.finish({"error": f"no request came within {_REQUEST_SECONDS} s"})
 
     def _watch(self) -> None:
-        events = select.POLLIN * (not self._finishing) | select.POLLOUT * bool(self.unsent)
-        self._server.loop.watch(self._line.fileno(), self._on_ready, events)
+        events = (0 if self._finishing else select.POLLIN) | (select.POLLOUT if self.unsent else 0)
+        self._server.loop.watch(self._connection.fileno(), self._on_ready, events)
 
     def _on_ready(self, events: int) -> None:
         if self.unsent:
@@ -142,7 +144,7 @@ class ControlCall:
 
     def _flush(self) -> None:
         try:
-            del self.unsent[: self._line.send(self.unsent, _socket.MSG_NOSIGNAL)]
+            del self.unsent[: self._connection.send(self.unsent, socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except OSError:
@@ -156,7 +158,7 @@ class ControlCall:
     def _receive(self) -> list[Message]:
         try:
             # There is room for the sender's credentials alone, so the kernel discards any descriptor.
-            data, extras, _, _ = self._line.recvmsg(1 << 16, _socket.CMSG_SPACE(_UCRED.size))
+            data, extras, _, _ = self._connection.recvmsg(1 << 16, socket.CMSG_SPACE(_UCRED.size))
         except BlockingIOError:
             return []
         except OSError:
@@ -164,7 +166,7 @@ class ControlCall:
         if not data:
             self.close()
             return []
-        senders = [_UCRED.unpack(body)[0] for _, kind, body in extras if kind == _socket.SCM_CREDENTIALS]
+        senders = [_UCRED.unpack(body)[0] for _, kind, body in extras if kind == socket.SCM_CREDENTIALS]
         if senders != [self._pid] or (self._challenge and sockets.is_readable(self._caller, 0)):
             raise ControlError(_STRANGER)
         return self._unpacker.feed(data)

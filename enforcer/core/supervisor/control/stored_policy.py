@@ -27,14 +27,14 @@ def snapshot(policy: Policy, variables: Mapping[str, str], uid: int, redactor: R
 
 
 def _is_plain(name: str, value: str) -> bool:
-    """A variable such as SSH_AUTH_SOCK or KEY_DIR holds the path to a secret."""
+    """Return whether a variable may be stored. One like SSH_AUTH_SOCK or KEY_DIR holds only the path to a secret."""
     if not value or name in _OWN_VARIABLES or not looks_secret(name, value):
         return True
     return value.startswith("/") and (os.path.lexists(value) or os.path.isdir(value.rpartition("/")[0]))
 
 
 def _variables_in_rules(data: Mapping[str, Any]) -> list[str]:
-    """Those that say which files and programs are meant. Elsewhere a variable may well hold a credential."""
+    """Return the variables that say which files and programs are meant. Elsewhere a variable may hold a credential."""
     network, feeds = data.get("network", {}), data.get("threat_feeds", {})
     text = repr((data.get("filesystem"), data.get("rule"), network.get("rule"), feeds.get("local_lists")))
     return [rest.partition("}")[0].partition(":-")[0] for rest in text.split("${")[1:]]
@@ -85,6 +85,6 @@ def _blanked(key: str, value: Any, redactor: Redactor) -> Any:
 
 
 def _without_credentials(text: str, redactor: Redactor) -> str:
-    """It may be a command line, in which a password follows its flag."""
+    """Redact a text, which may be a command line in which a password follows its flag."""
     clean = redactor.text(text)
     return " ".join(redactor.argv(clean.split(" "))) if " --" in clean else clean

@@ -8,6 +8,8 @@ from enforcer.core.policy.exec.request import Ancestor, Program
 
 
 class Ancestry:
+    """The ancestors of an exec's caller, up to the sandbox's init."""
+
     def __init__(self, caller: int, init: int, started_as: dict[tuple[int, int], Program]) -> None:
         self._next = caller
         self._init = init

@@ -1,4 +1,8 @@
-"""From a file about to be executed to a verdict, for the gate and for ``why`` alike."""
+"""From a file about to be executed to a verdict, for the gate and for ``why`` alike.
+
+Invariants: a verdict comes from the rules that are in force when matching ends. The default action never refuses the
+run's own command. Only a plain program that the default allowed is remembered, and a patch forgets those.
+"""
 
 from collections.abc import Callable
 
@@ -21,9 +25,11 @@ Evaluated = tuple[Verdict, ExecRequest, Chain]
 
 
 class ExecDecider:
+    """Identifies the program of an exec, and evaluates the exec rules on it."""
+
     def __init__(self, policy: Policy, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
         evaluator = ExecEvaluator(policy.rules, policy.default_action)
-        self._identifier = ProgramResolver(evaluator, search_path, uid, init, since_ns)
+        self._resolver = ProgramResolver(evaluator, search_path, uid, init, since_ns)
         self._evaluator = TimedEvaluator(evaluator, policy.timeout_ms)
         self._groups = evaluator.groups
         self._search_path = search_path
@@ -31,16 +37,19 @@ class ExecDecider:
         self._unruled: dict[tuple[int, int], tuple[str, str, int]] = {}
 
     def apply_patch(self, policy: Policy) -> None:
-        """Also for the execs that are being evaluated."""
+        """Switch to a new policy, also for the execs that are being evaluated."""
         evaluator = ExecEvaluator(policy.rules, policy.default_action)
-        self._identifier = self._identifier.successor(evaluator, self._search_path)
+        self._resolver = self._resolver.successor(evaluator, self._search_path)
         self._evaluator = TimedEvaluator(evaluator, policy.timeout_ms)
         self._groups = evaluator.groups
         self._only_existing = policy.only_existing_programs
         self._unruled.clear()
 
     def is_unruled(self, found: Found) -> bool:
-        """The usual case, quickly: an unchanged program that no rule is about, and that the default has allowed."""
+        """Return whether an exec is the usual case: an unchanged program that only the default has allowed.
+
+        No rule is about such a program, so it needs no evaluation.
+        """
         return (
             self._unruled.get(found.identity) == (found.asked, found.resolved, found.status.st_ctime_ns)
             and not found.aliases
@@ -58,10 +67,15 @@ class ExecDecider:
         spared: tuple[Rule, ...] = (),
         asking: Callable[[Evaluated, Callable[[], Task[Evaluated]]], Task[Verdict]] | None = None,
     ) -> Task[Verdict]:
+        """Return the verdict on an exec.
+
+        ``asking`` settles an ``ask``, and ``allowing`` gets an allowed exec's files.
+        """
+
         def evaluate() -> Task[Evaluated]:
             while True:
                 rules = self._evaluator
-                request, chain = yield from self._identifier.request(lookup, found, argv, caller)
+                request, chain = yield from self._resolver.request(lookup, found, argv, caller)
                 request = request._replace(spared=spared, called=argv[0] if argv else "", read=lookup.read)
                 if lineage:
                     request = request._replace(lineage=lineage)
@@ -76,13 +90,13 @@ class ExecDecider:
         if self._only_existing and verdict.action != DENY:
             from enforcer.core.supervisor.exec.loaded_files import newness_denial
 
-            verdict = newness_denial(lookup, found, argv, request, self._identifier.started_ns) or verdict
+            verdict = newness_denial(lookup, found, argv, request, self._resolver.started_ns) or verdict
         if verdict.action == ASK and asking:
             verdict = yield from asking((verdict, request, chain), evaluate)
         if verdict.allowed:
-            self._identifier.remember(found, request.program)
+            self._resolver.remember(found, request.program)
             self._unruled.pop(found.identity, None)  # it may have gained a name
-            if by_default and self._identifier.is_plain(found, request.program):
+            if by_default and self._resolver.is_plain(found, request.program):
                 self._unruled[found.identity] = (found.asked, found.resolved, found.status.st_ctime_ns)
             if allowing:
                 allowing(chain)

@@ -143,11 +143,11 @@ class Gate:
         return (yield from redirector.follow(self.decider, call.pid, lookup, verdict, self.launch is None))
 
     def _on_failed_launch(self, denial: Verdict) -> None:
-        """Of the command itself, the supervisor's own error tells."""
+        """Record the denial. The supervisor reports a denied top-level command itself."""
         self.launch = denial
 
     def _refuse(self, call: Notification, pid: int, exe: str, verdict: Verdict) -> None:
-        """The caller is told first. Of the command itself, the supervisor's own error tells."""
+        """Tell the caller why, then fail its exec. The supervisor reports a denied top-level command itself."""
         answer = partial(self._listener.answer, call.id, errno.EACCES)
         if verdict is self.launch or not self._listener.waiting(call.id):
             answer()
@@ -177,7 +177,7 @@ class Gate:
         return self._while_waiting(call, task)
 
     def _while_waiting(self, call: Notification, task: Task[T]) -> Task[T]:
-        """Stops hashing a huge file as soon as nobody waits for the answer."""
+        """Run a task only while its caller waits, so that a huge file is not hashed for nobody."""
         try:
             while True:
                 yield next(task)
@@ -191,19 +191,21 @@ class Gate:
 
 
 def _file_denial(files: PathRules, lookup: Lookup, found: Found, argv: list[str]) -> Verdict | None:
-    """The loader is evaluated together with the program that it is asked to run."""
+    """Return the file rules' denial of an exec. A loader is evaluated together with the program that it is given."""
     run = [found]
     if os.path.basename(found.resolved).startswith(("ld-linux", "ld-musl", "ld-2.")):
         from enforcer.core.supervisor.exec.programs import loaded_by
 
         run += [lookup.find(loaded[0])] if (loaded := loaded_by(argv)) else []
-    named = (each.resolved.removesuffix(" (deleted)") for each in run if not each.resolved.startswith("/memfd:"))
+    named = (file.resolved.removesuffix(" (deleted)") for file in run if not file.resolved.startswith("/memfd:"))
     return next(filter(None, (files.denial(EXECUTE, path, False) for path in named)), None)
 
 
 def _as_spelled(call: Notification, name: str, memory: Memory) -> str:
-    """The file's name as the kernel gives it to an interpreter."""
+    """Return the file's name as the kernel gives it to an interpreter."""
     if name == "execve":
         return memory.path(call.arguments[0])
     directory, path = ctypes.c_int(call.arguments[0]).value, memory.path(call.arguments[1])
-    return path if directory == AT_FDCWD or path.startswith("/") else f"/dev/fd/{directory}" + f"/{path}" * bool(path)
+    if directory == AT_FDCWD or path.startswith("/"):
+        return path
+    return f"/dev/fd/{directory}/{path}" if path else f"/dev/fd/{directory}"

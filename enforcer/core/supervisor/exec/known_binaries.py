@@ -20,6 +20,8 @@ LOADER, APPLETS, WATCHED = "loader", "applets", "watched"
 
 
 class Known(NamedTuple):
+    """A program of the host's, and the reason to recognise it."""
+
     role: str
     path: str  # where it was found
     resolved: str
@@ -51,10 +53,10 @@ class Digests:
 
 
 class KnownBinaries:
-    """Made before the command starts, from the loaders, the multi-call binaries and the names that rules watch."""
+    """The host's loaders, multi-call binaries and programs that rules watch, as found before the command starts."""
 
     def __init__(self, watched: Iterable[str], search_path: str, digests: Digests, since_ns: int = 0) -> None:
-        """If it is made later, whatever has changed since ``since_ns`` may be the sandbox's, and is left out."""
+        """Find the programs. Whatever has changed since ``since_ns`` may be the sandbox's, and is left out."""
         self._digests = digests
         self._since_ns = since_ns
         self._by_size: dict[int, list[Known]] = {}
@@ -77,7 +79,7 @@ class KnownBinaries:
             self._by_size.setdefault(status.st_size, []).append(Known(role, path, resolved, status))
 
     def of(self, status: os.stat_result, open_file: Callable[[], int]) -> Task[list[Known]]:
-        """The known programs that a file is, or has the same bytes as."""
+        """Return the known programs that a file is, or has the same bytes as."""
         same = []
         for known in self._by_size.get(status.st_size, ()):
             if not os.path.samestat(status, known.status):

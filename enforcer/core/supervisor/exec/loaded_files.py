@@ -20,7 +20,7 @@ _LAYOUTS = {1: ("<28xI12xH", "<II8xI12x"), 2: ("<32xQ16xH", "<I4xQ16xQ16x")}
 
 
 def exec_files(lookup: Lookup, found: Found, argv: list[str]) -> Iterator[Found]:
-    """The file, each ``#!`` interpreter, the program that a loader is given, and the loader that it names."""
+    """Yield the file, each ``#!`` interpreter, the program that a loader is given, and the loader that it names."""
     for _ in range(_MAX_FILES):
         yield found
         if line := interpreter_line(lookup, found):
@@ -34,14 +34,17 @@ def exec_files(lookup: Lookup, found: Found, argv: list[str]) -> Iterator[Found]
 
 
 def is_new(found: Found, started_ns: int) -> bool:
-    """No call sets a file's ctime back, and writing, linking or renaming it sets it to now."""
+    """Return whether a file was made or changed during the run, or has no name.
+
+    No call sets a file's ctime back, and writing, linking or renaming it sets it to now.
+    """
     return found.status.st_ctime_ns >= started_ns or found.handle != found.resolved
 
 
 def newness_denial(
     lookup: Lookup, found: Found, argv: list[str], request: ExecRequest, started_ns: int
 ) -> Verdict | None:
-    """The request also knows a loader by its bytes, under whatever name."""
+    """Return the denial if an exec loads a new file. The request knows a loader by its bytes, under any name."""
     new = [program.resolved for program in (request.program, *request.interpreters) if not program.established]
     new = new or [file.resolved for file in exec_files(lookup, found, argv) if is_new(file, started_ns)]
     return refusal(new[0]) if new else None

@@ -1,4 +1,7 @@
-"""Match exec rules within a time limit, without letting a slow match hold up the loop."""
+"""Match exec rules within a time limit, without letting a slow match hold up the loop.
+
+Invariants: a match that runs out of time, or whose child dies, is a denial.
+"""
 
 from types import FrameType
 
@@ -16,11 +19,14 @@ _NO_RULE = b"-"
 
 
 class _SlowError(Exception):
-    pass
+    """Raised by the alarm, to interrupt a slow match in this process."""
 
 
 class TimedEvaluator:
-    """Tries the match here, briefly. One that is slow is done again in a child, which the kernel ends in time."""
+    """Evaluates exec rules within a time limit.
+
+    It tries the match here, briefly. A slow match is done again in a child, which the kernel ends in time.
+    """
 
     _armed = False  # shared, as the signal's handler is
 

@@ -1,4 +1,8 @@
-"""Work out which program an exec really starts, and every name that it goes by."""
+"""Work out which program an exec really starts, and every name that it goes by.
+
+Invariants: a name is established only if the file, and every link from that name on, is older than the run. What a
+file's bytes say is cached only if the file is older than the run.
+"""
 
 import os
 import stat
@@ -48,12 +52,13 @@ class _Traits(NamedTuple):
 
 
 class ProgramResolver:
+    """Turns a file and an argv into the request that exec rules are matched against."""
+
     def __init__(self, evaluator: ExecEvaluator, search_path: str, uid: int, init: int = 0, since_ns: int = 0) -> None:
         """``since_ns`` is when the command started, if it has."""
-        self._started_ns = since_ns or process.file_clock_ns()
-        self._digests = Digests(self._started_ns)
+        self.started_ns = since_ns or process.file_clock_ns()
+        self._digests = Digests(self.started_ns)
         self._known_binaries = KnownBinaries(evaluator.watched, search_path, self._digests, since_ns)
-        self.started_ns = self._started_ns
         self._hashing = evaluator.needs_digest
         self._uid = uid
         self._init = init
@@ -61,15 +66,18 @@ class ProgramResolver:
         self._traits: dict[tuple[int, int, int], _Traits] = {}
 
     def successor(self, evaluator: ExecEvaluator, search_path: str) -> "ProgramResolver":
-        """For other rules, in the same run."""
-        successor = ProgramResolver(evaluator, search_path, self._uid, self._init, self._started_ns)
+        """Return a resolver for other rules, in the same run."""
+        successor = ProgramResolver(evaluator, search_path, self._uid, self._init, self.started_ns)
         successor._started_as = self._started_as
         return successor
 
     def request(
         self, lookup: Lookup, found: Found, argv: list[str], caller: int = 0
     ) -> Task[tuple[ExecRequest, Chain]]:
-        """``caller`` is the process that asked, if it belongs to the run."""
+        """Return an exec's request, and the files that the kernel opens for it.
+
+        ``caller`` is the process that asked, if it belongs to the run.
+        """
         given = found
         program, found, traits = yield from self._program(lookup, given, argv)
         chain = [(given, traits.interpreter if found is given else [])]
@@ -90,7 +98,7 @@ class ProgramResolver:
         return ExecRequest(program, tuple(interpreters), lookup.cwd, self._uid, lineage, digests), chain
 
     def is_plain(self, found: Found, program: Program) -> bool:
-        """Whether this file, asked for in this way, is this same program whatever its arguments and its caller."""
+        """Return whether this file, asked for in this way, is the same program whatever its arguments and caller."""
         traits = self._traits.get((*found.identity, found.status.st_ctime_ns))
         earlier = self._started_as.get(found.identity)
         special = not traits or traits.interpreter or traits.roles - {WATCHED} or program.applet or found.aliases
@@ -111,7 +119,7 @@ class ProgramResolver:
         if (traits := self._traits.get(key)) is None:
             traits = yield from self._examine(lookup, found)
             # A file that the run wrote can change again within one tick of its timestamp.
-            if found.status.st_ctime_ns < self._started_ns:
+            if found.status.st_ctime_ns < self.started_ns:
                 _keep(self._traits, key, traits)
         if LOADER in traits.roles and (loaded := loaded_by(argv)):
             return (yield from self._program(lookup, lookup.find(loaded[0]), loaded[1]))
@@ -134,12 +142,15 @@ class ProgramResolver:
         return _Traits({known.role for known in same}, watched, digest, interpreter_line(lookup, found))
 
     def _established(self, lookup: Lookup, found: Found) -> tuple[str, ...]:
-        """A link counts only if everything after it is old too, or the run could have changed where it leads."""
-        if found.status.st_ctime_ns >= self._started_ns or found.handle != found.resolved:
+        """Return the names that a file had before the run.
+
+        A link counts only if everything after it is old too, or the run could have changed where it leads.
+        """
+        if found.status.st_ctime_ns >= self.started_ns or found.handle != found.resolved:
             return ()
         names = [found.resolved]
         for link in reversed(found.links):
-            if lookup.changed_at(link) >= self._started_ns:
+            if lookup.changed_at(link) >= self.started_ns:
                 break
             if link in found.aliases:
                 names.insert(0, link)
@@ -165,7 +176,10 @@ def _keeping_names(program: Program, earlier: Program, named: bool) -> Program:
 
 
 def _sibling(known: Known, established: tuple[str, ...]) -> bool:
-    """Version managers install one shim under many names, side by side. Those are different programs."""
+    """Return whether a file is another shim beside a known program.
+
+    Version managers install one shim under many names, side by side. Those are different programs.
+    """
     return (
         bool(established)
         and paths.parent(established[-1]) == paths.parent(known.resolved)
@@ -174,7 +188,7 @@ def _sibling(known: Known, established: tuple[str, ...]) -> bool:
 
 
 def loaded_by(argv: list[str]) -> tuple[str, list[str]] | None:
-    """The program in ``ld.so [OPTION...] PROGRAM [ARG...]``, and the argv that it gets."""
+    """Return the program in ``ld.so [OPTION...] PROGRAM [ARG...]``, and the argv that it gets."""
     index, renamed = 1, list[str]()
     while index < len(argv) and argv[index].startswith("--"):
         if argv[index] == "--argv0":
@@ -188,7 +202,7 @@ def loaded_by(argv: list[str]) -> tuple[str, list[str]] | None:
 
 
 def _as_applet(program: Program, argv: list[str]) -> Program:
-    """A multi-call binary does what argv[0] says, whichever link led to it."""
+    """Return a multi-call binary as its applet. It does what argv[0] says, whichever link led to it."""
     while len(argv) > 1 and paths.base(argv[0]).lstrip("-").startswith(MULTI_CALL):
         argv = [argv[1].removeprefix("--coreutils-prog="), *argv[2:]]
     applet = paths.base(argv[0]).lstrip("-") if argv else ""
@@ -199,7 +213,7 @@ def _as_applet(program: Program, argv: list[str]) -> Program:
     own = (paths.child(paths.parent(program.resolved), applet),)
     return program._replace(
         names=fitting(program.names) + own,
-        established=fitting(program.established) + own * bool(program.established),
+        established=fitting(program.established) + (own if program.established else ()),
         copies_of=fitting(program.copies_of),
         argv=[applet, *argv[1:]],
         applet=True,
@@ -207,7 +221,7 @@ def _as_applet(program: Program, argv: list[str]) -> Program:
 
 
 def interpreter_line(lookup: Lookup, found: Found) -> list[str]:
-    """A script's interpreter and its one optional argument."""
+    """Return a script's interpreter and its one optional argument."""
     try:
         fd = lookup.open(found)
     except PermissionError:

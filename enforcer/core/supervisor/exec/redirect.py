@@ -1,4 +1,7 @@
-"""Follow a redirect through the rules to what finally runs, for the gate and for ``why`` alike."""
+"""Follow a redirect through the rules to what finally runs, for the gate and for ``why`` alike.
+
+Invariants: the replacement is evaluated like any exec. A redirect that loops, or has no program to run, is a denial.
+"""
 
 import stat
 from collections.abc import Callable
@@ -18,6 +21,8 @@ _MAX_HOPS = 8
 
 
 class RedirectOutcome(NamedTuple):
+    """What a redirect finally runs, and the verdict on that."""
+
     verdict: Verdict  # on the replacement; a denial also if there is none to run
     path: str = ""
     argv: list[str] = []
@@ -62,7 +67,7 @@ def _looping(rules: list[Rule]) -> RedirectOutcome:
 
 
 def _locate(lookup: Lookup, command: str, search_path: str) -> tuple[str, Found] | None:
-    """By the PATH that the run began with, since the caller chooses its own."""
+    """Find a command on the PATH that the run began with, since the caller chooses its own."""
     directories = (directory.rstrip("/") or "/" for directory in search_path.split(":") if directory.startswith("/"))
     for path in [command] if "/" in command else (paths.child(directory, command) for directory in directories):
         try:
@@ -75,7 +80,7 @@ def _locate(lookup: Lookup, command: str, search_path: str) -> tuple[str, Found]
 
 
 def _changes_nothing(rule: Rule) -> bool:
-    """Whether a rule hands the same arguments to the very name that it is about, as far as the rule itself tells."""
+    """Return whether a rule, as far as it tells, hands the same arguments to the very name that it is about."""
     assert rule.redirect
     naming = (
         condition for condition in rule.conditions if condition.key in ("exe", "exe_basename") and not condition.negated

@@ -1,0 +1,1 @@
+"""Read trapped calls out of the sandbox's processes, and send each to its handler."""

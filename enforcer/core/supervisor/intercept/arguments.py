@@ -7,14 +7,14 @@ from enforcer.core.broker import protocol as broker_protocol
 from enforcer.core.linux import procfs, sockets
 from enforcer.core.linux.memory import Memory, copy_descriptor
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import socket
 
 _PROTOCOLS = {  # as a socket's system.sockprotoname attribute has them
-    b"TCP": (_socket.AF_INET, _socket.SOCK_STREAM),
-    b"TCPv6": (_socket.AF_INET6, _socket.SOCK_STREAM),
-    b"UDP": (_socket.AF_INET, _socket.SOCK_DGRAM),
-    b"UDPv6": (_socket.AF_INET6, _socket.SOCK_DGRAM),
-    b"NETLINK": (_socket.AF_NETLINK, _socket.SOCK_RAW),
+    b"TCP": (socket.AF_INET, socket.SOCK_STREAM),
+    b"TCPv6": (socket.AF_INET6, socket.SOCK_STREAM),
+    b"UDP": (socket.AF_INET, socket.SOCK_DGRAM),
+    b"UDPv6": (socket.AF_INET6, socket.SOCK_DGRAM),
+    b"NETLINK": (socket.AF_NETLINK, socket.SOCK_RAW),
 }
 
 
@@ -27,7 +27,7 @@ def failure(code: int) -> OSError:
 
 
 class ArgumentReader:
-    """Copies what a call points to. ``fds`` are the descriptors that go with it, for the user of this to close."""
+    """Copies what a call points to. ``fds`` are the descriptors that go with the call, and its user closes them."""
 
     def __init__(self, thread: int) -> None:
         self.thread = thread
@@ -43,7 +43,7 @@ class ArgumentReader:
         self._add(path, signed(directory))
 
     def second_name(self, directory: int, address: int) -> None:
-        """The kernel reports what is wrong with the first name before it looks at this one."""
+        """Read a second name, and defer its error: the kernel reports what is wrong with the first name before that."""
         try:
             self.name(directory, address)
         except OSError as error:
@@ -60,10 +60,11 @@ class ArgumentReader:
             self.fds.append(open_descriptor(self.thread, directory))
 
     def making(self) -> None:
+        """Read the caller's umask, for a call that makes a file."""
         self.umask = procfs.umask(self.thread)
 
     def socket(self, number: int) -> tuple[int, ...]:
-        """Its number, family, type, inode and flags, and whether the descriptor itself goes along."""
+        """Return a socket's number, family, type, inode and flags, and whether the descriptor itself goes along."""
         number = signed(number)
         try:
             fd = borrow_descriptor(self.thread, number)
@@ -72,7 +73,7 @@ class ArgumentReader:
                 raise
             return self._socket_seen_from_proc(number)
         self.fds.append(fd)
-        family, kind = (sockets.option(fd, _socket.SOL_SOCKET, name) for name in (_socket.SO_DOMAIN, _socket.SO_TYPE))
+        family, kind = (sockets.option(fd, socket.SOL_SOCKET, name) for name in (socket.SO_DOMAIN, socket.SO_TYPE))
         return number, family, kind, os.fstat(fd).st_ino, 0, True
 
     def _socket_seen_from_proc(self, number: int) -> tuple[int, ...]:
@@ -81,12 +82,12 @@ class ArgumentReader:
             raise failure(errno.ENOTSOCK if os.path.lexists(link) else errno.EBADF)
         inode = os.stat(link).st_ino
         protocol = os.getxattr(link, "system.sockprotoname").rstrip(b"\0")
-        family, kind = _PROTOCOLS.get(protocol) or (_socket.AF_UNIX, procfs.unix_socket_type(inode))
+        family, kind = _PROTOCOLS.get(protocol) or (socket.AF_UNIX, procfs.unix_socket_type(inode))
         return number, family, kind, inode, procfs.descriptor_flags(self.thread, number), False
 
 
 def open_descriptor(thread: int, number: int) -> int:
-    """The file behind one of a thread's descriptors, or behind AT_FDCWD."""
+    """Return an O_PATH descriptor for the file behind one of a thread's descriptors, or behind AT_FDCWD."""
     try:
         return os.open(f"/proc/{thread}/cwd" if number == AT_FDCWD else f"/proc/{thread}/fd/{number}", os.O_PATH)
     except FileNotFoundError:

@@ -1,4 +1,8 @@
-"""Read the arguments of a trapped file or socket call into a request for the broker."""
+"""Read the arguments of a trapped file or socket call into a request for the broker.
+
+Invariants: the arguments are the sandbox's, so each read of its memory is bounded. The broker gets copies, never the
+caller's memory.
+"""
 
 import contextlib
 import ctypes
@@ -107,7 +111,7 @@ def _utime(call: ArgumentReader, directory: int, path: int, flags: int, times: b
 
 
 def _timespecs(call: ArgumentReader, address: int, fields: int = 4, scale: int = 1) -> bytes | None:
-    """Two times as utimensat takes them, from seconds alone or from seconds and a fraction."""
+    """Return two times as utimensat takes them, from seconds alone or from seconds and a fraction."""
     if not address:
         return None
     words = struct.unpack(f"{fields}q", call.memory.read(address, 8 * fields))

@@ -12,6 +12,8 @@ _EXECS = ("execve", "execveat")
 
 
 class Dispatch:
+    """Routes trapped calls to the exec gate, the signal check or the broker."""
+
     def __init__(
         self,
         loop: Loop,

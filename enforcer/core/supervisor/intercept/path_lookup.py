@@ -1,4 +1,8 @@
-"""Resolve a path as a process in the sandbox would, from outside it."""
+"""Resolve a path as a process in the sandbox would, from outside it.
+
+Invariants: symlinks are followed from the sandbox's root, and /proc/self means the caller. A file is opened only if it
+is still the file that was found.
+"""
 
 import ctypes
 import errno
@@ -33,7 +37,7 @@ class Found(NamedTuple):
 
 
 class _Descriptor:
-    """Closes when its lookup is dropped, so that no other exec pays for cleaning up."""
+    """A descriptor that closes when its lookup is dropped, so that no other exec pays for cleaning up."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -43,6 +47,8 @@ class _Descriptor:
 
 
 class Lookup:
+    """Finds and opens files as one process in the sandbox sees them."""
+
     def __init__(self, root: int, pid: int, cwd: str) -> None:
         self.root = root
         self.cwd = cwd
@@ -51,7 +57,7 @@ class Lookup:
         self._borrowed: dict[str, _Descriptor] = {}
 
     def find(self, path: str) -> Found:
-        """Raises the error that the exec itself would get, if there is no such file."""
+        """Resolve a path. If there is no such file, raise the error that the exec itself would get."""
         if not path:
             raise _missing()
         if not path.startswith("/"):
@@ -59,7 +65,7 @@ class Lookup:
         return ("/." not in path and "//" not in path and self._plain_file(path)) or self._traced(path)
 
     def _plain_file(self, path: str) -> Found | None:
-        """The usual case, which the kernel can resolve in one call: the path ends in a regular file."""
+        """Resolve the usual case, a path that ends in a regular file, with one call to the kernel."""
         if (fd := mount.open_within(self.root, path)) < 0:
             return None
         try:
@@ -88,7 +94,7 @@ class Lookup:
         return os.lstat("." + path, dir_fd=self.root).st_ctime_ns
 
     def open(self, found: Found) -> int:
-        """For reading. The sandbox may have swapped the file since, so make sure that it is the same."""
+        """Open a found file for reading. The sandbox may have swapped it since, which raises ESTALE."""
         pointer = os.open(self._reach(found.handle), os.O_PATH, dir_fd=self.root)
         try:
             if not os.path.samestat(os.fstat(pointer), found.status):
@@ -98,7 +104,7 @@ class Lookup:
             os.close(pointer)
 
     def read(self, path: str) -> bytes | None:
-        """The start of a regular file, if there is one."""
+        """Return the start of a regular file, if there is one."""
         try:
             if not stat.S_ISREG((found := self.find(path)).status.st_mode) or found.resolved.startswith("/proc/"):
                 return None
@@ -108,13 +114,15 @@ class Lookup:
             return None
 
     def _reach(self, path: str) -> str:
-        """How this process spells a path of the sandbox's, starting from ``root``."""
+        """Return how this process spells a path of the sandbox's, starting from ``root``."""
         return f"/proc/self/fd/{self._borrowed[path].fd}" if path in self._borrowed else "." + path
 
     def _borrow(self, path: str) -> None:
-        """A non-dumpable caller's /proc/PID/fd is closed to us, but its descriptors can be copied."""
+        """Copy a descriptor from a caller that is not dumpable, whose /proc/PID/fd is closed to us."""
         process, thread = procfs.innermost_ids(self._pid)
-        own = [f"/proc/{process}/task/{thread}/fd", *[f"/proc/{process}/fd"] * (process == thread)]
+        own = [f"/proc/{process}/task/{thread}/fd"]
+        if process == thread:
+            own.append(f"/proc/{process}/fd")
         directory, number = paths.parent(path), paths.base(path)
         if directory not in own or not (number.isascii() and number.isdigit()):
             raise OSError(errno.EPERM, f"{path} cannot be followed")
@@ -139,7 +147,10 @@ class Lookup:
         return self._magic_link(path, target) if path.startswith("/proc/") else target
 
     def _magic_link(self, path: str, target: str) -> str | None:
-        """A link in /proc leads to its file whatever its text says: the file may be deleted, or never named."""
+        """Return a /proc link's target, or None after recording that its file has no name.
+
+        A link in /proc leads to its file whatever its text says: the file may be deleted, or never named.
+        """
         status = os.stat(self._reach(path), dir_fd=self.root)
         try:
             if not target.startswith("/") or os.path.samestat(status, os.lstat("." + target, dir_fd=self.root)):
@@ -153,7 +164,7 @@ class Lookup:
 
 
 def exec_target(call: Notification, name: str) -> tuple[str, int, Memory]:
-    """The path that an execve or execveat names, and where its argv is."""
+    """Return the path that an execve or execveat names, and where its argv is."""
     memory = Memory(call.pid)
     if name == "execve":
         return memory.path(call.arguments[0]), call.arguments[1], memory

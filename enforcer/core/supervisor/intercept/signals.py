@@ -19,6 +19,8 @@ TARGETS = {"kill": 0, "tkill": 0, "tgkill": 1, "rt_sigqueueinfo": 0, "rt_tgsigqu
 
 
 class Signals:
+    """Answers the calls that name another process."""
+
     def __init__(self, listener: SyscallSource, init: int) -> None:
         self._listener = listener
         self._init = init
@@ -52,7 +54,7 @@ class Signals:
         self._listener.answer(call.id, 0 if members else errno.ESRCH)
 
     def _members(self, group: int | None) -> dict[int, int]:
-        """A pidfd for each process of the run that is in a group, or in any."""
+        """Return a pidfd for each process of the run that is in a group, or in any."""
         found = {}
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with contextlib.suppress(OSError):

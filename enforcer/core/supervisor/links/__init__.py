@@ -1,0 +1,1 @@
+"""The supervisor's ends of the broker, the proxy, the masker and the eBPF programs."""

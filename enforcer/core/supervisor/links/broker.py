@@ -106,7 +106,7 @@ class BrokerLink:
             self._backlog.append((call, name))
 
     def apply_patch(self, patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> Task[None]:
-        """The channel keeps its order, so every call that is passed on afterwards meets the new rules."""
+        """Send new file rules. The channel keeps its order, so every call that is passed on afterwards meets them."""
         fd = patch.packed(patterns, scan)
         try:
             while True:

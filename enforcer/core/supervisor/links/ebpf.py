@@ -27,7 +27,10 @@ _SWAPPED = Verdict(DENY, "<race>", "it was not the file and arguments that were 
 
 
 class KernelLink:
-    """The rules are in force when this returns, and until the last process has gone."""
+    """The supervisor's end of the eBPF programs.
+
+    The rules are in force once it is made, and until the last process has gone.
+    """
 
     def __init__(
         self, loop: Loop, plan: Plan, run: CgroupRules, root: int, cache: Cache, log: AuditLog, notices: Notices
@@ -80,7 +83,10 @@ class KernelLink:
             self._record(event)
 
     def _record(self, event: Event) -> None:
-        """A refused signal is not logged: one to the command's own group is refused for the supervisor too."""
+        """Log an event, unless it is a refused signal.
+
+        A signal to the command's own group is refused for the supervisor too.
+        """
         if isinstance(event, Exec):
             verdict = _SWAPPED if event.killed else DEFAULT_ALLOW if self._launched else LAUNCH
             self._launched = True

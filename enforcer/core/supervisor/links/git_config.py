@@ -22,7 +22,7 @@ _MAX_PATH, _MAX_DIRECTORIES = 4096, 4  # what goes back to the broker must fit i
 
 
 def install_if_harmless(directory: int, path: str, name: str, account: Account) -> tuple[Verdict | None, list[str]]:
-    """The denial, or else the directories that the config newly names as remotes.
+    """Install a config's lock file. Return the denial, or else the directories that it newly names as remotes.
 
     The broker waits for this, so nothing in the sandbox can move a name or open a file for writing meanwhile.
     """
@@ -49,13 +49,13 @@ def install_if_harmless(directory: int, path: str, name: str, account: Account) 
 
 
 def relative_hooks(git_dir: str, account: Account) -> list[str]:
-    """The directories, relative to a checkout, from which git would run hooks if it took its config from there."""
+    """Return the directories, relative to a checkout, from which git would run hooks with this config."""
     with acting_as(account):
         return GitReferences(account.home, {} if account.borrowed else os.environ, None).relative_hooks(git_dir)
 
 
 def is_submodule_tree(config: str, value: str) -> bool:
-    """core.worktree says where git checks files out. A submodule's stays inside its superproject."""
+    """Return whether a submodule's core.worktree, where git checks files out, stays inside its superproject."""
     project, modules, _ = config.partition("/.git/modules/")
     tree = os.path.normpath(os.path.join(paths.parent(config), value))
     plain = not any(char in value for char in '"\\#;')
@@ -70,7 +70,10 @@ def _read(directory: int, name: str) -> tuple[bytes, int]:
 
 
 def _overwrite_if_mounted(directory: int, name: str, path: str, content: bytes) -> bool:
-    """A rename would take the read-only mount off the file, so such a one is written through the host's own path."""
+    """Write a config that is mounted read-only through the host's own path, and return whether it was so mounted.
+
+    A rename would take the mount off the file.
+    """
     with mount.closing(mount.open_at(directory, name, os.O_PATH)) as inside:
         if not os.fstatvfs(inside).f_flag & os.ST_RDONLY:
             return False

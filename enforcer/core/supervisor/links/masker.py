@@ -4,7 +4,7 @@ import os
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
-from enforcer.core.linux import process
+from enforcer.core.linux.child import start_child
 from enforcer.core.plan.model import Plan
 from enforcer.core.startup.light import signal
 from enforcer.core.supervisor.loop import Loop
@@ -14,6 +14,8 @@ _DELAY_SECONDS = 0.05
 
 
 class MaskerLink:
+    """The supervisor's handle on the masker. If the masker dies, the run stops."""
+
     def __init__(self, loop: Loop, plan: Plan, uid: int, handles: list[int]) -> None:
         self._loop = loop
         self._arguments = (plan, uid)
@@ -25,18 +27,19 @@ class MaskerLink:
         from enforcer.core.sandbox.masker import Masker
 
         supervisor = os.getpid()
-        self.pid = os.fork()
-        if self.pid == 0:
+
+        def mask() -> int:
             try:
                 os.setsid()
-                process.close_all_except(self._handles)
                 masker = Masker(*self._arguments, *self._handles)
                 if os.getppid() == supervisor:
                     masker.run()
             except (OSError, EnforcerError) as error:
                 notice(f"cannot mask what the host has added: {error}")
-            finally:
-                os._exit(1)
+            return 1
+
+        # The masker ties itself to this process once it has joined the sandbox's namespaces.
+        self.pid = start_child(mask, keep=self._handles, dies_with_parent=False)
         self._loop.watch(os.pidfd_open(self.pid), self._on_death)
 
     def _on_death(self, events: int) -> None:

@@ -15,8 +15,7 @@ from enforcer.core.sandbox.init import ROOT
 from enforcer.core.sandbox.launch import Sandbox
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.setup import netns
-from enforcer.core.startup.light import TYPE_CHECKING, Any
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import TYPE_CHECKING, Any, socket
 from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
 from enforcer.core.supervisor.loop import Loop, Task
 
@@ -116,7 +115,7 @@ class ProxyLink:
         self.update()
 
     def apply_patch(self, network: Network, since_ns: int) -> Task[int]:
-        """Once it is in force everywhere: how many connections that has closed."""
+        """Put a new network policy in force everywhere, and return how many connections that has closed."""
         import pickle
 
         if self._cgroup_rules:
@@ -165,7 +164,7 @@ class ProxyLink:
         return messages is not None
 
     def finish(self) -> None:
-        """Hear the proxy out, then make sure that it has gone."""
+        """Read the proxy's last reports, then make sure that it has gone."""
         try:
             for hook in self._hooks.values():
                 hook.finish()
@@ -174,7 +173,7 @@ class ProxyLink:
             if self.pid:
                 self.update()
                 self._proxy.link.settimeout(_SHUTDOWN_SECONDS)
-                self._proxy.link.shutdown(_socket.SHUT_WR)
+                self._proxy.link.shutdown(socket.SHUT_WR)
                 while self._read():
                     pass
         finally:

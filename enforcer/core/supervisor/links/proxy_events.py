@@ -1,4 +1,8 @@
-"""Log what the proxy reports, and answer what it asks."""
+"""Log what the proxy reports, and answer what it asks.
+
+Invariants: a report's text fields and verdict are redacted before they are logged. An awaited report is acknowledged
+only after it is logged. With no approval backend, ``ask`` denies.
+"""
 
 import contextlib
 import os
@@ -39,6 +43,8 @@ _MAX_WARNINGS = 100
 
 
 class ProxyReports:
+    """Handles each message from the proxy."""
+
     def __init__(
         self,
         network: Network,
@@ -53,7 +59,7 @@ class ProxyReports:
         self._notices = notices
         self._service = service
         self._evaluator = plain_evaluator(if_approved(network))  # for the kernel
-        self._names: dict[str, str] = {}  # that the kernel has heard of, by synthetic address
+        self._names: dict[str, str] = {}  # that the kernel has been given, by synthetic address
         self._patched = -1  # an eventfd, while the proxy takes a new policy on
         self._log = log
         self._answers = answers
@@ -81,13 +87,14 @@ class ProxyReports:
             self._record(kind, *body)
 
     def apply_patch(self, network: Network, clients: "Clients | None") -> Task[None]:
-        """Clients keep the addresses that DNS gave them, so the kernel hears of each name again."""
+        """Give the kernel each name's ports under a new policy, since clients keep the addresses that DNS gave them."""
         self._evaluator, self._clients = plain_evaluator(if_approved(network)), clients
         for address in list(self._names):
             self._name(self._names[address], [address])
             yield None
 
     def patched(self) -> Task[int]:
+        """Wait for the proxy to apply a patch, and return how many connections it closed."""
         self._patched = os.eventfd(0)
         try:
             yield self._patched

@@ -7,7 +7,7 @@ from enforcer.core.startup.light import Any, Protocol
 
 
 class ProxyLinkHook:
-    """The base class of such a side. The proxy loads a feature's ``proxy`` hook only if the run has one of these."""
+    """The base class of a feature's link to its ``proxy`` hook, which the proxy loads only if the run has this."""
 
     def start(self) -> tuple[object, list[int]]:
         """Return the settings for the feature's hook, and descriptors to hand over. The proxy is about to start."""

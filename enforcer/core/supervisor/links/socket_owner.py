@@ -1,4 +1,8 @@
-"""Find the program behind a connection, for the rules that name one."""
+"""Find the program behind a connection, for the rules that name one.
+
+Invariants: the client is unknown if it is a loader, or if a scan finds its socket in different programs. A name is
+established only if the program's file is older than the run.
+"""
 
 import contextlib
 import os
@@ -32,18 +36,22 @@ class ProgramNames:
                     self._aliases.setdefault(os.path.realpath(path), []).append(name)
 
     def client(self, pid: int, files: dict[str, bool]) -> Client:
-        """``files`` says of each whether it was there before the run."""
+        """Describe a process by its programs. ``files`` says of each whether it was there before the run."""
         if any(paths.base(path).startswith(_LOADERS) for path in files):
             return UNKNOWN
         names = {path: (paths.base(path), *self._aliases.get(path, ())) for path in files}
         established = (name for path, old in files.items() if old for name in names[path])
-        return Client(pid, tuple(files), tuple(name for each in names.values() for name in each), tuple(established))
+        return Client(
+            pid, tuple(files), tuple(name for aliases in names.values() for name in aliases), tuple(established)
+        )
 
 
 class Clients:
-    def __init__(self, namer: ProgramNames, init: int, root: int, kernel: Any, since_ns: int = 0) -> None:
+    """Identifies the program behind a connection, from eBPF's record or else from /proc."""
+
+    def __init__(self, names: ProgramNames, init: int, root: int, kernel: Any, since_ns: int = 0) -> None:
         """Make it before the command starts, or say when that was. ``root`` is the sandbox's root directory."""
-        self._namer = namer
+        self._names = names
         self._holders = SocketOwners(init)
         self._root = root
         self._kernel = kernel
@@ -57,7 +65,7 @@ class Clients:
         files = {program: self._is_established(program)}
         if paths.base(program).startswith(_GIT_TRANSPORTS) and files[program] and (git := _git_above(pid)):
             files[git] = self._is_established(git)
-        return self._namer.client(pid, files)
+        return self._names.client(pid, files)
 
     def _is_established(self, program: str) -> bool:
         try:
@@ -70,7 +78,7 @@ class Clients:
 
 
 class SocketOwners:
-    """Who has a socket now, which need not be who connected it. One scan serves a whole burst of connections."""
+    """Finds who has a socket now, which need not be who connected it. One scan serves a burst of connections."""
 
     def __init__(self, init: int) -> None:
         self._init = init
@@ -79,7 +87,7 @@ class SocketOwners:
         self._expires = 0.0
 
     def find(self, peer: End, dialled: End) -> tuple[int, str] | None:
-        """None if different programs share it."""
+        """Return the pid and program that hold a connection, or None if different programs share it."""
         holders = self._holders(self._socket(peer, dialled)) if time.monotonic() < self._expires else {}
         if not holders:
             self._rows = _connections(self._init)
@@ -90,7 +98,10 @@ class SocketOwners:
         return next((pid, program) for program, pid in holders.items()) if len(holders) == 1 else None
 
     def any_holder(self, kind: str, *known: Any) -> int:
-        """0 if none is found. A socket is "tcp" with its two ends, "udp" with its port, or "inode" with that."""
+        """Return a pid that holds a socket, or 0.
+
+        It is "tcp" with its ends, "udp" with its port, or "inode" with that.
+        """
         if kind == "tcp":
             self._rows = _connections(self._init)
             sockets = [self._socket(*known)]
@@ -109,7 +120,7 @@ class SocketOwners:
         return next((f"socket:[{inode}]" for row in rows if (inode := int(row[9]))), "")
 
     def _holders(self, socket: str) -> dict[str, int]:
-        """Nobody if any descriptor has changed since the scan."""
+        """Return a socket's holders, by program, or none if any descriptor has changed since the scan."""
         held = self._descriptors.get(socket, [])
         return {_program(pid): pid for pid, _ in held} if all(_link(path) == socket for _, path in held) else {}
 
@@ -136,9 +147,10 @@ def _git_above(pid: int) -> str:
 
 
 def _end(text: bytes) -> tuple[int, int]:
-    """An address and port from /proc/net/tcp, which prints 32-bit words in the machine's order."""
+    """Parse an address and port from /proc/net/tcp, which prints 32-bit words in the machine's order."""
     words = [int(text[at : at + 8], 16) for at in range(0, len(text) - 5, 8)]
-    return int.from_bytes(b"\xff\xff" * (len(words) == 1) + struct.pack(f"={len(words)}I", *words)), int(text[-4:], 16)
+    mapped = b"\xff\xff" if len(words) == 1 else b""
+    return int.from_bytes(mapped + struct.pack(f"={len(words)}I", *words)), int(text[-4:], 16)
 
 
 def _connections(init: int, tables: Iterable[str] = ("tcp", "tcp6")) -> dict[bytes, list[list[bytes]]]:

@@ -16,6 +16,8 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from {} import main; main()"
 
 
 class HelperProcess:
+    """One of the enforcer's modules, run in a fresh interpreter that gets no variable but LD_LIBRARY_PATH."""
+
     def __init__(self, module: str, settings: object) -> None:
         self.link, theirs = socket.socketpair()
         self._partial = b""
@@ -36,7 +38,7 @@ class HelperProcess:
             self.link.sendall(pickle.dumps(settings))
 
     def read(self) -> list[Any] | None:
-        """None once it has gone, or has been silent for longer than the link's timeout."""
+        """Return the messages that have come. None once the helper has gone, or is silent beyond the link's timeout."""
         try:
             data = self.link.recv(65536)
         except (ConnectionError, TimeoutError):

@@ -16,19 +16,23 @@ _JOB, _DONE, _FAILED = "job", "done", "failed"
 
 
 class JobResult(NamedTuple):
+    """What a job returned, or why it failed."""
+
     value: Any = None
     code: int = 0  # an errno, if it failed
     problem: str = ""
 
 
 class _Job(NamedTuple):
+    """A job in the queue, and the callback for its result."""
+
     body: object
     fds: Sequence[int]
     then: Callable[[JobResult], None]
 
 
 class Worker:
-    """It is forked for its first job, and again if it has died."""
+    """A queue of jobs for one child, which is forked for the first job, and again if it has died."""
 
     def __init__(self, loop: Loop, prepare: Callable[[], Work], keep: Sequence[int] = ()) -> None:
         """``prepare`` is called in the child, which has only the descriptors in ``keep``."""
@@ -40,7 +44,7 @@ class Worker:
         loop.at_end.append(self._stop)
 
     def submit(self, body: object, then: Callable[[JobResult], None], fds: Sequence[int] = ()) -> None:
-        """``fds`` are closed once the job is over."""
+        """Queue a job, whose result goes to ``then``. ``fds`` are closed once the job is over."""
         self._jobs.append(_Job(body, fds, then))
         if len(self._jobs) == 1:
             self._hand_over()

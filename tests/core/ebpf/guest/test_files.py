@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.core.ebpf.dirs import find_home
+from enforcer.core.ebpf.dirs import find_dirs
 from enforcer.core.ebpf.events import FileDenial, SignalDenial
 from enforcer.core.linux import bpf, cgroup
 from enforcer.core.linux.libc import last_error, libc
@@ -231,7 +231,7 @@ def test_signals_stay_inside(run, work):
 
 
 def test_uid_0_cannot_leave_its_cgroup_or_unpin_anything(run, engine, work, shared_home):
-    pin = next(Path(find_home(shared_home).pins).glob("*/bpf_lsm/file_open"))
+    pin = next(Path(find_dirs(shared_home).pins).glob("*/bpf_lsm/file_open"))
 
     def body():
         return [

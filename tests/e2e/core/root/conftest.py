@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from enforcer.core.ebpf.dirs import find_home
+from enforcer.core.ebpf.dirs import find_dirs
 from tests.harness.layers import LAYERS
 
 
@@ -23,5 +23,5 @@ def lsm_box(user_box):
 @pytest.fixture
 def cgroup_of():
     """The directory of a process's cgroup."""
-    top = Path(find_home("enforcer").cgroups).parent
+    top = Path(find_dirs("enforcer").cgroups).parent
     return lambda pid: top / Path(f"/proc/{pid}/cgroup").read_text().partition("0::/")[2].strip()

@@ -53,7 +53,7 @@ INLINE u32 allowed_at(struct job *job, u64 vfsmount, u64 dentry, bool directory)
 	return job->scratch->walk.place == INTERNAL ? ACCESS_ALL : 0;
 }
 
-/* Report what is missing from the accesses of the path last judged. */
+/* Report what is missing from the accesses of the path last evaluated. */
 INLINE void report_denial(struct job *job, u32 operation, u32 cause, u32 missing)
 {
 	job->scratch->event.access = missing;
