@@ -42,7 +42,7 @@ def _scanner(mode: str) -> scanner.Scanner:
 
 
 @cache
-def _shield() -> ResponseFilter:
+def _response_filter() -> ResponseFilter:
     return ResponseFilter([_KEY])
 
 
@@ -71,7 +71,7 @@ def dlp_text(data: bytes) -> None:
 @target(f"a{_KEY}{_KEY[:9]}\n}}", base64.b64encode(b"x" + _KEY.encode()), _KEY.encode().hex(), "k3y%2Fk3y%2Bk3y-0123")
 def scrubbing(data: bytes) -> None:
     """Chunking does not matter, the length is kept, and the key is gone."""
-    whole, stream = _shield().whole(data), _shield().stream()
+    whole, stream = _response_filter().whole(data), _response_filter().stream()
     assert b"".join(map(stream.feed, chunks(data))) + stream.finish() == whole
     assert len(whole) == len(data) and _KEY.encode() not in whole
 
@@ -105,7 +105,7 @@ def websocket(data: bytes) -> None:
     kinds = ((WSMsgType.TEXT, text, ""), (WSMsgType.BINARY, data, ""), (WSMsgType.CLOSE, 1000, text))
     outer, inner = _Socket(*(WSMessage(*each) for each in kinds)), _Socket()
     limiter, route = SimpleNamespace(charge=charged.append), SimpleNamespace(provider="openai")
-    route_state: Any = SimpleNamespace(shield=_shield(), route=route, limiter=limiter)
+    route_state: Any = SimpleNamespace(response_filter=_response_filter(), route=route, limiter=limiter)
     conversation = WebSocketRelay(None, route_state, RequestRecord("GET", "/"))
     _, reason = _loop().run_until_complete(conversation._receive(outer, inner))
     assert _KEY.encode() not in inner.sent + reason and len(reason.decode().encode()) <= 123 and len(charged) == 2

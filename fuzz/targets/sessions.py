@@ -133,12 +133,15 @@ def control(data: bytes) -> None:
 def secret_request(data: bytes) -> None:
     """A refused request is answered by one inert line, which the client takes as a refusal."""
     broker = SecretServer.__new__(SecretServer)
-    broker._loop, broker._images = SimpleNamespace(watch=lambda *_: None), SimpleNamespace(receiver=lambda pid: None)
+    broker._loop, broker._exec_history = (
+        SimpleNamespace(watch=lambda *_: None),
+        SimpleNamespace(receiver=lambda pid: None),
+    )
     broker._log = SimpleNamespace(redactor=Redactor({}), verdict=lambda *_: None)
-    broker._offers = SimpleNamespace(deliveries={}, evaluate=lambda name, *_: Verdict(DENY, "r", f"no {name}"))
+    broker._secret_access = SimpleNamespace(deliveries={}, evaluate=lambda name, *_: Verdict(DENY, "r", f"no {name}"))
     sender = [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, struct.pack("iII", 2, 0, 0))]
     line = SimpleNamespace(recvmsg=lambda size, _: ((data + b"\n")[:size], sender, 0, None), fileno=int)
-    exchange = SimpleNamespace(socket=line, pid=0, heard=b"", name="", challenge="", image=None)
+    exchange = SimpleNamespace(socket=line, pid=0, received=b"", name="", challenge="", image=None)
     broker._receive(exchange)
     assert exchange.unsent.decode().removesuffix("\n").isprintable()
     with contextlib.suppress(delivery_protocol.FetchError):

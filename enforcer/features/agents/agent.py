@@ -1,4 +1,9 @@
-"""What there is to know about one agent. Each has a subclass, in a module of its profile's name."""
+"""The base class that describes an agent. Each agent has a subclass, in a module of its profile's name.
+
+- The user's settings are not read from a sandbox's cache, through a symlink there or in the project, or from a path
+  that the user's policy hides.
+- ``trusted_settings``, which may widen the policy, also leaves out a file that lies in the project.
+"""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -46,6 +51,8 @@ class Routed(NamedTuple):
 
 
 class OwnSandbox(NamedTuple):
+    """Why an agent would start its built-in sandbox, and how to switch that off."""
+
     cause: str
     remedy: str
 
@@ -58,14 +65,14 @@ class Start(NamedTuple):
     cwd: str
 
     def values(self, *spellings: str) -> list[str]:
-        """Of an option that takes one, in order."""
+        """Return the values given to an option, in order."""
         found = []
         words = self.options
         for word, following in zip(words, [*words[1:], ""], strict=False):
             for spelling in spellings:
                 if word == spelling:
                     found.append(following)
-                elif word.startswith(spelling + "=" * spelling.startswith("--")):
+                elif word.startswith(f"{spelling}=" if spelling.startswith("--") else spelling):
                     found.append(word.removeprefix(spelling).removeprefix("="))
         return found
 
@@ -74,11 +81,15 @@ class Start(NamedTuple):
 
     @property
     def options(self) -> Sequence[str]:
+        """The arguments before ``--``."""
         return self.arguments[: self.arguments.index("--")] if "--" in self.arguments else self.arguments
 
 
 class Agent:
-    """Names of files are relative to ``directory``, the project's stand-in for the agent's own directory."""
+    """Where one agent keeps its files, and what its settings and logins mean.
+
+    Names of files are relative to ``directory``, the project's stand-in for the agent's own directory.
+    """
 
     name: ClassVar[str]
     variable: ClassVar[str]  # that the profile aims at ``directory``
@@ -98,40 +109,44 @@ class Agent:
 
     @property
     def is_moved(self) -> bool:
-        """Has the policy aimed it at a directory of the user's choosing?"""
+        """Whether the policy points the agent at a directory of the user's choosing."""
         return not paths.within(self.stated.get(self.variable, ""), self.directory)
 
     def own_path(self, name: str) -> str:
-        """Where an unconfined start keeps the same file."""
+        """Return the path at which an unconfined start keeps the same file."""
         raise NotImplementedError
 
     def instructions(self) -> tuple[str, list[str]]:
-        """The file that it reads before every task, and the user's own that may stand there, best first."""
+        """Return the file that the agent reads before every task, and the user's own files for it, best first."""
         raise NotImplementedError
 
     def logins(self, known: Sequence[str]) -> list[Login]:
-        """``known`` names those that the enforcer keeps."""
+        """Return the logins that the agent can have. ``known`` names those that the enforcer keeps."""
         raise NotImplementedError
 
     def apis(self, logged_in: bool) -> list[Api]:
+        """Return the model servers that the user has set the agent up to call."""
         raise NotImplementedError
 
     def own_sandbox(self, start: Start) -> OwnSandbox | None:
+        """Return why this start would use the agent's built-in sandbox, or None."""
         return None
 
     def own_settings(self, name: str) -> Document:
+        """Return one of the user's settings files, or nothing if it is hidden or is not the user's."""
         path = self.own_path(name)
         return read_document(path) if self.is_users(path) and not self._denied.match(paths.resolve(path)) else {}
 
     def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
+        """Return the user's settings as they must read inside the sandbox."""
         return self.own_settings(name)
 
     def variables(self) -> dict[str, str]:
-        """To set, beyond those in the profile."""
+        """Return the variables to set, beyond those in the profile."""
         return {}
 
     def is_users(self, path: str) -> bool:
-        """False if it lies in a sandbox's cache, or leads through a symlink there or in the project."""
+        """Whether a path is the user's: not in a sandbox's cache, nor through a symlink there or in the project."""
         try:
             trace = paths.trace(path)
         except OSError:
@@ -139,12 +154,13 @@ class Agent:
         return not paths.within(trace.path, self._caches) and not any(map(self.is_exposed, trace.links))
 
     def is_exposed(self, path: str) -> bool:
+        """Whether a path lies in the project or in a sandbox's cache."""
         variables, resolve = self.run_context.context.variables, self.run_context.context.resolve
         projects = (tree for tree in (variables["REPO"], variables["WORKSPACE"]) if tree != resolve(self.home))
         return paths.within_any(path, [*projects, self._caches])
 
-    def steering(self, name: str) -> Document:
-        """The user's settings, where they are to widen the policy: not if a run could have written them."""
+    def trusted_settings(self, name: str) -> Document:
+        """Return settings that may widen the policy: nothing, if a run could have written the file."""
         return {} if self.is_exposed(paths.resolve(self.own_path(name))) else self.own_settings(name)
 
     def setting(self, variable: str, default: str = "") -> str:

@@ -1,4 +1,7 @@
-"""From an agent's command to the files that it needs in order to start."""
+"""Find the files that an agent's command needs in order to start.
+
+- A program that lies in the project, or is reached through a symlink there, earns no grant for its own files.
+"""
 
 import os
 import re
@@ -16,15 +19,19 @@ _SHIM_TARGET = re.compile(r'"(\$basedir)?(?=[^"$\n]*+")(/[^"$\n]*/node_modules/[
 
 
 def installed_files(agent: Agent, command: str, search_path: str) -> list[str]:
-    """What the project holds needs no grant, and must not be able to earn one for something else."""
+    """Return the program, its packages and its runtime, to be granted for reading.
+
+    What the project holds needs no grant, and must not be able to earn a grant for something else.
+    """
     program = os.path.abspath(command) if "/" in command else next(paths.on_search_path(command, search_path), "")
     if not program:
         return []
     real, found = paths.resolve(program), []
     if agent.is_users(program) and not agent.is_exposed(real):
-        found = [program, *(_tree(each) for each in (real, *_shim_targets(real)) if agent.is_users(each))]
+        found = [program, *(_tree(target) for target in (real, *_shim_targets(real)) if agent.is_users(target))]
         runtime = running_file(real, "")  # which an installer may have written into the first line
-        found += [runtime] * (paths.base(runtime) in _RUNTIMES)
+        if paths.base(runtime) in _RUNTIMES:
+            found.append(runtime)
     if running_file(real, search_path) != real:
         on_path = (next(paths.on_search_path(name, search_path), "") for name in _RUNTIMES)
         found += [path for path in on_path if path and agent.is_users(path)]
@@ -32,7 +39,10 @@ def installed_files(agent: Agent, command: str, search_path: str) -> list[str]:
 
 
 def _tree(program: str) -> str:
-    """A package's dependencies lie anywhere in the outermost node_modules; Codex's own archive has a manifest."""
+    """Return the directory that a program was installed with, or else the program.
+
+    A package's dependencies lie anywhere in the outermost node_modules; Codex's own archive has a manifest.
+    """
     real = paths.resolve(program)
     if _PACKAGES in real:
         return real.partition(_PACKAGES)[0] + _PACKAGES.rstrip("/")
@@ -43,4 +53,4 @@ def _tree(program: str) -> str:
 def _shim_targets(program: str) -> list[str]:
     text = os.fsdecode(read_regular(program, _MAX_SHIM))
     matches = _SHIM_TARGET.findall(text) if text.startswith("#!") else []
-    return list(filter(os.path.isfile, (paths.parent(program) * bool(near) + path for near, path in matches)))
+    return list(filter(os.path.isfile, (paths.parent(program) + path if near else path for near, path in matches)))

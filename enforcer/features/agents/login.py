@@ -1,4 +1,9 @@
-"""A login, as the few fields that make it up. Only these ever leave a project's directory, and only as plain values."""
+"""A login, as the few fields that make it up.
+
+- Only the fields that a ``Login`` names are extracted from a project's directory, and only as plain values of bounded
+  size.
+- If any token holds a character that a shell or a settings file would expand, there is no login.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +21,8 @@ _WITHHELD = "withheld-by-enforcer"  # Codex cannot read a login that lacks the f
 
 
 class Login(NamedTuple):
+    """The fields of an agent's files that make up one kind of login."""
+
     name: str
     secrets: tuple[str, ...]  # with any of these there is a login; a renewal may change them
     renewed: tuple[str, ...] = ()  # as it may these
@@ -25,12 +32,12 @@ class Login(NamedTuple):
 
     @property
     def files(self) -> list[str]:
-        """The one with the tokens comes first."""
+        """The files that hold the login. The file with the tokens comes first."""
         fields = (*self.secrets, *self.renewed, *self.account, *self.details)
         return list(dict.fromkeys(address(field)[0] for field in fields))
 
     def extract(self, read: Callable[[str], Document]) -> Fields:
-        """Empty if nobody is logged in."""
+        """Return the login's valid fields, or nothing if nobody is logged in."""
         found = {file: read(file) for file in self.files}
         patterns = (*self.secrets, *self.renewed, *self.account, *self.details)
         fields = {
@@ -46,13 +53,14 @@ class Login(NamedTuple):
         return {field: fields[field] for field in (*self.secrets, *self.renewed) if field in fields}
 
     def withhold(self, fields: Fields) -> Fields:
+        """Return the fields with a placeholder for the rotating secret."""
         return fields | {self.rotating: _WITHHELD} if self.rotating in fields else fields
 
     def is_withheld(self, fields: Fields) -> bool:
         return fields.get(self.rotating) == _WITHHELD
 
     def renews(self, old: Fields, new: Fields) -> bool:
-        """The same account, with the same kinds of token, and one that can expire."""
+        """Whether ``new`` renews ``old``: the same account and kinds of token, of a login that can expire."""
         return (
             any(field in old for field in self.renewed)
             and all(type(old.get(field)) is type(new.get(field)) for field in self.secrets)
@@ -61,6 +69,7 @@ class Login(NamedTuple):
 
 
 def address(field: str) -> tuple[str, list[str]]:
+    """Split "file:key.key" into the file and the keys."""
     file, _, keys = field.partition(":")
     return file, keys.split(".")
 
@@ -68,8 +77,9 @@ def address(field: str) -> tuple[str, list[str]]:
 def _matches(pattern: str, found: Mapping[str, Document]) -> Iterator[tuple[str, object]]:
     file, (*above, last) = address(pattern)
     table = settings_files.table(found[file], *above)
-    for key in list(filter(_NAME.fullmatch, table))[:_MAX_ITEMS] if last == "*" else [last] * (last in table):
-        yield pattern.removesuffix(last) + key, table[key]
+    for key in list(filter(_NAME.fullmatch, table))[:_MAX_ITEMS] if last == "*" else [last]:
+        if key in table:
+            yield pattern.removesuffix(last) + key, table[key]
 
 
 def _is_token(value: object) -> bool:

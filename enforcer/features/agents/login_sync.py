@@ -4,7 +4,7 @@ Tokens are opaque, so nothing tells a renewal from another account's login. By d
 directory, and the loan lacks the refresh token: it works only once, and a run that used it would log the user out.
 
 While a project is *sharing*, the loan is whole and the two are kept in step. A run can change the user's own login only
-by renewing its tokens. If there is none, one made inside is kept in the ledger, for every project.
+by renewing its tokens. If there is none, one made inside is kept in the agent state, for every project.
 """
 
 import os
@@ -22,7 +22,10 @@ _SHARING = "sharing"
 
 
 class LoginSync:
-    """Whatever changes something is for the user's rights, and the ledger's turn."""
+    """Keeps a project's copy of an agent's login in step with the user's.
+
+    Call the methods that change something with the user's rights, and under ``AgentState.lock``.
+    """
 
     def __init__(self, agent: Agent, agent_state: AgentState) -> None:
         self._agent = agent
@@ -34,11 +37,14 @@ class LoginSync:
         return any(self._original(login)[0] or login.extract(self._directory.document) for login in self._logins())
 
     def stamps(self) -> list[tuple[int, int] | None]:
-        """They change when there may be something to do."""
+        """Return stamps of the login's files, which change when there may be something to reconcile."""
         return [_stamp(path) for path in self._watched]
 
     def begin(self, sharing: bool, alone: bool) -> None:
-        """Runs of one project have one directory, so it goes on sharing until the last of them ends."""
+        """Lend the login at the start of a run.
+
+        Runs of one project have one directory, so the project goes on sharing until the last of them ends.
+        """
         if alone and self._is_sharing():  # a run was killed, perhaps just after a renewal
             self.reconcile(running=False)
             self.sync_back()
@@ -47,10 +53,14 @@ class LoginSync:
         self.reconcile(running=False)
 
     def will_expire(self) -> bool:
+        """Whether a login was lent without its refresh token."""
         return any(login.is_withheld(login.extract(self._directory.document)) for login in self._logins())
 
     def reconcile(self, running: bool) -> None:
-        """``running`` is false before the command starts, when a missing file is not a logout."""
+        """Bring the project's logins and the originals into step.
+
+        ``running`` is false before the command starts, when a missing file is not a logout.
+        """
         logins = self._logins()
         names = {login.files[0] for login in logins}
         self._watched = [
@@ -61,7 +71,7 @@ class LoginSync:
             self._reconcile(login, running)
 
     def sync_back(self) -> None:
-        """Once no run needs it, so that no copy of a token lies about."""
+        """Remove the lent logins and stop sharing, once no run needs them, so that no copy of a token stays."""
         for login in self._logins():
             if (mine := login.extract(self._directory.document)) and _digest(login, mine) == self._lent(login):
                 self._replace(login, mine, {})
@@ -97,11 +107,13 @@ class LoginSync:
             self._note(login, "")
 
     def _original(self, login: Login) -> tuple[Fields, bool]:
+        """Return the login to lend, and whether it is the user's own rather than one that the enforcer keeps."""
         if fields := login.extract(self._agent.own_settings):
             return fields, True
         return settings_files.table(self._agent_state.load(LOGINS), "logins", login.name), False
 
     def _lent(self, login: Login) -> str:
+        """Return the digest of the login that was last lent to the project."""
         return settings_files.text(self._agent_state.load(self._agent_state.project), f"login {login.name}")
 
     def _note(self, login: Login, digest: str) -> None:
@@ -110,7 +122,7 @@ class LoginSync:
 
     def _keep(self, login: Login, fields: Fields) -> None:
         kept = settings_files.table(self._agent_state.load(LOGINS), "logins") | {login.name: fields}
-        self._agent_state.update(LOGINS, "logins", {name: each for name, each in kept.items() if each})
+        self._agent_state.update(LOGINS, "logins", {name: stored for name, stored in kept.items() if stored})
         self._note(login, _digest(login, fields))
 
     def _replace(self, login: Login, old: Fields, new: Fields) -> None:

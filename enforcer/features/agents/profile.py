@@ -1,4 +1,8 @@
-"""Add to an agent's profile what depends on this machine: where it is installed, and which servers its user chose."""
+"""Add to an agent's profile what depends on this machine: where it is installed, and which servers its user chose.
+
+- The machine is read with the user's rights, and a symlink in place of the agent's directory stops the run.
+- No error quotes a base URL, which may hold a password.
+"""
 
 import os
 from typing import Any
@@ -22,18 +26,19 @@ from enforcer.features.agents.state import AgentState
 
 
 def complete_agent_profiles(policy: Policy, completion: Completion) -> Policy:
+    """Return the policy with each agent's installation, shared files, hosts and routes added to its profile."""
     if completion.stored or not agents_in(policy.sources):
         return policy
     run_context, command = completion.run_context, completion.command
     sources = []
     for source in policy.sources:
         for name in agents_in([source]):
-            source = _fitted(source, find_agent(name, run_context, policy), command)
+            source = _completed(source, find_agent(name, run_context, policy), command)
         sources.append(source)
     return merge(sources, run_context.context)
 
 
-def _fitted(source: Source, agent: Agent, command: str) -> Source:
+def _completed(source: Source, agent: Agent, command: str) -> Source:
     run_context, name = agent.run_context, agent.name
     with acting_as(run_context.account):
         if os.path.islink(agent.directory):  # the profile would grant its target
@@ -45,7 +50,7 @@ def _fitted(source: Source, agent: Agent, command: str) -> Source:
         variables = agent.variables()
         tokens = {login.files[0] for login in agent.logins(())}.difference(agent.settings)
         hidden, protected = ([], []) if agent.is_moved else (sorted(map(agent.own_path, tokens)), originals(agent))
-        hidden, protected = ([path for path in each if agent.is_users(path)] for each in (hidden, protected))
+        hidden, protected = ([path for path in group if agent.is_users(path)] for group in (hidden, protected))
     # A key that the policy spells out is meant to go in as it is.
     apis = [api._replace(key="") if api.key in agent.stated else api for api in apis]
     data: dict[str, Any] = {key: dict(section) for key, section in source.data.items()}
@@ -61,7 +66,10 @@ def _fitted(source: Source, agent: Agent, command: str) -> Source:
 
 
 def _shared_files(agent: Agent) -> list[str]:
-    """Settings name scripts by their real paths. A whole directory is one grant, unless an entry leads out of it."""
+    """Return the paths to grant for the shared files, since settings name scripts by their real paths.
+
+    A whole directory is one grant, unless an entry leads out of it.
+    """
     found = []
     for name, path in shared_entries(agent):
         whole = is_in_directory(agent, name) and not os.path.islink(path)

@@ -1,4 +1,8 @@
-"""Files in a directory that runs can write, and may be writing now: no symlink is followed, and no read can block."""
+"""Read and write files in a directory that runs can write, and may be writing now.
+
+- No symlink below the directory is followed, and no read can block.
+- A file is replaced in one rename. A directory that stands in its way is renamed, never removed.
+"""
 
 import contextlib
 import os
@@ -12,11 +16,13 @@ from enforcer.features.agents.settings_files import MAX_BYTES, Document, parse, 
 
 
 class SafeDir:
+    """A directory whose contents a sandbox controls."""
+
     def __init__(self, path: str) -> None:
         self.path = paths.resolve(path)
 
     def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
-        """Nothing, unless it is a regular file within the limit."""
+        """Return a file's content, or nothing unless it is a regular file within the limit."""
         try:
             with mount.closing(mount.open_exactly(f"{self.path}/{name}", flags=os.O_RDONLY | os.O_NONBLOCK)) as fd:
                 status = os.fstat(fd)
@@ -59,12 +65,13 @@ class SafeDir:
                 put(parent, last)
 
     def _set_aside(self, parent: int, name: str) -> None:
-        """It may be the agent's work."""
+        """Move a directory out of the way and keep it, since it may be the agent's work."""
         with mount.closing(mount.open_exactly(self.path)) as top:
             os.rename(name, f"replaced-{os.urandom(4).hex()}", src_dir_fd=parent, dst_dir_fd=top)
 
 
 def listing(directory: str) -> list[str]:
+    """Return a directory's sorted names, or none if it cannot be read."""
     try:
         return sorted(os.listdir(directory))
     except OSError:

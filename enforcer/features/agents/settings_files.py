@@ -1,4 +1,8 @@
-"""The agents' settings files, as nested tables."""
+"""Read, change and write the agents' settings files, as nested tables.
+
+- A run may have written the text. What cannot be parsed, or is nested too deeply, reads as nothing.
+- ``table`` and ``text`` give an empty value for a value of another type.
+"""
 
 import json
 import os
@@ -7,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from enforcer.core.base.safe_fs import read_regular
+from enforcer.core.base.text import decode_text
 
 Document = dict[str, Any]
 Keys = Sequence[str]
@@ -18,9 +23,9 @@ _LENIENCIES = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|//[^\n]*|/\*(?:.*?\*/|.*)|,(?
 
 
 def parse(name: str, data: bytes) -> Document | None:
-    """TOML, or JSON with comments. None if it is neither."""
+    """Parse TOML, or JSON with comments, going by the name. Return None if the data is neither."""
     try:
-        text = data.decode("utf-8-sig")
+        text = decode_text(data)
         if name.endswith(".toml"):
             from enforcer.core.policy.load import toml
 
@@ -48,11 +53,14 @@ def serialise(name: str, document: Document) -> bytes:
     from enforcer.api.toml_writer import toml_value
 
     def value(item: object) -> str:
-        """A policy holds no dates and no infinity, so its renderer lacks them. Python spells those as TOML does."""
+        """Render a TOML value.
+
+        A policy holds no dates and no infinity, so its renderer lacks them. Python spells those as TOML does.
+        """
         if isinstance(item, list):
             return f"[{', '.join(map(value, item))}]"
         if isinstance(item, dict):
-            return "{" + ", ".join(f"{toml_value(key)} = {value(each)}" for key, each in item.items()) + "}"
+            return "{" + ", ".join(f"{toml_value(key)} = {value(member)}" for key, member in item.items()) + "}"
         return toml_value(item) if isinstance(item, (str, bool)) else str(item)
 
     def table(keys: list[str], items: Document) -> Iterator[str]:
@@ -90,13 +98,14 @@ def put(document: Document, keys: Keys, value: object) -> None:
 
 
 def remove(document: Document, keys: Keys) -> None:
-    """With the tables that it leaves empty."""
+    """Remove a key, and the tables that this leaves empty."""
     table(document, *keys[:-1]).pop(keys[-1], None)
     if len(keys) > 1 and get(document, *keys[:-1]) == {}:
         remove(document, keys[:-1])
 
 
 def leaves(document: Document, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
+    """Yield the keys that lead to each innermost value, with the value."""
     for key, value in document.items():
         if isinstance(value, dict) and value and len(above) < _MAX_DEPTH:
             yield from leaves(value, (*above, key))

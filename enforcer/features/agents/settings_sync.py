@@ -1,4 +1,8 @@
-"""Bring the user's settings, instructions and extensions into a project's directory. Nothing goes the other way."""
+"""Bring the user's settings, instructions and extensions into a project's directory.
+
+- Nothing goes the other way, and every write goes through ``SafeDir``.
+- A file that the policy hides is not copied.
+"""
 
 import os
 import stat
@@ -15,7 +19,10 @@ _MAX_COPY = 1 << 20  # a larger file is linked
 
 
 def originals(agent: Agent) -> list[str]:
-    """What an unconfined start obeys. It may lie in a workspace: many keep it in a repository of dotfiles."""
+    """Return the paths that an unconfined start of the agent obeys.
+
+    They may lie in a workspace: many users keep them in a repository of dotfiles.
+    """
     directories = (pattern.removesuffix("/*") for pattern in agent.shared if "*" not in pattern.removesuffix("/*"))
     named = map(agent.own_path, (*agent.settings, *agent.executed, *directories))
     entries = (path for name, path in shared_entries(agent) if os.path.islink(path) or not is_in_directory(agent, name))
@@ -23,12 +30,12 @@ def originals(agent: Agent) -> list[str]:
 
 
 def is_in_directory(agent: Agent, name: str) -> bool:
-    """One that is shared as a whole."""
+    """Whether a name is in a directory that is shared as a whole."""
     return f"{name.rpartition('/')[0]}/*" in agent.shared
 
 
 def shared_entries(agent: Agent) -> Iterator[tuple[str, str]]:
-    """Each one's name in the project's directory, and the user's path."""
+    """Yield each shared entry's name in the project's directory, and the user's path."""
     for pattern in agent.shared:
         above, _, wanted = pattern.rpartition("/")
         for entry in listing(agent.own_path(above)):
@@ -39,6 +46,8 @@ def shared_entries(agent: Agent) -> Iterator[tuple[str, str]]:
 
 
 class SettingsSync:
+    """Fills a project's agent directory from the user's own."""
+
     def __init__(self, agent: Agent, agent_state: AgentState, is_hidden: Callable[[str], bool]) -> None:
         self._agent = agent
         self._agent_state = agent_state
@@ -46,7 +55,10 @@ class SettingsSync:
         self._directory = SafeDir(agent.directory)
 
     def share(self) -> None:
-        """Files are copied, because some agents pass over a symlink to one."""
+        """Copy or link the shared entries, and remove those that are no longer shared.
+
+        Files are copied, because some agents pass over a symlink to a file.
+        """
         agent, placed = self._agent, []
         for name, path in shared_entries(agent):
             if name == agent.instructions()[0] or not os.path.exists(path) or self._is_hidden(path):
@@ -66,12 +78,13 @@ class SettingsSync:
         self._agent_state.update(self._agent_state.project, "shared", placed)
 
     def instruct(self, guide: str) -> None:
+        """Write the agent's instructions: the user's own, and then the guide to the policy."""
         name, own = self._agent.instructions()
         text = next(filter(None, map(self._read, own)), b"")
-        self._directory.write(name, text + b"\n\n" * bool(text) + guide.encode())
+        self._directory.write(name, (text + b"\n\n" if text else b"") + guide.encode())
 
     def configure(self, routes: Mapping[str, Routed], logged_in: bool) -> Iterator[str]:
-        """The user's keys win, and what was chosen inside stays. Yields notices."""
+        """Lay the user's settings over the project's, and yield notices. What was chosen inside stays."""
         for name in self._agent.settings:
             path = self._agent.own_path(name)
             if settings_files.parse(name, self._read(path)) is None:

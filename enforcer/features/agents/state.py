@@ -1,4 +1,8 @@
-"""What the enforcer remembers about an agent, in the user's state directory, which no sandbox can see."""
+"""What the enforcer remembers about an agent, in the user's state directory, which no sandbox can see.
+
+- A file in another format is refused, never overwritten.
+- Callers make every change under ``AgentState.lock``.
+"""
 
 import contextlib
 import fcntl
@@ -21,6 +25,8 @@ _PAUSE_SECONDS = 0.01
 
 
 class AgentState:
+    """One agent's stored state, and the locks that runs of the agent share."""
+
     def __init__(self, agent: Agent) -> None:
         self._state = dirs.user_dirs(agent.home, agent.run_context.environment).state
         self._path = f"{self._state}/agents/{agent.name}"
@@ -42,8 +48,11 @@ class AgentState:
             SafeDir(self._path).save(name, found | {"v": _FORMAT, section: content})
 
     @contextlib.contextmanager
-    def turn(self, timeout: float) -> Iterator[None]:
-        """One supervisor at a time. Raises BlockingIOError rather than wait long, as the holder may be suspended."""
+    def lock(self, timeout: float) -> Iterator[None]:
+        """Hold the agent's lock, so that one supervisor works at a time.
+
+        Raises BlockingIOError rather than wait long, as the holder may be suspended.
+        """
         os.makedirs(self._state, 0o700, exist_ok=True)
         os.makedirs(self._path, 0o700, exist_ok=True)
         deadline = time.monotonic() + timeout
@@ -54,16 +63,16 @@ class AgentState:
                 time.sleep(_PAUSE_SECONDS)
             yield
 
-    def arrive(self) -> bool:
-        """Is this the project's only run? In a turn, as is ``leave``."""
+    def register(self) -> bool:
+        """Record this run, and return whether it is the project's only run. Call this under ``lock``."""
         if self._presence < 0:
             self._presence = os.open(f"{self._path}/{self._project}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         alone = _locks(self._presence, fcntl.LOCK_EX)
         _locks(self._presence, fcntl.LOCK_SH)
         return alone
 
-    def leave(self) -> bool:
-        """Was this the project's last run?"""
+    def unregister(self) -> bool:
+        """Forget this run, and return whether it was the project's last run. Call this under ``lock``."""
         last = _locks(self._presence, fcntl.LOCK_EX)
         fcntl.flock(self._presence, fcntl.LOCK_UN)
         return last

@@ -1,4 +1,8 @@
-"""The agents of one run, from before the launch until after the exit."""
+"""The agents of one run, from before the launch until after the exit.
+
+- An agent's directory is changed only with the user's rights and under the agent's lock.
+- While the command runs, its login files are parsed in a child with a time limit, never in the supervisor's loop.
+"""
 
 import contextlib
 import os
@@ -7,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import EnforcerError, RefusedError
-from enforcer.core.linux import process
+from enforcer.core.linux.child import start_child
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import HTTP_PROXY
 from enforcer.core.policy.files.rules import HIDE, PROTECT
@@ -29,7 +33,7 @@ Notify = Callable[[Iterable[str]], None]
 _TIMEOUT_SECONDS = 5
 
 _WATCH_SECONDS = 0.5  # between looks at a login
-_ERRAND_SECONDS = 20
+_CHILD_SECONDS = 20
 
 
 class AgentRuns(RunHook):
@@ -68,6 +72,8 @@ class AgentRuns(RunHook):
 
 
 class _AgentRun:
+    """One agent's directory and login, for the length of a run."""
+
     def __init__(self, agent: Agent, notify: Notify) -> None:
         self._agent = agent
         self._notify = notify
@@ -75,7 +81,7 @@ class _AgentRun:
         self._login_sync = LoginSync(agent, self._agent_state)
         self._seen: object = None
         self._complained = False
-        self._errand = 0  # the pid of a child that is reconciling
+        self._child = 0  # the pid of a child that is reconciling
 
     def prepare(self, plan: Plan) -> None:
         def is_hidden(path: str) -> bool:
@@ -83,8 +89,8 @@ class _AgentRun:
             return bool(plan.rules.restriction(HIDE, real, directory=False) or plan.rules.limits[HIDE].match(real))
 
         try:
-            with self._turn():
-                alone = self._agent_state.arrive()
+            with self._locked():
+                alone = self._agent_state.register()
                 first, self._seen = self._seen is None, ()
                 self._login_sync.begin(shares_login(plan.policy.sources), alone)
                 settings_sync = SettingsSync(self._agent, self._agent_state, is_hidden)
@@ -111,48 +117,47 @@ class _AgentRun:
                 yield f"{real} is read-only, as {agent.name} obeys it outside too (--unprotect lifts that)"
 
     def watch(self) -> None:
-        """A renewal kills the old token everywhere. A child does the work, since the run chooses what is parsed."""
+        """Reconcile the login if its files have changed, since a renewal kills the old token everywhere.
+
+        A child does the work, since the run chooses what is parsed.
+        """
         if self._collect(os.WNOHANG) and (stamps := self._login_sync.stamps()) != self._seen:
             with contextlib.suppress(OSError):
-                self._errand, self._seen = self._fork(), stamps
+                self._child = start_child(self._reconcile_in_child, keep=(), dies_with_parent=False)
+                self._seen = stamps
 
-    def _fork(self) -> int:
-        if child := os.fork():
-            return child
-        try:
-            os.setsid()  # or Ctrl-Z could suspend it in its turn
-            process.close_all_except([2])
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_ERRAND_SECONDS)
-            with self._complaining(), self._turn():
-                self._login_sync.reconcile(running=True)
-                os._exit(0)
-        finally:
-            os._exit(1)
+    def _reconcile_in_child(self) -> int:
+        os.setsid()  # or Ctrl-Z could suspend the child while it holds the lock
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_CHILD_SECONDS)
+        with self._complaining(), self._locked():
+            self._login_sync.reconcile(running=True)
+            return 0
+        return 1  # the error has been reported
 
     def _collect(self, options: int) -> bool:
-        """Is there no child at work?"""
+        """Reap the child if it has ended, and return whether no child is at work."""
         with contextlib.suppress(ChildProcessError):
-            if self._errand:
-                pid, status = os.waitpid(self._errand, options)
+            if self._child:
+                pid, status = os.waitpid(self._child, options)
                 if not pid:
                     return False
                 if status:
                     self._seen, self._complained = (), True
-        self._errand = 0
+        self._child = 0
         return True
 
     def end(self) -> None:
         if self._seen is not None:
             self._collect(0)
-            with self._complaining(), self._turn():
+            with self._complaining(), self._locked():
                 self._login_sync.reconcile(running=True)
-                if self._agent_state.leave():
+                if self._agent_state.unregister():
                     self._login_sync.sync_back()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        with acting_as(self._agent.run_context.account), self._agent_state.turn(_TIMEOUT_SECONDS):
+    def _locked(self) -> Iterator[None]:
+        with acting_as(self._agent.run_context.account), self._agent_state.lock(_TIMEOUT_SECONDS):
             yield
 
     @contextlib.contextmanager
@@ -166,7 +171,7 @@ class _AgentRun:
 
 
 def _arguments(name: str, argv: Sequence[str]) -> Sequence[str]:
-    """Those after the agent's name, which may follow a wrapper's."""
+    """Return the arguments after the agent's name, which may follow a wrapper's."""
     return next((argv[index + 1 :] for index, word in enumerate(argv) if agent_of(word) == name), ())
 
 

@@ -1,4 +1,7 @@
-"""An audit line as journald and syslog take it. The message is the line itself: JSON, in printable ASCII."""
+"""An audit line as journald and syslog take it. The message is the line itself: JSON, in printable ASCII.
+
+- An event is one message: a long event is shortened, and the fields copied into journald's header are escaped.
+"""
 
 import json
 import os
@@ -17,6 +20,7 @@ _JOURNAL_FIELDS = ("session", "event", "action", "rule_id")
 
 
 def frame(transport: str, line: bytes) -> bytes:
+    """Return an audit line as one message of a transport."""
     event = json.loads(line)
     message = line.rstrip(b"\n").replace(b"\x7f", b"\\u007f")
     if len(message) > MAX_MESSAGE:
@@ -44,7 +48,10 @@ def _inert(text: str) -> str:
 
 
 def shortened(event: dict[str, Any]) -> bytes:
-    """Still one JSON object with every key, so that a long argument cannot push the verdict out."""
+    """Return the event as JSON with its values clipped to fit a message.
+
+    Every key stays, so that a long argument cannot push the verdict out.
+    """
     room = 2048
     while True:
         clipped = {key: _clipped(value, room) for key, value in event.items()} | {"truncated": True}

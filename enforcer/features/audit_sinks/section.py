@@ -1,4 +1,8 @@
-"""``audit.sinks``: where a run's events go besides its log."""
+"""``audit.sinks``: where a run's events go besides its log.
+
+- A sink is a way out of the sandbox. Under a mandate, a policy keeps only the machine's own sinks, the mandate's, and
+  hosts that the mandate names or leaves unlimited.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +25,8 @@ _FORMS = "journald, syslog, journald:///SOCKET, syslog:///SOCKET, syslog+udp://H
 
 
 class Sink(NamedTuple):
+    """A destination for audit events."""
+
     name: str  # as written
     transport: str
     place: str  # a socket's path, or a host
@@ -28,6 +34,7 @@ class Sink(NamedTuple):
 
     @property
     def is_the_machines(self) -> bool:
+        """Whether this is the machine's own journald or syslog, at its usual socket."""
         return self.name in _USUAL
 
 

@@ -1,6 +1,8 @@
 """Send a copy of each event to journald or syslog. The run only ever appends to a bounded queue.
 
 Each sink has a thread, since resolving a name, connecting and sending may all block. It sleeps nearly always.
+
+- An event that finds the queue full is counted, and the count is reported to the sink and at the end of the run.
 """
 
 import errno
@@ -58,12 +60,14 @@ class Sinks:
             sender.offer(line)
 
     def flush(self) -> dict[str, int]:
-        """Wait a moment, and say by sink how many events have not been sent."""
+        """Wait a moment, and return how many events have not been sent, by sink."""
         deadline = time.monotonic() + FLUSH_SECONDS
         return {sender.sink.name: sender.flush(deadline) for sender in self._senders}
 
 
 class _Sender:
+    """One sink's queue, and the thread that empties it."""
+
     def __init__(self, sink: Sink, session: str) -> None:
         self.sink = sink
         self._session = session
@@ -92,7 +96,10 @@ class _Sender:
             self._start()
 
     def flush(self, deadline: float) -> int:
-        """A sink that is down gets one more try, and one that has stalled is waited for only once."""
+        """Wait for the queue to empty, and return how many events were not sent.
+
+        A sink that is down gets one more try, and a sink that has stalled is waited for only once.
+        """
         with self._changed:
             before = self._attempts
             self._changed.notify_all()
@@ -137,7 +144,7 @@ class _Sender:
             if self._socket and self.sink.transport == TCP and _has_ended(self._socket):
                 self._close()
             self._socket = link = self._socket or _connect(self.sink)
-            ending = b"\n" * (self.sink.transport == UNIX and link.type == socket.SOCK_STREAM)
+            ending = b"\n" if self.sink.transport == UNIX and link.type == socket.SOCK_STREAM else b""
             link.sendall(frame(self.sink.transport, line) + ending, socket.MSG_NOSIGNAL)
         except OSError as error:
             if self.sink.transport == UDP and error.errno == errno.ECONNREFUSED:
@@ -154,7 +161,7 @@ class _Sender:
 
 
 def _has_ended(link: socket.socket) -> bool:
-    """The first write to a connection that the server has closed would succeed, and be lost."""
+    """Whether the server has closed a connection. The first write after that would succeed, and be lost."""
     try:
         return not link.recv(4096, socket.MSG_DONTWAIT)
     except OSError as error:

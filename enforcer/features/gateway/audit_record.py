@@ -13,6 +13,8 @@ _UNEVALUATED = Verdict(DENY, "<error>", "the request ended before it was judged"
 
 @dataclass(slots=True)
 class RequestRecord:
+    """The facts of one request, filled in as it is carried. Its verdict is a denial until it is evaluated."""
+
     method: str
     path: str  # never the query, which often holds a credential
     route: Route | None = None

@@ -22,20 +22,25 @@ class GatewayError(Exception):
         self.phrase: str | None = None  # in place of the usual one after the status
 
     def body(self, provider: str) -> bytes:
-        """In the shape from which the providers' SDKs, or else most other clients, take a message."""
+        """Return JSON in the shape from which the providers' SDKs, or else most other clients, take a message."""
         message = f"enforcer: {self}"
         error = {"type": _ERROR_TYPES.get(self.status, "api_error"), "code": self.status.value, "message": message}
         return json.dumps({"type": "error", "error": error} if provider else {"message": message}).encode() + b"\n"
 
 
 class RefusalError(GatewayError):
+    """A request that is denied, with the verdict."""
+
     def __init__(self, verdict: Verdict, status: HTTPStatus = HTTPStatus.FORBIDDEN) -> None:
         super().__init__(status, verdict_text(verdict))
         self.verdict = verdict
 
 
 class PackageRefusalError(RefusalError):
-    """Each package manager prints another part of a response, so the message is in all of them."""
+    """A denied request to a package registry.
+
+    Each package manager prints another part of a response, so the message is in all of them.
+    """
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict)

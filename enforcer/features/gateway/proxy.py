@@ -1,4 +1,9 @@
-"""The gateway's place in the proxy: who may enter it, and how it dials. Imported only by a run that has routes."""
+"""The gateway's place in the proxy: who may enter it, and how it dials. Imported only by a run that has routes.
+
+- An upstream is dialled only through the authorizer, with the checks of the network policy.
+- With kernel_pin off, ``refusal`` denies every user but the sandbox's.
+- Logging is off in this process, since a library's message could quote a key.
+"""
 
 import asyncio
 import encodings.utf_8_sig  # noqa: F401  (like the rest: loaded on first use otherwise, when files are closed)
@@ -21,12 +26,12 @@ from enforcer.core.proxy.upstream.connector import DialOptions
 from enforcer.features.gateway.audit_record import RequestRecord
 from enforcer.features.gateway.dlp.section import Dlp
 from enforcer.features.gateway.errors import RefusalError
-from enforcer.features.gateway.http.route_state import make_stations
+from enforcer.features.gateway.http.route_state import make_route_states
 from enforcer.features.gateway.keys.leaks import Leaks, LeakScanner
 from enforcer.features.gateway.section.routes import Route, routes_of
 from enforcer.features.gateway.service import ClientInfo, Gateway
 
-_STRANGER = Verdict(DENY, "<other-user>", "the gateway serves only the sandbox's user")
+_OTHER_USER = Verdict(DENY, "<other-user>", "the gateway serves only the sandbox's user")
 
 
 FILTER = "gateway filter"  # the role of a function that returns an ``Admit``, given the settings and the authorizer
@@ -42,7 +47,7 @@ class GatewayAdapter(ProxyHook):
         self.gateway, self.holds_secrets = self, bool(self._keys)
         self._trust = host_trust(settings.extra_roots)
         self._trust.set_alpn_protocols(["http/1.1"])
-        self._owners = None if settings.network.kernel_pin else PeerUid()
+        self._peer_uid = None if settings.network.kernel_pin else PeerUid()
         self._closing: set[asyncio.Task[None]] = set()
         self._dlp_filter = None
         if dlp:
@@ -55,7 +60,7 @@ class GatewayAdapter(ProxyHook):
     def open(self, authorizer: Authorizer) -> None:
         self._authorizer, network = authorizer, self._settings.network
         routes = _own((*network.routes, *(network.packages.routes.values() if network.packages else ())))
-        states = make_stations(routes, self._keys, self._fakes, self._dlp_filter, self._dial, self._trust)
+        states = make_route_states(routes, self._keys, self._fakes, self._dlp_filter, self._dial, self._trust)
         admit = self._open_filter(self._settings, authorizer) if self._open_filter else None
         self._gateway = Gateway(states, network.handshake_seconds, admit)
 
@@ -69,14 +74,17 @@ class GatewayAdapter(ProxyHook):
         return scanner.find
 
     def refusal(self, client: socket.socket) -> Verdict | None:
-        """With kernel_pin off, the proxy listens on the host's loopback, where every local user can dial it."""
-        return _STRANGER if self._owners and self._owners.peer(client) != self._settings.identity[0] else None
+        """Return a denial if the client is another user's.
+
+        With kernel_pin off, the proxy listens on the host's loopback, where every local user can dial it.
+        """
+        return _OTHER_USER if self._peer_uid and self._peer_uid.peer(client) != self._settings.identity[0] else None
 
     async def serve(
         self, client: socket.socket, held: bytes, authorizer: Authorizer, intercepted: Sequence[GatewayRoute] = ()
     ) -> None:
         client_info = ClientInfo(
-            authorizer.permit_route, partial(_report, authorizer), _own(intercepted), bool(self._owners)
+            authorizer.permit_route, partial(_report, authorizer), _own(intercepted), bool(self._peer_uid)
         )
         await self._gateway.serve(client, held, client_info)
 

@@ -1,4 +1,9 @@
-"""The gateway: find each request's route, evaluate it, have it carried, and report it."""
+"""The gateway: find each request's route, evaluate it, have it carried, and report it.
+
+- A request is carried only if its head leaks no fake key, and both the network policy and the endpoint rules allow it.
+- The route chooses the upstream, never the Host header, and the path that is sent is the path that was evaluated.
+- Every request is reported, however it ends, and an unexpected error only by its type.
+"""
 
 import asyncio
 import socket
@@ -32,21 +37,23 @@ class ClientInfo(NamedTuple):
 
 
 class Gateway:
-    def __init__(self, stations: Mapping[str, RouteState], timeout: float, admit: Admit | None = None) -> None:
-        """``stations`` is read afresh for each request."""
-        self.stations = stations
+    """Serves the sandbox's connections to the routes."""
+
+    def __init__(self, route_states: Mapping[str, RouteState], timeout: float, admit: Admit | None = None) -> None:
+        """``route_states`` is read afresh for each request."""
+        self.route_states = route_states
         self._timeout = timeout
         self._admit = admit
 
     async def serve(self, client: socket.socket, held: bytes, client_info: ClientInfo) -> None:
-        """Until the connection ends. ``held`` has been read from it already, and it stays the caller's to close."""
+        """Serve a connection until it ends. ``held`` has been read from ``client``, which the caller closes."""
 
         def refused(refusal: RefusalError) -> None:
             client_info.report(RequestRecord("", "", verdict=refusal.verdict, status=refusal.status.value))
 
-        entrance = HttpHandler(partial(self._answer, client_info), held, self._timeout, refused)
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: entrance, client.dup())
-        await entrance.ended()
+        handler = HttpHandler(partial(self._answer, client_info), held, self._timeout, refused)
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: handler, client.dup())
+        await handler.ended()
 
     async def _answer(self, client_info: ClientInfo, request: web.BaseRequest) -> web.StreamResponse:
         record = RequestRecord(request.method, request.raw_path.partition("?")[0])
@@ -80,30 +87,30 @@ class Gateway:
         if not verdict.allowed:
             raise RefusalError(verdict)
         record.verdict = verdict
-        entrance = "" if client_info.intercepted else f"http://{authority}/{route.name}"
-        inspection = await self._admit(route.upstream, route.upstream.path + path, query) if self._admit else None
-        exchange = Forwarder(request, route_state, record, self._timeout, inspection)
+        route_url = "" if client_info.intercepted else f"http://{authority}/{route.name}"
+        hooks = await self._admit(route.upstream, route.upstream.path + path, query) if self._admit else None
+        forwarder = Forwarder(request, route_state, record, self._timeout, hooks)
         sent = spell(route.upstream.path + path) or "/"
-        return await exchange.carry(_escaped_as(raw_path, sent) if inspection else sent, query, entrance)
+        return await forwarder.carry(_escaped_as(raw_path, sent) if hooks else sent, query, route_url)
 
     def _locate(self, client_info: ClientInfo, raw: str, record: RequestRecord) -> tuple[RouteState, Path]:
-        """The route, and the path below its upstream's."""
+        """Return the route's state, and the path below its upstream's."""
         if not client_info.intercepted:
             name, slash, rest = raw[1:].partition("/")
-            if (route_state := self.stations.get(name)) is None:
-                reason = f"the gateway has no such route; it has: {', '.join(self.stations)}"
+            if (route_state := self.route_states.get(name)) is None:
+                reason = f"the gateway has no such route; it has: {', '.join(self.route_states)}"
                 raise RefusalError(Verdict(DENY, DEFAULT_RULE, reason), HTTPStatus.NOT_FOUND)
             record.route, record.path = route_state.route, slash + rest
             return route_state, _path(slash + rest, route_state.route) if slash else ()
         for route in sorted(client_info.intercepted, key=lambda route: -len(route.upstream.path)):
             record.route, path, base = route, _path(raw, route), route.upstream.path
             if path[: len(base)] == base:
-                return self.stations[route.name], path[len(base) :]
+                return self.route_states[route.name], path[len(base) :]
         raise RefusalError(Verdict(DENY, DEFAULT_RULE, f"the route {route.name} serves only {route.upstream.url}"))
 
 
 def _target(request: web.BaseRequest, client_info: ClientInfo) -> tuple[str, str, str]:
-    """The authority, path and query. The authority chooses nothing, but it must be ours."""
+    """Return the authority, path and query. The authority chooses nothing, but it must be ours."""
     authority, (path, _, query) = request.headers.get("Host", ""), request.raw_path.partition("?")
     if not path.startswith("/"):
         authority, _, rest = path.partition("://")[2].partition("/")

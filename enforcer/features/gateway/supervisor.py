@@ -1,4 +1,7 @@
-"""Read the real keys of a run's routes, for the proxy alone."""
+"""Read the real keys of a run's routes, for the proxy alone.
+
+- A key that a request cannot carry, such as one of several lines, stops the run. No message holds a key.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -11,7 +14,7 @@ from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
 from enforcer.core.supervisor.state import RunState
 from enforcer.features.gateway.dlp.section import dlp_of
 from enforcer.features.gateway.section.routes import BASIC_AUTH, HEADER, routes_of
-from enforcer.features.secrets.sources.provenance import origin_of
+from enforcer.features.secrets.sources.provenance import provenance_of
 from enforcer.features.secrets.sources.read import resolve
 
 
@@ -38,12 +41,12 @@ class _GatewayLink(ProxyLinkHook):
 
 
 def route_keys(policy: Policy, run_context: RunContext, notify: Callable[[Iterable[str]], None]) -> dict[str, str]:
-    """By the route's name."""
-    origin = origin_of(policy, run_context.context, run_context.account.uid)
+    """Read and check each route's real key, and return the keys by the route's name."""
+    provenance = provenance_of(policy, run_context.context, run_context.account.uid)
     keys = {}
     for route in routes_of(policy.network):
         if route.secret:
-            keys[route.name] = key = resolve(route.secret, origin).strip()
+            keys[route.name] = key = resolve(route.secret, provenance).strip()
             if not key.isprintable() or (route.inject_mode == HEADER and not key.isascii()):
                 raise EnforcerError(
                     f"secret {route.secret}: the route {route.name} cannot send it, as it has several lines, "

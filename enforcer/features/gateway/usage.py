@@ -27,11 +27,13 @@ def model_named(body: bytes) -> str:
 
 
 def uses_tokens(method: str, path: str) -> bool:
-    """Other responses may quote a count, which is not a use."""
+    """Whether a request uses tokens. Responses to the others may quote a count, which is not a use."""
     return method == "POST" and not _UNMETERED.search(path)
 
 
 class UsageCounter:
+    """The model and the token counts that one response has stated so far."""
+
     def __init__(self) -> None:
         self.model = ""
         self._counts: dict[str, int] = {}
@@ -53,7 +55,7 @@ class UsageCounter:
 
     @property
     def counts(self) -> dict[str, int]:
-        """No token is in two of them."""
+        """The counts by kind, with no token in two kinds."""
         counts = dict(self._counts)
         if self._input_has_cache and "input_tokens" in counts:
             counts["input_tokens"] -= min(counts["input_tokens"], counts["cache_read_tokens"])
@@ -63,9 +65,10 @@ class UsageCounter:
 
     @property
     def cost(self) -> int:
+        """The tokens to charge to a rate limit."""
         return sum(count for field, count in self._counts.items() if field != "cache_read_tokens")
 
 
 def estimate(size: int) -> int:
-    """The tokens charged for text that the provider did not count."""
+    """Return the tokens charged for text that the provider did not count."""
     return -(-size // _BYTES_PER_TOKEN)

@@ -13,6 +13,7 @@ from enforcer.features.gateway.section.routes import routes_of
 
 
 def answer(loaded: Loaded, plan: Plan, query: Query) -> tuple[Verdict, dict[str, str]]:
+    """Return the verdict on a request that is written as NAME:METHOD:PATH."""
     return _verdict(plan, query.subject[0]), {}
 
 

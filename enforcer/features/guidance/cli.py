@@ -49,7 +49,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _skill_name(directory: str) -> str:
-    """Agents want a skill to be named as its directory is, in lower-case letters, digits and hyphens."""
+    """Return the directory's name if a skill may have it, or else "enforcer".
+
+    Agents want a skill to be named as its directory is, in lower-case letters, digits and hyphens.
+    """
     name = os.path.basename(directory)
     plain = name[:1].isalpha() and set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789-") and len(name) <= 64
     return name if plain else "enforcer"

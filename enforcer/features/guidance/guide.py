@@ -1,4 +1,7 @@
-"""A short account of a policy, for the agent that works under it."""
+"""A short account of a policy, for the agent that works under it.
+
+- The arguments that a rule does not allow are left out, since they may be denied for being secret.
+"""
 
 from collections.abc import Iterable
 
@@ -23,7 +26,7 @@ system", a failed lookup, an HTTP 403 or a line that starts with `enforcer:` usu
 They hold for the whole run: retrying, sudo or another tool will not help, so do not look for a way round. Go on with \
 what you can do, and tell the user what you need. They can start the run again with the flag given here.
 """
-_TRIAL = """\
+_PERMISSIVE_OPENING = """\
 # You are working in a trial run
 
 The user runs you under `enforcer run --{}`. Their policy's limits are not enforced, except for any listed below, and \
@@ -37,10 +40,11 @@ _ASKING = (
 
 
 def guide(policy: Policy) -> str:
+    """Return the guide to a policy, in Markdown."""
     own = policy.governance.own if policy.governance else policy
     sections = {"Files": _files(policy.files), "Network": _network(policy.network), "Programs": _programs(own)}
     if policy.permissive:
-        sections["Files"], sections["Network"] = _limits(policy.files), _denied_hosts(policy.network)
+        sections["Files"], sections["Network"] = _restrictions(policy.files), _denied_hosts(policy.network)
     if policy.governance and policy.governance.mandate_policy:
         sections["The machine's mandate"] = _mandate(policy.governance.mandate_policy)
     if ASK in (policy.default_action, *(rule.action for rule in policy.rules)) or (
@@ -53,7 +57,7 @@ def guide(policy: Policy) -> str:
         sections["Time"] = [f"The run is ended after {policy.limits.timeout:g} seconds."]
     filled = ((title, lines) for title, lines in sections.items() if lines)
     blocks = (f"\n## {title}\n\n" + "".join(f"- {line}\n" for line in lines) for title, lines in filled)
-    return (_TRIAL.format(policy.permissive.mode) if policy.permissive else _OPENING) + "".join(blocks)
+    return (_PERMISSIVE_OPENING.format(policy.permissive.mode) if policy.permissive else _OPENING) + "".join(blocks)
 
 
 def _mandate(mandate: Policy) -> list[str]:
@@ -66,7 +70,7 @@ def _mandate(mandate: Policy) -> list[str]:
 def _listing(items: Iterable[object]) -> str:
     names = list(dict.fromkeys(map(str, items)))
     shown = (f"`{printable(shorten(name, 200)).replace('`', chr(39))}`" for name in names[:_LISTED])
-    return ", ".join(shown) + f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
+    return ", ".join(shown) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
 
 
 def _named(files: Files, *keys: str, profiles: bool = False) -> str:
@@ -81,20 +85,21 @@ def _files(files: Files) -> list[str]:
     if files.confined:
         writable = _named(files, "allow_globs", "write_globs", profiles=True) or "nothing"
         lines = [f"You can write only to: {writable} (`--allow PATH`)."]
-        lines += ["`$TMPDIR` is private, writable, and gone after the run."] * files.private_tmp
+        if files.private_tmp:
+            lines.append("`$TMPDIR` is private, writable, and gone after the run.")
         also = f", and {listed}" if (listed := _named(files, "read_globs")) else ""
         lines.append(f"Beyond that, expect to read only the system and installed tools{also} (`--read PATH`).")
-    return lines + _limits(files)
+    return lines + _restrictions(files)
 
 
-def _limits(files: Files) -> list[str]:
+def _restrictions(files: Files) -> list[str]:
     lines = []
     for key, state, usual, flag in (
         (HIDE, "Hidden", "credentials, such as `~/.ssh` and `.env` files", "--unhide"),
         (PROTECT, "Read-only", "git hooks, and the settings of agents and editors", "--unprotect"),
     ):
         by_profile = any(pattern.rank == BUILT_IN for pattern in files.patterns[key])
-        if listed := "; ".join(filter(None, (usual * by_profile, _named(files, key)))):
+        if listed := "; ".join(filter(None, (usual if by_profile else "", _named(files, key)))):
             lines.append(f"{state}: {listed} (`{flag} PATH`).")
     return lines
 
@@ -109,11 +114,12 @@ def _network(network: Network | None) -> list[str]:
     lines = [f"You can reach {reach} (`--allow-domain HOST`)."]
     for route in routes_of(network)[:_LISTED]:
         where = f"`${route.base_url_env[0]}`" if route.base_url_env else "its usual address"
-        key = f" `${route.credential_env}` is a stand-in that works only there." * bool(route.credential_env)
+        key = f" `${route.credential_env}` is a stand-in that works only there." if route.credential_env else ""
         lines.append(f"{_listing([route.upstream.host])} is served through a gateway, at {where}.{key}")
-    lines += ["For any other public host: ask."] * (network.default_action == ASK)
+    if network.default_action == ASK:
+        lines.append("For any other public host: ask.")
     lines += _denied_hosts(network)
-    ports = f", except for {_listing(network.local_ports)}" * bool(network.local_ports)
+    ports = f", except for {_listing(network.local_ports)}" if network.local_ports else ""
     lines.append(f"Your own servers work on localhost. The machine's are closed{ports} (`--allow-local-port PORT`).")
     return lines
 
@@ -123,22 +129,25 @@ def _denied_hosts(network: Network | None) -> list[str]:
         return []
     if network.block:
         return ["Blocked. Only servers that you start yourself can be reached."]
-    lines = [f"Denied: {_listing(network.denied_hosts)}."] * bool(network.denied_hosts)
+    lines = [f"Denied: {_listing(network.denied_hosts)}."] if network.denied_hosts else []
     rules = (f"{rule.verdict.action}: {rule.verdict.reason}" for rule in network.rules)
-    return lines + [f"These rules come first: {_listing(rules)}."] * bool(network.rules)
+    if network.rules:
+        lines.append(f"These rules come first: {_listing(rules)}.")
+    return lines
 
 
 def _programs(policy: Policy) -> list[str]:
     if not policy.rules and policy.default_action != ASK:
         return ["Any program may run." if policy.default_action == ALLOW else "No other program may run."]
     lines = ["The first rule that matches decides (`--allow-command NAME`).", *map(_rule, policy.rules[:_LISTED])]
-    lines += [f"{len(policy.rules) - _LISTED} more rules follow."] * (len(policy.rules) > _LISTED)
+    if len(policy.rules) > _LISTED:
+        lines.append(f"{len(policy.rules) - _LISTED} more rules follow.")
     otherwise = {ALLOW: "allowed", DENY: "denied", ASK: "put to the user (ask)"}[policy.default_action]
     return [*lines, f"Anything else is {otherwise}."]
 
 
 def _rule(rule: Rule) -> str:
-    reason = f": {printable(shorten(rule.reason, 200))}" * bool(rule.reason)
+    reason = f": {printable(shorten(rule.reason, 200))}" if rule.reason else ""
     conditions = (
         " and ".join(_condition(condition, rule.action == ALLOW) for condition in rule.conditions) or "everything"
     )
@@ -150,4 +159,5 @@ def _condition(condition: Condition, allowing: bool) -> str:
     if not allowing and condition.key in ("argv_contains", "argv_regex"):  # they may be denied for being secret
         return "certain arguments"
     written = (getattr(item, "text", getattr(item, "pattern", item)) for item in condition.items)
-    return f"{condition.key}{' other than' * condition.negated} {_listing(written)}"
+    key = f"{condition.key} other than" if condition.negated else condition.key
+    return f"{key} {_listing(written)}"

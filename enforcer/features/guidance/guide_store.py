@@ -1,4 +1,4 @@
-"""Keep guides where every sandbox may be let read it and none can write."""
+"""Keep guides in a directory whose files a sandbox may be allowed to read, and cannot write."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ _KEPT_SECONDS = 30 * 86400  # after its last use
 
 
 def put(text: str, path: str) -> None:
+    """Write a guide, read-only, and remove the guides that have long been unused."""
     directory = paths.parent(path)
     os.makedirs(directory, 0o700, exist_ok=True)
     fd = safe_fs.open_directory(directory)

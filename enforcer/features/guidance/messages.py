@@ -1,11 +1,11 @@
-"""The line that a denied program is told."""
+"""The message that a denied program gets."""
 
 from enforcer.core.base.text import shorten
 from enforcer.core.policy.verdict import Verdict
 
 
 def denial(subject: str, verdict: Verdict) -> str:
-    """``subject`` is what was asked for, such as "running curl"."""
+    """Return the message for a denial. ``subject`` is what was asked for, such as "running curl"."""
     ask = "do without it, or tell the user"
     if verdict.remedy:
         ask = f"do without it, or ask the user to allow it: {shorten(verdict.remedy, 200)}"

@@ -1,4 +1,8 @@
-"""Tell a process in the sandbox something, on its own standard error: that is what an agent reads."""
+"""Notify a process in the sandbox on its own standard error, which is what an agent reads.
+
+- A stream that is not the supervisor's own is written by a child, so the loop does not wait for it.
+- The writers, the remembered topics and the time spent on finding a socket's owner are all bounded.
+"""
 
 import contextlib
 import os
@@ -33,29 +37,29 @@ class DenialNotifier(CallerNotifier):
         self._notices = notices
         self._user = (account.uid, account.gid, account.groups)
         self._init = init
-        self._holders: SocketOwners | None = None
+        self._socket_owners: SocketOwners | None = None
         self._rested = 0.0
-        self._told: dict[Hashable, set[Hashable]] = {}
+        self._notified: dict[Hashable, set[Hashable]] = {}
         self._writers: dict[int, tuple[int, Then]] = {}  # by pidfd
 
     def denied_exec(self, pid: int, path: str, verdict: Verdict, then: Then) -> None:
-        """By name, since a search of PATH tries the same program in several directories."""
+        """Report a denied exec, by name: a search of PATH tries the same program in several directories."""
         subject = f"running {os.path.basename(path)}"
         self.notify(pid, (subject, verdict.rule_id), messages.denial(subject, verdict), then)
 
     def denied_host(self, pid: int, host: str, verdict: Verdict, then: Then = lambda: None) -> None:
-        """A lookup and a connection are one topic."""
+        """Report a denied host. A lookup and a connection are one topic."""
         self.notify(pid, (host, verdict.rule_id), messages.denial(f"connecting to {host or 'it'}", verdict), then)
 
     def denied_socket(self, socket: list[Any], host: str, verdict: Verdict, then: Then) -> None:
-        """For the proxy, which knows a client by its socket; see ``Holders.any_holder``."""
+        """Report a denial of the proxy's, which knows a client by its socket; see ``SocketOwners.any_holder``."""
         from enforcer.core.supervisor.links.socket_owner import SocketOwners
 
-        self._holders = self._holders or SocketOwners(self._init)
+        self._socket_owners = self._socket_owners or SocketOwners(self._init)
         pid, now = 0, time.monotonic()
         if self._loop.running and self._rested < now + _SEARCH_BURST_SECONDS * _REST_FACTOR:
             spent = time.thread_time()
-            pid = self._holders.any_holder(*socket)
+            pid = self._socket_owners.any_holder(*socket)
             self._rested = max(self._rested, now) + (time.thread_time() - spent) * _REST_FACTOR
         if pid:
             self.denied_host(pid, host, verdict, then)
@@ -63,7 +67,10 @@ class DenialNotifier(CallerNotifier):
             then()
 
     def notify(self, pid: int, topic: Hashable, message: str, then: Then) -> None:
-        """A stream hears of each ``topic`` once. ``message`` holds no secret, and is escaped here."""
+        """Write a message, once for each stream and ``topic``, and call ``then`` afterwards.
+
+        ``message`` holds no secret, and is escaped here.
+        """
         writer = 0
         if self._loop.running and len(self._writers) < _MAX_WRITERS:
             with contextlib.suppress(OSError):
@@ -80,7 +87,7 @@ class DenialNotifier(CallerNotifier):
             self._finish(handle)
 
     def _start(self, pid: int, topic: Hashable, message: str) -> int:
-        """The pid of the child that writes, if one is needed."""
+        """Write the message or start a child that does, and return the child's pid or 0."""
         if (fd := stderr.borrow(pid)) is None:
             return 0
         try:
@@ -92,16 +99,16 @@ class DenialNotifier(CallerNotifier):
             if own or not (wanted or stat.S_ISSOCK(os.fstat(fd).st_mode)):
                 return 0
             handed, fd = fd, -1
-            return stderr.write_aside(handed, notice_line(message) * wanted, self._user)
+            return stderr.write_in_child(handed, notice_line(message) if wanted else b"", self._user)
         finally:
             if fd >= 0:
                 os.close(fd)
 
     def _is_news(self, fd: int, topic: Hashable) -> bool:
         key, status = stderr.identity(fd), os.fstat(fd)
-        topics = self._told[key] = self._told.pop(key, set())
-        if len(self._told) > _MAX_STREAMS:
-            del self._told[next(iter(self._told))]
+        topics = self._notified[key] = self._notified.pop(key, set())
+        if len(self._notified) > _MAX_STREAMS:
+            del self._notified[next(iter(self._notified))]
         if stat.S_ISREG(status.st_mode) and not status.st_size:  # it has been emptied
             topics.clear()
         if topic in topics or len(topics) >= _MAX_TOPICS:

@@ -20,14 +20,14 @@ User = tuple[int, int, tuple[int, ...] | None]
 
 
 def borrow(pid: int) -> int | None:
-    """The process's standard error, or None if it has none to be had."""
+    """Return a descriptor of a process's standard error, or None if there is none to be had."""
     with contextlib.suppress(OSError):
         if procfs.descriptor_flags(pid, 2) & os.O_CLOEXEC:
             return None  # it was closed, and one of the program's own files has taken the number
     try:
         return memory.copy_descriptor(pid, 2, thread=False)
     except ProcessLookupError:
-        return None  # it is exiting. /proc may still name the stream, which would then pass for told
+        return None  # it is exiting. /proc may still name the stream, which would then count as notified
     except OSError:
         pass
     with contextlib.suppress(OSError):  # Docker forbids copying a descriptor
@@ -36,19 +36,19 @@ def borrow(pid: int) -> int | None:
 
 
 def identity(fd: int) -> Hashable:
-    """The name is part of it, because a new file often gets the inode of one just removed."""
+    """Return a key for a stream. Its name is a part, as a new file often gets the inode of a file just removed."""
     status = os.fstat(fd)
     return status.st_dev, status.st_ino, _name(fd)
 
 
-def write_aside(fd: int, data: bytes, user: User) -> int:
-    """Start the child, and return its pid. It takes ``fd`` over, since even the last close of one can block."""
+def write_in_child(fd: int, data: bytes, user: User) -> int:
+    """Start a child that writes ``data``, and return its pid. It takes ``fd`` over, as a last close can block."""
     handed, handing = os.pipe()
     try:
         return start_child(lambda: _write(fd, data, user, handed), failure_status=0, dies_with_parent=False)
     finally:
-        for each in (fd, handed, handing):
-            os.close(each)
+        for descriptor in (fd, handed, handing):
+            os.close(descriptor)
 
 
 def _write(fd: int, data: bytes, user: User, handed: int) -> None:
@@ -67,7 +67,7 @@ def _write(fd: int, data: bytes, user: User, handed: int) -> None:
 
 
 def _carries_text(fd: int) -> bool:
-    """Not a device, a network socket or one of the kernel's own files, to which a write is a command."""
+    """Whether text may be written: not to a device, a network socket or a kernel file, where it is a command."""
     mode = os.fstat(fd).st_mode
     if stat.S_ISSOCK(mode):  # Node gives its children these in place of pipes
         stream = socket.socket(fileno=os.dup(fd))

@@ -16,6 +16,7 @@ _BASIC_VARIABLES = ("PATH", "HOME", "LANG", "TERM")
 
 
 def convert(draft: Draft, top: Fields) -> None:
+    """Add an agentsh policy to the draft."""
     top.ignore("name", "description")
     if top.text("version") not in ("", "1"):
         raise top.error("version", "only version 1 of agentsh's format can be imported")
@@ -55,7 +56,7 @@ def _network_rule(draft: Draft, rule: Fields) -> None:
             draft.note(STRICTER, name, "allows nothing: a rule here cannot need both a name and a range")
         elif (hosts := _allowed_domains(draft, name, domains)) or not domains:
             draft.rule("network.rule", name, "allow", hosts=hosts, cidrs=cidrs, ports=ports)
-        if any(addresses.is_loopback(each.first) for each in ranges):
+        if any(addresses.is_loopback(span.first) for span in ranges):
             draft.note(STRICTER, name, "the host's loopback stays closed; list ports in allowed_local_ports")
     elif decision:
         hosts = list(dict.fromkeys(map(covering_host, domains)))
@@ -82,7 +83,7 @@ def _allowed_domains(draft: Draft, name: str, domains: list[str]) -> list[str]:
 
 
 def _environment(draft: Draft, policy: Fields) -> None:
-    """There a denial beats an allow, and here ``pass`` is an exception to ``drop``."""
+    """Import ``env_policy``. There a denial beats an allow, and here ``pass`` is an exception to ``drop``."""
     denied = [*policy.texts("deny"), *draft.sections.get("env", {}).get("drop", ())]
     if not (allowed := policy.texts("allow")):
         draft.note(STRICTER, "env_policy", f"with no allow list, only {', '.join(_BASIC_VARIABLES)} are passed")
@@ -95,6 +96,7 @@ def _environment(draft: Draft, policy: Fields) -> None:
 
 
 def _may_share(name: str, pattern: str) -> bool:
+    """Whether some variable could match both a name, which may hold ``*``, and a pattern."""
     pattern = re.sub(r"[\[{\\].*", "*", pattern, flags=re.DOTALL)
     if "*" not in name:
         return fnmatchcase(name, pattern)

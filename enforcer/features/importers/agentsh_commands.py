@@ -16,6 +16,8 @@ _PROGRAM = r"(?a)^[^ /]+(?: |\Z)"
 
 
 class _CommandRule(NamedTuple):
+    """One of agentsh's command rules, with its decision as one of our actions."""
+
     name: str
     action: str
     reason: str
@@ -24,7 +26,7 @@ class _CommandRule(NamedTuple):
 
 
 def argv_regex(pattern: str) -> str | None:
-    """Go's expression over the arguments alone, as ours over the whole command line."""
+    """Translate Go's expression over the arguments into ours over the whole command line, or return None."""
     flags = re.match(r"\(\?([is]+)\)", pattern)
     tokens = _TOKEN.findall(re.sub(r"^\.\*(?![?*+{])", "", pattern[flags.end() :] if flags else pattern))
     tokens = [{"$": r"\Z", r"\z": r"\Z", r"\A": "^"}.get(token, token) for token in tokens]
@@ -83,7 +85,7 @@ def _add(draft: Draft, rule: _CommandRule, later: list[_CommandRule]) -> None:
 
 
 def _programs(draft: Draft, rule: _CommandRule, action: str, later: list[_CommandRule]) -> dict[str, list[str]]:
-    """By match key. A rule's keys must all hold, so each takes a rule of its own."""
+    """Return a rule's programs by match key. A rule's keys must all hold, so each key takes a rule of its own."""
     if not rule.commands or "*" in rule.commands:
         return {"exe": []}
     found: dict[str, list[str]] = {}
@@ -104,13 +106,13 @@ def _programs(draft: Draft, rule: _CommandRule, action: str, later: list[_Comman
             continue
         key = "exe_glob" if wild or "*" in command else "exe" if "/" in command else "exe_basename"
         found.setdefault(key, []).append(glob if key == "exe_glob" else command)
-        if action != "allow" and any(_may_allow_respelled(each, command) for each in later):
+        if action != "allow" and any(_may_allow_respelled(other, command) for other in later):
             found.setdefault("exe_glob", []).append(_any_case(glob))
     return found
 
 
 def _may_allow_respelled(rule: _CommandRule, command: str) -> bool:
-    """agentsh ignores the case of a name, and we do not."""
+    """Whether a rule may allow a command in another case. agentsh ignores the case of a name, and we do not."""
     name = command.rpartition("/")[2]
     others = [command.rpartition("/")[2] for command in rule.commands] or ["*"]
     alike = (other for other in others if other != name and fnmatchcase(other.lower(), name.lower()))

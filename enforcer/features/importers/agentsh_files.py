@@ -1,7 +1,7 @@
-"""agentsh's file rules. There the first rule for a path and an operation decides; here a limit beats every grant.
+"""agentsh's file rules. There the first rule for a path and operation decides; here a restriction beats any grant.
 
-A path is granted only if, for each operation that our read or write includes, some rule allows all of it. Whatever
-an earlier rule withholds within it becomes a limit, and paths that no earlier rule touches are excepted from those.
+A path is granted only if, for each operation that our read or write includes, some rule allows all of it. Whatever an
+earlier rule withholds within it becomes a restriction, and paths that no earlier rule touches are excepted from those.
 """
 
 import re
@@ -18,6 +18,8 @@ _VARIABLES = {"${PROJECT_ROOT}": "${WORKSPACE}", "${GIT_ROOT}": "${REPO}"}
 
 
 class _Access(NamedTuple):
+    """Our read or write, with agentsh's operations that it includes and the policy keys that govern it."""
+
     name: str  # the operation that stands for the rest under --approximate
     operations: tuple[str, ...]
     grant_key: str
@@ -32,6 +34,8 @@ _FINER = {"read": ("access",), "write": ("link", "symlink", "chown", "mknod", "t
 
 
 class FileRule(NamedTuple):
+    """One path of one of agentsh's file or socket rules."""
+
     rule: str
     glob: str
     operations: frozenset[str]  # empty: all
@@ -46,7 +50,7 @@ class FileRule(NamedTuple):
 
 
 def verdict_of(draft: Draft, rule: Fields) -> tuple[str, str]:
-    """A rule's name and decision, once its conditions have been read. One left unread may narrow an allow."""
+    """Return a rule's name and decision. Read its conditions first: a condition left unread may narrow an allow."""
     name, decision = rule.text("name") or rule.address, rule.text("decision").lower()
     rule.ignore("description", "message", "timeout")
     if not decision:
@@ -58,6 +62,7 @@ def verdict_of(draft: Draft, rule: Fields) -> tuple[str, str]:
 
 
 def as_glob(draft: Draft, name: str, path: str, allows: bool) -> str | None:
+    """Return a rule's path as our glob, or note why it is left out and return None."""
     if not allows and re.match(r"[/*]|\$\{\w+\}/", path):  # a backslash there is an escape, so it may match
         path = re.sub(r"\\(\w|\Z)|\\.", lambda found: found[0] if found[1] is None else found[1], path)
     if (
@@ -95,7 +100,7 @@ def read_entries(draft: Draft, top: Fields, key: str) -> list[FileRule]:
 
 
 def obstacles(entries: list[FileRule], wanted: FileRule, operation: str) -> list[FileRule] | None:
-    """The entries that withhold an operation from a part of the wanted paths. None unless the rest has it."""
+    """Return the entries that withhold an operation from a part of the wanted paths; None unless the rest has it."""
     found: list[FileRule] = []
     for entry in (entry for entry in entries if entry.covers(operation)):
         if globs.contains(entry.glob, wanted.glob):
@@ -115,8 +120,8 @@ def import_files(draft: Draft, top: Fields) -> None:
     for access, own, other in ((_READ, read, written), (_WRITE, written, read)):
         if only := [glob for glob in own if glob not in other]:
             draft.add("filesystem", access.grant_key, only)
-    limits = [glob for key in (HIDE, PROTECT) for glob in draft.sections["filesystem"].get(key, ())]
-    for entry in (entry for entry in entries if not entry.allows and entry.glob not in ("/**", *limits)):
+    restrictions = [glob for key in (HIDE, PROTECT) for glob in draft.sections["filesystem"].get(key, ())]
+    for entry in (entry for entry in entries if not entry.allows and entry.glob not in ("/**", *restrictions)):
         draft.note(OMITTED, entry.rule, "denies nothing that is granted, or an earlier allow wins over it there too")
     if not all(globs.is_tree(glob) or globs.is_literal(glob) for glob in (*read, *written)):
         draft.set("filesystem", "mode", "exact")  # or Landlock would widen them
@@ -137,41 +142,49 @@ def _grant(draft: Draft, entries: list[FileRule], access: _Access) -> list[str]:
         needed = [operation for operation in access.operations if not (is_file and operation in ("list", "readlink"))]
         found = {operation: obstacles(entries, entry, operation) for operation in needed}
         lacking = [operation for operation, parts in found.items() if parts is None]
-        limits = [part for parts in found.values() for part in parts or ()]
+        restrictions = [part for parts in found.values() for part in parts or ()]
         for part in entries[: entries.index(entry)]:
             finer = not part.allows and not part.operations.isdisjoint(_FINER[access.name])
-            limits += [part] * (finer and part.may_overlap(entry))
+            if finer and part.may_overlap(entry):
+                restrictions.append(part)
         because = f"the source does not allow {', '.join(lacking)} there"
         if not (narrowed := _narrowed(entry.glob, is_file)):
             draft.note(STRICTER, entry.rule, f"{entry.glob} is not granted: here that would take in all below it")
         elif access.name in lacking:
             draft.note(STRICTER, entry.rule, f"{access.name} of {entry.glob} is not allowed, as {because}")
         elif not lacking or draft.loosens(entry.rule, f"{access.name} of {entry.glob}", because):
-            granted[narrowed] = limits
-    _limit(draft, access, granted)
+            granted[narrowed] = restrictions
+    _restrict(draft, access, granted)
     return list(granted)
 
 
-def _limit(draft: Draft, access: _Access, granted: dict[str, list[FileRule]]) -> None:
-    limits = list(dict.fromkeys(limit for limits in granted.values() for limit in limits))
-    if not limits:
+def _restrict(draft: Draft, access: _Access, granted: dict[str, list[FileRule]]) -> None:
+    restrictions = list(dict.fromkeys(restriction for restrictions in granted.values() for restriction in restrictions))
+    if not restrictions:
         return
-    draft.add("filesystem", access.restriction_key, (limit.glob for limit in limits))
-    for limit in limits:
-        if not all(map(limit.covers, access.operations + _WRITE.operations)):
+    draft.add("filesystem", access.restriction_key, (restriction.glob for restriction in restrictions))
+    for restriction in restrictions:
+        if not all(map(restriction.covers, access.operations + _WRITE.operations)):
             effect = "hidden altogether" if access is _READ else "closed to every change"
-            draft.note(STRICTER, limit.rule, f"its paths are {effect}, not only to the operations that it lists")
+            draft.note(STRICTER, restriction.rule, f"its paths are {effect}, not only to the operations that it lists")
     for glob, own in granted.items():
-        # An exception takes in a whole subtree, and lifts every limit.
-        touching = [limit for limit in limits if limit not in own and globs.may_overlap(limit.glob, glob)]
+        # An exception takes in a whole subtree, and lifts every restriction.
+        touching = [
+            restriction
+            for restriction in restrictions
+            if restriction not in own and globs.may_overlap(restriction.glob, glob)
+        ]
         if touching and not own and (globs.is_tree(glob) or globs.is_literal(glob)):
             draft.add("filesystem", access.restriction_key, ["!" + glob])
-        for limit in touching if own else ():
-            draft.note(STRICTER, limit.rule, "also holds within paths that an earlier rule allows")
+        for restriction in touching if own else ():
+            draft.note(STRICTER, restriction.rule, "also holds within paths that an earlier rule allows")
 
 
 def _narrowed(glob: str, is_file: bool) -> str:
-    """Here a bare directory means its subtree, and ``/**`` may match nothing at all."""
+    """Return a glob that grants no more than agentsh's does, or nothing.
+
+    Here a bare directory means its subtree, and ``/**`` may match nothing at all.
+    """
     if globs.is_literal(glob) and not is_file:
         return globs.alone(glob)
     return glob if globs.is_tree(glob) else re.sub(r"/\*\*(?=/|\Z)", "/*/**", glob)

@@ -12,6 +12,7 @@ _ACCESSES = ("read", "write", "execute")
 
 
 def convert(draft: Draft, top: Fields) -> None:
+    """Add Clash's sandbox block to the draft."""
     block = top.table("sandbox")
     if isinstance(network := block.data.get("network"), dict) and "allowedDomains" in network:
         raise block.error("", "these are Claude Code's settings; save what is under sandbox as a file, and import that")
@@ -63,7 +64,8 @@ def _network(draft: Draft, block: Fields) -> None:
         allowed, denied = network.texts("allow"), network.texts("deny")
     else:
         word = block.text("network")
-        allowed, denied = ["all"] * (word in ("allow", "true")), [word] * (word not in ("allow", "true", ""))
+        allowed = ["all"] if word in ("allow", "true") else []
+        denied = [word] if word and not allowed else []
     draft.add("network", "allowed_hosts", [])
     if denied and allowed:
         draft.note(STRICTER, block.at("network"), "no host is allowed, as it both denies and allows")

@@ -1,4 +1,8 @@
-"""Read another tool's JSON or YAML, within limits."""
+"""Read another tool's JSON or YAML, within limits.
+
+- The file's size and depth are bounded, and so is the number of values that YAML's aliases expand to.
+- A repeated key is an error, and every key that no importer has read can be listed.
+"""
 
 import json
 from collections.abc import Iterable
@@ -15,7 +19,10 @@ MAX_VALUES = 100_000  # with every alias written out
 
 
 class _Loader(yaml.SafeLoader):
-    """Scalars stay text: ``yes`` and ``true`` are programs, and YAML 1.1 would read ``22:22`` as a number."""
+    """A YAML loader with limits, whose scalars stay text.
+
+    ``yes`` and ``true`` are programs, and YAML 1.1 would read ``22:22`` as a number.
+    """
 
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
@@ -40,7 +47,7 @@ class _Loader(yaml.SafeLoader):
             children = node.value if isinstance(node, yaml.SequenceNode) else []
             if isinstance(node, yaml.MappingNode):
                 _unique((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-                children = [each for pair in node.value for each in pair]
+                children = [child for pair in node.value for child in pair]
             self._sizes[id(node)] = 1 + sum(self._sizes[id(child)] for child in children)
         if self._sizes[id(node)] > MAX_VALUES:
             raise ValueError(f"with its aliases written out it has more than {MAX_VALUES:,} values")
@@ -48,7 +55,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Parsers disagree about which of two values counts."""
+    """Build a mapping, and refuse a repeated key: parsers disagree about which of two values counts."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -58,6 +65,7 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse(name: str, raw: bytes) -> "Fields":
+    """Return the top of a JSON or YAML document. Raises PolicyError."""
     if len(raw) > MAX_BYTES:
         raise PolicyError(f"{name}: a file to import may be at most {MAX_BYTES >> 20} MiB")
     try:
@@ -135,6 +143,7 @@ class Fields:
         return found
 
     def unread(self) -> list[str]:
+        """Return the address of every key with a value that was neither read nor ignored."""
         own = [self.at(key) for key, value in self.data.items() if key not in self._asked and value not in ([], {})]
         return own + [address for child in self._children for address in child.unread()]
 

@@ -20,6 +20,8 @@ _MAX_HOST = 1024  # characters, past which no pattern of ours parses
 
 
 class Draft:
+    """The sections and rules of an imported policy, and the notes on how it differs from its source."""
+
     def __init__(self, context: Context, approximate: bool) -> None:
         self.context = context
         self.approximate = approximate
@@ -86,7 +88,7 @@ class Draft:
 
 
 def covering_host(pattern: str) -> str:
-    """The narrowest host pattern of ours that denies all that another tool's might."""
+    """Return the narrowest host pattern of ours that denies all that another tool's pattern might."""
     tail = pattern if len(pattern) <= _MAX_HOST else pattern[-_MAX_HOST:].partition(".")[2]
     while tail:
         try:

@@ -21,8 +21,13 @@ FORMATS = {
 def translate(
     name: str, raw: bytes, context: Context, chosen: str = "", approximate: bool = False
 ) -> tuple[str, Draft]:
+    """Return the imported policy's text and its draft. Raises PolicyError if the result would not load."""
     top = document.parse(name, raw)
-    fitting = [chosen] if chosen else [each for each, (keys, _) in FORMATS.items() if top.data.keys() & set(keys)]
+    fitting = (
+        [chosen]
+        if chosen
+        else [format_name for format_name, (keys, _) in FORMATS.items() if top.data.keys() & set(keys)]
+    )
     if len(fitting) != 1:
         raise PolicyError(f"{name}: cannot tell its format; give --from with one of {', '.join(FORMATS)}")
     draft = Draft(context, approximate)
@@ -33,9 +38,9 @@ def translate(
     for variable in unset:
         draft.note(STRICTER, f"${{{variable}}}", "a denial uses it, so the policy loads only when it is set")
     text = draft.toml(f"Imported from {name} ({fitting[0]}). Read the notes, then try `enforcer check --plan`.")
-    imagined = context._replace(variables={**context.variables, **dict.fromkeys(unset, "/unset")})
+    assumed = context._replace(variables={**context.variables, **dict.fromkeys(unset, "/unset")})
     try:
-        merge([Source("in the result", "", tomllib.loads(text), BUILT_IN + 1)], imagined)
+        merge([Source("in the result", "", tomllib.loads(text), BUILT_IN + 1)], assumed)
     except PolicyError as error:
         raise PolicyError(f"{name}: cannot be imported without losing a restriction; {error}") from None
     return text, draft

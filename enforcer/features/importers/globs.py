@@ -18,16 +18,16 @@ def is_for_windows(path: str) -> bool:
 
 
 def anchored(glob: str) -> str:
-    """With the start spelled out, so that no first character is taken for syntax."""
+    """Return the glob with its start spelled out, so that no first character is taken for syntax."""
     if glob == "~" or glob.startswith("~/"):
         glob = "${HOME}" + glob[1:]
     elif not glob.startswith(("/", "${")):
         glob = "${WORKSPACE}/" + glob
-    return "/" * glob.startswith("/") + "/".join(paths.parts(glob))
+    return ("/" if glob.startswith("/") else "") + "/".join(paths.parts(glob))
 
 
 def literal(path: str) -> str:
-    """A path from a tool that knows no wildcards or variables."""
+    """Return the glob for a path from a tool that knows no wildcards or variables."""
     return anchored(globs.quote(path))
 
 
@@ -54,12 +54,12 @@ def is_tree(glob: str) -> bool:
 
 
 def alone(glob: str) -> str:
-    """A literal path without its subtree, which we would take it to include. Empty if that cannot be said."""
+    """Return a glob for a literal path without its subtree, which we would include; or nothing if there is none."""
     return f"{glob[:-1]}[{glob[-1]}]" if glob[-1].isalnum() else ""
 
 
 def contains(outer: str, inner: str) -> bool:
-    """As in most tools, ``a/**`` is taken not to hold ``a``."""
+    """Whether ``outer`` is certain to match all that ``inner`` does. As in most tools, ``a/**`` does not hold ``a``."""
     above, below = _fixed(outer)[0], _fixed(inner)[0]
     deeper = below[: len(above)] == above and (len(below) > len(above) or not is_literal(inner))
     return outer in (inner, "/**") or (is_tree(outer) and deeper)

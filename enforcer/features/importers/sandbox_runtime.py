@@ -19,16 +19,17 @@ _LOOPBACK = ["127.0.0.0/8", "::1/128"]
 
 
 def convert(draft: Draft, top: Fields) -> None:
+    """Add sandbox-runtime's settings to the draft."""
     _files(draft, top.table("filesystem"), top.table("credentials"))
     _network(draft, top.table("network"))
 
 
 def _glob(draft: Draft, path: str) -> str:
-    """Braces and variables are plain characters there."""
+    """Return one of sandbox-runtime's paths as our glob. Braces and variables are plain characters there."""
     if ".." in path.split("/"):
         start = draft.context.home + path[1:] if path.startswith("~/") else path
         path = os.path.normpath(os.path.join(draft.context.workspace, start))
-    return importers_globs.anchored(re.sub(r"[{}\\]", r"\\\g<0>", path.removesuffix("/**") or "/" * bool(path)))
+    return importers_globs.anchored(re.sub(r"[{}\\]", r"\\\g<0>", path.removesuffix("/**") or ("/" if path else "")))
 
 
 def _files(draft: Draft, files: Fields, credentials: Fields) -> None:

@@ -13,6 +13,7 @@ _ALWAYS_BLOCKED = (
 
 
 def convert(draft: Draft, top: Fields) -> None:
+    """Add a SHADI policy to the draft."""
     top.ignore(*(key for key in top.data if key.startswith("_")))  # comments
     draft.add("filesystem", "allow_globs", ["${WORKSPACE}"])  # as each of its launcher profiles does
     for key in ("allow", "read", "write"):

@@ -12,6 +12,8 @@ AGE_UNKNOWN = "age_unknown"
 
 
 class Finding(NamedTuple):
+    """One fact about a package, such as a vulnerability, a licence or a release date."""
+
     type: str
     severity: str
     reasons: tuple[str, ...]
@@ -23,14 +25,17 @@ class Finding(NamedTuple):
     provider: str = ""
 
     def inert(self) -> "Finding":
-        """Its words are a stranger's, and end up in logs, headers and an agent's context."""
-        title, name, fixed = (printable(shorten(each, 160)) for each in (self.title, self.id, self.fixed))
+        """Return the finding with its text shortened and escaped.
+
+        The words are a stranger's, and end up in logs, headers and an agent's context.
+        """
+        title, name, fixed = (printable(shorten(text, 160)) for text in (self.title, self.id, self.fixed))
         reasons = tuple(printable(reason[:60]) for reason in self.reasons[:10])
         return self._replace(title=title, id=name, fixed=fixed, reasons=reasons)
 
 
 class ProviderError(Exception):
-    """The message is ours, and quotes neither a key nor the provider."""
+    """A look-up has failed. The message is ours, and quotes neither a key nor the provider."""
 
     def __init__(self, message: str, findings: list[Finding] | None = None) -> None:
         """``findings`` are what was learnt first, in a look-up of one package."""
@@ -51,7 +56,7 @@ def licensed(text: str) -> Finding:
 
 
 def dated(stamp: object) -> list[Finding]:
-    """Nothing, unless ``stamp`` is an ISO 8601 time."""
+    """Return the finding of a release date, or none unless ``stamp`` is an ISO 8601 time."""
     try:
         moment = datetime.fromisoformat(str(stamp))
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

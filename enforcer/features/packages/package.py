@@ -1,4 +1,7 @@
-"""A package's name and version, and how to read them from the path of its archive."""
+"""A package's name and version, and how to read them from the path of its archive.
+
+- Paths are hostile. A path with an invalid name or version, or with two readings, identifies no package.
+"""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +20,8 @@ _MAX_VERSION = 128
 
 
 class Package(NamedTuple):
+    """One version of an npm or PyPI package."""
+
     ecosystem: str
     name: str
     version: str
@@ -26,12 +31,12 @@ class Package(NamedTuple):
 
     @property
     def public(self) -> "Package":
-        """A local build, such as 2.1+cpu, has the flaws of the release that it was made from."""
+        """The release that a local build, such as 2.1+cpu, was made from, and whose flaws it has."""
         return self._replace(version=self.version.partition("+")[0])
 
     @property
     def key(self) -> "Package":
-        """Equal for 1.0 and 1.0.0, which Python takes for one version."""
+        """The form in which packages are compared: equal for 1.0 and 1.0.0, which Python takes for one version."""
         return self._replace(version=canonicalize_version(self.version)) if self.ecosystem == PYPI else self
 
     @property
@@ -40,12 +45,15 @@ class Package(NamedTuple):
 
 
 def folded(ecosystem: str, name: str) -> str:
-    """The form in which rules and scopes compare names."""
+    """Return a name in the form in which rules and scopes compare names."""
     return canonicalize_name(name) if ecosystem == PYPI else name.lower()
 
 
 def named(ecosystem: str, name: object, version: object) -> Package | None:
-    """None unless both are valid. npm's names keep their case, since some old ones differ by nothing else."""
+    """Return the package, or None unless its name and version are valid.
+
+    npm's names keep their case, since some old names differ by nothing else.
+    """
     if not (isinstance(name, str) and isinstance(version, str) and is_name(name) and len(version) <= _MAX_VERSION):
         return None
     if ecosystem == NPM:
@@ -57,7 +65,7 @@ def named(ecosystem: str, name: object, version: object) -> Package | None:
 
 
 def npm_archive(segments: Sequence[str]) -> Package | None:
-    """``[@scope/]name/-/[@scope/]name-version.tgz``, or a well-known variation, at the end of a path."""
+    """Return the package of a path that ends in ``[@scope/]name/-/[@scope/]name-version.tgz``, or a variation."""
     if found := _GITHUB.fullmatch("/".join(segments[-5:])):
         return named(NPM, found[1], found[2])
     if len(segments) < 3 or not segments[-1].endswith(".tgz"):
@@ -76,6 +84,7 @@ def npm_archive(segments: Sequence[str]) -> Package | None:
 
 
 def python_archive(filename: str) -> Package | None:
+    """Return the package of a wheel's or an sdist's name, if the name has just one reading."""
     if filename.endswith(".whl"):
         parts = filename.split("-")
         return named(PYPI, parts[0], parts[1].replace("_", "-")) if len(parts) in (5, 6) else None
@@ -90,7 +99,7 @@ def python_archive(filename: str) -> Package | None:
 
 
 def listed_archive(project: str, filename: str) -> Package | None:
-    """A file on the index page of ``project``."""
+    """Return the package of a file on the index page of ``project``."""
     if found := python_archive(filename):
         return found
     stem = next((filename.removesuffix(sdist) for sdist in _SDISTS if filename.endswith(sdist)), "")[:300]
@@ -99,7 +108,7 @@ def listed_archive(project: str, filename: str) -> Package | None:
 
 
 def order(ecosystem: str, version: str) -> tuple[object, ...] | None:
-    """Sorts versions of one ecosystem. None for one that is not valid."""
+    """Return a key that sorts the versions of one ecosystem, or None for a version that is not valid."""
     if ecosystem == PYPI:
         try:
             return (Version(version[:_MAX_VERSION]),)
@@ -112,7 +121,7 @@ def order(ecosystem: str, version: str) -> tuple[object, ...] | None:
 
 
 def first_after(package: Package, versions: Sequence[str]) -> str:
-    """The lowest of ``versions`` that is above the package's, if any is."""
+    """Return the lowest of ``versions`` that is above the package's, or nothing."""
     own = order(package.ecosystem, package.version)
     later = [
         (rank, version) for version in versions if (rank := order(package.ecosystem, version)) and own and rank > own

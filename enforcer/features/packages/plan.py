@@ -19,7 +19,7 @@ from enforcer.features.packages.section.section import (
     with_packages,
 )
 
-_STARVED = "it can never match, as no provider looks for such findings"
+_NEVER_MATCHES = "it can never match, as no provider looks for such findings"
 
 
 class PackagesSection(Section):
@@ -58,7 +58,7 @@ SECTION = PackagesSection()
 
 
 def package_entries(network: Network, packages: Packages, pin: RuleStrength) -> list[RuleStrength]:
-    """``pin`` says how firmly connections are held to the proxy."""
+    """Return the strength of each registry, provider and rule. ``pin`` is how firmly connections keep to the proxy."""
     strength, note = (BROKER, "") if pin.strength in (KERNEL, BROKER) else (pin.strength, pin.note)
     ruled = (pattern for rule in network.rules if rule.action != DENY for pattern in rule.hosts)
     if strength != OFF and any(pattern.host == "*" for pattern in (*network.allowed_hosts, *ruled)):
@@ -66,8 +66,10 @@ def package_entries(network: Network, packages: Packages, pin: RuleStrength) -> 
     return [
         RuleStrength("packages", "gateway", strength, note),
         *(
-            RuleStrength(f"packages:{each.place.url}", "gateway", strength, f"{each.ecosystem}, {each.trust}")
-            for each in _in_use(network, packages)
+            RuleStrength(
+                f"packages:{registry.place.url}", "gateway", strength, f"{registry.ecosystem}, {registry.trust}"
+            )
+            for registry in _in_use(network, packages)
         ),
         *(
             RuleStrength(
@@ -76,7 +78,7 @@ def package_entries(network: Network, packages: Packages, pin: RuleStrength) -> 
             for provider in packages.providers
         ),
         *(
-            RuleStrength(rule.id, "gateway", strength, _STARVED * _is_starved(rule, packages))
+            RuleStrength(rule.id, "gateway", strength, _NEVER_MATCHES if _never_matches(rule, packages) else "")
             for rule in packages.rules
         ),
     ]
@@ -90,10 +92,10 @@ def package_notices(network: Network, packages: Packages) -> list[str]:
         if not entry.ecosystem
     ]
     notices += [
-        f"packages from {each.place.url} are not checked for malware or vulnerabilities by a public provider, as their "
-        f'names may be private; set trust in [packages.registries."{each.place.url}"]'
-        for each in used
-        if not each.chosen and any(provider.public for provider in providers)
+        f"packages from {registry.place.url} are not checked for malware or vulnerabilities by a public provider, "
+        f'as their names may be private; set trust in [packages.registries."{registry.place.url}"]'
+        for registry in used
+        if not registry.chosen and any(provider.public for provider in providers)
     ]
     notices += [
         f"[packages] knows no {ecosystem} registry, as it found none of its tools, and checks no such package; "
@@ -101,13 +103,19 @@ def package_notices(network: Network, packages: Packages) -> list[str]:
         for ecosystem in ECOSYSTEMS
         if used and all(registry.ecosystem != ecosystem for registry in packages.registries)
     ]
-    notices += [f"{rule.id}: {_STARVED}" for rule in packages.rules if _is_starved(rule, packages)]
-    notices += ["[packages] has no effect: no npm or Python registry that it knows is allowed"] * (not used)
-    return notices + ["[packages] names no provider, so it judges names alone"] * (not providers)
+    notices += [f"{rule.id}: {_NEVER_MATCHES}" for rule in packages.rules if _never_matches(rule, packages)]
+    if not used:
+        notices.append("[packages] has no effect: no npm or Python registry that it knows is allowed")
+    if not providers:
+        notices.append("[packages] names no provider, so it judges names alone")
+    return notices
 
 
-def _is_starved(rule: PackageRule, packages: Packages) -> bool:
-    """That a licence is unknown is itself a finding, which only a deny list passes over."""
+def _never_matches(rule: PackageRule, packages: Packages) -> bool:
+    """Whether a rule needs findings that no provider looks for.
+
+    That a licence is unknown is itself a finding, which only a deny list passes over.
+    """
     found = {kind for provider in packages.providers for kind in FINDS[provider.kind]}
     if LICENSE in rule.types and (rule.allowed_licenses or not rule.denied_licenses):
         return False
@@ -117,4 +125,8 @@ def _is_starved(rule: PackageRule, packages: Packages) -> bool:
 def _in_use(network: Network, packages: Packages) -> list[PackageRegistry]:
     evaluator = plain_evaluator(network)
     known = (registry for registry in packages.registries if registry.ecosystem in ECOSYSTEMS)
-    return [each for each in known if network.asks or evaluator.connect(each.place.host, each.place.port).allowed]
+    return [
+        registry
+        for registry in known
+        if network.asks or evaluator.connect(registry.place.host, registry.place.port).allowed
+    ]

@@ -22,5 +22,5 @@ def open_filter(settings: ProxySettings, authorizer: Authorizer) -> Admit:
 
     checker_client = CheckerClient(socket.socket(fileno=checker))
     return PackageFilter(
-        packages, FilterCallbacks(checker_client.examine, authorizer.ask_about_package, report, authorizer.allows)
+        packages, FilterCallbacks(checker_client.check, authorizer.ask_about_package, report, authorizer.allows)
     ).admit

@@ -16,7 +16,7 @@ from enforcer.features.packages.section.section import DEFAULT, FOUND, FULL, OTH
 from enforcer.features.toolchains import urls
 from enforcer.features.toolchains.discovery import discover
 from enforcer.features.toolchains.findings import Findings, Registry
-from enforcer.features.toolchains.profiles import lookout_for
+from enforcer.features.toolchains.profiles import host_config_for
 
 
 def complete_registries(policy: Policy, completion: Completion) -> Policy:
@@ -26,7 +26,7 @@ def complete_registries(policy: Policy, completion: Completion) -> Policy:
         return policy
     run_context, launching = completion.run_context, completion.launching
     known: Mapping[str, Findings] = completion.found.get("toolchains", {})
-    host_config = lookout_for(policy, run_context)
+    host_config = host_config_for(policy, run_context)
     more = [discover(name, host_config) for name in ("python", "node", "clients") if name not in known]
     if sys.platform == "linux":
         _find_downloads(more, policy, run_context, launching)
@@ -35,7 +35,10 @@ def complete_registries(policy: Policy, completion: Completion) -> Policy:
 
 
 def _find_downloads(found: list[Findings], policy: Policy, run_context: RunContext, launching: bool) -> None:
-    """No profile allows these registries, so only one that the policy lets the sandbox reach is asked."""
+    """Fill in each registry's download servers.
+
+    No profile allows these registries, so only those that the policy lets the sandbox reach are asked.
+    """
     from enforcer.features.toolchains.registry_lookup import find_downloads
 
     assert policy.network
@@ -61,18 +64,23 @@ def _is_usable(registry: Registry) -> bool:
 
 
 def _tables(found: Sequence[Findings]) -> dict[str, dict[str, Any]]:
-    """A registry that sends some downloads to a public one gets no share in that server, or in its trust."""
+    """Return the ``[packages.registries]`` tables for what was found.
+
+    A registry that sends some downloads to a public registry gets no share in that server, or in its trust.
+    """
     usable = [registry for findings in found for registry in findings.registries if _is_usable(registry)]
     public = {url.rstrip("/") for findings in found for url in findings.public}
-    built_in = [each for each in usable if each.url.rstrip("/") in public]
-    theirs = {urls.parse(url).server for each in built_in for url in (each.url, *(each.downloads or ()))}
+    built_in = [registry for registry in usable if registry.url.rstrip("/") in public]
+    theirs = {urls.parse(url).server for registry in built_in for url in (registry.url, *(registry.downloads or ()))}
     tables: dict[str, dict[str, Any]] = {}
-    for each in usable:
-        table = tables.setdefault(each.url.removeprefix("sparse+"), {"ecosystem": OTHER})
-        if each.ecosystem in ECOSYSTEMS:
-            own = (url for url in each.downloads or () if each in built_in or urls.parse(url).server not in theirs)
-            table |= {"ecosystem": each.ecosystem, "downloads": sorted({*table.get("downloads", ()), *own})}
-            table |= {"trust": FULL} if each in built_in else {}
-    scoped = (each for findings in found for each in findings.scopes.items())
+    for registry in usable:
+        table = tables.setdefault(registry.url.removeprefix("sparse+"), {"ecosystem": OTHER})
+        if registry.ecosystem in ECOSYSTEMS:
+            own = (
+                url for url in registry.downloads or () if registry in built_in or urls.parse(url).server not in theirs
+            )
+            table |= {"ecosystem": registry.ecosystem, "downloads": sorted({*table.get("downloads", ()), *own})}
+            table |= {"trust": FULL} if registry in built_in else {}
+    scoped = (pair for findings in found for pair in findings.scopes.items())
     private = sorted({scope for url, scopes in scoped if url.rstrip("/") not in public for scope in scopes})
     return tables | ({DEFAULT: {"scopes": private}} if private else {})

@@ -1,4 +1,8 @@
-"""What a request to a registry's server asks for, going by its path, and how far that registry is trusted."""
+"""What a request to a registry's server asks for, going by its path, and how far that registry is trusted.
+
+- A name in a private scope never gets the trust that would send it to a public provider.
+- Where the registry is in doubt, a package is neither excused nor named to a public provider.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -14,6 +18,8 @@ Server = tuple[str, int]
 
 
 class RegistryRequest(NamedTuple):
+    """What a request asks for, and of which registries."""
+
     kind: int
     registries: tuple[PackageRegistry, ...]  # that it may belong to
     package: Package | None = None
@@ -22,7 +28,7 @@ class RegistryRequest(NamedTuple):
 
 
 def archive_at(registries: Sequence[PackageRegistry], server: Server, path: Sequence[str]) -> RegistryRequest | None:
-    """``path`` has no encoded slash left in it."""
+    """Identify a request for an archive or its ``.metadata`` file. ``path`` has no encoded slash left in it."""
     filename = path[-1].removesuffix(".metadata") if path else ""
     if package := npm_archive(path):
         return _owned(RegistryRequest(ARCHIVE, (), package), registries, NPM, server, path)
@@ -31,16 +37,16 @@ def archive_at(registries: Sequence[PackageRegistry], server: Server, path: Sequ
     if filename.endswith(".tgz") and _owned(RegistryRequest(ARCHIVE, ()), registries, NPM, server, path):
         return None  # it could be of either ecosystem
     if package := python_archive(filename):
-        subject = RegistryRequest(ARCHIVE if filename == path[-1] else CORE_METADATA, (), package)
-        return _owned(subject, registries, PYPI, server, path)
+        request = RegistryRequest(ARCHIVE if filename == path[-1] else CORE_METADATA, (), package)
+        return _owned(request, registries, PYPI, server, path)
     return None
 
 
 def page_at(registries: Sequence[PackageRegistry], server: Server, path: Sequence[str]) -> RegistryRequest | None:
-    """Its answer has yet to prove that it is text."""
+    """Identify a request for anything but an archive. Its answer has yet to prove that it is text."""
     here = (registry for registry in registries if registry.ecosystem and server_key(*registry.place[1:3]) == server)
     inner = False  # a registry that is checked has a better claim to the path
-    for registry in sorted(here, key=lambda each: -len(each.place.path)):
+    for registry in sorted(here, key=lambda registry: -len(registry.place.path)):
         base = registry.place.path
         if tuple(path[: len(base)]) != base:
             continue
@@ -61,9 +67,9 @@ def page_at(registries: Sequence[PackageRegistry], server: Server, path: Sequenc
 
 
 def _owned(
-    subject: RegistryRequest, registries: Sequence[PackageRegistry], ecosystem: str, server: Server, path: Sequence[str]
+    request: RegistryRequest, registries: Sequence[PackageRegistry], ecosystem: str, server: Server, path: Sequence[str]
 ) -> RegistryRequest | None:
-    """It belongs to the registries whose directories hold it most closely. Failing that, to all that use the server."""
+    """Give a request the registries whose directories hold it most closely, or else all that use the server."""
     depths = [
         (len(directory) if tuple(path[: len(directory)]) == directory else -1, registry)
         for registry in registries
@@ -76,11 +82,11 @@ def _owned(
         return None
     best = max(depth for depth, _ in depths)
     owners = tuple(dict.fromkeys(registry for depth, registry in depths if depth == best))
-    return subject._replace(registries=owners, stray=best < 0)
+    return request._replace(registries=owners, stray=best < 0)
 
 
 def _directory(ecosystem: str, path: tuple[str, ...]) -> tuple[str, ...]:
-    """A Python repository keeps its files beside its index."""
+    """Return the path under which a registry's files lie. A Python repository keeps them beside its index."""
     return path[:-1] if ecosystem == PYPI and path[-1:] in (("simple",), ("+simple",)) else path
 
 
@@ -92,10 +98,10 @@ def in_scopes(scopes: Sequence[str], package: Package) -> bool:
 
 
 def trust_for(package: Package, owners: Sequence[PackageRegistry], packages: Packages, stray: bool = False) -> str:
-    """Where it is in doubt, a package is neither excused nor named to a public provider."""
+    """Return how far a package is trusted, given the registries that it may come from."""
     trusts = {owner.trust if not owner.scopes or in_scopes(owner.scopes, package) else FULL for owner in owners}
     kindred = (registry for registry in packages.registries if registry.ecosystem in ("", package.ecosystem))
-    private = in_scopes([*packages.private, *(scope for each in kindred for scope in each.scopes)], package)
+    private = in_scopes([*packages.private, *(scope for other in kindred for scope in other.scopes)], package)
     if stray and trusts | {packages.default_trust} != {FULL}:
         owed = FULL in trusts and not private and any(provider.public for provider in packages.providers)
         return UNCLAIMED if owed else LOCAL_ONLY

@@ -1,4 +1,9 @@
-"""Prepare and start the package checker, which does what the proxy may not: read files, and run a checker."""
+"""Prepare and start the package checker, which does what the proxy may not: read files, and run a checker.
+
+- Lock files are read before the command starts, with the user's rights and within size limits.
+- A provider's command must pass the checks of a secret's command, or the run is refused.
+- A project's own settings choose no registry.
+"""
 
 import contextlib
 import os
@@ -16,13 +21,13 @@ from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
-from enforcer.core.startup.light import socket as _socket
+from enforcer.core.startup.light import socket
 from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
 from enforcer.core.supervisor.state import RunState
 from enforcer.core.supervisor.workers.subprocess import HelperProcess
 from enforcer.features.packages.section.section import NEW_ONLY, packages_of
-from enforcer.features.secrets.sources.provenance import origin_of
+from enforcer.features.secrets.sources.provenance import provenance_of
 from enforcer.features.toolchains.known.clients import PROJECT_FILES, project_registries
 
 _LOCK_FILES = (
@@ -44,7 +49,7 @@ def scan(request: ScanRequest) -> ScanAdditions:
 
 
 class PackageHook(RunHook):
-    """Gives the proxy a line to the package checker."""
+    """Gives the proxy a channel to the package checker."""
 
     def proxy_hook(self, state: RunState) -> ProxyLinkHook | None:
         if packages_of(state.plan.policy.network) is None:
@@ -58,21 +63,21 @@ class PackageLink(ProxyLinkHook):
     """The package checker's settings, and its process once it is started."""
 
     def __init__(self, policy: Policy, run_context: RunContext) -> None:
-        """Made before the command starts, since that is when the lock files count."""
+        """Gather the checker's settings. Call this before the command starts, which is when the lock files count."""
         packages, account = packages_of(policy.network), run_context.account
         assert policy.network and packages
-        origin = origin_of(policy, run_context.context, account.uid)
-        environment = {name: value for name, value in origin.environment().items() if name in _PASSED}
+        provenance = provenance_of(policy, run_context.context, account.uid)
+        environment = {name: value for name, value in provenance.environment().items() if name in _PASSED}
         keys, stamps = {}, {}
         for provider in packages.providers:
             if provider.key:
                 from enforcer.features.secrets.sources.read import resolve
 
-                keys[provider.name] = resolve(provider.key, origin).strip()
+                keys[provider.name] = resolve(provider.key, provenance).strip()
             if provider.command:
                 from enforcer.features.secrets.sources.command import command_denial_reason, find_program, named_paths
 
-                if denial_reason := command_denial_reason(provider.command, origin):
+                if denial_reason := command_denial_reason(provider.command, provenance):
                     raise PolicyError(
                         f"packages.providers.{provider.name}: {provider.command.location}: {denial_reason}"
                     )
@@ -99,10 +104,10 @@ class PackageLink(ProxyLinkHook):
         roots = _roots(run_context)
         found = [path for root in roots for path in _matching(root, _LOCK_FILES)]
         found += [path for root in roots for path in _matching(f"{root}/requirements", ("*.txt",))]
-        room = _MAX_TOGETHER
+        bytes_left = _MAX_TOGETHER
         for path in found[:_MAX_FILES]:
-            if content := read_regular(path, min(room, _MAX_FILE)):
-                room -= len(content)
+            if content := read_regular(path, min(bytes_left, _MAX_FILE)):
+                bytes_left -= len(content)
                 yield os.path.basename(path), content
             elif not os.path.isfile(path) or os.path.getsize(path):
                 self.notices.append(f"{path} is too large or not a plain file, so its packages count as new")
@@ -113,7 +118,7 @@ class PackageLink(ProxyLinkHook):
 
     def start_checker(self) -> int:
         """Start the checker, and return the asking end of its socket, for the caller to close."""
-        ours, theirs = (each.detach() for each in _socket.socketpair())
+        ours, theirs = (end.detach() for end in socket.socketpair())
         with open(os.memfd_create("packages"), "w+b") as file:  # a pipe would make the loop wait for its reader
             pickle.dump(self._settings, file)
             file.seek(0)
@@ -135,7 +140,10 @@ def _roots(run_context: RunContext) -> list[str]:
 
 
 def _unchecked(network: Network, settings: Mapping[str, bytes]) -> list[str]:
-    """A project's settings are the sandbox's to write, so they choose nothing. The user is told what they name."""
+    """Return notices of the reachable, unchecked registries that a project's settings name.
+
+    Those settings are the sandbox's to write, so they choose nothing.
+    """
     assert network.packages
     evaluator, notices = evaluator_for(network), {}
     for path, content in settings.items():

@@ -21,6 +21,7 @@ from enforcer.features.packages.supervisor import PackageLink
 
 
 def answer(loaded: Loaded, plan: Plan, query: Query) -> tuple[Verdict, dict[str, str]]:
+    """Start a checker, and return its verdict on one package, with details."""
     text, registry = query.subject[0], query.registry
     package = _package(text)
     network = loaded.policy.network
@@ -32,20 +33,22 @@ def answer(loaded: Loaded, plan: Plan, query: Query) -> tuple[Verdict, dict[str,
     if len(set(trusts.values())) > 1:  # to guess would call malware clean, or give a private name away
         choices = ", ".join(f"{url} ({trust})" for url, trust in trusts.items())
         raise UsageError(f"the answer depends on where {package.name} comes from; add --registry with one of {choices}")
-    case = CheckRequest(package, trusts[owners[0].place.url], owners[0].place.url)
+    check_request = CheckRequest(package, trusts[owners[0].place.url], owners[0].place.url)
     link = PackageLink(loaded.policy, loaded.run_context)
     try:
-        with socket.socket(fileno=link.start_checker()) as line, line.makefile("rb") as replies:
-            line.sendall(json.dumps([0, case]).encode() + b"\n")
+        with socket.socket(fileno=link.start_checker()) as channel, channel.makefile("rb") as replies:
+            channel.sendall(json.dumps([0, check_request]).encode() + b"\n")
             package_verdict = PackageVerdict(*json.loads(replies.readline())[1])
     except (OSError, ValueError):
         raise EnforcerError("the package checker has stopped") from None
     finally:
         link.end()
-    registries = ", ".join(owner.place.url for owner in owners) + "; choose one with --registry" * (len(owners) > 1)
+    registries = ", ".join(owner.place.url for owner in owners)
+    if len(owners) > 1:
+        registries += "; choose one with --registry"
     return package_verdict.verdict(package), {
         "outcome": package_verdict.action,
-        "trust": case.trust,
+        "trust": check_request.trust,
         "registry": registries,
     }
 
@@ -69,8 +72,10 @@ def _owners(network: Network, package: Package, url: str | None) -> list[Package
     known = [registry for registry in packages.registries if registry.ecosystem == package.ecosystem]
     if url is None:
         evaluator = plain_evaluator(network)
-        allowed = [each for each in known if evaluator.connect(each.place.host, each.place.port).allowed]
-        return [each for each in known if in_scopes(each.scopes, package)] or allowed or known
-    if not (chosen := [each for each in known if each.place.url == url.rstrip("/")]):
-        raise UsageError(f"--registry: expected one of: {', '.join(each.place.url for each in known)}")
+        allowed = [
+            registry for registry in known if evaluator.connect(registry.place.host, registry.place.port).allowed
+        ]
+        return [registry for registry in known if in_scopes(registry.scopes, package)] or allowed or known
+    if not (chosen := [registry for registry in known if registry.place.url == url.rstrip("/")]):
+        raise UsageError(f"--registry: expected one of: {', '.join(registry.place.url for registry in known)}")
     return chosen

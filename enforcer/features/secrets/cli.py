@@ -1,4 +1,7 @@
-"""``enforcer secret``."""
+"""``enforcer secret``.
+
+- ``set`` reads the value from standard input or a prompt, never from an argument, and only ``fetch`` prints a value.
+"""
 
 import os
 import sys

@@ -10,7 +10,7 @@ _ARG_START = 45  # among the fields of /proc/PID/stat that follow the name
 
 
 def blank_command_line(values: Iterable[str]) -> None:
-    """``sys.argv`` is a copy, and keeps them."""
+    """Overwrite the values in the command line that /proc shows. ``sys.argv`` is a copy, and keeps them."""
     start, end = map(int, procfs.stat_fields("self")[_ARG_START : _ARG_START + 2])
     line = ctypes.string_at(start, end - start)
     for value in sorted(map(os.fsencode, values), key=len, reverse=True):

@@ -8,6 +8,7 @@ from enforcer.core.startup.light import Any
 
 
 def secret_tables(flags: Mapping[str, Any], overrides: dict[str, Any]) -> None:
+    """Add a ``[[secret]]`` table to the overrides for each secret that the flags name."""
     disclosed = [
         {"name": variable, "secret": _reference(key), "deliver": "env"}
         for key, variable in _pairs("--inject-keychain", "KEY=ENV", flags.get("inject_keychain", []), last=True)

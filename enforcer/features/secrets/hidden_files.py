@@ -9,7 +9,10 @@ from enforcer.features.secrets.references import FILE, SecretRef
 
 
 def hiding_sources(files: Files, secrets: Iterable[SecretRef], context: Context, rank: int) -> Files:
-    """As patterns they are masked again when the host replaces them. ``rank`` is above every exception's."""
+    """Return the file rules with each ``file:`` source hidden. ``rank`` is above every exception's.
+
+    As patterns, the sources are masked again when the host replaces them.
+    """
     sources = (secret.location for secret in secrets if secret.kind == FILE)
     added = (Pattern(quote(path), context.resolve(path), path, (ANY_DEPTH,), rank) for path in sources)
     return files._replace(patterns=files.patterns | {HIDE: (*files.patterns[HIDE], *added)})

@@ -35,7 +35,7 @@ class SecretsSection(Section):
         return policy
 
     def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
-        """The sources stay hidden, although ``--audit-only`` has lifted every other denial."""
+        """Keep the sources hidden, although ``--audit-only`` has lifted every other denial."""
         return policy if mode == LEARN else _hiding(policy, context)
 
     def plan(self, plan: Plan) -> PlanPart:
@@ -59,7 +59,7 @@ def _hiding(policy: Policy, context: Context) -> Policy:
 
 
 def secret_entries(policy: Policy, host: Host, own_files: RuleStrength) -> list[RuleStrength]:
-    """The files of a source are covered as the enforcer's own are."""
+    """Return the strength of each source and delivery. A source's files are restricted as the enforcer's own are."""
     entries = []
     for secret in secrets_of(policy):
         rule = f"source {secret}"

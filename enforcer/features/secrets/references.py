@@ -1,4 +1,7 @@
-"""References to secrets: where a value is kept, never the value."""
+"""References to secrets: where a value is kept, never the value.
+
+- No error here repeats the text of a reference, and a reference prints without a command's arguments.
+"""
 
 import os
 from typing import NamedTuple
@@ -11,6 +14,8 @@ _MAX_KEY = 200
 
 
 class SecretRef(NamedTuple):
+    """Where a secret's value is kept."""
+
     kind: str
     location: str  # the variable, the absolute path, the key, MOUNT/PATH, or the program
     field: str = ""  # of a Vault entry
@@ -18,14 +23,17 @@ class SecretRef(NamedTuple):
     fallback: str = ""  # the variable to read when the keyring lacks the key
 
     def __str__(self) -> str:
-        """For messages. A command's arguments are left out, as one of them may be a password."""
+        """Spell the reference for messages, without a command's arguments, which may hold a password."""
         if self.kind == VAULT:
             return f"vault://{self.location}#{self.field}"
-        return f"{self.kind}:{self.location}" + f" or env:{self.fallback}" * bool(self.fallback)
+        return f"{self.kind}:{self.location}" + (f" or env:{self.fallback}" if self.fallback else "")
 
 
 def parse_reference(text: str, context: Context) -> SecretRef:
-    """The ValueError does not repeat ``text``, and nor should the caller: it may be a key pasted by mistake."""
+    """Parse a reference, or raise ValueError.
+
+    The error does not repeat ``text``, and nor should the caller: it may be a key pasted by mistake.
+    """
     kind, colon, rest = text.partition(":")
     if not colon or kind not in (ENV, FILE, KEYRING, VAULT, COMMAND):
         raise ValueError(f"not a reference to a secret; write {FORMS}, and never the value itself")
@@ -41,7 +49,7 @@ def parse_reference(text: str, context: Context) -> SecretRef:
 
 
 def for_credential_key(name: str) -> SecretRef:
-    """``openai`` is that key of the keyring, or else OPENAI_API_KEY."""
+    """Return the reference for a ``credential_key``: ``openai`` is that keyring key, or else OPENAI_API_KEY."""
     if name.startswith("env://"):
         return SecretRef(ENV, variable_name(name.removeprefix("env://")))
     stem = "".join(char if char.isalnum() else "_" for char in key_name(name)).upper()

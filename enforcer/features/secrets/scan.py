@@ -8,7 +8,7 @@ from enforcer.features.secrets.references import KEYRING, SecretRef
 from enforcer.features.secrets.section import deliveries_of, secrets_of
 from enforcer.features.secrets.sources import keyring
 from enforcer.features.secrets.sources.exposure import source_files
-from enforcer.features.secrets.sources.provenance import origin_of
+from enforcer.features.secrets.sources.provenance import provenance_of
 
 
 def scan(request: ScanRequest) -> ScanAdditions:
@@ -17,14 +17,14 @@ def scan(request: ScanRequest) -> ScanAdditions:
     stored = [SecretRef(KEYRING, "")] if keyring.names() else []
     if not (stored or secrets_of(policy)):
         return ScanAdditions()
-    origin = origin_of(policy, run_context.context, run_context.account.uid)
-    sources = source_files([*secrets_of(policy), *stored], origin, run_context.account.home)
+    provenance = provenance_of(policy, run_context.context, run_context.account.uid)
+    sources = source_files([*secrets_of(policy), *stored], provenance, run_context.account.home)
     hidden, protected = (list(filter(os.path.exists, files)) for files in sources)
     notices: list[str] = []
     if not launching:
         from enforcer.features.secrets.sources.read import denial_reason
 
-        problems = ((secret, denial_reason(secret, origin)) for secret in secrets_of(policy))
+        problems = ((secret, denial_reason(secret, provenance)) for secret in secrets_of(policy))
         notices.extend(f"a run would stop at secret {secret}: {why}" for secret, why in problems if why)
     if not any(delivery.receivers for delivery in deliveries_of(policy)):
         return ScanAdditions(hidden, protected, SECRET_FILES, notices=notices)
@@ -37,7 +37,7 @@ def scan(request: ScanRequest) -> ScanAdditions:
                 protected.append(path)
             elif not launching:
                 notices.append(f"a run would stop at secret {delivery.name}: there is no {receiver.program}")
-            if path and not receiver.sha256 and origin.planted(path):
+            if path and not receiver.sha256 and provenance.planted(path):
                 notices.append(f"an earlier run could have written {path}; pin it for {delivery.name} by sha256")
     return ScanAdditions(
         hidden,

@@ -21,16 +21,20 @@ _OWN_KEYS = {IN_ENV: ("env",), ONCE: ("sha256", "endpoint_env"), TO_CHILD: ("chi
 
 
 class Receiver(NamedTuple):
+    """A program that may fetch a secret."""
+
     program: str  # an absolute path, a name to look for on PATH, or empty for the launched command
     sha256: str = ""
 
 
 class Delivery(NamedTuple):
+    """One ``[[secret]]`` table: a secret, who gets it, and how."""
+
     name: str
     secret: SecretRef
     deliver: str
     launched: str  # it applies only to a run of this program; empty for any
-    variable: str  # for the value, or for a copy of the broker's address
+    variable: str  # for the value, or for a copy of the server's address
     receivers: tuple[Receiver, ...]
 
     @property
@@ -68,7 +72,7 @@ def secrets_of(policy: Policy) -> list[SecretRef]:
 
 
 def read_deliveries(sources: Sequence[Source], context: Context) -> tuple[Delivery, ...]:
-    """A later source replaces a secret of the same name."""
+    """Return every source's deliveries. A later source replaces a secret of the same name."""
     merged: dict[str, Delivery] = {}
     for source in sources:
         top, own = Table(source, source.data), set()
@@ -80,7 +84,7 @@ def read_deliveries(sources: Sequence[Source], context: Context) -> tuple[Delive
             merged[delivery.name] = delivery
             if len(merged) > MAX_DELIVERIES:
                 raise table.error("", f"a policy may deliver at most {MAX_DELIVERIES} secrets")
-            if delivery.variable and sum(each.variable == delivery.variable for each in merged.values()) > 1:
+            if delivery.variable and sum(other.variable == delivery.variable for other in merged.values()) > 1:
                 raise table.error("", f"another secret already sets {delivery.variable}")
     return tuple(merged.values())
 
@@ -91,7 +95,7 @@ def _delivery(table: Table, context: Context) -> Delivery:
     for key in table.data.keys() - {*_COMMON_KEYS, *_OWN_KEYS[deliver]}:
         raise table.error(key, f'does not go with deliver = "{deliver}"')
     variable = _read(table, "env" if deliver == IN_ENV else "endpoint_env", variable_name) or ""
-    if not (name := _read(table, "name", key_name) or variable * (deliver == IN_ENV)):
+    if not (name := _read(table, "name", key_name) or (variable if deliver == IN_ENV else "")):
         raise table.error("", "needs a name")
     program = _read(table, "program", partial(_program, context=context)) or ""
     secret = _secret(table, context)
@@ -112,7 +116,9 @@ def _secret(table: Table, context: Context) -> SecretRef:
 
 def _children(table: Table, context: Context) -> tuple[Receiver, ...]:
     listed = table.data.get("children", [])
-    entries = [{"path": each} if type(each) is str else each for each in (listed if type(listed) is list else [listed])]
+    entries = [
+        {"path": entry} if type(entry) is str else entry for entry in (listed if type(listed) is list else [listed])
+    ]
     children = []
     for child in Table(table.source, {"children": entries}, table.address).tables("children"):
         if not (path := _read(child, "path", partial(_program, context=context))):
@@ -137,7 +143,7 @@ def _digest(table: Table) -> str:
 
 
 def _read(table: Table, key: str, convert: Callable[[str], T]) -> T | None:
-    """The error leaves the text out: it may be the value, pasted in the wrong place."""
+    """Convert a key's text, and leave the text out of an error: it may be the value, pasted in the wrong place."""
     text = table.value(key, str)
     try:
         return None if text is None else convert(text)

@@ -1,4 +1,9 @@
-"""A run's secrets: read before anything starts, kept out of the command's variables, and delivered as asked."""
+"""A run's secrets: read before anything starts, kept out of the command's variables, and delivered as asked.
+
+- A variable that opens a source or holds a value is taken out of the command's environment, unless it is a delivery.
+- Each value is given to the log's redactor. A value shorter than SHORTEST_SECRET is not looked for, and a notice says
+  so.
+"""
 
 import os
 import sys
@@ -14,7 +19,7 @@ from enforcer.core.supervisor.hooks import RunHook, RunStart
 from enforcer.core.supervisor.state import RunState
 from enforcer.features.secrets.section import deliveries_of, proxy_secrets, secrets_of
 from enforcer.features.secrets.sources.exposure import source_variables
-from enforcer.features.secrets.sources.provenance import origin_of
+from enforcer.features.secrets.sources.provenance import provenance_of
 from enforcer.features.secrets.sources.read import resolve
 
 if TYPE_CHECKING:
@@ -38,16 +43,18 @@ class RunSecrets(RunHook):
             for delivery in deliveries_of(policy)
             if delivery not in deliveries
         ]
-        origin = origin_of(policy, run_context.context, run_context.account.uid)
+        provenance = provenance_of(policy, run_context.context, run_context.account.uid)
         wanted = (*proxy_secrets(policy), *(delivery.secret for delivery in deliveries))
-        self._values = {secret: resolve(secret, origin) for secret in wanted}
+        self._values = {secret: resolve(secret, provenance) for secret in wanted}
         self.names, known = source_variables(secrets_of(policy), os.environ)
         known.update(value.strip() for value in self._values.values() if len(value.strip()) >= SHORTEST_SECRET)
         for value in known:
             redactor.add(value)
-        self.names |= {name for name, text in command.environment.items() if any(each in text for each in known)}
+        self.names |= {
+            name for name, text in command.environment.items() if any(secret_value in text for secret_value in known)
+        }
         self._disclosed = [delivery for delivery in deliveries if not delivery.receivers]
-        set_again = {each.variable for each in self._disclosed}
+        set_again = {delivery.variable for delivery in self._disclosed}
         asked = {*policy.environment.fixed, *(name for name, rank in policy.environment.passed if rank)}
         if refused := sorted(asked.intersection(self.names, command.environment) - set_again):
             self._notices.append(f"not passed in, as they hold or open a secret in use: {', '.join(refused)}")
@@ -57,17 +64,17 @@ class RunSecrets(RunHook):
             blank_command_line(on_command_line)
         self._notices += self._weaknesses(policy)
         start.withheld[:] = [name for name in start.withheld if name not in self.names]
-        self.offers: SecretAccess | None = None
+        self.secret_access: SecretAccess | None = None
         if served := [delivery for delivery in deliveries if delivery.receivers]:
             from enforcer.features.secrets.delivery import access
 
-            self.offers = access.SecretAccess(served, self._values, self._program, self._search_path)
-            self._notices += self.offers.notices()
+            self.secret_access = access.SecretAccess(served, self._values, self._program, self._search_path)
+            self._notices += self.secret_access.notices()
 
     def _weaknesses(self, policy: Policy) -> Iterator[str]:
-        """Where the user has asked for something that gives a value away."""
+        """Yield a notice wherever the user has asked for something that gives a value away."""
         values = {secret: value.strip() for secret, value in self._values.items()}
-        disclosed = {values[each.secret]: each.name for each in self._disclosed}
+        disclosed = {values[delivery.secret]: delivery.name for delivery in self._disclosed}
         for secret, value in values.items():
             if len(value) < SHORTEST_SECRET:
                 unsought = "so it is not looked for in responses, the log or other variables"
@@ -89,21 +96,23 @@ class RunSecrets(RunHook):
     def prepare(self, plan: Plan, command: Command) -> Command:
         socket = plan.scan.abstract_socket
         environment = {name: value for name, value in command.environment.items() if name not in self.names}
-        environment |= {each.variable: self._values[each.secret] for each in self._disclosed}
-        return command._replace(environment=environment | (self.offers.variables(socket) if self.offers else {}))
+        environment |= {delivery.variable: self._values[delivery.secret] for delivery in self._disclosed}
+        return command._replace(
+            environment=environment | (self.secret_access.variables(socket) if self.secret_access else {})
+        )
 
     def exec_hook(self, state: RunState) -> "ExecHook | None":
-        if self.offers is None:
+        if self.secret_access is None:
             return None
         from enforcer.features.secrets.delivery.server import SecretServer
 
-        return SecretServer(state.loop, state.plan, state.sandbox, self.offers, state.log)
+        return SecretServer(state.loop, state.plan, state.sandbox, self.secret_access, state.log)
 
     def before(self, state: RunState) -> None:
         log = state.log
         log.notify(self._notices)
         exe, *argv = log.redactor.argv([self._program, *self._argv])
-        for each in self._disclosed:
-            verdict = Verdict(ALLOW, each.rule_id, f"disclosed to the command in {each.variable}")
-            fields = {"exe": exe, "argv": argv, "name": each.name, "deliver": each.deliver}
-            log.verdict("secret", verdict, f"secret {each.name}", fields)
+        for delivery in self._disclosed:
+            verdict = Verdict(ALLOW, delivery.rule_id, f"disclosed to the command in {delivery.variable}")
+            fields = {"exe": exe, "argv": argv, "name": delivery.name, "deliver": delivery.deliver}
+            log.verdict("secret", verdict, f"secret {delivery.name}", fields)

@@ -1,4 +1,8 @@
-"""Download a threat feed, and keep it only if it is whole."""
+"""Download a threat feed, and keep it only if it is whole.
+
+- No hop may name a metadata service, and a feed that starts on https stays on https.
+- A download is bounded in time and in size, also once inflated. A failure leaves the last good copy in place.
+"""
 
 import http.client
 import ssl
@@ -22,7 +26,7 @@ _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
 class FeedRoute(urllib.request.ProxyHandler):
-    """Sees every hop of a redirect."""
+    """A urllib handler that checks every hop of a redirect, and sends it through the upstream proxy if there is one."""
 
     def __init__(self, upstream: UpstreamProxy | None, secure: bool) -> None:
         super().__init__({})

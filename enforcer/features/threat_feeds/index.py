@@ -1,4 +1,8 @@
-"""Threat feeds on disk: sorted 64-bit hashes of their domains, searched in place, so that nothing is loaded."""
+"""Threat feeds on disk: sorted 64-bit hashes of their domains, searched in place, so that nothing is loaded.
+
+- A copy is replaced in one rename, and never by a download that lists no domain.
+- A copy that has the wrong size, or that another user could have written, is not used.
+"""
 
 import contextlib
 import mmap
@@ -31,6 +35,8 @@ def _hash(name: str) -> int:
 
 
 class FeedStore:
+    """The directory of indexed feeds."""
+
     def __init__(self, state: str) -> None:
         self.directory = f"{state}/feeds"
 
@@ -38,7 +44,10 @@ class FeedStore:
         return f"{self.directory}/{sha256_hex(os.fsencode(feed.location))[:32]}"
 
     def copy(self, feed: Feed) -> Copy | None:
-        """None if it is missing or damaged, if another user could have written it, or if its local list has changed."""
+        """Return what is known of a feed's copy.
+
+        None if the copy is missing or damaged, if another user could have written it, or if its local list changed.
+        """
         with contextlib.suppress(OSError, ValueError), open(self.path(feed), "rb") as file:
             status = os.fstat(file.fileno())
             layout, count, *rest = file.read(_HEADER).rstrip(b"\n").decode().split("\0")
@@ -50,7 +59,7 @@ class FeedStore:
         return None
 
     def due_in(self, feed: Feed, interval: float) -> float:
-        """Seconds until it should be fetched. A failed attempt is not repeated by every launch."""
+        """Return the seconds until a feed should be fetched. A failed attempt is not repeated by every launch."""
         if (copy := self.copy(feed)) is None:
             return 0
         due = copy.checked + interval
@@ -68,10 +77,11 @@ class FeedStore:
             open(self.path(feed) + ".failed", "wb").close()
 
     def confirm(self, feed: Feed) -> None:
+        """Record that a feed's copy is still current."""
         os.utime(self.path(feed))
 
     def keep(self, feed: Feed, data: bytes, version: tuple[str, ...]) -> None:
-        """Replace the copy, unless ``data`` is not a list. Runs that have the old one mapped keep it."""
+        """Replace the copy, unless ``data`` is not a list. Runs that have the old copy mapped keep that."""
         from array import array
 
         from enforcer.features.threat_feeds.parse import domains
@@ -90,7 +100,7 @@ class FeedStore:
             self.keep(feed, file.read(), version)
 
     def opened(self, feeds: Iterable[Feed]) -> dict[str, int]:
-        """A descriptor for each feed that has a copy, by name."""
+        """Return a descriptor for each feed that has a copy, by name."""
         return {feed.name: os.open(self.path(feed), os.O_RDONLY) for feed in feeds if self.copy(feed)}
 
 
@@ -99,6 +109,8 @@ def _identity(status: os.stat_result) -> tuple[str, ...]:
 
 
 class Threats:
+    """The mapped indexes of a run's feeds, and its allowlist."""
+
     def __init__(self, settings: ThreatFeeds) -> None:
         self._allowlist = settings.allowlist
         self._hashes = {feed.name: memoryview(b"") for feed in settings.feeds}
@@ -109,7 +121,7 @@ class Threats:
         os.close(fd)
 
     def find(self, host: str) -> tuple[str, str] | None:
-        """The feed that lists a name or a domain above it, and the entry that it has."""
+        """Return the feed that lists a name or a domain above it, and the entry that the feed has."""
         suffixes = []
         while "." in host:
             suffixes.append(host)

@@ -1,4 +1,7 @@
-"""The process that refreshes threat feeds. It is not the proxy, which can write no file."""
+"""The process that refreshes threat feeds. It is not the proxy, which can write no file.
+
+- Before it connects anywhere, the process confines itself to the feeds' directory.
+"""
 
 import array  # noqa: F401  (like the rest that are unused: loaded on first use otherwise, when files are closed)
 import encodings.idna
@@ -21,7 +24,7 @@ from enforcer.features.threat_feeds.section import Feed
 
 
 def main() -> None:
-    """Standard input brings the feeds, and takes a line for each: its name, and what went wrong."""
+    """Refresh the feeds that arrive on standard input, and write back each feed's name and what went wrong."""
     state, feeds, upstream, extra_roots = pickle.load(sys.stdin.buffer)
     os.chdir("/")
     process.close_all_except([])

@@ -1,4 +1,7 @@
-"""Read the domains out of a hosts file or a domain list, as people publish them."""
+"""Read the domains out of a hosts file or a domain list, as people publish them.
+
+- An address, a local name or a single label is never listed, and text that is mostly not a list is an error.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ _BOILERPLATE = ("localhost.localdomain", "localhost4.localdomain4", "localhost6.
 
 
 def domains(data: bytes) -> Iterator[str]:
-    """Raises ValueError at the end if most lines made no sense, as those of an error page do."""
+    """Yield a list's domains. Raises ValueError at the end if most lines made no sense, as in an error page."""
     understood = strange = 0
     for line in decode_lines(data):
         if plain := _PLAIN_LINE.fullmatch(line):
@@ -35,18 +38,21 @@ def domains(data: bytes) -> Iterator[str]:
 
 
 def _is_entry(words: list[str]) -> bool:
-    """Every word is a domain or an address. After an address, as in a hosts file, a single label will do."""
+    """Whether every word is a domain or an address. After an address, as in a hosts file, one label will do."""
     labelled = _is_address(words[0])
     return all(_domain(word) or _is_address(word) or (labelled and _LABEL.fullmatch(word)) for word in words)
 
 
 def _is_address(word: str) -> bool:
-    """A bare number is more likely an HTTP status."""
+    """Whether a word is an IP address. A bare number is more likely an HTTP status."""
     return not word.isdigit() and parse_address(word.partition("%")[0]) is not None
 
 
 def _domain(word: str) -> str:
-    """Empty for an address, and for a single label: a stray word must not deny a whole top-level domain."""
+    """Return a word's domain, or nothing for an address or a single label.
+
+    A stray word must not deny a whole top-level domain.
+    """
     try:
         name = hosts.normalise(word.removeprefix("||").removesuffix("^").removeprefix("*").removeprefix("."))
     except ValueError:

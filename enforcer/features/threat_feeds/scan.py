@@ -8,6 +8,7 @@ from enforcer.features.threat_feeds.section import feeds_of
 
 
 def scan(request: ScanRequest) -> ScanAdditions:
+    """Make the local lists read-only. Raises PolicyError if a list cannot be read."""
     settings = feeds_of(request.policy.network)
     lists = [feed.location for feed in settings.feeds if feed.is_local] if settings else []
     for path in lists:

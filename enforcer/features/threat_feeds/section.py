@@ -27,6 +27,8 @@ _INTERVAL = 'a duration such as "30m", "6h" or "1d12h"'
 
 
 class Feed(NamedTuple):
+    """One block list."""
+
     name: str
     location: str  # a URL, or a local list's path
 
@@ -36,6 +38,8 @@ class Feed(NamedTuple):
 
 
 class ThreatFeeds(NamedTuple):
+    """The settings of ``[threat_feeds]``, merged from every source."""
+
     feeds: tuple[Feed, ...]
     allowlist: frozenset[str] = frozenset()
     denies: bool = True
@@ -65,7 +69,7 @@ def read_threat_feeds(sources: Sequence[Source], context: Context) -> ThreatFeed
 
 
 def local_lists(table: Table, context: Context) -> list[str]:
-    """A relative path starts at the policy file's directory."""
+    """Return the paths of a table's local lists. A relative path starts at the policy file's directory."""
     directory = os.path.dirname(table.source.path) or context.workspace
     return [os.path.normpath(os.path.join(directory, path)) for path in table.each("local_lists", context.expand)]
 
@@ -122,7 +126,7 @@ class ThreatFeedsSection(Section):
         return policy._replace(network=as_deny_list(policy.network, policy.sources, context)._replace(feeds=feeds))
 
     def intersect(self, policy: Policy, both: Intersection) -> Policy:
-        """A run has one set of feeds, so each setting is the stricter of the two."""
+        """Join the policy's feeds to the mandate's. A run has one set, so each setting is the stricter of the two."""
         own, mandated = feeds_of(policy.network), feeds_of(both.mandate.network)
         if policy.network is None or mandated is None:
             return policy

@@ -1,4 +1,9 @@
-"""Keep a run's threat feeds fresh, in the background, and say when one is not."""
+"""Keep a run's threat feeds fresh, in the background, and say when one is not.
+
+- The command does not start while a required feed has no copy. A missing optional feed is reported, even under
+  ``--quiet``.
+- The proxy serves nothing until each feed has a copy, or is known to have none.
+"""
 
 import os
 import select
@@ -72,7 +77,7 @@ class FeedLink(ProxyLinkHook):
         self._check()
 
     def await_required(self) -> None:
-        """Call it before the command starts. Raises RefusedError if a required feed has no copy and gets none."""
+        """Wait for a copy of each required feed, before the command starts. Raises RefusedError if one gets none."""
         try:
             while self._fetcher and (missing := self.awaited & self._required):
                 if _INTERRUPTS & signal.sigpending():  # they are blocked, to be forwarded to the command
@@ -90,7 +95,7 @@ class FeedLink(ProxyLinkHook):
         return self._settings, []
 
     def update(self, send: Callable[[str, object, list[int]], None]) -> bool:
-        """The proxy serves nothing until each feed has a copy, or is known to have none."""
+        """Send the proxy each feed's index, and return False while a first copy is still awaited."""
         if self.awaited:
             return False
         for name, fd in self._store.opened(self._settings.feeds).items():
@@ -147,7 +152,7 @@ class FeedLink(ProxyLinkHook):
             self._log.notify([f"{failure}; the last good copy, of {when}, stays in use"])
         elif not copy and feed.name in self.awaited:
             if feed.name in self._required:
-                remedy = "; threat_feeds.required = false runs without it" * (not feed.is_local)
+                remedy = "; threat_feeds.required = false runs without it" if not feed.is_local else ""
                 raise RefusedError(f"{failure}, and there is no earlier copy, so the command is not started{remedy}")
             notice(f"NOT ENFORCED: {failure}, and there is no earlier copy")  # even under --quiet
         self.awaited.discard(feed.name)

@@ -17,7 +17,7 @@ _STEPS = {
 
 
 def discover(toolchain: str, host_config: HostConfig) -> Findings:
-    """Reads files only: a registry whose ``downloads`` is None has yet to be asked."""
+    """Return what a toolchain's files say. A registry whose ``downloads`` is None has yet to be asked."""
     module = importlib.import_module(f"enforcer.features.toolchains.known.{toolchain}")
     findings = Findings()
     for step in _STEPS[toolchain]:

@@ -32,7 +32,8 @@ def _packument(page: str) -> list[str]:
 
 def _index_config(page: str) -> list[str]:
     template = json.loads(page)["dl"]
-    template += "/{crate}/{version}/download" * ("{" not in template)
+    if "{" not in template:
+        template += "/{crate}/{version}/download"
     for marker, value in {"crate": "itoa", "version": "1.0.0", "prefix": "it/oa", "lowerprefix": "it/oa"}.items():
         template = template.replace(f"{{{marker}}}", value)
     return [template]
@@ -49,12 +50,17 @@ _SAMPLES: dict[str, tuple[str, Callable[[str], list[str]] | None]] = {
 
 
 class NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A urllib handler that leaves every redirect to the caller."""
+
     def redirect_request(self, *_: object) -> None:
         return None
 
 
 def download_servers(ecosystem: str, registry: str, opener: urllib.request.OpenerDirector) -> list[str]:
-    """Raises OSError if the registry does not answer. The opener must follow no redirect."""
+    """Return the other servers that a registry's files come from.
+
+    Raises OSError if the registry does not answer. The opener must follow no redirect.
+    """
     own = urls.parse("/".join(registry.split("/")[:3])).server  # an @ in its path could pass for a password's end
     sample, find_files = _SAMPLES[ecosystem]
     pending = [f"{registry.removeprefix('sparse+').rstrip('/')}/{sample}"]
@@ -75,7 +81,7 @@ def download_servers(ecosystem: str, registry: str, opener: urllib.request.Opene
 
 
 def _fetch(opener: urllib.request.OpenerDirector, url: str, read: bool) -> tuple[str, str]:
-    """Where it redirects to, or else the start of its text."""
+    """Return where a URL redirects to, or else the start of its text."""
     request = urllib.request.Request(url, headers={"User-Agent": f"enforcer/{__version__}", "Accept": "*/*"})
     try:
         with opener.open(request, timeout=_SECONDS) as response:

@@ -9,6 +9,8 @@ PYPI, NPM, CARGO, GO, MAVEN = "pypi", "npm", "cargo", "go", "maven"
 
 
 class Registry(NamedTuple):
+    """A registry that one of the user's tools names."""
+
     ecosystem: str
     url: str  # holds no login
     named_by: str  # a file or a variable
@@ -16,6 +18,8 @@ class Registry(NamedTuple):
 
 
 class Findings:
+    """The registries, grants, variables, files and notices that one toolchain adds to its profile."""
+
     def __init__(self) -> None:
         self.registries: list[Registry] = []
         self.public: set[str] = set()  # URLs of the registries that are built into the tools

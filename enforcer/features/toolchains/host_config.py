@@ -1,4 +1,8 @@
-"""Read the user's tools and settings, with the user's rights, from where the sandbox cannot have written."""
+"""Read the user's tools and settings, with the user's rights, from where the sandbox cannot have written.
+
+- No tool is run, and a file that lies in a writable tree, or is reached through a symlink there, is not used.
+- A variable that looks secret is not expanded, and no error quotes a file's text.
+"""
 
 import contextlib
 import fnmatch
@@ -22,6 +26,8 @@ class UnreadableConfigError(Exception):
 
 
 class HostConfig(NamedTuple):
+    """A view of the user's tools and settings that leaves out what a sandbox can write."""
+
     home: str
     environment: Mapping[str, str]
     writable: Sequence[str]  # trees that a sandbox can write, or could in an earlier run
@@ -30,17 +36,18 @@ class HostConfig(NamedTuple):
     as_user: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     def directory(self, variable: str, default: str) -> str:
-        """The directory that a variable names, or else one in the home directory."""
+        """Return the directory that a variable names, or else ``default`` in the home directory."""
         chosen = self.environment.get(variable, "")
         return os.path.normpath(chosen) if chosen.startswith("/") else paths.child(self.home, default)
 
     def trusts(self, path: str) -> bool:
+        """Whether a path is absolute, and neither its target nor a symlink on the way lies in a writable tree."""
         try:
             target = paths.trace(path)
         except OSError:
             return False
         return path.startswith("/") and not any(
-            paths.within_any(each, self.writable) for each in (target.path, *target.links)
+            paths.within_any(step, self.writable) for step in (target.path, *target.links)
         )
 
     def expand(self, text: str, prefix: str = "") -> str:
@@ -51,13 +58,18 @@ class HostConfig(NamedTuple):
         return text
 
     def installations(self, *names: str) -> list[str]:
-        """For each such program on PATH, best first, the directory above the one that really holds it."""
+        """Return, for each such program on PATH, best first, the parent of the directory that really holds it."""
         return list(dict.fromkeys(paths.parent(paths.parent(program)) for program in self.programs(*names)))
 
     def programs(self, *names: str) -> list[str]:
-        """Their real paths. A virtual environment or node_modules belongs to some project, and so to its sandbox."""
+        """Return the real paths of the trusted programs of these names on PATH.
+
+        A virtual environment or node_modules belongs to some project, and so to its sandbox.
+        """
         directories = [
-            each for each in self.environment.get("PATH", os.defpath).split(":") if "/node_modules/" not in each
+            directory
+            for directory in self.environment.get("PATH", os.defpath).split(":")
+            if "/node_modules/" not in directory
         ]
         with self.as_user():
             return [
@@ -70,7 +82,7 @@ class HostConfig(NamedTuple):
             ]
 
     def matching(self, directory: str, pattern: str) -> list[str]:
-        """The trusted paths under a directory that match, in reverse order, which tends to put the newest first."""
+        """Return the trusted paths that match under a directory, in reverse order: the newest tend to be first."""
         found = [directory]
         with self.as_user():
             for part in pattern.split("/"):
@@ -78,7 +90,7 @@ class HostConfig(NamedTuple):
             return [path for path in found if os.path.exists(path) and self.trusts(path)]
 
     def read(self, path: str, extract: Callable[[BinaryIO], T], notices: list[str] | None = None) -> T | None:
-        """What ``extract`` makes of a file, if there is one to trust. It is cached, so it must hold no secret."""
+        """Return what ``extract`` makes of a trusted file, or None. The result is cached, so it must hold no secret."""
         try:
             with self.as_user():
                 fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY) if os.path.isfile(path) else None
@@ -102,7 +114,7 @@ class HostConfig(NamedTuple):
                 raise UnreadableConfigError(f"{path} cannot be read: {problem}") from None
 
     def first(self, candidates: Iterator[str], extract: Callable[[BinaryIO], T]) -> tuple[str, T] | None:
-        """The first of a tool's own files that gives something, and what it gives."""
+        """Return the first of a tool's own files that gives something, and what it gives."""
         for path in candidates:
             with contextlib.suppress(UnreadableConfigError):
                 if found := self.read(path, extract):
@@ -114,7 +126,7 @@ class HostConfig(NamedTuple):
 
 
 class OversizeError(ValueError):
-    pass
+    """A file is too large to read. The message quotes none of the file."""
 
 
 def content_of(file: BinaryIO, limit: int = _MAX_PROGRAM) -> bytes:
@@ -124,7 +136,7 @@ def content_of(file: BinaryIO, limit: int = _MAX_PROGRAM) -> bytes:
 
 
 def text_of(file: BinaryIO) -> str:
-    """A NUL could go in no variable, so it is replaced like a byte that is not UTF-8."""
+    """Decode a settings file. A NUL could go in no variable, so it is replaced like a byte that is not UTF-8."""
     text = content_of(file, _MAX_SETTINGS).decode("utf-8-sig", "replace")
     return text.replace("\r\n", "\n").replace("\0", "\ufffd")
 

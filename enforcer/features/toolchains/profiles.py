@@ -31,7 +31,7 @@ def complete_toolchain_profiles(policy: Policy, completion: Completion) -> Polic
     toolchains = {
         f"profile {name}": name for row in policy.features.rows if row.name == "toolchains" for name in row.profiles
     }
-    host_config = lookout_for(policy, run_context)
+    host_config = host_config_for(policy, run_context)
     names = [None if source.rank else toolchains.get(source.name) for source in policy.sources]
     found = {name: discover(name, host_config) for name in names if name}
     registries = [registry for findings in found.values() for registry in findings.registries]
@@ -40,10 +40,10 @@ def complete_toolchain_profiles(policy: Policy, completion: Completion) -> Polic
 
         find_downloads(found.values(), policy.network, run_context, may_ask=launching)
     for findings in found.values():
-        _seed(findings, run_context)
+        _write_configs(findings, run_context)
     listed = policy.network.allowed_hosts if policy.network else ()
     chosen = HostSet(
-        [*(each for each in listed if each.exact), *(urls.parse(registry.url).server for registry in registries)]
+        [*(host for host in listed if host.exact), *(urls.parse(registry.url).server for registry in registries)]
     )
     sources = [
         _with(source, found[name], host_config, chosen) if name else source
@@ -55,7 +55,8 @@ def complete_toolchain_profiles(policy: Policy, completion: Completion) -> Polic
     return policy
 
 
-def lookout_for(policy: Policy, run_context: RunContext) -> HostConfig:
+def host_config_for(policy: Policy, run_context: RunContext) -> HostConfig:
+    """Return a view of the host that distrusts the project, the sandboxes' caches and every write grant."""
     variables, cache = run_context.context.variables, run_context.context.variables[SANDBOX_CACHE]
     granted = (grant.prefix for key in ("write_globs", "allow_globs") for grant in policy.files.patterns[key])
     projects = (variables["WORKSPACE"], variables["REPO"], paths.parent(cache))  # the last holds every project's cache
@@ -70,23 +71,27 @@ def lookout_for(policy: Policy, run_context: RunContext) -> HostConfig:
     )
 
 
-def _seed(findings: Findings, run_context: RunContext) -> None:
+def _write_configs(findings: Findings, run_context: RunContext) -> None:
     cache = run_context.context.variables[SANDBOX_CACHE]
     for relative, text in findings.files.items():
         problem = ""
         if cache == HOMELESS_CACHE:
-            problem = "the user has no cache folder" * bool(text)
+            problem = "the user has no cache folder" if text else ""
         else:
             try:
                 with acting_as(run_context.account):
                     write_config(cache, relative, text)
             except OSError as error:
                 problem = f"{error.strerror}; remove it"
-        findings.notices += [f"the tool's settings cannot be put in {cache}/{relative}: {problem}"] * bool(problem)
+        if problem:
+            findings.notices.append(f"the tool's settings cannot be put in {cache}/{relative}: {problem}")
 
 
 def _with(source: Source, findings: Findings, host_config: HostConfig, chosen: HostSet) -> Source:
-    """``chosen`` holds the hosts that the user named, which alone may have private addresses."""
+    """Return a profile with the findings added.
+
+    ``chosen`` holds the hosts that the user named, which alone may have private addresses.
+    """
     named = [urls.parse(url).server for registry in findings.registries for url in registry.downloads or ()]
     servers = [*(urls.parse(registry.url).server for registry in findings.registries), *named]
     wanted = (paths.resolve(path) for path in (*findings.reads, *findings.authorities))
@@ -95,7 +100,7 @@ def _with(source: Source, findings: Findings, host_config: HostConfig, chosen: H
     values = {name: text for name, text in findings.variables.items() if "${" not in text and "\0" not in text}
     data: dict[str, Any] = {name: dict(source.data[name]) for name in source.data}
     data["network"]["allowed_hosts"] = list(dict.fromkeys(map(str, servers)))
-    data["network"]["public_hosts"] = list(dict.fromkeys(str(each) for each in named if not chosen.match(*each)))
+    data["network"]["public_hosts"] = list(dict.fromkeys(str(host) for host in named if not chosen.match(*host)))
     data["filesystem"]["read_globs"] = list(dict.fromkeys([*data["filesystem"]["read_globs"], *reads]))
     data["env"]["set"] = data["env"]["set"] | values
     return source._replace(data=data)

@@ -1,4 +1,8 @@
-"""Learn which other servers the registries use, and remember it. Only a launch asks, and it does not wait long."""
+"""Learn which other servers the registries use, and remember it. Only a launch asks, and it does not wait long.
+
+- A registry that the policy would deny is not asked, and a local, private or metadata address in an answer is not
+  allowed.
+"""
 
 import contextlib
 import time
@@ -22,6 +26,8 @@ _START_SECONDS, _WAIT_SECONDS = 10, 2  # for our own process to start; then for 
 
 
 class RegistryAnswer(NamedTuple):
+    """The servers that a registry named, or why it could not be asked."""
+
     servers: list[str]
     problem: str
     due: float  # when to ask again
@@ -31,10 +37,10 @@ def find_downloads(found: Iterable[Findings], network: Network, run_context: Run
     """Fill in ``downloads``. A registry that the policy would not let the sandbox reach is not asked."""
     roots = tuple(filter(None, [run_context.environment.get("SSL_CERT_FILE")]))
     wanted = [
-        (findings, index, (each.ecosystem, each.url, (*roots, *findings.authorities)))
+        (findings, index, (registry.ecosystem, registry.url, (*roots, *findings.authorities)))
         for findings in found
-        for index, each in enumerate(findings.registries)
-        if each.downloads is None and _can_ask(each, network)
+        for index, registry in enumerate(findings.registries)
+        if registry.downloads is None and _can_ask(registry, network)
     ]
     answers = {question: _remembered(question, run_context) for _, _, question in wanted}
     due = {
@@ -62,22 +68,22 @@ def _take(findings: Findings, index: int, answer: RegistryAnswer | None, network
         server = urls.parse(url).server
         if _looks_public(server.host):
             public.append(url)
-        elif not _evaluate_with(own, network).connect(server.host, server.port).allowed:
-            remedy = f"; to allow it: --allow-domain {server}" * (not hosts.is_metadata(server.host))
+        elif not _evaluator_with(own, network).connect(server.host, server.port).allowed:
+            remedy = f"; to allow it: --allow-domain {server}" if not hosts.is_metadata(server.host) else ""
             findings.notices.append(f"{own} sends downloads to {server}, which is private and stays closed{remedy}")
     findings.registries[index] = registry._replace(downloads=tuple(public))
 
 
 def _looks_public(host: str) -> bool:
-    """What a name resolves to is the proxy's to evaluate, at each connection."""
+    """Whether a host is not plainly private. The proxy evaluates what a name resolves to, at each connection."""
     address = addresses.parse_address(host)
     return not (
         hosts.is_local(host) or hosts.is_metadata(host) or (address is not None and addresses.is_private(address))
     )
 
 
-def _evaluate_with(server: hosts.HostPattern, network: Network) -> NetworkEvaluator:
-    ports = (*network.local_ports, *[server.port or 0] * hosts.is_local(server.host))
+def _evaluator_with(server: hosts.HostPattern, network: Network) -> NetworkEvaluator:
+    ports = (*network.local_ports, server.port or 0) if hosts.is_local(server.host) else network.local_ports
     return plain_evaluator(network._replace(allowed_hosts=(*network.allowed_hosts, server), local_ports=ports))
 
 
@@ -85,7 +91,7 @@ def _can_ask(registry: Registry, network: Network) -> bool:
     if registry.ecosystem == CARGO and not registry.url.startswith("sparse+"):  # its index is a git repository
         return False
     server = urls.parse(registry.url).server
-    return _evaluate_with(server, network).connect(server.host, server.port).allowed
+    return _evaluator_with(server, network).connect(server.host, server.port).allowed
 
 
 def _remembered(question: Question, run_context: RunContext) -> RegistryAnswer | None:
@@ -96,7 +102,7 @@ def _remembered(question: Question, run_context: RunContext) -> RegistryAnswer |
 def _renewed(
     due: Mapping[Question, RegistryAnswer | None], network: Network, run_context: RunContext
 ) -> dict[Question, RegistryAnswer]:
-    """A registry that fails now is taken to use the servers that it last named."""
+    """Ask again, and cache the answers. A registry that fails now is taken to use the servers that it last named."""
     replies, answers = _ask(list(due), network, run_context), {}
     for index, (question, old) in enumerate(due.items()):
         servers, problem = replies.get(index, ([], "no answer in time"))
@@ -109,7 +115,7 @@ def _renewed(
 
 
 def _ask(questions: list[Question], network: Network, run_context: RunContext) -> dict[int, tuple[list[str], str]]:
-    """By its number, the servers and the problem of each question that is answered in time."""
+    """Return, by its number, the servers and the problem of each question that is answered in time."""
     from enforcer.core.supervisor.workers.subprocess import HelperProcess
 
     account = (run_context.account.uid, run_context.account.gid, run_context.account.groups)

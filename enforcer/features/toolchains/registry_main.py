@@ -20,7 +20,7 @@ from enforcer.features.toolchains.downloads import NoRedirects, download_servers
 
 
 def main() -> None:
-    """Standard input brings the questions. It takes a null, then for each its number, its servers and any problem."""
+    """Answer the questions on standard input: write back a null, then each one's number, servers and problem."""
     questions, upstream, account = pickle.load(sys.stdin.buffer)
     os.chdir("/")
     process.close_all_except([])

@@ -1,4 +1,7 @@
-"""A registry's URL, without its login. (urllib.parse costs too much at start-up.)"""
+"""A registry's URL, without its login. (urllib.parse costs too much at start-up.)
+
+- Neither a result nor an error holds a URL's login or query.
+"""
 
 from typing import NamedTuple
 
@@ -11,24 +14,26 @@ _LOGIN = "login@"
 
 
 class Url(NamedTuple):
+    """A registry's URL, and the server that it names."""
+
     text: str  # as it was written, less any login and query
     server: HostPattern
     had_login: bool
 
 
 def masked(text: str) -> str:
-    """The URL with a mark in place of its login or query, so that it can be cached."""
+    """Return the URL with a mark in place of its login or query, so that it can be cached."""
     scheme, separator, rest = text.strip().partition("://")
     authority, slash, path = rest.partition("/")
     login, at, server = authority.rpartition("@")
     if not separator or (not login and ":" in server and "@" in path):  # a password with a slash in it
         return "invalid://" if separator or "@" in scheme else scheme
     location, query, _ = (server + slash + path).partition("?")
-    return f"{scheme}://{_LOGIN * bool(at or query)}{location}"
+    return f"{scheme}://{_LOGIN}{location}" if at or query else f"{scheme}://{location}"
 
 
 def parse(text: str) -> Url:
-    """Raises ValueError, which never quotes the text. Cargo's ``sparse+`` prefix is kept."""
+    """Parse a URL, keeping Cargo's ``sparse+`` prefix. Raises ValueError, which never quotes the text."""
     scheme, _, rest = masked(text).partition("://")
     location = rest.removeprefix(_LOGIN)
     usual_port = _PORTS.get(scheme.lower().removeprefix("sparse+"))

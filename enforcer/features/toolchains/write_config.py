@@ -8,7 +8,7 @@ from enforcer.core.base.atomic_write import replace_file
 
 
 def write_config(cache: str, relative: str, text: str) -> None:
-    """With no text, the file is removed. Call it as the user."""
+    """Write a file under the cache, or remove the file if there is no text. Call this as the user."""
     content, path = os.fsencode(text), f"{cache}/{relative}"
     if safe_fs.read_regular(path, len(content)) == content if content else not os.path.lexists(path):
         return

@@ -28,13 +28,18 @@ _KEY_TAIL = 20  # by which it remembers whether to use a key
 
 
 class Claude(Agent):
+    """Claude Code's files, logins, API settings and built-in sandbox."""
+
     name = "claude"
     variable = "CLAUDE_CONFIG_DIR"
     settings = (_SETTINGS, _STATE)
     executed = ("plugins", "local")
     shared = (
         *("*.md", "*.sh", "*.py", "*.js", "keybindings.json"),
-        *(f"{each}/*" for each in ("agents", "commands", "hooks", "output-styles", "rules", "scripts", "skills")),
+        *(
+            f"{directory}/*"
+            for directory in ("agents", "commands", "hooks", "output-styles", "rules", "scripts", "skills")
+        ),
     )
 
     def own_path(self, name: str) -> str:
@@ -55,7 +60,7 @@ class Claude(Agent):
         return [subscription, Login("console", secrets=(f"{_STATE}:primaryApiKey",))]
 
     def apis(self, logged_in: bool) -> list[Api]:
-        configured = settings_files.table(self.steering(_SETTINGS), "env")
+        configured = settings_files.table(self.trusted_settings(_SETTINGS), "env")
         url = settings_files.text(configured, _URL) or self.base_url(_URL)
         if configured.keys() & {_KEY, _TOKEN}:  # it prefers those
             return [Api("anthropic", url=url)]
@@ -63,7 +68,7 @@ class Claude(Agent):
             return [Api("anthropic", _TOKEN, url, {"inject_header": "Authorization"})]
         declined = settings_files.get(self.own_settings(_STATE), "customApiKeyResponses", "rejected")
         in_use = self.setting(_KEY) and not (logged_in and self.setting(_KEY)[-_KEY_TAIL:] in str(declined))
-        return [Api("anthropic", _KEY * bool(in_use), url)]
+        return [Api("anthropic", _KEY if in_use else "", url)]
 
     def variables(self) -> dict[str, str]:
         plugins = self.own_path("plugins")
@@ -94,12 +99,14 @@ class Claude(Agent):
         for place, settings in self._settings_in_force(start):
             if (enabled := settings_files.get(settings, "sandbox", "enabled")) is not None:
                 flag = """, or start it with --settings '{"sandbox":{"enabled":false}}'"""
-                remedy = "set that to false" + flag * (place != "--settings" and not place.startswith(_MANAGED))
+                remedy = "set that to false"
+                if place != "--settings" and not place.startswith(_MANAGED):
+                    remedy += flag
                 return OwnSandbox(f"sandbox.enabled is true in {place}", remedy) if enabled is True else None
         return None
 
     def _settings_in_force(self, start: Start) -> Iterator[tuple[str, Document]]:
-        """Strongest first."""
+        """Yield each source of settings with its content, strongest first."""
         for path in (*(f"{_MANAGED}.d/{name}" for name in reversed(listing(f"{_MANAGED}.d"))), f"{_MANAGED}.json"):
             yield path, read_document(path)
         for value in start.values("--settings")[-1:]:

@@ -24,12 +24,14 @@ _NO_SESSION = (
 
 
 class Codex(Agent):
+    """Codex's files, login, API settings and built-in sandbox."""
+
     name = "codex"
     variable = "CODEX_HOME"
     settings = (_CONFIG,)
     shared = (
         *("*.config.toml", "hooks.json", "*.sh", "*.py", "*.js"),
-        *(f"{each}/*" for each in ("agents", "hooks", "prompts", "rules", "skills", "plugins/cache")),
+        *(f"{directory}/*" for directory in ("agents", "hooks", "prompts", "rules", "skills", "plugins/cache")),
     )
 
     def own_path(self, name: str) -> str:
@@ -45,27 +47,26 @@ class Codex(Agent):
         return [Login("openai", secrets, ("auth.json:last_refresh",), account, rotating=secrets[1])]
 
     def apis(self, logged_in: bool) -> list[Api]:
-        config = self.steering(_CONFIG)
+        config = self.trusted_settings(_CONFIG)
         if provider := settings_files.table(config, "model_providers", settings_files.text(config, "model_provider")):
             key, url = settings_files.text(provider, "env_key"), settings_files.text(provider, "base_url")
-            return [Api("openai", key * bool(key.isidentifier() and self.setting(key)), url)]
+            return [Api("openai", key if key.isidentifier() and self.setting(key) else "", url)]
         # OPENAI_API_KEY is often set for other tools, and Codex then keeps to its login.
-        key = next(filter(self.setting, ["CODEX_API_KEY", *["OPENAI_API_KEY"] * (not logged_in)]), "")
+        key = next(filter(self.setting, ["CODEX_API_KEY"] if logged_in else ["CODEX_API_KEY", "OPENAI_API_KEY"]), "")
         return [Api("openai", key, settings_files.text(config, "openai_base_url") or self.base_url("OPENAI_BASE_URL"))]
 
     def variables(self) -> dict[str, str]:
-        """It will not make its own directory."""
+        """Point Codex at /tmp if the user has no cache directory, since Codex will not make its own."""
         return {self.variable: "/tmp"} if self.directory.startswith(HOMELESS_CACHE) else {}
 
     def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
         config = self.own_settings(name)
         here = set(paths.lineage(self.run_context.start))
         projects = settings_files.table(config, "projects")
-        config["projects"] = {path: each for path, each in projects.items() if path in here}
+        config["projects"] = {path: project for path, project in projects.items() if path in here}
         config["cli_auth_credentials_store"] = "file"  # the keyring is out of reach
-        settings_files.put(
-            config, ("features", "daemon_auto_start"), False
-        )  # runs would share it, whatever their policies
+        # Runs would share a daemon, whatever their policies.
+        settings_files.put(config, ("features", "daemon_auto_start"), False)
         config.setdefault("check_for_update_on_startup", False)
         if settings_files.get(config, "analytics", "enabled") is None:
             settings_files.put(config, ("analytics", "enabled"), False)
@@ -91,11 +92,11 @@ class Codex(Agent):
         return OwnSandbox("it is on by default", _REMEDY)
 
     def _settings_in_force(self, start: Start) -> Iterator[tuple[str, Document]]:
-        """Strongest first."""
+        """Yield each source of settings with its content, strongest first."""
         for mode in start.values("-s", "--sandbox")[-1:]:
             yield "--sandbox", {"sandbox_mode": mode}
         yield (path := "/etc/codex/managed_config.toml"), read_document(path)
-        for key, _, value in (each.partition("=") for each in reversed(start.values("-c", "--config"))):
+        for key, _, value in (option.partition("=") for option in reversed(start.values("-c", "--config"))):
             yield "--config", {key.strip(): value.strip().strip("\"'")}
         directory = start.environment.get(self.variable) or f"{self.home}/.codex"
         user = {} if start.has("--ignore-user-config") else read_document(f"{directory}/{_CONFIG}")
@@ -104,7 +105,7 @@ class Codex(Agent):
             path for path in paths.lineage(cwd) if paths.within(path, self.run_context.context.variables["REPO"])
         ]
         if any(settings_files.get(user, "projects", path, "trust_level") == "trusted" for path in project):
-            yield from ((path, read_document(path)) for path in (f"{each}/.codex/{_CONFIG}" for each in project))
+            yield from ((path, read_document(path)) for path in (f"{root}/.codex/{_CONFIG}" for root in project))
         for profile in [settings_files.text(user, "profile"), *start.values("-p", "--profile")][-1:]:
             yield f"the profile {profile}", read_document(f"{directory}/{profile}.{_CONFIG}")
             yield f"the profile {profile}", settings_files.table(user, "profiles", profile)

@@ -18,12 +18,14 @@ _NO_SESSION = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "ho
 
 
 class Gemini(Agent):
+    """Gemini CLI's files, login, API settings and built-in sandbox."""
+
     name = "gemini"
     variable = "GEMINI_CLI_HOME"
     settings = (_SETTINGS, ".gemini/trustedFolders.json")
     shared = (
-        *(f".gemini/{each}" for each in ("*.md", "*.sh", "keybindings.json", ".env", "gemini-credentials.json")),
-        *(f".gemini/{each}/*" for each in ("agents", "commands", "extensions", "hooks", "policies", "skills")),
+        *(f".gemini/{entry}" for entry in ("*.md", "*.sh", "keybindings.json", ".env", "gemini-credentials.json")),
+        *(f".gemini/{entry}/*" for entry in ("agents", "commands", "extensions", "hooks", "policies", "skills")),
         ".agents/skills/*",
     )
 
@@ -37,9 +39,9 @@ class Gemini(Agent):
         return name, [self.own_path(name)]
 
     def logins(self, known: Sequence[str]) -> list[Login]:
-        """No wildcard: other fields of this file can name a program that fetches the token.
+        """Return the Google login, whose refresh token does not rotate, so that a renewal need never come back.
 
-        Google's refresh token does not rotate, so a renewal need never come back.
+        The fields have no wildcard: others in the file can name a program that fetches the token.
         """
         google = Login(
             "google",
@@ -51,7 +53,7 @@ class Gemini(Agent):
         return [google]
 
     def apis(self, logged_in: bool) -> list[Api]:
-        return [Api("gemini", _KEY * bool(self.setting(_KEY)), self.base_url("GOOGLE_GEMINI_BASE_URL"))]
+        return [Api("gemini", _KEY if self.setting(_KEY) else "", self.base_url("GOOGLE_GEMINI_BASE_URL"))]
 
     def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
         own = self.own_settings(name)
@@ -85,13 +87,13 @@ class Gemini(Agent):
         return None
 
     def _in_force(self, start: Start, *keys: str) -> Iterator[tuple[str, object]]:
-        """Each file that has the setting, strongest first."""
+        """Yield each file that has the setting, with the value, strongest first."""
         environment = start.environment
         home = environment.get(self.variable) or self.home
         for path in (
             environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or "/etc/gemini-cli/settings.json",
             f"{start.cwd}/{_SETTINGS}",
-            *[self.own_path(_SETTINGS)] * (home == self.directory),
+            *([self.own_path(_SETTINGS)] if home == self.directory else []),
             f"{home}/{_SETTINGS}",
             environment.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or "/etc/gemini-cli/system-defaults.json",
         ):

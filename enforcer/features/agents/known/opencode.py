@@ -38,6 +38,8 @@ _MAX_PROVIDERS = 32
 
 
 class Opencode(Agent):
+    """opencode's files, and its login and API settings for each provider."""
+
     name = "opencode"
     variable = "XDG_DATA_HOME"
     settings = tuple(f"{_CONFIG}/{name}" for name in ("config.json", "opencode.json", "opencode.jsonc"))
@@ -57,11 +59,11 @@ class Opencode(Agent):
         return [_login(name) for name in names]
 
     def apis(self, logged_in: bool) -> list[Api]:
-        logins = self.steering(_AUTH)
+        logins = self.trusted_settings(_AUTH)
         urls = {
             name: url
             for file in self.settings
-            for name, provider in settings_files.table(self.steering(file), "provider").items()
+            for name, provider in settings_files.table(self.trusted_settings(file), "provider").items()
             if (url := settings_files.text(provider, "options", "baseURL")) and "{" not in url
         }
         apis = [Api(name, url=f"https://{host}") for name in logins for host in _HOSTS.get(name, ())]
@@ -75,7 +77,8 @@ class Opencode(Agent):
         for ours, (provider, _, suffix) in _ROUTED.items() if name == self.settings[-1] else ():  # the last read wins
             if route := routes.get(provider):
                 whole = route.route.upstream.path or route.route.base_url_suffix
-                settings_files.put(config, ("provider", ours, "options", "baseURL"), route.url + suffix * (not whole))
+                url = route.url if whole else route.url + suffix
+                settings_files.put(config, ("provider", ours, "options", "baseURL"), url)
                 settings_files.put(config, ("provider", ours, "options", "apiKey"), f"{{env:{route.variable}}}")
         return config
 
@@ -85,7 +88,7 @@ def _login(provider: str) -> Login:
         return tuple(f"{_AUTH}:{provider}.{name}" for name in names)
 
     secrets = fields("access", "refresh", "key")
-    rotating = secrets[1] * (provider != "github-copilot")  # which sends that one with every request
+    rotating = "" if provider == "github-copilot" else secrets[1]  # which sends that one with every request
     return Login(provider, secrets, fields("expires"), fields("type", "accountId"), rotating=rotating)
 
 

@@ -21,14 +21,17 @@ _DEPENDING = frozenset(("data", *_DATA_URLS, "thinking", "result", "input", "arg
 
 
 def kind_of_key(key: str) -> int:
-    """Most keys settle what their field is. For the rest, ask the two functions below."""
+    """Return TEXT or OPAQUE for a field's key, or DEPENDS if ``is_opaque`` and ``is_free_form`` must decide."""
     if key in _OPAQUE or key.endswith(("_id", "Id")) or key.startswith("encrypted_"):
         return OPAQUE
     return DEPENDS if key in _DEPENDING else TEXT
 
 
 def is_opaque(key: str, value: str, holder: dict[str, Any], holder_key: str) -> bool:
-    """``holder`` is the object that has the field, and ``holder_key`` the field that it is the value of."""
+    """Whether a string field holds binary or signed data, which must not be changed.
+
+    ``holder`` is the object that has the field, and ``holder_key`` the field whose value ``holder`` is.
+    """
     if key == "data":
         return holder_key in _BINARY_HOLDERS or holder.get("type") in _BINARY_TYPES
     if key in _DATA_URLS:
@@ -39,7 +42,10 @@ def is_opaque(key: str, value: str, holder: dict[str, Any], holder_key: str) -> 
 
 
 def is_free_form(key: str, holder: dict[str, Any], holder_key: str) -> bool:
-    """A tool's arguments and results have the tool's own keys, so an ``id`` there is text like any other."""
+    """Whether a field holds a tool's arguments or results.
+
+    Those have the tool's own keys, so an ``id`` there is text like any other.
+    """
     if key == "input":
         return str(holder.get("type")).endswith("tool_use")
     return key in ("args", "response") and holder_key in _CALLS

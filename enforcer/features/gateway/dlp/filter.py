@@ -1,4 +1,7 @@
-"""Put what is sent to a model through ``[dlp]``."""
+"""Put what is sent to a model through ``[dlp]``.
+
+- A body that the scanner cannot read is refused, and the record gets only patterns' names and counts.
+"""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +17,8 @@ _AT_ONCE = 1 << 16  # a larger body is read in a thread, so that other responses
 
 
 class DlpFilter:
+    """Applies the scanner to request bodies, and turns its outcome into a refusal or a body to send."""
+
     limit = MAX_BODY
 
     def __init__(self, policy: Dlp) -> None:
@@ -21,6 +26,7 @@ class DlpFilter:
         self._reader = ThreadPoolExecutor(1)
 
     async def apply(self, body: bytes, record: RequestRecord) -> bytes:
+        """Return the body to send, and record the findings. Raises RefusalError if nothing may be sent."""
         try:
             if len(body) <= _AT_ONCE:
                 sent, findings = self._scanner.scan(body)

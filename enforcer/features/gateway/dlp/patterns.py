@@ -10,6 +10,8 @@ Span = tuple[int, int]
 
 
 class DlpPattern(NamedTuple):
+    """A regular expression, its replacement, and a check of each candidate."""
+
     regex: str
     display: str
     confirm: Callable[[bytes, int, int], Span | None]  # what to replace, given the text and a candidate in it
@@ -72,7 +74,7 @@ _DATE = re.compile(rb"\d{4}-[01]\d-[0-3]\d")
 
 
 def _past_escape(text: bytes, start: int) -> int:
-    return start + 2 * (text[start] == ord("\\"))
+    return start + 2 if text[start] == ord("\\") else start
 
 
 def _email(text: bytes, start: int, end: int) -> Span | None:
@@ -88,7 +90,7 @@ def _email(text: bytes, start: int, end: int) -> Span | None:
 
 
 def _stands_alone(text: bytes, start: int, end: int) -> bool:
-    """Not the middle of a decimal, a version or a UUID."""
+    """Whether a number is whole, and not the middle of a decimal, a version or a UUID."""
     return not (_LONGER_BEFORE.search(text, max(0, start - 2), start) or _LONGER_AFTER.match(text, end))
 
 
@@ -115,12 +117,12 @@ def _api_key(text: bytes, start: int, end: int) -> Span | None:
 
 
 def _private_key(text: bytes, start: int, end: int) -> Span | None:
-    """A header with no key after it is a program that handles keys."""
+    """Return the span of a header and its key. A header with no key after it is a program that handles keys."""
     body = _KEY_BODY.match(text, end)
     return (start, body.end()) if body else None
 
 
-SHAPES = {
+BUILT_IN_PATTERNS = {
     EMAIL: DlpPattern(r"(?:\\[nrt]|\w)[\w.%+-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b", "[REDACTED_EMAIL]", _email),
     PHONE: DlpPattern(rf"(?:{'|'.join(_PHONES)})\b", "[REDACTED_PHONE]", _phone),
     CARD: DlpPattern(

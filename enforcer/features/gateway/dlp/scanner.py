@@ -1,4 +1,9 @@
-"""Find, and redact, sensitive text in the body of an LLM request. No I/O, and no matched text in any result."""
+"""Find, and redact, sensitive text in the body of an LLM request.
+
+- There is no I/O, and no finding or error holds matched text.
+- A body's size is limited, and so is the CPU time spent on its matches.
+- JSON that is malformed or repeats a key is refused, except in audit mode, where it is searched as plain text.
+"""
 
 import json
 import re
@@ -9,7 +14,7 @@ from typing import Any, NamedTuple
 import re2
 
 from enforcer.features.gateway.dlp.fields import DEPENDS, TEXT, is_free_form, is_opaque, kind_of_key
-from enforcer.features.gateway.dlp.patterns import SHAPES, DlpPattern, Span
+from enforcer.features.gateway.dlp.patterns import BUILT_IN_PATTERNS, DlpPattern, Span
 from enforcer.features.gateway.dlp.section import AUDIT, BLOCK, Dlp, regex_options
 
 MAX_BODY = 32 << 20
@@ -27,29 +32,31 @@ class UnreadableBodyError(ValueError):
 
 
 class DlpOutcome(NamedTuple):
+    """The result of scanning one body."""
+
     body: bytes | None  # what to send; None if the request is blocked
     findings: dict[str, int]  # how often each pattern matched, by name
 
 
 class Scanner:
-    """Made once for a run. Threads may share it."""
+    """The compiled patterns of a run's ``[dlp]``. Threads may share a scanner."""
 
     def __init__(self, policy: Dlp) -> None:
         self._mode = policy.mode
-        shapes = {name: SHAPES[name] for name in policy.patterns}
-        shapes |= {each.name: DlpPattern(each.regex, each.display, _as_found) for each in policy.custom}
-        self._shapes = [
-            (name, re2.compile(each.regex.encode(), regex_options()), each) for name, each in shapes.items()
+        patterns = {name: BUILT_IN_PATTERNS[name] for name in policy.patterns}
+        patterns |= {custom.name: DlpPattern(custom.regex, custom.display, _as_found) for custom in policy.custom}
+        self._patterns = [
+            (name, re2.compile(custom.regex.encode(), regex_options()), custom) for name, custom in patterns.items()
         ]
         options = regex_options()
         options.max_mem = 64 << 20
         self._any = re2.Set.SearchSet(options)
-        for regex in (*(shape.regex for shape in shapes.values()), "^"):
+        for regex in (*(pattern.regex for pattern in patterns.values()), "^"):
             self._any.Add(regex.encode())
         self._any.Compile()
 
     def scan(self, body: bytes) -> DlpOutcome:
-        """``body`` is whole and not compressed. One in which nothing is found is returned as it came."""
+        """Scan a whole, uncompressed body. A body in which nothing is found is returned as it came."""
         if len(body) > MAX_BODY:
             raise UnreadableBodyError(f"[dlp] reads bodies of up to {MAX_BODY >> 20} MiB, and this one is larger")
         reading = _Reading(self, time.thread_time() + _BASE_SECONDS + len(body) * _SECONDS_PER_BYTE)
@@ -70,23 +77,23 @@ class Scanner:
         return DlpOutcome(body, dict(Counter(name for _, _, name, _ in self.find(body, reading.deadline))))
 
     def find(self, text: bytes, deadline: float) -> list[tuple[int, int, str, str]]:
-        """Each match's start, end, name and replacement."""
+        """Return each match's start, end, name and replacement."""
         candidates = self._any.Match(text) or ()
-        if len(self._shapes) not in candidates:  # "^" always matches, unless the automaton ran out of memory
-            candidates = range(len(self._shapes))
+        if len(self._patterns) not in candidates:  # "^" always matches, unless the automaton ran out of memory
+            candidates = range(len(self._patterns))
         elif len(candidates) == 1:
             return []
         found = []
-        for name, regex, shape in (self._shapes[index] for index in candidates if index < len(self._shapes)):
+        for name, regex, pattern in (self._patterns[index] for index in candidates if index < len(self._patterns)):
             done = 0
             for match in regex.finditer(text):
                 if time.thread_time() > deadline:
                     raise UnreadableBodyError(f"[dlp] took too long over the pattern '{name}'")
                 start, end = match.span()
-                if done <= start < end and (span := shape.confirm(text, start, end)):
-                    found.append((*span, name, shape.display))
+                if done <= start < end and (span := pattern.confirm(text, start, end)):
+                    found.append((*span, name, pattern.display))
                     done = span[1]
-        return sorted(found, key=lambda each: (each[0], -each[1], each[2]))
+        return sorted(found, key=lambda match: (match[0], -match[1], match[2]))
 
 
 class _Reading:
@@ -167,7 +174,7 @@ def _as_found(text: bytes, start: int, end: int) -> Span:
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of two values under one key, only one would be read, and both would be sent."""
+    """Build an object, and refuse a repeated key: only one of its values would be read, and both would be sent."""
     holder = dict(pairs)
     if len(holder) != len(pairs):
         raise ValueError("a repeated key")

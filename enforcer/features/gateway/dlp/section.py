@@ -1,4 +1,7 @@
-"""The ``[dlp]`` section."""
+"""The ``[dlp]`` section.
+
+- Under a mandate, the patterns of both policies apply, in the stricter mode.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,12 +20,16 @@ MAX_CUSTOM = 200
 
 
 class CustomPattern(NamedTuple):
+    """A pattern that the policy defines."""
+
     name: str
     regex: str
     display: str  # what takes a match's place
 
 
 class Dlp(NamedTuple):
+    """The settings of ``[dlp]``, merged from every source."""
+
     mode: str
     patterns: tuple[str, ...]
     custom: tuple[CustomPattern, ...] = ()
@@ -127,8 +134,8 @@ class DlpSection(Section):
         from enforcer.features.gateway.section.routes import routes_of
 
         network = plan.policy.network
-        if network and (screened := [route for route in routes_of(network) if route.provider]):
-            return PlanPart([dlp_entry(network, screened)])
+        if network and (filtered := [route for route in routes_of(network) if route.provider]):
+            return PlanPart([dlp_entry(network, filtered)])
         return PlanPart(
             notices=["[dlp] has no effect: it reads requests to routes that have a provider, and this run has none"]
         )

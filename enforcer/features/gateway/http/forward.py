@@ -1,4 +1,8 @@
-"""Carry one request that has been allowed to its upstream, and bring the response back."""
+"""Carry one request that has been allowed to its upstream, and bring the response back.
+
+- The path is sent as it was given, and headers and the query only as ``RequestHead`` has rewritten them.
+- A response that is cut short, or has no token counts, is still charged to the route's limit.
+"""
 
 from collections.abc import AsyncIterator
 from http import HTTPStatus
@@ -18,51 +22,56 @@ from enforcer.features.gateway.usage import estimate
 
 
 class Forwarder:
+    """Carries one request and its response."""
+
     def __init__(
         self,
         request: web.BaseRequest,
         route_state: RouteState,
         record: RequestRecord,
         timeout: float,
-        inspection: ResponseHooks | None = None,
+        hooks: ResponseHooks | None = None,
     ) -> None:
         self._request = request
         self._route_state = route_state
         self._record = record
-        self._upload = RequestBody(request, route_state, record, timeout)
-        self._download = ResponseBody(request, route_state, record, inspection)
-        self._inspection = inspection
+        self._request_body = RequestBody(request, route_state, record, timeout)
+        self._response_body = ResponseBody(request, route_state, record, hooks)
+        self._hooks = hooks
 
-    async def carry(self, path: str, query: str, entrance: str) -> web.StreamResponse:
-        """``path`` is the upstream's, exactly as it was evaluated. ``entrance`` is as for ``inbound_headers``."""
+    async def carry(self, path: str, query: str, route_url: str) -> web.StreamResponse:
+        """Send the request, and relay the response.
+
+        ``path`` is the upstream's, exactly as it was evaluated. ``route_url`` is as for ``inbound_headers``.
+        """
         request, route_state = self._request, self._route_state
-        target = path + route_state.outbound.query(query)
-        headers = route_state.outbound.headers(request.headers.items())
+        target = path + route_state.request_head.query(query)
+        headers = route_state.request_head.headers(request.headers.items())
         asked = route_state.route.upstream.root + path
-        if self._inspection:
-            headers = self._inspection.headers(headers)
+        if self._hooks:
+            headers = self._hooks.headers(headers)
         elif is_upgrade(request):
             try:
                 return await WebSocketRelay(request, route_state, self._record).carry(target, headers)
             except DeclinedError as declined:
-                return await self._download.relay(declined.response, asked, entrance)
-        with route_state.room.lease() as reserve:
-            body = await self._upload.body(headers, reserve)
+                return await self._response_body.relay(declined.response, asked, route_url)
+        with route_state.memory_budget.lease() as reserve:
+            body = await self._request_body.body(headers, reserve)
             async with route_state.limiter.admitted():
                 try:
                     answer = await route_state.upstream.request(
                         request.method, target, self._framed(headers, body), body
                     )
-                    return await self._download.relay(answer, asked, entrance)
+                    return await self._response_body.relay(answer, asked, route_url)
                 except GatewayError as failure:
                     self._record.status = self._record.status or failure.status
-                    raise self._upload.failure or failure from None
+                    raise self._request_body.failure or failure from None
                 finally:
                     self._charge()
 
     def _framed(self, headers: Headers, body: bytes | AsyncIterator[bytes] | None) -> Headers:
         request = self._request
-        if not self._upload.encoding:
+        if not self._request_body.encoding:
             headers = [(name, value) for name, value in headers if name.lower() != "content-encoding"]
         if isinstance(body, AsyncIterator) and request.content_length is not None:
             headers.append(("Content-Length", str(request.content_length)))
@@ -71,13 +80,16 @@ class Forwarder:
         return [*headers, ("Accept-Encoding", "gzip" if gzip else "identity")]
 
     def _charge(self) -> None:
-        """A client that hangs up before the counts arrive, or that does not ask for them, pays by size."""
-        record, meter = self._record, self._download.meter
-        if meter is None:
+        """Record the tokens used, and charge them to the route.
+
+        A client that hangs up before the counts arrive, or that does not ask for them, pays by size.
+        """
+        record, usage_counter = self._record, self._response_body.usage_counter
+        if usage_counter is None:
             return
-        record.model = meter.model or record.model
-        record.tokens.update(counts := meter.counts)
-        cost = meter.cost
-        if record.status < HTTPStatus.MULTIPLE_CHOICES and not (counts and self._download.complete):
-            cost += estimate(meter.uncounted + record.request_bytes * (not counts))
+        record.model = usage_counter.model or record.model
+        record.tokens.update(counts := usage_counter.counts)
+        cost = usage_counter.cost
+        if record.status < HTTPStatus.MULTIPLE_CHOICES and not (counts and self._response_body.complete):
+            cost += estimate(usage_counter.uncounted if counts else usage_counter.uncounted + record.request_bytes)
         self._route_state.limiter.charge(cost)

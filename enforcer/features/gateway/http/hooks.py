@@ -11,7 +11,10 @@ MAX_INSPECTED = 128 << 20
 
 
 class ResponseHooks(NamedTuple):
-    """Either function may raise a RefusalError, and the client then gets nothing of the response."""
+    """What package checks want to see of a response, and to change in its request.
+
+    Either function may raise a RefusalError, and the client then gets nothing of the response.
+    """
 
     redirected: Callable[[str], None]
     read: Callable[[bytes], None] | None = None  # given the whole body of a success
@@ -19,9 +22,9 @@ class ResponseHooks(NamedTuple):
     accept: str = ""
 
     def headers(self, given: Headers) -> Headers:
-        dropped = (*self.dropped, *["accept"] * bool(self.accept))
+        dropped = (*self.dropped, "accept") if self.accept else self.dropped
         kept = [(name, value) for name, value in given if name.lower() not in dropped]
-        return kept + [("Accept", self.accept)] * bool(self.accept)
+        return [*kept, ("Accept", self.accept)] if self.accept else kept
 
 
 Admit = Callable[[Origin, Path, str], Awaitable[ResponseHooks | None]]  # given the whole path, and the query

@@ -1,4 +1,9 @@
-"""One route's pool of connections to its upstream."""
+"""One route's pool of connections to its upstream.
+
+- Every connection is dialled by the proxy, and no redirect is followed.
+- No cookie is kept, and only a safe request without a body is ever repeated.
+- No error raised after the key has been sent quotes aiohttp's message.
+"""
 
 import contextlib
 import socket
@@ -32,7 +37,7 @@ class DeclinedError(Exception):
 
 
 class _Connector(aiohttp.BaseConnector):
-    """aiohttp resolves and dials nothing: the proxy does, with the checks that every connection gets."""
+    """A connector that has the proxy resolve and dial, with the checks that every connection gets."""
 
     def __init__(self, route: Route, dial: Dial, trust: ssl.SSLContext) -> None:
         super().__init__(limit=0)
@@ -59,7 +64,7 @@ class _Connector(aiohttp.BaseConnector):
 
 
 async def _only_switching(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """``ws_connect`` would follow a redirect, key and all."""
+    """Raise DeclinedError unless the handshake succeeds. ``ws_connect`` would follow a redirect, key and all."""
     response = await send(request)
     if response.status != HTTPStatus.SWITCHING_PROTOCOLS:
         raise DeclinedError(response)
@@ -67,6 +72,8 @@ async def _only_switching(request: aiohttp.ClientRequest, send: aiohttp.ClientHa
 
 
 class UpstreamPool:
+    """Sends one route's requests and WebSocket handshakes, over connections that it reuses."""
+
     def __init__(self, route: Route, dial: Dial, trust: ssl.SSLContext) -> None:
         self._route = route
         settings: dict[str, Any] = {
@@ -92,7 +99,10 @@ class UpstreamPool:
     async def _only_once(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """aiohttp would repeat a PUT or DELETE whose connection broke, unlogged and past the rate limit."""
+        """Send a request, and turn a failure into an error that aiohttp does not retry.
+
+        aiohttp would repeat a PUT or DELETE whose connection broke, unlogged and past the rate limit.
+        """
         with self.explained():
             return await send(request)
 
@@ -107,6 +117,7 @@ class UpstreamPool:
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
+        """Turn aiohttp's errors into a GatewayError that quotes none of them."""
         host = self._route.upstream.host
         try:
             yield

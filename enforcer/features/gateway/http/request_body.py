@@ -1,4 +1,9 @@
-"""A request's body: read it, look it over, and hand it on."""
+"""Read a request's body, check it, and hand it on.
+
+- Every chunk is searched for other routes' fake keys before it is sent.
+- Under ``[dlp]`` a body is read whole before any of it is sent, or else refused.
+- A body that is held whole counts against the gateway's memory budget.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -20,6 +25,8 @@ _HELD = 1 << 20  # a body up to this size is evaluated whole, before any of it i
 
 
 class RequestBody:
+    """The body of one request, on its way to the upstream."""
+
     def __init__(
         self, request: web.BaseRequest, route_state: RouteState, record: RequestRecord, timeout: float
     ) -> None:
@@ -28,19 +35,19 @@ class RequestBody:
         self._route_state = route_state
         self._record = record
         self._timeout = timeout
-        self._watch = LeakScanner(route_state.leaks)
+        self._leak_scanner = LeakScanner(route_state.leaks)
         self.encoding = ",".join(request.headers.getall("Content-Encoding", ())).strip().lower()
         self.failure: GatewayError | None = None  # aiohttp would report it as the upstream's
 
     async def body(self, sent: Headers, reserve: Callable[[int], None]) -> bytes | AsyncIterator[bytes] | None:
-        """``sent`` are the headers that go with it."""
+        """Return the checked body: whole, as a stream if it is large, or None. ``sent`` are its headers."""
         request, route_state = self._request, self._route_state
         if request.headers.get("Transfer-Encoding", "chunked").lower() != "chunked":
             raise malformed("the only transfer encoding that the gateway reads is chunked")
         if not request.body_exists:
             return None
-        limit = route_state.screen.limit if route_state.screen else _HELD
-        if route_state.screen and (request.content_length or 0) > limit:
+        limit = route_state.dlp_filter.limit if route_state.dlp_filter else _HELD
+        if route_state.dlp_filter and (request.content_length or 0) > limit:
             raise _too_large(limit)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -50,22 +57,22 @@ class RequestBody:
             held += chunk
         body = bytes(held)
         if len(body) > limit:
-            if route_state.screen:
+            if route_state.dlp_filter:
                 raise _too_large(limit)
             self._check(body, sent)
             return self._rest(body, sent)
-        if route_state.screen and self.encoding not in ("", "identity"):
+        if route_state.dlp_filter and self.encoding not in ("", "identity"):
             body, self.encoding = _inflated(body, self.encoding, limit), ""
             reserve(len(body))
             route_state.note_leak(route_state.leaks.find(body), self._record)
         self._check(body, sent)
-        return await route_state.screen.apply(body, self._record) if route_state.screen else body
+        return await route_state.dlp_filter.apply(body, self._record) if route_state.dlp_filter else body
 
     def _check(self, body: bytes, sent: Headers) -> None:
         if self._route_state.route.provider:
             self._record.model = self._record.model or model_named(body[:_HELD])
         elif self._request.method == "POST":  # the only method that web frameworks let a field override
-            self._route_state.outbound.check_body(body, sent)
+            self._route_state.request_head.check_body(body, sent)
 
     async def _rest(self, chunk: bytes, sent: Headers) -> AsyncIterator[bytes]:
         try:
@@ -90,7 +97,7 @@ class RequestBody:
         except (web.RequestPayloadError, HttpProcessingError):
             raise malformed("the request's body is not framed as its head says") from None
         self._record.request_bytes += len(chunk)
-        self._route_state.note_leak(self._watch.find(chunk), self._record)
+        self._route_state.note_leak(self._leak_scanner.find(chunk), self._record)
         return chunk
 
 

@@ -1,4 +1,11 @@
-"""The head of a request as the upstream gets it: what is dropped, what is refused, and where the key goes."""
+"""The head of a request as the upstream gets it: what is dropped, what is refused, and where the key goes.
+
+- The real key goes only in the route's own header or parameter. A header or parameter that holds the fake key is
+  dropped.
+- Headers that could change the host or the path are dropped. With a key, so are those that could disguise it in a
+  response.
+- On a route with endpoint rules, a field that would override the method is refused.
+"""
 
 import base64
 import re
@@ -33,25 +40,31 @@ _METHOD_KEY = re.compile(b'"%s"\\s*+:' % b"".join(rb"(?:%c|\\u00(?i:%x))" % (cha
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
-    """Each header that a proxy passes on, after its name as a server that takes _ for - would read it."""
+    """Yield each header that a proxy passes on, after its name as a server that takes _ for - would read it."""
     named = [(name.lower().replace("_", "-"), name, value) for name, value in headers]
     listed = {word.strip().lower() for key, _, value in named if key == "connection" for word in value.split(",")}
-    return (each for each in named if each[0] not in _HOP_BY_HOP and each[0] not in listed)
+    return (header for header in named if header[0] not in _HOP_BY_HOP and header[0] not in listed)
 
 
 class RequestHead:
+    """Rewrites the headers and the query of one route's requests."""
+
     def __init__(self, route: Route, key: str, fake: str) -> None:
         self._route = route
         self._fakes = [spelling.decode() for spelling in spellings(fake)] if fake else []
         self._value = route.inject_template.replace("{}", key) if key else ""
         if key and route.inject_mode == BASIC_AUTH:
-            self._value = "Basic " + base64.b64encode((self._value + ":" * (":" not in self._value)).encode()).decode()
+            login = self._value if ":" in self._value else f"{self._value}:"
+            self._value = "Basic " + base64.b64encode(login.encode()).decode()
         self._dropped = _REWRITTEN
         if key:
             self._dropped |= _DISGUISING | _CREDENTIALS | {route.inject_name.lower().replace("_", "-")}
 
     def headers(self, given: Iterable[tuple[str, str]]) -> Headers:
-        """The key is added, and never put where the fake one stood: that could be a field that others can read."""
+        """Return the headers to send.
+
+        The key is added, and never put where the fake key stood: that could be a field that others can read.
+        """
         sent = []
         for key, name, value in end_to_end(given):
             self._refuse_override(key)
@@ -64,6 +77,7 @@ class RequestHead:
         return sent
 
     def query(self, given: str) -> str:
+        """Return the query to send, with its "?", or nothing."""
         if not (given.isascii() and given.isprintable()) or "#" in given:
             raise malformed("the query has a # or a character that must be percent-encoded")
         self._check_form(given)
@@ -72,10 +86,13 @@ class RequestHead:
             name = self._route.inject_name
             pairs = [pair for pair in pairs if _name(pair) != name.lower()]
             pairs.append(f"{name}={quote(self._value, safe='')}")
-        return "?" * bool(pairs) + "&".join(pairs)
+        return "?" + "&".join(pairs) if pairs else ""
 
     def check_body(self, body: bytes, sent: Headers) -> None:
-        """By the type in the headers that are ``sent``. Some frameworks take a body with no type for a form."""
+        """Refuse a body that overrides the method, reading it by the type in the headers that are ``sent``.
+
+        Some frameworks take a body with no type for a form.
+        """
         if not self._route.rules:
             return
         types = [(name.lower(), value) for name, value in sent if name.lower() in ("content-type", "content_type")]

@@ -1,4 +1,9 @@
-"""A response on its way into the sandbox, with the real keys taken out."""
+"""A response on its way into the sandbox, with the real keys taken out.
+
+- The body, and every header but Content-Length, pass the route's ``ResponseFilter``.
+- A response in an unknown encoding is withheld. With a key, so is a partial response, or one in a wide charset.
+- A body that package checks must read is read whole before the client gets any of the response.
+"""
 
 import contextlib
 from collections.abc import Iterable
@@ -24,50 +29,57 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-def inbound_headers(route_state: RouteState, given: Iterable[tuple[str, str]], asked: str, entrance: str) -> Headers:
-    """``asked`` is the upstream's URL. ``entrance`` is the route's, or empty if the host is intercepted."""
-    dropped = _DROPPED_WITH_KEY if route_state.shield else _DROPPED
+def inbound_headers(route_state: RouteState, given: Iterable[tuple[str, str]], asked: str, route_url: str) -> Headers:
+    """Return the response headers for the sandbox, scrubbed, and with links turned back to the gateway.
+
+    ``asked`` is the upstream's URL. ``route_url`` is the gateway's, or empty if the host is intercepted.
+    """
+    dropped = _DROPPED_WITH_KEY if route_state.response_filter else _DROPPED
     base = route_state.route.upstream.url + "/"
     passed = []
     for key, name, value in end_to_end(given):
-        if key in dropped or route_state.shield.reveals(name):
+        if key in dropped or route_state.response_filter.reveals(name):
             continue
-        value = route_state.shield.text(value)
-        if entrance and key == "location":
+        value = route_state.response_filter.text(value)
+        if route_url and key == "location":
             with contextlib.suppress(ValueError):
                 value = urljoin(asked, value)
-            value = f"{entrance}/{value[len(base) :]}" if value.startswith(base) else value
-        elif entrance and key == "link":
-            value = value.replace(f"<{base}", f"<{entrance}/")
+            value = f"{route_url}/{value[len(base) :]}" if value.startswith(base) else value
+        elif route_url and key == "link":
+            value = value.replace(f"<{base}", f"<{route_url}/")
         passed.append((name, value))
     return passed
 
 
 class ResponseBody:
+    """Relays one response to the sandbox, and counts its bytes and tokens."""
+
     def __init__(
         self,
         request: web.BaseRequest,
         route_state: RouteState,
         record: RequestRecord,
-        inspection: ResponseHooks | None = None,
+        hooks: ResponseHooks | None = None,
     ) -> None:
-        self._inspection = inspection
+        self._hooks = hooks
         self._request = request
         self._route_state = route_state
         self._record = record
-        self.meter = UsageCounter() if route_state.route.provider and uses_tokens(record.method, record.path) else None
+        self.usage_counter = (
+            UsageCounter() if route_state.route.provider and uses_tokens(record.method, record.path) else None
+        )
         self.complete = False
 
-    async def relay(self, answer: aiohttp.ClientResponse, asked: str, entrance: str) -> web.StreamResponse:
+    async def relay(self, answer: aiohttp.ClientResponse, asked: str, route_url: str) -> web.StreamResponse:
         try:
             self._vet(answer)
-            headers = inbound_headers(self._route_state, answer.headers.items(), asked, entrance)
-            inspected = await self._inspect(answer, self._inspection) if self._inspection else None
+            headers = inbound_headers(self._route_state, answer.headers.items(), asked, route_url)
+            inspected = await self._inspect(answer, self._hooks) if self._hooks else None
             self._record.status = answer.status
             if inspected is not None:
                 return await self._send(answer, headers, inspected)
             if self._request.method == "HEAD" or answer.status in _BODILESS:
-                headers += [("Content-Length", each) for each in answer.headers.getall("Content-Length", ())[:1]]
+                headers += [("Content-Length", length) for length in answer.headers.getall("Content-Length", ())[:1]]
             arrived = answer.content.is_eof() and not answer.content.exception()  # with its head, as most do
             return await (self._whole if arrived else self._streamed)(answer, headers)
         finally:
@@ -80,29 +92,29 @@ class ResponseBody:
             raise bad_upstream(f"the response from {host} is in an encoding that cannot be read")
         if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
             raise bad_upstream(f"{host} has switched protocols unasked")
-        if not self._route_state.shield:
+        if not self._route_state.response_filter:
             return
         if answer.status == HTTPStatus.PARTIAL_CONTENT:
             raise bad_upstream(f"the response from {host} is withheld: a part of a body could hold a part of the key")
         if (answer.charset or "").lower().startswith(_WIDE_CHARSETS):
             raise bad_upstream(f"the response from {host} is withheld: its charset cannot be searched for the key")
 
-    async def _inspect(self, answer: aiohttp.ClientResponse, inspection: ResponseHooks) -> bytes | None:
-        """The body, if it had to be read."""
+    async def _inspect(self, answer: aiohttp.ClientResponse, hooks: ResponseHooks) -> bytes | None:
+        """Show the response to the hooks, and return the body if it had to be read."""
         if answer.status in _REDIRECTS and "Location" in answer.headers:
-            inspection.redirected(answer.headers["Location"])
-        if not inspection.read or answer.status // 100 != 2 or self._request.method == "HEAD":
+            hooks.redirected(answer.headers["Location"])
+        if not hooks.read or answer.status // 100 != 2 or self._request.method == "HEAD":
             return None
         chunks: list[bytes] = []
         size, host = 0, self._route_state.route.upstream.host
-        with self._route_state.room.lease() as reserve, self._route_state.upstream.explained():
+        with self._route_state.memory_budget.lease() as reserve, self._route_state.upstream.explained():
             async for chunk in answer.content.iter_any():
                 if (size := size + len(chunk)) > MAX_INSPECTED:
                     raise bad_upstream(f"the metadata from {host} is larger than {MAX_INSPECTED >> 20} MiB")
                 reserve(len(chunk))
                 chunks.append(chunk)
         if body := b"".join(chunks):
-            inspection.read(body)
+            hooks.read(body)
         return body
 
     async def _whole(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
@@ -111,7 +123,7 @@ class ResponseBody:
         return await self._send(answer, headers, body)
 
     async def _send(self, answer: aiohttp.ClientResponse, headers: Headers, body: bytes) -> web.StreamResponse:
-        self._count(body := self._route_state.shield.whole(body))
+        self._count(body := self._route_state.response_filter.whole(body))
         self.complete = True
         response = web.Response(status=answer.status, headers=headers, body=body)
         await response.prepare(self._request)
@@ -119,7 +131,7 @@ class ResponseBody:
         return response
 
     async def _streamed(self, answer: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
-        content, stream, last = answer.content, self._route_state.shield.stream(), b"\n\n"
+        content, stream, last = answer.content, self._route_state.response_filter.stream(), b"\n\n"
         response = web.StreamResponse(status=answer.status, headers=headers)
         if "Content-Encoding" not in answer.headers:
             response.content_length = answer.content_length  # scrubbing changes no length
@@ -140,5 +152,5 @@ class ResponseBody:
 
     def _count(self, data: bytes) -> None:
         self._record.response_bytes += len(data)
-        if self.meter:
-            self.meter.read(data)
+        if self.usage_counter:
+            self.usage_counter.read(data)

@@ -19,17 +19,19 @@ if TYPE_CHECKING:
 
 
 class RouteState(NamedTuple):
+    """A route, with its connections, filters and limits."""
+
     route: Route
-    outbound: RequestHead
+    request_head: RequestHead
     upstream: UpstreamPool
-    shield: ResponseFilter
+    response_filter: ResponseFilter
     leaks: Leaks
     limiter: Limiter
-    room: MemoryBudget  # shared by all routes
-    screen: "DlpFilter | None"
+    memory_budget: MemoryBudget  # shared by all routes
+    dlp_filter: "DlpFilter | None"
 
     def note_leak(self, leak: Verdict | None, record: RequestRecord) -> None:
-        """One that was looked for in a body or a message."""
+        """Refuse or record a leak that was found in a body or a message, as the route says."""
         if leak and self.route.blocks_fakes_in_body:
             remedy = f'set fake_keys_in_body = "audit" in [network.routes.{self.route.name}]'
             raise RefusalError(leak._replace(remedy=remedy))
@@ -37,28 +39,31 @@ class RouteState(NamedTuple):
             record.notes["leak"] = leak.reason
 
 
-def make_stations(
+def make_route_states(
     routes: Sequence[Route],
     keys: Mapping[str, str],
     fakes: Mapping[str, str],
-    screen: "DlpFilter | None",
+    dlp_filter: "DlpFilter | None",
     dial: Dial,
     trust: ssl.SSLContext,
 ) -> dict[str, RouteState]:
-    """``keys`` are by route, and ``fakes`` by variable. A host may echo any key that it is sent, by any route."""
-    room = MemoryBudget()
+    """Return each route's state, by name. ``keys`` are by route, and ``fakes`` by variable.
+
+    A host may echo any key that it is sent, by any route, so a route's filter has all of its host's keys.
+    """
+    memory_budget = MemoryBudget()
     return {
         route.name: RouteState(
             route,
             RequestHead(route, keys.get(route.name, ""), fakes.get(route.credential_env, "")),
             UpstreamPool(route, dial, trust),
             ResponseFilter(
-                [keys[each.name] for each in routes if each.secret and each.upstream.host == route.upstream.host]
+                [keys[other.name] for other in routes if other.secret and other.upstream.host == route.upstream.host]
             ),
             Leaks(routes, fakes, route),
             Limiter(route),
-            room,
-            screen if route.provider else None,
+            memory_budget,
+            dlp_filter if route.provider else None,
         )
         for route in routes
     }

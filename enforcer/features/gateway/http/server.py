@@ -1,4 +1,8 @@
-"""A connection from the sandbox, served by aiohttp after the proxy has read its first bytes."""
+"""A connection from the sandbox, served by aiohttp after the proxy has read its first bytes.
+
+- A request's head is limited in time, and each of its lines in size.
+- A parse error is reported without the offending line.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +25,7 @@ def failure_response(failure: GatewayError, provider: str = "") -> web.Response:
 
 
 def cut(request: web.BaseRequest) -> None:
-    """End a response that has begun, so that it cannot be taken for a whole one."""
+    """End a response that has begun, so that it cannot be taken for a whole response."""
     if (transport := request.transport) is None:
         return
     if request.version < (1, 1):  # it has no last chunk to leave out
@@ -31,8 +35,10 @@ def cut(request: web.BaseRequest) -> None:
 
 
 class HttpHandler(web.RequestHandler):
+    """aiohttp's handler of one connection, with a deadline for each request's head."""
+
     def __init__(self, serve: Serve, held: bytes, timeout: float, refused: Callable[[RefusalError], None]) -> None:
-        """A head must be whole ``timeout`` seconds after it began. ``refused`` hears of one that is not, or is bad."""
+        """Require each head within ``timeout`` seconds of its start. ``refused`` is called for a late or bad head."""
         loop = asyncio.get_running_loop()
         super().__init__(
             web.Server(self._handle, handler_cancellation=True),
@@ -76,7 +82,10 @@ class HttpHandler(web.RequestHandler):
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
     ) -> web.StreamResponse:
-        """The parser's message goes on to quote the offending line, which may hold a credential."""
+        """Refuse a malformed request with only the start of the parser's message.
+
+        The rest quotes the offending line, which may hold a credential.
+        """
         self._stop_waiting()
         problem = next((line for line in (message or "").splitlines() if line.strip()), "").partition(":")[0]
         self._refused(refusal := malformed(f"malformed HTTP ({problem.strip()[:80]})"))

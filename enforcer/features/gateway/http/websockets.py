@@ -1,4 +1,8 @@
-"""Carry a WebSocket a message at a time, so that each is looked over as a body would be."""
+"""Carry a WebSocket a message at a time, so that each message is checked as a body would be.
+
+- A message from the sandbox passes the token limit, the search for fake keys and ``[dlp]`` before it is sent.
+- Messages and the reason for closing are scrubbed on their way in. Neither side is offered compression.
+"""
 
 import asyncio
 import contextlib
@@ -17,7 +21,7 @@ from enforcer.features.gateway.usage import UsageCounter
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 _HANDSHAKE = "sec-websocket-"  # each side has its own, and neither is offered compression
 _MAX_REASON = 123
-_USUAL_BYTES = 2 << 20  # what one is counted as holding
+_USUAL_BYTES = 2 << 20  # what a WebSocket is counted as holding
 
 
 def is_upgrade(request: web.BaseRequest) -> bool:
@@ -25,6 +29,8 @@ def is_upgrade(request: web.BaseRequest) -> bool:
 
 
 class WebSocketRelay:
+    """Joins a WebSocket from the sandbox to another to the route's upstream."""
+
     def __init__(self, request: web.BaseRequest, route_state: RouteState, record: RequestRecord) -> None:
         self._request = request
         self._route_state = route_state
@@ -36,8 +42,8 @@ class WebSocketRelay:
         route_state = self._route_state
         route_state.limiter.take_request()
         listed = ",".join(self._request.headers.getall("Sec-WebSocket-Protocol", ())).split(",")
-        offered = [name for name in map(str.strip, listed) if name and not route_state.outbound.holds_fake(name)]
-        with route_state.room.lease() as reserve:
+        offered = [name for name in map(str.strip, listed) if name and not route_state.request_head.holds_fake(name)]
+        with route_state.memory_budget.lease() as reserve:
             reserve(_USUAL_BYTES)
             return await self._join(await route_state.upstream.switch(target, _without_handshake(headers), offered))
 
@@ -73,29 +79,29 @@ class WebSocketRelay:
                 record.request_bytes += len(data := _payload(message))
                 route_state.limiter.check_tokens()
                 route_state.note_leak(route_state.leaks.find(data), record)
-                data = await route_state.screen.apply(data, record) if route_state.screen else data
-                with contextlib.suppress(ConnectionError):  # the other flow hears why
+                data = await route_state.dlp_filter.apply(data, record) if route_state.dlp_filter else data
+                with contextlib.suppress(ConnectionError):  # the other flow finds out why
                     await outer.send_frame(data, message.type)
         except GatewayError as failure:
             record.verdict = failure.verdict if isinstance(failure, RefusalError) else record.verdict
             return WSCloseCode.POLICY_VIOLATION, _reason(f"enforcer: {failure}")
-        return _farewell(message, "")
+        return _close_frame(message, "")
 
     async def _receive(self, outer: _Socket, inner: _Socket) -> tuple[int, bytes]:
         route_state, record = self._route_state, self._record
         while (message := await outer.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
-            record.response_bytes += len(data := route_state.shield.whole(_payload(message)))
+            record.response_bytes += len(data := route_state.response_filter.whole(_payload(message)))
             if route_state.route.provider:
-                (meter := UsageCounter()).read(data)
-                record.model = record.model or meter.model
-                record.tokens.update(meter.counts)
-                route_state.limiter.charge(meter.cost)
+                (usage_counter := UsageCounter()).read(data)
+                record.model = record.model or usage_counter.model
+                record.tokens.update(usage_counter.counts)
+                route_state.limiter.charge(usage_counter.cost)
             with contextlib.suppress(ConnectionError):
                 await inner.send_frame(data, message.type)
         if message.type not in (WSMsgType.CLOSE, WSMsgType.CLOSING):
             record.notes["error"] = problem = f"the WebSocket to {route_state.route.upstream.host} was cut short"
             return WSCloseCode.INTERNAL_ERROR, _reason(f"enforcer: {problem}")
-        return _farewell(message, route_state.shield.text(message.extra or ""))
+        return _close_frame(message, route_state.response_filter.text(message.extra or ""))
 
 
 def _without_handshake(headers: Headers) -> Headers:
@@ -106,7 +112,7 @@ def _payload(message: WSMessage) -> bytes:
     return message.data.encode() if message.type == WSMsgType.TEXT else bytes(message.data)
 
 
-def _farewell(message: WSMessage, reason: str) -> tuple[int, bytes]:
+def _close_frame(message: WSMessage, reason: str) -> tuple[int, bytes]:
     code = (message.data or WSCloseCode.OK) if message.type == WSMsgType.CLOSE else WSCloseCode.GOING_AWAY
     return code, _reason(reason)
 

@@ -11,7 +11,7 @@ _ALPHABET = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 
 def make_fakes(routes: Sequence[Route]) -> dict[str, str]:
-    """By variable: routes that name the same one share a key."""
+    """Return a random fake key for each variable. Routes that name the same variable share a key."""
     return {route.credential_env: fill(route.fake_format, _draw) for route in routes[::-1] if route.credential_env}
 
 

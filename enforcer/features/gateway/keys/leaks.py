@@ -1,4 +1,7 @@
-"""Notice a route's fake key on its way somewhere else: whatever sends it would have sent the real one."""
+"""Notice a route's fake key on its way somewhere else: whatever sends it would have sent the real key.
+
+- A key is found as it is, percent-encoded or in base64, also across the chunks of a stream. Other encodings pass.
+"""
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,10 +14,12 @@ LEAK = "<leak>"
 
 
 class Leaks:
+    """The fake keys that must not go to a destination."""
+
     def __init__(self, routes: Iterable[Route], fakes: Mapping[str, str], bound_for: Route | None = None) -> None:
-        """A key may go to its own upstream, by any route."""
+        """Leave out the keys of the upstream that is ``bound_for``: a key may go there by any route."""
         keyed = [route for route in routes if route.credential_env]
-        own = {each.credential_env for each in keyed if bound_for and each.upstream.root == bound_for.upstream.root}
+        own = {route.credential_env for route in keyed if bound_for and route.upstream.root == bound_for.upstream.root}
         self._owners = {
             spelling: route
             for route in keyed
@@ -35,7 +40,7 @@ class Leaks:
 
 
 class LeakScanner:
-    """Over one stream."""
+    """Searches one stream for fake keys, across the ends of its chunks."""
 
     def __init__(self, leaks: Leaks) -> None:
         self._leaks = leaks
@@ -50,7 +55,7 @@ class LeakScanner:
 
 
 def spellings(key: str) -> Iterator[bytes]:
-    """As it is, in a URL, and in base64 at each of the three offsets that a user name can put it at."""
+    """Yield a key as it is, as in a URL, and in base64 at each of the three offsets that a user name can cause."""
     yield from (key.encode(), quote(key, safe="").encode())
     for skip in range(3):
         rest = key.encode()[skip:]

@@ -1,4 +1,8 @@
-"""Keep real keys out of what goes back to the sandbox, and out of what its timing tells."""
+"""Keep real keys out of what goes back to the sandbox, and out of what its timing tells.
+
+- Scrubbing changes no length.
+- How much of a chunk is held back does not depend on whether it ends like a key, unless it ends a line or a JSON value.
+"""
 
 from collections.abc import Sequence
 
@@ -10,6 +14,8 @@ _TOKEN = 20  # characters
 
 
 class ResponseFilter:
+    """Blanks one host's real keys in headers, bodies and streams. It is false if there are no keys."""
+
     def __init__(self, keys: Sequence[str]) -> None:
         self._keyed = bool(keys)
         parts = list(dict.fromkeys(part for key in keys for part in _secret_parts(key)))
@@ -27,7 +33,7 @@ class ResponseFilter:
         return self.whole(text.encode(errors="surrogateescape")).decode(errors="replace")
 
     def reveals(self, name: str) -> bool:
-        """Of a header, whose case a server may have changed."""
+        """Whether a header's name holds a key, whose case a server may have changed."""
         return any(key in name.lower() for key in self._folded)
 
     def stream(self) -> "SteadyStream":
@@ -35,9 +41,11 @@ class ResponseFilter:
 
 
 class SteadyStream:
-    """The scrubber holds back an ending only if it begins a key. A client that can choose what a chunk ends in, and
-    see how much arrives, could guess the key a character at a time. So as much is held back whatever the ending is,
-    unless it ends a line or a JSON value, where streamed events end.
+    """A scrubbed stream that holds back the same amount, whatever a chunk ends in.
+
+    The scrubber holds back an ending only if it begins a key. A client that can choose what a chunk ends in, and see
+    how much arrives, could guess the key a character at a time. The exception is the end of a line or a JSON value,
+    where streamed events end.
     """
 
     def __init__(self, stream: Stream, reach: int) -> None:
@@ -59,6 +67,8 @@ class SteadyStream:
 
 
 def _secret_parts(key: str) -> list[str]:
-    """Of "user:password", the password too; and the user, if it is long enough to be a token."""
+    """Return the key; and of "user:password" the password too, and the user if it is long enough to be a token."""
     user, _, password = key.partition(":")
-    return [key, password, *[user] * (len(user) > len(password) and "@" not in user and len(user) >= _TOKEN)]
+    if len(user) > len(password) and "@" not in user and len(user) >= _TOKEN:
+        return [key, password, user]
+    return [key, password]

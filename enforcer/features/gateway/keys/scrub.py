@@ -16,7 +16,7 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 class Scrubber:
-    """Made once for a run's keys. Those shorter than SHORTEST_SECRET are left alone."""
+    """Blanks every known spelling of some keys. Keys shorter than SHORTEST_SECRET are left alone."""
 
     def __init__(self, keys: Iterable[str]) -> None:
         self._blanks = {form: blank for key in keys if len(key) >= SHORTEST_SECRET for form, blank in _forms(key)}
@@ -26,15 +26,15 @@ class Scrubber:
             self._by_first.setdefault(form[0], []).append(form)
 
     def scrub(self, data: bytes) -> bytes:
-        """For what is complete: a header, a message."""
+        """Blank the keys in data that is complete, such as a header or a message."""
         return self.paint(data, data)
 
     def stream(self) -> "Stream":
-        """For one body."""
+        """Return a scrubber for one body that arrives in chunks."""
         return Stream(self)
 
     def paint(self, data: bytes, canvas: bytes) -> bytes:
-        """``canvas``, blanked wherever ``data`` holds a key. Keys may overlap, so the search is in the original."""
+        """Return ``canvas``, blanked wherever ``data`` holds a key. Keys may overlap, so ``data`` is the original."""
         painted = None
         for form, blank in self._blanks.items():
             at = data.find(form)
@@ -45,7 +45,7 @@ class Scrubber:
         return bytes(painted) if painted else canvas
 
     def undecided(self, data: bytes) -> int:
-        """Where the longest ending of ``data`` starts that more bytes could make into a key."""
+        """Return where the longest ending of ``data`` starts that more bytes could make into a key."""
         start = len(data)
         if not data or data[-1] not in self._alphabet:
             return start
@@ -61,7 +61,10 @@ class Scrubber:
 
 
 class Stream:
-    """Holds back only what could be the start of a key, so an event that ends in a newline is never delayed."""
+    """Scrubs one body, a chunk at a time.
+
+    Only what could be the start of a key is held back, so an event that ends in a newline is never delayed.
+    """
 
     def __init__(self, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
@@ -75,20 +78,20 @@ class Stream:
         return painted[:cut]
 
     def finish(self) -> bytes:
-        """The rest, once the body has ended properly. After a cut, drop it: it may be most of a key."""
+        """Return the rest, once the body has ended properly. After a cut, drop the rest: it may be most of a key."""
         rest, self._held, self._painted = self._painted, b"", b""
         return rest
 
 
 def _forms(key: str) -> Iterator[tuple[bytes, bytes]]:
-    """Each spelling of a key, with what takes its place."""
+    """Yield each spelling of a key, with what takes its place."""
     raw = key.encode()
     for text in _escaped(key):
         yield text.encode(), _BLANK * len(text.encode())
     for digits in (raw.hex(), raw.hex().upper()):
         yield digits.encode(), _BLANK.hex().encode() * len(raw)
     for offset in range(3):
-        form, blank = (_base64_core(each, offset) for each in (raw, _BLANK * len(raw)))
+        form, blank = (_base64_core(data, offset) for data in (raw, _BLANK * len(raw)))
         yield form, blank
         yield form.translate(_URL_SAFE), blank
         for escaped in (form.replace(b"/", b"\\/"), quote(form, safe="").encode()):

@@ -1,0 +1,1 @@
+"""The ``[network.routes]`` tables: how they are read, bound by a mandate and shown in a plan."""

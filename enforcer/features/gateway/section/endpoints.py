@@ -1,4 +1,9 @@
-"""A route's endpoint rules, and the one reading of a request's path that they evaluate."""
+"""A route's endpoint rules, and the one reading of a request's path that they evaluate.
+
+- A path is decoded once, and one that servers could read in different ways is refused.
+- The first matching rule decides. If a route has rules and none matches, the request is denied.
+- A mandate's rules and the policy's must both allow a request. TRACE and CONNECT are always denied.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -21,6 +26,8 @@ _PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456
 
 
 class EndpointRule(NamedTuple):
+    """A method and a path pattern that a route allows or denies."""
+
     method: str
     path: str
     action: str = ALLOW
@@ -29,11 +36,14 @@ class EndpointRule(NamedTuple):
     mandated: bool = False  # those come first, and give a verdict of their own
 
     def matches(self, method: str, path: Path) -> bool:
-        """Doubt goes to denial: many servers ignore case, and answer HEAD as they do GET."""
+        """Whether the rule applies to a request.
+
+        Doubt goes to denial: many servers ignore case, and answer HEAD as they do GET.
+        """
         pattern = [segment.replace("[", "[[]") for segment in self.path.split("/") if segment]
         segments = [segment for segment in path if segment]
         if self.action == DENY:
-            pattern, segments = ([each.casefold() for each in side] for side in (pattern, segments))
+            pattern, segments = ([segment.casefold() for segment in side] for side in (pattern, segments))
             method = "GET" if method == "HEAD" and self.method == "GET" else method
         return self.method in ("*", method) and _fits(pattern, segments)
 
@@ -49,7 +59,10 @@ def _fits(pattern: list[str], segments: list[str]) -> bool:
 
 
 def evaluate_endpoint(route: str, rules: Sequence[EndpointRule], method: str, path: Path) -> Verdict:
-    """A segment that holds a slash may be one segment to the server or several, so both must be allowed."""
+    """Return the verdict of a route's rules on a request.
+
+    A segment that holds a slash may be one segment to the server or several, so both must be allowed.
+    """
     if method in ("TRACE", "CONNECT"):
         return _ECHOING
     if not rules:
@@ -98,7 +111,7 @@ def read_path(raw: str, encoded_slashes: bool = False) -> Path:
 
 
 def spell(path: Path) -> str:
-    """The path as it is sent."""
+    """Return the path as it is sent."""
     return "".join(
         "/" + "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in segment.encode()) for segment in path
     )
@@ -111,7 +124,9 @@ def _decoded(part: str) -> str:
     if not all(map(_starts_with_hex, escaped)):
         raise ValueError("it has a % that is not followed by two hex digits")
     try:
-        return b"".join([first.encode(), *(bytes.fromhex(each[:2]) + each[2:].encode() for each in escaped)]).decode()
+        return b"".join(
+            [first.encode(), *(bytes.fromhex(piece[:2]) + piece[2:].encode() for piece in escaped)]
+        ).decode()
     except UnicodeError:
         raise ValueError("it is not UTF-8") from None
 
@@ -161,7 +176,7 @@ def _pattern(text: str) -> str:
     if "?" in text:
         raise ValueError("a rule judges the path alone; leave the query out")
     try:
-        path = read_path("/" * text.startswith("*") + text, encoded_slashes=True)
+        path = read_path(f"/{text}" if text.startswith("*") else text, encoded_slashes=True)
     except ValueError as error:
         raise ValueError(f"not a path that a request could have: {error}") from None
     if any("**" in segment and segment != "**" for segment in path):

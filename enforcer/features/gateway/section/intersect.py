@@ -1,4 +1,8 @@
-"""Gateway routes under a mandate. Its routes hold no secret: they say how an upstream may be used."""
+"""Gateway routes under a mandate. Its routes hold no secret: they say how an upstream may be used.
+
+- A route to a server that the mandate has a route for must use that route's upstream, or the policy is refused.
+- Such a route gets the mandate's endpoint rules too, and the lower of each limit.
+"""
 
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.network.mandate_evaluator import plain_evaluator
@@ -10,7 +14,10 @@ from enforcer.features.gateway.section.values import RateLimits
 
 
 def intersect_routes(own: Network | None, mandate: Network) -> tuple[Route, ...]:
-    """A route of the mandate's binds the run's route to that upstream, or stands in for its direct connections."""
+    """Return the run's routes under a mandate.
+
+    A mandate's route binds the run's route to the same upstream, or stands in for direct connections there.
+    """
     stated = routes_of(own)
     routes = [_bound(route, routes_of(mandate)) for route in stated]
     evaluator = plain_evaluator(own) if own else None  # the host's network has every host
@@ -30,10 +37,10 @@ def intersect_routes(own: Network | None, mandate: Network) -> tuple[Route, ...]
 
 
 def _bound(route: Route, mandated: list[Route]) -> Route:
-    same_server = [each for each in mandated if each.upstream[1:3] == route.upstream[1:3]]
+    same_server = [other for other in mandated if other.upstream[1:3] == route.upstream[1:3]]
     if not same_server:
         return route
-    if (twin := next((each for each in same_server if each.upstream == route.upstream), None)) is None:
+    if (twin := next((other for other in same_server if other.upstream == route.upstream), None)) is None:
         raise PolicyError(
             f"the route {route.name} cannot be used: {route.upstream.host} is reached only as the mandate's route "
             f"{same_server[0].name} has it; give it the same upstream"

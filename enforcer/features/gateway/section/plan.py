@@ -9,7 +9,7 @@ from enforcer.features.gateway.section.routes import Route, routes_of
 
 
 def route_entries(network: Network, pin: RuleStrength) -> list[RuleStrength]:
-    """``pin`` says how firmly connections are held to the proxy."""
+    """Return the strength of each route and its limits. ``pin`` says how firmly connections keep to the proxy."""
     entries = []
     evaluator = plain_evaluator(network)
     for route in routes_of(network):
@@ -17,7 +17,7 @@ def route_entries(network: Network, pin: RuleStrength) -> list[RuleStrength]:
         if pin.strength == OFF:
             entries.append(RuleStrength(name, "gateway", OFF, pin.note))
             continue
-        entries.append(RuleStrength(name, "gateway", BROKER, "the key stays outside" * bool(route.secret)))
+        entries.append(RuleStrength(name, "gateway", BROKER, "the key stays outside" if route.secret else ""))
         bypass = pin.note if pin.strength == ADVISORY else _bypass(evaluator, route)
         limited = {"endpoint_rules": route.rules, "rate_limits": any(route.limits)}
         strength = ADVISORY if bypass else BROKER
@@ -25,11 +25,12 @@ def route_entries(network: Network, pin: RuleStrength) -> list[RuleStrength]:
     return entries
 
 
-def dlp_entry(network: Network, screened: list[Route]) -> RuleStrength:
+def dlp_entry(network: Network, filtered: list[Route]) -> RuleStrength:
     evaluator = plain_evaluator(network)
-    note = f"reads requests to these routes, and to no other host: {', '.join(route.name for route in screened)}"
-    bypasses = list(dict.fromkeys(filter(None, (_bypass(evaluator, route) for route in screened))))
-    bypasses += ["kernel_pin is false"] * (not network.kernel_pin)
+    note = f"reads requests to these routes, and to no other host: {', '.join(route.name for route in filtered)}"
+    bypasses = list(dict.fromkeys(filter(None, (_bypass(evaluator, route) for route in filtered))))
+    if not network.kernel_pin:
+        bypasses.append("kernel_pin is false")
     return RuleStrength("dlp", "gateway", ADVISORY if bypasses else BROKER, "; ".join([note, *bypasses]))
 
 
@@ -48,6 +49,7 @@ def route_notices(network: Network) -> list[str]:
 
 
 def _bypass(evaluator: NetworkEvaluator, route: Route) -> str:
+    """Return why a route's upstream can be reached without the gateway, or nothing."""
     host, port = route.upstream.host, route.upstream.port
     if not (verdict := evaluator.connect(host, port)).allowed or evaluator.intercepts(host, port):
         return ""

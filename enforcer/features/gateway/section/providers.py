@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class ModelProvider(NamedTuple):
+    """The defaults of a route to one model provider."""
+
     host: str = ""
     suffix: str = ""  # that the SDK expects at the end of its base URL
     base_url_env: str = ""

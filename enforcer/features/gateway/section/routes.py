@@ -1,4 +1,7 @@
-"""The ``[network.routes.NAME]`` tables. Tables of one name merge key by key, and a later source wins."""
+"""The ``[network.routes.NAME]`` tables. Tables of one name merge key by key, and a later source wins.
+
+- A route holds a reference to its key, never the key. No error here quotes a ``secret`` or an ``upstream``.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -31,6 +34,8 @@ _TIMEOUT_SECONDS = 600  # what the providers' SDKs allow a response
 
 
 class Route(NamedTuple):
+    """An upstream that the gateway reaches for the sandbox, with its key, rules and limits."""
+
     name: str
     upstream: Origin
     provider: str = ""
@@ -52,7 +57,7 @@ class Route(NamedTuple):
     registry: bool = False  # made by [packages], so it opens no host
 
     def base_url(self, port: int) -> str:
-        """Where the sandbox reaches it, given the proxy's port."""
+        """Return the URL at which the sandbox reaches the route, given the proxy's port."""
         return f"http://127.0.0.1:{port}/{self.name}{self.base_url_suffix}"
 
 
@@ -101,7 +106,7 @@ def _route(name: str, merged: _Merged, context: Context) -> Route | None:
         _limits(merged, provider="any")  # a mistake must show on a machine without the key too
         return None
     upstream, suffix = _upstream(merged, stated, context)
-    by_host = (each for each, known in PROVIDERS.items() if known.host == upstream.host)
+    by_host = (known_name for known_name, known in PROVIDERS.items() if known.host == upstream.host)
     kind = stated or next(by_host, name if name in PROVIDERS else "")
     provider = PROVIDERS.get(kind, ModelProvider())
     mode = merged.choice("inject_mode", _MODES, HEADER)
@@ -109,11 +114,13 @@ def _route(name: str, merged: _Merged, context: Context) -> Route | None:
     bearer = mode == HEADER and carrier.lower() == "authorization"
     variable = provider.credential_env or (_source_variable(secret) if secret else "")
     if suffix is None:
-        suffix = provider.suffix * (not upstream.path)
+        suffix = "" if upstream.path else provider.suffix
+    template = merged.text(values.template, "Bearer {}" if bearer else "{}", *_TEMPLATE)
+    credential_env = merged.text(values.variable, variable, *_VARIABLE)
     return Route(
         *(name, upstream, kind, secret, mode, carrier),
-        inject_template=merged.text(values.template, "Bearer {}" if bearer else "{}", *_TEMPLATE),
-        credential_env=merged.text(values.variable, variable, *_VARIABLE) * bool(secret),
+        inject_template=template,
+        credential_env=credential_env if secret else "",
         fake_format=merged.text(values.fake_format, provider.fake_format, "fake_format"),
         blocks_fakes_in_body=merged.choice("fake_keys_in_body", ("block", "audit"), "block") == "block",
         base_url_env=_base_url_variables(merged, name, provider),
@@ -128,7 +135,7 @@ def _route(name: str, merged: _Merged, context: Context) -> Route | None:
 
 
 def _carrier(merged: _Merged, mode: str, provider: ModelProvider) -> str:
-    """The header or the parameter that takes the key."""
+    """Return the name of the header or the parameter that takes the key."""
     if (table := merged.stating(*_PARAM)) and not merged.stating("inject_mode"):
         raise table.error(table.spelling(*_PARAM), f'has no effect without inject_mode = "{QUERY_PARAM}"')
     usual = {HEADER: provider.header, QUERY_PARAM: provider.query_param}.get(mode, "Authorization")
@@ -157,7 +164,10 @@ def _secret(merged: _Merged, provider: str, context: Context) -> SecretRef | Non
 
 
 def _is_absent(merged: _Merged, secret: SecretRef | None, context: Context) -> bool:
-    """A later source that gives an optional route another secret means to have the route."""
+    """Whether an optional route is left out, because its secret is not set.
+
+    A later source that gives an optional route another secret means to have the route.
+    """
     stating, giving = merged.stating("optional"), merged.stating(*_SECRET)
     if not (secret and stating and merged.flag("optional")):
         return False
@@ -173,7 +183,7 @@ def _source_variable(secret: SecretRef) -> str:
 
 
 def _upstream(merged: _Merged, provider: str, context: Context) -> tuple[Origin, str | None]:
-    """With the base URL's suffix, where the user's own base URL settles that."""
+    """Return the upstream, and the base URL's suffix if the user's own base URL settles that."""
     if table := merged.stating("upstream"):
         try:
             return values.origin(context.expand(table.value("upstream", str) or "")), None
@@ -195,7 +205,7 @@ def _upstream(merged: _Merged, provider: str, context: Context) -> tuple[Origin,
 def _base_url_variables(merged: _Merged, name: str, provider: ModelProvider) -> tuple[str, ...]:
     if table := merged.stating("base_url_env"):
         return tuple(table.each("base_url_env", values.variable))
-    return tuple(dict.fromkeys(filter(None, (f"{_shouted(name)}_BASE_URL", provider.base_url_env))))
+    return tuple(dict.fromkeys(filter(None, (f"{_as_variable(name)}_BASE_URL", provider.base_url_env))))
 
 
 def _intercepts(merged: _Merged, upstream: Origin) -> bool:
@@ -214,16 +224,20 @@ def _limits(merged: _Merged, provider: str) -> RateLimits:
     return limits
 
 
-def _shouted(name: str) -> str:
+def _as_variable(name: str) -> str:
     return "".join(char if char.isascii() and char.isalnum() else "_" for char in name).upper()
 
 
 def joined_routes(weaker: Mapping[str, Any], stronger: Mapping[str, Any], inherited: bool) -> dict[str, Any]:
-    """For printing as one file. A profile's routes are ``inherited`` through ``extends``, rules and all."""
+    """Merge two sources' routes, for printing as one file.
+
+    A profile's routes are ``inherited`` through ``extends``, rules and all.
+    """
     joined = dict(weaker)
     for name, route in stronger.items():
         replaced = [key for group in _SPELLINGS if not route.keys().isdisjoint(group) for key in group]
-        replaced += ["optional"] * (_SECRET[0] in replaced)
+        if _SECRET[0] in replaced:
+            replaced.append("optional")
         before = {key: value for key, value in joined.get(name, {}).items() if key not in replaced}
         joined[name] = before | route
         if "rate_limits" in route:

@@ -16,6 +16,8 @@ _BURSTS = {"requests_per_minute": "request_burst", "tokens_per_minute": "token_b
 
 
 class Origin(NamedTuple):
+    """A server and a base path."""
+
     scheme: str
     host: str
     port: int
@@ -31,7 +33,7 @@ class Origin(NamedTuple):
 
 
 class RateLimits(NamedTuple):
-    """0 is no limit."""
+    """A route's rates and bursts. 0 is no limit."""
 
     requests_per_minute: int = 0
     request_burst: int = 0
@@ -40,6 +42,7 @@ class RateLimits(NamedTuple):
 
 
 def origin(url: str) -> Origin:
+    """Parse a URL. One with a password or a query, or of a metadata service, is refused."""
     scheme, _, rest = url.strip().partition("://")
     if (scheme := scheme.lower()) not in PORTS or not rest:
         raise ValueError("expected a URL such as https://api.example.com")
@@ -87,7 +90,7 @@ def fake_format(text: str) -> str:
 
 
 def fill(shape: str, draw: Callable[[int], str]) -> str:
-    """A fake key. ``draw`` gives that many random characters."""
+    """Return a fake key of a format. ``draw`` gives a number of random characters."""
     return re.sub(_RANDOM, lambda found: draw(int(found[1])), shape)
 
 

@@ -1,4 +1,8 @@
-"""One provider's queue: look-ups are answered from the cache, or joined, batched and given a time limit."""
+"""One provider's queue: look-ups are answered from the cache, or joined, batched and given a time limit.
+
+- A timeout, a malformed answer or a package left out of an answer is a failure. It is never clean, and never cached.
+- Findings are made inert, and an answer that quotes the API key is discarded.
+"""
 
 import asyncio
 import hashlib
@@ -34,12 +38,14 @@ _SILENCES, _REST_SECONDS = 3, 15  # so that a large install does not wait out th
 
 
 def load(kind: str) -> "type[Provider]":
-    """A run whose answers are all cached never imports an HTTP client."""
+    """Import a provider's class. A run whose answers are all cached never imports an HTTP client."""
     provider: type[Provider] = importlib.import_module(f"enforcer.features.packages.providers.{kind}").PROVIDER
     return provider
 
 
 class ProviderBatcher:
+    """Joins and batches the look-ups of one provider, and caches its answers."""
+
     def __init__(
         self,
         provider: PackageProvider,
@@ -47,7 +53,7 @@ class ProviderBatcher:
         cache: FindingCache,
         lifetimes: Mapping[str, float],
     ) -> None:
-        self.provider, self._means, self._cache = provider, provider_config, cache
+        self.provider, self._provider_config, self._cache = provider, provider_config, cache
         self._size = _BATCHES[provider.kind]
         self._lifetime = min(lifetimes[find] for find in FINDS[provider.kind])
         asked = repr((provider._replace(timeout=0, on_failure=""), provider_config.stamps.get(provider.name)))
@@ -55,17 +61,18 @@ class ProviderBatcher:
         self._waiting: dict[Package, asyncio.Future[Answer]] = {}
         self._queue: list[Package] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        self._places = asyncio.Semaphore(_AT_ONCE)
+        self._in_flight = asyncio.Semaphore(_AT_ONCE)
         self._silences, self._rested = 0, 0.0
 
     @cached_property
     def _client(self) -> "Provider":
-        return load(self.provider.kind)(self.provider, self._means)
+        return load(self.provider.kind)(self.provider, self._provider_config)
 
     def cached(self, package: Package) -> list[Finding] | None:
         return self._cache.get(f"{self._prefix} {package}", self._lifetime)
 
     def ask(self, package: Package) -> "asyncio.Future[Answer]":
+        """Queue a look-up, or join the pending look-up of the same package."""
         if package not in self._waiting:
             self._waiting[package] = asyncio.Future()
             if not self._queue:
@@ -76,11 +83,11 @@ class ProviderBatcher:
     def _send(self) -> None:
         queue, self._queue = self._queue, []
         for start in range(0, len(queue), self._size):
-            self._tasks.add(task := asyncio.create_task(self._settle(queue[start : start + self._size])))
+            self._tasks.add(task := asyncio.create_task(self._resolve(queue[start : start + self._size])))
             task.add_done_callback(self._tasks.discard)
 
-    async def _settle(self, batch: list[Package]) -> None:
-        async with self._places:
+    async def _resolve(self, batch: list[Package]) -> None:
+        async with self._in_flight:
             answers = await self._look_up(batch)
         for package in batch:
             if isinstance(answer := answers.get(package, "its answer leaves the package out"), list):
@@ -99,7 +106,7 @@ class ProviderBatcher:
             return {package: self._tidied(findings) for package, findings in found.items()}
         except TimeoutError:
             self._silences += 1
-            self._rested = time.monotonic() + _REST_SECONDS * (self._silences >= _SILENCES)
+            self._rested = time.monotonic() + (_REST_SECONDS if self._silences >= _SILENCES else 0)
             return dict.fromkeys(batch, silence)
         except ProviderError as error:
             known = self._tidied(error.findings)
@@ -112,6 +119,6 @@ class ProviderBatcher:
     def _tidied(self, findings: list[Finding]) -> Answer:
         if len(findings) > _MAX_FINDINGS:
             return f"it gave more than {_MAX_FINDINGS} findings"
-        if (key := self._means.keys.get(self.provider.name)) and key in repr(findings):
+        if (key := self._provider_config.keys.get(self.provider.name)) and key in repr(findings):
             return "its answer quotes the API key"
-        return [fromkey.inert()._replace(provider=self.provider.name) for fromkey in dict.fromkeys(findings)]
+        return [finding.inert()._replace(provider=self.provider.name) for finding in dict.fromkeys(findings)]

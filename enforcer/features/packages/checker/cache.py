@@ -1,4 +1,7 @@
-"""Providers' answers, kept across runs: a line of JSON each, appended. A failure is never written."""
+"""Providers' answers, kept across runs: a line of JSON each, appended. A failure is never written.
+
+- A file that another user could write is not used, and a damaged line is a miss.
+"""
 
 import contextlib
 import json
@@ -13,8 +16,10 @@ _MAX_BYTES = 8 << 20
 
 
 class FindingCache:
+    """Findings by key, with the time at which they were stored."""
+
     def __init__(self, state: str, uid: int) -> None:
-        """Opens its file at once, so that root can then give up its rights. Without one it lasts for the run."""
+        """Open the file at once, so that root can then give up its rights. With no file, the cache is in memory."""
         self._lines: dict[bytes, bytes] = {}
         self._fd = -1
         with contextlib.suppress(OSError):

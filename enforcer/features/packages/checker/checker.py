@@ -1,4 +1,8 @@
-"""Rule on a package: by name, by the lock files, or by what the providers find."""
+"""Decide on a package: by name, by the lock files, or by what the providers find.
+
+- A public provider is asked only about a package whose trust is ``check_full``.
+- An unexpected error blocks the package.
+"""
 
 import asyncio
 import json
@@ -20,7 +24,7 @@ from enforcer.features.packages.section.section import FULL, TRUSTED, Packages
 
 
 class CheckRequest(NamedTuple):
-    """A question, as it comes from the proxy."""
+    """A package to check, with what the proxy knows of it."""
 
     package: Package
     trust: str
@@ -31,35 +35,37 @@ class CheckRequest(NamedTuple):
 
 
 class PackageChecker:
+    """Gathers the findings on a package, and has them evaluated."""
+
     def __init__(
         self, packages: Packages, provider_config: ProviderConfig, cache: FindingCache, locked: frozenset[Package]
     ) -> None:
         self._packages, self._cache, self._locked = packages, cache, locked
         asked = (provider for provider in packages.providers if provider.kind != LOCAL)
-        self._desks = [ProviderBatcher(each, provider_config, cache, packages.lifetimes) for each in asked]
+        self._batchers = [ProviderBatcher(provider, provider_config, cache, packages.lifetimes) for provider in asked]
         self._local = next((provider.name for provider in packages.providers if provider.kind == LOCAL), "")
 
-    async def examine(self, case: CheckRequest) -> PackageVerdict:
-        evaluator = PackageEvaluator(self._packages.rules, case.package)
+    async def check(self, check_request: CheckRequest) -> PackageVerdict:
+        evaluator = PackageEvaluator(self._packages.rules, check_request.package)
         if package_verdict := evaluator.by_name():
             return package_verdict
-        if case.package.key in self._locked:
+        if check_request.package.key in self._locked:
             return evaluator.rule([], [], 0, "a lock file held it when the run began")
-        if case.trust == UNCLAIMED:
+        if check_request.trust == UNCLAIMED:
             reason = "no registry that is known holds its path, so its name may be private; give its registry a table"
             return PackageVerdict(
-                BLOCK, "<unclaimed>", f'{reason}, or add it to downloads in that of "{case.registry}"'
+                BLOCK, "<unclaimed>", f'{reason}, or add it to downloads in that of "{check_request.registry}"'
             )
-        if case.trust == TRUSTED:
+        if check_request.trust == TRUSTED:
             return evaluator.rule([], [], 0, "its registry is trusted")
-        package = case.package.public
-        subjects = [package, *(package._replace(name=name) for name in case.spellings)]
-        desks = [batcher for batcher in self._desks if case.trust == FULL or not batcher.provider.public]
-        findings, failures = self._from_metadata(case), []
+        package = check_request.package.public
+        spellings = [package, *(package._replace(name=name) for name in check_request.spellings)]
+        batchers = [batcher for batcher in self._batchers if check_request.trust == FULL or not batcher.provider.public]
+        findings, failures = self._from_metadata(check_request), []
         pending = []
-        for batcher, subject in ((batcher, subject) for batcher in desks for subject in subjects):
-            if (known := batcher.cached(subject)) is None:
-                pending.append((batcher.provider, batcher.ask(subject)))
+        for batcher, spelling in ((batcher, spelling) for batcher in batchers for spelling in spellings):
+            if (known := batcher.cached(spelling)) is None:
+                pending.append((batcher.provider, batcher.ask(spelling)))
             else:
                 findings += known
         for provider, future in pending:
@@ -71,32 +77,40 @@ class PackageChecker:
                 findings += answer.findings
             else:
                 findings += answer
-        withheld = "no public provider was asked, as its name may be private" * (len(desks) < len(self._desks))
+        withheld = (
+            "no public provider was asked, as its name may be private" if len(batchers) < len(self._batchers) else ""
+        )
         return evaluator.rule(findings, failures, time.time(), withheld)
 
-    def _from_metadata(self, case: CheckRequest) -> list[Finding]:
-        """It is remembered, since a client that has a lock file or a cache does not ask for it again."""
+    def _from_metadata(self, check_request: CheckRequest) -> list[Finding]:
+        """Return the findings that the registry's own metadata gives.
+
+        They are cached, since a client that has a lock file or a cache does not ask for the metadata again.
+        """
         if not self._local:
             return []
-        seen = {LICENSE: [] if case.license is None else [licensed(case.license)], REPUTATION: dated(case.released)}
+        seen = {
+            LICENSE: [] if check_request.license is None else [licensed(check_request.license)],
+            REPUTATION: dated(check_request.released),
+        }
         findings = []
         for kind, fresh in seen.items():
-            key = f"{kind} {case.registry} {case.package}"
-            fresh = [each.inert()._replace(provider=self._local) for each in fresh]
+            key = f"{kind} {check_request.registry} {check_request.package}"
+            fresh = [finding.inert()._replace(provider=self._local) for finding in fresh]
             kept = self._cache.get(key, self._packages.lifetimes[kind])
             if fresh and fresh != kept:
                 self._cache.put(key, fresh)
             findings += fresh or kept or []
         return findings
 
-    async def serve(self, line: socket.socket) -> None:
+    async def serve(self, channel: socket.socket) -> None:
         """Answer lines of JSON, in any order, until the other side closes."""
-        reader, writer = await asyncio.open_connection(sock=line)
+        reader, writer = await asyncio.open_connection(sock=channel)
         tasks = set()
 
         async def answer(number: int, fields: list[Any]) -> None:
             try:
-                package_verdict = await self.examine(CheckRequest(Package(*fields[0]), *fields[1:]))
+                package_verdict = await self.check(CheckRequest(Package(*fields[0]), *fields[1:]))
             except Exception as error:
                 package_verdict = PackageVerdict(BLOCK, "<error>", f"it could not be checked ({type(error).__name__})")
             writer.write(json.dumps([number, package_verdict]).encode() + b"\n")

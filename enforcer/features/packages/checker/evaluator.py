@@ -1,4 +1,9 @@
-"""From findings and rules to a ruling. Each finding gets its first rule, and the strictest outcome stands."""
+"""Turn findings and rules into a verdict on a package. There is no I/O.
+
+- Each finding gets its first matching rule, and the strictest outcome stands.
+- A finding that no rule matches blocks, except for a plain licence while no rule allows licences.
+- A provider's failure counts as its ``on_failure`` action.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,6 +31,8 @@ _SHOWN, _LOGGED = 3, 20
 
 
 class PackageVerdict(NamedTuple):
+    """What the rules say of a package, and why."""
+
     action: str  # one of a package rule's
     rule_id: str
     reason: str
@@ -33,11 +40,15 @@ class PackageVerdict(NamedTuple):
     findings: Sequence[dict[str, object]] = ()  # for the log
 
     def verdict(self, package: Package) -> Verdict:
-        reason = f"{package}: {self.reason}" + f"; fixed in {self.fixed}" * bool(self.fixed)
+        reason = f"{package}: {self.reason}"
+        if self.fixed:
+            reason += f"; fixed in {self.fixed}"
         return Verdict({BLOCK: DENY, APPROVE: ASK}.get(self.action, ALLOW), self.rule_id, reason)
 
 
 class _Outcome(NamedTuple):
+    """The action that one rule, finding or failure calls for."""
+
     action: str
     rule_id: str
     words: str
@@ -51,12 +62,14 @@ class _Outcome(NamedTuple):
 
 
 class PackageEvaluator:
+    """The rules that apply to one package."""
+
     def __init__(self, rules: Sequence[PackageRule], package: Package) -> None:
         self._package = package
-        self._rules = [rule for rule in rules if _restrictions(rule, package)]
+        self._rules = [rule for rule in rules if _applies_to(rule, package)]
 
     def by_name(self) -> PackageVerdict | None:
-        """The ruling, if no finding could change it. Whoever is warned or asked must hear what was found."""
+        """Return the verdict if no finding could change it. A warning or a question must say what was found."""
         whole = next((rule for rule in self._rules if not rule.on_findings), None)
         settled = whole and (whole.action == BLOCK or (whole.action == PASS and whole is self._rules[0]))
         return self.rule([], [], 0) if settled else None
@@ -64,7 +77,10 @@ class PackageEvaluator:
     def rule(
         self, findings: Sequence[Finding], failures: Sequence[tuple[PackageProvider, str]], now: float, clean: str = ""
     ) -> PackageVerdict:
-        """``now`` is 0 where no provider was asked. ``clean`` says why any was left out."""
+        """Return the verdict on the findings and failures.
+
+        ``now`` is 0 where no provider was asked. ``clean`` says why any provider was left out.
+        """
         outcomes = [
             _Outcome(rule.action, rule.id, rule.reason or "a rule names it")
             for rule in [rule for rule in self._rules if not rule.on_findings][:1]
@@ -72,8 +88,12 @@ class PackageEvaluator:
         ]
         outcomes += self._outcomes(self._complete(findings, now), now) if now else ()
         outcomes += [
-            _Outcome(each.on_failure, f"packages:{each.name}:on_failure", f"{each.name} could not check it: {why}")
-            for each, why in failures
+            _Outcome(
+                provider.on_failure,
+                f"packages:{provider.name}:on_failure",
+                f"{provider.name} could not check it: {why}",
+            )
+            for provider, why in failures
         ]
         outcomes.sort(key=lambda outcome: outcome.weight, reverse=True)
         logged = [_logged(outcome, outcome.finding) for outcome in outcomes if outcome.finding][:_LOGGED]
@@ -81,26 +101,31 @@ class PackageEvaluator:
             return PackageVerdict(PASS, "<packages>", clean or "nothing was found that the rules object to", "", logged)
         worst = [outcome for outcome in outcomes if outcome.action == outcomes[0].action]
         if outcomes[0].action == PASS:
-            worst = [each for each in worst if not each.finding]
-        words = list(dict.fromkeys(each.words for each in worst))
-        reason = "; ".join(words[:_SHOWN]) + f"; and {len(words) - _SHOWN} more" * (len(words) > _SHOWN)
+            worst = [outcome for outcome in worst if not outcome.finding]
+        words = list(dict.fromkeys(outcome.words for outcome in worst))
+        reason = "; ".join(words[:_SHOWN])
+        if len(words) > _SHOWN:
+            reason += f"; and {len(words) - _SHOWN} more"
         return PackageVerdict(worst[0].action, worst[0].rule_id, reason, self._fix(worst), logged)
 
     def _fix(self, outcomes: Sequence[_Outcome]) -> str:
-        """The version that mends all that can be mended."""
+        """Return the version that mends all that can be mended."""
         fixes = (first_after(self._package.public, [outcome.finding.fixed]) for outcome in outcomes if outcome.finding)
-        return max(filter(None, fixes), key=lambda each: order(self._package.ecosystem, each) or (), default="")
+        return max(filter(None, fixes), key=lambda version: order(self._package.ecosystem, version) or (), default="")
 
     def _complete(self, findings: Sequence[Finding], now: float) -> list[Finding]:
-        """One provider's knowledge makes up for another's lack of it. An age matters only if a rule minds it."""
+        """Return the findings, with an unknown licence or age stated only if no provider knows it.
+
+        An age is kept only if a rule minds it.
+        """
         known = any(finding.license for finding in findings)
         kept = [finding for finding in findings if not (known and _is_bare_license(finding) and not finding.license)]
         if not any(map(_is_bare_license, kept)):
             kept.append(Finding(LICENSE, "info", (UNKNOWN,), "its licence is not known"))
         minded = max((rule.younger_than for rule in self._rules), default=0)
-        if minded and not any(each.released for each in kept):
+        if minded and not any(finding.released for finding in kept):
             kept.append(Finding(REPUTATION, "info", (AGE_UNKNOWN,), "its release date is not known"))
-        return [each for each in kept if not each.released or (minded and now - each.released < minded)]
+        return [finding for finding in kept if not finding.released or (minded and now - finding.released < minded)]
 
     def _outcomes(self, findings: Sequence[Finding], now: float) -> Iterator[_Outcome]:
         listing = any(LICENSE in rule.types and rule.action == PASS for rule in self._rules)
@@ -108,7 +133,7 @@ class PackageEvaluator:
             words = _words(finding)
             if rule := next((rule for rule in self._rules if _matches(rule, finding, now)), None):
                 if rule.on_findings or not _is_bare_license(finding):
-                    yield _Outcome(rule.action, rule.id, words + f" ({rule.reason})" * bool(rule.reason), finding)
+                    yield _Outcome(rule.action, rule.id, words + (f" ({rule.reason})" if rule.reason else ""), finding)
             elif listing or not _is_bare_license(finding):  # to have a licence is no fault, until some are listed
                 yield _Outcome(BLOCK, "packages:<default>", f"{words} (no rule allows this finding)", finding)
 
@@ -121,7 +146,7 @@ def _words(finding: Finding) -> str:
     if finding.severity == "info":
         return finding.title
     kind = finding.type if finding.type == MALWARE else f"{finding.severity} {finding.type}"
-    return f"{kind} {finding.id}".strip() + f": {finding.title}" * bool(finding.title)
+    return f"{kind} {finding.id}".strip() + (f": {finding.title}" if finding.title else "")
 
 
 def _logged(outcome: _Outcome, finding: Finding) -> dict[str, object]:
@@ -129,7 +154,8 @@ def _logged(outcome: _Outcome, finding: Finding) -> dict[str, object]:
     return fields | {"action": outcome.action, "rule_id": outcome.rule_id}
 
 
-def _restrictions(rule: PackageRule, package: Package) -> bool:
+def _applies_to(rule: PackageRule, package: Package) -> bool:
+    """Whether a rule's ecosystems, names and versions take in the package."""
     ecosystem, name = package.ecosystem, folded(package.ecosystem, package.name)
     if rule.ecosystems and ecosystem not in rule.ecosystems:
         return False
@@ -137,9 +163,9 @@ def _restrictions(rule: PackageRule, package: Package) -> bool:
         return False
     versions = (package.key.version, package.public.key.version)
     return not rule.packages or any(
-        not version or ((listed := named(ecosystem, each, version)) and listed.key.version in versions)
-        for each, version in rule.packages
-        if folded(ecosystem, each) == name
+        not version or ((listed := named(ecosystem, listed_name, version)) and listed.key.version in versions)
+        for listed_name, version in rule.packages
+        if folded(ecosystem, listed_name) == name
     )
 
 

@@ -20,7 +20,7 @@ _PIN = re.compile(r"\s*+([\w.-]++)\s*+(?:\[[^\]]*+\])?\s*+===?\s*+([^\s;,\\#]+)"
 
 
 def locked(files: Iterable[tuple[str, bytes]]) -> frozenset[Package]:
-    """``files`` are base names with contents. The packages are given by their ``key``."""
+    """Return the ``key`` of each package that the lock files hold. ``files`` are base names with contents."""
     found: set[Package] = set()
     for name, content in files:
         ecosystem, read = _READERS.get(name, (PYPI, _requirements))

@@ -20,13 +20,14 @@ from enforcer.features.packages.section.providers import LOCAL
 
 
 def main() -> None:
+    """Read the settings from the supervisor, drop privileges, and answer the proxy until it has gone."""
     process.prctl(process.PR_SET_DUMPABLE, 0)
-    line, settings = pickle.load(sys.stdin.buffer)
+    channel, settings = pickle.load(sys.stdin.buffer)
     with open(settings, "rb") as file:
         packages, given, locks, state, account, roots = pickle.load(file)
     os.chdir("/")
-    process.close_all_except([line])
-    os.set_inheritable(line, False)
+    process.close_all_except([channel])
+    os.set_inheritable(channel, False)
     findings, provider_config = (
         FindingCache(state, account.uid),
         ProviderConfig._make((*given, cache(partial(host_trust, roots)))),
@@ -42,5 +43,5 @@ def main() -> None:
     process.die_with_parent()
     checker = PackageChecker(packages, provider_config, findings, locked(locks))
     with contextlib.suppress(ConnectionError):  # the proxy has gone
-        asyncio.new_event_loop().run_until_complete(checker.serve(socket.socket(fileno=line)))
+        asyncio.new_event_loop().run_until_complete(checker.serve(socket.socket(fileno=channel)))
     os._exit(0)

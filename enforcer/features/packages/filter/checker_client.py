@@ -1,4 +1,7 @@
-"""The asking end of the line to the checker."""
+"""The proxy's end of the channel to the checker.
+
+- Once the channel has ended, every pending and later check blocks its package.
+"""
 
 import asyncio
 import contextlib
@@ -14,19 +17,21 @@ _GONE = PackageVerdict(BLOCK, "<error>", "it could not be checked, as the packag
 
 
 class CheckerClient:
-    def __init__(self, line: socket.socket) -> None:
-        """Needs a running loop."""
+    """Sends numbered requests to the checker, and matches its answers to them."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        """Start listening on the channel. Needs a running loop."""
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[PackageVerdict]] = {}
-        self._opened = asyncio.ensure_future(asyncio.open_connection(sock=line, limit=1 << 20))
+        self._opened = asyncio.ensure_future(asyncio.open_connection(sock=channel, limit=1 << 20))
         self._listening = asyncio.create_task(self._listen())
 
-    async def examine(self, case: CheckRequest) -> PackageVerdict:
+    async def check(self, check_request: CheckRequest) -> PackageVerdict:
         _, writer = await asyncio.shield(self._opened)
         if self._listening.done():
             return _GONE
         answer = self._waiting[number := next(self._numbers)] = asyncio.Future[PackageVerdict]()
-        writer.write(json.dumps([number, case]).encode() + b"\n")
+        writer.write(json.dumps([number, check_request]).encode() + b"\n")
         return await asyncio.shield(answer)
 
     async def _listen(self) -> None:

@@ -1,4 +1,9 @@
-"""The gateway's check on each request to a registry's server. What cannot be identified does not pass."""
+"""The gateway's check on each request to a registry's server.
+
+- What cannot be identified does not pass, and an archive passes only with an allowing verdict.
+- Metadata is refused if it sends downloads to a server that the sandbox can reach unchecked.
+- A request to another toolchain's registry on the same server passes unread.
+"""
 
 import asyncio
 import time
@@ -40,43 +45,50 @@ _UNREAD = "<unidentified>"
 
 
 class FilterCallbacks(NamedTuple):
-    examine: Callable[[CheckRequest], Awaitable[PackageVerdict]]
+    """What the filter needs from the checker and the proxy."""
+
+    check: Callable[[CheckRequest], Awaitable[PackageVerdict]]
     ask: Callable[[str, Verdict], Awaitable[Verdict]]  # the user, about a package
     report: Callable[[Server, Verdict, Mapping[str, object]], None]
     reachable: Callable[[str, int], bool]  # by the network policy
 
 
 class PackageFilter:
+    """Identifies requests to registries, and admits or refuses them."""
+
     def __init__(self, packages: Packages, callbacks: FilterCallbacks) -> None:
         self._packages, self._callbacks = packages, callbacks
-        self._catalog = MetadataCache()
+        self._metadata_cache = MetadataCache()
         self._reads_facts = any(provider.kind == LOCAL for provider in packages.providers)
         self._verdicts: dict[tuple[Package, str], tuple[float, asyncio.Task[Verdict]]] = {}
         self._approved: dict[Verdict, Verdict] = {}
 
     async def admit(self, upstream: Origin, path: Path, query: str) -> ResponseHooks | None:
-        """Raises PackageRefusalError. ``path`` is whole, and the one that will be sent."""
+        """Return the hooks for a request's response, or None if it needs none. Raises PackageRefusalError.
+
+        ``path`` is whole, and is the path that will be sent.
+        """
         if not self._packages.route(upstream.host, upstream.port):
             return None
         server, parts = server_key(upstream.host, upstream.port), segments(path)
-        subject = self._identify((server, parts, unquote(query)))
-        if subject is None or not subject.registries or {".", ".."} & set(parts):
+        request = self._identify((server, parts, unquote(query)))
+        if request is None or not request.registries or {".", ".."} & set(parts):
             raise _unidentified(f"{shorten(spell(path))} names no package and version that can be checked")
-        if subject.kind == FOREIGN:
+        if request.kind == FOREIGN:
             return None
         url = upstream.root + spell(path)
-        redirected = partial(self._redirected, subject, url)
-        if subject.kind == ARCHIVE:
-            if not (verdict := await self._verdict(subject, server)).allowed:
+        redirected = partial(self._redirected, request, url)
+        if request.kind == ARCHIVE:
+            if not (verdict := await self._verdict(request, server)).allowed:
                 raise PackageRefusalError(verdict)
             return ResponseHooks(redirected)
-        dropped = (*_PARTIAL, *_CONDITIONAL * self._reads_facts)
-        accept = "application/json" * (self._reads_facts and subject.kind == PACKUMENT)  # the unabbreviated form
-        return ResponseHooks(redirected, partial(self._read, subject, url), dropped, accept)
+        dropped = (*_PARTIAL, *_CONDITIONAL) if self._reads_facts else _PARTIAL
+        accept = "application/json" if self._reads_facts and request.kind == PACKUMENT else ""  # the unabbreviated form
+        return ResponseHooks(redirected, partial(self._read, request, url), dropped, accept)
 
     def _identify(self, address: Address) -> RegistryRequest | None:
         named = requests.archive_at(self._packages.registries, *address[:2])
-        linked = self._catalog.find(address)
+        linked = self._metadata_cache.find(address)
         if named and linked and linked.package and named.registries[0].ecosystem != linked.package.ecosystem:
             return linked  # a file's name only suggests an ecosystem
         if named and not named.stray:
@@ -86,74 +98,83 @@ class PackageFilter:
         page = requests.page_at(self._packages.registries, *address[:2])
         return page if named is None or (page and page.kind == FOREIGN) else named
 
-    def _redirected(self, subject: RegistryRequest, url: str, location: str) -> None:
+    def _redirected(self, request: RegistryRequest, url: str, location: str) -> None:
         if address := address_of(url, location):
-            if subject.kind != ARCHIVE:  # which has been evaluated, wherever it is kept
-                self._refuse_unwatched(address, subject)
-            self._catalog.link(address, subject)
+            if request.kind != ARCHIVE:  # which has been evaluated, wherever it is kept
+                self._refuse_unwatched(address, request)
+            self._metadata_cache.link(address, request)
 
-    def _read(self, subject: RegistryRequest, url: str, body: bytes) -> None:
+    def _read(self, request: RegistryRequest, url: str, body: bytes) -> None:
         try:
-            if subject.kind == CORE_METADATA:
-                self._catalog.note(metadata.Listing(subject.package, url, metadata.core_license(body)))
+            if request.kind == CORE_METADATA:
+                self._metadata_cache.note(metadata.Listing(request.package, url, metadata.core_license(body)))
                 return
             if not _is_text(body):
                 raise ValueError
             listings = list(
                 metadata.packument(body)
-                if subject.kind == PACKUMENT
-                else metadata.project_page(subject.name, body)
-                if subject.kind == PROJECT_PAGE
+                if request.kind == PACKUMENT
+                else metadata.project_page(request.name, body)
+                if request.kind == PROJECT_PAGE
                 else ()
             )
         except (ValueError, TypeError, RecursionError):
             raise _unidentified(f"{shorten(url)} is neither metadata nor an archive that can be identified") from None
         for listing in listings:
-            self._catalog.note(listing)
+            self._metadata_cache.note(listing)
             if address := address_of(url, listing.link):
-                self._refuse_unwatched(address, subject)
+                self._refuse_unwatched(address, request)
                 named = requests.archive_at(self._packages.registries, *address[:2])
-                enough = named and not named.stray and named.registries[0].ecosystem == subject.registries[0].ecosystem
+                enough = named and not named.stray and named.registries[0].ecosystem == request.registries[0].ecosystem
                 if listing.package and not enough:
-                    self._catalog.link(address, RegistryRequest(ARCHIVE, subject.registries, listing.package))
+                    self._metadata_cache.link(address, RegistryRequest(ARCHIVE, request.registries, listing.package))
 
-    def _refuse_unwatched(self, address: Address, subject: RegistryRequest) -> None:
+    def _refuse_unwatched(self, address: Address, request: RegistryRequest) -> None:
         if address[0] not in self._packages.routes and self._callbacks.reachable(*address[0]):
             reason = f"the registry sends downloads to {join_port(*address[0])}, where they would not be checked"
-            remedy = f'add its URL to downloads in [packages.registries."{subject.registries[0].place.url}"]'
+            remedy = f'add its URL to downloads in [packages.registries."{request.registries[0].place.url}"]'
             raise PackageRefusalError(Verdict(DENY, _UNREAD, reason, remedy))
 
-    async def _verdict(self, subject: RegistryRequest, server: Server) -> Verdict:
-        """Requests for one package share one check, and one question, which outlasts a client that retries."""
-        package = subject.package
+    async def _verdict(self, request: RegistryRequest, server: Server) -> Verdict:
+        """Return the verdict on an archive.
+
+        Requests for one package share one check, and one question, which outlasts a client that retries.
+        """
+        package = request.package
         assert package
-        trust = requests.trust_for(package, subject.registries, self._packages, subject.stray)
+        trust = requests.trust_for(package, request.registries, self._packages, request.stray)
         began, task = self._verdicts.get((package, trust), (0, None))
         if task is None or (task.done() and (time.monotonic() - began > _FRESH_SECONDS or not task.result().allowed)):
-            catalog, lower = self._catalog, package.name.lower()
-            doubtful = package.ecosystem == NPM and package.name != lower and package.name not in catalog.names
-            facts = catalog.licenses.get(package), catalog.dates.get(package)
-            case = CheckRequest(package, trust, subject.registries[0].place.url, *facts, [lower] * doubtful)
-            task = asyncio.create_task(self._decide(case, server))
+            metadata_cache, lower = self._metadata_cache, package.name.lower()
+            doubtful = package.ecosystem == NPM and package.name != lower and package.name not in metadata_cache.names
+            facts = metadata_cache.licenses.get(package), metadata_cache.dates.get(package)
+            check_request = CheckRequest(
+                package, trust, request.registries[0].place.url, *facts, [lower] if doubtful else []
+            )
+            task = asyncio.create_task(self._decide(check_request, server))
             remember(self._verdicts, (package, trust), (time.monotonic(), task))
         return await asyncio.shield(task)
 
-    async def _decide(self, case: CheckRequest, server: Server) -> Verdict:
-        package_verdict = await self._callbacks.examine(case)
-        if (verdict := package_verdict.verdict(case.package)).action == ASK:
-            answer = self._approved.get(verdict) or await self._callbacks.ask(str(case.package), verdict)
+    async def _decide(self, check_request: CheckRequest, server: Server) -> Verdict:
+        package_verdict = await self._callbacks.check(check_request)
+        if (verdict := package_verdict.verdict(check_request.package)).action == ASK:
+            answer = self._approved.get(verdict) or await self._callbacks.ask(str(check_request.package), verdict)
             if answer.allowed:
                 self._approved[verdict] = answer
             verdict = answer._replace(reason=f"{verdict.reason}; {answer.reason}")
-        fields: dict[str, object] = {**case.package._asdict(), "trust": case.trust, "outcome": package_verdict.action}
+        fields: dict[str, object] = {
+            **check_request.package._asdict(),
+            "trust": check_request.trust,
+            "outcome": package_verdict.action,
+        }
         extras = {"findings": package_verdict.findings, "fixed": package_verdict.fixed}
-        extras["warning"] = f"warning: {verdict.reason} [{verdict.rule_id}]" * (package_verdict.action == WARN)
+        extras["warning"] = f"warning: {verdict.reason} [{verdict.rule_id}]" if package_verdict.action == WARN else ""
         self._callbacks.report(server, verdict, fields | {key: value for key, value in extras.items() if value})
         return verdict
 
 
 def _is_text(body: bytes) -> bool:
-    """Every tar and zip archive holds a NUL, and a compressed one says so in its first bytes."""
+    """Whether a body is no archive. Every tar and zip holds a NUL, and compression shows in the first bytes."""
     return b"\0" not in body and not body.startswith((b"\x1f\x8b", b"BZh", b"PK\x03"))
 
 

@@ -34,6 +34,8 @@ _ALIASES = {
 
 
 class Listing(NamedTuple):
+    """One file that a registry lists, with what it says of the file."""
+
     package: Package | None  # None: a file whose name does not tell
     link: str
     license: str | None = None
@@ -41,7 +43,7 @@ class Listing(NamedTuple):
 
 
 def packument(body: bytes) -> Iterator[Listing]:
-    """npm's document of every version, or of one."""
+    """Yield the files in npm's document of every version, or of a single version."""
     document = _object(json.loads(body))
     times = _object(document.get("time"))
     for version, manifest in (_object(document.get("versions")) or {document.get("version"): document}).items():
@@ -54,15 +56,15 @@ def packument(body: bytes) -> Iterator[Listing]:
 
 
 def _npm_license(stated: object) -> str:
-    names = [_object(each).get("type", each) for each in (stated if isinstance(stated, list) else [stated])]
+    names = [_object(entry).get("type", entry) for entry in (stated if isinstance(stated, list) else [stated])]
     return " OR ".join(_ALIASES.get(name.lower(), name) for name in names if isinstance(name, str))[: _MAX_TEXT + 1]
 
 
 def project_page(project: str, body: bytes) -> Iterator[Listing]:
-    """The simple repository API, in JSON or HTML."""
+    """Yield the files on a page of the simple repository API, in JSON or HTML."""
     if body.lstrip()[:1] == b"{":
         files = json.loads(body).get("files")
-        rows = [(each.get("url"), each.get("upload-time")) for each in map(_object, files or ())]
+        rows = [(entry.get("url"), entry.get("upload-time")) for entry in map(_object, files or ())]
     else:
         anchors = (_ATTRIBUTE.findall(anchor) for anchor in _ANCHOR.findall(body.decode(errors="replace")))
         tags = ({name.lower(): html.unescape("".join(value)) for name, *value in anchor} for anchor in anchors)
@@ -75,14 +77,14 @@ def project_page(project: str, body: bytes) -> Iterator[Listing]:
 
 
 def core_license(body: bytes) -> str:
-    """From the ``.metadata`` file beside a wheel."""
+    """Return the licence in the ``.metadata`` file beside a wheel."""
     fields = HeaderParser().parsestr(body[: 1 << 20].decode(errors="replace"))
     if "Metadata-Version" not in fields:
         raise ValueError("no Metadata-Version")
     stated = str(fields.get("License-Expression") or fields.get("License") or "").strip()[: _MAX_TEXT + 1]
     if spdx.canonical(stated := _ALIASES.get(stated.lower(), stated)):
         return stated
-    classifiers = (str(each) for each in fields.get_all("Classifier", ()))
+    classifiers = (str(classifier) for classifier in fields.get_all("Classifier", ()))
     names = [
         classifier.rpartition("::")[2].strip() for classifier in classifiers if classifier.startswith("License ::")
     ]

@@ -1,4 +1,7 @@
-"""What the registries have said during this run: licences, dates, and what their links lead to."""
+"""What the registries have said during this run: licences, dates, and what their links lead to.
+
+- Each table is bounded, and a link that two packages claim identifies neither.
+"""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -19,12 +22,12 @@ _MAX_ENTRIES = 300_000
 
 
 def segments(path: Sequence[str]) -> tuple[str, ...]:
-    """Of a decoded path. npm sends a scoped name as one."""
+    """Split a decoded path at every slash. npm sends a scoped name as one segment."""
     return tuple(part for segment in path for part in segment.split("/") if part)
 
 
 def address_of(base: str, link: str) -> Address | None:
-    """None for a link that no client could follow."""
+    """Return where a link leads, or None if no client could follow it."""
     try:
         url = urlsplit(link if link.startswith(("https://", "http://")) else urljoin(base, link))
         server = server_key(hosts.normalise(url.hostname or ""), url.port or PORTS[url.scheme])
@@ -34,6 +37,8 @@ def address_of(base: str, link: str) -> Address | None:
 
 
 class MetadataCache:
+    """The licences, dates, names and links that have passed through the filter."""
+
     def __init__(self) -> None:
         self.links: dict[Address, RegistryRequest] = {}
         self.licenses: dict[Package, str] = {}
@@ -48,10 +53,10 @@ class MetadataCache:
             if listing.released:  # of its newest file, since one can be added to an old release
                 remember(self.dates, package, max(listing.released, self.dates.get(package, "")))
 
-    def link(self, address: Address, subject: RegistryRequest) -> None:
-        """A link that two packages claim identifies neither."""
-        known = self.links.get(address, subject)
-        remember(self.links, address, subject if known.package == subject.package else RegistryRequest(ARCHIVE, ()))
+    def link(self, address: Address, request: RegistryRequest) -> None:
+        """Record what a link leads to. A link that two packages claim identifies neither."""
+        known = self.links.get(address, request)
+        remember(self.links, address, request if known.package == request.package else RegistryRequest(ARCHIVE, ()))
 
     def find(self, address: Address) -> RegistryRequest | None:
         server, path, query = address
@@ -62,7 +67,7 @@ class MetadataCache:
 
 
 def remember(table: dict[K, V], key: K, value: V) -> None:
-    """The older half gives way."""
+    """Store a value. If the table is full, drop its older half first."""
     if len(table) >= _MAX_ENTRIES:
         for old in list(table)[: _MAX_ENTRIES // 2]:
             del table[old]

@@ -12,6 +12,8 @@ from enforcer.features.packages.section.rules import PROVENANCE, REPUTATION
 
 
 class DepsDevProvider(Service):
+    """Asks deps.dev about licences, provenance and reputation."""
+
     async def check(self, packages: list[Package]) -> Found:
         return {package: await self._version(package) for package in packages}
 
@@ -37,7 +39,9 @@ class DepsDevProvider(Service):
             raise ProviderError(f"{error}, for its Scorecard", findings) from None
 
     async def _scorecard(self, facts: Any) -> list[Finding]:
-        sources = [each for each in field(facts, "relatedProjects", list) if each.get("relationType") == "SOURCE_REPO"]
+        sources = [
+            related for related in field(facts, "relatedProjects", list) if related.get("relationType") == "SOURCE_REPO"
+        ]
         if not sources:
             return []
         try:

@@ -1,4 +1,8 @@
-"""The user's own checker: one JSON document on its standard input, and one on its standard output."""
+"""The user's own checker: one JSON document on its standard input, and one on its standard output.
+
+- The program gets only the chosen variables and its own key, and its answer is limited in size.
+- A non-zero status, or a finding on a package that was not asked about, fails the whole batch.
+"""
 
 import asyncio
 import contextlib
@@ -18,6 +22,8 @@ _PROTOCOL = 1
 
 
 class ExecProvider(Provider):
+    """Runs the user's program for each batch of packages."""
+
     async def check(self, packages: list[Package]) -> Found:
         request = {"version": _PROTOCOL, "base_url": self.settings.base_url}
         answer = json.loads(await self._run(json.dumps(request | {"packages": [p._asdict() for p in packages]})))

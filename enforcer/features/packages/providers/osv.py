@@ -21,6 +21,8 @@ _MAX_RECORDS = 5000
 
 
 class OsvProvider(Service):
+    """Asks OSV about vulnerabilities and malware."""
+
     async def check(self, packages: list[Package]) -> Found:
         ids = await self._ids(packages)
         wanted = list({name for names in ids.values() for name in names})
@@ -33,7 +35,7 @@ class OsvProvider(Service):
             known = [_finding(package, name, record, live) for name, record in live.items() if record]
             # The id alone tells of malware. Without some other record the package is not known to be any better.
             malware = [_finding(package, name, {}, live) for name in live if not live[name] and name.startswith("MAL-")]
-            if all(live.values()) or malware or any(each.type == MALWARE for each in known):
+            if all(live.values()) or malware or any(finding.type == MALWARE for finding in known):
                 found[package] = known + malware
         return found
 
@@ -48,15 +50,22 @@ class OsvProvider(Service):
         tokens = dict.fromkeys(packages, "")
         for _ in range(MAX_PAGES):
             queries = [
-                {"package": {"name": each.name, "ecosystem": _ECOSYSTEMS[each.ecosystem]}, "version": each.version}
+                {
+                    "package": {"name": finding.name, "ecosystem": _ECOSYSTEMS[finding.ecosystem]},
+                    "version": finding.version,
+                }
                 | ({"page_token": token} if token else {})
-                for each, token in tokens.items()
+                for finding, token in tokens.items()
             ]
             answer = await self.document("/v1/querybatch", {"queries": queries})
             results = dict(zip(tokens, answer["results"], strict=True))
             for package, result in results.items():
-                ids[package] += [str(each["id"]) for each in field(result, "vulns", list)]
-            tokens = {result: token for result in results if (token := field(results[result], "next_page_token", str))}
+                ids[package] += [str(finding["id"]) for finding in field(result, "vulns", list)]
+            tokens = {
+                package: token
+                for package, result in results.items()
+                if (token := field(result, "next_page_token", str))
+            }
             if not tokens:
                 return ids
         raise ProviderError(f"its answer has more than {MAX_PAGES} pages")
@@ -65,7 +74,7 @@ class OsvProvider(Service):
 def _finding(package: Package, name: str, record: Any, others: dict[str, Any]) -> Finding:
     title, aliases = field(record, "summary", str), field(record, "aliases", list)
     weaknesses = field(field(record, "database_specific", dict), "cwe_ids", list)
-    if any(each.startswith("MAL-") for each in (name, *aliases)) or _MALICIOUS_CODE in weaknesses:
+    if any(identifier.startswith("MAL-") for identifier in (name, *aliases)) or _MALICIOUS_CODE in weaknesses:
         return Finding(MALWARE, "critical", ("known_malware",), title, name)
     events = (
         event
@@ -76,22 +85,22 @@ def _finding(package: Package, name: str, record: Any, others: dict[str, Any]) -
     )
     fixed = first_after(package, [field(event, "fixed", str) for event in events])
     # Python's own database gives no score, though its twin in GitHub's does. What nobody has scored counts as high.
-    twins = (record, *(others[aliase] for aliase in aliases if others.get(aliase)))
+    twins = (record, *(others[alias] for alias in aliases if others.get(alias)))
     return flaw(next(filter(None, (_severity(package, twin) for twin in twins)), "high"), title, name, fixed)
 
 
 def _affected(package: Package, record: Any) -> list[Any]:
     wanted = (_ECOSYSTEMS[package.ecosystem], folded(package.ecosystem, package.name))
-    listed = ((each, field(each, "package", dict)) for each in field(record, "affected", list))
+    listed = ((entry, field(entry, "package", dict)) for entry in field(record, "affected", list))
     return [
-        each
-        for each, named in listed
+        entry
+        for entry, named in listed
         if (named.get("ecosystem"), folded(package.ecosystem, field(named, "name", str))) == wanted
     ]
 
 
 def _severity(package: Package, record: Any) -> str:
-    vectors = [each for holder in (*_affected(package, record), record) for each in field(holder, "severity", list)]
+    vectors = [vector for holder in (*_affected(package, record), record) for vector in field(holder, "severity", list)]
     for kind, scorer in _SCORERS.items():
         for vector in (vector for vector in vectors if vector.get("type") == kind):
             with contextlib.suppress(CVSSError):

@@ -1,4 +1,7 @@
-"""A provider that is asked over HTTP."""
+"""A provider that is asked over HTTP.
+
+- No redirect is followed, an answer is limited in size, and no error quotes the server's text.
+"""
 
 import asyncio
 import json
@@ -20,17 +23,19 @@ _PASSING = (429, 502, 503, 504)
 
 
 class UnknownPackageError(ProviderError):
-    pass
+    """The service has answered 404."""
 
 
 class Service(Provider):
+    """The base of the HTTP providers: one session, with retries."""
+
     def headers(self) -> Mapping[str, str]:
         return {}
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        place, company = origin(self.settings.base_url), self.provider_config.company
-        proxy = company and company.endpoint(place.host, place.port, place.scheme == "http")
+        place, upstream_proxy = origin(self.settings.base_url), self.provider_config.upstream_proxy
+        proxy = upstream_proxy and upstream_proxy.endpoint(place.host, place.port, place.scheme == "http")
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self.provider_config.trust(), limit=32),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -43,7 +48,10 @@ class Service(Provider):
         return json.loads(await self.fetch(target, body))
 
     async def fetch(self, target: str, body: object = None) -> bytes:
-        """A POST if there is a ``body``. No redirect is followed, as it would take the key and the names elsewhere."""
+        """Return the body of a GET, or of a POST if there is a ``body``.
+
+        No redirect is followed, as it would take the key and the names elsewhere.
+        """
         url, method = URL(self.settings.base_url + target, encoded=True), "GET" if body is None else "POST"
         for pause in (*_PAUSES, None):
             try:

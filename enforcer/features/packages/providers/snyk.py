@@ -14,6 +14,8 @@ _VERSION = "2024-10-15"
 
 
 class SnykProvider(Service):
+    """Asks Snyk about vulnerabilities and malware."""
+
     def headers(self) -> Mapping[str, str]:
         return {"Authorization": f"token {self.key}", "Accept": "application/vnd.api+json"}
 
@@ -36,11 +38,13 @@ class SnykProvider(Service):
 def _finding(package: Package, issue: Any) -> Finding:
     facts = issue["attributes"]
     name, title = field(facts, "key", str) or field(issue, "id", str), field(facts, "title", str)
-    if title == "Malicious Package" or any(each.get("id") == "CWE-506" for each in field(facts, "problems", list)):
+    if title == "Malicious Package" or any(
+        problem.get("id") == "CWE-506" for problem in field(facts, "problems", list)
+    ):
         return Finding(MALWARE, "critical", ("known_malware",), title, name)
     remedies = (remedy for place in field(facts, "coordinates", list) for remedy in field(place, "remedies", list))
     upgrades = ",".join(field(field(remedy, "details", dict), "upgrade_package", str) for remedy in remedies)
-    fixed = first_after(package, [each.strip().rpartition("@")[2] for each in upgrades.split(",")])
+    fixed = first_after(package, [upgrade.strip().rpartition("@")[2] for upgrade in upgrades.split(",")])
     severity = field(facts, "effective_severity_level", str)
     return flaw(severity if severity in SEVERITIES else "high", title, name, fixed)
 

@@ -21,11 +21,13 @@ _REASONS = {
 
 
 class SocketProvider(Service):
+    """Asks Socket for its alerts and licences."""
+
     def headers(self) -> Mapping[str, str]:
         return {"Authorization": f"Bearer {self.key}"}
 
     async def check(self, packages: list[Package]) -> Found:
-        org = f"/orgs/{quote(self.settings.org, safe='')}" * bool(self.settings.org)
+        org = f"/orgs/{quote(self.settings.org, safe='')}" if self.settings.org else ""
         body = await self.fetch(f"/v0{org}/purl?alerts=true", {"components": [{"purl": p.purl} for p in packages]})
         asked = {package.key: package for package in packages}
         by_purl = {package.purl: package for package in packages}

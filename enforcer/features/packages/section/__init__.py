@@ -1,0 +1,1 @@
+"""Read the ``[packages]`` tables, and check them against a mandate."""

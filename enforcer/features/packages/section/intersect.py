@@ -9,7 +9,7 @@ from enforcer.features.packages.section.section import Packages
 
 
 def check_providers(packages: Packages, mandate: Policy) -> None:
-    """To leave one out would let its packages pass, so the run is refused."""
+    """Raise PolicyError if the mandate does not allow a provider. To leave it out would let its packages pass."""
     for provider in packages.providers:
         problem = ""
         if provider.command and (mandate.files.patterns[HIDE] or mandate.environment.dropped):

@@ -23,7 +23,7 @@ from enforcer.features.secrets.references import COMMAND, ENV, SecretRef, absolu
 
 OSV, DEPSDEV, LOCAL, SOCKET, SNYK, EXEC = "osv", "depsdev", "local", "socket", "snyk", "exec"
 
-# The types of finding that each can give, and so that its answer vouches for.
+# The types of finding that each can give, and so that its answer accounts for.
 FINDS = {
     OSV: (VULNERABILITY, MALWARE),
     DEPSDEV: (LICENSE, PROVENANCE, REPUTATION),
@@ -52,6 +52,8 @@ _VARIABLES = {SOCKET: "SOCKET_API_KEY", SNYK: "SNYK_TOKEN"}
 
 
 class PackageProvider(NamedTuple):
+    """One provider's settings."""
+
     name: str
     kind: str
     base_url: str = ""
@@ -64,11 +66,12 @@ class PackageProvider(NamedTuple):
 
     @property
     def public(self) -> bool:
+        """Whether the provider is an outside service, which learns the names that it is asked about."""
         return self.kind not in (LOCAL, EXEC)
 
     @property
     def relocated(self) -> bool:
-        """It is a service, asked at some address other than its own."""
+        """Whether the provider is a service that is asked at some address other than its own."""
         return self.public and self.base_url != _ADDRESSES[self.kind]
 
 
@@ -89,11 +92,13 @@ def _provider(name: str, tables: list[Table], context: Context) -> PackageProvid
                 raise table.error(key, f"a provider of the type {kind} has no use for it; remove it")
         table.value("base_url", str)
         table.value("api_key_env", str)
-    variable = last((each for t in tables for each in t.each("api_key_env", variable_name)), _VARIABLES.get(kind, ""))
+    variable = last(
+        (name_given for t in tables for name_given in t.each("api_key_env", variable_name)), _VARIABLES.get(kind, "")
+    )
     provider = PackageProvider(
         name,
         kind,
-        last((each.url.rstrip("/") for t in tables for each in t.each("base_url", origin)), _ADDRESSES.get(kind, "")),
+        last((url.url.rstrip("/") for t in tables for url in t.each("base_url", origin)), _ADDRESSES.get(kind, "")),
         last((duration(table, "timeout") for table in tables), 10),
         SPELLINGS[last((table.choice("on_failure", SPELLINGS) for table in tables), WARN)],
         SecretRef(ENV, variable) if variable else None,

@@ -27,6 +27,8 @@ MAX_NAME = 214
 
 
 class PackageRule(NamedTuple):
+    """An action, and the packages and findings that it is for."""
+
     id: str
     action: str
     reason: str = ""
@@ -42,12 +44,12 @@ class PackageRule(NamedTuple):
 
     @property
     def on_findings(self) -> bool:
-        """Otherwise it speaks of a package, whatever is found."""
+        """Whether the rule matches findings. Otherwise it speaks of a package, whatever is found."""
         return bool(self.types or self.severities or self.reasons)
 
 
 def read_package_rules(tables: Sequence[Table]) -> tuple[PackageRule, ...]:
-    """The strongest source's first."""
+    """Return the rules of every source, the strongest source's first."""
     found = [rule for table in reversed(tables) for rule in table.tables("rule")]
     return tuple(_rule(table, number) for number, table in enumerate(found, 1))
 
@@ -97,7 +99,7 @@ def duration(table: Table, key: str) -> float | None:
 
 
 def is_name(text: str) -> bool:
-    """npm's rule, which every PyPI name meets too."""
+    """Whether a name meets npm's rule, which every PyPI name meets too."""
     return len(text) <= MAX_NAME and bool(_NPM_NAME.fullmatch(text)) and text.rpartition("/")[2].strip(".") != ""
 
 
@@ -109,7 +111,7 @@ def split_version(text: str) -> tuple[str, str]:
 
 
 def _listed(text: str, ecosystems: Collection[str]) -> tuple[str, str]:
-    """To npm, 4 and 4.x are ranges. Taken for versions, they would match nothing."""
+    """Parse a rule's NAME or NAME@VERSION. To npm, 4 and 4.x are ranges: as versions, they would match nothing."""
     name, version = split_version(text)
     python = NPM not in ecosystems and (PYPI in ecosystems or "==" in text)
     if version and (re.search(r"(?i)^[v\d.]+\.x", version) or not (python or re.match(r"v?\d+\.\d+\.\d+", version))):

@@ -48,6 +48,8 @@ PACKAGES_TABLE = table_of(
 
 
 class PackageRegistry(NamedTuple):
+    """A registry, how far it is trusted, and where its downloads come from."""
+
     place: Origin
     ecosystem: str  # empty in a table that waits for the user's tools to name its registry
     trust: str
@@ -57,6 +59,8 @@ class PackageRegistry(NamedTuple):
 
 
 class Packages(NamedTuple):
+    """The settings of ``[packages]``, merged from every source."""
+
     scope: str
     lifetimes: Mapping[str, float]  # by finding type
     registries: tuple[PackageRegistry, ...]
@@ -83,6 +87,7 @@ def server_key(host: str, port: int) -> tuple[str, int]:
 
 
 def with_packages(network: Network | None, sources: Sequence[Source], context: Context) -> Network | None:
+    """Return the network with the package settings attached, if ``[packages]`` is on."""
     tables = sections(sources, "packages")
     caches = [cache for table in tables if (cache := table.table("cache"))]
     registries, default_trust, private = _registries(tables)
@@ -150,18 +155,19 @@ def _registry(place: Origin, tables: list[Table], default: str) -> PackageRegist
         last((table.choice("ecosystem", (*ECOSYSTEMS, OTHER)) for table in tables), ""),
         trust or (LOCAL_ONLY if scopes else default),
         scopes,
-        tuple(dict.fromkeys(each for table in tables for each in table.each("downloads", registry_place))),
+        tuple(dict.fromkeys(download for table in tables for download in table.each("downloads", registry_place))),
         bool(trust or scopes or default != LOCAL_ONLY),
     )
 
 
 def printed(sources: Sequence[Source]) -> dict[str, Any]:
-    """The section as one table. A profile's rules come in through ``extends``."""
+    """Return the section as one table. A profile's rules come in through ``extends``."""
     merged: dict[str, Any] = {}
     rules: list[Any] = []
     for table in sections(sources, "packages"):
         merged = _joined(merged, {key: value for key, value in table.data.items() if key != "rule"})
-        rules[:0] = table.values("rule", dict) * (table.source.rank != BUILT_IN)
+        if table.source.rank != BUILT_IN:
+            rules[:0] = table.values("rule", dict)
     return merged | ({"rule": rules} if rules else {})
 
 

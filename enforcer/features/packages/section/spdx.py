@@ -10,7 +10,7 @@ _OLD_GNU = re.compile(r"(?<![\w-])((?:[AL]?GPL|GFDL)-\d\.\d)(\+?)(?![\w-])")
 
 
 def canonical(text: str) -> str:
-    """Empty if it is no SPDX expression. ``GPL-3.0`` becomes ``GPL-3.0-only``, so that a list needs one spelling."""
+    """Return an SPDX expression in its one spelling, or nothing. ``GPL-3.0`` becomes ``GPL-3.0-only``."""
     try:
         expression = canonicalize_license_expression(text) if len(text) <= _MAX_LENGTH else ""
     except InvalidLicenseExpression:
@@ -19,11 +19,14 @@ def canonical(text: str) -> str:
 
 
 def conjunction(names: Sequence[str]) -> str:
-    """Of licences that must all be met. One that has no identifier must not hide those that have."""
+    """Return the expression for licences that must all be met.
+
+    A licence that has no identifier must not hide those that have.
+    """
     known = [canonical(name) for name in names]
     if len(names) < 2 or not any(known):
         return " AND ".join(names)
-    terms = dict.fromkeys(each or "LicenseRef-non-standard" for each in known)
+    terms = dict.fromkeys(expression or "LicenseRef-non-standard" for expression in known)
     return " AND ".join(f"({term})" if " OR " in term else term for term in terms)
 
 
@@ -34,7 +37,10 @@ def single(text: str) -> str:
 
 
 def satisfied(expression: str, acceptable: Callable[[str], bool]) -> bool:
-    """``expression`` is canonical. ``acceptable`` is asked about ``MIT``, or ``GPL-2.0-only WITH an-exception``."""
+    """Whether a canonical expression can be met.
+
+    ``acceptable`` is asked about ``MIT``, or ``GPL-2.0-only WITH an-exception``.
+    """
     return _group(iter(re.findall(r"[()]|[^\s()]+(?: WITH [^\s()]+)?", expression)), acceptable)
 
 

@@ -1,4 +1,8 @@
-"""The secrets that a run's programs may fetch, and the verdict on each fetch."""
+"""The secrets that a run's programs may fetch, and the verdict on each fetch.
+
+- A fetch needs the run's nonce, and a caller that was started from a pinned, unchanged file with no loader variable.
+- A ``once`` secret is given once in a run. A ``child`` secret is given once to each exec, and never to the command.
+"""
 
 import hmac
 import os
@@ -25,6 +29,8 @@ class Image(NamedTuple):
 
 
 class SecretAccess:
+    """Holds the values that may be fetched, and decides who gets them."""
+
     def __init__(
         self, deliveries: Sequence[Delivery], values: Mapping[SecretRef, str], launched: str, search_path: str
     ) -> None:
@@ -41,23 +47,25 @@ class SecretAccess:
 
     @property
     def programs(self) -> list[Pinned]:
-        return [*(each for group in self._pinned.values() for each in group), *filter(None, [self.client])]
+        return [*(pinned for group in self._pinned.values() for pinned in group), *filter(None, [self.client])]
 
     def notices(self) -> list[str]:
         return [
-            f"{each.path} will not get secret {name}: its SHA-256 is not the policy's"
+            f"{pinned.path} will not get secret {name}: its SHA-256 is not the policy's"
             for name, group in self._pinned.items()
-            for each in group
-            if not any(other.as_hashed for other in group if other.path == each.path)
+            for pinned in group
+            if not any(other.as_hashed for other in group if other.path == pinned.path)
         ]
 
     def variables(self, socket: str) -> dict[str, str]:
+        """Return the variables by which the sandbox finds the server."""
         variables = {protocol.SOCKET_VARIABLE: f"@{socket}", protocol.NONCE_VARIABLE: self._nonce}
         for name in (delivery.variable for delivery in self.deliveries.values() if delivery.variable):
             variables |= {name: f"@{socket}", f"{name}_NONCE": self._nonce}
         return variables | ({protocol.CLIENT_VARIABLE: self.client.path} if self.client else {})
 
     def evaluate(self, name: str, nonce: str, image: Image | None) -> Verdict:
+        """Return the verdict on a fetch. ``image`` is the caller, or None if the caller is not known."""
         if not hmac.compare_digest(nonce.encode(), self._nonce.encode()):
             return Verdict(DENY, DEFAULT_RULE, "the nonce is not this run's")
         if (delivery := self.deliveries.get(name)) is None:
@@ -71,9 +79,9 @@ class SecretAccess:
         once = delivery.deliver == ONCE
         if not once and (image.launched or image.stamp == self._launched):
             return "it is for the command's children, never for the command", 'use deliver = "once"'
-        if not (listed := [each for each in self._pinned[delivery.name] if each.stamp == image.stamp]):
+        if not (listed := [pinned for pinned in self._pinned[delivery.name] if pinned.stamp == image.stamp]):
             return f"{image.path} is not the file that may have it", f"name it in {'program' if once else 'children'}"
-        if not any(each.as_hashed and _is_unchanged(each) for each in listed):
+        if not any(pinned.as_hashed and _is_unchanged(pinned) for pinned in listed):
             return f"{image.path} does not have the expected content", "check the file, then update its sha256"
         if image.loaders:
             return f"it was started with {', '.join(image.loaders)}", "start it without, as with [env] drop"
@@ -82,14 +90,14 @@ class SecretAccess:
         )
 
     def take(self, name: str, image: Image) -> bytes:
-        """After an allowing verdict."""
+        """Return a value, and record it as fetched. Call this only after an allowing verdict."""
         self._spent.add(name)
         image.had.add(name)
         return self._values[self.deliveries[name].secret].encode()
 
 
 def _is_unchanged(pinned: Pinned) -> bool:
-    """An interpreter reads its script long after the exec."""
+    """Whether a pinned file is still as it was. An interpreter reads its script long after the exec."""
     try:
         return receivers.stamp(os.stat(pinned.path)) == pinned.stamp
     except OSError:

@@ -1,6 +1,9 @@
 """What each process of a run was started as, noted at the gate.
 
 /proc cannot say: it shows a script as its interpreter, and a preloaded library can rewrite the variables that it shows.
+
+- A process whose exec was not seen or could not be read, or that is closed to inspection, has no image.
+- A record is never taken for that of a later process with the same pid.
 """
 
 import os
@@ -20,12 +23,16 @@ _CLOSED = b"0"  # the stack's address, as shown to whoever may not inspect the p
 
 
 class _Status(NamedTuple):
+    """The fields of /proc/PID/stat that identify a process and its current exec."""
+
     parent: int
     born: bytes  # tells the process from a later one with its pid
     layout: tuple[bytes, ...]  # the addresses of its code, stack and arguments, which only an exec changes
 
 
 class _ExecRecord(NamedTuple):
+    """A process's latest attempt to exec, and what the process was before."""
+
     born: bytes
     layout: tuple[bytes, ...]  # before the latest attempt
     before: Image | None
@@ -33,13 +40,16 @@ class _ExecRecord(NamedTuple):
 
 
 class ExecHistory:
-    """The gate sees only attempts. One has succeeded if the process is laid out differently afterwards."""
+    """Knows which program each process of a run is running.
 
-    def __init__(self, offers: SecretAccess, root: int, init: int, plan: Plan) -> None:
+    The gate sees only attempts. An attempt has succeeded if the process is laid out differently afterwards.
+    """
+
+    def __init__(self, secret_access: SecretAccess, root: int, init: int, plan: Plan) -> None:
         self._root = root
         self._init = init
-        self._client = offers.client.stamp if offers.client else None
-        self._interpreters = {program.stamp: program.interpreters for program in offers.programs}
+        self._client = secret_access.client.stamp if secret_access.client else None
+        self._interpreters = {program.stamp: program.interpreters for program in secret_access.programs}
         self._harmless = {f"{name}={value}" for name, value in plan.egress.variables}  # the enforcer's own settings
         self._harmless.update(own_settings(plan))
         self._records: dict[int, _ExecRecord] = {}
@@ -47,7 +57,7 @@ class ExecHistory:
         self._started = False
 
     def note(self, call: Notification, name: str) -> None:
-        """Before the exec is let through."""
+        """Record an attempt to exec. Call this before the exec is let through."""
         launched, self._started = not self._started, True
         try:
             pid = procfs.process_and_parent(call.pid)[0]
@@ -64,11 +74,11 @@ class ExecHistory:
             attempted = None
         self._records[pid] = _ExecRecord(status.born, status.layout, before, attempted)
         if len(self._records) > self._sweep_at:
-            self._records = {pid: each for pid, each in self._records.items() if os.path.exists(f"/proc/{pid}")}
+            self._records = {pid: record for pid, record in self._records.items() if os.path.exists(f"/proc/{pid}")}
             self._sweep_at = max(_SWEEP_ABOVE, 2 * len(self._records))
 
     def receiver(self, pid: int) -> Image | None:
-        """The program that would get what ``pid`` fetches: itself, or whoever ran ``enforcer secret fetch``."""
+        """Return the program that would get what ``pid`` fetches: itself, or whoever ran ``enforcer secret fetch``."""
         try:
             status = _status(pid)
             image = self._current(pid, status)
@@ -84,7 +94,7 @@ class ExecHistory:
         return None
 
     def _current(self, pid: int, status: _Status) -> Image | None:
-        """None for a fork that has not exec'd, and for a process that has closed itself to inspection."""
+        """Return a process's image: None for a fork that has not exec'd, or a process closed to inspection."""
         record = self._records.get(pid)
         if record is None or record.born != status.born or _CLOSED in (status.layout[2], record.layout[2]):
             return None

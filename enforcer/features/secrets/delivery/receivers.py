@@ -1,4 +1,7 @@
-"""The programs that may fetch a secret, pinned to the files that they are when the run starts."""
+"""The programs that may fetch a secret, pinned to the files that they are when the run starts.
+
+- A program is known by its inode, change time and size, so neither a copy nor a changed file passes for it.
+"""
 
 import os
 import sys
@@ -25,6 +28,8 @@ _LOADER_NAMES = frozenset(
 
 
 class Pinned(NamedTuple):
+    """A program's file as it was when the run started."""
+
     path: str
     stamp: Stamp
     interpreters: tuple[Stamp, ...]  # what a script may exec and still be itself, as `#!/usr/bin/env bash` does
@@ -32,22 +37,23 @@ class Pinned(NamedTuple):
 
 
 def is_loader_variable(name: str) -> bool:
-    """Whether it makes a program load code that is not its own."""
+    """Whether a variable makes a program load code that is not its own."""
     return name in _LOADER_NAMES or name.startswith(_LOADER_PREFIXES)
 
 
 def stamp(status: os.stat_result) -> Stamp:
-    """Tells a file from its copies, and from itself once changed."""
+    """Return what tells a file from its copies, and from itself once changed."""
     return status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size
 
 
 def locate(program: str, search_path: str) -> str:
-    """Empty if there is no such file."""
+    """Return a program's path, or nothing if there is no such file."""
     path = program if "/" in program else next(paths.on_search_path(program, search_path), "")
     return path if os.path.isfile(path) else ""
 
 
 def pin(delivery: Delivery, receiver: Receiver, launched: str, search_path: str) -> Pinned:
+    """Pin a receiver to its file, and check the file's SHA-256 if the policy gives one. Raises PolicyError."""
     if not (path := locate(receiver.program or launched, search_path)):
         raise PolicyError(f"secret {delivery.name}: there is no program {receiver.program} to deliver it to")
     try:
@@ -58,7 +64,7 @@ def pin(delivery: Delivery, receiver: Receiver, launched: str, search_path: str)
 
 
 def client() -> Pinned | None:
-    """The ``enforcer`` command, which fetches on behalf of its caller."""
+    """Return the ``enforcer`` command, which fetches on behalf of its caller."""
     for path in (os.path.abspath(sys.argv[0]), f"{paths.parent(sys.executable)}/enforcer"):
         if os.path.isfile(path) and not path.endswith(".py"):
             return _pinned(path, [sys.executable])  # which a launcher with a long first line execs
@@ -66,7 +72,7 @@ def client() -> Pinned | None:
 
 
 def client_files() -> list[str]:
-    """What the sandbox must be able to read, to run ``enforcer secret fetch``."""
+    """Return what the sandbox must be able to read, to run ``enforcer secret fetch``."""
     code = [sys.executable, f"{sys.base_prefix}/{sys.platlibdir}", f"{sys.prefix}/pyvenv.cfg", dirs.PACKAGE]
     code += [entry for entry in sys.path if entry.endswith("-packages")]
     return [*code, *([found.path] if (found := client()) else [])]
@@ -74,7 +80,7 @@ def client_files() -> list[str]:
 
 def _pinned(path: str, interpreters: list[str]) -> Pinned:
     return Pinned(
-        path, stamp(os.stat(path)), tuple(stamp(os.stat(each)) for each in filter(os.path.isfile, interpreters))
+        path, stamp(os.stat(path)), tuple(stamp(os.stat(program)) for program in filter(os.path.isfile, interpreters))
     )
 
 

@@ -1,4 +1,8 @@
-"""Ask a source in a child process: the wait has a limit, and its libraries and threads stay out of the supervisor."""
+"""Ask a source in a child process: the wait has a limit, and its libraries and threads stay out of the supervisor.
+
+- An answer is limited in size. A child that overruns is killed, with its descendants.
+- The child's standard error is discarded, and another library's error is reported only by its type.
+"""
 
 import contextlib
 import os
@@ -17,6 +21,7 @@ _TICK_SECONDS = 0.02
 
 
 def time_limit(usual: float) -> float:
+    """Return the seconds to wait for a source: ENFORCER_SECRET_TIMEOUT, or else ``usual``."""
     text = os.environ.get(TIMEOUT_VARIABLE)
     try:
         seconds = float(text or usual)
@@ -27,14 +32,14 @@ def time_limit(usual: float) -> float:
     return seconds
 
 
-def run_in_child(errand: Callable[[], bytes], environment: Mapping[str, str], seconds: float) -> bytes:
-    """What ``errand`` returns, or what the program that it execs prints."""
+def run_in_child(work: Callable[[], bytes], environment: Mapping[str, str], seconds: float) -> bytes:
+    """Return what ``work`` returns in a child, or what the program that it execs prints. Raises SecretError."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, there would be no status to collect
     answer, answering = os.pipe()
     complaint, complaining = os.pipe()
     # Standard input is the command's, and a traced script would print the value on standard error.
     pid = start_child(
-        lambda: _serve(errand, environment, answering, complaining),
+        lambda: _serve(work, environment, answering, complaining),
         streams=(None, answering, None),
         dies_with_parent=False,
     )
@@ -52,7 +57,7 @@ def run_in_child(errand: Callable[[], bytes], environment: Mapping[str, str], se
     return output
 
 
-def _serve(errand: Callable[[], bytes], environment: Mapping[str, str], answer: int, complaint: int) -> int:
+def _serve(work: Callable[[], bytes], environment: Mapping[str, str], answer: int, complaint: int) -> int:
     """Write the value to ``answer``, or else the problem to ``complaint``, and return the exit status."""
     try:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -60,7 +65,7 @@ def _serve(errand: Callable[[], bytes], environment: Mapping[str, str], answer: 
         os.environ.clear()
         os.environ.update(environment)
         with open(answer, "wb") as stream_out:
-            stream_out.write(errand())
+            stream_out.write(work())
         return 0
     except BaseException as error:
         # Another library's message may quote what it was reading.
@@ -70,7 +75,10 @@ def _serve(errand: Callable[[], bytes], environment: Mapping[str, str], answer: 
 
 
 def _collect(pid: int, answer: int, seconds: float) -> tuple[bytes, int]:
-    """Waits for the process and not for the pipe, which an agent that it started may keep open."""
+    """Return the child's output and status.
+
+    This waits for the process and not for the pipe, which an agent that the child started may keep open.
+    """
     deadline = time.monotonic() + seconds
     output, ended = b"", 0
     try:
@@ -93,7 +101,10 @@ def _collect(pid: int, answer: int, seconds: float) -> tuple[bytes, int]:
 
 
 def _end_family(head: int) -> None:
-    """It shares our process group, so that it can prompt. Each is stopped first, and then starts no other."""
+    """Kill a process and its descendants, stopping each first so that it starts no other.
+
+    They share our process group, so that a source can prompt.
+    """
     family = [head]
     for pid in family:
         with contextlib.suppress(OSError):

@@ -14,21 +14,23 @@ _SECONDS = 60  # it may ask for a passphrase, or wait for a hardware key
 _PATH_IN_TEXT = re.compile(r"""(?<![\w/.~-])(?<!:(?=//))/[^\s'"`;|&<>(),:=]+""")
 
 
-def command_denial_reason(ref: SecretRef, origin: Provenance) -> str:
-    search_path = origin.environment()["PATH"]
+def command_denial_reason(ref: SecretRef, provenance: Provenance) -> str:
+    """Return why the command must not be run, going by its program, interpreter and paths; or nothing."""
+    search_path = provenance.environment()["PATH"]
     if not (program := find_program(ref, search_path)):
         return "there is no such program, outside the folders that the sandbox or another user can write"
     for path in (program, *interpreter(program, search_path), *named_paths(ref)):
-        if denial_reason := origin.denial_reason(path):
+        if denial_reason := provenance.denial_reason(path):
             return f"{denial_reason}; keep the command and its files elsewhere"
     return ""
 
 
-def run_command(ref: SecretRef, origin: Provenance) -> bytes:
-    environment = origin.environment()
+def run_command(ref: SecretRef, provenance: Provenance) -> bytes:
+    """Run the command, and return what it prints. The caller has checked ``command_denial_reason``."""
+    environment = provenance.environment()
     program = find_program(ref, environment["PATH"])
 
-    def become() -> NoReturn:
+    def exec_program() -> NoReturn:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         try:
@@ -36,7 +38,7 @@ def run_command(ref: SecretRef, origin: Provenance) -> bytes:
         except OSError as error:
             raise SecretError(f"cannot start {program}: {error.strerror}") from None
 
-    return run_in_child(become, environment, time_limit(_SECONDS))
+    return run_in_child(exec_program, environment, time_limit(_SECONDS))
 
 
 def find_program(ref: SecretRef, search_path: str) -> str:
@@ -44,7 +46,7 @@ def find_program(ref: SecretRef, search_path: str) -> str:
 
 
 def named_paths(ref: SecretRef) -> list[str]:
-    """The paths in the arguments, also in ``--file=PATH`` and in a script for ``sh -c``. The command starts in /."""
+    """Return the paths in the arguments, also in ``--file=PATH`` and a script for ``sh -c``. It starts in /."""
     whole = [f"/{word.lstrip('/')}" for word in ref.arguments if "/" in word and os.path.lexists(f"/{word}")]
     home = os.path.expanduser("~")
     texts = (word.replace("~/", f"{home}/").replace("$HOME/", f"{home}/") for word in ref.arguments)
@@ -52,7 +54,7 @@ def named_paths(ref: SecretRef) -> list[str]:
 
 
 def interpreter(program: str, search_path: str) -> list[str]:
-    """What a script's first line names."""
+    """Return the programs that a script's first line names."""
     try:
         with open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             line = file.readline(256)

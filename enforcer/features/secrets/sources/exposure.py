@@ -1,4 +1,8 @@
-"""What would let the sandbox read a source for itself, or change what the source does next time."""
+"""What would let the sandbox read a source for itself, or change what the source does next time.
+
+- The variables and files of the stores listed here are known. Of any other command, only its own files and those in its
+  arguments are.
+"""
 
 import os
 import stat
@@ -12,6 +16,8 @@ from enforcer.features.secrets.sources.provenance import Provenance
 
 
 class _Store(NamedTuple):
+    """The variables and files that give access to one kind of secret store."""
+
     credentials: tuple[str, ...] = ()  # variables; one that ends in _ is a prefix
     pointers: tuple[str, ...] = ()  # variables that hold the path of something to hide
     files: tuple[str, ...] = ()  # under ~, or under the XDG directory that they start with
@@ -46,12 +52,14 @@ _SYSTEM_TREES = ("/usr", "/etc", "/opt", "/nix", "/proc", "/sys", "/dev")
 
 
 class Exposure(NamedTuple):
+    """The paths to hide from the sandbox, and those to make read-only."""
+
     hidden: list[str]
     protected: list[str]
 
 
 def source_variables(secrets: Iterable[SecretRef], environment: Mapping[str, str]) -> tuple[set[str], set[str]]:
-    """The names to keep out of the sandbox, and the values to keep out under any name."""
+    """Return the names to keep out of the sandbox, and the values to keep out under any name."""
     credentials: set[str] = set()
     pointers: set[str] = set()
     for secret in secrets:
@@ -64,11 +72,11 @@ def source_variables(secrets: Iterable[SecretRef], environment: Mapping[str, str
     return credentials | pointers, {value for value in values if len(value) >= SHORTEST_SECRET}
 
 
-def source_files(secrets: Iterable[SecretRef], origin: Provenance, home: str) -> Exposure:
-    """``home`` is the sandbox user's."""
+def source_files(secrets: Iterable[SecretRef], provenance: Provenance, home: str) -> Exposure:
+    """Return the files to hide or protect for some secrets. ``home`` is the sandbox user's."""
     found = Exposure([], [])
     for secret in secrets:
-        found.hidden.extend(path for store in _stores(secret) for path in _store_files(store, origin.uid, home))
+        found.hidden.extend(path for store in _stores(secret) for path in _store_files(store, provenance.uid, home))
         if secret.kind == FILE:
             found.hidden.append(secret.location)
         elif secret.kind == VAULT:
@@ -76,7 +84,7 @@ def source_files(secrets: Iterable[SecretRef], origin: Provenance, home: str) ->
         elif secret.kind == COMMAND:
             from enforcer.features.secrets.sources import command
 
-            search_path = origin.environment()["PATH"]
+            search_path = provenance.environment()["PATH"]
             if program := command.find_program(secret, search_path):
                 found.protected.extend([program, *command.interpreter(program, search_path)])
             for path in filter(os.path.isfile, command.named_paths(secret)):
@@ -91,7 +99,7 @@ def _stores(secret: SecretRef) -> list[_Store]:
     if "-c" in secret.arguments or paths.base(secret.location) in _WRAPPERS:
         words += " ".join(secret.arguments).translate(_SHELL_SYNTAX).split()
     names = list(map(paths.base, words))
-    kept_in_keyring = [_KEYRING] * ("gh" in names)  # where `gh auth login` puts the token if it can
+    kept_in_keyring = [_KEYRING] if "gh" in names else []  # where `gh auth login` puts the token if it can
     return [_BY_PROGRAM[name] for name in names if name in _BY_PROGRAM] + kept_in_keyring
 
 
@@ -112,8 +120,8 @@ def _store_files(store: _Store, uid: int, home: str) -> list[str]:
 
 
 def _bus_paths(addresses: str) -> list[str]:
-    """As in ``unix:path=/run/user/1000/bus,guid=...``. Abstract sockets are always closed."""
-    settings = (each for address in addresses.split(";") for each in address.partition(":")[2].split(","))
+    """Return the paths in ``unix:path=/run/user/1000/bus,guid=...``. Abstract sockets are always closed."""
+    settings = (setting for address in addresses.split(";") for setting in address.partition(":")[2].split(","))
     found = [setting.removeprefix("path=") for setting in settings if setting.startswith("path=")]
     if any("%" in path for path in found):
         from urllib.parse import unquote
@@ -123,5 +131,5 @@ def _bus_paths(addresses: str) -> list[str]:
 
 
 def _may_hold_it(path: str) -> bool:
-    """A file that a command is given, unless it is one of the system's public ones."""
+    """Whether a command's file may hold the secret: any may, but for the system's public files."""
     return not (paths.within_any(paths.resolve(path), _SYSTEM_TREES) and os.stat(path).st_mode & stat.S_IROTH)

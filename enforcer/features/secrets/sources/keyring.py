@@ -1,6 +1,8 @@
 """The system keyring, and a list of the names stored in it, since the ``keyring`` library cannot enumerate them.
 
 The list also spares a run the library's import, and the user an unlock prompt, for a key that was never stored.
+
+- The list holds no value, and no backend's message is passed on.
 """
 
 import contextlib
@@ -15,7 +17,7 @@ _SLASH = "%"  # which no key holds
 
 
 def _directory() -> str:
-    """An empty file for each name, so that two commands at once lose nothing."""
+    """Return the list's directory. It has an empty file for each name, so two commands at once lose nothing."""
     own = dirs.SYSTEM if os.geteuid() == 0 else dirs.user_dirs(os.path.expanduser("~"), os.environ)
     return f"{own.state}/{dirs.SECRET_NAMES}"
 
@@ -38,7 +40,7 @@ def is_listed(key: str) -> bool:
 
 
 def look_up(key: str) -> bytes:
-    """Empty if it is not there."""
+    """Return a key's value, or nothing if the keyring lacks it."""
     with _explained():
         import keyring
 
@@ -46,6 +48,7 @@ def look_up(key: str) -> bytes:
 
 
 def store(key: str, value: str) -> None:
+    """Store a value, check that the keyring kept it, and list its name."""
     with _explained():
         import keyring
 
@@ -62,7 +65,7 @@ def store(key: str, value: str) -> None:
 
 
 def remove(key: str) -> bool:
-    """False if there was nothing of that name."""
+    """Remove a key and its listing. Return False if there was nothing of that name."""
     with _explained():
         import keyring
 
@@ -75,7 +78,7 @@ def remove(key: str) -> bool:
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
-    """Backends raise what they like, and their messages are not known to be free of the value."""
+    """Turn a backend's exception into a SecretError, without its message, which might hold the value."""
     try:
         yield
     except Exception as error:

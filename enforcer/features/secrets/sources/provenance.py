@@ -1,4 +1,8 @@
-"""Whether a path that a secret is read through could be the sandbox's work, in this run or an earlier one."""
+"""Whether a path that a secret is read through could be the sandbox's work, in this run or an earlier one.
+
+- Every directory and symlink on the way to a path counts.
+- When root reads for another user, a step that anyone but root can change is not trusted either.
+"""
 
 import os
 import pwd
@@ -17,36 +21,36 @@ class SecretError(EnforcerError):
 
 
 class Provenance(NamedTuple):
-    """The side of the sandbox on which secrets are read."""
+    """Who the sandbox runs as and what it can write, which decides the paths that a source may use."""
 
     uid: int  # the sandbox's user
     writable: tuple[str, ...] = ()  # the trees that it is given to write
 
     @property
     def borrowed(self) -> bool:
-        """Root reads secrets for another user's sandbox."""
+        """Whether root reads secrets for another user's sandbox."""
         return self.uid != os.geteuid()
 
     def planted(self, path: str) -> str:
-        """The step on the way to ``path`` that the sandbox can write, if there is one."""
+        """Return a step on the way to ``path`` that the sandbox can write, or nothing."""
         return next((step for step in _steps(path) if paths.within_any(step, self.writable)), "")
 
     def foreign(self, path: str) -> str:
-        """The step on the way that someone other than root can change, if root is the reader."""
+        """Return a step on the way that someone other than root can change, if root is the reader."""
         return next((step for step in _steps(path) if not _only_roots(step)), "") if self.borrowed else ""
 
     def denial_reason(self, path: str) -> str:
-        """Why ``path`` must not be run or obeyed; empty if it may."""
+        """Return why ``path`` must not be run or obeyed, or nothing."""
         if step := self.planted(path):
             return f"the sandbox can write {step}"
         return f"root does not trust {step}, which another user can change" if (step := self.foreign(path)) else ""
 
     def environment(self) -> dict[str, str]:
-        """The enforcer's variables for a source's program, less every path that could steer it."""
+        """Return the enforcer's variables for a source's program, less every path that is not trusted."""
         kept = {}
         for name, value in os.environ.items():
             listed = value.split(":") if "://" not in value else [value]
-            entries = [each for each in listed if not (each.startswith("/") and self.denial_reason(each))]
+            entries = [entry for entry in listed if not (entry.startswith("/") and self.denial_reason(entry))]
             if name == "PATH":
                 entries = [entry for entry in entries if entry.startswith("/")]
             if entries:
@@ -59,11 +63,11 @@ class Provenance(NamedTuple):
         return kept | {"PWD": "/"}
 
 
-def origin_of(policy: Policy, context: Context, uid: int) -> Provenance:
-    """``uid`` is the sandbox's user.
+def provenance_of(policy: Policy, context: Context, uid: int) -> Provenance:
+    """Return the provenance for a run under a policy. ``uid`` is the sandbox's user.
 
-    A grant of the whole home directory counts as no more than open files do. Nothing could be kept anywhere if it
-    did, and the sandbox can then rewrite the user's shell profile anyway.
+    A grant of the whole home directory counts as no more than open files do. Nothing could be kept anywhere if it did,
+    and the sandbox can then rewrite the user's shell profile anyway.
     """
     home = context.resolve(context.home)
     keys = [key for key, access in GRANT_KEYS.items() if WRITE in access]

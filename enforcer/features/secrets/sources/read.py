@@ -1,4 +1,9 @@
-"""From a reference to its value. Call this from a process with one thread, and before its loop starts: it waits."""
+"""From a reference to its value. Call this from a process with one thread, and before its loop starts: it waits.
+
+- A file, a command or Vault's files are not used if the sandbox could have written them.
+- Where the user can plant a link, root reads a file with the user's rights.
+- A value is bounded text, neither empty nor with a NUL, and no error holds it.
+"""
 
 import os
 import pwd
@@ -18,28 +23,32 @@ _SECONDS = 20
 
 
 @cache
-def resolve(ref: SecretRef, origin: Provenance) -> str:
-    """Each source is asked once in a run."""
+def resolve(ref: SecretRef, provenance: Provenance) -> str:
+    """Return a secret's value, asking each source once in a run. Raises SecretError."""
     try:
-        if problem := denial_reason(ref, origin):
+        if problem := denial_reason(ref, provenance):
             raise SecretError(problem)
-        return as_text(_READERS[ref.kind](ref, origin))
+        return as_text(_READERS[ref.kind](ref, provenance))
     except SecretError as error:
         raise SecretError(f"secret {ref}: {error}") from None
 
 
-def denial_reason(ref: SecretRef, origin: Provenance) -> str:
-    """Why the source must not be asked at all; empty if it may."""
-    if ref.kind == FILE and (step := origin.planted(ref.location)):
+def denial_reason(ref: SecretRef, provenance: Provenance) -> str:
+    """Return why the source must not be asked at all, or nothing."""
+    if ref.kind == FILE and (step := provenance.planted(ref.location)):
         return f"the sandbox can write {step}, so it could have chosen the value; keep the file elsewhere"
     if ref.kind == FILE and paths.within(paths.resolve(ref.location), "/proc"):
         return "a descriptor or a file in /proc cannot be hidden; name the file itself"
     if ref.kind == COMMAND:
         from enforcer.features.secrets.sources.command import command_denial_reason
 
-        return command_denial_reason(ref, origin)
+        return command_denial_reason(ref, provenance)
     for name, value in os.environ.items() if ref.kind == VAULT else ():
-        if name.startswith(("VAULT_", "BAO_")) and value.startswith("/") and (problem := origin.denial_reason(value)):
+        if (
+            name.startswith(("VAULT_", "BAO_"))
+            and value.startswith("/")
+            and (problem := provenance.denial_reason(value))
+        ):
             return f"{name}: {problem}; keep the file elsewhere"
     return ""
 
@@ -54,7 +63,7 @@ def is_set(ref: SecretRef) -> bool:
 
 
 def as_text(raw: bytes) -> str:
-    """Without what an editor or ``echo`` puts around a value."""
+    """Check and decode a value, and strip what an editor or ``echo`` puts around it."""
     if len(raw) > MAX_BYTES:
         raise SecretError(f"it is larger than {MAX_BYTES >> 10} KiB")
     try:
@@ -73,50 +82,52 @@ def _variable(name: str) -> bytes:
     return os.fsencode(value) if value.strip() else b""
 
 
-def _from_variable(ref: SecretRef, origin: Provenance) -> bytes:
+def _from_variable(ref: SecretRef, provenance: Provenance) -> bytes:
     if value := _variable(ref.location):
         return value
-    hint = f"; sudo drops it unless given --preserve-env={ref.location}" * ("SUDO_UID" in os.environ)
+    hint = f"; sudo drops it unless given --preserve-env={ref.location}" if "SUDO_UID" in os.environ else ""
     raise SecretError(f"{ref.location} is not set{hint}")
 
 
-def _from_keyring(ref: SecretRef, origin: Provenance) -> bytes:
+def _from_keyring(ref: SecretRef, provenance: Provenance) -> bytes:
     fallback = _variable(ref.fallback)
     if fallback and not keyring.is_listed(ref.location):
         return fallback
     seconds = time_limit(_KEYRING_SECONDS_WITH_FALLBACK if fallback else _KEYRING_SECONDS)
     try:
-        environment = origin.environment()
+        environment = provenance.environment()
         settings = environment.get("XDG_CONFIG_HOME") or f"{environment['HOME']}/.config"
         # That file can name any Python module as the backend.
-        if os.path.lexists(path := f"{settings}/python_keyring/keyringrc.cfg") and (why := origin.denial_reason(path)):
+        if os.path.lexists(path := f"{settings}/python_keyring/keyringrc.cfg") and (
+            why := provenance.denial_reason(path)
+        ):
             raise SecretError(f"the keyring's settings are not used: {why}")
         if value := run_in_child(partial(keyring.look_up, ref.location), environment, seconds):
             return value
-        whose = "root's" if origin.borrowed else "the"
+        whose = "root's" if provenance.borrowed else "the"
         problem = f"it is not in {whose} keyring; store it with `enforcer secret set {ref.location}`"
     except SecretError as error:
         problem = str(error)
     if not fallback:
-        raise SecretError(f"{ref.fallback} is not set, and " * bool(ref.fallback) + problem)
+        raise SecretError((f"{ref.fallback} is not set, and " if ref.fallback else "") + problem)
     notice(f"using {ref.fallback} in place of keyring:{ref.location}: {problem}")
     return fallback
 
 
-def _from_file(ref: SecretRef, origin: Provenance) -> bytes:
-    if not origin.foreign(ref.location):
+def _from_file(ref: SecretRef, provenance: Provenance) -> bytes:
+    if not provenance.foreign(ref.location):
         return _read(ref.location)
 
     def as_user() -> bytes:
-        """Where the user can plant a link, root must not read more than the user could."""
+        """Read the file as the user: where the user can plant a link, root must not read more than the user can."""
         try:
-            entry = pwd.getpwuid(origin.uid)
+            entry = pwd.getpwuid(provenance.uid)
             groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
         except KeyError:
-            groups = [origin.uid]
+            groups = [provenance.uid]
         os.setgroups(groups)
         os.setgid(groups[0])
-        os.setuid(origin.uid)
+        os.setuid(provenance.uid)
         return _read(ref.location, " as the sandbox's user, who can change the way to it")
 
     return run_in_child(as_user, {}, time_limit(_SECONDS))
@@ -138,19 +149,19 @@ def _read(path: str, how: str = "") -> bytes:
         raise SecretError(f"cannot read it{how}: {error.strerror}") from None
 
 
-def _from_command(ref: SecretRef, origin: Provenance) -> bytes:
+def _from_command(ref: SecretRef, provenance: Provenance) -> bytes:
     from enforcer.features.secrets.sources.command import run_command
 
-    return run_command(ref, origin)
+    return run_command(ref, provenance)
 
 
-def _from_vault(ref: SecretRef, origin: Provenance) -> bytes:
+def _from_vault(ref: SecretRef, provenance: Provenance) -> bytes:
     def read() -> bytes:
         from enforcer.features.secrets.sources.vault import read_field
 
         return read_field(ref)
 
-    return run_in_child(read, origin.environment(), time_limit(_SECONDS))
+    return run_in_child(read, provenance.environment(), time_limit(_SECONDS))
 
 
 _READERS = {ENV: _from_variable, FILE: _from_file, KEYRING: _from_keyring, COMMAND: _from_command, VAULT: _from_vault}

@@ -1,4 +1,7 @@
-"""Read one field from the key/value engine, version 1 or 2, of Vault or OpenBao. This runs in an errand."""
+"""Read one field from the key/value engine, version 1 or 2, of Vault or OpenBao. This runs in a child process.
+
+- The token is sent only over verified TLS or to the loopback, and no redirect is followed.
+"""
 
 import http.client
 import ipaddress
@@ -8,6 +11,7 @@ import ssl
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from enforcer.core.base.text import decode_text
 from enforcer.features.secrets.references import SecretRef
 from enforcer.features.secrets.sources.provenance import SecretError
 
@@ -35,7 +39,7 @@ def read_field(ref: SecretRef) -> bytes:
 
 
 def _locate(server: "_Server", location: str) -> tuple[str, bool]:
-    """The path to read, and whether its engine is of version 2. Any token that may read there may ask this."""
+    """Return the path to read, and whether its engine is of version 2. Any token that may read there may ask."""
     status, answer = server.get(f"sys/internal/ui/mounts/{location}")
     engine = _table(answer, "data")
     if status == 200 and _table(engine, "options").get("version") != "2":
@@ -59,6 +63,8 @@ def _setting(name: str) -> str:
 
 
 class _Server:
+    """The Vault server that the environment names, and the token for it."""
+
     def __init__(self) -> None:
         try:
             self._url = urlsplit(_setting("ADDR"))
@@ -103,8 +109,8 @@ def _token() -> str:
     if token := _setting("TOKEN"):
         return token
     try:
-        with open(os.path.expanduser("~/.vault-token"), encoding="utf-8-sig") as file:
-            return file.read(4096).strip()
+        with open(os.path.expanduser("~/.vault-token"), "rb") as file:
+            return decode_text(file.read(4096)).strip()
     except OSError:
         raise SecretError("there is no token; set VAULT_TOKEN, or run `vault login`") from None
 

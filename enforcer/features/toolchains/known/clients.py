@@ -23,7 +23,10 @@ _YARN_DEFAULT = rb"""exports\.YARN_REGISTRY = ['"](https://[^'"]+)|"(https://[^"
 
 
 def built_in(host_config: HostConfig, findings: Findings) -> None:
-    """A client falls back on these when its settings are hidden from it, and one flag takes it there."""
+    """Add the registries that are built into the clients.
+
+    A client falls back on these when its settings are hidden from it, and one flag takes it there.
+    """
     for find in (node.npm_default, python.pip_default, python.uv_default):
         find(host_config, findings)
     homes = host_config.installations("yarn", "yarnpkg", "corepack")
@@ -67,7 +70,7 @@ def _settings(file: BinaryIO) -> list[tuple[str, str]]:
 
 
 def _npm_registries(text: str) -> Iterator[tuple[str, str]]:
-    """Each scope, or nothing, with a URL that holds no login."""
+    """Yield each scope, or nothing, with a URL that holds no login."""
     section, scope, depth = "", "", 0
     for line in text.split("\n"):
         if not (words := line.strip()) or words.startswith(("#", ";")):
@@ -82,7 +85,10 @@ def _npm_registries(text: str) -> Iterator[tuple[str, str]]:
 
 
 def project_registries(name: str, content: bytes) -> Iterator[tuple[str, urls.Url]]:
-    """With their ecosystems, from one of PROJECT_FILES. The text is hostile, and what cannot be read names nothing."""
+    """Yield the registries that one of PROJECT_FILES names, with their ecosystems.
+
+    The text is hostile, and what cannot be read names nothing.
+    """
     text, found = content.decode("utf-8-sig", "replace"), list[tuple[str, str]]()
     with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
         if name.endswith(".toml"):
@@ -97,7 +103,7 @@ def project_registries(name: str, content: bytes) -> Iterator[tuple[str, urls.Ur
 
 
 def _indexes(text: str) -> Iterator[str]:
-    """Of uv and Poetry, whose sources are only ever a project's."""
+    """Yield the indexes of uv and of Poetry, whose sources are only ever a project's."""
     if "://" not in text:
         return
     from enforcer.core.policy.load import toml
@@ -105,6 +111,6 @@ def _indexes(text: str) -> Iterator[str]:
     document = toml.loads(text)
     tools = document.get("tool", {})
     uv = tools.get("uv", document)
-    yield from (each.get("url") for each in (*tools.get("poetry", {}).get("source", ()), *uv.get("index", ())))
+    yield from (index.get("url") for index in (*tools.get("poetry", {}).get("source", ()), *uv.get("index", ())))
     for table in (uv, uv.get("pip", {})):
         yield from (table.get("index-url"), *table.get("extra-index-url", ()))

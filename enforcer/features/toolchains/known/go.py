@@ -14,6 +14,7 @@ _VERSION_MANAGERS = (".asdf/installs/golang/*/go", ".local/share/mise/installs/g
 
 
 def go(host_config: HostConfig, findings: Findings) -> None:
+    """Add Go's root, proxies and checksum database, and the variables that name them."""
     roots = list(_roots(host_config))
     findings.reads += roots[:1]
     sources = (f"{root}/{name}" for root in roots for name in ("go.env", "src/cmd/go/internal/cfg/cfg.go"))
@@ -36,12 +37,13 @@ def go(host_config: HostConfig, findings: Findings) -> None:
 
 
 def _proxies(listing: str, named_by: str, built_in: bool, findings: Findings) -> str:
-    """The list as the sandbox may see it. ``direct`` opens nothing, since it may mean any host."""
+    """Add the proxies, and return the list as the sandbox may see it. ``direct`` may mean any host, so opens none."""
     kept = []
     for entry, separator in _entries(listing):
         if entry not in _KEYWORDS:
             entry = findings.add(GO, entry if ":/" in entry else f"https://{entry}", named_by, () if built_in else None)
-        kept += [entry + separator] * bool(entry)
+        if entry:
+            kept.append(entry + separator)
     return "".join(kept) or "off"
 
 
@@ -51,13 +53,14 @@ def _entries(listing: str) -> list[tuple[str, str]]:
 
 def _roots(host_config: HostConfig) -> Iterator[str]:
     for root in (*filter(None, [host_config.environment.get("GOROOT")]), *host_config.installations("go")):
-        yield from [root] * len(host_config.matching(root, "src/runtime"))
+        if host_config.matching(root, "src/runtime"):
+            yield root
     for pattern in _VERSION_MANAGERS:  # whose programs on PATH are only shims
         yield from host_config.matching(host_config.home, pattern)
 
 
 def _settings(file: BinaryIO) -> dict[str, str]:
-    """From a file of variables; or from Go's source, which held the defaults before 1.21."""
+    """Read the settings in a file of variables, or in Go's source, which held the defaults before 1.21."""
     text = text_of(file)
     pairs = re.findall(r'envOr\("(GO\w+)", "([^"]+)"\)', text) or re.findall(r"^(GO\w+)=(.+)$", text, re.MULTILINE)
     found = {name: value for name, value in pairs if name in _KEPT}

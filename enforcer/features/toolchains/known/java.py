@@ -24,6 +24,7 @@ _GRADLE_COPY = "gradle/init.d/users"
 
 
 def maven(host_config: HostConfig, findings: Findings) -> None:
+    """Add Maven's home and repositories, and a copy of the user's settings that has only the repositories."""
     homes = [*host_config.installations("mvn"), *host_config.matching(host_config.home, ".m2/wrapper/dists/*/*")]
     findings.reads += [home for home in homes[:1] if host_config.matching(home, "bin/m2.conf")]
     users = paths.child(host_config.home, ".m2/settings.xml")
@@ -33,7 +34,8 @@ def maven(host_config: HostConfig, findings: Findings) -> None:
             if fields.get("blocked") != "true":
                 replaced = replaced or _replaces_central(kind, fields)
                 url = findings.add(MAVEN, host_config.expand(fields.get("url", ""), "env."), path)
-                copied += [(kind, fields | {"url": url})] * bool(url and path == users)
+                if url and path == users:
+                    copied.append((kind, fields | {"url": url}))
     findings.files["java/.m2/settings.xml"] = _settings(copied)
     jars = (jar for home in homes for jar in host_config.matching(home, "lib/maven-model-builder-*.jar"))
     if not replaced and (default := host_config.first(jars, _maven_default)):
@@ -48,13 +50,13 @@ def _replaces_central(kind: str, fields: dict[str, str]) -> bool:
 
 
 def _entries(file: BinaryIO) -> list[Entry]:
-    """The mirrors, and the repositories of the profiles that are always active."""
+    """Return the mirrors, and the repositories of the profiles that are always active."""
     from xml.etree import ElementTree
 
     root = ElementTree.fromstring(text_of(file).lstrip())
     for element in root.iter():
         element.tag, element.text = element.tag.rpartition("}")[2], (element.text or "").strip()
-    active = {each.text for each in root.findall("activeProfiles/activeProfile")}
+    active = {profile_id.text for profile_id in root.findall("activeProfiles/activeProfile")}
     found = root.findall("mirrors/mirror")
     for profile in root.findall("profiles/profile"):
         if profile.findtext("id") in active or profile.findtext("activation/activeByDefault") == "true":
@@ -68,7 +70,9 @@ def _fields(element: "Element") -> dict[str, str]:
 
 def _settings(entries: list[Entry]) -> str:
     def listing(kind: str) -> str:
-        items = ("".join(_text(*field) for field in fields.items()) for each, fields in entries if each == kind)
+        items = (
+            "".join(_text(*field) for field in fields.items()) for entry_kind, fields in entries if entry_kind == kind
+        )
         return _element(_LISTS[kind], "".join(_element(kind, item) + "\n" for item in items))
 
     profile = _text("id", "users") + listing("repository") + listing("pluginRepository")
@@ -91,7 +95,10 @@ def _maven_default(file: BinaryIO) -> list[str]:
 
 
 def gradle(host_config: HostConfig, findings: Findings) -> None:
-    """An init script is a program. One that holds no login is copied whole, and the URLs that it spells are allowed."""
+    """Add Gradle's installation, and the URLs that the user's init scripts spell.
+
+    An init script is a program, so a script that holds no login is copied whole.
+    """
     home = host_config.directory("GRADLE_USER_HOME", ".gradle")
     copies = {".gradle": "", ".gradle.kts": ""}
     for path in (*host_config.matching(home, "init.gradle*"), *sorted(host_config.matching(home, "init.d/*.gradle*"))):
@@ -100,7 +107,8 @@ def gradle(host_config: HostConfig, findings: Findings) -> None:
         script, named = host_config.read(path, _init_script, findings.notices) or ("", [])
         if findings.add_all(MAVEN, named, path):
             copies[suffix] += script
-            findings.notices += [f"{path} is not copied into the sandbox, as it may hold a login"] * (not script)
+            if not script:
+                findings.notices.append(f"{path} is not copied into the sandbox, as it may hold a login")
     findings.files |= {_GRADLE_COPY + suffix: script for suffix, script in copies.items()}
     installed = [*host_config.installations("gradle"), *host_config.matching(home, "wrapper/dists/*/*/gradle-*")]
     for root in [root for root in installed if host_config.matching(root, _GRADLE_JARS[0])][:1]:
@@ -119,7 +127,7 @@ def _init_script(file: BinaryIO) -> tuple[str, list[str]]:
 
 
 def _gradle_default(file: BinaryIO) -> list[str]:
-    """The first address in each class is that of mavenCentral(), or of gradlePluginPortal()."""
+    """Return the classes' addresses. The first in each is that of mavenCentral(), or of gradlePluginPortal()."""
     return [
         url.decode() for member in _members(file, _GRADLE_CLASSES) for url in re.findall(rb"https://[!-~]+", member)
     ]
@@ -143,6 +151,7 @@ def _members(file: BinaryIO, pattern: str) -> Iterator[bytes]:
 
 
 def runtime(host_config: HostConfig, findings: Findings) -> None:
-    """The JDK, wherever it was unpacked."""
+    """Grant the JDK, wherever it was unpacked."""
     for home in (*filter(None, [host_config.environment.get("JAVA_HOME")]), *host_config.installations("java")[:1]):
-        findings.reads += [home] * len(host_config.matching(home, "lib/*jvm.cfg"))
+        if host_config.matching(home, "lib/*jvm.cfg"):
+            findings.reads.append(home)

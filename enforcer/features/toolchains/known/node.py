@@ -27,6 +27,7 @@ _DEFINITIONS = (  # where npm has kept its defaults, newest first
 
 
 def npm(host_config: HostConfig, findings: Findings) -> None:
+    """Add npm's registries, and a copy of its harmless settings."""
     variables = {name: _key(name) for name in host_config.environment if name.lower().startswith(_PREFIX)}
     exported = "npm_execpath" in host_config.environment  # by `npm run` or npx, which export the project's settings too
     given = {key: name for name, key in variables.items() if not (exported and name.startswith(_PREFIX))}
@@ -68,7 +69,7 @@ def _is_registry(key: str) -> bool:
 
 
 def _files(host_config: HostConfig, given: dict[str, str]) -> list[str]:
-    """Weakest first: npm's own, the global one (Debian's is in /etc), the user's."""
+    """Return npm's settings files, weakest first: npm's own, the global file (Debian's is in /etc), the user's."""
     prefixes = [given["prefix"]] if "prefix" in given else host_config.installations("node")[:1]
     usual = ["/etc/npmrc", *(f"{prefix}/etc/npmrc" for prefix in prefixes)]
     return [
@@ -107,7 +108,7 @@ def _default(file: BinaryIO) -> str:
 
 
 def headers(host_config: HostConfig, findings: Findings) -> None:
-    """node-gyp would download Node's headers from a host that is no registry, though Node comes with them."""
+    """Point node-gyp at the headers that Node comes with. It would download them from a host that is no registry."""
     if any(name.lower().endswith("_nodedir") for name in host_config.environment):
         return
     for prefix in host_config.installations("node")[:1]:

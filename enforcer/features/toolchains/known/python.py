@@ -25,6 +25,7 @@ _UV_VARIABLES = {
 
 
 def pip(host_config: HostConfig, findings: Findings) -> None:
+    """Add pip's indexes and certificates, and the variables that name them."""
     settings: dict[str, tuple[str, str]] = {}
     files = [(path, host_config.read(path, _pip_settings, findings.notices) or {}) for path in _pip_files(host_config)]
     for section in ("global", "install"):  # a command's section beats [global], whichever file each is in
@@ -39,7 +40,8 @@ def pip(host_config: HostConfig, findings: Findings) -> None:
             value = " ".join(findings.add_all(PYPI, value.split(), named_by))
         elif key == "cert":
             value = value if value and host_config.holds_only_certificates(value) else ""
-            findings.authorities += [value] * bool(value)
+            if value:
+                findings.authorities.append(value)
         if value:
             findings.variables[variable] = value
     if "index-url" not in settings:
@@ -52,14 +54,14 @@ def pip_default(host_config: HostConfig, findings: Findings) -> None:
 
 
 def _pip_files(host_config: HostConfig) -> list[str]:
-    """Weakest first."""
+    """Return pip's settings files, weakest first."""
     chosen = host_config.environment.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return []
     system = [*(f"{directory}/pip/pip.conf" for directory in _system_directories(host_config)), "/etc/pip.conf"]
     user = [f"{host_config.home}/.pip/pip.conf", f"{host_config.directory('XDG_CONFIG_HOME', '.config')}/pip/pip.conf"]
-    run_context = [f"{prefix}/pip.conf" for prefix in host_config.installations("python3")[:1]]
-    return [*system, *run_context, chosen] if os.path.exists(chosen) else [*system, *user, *run_context]
+    installation = [f"{prefix}/pip.conf" for prefix in host_config.installations("python3")[:1]]
+    return [*system, *installation, chosen] if os.path.exists(chosen) else [*system, *user, *installation]
 
 
 def _system_directories(host_config: HostConfig) -> list[str]:
@@ -98,6 +100,7 @@ def _pip_default(file: BinaryIO) -> list[str]:
 
 
 def uv(host_config: HostConfig, findings: Findings) -> None:
+    """Add uv's indexes, and the variables that name them."""
     indexes = [  # strongest first
         (use, word, variable)
         for variable, use in _UV_VARIABLES.items()
@@ -113,7 +116,7 @@ def uv(host_config: HostConfig, findings: Findings) -> None:
             usual = "UV_DEFAULT_INDEX" if use == _DEFAULT else "UV_INDEX"
             variable = named_by if named_by in _UV_VARIABLES else usual
             words.setdefault(variable, []).append(f"{name}={url}" if name else url)
-    findings.variables |= {variable: " ".join(each) for variable, each in words.items()}
+    findings.variables |= {variable: " ".join(values) for variable, values in words.items()}
     if not defaults:
         uv_default(host_config, findings)
 
@@ -124,7 +127,7 @@ def uv_default(host_config: HostConfig, findings: Findings) -> None:
 
 
 def _uv_files(host_config: HostConfig) -> list[str]:
-    """Strongest first."""
+    """Return uv's settings files, strongest first."""
     if chosen := host_config.environment.get("UV_CONFIG_FILE"):
         return [chosen]
     if host_config.environment.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes"):
@@ -157,15 +160,15 @@ def _uv_programs(host_config: HostConfig) -> Iterator[str]:
 
 
 def _uv_default(file: BinaryIO) -> list[str]:
-    """The index that its help names, and the one server of files that it knows."""
+    """Return the index that uv's help names, and the one server of files that uv knows."""
     program = content_of(file)
     index = re.search(rb"default package index \(by default: <(https://[^>\s]+)>", program)
     files = set(re.findall(rb"(https://files\.[a-z0-9.-]+)/packages/", program))
-    return [each.decode() for each in (index[1], *(files if len(files) == 1 else ()))] if index else []
+    return [url.decode() for url in (index[1], *(files if len(files) == 1 else ()))] if index else []
 
 
 def interpreter(host_config: HostConfig, findings: Findings) -> None:
-    """The Python that the active environment was made from, unless the sandbox could have chosen it."""
+    """Grant the Python that the active environment was made from, unless the sandbox could have chosen it."""
     venv = host_config.environment.get("VIRTUAL_ENV")
     if venv and (home := host_config.read(f"{venv}/pyvenv.cfg", _base_directory)):
         prefix = paths.parent(home)

@@ -19,6 +19,7 @@ _AUTHORITIES = ("http", "cainfo")
 
 
 def cargo(host_config: HostConfig, findings: Findings) -> None:
+    """Add Cargo's registries, and a config file that names them."""
     home = host_config.directory("CARGO_HOME", ".cargo")
     for path in (f"{home}/config", f"{home}/config.toml"):  # Cargo prefers the older name
         if (settings := host_config.read(path, _settings, findings.notices)) is not None:
@@ -48,6 +49,7 @@ def cargo(host_config: HostConfig, findings: Findings) -> None:
 
 
 def ancestor(host_config: HostConfig, findings: Findings) -> None:
+    """Warn if a config file in ``~/.cargo`` holds a secret, and so will stop Cargo."""
     for path in host_config.matching(host_config.home, ".cargo/config*"):
         with host_config.as_user():
             if path.endswith(("/config", "/config.toml")) and not is_shareable(path):
@@ -62,7 +64,7 @@ def _quoted(text: str) -> str:
 
 
 def _replacement(settings: Settings) -> str:
-    """The source that stands in for the default one."""
+    """Return the source that stands in for the default source."""
     seen = [_BUILT_IN]
     while (following := settings.get(("source", seen[-1], "replace-with"))) and following not in seen:
         seen.append(following)
@@ -92,6 +94,6 @@ def _programs(host_config: HostConfig) -> Iterator[str]:
 
 
 def _default(file: BinaryIO) -> str:
-    """The program's one sparse index. If a later version holds several, none is guessed at."""
+    """Return the program's one sparse index. If a later version holds several, none is guessed at."""
     found = set(re.findall(rb"sparse\+https://(?:[a-z0-9-]+\.)+[a-z]+/", content_of(file)))
     return found.pop().decode() if len(found) == 1 else ""
