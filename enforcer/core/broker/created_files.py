@@ -1,7 +1,8 @@
 """The broker's record of what the run has made, in a memory file that the masker reads too.
 
 Invariants: each process holds the lock while it looks and acts, so the masker never masks a file that is about to be
-entered here. A recorded file is held open, so its inode number cannot pass to a file of the host's.
+entered here. A recorded file is held open, so its inode number cannot pass to a file of the host's. The readers are outside
+the sandbox and the writer is inside, so the record is a line of JSON whose shape is checked.
 """
 
 import contextlib
@@ -10,9 +11,13 @@ import marshal
 import os
 from collections.abc import Iterator
 
+from enforcer.core.linux import shapes
 from enforcer.core.plan.files.exemptions import Checkout, Exemptions
 
 _MAX_FILES = 256  # each takes one of the broker's descriptors
+
+_MAX_BYTES = 64 << 20
+_RECORD = {"record": ([(str, (bool, [str], str))], [(int, int)])}  # the checkouts, and the files' identities
 
 Identity = tuple[int, int]
 
@@ -31,9 +36,16 @@ class CreatedFiles:
     def reading(self) -> Iterator[None]:
         """Hold the lock, with the latest record loaded."""
         with self._locked():
-            if (content := os.pread(self._fd, os.fstat(self._fd).st_size, 0)) != self._loaded:
-                checkouts, self._files = marshal.loads(content)
-                self.exemptions.set((root, Checkout(*fields)) for root, fields in checkouts)
+            size = min(os.fstat(self._fd).st_size, _MAX_BYTES)
+            if (content := os.pread(self._fd, size, 0).partition(b"\n")[0]) != self._loaded:
+                try:
+                    checkouts, files = shapes.decode(content, _RECORD)[1]
+                except ValueError as error:
+                    raise EnforcerError(f"the broker's record of new files is malformed ({error})") from None
+                self._files = dict.fromkeys(files, -1)
+                self.exemptions.set(
+                    (root, Checkout(fresh, tuple(hooks), main)) for root, (fresh, hooks, main) in checkouts
+                )
                 self._loaded = content
             yield
 
@@ -45,8 +57,8 @@ class CreatedFiles:
                 yield
             finally:
                 self.expected.clear()
-                checkouts = [(root, tuple(checkout)) for root, checkout in self.exemptions.checkouts.items()]
-                os.pwrite(self._fd, marshal.dumps((checkouts, self._files)), 0)  # it ends itself, so a tail may stay
+                record = (list(self.exemptions.checkouts.items()), list(self._files))
+                os.pwrite(self._fd, shapes.encode(("record", record)) + b"\n", 0)  # a longer record's tail may stay
 
     def has_room(self) -> bool:
         """Forget the files that have been deleted, and return whether another can be recorded."""

@@ -158,9 +158,12 @@ class ProxyLink:
             raise EnforcerError("the proxy has died, so the run stops")
 
     def _read(self) -> bool:
-        messages = self._proxy.read()
-        for message in messages or ():
-            self._reports.take(*message)
+        try:
+            messages = self._proxy.read()
+            for message in messages or ():
+                self._reports.take(*message)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:  # it may be compromised
+            raise EnforcerError("the proxy sent a malformed message, so the run stops") from error
         return messages is not None
 
     def finish(self) -> None:
