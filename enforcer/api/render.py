@@ -78,4 +78,4 @@ def _flattened(policy: Policy) -> Iterator[str]:
 
 
 def _expanded(text: str, context: Context) -> str:
-    return "!" * text.startswith("!") + context.expand(text.removeprefix("!"), globs.quote)
+    return ("!" if text.startswith("!") else "") + context.expand(text.removeprefix("!"), globs.quote)

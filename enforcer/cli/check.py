@@ -68,6 +68,8 @@ def _name(loaded: Loaded) -> str:
 
 def _table(plan: Plan) -> list[str]:
     rows = [("STRENGTH", "LAYER", "RULE", "")]
-    rows += [(entry.strength + "*" * entry.silent, entry.layer, entry.rule, entry.note) for entry in plan.entries]
+    rows += [
+        (entry.strength + ("*" if entry.silent else ""), entry.layer, entry.rule, entry.note) for entry in plan.entries
+    ]
     lines = [printable(f"{strength:10}{layer:16}{rule:44}  {note}".rstrip()) for strength, layer, rule, note in rows]
     return [f"layers: {', '.join(plan.layers) or 'none'}", "", *lines, "", _SILENT]

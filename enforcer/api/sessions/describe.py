@@ -52,12 +52,13 @@ def line(event: Event) -> str:
 
 
 def _start(event: Event) -> str:
-    return f"[{text(event, 'mode')[:20]}: not enforced] " * ("mode" in event) + " ".join(words(event, "command"))
+    mode = f"[{text(event, 'mode')[:20]}: not enforced] " if "mode" in event else ""
+    return mode + " ".join(words(event, "command"))
 
 
 def _exec(event: Event) -> str:
     """The caller chooses argv[0], so the program is named by its file."""
-    instead = ["->", *words(event, "redirect_to")] * ("redirect_to" in event)
+    instead = ["->", *words(event, "redirect_to")] if "redirect_to" in event else []
     return " ".join([text(event, "exe").rpartition("/")[2], *words(event, "argv")[1:], *instead])
 
 

@@ -99,14 +99,18 @@ class LogReader:
             part.close()
 
     def notes(self) -> list[str]:
-        notes = [f"{self.damaged} damaged line{'s' * (self.damaged > 1)} of the log left out"] * bool(self.damaged)
+        notes = []
+        if damaged := self.damaged:
+            notes.append(f"{damaged} damaged line{'s' if damaged > 1 else ''} of the log left out")
         if self._missed:
             notes.append(f"the log has a gap: {dropped(self._gap) if self._gap else 'some of its files are missing'}")
-        return notes + ["the log's last line is incomplete, and left out"] * self.torn
+        if self.torn:
+            notes.append("the log's last line is incomplete, and left out")
+        return notes
 
 
 def dropped(gap: Event) -> str:
     """A gap event in words."""
-    repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" * bool(number(gap, "repeats"))
+    repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" if number(gap, "repeats") else ""
     cap = f"{number(gap, 'max_size') / (1 << 20):,.0f} MiB (max_size under [audit])"
     return f"{number(gap, 'allowed'):,.0f} allowed events{repeats} were dropped to stay under {cap}"

@@ -99,7 +99,7 @@ def _directories() -> dict[str, str]:
     except FileNotFoundError:
         return {}
     except OSError as error:
-        hint = "; a sandbox cannot see sessions" * isinstance(error, PermissionError)
+        hint = "; a sandbox cannot see sessions" if isinstance(error, PermissionError) else ""
         raise EnforcerError(f"cannot list {sessions_directory()}: {error.strerror}{hint}") from None
 
 
@@ -128,7 +128,9 @@ def read_run(directory: str, run: int) -> RunInfo | None:
     state = RUNNING if alive else EXITED if "status" in record else KILLED
     status, ended = (int(number(record, "status")), moment(record, "ended")) if state == EXITED else (None, None)
     described = (text(record, key) for key in ("command", "workspace", "user", "mode"))
-    return RunInfo(run, state, max(pid, 0) * alive, status, moment(record, "started") or changed, ended, *described)
+    return RunInfo(
+        run, state, max(pid, 0) if alive else 0, status, moment(record, "started") or changed, ended, *described
+    )
 
 
 def _from_log(path: str) -> RunInfo | None:

@@ -33,8 +33,8 @@ def main(arguments: list[str]) -> int:
     gone = [each.id for each in old if options.dry_run or sessions_stop.remove(each, options.logs)]
     for line in [json.dumps(gone)] if options.json else gone:
         print(printable(line))
-    kept = "; their audit logs stay, unless you add --logs" * (bool(gone) and not options.logs)
-    notice(f"{len(gone)} {'would be ' * options.dry_run}removed{kept}")
+    kept = "; their audit logs stay, unless you add --logs" if bool(gone) and not options.logs else ""
+    notice(f"{len(gone)} {'would be ' if options.dry_run else ''}removed{kept}")
     return 0
 
 

@@ -50,7 +50,7 @@ def _row(session: Session, run: RunInfo) -> tuple[str, ...]:
     end = time.time() if run.state == sessions_store.RUNNING else run.ended
     return (
         session.id,
-        ("removed" if session.removed else state) + f" ({shorten(run.mode, 20)})" * bool(run.mode),
+        ("removed" if session.removed else state) + (f" ({shorten(run.mode, 20)})" if run.mode else ""),
         clock(run.started, "%m-%d %H:%M"),
         duration(end - run.started) if end else "-",
         _from_home(run.workspace),

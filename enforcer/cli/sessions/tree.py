@@ -37,4 +37,5 @@ def main(arguments: list[str]) -> int:
 def _row(process: SessionProcess) -> tuple[str, ...]:
     depth = min(len(process.ancestry), _MAX_INDENT)
     command = shorten(" ".join([os.path.basename(process.exe), *process.argv[1:]]), 100)
-    return str(process.pid), "   " * (depth - 1) + "\\_ " * bool(depth) + command, ",".join(process.ancestry) or "-"
+    branch = "   " * (depth - 1) + "\\_ " if depth else ""
+    return str(process.pid), branch + command, ",".join(process.ancestry) or "-"

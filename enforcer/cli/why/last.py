@@ -35,9 +35,10 @@ def explain_last(reference: str, as_json: bool) -> int:
         print(json.dumps({"session": session.id, "denied": total, "denials": shown}))
     else:
         earlier = total - sum(denial["count"] for denial in shown)
-        rest = f"; `enforcer log --denied {session.id}` also lists the {earlier:,} earlier ones" * bool(earlier)
+        rest = f"; `enforcer log --denied {session.id}` also lists the {earlier:,} earlier ones" if earlier else ""
         head = f"session {session.id}: {total:,} denied{rest}" if total else f"session {session.id} logged no denial"
-        for line in (head, *(line for denial in shown for line in _lines(denial)), *[_SILENT] * (not total)):
+        body = [line for denial in shown for line in _lines(denial)] if total else [_SILENT]
+        for line in (head, *body):
             print(printable(line))
     if any(run.mode == "audit-only" for run in session.runs):
         notice(
@@ -49,10 +50,12 @@ def explain_last(reference: str, as_json: bool) -> int:
 
 
 def _lines(denial: dict[str, Any]) -> list[str]:
-    caller = f", by {os.path.basename(denial['exe'])}" * bool(denial["exe"] and denial["kind"] != "exec")
-    repeats = f" ({denial['count']:,} times)" * (denial["count"] > 1)
-    return [
+    caller = f", by {os.path.basename(denial['exe'])}" if denial["exe"] and denial["kind"] != "exec" else ""
+    repeats = f" ({denial['count']:,} times)" if denial["count"] > 1 else ""
+    lines = [
         f"{describe.clock(denial['ts'], '%H:%M:%S')} {denial['kind']} {denial['subject']}{caller}{repeats}",
         f"  deny: {denial['reason']} [{denial['rule_id']}]",
-        *[f"  to allow it: {denial['remedy']}"] * bool(denial["remedy"]),
     ]
+    if denial["remedy"]:
+        lines.append(f"  to allow it: {denial['remedy']}")
+    return lines

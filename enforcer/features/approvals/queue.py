@@ -95,7 +95,7 @@ class ApprovalQueue:
             self.check_code(code, name)
         question, outcome = self._waiting[name][0], APPROVED if allow else DENIED
         rule, key = question.verdict.rule_id, (question.verdict.rule_id, question.scope)
-        reason = f"the user {outcome} it{' for the whole run' * always} ({name})"
+        reason = f"the user {outcome} it{' for the whole run' if always else ''} ({name})"
         verdict, settled = Verdict(ALLOW if allow else DENY, rule, reason), [name]
         if always:
             self._standing[key] = verdict
@@ -164,7 +164,7 @@ class ApprovalQueue:
         self._said = now
         question, deadline = self._waiting[name]
         subject = self._fields(name, question)["subject"]
-        more = f" (and {len(self._waiting) - 1} more)" * (len(self._waiting) > 1)
+        more = f" (and {len(self._waiting) - 1} more)" if len(self._waiting) > 1 else ""
         self._say(
             f"waiting for approval: {shorten(subject)} [{question.verdict.rule_id}]{more}. In another terminal, run "
             f"`enforcer watch {self._log.session}`, or `enforcer approve|deny {name}`; "

@@ -68,7 +68,8 @@ def verify(state: str, code: str, purpose: str) -> None:
         step = _step_of(record["seed"], code)
         if step is None:
             failures = record["failures"] + 1
-            _save(state, record | {"failures": failures, "until": (now + LOCK_SECONDS) * (failures >= MAX_TRIES)})
+            until = now + LOCK_SECONDS if failures >= MAX_TRIES else 0.0
+            _save(state, record | {"failures": failures, "until": until})
             raise ControlError("the code is wrong")
         if step <= record["step"] and (step, purpose) != (record["step"], record["purpose"]):
             raise ControlError("that code has been used; wait for the next")

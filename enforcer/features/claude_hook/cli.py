@@ -82,7 +82,9 @@ def _install(options: argparse.Namespace) -> int:
     if options.print_policy:
         return print_policy(setting.load())
     path = os.path.abspath(options.settings or setting.directories.settings(options.scope or "user"))
-    own = ["--keep-prompts"] * options.keep_prompts + [f"--settings={path}"] * bool(options.settings)
+    own = ["--keep-prompts"] if options.keep_prompts else []
+    if options.settings:
+        own.append(f"--settings={path}")
     changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(setting.options)])
     print(printable(f"{'installed the hook in' if changed else 'the hook is already in'} {path}"), flush=True)
     if settings.read(path).get("disableAllHooks"):

@@ -69,7 +69,9 @@ class HookPolicies:
             return HookAnswer("" if self.options.keep_prompts else ALLOW, reason)
         if verdict.action == ASK:
             return HookAnswer(ASK, reason)
-        return HookAnswer(DENY, reason + f"; the user can allow it: {verdict.remedy}" * bool(verdict.remedy))
+        if verdict.remedy:
+            reason += f"; the user can allow it: {verdict.remedy}"
+        return HookAnswer(DENY, reason)
 
 
 def _changed(options: argparse.Namespace, **changes: object) -> argparse.Namespace:

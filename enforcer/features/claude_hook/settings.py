@@ -28,7 +28,7 @@ class SettingsDirs(NamedTuple):
     def settings(self, scope: str) -> str:
         if scope == "user":
             return f"{self.config}/settings.json"
-        return f"{self.project}/.claude/settings{'.local' * (scope == 'local')}.json"
+        return f"{self.project}/.claude/settings{'.local' if scope == 'local' else ''}.json"
 
     def steering(self) -> list[str]:
         """What the agent must not change."""

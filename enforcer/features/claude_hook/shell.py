@@ -63,13 +63,18 @@ def _prompt_suffices(policy: Policy) -> bool:
 
 
 def _wrapped(options: argparse.Namespace, loaded: Loaded, call: ToolCall, approved: list[str]) -> str:
-    words = [*own_command(), "run", *spelled(options), *[f"--allow-command-line={' '.join(approved)}"] * bool(approved)]
-    run = "ENFORCER_POLICY= " * (options.policy is None) + shlex.join(words)
+    words = [*own_command(), "run", *spelled(options)]
+    if approved:
+        words.append(f"--allow-command-line={' '.join(approved)}")
+    run = shlex.join(words)
+    if options.policy is None:
+        run = f"ENFORCER_POLICY= {run}"
     # The agent chooses its directory, so a policy that refers to that is read in the project's.
     anchored = any(_CURRENT_DIRECTORY.search(str(source.data)) for source in loaded.policy.sources)
     stays = not anchored and paths.within(paths.resolve(call.cwd), loaded.run_context.context.variables["REPO"])
     shell = commands.shell(os.environ)
-    return commands.wrap(call.text("command"), run, shell, "" if stays else call.cwd, loaded.run_context.cwd * anchored)
+    start = loaded.run_context.cwd if anchored else ""
+    return commands.wrap(call.text("command"), run, shell, "" if stays else call.cwd, start)
 
 
 def _stated(sandbox: HookSandbox) -> Verdict:
@@ -78,7 +83,9 @@ def _stated(sandbox: HookSandbox) -> Verdict:
 
 
 def _own_rules(setting: HookPolicies, pieces: list[str]) -> list[Verdict]:
-    files = settings.settings_files(setting.directories) + [setting.options.settings] * bool(setting.options.settings)
+    files = settings.settings_files(setting.directories)
+    if setting.options.settings:
+        files.append(setting.options.settings)
     found = ((kind, settings.matching_rule(files, kind, pieces)) for kind in (DENY, ASK))
     return [
         Verdict(kind, rule, f"Claude Code's settings list it in permissions.{kind}") for kind, rule in found if rule

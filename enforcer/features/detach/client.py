@@ -87,7 +87,7 @@ class Attachment:
         finally:
             with contextlib.suppress(OSError, termios.error):  # it may have been closed
                 if os.isatty(1):
-                    _write(_MAIN_SCREEN * self._alternate_screen + _PLAIN)
+                    _write(_MAIN_SCREEN + _PLAIN if self._alternate_screen else _PLAIN)
                 if modes:
                     termios.tcsetattr(0, termios.TCSAFLUSH, modes)
 

@@ -177,8 +177,9 @@ class _Detached:
         self._report = None
         self._loop.forget(self._channel.fd)
         self._channel.close()
-        with contextlib.suppress(OSError):
-            os.write(1, f"{self._session}\n".encode() * (status == 0))
+        if status == 0:
+            with contextlib.suppress(OSError):
+                os.write(1, f"{self._session}\n".encode())
         nothing = os.open(os.devnull, os.O_RDWR)
         for fd in (0, 1, 2):
             os.dup2(nothing, fd)

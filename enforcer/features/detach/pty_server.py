@@ -71,7 +71,7 @@ class PtyServer:
                 os.killpg(group, signal.SIGWINCH)
 
     def _watch(self) -> None:
-        self._loop.watch(self._master, self._on_ready, select.POLLIN | select.POLLOUT * bool(self._keys))
+        self._loop.watch(self._master, self._on_ready, select.POLLIN | select.POLLOUT if self._keys else select.POLLIN)
 
     def _on_ready(self, events: int) -> None:
         if events & select.POLLOUT:

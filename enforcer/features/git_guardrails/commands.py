@@ -53,7 +53,7 @@ class GitInvocation(NamedTuple):
 def parse(called: str, arguments: list[str], cwd: str) -> GitInvocation:
     """``called`` is argv[0]: under the name git-push, git pushes."""
     name = paths.base(called)
-    words = [name.removeprefix("git-")] * name.startswith("git-") + arguments
+    words = [name.removeprefix("git-"), *arguments] if name.startswith("git-") else arguments
     directory, git_dir, settings = cwd, "", list[tuple[str, str]]()
     for _ in range(_MAX_ALIASES):
         at = 0

@@ -70,7 +70,7 @@ class Push:
             before, star, after = source.partition("*")
             if target and (ref.startswith(before) and ref.endswith(after) if star else ref == source):
                 matched = ref.removeprefix(before).removesuffix(after)
-                return "+" * spec.startswith("+") + f"{ref}:{target.replace('*', matched)}"
+                return ("+" if spec.startswith("+") else "") + f"{ref}:{target.replace('*', matched)}"
         return ""
 
     def _upstream(self, name: str) -> str:

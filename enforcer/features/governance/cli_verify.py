@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
             print(json.dumps({"ok": False, "error": str(error)}))
         notice(str(error))
         return 1
-    labels = {key.id: f" ({key.label})" * bool(key.label) for key in loader_of(run_context).signing.store.entries()}
+    labels = {key.id: f" ({key.label})" if key.label else "" for key in loader_of(run_context).signing.store.entries()}
     lines = (printable(f"signature ok: {path}, by {key}{labels.get(key, '')}") for path, key in signers.items())
     print(json.dumps({"ok": True, "signers": signers}) if options.json else "\n".join(lines))
     return 0

@@ -60,7 +60,8 @@ def load_private_key(path: str) -> Ed25519PrivateKey:
     try:
         raw, status = read_file(path, MAX_DOCUMENT)
     except OSError as error:
-        hint = "; make one with `enforcer policy keygen`, or name one with --key" * isinstance(error, FileNotFoundError)
+        missing = isinstance(error, FileNotFoundError)
+        hint = "; make one with `enforcer policy keygen`, or name one with --key" if missing else ""
         raise PolicyError(f"cannot read the private key {path}: {error.strerror}{hint}") from None
     if status.st_mode & 0o7177:
         raise PolicyError(f"the private key {path} has mode {status.st_mode & 0o7777:04o}; chmod 600 {path}")

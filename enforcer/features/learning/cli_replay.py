@@ -58,9 +58,13 @@ def _lines(session: str, replay: Replay) -> list[str]:
     lines = [f"session {session}: {replay.denied:,} of {replay.evaluated:,} logged actions would be denied"]
     denial_reasons, opened = replay.denial_reasons.rows(), replay.opened.rows()
     for row in denial_reasons[:_SHOWN]:
-        extra = f" ({row['count']:,} times)" * (row["count"] > 1) + " (denied then too)" * (row["was"] == "denied")
+        extra = f" ({row['count']:,} times)" if row["count"] > 1 else ""
+        if row["was"] == "denied":
+            extra += " (denied then too)"
         lines.append(f"  {row['action']} {shorten(row['subject'])}{extra}: {row['reason']} [{row['rule_id']}]")
-        lines += [f"    to allow it: {row['remedy']}"] * bool(row["remedy"])
+        if row["remedy"]:
+            lines.append(f"    to allow it: {row['remedy']}")
     lines += [f"  allow {shorten(row['subject'])}, which was denied" for row in opened[:_SHOWN]]
-    rest = len(denial_reasons[_SHOWN:]) + len(opened[_SHOWN:])
-    return lines + [f"  and {rest:,} more, which --json lists"] * bool(rest) + [f"Note: {n}" for n in replay.caveats()]
+    if rest := len(denial_reasons[_SHOWN:]) + len(opened[_SHOWN:]):
+        lines.append(f"  and {rest:,} more, which --json lists")
+    return lines + [f"Note: {caveat}" for caveat in replay.caveats()]

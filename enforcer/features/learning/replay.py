@@ -66,7 +66,7 @@ class Replay:
                 verdict, subject = self._exec(step), " ".join(["exec", paths.base(step.exe), *step.argv[1:21]])
             elif isinstance(step, Touched):
                 # The command's file is recorded just before its exec is.
-                verdict = file_denial(plan, step.seen, launched or step.seen.path * (not self.evaluated))
+                verdict = file_denial(plan, step.seen, launched or ("" if self.evaluated else step.seen.path))
                 subject = f"{step.seen.access} {step.seen.path}"
             else:
                 verdict = hosts.denial(step.event) if hosts else None
@@ -112,21 +112,24 @@ class Replay:
     def caveats(self) -> list[str]:
         """What the log could not tell."""
         recording, policy = self._recording, self._plan.policy
-        ordinary = "an ordinary run logs no allowed file access, so those are not judged; --learn records them"
-        hashes = "a log has no hashes: exe_sha256 is judged by each file as it is now"
-        named = (
-            f"{self._by_name_alone:,} execs of programs that the run made, or that have gone, are judged by name alone"
-        )
-        made = "an ordinary run's log does not say which programs it made; their times on disk stand in"
+        notes = list(recording.notes)
+        if recording.ordinary:
+            notes.append("an ordinary run logs no allowed file access, so those are not judged; --learn records them")
+        if self._rules.needs_digest:
+            notes.append("a log has no hashes: exe_sha256 is judged by each file as it is now")
+        if count := self._by_name_alone:
+            notes.append(f"{count:,} execs of programs that the run made, or that have gone, are judged by name alone")
+        if recording.ordinary and policy.only_existing_programs:
+            notes.append("an ordinary run's log does not say which programs it made; their times on disk stand in")
+        if self._rules.needs_process:
+            notes.append("a log has no forks, so parents and ancestors are inferred")
+        if policy.network and policy.network.names_programs:
+            notes.append("a log may not say which program connected")
+        if recording.requests:
+            notes.append(f"{recording.requests:,} requests to the gateway are not judged")
+        if self.denial_reasons.cut:
+            notes.append(f"only the first {MAX_ROWS:,} different ones are listed")
         return [
-            *recording.notes,
-            *[ordinary] * recording.ordinary,
-            *[hashes] * self._rules.needs_digest,
-            *[named] * bool(self._by_name_alone),
-            *[made] * (recording.ordinary and policy.only_existing_programs),
-            *["a log has no forks, so parents and ancestors are inferred"] * self._rules.needs_process,
-            *["a log may not say which program connected"] * bool(policy.network and policy.network.names_programs),
-            *[f"{recording.requests:,} requests to the gateway are not judged"] * bool(recording.requests),
-            *[f"only the first {MAX_ROWS:,} different ones are listed"] * bool(self.denial_reasons.cut),
+            *notes,
             "a log holds no system calls, variables or resolved addresses, and a run with no [network] block no hosts",
         ]

@@ -32,7 +32,7 @@ def prepare(
     """Why some of it must wait, and how to commit the rest."""
     plan, broker = parts.plan, parts.broker
     if not (is_patchable(plan) and broker):
-        return [STATIC_HERE] * (view(policy.files) != view(settled.launched.files)), None
+        return [STATIC_HERE] if view(policy.files) != view(settled.launched.files) else [], None
     change = file_patch(plan, settled.launched.files, policy.files)
     found, automaton = yield from call_in_child(partial(_work_out, parts, settled, change))
     scan = plan.scan._replace(**found)

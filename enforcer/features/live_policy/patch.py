@@ -56,7 +56,7 @@ def patched(policy: Policy, patch: Source, context: Context) -> Patched:
     if sources != list(policy.sources) or data:
         _pin_exec_default(own, sources, data)
         _pin_open_network(own, data, patch.data)
-    result = merge([*sources, *[addition] * bool(data)], context)
+    result = merge([*sources, addition] if data else sources, context)
     asked, unwanted = partial(_items, patch.data), partial(_items, patch.data.get(REMOVE, {}))
     return Patched(result, [*notes, *in_vain(result, asked, unwanted, context)])
 
@@ -67,7 +67,7 @@ def _removals(top: Table, context: Context) -> Iterator[tuple[Address, Any]]:
     yield from ((("rule",), name) for name in table.only(("rule", *_LISTS)).values("rule", str))
     for name, keys in _LISTS.items():
         if section := table.table(name):
-            for key in section.only((*keys, *["rule"] * (name == "network"))).data:
+            for key in section.only((*keys, "rule") if name == "network" else keys).data:
                 address, kind = (name, key), int if key.endswith("ports") else str
                 section.each(key, lambda item, at=address: _meaning(at, item, context), kind)  # type: ignore[misc]
                 yield from ((address, item) for item in section.values(key, kind))

@@ -68,8 +68,10 @@ def _beyond(patterns: Iterable[Pattern], others: Iterable[Pattern]) -> list[Patt
 
 
 def _fixed_place(plan: Plan, grant: Pattern) -> str:
-    mounted = (*_MOUNTED, *["/tmp"] * plan.policy.files.private_tmp)
-    return "that place is mounted at launch" * (grant.prefix == "/" or paths.within_any(grant.prefix, mounted))
+    mounted = (*_MOUNTED, "/tmp") if plan.policy.files.private_tmp else _MOUNTED
+    if grant.prefix == "/" or paths.within_any(grant.prefix, mounted):
+        return "that place is mounted at launch"
+    return ""
 
 
 def _beyond_bounds(plan: Plan, key: str, grant: Pattern) -> str:
@@ -77,7 +79,9 @@ def _beyond_bounds(plan: Plan, key: str, grant: Pattern) -> str:
     lacking = [access for access, each in held.items() if each is None or each.rule_id == PRIVATE]
     if WRITE in lacking:
         return "the writable trees are set up at launch"
-    return "Landlock holds the grants of the launch, and cannot widen" * bool(lacking and LANDLOCK in plan.layers)
+    if lacking and LANDLOCK in plan.layers:
+        return "Landlock holds the grants of the launch, and cannot widen"
+    return ""
 
 
 def _settings(files: Files) -> dict[str, object]:

@@ -63,7 +63,9 @@ def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Prep
     yield from ()
     running, launched, wanted = parts.plan.policy.network, settled.launched.network, policy.network
     if not (parts.proxy and running and launched and wanted):
-        return PreparedPatch(["a run keeps the host's network, or its own, until it ends"] * (launched != wanted))
+        return PreparedPatch(
+            ["a run keeps the host's network, or its own, until it ends"] if launched != wanted else []
+        )
     proxy, egress = parts.proxy, parts.plan.egress
     # Blocking an unpinned run would not bind it, and published ports are opened or not at launch.
     blockable = running.kernel_pin and not running.published_ports
@@ -78,8 +80,12 @@ def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Prep
         closed = yield from proxy.apply_patch(network, parts.started_ns)
         if parts.kernel:
             parts.kernel.network = network
-        remarks = [f"closed {closed} connection{'s' * (closed > 1)}"] * bool(closed)
-        return "; ".join(remarks + ["only clients that honour proxy variables are filtered"] * (not egress.pinned))
+        remarks = []
+        if closed:
+            remarks.append(f"closed {closed} connection{'s' if closed > 1 else ''}")
+        if not egress.pinned:
+            remarks.append("only clients that honour proxy variables are filtered")
+        return "; ".join(remarks)
 
     return PreparedPatch(waiting, commit)
 

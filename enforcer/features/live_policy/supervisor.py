@@ -93,7 +93,7 @@ class LivePolicy:
         return results
 
     def _still_pending(self, axis: str) -> str:
-        return "an earlier change still waits for a restart" * (axis in self.pending)
+        return "an earlier change still waits for a restart" if axis in self.pending else ""
 
     def _record(self, cause: Message, results: dict[str, Result]) -> None:
         digest = sha256_hex(ascii([source.data for source in self.policy.sources]).encode())

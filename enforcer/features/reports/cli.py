@@ -61,7 +61,7 @@ def _print(report: Report, running: bool) -> None:
     facts, timeline = report.facts, report.timeline
     status = "no exit logged" if facts["status"] is None else facts["status"]
     head = {
-        "session": facts["session"] + f", {facts['runs']} runs" * (facts["runs"] > 1),
+        "session": facts["session"] + (f", {facts['runs']} runs" if facts["runs"] > 1 else ""),
         "command": facts["command"],
         "workspace": facts["workspace"],
         "started": f"{clock(timeline.start)}, for {duration(timeline.end - timeline.start)}",

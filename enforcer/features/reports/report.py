@@ -131,7 +131,9 @@ class Report:
             for name, table in self.tables.items()
             if table.cut
         ]
-        return notes + [f"{self.facts['dropped']:,} events never reached the log"] * bool(self.facts["dropped"])
+        if dropped := self.facts["dropped"]:
+            notes.append(f"{dropped:,} events never reached the log")
+        return notes
 
     def page_notes(self) -> list[str]:
         notes = []

@@ -37,6 +37,6 @@ def answer(verb: str, arguments: list[str]) -> int:
     if allow and not code and found.question["needs_code"] and sys.stdin.isatty():
         code = read_code()
     result = found.answer(allow, options.always, code)
-    line = f"{result['outcome']}{' for the whole run' * options.always}: {result['subject']}"
+    line = f"{result['outcome']}{' for the whole run' if options.always else ''}: {result['subject']}"
     print(json.dumps(result) if options.json else printable(line))
     return 0

@@ -118,14 +118,18 @@ def _describe(waiting: Waiting) -> str:
     question = waiting.question
     rows = {"why": f"{question['reason']} [{question['rule_id']}]"}
     if question["kind"] == "exec":
-        files = (path + " (written during this run)" * (path in question["written"]) for path in question["files"])
+        files = (
+            f"{path} (written during this run)" if path in question["written"] else path for path in question["files"]
+        )
         name = "".join(question["argv"][:1])
-        rows |= {"as": name * (os.path.basename(name) != os.path.basename(question["exe"]))}
+        rows |= {"as": name if os.path.basename(name) != os.path.basename(question["exe"]) else ""}
         changes = (shlex.quote(each) if "=" in each else f"-u {shlex.quote(each)}" for each in question.get("env", ()))
         rows |= {"env": " ".join(changes)}
         rows |= {"in": question["cwd"], "by": f"{question['caller']}, pid {question['pid']}", "runs": ", ".join(files)}
     elif question["exe"]:
         rows["by"] = f"{shlex.join([question['exe'], *question['argv'][1:]])}, pid {question['pid']}"
-    rows["left"] = f"{question['seconds_left']} s" + f"; {waiting.queued} more calls are queued" * bool(waiting.queued)
+    rows["left"] = f"{question['seconds_left']} s"
+    if waiting.queued:
+        rows["left"] += f"; {waiting.queued} more calls are queued"
     lines = [f"{question['id']}  {question['subject']}", *(f"  {key:5}{text}" for key, text in rows.items() if text)]
     return "\n".join(map(printable, lines))

@@ -112,7 +112,7 @@ def _signing(tables: Sequence[Table]) -> Signing:
     mode = last((table.choice("mode", MODES) for table in tables), OFF)
     stating = [table for table in tables if table.value("trust_store", str) is not None]
     if not stating:
-        return Signing(mode, (SYSTEM_STORE,) * (mode != OFF))
+        return Signing(mode, (SYSTEM_STORE,) if mode != OFF else ())
     if not (directory := stating[-1].data["trust_store"]).startswith("/"):
         raise stating[-1].error("trust_store", "expected an absolute path")
     return Signing(mode, ("/" + "/".join(paths.parts(directory)),))

@@ -55,8 +55,10 @@ def mandate_policy_for(mandate: MandateFile, context: Context, own: Sequence[Sou
         for path in local_lists(mandate_policy):
             check_ownership(path, ROOT_ONLY, "the mandate's list")
     except PolicyError as error:
-        known = "; a mandate knows only these variables: " + ", ".join(sorted(context.variables))
-        raise failure(mandate.path, PolicyError(f"{error}{known * ('is unset' in str(error))}")) from None
+        problem = str(error)
+        if "is unset" in problem:
+            problem += "; a mandate knows only these variables: " + ", ".join(sorted(context.variables))
+        raise failure(mandate.path, PolicyError(problem)) from None
     patterns = {key: _honest(mandate_policy.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
     # The same patterns as the user's variables would have them, which may only add limits and git's settings.
     moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})

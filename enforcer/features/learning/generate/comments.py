@@ -18,4 +18,4 @@ class Comments:
             self._more = True
 
     def lines(self) -> list[str]:
-        return sorted(self._kept) + ["and more"] * self._more
+        return [*sorted(self._kept), "and more"] if self._more else sorted(self._kept)

@@ -37,7 +37,7 @@ class Escaper:
     def split(self, path: str) -> tuple[str, str]:
         """The variable that stands for its start, if one does, and the rest."""
         tree, name = next((anchor for anchor in self._anchors if paths.within(path, anchor[0])), ("", ""))
-        return f"${{{name}}}" * bool(name), path[len(tree) :]
+        return f"${{{name}}}" if name else "", path[len(tree) :]
 
     def literal(self, path: str) -> str | None:
         """For a key that takes a path. None if only a glob can say it."""
@@ -57,7 +57,9 @@ class Escaper:
             return "[^ ]+".join(map(escape, word.split(REDACTED)))
         start, rest = self.split(path := slash + path)
         spaces = path[: len(path) - len(rest)].count(" ")
-        head = ("/[^ ]+" + f"( [^ /-][^ ]*){{0,{spaces}}}" * bool(spaces)) * bool(start)
+        head = "/[^ ]+" if start else ""
+        if start and spaces:
+            head += f"( [^ /-][^ ]*){{0,{spaces}}}"
         general = not start and temporary_directory(path)
         names = (_without_gaps(_RANDOM.split(name)) if general else [name] for name in rest.split("/"))
         return escape(flag) + head + "/".join(r"\w+".join(map(escape, pieces)) for pieces in names)
@@ -76,6 +78,10 @@ def _without_gaps(pieces: list[str]) -> list[str]:
 
 
 def escape(word: str) -> str:
-    return "".join(
-        f"\\U{ord(char):08x}" if not char.isprintable() else "\\" * (char in r"\.^$*+?{}[]()|") + char for char in word
-    )
+    return "".join(map(_escape_character, word))
+
+
+def _escape_character(char: str) -> str:
+    if not char.isprintable():
+        return f"\\U{ord(char):08x}"
+    return f"\\{char}" if char in r"\.^$*+?{}[]()|" else char

@@ -28,7 +28,8 @@ class HostUsage:
         if not contact.allowed:
             self._blocked.add(f'allowed_hosts = ["{hosts.join_port(host, port)}"]')
         elif hosts.is_local(host):
-            self.local_ports.update([port] * (port > 0 and len(self.local_ports) < _MAX_LOCAL_PORTS))
+            if port > 0 and len(self.local_ports) < _MAX_LOCAL_PORTS:
+                self.local_ports.add(port)
         elif port not in self._ports.get(host, ()):
             if self._count < _MAX_HOSTS:
                 self._count += 1

@@ -31,9 +31,10 @@ class Inheritance(NamedTuple):
 def inherit(recordings: Sequence[Recording], left_out: Comments) -> Inheritance:
     sources = [source for recording in recordings for source in recording.sources]
     profiles = [source["name"].removeprefix("profile ") for source in sources if source["rank"] == BUILT_IN]
-    profiles += [DEFAULT_PROFILE] * any(not recording.sources for recording in recordings)
+    if any(not recording.sources for recording in recordings):
+        profiles.append(DEFAULT_PROFILE)
     # Connected is balanced with every host, and balanced extends strict.
-    implied = {"connected", *["strict"] * (DEFAULT_PROFILE in profiles)}
+    implied = {"connected", "strict"} if DEFAULT_PROFILE in profiles else {"connected"}
     sections: dict[str, dict[str, Any]] = {name: {} for name in _CARRIED}
     for source in (source for source in sources if source["rank"] != BUILT_IN):
         for name in source["withheld"]:

@@ -77,12 +77,14 @@ class Generator:
         ids = ", ".join(recording.session.id for recording in self._recordings)
         blocks = [
             _comments(
-                [f"{self._options.name}: what session{'s' * (len(self._recordings) > 1)} {ids} did, and no more."]
+                [
+                    f"{self._options.name}: what session{'s' if len(self._recordings) > 1 else ''} {ids} did, and no more."
+                ]
             )
             + _comments(["A run that misbehaved is learned too, so read this before you rely on it."]),
             self._meta(),
-            _table("[filesystem]", grants | sections["filesystem"]) + [_EXACT] * bool(self._files.temporary),
-            _table("[network]", network) * (any(network.values()) or self._base.network is None),
+            _table("[filesystem]", grants | sections["filesystem"]) + ([_EXACT] if self._files.temporary else []),
+            _table("[network]", network) if any(network.values()) or self._base.network is None else [],
             *(_table(f"[{name}]", sections[name]) for name in ("env", "syscalls") if sections[name]),
             *map(self._rule, sorted(self._programs.names)),
         ]
@@ -120,12 +122,17 @@ class Generator:
         if group.risky:
             lines += _comments([f"{group.risky} can do harm, so it is held to the arguments seen."])
         for key in sorted({name.key for name in self._programs.names[group]}):
-            title = "-".join(["built"] * group.new + [group.risky or "programs"] + ["by-pattern"] * (key != "exe"))
+            title = group.risky or "programs"
+            if group.new:
+                title = f"built-{title}"
+            if key != "exe":
+                title += "-by-pattern"
             names = sorted(name.text for name in self._programs.names[group] if name.key == key)
             rule = {"id": f"{self._options.name}-{title}", "action": "allow", key: names}
             pinned = {"argv_regex": list(map(Regex, sorted(self._programs.patterns[group])))} if group.risky else {}
             lines += _table("[[rule]]", rule | pinned)
-            lines += ["exe_sha256 = [", *hashes, "]"] * bool(hashes)
+            if hashes:
+                lines += ["exe_sha256 = [", *hashes, "]"]
         return lines
 
 

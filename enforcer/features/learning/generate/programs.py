@@ -92,7 +92,9 @@ class ProgramUsage:
         if group.risky == "git" and not self._guarded and (length := _through_subcommand(words)):
             words, end = words[:length], r"( |\Z)"
         fits = sum(map(len, words)) + len(words) <= _MAX_PATTERN
-        pattern = "^" + " ".join([escape(paths.base(ran.exe)), *map(self._escaper.argument, words * fits)]) + end
+        pattern = (
+            "^" + " ".join([escape(paths.base(ran.exe)), *map(self._escaper.argument, words if fits else [])]) + end
+        )
         patterns = self.patterns.setdefault(group, set())
         if not fits or (len(patterns) >= _MAX_PATTERNS and pattern not in patterns):
             self._left_out.add(f"some uses of {group.risky}: too long or too many to pin; widen its argv_regex")

@@ -59,11 +59,14 @@ def begin_permissive(enforced: Policy, run_context: RunContext) -> Policy:
 
 def _unevaluated(draft: Policy, run_context: RunContext) -> list[str]:
     withheld = draft.environment.apply(run_context.environment)[1]
-    return [
-        *["[limits]"] * any(draft.limits),
-        *["syscalls.deny"] * bool(draft.denied_syscalls - BUILT_IN_DENIALS),
-        *[f"env.drop, which would withhold {', '.join(withheld)}"] * bool(withheld),
-    ]
+    settings = []
+    if any(draft.limits):
+        settings.append("[limits]")
+    if draft.denied_syscalls - BUILT_IN_DENIALS:
+        settings.append("syscalls.deny")
+    if withheld:
+        settings.append(f"env.drop, which would withhold {', '.join(withheld)}")
+    return settings
 
 
 def _host_ports(network: Network) -> list[int]:

@@ -108,10 +108,9 @@ class Recorder(ExecHook):
         if self._mode != AUDIT_ONLY:
             return [f"LEARNED, NOT ENFORCED: `enforcer policy generate {session}` writes a policy for this run"]
         head = f"AUDIT ONLY, NOT ENFORCED: {self.would_deny} would have been denied"
-        return [
-            head + f"; `enforcer log --denied {session}` lists them" * bool(self.would_deny),
-            *self._would.lines("")[1:],
-        ]
+        if self.would_deny:
+            head += f"; `enforcer log --denied {session}` lists them"
+        return [head, *self._would.lines("")[1:]]
 
     def accessed(self, thread: int, access: str, path: str, op: str, directory: bool) -> None:
         """The broker reports each once."""

@@ -36,5 +36,7 @@ class DraftHosts:
         return None if verdict.allowed else verdict
 
     def _client(self, program: str) -> Client:
-        files = [program, *[paths.resolve(self._git)] * bool(self._git and paths.base(program).startswith("git-"))]
+        files = [program]
+        if self._git and paths.base(program).startswith("git-"):
+            files.append(paths.resolve(self._git))
         return self._namer.client(0, dict.fromkeys(files, True)) if program else UNNAMED

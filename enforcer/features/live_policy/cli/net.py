@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--program", metavar="NAME", help="by name or path (default: every program)")
     actions = parser.add_mutually_exclusive_group()
     for action in ("allow", "deny", "ask"):
-        text = f"add: {action}" + " (the default)" * (action == ALLOW)
+        text = f"add: {action}" + (" (the default)" if action == ALLOW else "")
         actions.add_argument(f"--{action}", dest="action", action="store_const", const=action, help=text)
     cli_send.add_patch_options(parser)
     options = parser.parse_intermixed_args(arguments)

@@ -79,7 +79,7 @@ def absolute(path: str) -> str:
 
 def _from_here(glob: str) -> str:
     """A search for a name, such as ``**/*.pem``, starts at the workspace as it does in a policy."""
-    mark, body, start = "!" * glob.startswith("!"), glob.removeprefix("!"), os.getcwd()
+    mark, body, start = "!" if glob.startswith("!") else "", glob.removeprefix("!"), os.getcwd()
     if not body or body.startswith(("/", "~", "$", "**")):
         return glob
     while (first := body.partition("/")[0]) in (".", ".."):

@@ -45,7 +45,9 @@ def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patc
             print(printable(f"{axis:10} {result['status']:16} {result['detail']}".rstrip()), flush=True)
         if any(result["status"] == "pending_restart" for result in axes.values()) and not options.dry_run:
             notes.append(f"what is pending holds from the next `enforcer run --session {session.id}`")
-        for note in notes + ["this was a dry run, and nothing has changed"] * options.dry_run:
+        if options.dry_run:
+            notes.append("this was a dry run, and nothing has changed")
+        for note in notes:
             notice(note)
     return int(any(map(_is_rejected, answers)))
 

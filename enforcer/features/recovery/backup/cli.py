@@ -32,9 +32,8 @@ def main(arguments: list[str]) -> int:
         items, left_out = write_backup(own, options.output, options.verify)
     except OSError as error:
         ours = str(error.filename).startswith((own.config, own.state))
-        raise EnforcerError(
-            f"cannot back up to {options.output}: {f'{error.filename}: ' * ours}{error.strerror}"
-        ) from None
+        where = f"{error.filename}: " if ours else ""
+        raise EnforcerError(f"cannot back up to {options.output}: {where}{error.strerror}") from None
     if options.json:
         omitted = [{"path": each.path, "reason": each.denial_reason} for each in left_out]
         print(json.dumps({"v": 1, "files": [item.path for item in items], "left_out": omitted}))
@@ -43,7 +42,7 @@ def main(arguments: list[str]) -> int:
         notice(f"left out: {each.path}: {each.denial_reason}")
     if len(told) > _MAX_NOTICES:
         notice(f"left out: {len(told) - _MAX_NOTICES} more, which --json lists")
-    notice(f"{len(items)} files saved in {options.output}{', and verified' * options.verify}")
+    notice(f"{len(items)} files saved in {options.output}{', and verified' if options.verify else ''}")
     return 0
 
 

@@ -63,7 +63,8 @@ def main(arguments: list[str]) -> int:
     if wrong:
         raise EnforcerError(f"{wrong[0]} does not read back as it was written; check the disk, and restore again")
     counts = ", ".join(f"{count} {_COUNTED[action]}" for action, count in Counter(actions.values()).items())
-    notice(f"{'the archive is sound; a restore would end with: ' * options.dry_run}{counts or 'no files'}")
+    lead = "the archive is sound; a restore would end with: " if options.dry_run else ""
+    notice(lead + (counts or "no files"))
     if reader.left_out:
         notice(f"{len(reader.left_out)} were left out of the backup, as secrets are; --json lists them")
     return 0

@@ -138,7 +138,7 @@ def _when(checkpoint: Checkpoint) -> str:
 
 
 def _kind(checkpoint: Checkpoint) -> str:
-    return checkpoint.kind + ", partial" * checkpoint.partial
+    return f"{checkpoint.kind}, partial" if checkpoint.partial else checkpoint.kind
 
 
 _VERBS = {"create": _create, "list": _list, "show": _show, "rollback": _rollback, "purge": _purge}

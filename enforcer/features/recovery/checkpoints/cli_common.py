@@ -46,7 +46,7 @@ def describe(change: Change) -> dict[str, str]:
 
 def print_change(change: Change, verb: str = "") -> None:
     facts = describe(change)
-    print(printable(f"{verb or facts['change']:8}{facts['path']}{'/' * (facts['kind'] == DIRECTORY)}"))
+    print(printable(f"{verb or facts['change']:8}{facts['path']}{'/' if facts['kind'] == DIRECTORY else ''}"))
 
 
 def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespace) -> int:
@@ -89,6 +89,8 @@ def _opening(store: Checkpoints, partial: Checkpoint) -> Checkpoint | None:
 
 def _rollback_command(store: Checkpoints, name: str, options: argparse.Namespace) -> str:
     words = ["enforcer", "checkpoint", "rollback", name]
-    words += ["--workspace", store.workspace] * bool(options.workspace or options.session)
-    words += ["--storage-dir", options.storage_dir] * bool(options.storage_dir)
+    if options.workspace or options.session:
+        words += ["--workspace", store.workspace]
+    if options.storage_dir:
+        words += ["--storage-dir", options.storage_dir]
     return shlex.join(words)

@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
         )
     if not starts:
         raise EnforcerError(
-            f"no run in {store.workspace}{f' of session {session}' * bool(session)} began with --checkpoint; "
+            f"no run in {store.workspace}{f' of session {session}' if session else ''} began with --checkpoint; "
             "`enforcer checkpoint list` and `enforcer trash list` show what else there is"
         )
     return return_to(store, starts[0], options)

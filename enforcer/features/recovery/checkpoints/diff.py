@@ -29,4 +29,4 @@ def _lines(objects: Objects, entry: TreeEntry | None) -> list[str] | None:
     if entry.size > _MAX_BYTES or b"\0" in (data := objects.read(entry.ref)) or data.count(b"\n") > _MAX_LINES:
         return None
     *lines, last = data.decode(errors="surrogateescape").split("\n")
-    return lines + [f"{last} (no newline at the end)"] * bool(last)
+    return [*lines, f"{last} (no newline at the end)"] if last else lines

@@ -102,7 +102,7 @@ class Objects:
         write_at(self._fd(_DRAFT), tail, self._end)
         if not self.hasty:
             os.fsync(self._fd(_DRAFT))
-        pack = f"{_HASTY * self.hasty}{os.urandom(8).hex()}.pack"
+        pack = f"{_HASTY if self.hasty else ''}{os.urandom(8).hex()}.pack"
         os.rename(f"{self._directory}/{_DRAFT}", f"{self._directory}/{pack}")
         self._open[pack] = self._open.pop(_DRAFT)
         self._seen.add(pack)

@@ -80,7 +80,7 @@ def destructive(names: Iterable[str], argv: list[str]) -> list[str] | None:
         return [known, *argv[1:]]
     if not any(name.partition("-")[0] == "git" for name in bases):
         return None
-    first = [called.removeprefix("git-")] * called.startswith("git-")
+    first = [called.removeprefix("git-")] if called.startswith("git-") else []
     git = commands.parse("git", [*_ALIASES, *first, *argv[1:]], "/")
     if git.command == "send-pack":
         return [] if "stash" in (*first, *argv) and git.operands[:1] not in (["list"], ["show"]) else None

@@ -142,10 +142,10 @@ class Checkpoints:
         os.unlink(self._path(name))
 
     def failure(self, doing: str, error: OSError) -> EnforcerError:
-        where = f"{error.filename}: " * (isinstance(error.filename, str) and error.filename != self.workspace)
+        where = f"{error.filename}: " if isinstance(error.filename, str) and error.filename != self.workspace else ""
         room = f"; the store is {self.directory}, and `enforcer checkpoint purge` makes room there"
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return EnforcerError(f"cannot {doing} {self.workspace}: {where}{error.strerror}{room * full}")
+        return EnforcerError(f"cannot {doing} {self.workspace}: {where}{error.strerror}{room if full else ''}")
 
     def _path(self, name: str) -> str:
         return f"{self.directory}/{name}.json"

@@ -34,7 +34,7 @@ def entry_of(status: os.stat_result, ref: str = "", settled: bool = False) -> Tr
     kind, mode = kind_of(status), stat.S_IMODE(status.st_mode)
     if kind == DIRECTORY:
         return TreeEntry(kind, ref, mode, status.st_uid, status.st_gid)
-    stamp = (status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns * settled)
+    stamp = (status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns if settled else 0)
     return TreeEntry(kind, ref, mode, status.st_uid, status.st_gid, *stamp)
 
 

@@ -73,7 +73,7 @@ def _list(trash: Trash, session: str, options: argparse.Namespace) -> int:
         rows = ((i.token, clock(i.deleted), i.session or "-", i.entry.size, i.path, i.command) for i in found)
         print_table(("TOKEN", "REMOVED", "SESSION", "BYTES", "PATH", "BY"), rows, long=("PATH", "BY"))
     else:
-        notice("the trash holds nothing" + f" of session {session}" * bool(session))
+        notice("the trash holds nothing" + (f" of session {session}" if session else ""))
     return 0
 
 

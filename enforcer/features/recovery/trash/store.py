@@ -55,7 +55,7 @@ class Trash:
         status = os.fstat(pinned)
         kind = kind_of(status)
         if quota is not None:
-            self._require_room(status.st_size * (kind == FILE) + BLOCK, quota)
+            self._require_room(status.st_size + BLOCK if kind == FILE else BLOCK, quota)
         draft = f"{self.directory}/{item.token}{_DRAFT}"
         with mount.closing(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
             try:
@@ -107,7 +107,10 @@ class Trash:
         while quota is not None and used > quota:
             gone.append(kept.pop())
             used -= gone[-1].entry.size + BLOCK
-        for token in [item.token for item in gone] + self.damaged * (ttl == 0 and not session):
+        tokens = [item.token for item in gone]
+        if ttl == 0 and not session:
+            tokens += self.damaged
+        for token in tokens:
             self.remove(token)
         return gone
 

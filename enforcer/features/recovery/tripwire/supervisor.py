@@ -130,7 +130,7 @@ class Tripwire(RunHook):
         for path, op, outcome in found:
             self._record(path, op, rules.get(path, ""), outcome)
         if found:
-            more = f"; the log has all {len(found)} changes" * (len(found) > _MAX_NOTICES)
+            more = f"; the log has all {len(found)} changes" if len(found) > _MAX_NOTICES else ""
             raise TamperError(f"the tripwire has ended the run, because protected files changed{more}")
         if isinstance(report, str):
             raise EnforcerError(f"the run was ended, because the tripwire could no longer watch it: {report}")
@@ -156,8 +156,9 @@ class Tripwire(RunHook):
 def _told(outcome: RevertOutcome | None) -> str:
     if outcome is None:
         return "it is as it was again"
-    kept = f", and the changed version is kept as {outcome.kept}" * bool(outcome.kept)
-    kept += f"; the original is kept as {outcome.original}" * bool(outcome.original)
+    kept = f", and the changed version is kept as {outcome.kept}" if outcome.kept else ""
+    if outcome.original:
+        kept += f"; the original is kept as {outcome.original}"
     return (f"it could NOT be reverted ({outcome.failure})" if outcome.failure else "that is reverted") + kept
 
 

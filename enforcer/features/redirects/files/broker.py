@@ -233,7 +233,7 @@ class RedirectCalls:
             path = paths.child(paths.trace(head or "/", self._read_link).path, last)
         place = self._copies.place(path)
         actual = self._copies.current(place) if place else path
-        return _Name(path, place, actual if actual != path or self._crossed else "", "/" * given.endswith("/"))
+        return _Name(path, place, actual if actual != path or self._crossed else "", "/" if given.endswith("/") else "")
 
     def _read_link(self, path: str) -> str | None:
         actual = self._copies.seen(path)

@@ -111,7 +111,8 @@ class Overlay:
         try:
             while source >= 0 and os.sendfile(target, source, None, 1 << 30):
                 pass
-            os.fchmod(target, original.st_mode & 0o777 | 0o600 * (original.st_uid != os.geteuid()))
+            mode = original.st_mode & 0o777
+            os.fchmod(target, mode if original.st_uid == os.geteuid() else mode | 0o600)
             os.utime(target, ns=(original.st_atime_ns, original.st_mtime_ns))
         except OSError:
             os.unlink(name, dir_fd=directory)  # half a copy would pass for the file
