@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from enforcer.core.base.atomic_write import replacing
 from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import decode_text
 from enforcer.features.claude_hook.protocol import BLOCKING_STATUS, EVENT, TOOLS
 
 MANAGED = "/etc/claude-code"
@@ -56,7 +57,7 @@ def read(path: str) -> dict[str, Any]:
             raw = file.read(MAX_BYTES + 1) or b""
         if len(raw) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        settings = json.loads(raw.decode("utf-8-sig").strip() or "{}")
+        settings = json.loads(decode_text(raw).strip() or "{}")
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:

@@ -8,6 +8,7 @@ import sys
 from enforcer.api.load import PolicyOptions, open_context
 from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
+from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
 from enforcer.features.learning.generate.policy import GenerateOptions, Generator
@@ -67,16 +68,24 @@ def _save(path: str, text: bytes, force: bool) -> None:
     """The name is never followed: it is often in the workspace, where the run could plant a link."""
     if force and os.path.exists(path) and not (os.path.isfile(path) or os.path.islink(path)):
         raise EnforcerError(f"--output: {path} is not a regular file; - is standard output")
-    written = os.path.join(os.path.dirname(path), f".enforcer-{os.urandom(6).hex()}") if force else path
-    made = False
     try:
-        with open(written, "xb") as file:
-            made = True
-            file.write(text)
-        os.replace(written, path)
+        if force:
+            os.umask(umask := os.umask(0o077))
+            replace_file(path, text, 0o666 & ~umask)
+        else:
+            _create(path, text)
     except FileExistsError:
         raise EnforcerError(f"--output: {path} exists; choose another name, or replace it with --force") from None
     except OSError as error:
-        if made:
-            os.unlink(written)
         raise EnforcerError(f"--output: cannot write {path}: {error.strerror}") from None
+
+
+def _create(path: str, text: bytes) -> None:
+    """Write a file that must not exist yet, and remove it again if the write fails."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        with open(fd, "wb") as file:
+            file.write(text)
+    except OSError:
+        os.unlink(path)
+        raise

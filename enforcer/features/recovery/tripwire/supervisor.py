@@ -9,12 +9,12 @@ import gc
 import json
 import os
 import signal
-from typing import NoReturn
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError, RefusedError, TamperError
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process
+from enforcer.core.linux.child import start_child
 from enforcer.core.policy.files.rules import PROTECT
 from enforcer.core.policy.model import AUDIT_ONLY
 from enforcer.core.policy.verdict import DENY
@@ -73,8 +73,8 @@ class Tripwire(RunHook):
             self._inspector.follow(state.created_files)
         init = os.pidfd_open(state.init)
         self._report = os.memfd_create("tripwire")
-        if (pid := os.fork()) == 0:
-            self._watch_and_exit(init, state.created_files)
+        kept = (init, state.created_files, self._report, self._watch.fd, self._inspector.baseline.fileno())
+        pid = start_child(lambda: self._watch_until_change(init), keep=[fd for fd in kept if fd >= 0])
         os.close(self._watch.fd)
         self._inspector.watch = lambda path: None
         self._watcher, self._stopped = os.pidfd_open(pid), False
@@ -86,29 +86,23 @@ class Tripwire(RunHook):
 
         state.loop.watch(self._watcher, on_stop)
 
-    def _watch_and_exit(self, init: int, created_files: int) -> NoReturn:
+    def _watch_until_change(self, init: int) -> None:
+        """Wait for a change, write the report, and kill the sandbox's init. This is the watcher's whole life."""
+        gc.enable()
+        os.setsid()
+        with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps
+            name.write("tripwire")
+        parent = os.getppid()
+        report: Changes | str
         try:
-            gc.freeze()  # or an object of the parent's could close a descriptor whose number has been reused
-            gc.enable()
-            process.die_with_parent()
-            os.setsid()
-            with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps
-                name.write("tripwire")
-            kept = (init, created_files, self._report, self._watch.fd, self._inspector.baseline.fileno())
-            process.close_all_except([fd for fd in kept if fd >= 0])
-            parent = os.getppid()
-            report: Changes | str
-            try:
-                with acting_as(self._run_context.account):
-                    process.prctl(process.PR_SET_DUMPABLE, 0)
-                    process.die_with_parent()  # a change of user clears it
-                    report = self._watch.wait() if os.getppid() == parent else "its supervisor has gone"
-            except Exception as error:
-                report = str(error)
-            os.write(self._report, json.dumps(report).encode())
-            _kill(init)
-        finally:
-            os._exit(0)
+            with acting_as(self._run_context.account):
+                process.prctl(process.PR_SET_DUMPABLE, 0)
+                process.die_with_parent()  # a change of user clears it
+                report = self._watch.wait() if os.getppid() == parent else "its supervisor has gone"
+        except Exception as error:
+            report = str(error)
+        os.write(self._report, json.dumps(report).encode())
+        _kill(init)
 
     def after(self, status: int) -> None:
         report = self._last_word()
