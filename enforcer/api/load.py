@@ -65,20 +65,20 @@ def open_context(options: PolicyOptions, command: str = "") -> RunContext:
     return run_context
 
 
-def library_of(run_context: RunContext) -> PolicyPath:
-    library = PolicyPath(
+def policy_path_of(run_context: RunContext) -> PolicyPath:
+    policy_path = PolicyPath(
         profiles=f"{dirs.shipped('policies')}/profiles",
         directories=tuple(dict.fromkeys(f"{own.config}/policies" for own in (run_context.dirs, dirs.SYSTEM))),
         parse=lambda text: run_context.cache.get("toml", text, lambda: parse_toml(text)),
     )
-    return run_context.loader.verifying(library) if run_context.loader else library
+    return run_context.loader.verifying(policy_path) if run_context.loader else policy_path
 
 
 def load_policy(options: PolicyOptions, command: str = "", launching: bool = False) -> Loaded:
     """Load the policy that ``command`` would run under."""
     run_context = open_context(options, command)
     chosen = Selection(options.policy, options.profiles, command if options.agent_profile else "", options.overrides)
-    policy = merge(select_sources(chosen, library_of(run_context), run_context.context), run_context.context)
+    policy = merge(select_sources(chosen, policy_path_of(run_context), run_context.context), run_context.context)
     if options.workspace is None:
         _refuse_broad_workspace(policy, run_context)
     return complete_profiles(Loaded(policy, run_context, options.notify), command, launching)

@@ -94,7 +94,7 @@ def _values(action: argparse.Action) -> Offer:
         return NOTHING, _names(f"{dirs.shipped('policies')}/profiles")
     if action.dest == "policy":
         own = dirs.user_dirs(os.path.expanduser("~"), os.environ)
-        return FILES, [name for each in (own, dirs.SYSTEM) for name in _names(f"{each.config}/policies")]
+        return FILES, [name for roots in (own, dirs.SYSTEM) for name in _names(f"{roots.config}/policies")]
     if action.nargs == argparse.REMAINDER:
         return PROGRAMS, ()
     return _BY_METAVAR.get(str(action.metavar), FILES if action.dest == "subject" else NOTHING), ()

@@ -12,7 +12,7 @@ from enforcer.core.policy.verdict import ALLOW, DENY
 
 _COMMON = frozenset(("v", "ts", "session", "event", "action", "rule_id", "reason", "remedy"))
 _KINDS = {"execve": "exec", "sandbox_config": "start"}
-WOULD_DENY = "would_deny"  # the action of a trial event
+WOULD_DENY = "would_deny"  # the action of a "trial" event, which --audit-only logs
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 

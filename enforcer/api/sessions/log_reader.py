@@ -47,43 +47,43 @@ class LogReader:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._parts: dict[int, _Segment] = {}
-        self._had: set[int] = set()  # the number of every part that has been opened
-        self._missed = self._told = 0  # parts that were dropped before they could be, and how many of those are told of
+        self._segments: dict[int, _Segment] = {}
+        self._had: set[int] = set()  # the number of every segment that has been opened
+        self._missed = self._reported = 0  # segments dropped unopened, and how many of those are reported
         self._gap: Event | None = None
-        self._damaged = 0  # in the parts that are closed again
-        self._present = self._look()
-        if not self._parts:
+        self._damaged = 0  # in the segments that are closed again
+        self._present = self._open_new()
+        if not self._segments:
             raise EnforcerError(f"cannot read the audit log {path}: No such file or directory")
 
     @property
     def damaged(self) -> int:
-        return self._damaged + sum(part.damaged for part in self._parts.values())
+        return self._damaged + sum(segment.damaged for segment in self._segments.values())
 
     @property
     def torn(self) -> bool:
-        return any(part.torn for part in self._parts.values())
+        return any(segment.torn for segment in self._segments.values())
 
     def __iter__(self) -> Iterator[Event]:
-        present, self._present = self._present or self._look(), set()
-        if kept := self._parts.get(segments.KEPT):
-            yield from (event for event in kept if not (part := number(event, "part")) or part not in self._had)
-        if self._gap and self._missed > self._told:
-            self._told = self._missed
+        present, self._present = self._present or self._open_new(), set()
+        if kept := self._segments.get(segments.KEPT):
+            yield from (event for event in kept if not (segment := number(event, "part")) or segment not in self._had)
+        if self._gap and self._missed > self._reported:
+            self._reported = self._missed
             yield self._gap
-        # Every part, since a run that shares the session may still be writing to an earlier one.
-        for each in sorted(self._parts.keys() - {segments.KEPT}):
-            yield from self._parts[each]
-            if each not in present:
-                gone = self._parts.pop(each)
+        # Every segment, since a run that shares the session may still be writing to an earlier one.
+        for index in sorted(self._segments.keys() - {segments.KEPT}):
+            yield from self._segments[index]
+            if index not in present:
+                gone = self._segments.pop(index)
                 self._damaged += gone.damaged + gone.torn
                 gone.close()
 
-    def _look(self) -> set[int]:
+    def _open_new(self) -> set[int]:
         """Open the parts that are new, and give the numbers of all that are there."""
         try:
-            opened = segments.open_parts(self._path, lambda each: each not in self._had)
-            self._parts |= {each: _Segment(fd) for each, fd in opened.files.items()}
+            opened = segments.open_parts(self._path, lambda index: index not in self._had)
+            self._segments |= {index: _Segment(fd) for index, fd in opened.files.items()}
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._had:  # the session has been removed
                 return set()
@@ -95,8 +95,8 @@ class LogReader:
         return {*opened.closed, opened.current}
 
     def close(self) -> None:
-        for part in self._parts.values():
-            part.close()
+        for segment in self._segments.values():
+            segment.close()
 
     def notes(self) -> list[str]:
         notes = []

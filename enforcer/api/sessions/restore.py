@@ -36,10 +36,10 @@ def restore(session: Session, options: PolicyOptions, command: str = "") -> Rest
         if stored["v"] != POLICY_VERSION:
             raise PolicyError(f"session {session.id} is stored in format {stored['v']}; upgrade the enforcer")
         run_context = _run_context(session, stored["uid"], stored["variables"], options, command)
-        sources = [_source(session, each) for each in stored["sources"]]
+        sources = [_source(session, source) for source in stored["sources"]]
         if run_context.loader:
             sources = run_context.loader.reverified(sources, run_context.context)
-        withheld = {name for each in stored["sources"] for name in each["withheld"]}
+        withheld = {name for source in stored["sources"] for name in source["withheld"]}
         if flags:
             sources.append(Source(JOINER, "", flags, rank=len(sources) + 1))
         policy = merge(sources, run_context.context)
@@ -78,7 +78,7 @@ def _source(session: Session, stored: dict[str, Any]) -> Source:
     if names := stored["withheld"]:  # the value may have been there to mask the caller's own
         section = data["env"]
         passed, dropped = (
-            [each] if isinstance(each := section.get(key, []), str) else each for key in ("pass", "drop")
+            [value] if isinstance(value := section.get(key, []), str) else value for key in ("pass", "drop")
         )
         section |= {"pass": [name for name in passed if name not in names], "drop": [*dropped, *names]}
     if not (isinstance(stored["name"], str) and isinstance(stored["path"], str) and isinstance(stored["rank"], int)):

@@ -17,7 +17,7 @@ from enforcer.core.supervisor.control.protocol import ControlError
 from enforcer.core.supervisor.control.run_record import LOG, POLICY, REMOVED
 
 _ANSWER_SECONDS = 3
-_WIND_UP_SECONDS = 10  # for the supervisor to hear its helpers out and log the exit
+_WIND_UP_SECONDS = 10  # for the supervisor to drain its helpers and log the exit
 
 
 def stop(session: Session, grace: int) -> None:

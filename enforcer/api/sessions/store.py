@@ -17,7 +17,7 @@ LAST = "last"
 RUNNING, EXITED, KILLED, UNKNOWN = "running", "exited", "killed", "unknown"
 
 _FLOCK = struct.Struct("hhqqi4x")
-_GLIMPSE = 1 << 16
+_READ_BYTES = 1 << 16
 
 
 class RunInfo(NamedTuple):
@@ -95,7 +95,7 @@ def find(reference: str) -> Session:
 def _directories() -> dict[str, str]:
     try:
         with os.scandir(sessions_directory()) as listing:
-            return {each.name: each.path for each in listing if each.is_dir(follow_symlinks=False)}
+            return {entry.name: entry.path for entry in listing if entry.is_dir(follow_symlinks=False)}
     except FileNotFoundError:
         return {}
     except OSError as error:
@@ -109,7 +109,7 @@ def read(directory: str) -> Session | None:
     except OSError:
         return None
     numbers = (name.removeprefix("run-").removesuffix(f".{RECORD}") for name in names)
-    runs = [run for each in sorted(map(int, filter(str.isdecimal, numbers))) if (run := read_run(directory, each))]
+    runs = [run for index in sorted(map(int, filter(str.isdecimal, numbers))) if (run := read_run(directory, index))]
     if not runs and (run := _from_log(f"{directory}/{LOG}")):
         runs = [run]
     return Session(os.path.basename(directory), directory, runs, REMOVED in names) if runs else None
@@ -120,7 +120,7 @@ def read_run(directory: str, run: int) -> RunInfo | None:
         with open(f"{directory}/{run_file(run, RECORD)}", "rb") as file:
             # The lock first: a run writes its end before it lets go.
             held, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0)))
-            lines, changed = file.read(_GLIMPSE).splitlines(), os.fstat(file.fileno()).st_mtime
+            lines, changed = file.read(_READ_BYTES).splitlines(), os.fstat(file.fileno()).st_mtime
     except OSError:
         return None
     record = {key: value for line in lines for key, value in (parse(line) or {}).items()}
@@ -136,9 +136,9 @@ def read_run(directory: str, run: int) -> RunInfo | None:
 def _from_log(path: str) -> RunInfo | None:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        first: Event = parse(file.readline(_GLIMPSE)) or {}
-        file.seek(max(0, status.st_size - _GLIMPSE))
-        last = parse(file.read(_GLIMPSE).rstrip().rpartition(b"\n")[2]) or {}
+        first: Event = parse(file.readline(_READ_BYTES)) or {}
+        file.seek(max(0, status.st_size - _READ_BYTES))
+        last = parse(file.read(_READ_BYTES).rstrip().rpartition(b"\n")[2]) or {}
         exited = last.get("event") == "exit"
         return RunInfo(
             *(0, EXITED if exited else UNKNOWN, 0, int(number(last, "status")) if exited else None),

@@ -28,12 +28,14 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.keep < 0:
         parser.error("--keep cannot be negative")
-    ended = [each for each in sessions_store.everything() if not each.live and (options.logs or not each.removed)]
-    old = [each for each in ended[options.keep :] if _idle(each) >= options.older_than]
-    gone = [each.id for each in old if options.dry_run or sessions_stop.remove(each, options.logs)]
+    ended = [
+        session for session in sessions_store.everything() if not session.live and (options.logs or not session.removed)
+    ]
+    old = [session for session in ended[options.keep :] if _idle(session) >= options.older_than]
+    gone = [session.id for session in old if options.dry_run or sessions_stop.remove(session, options.logs)]
     for line in [json.dumps(gone)] if options.json else gone:
         print(printable(line))
-    kept = "; their audit logs stay, unless you add --logs" if bool(gone) and not options.logs else ""
+    kept = "; their audit logs stay, unless you add --logs" if gone and not options.logs else ""
     notice(f"{len(gone)} {'would be ' if options.dry_run else ''}removed{kept}")
     return 0
 

@@ -28,5 +28,6 @@ def waiting(sessions: Iterable[Session], watching: bool = False) -> Iterator[Wai
                 timeout = 1 if watching else client.TIMEOUT_SECONDS
                 listing = client.request(session.directory, run.number, "questions", {"watching": watching}, timeout)
                 yield from (
-                    Waiting(session.directory, run.number, each, listing["queued"]) for each in listing["questions"]
+                    Waiting(session.directory, run.number, question, listing["queued"])
+                    for question in listing["questions"]
                 )

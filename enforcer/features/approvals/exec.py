@@ -43,9 +43,9 @@ class PendingExec(NamedTuple):
 
 
 class ExecApprovals:
-    def __init__(self, approval_queue: ApprovalQueue, listener: SyscallSource, started_ns: int) -> None:
+    def __init__(self, approval_queue: ApprovalQueue, source: SyscallSource, started_ns: int) -> None:
         self._approval_queue = approval_queue
-        self._listener = listener
+        self._source = source
         self._started_ns = started_ns
         self._digests = Digests(started_ns)
         self._echoes: dict[Hashable, tuple[float, Verdict]] = {}
@@ -70,9 +70,9 @@ class ExecApprovals:
         files = [found for found, _ in held.chain]
         if program.resolved != files[0].resolved:  # the loader was asked to run it
             files.append(held.lookup.find(program.resolved))
-        place = _identity(os.stat(f"/proc/{call.pid}/cwd"))
+        cwd_identity = _identity(os.stat(f"/proc/{call.pid}/cwd"))
         contents = yield from self._contents(held.lookup, files)
-        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, place, changes)
+        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, cwd_identity, changes)
         try:
             verdict = yield from self._wait(call, held, files, changes, scope)
         except OSError as error:
@@ -81,13 +81,15 @@ class ExecApprovals:
             verdict = _CHANGED
         if not verdict.allowed:
             now = time.monotonic()
-            self._echoes = {key: each for key, each in self._echoes.items() if now < each[0] and len(self._echoes) < 64}
+            self._echoes = {
+                key: refusal for key, refusal in self._echoes.items() if now < refusal[0] and len(self._echoes) < 64
+            }
             self._echoes[echo] = (now + _ECHO_SECONDS, verdict)
             return verdict
         try:
             same = contents == (yield from self._contents(held.lookup, files))
             # From here to the answer nothing yields.
-            same = same and _is_unchanged(call, name, held, files, place)
+            same = same and _is_unchanged(call, name, held, files, cwd_identity)
         except OSError:
             same = False
         return verdict if same else _CHANGED
@@ -105,12 +107,12 @@ class ExecApprovals:
     ) -> Task[Verdict]:
         if known_answer := self._approval_queue.known_answer(held.verdict, scope):
             return known_answer
-        bell, name, outcome = os.eventfd(0), "", WITHDRAWN
+        wakeup, name, outcome = os.eventfd(0), "", WITHDRAWN
         answers: list[Verdict] = []
 
         def then(verdict: Verdict | None) -> None:
             answers.extend([verdict] if verdict else [])
-            os.eventfd_write(bell, 1)
+            os.eventfd_write(wakeup, 1)
 
         try:
             subject, facts = self._describe(call, held, files)
@@ -119,8 +121,8 @@ class ExecApprovals:
                 ApprovalRequest(held.verdict, subject, facts, scope, then, partial(self._absence, call))
             )
             while True:
-                yield bell
-                os.eventfd_read(bell)
+                yield wakeup
+                os.eventfd_read(wakeup)
                 verdict = (yield from held.evaluate_again())[0]
                 if answers and (verdict.action == ASK or not answers[0].allowed):
                     return answers[0]
@@ -129,7 +131,7 @@ class ExecApprovals:
                     return verdict
         finally:
             self._approval_queue.drop(name, outcome)
-            os.close(bell)
+            os.close(wakeup)
 
     def _describe(self, call: Notification, held: PendingExec, files: list[Found]) -> tuple[str, dict[str, object]]:
         pid, caller, _ = procfs.describe(call.pid)
@@ -141,18 +143,20 @@ class ExecApprovals:
 
     def _absence(self, call: Notification) -> str:
         """A trapped call is woken only by a signal that kills, so any other is let in from here."""
-        if not self._listener.waiting(call.id):
+        if not self._source.waiting(call.id):
             return WITHDRAWN
         if not procfs.has_signal_to_handle(str(call.pid)):
             return ""
-        self._listener.answer(call.id, _ERESTARTSYS)
+        self._source.answer(call.id, _ERESTARTSYS)
         return INTERRUPTED
 
 
-def _is_unchanged(call: Notification, name: str, held: PendingExec, files: list[Found], place: tuple[int, int]) -> bool:
+def _is_unchanged(
+    call: Notification, name: str, held: PendingExec, files: list[Found], cwd_identity: tuple[int, int]
+) -> bool:
     lookup = Lookup(held.lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd"))
     others = [lookup.find(found.asked or found.handle) for found in files[1:]]
-    if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != place:
+    if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != cwd_identity:
         return False
     if _environment(call, name) != held.environment:
         return False
@@ -168,9 +172,12 @@ def _environment(call: Notification, name: str) -> list[str]:
 def _changes(before: Sequence[str], now: list[str]) -> tuple[str, ...]:
     """NAME=VALUE for each that is new, then NAME for each that has gone. A name given twice shows both values."""
     names, known = Counter(map(_name, now)), set(before)
-    new = sorted((each for each in now if "=" in each and (each not in known or names[_name(each)] > 1)), key=_name)
-    gone = sorted(set(map(_name, before)) - {_name(each) for each in now if "=" in each})
-    return tuple(each for each in (*new, *gone) if _name(each) not in _SHELLS_OWN)
+    new = sorted(
+        (variable for variable in now if "=" in variable and (variable not in known or names[_name(variable)] > 1)),
+        key=_name,
+    )
+    gone = sorted(set(map(_name, before)) - {_name(variable) for variable in now if "=" in variable})
+    return tuple(variable for variable in (*new, *gone) if _name(variable) not in _SHELLS_OWN)
 
 
 def _name(variable: str) -> str:

@@ -46,7 +46,7 @@ class ApprovalQueue:
         self._waiting: dict[str, tuple[ApprovalRequest, float]] = {}  # with its deadline, oldest first
         self._standing: dict[Hashable, Verdict] = {}
         self._noticed: set[str] = set()
-        self._watched = self._said = float("-inf")
+        self._watched = self._notified_at = float("-inf")
         self._ticking = False
 
     def known_answer(self, verdict: Verdict, scope: Hashable) -> Verdict | None:
@@ -81,9 +81,14 @@ class ApprovalQueue:
         now = time.monotonic()
         self._watched = now if watching else self._watched
         shown = [
-            {"id": name, "subject": each.subject, "rule_id": each.verdict.rule_id, "reason": each.verdict.reason}
-            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.settings.totp, **each.facts}
-            for name, (each, deadline) in list(self._waiting.items())[:MAX_SHOWN]
+            {
+                "id": name,
+                "subject": request.subject,
+                "rule_id": request.verdict.rule_id,
+                "reason": request.verdict.reason,
+            }
+            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.settings.totp, **request.facts}
+            for name, (request, deadline) in list(self._waiting.items())[:MAX_SHOWN]
         ]
         return {"questions": shown, "queued": len(self._waiting) - len(shown)}
 
@@ -99,9 +104,13 @@ class ApprovalQueue:
         verdict, settled = Verdict(ALLOW if allow else DENY, rule, reason), [name]
         if always:
             self._standing[key] = verdict
-            settled = [other for other, (each, _) in self._waiting.items() if (each.verdict.rule_id, each.scope) == key]
-        for each in settled:
-            self._end(each, outcome, verdict)
+            settled = [
+                other
+                for other, (request, _) in self._waiting.items()
+                if (request.verdict.rule_id, request.scope) == key
+            ]
+        for other in settled:
+            self._end(other, outcome, verdict)
         return {"outcome": outcome, "subject": question.subject, "settled": settled}
 
     def check_code(self, code: str, purpose: str) -> None:
@@ -158,10 +167,10 @@ class ApprovalQueue:
         now = time.monotonic()
         name = next((name for name in list(self._waiting)[:MAX_SHOWN] if name not in self._noticed), "")
         rest = _NOTICE_SECONDS if self._noticed else _TICK_SECONDS * 5
-        if not name or now < self._watched + _WATCHER_SECONDS or now < self._said + rest:
+        if not name or now < self._watched + _WATCHER_SECONDS or now < self._notified_at + rest:
             return
         self._noticed.add(name)
-        self._said = now
+        self._notified_at = now
         question, deadline = self._waiting[name]
         subject = self._fields(name, question)["subject"]
         more = f" (and {len(self._waiting) - 1} more)" if len(self._waiting) > 1 else ""

@@ -6,7 +6,7 @@ from enforcer.features.approvals.section import approvals_of
 
 
 def scan(request: ScanRequest) -> ScanAdditions:
-    """Tell ``check --plan`` and ``why`` that a run would stop."""
+    """Add a refusal for ``check --plan`` and ``why`` if a run would stop for want of an authenticator."""
     if request.launching or not approvals_of(request.policy).totp:
         return ScanAdditions()
     from enforcer.features.approvals import totp

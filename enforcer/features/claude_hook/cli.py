@@ -63,33 +63,33 @@ def _answer(options: argparse.Namespace) -> protocol.HookAnswer:
     # The agent chooses its directory, so neither the workspace nor the policy's path may depend on that.
     os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or call.cwd)
     os.environ["PWD"] = os.getcwd()
-    setting = HookPolicies(options)
+    policies = HookPolicies(options)
     if call.tool in protocol.SHELL_TOOLS and "ws" not in call.arguments:
         from enforcer.features.claude_hook.shell import answer_command
 
-        answer = answer_command(setting, call)
+        answer = answer_command(policies, call)
     else:
         from enforcer.features.claude_hook.tools import answer_tool
 
-        answer = answer_tool(setting, call)
+        answer = answer_tool(policies, call)
     return answer._replace(decision="") if call.planning and answer.decision == ALLOW else answer
 
 
 def _install(options: argparse.Namespace) -> int:
     from enforcer.features.claude_hook.policies import HookPolicies, own_command, spelled
 
-    setting = HookPolicies(options, installing=True)  # a hook with a bad policy would block every call
+    policies = HookPolicies(options, installing=True)  # a hook with a bad policy would block every call
     if options.print_policy:
-        return print_policy(setting.load())
-    path = os.path.abspath(options.settings or setting.directories.settings(options.scope or "user"))
+        return print_policy(policies.load())
+    path = os.path.abspath(options.settings or policies.directories.settings(options.scope or "user"))
     own = ["--keep-prompts"] if options.keep_prompts else []
     if options.settings:
         own.append(f"--settings={path}")
-    changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(setting.options)])
+    changed = settings.install(path, [*own_command(), "hook", "claude", *own, *spelled(policies.options)])
     print(printable(f"{'installed the hook in' if changed else 'the hook is already in'} {path}"), flush=True)
     if settings.read(path).get("disableAllHooks"):
         notice("these settings have disableAllHooks, so Claude Code will not call it")
     if not options.keep_prompts:
         notice("Claude Code will not ask about a command, file or page that the policy allows; see --keep-prompts")
-    setting.load().notify(["restart Claude Code to use it; `enforcer run -- claude` confines more than a hook can"])
+    policies.load().notify(["restart Claude Code to use it; `enforcer run -- claude` confines more than a hook can"])
     return 0

@@ -42,7 +42,7 @@ class HookPolicies:
                 raise PolicyError(f"[[sandbox]] {sandbox.id}: {error}") from None
         files = [source.path for source in sources if source.path and source.rank != BUILT_IN]
         files += [options.settings] if options.settings else []
-        self._steering = list(dict.fromkeys(map(os.path.abspath, [*self.directories.steering(), *files])))
+        self._protected = list(dict.fromkeys(map(os.path.abspath, [*self.directories.protected_paths(), *files])))
 
     def _chosen(self, sandbox: HookSandbox | None) -> argparse.Namespace:
         options = _changed(self.options, workspace=self._workspace)
@@ -52,7 +52,7 @@ class HookPolicies:
 
     def options_for(self, sandbox: HookSandbox | None = None) -> argparse.Namespace:
         """Whatever the policy says, it protects the hook's settings and every policy that the hook may choose."""
-        protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._steering)]
+        protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._protected)]
         return _changed(self._chosen(sandbox), **{"--protect": protected})
 
     def load(self, sandbox: HookSandbox | None = None) -> Loaded:

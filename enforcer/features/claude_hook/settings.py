@@ -31,12 +31,12 @@ class SettingsDirs(NamedTuple):
             return f"{self.config}/settings.json"
         return f"{self.project}/.claude/settings{'.local' if scope == 'local' else ''}.json"
 
-    def steering(self) -> list[str]:
+    def protected_paths(self) -> list[str]:
         """What the agent must not change."""
         project = [f"{self.project}/.claude/{name}" for name in _PROJECT_FILES]
         return [self.config, f"{self.home}/.claude.json", MANAGED, f"{self.project}/.mcp.json", *project]
 
-    def working_places(self, transcript: str) -> list[str]:
+    def working_directories(self, transcript: str) -> list[str]:
         """Where Claude Code has the model use its file tools for plans, memory, long outputs and scratch files."""
         found = [f"{self.config}/plans", f"{os.environ.get('CLAUDE_CODE_TMPDIR') or '/tmp'}/claude-{os.getuid()}"]
         if transcript.startswith(f"{self.config}/projects/"):
@@ -74,7 +74,7 @@ def matching_rule(files: Sequence[str], kind: str, pieces: Sequence[str]) -> str
     for rule in _rules(files, kind):
         if rule.startswith("Bash(") and rule.endswith(")"):
             pattern = re.sub(r":\*$", " *", rule[5:-1])
-            if any(_fits(each, piece) for each in {pattern, pattern.removesuffix(" *")} for piece in pieces):
+            if any(_fits(spelling, piece) for spelling in {pattern, pattern.removesuffix(" *")} for piece in pieces):
                 return rule
     return None
 
@@ -121,7 +121,7 @@ def install(path: str, argv: Sequence[str]) -> bool:
     wanted = {"matcher": "|".join(TOOLS), "hooks": [hook]}
     kept = []
     for group in groups:
-        others = [each for each in group.get("hooks", []) if not _is_ours(each)]
+        others = [entry for entry in group.get("hooks", []) if not _is_ours(entry)]
         if len(others) == len(group.get("hooks", [])) or (group == wanted and wanted not in kept):
             kept.append(group)
         elif others:

@@ -24,36 +24,36 @@ _CURRENT_DIRECTORY = re.compile(r"\$\{[CP]WD\b")
 _BUILTINS = frozenset(("cd", "echo", "printf", "pwd", "test", "true", "false", "kill", "time", "command"))
 
 
-def answer_command(setting: HookPolicies, call: ToolCall) -> HookAnswer:
+def answer_command(policies: HookPolicies, call: ToolCall) -> HookAnswer:
     if call.tool == "PowerShell":
         return HookAnswer(DENY, "PowerShell commands cannot be wrapped; use the Bash tool")
     command = call.text("command")
     words, pieces = commands.plain_words(command), commands.pieces(command)
     # Only a command that is one program may leave the hook's own sandbox: `git push; curl ...` stays.
     line = shlex.join(words)
-    sandbox = next((sandbox for sandbox in setting.sandboxes if words and sandbox.matches(line)), None)
-    resembled = [] if sandbox else [sandbox for sandbox in setting.sandboxes if any(map(sandbox.matches, pieces))]
-    loaded = setting.load(sandbox)
+    sandbox = next((sandbox for sandbox in policies.sandboxes if words and sandbox.matches(line)), None)
+    resembled = [] if sandbox else [sandbox for sandbox in policies.sandboxes if any(map(sandbox.matches, pieces))]
+    loaded = policies.load(sandbox)
     foreseen = _foreseen(loaded, words, call.cwd)
     verdicts = [
-        *(_stated(each) for each in ([sandbox] if sandbox else resembled)),
-        *_own_rules(setting, pieces),
+        *(_stated(entry) for entry in ([sandbox] if sandbox else resembled)),
+        *_own_rules(policies, pieces),
         foreseen,
     ]
-    denial_reasons = (verdict for action in (DENY, ASK) for verdict in verdicts if verdict.action == action)
-    answer = setting.answer(next(denial_reasons, _CONFINED))
+    blocking = (verdict for action in (DENY, ASK) for verdict in verdicts if verdict.action == action)
+    answer = policies.answer(next(blocking, _CONFINED))
     if answer.decision == DENY:
         return answer
     if not answer.decision and sandbox and sandbox.action == ALLOW:
         answer = answer._replace(decision=ALLOW, reason=_stated(sandbox).reason)
-    if missed := next((each for each in resembled if each.replaces), None):
+    if missed := next((entry for entry in resembled if entry.replaces), None):
         advice = (
             f"the sandbox '{missed.id}' is only for a command on its own, with no prefix, pipe, list, $ or redirection"
         )
         answer = answer._replace(advice=advice)
     # The command runs only if the user says yes, so the run need not ask again.
     approved = words if foreseen.action == ASK and _prompt_suffices(loaded.policy) else []
-    wrapped = _wrapped(setting.options_for(sandbox), loaded, call, approved)
+    wrapped = _wrapped(policies.options_for(sandbox), loaded, call, approved)
     return answer._replace(arguments={**call.arguments, "command": wrapped})
 
 
@@ -71,10 +71,10 @@ def _wrapped(options: argparse.Namespace, loaded: Loaded, call: ToolCall, approv
         run = f"ENFORCER_POLICY= {run}"
     # The agent chooses its directory, so a policy that refers to that is read in the project's.
     anchored = any(_CURRENT_DIRECTORY.search(str(source.data)) for source in loaded.policy.sources)
-    stays = not anchored and paths.within(paths.resolve(call.cwd), loaded.run_context.context.variables["REPO"])
+    keeps_cwd = not anchored and paths.within(paths.resolve(call.cwd), loaded.run_context.context.variables["REPO"])
     shell = commands.shell(os.environ)
     start = loaded.run_context.cwd if anchored else ""
-    return commands.wrap(call.text("command"), run, shell, "" if stays else call.cwd, start)
+    return commands.wrap(call.text("command"), run, shell, "" if keeps_cwd else call.cwd, start)
 
 
 def _stated(sandbox: HookSandbox) -> Verdict:
@@ -82,10 +82,10 @@ def _stated(sandbox: HookSandbox) -> Verdict:
     return Verdict(action, sandbox.id, sandbox.reason or f"a [[sandbox]] entry says {action}")
 
 
-def _own_rules(setting: HookPolicies, pieces: list[str]) -> list[Verdict]:
-    files = settings.settings_files(setting.directories)
-    if setting.options.settings:
-        files.append(setting.options.settings)
+def _own_rules(policies: HookPolicies, pieces: list[str]) -> list[Verdict]:
+    files = settings.settings_files(policies.directories)
+    if policies.options.settings:
+        files.append(policies.options.settings)
     found = ((kind, settings.matching_rule(files, kind, pieces)) for kind in (DENY, ASK))
     return [
         Verdict(kind, rule, f"Claude Code's settings list it in permissions.{kind}") for kind, rule in found if rule

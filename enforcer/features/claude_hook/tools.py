@@ -22,15 +22,15 @@ _MAX_EXCLUSIONS = 500
 _SANDBOXES_OWN = ("/proc", "/dev")  # what a policy grants there is a run's own, and a tool would get the host's
 
 
-def answer_tool(setting: HookPolicies, call: ToolCall) -> HookAnswer:
-    loaded = setting.load()
+def answer_tool(policies: HookPolicies, call: ToolCall) -> HookAnswer:
+    loaded = policies.load()
     if call.tool in SEARCH_TOOLS:
-        return _search(setting, loaded, call)
+        return _search(policies, loaded, call)
     if call.tool not in FILE_TOOLS:
-        return setting.answer(_fetch(loaded, call))
+        return policies.answer(_fetch(loaded, call))
     key, accesses = FILE_TOOLS[call.tool]
-    places = _readings(call, call.text(key))
-    return setting.answer(_worst([_file(setting, loaded, call, accesses, place) for place in places]))
+    candidates = _readings(call, call.text(key))
+    return policies.answer(_worst([_file(policies, loaded, call, accesses, path) for path in candidates]))
 
 
 def _worst(verdicts: list[Verdict]) -> Verdict:
@@ -39,8 +39,8 @@ def _worst(verdicts: list[Verdict]) -> Verdict:
 
 def _readings(call: ToolCall, text: str) -> list[str]:
     """Each file that the text could mean. Claude Code trims it, and folds ``..`` before it follows symlinks."""
-    spellings = (os.path.join(call.cwd, os.path.expanduser(each)) for each in (text, text.strip()))
-    whole = [each for path in spellings for each in (path, os.path.normpath(path))]
+    spellings = (os.path.join(call.cwd, os.path.expanduser(spelling)) for spelling in (text, text.strip()))
+    whole = [spelling for path in spellings for spelling in (path, os.path.normpath(path))]
     return list(dict.fromkeys(resolve(path) for path in whole for resolve in (paths.resolve, os.path.realpath)))
 
 
@@ -50,19 +50,19 @@ def _plan(loaded: Loaded, mode: str, asked: str = "") -> Plan:
     return scan_and_plan(policy, loaded.run_context, probe_host.assumed_host(["bpf_lsm", "bpf_cgroup"]), asked=asked)
 
 
-def _file(setting: HookPolicies, loaded: Loaded, call: ToolCall, accesses: tuple[str, ...], path: str) -> Verdict:
+def _file(policies: HookPolicies, loaded: Loaded, call: ToolCall, accesses: tuple[str, ...], path: str) -> Verdict:
     rules = _plan(loaded, EXACT, path).rules
     if paths.within_any(path, _SANDBOXES_OWN) or rules.view.mount_at(path).kind == SCRATCH:
         return Verdict(DENY, KERNEL_FILES, f"{path} is the host's here; a shell command sees the sandbox's own")
     verdict = _worst([rules.evaluate(access, path, os.path.isdir(path)) for access in accesses])
-    if verdict.allowed or not paths.within_any(path, setting.directories.working_places(call.transcript)):
+    if verdict.allowed or not paths.within_any(path, policies.directories.working_directories(call.transcript)):
         return verdict
-    if verdict.rule_id == DEFAULT_RULE or setting.protects_settings(verdict.rule_id):
+    if verdict.rule_id == DEFAULT_RULE or policies.protects_settings(verdict.rule_id):
         return Verdict(ALLOW, "<hook>", "it is one of Claude Code's working files")
     return verdict
 
 
-def _search(setting: HookPolicies, loaded: Loaded, call: ToolCall) -> HookAnswer:
+def _search(policies: HookPolicies, loaded: Loaded, call: ToolCall) -> HookAnswer:
     start = call.text("path", ".")
     if call.tool == "Glob":
         pattern = call.text("pattern")
@@ -71,7 +71,7 @@ def _search(setting: HookPolicies, loaded: Loaded, call: ToolCall) -> HookAnswer
             return HookAnswer(DENY, "a pattern with .. after a wildcard cannot be judged; give the folder as path")
         start = os.path.join(start, fixed[0] + fixed[1])
     roots = _readings(call, start)
-    answer = setting.answer(_worst([_file(setting, loaded, call, (READ,), root) for root in roots]))
+    answer = policies.answer(_worst([_file(policies, loaded, call, (READ,), root) for root in roots]))
     directories = [root for root in roots if os.path.isdir(root)]
     if answer.decision == DENY or call.tool == "Glob" or not directories:
         return answer

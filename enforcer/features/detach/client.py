@@ -1,6 +1,6 @@
 """Join this terminal to a detached run's.
 
-After the ``attach`` request the keeper sends ``output`` and at last ``exit``, and takes ``keys`` and ``size``.
+After the ``attach`` request the pty server sends ``output`` and at last ``exit``, and takes ``keys`` and ``size``.
 Bytes travel as Latin-1 text.
 """
 

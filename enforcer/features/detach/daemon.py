@@ -32,7 +32,7 @@ _NOTICE, _ENTRY, _COMMAND, _FAILED = "notice", "entry", "command", "failed"
 _PF_FORKNOEXEC = 0x40
 _IUTF8 = 0x4000
 _POLL_SECONDS = 0.005
-_FAREWELL_SECONDS = 10  # for viewers to take the last output
+_LINGER_SECONDS = 10  # for viewers to take the last output
 
 Prepare = Callable[[Notify], Run]
 Supervise = Callable[[Run, Callable[[int], None]], int]
@@ -43,7 +43,7 @@ def detach(prepare: Prepare, supervise: Supervise, notify: Notify, uid: int) -> 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     outcome, report = os.pipe()
     if (pty_server := os.fork()) == 0:
-        _live(lambda: _Detached(report, notify).run(prepare, supervise, uid))
+        _run_and_exit(lambda: _Detached(report, notify).run(prepare, supervise, uid))
     os.close(report)
     try:
         if status := os.read(outcome, 1):
@@ -54,7 +54,7 @@ def detach(prepare: Prepare, supervise: Supervise, notify: Notify, uid: int) -> 
     raise EnforcerError("the run could not be detached")
 
 
-def _live(body: Callable[[], int]) -> NoReturn:
+def _run_and_exit(body: Callable[[], int]) -> NoReturn:
     status = EnforcerError.status
     try:
         status = body()
@@ -75,7 +75,7 @@ def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal:
         signal.signal(number, signal.SIG_DFL)
 
     def send(kind: str, body: object, *fds: int) -> None:
-        with contextlib.suppress(OSError):  # the keeper stops listening once the command has started
+        with contextlib.suppress(OSError):  # the pty server stops listening once the command has started
             channel.send(kind, body, fds)
 
     def notify_both(messages: Iterable[str]) -> None:
@@ -84,12 +84,12 @@ def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal:
             send(_NOTICE, message[:10_000])
 
     try:
-        session = prepare(notify_both)
+        run = prepare(notify_both)
         with open(os.memfd_create("redactor"), "w+b") as redactor:  # it may be larger than a message
-            pickle.dump(session.redactor, redactor)
+            pickle.dump(run.redactor, redactor)
             redactor.seek(0)
-            send(_ENTRY, (session.record.path, session.record.number), redactor.fileno())
-        return supervise(session, lambda command: send(_COMMAND, procfs.pid_of(command)))
+            send(_ENTRY, (run.record.path, run.record.number), redactor.fileno())
+        return supervise(run, lambda command: send(_COMMAND, procfs.pid_of(command)))
     except (EnforcerError, OSError) as error:
         send(_FAILED, str(error)[:10_000])
         notice(str(error))
@@ -106,7 +106,7 @@ class _Detached:
         self._loop = Loop()
         self._session, self._socket = "", ""
         self._directory = self._output = -1
-        self._launched = self._failed = self._heard_all = False
+        self._launched = self._failed = self._channel_closed = False
 
     def run(self, prepare: Prepare, supervise: Supervise, uid: int) -> int:
         os.setsid()
@@ -120,12 +120,12 @@ class _Detached:
         termios.tcsetattr(terminal, termios.TCSANOW, modes)
         self._channel, theirs = Channel.pair()
         if (supervisor := os.fork()) == 0:
-            _live(lambda: _supervise(prepare, supervise, self._notify, terminal, theirs))
+            _run_and_exit(lambda: _supervise(prepare, supervise, self._notify, terminal, theirs))
         theirs.close()
         process.prctl(process.PR_SET_DUMPABLE, 0)
         os.chdir("/")
         gc.enable()
-        self._keeper = PtyServer(self._loop, master)
+        self._pty_server = PtyServer(self._loop, master)
         self._loop.watch(self._channel.fd, self._receive)
         self._loop.watch(ended := os.pidfd_open(supervisor), lambda _: self._leave_loop())
         self._loop.run()
@@ -150,7 +150,7 @@ class _Detached:
             self._launched = True
             self._await_exec(body)
         else:
-            self._heard_all = True
+            self._channel_closed = True
             self._leave_loop()  # the supervisor is exiting
 
     def _open(self, path: str, number: int) -> None:
@@ -159,7 +159,7 @@ class _Detached:
         self._output = os.open(
             run_record.run_file(number, run_record.OUTPUT), run_record.NEW_FILE, 0o600, dir_fd=self._directory
         )
-        ControlServer(self._loop, run_record.listen(self._directory, self._socket), {"attach": self._keeper.attach})
+        ControlServer(self._loop, run_record.listen(self._directory, self._socket), {"attach": self._pty_server.attach})
 
     def _await_exec(self, command: int) -> None:
         """If the command has gone instead, the supervisor's end says how."""
@@ -188,17 +188,17 @@ class _Detached:
         os.close(report)
 
     def _finish(self, status: int) -> int:
-        while self._report is not None and not self._heard_all:
+        while self._report is not None and not self._channel_closed:
             self._receive()
-        self._keeper.finish(status)
+        self._pty_server.finish(status)
         if self._session:
             with contextlib.suppress(OSError):
-                os.write(self._output, self._redactor.text(self._keeper.scrollback.text()).encode())
+                os.write(self._output, self._redactor.text(self._pty_server.scrollback.text()).encode())
             with contextlib.suppress(OSError):
                 os.unlink(self._socket, dir_fd=self._directory)
         self._release(0 if self._launched and not self._failed else status or EnforcerError.status)
-        self._loop.running = bool(self._keeper.viewers)
-        self._keeper.on_alone = self._leave_loop
-        signal.alarm(_FAREWELL_SECONDS)
+        self._loop.running = bool(self._pty_server.viewers)
+        self._pty_server.on_alone = self._leave_loop
+        signal.alarm(_LINGER_SECONDS)
         self._loop.run()
         return 0

@@ -32,7 +32,7 @@ class PtyServer:
     def attach(self, call: ControlCall) -> None:
         self._resize(call.argument("size", list, []))
         call.on_message = self._on_message
-        call.on_close = lambda: self._part(call)
+        call.on_close = lambda: self._remove_viewer(call)
         self.viewers.add(call)
         call.send({"result": {}})
         earlier = self.scrollback.replay()
@@ -46,7 +46,7 @@ class PtyServer:
         for viewer in list(self.viewers):
             viewer.finish({"exit": status})
 
-    def _part(self, viewer: ControlCall) -> None:
+    def _remove_viewer(self, viewer: ControlCall) -> None:
         self.viewers.discard(viewer)
         if not self.viewers:
             self.on_alone()

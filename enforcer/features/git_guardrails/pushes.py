@@ -104,7 +104,7 @@ class Push:
         directory = self._invocation.directory
         above = (directory + "/.." * steps for steps in range(min(len(paths.parts(directory)), 64) + 1))
         stated = self._invocation.git_dir
-        for marker in [stated] if stated else (name for each in above for name in (f"{each}/.git", each)):
+        for marker in [stated] if stated else (name for parent in above for name in (f"{parent}/.git", parent)):
             if (pointer := self._text(marker)).startswith("gitdir:"):
                 return beside(paths.parent(marker), pointer.removeprefix("gitdir:").strip())
             if self._text(f"{marker}/HEAD") and (self._text(f"{marker}/config") or self._text(f"{marker}/commondir")):
@@ -130,7 +130,7 @@ class Push:
         except ValueError:
             return []
         values = (setting.value.split("#")[0].split(";")[0].strip().strip('"') for setting in settings)
-        return [(each.key, value or "true") for each, value in zip(settings, values, strict=True)]
+        return [(setting.key, value or "true") for setting, value in zip(settings, values, strict=True)]
 
     def _text(self, path: str) -> str:
         return os.fsdecode(self._read(path) or b"").strip()

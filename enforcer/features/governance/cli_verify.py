@@ -3,7 +3,7 @@
 import json
 import os
 
-from enforcer.api.load import PolicyOptions, library_of, open_context
+from enforcer.api.load import PolicyOptions, open_context, policy_path_of
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import notice, printable
@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _signers(reference: str, run_context: RunContext) -> dict[str, str]:
-    source_loader = SourceLoader(library_of(run_context), run_context.context)
+    source_loader = SourceLoader(policy_path_of(run_context), run_context.context)
     source_loader.add_policy(os.path.abspath(reference) if os.path.isfile(reference) else reference)
     signers = {source.path: source.signer for source in source_loader.sources if source.rank != BUILT_IN}
     if not signers:

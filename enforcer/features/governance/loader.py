@@ -1,4 +1,4 @@
-"""Hold every policy that is merged for a site to the mandate and to the signing mode."""
+"""Hold every merged policy to the mandate and to the signing mode."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ from enforcer.core.sections.section import Intersection
 from enforcer.core.state import dirs
 from enforcer.core.state.cache import Cache
 from enforcer.features.audit_sinks.section import with_sinks
-from enforcer.features.governance.mandate.file import LIBRARY, MandateFile, failure, read_mandate
+from enforcer.features.governance.mandate.file import POLICY_PATH, MandateFile, failure, read_mandate
 from enforcer.features.governance.mandate.policy import mandate_context, mandate_policy_for
 from enforcer.features.governance.mandate.scope import check_scope
 from enforcer.features.governance.signing.modes import (
@@ -100,11 +100,11 @@ class GovernedLoader:
             if self.mandate and self.mandate.binds and layer not in self.mandate.allow_without:
                 raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
 
-    def verifying(self, library: PolicyPath) -> PolicyPath:
+    def verifying(self, policy_path: PolicyPath) -> PolicyPath:
         """Each file is verified as it is read. The cache, which no signature covers, is passed by."""
         if (signing := self.signing).mode == OFF:
-            return library
-        return library._replace(parse=LIBRARY.parse, verify=partial(signing.verify, warnings=self._warnings))
+            return policy_path
+        return policy_path._replace(parse=POLICY_PATH.parse, verify=partial(signing.verify, warnings=self._warnings))
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
         """No signature covers a session's copy of its policy, so ``enforce`` reads files and profiles again."""
@@ -113,17 +113,17 @@ class GovernedLoader:
             self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")
         if signing.mode != ENFORCE or not policy_files(stored):
             return stored
-        return reload_sources(stored, self.verifying(self._library), context, completed=False)
+        return reload_sources(stored, self.verifying(self._policy_path), context, completed=False)
 
     def candidate(self, sources: Sequence[Source], context: Context) -> "StagedCandidate":
         """For ``--watch-policy``. Raises PolicyError."""
         from enforcer.features.governance.signing.staging import candidate
 
-        return candidate(sources, self._library, self.signing, context)
+        return candidate(sources, self._policy_path, self.signing, context)
 
     @property
-    def _library(self) -> PolicyPath:
-        return LIBRARY._replace(directories=(f"{self._config}/policies", *LIBRARY.directories))
+    def _policy_path(self) -> PolicyPath:
+        return POLICY_PATH._replace(directories=(f"{self._config}/policies", *POLICY_PATH.directories))
 
     def condition(self, context: Context) -> str:
         """The mandate in one line, for ``doctor``."""
@@ -134,8 +134,8 @@ class GovernedLoader:
         except PolicyError as error:
             return f"BROKEN: {error}"
         sinks = ", ".join(sink.name for sink in self.mandate.sinks) or "none"
-        mandate_policy = "a ceiling" if self.mandate.sources else "no ceiling"
-        return f"{self._path}: {mandate_policy}; signing: {self.mandate.signing.mode}; sinks: {sinks}"
+        extent = "a ceiling" if self.mandate.sources else "no ceiling"
+        return f"{self._path}: {extent}; signing: {self.mandate.signing.mode}; sinks: {sinks}"
 
     def __call__(self, own: Policy, context: Context) -> Policy:
         signing, policy = self.signing, own
@@ -146,9 +146,11 @@ class GovernedLoader:
         governance = GovernanceStatus(own, signing=signing.mode, notices=tuple(self._warnings))
         if mandate := self.mandate:
             governance = governance._replace(mandate=mandate.path, digest=mandate.digest)
-            mandates = mandate_context(self._uid, context)
-            mandate_policy = mandate_policy_for(mandate, mandates, own.sources, context) if mandate.sources else None
-            check_scope(mandate, mandates, own.sources, context)
+            user_context = mandate_context(self._uid, context)
+            mandate_policy = (
+                mandate_policy_for(mandate, user_context, own.sources, context) if mandate.sources else None
+            )
+            check_scope(mandate, user_context, own.sources, context)
             if mandate_policy:
                 mandated = with_sinks(mandate_policy, mandate.sinks)
                 both = Intersection(own, mandated, context, self._environment, _bootstrap(context), [])
@@ -166,7 +168,7 @@ class GovernedLoader:
         for path in (path for path in local_lists(own) if path not in self._verified_lists):
             signing.verify(path, path, read_signed(path), self._warnings)
             self._verified_lists.add(path)
-        if problem := denial_reason(own.sources, context, LIBRARY.parse):
+        if problem := denial_reason(own.sources, context, POLICY_PATH.parse):
             if signing.mode == ENFORCE:
                 raise PolicyError(f"signing is enforced: {problem}")
             if not self._warnings:

@@ -18,33 +18,33 @@ from enforcer.features.live_policy.control import LIVE_POLICY
 from enforcer.features.live_policy.supervisor import APPLIED, PENDING, LivePolicy
 
 DEBOUNCE_SECONDS = 2
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _SOURCE = "--watch-policy"
 
 
 class PolicyWatch:
     """It looks by stat, which also works on shared file systems and for a directory that does not exist yet."""
 
-    def __init__(self, parts: RunState) -> None:
-        self._parts = parts
-        self._files = [source.path for source in policy_files(parts.plan.policy.sources)]
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._files = [source.path for source in policy_files(state.plan.policy.sources)]
         self._seen = staging.stamps(self._files)
         # What was staged before the run counts as new.
         self._evaluated = {path: stamp for path, stamp in self._seen.items() if "/.staging/" not in path}
         self._since = time.monotonic()
         self._busy = False
-        self._look()
+        self._poll()
 
-    def _look(self) -> None:
-        self._parts.loop.after(_LOOK_SECONDS, self._look)
+    def _poll(self) -> None:
+        self._state.loop.after(_POLL_SECONDS, self._poll)
         if (now := staging.stamps(self._files)) != self._seen:
             self._seen, self._since = now, time.monotonic()
         elif now != self._evaluated and not self._busy and time.monotonic() - self._since >= DEBOUNCE_SECONDS:
             self._evaluated, self._busy = now, True
-            self._parts.loop.advance(self._renew())
+            self._state.loop.advance(self._reload())
 
-    def _renew(self) -> Task[None]:
-        log = self._parts.log
+    def _reload(self) -> Task[None]:
+        log = self._state.log
         try:
             yield from self._replace()
         except (PolicyError, RefusedError, OSError) as error:
@@ -55,9 +55,9 @@ class PolicyWatch:
             self._busy = False
 
     def _replace(self) -> Task[None]:
-        live: LivePolicy = self._parts.service(LIVE_POLICY)
+        live: LivePolicy = self._state.service(LIVE_POLICY)
         before = live.policy
-        loader = loader_of(self._parts.run_context)
+        loader = loader_of(self._state.run_context)
         found = yield from call_in_child(partial(loader.candidate, before.sources, live.context))
         if live.policy is not before or live.busy:  # a patch has come between, so look again
             self._evaluated = {}
@@ -72,8 +72,10 @@ class PolicyWatch:
         )
         self._files = [source.path for source in files]
         applied = [axis for axis, result in results.items() if result.status == APPLIED]
-        waiting = [f"{axis} needs a restart: {each.detail}" for axis, each in results.items() if each.status == PENDING]
-        self._parts.log.notify([f"a new policy is taken; in force now: {', '.join(applied) or 'no change'}", *waiting])
+        waiting = [
+            f"{axis} needs a restart: {result.detail}" for axis, result in results.items() if result.status == PENDING
+        ]
+        self._state.log.notify([f"a new policy is taken; in force now: {', '.join(applied) or 'no change'}", *waiting])
         for staged in found.staged:
             self._promote(staged)
 
@@ -82,9 +84,9 @@ class PolicyWatch:
         error = ""
         try:
             is_roots = os.stat(paths.parent(staged.path)).st_uid == 0
-            with contextlib.nullcontext() if is_roots else acting_as(self._parts.run_context.account):
+            with contextlib.nullcontext() if is_roots else acting_as(self._state.run_context.account):
                 staging.promote(staged)
         except OSError as failure:
             error = str(failure.strerror)
-            self._parts.log.notify([f"{staged.path} cannot be replaced, so the new one stays staged: {error}"])
-        self._parts.log.event("policy_promoted", {"path": staged.path, "error": error})
+            self._state.log.notify([f"{staged.path} cannot be replaced, so the new one stays staged: {error}"])
+        self._state.log.event("policy_promoted", {"path": staged.path, "error": error})

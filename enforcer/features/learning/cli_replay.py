@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
     replay = Replay(recording, plan, loaded.run_context)
     if options.json:
         counts = {"v": FORMAT_VERSION, "session": session.id, "judged": replay.evaluated, "denied": replay.denied}
-        rows = {"objections": replay.denial_reasons.rows(), "newly_allowed": replay.opened.rows()}
+        rows = {"objections": replay.denials.rows(), "newly_allowed": replay.opened.rows()}
         print(json.dumps(counts | rows | {"notes": replay.caveats()}))
     else:
         print(*map(printable, _lines(session.id, replay)), sep="\n")
@@ -56,8 +56,8 @@ def main(arguments: list[str]) -> int:
 
 def _lines(session: str, replay: Replay) -> list[str]:
     lines = [f"session {session}: {replay.denied:,} of {replay.evaluated:,} logged actions would be denied"]
-    denial_reasons, opened = replay.denial_reasons.rows(), replay.opened.rows()
-    for row in denial_reasons[:_SHOWN]:
+    denials, opened = replay.denials.rows(), replay.opened.rows()
+    for row in denials[:_SHOWN]:
         extra = f" ({row['count']:,} times)" if row["count"] > 1 else ""
         if row["was"] == "denied":
             extra += " (denied then too)"
@@ -65,6 +65,6 @@ def _lines(session: str, replay: Replay) -> list[str]:
         if row["remedy"]:
             lines.append(f"    to allow it: {row['remedy']}")
     lines += [f"  allow {shorten(row['subject'])}, which was denied" for row in opened[:_SHOWN]]
-    if rest := len(denial_reasons[_SHOWN:]) + len(opened[_SHOWN:]):
+    if rest := len(denials[_SHOWN:]) + len(opened[_SHOWN:]):
         lines.append(f"  and {rest:,} more, which --json lists")
     return lines + [f"Note: {caveat}" for caveat in replay.caveats()]

@@ -47,7 +47,7 @@ class _Logged:
 class Replay:
     def __init__(self, recording: Recording, plan: Plan, run_context: RunContext) -> None:
         policy = plan.policy
-        self.denial_reasons = CounterTable(("action", "subject", "rule_id", "reason", "remedy", "was"), ("count",))
+        self.denials = CounterTable(("action", "subject", "rule_id", "reason", "remedy", "was"), ("count",))
         self.opened = CounterTable(("subject",), ("count",))  # denied then, and allowed by the draft
         self.evaluated = self.denied = 0
         self._recording, self._plan, self._uid = recording, plan, run_context.account.uid
@@ -82,7 +82,7 @@ class Replay:
         if verdict and not verdict.allowed:
             self.denied += verdict.action == DENY
             was = "allowed" if was_allowed else "denied"
-            self.denial_reasons.add((verdict.action, subject, verdict.rule_id, verdict.reason, verdict.remedy, was), 1)
+            self.denials.add((verdict.action, subject, verdict.rule_id, verdict.reason, verdict.remedy, was), 1)
         elif not was_allowed:
             self.opened.add((subject,), 1)
 
@@ -127,7 +127,7 @@ class Replay:
             notes.append("a log may not say which program connected")
         if recording.requests:
             notes.append(f"{recording.requests:,} requests to the gateway are not judged")
-        if self.denial_reasons.cut:
+        if self.denials.cut:
             notes.append(f"only the first {MAX_ROWS:,} different ones are listed")
         return [
             *notes,

@@ -27,23 +27,25 @@ def view(files: Files) -> object:
 
 
 def prepare(
-    parts: RunState, settled: PinnedPaths, policy: Policy
+    state: RunState, pinned: PinnedPaths, policy: Policy
 ) -> Task[tuple[list[str], Callable[[], Task[str]] | None]]:
     """Why some of it must wait, and how to commit the rest."""
-    plan, broker = parts.plan, parts.broker
+    plan, broker = state.plan, state.broker
     if not (is_patchable(plan) and broker):
-        return [STATIC_HERE] if view(policy.files) != view(settled.launched.files) else [], None
-    change = file_patch(plan, settled.launched.files, policy.files)
-    found, automaton = yield from call_in_child(partial(_work_out, parts, settled, change))
+        return [STATIC_HERE] if view(policy.files) != view(pinned.launched.files) else [], None
+    change = file_patch(plan, pinned.launched.files, policy.files)
+    found, automaton = yield from call_in_child(partial(_work_out, state, pinned, change))
     scan = plan.scan._replace(**found)
     scanned = {grant.rule_id for grant in scan.grants}
     absent = [
-        f"{each.text}: nothing is there to grant" for key, each in change.granted if rule_id(key, each) not in scanned
+        f"{pattern.text}: nothing is there to grant"
+        for key, pattern in change.granted
+        if rule_id(key, pattern) not in scanned
     ]
 
     def commit() -> Task[str]:
-        if automaton and parts.kernel:
-            parts.kernel.replace_automaton(automaton)
+        if automaton and state.kernel:
+            state.kernel.replace_automaton(automaton)
         yield from broker.apply_patch(change.files.patterns, scan)
         plan.rules.apply_patch(change.files.patterns, scan)
         return ""
@@ -51,23 +53,23 @@ def prepare(
     return change.waiting + absent, commit
 
 
-def _work_out(parts: RunState, settled: PinnedPaths, change: FilePatch) -> "tuple[dict[str, Any], Automaton | None]":
+def _work_out(state: RunState, pinned: PinnedPaths, change: FilePatch) -> "tuple[dict[str, Any], Automaton | None]":
     """What the scan now holds, and the automaton if the kernel runs one."""
-    plan = parts.plan
+    plan = state.plan
     policy = plan.policy._replace(files=change.files)
-    found = _rescan(plan, policy, settled, change)
-    if not (plan.interception.in_kernel and parts.kernel):
+    found = _rescan(plan, policy, pinned, change)
+    if not (plan.interception.in_kernel and state.kernel):
         return found, None
     scan = plan.scan._replace(**found)
     patched = plan._replace(policy=policy, scan=scan, view=plan.view.patched(change.files, scan))
-    return found, parts.kernel.automaton(patched)
+    return found, state.kernel.automaton(patched)
 
 
-def _rescan(plan: Plan, policy: Policy, settled: PinnedPaths, change: FilePatch) -> dict[str, Any]:
+def _rescan(plan: Plan, policy: Policy, pinned: PinnedPaths, change: FilePatch) -> dict[str, Any]:
     """The disk is the sandbox's by now, so a second look gives only the new grants and the enforcer's own files."""
     old, fresh = plan.scan, Scan("")
-    if added := {rule_id(key, each) for key, each in change.granted}:
-        fresh = scan_and_plan(policy, settled.run_context, plan.host).scan
+    if added := {rule_id(key, pattern) for key, pattern in change.granted}:
+        fresh = scan_and_plan(policy, pinned.run_context, plan.host).scan
     gone = _grant_ids(plan.policy.files) - _grant_ids(change.files)
     grants = [grant for grant in old.grants if grant.rule_id not in gone]
     grants += [grant for grant in fresh.grants if grant.rule_id in added]

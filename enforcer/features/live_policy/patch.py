@@ -83,7 +83,7 @@ def _meaning(address: Address, item: Any, context: Context) -> Any:
     if address in _RULES:
         return item if isinstance(item, str) else item.get("id", item.get("name"))
     if address[-1] in _GLOBS:
-        return item if item in context.lists else tuple(each[2:] for each in globs.parse(item, context))
+        return item if item in context.lists else tuple(pattern[2:] for pattern in globs.parse(item, context))
     return parse_pattern(item) if address[-1] in _HOSTS else item
 
 
@@ -102,7 +102,7 @@ def _remove(sources: list[Source], address: Address, item: Any, context: Context
     found, unwanted = False, _meaning(address, item, context)
     for index, source in enumerate(sources):
         held = _items(source.data, address)
-        kept = [each for each in held if _meaning(address, each, context) != unwanted]
+        kept = [entry for entry in held if _meaning(address, entry, context) != unwanted]
         if kept == held:
             continue
         if source.rank == BUILT_IN:
@@ -144,7 +144,7 @@ def _spare_the_open(policy: Policy, data: dict[str, Any], notes: list[str]) -> N
 
 def _pin_exec_default(policy: Policy, sources: Sequence[Source], data: dict[str, Any]) -> None:
     """Unless it is stated, it follows from whether there are rules, and it must not turn over by the way."""
-    stated = any("default_action" in each.get("meta", {}) for each in (*(source.data for source in sources), data))
+    stated = any("default_action" in tables.get("meta", {}) for tables in (*(source.data for source in sources), data))
     if not stated and (data.get("rule") or tuple(sources) != policy.sources):
         data.setdefault("meta", {})["default_action"] = policy.default_action
 

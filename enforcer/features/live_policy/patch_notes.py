@@ -52,7 +52,9 @@ def _grants(policy: Policy, added: Items, context: Context) -> Iterator[str]:
     texts = [text for key in GRANT_KEYS for text in added(("filesystem", key)) if text not in context.lists]
     hidden = GlobSet(policy.files.patterns[HIDE] if texts else ())
     for text in texts:
-        if restriction := next(filter(None, (hidden.match(each.prefix) for each in globs.parse(text, context))), None):
+        if restriction := next(
+            filter(None, (hidden.match(pattern.prefix) for pattern in globs.parse(text, context))), None
+        ):
             yield f"{text} is still hidden, by {restriction.text}"
 
 

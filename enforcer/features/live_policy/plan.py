@@ -46,19 +46,25 @@ def file_patch(plan: Plan, launched: Files, wanted: Files) -> FilePatch:
         now, then = wanted.patterns[key], launched.patterns[key]
         added, removed = _beyond(now, then), _beyond(then, now)
         if key in GRANT_KEYS:
-            obstacles = {each: _fixed_place(plan, each) for each in removed}
-            obstacles |= {each: _fixed_place(plan, each) or _beyond_bounds(plan, key, each) for each in added}
-            granted += [(key, each) for each in added if not obstacles[each]]
+            obstacles = {pattern: _fixed_place(plan, pattern) for pattern in removed}
+            obstacles |= {
+                pattern: _fixed_place(plan, pattern) or _beyond_bounds(plan, key, pattern) for pattern in added
+            }
+            granted += [(key, pattern) for pattern in added if not obstacles[pattern]]
         else:
             # A profile's patterns come and go with the trees that are granted. One that is left over does no harm.
-            removed = [each for each in removed if each.rank != BUILT_IN]
+            removed = [pattern for pattern in removed if pattern.rank != BUILT_IN]
             tighter = [
-                each for each in added if key in (HIDE, PROTECT) and (each.rank == BUILT_IN or not each.exception)
+                pattern
+                for pattern in added
+                if key in (HIDE, PROTECT) and (pattern.rank == BUILT_IN or not pattern.exception)
             ]
-            obstacles = {each: "" if each in tighter else f"{key} is mounted at launch" for each in (*added, *removed)}
-        waiting += [f"{each.text}: {obstacle}" for each, obstacle in obstacles.items() if obstacle]
-        kept = (each for each in held if each not in removed or obstacles[each])
-        patterns[key] = (*kept, *(each for each in added if not obstacles[each]))
+            obstacles = {
+                pattern: "" if pattern in tighter else f"{key} is mounted at launch" for pattern in (*added, *removed)
+            }
+        waiting += [f"{pattern.text}: {obstacle}" for pattern, obstacle in obstacles.items() if obstacle]
+        kept = (pattern for pattern in held if pattern not in removed or obstacles[pattern])
+        patterns[key] = (*kept, *(pattern for pattern in added if not obstacles[pattern]))
     return FilePatch(plan.policy.files._replace(patterns=patterns), granted, list(dict.fromkeys(waiting)))
 
 
@@ -76,7 +82,7 @@ def _fixed_place(plan: Plan, grant: Pattern) -> str:
 
 def _beyond_bounds(plan: Plan, key: str, grant: Pattern) -> str:
     held = {access: plan.view.grant(access, grant.prefix) for access in GRANT_KEYS[key]}
-    lacking = [access for access, each in held.items() if each is None or each.rule_id == PRIVATE]
+    lacking = [access for access, holder in held.items() if holder is None or holder.rule_id == PRIVATE]
     if WRITE in lacking:
         return "the writable trees are set up at launch"
     if lacking and LANDLOCK in plan.layers:

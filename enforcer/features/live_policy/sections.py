@@ -35,38 +35,38 @@ class LiveSection(NamedTuple):
     prepare: Callable[[RunState, PinnedPaths, Policy], Task[PreparedPatch]]
 
 
-def _exec(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
+def _exec(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
-    if not (parts.gate and parts.plan.interception.execs):
-        if _fields(policy, _EXEC) == _fields(settled.launched, _EXEC):
+    if not (state.gate and state.plan.interception.execs):
+        if _fields(policy, _EXEC) == _fields(pinned.launched, _EXEC):
             return PreparedPatch([])
         return PreparedPatch(
             ["this run has no exec gate; a run gets one if it starts with an exec rule or an agent's profile"]
         )
     from enforcer.core.supervisor.exec.decider import ExecDecider
 
-    gate = parts.gate
+    gate = state.gate
 
     def commit() -> Task[str]:
         if gate.decider:
             gate.decider.apply_patch(policy)
         else:
             gate.decider = ExecDecider(
-                policy, parts.search_path, parts.run_context.account.uid, parts.init, parts.started_ns
+                policy, state.search_path, state.run_context.account.uid, state.init, state.started_ns
             )
         return _nothing()
 
     return PreparedPatch([], commit)
 
 
-def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
+def _network(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
-    running, launched, wanted = parts.plan.policy.network, settled.launched.network, policy.network
-    if not (parts.proxy and running and launched and wanted):
+    running, launched, wanted = state.plan.policy.network, pinned.launched.network, policy.network
+    if not (state.proxy and running and launched and wanted):
         return PreparedPatch(
             ["a run keeps the host's network, or its own, until it ends"] if launched != wanted else []
         )
-    proxy, egress = parts.proxy, parts.plan.egress
+    proxy, egress = state.proxy, state.plan.egress
     # Blocking an unpinned run would not bind it, and published ports are opened or not at launch.
     blockable = running.kernel_pin and not running.published_ports
     live = [key for key in NetworkSection.live["network"] if key != "block" or blockable]
@@ -77,9 +77,9 @@ def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Prep
         waiting.append(f"until then only clients of the proxy's port reach local port {', '.join(map(str, ports))}")
 
     def commit() -> Task[str]:
-        closed = yield from proxy.apply_patch(network, parts.started_ns)
-        if parts.kernel:
-            parts.kernel.network = network
+        closed = yield from proxy.apply_patch(network, state.started_ns)
+        if state.kernel:
+            state.kernel.network = network
         remarks = []
         if closed:
             remarks.append(f"closed {closed} connection{'s' if closed > 1 else ''}")
@@ -90,26 +90,26 @@ def _network(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[Prep
     return PreparedPatch(waiting, commit)
 
 
-def _files(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
-    waiting, commit = yield from live_policy_files.prepare(parts, settled, policy)
+def _files(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
+    waiting, commit = yield from live_policy_files.prepare(state, pinned, policy)
     return PreparedPatch(waiting, commit or _nothing)
 
 
-def _approvals(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
+def _approvals(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
     if approvals_of(policy).totp:
-        totp.require(parts.run_context.dirs.state)
+        totp.require(state.run_context.dirs.state)
 
     def commit() -> Task[str]:
-        queue_of(parts).settings = approvals_of(policy)
+        queue_of(state).settings = approvals_of(policy)
         return _nothing()
 
     return PreparedPatch([], commit)
 
 
-def _other(parts: RunState, settled: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
+def _other(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[PreparedPatch]:
     yield from ()
-    now, then = _other_fields(policy), _other_fields(settled.launched)
+    now, then = _other_fields(policy), _other_fields(pinned.launched)
     return PreparedPatch(
         [f"{key.replace('_', ' ')}: fixed at launch" for key in now | then if now.get(key) != then.get(key)]
     )

@@ -28,10 +28,10 @@ class Result(NamedTuple):
 
 
 class LivePolicy:
-    def __init__(self, parts: RunState) -> None:
-        self._parts = parts
-        self._paths = PinnedPaths(parts.plan, parts.run_context, parts.started_ns)
-        self._stored = StoredPolicy(parts.directory, parts.plan.policy.sources, parts.run_context, parts.log.redactor)
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._paths = PinnedPaths(state.plan, state.run_context, state.started_ns)
+        self._stored = StoredPolicy(state.directory, state.plan.policy.sources, state.run_context, state.log.redactor)
         self._busy = False
         self.context = self._paths.context  # to read any new policy against
         self.policy = self._paths.launched  # as it is wanted, and stored
@@ -49,7 +49,7 @@ class LivePolicy:
             steps: dict[str, PreparedPatch] = {}
             for name, axis in AXES.items():
                 if axis.view(policy) != axis.view(self.policy):
-                    steps[name] = yield from axis.prepare(self._parts, self._paths, policy)
+                    steps[name] = yield from axis.prepare(self._state, self._paths, policy)
             results = {name: Result(UNCHANGED, self._still_pending(name)) for name in AXES}
             results |= {name: _result(step, "") for name, step in steps.items()}
             if not dry_run:
@@ -65,18 +65,18 @@ class LivePolicy:
 
     def _check(self, policy: Policy) -> None:
         """Whatever would keep a run from starting under it."""
-        if self._parts.plan.policy.permissive:
+        if self._state.plan.policy.permissive:
             raise RefusedError("a learning or trial run has a stand-in for its policy, which cannot be changed")
         if refusals := self._planned(policy).refusals:
             raise RefusedError("; ".join(refusals))
 
     def _new_notices(self, policy: Policy) -> list[str]:
         """What a run that started under it would be told, and this one has not been."""
-        told = self._planned(self.policy).notices
-        return [notice for notice in self._planned(policy).notices if notice not in told]
+        known = self._planned(self.policy).notices
+        return [notice for notice in self._planned(policy).notices if notice not in known]
 
     def _planned(self, policy: Policy) -> Plan:
-        return build_plan(policy, self._parts.plan.host, self._parts.plan.scan, "")
+        return build_plan(policy, self._state.plan.host, self._state.plan.scan, "")
 
     def _commit(self, policy: Policy, steps: dict[str, PreparedPatch], store: bool) -> Task[dict[str, Result]]:
         if store and policy.sources != self.policy.sources:
@@ -89,7 +89,7 @@ class LivePolicy:
                 results[name] = Result(PENDING, f"it could not be put in force: {error}")
             self.pending.pop(name, None)
             self.pending |= {name: results[name].detail} if results[name].status == PENDING else {}
-        queue_of(self._parts).review()
+        queue_of(self._state).review()
         return results
 
     def _still_pending(self, axis: str) -> str:
@@ -98,15 +98,15 @@ class LivePolicy:
     def _record(self, cause: Message, results: dict[str, Result]) -> None:
         digest = sha256_hex(ascii([source.data for source in self.policy.sources]).encode())
         statuses = {name: result.status for name, result in results.items()}
-        self._parts.log.event("policy", {**cause, "results": statuses, "policy_hash": digest})
+        self._state.log.event("policy", {**cause, "results": statuses, "policy_hash": digest})
 
     def on_patch(self, call: ControlCall) -> None:
         patch = Source(call.argument("name", str), call.argument("text", str, ""), call.argument("data", dict))
         store, dry_run = call.argument("store", bool, True), call.argument("trial", bool, False)
-        queue_of(self._parts).check_code(
-            call.argument("code", str, ""), sha256_hex(ascii((self._parts.log.session, patch.data)).encode())
+        queue_of(self._state).check_code(
+            call.argument("code", str, ""), sha256_hex(ascii((self._state.log.session, patch.data)).encode())
         )
-        self._parts.loop.advance(self._patch(patch, store, dry_run, call.finish))
+        self._state.loop.advance(self._patch(patch, store, dry_run, call.finish))
 
     def _patch(self, patch: Source, store: bool, dry_run: bool, finish: Callable[[Message], None]) -> Task[None]:
         cause: dict[str, Any] = {"source": patch.name}
@@ -122,8 +122,8 @@ class LivePolicy:
                 raise
             known = isinstance(error, (EnforcerError, OSError))
             results, notes = dict.fromkeys(AXES, Result(REJECTED)), [str(error) if known else f"failed: {error!r}"]
-            self._record(cause | {"error": self._parts.log.redactor.text(notes[0])}, results)
-        finish({"result": {"axes": {name: each._asdict() for name, each in results.items()}, "notes": notes}})
+            self._record(cause | {"error": self._state.log.redactor.text(notes[0])}, results)
+        finish({"result": {"axes": {name: result._asdict() for name, result in results.items()}, "notes": notes}})
 
 
 def _result(step: PreparedPatch, outcome: str) -> Result:

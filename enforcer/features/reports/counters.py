@@ -47,13 +47,13 @@ class CounterTable:
 class HeadAndTail(Generic[T]):
     """The first and the last ``each`` items."""
 
-    def __init__(self, each: int) -> None:
-        self._each = each
+    def __init__(self, count: int) -> None:
+        self._count = count
         self._first: list[T] = []
-        self._last: deque[T] = deque(maxlen=each)
+        self._last: deque[T] = deque(maxlen=count)
 
     def add(self, item: T) -> None:
-        (self._first if len(self._first) < self._each else self._last).append(item)
+        (self._first if len(self._first) < self._count else self._last).append(item)
 
     def items(self) -> list[T]:
         return [*self._first, *self._last]

@@ -90,7 +90,7 @@ def test_a_follower_gets_each_event_once_and_hears_if_it_fell_behind(path):
         execute(log, DENIED, index)
         noise(log, 10, index * 10)
         seen += reader
-    assert len(seen) == 1100 and reader.notes() == [] and len(reader._parts) < 20
+    assert len(seen) == 1100 and reader.notes() == [] and len(reader._segments) < 20
     noise(log, 100)
     execute(log, DENIED, "unseen")
     noise(log)

@@ -26,10 +26,10 @@ def answer(verb: str, arguments: list[str]) -> int:
     session = sessions_store.find(options.id.partition("-")[0])
     session.running()
     pending = list(approvals_client.waiting([session]))
-    found = next((each for each in pending if each.question["id"] == options.id), None)
+    found = next((call for call in pending if call.question["id"] == options.id), None)
     if found is None:
         # A session's id would stand for whatever waits by now, which need not be what the person has read.
-        others = "; ".join(f"{each.question['id']} ({shorten(each.question['subject'], 60)})" for each in pending)
+        others = "; ".join(f"{call.question['id']} ({shorten(call.question['subject'], 60)})" for call in pending)
         raise EnforcerError(
             f"no request '{shorten(options.id)}' is waiting; session {session.id} has: {others or 'none'}"
         )

@@ -19,9 +19,9 @@ from enforcer.features.approvals.client import Waiting
 
 Wanted = Callable[[Message], bool]
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _RESCAN_SECONDS = 2  # for sessions that have started since
-_DEAF_SECONDS = 1  # after a question has gone: a key that was meant for it must not answer the next
+_IGNORE_KEYS_SECONDS = 1  # after a question has gone: a key that was meant for it must not answer the next
 _CHOICES = {"y": (True, False), "a": (True, True), "n": (False, False), "d": (False, True)}
 _WORDS = {"yes": "y", "always": "a", "no": "n"}
 _PROMPT = "allow? [y]es, [n]o, [a]lways, always [d]eny: "
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
     sessions = sessions_store.everything() if options.session is None else [sessions_store.find(options.session)]
     pending = list(approvals_client.waiting(sessions))
     if options.json:
-        print(json.dumps([each.question for each in pending]))
+        print(json.dumps([call.question for call in pending]))
     else:
         print("\n\n".join(map(_describe, pending)) or "nothing is waiting")
     return 0
@@ -53,25 +53,25 @@ def watch(reference: str | None, as_json: bool, wanted: Wanted = bool) -> int:
     only = None if reference is None else sessions_store.find(reference)
     if only:
         only.running()
-    looks = ([each for each in pending if wanted(each.question)] for pending in _looks(only))
+    polls = ([call for call in pending if wanted(call.question)] for pending in _poll(only))
     prompting = not as_json and os.isatty(0)
     notice(f"watching {f'session {only.id}' if only else 'every session'}; Ctrl-C leaves")
     seen: set[str] = set()
     try:
-        for pending in looks:
+        for pending in polls:
             if prompting and pending:
-                _settle(pending[0], looks)
+                _prompt(pending[0], polls)
                 continue
-            for each in (each for each in pending if each.question["id"] not in seen):
-                print(json.dumps(each.question) if as_json else _describe(each), flush=True)
-            seen = {each.question["id"] for each in pending}
-            time.sleep(_LOOK_SECONDS)
+            for call in (call for call in pending if call.question["id"] not in seen):
+                print(json.dumps(call.question) if as_json else _describe(call), flush=True)
+            seen = {call.question["id"] for call in pending}
+            time.sleep(_POLL_SECONDS)
     except EOFError:
         print()
     return 0
 
 
-def _looks(only: Session | None) -> Iterator[list[Waiting]]:
+def _poll(only: Session | None) -> Iterator[list[Waiting]]:
     while True:
         sessions = (
             list(filter(None, [sessions_store.read(only.directory)])) if only else sessions_store.everything()[::-1]
@@ -84,13 +84,13 @@ def _looks(only: Session | None) -> Iterator[list[Waiting]]:
             yield list(approvals_client.waiting(sessions, watching=True))
 
 
-def _settle(waiting: Waiting, looks: Iterator[list[Waiting]]) -> None:
+def _prompt(waiting: Waiting, polls: Iterator[list[Waiting]]) -> None:
     termios.tcflush(0, termios.TCIFLUSH)  # nothing typed before the question was shown answers it
     print(f"\n{_describe(waiting)}")
-    while (line := _read(_PROMPT, waiting, looks)) is not None:
+    while (line := _read(_PROMPT, waiting, polls)) is not None:
         if (choice := _CHOICES.get(_WORDS.get(line, line))) is None:
             continue
-        code = _read("code: ", waiting, looks) if choice[0] and waiting.question["needs_code"] else ""
+        code = _read("code: ", waiting, polls) if choice[0] and waiting.question["needs_code"] else ""
         if code is None:
             break
         try:
@@ -99,14 +99,14 @@ def _settle(waiting: Waiting, looks: Iterator[list[Waiting]]) -> None:
         except ControlError as error:
             notice(str(error))
     print("\nit no longer waits", flush=True)
-    time.sleep(_DEAF_SECONDS)
+    time.sleep(_IGNORE_KEYS_SECONDS)
 
 
-def _read(prompt: str, waiting: Waiting, looks: Iterator[list[Waiting]]) -> str | None:
+def _read(prompt: str, waiting: Waiting, polls: Iterator[list[Waiting]]) -> str | None:
     """None once the question has gone."""
     print(prompt, end="", flush=True)
-    while not select.select([0], [], [], _LOOK_SECONDS)[0]:
-        if all(each.question["id"] != waiting.question["id"] for each in next(looks, ())):
+    while not select.select([0], [], [], _POLL_SECONDS)[0]:
+        if all(call.question["id"] != waiting.question["id"] for call in next(polls, ())):
             return None
     if not (line := os.read(0, 4096)):
         raise EOFError
@@ -123,7 +123,9 @@ def _describe(waiting: Waiting) -> str:
         )
         name = "".join(question["argv"][:1])
         rows |= {"as": name if os.path.basename(name) != os.path.basename(question["exe"]) else ""}
-        changes = (shlex.quote(each) if "=" in each else f"-u {shlex.quote(each)}" for each in question.get("env", ()))
+        changes = (
+            shlex.quote(change) if "=" in change else f"-u {shlex.quote(change)}" for change in question.get("env", ())
+        )
         rows |= {"env": " ".join(changes)}
         rows |= {"in": question["cwd"], "by": f"{question['caller']}, pid {question['pid']}", "runs": ", ".join(files)}
     elif question["exe"]:

@@ -31,7 +31,7 @@ _SETTINGS = (*_OWN_TABLES, "audit")  # these hold even in a mandate that limits 
 _ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
 FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
-LIBRARY = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{dirs.SYSTEM.config}/policies",), cache(parse_toml))
+POLICY_PATH = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{dirs.SYSTEM.config}/policies",), cache(parse_toml))
 
 
 class MandateFile(NamedTuple):
@@ -61,7 +61,7 @@ def read_mandate(path: str, features: Features) -> MandateFile:
         digests.append(sha256_hex(raw))
         return ""
 
-    source_loader = SourceLoader(LIBRARY._replace(verify=verify), _ANYONE)
+    source_loader = SourceLoader(POLICY_PATH._replace(verify=verify), _ANYONE)
     source_loader.add_policy(path)
     sources = source_loader.sources
     _check_keys(sources, features)
@@ -80,7 +80,7 @@ def read_mandate(path: str, features: Features) -> MandateFile:
         workspaces=tuple(table for table in own if "workspaces" in table.data),
         users=tuple(name for table in own for name in table.values("users", str)),
         allow_without=frozenset(
-            each for table in own for found in table.each("allow_without", _layers) for each in found
+            layer for table in own for found in table.each("allow_without", _layers) for layer in found
         ),
         agent_profiles=last((table.value("agent_profiles", bool) for table in own), True),
     )

@@ -17,7 +17,7 @@ from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.table import BUILT_IN, Source
 from enforcer.core.sections.merge import merge
-from enforcer.features.governance.mandate.file import FIXED_STARTS, LIBRARY, MandateFile, failure
+from enforcer.features.governance.mandate.file import FIXED_STARTS, POLICY_PATH, MandateFile, failure
 from enforcer.features.governance.mandate.scope import PROJECT
 from enforcer.features.governance.mandate.symlinks import is_users, resolves_as_written
 from enforcer.features.governance.signing.modes import local_lists
@@ -59,16 +59,16 @@ def mandate_policy_for(mandate: MandateFile, context: Context, own: Sequence[Sou
         if "is unset" in problem:
             problem += "; a mandate knows only these variables: " + ", ".join(sorted(context.variables))
         raise failure(mandate.path, PolicyError(problem)) from None
-    patterns = {key: _honest(mandate_policy.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
-    # The same patterns as the user's variables would have them, which may only add limits and git's settings.
+    patterns = {key: _trusted_grants(mandate_policy.files.patterns[key], context) for key in (*GRANT_KEYS, SOCKETS)}
+    # The same patterns as the user's variables would have them, which may only add restrictions and git's settings.
     moved = context._replace(variables={**run.variables, **context.variables, "HOME": run.home})
     elsewhere = _by_key(read_files(sources, moved, mandate_policy.files.marked))
     patterns["read_globs"] += _git_settings(elsewhere["read_globs"], patterns["read_globs"], context)
-    limits = _limits(mandate_policy, context, elsewhere)
-    marked = {key: limits.pop(key) for key in mandate_policy.files.marked}
+    restrictions = _restrictions(mandate_policy, context, elsewhere)
+    marked = {key: restrictions.pop(key) for key in mandate_policy.files.marked}
     confined = mandate_policy.files.confined and any(map(_states_grants, sources))
     return mandate_policy._replace(
-        files=mandate_policy.files._replace(patterns=patterns | limits, marked=marked, confined=confined)
+        files=mandate_policy.files._replace(patterns=patterns | restrictions, marked=marked, confined=confined)
     )
 
 
@@ -86,12 +86,12 @@ def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context:
     """Git stops if it cannot read the config that HOME or XDG_CONFIG_HOME leads it to."""
     names = {".gitconfig": [""], "git": ["/config", "/ignore", "/attributes"]}
     found = (
-        each._replace(spelled=each.spelled + end, prefix=context.resolve(each.spelled + end))
-        for each in moved
-        if each.rank == BUILT_IN and each not in granted
-        for end in names.get(paths.base(each.spelled), ())
+        pattern._replace(spelled=pattern.spelled + end, prefix=context.resolve(pattern.spelled + end))
+        for pattern in moved
+        if pattern.rank == BUILT_IN and pattern not in granted
+        for end in names.get(paths.base(pattern.spelled), ())
     )
-    return tuple(each for each in found if is_users(each.prefix, context, file=True))
+    return tuple(pattern for pattern in found if is_users(pattern.prefix, context, file=True))
 
 
 def _with_agent_profiles(mandate: MandateFile, own: Sequence[Source], context: Context) -> list[Source]:
@@ -102,7 +102,7 @@ def _with_agent_profiles(mandate: MandateFile, own: Sequence[Source], context: C
     at = max(index for index, source in enumerate(sources) if source.name.startswith("profile ")) + 1
     for source in own:
         for name in agents_in([source]):
-            source_loader = SourceLoader(LIBRARY, context)
+            source_loader = SourceLoader(POLICY_PATH, context)
             source_loader.add_profile(name)
             shipped = source_loader.sources[-1]
             files = shipped.data["filesystem"]
@@ -126,7 +126,7 @@ def _is_agents(glob: str, name: str, context: Context) -> bool:
     return (os.path.isfile(real) and os.access(real, os.X_OK)) or paths.within_any(real, usual)
 
 
-def _limits(
+def _restrictions(
     mandate_policy: Policy, context: Context, elsewhere: Mapping[str, Sequence[Pattern]]
 ) -> dict[str, tuple[Pattern, ...]]:
     """Relative ones are cut loose from the workspace, and the rest cover the home that HOME names as well."""
@@ -138,11 +138,17 @@ def _limits(
     )
     found = {}
     for key in (*RESTRICTION_KEYS, *mandate_policy.files.marked):
-        relative = {each.text for each in stated[key] if paths.within(each.prefix, ANYWHERE)}
-        built_in = (each for each in _by_key(mandate_policy.files)[key] if each.rank == BUILT_IN)
-        also = (each for each in elsewhere[key] if not (each.exception or each.text in relative or _searches(each)))
+        relative = {pattern.text for pattern in stated[key] if paths.within(pattern.prefix, ANYWHERE)}
+        built_in = (pattern for pattern in _by_key(mandate_policy.files)[key] if pattern.rank == BUILT_IN)
+        also = (
+            pattern
+            for pattern in elsewhere[key]
+            if not (pattern.exception or pattern.text in relative or _searches(pattern))
+        )
         joined = dict.fromkeys((*built_in, *stated[key], *also))
-        found[key] = tuple(each for each in joined if not each.exception or resolves_as_written(each, context))
+        found[key] = tuple(
+            pattern for pattern in joined if not pattern.exception or resolves_as_written(pattern, context)
+        )
     return found
 
 
@@ -150,7 +156,7 @@ def _searches(pattern: Pattern) -> bool:
     return pattern.rank == BUILT_IN and pattern.floating
 
 
-def _honest(grants: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
+def _trusted_grants(grants: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
     """``<git-includes>`` and its like are lists that the user writes."""
     return tuple(
         pattern

@@ -34,10 +34,10 @@ def check_scope(mandate: MandateFile, context: Context, own: Sequence[Source], r
         _refuse_broad_workspace(context)
     fixed = Context({key: context.variables[key] for key in ("HOME", "USER", "UID")}, context.resolve)
     listed = [
-        each
+        pattern
         for table in mandate.workspaces
         for found in table.each("workspaces", partial(workspace_patterns, fixed))
-        for each in found
+        for pattern in found
     ]
     allowed = GlobSet(pattern for pattern in listed if resolves_as_written(pattern, context))
     for tree in (context.variables[key] for key in PROJECT) if listed else ():

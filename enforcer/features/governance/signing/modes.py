@@ -120,7 +120,7 @@ def only_denies(data: Mapping[str, Any]) -> bool:
 
 def _restates(key: str, source: Source, weaker: Sequence[Source], context: Context) -> bool:
     """A patch spells out the defaults that it found, which loosens nothing."""
-    if key not in ("meta.default_action", "network.allowed_hosts") or not any(each.signer for each in weaker):
+    if key not in ("meta.default_action", "network.allowed_hosts") or not any(earlier.signer for earlier in weaker):
         return False
     before = merge(weaker, context._replace(govern=None))
     if key == "meta.default_action":
@@ -140,7 +140,7 @@ def _loosenings(data: Mapping[str, Any]) -> Iterator[str]:
         else:
             for key, value in section.items():
                 denies = key in _DENYING_LISTS.get(name, ()) and not any(
-                    each.startswith("!") for each in _listed(value)
+                    item.startswith("!") for item in _listed(value)
                 )
                 if not denies and (name, key, value) not in _HARMLESS:
                     yield f"{name}.{key}"

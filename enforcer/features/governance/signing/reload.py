@@ -18,13 +18,13 @@ def policy_files(sources: Sequence[Source]) -> list[Source]:
 
 
 def reload_sources(
-    old: Sequence[Source], library: PolicyPath, context: Context, completed: bool = True
+    old: Sequence[Source], policy_path: PolicyPath, context: Context, completed: bool = True
 ) -> list[Source]:
     """``completed`` keeps each profile as it was completed for this machine. Otherwise it is as shipped."""
     files = policy_files(old)
     profiles = {source.name: source for source in old if source.rank == BUILT_IN}
     inherited = extended_profiles(old, files, context)
-    source_loader = SourceLoader(library, context)
+    source_loader = SourceLoader(policy_path, context)
     for name, source in profiles.items():
         if name not in inherited or only_denies(source.data):
             source_loader.add_profile(name.removeprefix("profile "))

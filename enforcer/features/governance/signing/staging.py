@@ -36,14 +36,16 @@ def staged_path(path: str) -> str:
 def stamps(files: Iterable[str]) -> dict[str, object]:
     """They change when a file, its signature or what is staged for either does."""
     found: dict[str, object] = {}
-    for path in (each + end for file in files for each in (file, staged_path(file)) for end in ("", SUFFIX)):
+    for path in (name + end for file in files for name in (file, staged_path(file)) for end in ("", SUFFIX)):
         with contextlib.suppress(OSError):
             status = os.stat(path)
             found[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
     return found
 
 
-def candidate(sources: Sequence[Source], library: PolicyPath, signing: Signing, context: Context) -> StagedCandidate:
+def candidate(
+    sources: Sequence[Source], policy_path: PolicyPath, signing: Signing, context: Context
+) -> StagedCandidate:
     """The policy with staged files in their places. Raises PolicyError.
 
     Every file must be signed whatever the mode, since the sandbox may have written one that is newly extended.
@@ -62,7 +64,7 @@ def candidate(sources: Sequence[Source], library: PolicyPath, signing: Signing, 
             return signing.store.verify(staged_path(path), raw, staged[path].signature).id
         return signing.verify(name, path, raw, [])
 
-    policy = merge(reload_sources(sources, library._replace(stand_in=stand_in, verify=verify), context), context)
+    policy = merge(reload_sources(sources, policy_path._replace(stand_in=stand_in, verify=verify), context), context)
     for path in local_lists(policy.governance.own if policy.governance else policy):
         signing.verify(path, path, read_signed(path), [])
     return StagedCandidate(policy, tuple(staged.values()))

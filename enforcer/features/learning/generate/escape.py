@@ -32,7 +32,7 @@ def temporary_directory(path: str) -> str | None:
 class Escaper:
     def __init__(self, context: Context) -> None:
         found = [(how(context.variables[name]), name) for name in ANCHORS for how in (context.resolve, str)]
-        self._anchors = sorted((each for each in found if each[0] != "/"), key=lambda each: -len(each[0]))
+        self._anchors = sorted((anchor for anchor in found if anchor[0] != "/"), key=lambda anchor: -len(anchor[0]))
 
     def split(self, path: str) -> tuple[str, str]:
         """The variable that stands for its start, if one does, and the rest."""
@@ -68,7 +68,7 @@ class Escaper:
 def _with_wildcards(pieces: list[str]) -> str:
     """Only a number is cut from the end of a word, and ``s*`` would take in other words."""
     numbered = (re.search(r"[A-Za-z]\Z", piece) and piece not in ("tmp", "cc") for piece in pieces[:-1])
-    gaps = ["[0-9]*" if each else "*" for each in numbered]
+    gaps = ["[0-9]*" if is_numbered else "*" for is_numbered in numbered]
     return "".join(globs.quote(piece) + gap for piece, gap in zip(pieces, [*gaps, ""], strict=True))
 
 

@@ -45,7 +45,9 @@ class FileUsage:
         self._shared = {*_SHARED, *(paths.child(self._home, name) for name in _SHARED_AT_HOME)}
         hidden = [*base.policy.files.patterns[HIDE], *credentials]
         self._hidden = GlobSet(hidden)
-        self._above_hidden = {above for each in hidden if not each.floating for above in paths.lineage(each.prefix)}
+        self._above_hidden = {
+            above for pattern in hidden if not pattern.floating for above in paths.lineage(pattern.prefix)
+        }
         self._may_fold = lru_cache(4096)(self._is_narrow)
         self._reads, self._writes = (PathCollapser(threshold, self._may_fold) for _ in range(2))
         self.temporary: set[str] = set()  # globs
@@ -56,7 +58,7 @@ class FileUsage:
         if (denial := file_denial(self._base, seen)) is None:
             if paths.within(path, self._workspace) and not file_denial(self._base, Access(CREATE, self._workspace)):
                 self._writes.add(self._workspace)
-        elif denial.rule_id != DEFAULT_RULE or self._is_limited(seen):
+        elif denial.rule_id != DEFAULT_RULE or self._is_restricted(seen):
             self.refused(seen)
         elif self._is_temporary(seen):
             return
@@ -87,25 +89,25 @@ class FileUsage:
             "read_globs": {path for path in reads if not paths.nearest(path, writes)},
             "write_globs": writes - both,
         }
-        spelled = {key: sorted(map(self._escaper.glob, each)) for key, each in found.items()}
+        spelled = {key: sorted(map(self._escaper.glob, trees)) for key, trees in found.items()}
         spelled["allow_globs"] += sorted(self.temporary)
         return spelled
 
-    def _grant(self, directory: PathCollapser, path: str) -> None:
+    def _grant(self, collapser: PathCollapser, path: str) -> None:
         if not can_be_written(path):
-            if not directory.covering(path):
+            if not collapser.covering(path):
                 self._left_out.add(f"{self._escaper.glob(path)}: a policy cannot spell that name")
-        elif not directory.add(path):
+        elif not collapser.add(path):
             self._left_out.add(f"paths beyond the first {MAX_ENTRIES:,}: a lower --threshold folds more")
 
-    def _without_links(self, directory: PathCollapser) -> set[str]:
+    def _without_links(self, collapser: PathCollapser) -> set[str]:
         """No recorded path holds a symlink, so one that does now was planted, and a grant would follow it."""
-        planted = {path for path in directory.entries if paths.resolve(path) != path}
+        planted = {path for path in collapser.entries if paths.resolve(path) != path}
         for path in planted:
             self._left_out.add(f"{self._escaper.glob(path)}: it now leads through a symlink")
-        return directory.entries - planted
+        return collapser.entries - planted
 
-    def _is_limited(self, seen: Access) -> bool:
+    def _is_restricted(self, seen: Access) -> bool:
         protected = seen.changes and self._base.rules.limits[PROTECT].match(seen.path, seen.directory)
         return bool(protected or self._hidden.match(seen.path, seen.directory))
 

@@ -45,7 +45,7 @@ def inherit(recordings: Sequence[Recording], left_out: Comments) -> Inheritance:
                     _join(sections[name], key, value)
                 elif key not in _REPLACED.get(name, ()):
                     left_out.add(f"{name}.{key} of {source['name']}: copy it here if it should hold")
-            if isinstance(section, list) and (name != "rule" or any(each["action"] != "allow" for each in section)):
+            if isinstance(section, list) and (name != "rule" or any(rule["action"] != "allow" for rule in section)):
                 left_out.add(f"[[{name}]] of {source['name']}: copy what should hold")
     return Inheritance([name for name in dict.fromkeys(profiles) if name not in implied], sections)
 

@@ -75,13 +75,10 @@ class Generator:
         ports = {"allowed_local_ports": sorted(self._hosts.local_ports)} if self._hosts.local_ports else {}
         network = {"allowed_hosts": self._hosts.hosts()} | ports | sections["network"]
         ids = ", ".join(recording.session.id for recording in self._recordings)
+        plural = "s" if len(self._recordings) > 1 else ""
+        heading = f"{self._options.name}: what session{plural} {ids} did, and no more."
         blocks = [
-            _comments(
-                [
-                    f"{self._options.name}: what session{'s' if len(self._recordings) > 1 else ''} {ids} did, and no more."
-                ]
-            )
-            + _comments(["A run that misbehaved is learned too, so read this before you rely on it."]),
+            _comments([heading, "A run that misbehaved is learned too, so read this before you rely on it."]),
             self._meta(),
             _table("[filesystem]", grants | sections["filesystem"]) + ([_EXACT] if self._files.temporary else []),
             _table("[network]", network) if any(network.values()) or self._base.network is None else [],

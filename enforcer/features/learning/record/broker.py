@@ -1,4 +1,4 @@
-"""Report each distinct file access of a learning or trial run, once it has succeeded."""
+"""Report each distinct file access of a ``--learn`` or ``--audit-only`` run, once it has succeeded."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Record what a learning or trial run does, and under ``--audit-only`` what its draft would have said."""
+"""Record what a permissive run does, and under ``--audit-only`` what its draft would have said."""
 
 import contextlib
 import os
@@ -134,7 +134,7 @@ class Recorder(ExecHook):
                 verdict = yield from self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch)
                 if not verdict.allowed:
                     subject = " ".join(["exec", paths.base(who["exe"]), *who["argv"][1:21]])[:200]
-                    self._object("execve", verdict, subject, who)
+                    self._log_draft_verdict("execve", verdict, subject, who)
         return None
 
     def _caller(self, pid: int, exe: str, argv: list[str]) -> dict[str, Any]:
@@ -154,16 +154,16 @@ class Recorder(ExecHook):
             and not path.startswith("/memfd:")
             and (denial := file_denial(self._draft, seen, self._launched))
         ):
-            self._object("file", denial, f"{seen.access} {path}", fields)
+            self._log_draft_verdict("file", denial, f"{seen.access} {path}", fields)
 
     def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, Any]) -> None:
         if name not in ("dns", "net") or not verdict.allowed or not self._hosts:
             return
         if denial := self._hosts.denial({**fields, "rule_id": verdict.rule_id}):
             place = join_port(fields["host"], fields.get("port"))
-            self._object(name, denial, f"{'look up' if name == 'dns' else 'connect'} {place}", fields)
+            self._log_draft_verdict(name, denial, f"{'look up' if name == 'dns' else 'connect'} {place}", fields)
 
-    def _object(self, kind: str, verdict: Verdict, subject: str, fields: Mapping[str, Any]) -> None:
+    def _log_draft_verdict(self, kind: str, verdict: Verdict, subject: str, fields: Mapping[str, Any]) -> None:
         reason, remedy = self._log.redactor.argv([verdict.reason, verdict.remedy])
         self._would.count(Verdict(verdict.action, verdict.rule_id, reason, remedy), subject)
         said = {"action": f"would_{verdict.action}", "rule_id": verdict.rule_id, "reason": reason, "remedy": remedy}

@@ -18,7 +18,7 @@ class DraftHosts:
         self._threat: tuple[str, str] | None = None  # what the run's own feeds said of the host in question
         self._evaluator = evaluator_for(network, lambda host: self._threat)
         self._routes = {f"routes:{route.name}": route for route in network.routes}
-        self._namer = ProgramNames(network.rules, search_path)
+        self._program_names = ProgramNames(network.rules, search_path)
         self._git = next(paths.on_search_path("git", search_path), "")
 
     def denial(self, fields: Mapping[str, Any]) -> Verdict | None:
@@ -39,4 +39,4 @@ class DraftHosts:
         files = [program]
         if self._git and paths.base(program).startswith("git-"):
             files.append(paths.resolve(self._git))
-        return self._namer.client(0, dict.fromkeys(files, True)) if program else UNNAMED
+        return self._program_names.client(0, dict.fromkeys(files, True)) if program else UNNAMED

@@ -34,7 +34,7 @@ def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patc
     if not options.dry_run and not any(map(_is_rejected, answers)):
         answers = _ask(session, numbers, patch)
     axes = {
-        axis: min((answer["axes"][axis] for answer in answers), key=lambda each: _WORST_FIRST.index(each["status"]))
+        axis: min((answer["axes"][axis] for answer in answers), key=lambda result: _WORST_FIRST.index(result["status"]))
         for axis in answers[0]["axes"]
     }
     notes = list(dict.fromkeys(note for answer in answers for note in answer["notes"]))
@@ -72,7 +72,7 @@ def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
 def _unreached(number: int, other: Message) -> Message:
     """The answer for a run that goes on under the old policy."""
     waits = {"status": "pending_restart", "detail": f"run {number} is still starting, or has no control socket"}
-    axes = {axis: waits if each["status"] == "applied" else each for axis, each in other["axes"].items()}
+    axes = {axis: waits if result["status"] == "applied" else result for axis, result in other["axes"].items()}
     return {"axes": axes, "notes": []}
 
 

@@ -35,13 +35,13 @@ def main(arguments: list[str]) -> int:
         where = f"{error.filename}: " if ours else ""
         raise EnforcerError(f"cannot back up to {options.output}: {where}{error.strerror}") from None
     if options.json:
-        omitted = [{"path": each.path, "reason": each.denial_reason} for each in left_out]
+        omitted = [{"path": file.path, "reason": file.exclusion_reason} for file in left_out]
         print(json.dumps({"v": 1, "files": [item.path for item in items], "left_out": omitted}))
-    told = sorted(left_out, key=lambda each: each.name.endswith(".txt"))
-    for each in told[:_MAX_NOTICES]:
-        notice(f"left out: {each.path}: {each.denial_reason}")
-    if len(told) > _MAX_NOTICES:
-        notice(f"left out: {len(told) - _MAX_NOTICES} more, which --json lists")
+    listed = sorted(left_out, key=lambda file: file.name.endswith(".txt"))
+    for file in listed[:_MAX_NOTICES]:
+        notice(f"left out: {file.path}: {file.exclusion_reason}")
+    if len(listed) > _MAX_NOTICES:
+        notice(f"left out: {len(listed) - _MAX_NOTICES} more, which --json lists")
     notice(f"{len(items)} files saved in {options.output}{', and verified' if options.verify else ''}")
     return 0
 

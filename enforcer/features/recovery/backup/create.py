@@ -41,9 +41,9 @@ def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem]
     # The manifest comes first, and logs grow meanwhile. So the files are copied once, and the copies are used.
     with tempfile.TemporaryFile(dir=directory) as spool, replacing(output, prefix=".enforcer-backup-") as file:
         for listing in groups(own):
-            found, copied = _steadily(listing, spool.fileno())
+            found, copied = _copy_group(listing, spool.fileno())
             copies += copied
-            left_out += [each for each in found if each.denial_reason]
+            left_out += [candidate for candidate in found if candidate.exclusion_reason]
             if len(copies) > MAX_FILES:
                 raise EnforcerError(
                     f"a backup holds at most {MAX_FILES} files; `enforcer prune --logs` removes old sessions"
@@ -53,7 +53,7 @@ def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem]
             "enforcer": __version__,
             "created": time.time(),
             "files": [item._asdict() for item, _ in copies],
-            "left_out": [{"path": each.name, "reason": each.denial_reason} for each in left_out],
+            "left_out": [{"path": candidate.name, "reason": candidate.exclusion_reason} for candidate in left_out],
         }
         raw = json.dumps(manifest).encode()
         _pack(file, raw, copies, spool, level=6)
@@ -66,14 +66,14 @@ def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem]
     return [item for item, _ in copies], left_out
 
 
-def _steadily(
+def _copy_group(
     listing: Callable[[], list[BackupCandidate]], spool: int
 ) -> tuple[list[BackupCandidate], list[tuple[BackupItem, Span]]]:
     """Copy a group again if its names have changed meanwhile, or a log that rotates would leave a gap."""
     offset, found = os.fstat(spool).st_size, listing()
     for _ in range(_MAX_TRIES):
         os.ftruncate(spool, offset)
-        copies = list(_spooled([each for each in found if not each.denial_reason], spool, offset))
+        copies = list(_spooled([candidate for candidate in found if not candidate.exclusion_reason], spool, offset))
         if (now := listing()) == found:
             return found, copies
         moved, found = min(set(now) ^ set(found)), now

@@ -67,12 +67,12 @@ class _LimitedReader(io.RawIOBase):
 
     def __init__(self, source: gzip.GzipFile) -> None:
         self._source = source
-        self.ration = _HEADROOM
+        self.remaining = _HEADROOM
 
     def read(self, size: int = -1) -> bytes:
         data = self._source.read(size)
-        self.ration -= len(data)
-        if self.ration < 0:
+        self.remaining -= len(data)
+        if self.remaining < 0:
             raise ValueError("it holds more than its manifest lists")
         return data
 
@@ -134,7 +134,7 @@ class ArchiveReader:
             version = manifest["v"]
             if known := version == FORMAT_VERSION:
                 items = list(map(_item, manifest["files"]))
-                self.left_out = [f"{each['path']}: {each['reason']}" for each in manifest["left_out"]]
+                self.left_out = [f"{entry['path']}: {entry['reason']}" for entry in manifest["left_out"]]
         except (ValueError, LookupError, TypeError):
             raise ValueError("its manifest is damaged") from None
         if not known:
@@ -182,7 +182,7 @@ def _next(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo, stream: _LimitedReader) -> Iterator[bytes]:
-    stream.ration = member.size + _HEADROOM
+    stream.remaining = member.size + _HEADROOM
     file = archive.extractfile(member)
     while file and (chunk := file.read(1 << 16)):
         yield chunk

@@ -31,7 +31,7 @@ _STATE = {
 class BackupCandidate(NamedTuple):
     name: str  # in the archive
     path: str
-    denial_reason: str = ""
+    exclusion_reason: str = ""
     inode: int = 0  # of a session's file, whose name may pass to another when a log rotates
 
 
@@ -49,12 +49,12 @@ def _configuration(own: Dirs) -> Iterator[BackupCandidate]:
     directory = os.path.realpath(own.config)
     for top in _names(directory):
         for name, path, status in _files(f"{directory}/{top}", f"{CONFIG}/{top}"):
-            yield BackupCandidate(name, path, _unfit(name, status.st_mode) or _config_denial_reason(path, redactor))
+            yield BackupCandidate(name, path, _unfit(name, status.st_mode) or _config_exclusion_reason(path, redactor))
 
 
 def _session(directory: str, prefix: str) -> list[BackupCandidate]:
     return [
-        BackupCandidate(name, path, _unfit(name, status.st_mode) or _session_denial_reason(path), status.st_ino)
+        BackupCandidate(name, path, _unfit(name, status.st_mode) or _session_exclusion_reason(path), status.st_ino)
         for name, path, status in _files(directory, prefix)
         if not stat.S_ISSOCK(status.st_mode)
     ]
@@ -81,8 +81,8 @@ def _files(path: str, name: str) -> Iterator[tuple[str, str, os.stat_result]]:
     if not stat.S_ISDIR(status.st_mode):
         yield name, path, status
         return
-    for each in _names(path):
-        yield from _files(f"{path}/{each}", f"{name}/{each}")
+    for child in _names(path):
+        yield from _files(f"{path}/{child}", f"{name}/{child}")
 
 
 def _unfit(name: str, mode: int) -> str:
@@ -91,7 +91,7 @@ def _unfit(name: str, mode: int) -> str:
     return "" if stat.S_ISREG(mode) and is_valid_path(name) else "not a regular file in its usual place"
 
 
-def _session_denial_reason(path: str) -> str:
+def _session_exclusion_reason(path: str) -> str:
     name = os.path.basename(path)
     if f".{OUTPUT}" in name:
         return "terminal output, which can show secrets"
@@ -111,7 +111,7 @@ def _has_password_flag(value: Any) -> bool:
     return isinstance(value, list) and any(map(_has_password_flag, value))
 
 
-def _config_denial_reason(path: str, redactor: Redactor) -> str:
+def _config_exclusion_reason(path: str, redactor: Redactor) -> str:
     raw = read_regular(path, MAX_BYTES)
     if b"PRIVATE KEY-----" in raw:
         return "a private key"

@@ -80,7 +80,7 @@ class AutoCheckpoints:
                 if entry := scan.name(names[-1], known):
                     fresh[names] = entry
                     needed = needed or any(changes(self._store.objects, known, entry, removals=False))
-        # What is newly skipped cannot be stored, but the user must hear of it.
+        # What is newly skipped cannot be stored, but the user must be notified.
         if not fresh or not (needed or set(scan.skipped).difference(whole.skipped)):
             return None
         partial = self._partial
@@ -106,7 +106,7 @@ class AutoCheckpoints:
                 return None
             if entry.ref not in self._listings:
                 rows = self._store.objects.listing(entry.ref)
-                self._listings[entry.ref] = {each: TreeEntry(*row) for each, row in rows.items()}
+                self._listings[entry.ref] = {child: TreeEntry(*row) for child, row in rows.items()}
             entry = self._listings[entry.ref].get(name)
         return entry
 
@@ -116,5 +116,5 @@ class AutoCheckpoints:
         below: dict[str, dict[Names, TreeEntry]] = {}
         for names, entry in held.items():
             below.setdefault(names[len(here)], {})[names] = entry
-        listing = {name: list(self._tree((*here, name), each)) for name, each in below.items()}
+        listing = {name: list(self._tree((*here, name), entries)) for name, entries in below.items()}
         return self._directories[here]._replace(ref=self._store.objects.add_listing(listing))

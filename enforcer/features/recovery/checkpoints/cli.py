@@ -64,11 +64,11 @@ def _create(store: Checkpoints, session: str, options: argparse.Namespace) -> in
 
 
 def _list(store: Checkpoints, session: str, options: argparse.Namespace) -> int:
-    found = [each for each in store.all() if session in ("", each.session)]
+    found = [checkpoint for checkpoint in store.all() if session in ("", checkpoint.session)]
     for name in store.damaged:
         notice(f"{store.directory}/{name}.json is corrupt")
     if options.json:
-        print(json.dumps([each.summary() for each in found]))
+        print(json.dumps([checkpoint.summary() for checkpoint in found]))
     elif found:
         from enforcer.console.tables import print_table
 

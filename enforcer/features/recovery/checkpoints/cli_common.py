@@ -68,7 +68,7 @@ def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespac
         for change in outcome.changes:
             print_change(change, "restore" if change.new else "remove")
     named = {path for path, _ in (*outcome.left, *outcome.lost)}
-    notify_each("left alone", [*outcome.left, *(each for each in target.skipped if each[0] not in named)])
+    notify_each("left alone", [*outcome.left, *(skipped for skipped in target.skipped if skipped[0] not in named)])
     notify_each("gone, and not in the checkpoint", outcome.lost)
     notify_each("not restored", outcome.failed)
     if saved:
@@ -83,8 +83,12 @@ def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespac
 
 
 def _opening(store: Checkpoints, partial: Checkpoint) -> Checkpoint | None:
-    earlier = (each for each in store.all() if each.created <= partial.created and each.session == partial.session)
-    return next((each for each in earlier if each.kind == AUTO and not each.partial), None)
+    earlier = (
+        checkpoint
+        for checkpoint in store.all()
+        if checkpoint.created <= partial.created and checkpoint.session == partial.session
+    )
+    return next((checkpoint for checkpoint in earlier if checkpoint.kind == AUTO and not checkpoint.partial), None)
 
 
 def _rollback_command(store: Checkpoints, name: str, options: argparse.Namespace) -> str:

@@ -20,7 +20,9 @@ def main(arguments: list[str]) -> int:
     add_store_options(parser)
     options = parser.parse_args(arguments)
     store, session = open_store(options)
-    starts = [each for each in store.all() if each.kind == START and session in ("", each.session)]
+    starts = [
+        checkpoint for checkpoint in store.all() if checkpoint.kind == START and session in ("", checkpoint.session)
+    ]
     if store.damaged:
         raise EnforcerError(
             f"{store.directory}/{store.damaged[0]}.json is corrupt, and may be the one to return to; "

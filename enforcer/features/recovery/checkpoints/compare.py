@@ -50,14 +50,14 @@ def changes(objects: Objects, old: TreeEntry | None, new: TreeEntry | None, remo
         if final:
             yield change
         elif not _is_settled(old, new, removals):
-            before, after = (each if each and each.kind == DIRECTORY else None for each in (old, new))
+            before, after = (side if side and side.kind == DIRECTORY else None for side in (old, new))
             if before and not after:
                 pending += [(Change(place, None, new), True)] if new else []
                 pending.append((Change(place, old, None), True))
             elif not (before and after and before.mode == after.mode):
                 yield change
             if not (old and old.kind == SKIPPED):
-                pending += [(each, False) for each in _children(objects, place, before, after, removals)]
+                pending += [(child, False) for child in _children(objects, place, before, after, removals)]
 
 
 def _is_settled(old: TreeEntry | None, new: TreeEntry | None, removals: bool) -> bool:
@@ -70,7 +70,7 @@ def _children(
     objects: Objects, place: ComparedPath, old: TreeEntry | None, new: TreeEntry | None, removals: bool
 ) -> Iterator[Change]:
     try:
-        before, after = (objects.listing(each.ref) if each else {} for each in (old, new))
+        before, after = (objects.listing(side.ref) if side else {} for side in (old, new))
     except DamagedError as error:
         raise DamagedError(f"{place}: {error}") from None
     for name in sorted(before.keys() | after.keys() if removals else after, reverse=True):

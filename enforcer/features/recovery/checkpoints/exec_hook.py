@@ -54,7 +54,7 @@ class Checkpointer(ExecHook):
         self._root = root
         self._log = log
         self._worker = Worker(loop, self._prepare, keep=[root])
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     def before_exec(self, allowed: AllowedExec) -> Task[Verdict | None]:
         call, name, lookup, found, argv, _, _ = allowed
@@ -85,8 +85,8 @@ class Checkpointer(ExecHook):
     def _record(self, report: JobResult, reason: str) -> None:
         if fields := report.value:
             skipped = log_event(self._log, fields, reason)
-            news = [each for each in skipped if each not in self._told and len(self._told) < _MAX_NAMED]
-            self._told.update(news)
+            news = [line for line in skipped if line not in self._reported and len(self._reported) < _MAX_NAMED]
+            self._reported.update(news)
             self._log.notify(map(SKIPPED.format, news))
 
     def _prepare(self) -> Work:
@@ -95,8 +95,8 @@ class Checkpointer(ExecHook):
 
         run_context = self._run_context
         store = Checkpoints(run_context.dirs.state, run_context.context.workspace)
-        bursts = AutoCheckpoints(store, run_context.account, self._log.session, self._root)
-        return lambda job, fds: (taken := bursts.before(*job)) and event_fields(taken)
+        automatic = AutoCheckpoints(store, run_context.account, self._log.session, self._root)
+        return lambda job, fds: (taken := automatic.before(*job)) and event_fields(taken)
 
 
 def _is_unchanged(call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str]) -> bool:

@@ -13,8 +13,10 @@ from enforcer.features.recovery.fs.storage import sync_directory
 def purge(store: Checkpoints, older_than: float, keep: int, session: str, progress: Progress) -> list[str]:
     """The ids of those that went."""
     with store.locked():
-        chosen = [each for each in store.all() if session in ("", each.session)][keep:]
-        gone = [each.id for each in chosen if not older_than or time.time() - each.created >= older_than]
+        chosen = [checkpoint for checkpoint in store.all() if session in ("", checkpoint.session)][keep:]
+        gone = [
+            checkpoint.id for checkpoint in chosen if not older_than or time.time() - checkpoint.created >= older_than
+        ]
         gone += store.damaged
         for name in gone:
             store.remove(name)
@@ -26,7 +28,7 @@ def purge(store: Checkpoints, older_than: float, keep: int, session: str, progre
 def _in_use(store: Checkpoints, progress: Progress) -> set[str]:
     files: set[str] = set()
     directories: set[str] = set()  # apart, as a file may hold the very bytes of a listing
-    pending = [each.root.ref for each in store.all()]
+    pending = [checkpoint.root.ref for checkpoint in store.all()]
     while pending:
         if (digest := pending.pop()) not in directories:
             directories.add(digest)

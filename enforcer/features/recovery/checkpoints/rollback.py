@@ -85,7 +85,7 @@ def _make_workspace(workspace: str, account: Account) -> None:
 def _verify(objects: Objects, target: Checkpoint, wanted: list[Change], progress: Progress) -> None:
     """All of the checkpoint, and our copy of all that is about to go."""
     held = [(change.new, change.place) for change in changes(objects, None, target.root)]
-    held += [(each.old, each.place) for each in wanted]
+    held += [(change.old, change.place) for change in wanted]
     for digest, where in {entry.ref: where for entry, where in held if entry and entry.kind == FILE}.items():
         progress.step("verifying")
         try:

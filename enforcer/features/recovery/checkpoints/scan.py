@@ -81,17 +81,17 @@ class TreeScan:
             old = {}
         new: dict[str, list[Any]] = {}
         waiting, fd, held, size = [], self._cursor.fd, self._objects.index, 0
-        for each in self._cursor.listing(ordered=False):
-            if (row := old.get(each)) and row[0] == FILE and row[1] in held:
+        for child in self._cursor.listing(ordered=False):
+            if (row := old.get(child)) and row[0] == FILE and row[1] in held:
                 try:
-                    status = os.lstat(each, dir_fd=fd)
+                    status = os.lstat(child, dir_fd=fd)
                 except FileNotFoundError:
                     continue
                 if status.st_ctime_ns == row[8] != 0 and status.st_ino == row[7] and status.st_size == row[5]:
-                    new[each] = row
+                    new[child] = row
                     size += row[5]
                     continue
-            waiting.append(each)
+            waiting.append(child)
         self.files += len(new)
         self.size += size
         self._progress.step("saving", len(new))

@@ -76,15 +76,15 @@ class Checkpoints:
         names = os.listdir(self.directory) if os.path.lexists(self.directory) else []
         self.damaged = []
         found = (self._read(name.removesuffix(".json")) for name in names if name.endswith(".json"))
-        return sorted(filter(None, found), key=lambda each: -each.created)
+        return sorted(filter(None, found), key=lambda checkpoint: -checkpoint.created)
 
     def find(self, reference: str, session: str = "") -> Checkpoint:
         """``last`` passes over a rollback's own, so that repeating a rollback does not undo it."""
-        known = [each for each in self.all() if session in ("", each.session)]
+        known = [checkpoint for checkpoint in self.all() if session in ("", checkpoint.session)]
         if reference == LAST:
-            found = [each for each in known if each.kind != ROLLBACK][:1]
+            found = [checkpoint for checkpoint in known if checkpoint.kind != ROLLBACK][:1]
         else:
-            found = [each for each in known if reference and each.id.startswith(reference)]
+            found = [checkpoint for checkpoint in known if reference and checkpoint.id.startswith(reference)]
         if len(found) > 1:
             raise EnforcerError(f"'{reference}' is the start of {len(found)} checkpoints' ids; give more of it")
         if not found and reference in self.damaged:
@@ -100,7 +100,7 @@ class Checkpoints:
         return os.path.exists(self._path(checkpoint.id))
 
     def latest_whole(self) -> Checkpoint | None:
-        return next((each for each in self.all() if not each.partial), None)
+        return next((checkpoint for checkpoint in self.all() if not checkpoint.partial), None)
 
     @contextlib.contextmanager
     def scanning(self, account: Account, progress: Progress) -> Iterator[tuple[TreeScan, Cursor]]:

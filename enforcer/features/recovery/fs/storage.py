@@ -23,7 +23,7 @@ def own_state() -> str:
 
 def make_private(path: str) -> None:
     """Every directory that is missing on the way is private too."""
-    for directory in reversed([each for each in paths.lineage(path) if not os.path.isdir(each)]):
+    for directory in reversed([above for above in paths.lineage(path) if not os.path.isdir(above)]):
         with contextlib.suppress(FileExistsError):
             os.mkdir(directory, 0o700)
 

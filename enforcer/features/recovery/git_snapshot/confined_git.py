@@ -117,9 +117,9 @@ class ConfinedGit:
             process.prctl(process.PR_SET_DUMPABLE, 1)  # a user namespace's ids are mapped through /proc
             signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
             plan, sandbox = self._launch(command)
-            links = RunState(plan, command, sandbox, self._run_context, AuditLog("", [], Redactor({})), "")
-            links.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
-            return Supervisor(Wiring(links, {}, None)).run()
+            state = RunState(plan, command, sandbox, self._run_context, AuditLog("", [], Redactor({})), "")
+            state.loop.every(_STALL_SECONDS / 4, _Stall(procfs.pid_of(sandbox.fds(COMMAND)[0])).check)
+            return Supervisor(Wiring(state, {}, None)).run()
         except Exception as error:
             os.write(2, os.fsencode(f"\n{error}\n"))
             return EnforcerError.status
@@ -175,6 +175,6 @@ def _policy(run: Policy, run_context: RunContext) -> Policy:
 
 def _find_git(run_context: RunContext) -> str:
     for found in paths.on_search_path("git", f"{_SYSTEM_PATH}:{run_context.environment.get('PATH', '')}"):
-        if not any(paths.within(each, run_context.context.variables["REPO"]) for each in (found, paths.resolve(found))):
+        if not any(paths.within(path, run_context.context.variables["REPO"]) for path in (found, paths.resolve(found))):
             return paths.resolve(found)
     raise RefusedError("--git-snapshot needs git, and there is none on PATH outside the workspace; install it")

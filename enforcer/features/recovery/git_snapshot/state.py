@@ -165,8 +165,16 @@ def hash_file(path: str) -> str | None:
 def compare(before: State | None, after: State | None) -> dict[str, bool]:
     """A repository that git could not read counts as changed, since nothing shows that it has not."""
     old, new = ((state or {}).get("hashes", {}) for state in (before, after))
-    parts = {"head": "head", "status": "status", "diff": "diff_binary", "untracked": "untracked", "hidden": "hidden"}
-    found = {f"{name}_changed": old.get(f"{key}_sha256") != new.get(f"{key}_sha256") for name, key in parts.items()}
+    hash_names = {
+        "head": "head",
+        "status": "status",
+        "diff": "diff_binary",
+        "untracked": "untracked",
+        "hidden": "hidden",
+    }
+    found = {
+        f"{name}_changed": old.get(f"{key}_sha256") != new.get(f"{key}_sha256") for name, key in hash_names.items()
+    }
     found |= {"appeared": before is None, "vanished": after is None}
     found["unreadable"] = any("error" in (state or {}) for state in (before, after))
     return found | {"overall_changed": any(found.values())}

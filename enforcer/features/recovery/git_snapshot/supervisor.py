@@ -40,7 +40,7 @@ class GitSnapshot(RunHook):
         directory = os.path.join(
             self._run_context.cwd, self._directory or f"{self._run_context.dirs.state}/git-snapshots"
         )
-        self._shelf = SnapshotStore(directory, plan, chosen=self._directory is not None)
+        self._store = SnapshotStore(directory, plan, chosen=self._directory is not None)
         self._before = self._capture()
         self._started = time.time()
 
@@ -65,9 +65,9 @@ class GitSnapshot(RunHook):
             "git": git,
         }
         try:
-            path = self._shelf.put(self._name, json.dumps(document, indent=1).encode() + b"\n")
+            path = self._store.put(self._name, json.dumps(document, indent=1).encode() + b"\n")
         except OSError as error:
-            raise EnforcerError(f"cannot write the snapshot in {self._shelf.path}: {error.strerror}") from None
+            raise EnforcerError(f"cannot write the snapshot in {self._store.path}: {error.strerror}") from None
         changed, total = git["changed_repositories"], len(git["repositories"])
         self._log.event("git_snapshot", {"path": path, "repositories": total, "changed_repositories": changed})
         errors = {root: state["error"] for root, state in (*self._before.items(), *after.items()) if "error" in state}

@@ -29,7 +29,7 @@ class TrashLink(RunHook):
         self._salt = os.urandom(8)
         self._count = 0
         self._latest = ""  # the token to take back if the removal fails after all
-        self._told: set[bool] = set()
+        self._notified: set[bool] = set()
 
     def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
         self._log, self._worker = state.log, Worker(state.loop, self._prepare)
@@ -62,8 +62,8 @@ class TrashLink(RunHook):
         self._worker.submit(job, then, fds)
 
     def _notify_once(self, verdict: Verdict) -> None:
-        if verdict.allowed not in self._told:
-            self._told.add(verdict.allowed)
+        if verdict.allowed not in self._notified:
+            self._notified.add(verdict.allowed)
             kept = f"removed files go to the trash; `enforcer trash restore --session {self._log.session}` returns them"
             self._log.notify([kept if verdict.allowed else self._log.redactor.text(f"{verdict.reason}; {_REMEDY}")])
 

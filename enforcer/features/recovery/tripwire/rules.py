@@ -108,8 +108,8 @@ class ChangeDetector:
             return restriction.rule_id
         # A link such as .claude stands for all that is protected below that name.
         pattern = rules.restrictions_at(PROTECT, path).leads_towards(path) if kind == LINK else None
-        permissive = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
-        return rule_id(PROTECT, pattern) if pattern and not permissive else ""
+        is_probe = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
+        return rule_id(PROTECT, pattern) if pattern and not is_probe else ""
 
     def _search(self, top: str) -> Iterator[str]:
         if top != "/" and (kind := kind_of(top)) and self._rules.view.limit(PROTECT, top):
@@ -121,9 +121,9 @@ class ChangeDetector:
             restriction.path for restriction in walk.restrictions if restriction.rule_id.endswith("<unsearchable>")
         )
         tops = [*(restriction.path for restriction in walk.restrictions if not restriction.lifted), *walk.anchors]
-        for fromkey in dict.fromkeys(tops):
-            if paths.within_any(fromkey, self._trees):
-                yield from self._tree(fromkey)
+        for root in dict.fromkeys(tops):
+            if paths.within_any(root, self._trees):
+                yield from self._tree(root)
 
     def _enter(self, directory: str) -> None:
         self.watch(directory)
@@ -145,12 +145,12 @@ class ChangeDetector:
                 continue
 
     def _is_intruder(self, path: str) -> bool:
-        # Under the lock, a checkout is never seen on the disk before it is in the ledger.
+        # Under the lock, a checkout is never seen on the disk before it is in CreatedFiles.
         with self._created_files.reading() if self._created_files else contextlib.nullcontext():
             if not self.rule(path) or not (status := look(path)) or _is_swap_file(path, self.baseline.versions):
                 return False
-            limits = self._rules.limits[PROTECT]
-            pattern = limits.match(path, stat.S_ISDIR(status.st_mode)) or limits.leads_towards(path)
+            protected = self._rules.limits[PROTECT]
+            pattern = protected.match(path, stat.S_ISDIR(status.st_mode)) or protected.leads_towards(path)
             if self._rules.view.limit(PROTECT, path):
                 return not self._git.is_new_file(path)
             if pattern and git_layout.yields_to_checkouts(pattern) and self._in_new_checkout(path):
@@ -161,11 +161,13 @@ class ChangeDetector:
 
     def _in_new_checkout(self, path: str) -> bool:
         """Evaluated from the disk, for a checkout that no broker saw being made."""
-        limits = self._rules.limits[PROTECT]
+        protected = self._rules.limits[PROTECT]
         for root in paths.lineage(paths.parent(path)):
-            if root in self._filled or any(paths.within(each, root) for each in (self._scan.workspace, self._scan.cwd)):
+            if root in self._filled or any(
+                paths.within(start, root) for start in (self._scan.workspace, self._scan.cwd)
+            ):
                 return False
-            if os.path.lexists(f"{root}/.git") and not (limits.match(root, True) or limits.leads_towards(root)):
+            if os.path.lexists(f"{root}/.git") and not (protected.match(root, True) or protected.leads_towards(root)):
                 return True
         return False
 

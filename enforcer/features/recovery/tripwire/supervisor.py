@@ -55,12 +55,12 @@ class Tripwire(RunHook):
             raise RefusedError("--tripwire has nothing to watch, since this policy protects no file; add --protect")
         self._log, account = log, self._run_context.account
         baseline = Baseline(self._run_context.dirs.state)
-        self._inspector = inspector = ChangeDetector(plan, self._run_context, baseline, is_submodule_tree)
-        self._watch = TripwireWatch(inspector)
-        inspector.watch = self._watch.add
+        self._detector = detector = ChangeDetector(plan, self._run_context, baseline, is_submodule_tree)
+        self._watch = TripwireWatch(detector)
+        detector.watch = self._watch.add
         with acting_as(account):
-            found = inspector.scan()
-            for path in inspector.ways:
+            found = detector.scan()
+            for path in detector.ways:
                 self._watch.add(path)
         try:
             baseline.record(found, account)
@@ -70,13 +70,13 @@ class Tripwire(RunHook):
 
     def during(self, state: RunState) -> None:
         if state.created_files >= 0:
-            self._inspector.follow(state.created_files)
+            self._detector.follow(state.created_files)
         init = os.pidfd_open(state.init)
         self._report = os.memfd_create("tripwire")
-        kept = (init, state.created_files, self._report, self._watch.fd, self._inspector.baseline.fileno())
+        kept = (init, state.created_files, self._report, self._watch.fd, self._detector.baseline.fileno())
         pid = start_child(lambda: self._watch_until_change(init), keep=[fd for fd in kept if fd >= 0])
         os.close(self._watch.fd)
-        self._inspector.watch = lambda path: None
+        self._detector.watch = lambda path: None
         self._watcher, self._stopped = os.pidfd_open(pid), False
 
         def on_stop(events: int) -> None:
@@ -105,21 +105,21 @@ class Tripwire(RunHook):
         _kill(init)
 
     def after(self, status: int) -> None:
-        report = self._last_word()
+        report = self._collect_report()
         seen = report if isinstance(report, dict) else {}
-        reverter = Reverter(self._inspector.baseline, self._run_context.account, self._directory)
+        reverter = Reverter(self._detector.baseline, self._run_context.account, self._directory)
         rules: dict[str, str] = {}
         for _ in range(_MAX_ROUNDS):
             with acting_as(self._run_context.account), contextlib.ExitStack() as opened:
-                changes = self._inspector.last_changes(opened)
-                rules = {path: self._inspector.rule(path) for path in seen | changes} | rules
+                changes = self._detector.last_changes(opened)
+                rules = {path: self._detector.rule(path) for path in seen | changes} | rules
             if not reverter.revert(changes):
                 break
         changes = seen | {path: outcome.change for path, outcome in reverter.outcomes.items()}
         found = [(path, op, reverter.outcomes.get(path)) for path, op in sorted(changes.items())]
         for path, op, outcome in found[:_MAX_NOTICES]:
-            notice(f"tripwire: {path} {_DONE[op]}; {_told(outcome)}")
-        for directory in sorted(filter(os.path.isdir, self._inspector.unsearched))[:_MAX_NOTICES]:
+            notice(f"tripwire: {path} {_DONE[op]}; {_describe(outcome)}")
+        for directory in sorted(filter(os.path.isdir, self._detector.unsearched))[:_MAX_NOTICES]:
             self._log.notify([f"tripwire: {directory} could not be searched for new protected files"])
         for path, op, outcome in found:
             self._record(path, op, rules.get(path, ""), outcome)
@@ -129,7 +129,7 @@ class Tripwire(RunHook):
         if isinstance(report, str):
             raise EnforcerError(f"the run was ended, because the tripwire could no longer watch it: {report}")
 
-    def _last_word(self) -> Changes | str:
+    def _collect_report(self) -> Changes | str:
         """What the watcher saw, or why it gave up."""
         _kill(self._watcher)
         with contextlib.suppress(ChildProcessError):  # a clean-up of every descendant may have come first
@@ -147,7 +147,7 @@ class Tripwire(RunHook):
         self._log.event("tamper", {**verdict, "pid": 0, "exe": "", "argv": [], **result})
 
 
-def _told(outcome: RevertOutcome | None) -> str:
+def _describe(outcome: RevertOutcome | None) -> str:
     if outcome is None:
         return "it is as it was again"
     kept = f", and the changed version is kept as {outcome.kept}" if outcome.kept else ""

@@ -11,15 +11,15 @@ from enforcer.core.linux import inotify
 from enforcer.features.recovery.tripwire.rules import ChangeDetector, Changes
 
 _NAMES = inotify.IN_CREATE | inotify.IN_MOVED_TO | inotify.IN_MOVED_FROM | inotify.IN_DELETE
-# A watch on the file itself hears of a write through any of its names. One through a mapping shows only on closing.
+# A watch on the file itself reports a write through any of its names. One through a mapping shows only on closing.
 _CONTENT = inotify.IN_MODIFY | inotify.IN_CLOSE_WRITE | inotify.IN_ATTRIB
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
 _SETTLE_SECONDS = 0.05
 
 
 class TripwireWatch:
-    def __init__(self, inspector: ChangeDetector) -> None:
-        self._inspector = inspector
+    def __init__(self, detector: ChangeDetector) -> None:
+        self._detector = detector
         self._paths: dict[int, set[str]] = {}
         try:
             self.fd = inotify.create()
@@ -44,13 +44,13 @@ class TripwireWatch:
         while True:
             touched = self._touched()
             for top in ["/"] if "/" in touched else touched:
-                if changes := self._confirmed(self._inspector.changes(top)):
+                if changes := self._confirmed(self._detector.changes(top)):
                     return changes
 
     def _touched(self) -> dict[str, None]:
         """If events were lost, everything may have been."""
         touched: dict[str, None] = {}
-        ways = self._inspector.ways
+        ways = self._detector.ways
         for watch, mask, name in inotify.events(self.fd):
             if watch == inotify.OVERFLOW:
                 touched["/"] = None
@@ -68,7 +68,7 @@ class TripwireWatch:
         if not changes or any(git_layout.role(path) != git_layout.CONFIG for path in changes):
             return changes
         time.sleep(_SETTLE_SECONDS)
-        return {path: change for each in changes for path, change in self._inspector.changes(each).items()}
+        return {path: change for top in changes for path, change in self._detector.changes(top).items()}
 
 
 def _blind(error: OSError, setting: str) -> RefusedError:

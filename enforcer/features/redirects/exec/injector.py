@@ -28,10 +28,10 @@ class _Injection(NamedTuple):
 
 
 class SyscallInjector:
-    def __init__(self, loop: Loop, listener: SyscallSource) -> None:
+    def __init__(self, loop: Loop, source: SyscallSource) -> None:
         self._loop = loop
-        self._listener = listener
-        self._leftovers = ScratchPool()
+        self._source = source
+        self._scratch = ScratchPool()
         self._jobs: dict[int, _Injection] = {}  # by the thread's id at the start
         self._rechecking = False
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
@@ -41,13 +41,13 @@ class SyscallInjector:
 
     def substitute(self, call: Notification, wanted: Substitute, done: Done) -> None:
         """If this raises OSError, the call is still to be answered."""
-        tracee = Tracee(call.pid, procfs.process_of(call.pid), procfs.parent_and_group(call.pid)[0], self._leftovers)
+        tracee = Tracee(call.pid, procfs.process_of(call.pid), procfs.parent_and_group(call.pid)[0], self._scratch)
         ptrace.seize(call.pid)
         # Until now the id could have passed to another thread. Before Linux 5.19 the interrupt ends the wait.
-        waiting = self._listener.waiting(call.id)
+        waiting = self._source.waiting(call.id)
         with contextlib.suppress(ProcessLookupError):
             ptrace.request(ptrace.PTRACE_INTERRUPT, call.pid)
-        self._listener.answer(call.id, errno.EACCES)
+        self._source.answer(call.id, errno.EACCES)
         steps = tracee.substitute(call.arguments, wanted) if waiting else tracee.leave_alone()
         next(steps)
         if call.pid in self._jobs:  # it could be seized, so that job's thread has gone
@@ -78,7 +78,7 @@ class SyscallInjector:
                     raise ChildProcessError
                 job.steps.send(status)
             except StopIteration as finished:
-                self._finish(key, finished.value)  # first, so that it cannot exit before it is told anything
+                self._finish(key, finished.value)  # first, so that it cannot exit before it is notified
                 try:
                     job.tracee.let_go()
                 except ProcessLookupError:
@@ -108,7 +108,9 @@ class SyscallInjector:
 
     def _end_all(self) -> None:
         """Init cannot exit until its tracees are collected, nor can a leader be before its threads."""
-        tracees = sorted((job.tracee for job in self._jobs.values()), key=lambda each: each.thread == each.process)
+        tracees = sorted(
+            (job.tracee for job in self._jobs.values()), key=lambda tracee: tracee.thread == tracee.process
+        )
         for tracee in tracees:
             _kill(tracee)
         for pid in (*(tracee.thread for tracee in tracees), *(tracee.process for tracee in tracees)):
@@ -118,14 +120,14 @@ class SyscallInjector:
         self._jobs.clear()
 
 
-_tracers: dict[Loop, SyscallInjector] = {}
+_injectors: dict[Loop, SyscallInjector] = {}
 
 
-def tracer_for(loop: Loop, listener: SyscallSource) -> SyscallInjector:
+def injector_for(loop: Loop, source: SyscallSource) -> SyscallInjector:
     """There can be only one, as it takes the process's SIGCHLD."""
-    if loop not in _tracers:
-        _tracers[loop] = SyscallInjector(loop, listener)
-    return _tracers[loop]
+    if loop not in _injectors:
+        _injectors[loop] = SyscallInjector(loop, source)
+    return _injectors[loop]
 
 
 def _kill(tracee: Tracee) -> None:

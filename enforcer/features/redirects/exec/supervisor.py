@@ -19,7 +19,7 @@ from enforcer.core.supervisor.exec.redirect import RedirectOutcome, failure
 from enforcer.core.supervisor.intercept.path_lookup import Lookup
 from enforcer.core.supervisor.loop import Task
 from enforcer.core.supervisor.state import RunState
-from enforcer.features.redirects.exec.injector import tracer_for
+from enforcer.features.redirects.exec.injector import injector_for
 from enforcer.features.redirects.exec.tracee import Substitute
 
 # Programs do start themselves, as make does. Past these counts in one line of descent, it is a loop.
@@ -48,8 +48,8 @@ class ExecRedirector:
 
     def __init__(self, state: RunState) -> None:
         assert state.source
-        self._tracer = tracer_for(state.loop, state.source)
-        self._listener = state.source
+        self._injector = injector_for(state.loop, state.source)
+        self._source = state.source
         self._log = state.log
         self._notices = state.notices
         self._expected: dict[int, RedirectOutcome] = {}  # by thread
@@ -66,12 +66,12 @@ class ExecRedirector:
     ) -> Task[tuple[Verdict, RedirectOutcome | None]]:
         """The redirect and where it leads, or a denial."""
         assert isinstance(verdict, Redirection)
-        if denial := self._denial_reason(thread, lookup.cwd, verdict):
+        if denial := self._loop_denial(thread, lookup.cwd, verdict):
             return denial, None
         outcome = yield from decider.follow(verdict, lookup, 0 if launch else thread, launch)
         return (outcome.verdict, None) if outcome.verdict.action == DENY else (verdict, outcome)
 
-    def _denial_reason(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
+    def _loop_denial(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
         """The rules cannot show a loop that goes through a wrapper which calls the original."""
         if thread in self._expected:
             return failure(verdict, "the replacement changed while it was being started")
@@ -115,13 +115,13 @@ class ExecRedirector:
             # Whatever the real error: on ENOEXEC, a shell would run the original as a script.
             wanted = Substitute("execve", partial(_lay_out, outcome, environment), errno.EACCES)
             try:
-                if self._listener.waiting(call.id):
-                    self._tracer.substitute(call, wanted, done)
+                if self._source.waiting(call.id):
+                    self._injector.substitute(call, wanted, done)
                     self._expected[call.pid] = outcome
             except OSError as error:
                 cause = f"the caller cannot be traced, as under a debugger ({os.strerror(error.errno or 0)})"
-                if self._listener.waiting(call.id):
-                    fail(cause, partial(self._listener.answer, call.id, errno.EACCES))
+                if self._source.waiting(call.id):
+                    fail(cause, partial(self._source.answer, call.id, errno.EACCES))
 
         self._log.execve(verdict, *attempt, redirect_to=outcome.argv)
         if verdict.rule.reason:
@@ -145,7 +145,7 @@ class ExecRedirector:
             before = history.redirects if history and history.born == status[1] else ()
             self._histories[pid] = _History(status[1], (*before, redirect))
         if len(self._histories) > self._sweep_at:
-            self._histories = {pid: each for pid, each in self._histories.items() if os.path.exists(f"/proc/{pid}")}
+            self._histories = {pid: kept for pid, kept in self._histories.items() if os.path.exists(f"/proc/{pid}")}
             self._sweep_at = max(_SWEEP_ABOVE, 2 * len(self._histories))
 
 

@@ -18,7 +18,7 @@ Steps = Generator[None, int, int | None]
 
 _MARK_BYTES = 16
 _MIN_BYTES = 1 << 16
-_MAX_LEFT = 64
+_MAX_POOLED = 64
 
 
 class Substitute(NamedTuple):
@@ -45,25 +45,27 @@ class ScratchPool:
     """An exec after vfork leaves its room in the parent. It is used again, so that the parent does not grow."""
 
     def __init__(self) -> None:
-        self._rooms: list[ScratchMapping] = []
+        self._mappings: list[ScratchMapping] = []
 
     def take(self, thread: int, size: int) -> ScratchMapping | None:
-        room = next((room for room in reversed(self._rooms) if room.size >= size and room.is_in(thread)), None)
-        if room:
-            self._rooms.remove(room)
-        return room
+        mapping = next(
+            (mapping for mapping in reversed(self._mappings) if mapping.size >= size and mapping.is_in(thread)), None
+        )
+        if mapping:
+            self._mappings.remove(mapping)
+        return mapping
 
-    def keep(self, room: ScratchMapping, parent: int) -> None:
-        if room.is_in(parent):
-            self._rooms = [*self._rooms[-_MAX_LEFT:], room]
+    def keep(self, mapping: ScratchMapping, parent: int) -> None:
+        if mapping.is_in(parent):
+            self._mappings = [*self._mappings[-_MAX_POOLED:], mapping]
 
 
 class Tracee:
-    def __init__(self, thread: int, process: int, parent: int, leftovers: ScratchPool) -> None:
+    def __init__(self, thread: int, process: int, parent: int, scratch: ScratchPool) -> None:
         self.thread = thread
         self.process = process
         self._parent = parent
-        self._leftovers = leftovers
+        self._scratch = scratch
         self._past: ptrace.Registers = ()
         self._replaced = False
         self._withheld = 0  # the signal that its last stop keeps from it
@@ -85,7 +87,7 @@ class Tracee:
         self._past, number = refused
         mask = ptrace.signal_mask(self.thread)
         ptrace.set_signal_mask(self.thread, -1)  # a handler must not find these registers; signals stay pending
-        result = yield from self._in_a_room(NUMBERS[wanted.name] if wanted.name else number, wanted)
+        result = yield from self._call_with_scratch(NUMBERS[wanted.name] if wanted.name else number, wanted)
         again = result in (-ptrace.ERESTARTSYS, -ptrace.ERESTARTNOINTR)
         if again:
             ptrace.set_registers(self.thread, ptrace.calling(self._past, number, arguments))
@@ -95,21 +97,21 @@ class Tracee:
         ptrace.set_signal_mask(self.thread, mask)
         return None if again else result
 
-    def _in_a_room(self, number: int, wanted: Substitute) -> Generator[None, int, int]:
+    def _call_with_scratch(self, number: int, wanted: Substitute) -> Generator[None, int, int]:
         size = max(_MIN_BYTES, _MARK_BYTES + len(wanted.lay_out(0)[0]))
-        if (room := self._leftovers.take(self.thread, size)) is None:
+        if (mapping := self._scratch.take(self.thread, size)) is None:
             private = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
             if (address := (yield from self._call(NUMBERS["mmap"], (0, size, *private)))) < 0:
                 return address
-            room = ScratchMapping(address, size, os.urandom(_MARK_BYTES))
-        data, arguments = wanted.lay_out(room.address + _MARK_BYTES)
+            mapping = ScratchMapping(address, size, os.urandom(_MARK_BYTES))
+        data, arguments = wanted.lay_out(mapping.address + _MARK_BYTES)
         result = -errno.EFAULT
-        if memory.write(self.thread, room.address, room.mark + data):
+        if memory.write(self.thread, mapping.address, mapping.mark + data):
             result = yield from self._call(number, arguments)
         if self._replaced:
-            self._leftovers.keep(room, self._parent)
+            self._scratch.keep(mapping, self._parent)
         else:
-            yield from self._call(NUMBERS["munmap"], room[:2])
+            yield from self._call(NUMBERS["munmap"], mapping[:2])
         return result
 
     def _call(self, number: int, arguments: tuple[int, ...]) -> Generator[None, int, int]:

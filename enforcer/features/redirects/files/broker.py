@@ -51,7 +51,7 @@ class RedirectCalls:
         self, resolver: Resolver, rules: PathRules, hiding: bool, handlers: dict[str, Callable[..., None]]
     ) -> None:
         self._resolver = resolver
-        self._copies = Overlay(rules)
+        self._overlay = Overlay(rules)
         self._hiding = hiding
         self._served = handlers
         self._crossed = False
@@ -102,15 +102,15 @@ class RedirectCalls:
         if place := target.place:
             if place.original:
                 self._check_replacement(caller, place, is_directory(status), flags)
-            self._copies.make_way(caller, place)
+            self._overlay.make_way(caller, place)
             target = self._announced(caller, target)
         self._serve(caller, self._kept(caller, source), target)
-        self._copies.removed.update(each.path for each in (source, target) if each.place and each.place.original)
+        self._overlay.removed.update(name.path for name in (source, target) if name.place and name.place.original)
 
     def _is_split(self, directory: _Name) -> bool:
         if directory.place:
             return directory.place.original is not None
-        return any(status_of(rule.copy_of(directory.path)) for rule in self._copies.redirects.below(directory.path))
+        return any(status_of(rule.copy_of(directory.path)) for rule in self._overlay.redirects.below(directory.path))
 
     def _check_replacement(self, caller: Caller, place: OverlayPath, directory: bool, flags: int) -> None:
         if flags & (RENAME_NOREPLACE | RENAME_EXCHANGE):
@@ -118,14 +118,14 @@ class RedirectCalls:
         if directory != is_directory(place.status):
             raise failure(errno.ENOTDIR if directory else errno.EISDIR)
         if directory:
-            self._copies.require_readable(caller, place._replace(copied=None))
-            if self._copies.entries(caller, place.path):
+            self._overlay.require_readable(caller, place._replace(copied=None))
+            if self._overlay.entries(caller, place.path):
                 raise failure(errno.ENOTEMPTY)
 
     def _unlink(self, caller: Caller, path: str, flags: int) -> None:
         name = self._name(caller, 0, follow=False)
         if not (place := name.place) or not place.status:
-            if flags & AT_REMOVEDIR and not place and self._is_split(name) and self._copies.entries(caller, name.path):
+            if flags & AT_REMOVEDIR and not place and self._is_split(name) and self._overlay.entries(caller, name.path):
                 raise failure(errno.ENOTEMPTY)
             self._serve(caller, name)
             return
@@ -137,7 +137,7 @@ class RedirectCalls:
         else:
             caller.succeed()
         if place.original:
-            self._copies.removed.add(place.path)
+            self._overlay.removed.add(place.path)
 
     def _stat(self, caller: Caller, path: str, flags: int, *arguments: Any) -> None:
         self._serve(caller, self._name(caller, 0, not flags & AT_SYMLINK_NOFOLLOW) if path else _Name("", None, ""))
@@ -171,7 +171,7 @@ class RedirectCalls:
     def _list(self, caller: Caller, address: int, room: int) -> None:
         if caller.passed:
             list_directory(
-                self._copies, caller, caller.passed[0], self._resolver.path_of(caller.passed[0]), address, room
+                self._overlay, caller, caller.passed[0], self._resolver.path_of(caller.passed[0]), address, room
             )
         else:
             caller.listener.proceed(caller.request.id)
@@ -181,19 +181,19 @@ class RedirectCalls:
             return name
         if name.place.status:
             raise failure(errno.EEXIST)
-        self._copies.make_way(caller, name.place)
+        self._overlay.make_way(caller, name.place)
         return self._announced(caller, name)
 
     def _kept(self, caller: Caller, name: _Name) -> _Name:
         if name.place is None or name.place.status is None:
             return name
         if not is_directory(name.place.status):
-            self._copies.require_readable(caller, name.place)
+            self._overlay.require_readable(caller, name.place)
         return self._copied(caller, name, content=True)
 
     def _copied(self, caller: Caller, name: _Name, content: bool) -> _Name:
         assert name.place
-        self._copies.copy_up(caller, name.place, content)
+        self._overlay.copy_up(caller, name.place, content)
         return self._announced(caller, name)
 
     def _announced(self, caller: Caller, name: _Name) -> _Name:
@@ -231,12 +231,12 @@ class RedirectCalls:
             path = paths.trace(path, self._read_link).path
         else:
             path = paths.child(paths.trace(head or "/", self._read_link).path, last)
-        place = self._copies.place(path)
-        actual = self._copies.current(place) if place else path
+        place = self._overlay.place(path)
+        actual = self._overlay.current(place) if place else path
         return _Name(path, place, actual if actual != path or self._crossed else "", "/" if given.endswith("/") else "")
 
     def _read_link(self, path: str) -> str | None:
-        actual = self._copies.seen(path)
+        actual = self._overlay.seen(path)
         self._crossed |= actual != path
         return paths.link_target(actual) if actual == path or status_of(actual) else None
 

@@ -15,14 +15,14 @@ _HEADER = struct.Struct("QqHB")
 _MAX_BYTES = 1 << 15
 
 
-def list_directory(copies: Overlay, caller: Caller, fd: int, directory: str, address: int, room: int) -> None:
+def list_directory(overlay: Overlay, caller: Caller, fd: int, directory: str, address: int, room: int) -> None:
     """``fd`` shares the caller's offset, which holds a hash of the next name: no change to the directory moves that."""
     status = os.fstat(fd)
-    if not (is_directory(status) and status.st_nlink and copies.redirects.below(directory)):
+    if not (is_directory(status) and status.st_nlink and overlay.redirects.below(directory)):
         caller.listener.proceed(caller.request.id)
         return
     position = os.lseek(fd, 0, os.SEEK_CUR)
-    entries = copies.entries(caller, directory)
+    entries = overlay.entries(caller, directory)
     entries |= {".": (status.st_ino, stat.S_IFDIR), "..": (os.stat(paths.parent(directory)).st_ino, stat.S_IFDIR)}
     groups: dict[int, bytes] = {}  # names with one hash go together
     for name, (inode, kind) in entries.items():

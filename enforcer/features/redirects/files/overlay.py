@@ -131,13 +131,13 @@ class Overlay:
         """The inode number and file type of each name in a directory that is itself no copy."""
         found = _scan(caller, directory) if not paths.nearest(directory, self.removed) else {}
         if self.removed:
-            found = {name: each for name, each in found.items() if paths.child(directory, name) not in self.removed}
+            found = {name: entry for name, entry in found.items() if paths.child(directory, name) not in self.removed}
         for rule in self.redirects.below(directory):
             mirror = rule.copy_of(directory)
             if is_directory(status_of(mirror)) and not self._rules.denial(READ, mirror, True):
-                for name, each in _scan(caller, mirror).items():
+                for name, entry in _scan(caller, mirror).items():
                     if (place := self.place(paths.child(directory, name))) and place.rule is rule:
-                        found[name] = each
+                        found[name] = entry
         return found
 
     def _unreadable(self, place: OverlayPath) -> bool:

@@ -12,7 +12,7 @@ from enforcer.core.policy.verdict import Verdict
 from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.links.broker import Question, QuestionHandler
 from enforcer.core.supervisor.state import RunState
-from enforcer.features.redirects.exec.injector import tracer_for
+from enforcer.features.redirects.exec.injector import injector_for
 from enforcer.features.redirects.exec.tracee import Substitute
 from enforcer.features.redirects.files.section import REDIRECTED
 
@@ -22,14 +22,14 @@ class FileRedirectHook(RunHook):
 
     def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
         assert state.source
-        self._loop, self._listener, self._log, self._notices = state.loop, state.source, state.log, state.notices
+        self._loop, self._source, self._log, self._notices = state.loop, state.source, state.log, state.notices
         return {
             REDIRECTED: QuestionHandler((str, str, protocol.VERDICT_SHAPE, str, str), self._announce),
             protocol.BY_CALLER: QuestionHandler((str, int, (int,) * 6), self._repeat, awaited=False),
         }
 
     def _announce(self, question: Question) -> None:
-        """Log a change that goes to a copy, and tell the caller."""
+        """Log a change that goes to a copy, and notify the caller."""
         thread, then = question.thread, question.reply
         op, path, fields, to, message = question.detail
         verdict, (pid, program, argv) = Verdict(*fields), procfs.describe(thread)
@@ -52,8 +52,8 @@ class FileRedirectHook(RunHook):
             return os.fsencode(path) + b"\0", (*arguments[:index], address, *arguments[index + 1 :])
 
         try:
-            if self._listener.waiting(call):
+            if self._source.waiting(call):
                 trapped = Notification(call, thread, -1, arguments)
-                tracer_for(self._loop, self._listener).substitute(trapped, Substitute("", lay_out), lambda result: None)
+                injector_for(self._loop, self._source).substitute(trapped, Substitute("", lay_out), lambda result: None)
         except OSError:
-            self._listener.answer(call, errno.EACCES)
+            self._source.answer(call, errno.EACCES)
