@@ -1,4 +1,4 @@
-"""``enforcer why exec --ancestry``: processes that are only imagined."""
+"""The made-up process ancestry of ``enforcer why exec --ancestry``."""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +10,10 @@ from enforcer.core.sandbox.scan.interpreters import running_file
 
 
 class FakeAncestry:
+    """A ``Lineage`` built from a list of programs, not from running processes."""
+
     def __init__(self, listing: str, search_path: str) -> None:
-        """``listing`` is outermost first, and ends with the caller. Each item may have arguments."""
+        """Parse ``listing``, which is outermost first and ends with the caller. Each item may have arguments."""
         lines = [item.strip() for item in listing.split(",")]
         if not all(lines):
             raise UsageError("--ancestry takes programs with commas between them, outermost first, as in bash,node")
@@ -25,7 +27,7 @@ class FakeAncestry:
 
 
 def _names(program: str, search_path: str) -> tuple[str, ...]:
-    """As the gate would know a running one: by each link to its file, and a script by its interpreter."""
+    """Return the names that the gate would know a running program by: each link to its file, or its interpreter."""
     path = os.path.abspath(program) if "/" in program else next(paths.on_search_path(program, search_path), "")
     if not os.path.isfile(path):
         return (program,)

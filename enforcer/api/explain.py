@@ -71,6 +71,7 @@ def _path(loaded: Loaded, query: Query) -> str:
 
 
 def explain_connect(loaded: Loaded, plan: Plan, target: str, program: str) -> tuple[Verdict, dict[str, str]]:
+    """Return the verdict on a connection to ``HOST[:PORT]``, and its details. No name is looked up."""
     try:
         name, port = hosts.split_port(target)
         name = hosts.normalise(name)
@@ -141,7 +142,10 @@ def _lineage(loaded: Loaded, ancestry: str | None) -> Lineage:
 
 
 def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
-    """With require_enforced = false, a run goes ahead without the rules that it cannot enforce."""
+    """Turn a denial into an allow if the host lacks the layer that would enforce it.
+
+    With require_enforced = false, a run goes ahead without the rules that it cannot enforce.
+    """
     if verdict.allowed or plan.refusals or plan.host.has(layer):
         return verdict
     return Verdict(ALLOW, verdict.rule_id, f"{verdict.reason}, but that is not enforced: it {plan.host.lack(layer)}")

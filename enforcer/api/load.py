@@ -66,6 +66,7 @@ def open_context(options: PolicyOptions, command: str = "") -> RunContext:
 
 
 def policy_path_of(run_context: RunContext) -> PolicyPath:
+    """Return where profiles and named policies are found, and how their files are parsed and verified."""
     policy_path = PolicyPath(
         profiles=f"{dirs.shipped('policies')}/profiles",
         directories=tuple(dict.fromkeys(f"{own.config}/policies" for own in (run_context.dirs, dirs.SYSTEM))),

@@ -16,6 +16,7 @@ from enforcer.core.sections.section import Tables
 
 
 def render(policy: Policy, context: Context) -> str:
+    """Return the merged policy as TOML."""
     if policy.governance:
         return _governed(policy.governance, context)
     known = format_of(policy.features).keys or {}
@@ -35,7 +36,7 @@ def render(policy: Policy, context: Context) -> str:
 
 
 def _governed(governance: GovernanceStatus, context: Context) -> str:
-    """The mandate is shown in comments, since no policy may restate it."""
+    """Render the user's own policy, with the mandate in comments, since no policy may restate the mandate."""
     lines = [toml_value(line)[1:-1] for line in governance.lines]
     if governance.mandate_policy:
         stated = (source for source in governance.mandate_policy.sources if source.rank != BUILT_IN)
@@ -45,6 +46,7 @@ def _governed(governance: GovernanceStatus, context: Context) -> str:
 
 
 def _unspelled(section: Any) -> Any:
+    """Redact a section's upstream proxy, whose URL may hold a password."""
     return section | {"upstream_proxy": REDACTED} if "upstream_proxy" in section else section
 
 
@@ -66,7 +68,7 @@ def _join(merged: dict[str, Any], table: Table, declared: Field, context: Contex
 
 
 def _flattened(policy: Policy) -> Iterator[str]:
-    """The lists in which a file's exception is weaker than another source's pattern, which one file cannot say."""
+    """Yield the lists in which an exception is weaker than another source's pattern, which one file cannot say."""
     for key in RESTRICTION_KEYS:
         patterns = policy.files.patterns[key]
         strongest = max((pattern.rank for pattern in patterns if not pattern.exception), default=BUILT_IN)

@@ -21,7 +21,7 @@ class Regex(NamedTuple):
 
 
 def toml_table(header: str, keys: Mapping[str, Any], packed: bool = False) -> str:
-    """``packed`` fills the lines of a long list, which otherwise has one for each item."""
+    """Return a table as TOML. ``packed`` fills the lines of a long list, which otherwise has a line for each item."""
     lines = [header]
     for key, value in keys.items():
         lines += _packed(key, value) if packed and isinstance(value, list) else [f"{key} = {toml_value(value)}"]

@@ -1,4 +1,8 @@
-"""What may come next on a command line, according to the command's own parser."""
+"""What may come next on a command line, according to the command's own parser.
+
+A shell inserts the offered words unquoted, so a word with any character that is special to a shell is never offered.
+File names are left to the shell's own completion.
+"""
 
 import argparse
 import contextlib
@@ -19,11 +23,14 @@ _BY_METAVAR = {"FILE": FILES, "PATH": FILES, "GLOB": FILES, "DIR": DIRECTORIES}
 
 
 class _BuiltError(Exception):
-    """Carries a parser out of the command that was about to use it."""
+    """An exception that carries a parser out of the command that built it."""
 
 
 def parser_of(module: str) -> argparse.ArgumentParser:
-    """Every command builds its parser before it does anything, and ``--help`` takes it no further."""
+    """Return a command's parser, without running the command.
+
+    Every command builds its parser before it does anything, and ``--help`` takes it no further.
+    """
 
     def seize(self: Parser, file: object = None) -> NoReturn:
         raise _BuiltError(self)
@@ -40,7 +47,10 @@ def parser_of(module: str) -> argparse.ArgumentParser:
 
 
 def complete(words: list[str]) -> tuple[str, list[str]]:
-    """``words`` follow ``enforcer``, and the last is the one being typed."""
+    """Return what else the shell should offer, and the matching words.
+
+    ``words`` follow ``enforcer``, and the last is being typed.
+    """
     *done, current = words
     if current.startswith("--") and "=" in current:
         flag, _, current = current.partition("=")

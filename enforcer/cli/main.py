@@ -70,7 +70,10 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _fill_standard_streams() -> None:
-    """If the caller closed one, the next file opened would take its number and be handed to the sandbox."""
+    """Open /dev/null on each closed standard stream.
+
+    Otherwise the next file opened would take that number, and be handed to the sandbox.
+    """
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)

@@ -28,12 +28,14 @@ def declare(parser: "ArgumentParser | FastParser") -> None:
 
 
 def parse(arguments: list[str]) -> "Namespace":
+    """Parse the command line, without argparse if the line is plainly written."""
     declare(plain := FastParser())
     options: Namespace | None = plain.parse(arguments, "command")
     return options if options and not _mistake(options) else parse_fully(arguments)
 
 
 def parse_fully(arguments: list[str]) -> "Namespace":
+    """Parse the command line with argparse, which also prints help and words mistakes."""
     import argparse
 
     from enforcer.console.parser import Parser

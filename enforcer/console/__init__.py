@@ -1,0 +1,1 @@
+"""What all commands share: argument parsing, policy options, tables and progress."""

@@ -11,6 +11,8 @@ _VALUED, _FLAG = ("store", "append"), "store_true"
 
 
 class FastParser:
+    """A stand-in for ``ArgumentParser`` that reads only plainly written command lines."""
+
     def __init__(self) -> None:
         self._options: dict[str, tuple[str, dict[str, Any]]] = {}
         self._defaults: dict[str, Any] = {}
@@ -23,13 +25,16 @@ class FastParser:
             self._options |= dict.fromkeys(spellings, (name, settings))
 
     def add_mutually_exclusive_group(self) -> "FastParser":
-        """Its options get their defaults, and a line that uses one is not plain."""
+        """Return a group whose options get their defaults. A line that uses such an option is not plain."""
         group = FastParser()
         group._defaults = self._defaults
         return group
 
     def parse(self, arguments: list[str], remainder: str) -> Any:
-        """The options of ``[OPTION [VALUE]]... -- WORD...``, with the words under ``remainder``; else None."""
+        """Parse ``[OPTION [VALUE]]...
+
+        -- WORD...``, with the words under ``remainder``. Return None for any other line.
+        """
         found, words = dict(self._defaults), iter(arguments)
         for word in words:
             if word == "--":

@@ -84,13 +84,17 @@ def _mistake(message: str) -> Exception:
 
 
 def filled(value: str) -> str:
-    """An unset shell variable must not count as having chosen the default."""
+    """Return an option's value, and refuse an empty value.
+
+    An unset shell variable must not count as having chosen the default.
+    """
     if not value:
         raise _mistake("the value is empty")
     return value
 
 
 def program_name(name: str) -> str:
+    """Return a program's name or path, and refuse a name that looks like a list or a command line."""
     if "/" not in name and (" " in name or "," in name):
         raise _mistake(f"'{name}' is not one program's name; repeat the flag for more, or write a rule with argv_regex")
     return name
@@ -150,7 +154,7 @@ def print_policy(loaded: Loaded) -> int:
 
 
 def _as_policy(options: "Namespace") -> dict[str, Any]:
-    """The flags, in the shape of a policy file."""
+    """Return the flags in the shape of a policy file."""
     data: dict[str, Any] = {}
     for spellings, _, section, key, _ in _LIST_FLAGS:
         flag = spellings[-1]
@@ -177,4 +181,5 @@ def _as_policy(options: "Namespace") -> dict[str, Any]:
 
 
 def command_rule(flag: str, action: str, name: str) -> dict[str, str]:
+    """Return the exec rule that ``--allow-command`` or ``--block-command`` stands for."""
     return {"id": f"--{flag}-command {name}", "action": action, "exe" if "/" in name else "exe_basename": name}

@@ -16,6 +16,8 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 
 
 class Parser(argparse.ArgumentParser):
+    """An ``ArgumentParser`` that raises UsageError, and suggests the nearest option for an unknown flag."""
+
     def __init__(self, command: str, usage: str, description: str, examples: str) -> None:
         super().__init__(
             prog=f"enforcer {command}",

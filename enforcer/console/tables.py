@@ -9,7 +9,7 @@ _UNBOUNDED = 4000  # columns, for a pipe
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[str | int]], long: Collection[str] = ()) -> None:
-    """Numbers go to the right. The ``long`` columns give way on a narrow terminal."""
+    """Print rows under their heads. Numbers go to the right, and ``long`` columns wrap on a narrow terminal."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

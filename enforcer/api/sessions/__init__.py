@@ -1,0 +1,1 @@
+"""Find, read, join, stop and remove sessions, from outside their runs."""

@@ -12,11 +12,11 @@ TIMEOUT_SECONDS = 10.0
 
 
 class GoneError(ControlError):
-    """Nobody listens any more."""
+    """The run has ended, or has no control socket."""
 
 
 class ControlClient:
-    """One connection, for one request and the stream that may follow it."""
+    """A connection to a run's socket, for one request and the stream that may follow."""
 
     def __init__(self, directory: str, number: int, kind: str = CONTROL, timeout: float = TIMEOUT_SECONDS) -> None:
         self._name = f"session {os.path.basename(directory)}"
@@ -35,6 +35,7 @@ class ControlClient:
             raise self._failure(error) from None
 
     def request(self, name: str, arguments: Mapping[str, object] | None = None) -> Message:
+        """Send a request with the server's challenge, and return the result."""
         self.send({"challenge": self.receive().get("challenge"), "request": name, "arguments": arguments or {}})
         result: Message = self.receive().get("result", {})
         return result
@@ -47,6 +48,7 @@ class ControlClient:
             raise self._failure(error) from None
 
     def receive(self) -> Message:
+        """Return the next message, or raise ControlError if the run sent an error."""
         while not self.unread:
             self.read()
         message = self.unread.pop(0)

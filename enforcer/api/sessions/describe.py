@@ -1,4 +1,7 @@
-"""Put an event into words. The text is the sandbox's, so whoever shows it must make it printable."""
+"""Put an audit event into words.
+
+The text is the sandbox's. Only ``line`` makes it printable: a caller must do that for every other result.
+"""
 
 import json
 import time
@@ -22,7 +25,7 @@ def kind(event: Event) -> str:
 
 
 def subject(event: Event, limit: int = 300) -> str:
-    """What the event is about."""
+    """Return what the event is about, in at most ``limit`` characters."""
     return shorten(_SUBJECTS.get(text(event, "event"), _fields)(event), limit)
 
 
@@ -45,7 +48,7 @@ def duration(seconds: float) -> str:
 
 
 def line(event: Event) -> str:
-    """For a terminal, and already printable."""
+    """Return the event as one printable line for a terminal."""
     action = text(event, "action")[:20]
     cause = f"  ({text(event, 'reason')[:300]}) [{text(event, 'rule_id')[:200]}]" if action not in ("", ALLOW) else ""
     return printable(f"{clock(moment(event), '%H:%M:%S')} {action:5} {kind(event):5} {subject(event, 1000)}{cause}")
@@ -57,7 +60,7 @@ def _start(event: Event) -> str:
 
 
 def _exec(event: Event) -> str:
-    """The caller chooses argv[0], so the program is named by its file."""
+    """Describe an exec. The program is named by its file, since the caller chooses argv[0]."""
     instead = ["->", *words(event, "redirect_to")] if "redirect_to" in event else []
     return " ".join([text(event, "exe").rpartition("/")[2], *words(event, "argv")[1:], *instead])
 
@@ -75,7 +78,7 @@ def _http(event: Event) -> str:
 
 
 def _fields(event: Event) -> str:
-    """For an event that this version has never heard of."""
+    """List the fields of an event whose kind has no description of its own."""
     shown = ((key, value) for key, value in event.items() if key not in _COMMON and value not in ("", [], None))
     try:
         return " ".join(

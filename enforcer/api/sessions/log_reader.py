@@ -1,4 +1,9 @@
-"""Read a log a line at a time. A line may be torn or damaged, and a field may hold anything."""
+"""Read an audit log a line at a time, across its segments.
+
+- A line may be torn or damaged, and a field may hold anything. Damaged lines are counted and left out.
+- At most MAX_LINE bytes of a line are read at once.
+- An incomplete last line is read again on the next pass, since its rest may yet come.
+"""
 
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -13,6 +18,8 @@ _START = b'{"v":'
 
 
 class _Segment:
+    """One file of a log. Iterating yields the events that have not been read yet."""
+
     def __init__(self, fd: int) -> None:
         self._file: BinaryIO = open(fd, "rb", buffering=1 << 16)  # noqa: SIM115
         self.damaged = 0  # lines left out
@@ -43,7 +50,7 @@ class _Segment:
 
 
 class LogReader:
-    """Iterating gives the events that have been written since the last time, in whichever parts they are."""
+    """A reader of a session's log. Each iteration yields the events written since the last, from every segment."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -80,7 +87,7 @@ class LogReader:
                 gone.close()
 
     def _open_new(self) -> set[int]:
-        """Open the parts that are new, and give the numbers of all that are there."""
+        """Open the segments that are new, and return the numbers of all that exist."""
         try:
             opened = segments.open_parts(self._path, lambda index: index not in self._had)
             self._segments |= {index: _Segment(fd) for index, fd in opened.files.items()}
@@ -99,6 +106,7 @@ class LogReader:
             segment.close()
 
     def notes(self) -> list[str]:
+        """Return a notice for each thing left out: damaged lines, a gap, or a torn last line."""
         notes = []
         if damaged := self.damaged:
             notes.append(f"{damaged} damaged line{'s' if damaged > 1 else ''} of the log left out")
@@ -110,7 +118,7 @@ class LogReader:
 
 
 def dropped(gap: Event) -> str:
-    """A gap event in words."""
+    """Describe a gap event."""
     repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" if number(gap, "repeats") else ""
     cap = f"{number(gap, 'max_size') / (1 << 20):,.0f} MiB (max_size under [audit])"
     return f"{number(gap, 'allowed'):,.0f} allowed events{repeats} were dropped to stay under {cap}"

@@ -9,6 +9,8 @@ from enforcer.core.policy.redaction import Redactor
 
 
 class SessionProcess(NamedTuple):
+    """One process of a live run, with secrets redacted from its command line."""
+
     pid: int
     ppid: int
     exe: str
@@ -17,7 +19,7 @@ class SessionProcess(NamedTuple):
 
 
 def below(init: int) -> list[SessionProcess]:
-    """Each parent comes just before its children."""
+    """Return the descendants of a sandbox's init, each parent just before its children."""
     children: dict[int, list[int]] = {}
     for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):
         with contextlib.suppress(OSError, IndexError):
@@ -38,7 +40,10 @@ def below(init: int) -> list[SessionProcess]:
 
 
 def _program(pid: int) -> tuple[str, list[str]]:
-    """A zombie, or a process that is not dumpable, has only the name that it gives itself."""
+    """Return a process's file and arguments.
+
+    A zombie, or a process that is not dumpable, has only the name that it gives itself.
+    """
     line = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline").rstrip(b"\0"))
     try:
         exe = os.readlink(f"/proc/{pid}/exe")

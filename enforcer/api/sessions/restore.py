@@ -1,4 +1,10 @@
-"""Bring a session's stored policy back, for a further run in it."""
+"""Load a session's stored policy, for a further run in that session.
+
+- The policy is merged in a fresh context, so today's mandate and signing mode apply.
+- A workspace that has gone or become a symlink is refused.
+- A blanked credential is taken from its policy file again only if the text around it is unchanged.
+- A variable whose value was not stored is dropped, so the caller's own value does not take its place.
+"""
 
 import json
 import os
@@ -22,6 +28,8 @@ JOINER = "this run's command line"  # the name of the source that --env makes
 
 
 class RestoredRun(NamedTuple):
+    """A session's policy, merged again, and the context that it was read in."""
+
     policy: Policy
     run_context: RunContext
     missing: list[str]  # variables whose values were not stored, and have not been given again

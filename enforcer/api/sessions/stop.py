@@ -1,4 +1,8 @@
-"""Stop a session's runs, and remove what is kept of it."""
+"""Stop a session's runs, and remove its files.
+
+- A supervisor is signalled only through a pidfd, opened while its run still holds its lock.
+- A running session is never removed, and an audit log is removed only on request.
+"""
 
 import contextlib
 import fcntl
@@ -21,7 +25,7 @@ _WIND_UP_SECONDS = 10  # for the supervisor to drain its helpers and log the exi
 
 
 def stop(session: Session, grace: int) -> None:
-    """Returns once every run has ended. Each command gets SIGTERM, and its sandbox SIGKILL after ``grace``."""
+    """End every run of a session, and wait. Each command gets SIGTERM, and its sandbox SIGKILL after ``grace``."""
     with contextlib.ExitStack() as held:
         supervisors = []
         for run in session.live:
@@ -40,7 +44,10 @@ def stop(session: Session, grace: int) -> None:
 
 
 def _supervisor(session: Session, run: RunInfo) -> int | None:
-    """A pidfd, or None if the run has ended. The lock is looked at again, as the pid may have been reused."""
+    """Return a pidfd for a run's supervisor, or None if the run has ended.
+
+    The lock is checked again after the open, as the pid may have been reused.
+    """
     if not run.pid:
         raise EnforcerError(f"session {session.id} runs in another container or on another machine; stop it there")
     try:
@@ -59,7 +66,7 @@ def _signal(handle: int, number: int) -> None:
 
 
 def remove(session: Session, with_log: bool) -> bool:
-    """False, with nothing removed, if it is running."""
+    """Remove a session, and its log if ``with_log``. Return False, with nothing removed, if the session is running."""
     try:
         directory = safe_fs.open_directory(session.directory)
     except FileNotFoundError:

@@ -21,6 +21,8 @@ _READ_BYTES = 1 << 16
 
 
 class RunInfo(NamedTuple):
+    """One run of a session, as its record or its log describes it."""
+
     number: int  # 0 if it is known from the log alone
     state: str
     pid: int  # the supervisor's while it lives, if our pid namespace holds it
@@ -34,6 +36,8 @@ class RunInfo(NamedTuple):
 
 
 class Session(NamedTuple):
+    """A session's directory and its runs."""
+
     id: str
     directory: str
     runs: list[RunInfo]  # at least one, oldest first
@@ -49,13 +53,14 @@ class Session(NamedTuple):
 
     @property
     def started(self) -> float:
-        """When its latest run did."""
+        """When the latest run started."""
         return max(run.started for run in self.runs)
 
     def file(self, run: RunInfo, kind: str) -> str:
         return f"{self.directory}/{run_file(run.number, kind)}"
 
     def running(self) -> list[RunInfo]:
+        """Return the live runs, or raise EnforcerError if there are none."""
         if not self.live:
             raise EnforcerError(f"session {self.id} is not running; `enforcer report {self.id}` shows what it did")
         return self.live
@@ -68,13 +73,13 @@ def sessions_directory() -> str:
 
 
 def everything() -> list[Session]:
-    """Newest first."""
+    """Return every session, newest first."""
     found = filter(None, map(read, _directories().values()))
     return sorted(found, key=lambda session: -session.started)
 
 
 def find(reference: str) -> Session:
-    """By its id, the start of its id, or ``last``."""
+    """Return the session with this id or start of an id, or the newest for ``last``."""
     if reference == LAST:
         found = [session for session in everything() if not session.removed][:1]
     else:
@@ -104,6 +109,7 @@ def _directories() -> dict[str, str]:
 
 
 def read(directory: str) -> Session | None:
+    """Return the session in a directory, or None if the directory holds no run and no log."""
     try:
         names = os.listdir(directory)
     except OSError:
@@ -116,6 +122,7 @@ def read(directory: str) -> Session | None:
 
 
 def read_run(directory: str, run: int) -> RunInfo | None:
+    """Return a run from its record, or None if that is unreadable. A run is alive while it holds the record's lock."""
     try:
         with open(f"{directory}/{run_file(run, RECORD)}", "rb") as file:
             # The lock first: a run writes its end before it lets go.
@@ -134,6 +141,7 @@ def read_run(directory: str, run: int) -> RunInfo | None:
 
 
 def _from_log(path: str) -> RunInfo | None:
+    """Describe a run that has no record, from the first and last lines of its log."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
         first: Event = parse(file.readline(_READ_BYTES)) or {}

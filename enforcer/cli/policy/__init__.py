@@ -1,0 +1,1 @@
+"""``enforcer policy``: the dispatcher, and the subcommands that belong to the core."""

@@ -1,0 +1,1 @@
+"""The commands that list, follow, stop and remove sessions."""

@@ -1,0 +1,1 @@
+"""``enforcer why``: explain the verdict on an action, or a session's latest denials."""

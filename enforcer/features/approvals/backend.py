@@ -77,12 +77,13 @@ class ControlSocketApprovals:
 
 
 def queue_of(state: RunState) -> ApprovalQueue:
+    """Return the run's approval queue."""
     backend: ControlSocketApprovals = state.service(APPROVALS)
     return backend.queue
 
 
 class ApprovalRequests(ControlHook):
-    """The requests that list and answer the waiting calls."""
+    """The control socket's requests that list and answer the waiting calls."""
 
     def handlers(self) -> dict[str, Handler]:
         return {"questions": self._questions, "answer": self._answer}

@@ -10,6 +10,8 @@ from enforcer.core.supervisor.control.protocol import ControlError, Message
 
 
 class Waiting(NamedTuple):
+    """A question that waits for an answer, and the run that asked."""
+
     directory: str
     run: int
     question: Message
@@ -21,7 +23,10 @@ class Waiting(NamedTuple):
 
 
 def waiting(sessions: Iterable[Session], watching: bool = False) -> Iterator[Waiting]:
-    """A prompt that is ``watching`` passes over a run that does not answer at once, and will look again."""
+    """Yield the questions that wait in these sessions.
+
+    A prompt that is ``watching`` skips a run that does not answer at once, since it will poll again.
+    """
     for session in sessions:
         for run in session.live:
             with contextlib.suppress(ControlError if watching else client.GoneError):

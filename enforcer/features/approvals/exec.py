@@ -1,4 +1,10 @@
-"""Hold an exec for approval, and make sure that what then runs is what the person saw."""
+"""Hold an exec for approval, and make sure that what then runs is what the person saw.
+
+- After a yes, the exec's files, arguments, variables and directory are checked again. Any difference denies it.
+- A file that changed during the run is compared by hash, and any other by its inode, size and ctime.
+- The exec is evaluated again after the wait, so a yes does not beat a denial that a patch has added.
+- "Always" covers only the same files, arguments, directory and changed variables, under the same rule.
+"""
 
 import errno
 import os
@@ -31,7 +37,7 @@ _SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")  # they differ from one call to th
 
 
 class PendingExec(NamedTuple):
-    """An exec, as it was evaluated."""
+    """An exec that waits for approval, as it was evaluated."""
 
     verdict: Verdict
     request: ExecRequest
@@ -43,6 +49,8 @@ class PendingExec(NamedTuple):
 
 
 class ExecApprovals:
+    """The part of the approval backend that holds execs."""
+
     def __init__(self, approval_queue: ApprovalQueue, source: SyscallSource, started_ns: int) -> None:
         self._approval_queue = approval_queue
         self._source = source
@@ -60,7 +68,10 @@ class ExecApprovals:
         again: Callable[[], Task[Evaluated]],
         launched_with: Sequence[str] = (),
     ) -> Task[Verdict]:
-        """Of its variables, the person sees those that differ from what the run was ``launched_with``."""
+        """Wait for a person's answer on an exec, and return the final verdict.
+
+        The person sees the variables that differ from those the run was ``launched_with``.
+        """
         held = PendingExec(*evaluated, lookup, argv, _environment(call, name), again)
         changes = _changes(launched_with, held.environment)
         program = held.request.program
@@ -95,7 +106,10 @@ class ExecApprovals:
         return verdict if same else _CHANGED
 
     def _contents(self, lookup: Lookup, files: list[Found]) -> Task[tuple[str, ...]]:
-        """A file that the run wrote can change without its times, through a mapping or within one tick."""
+        """Return the digests of those files that changed during the run.
+
+        Such a file can change again without its times, through a mapping or within one tick.
+        """
         digests = []
         for found in files:
             if found.status.st_ctime_ns >= self._started_ns:
@@ -142,7 +156,10 @@ class ExecApprovals:
         return "exec " + shlex.join([exe, *held.argv[1:]]), facts
 
     def _absence(self, call: Notification) -> str:
-        """A trapped call is woken only by a signal that kills, so any other is let in from here."""
+        """Return why the caller no longer waits, or "" if it still does.
+
+        Only a fatal signal wakes a trapped call, so the call is interrupted from here for any other signal.
+        """
         if not self._source.waiting(call.id):
             return WITHDRAWN
         if not procfs.has_signal_to_handle(str(call.pid)):
@@ -170,7 +187,7 @@ def _environment(call: Notification, name: str) -> list[str]:
 
 
 def _changes(before: Sequence[str], now: list[str]) -> tuple[str, ...]:
-    """NAME=VALUE for each that is new, then NAME for each that has gone. A name given twice shows both values."""
+    """Return NAME=VALUE for each new variable, then NAME for each that has gone. A name given twice shows both."""
     names, known = Counter(map(_name, now)), set(before)
     new = sorted(
         (variable for variable in now if "=" in variable and (variable not in known or names[_name(variable)] > 1)),

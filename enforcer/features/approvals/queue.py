@@ -1,4 +1,10 @@
-"""The calls that wait for a person's answer. Each question ends exactly once, and whatever is not a yes is a no."""
+"""The calls that wait for a person's answer.
+
+- Each question ends exactly once, and only a yes is answered with an allow.
+- A question that times out, finds the queue full or is too long to show whole is denied.
+- If the policy wants one-time codes, a yes needs a valid code. A no needs none.
+- What goes to the log and to notices is redacted.
+"""
 
 import os
 import time
@@ -28,6 +34,8 @@ _NOTICE_SECONDS = 5  # between notices, unless nothing else waits
 
 
 class ApprovalRequest(NamedTuple):
+    """One call to be put to a person, and the callback that takes the answer."""
+
     verdict: Verdict  # of the rule that asks
     subject: str  # such as "exec git push"
     facts: dict[str, Any]  # kind, pid, exe and argv, and whatever else the person should see
@@ -37,6 +45,8 @@ class ApprovalRequest(NamedTuple):
 
 
 class ApprovalQueue:
+    """A run's waiting questions, and the answers that hold for the rest of the run."""
+
     def __init__(self, loop: Loop, log: AuditLog, say: Callable[[str], None], settings: Approvals, state: str) -> None:
         self.settings = settings
         self._loop = loop
@@ -50,11 +60,11 @@ class ApprovalQueue:
         self._ticking = False
 
     def known_answer(self, verdict: Verdict, scope: Hashable) -> Verdict | None:
-        """The verdict, if nobody is to be asked."""
+        """Return a standing answer, or a denial if the queue is full. Return None if a person must be asked."""
         return self._standing.get((verdict.rule_id, scope)) or (FLOODED if len(self._waiting) >= MAX_WAITING else None)
 
     def submit(self, question: ApprovalRequest) -> str:
-        """Its id. If it is settled at once there is none."""
+        """Queue a question and return its id, or "" if the question is settled at once."""
         known_answer = self.known_answer(question.verdict, question.scope)
         if not known_answer and len(encode([question.subject, question.facts, question.verdict])) > _MAX_BYTES:
             known_answer = Verdict(
@@ -73,7 +83,10 @@ class ApprovalQueue:
         return name
 
     def variable(self, entry: str) -> str:
-        """To show. Only a value that is wholly a secret is blanked, so that nothing can hide beside one."""
+        """Return a variable as the person is to see it.
+
+        Only a value that is wholly a secret is blanked, so that nothing can hide beside a secret.
+        """
         name, _, value = entry.partition("=")
         return f"{name}={REDACTED}" if self._log.redactor.text(value) == REDACTED else entry
 
@@ -93,6 +106,7 @@ class ApprovalQueue:
         return {"questions": shown, "queued": len(self._waiting) - len(shown)}
 
     def answer(self, name: str, allow: bool, always: bool, code: str) -> Message:
+        """Settle a question. With ``always``, also settle every question of its rule and scope, now and later."""
         self._sweep()
         if name not in self._waiting:
             raise ControlError(f"{shorten(name)} no longer waits; `enforcer log {self._log.session}` says how it ended")
@@ -114,7 +128,7 @@ class ApprovalQueue:
         return {"outcome": outcome, "subject": question.subject, "settled": settled}
 
     def check_code(self, code: str, purpose: str) -> None:
-        """Raises unless the policy wants none, or this one is right."""
+        """Raise ControlError if the policy wants a one-time code and this code is not valid."""
         if self.settings.totp:
             from enforcer.features.approvals import totp
 
@@ -134,7 +148,7 @@ class ApprovalQueue:
             self._log.event("approval", fields)
 
     def review(self) -> None:
-        """The policy has changed."""
+        """Have every waiting call evaluated again, after the policy has changed."""
         for question, _ in list(self._waiting.values()):
             question.then(None)
 
@@ -148,6 +162,7 @@ class ApprovalQueue:
         question.then(verdict)
 
     def _sweep(self) -> None:
+        """End the questions whose callers have gone or whose time is up."""
         for name, (question, deadline) in list(self._waiting.items()):
             if absence := question.absence():
                 self._end(name, absence, Verdict(DENY, question.verdict.rule_id, absence))
@@ -181,7 +196,7 @@ class ApprovalQueue:
         )
 
     def _fields(self, name: str, question: ApprovalRequest) -> dict[str, Any]:
-        """For the log, which holds no secret."""
+        """Return a question's fields for the log, with secrets redacted."""
         facts, clean = question.facts, self._log.redactor.argv
         exe, *argv = clean([facts["exe"], *facts["argv"]])
         words = ["exec", os.path.basename(exe), *argv[1:]] if facts["kind"] == "exec" else clean([question.subject])

@@ -15,7 +15,7 @@ def scan(request: ScanRequest) -> ScanAdditions:
 
 
 class EnrolmentCheck(RunHook):
-    """Stops such a run before it is recorded."""
+    """A hook that refuses a run, before it is recorded, if it needs codes and no authenticator is enrolled."""
 
     def __init__(self, start: RunStart) -> None:
         super().__init__(start)

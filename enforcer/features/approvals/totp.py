@@ -1,4 +1,10 @@
-"""One-time codes (RFC 6238) for approvals. The seed lies in the state directory, which no sandbox can see."""
+"""One-time codes (RFC 6238) for approvals.
+
+- The seed is stored with mode 0600 in the state directory, which no sandbox can see.
+- A code is compared in constant time, serves one purpose, and ends every earlier code.
+- After MAX_TRIES wrong codes in a row, every code is refused for LOCK_SECONDS.
+- A damaged record refuses every code.
+"""
 
 import base64
 import contextlib
@@ -43,7 +49,7 @@ def uri(seed: str, account: str) -> str:
 
 
 def enrol(state: str, seed: str, code: str) -> None:
-    """``code`` shows that the authenticator has the seed."""
+    """Store a seed, once ``code`` has shown that the authenticator has it."""
     if (step := _step_of(seed, code)) is None:
         raise ControlError("the code is wrong, so nothing is enrolled; check the two clocks, and enrol again")
     os.makedirs(state, 0o700, exist_ok=True)
@@ -56,7 +62,10 @@ def remove(state: str) -> None:
 
 
 def verify(state: str, code: str, purpose: str) -> None:
-    """A code serves one ``purpose``, in all runs together, and ends every earlier code."""
+    """Raise ControlError unless a code is valid.
+
+    A code serves one ``purpose``, in all runs together, and ends every earlier code.
+    """
     if not is_enrolled(state):
         raise ControlError(_NOT_ENROLLED)
     if not code:
@@ -84,7 +93,7 @@ def _generator(seed: str) -> "TOTP":
 
 
 def _step_of(seed: str, code: str) -> int | None:
-    """The clocks may be one step apart."""
+    """Return the time step that a code belongs to, or None. The clocks may be one step apart."""
     generator, now, given = _generator(seed), int(time.time()) // _STEP, code.replace(" ", "").encode(errors="replace")
     steps = (now + 1, now, now - 1)
     return next((step for step in steps if hmac.compare_digest(generator.generate(step * _STEP), given)), None)
@@ -92,7 +101,7 @@ def _step_of(seed: str, code: str) -> int | None:
 
 @contextlib.contextmanager
 def _locked(state: str) -> Iterator[None]:
-    """Never waits, since a supervisor calls it."""
+    """Hold the record's lock, or raise ControlError. This never waits, since a supervisor calls it."""
     try:
         with open(f"{state}/{_FILE}.lock", "ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,9 @@
-"""``enforcer hook``."""
+"""``enforcer hook``.
+
+- Once the options are parsed, any failure to answer exits with the status that blocks the call.
+- The hook gives up, and blocks, at half of Claude Code's timeout, since a timeout would let the call go ahead.
+- The policy is read in the project's directory, if Claude Code names that, and not in the agent's.
+"""
 
 import argparse
 import os

@@ -21,14 +21,17 @@ _PREFIX = re.compile(
 
 
 def plain_words(command: str) -> list[str]:
-    """The words of a command that starts one program and nothing else. Empty for any other."""
+    """Return the words of a command that starts one program and nothing else, or [] for any other command."""
     match = _PLAIN.fullmatch(command.strip(" \t\n"))
     words = shlex.split(match["words"]) if match else []
     return [] if words and "=" in words[0] else words
 
 
 def pieces(command: str) -> list[str]:
-    """Whatever looks like a command in it. This errs both ways, so it may lead only to a denial or a question."""
+    """Return whatever looks like a command in the text.
+
+    This errs both ways, so it may lead only to a denial or a question.
+    """
     found = [command.strip()]
     for piece in _SEPARATORS.split(command):
         bare = _PREFIX.sub("", piece, count=1)
@@ -37,16 +40,17 @@ def pieces(command: str) -> list[str]:
 
 
 def shell(environment: Mapping[str, str]) -> str:
-    """The one that Claude Code would have used."""
+    """Return the shell that Claude Code would have used."""
     chosen = (environment.get(name, "") for name in ("CLAUDE_CODE_SHELL", "SHELL"))
     usable = (path for path in chosen if os.path.basename(path) in ("bash", "zsh") and os.access(path, os.X_OK))
     return next(usable, "bash")
 
 
 def wrap(command: str, run: str, shell: str, elsewhere: str = "", start: str = "") -> str:
-    """``run`` is ``enforcer run`` and its options, quoted.
+    """Return the shell command that runs ``command`` in a sandbox.
 
-    ``elsewhere`` is the command's directory, if the run would not start it there. ``start`` is the enforcer's own.
+    ``run`` is ``enforcer run`` and its options, quoted. ``elsewhere`` is the command's directory, if the run would not
+    start it there. ``start`` is the directory to start the enforcer in.
     """
     script = f"cd -- {shlex.quote(elsewhere)} || exit\n{command}" if elsewhere else command
     wrapped = f"{run} {shlex.join(['--', shell, '-c', '--', script])}"

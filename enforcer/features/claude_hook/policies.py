@@ -1,4 +1,8 @@
-"""The policies that the hook answers by, and the options that give ``enforcer run`` the same ones."""
+"""The policies that the hook answers by, and the options that give ``enforcer run`` the same ones.
+
+- Every policy that is handed out protects Claude Code's settings, and the files of every policy the hook may choose.
+- A ``[[sandbox]]`` whose policy does not load is an error for every call.
+"""
 
 import argparse
 import os
@@ -19,7 +23,7 @@ _PATH_OPTIONS = ("workspace", "audit", "trust_store")
 
 
 class HookPolicies:
-    """Made in the project's directory."""
+    """The hook's own policy and those of its ``[[sandbox]]`` tables. Create it in the project's directory."""
 
     def __init__(self, options: argparse.Namespace, installing: bool = False) -> None:
         policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
@@ -51,7 +55,7 @@ class HookPolicies:
         return _changed(options, policy=sandbox.policy, profile=list(sandbox.profiles))
 
     def options_for(self, sandbox: HookSandbox | None = None) -> argparse.Namespace:
-        """Whatever the policy says, it protects the hook's settings and every policy that the hook may choose."""
+        """Return a sandbox's options, with ``--protect`` for the hook's settings and every policy it may choose."""
         protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._protected)]
         return _changed(self._chosen(sandbox), **{"--protect": protected})
 
@@ -63,7 +67,10 @@ class HookPolicies:
         return rule_id == f"{PROTECT}:{globs.quote(self.directories.config)}"
 
     def answer(self, verdict: Verdict) -> HookAnswer:
-        """An allow skips Claude Code's own prompt, though not its deny and ask rules."""
+        """Turn a verdict into the hook's answer.
+
+        An allow skips Claude Code's own prompt, though not its deny and ask rules.
+        """
         reason = f"{verdict.reason} [{verdict.rule_id}]"
         if verdict.action == ALLOW:
             return HookAnswer("" if self.options.keep_prompts else ALLOW, reason)
@@ -79,13 +86,14 @@ def _changed(options: argparse.Namespace, **changes: object) -> argparse.Namespa
 
 
 def own_command() -> list[str]:
+    """Return the command line that starts this enforcer."""
     if os.path.basename(sys.argv[0]) == "__main__.py":
         return [sys.executable, "-P", "-m", "enforcer"]
     return [os.path.abspath(sys.argv[0])]
 
 
 def spelled(options: argparse.Namespace) -> list[str]:
-    """The policy options, as a command line again."""
+    """Turn parsed policy options back into a command line."""
     parser = argparse.ArgumentParser(add_help=False)
     add_policy_options(parser)
     words = []

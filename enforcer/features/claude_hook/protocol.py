@@ -1,4 +1,8 @@
-"""Claude Code's PreToolUse protocol: one JSON object in, and at most one out."""
+"""Claude Code's PreToolUse protocol: one JSON object in, and at most one out.
+
+- Input that is too large or malformed raises UsageError, which blocks the call.
+- A string that is taken from a call as a path or a command holds no NUL, and can be encoded.
+"""
 
 import json
 import os
@@ -26,6 +30,8 @@ TOOLS = (*SHELL_TOOLS, *FILE_TOOLS, *SEARCH_TOOLS, "WebFetch")
 
 
 class ToolCall(NamedTuple):
+    """One call of a tool, as Claude Code reports it."""
+
     tool: str
     arguments: Mapping[str, Any]
     cwd: str
@@ -33,6 +39,7 @@ class ToolCall(NamedTuple):
     planning: bool  # in plan mode, where an allow would let the agent make changes
 
     def text(self, key: str, default: str | None = None) -> str:
+        """Return a string argument, or raise UsageError if it is missing or unusable."""
         value = self.arguments.get(key)
         value = default if value in (None, "") else value
         if not _is_usable(value):
@@ -41,6 +48,8 @@ class ToolCall(NamedTuple):
 
 
 class HookAnswer(NamedTuple):
+    """The hook's decision on a tool call."""
+
     decision: str = ""  # allow, deny or ask. Empty leaves it to Claude Code's own permissions
     reason: str = ""
     arguments: Mapping[str, Any] | None = None  # in place of the call's
@@ -74,7 +83,7 @@ def read_call(data: bytes) -> ToolCall:
 
 
 def _is_usable(value: object) -> bool:
-    """As a path or an argument."""
+    """Whether a value is a string that can be a path or an argument."""
     try:
         return isinstance(value, str) and b"\0" not in os.fsencode(value)
     except UnicodeEncodeError:

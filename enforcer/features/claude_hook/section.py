@@ -16,6 +16,8 @@ _ACTIONS = {"allow": "allow", "ask": "ask", "approve": "ask", "deny": "deny", "b
 
 
 class HookSandbox(NamedTuple):
+    """One ``[[sandbox]]`` table: the commands that it matches, and their policy or action."""
+
     id: str
     patterns: tuple[re.Pattern[str], ...]
     profiles: tuple[str, ...]
@@ -29,7 +31,7 @@ class HookSandbox(NamedTuple):
         return bool(self.profiles or self.policy)
 
     def matches(self, command: str) -> bool:
-        """From the start, or ``echo git push`` would pass for a push."""
+        """Whether a pattern matches at the start of a command. Otherwise ``echo git push`` would pass for a push."""
         return any(pattern.match(command) for pattern in self.patterns)
 
     def as_table(self) -> dict[str, object]:
@@ -39,7 +41,7 @@ class HookSandbox(NamedTuple):
 
 
 def read_sandboxes(sources: Sequence[Source], context: Context) -> tuple[HookSandbox, ...]:
-    """In the order they are tried: the strongest source's first."""
+    """Return the sandboxes in the order in which they are tried: the strongest source's first."""
     tables = (table for source in reversed(sources) for table in Table(source, source.data).tables("sandbox"))
     return tuple(_read(table, context) for table in tables)
 

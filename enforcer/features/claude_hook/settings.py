@@ -1,4 +1,9 @@
-"""Claude Code's settings: where they are, what they forbid, and adding the hook to them."""
+"""Claude Code's settings: where they are, what they forbid, and adding the hook to them.
+
+- Installing keeps every other setting and hook, and replaces the file whole, with its mode.
+- A file that cannot be read or parsed is an error. It is never overwritten, or taken for empty.
+- The installed command blocks the call if the enforcer cannot start.
+"""
 
 import json
 import os
@@ -22,6 +27,8 @@ _OURS = re.compile(r"(?:^|[/ ])enforcer'? hook claude(?: |$)")
 
 
 class SettingsDirs(NamedTuple):
+    """The directories that Claude Code reads its settings from."""
+
     home: str
     config: str
     project: str
@@ -32,12 +39,12 @@ class SettingsDirs(NamedTuple):
         return f"{self.project}/.claude/settings{'.local' if scope == 'local' else ''}.json"
 
     def protected_paths(self) -> list[str]:
-        """What the agent must not change."""
+        """Return the paths that the agent must not change, since each can switch the hook off or bypass it."""
         project = [f"{self.project}/.claude/{name}" for name in _PROJECT_FILES]
         return [self.config, f"{self.home}/.claude.json", MANAGED, f"{self.project}/.mcp.json", *project]
 
     def working_directories(self, transcript: str) -> list[str]:
-        """Where Claude Code has the model use its file tools for plans, memory, long outputs and scratch files."""
+        """Return where the model uses its file tools for plans, memory, long outputs and scratch files."""
         found = [f"{self.config}/plans", f"{os.environ.get('CLAUDE_CODE_TMPDIR') or '/tmp'}/claude-{os.getuid()}"]
         if transcript.startswith(f"{self.config}/projects/"):
             found += [f"{os.path.dirname(transcript)}/memory", f"{transcript.removesuffix('.jsonl')}/tool-results"]
@@ -51,7 +58,7 @@ def find_directories(project: str, environment: Mapping[str, str]) -> SettingsDi
 
 
 def read(path: str) -> dict[str, Any]:
-    """Empty if the file is absent or blank."""
+    """Return the settings in a file, or {} if the file is absent or blank."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             raw = file.read(MAX_BYTES + 1) or b""
@@ -70,7 +77,10 @@ def read(path: str) -> dict[str, Any]:
 
 
 def matching_rule(files: Sequence[str], kind: str, pieces: Sequence[str]) -> str | None:
-    """A Bash rule in ``permissions.deny`` or ``.ask``. Claude Code tries them only on the wrapped command."""
+    """Return the first Bash rule in ``permissions.deny`` or ``.ask`` that matches a piece of the command.
+
+    Claude Code itself tries these rules only on the wrapped command.
+    """
     for rule in _rules(files, kind):
         if rule.startswith("Bash(") and rule.endswith(")"):
             pattern = re.sub(r":\*$", " *", rule[5:-1])
@@ -80,7 +90,7 @@ def matching_rule(files: Sequence[str], kind: str, pieces: Sequence[str]) -> str
 
 
 def _fits(pattern: str, text: str) -> bool:
-    """A star stands for anything."""
+    """Whether text matches a pattern in which a star stands for anything."""
     first, *rest = pattern.split("*")
     if not rest or not text.startswith(first):
         return text == pattern
@@ -107,7 +117,7 @@ def _rules(files: Sequence[str], kind: str) -> Iterator[str]:
 
 
 def install(path: str, argv: Sequence[str]) -> bool:
-    """Make ``argv`` the enforcer's one hook in this file. False if it was already."""
+    """Make ``argv`` the enforcer's only hook in a settings file. Return False if nothing had to change."""
     settings = read(path)
     before = json.dumps(settings)
     hooks = settings.setdefault("hooks", {})

@@ -1,4 +1,9 @@
-"""The hook's answer to a shell command. The sandbox enforces the policy; a denial here only says so sooner."""
+"""The hook's answer to a shell command. The sandbox enforces the policy; a denial here only says so sooner.
+
+- Every command that is not denied is wrapped in ``enforcer run``.
+- Only a command that is one plain program may have another sandbox than the hook's own.
+- Claude Code's own deny and ask rules are tried on the original command, which wrapping would hide from them.
+"""
 
 import argparse
 import os
@@ -25,6 +30,7 @@ _BUILTINS = frozenset(("cd", "echo", "printf", "pwd", "test", "true", "false", "
 
 
 def answer_command(policies: HookPolicies, call: ToolCall) -> HookAnswer:
+    """Deny a shell command, or return it wrapped in its sandbox."""
     if call.tool == "PowerShell":
         return HookAnswer(DENY, "PowerShell commands cannot be wrapped; use the Bash tool")
     command = call.text("command")
@@ -58,7 +64,10 @@ def answer_command(policies: HookPolicies, call: ToolCall) -> HookAnswer:
 
 
 def _prompt_suffices(policy: Policy) -> bool:
-    """A prompt is no second factor, and beside a signed policy a flag may only deny."""
+    """Whether a yes at Claude Code's prompt can stand for an approval.
+
+    A prompt is no second factor, and beside a signed policy a flag may only deny.
+    """
     return not approvals_of(policy).totp and not (policy.governance and policy.governance.signing == "enforce")
 
 
@@ -93,7 +102,7 @@ def _own_rules(policies: HookPolicies, pieces: list[str]) -> list[Verdict]:
 
 
 def _foreseen(loaded: Loaded, words: list[str], cwd: str) -> Verdict:
-    """What the exec rules will say, if that is certain."""
+    """Return the exec rules' denial or question, if the command's text alone makes that certain."""
     policy = loaded.policy
     evaluator = ExecEvaluator(policy.rules, policy.default_action)
     if not words or "/" in words[0] or words[0] in _BUILTINS or evaluator.keys - _EVIDENT:

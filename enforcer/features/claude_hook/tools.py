@@ -1,4 +1,10 @@
-"""The hook's answer to a tool that Claude Code runs itself, on the host's files and network."""
+"""The hook's answer to a tool that Claude Code runs itself, on the host's files and network.
+
+- No kernel layer stands behind these answers: a path is evaluated as it is at the time of the call.
+- Every file that a path could mean is evaluated, and the worst verdict holds.
+- Grep is given an exclusion for each hidden path below its root, or is denied.
+- A URL whose host is not clear is denied.
+"""
 
 import os
 import re
@@ -38,14 +44,14 @@ def _worst(verdicts: list[Verdict]) -> Verdict:
 
 
 def _readings(call: ToolCall, text: str) -> list[str]:
-    """Each file that the text could mean. Claude Code trims it, and folds ``..`` before it follows symlinks."""
+    """Return each file that the text could mean. Claude Code trims it, and folds ``..`` before following links."""
     spellings = (os.path.join(call.cwd, os.path.expanduser(spelling)) for spelling in (text, text.strip()))
     whole = [spelling for path in spellings for spelling in (path, os.path.normpath(path))]
     return list(dict.fromkeys(resolve(path) for path in whole for resolve in (paths.resolve, os.path.realpath)))
 
 
 def _plan(loaded: Loaded, mode: str, asked: str = "") -> Plan:
-    """No layer enforces anything here, so the host's do not matter; and a tool sees the host's /tmp."""
+    """Plan the policy for a tool, which sees the host's /tmp. No layer enforces it, so the host's do not matter."""
     policy = loaded.policy._replace(files=loaded.policy.files._replace(mode=mode, private_tmp=False))
     return scan_and_plan(policy, loaded.run_context, probe_host.assumed_host(["bpf_lsm", "bpf_cgroup"]), asked=asked)
 

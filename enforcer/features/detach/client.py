@@ -27,7 +27,7 @@ _SIGNALS = (signal.SIGWINCH, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def terminal_size() -> list[int]:
-    """Rows and columns; empty without a terminal."""
+    """Return this terminal's rows and columns, or [] if there is no terminal."""
     for fd in (0, 1, 2):
         with contextlib.suppress(termios.error):
             if all(size := termios.tcgetwinsize(fd)):
@@ -36,13 +36,15 @@ def terminal_size() -> list[int]:
 
 
 class Attachment:
+    """A relay of keys, output and window sizes between this terminal and a detached run's."""
+
     def __init__(self, client: ControlClient) -> None:
         self._client = client
         self._alternate_screen = False
         self.joined = False
 
     def run(self) -> int | None:
-        """The run's status, or None if the user leaves first."""
+        """Relay until the run ends, and return its status. Return None if the user leaves first."""
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         signals = process.signalfd(_SIGNALS)
         self._client.request("attach", {"size": terminal_size()})

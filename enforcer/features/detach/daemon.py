@@ -1,8 +1,8 @@
 """Start a run that outlives its terminal.
 
-    caller -> keeper -> supervisor -> the sandbox
+    caller -> pty server -> supervisor -> the sandbox
 
-The keeper leaves the caller's terminal session, and gives the supervisor a new terminal. It keeps the caller's
+The pty server leaves the caller's terminal session, and gives the supervisor a new terminal. It keeps the caller's
 streams, and the caller waits, until the command has started or has failed to.
 """
 
@@ -55,6 +55,7 @@ def detach(prepare: Prepare, supervise: Supervise, notify: Notify, uid: int) -> 
 
 
 def _run_and_exit(body: Callable[[], int]) -> NoReturn:
+    """Run ``body`` in a forked child, and exit with its status."""
     status = EnforcerError.status
     try:
         status = body()
@@ -65,6 +66,7 @@ def _run_and_exit(body: Callable[[], int]) -> NoReturn:
 
 
 def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal: int, channel: Channel) -> int:
+    """Become the supervisor, on the new terminal, and report the launch to the pty server."""
     os.setsid()
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
     for fd in (0, 1, 2):
@@ -97,7 +99,7 @@ def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal:
 
 
 class _Detached:
-    """The keeper's process."""
+    """The pty server's process: it starts the supervisor, releases the caller, and stores the last output."""
 
     def __init__(self, report: int, notify: Notify) -> None:
         self._report: int | None = report
@@ -162,7 +164,7 @@ class _Detached:
         ControlServer(self._loop, run_record.listen(self._directory, self._socket), {"attach": self._pty_server.attach})
 
     def _await_exec(self, command: int) -> None:
-        """If the command has gone instead, the supervisor's end says how."""
+        """Release the caller once the command has been executed. If it has gone instead, the supervisor says how."""
         with contextlib.suppress(OSError, IndexError):
             flags = int(procfs.stat_fields(command)[6])
             if flags & _PF_FORKNOEXEC:
@@ -171,7 +173,7 @@ class _Detached:
                 self._release(0)
 
     def _release(self, status: int) -> None:
-        """Let the caller go."""
+        """Give up the caller's streams, and send the caller the status to exit with."""
         if (report := self._report) is None:
             return
         self._report = None

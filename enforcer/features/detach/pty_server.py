@@ -18,8 +18,10 @@ _MAX_UNREAD = 1 << 20  # of keys that the command has yet to take
 
 
 class PtyServer:
+    """The master end of a detached run's terminal, with its scrollback and its viewers."""
+
     def __init__(self, loop: Loop, master: int) -> None:
-        """The caller keeps the terminal's other end open, so that this one never reads as hung up."""
+        """Start draining ``master``. The caller keeps the other end open, so the master never reads as hung up."""
         self.scrollback = Scrollback()
         self.viewers: set[ControlCall] = set()
         self.on_alone: Callable[[], None] = lambda: None  # when the last viewer has gone

@@ -1,4 +1,8 @@
-"""The latest output of a detached run."""
+"""The latest output of a detached run.
+
+- At most MAX_BYTES are kept.
+- A replay leaves out the known sequences that query a terminal or write its clipboard.
+"""
 
 import re
 
@@ -16,6 +20,8 @@ _SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\
 
 
 class Scrollback:
+    """A bounded buffer of a terminal's output."""
+
     def __init__(self) -> None:
         self._kept = bytearray()
         self._cut = False
@@ -27,11 +33,12 @@ class Scrollback:
             self._cut = True
 
     def replay(self) -> bytes:
+        """Return the kept output, for a new viewer's terminal."""
         start = self._kept.find(b"\n", 0, 4096) + 1 if self._cut else 0  # not in the middle of a sequence
         return _QUESTIONS.sub(b"", bytes(self._kept[start:]))
 
     def text(self) -> str:
-        """What is worth keeping once the run has ended, with no control character but the line's end."""
+        """Return the kept output as plain text, with no control character but the newline."""
         plain = _SEQUENCES.sub("", self.replay().decode(errors="surrogateescape"))
         lines = (line.rstrip("\r").rpartition("\r")[2].expandtabs() for line in plain.split("\n"))
         return "\n".join(map(printable, lines))

@@ -1,4 +1,9 @@
-"""Read a git command line the way git does."""
+"""Read a git command line the way git does.
+
+- An abbreviation that fits several options sets them all, except ``--dry-run``, which would make the command harmless.
+- Only aliases that are given with ``-c`` are followed, and at most _MAX_ALIASES deep.
+- No file is read.
+"""
 
 import shlex
 from typing import NamedTuple
@@ -42,6 +47,8 @@ SYNTAXES = {
 
 
 class GitInvocation(NamedTuple):
+    """A parsed git command line."""
+
     command: str  # empty if it is none of SYNTAXES, or only asks for help
     options: dict[str, str]  # those in force, by their long names, in the order given
     operands: list[str]
@@ -51,7 +58,7 @@ class GitInvocation(NamedTuple):
 
 
 def parse(called: str, arguments: list[str], cwd: str) -> GitInvocation:
-    """``called`` is argv[0]: under the name git-push, git pushes."""
+    """Parse a git command line. ``called`` is argv[0]: under the name git-push, git pushes."""
     name = paths.base(called)
     words = [name.removeprefix("git-"), *arguments] if name.startswith("git-") else arguments
     directory, git_dir, settings = cwd, "", list[tuple[str, str]]()
@@ -86,14 +93,14 @@ def beside(directory: str, path: str) -> str:
 
 
 def config_key(key: str) -> str:
-    """Only a subsection's case counts."""
+    """Return a config key in canonical form. Only a subsection's case counts."""
     section, _, rest = key.partition(".")
     subsection, dot, name = rest.rpartition(".")
     return f"{section.lower()}.{subsection}{dot}{name.lower()}"
 
 
 def _alias(text: str) -> list[str]:
-    """Whatever a shell alias runs comes to the gate by itself."""
+    """Return an alias's words, or [] for a shell alias, since whatever that runs comes to the gate by itself."""
     try:
         return [] if text.startswith("!") else shlex.split(text)
     except ValueError:

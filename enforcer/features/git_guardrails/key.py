@@ -1,4 +1,8 @@
-"""The ``git_does`` key of an exec rule: what a git command would do, however it is spelled."""
+"""The ``git_does`` key of an exec rule: what a git command would do, however it is spelled.
+
+- In a rule that fails closed, any name of git or a copy of git counts, and so does a branch that cannot be told.
+- A dry run matches nothing. Neither do the reset and clean that git itself runs for ``stash`` and ``worktree``.
+"""
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -22,6 +26,8 @@ _OWN_STEPS = (
 
 
 class Act(NamedTuple):
+    """One value of ``git_does``."""
+
     text: str  # as written
     configs: tuple[str, ...]  # git's files outside the repository
 
@@ -35,6 +41,7 @@ def read_act(text: str, context: Context) -> Act:
 
 
 def does_any(acts: list[Act], fail_closed: bool) -> Callable[[ExecRequest, Program], bool]:
+    """Return a test of whether an exec is a git command that would do any of the acts."""
     wanted = {act.text for act in acts}
     branches = [text.partition(":")[2].removeprefix("refs/heads/") for text in wanted if ":" in text]
 

@@ -1,4 +1,8 @@
-"""Which branches a push would change, and whether by force. The command line alone does not always say."""
+"""Which branches a push would change, and whether by force. The command line alone does not always say.
+
+- Git is never run. The repository's files are the sandbox's, and are read only through the given ``read``.
+- A current branch that cannot be told counts as every branch.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -15,6 +19,8 @@ _FALSE = ("false", "no", "off", "0", "")
 
 
 class Push:
+    """What one push would do, worked out from its command line and git's config."""
+
     def __init__(
         self, invocation: GitInvocation, read: Callable[[str], bytes | None], configs: tuple[str, ...]
     ) -> None:
@@ -31,7 +37,7 @@ class Push:
 
     @property
     def branches(self) -> list[str]:
-        """On the remote. Each may hold a wildcard."""
+        """The remote's branches that the push would change. Each may hold a wildcard."""
         if self._mirrors or "all" in self._options or "branches" in self._options:
             return [ANY]
         names = (self._destination(spec.removeprefix("+")) for spec in self._refspecs)
@@ -54,7 +60,7 @@ class Push:
         return {"matching": [":"], "nothing": []}.get(self._setting("push.default"), [self._upstream(self._current)])
 
     def _mapped(self, given: list[str]) -> Iterator[str]:
-        """Where a refspec names no destination, the config may."""
+        """Yield the given refspecs, with the config's destination for each that names none."""
         words = iter(given)
         for spec in words:
             if spec == "tag":
@@ -93,7 +99,7 @@ class Push:
 
     @cached_property
     def _current(self) -> str:
-        """Empty if HEAD is detached. ANY if it cannot be told, as with a reftable."""
+        """The current branch: empty if HEAD is detached, and ANY if it cannot be told, as with a reftable."""
         head = self._text(f"{self._git_dir}/HEAD") if self._git_dir else ""
         if not head or head.endswith("/.invalid"):
             return ANY
@@ -137,7 +143,7 @@ class Push:
 
 
 def _branch(name: str) -> str:
-    """Empty for a ref that can be no branch."""
+    """Return a ref's branch name, or "" for a ref that cannot be a branch."""
     before, star, _ = name.partition("*")
     if star and before.startswith("refs/") and _HEADS.startswith(before) and before != _HEADS:
         return ANY

@@ -30,7 +30,7 @@ EXEC_KEYS = {
 
 
 class GuardrailsSection(Section):
-    """The keys that it adds to ``[[rule]]``. The core reads, intersects and plans the rules that have them."""
+    """The keys that this feature adds to ``[[rule]]``. The core reads, intersects and plans those rules."""
 
     keys = {"rule.git_does": TEXTS, "rule.git_does_not": TEXTS}
     in_mandate = True

@@ -1,4 +1,11 @@
-"""Hold every merged policy to the mandate and to the signing mode."""
+"""Hold every merged policy to the mandate and to the signing mode.
+
+- A mandate that cannot be read or trusted stops every merge.
+- The mandate is read once, so a run keeps the mandate that it started under.
+- While signing is on, policy files are parsed without the cache, which no signature covers.
+- While signing is on or the policy is watched, its files, their signatures, ``.staging`` and the trust store are
+  protected, above every source.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -59,7 +66,7 @@ def loader_of(run_context: RunContext) -> "GovernedLoader":
 
 
 class GovernedLoader:
-    """The mandate is read once, so a run keeps the one that it started under."""
+    """A loader that checks each merged policy's signatures, and intersects the policy with the mandate."""
 
     def __init__(self, path: str, run_context: RunContext) -> None:
         """``path`` is the mandate's, or empty."""
@@ -88,7 +95,7 @@ class GovernedLoader:
         return choose_signing(self.mandate.signing if self.mandate else Signing(), *self._flags, self._config)
 
     def may_bind(self) -> bool:
-        """Whether the mandate limits runs. A broken one counts here, and stops whatever merges a policy."""
+        """Whether the mandate limits runs. A broken mandate counts, and stops whatever merges a policy."""
         try:
             return bool(self.mandate and self.mandate.binds)
         except PolicyError:
@@ -101,13 +108,16 @@ class GovernedLoader:
                 raise RefusedError(f"--without {layer}: the mandate does not allow a run to do without it")
 
     def verifying(self, policy_path: PolicyPath) -> PolicyPath:
-        """Each file is verified as it is read. The cache, which no signature covers, is passed by."""
+        """Return a policy path that verifies each file as it is read, and bypasses the unsigned cache."""
         if (signing := self.signing).mode == OFF:
             return policy_path
         return policy_path._replace(parse=POLICY_PATH.parse, verify=partial(signing.verify, warnings=self._warnings))
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
-        """No signature covers a session's copy of its policy, so ``enforce`` reads files and profiles again."""
+        """Return a session's sources as the signing mode allows them to be used.
+
+        No signature covers a session's copy of its policy, so ``enforce`` reads files and profiles again.
+        """
         signing = self.signing
         if signing.mode == WARN:
             self._warnings.append("NOT VERIFIED: no signature covers a session's stored policy")
@@ -116,7 +126,7 @@ class GovernedLoader:
         return reload_sources(stored, self.verifying(self._policy_path), context, completed=False)
 
     def candidate(self, sources: Sequence[Source], context: Context) -> "StagedCandidate":
-        """For ``--watch-policy``. Raises PolicyError."""
+        """Return the policy with its staged files in place, for ``--watch-policy``, or raise PolicyError."""
         from enforcer.features.governance.signing.staging import candidate
 
         return candidate(sources, self._policy_path, self.signing, context)
@@ -126,7 +136,7 @@ class GovernedLoader:
         return POLICY_PATH._replace(directories=(f"{self._config}/policies", *POLICY_PATH.directories))
 
     def condition(self, context: Context) -> str:
-        """The mandate in one line, for ``doctor``."""
+        """Describe the mandate in one line, for ``doctor``."""
         try:
             assert self.mandate
             if self.mandate.sources:
@@ -138,6 +148,7 @@ class GovernedLoader:
         return f"{self._path}: {extent}; signing: {self.mandate.signing.mode}; sinks: {sinks}"
 
     def __call__(self, own: Policy, context: Context) -> Policy:
+        """Return the policy that a run gets: ``own``, checked and held to the mandate."""
         signing, policy = self.signing, own
         if self.watching and (own.permissive or not policy_files(own.sources)):
             raise PolicyError("--watch-policy needs a policy file, and does not go with --learn or --audit-only")
@@ -175,7 +186,7 @@ class GovernedLoader:
                 self._warnings.append(f"NOT VERIFIED: {problem}")
 
     def _guarded(self, own: Policy, signing: Signing) -> list[str]:
-        """As patterns, these hold for names that are not there yet, and for files that the host replaces."""
+        """Return the paths to protect. As patterns they hold for names yet to come, and files the host replaces."""
         mandated = (
             [source.path for source in self.mandate.sources if source.rank] if self.mandate and not self._uid else []
         )

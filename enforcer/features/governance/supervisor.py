@@ -5,7 +5,7 @@ from enforcer.core.supervisor.state import RunState
 
 
 class WatchHook(RunHook):
-    """Starts watching for a staged policy, if the flag asks for that."""
+    """A hook that starts watching for a staged policy, under ``--watch-policy``."""
 
     def during(self, state: RunState) -> None:
         if state.run_context.flags.get("watch_policy"):

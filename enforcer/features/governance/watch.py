@@ -1,4 +1,8 @@
-"""``--watch-policy``: put a signed replacement in force once it has lain still, and promote it."""
+"""``--watch-policy``: put a signed replacement in force once it has lain still, and promote it.
+
+- A candidate that fails to verify or to load is logged, and changes nothing.
+- Staged files are promoted only after the run has taken the new policy.
+"""
 
 import contextlib
 import os
@@ -23,7 +27,10 @@ _SOURCE = "--watch-policy"
 
 
 class PolicyWatch:
-    """It looks by stat, which also works on shared file systems and for a directory that does not exist yet."""
+    """A poller of the policy's files and their staged replacements.
+
+    It uses stat, which also works on shared file systems and for a directory that does not exist yet.
+    """
 
     def __init__(self, state: RunState) -> None:
         self._state = state
@@ -80,7 +87,7 @@ class PolicyWatch:
             self._promote(staged)
 
     def _promote(self, staged: staging.Staged) -> None:
-        """In a user's directory root acts as that user."""
+        """Move a staged file into place, and log that. In a user's directory root acts as the run's user."""
         error = ""
         try:
             is_roots = os.stat(paths.parent(staged.path)).st_uid == 0

@@ -1,4 +1,4 @@
-"""``enforcer policy keygen``."""
+"""``enforcer policy keygen``. A private key is created with mode 0600, and never overwrites a file."""
 
 import os
 from datetime import UTC, datetime
@@ -48,7 +48,10 @@ def main(arguments: list[str]) -> int:
 
 
 def _save(private: str, pem: bytes, public: str, document: bytes) -> None:
-    """The directories above a trust store must be open to every user, or a mandate there could not be looked for."""
+    """Write the private key and the public key.
+
+    The directories above a trust store must be open to every user, or a mandate there could not be looked for.
+    """
     mask = os.umask(0o022)
     try:
         os.makedirs(os.path.dirname(public), exist_ok=True)

@@ -1,4 +1,9 @@
-"""Ed25519 keys: the private file, a trust store's entry, and the JSON that they and signatures share."""
+"""Ed25519 keys: the private file, a trust store's entry, and the JSON that they and signatures share.
+
+- A private key is refused if its mode is wider than 0600, or if it is another user's and we are not root.
+- A public key's id is the SHA-256 of the key, and is checked on reading.
+- An entry with an unknown field, version or algorithm is refused.
+"""
 
 import base64
 import json
@@ -21,6 +26,8 @@ MAX_DOCUMENT = 64 << 10
 
 
 class PublicKey(NamedTuple):
+    """One entry of a trust store."""
+
     raw: bytes
     label: str = ""
     expires: datetime | None = None
@@ -36,7 +43,7 @@ class PublicKey(NamedTuple):
 
 
 def parse_public_key(raw: bytes) -> PublicKey:
-    """Raises ValueError. An unknown field is refused: it may be a misspelt expiry."""
+    """Parse a trust store's entry, or raise ValueError. An unknown field is refused: it may be a misspelt expiry."""
     fields = read_document(raw)
     known = {"version", "algorithm", "key_id", "public_key", "label", "trusted_since", "expires_at"}
     if unknown := sorted(fields.keys() - known):
@@ -50,7 +57,7 @@ def parse_public_key(raw: bytes) -> PublicKey:
 
 
 def generate() -> tuple[bytes, bytes]:
-    """A private key as PKCS #8 PEM, and the public key's raw bytes."""
+    """Return a new private key as PKCS #8 PEM, and the public key's raw bytes."""
     key = Ed25519PrivateKey.generate()
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return pem, key.public_key().public_bytes_raw()
@@ -116,7 +123,7 @@ def to_base64(raw: bytes) -> str:
 
 
 def parse_time(text: str) -> datetime:
-    """With no zone, a time is UTC."""
+    """Parse an ISO 8601 time, or raise ValueError. With no zone, a time is UTC."""
     try:
         moment = datetime.fromisoformat(text)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
@@ -129,5 +136,5 @@ def spell_time(moment: datetime) -> str:
 
 
 def default_private_key(state: str) -> str:
-    """In the state directory, which every sandbox has hidden."""
+    """Return the default key's path. It is in the state directory, which every sandbox has hidden."""
     return f"{state}/signing/private.key"

@@ -1,4 +1,8 @@
-"""Who can change a file. A file that grants trust is only as safe as every directory on the way to it."""
+"""Who can change a file. A file that grants trust is only as safe as every directory on the way to it.
+
+- The check covers the file, each symlink on the way, and every directory above either.
+- A path that cannot be checked is not trusted.
+"""
 
 import os
 import stat
@@ -13,7 +17,7 @@ _OVERFLOW_UID = 65534
 
 
 def read_file(path: str, limit: int) -> tuple[bytes, os.stat_result]:
-    """The bytes of a regular file and its status, from one open. A pipe in its place must not hang the reader."""
+    """Return a regular file's bytes and status, from one open. A FIFO in its place does not hang the reader."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):

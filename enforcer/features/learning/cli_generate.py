@@ -65,7 +65,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _save(path: str, text: bytes, force: bool) -> None:
-    """The name is never followed: it is often in the workspace, where the run could plant a link."""
+    """Write the policy. A symlink at ``path`` is never followed, since a run could have planted it in the workspace."""
     if force and os.path.exists(path) and not (os.path.isfile(path) or os.path.islink(path)):
         raise EnforcerError(f"--output: {path} is not a regular file; - is standard output")
     try:

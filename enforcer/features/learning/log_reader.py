@@ -1,4 +1,7 @@
-"""A session's log as what was executed, touched and contacted. Every field is the sandbox's, and hostile."""
+"""A session's log as what was executed, touched and contacted.
+
+Every field is the sandbox's, and hostile. An exec or an access whose path is not absolute and normalised is dropped.
+"""
 
 import contextlib
 import json
@@ -28,6 +31,8 @@ _BY_OP |= dict.fromkeys(("truncate", "chmod", "chown", "utime", "setxattr", "rem
 
 
 class Executed(NamedTuple):
+    """One logged exec."""
+
     allowed: bool
     exe: str
     resolved: str
@@ -40,16 +45,22 @@ class Executed(NamedTuple):
 
 
 class Touched(NamedTuple):
+    """One logged file access."""
+
     allowed: bool
     seen: Access
 
 
 class Contacted(NamedTuple):
+    """One logged lookup or connection."""
+
     allowed: bool
     event: Event
 
 
 class Recording:
+    """A session's log and stored policy, as the input of ``policy generate`` and ``policy replay``."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.notes: list[str] = []  # complete once the log has been read
@@ -65,7 +76,7 @@ class Recording:
         self._recorded = False  # of the run being read
 
     def read(self, context: Context) -> Iterator[Executed | Touched | Contacted]:
-        """Paths come out as they would be in the workspace and home of ``context``."""
+        """Yield each logged action, with its paths as they would be in the workspace and home of ``context``."""
         known = [name for name in ANCHORS if is_path(self.variables.get(name, "")) and self.variables[name] != "/"]
         moves = [(how(self.variables[n]), how(context.variables[n])) for n in known for how in (paths.resolve, str)]
         self._moves = sorted(moves, key=lambda move: -len(move[0]))
@@ -126,7 +137,7 @@ class Recording:
 
 
 def is_path(path: str) -> bool:
-    """Whether it is absolute and normalised, and could name a file."""
+    """Whether a string is an absolute, normalised path that could name a file."""
     try:
         if len(os.fsencode(path)) > _MAX_PATH or "\0" in path:
             return False
@@ -136,7 +147,7 @@ def is_path(path: str) -> bool:
 
 
 def changed_at(path: str) -> float:
-    """A file that has gone was not there to stay."""
+    """Return a file's ctime, or infinity if it has gone, so that a vanished file counts as made by the run."""
     try:
         return os.stat(path).st_ctime
     except OSError:
@@ -144,7 +155,7 @@ def changed_at(path: str) -> float:
 
 
 def _stored_policy(session: Session) -> dict[str, Any]:
-    """Empty for a session that has only its log."""
+    """Return a session's stored policy, or {} if it has none that can be read."""
     with (
         contextlib.suppress(OSError, ValueError, LookupError, TypeError),
         open(f"{session.directory}/{POLICY}", "rb") as file,

@@ -45,6 +45,8 @@ class _Logged:
 
 
 class Replay:
+    """The result of evaluating a recording against a plan."""
+
     def __init__(self, recording: Recording, plan: Plan, run_context: RunContext) -> None:
         policy = plan.policy
         self.denials = CounterTable(("action", "subject", "rule_id", "reason", "remedy", "was"), ("count",))
@@ -110,7 +112,7 @@ class Replay:
         return None if ran.launch and verdict.rule_id == DEFAULT_RULE else verdict
 
     def caveats(self) -> list[str]:
-        """What the log could not tell."""
+        """Return a note on each thing that the log could not show."""
         recording, policy = self._recording, self._plan.policy
         notes = list(recording.notes)
         if recording.ordinary:

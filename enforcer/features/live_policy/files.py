@@ -1,4 +1,8 @@
-"""Put new file rules in force: in the kernel's automaton, in the broker, and in the gate."""
+"""Put new file rules in force: in the kernel's automaton, in the broker, and in the gate.
+
+- Nothing changes until the commit that ``prepare`` returns is called.
+- The disk is the sandbox's by now, so a new scan adds only the new grants and the enforcer's own files.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,13 +27,14 @@ if TYPE_CHECKING:
 
 
 def view(files: Files) -> object:
+    """Return a value that is equal for file rules that mean the same."""
     return files._replace(patterns={}), {key: set(map(meaning, group)) for key, group in files.patterns.items()}
 
 
 def prepare(
     state: RunState, pinned: PinnedPaths, policy: Policy
 ) -> Task[tuple[list[str], Callable[[], Task[str]] | None]]:
-    """Why some of it must wait, and how to commit the rest."""
+    """Return why part of the change must wait, and the function that commits the rest."""
     plan, broker = state.plan, state.broker
     if not (is_patchable(plan) and broker):
         return [STATIC_HERE] if view(policy.files) != view(pinned.launched.files) else [], None
@@ -54,7 +59,7 @@ def prepare(
 
 
 def _work_out(state: RunState, pinned: PinnedPaths, change: FilePatch) -> "tuple[dict[str, Any], Automaton | None]":
-    """What the scan now holds, and the automaton if the kernel runs one."""
+    """Return the scan's new fields, and the new automaton if the kernel runs one."""
     plan = state.plan
     policy = plan.policy._replace(files=change.files)
     found = _rescan(plan, policy, pinned, change)
@@ -66,7 +71,7 @@ def _work_out(state: RunState, pinned: PinnedPaths, change: FilePatch) -> "tuple
 
 
 def _rescan(plan: Plan, policy: Policy, pinned: PinnedPaths, change: FilePatch) -> dict[str, Any]:
-    """The disk is the sandbox's by now, so a second look gives only the new grants and the enforcer's own files."""
+    """Return the scan's grants, restrictions and public paths under the new rules."""
     old, fresh = plan.scan, Scan("")
     if added := {rule_id(key, pattern) for key, pattern in change.granted}:
         fresh = scan_and_plan(policy, pinned.run_context, plan.host).scan

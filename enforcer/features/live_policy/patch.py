@@ -1,4 +1,8 @@
-"""Change a policy by changing its sources. What a patch does not mention keeps its meaning."""
+"""Change a policy by changing its sources. What a patch does not mention keeps its meaning.
+
+- The result is merged like any policy, so the mandate and the signing mode apply to it.
+- A patch cannot extend a policy, or take an entry out of a built-in profile.
+"""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,12 +31,17 @@ _ANYWHERE = HostPattern("*", None)
 
 
 class Patched(NamedTuple):
+    """A policy after a patch."""
+
     policy: Policy
     notes: list[str]  # on what was asked for and changes nothing
 
 
 def patched(policy: Policy, patch: Source, context: Context) -> Patched:
-    """``patch`` has the shape of a policy, and so has its ``remove`` table, in which a rule is given by its id."""
+    """Return a policy with a patch applied.
+
+    ``patch`` has the shape of a policy, and so has its ``remove`` table, in which a rule is given by its id.
+    """
     top, notes = Table(patch, patch.data), list[str]()
     if (meta := top.table("meta")) and "extends" in meta.data:
         raise meta.error("extends", "a patch cannot extend; write the rules in it")
@@ -79,7 +88,7 @@ def _items(data: Mapping[str, Any], address: Address) -> list[Any]:
 
 
 def _meaning(address: Address, item: Any, context: Context) -> Any:
-    """The same for every spelling."""
+    """Return a value that is the same for every spelling of a list's item."""
     if address in _RULES:
         return item if isinstance(item, str) else item.get("id", item.get("name"))
     if address[-1] in _GLOBS:
@@ -115,7 +124,7 @@ def _remove(sources: list[Source], address: Address, item: Any, context: Context
 
 
 def _put_first(sources: list[Source], data: dict[str, Any], address: Address, context: Context) -> None:
-    """A patch's rules go ahead of all others, and take the place of those with their ids."""
+    """Make a patch's rules go ahead of all others, in place of the rules with the same ids."""
     wanted = _items(data, address)
     ordered = [rule for source in reversed(sources) for rule in _items(source.data, address)]
     if all(rule in ordered for rule in wanted) and (
@@ -132,7 +141,10 @@ def _put_first(sources: list[Source], data: dict[str, Any], address: Address, co
 
 
 def _spare_the_open(policy: Policy, data: dict[str, Any], notes: list[str]) -> None:
-    """A grant would make the block that closes everything else, which nobody means by adding one."""
+    """Drop the grants for files or a network that are open already.
+
+    Such a grant would create the block that closes everything else, which nobody means by adding it.
+    """
     if not policy.files.confined and (granting := data.get("filesystem", {}).keys() & set(_GLOBS[:3])):
         notes.append("files are open already, so there is nothing to grant")
         for key in granting:
@@ -143,14 +155,17 @@ def _spare_the_open(policy: Policy, data: dict[str, Any], notes: list[str]) -> N
 
 
 def _pin_exec_default(policy: Policy, sources: Sequence[Source], data: dict[str, Any]) -> None:
-    """Unless it is stated, it follows from whether there are rules, and it must not turn over by the way."""
+    """Write the current default action into the patch.
+
+    Unless stated, the default follows from whether there are rules, and a patch must not flip it by accident.
+    """
     stated = any("default_action" in tables.get("meta", {}) for tables in (*(source.data for source in sources), data))
     if not stated and (data.get("rule") or tuple(sources) != policy.sources):
         data.setdefault("meta", {})["default_action"] = policy.default_action
 
 
 def _pin_open_network(policy: Policy, data: dict[str, Any], asked: Mapping[str, Any]) -> None:
-    """Nor may the first allowed host, or the first rule, close a network that was open without saying so."""
+    """Write ``*`` into the patch, so that its first host or rule does not close a network that was open."""
     address = ("network", "allowed_hosts")
     if policy.network is None:
         implied = "network" in data and data["network"].keys().isdisjoint(("allowed_hosts", "default_action"))

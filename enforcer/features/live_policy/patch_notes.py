@@ -19,6 +19,7 @@ Items = Callable[[tuple[str, ...]], list[Any]]  # of a list, by its section and 
 
 
 def in_vain(policy: Policy, added: Items, removed: Items, context: Context) -> Iterator[str]:
+    """Yield a note for each host, program or grant of a patch that another entry overrules."""
     yield from _hosts(policy, added, removed)
     yield from _programs(policy, added)
     yield from _grants(policy, added, context)
@@ -37,7 +38,7 @@ def _hosts(policy: Policy, added: Items, removed: Items) -> Iterator[str]:
 
 
 def _programs(policy: Policy, added: Items) -> Iterator[str]:
-    """A patch's rules go ahead of all but the mandate's."""
+    """Yield a note for each allowed program that the mandate decides. A patch's rules go ahead of all others."""
     if policy.rules and policy.rules[0].mandated:
         evaluator = ExecEvaluator(policy.rules, policy.default_action)
         for rule in added(("rule",)):

@@ -1,4 +1,8 @@
-"""Read a policy again during a run, without letting what the sandbox has done since steer its paths."""
+"""Read a policy again during a run, without letting what the sandbox has done since steer its paths.
+
+- A path keeps the meaning that it had at launch.
+- A new path may cross no symlink that the sandbox could have made.
+"""
 
 import os
 from collections.abc import Callable
@@ -14,7 +18,7 @@ from enforcer.features.secrets.section import secrets_of
 
 
 class PinnedPaths:
-    """A path keeps the meaning that it had at launch. A new one may cross no link that a sandbox could have made."""
+    """The contexts that a run's later policies are read and scanned in, and its first policy read the same way."""
 
     def __init__(self, plan: Plan, run_context: RunContext, started_ns: int) -> None:
         self._writable = plan.scan.writable

@@ -21,23 +21,29 @@ STATIC_HERE = "mounts and Landlock hold this run's file rules; --exact or BPF LS
 
 
 class FilePatch(NamedTuple):
+    """The file rules that can be put in force now, and why the rest must wait."""
+
     files: Files  # to be in force
     granted: list[tuple[str, Pattern]]  # beyond those of the launch, each with its key
     waiting: list[str]
 
 
 def meaning(pattern: Pattern) -> object:
-    """Ranks count sources, and so shift as patches come."""
+    """Return a pattern without its exact rank. Ranks count sources, and so shift as patches come."""
     return pattern._replace(rank=int(pattern.rank != BUILT_IN))
 
 
 def is_patchable(plan: Plan) -> bool:
+    """Whether the broker or the LSM evaluates every open, so that file rules can change."""
     interception = plan.interception
     return interception.everything or (interception.in_kernel and interception.attributes)
 
 
 def file_patch(plan: Plan, launched: Files, wanted: Files) -> FilePatch:
-    """``launched`` is the plan's own, read the same way as ``wanted``."""
+    """Split the change to ``wanted`` into what can hold now and what must wait.
+
+    ``launched`` is the plan's own, read the same way as ``wanted``.
+    """
     before, after = _settings(launched), _settings(wanted)
     changed = (key for key in before | after if (before.get(key) or None) != (after.get(key) or None))
     waiting = [f"filesystem: {key} is fixed at launch" for key in changed]

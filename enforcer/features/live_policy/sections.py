@@ -26,11 +26,15 @@ def _nothing() -> Task[str]:
 
 
 class PreparedPatch(NamedTuple):
+    """One axis's change, ready to commit."""
+
     waiting: list[str]  # why some of the change, or all of it, will not be in force
     commit: Callable[[], Task[str]] = _nothing  # returns a remark
 
 
 class LiveSection(NamedTuple):
+    """One axis of a policy: how to see that it has changed, and how to prepare the change."""
+
     view: Callable[[Policy], object]  # equal for two policies that agree on it
     prepare: Callable[[RunState, PinnedPaths, Policy], Task[PreparedPatch]]
 

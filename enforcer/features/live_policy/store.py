@@ -1,4 +1,8 @@
-"""Replace a session's stored policy."""
+"""Replace a session's stored policy.
+
+- The file is replaced whole or not at all, with mode 0600.
+- Credentials are blanked in it, and a patch that spells out a credential is refused.
+"""
 
 import json
 from collections.abc import Sequence
@@ -17,6 +21,8 @@ from enforcer.features.live_policy.patch import REMOVE
 
 
 class StoredPolicy:
+    """The policy file in a session's directory."""
+
     def __init__(self, directory: str, sources: Sequence[Source], run_context: RunContext, redactor: Redactor) -> None:
         self._path = f"{directory}/{POLICY}"
         self._run_context = run_context
@@ -27,7 +33,10 @@ class StoredPolicy:
         return stored_source(source._replace(rank=1), self._redactor)["data"]
 
     def check(self, patch: Source) -> None:
-        """A policy file can supply its credential again. A patch has no file that the sandbox cannot write."""
+        """Refuse a patch that spells out a credential.
+
+        A policy file can supply its credential again. A patch has no file that the sandbox cannot write.
+        """
         added = patch._replace(rank=1, data={key: value for key, value in patch.data.items() if key != REMOVE})
         if stored_source(added, self._redactor)["blanked"]:
             raise RefusedError(
@@ -36,7 +45,10 @@ class StoredPolicy:
             )
 
     def write(self, policy: Policy) -> None:
-        """All of it or nothing. The ``--env`` of a run that joined is not the session's."""
+        """Store a policy, whole or not at all.
+
+        The ``--env`` of a run that joined is not the session's, and is left out.
+        """
         shared = policy._replace(sources=tuple(source for source in policy.sources if source not in self._joined))
         run_context = self._run_context
         record = json.loads(snapshot(shared, run_context.context.variables, run_context.account.uid, self._redactor))

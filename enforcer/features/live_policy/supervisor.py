@@ -1,4 +1,10 @@
-"""Replace a run's policy while it goes on, and say for each axis what became of the change."""
+"""Replace a run's policy while it goes on, and say for each axis what became of the change.
+
+- One change is made at a time, and every axis is prepared before any is committed.
+- A policy that a run could not start under is rejected, and then nothing has changed.
+- An axis that is not wholly in force is reported as pending, never as applied.
+- If the run's policy wants one-time codes, a patch needs a code too.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,11 +29,15 @@ APPLIED, PENDING, UNCHANGED, REJECTED = "applied", "pending_restart", "unchanged
 
 
 class Result(NamedTuple):
+    """What became of a change on one axis."""
+
     status: str
     detail: str = ""
 
 
 class LivePolicy:
+    """A run's current policy, which patches and staged files replace."""
+
     def __init__(self, state: RunState) -> None:
         self._state = state
         self._paths = PinnedPaths(state.plan, state.run_context, state.started_ns)
@@ -40,7 +50,10 @@ class LivePolicy:
     def replace(
         self, policy: Policy, cause: Message, store: bool = True, dry_run: bool = False
     ) -> Task[dict[str, Result]]:
-        """After a RefusedError, nothing has changed. ``cause`` goes into the log. A ``dry_run`` only answers."""
+        """Put a policy in force, and return the result by axis. After a RefusedError, nothing has changed.
+
+        ``cause`` goes into the log. A ``dry_run`` only answers.
+        """
         if self._busy:
             raise RefusedError("another change is under way; try again")
         self._busy = True
@@ -64,14 +77,14 @@ class LivePolicy:
         return self._busy
 
     def _check(self, policy: Policy) -> None:
-        """Whatever would keep a run from starting under it."""
+        """Raise RefusedError if this run is permissive, or if no run could start under the policy."""
         if self._state.plan.policy.permissive:
             raise RefusedError("a learning or trial run has a stand-in for its policy, which cannot be changed")
         if refusals := self._planned(policy).refusals:
             raise RefusedError("; ".join(refusals))
 
     def _new_notices(self, policy: Policy) -> list[str]:
-        """What a run that started under it would be told, and this one has not been."""
+        """Return the notices that a run would get under the new policy, and has not got under the old."""
         known = self._planned(self.policy).notices
         return [notice for notice in self._planned(policy).notices if notice not in known]
 

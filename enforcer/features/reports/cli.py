@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _save(path: str, page: str) -> None:
-    """The name is replaced and never followed: it is often in the workspace, where the sandbox can plant a link."""
+    """Write the page. A symlink at ``path`` is replaced and never followed, since the sandbox can plant links."""
     if path in ("-", "/dev/stdout"):
         print(page, end="")
         return

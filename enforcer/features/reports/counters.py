@@ -39,13 +39,13 @@ class CounterTable:
         return sum(row[index] for row in (self.other, *self._rows.values()))
 
     def rows(self) -> list[dict[str, Any]]:
-        """The largest first."""
+        """Return the rows, the largest first."""
         ordered = sorted(self._rows.items(), key=lambda item: -sum(item[1]))
         return [dict(zip((*self.keys, *self.sums), (*key, *sums), strict=True)) for key, sums in ordered]
 
 
 class HeadAndTail(Generic[T]):
-    """The first and the last ``each`` items."""
+    """The first and the last ``count`` items of a series."""
 
     def __init__(self, count: int) -> None:
         self._count = count

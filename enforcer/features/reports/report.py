@@ -15,6 +15,8 @@ _MAX_PROCESSES = 3000
 
 
 class ReportLine(NamedTuple):
+    """One event in the page's list."""
+
     order: int
     ts: float
     kind: str
@@ -25,6 +27,8 @@ class ReportLine(NamedTuple):
 
 
 class ReportProcess(NamedTuple):
+    """One exec in the page's process tree."""
+
     parent: int  # an index into the list, or -1
     pid: int
     ppid: int
@@ -34,6 +38,8 @@ class ReportProcess(NamedTuple):
 
 
 class Report:
+    """The tables, timeline and process tree of one log, which is read when the report is created."""
+
     def __init__(self, session: str, reader: LogReader) -> None:
         verdicts = ("allowed", "denied")
         self.tables = {
@@ -109,7 +115,10 @@ class Report:
         self.facts["status"] = None
 
     def _add_process(self, line: ReportLine, ppid: int) -> None:
-        """The log has execs and no forks, so the child of a subshell hangs from the command itself."""
+        """Add an exec to the process tree.
+
+        The log has execs and no forks, so the child of a subshell hangs from the command itself.
+        """
         if len(self.processes) >= _MAX_PROCESSES:
             return
         earlier = self._by_pid.get(line.pid)
@@ -124,7 +133,7 @@ class Report:
         self.processes.append(ReportProcess(parent, line.pid, ppid, line.ts, line.subject, line.action == DENY))
 
     def notes(self) -> list[str]:
-        """What the tables leave out."""
+        """Return the warnings about permissive runs, and notes on what the tables leave out."""
         notes = [f"NOT ENFORCED: this session ran with --{mode}" for mode in self.facts["modes"]]
         notes += self._log_notes + [
             f"{name}: only the first {MAX_ROWS:,} different ones have rows; {table.cut:,} more events are only counted"

@@ -1,0 +1,1 @@
+"""The commands that answer waiting calls and enrol an authenticator."""

@@ -1,4 +1,4 @@
-"""``enforcer approve``, and its twin."""
+"""``enforcer approve``, and the code that ``enforcer deny`` shares. Only a request's whole id is accepted."""
 
 import json
 import sys
@@ -16,6 +16,7 @@ def main(arguments: list[str]) -> int:
 
 
 def answer(verb: str, arguments: list[str]) -> int:
+    """Run ``enforcer approve`` or ``enforcer deny``, as ``verb`` says."""
     examples = f"  enforcer watch --list\n  enforcer {verb} 3fa9c41e-b07d52 --always"
     parser = Parser(verb, "ID [--always]", f"{verb.capitalize()} one call that waits for an answer.", examples)
     parser.add_argument("id", metavar="ID", help="the request's, from the notice or `enforcer watch --list`")

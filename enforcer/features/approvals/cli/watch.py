@@ -1,4 +1,8 @@
-"""``enforcer watch``: a prompt for the calls that wait for approval."""
+"""``enforcer watch``: a prompt for the calls that wait for approval.
+
+- What the sandbox chose is shown printable, and is not shortened here.
+- Keys typed before a question is shown are discarded, so they cannot answer it.
+"""
 
 import gc
 import json
@@ -49,6 +53,7 @@ def main(arguments: list[str]) -> int:
 
 
 def watch(reference: str | None, as_json: bool, wanted: Wanted = bool) -> int:
+    """Prompt for each waiting call, or only print the calls if there is no terminal or ``as_json`` is set."""
     gc.enable()
     only = None if reference is None else sessions_store.find(reference)
     if only:
@@ -72,6 +77,7 @@ def watch(reference: str | None, as_json: bool, wanted: Wanted = bool) -> int:
 
 
 def _poll(only: Session | None) -> Iterator[list[Waiting]]:
+    """Yield the waiting calls, again and again, until the ``only`` session ends."""
     while True:
         sessions = (
             list(filter(None, [sessions_store.read(only.directory)])) if only else sessions_store.everything()[::-1]
@@ -85,6 +91,7 @@ def _poll(only: Session | None) -> Iterator[list[Waiting]]:
 
 
 def _prompt(waiting: Waiting, polls: Iterator[list[Waiting]]) -> None:
+    """Show one question, and prompt until it is answered or no longer waits."""
     termios.tcflush(0, termios.TCIFLUSH)  # nothing typed before the question was shown answers it
     print(f"\n{_describe(waiting)}")
     while (line := _read(_PROMPT, waiting, polls)) is not None:
@@ -103,7 +110,7 @@ def _prompt(waiting: Waiting, polls: Iterator[list[Waiting]]) -> None:
 
 
 def _read(prompt: str, waiting: Waiting, polls: Iterator[list[Waiting]]) -> str | None:
-    """None once the question has gone."""
+    """Return the typed line, or None once the question has gone."""
     print(prompt, end="", flush=True)
     while not select.select([0], [], [], _POLL_SECONDS)[0]:
         if all(call.question["id"] != waiting.question["id"] for call in next(polls, ())):
@@ -114,7 +121,10 @@ def _read(prompt: str, waiting: Waiting, polls: Iterator[list[Waiting]]) -> str 
 
 
 def _describe(waiting: Waiting) -> str:
-    """Nothing of the call is cut short, and the file that would run comes last, where no argument can push it away."""
+    """Return a question as printable lines.
+
+    Nothing of the call is cut short, and the file that would run comes last, where no argument can push it away.
+    """
     question = waiting.question
     rows = {"why": f"{question['reason']} [{question['rule_id']}]"}
     if question["kind"] == "exec":

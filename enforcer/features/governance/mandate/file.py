@@ -1,4 +1,9 @@
-"""Read the machine's mandate. Nothing that a user can set or write has a say in it: no variable, and no cache."""
+"""Read the machine's mandate.
+
+- Nothing that a user can set or write has a say: no variable, and no cache on disk.
+- Only root may be able to change the mandate's files, and the directories above them.
+- An unknown key, a section that cannot be mandated and a route that names a secret are errors.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
@@ -35,6 +40,8 @@ POLICY_PATH = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{dirs.SYSTEM
 
 
 class MandateFile(NamedTuple):
+    """The mandate as read from disk, before it is applied to a user or a workspace."""
+
     path: str
     digest: str
     sources: tuple[Source, ...]  # of the mandate, weakest first; none if the mandate holds only settings
@@ -53,7 +60,7 @@ class MandateFile(NamedTuple):
 
 
 def read_mandate(path: str, features: Features) -> MandateFile:
-    """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
+    """Return the mandate. Raise PolicyError if it cannot be read, trusted or understood, so that no run starts."""
     digests = []
 
     def verify(name: str, file: str, raw: bytes) -> str:

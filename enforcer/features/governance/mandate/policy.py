@@ -1,4 +1,9 @@
-"""The mandate as a policy for one user and one workspace, read so that neither can steer it."""
+"""The mandate as a policy for one user and one workspace, read so that neither can steer it.
+
+- HOME, USER and UID come from the password database, not from the environment.
+- The user's own variables can add only restrictions, and read access to git's settings and to an agent's installation.
+- A grant or an exception is dropped if a user's symlink leads it beyond what that user owns.
+"""
 
 import os
 import pwd
@@ -25,7 +30,10 @@ from enforcer.features.identity.ownership import ROOT_ONLY, check_ownership
 
 
 def mandate_context(uid: int, run: Context) -> Context:
-    """The home comes from the password database, and the environment is left out."""
+    """Return the context that the mandate is read in, for one user.
+
+    The home comes from the password database, and the environment is left out.
+    """
     try:
         entry = pwd.getpwuid(uid)
         name, home = entry.pw_name, os.path.normpath(entry.pw_dir) if entry.pw_dir.startswith("/") else "/nonexistent"
@@ -42,6 +50,7 @@ def mandate_context(uid: int, run: Context) -> Context:
 
 
 def mandate_policy_for(mandate: MandateFile, context: Context, own: Sequence[Source], run: Context) -> Policy:
+    """Return the mandate as a policy, in a context from ``mandate_context``."""
     sources = _with_agent_profiles(mandate, own, context)
     try:
         mandate_policy = merge(sources, context)
@@ -77,13 +86,19 @@ def _by_key(files: Files) -> dict[str, tuple[Pattern, ...]]:
 
 
 def _states_grants(source: Source) -> bool:
-    """In a policy a lone switch such as ``private_tmp`` confines too. Here that would leave every run with no files."""
+    """Whether a mandate's source confines files.
+
+    In a policy a lone switch such as ``private_tmp`` confines too. Here that would leave every run with no files.
+    """
     table = source.data.get("filesystem")
     return table is not None and (not table or not table.keys().isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")))
 
 
 def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
-    """Git stops if it cannot read the config that HOME or XDG_CONFIG_HOME leads it to."""
+    """Return read grants for git's settings where the user's variables put them.
+
+    Git stops if it cannot read the config that HOME or XDG_CONFIG_HOME leads it to.
+    """
     names = {".gitconfig": [""], "git": ["/config", "/ignore", "/attributes"]}
     found = (
         pattern._replace(spelled=pattern.spelled + end, prefix=context.resolve(pattern.spelled + end))
@@ -95,7 +110,10 @@ def _git_settings(moved: Sequence[Pattern], granted: Sequence[Pattern], context:
 
 
 def _with_agent_profiles(mandate: MandateFile, own: Sequence[Source], context: Context) -> list[Source]:
-    """A base profile is not whole without the agent's own directory and installation. Its hosts are never added."""
+    """Return the mandate's sources, with the files and variables of the run's agent profiles.
+
+    A base profile is not whole without the agent's own directory and installation. The agent's hosts are never added.
+    """
     sources = list(mandate.sources)
     if not (mandate.agent_profiles and any(source.name == "profile strict" for source in sources)):
         return sources
@@ -115,7 +133,7 @@ def _with_agent_profiles(mandate: MandateFile, own: Sequence[Source], context: C
 
 
 def _is_agents(glob: str, name: str, context: Context) -> bool:
-    """Of what was found by PATH and the agent's variables, only a program, its packages, or its usual directory."""
+    """Whether a path found by PATH or the agent's variables is a program, its packages, or its usual directory."""
     path = glob.replace("\\", "")
     if glob != globs.quote(path) or not path.startswith("/"):
         return False
@@ -129,7 +147,10 @@ def _is_agents(glob: str, name: str, context: Context) -> bool:
 def _restrictions(
     mandate_policy: Policy, context: Context, elsewhere: Mapping[str, Sequence[Pattern]]
 ) -> dict[str, tuple[Pattern, ...]]:
-    """Relative ones are cut loose from the workspace, and the rest cover the home that HOME names as well."""
+    """Return the mandate's restrictions by key.
+
+    Relative patterns are cut loose from the workspace, and the rest also apply to the home that HOME names.
+    """
     loose = context._replace(variables={**context.variables, **dict.fromkeys(("WORKSPACE", "REPO", "CWD"), ANYWHERE)})
     stated = _by_key(
         read_files(
@@ -157,7 +178,7 @@ def _searches(pattern: Pattern) -> bool:
 
 
 def _trusted_grants(grants: Sequence[Pattern], context: Context) -> tuple[Pattern, ...]:
-    """``<git-includes>`` and its like are lists that the user writes."""
+    """Return the grants that the user has not steered, by a symlink or a list such as ``<git-includes>``."""
     return tuple(
         pattern
         for pattern in grants

@@ -1,4 +1,8 @@
-"""Where, and as whom, a mandate lets a run take place."""
+"""Where, and as whom, a mandate lets a run take place.
+
+- If the mandate lists workspaces, the workspace, its repository and its git directory must all match.
+- If it lists none and grants the workspace, none of the three may hold the home or be a system directory.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -55,7 +59,7 @@ def _grants_workspace(sources: Sequence[Source], context: Context) -> bool:
 
 
 def _refuse_broad_workspace(context: Context) -> None:
-    """A grant of the workspace must not be made into one of the home, or of the system."""
+    """Refuse a workspace whose grant would be a grant of the home, its settings or the system."""
     home = context.resolve(context.home)
     for tree in (context.variables[key] for key in PROJECT):
         system = paths.within_any(tree, SYSTEM_TREES) and not paths.within_any(tree, _SYSTEM_PROJECTS)

@@ -1,4 +1,8 @@
-"""Whether a mandate's pattern still means what it says, once the user's symlinks are followed."""
+"""Whether a mandate's pattern still means what it says, once the user's symlinks are followed.
+
+- Root's symlinks are trusted. A user's may lead only to what that user could have moved there instead.
+- No symlink may lead a pattern out of the workspace.
+"""
 
 import os
 
@@ -8,7 +12,7 @@ from enforcer.core.policy.match.globs import Pattern
 
 
 def resolves_as_written(pattern: Pattern, context: Context) -> bool:
-    """A user's symlink may lead only to what that user could have moved there instead."""
+    """Whether every symlink in a pattern's prefix, if there is any, can be trusted."""
     if pattern.spelled == pattern.prefix:
         return True
     try:
@@ -20,6 +24,7 @@ def resolves_as_written(pattern: Pattern, context: Context) -> bool:
 
 
 def is_users(path: str, context: Context, file: bool = False) -> bool:
+    """Whether the user owns a path, or its nearest existing parent. The home and what is above it never count."""
     existing = next(above for above in paths.lineage(path) if os.path.exists(above))
     if paths.within(context.resolve(context.home), path) or (file and os.path.isdir(path)):
         return False

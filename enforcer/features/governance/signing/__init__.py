@@ -1,0 +1,1 @@
+"""Sign and verify policy files, and take up signed replacements."""

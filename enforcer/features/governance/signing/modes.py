@@ -1,4 +1,9 @@
-"""What ``--signing`` demands of a policy's sources."""
+"""What ``--signing`` demands of a policy's sources.
+
+- A flag can tighten the mandate's mode. It cannot loosen the mode, or replace the mandate's trust store.
+- Beside a signed policy and the profiles it extends, a source may only deny or restate a default.
+- A key that is not listed here as denying or harmless counts as loosening.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,6 +41,8 @@ _HARMLESS = (
 
 
 class Signing(NamedTuple):
+    """A signing mode, with the trust store's directories and who may own them."""
+
     mode: str = OFF
     directories: tuple[str, ...] = ()
     owners: tuple[int, ...] = ROOT_ONLY
@@ -47,7 +54,7 @@ class Signing(NamedTuple):
         return TrustStore(self.directories, self.owners)
 
     def verify(self, name: str, path: str, raw: bytes, warnings: list[str]) -> str:
-        """The id of the key that signed these bytes. Under ``warn``, nothing if there is none."""
+        """Return the id of the key that signed these bytes. Under ``warn``, a failure adds a warning and returns ""."""
         from enforcer.features.governance.signing.signatures import SignatureError, read_signature
 
         beside = path if os.path.lexists(f"{path}.sig") else os.path.realpath(path)
@@ -61,7 +68,7 @@ class Signing(NamedTuple):
 
 
 def choose_signing(system: Signing, mode: str | None, store: str | None, config: str) -> Signing:
-    """Flags may tighten the mandate's settings. ``config`` is the directory of whoever runs the enforcer."""
+    """Return the mandate's settings as the flags tighten them. ``config`` is the invoking user's directory."""
     if mode and MODES.index(mode) < MODES.index(system.mode):
         raise PolicyError(f'--signing {mode}: the mandate sets signing.mode = "{system.mode}"')
     directories = (os.path.abspath(store),) if store else tuple(dict.fromkeys((f"{config}/keys", SYSTEM_STORE)))
@@ -85,7 +92,7 @@ def read_signed(path: str, limit: int = MAX_SIGNED) -> bytes:
 
 
 def denial_reason(sources: Sequence[Source], context: Context, parse: Callable[[str], Mapping[str, Any]]) -> str:
-    """Why these sources are more than a signed policy, what it extends, and denials. Empty if they are not."""
+    """Return why these sources are more than a signed policy, what it extends, and denials; or ""."""
     if not (signed := [source for source in sources if source.signer]):
         return "a signed policy is needed; name one with --policy or ENFORCER_POLICY"
     if changed := [source.name for source in signed if source.data != parse(source.text)]:
@@ -105,7 +112,7 @@ def denial_reason(sources: Sequence[Source], context: Context, parse: Callable[[
 
 
 def extended_profiles(sources: Sequence[Source], files: Sequence[Source], context: Context) -> set[str]:
-    """The names of the profiles that these files extend, at any remove."""
+    """Return the names of the profiles that these files extend, directly or not."""
     names: set[str] = set()
     for source in reversed(sources):  # whatever a source extends comes before it
         wanted = source in files or (source.rank == BUILT_IN and source.name in names)
@@ -119,7 +126,7 @@ def only_denies(data: Mapping[str, Any]) -> bool:
 
 
 def _restates(key: str, source: Source, weaker: Sequence[Source], context: Context) -> bool:
-    """A patch spells out the defaults that it found, which loosens nothing."""
+    """Whether an unsigned key only repeats a default of the weaker sources, as a patch does."""
     if key not in ("meta.default_action", "network.allowed_hosts") or not any(earlier.signer for earlier in weaker):
         return False
     before = merge(weaker, context._replace(govern=None))
@@ -130,6 +137,7 @@ def _restates(key: str, source: Source, weaker: Sequence[Source], context: Conte
 
 
 def _loosenings(data: Mapping[str, Any]) -> Iterator[str]:
+    """Yield each part of a source that could allow something."""
     for name, section in data.items():
         if name == "rule":
             yield from (

@@ -13,14 +13,17 @@ _FLAGS = "command line"
 
 
 def policy_files(sources: Sequence[Source]) -> list[Source]:
-    """The last is the one that ``--policy`` named."""
+    """Return the sources that are policy files. The last is the file that ``--policy`` named."""
     return [source for source in sources if source.path and source.rank != BUILT_IN]
 
 
 def reload_sources(
     old: Sequence[Source], policy_path: PolicyPath, context: Context, completed: bool = True
 ) -> list[Source]:
-    """``completed`` keeps each profile as it was completed for this machine. Otherwise it is as shipped."""
+    """Return the sources with the policy files read again.
+
+    ``completed`` keeps each profile as it was completed for this machine. Otherwise a profile is as shipped.
+    """
     files = policy_files(old)
     profiles = {source.name: source for source in old if source.rank == BUILT_IN}
     inherited = extended_profiles(old, files, context)
@@ -41,7 +44,7 @@ def reload_sources(
 
 
 def _unpinned(patch: Mapping[str, Any], has_network: bool) -> dict[str, Any]:
-    """A patch writes down the defaults of the files that it met, and must not loosen the new ones with them."""
+    """Return a patch without the open defaults that it copied from the old files, which would loosen the new files."""
     data, meta = dict(patch), patch.get("meta", {})
     if meta.get("default_action") == ALLOW:
         data["meta"] = {key: value for key, value in meta.items() if key != "default_action"}

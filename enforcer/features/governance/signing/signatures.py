@@ -1,4 +1,9 @@
-"""Detached signatures over a file's raw bytes, and the trust store that says whose count."""
+"""Detached signatures over a file's raw bytes, and the trust store that says whose count.
+
+- Only the file's bytes are signed. The signer's name and the time are notes.
+- A store with an entry that is damaged, or that others could change, verifies nothing.
+- A key has expired if any of its entries has.
+"""
 
 import os
 from collections.abc import Collection, Sequence
@@ -21,7 +26,7 @@ class SignatureError(PolicyError):
 
 
 def sign(raw: bytes, key: Ed25519PrivateKey, signer: str = "") -> bytes:
-    """The signature's file. Only ``raw`` is signed: the name and the time are notes."""
+    """Return the content of a signature file for ``raw``. The name and the time in it are not signed."""
     return keys.write_document(
         {
             "key_id": PublicKey(key.public_key().public_bytes_raw()).id,
@@ -42,12 +47,16 @@ def read_signature(name: str, path: str) -> bytes:
 
 
 class TrustStore(NamedTuple):
-    """It is read at each use, so that a key that is removed or expires counts no longer, even in a long run."""
+    """The directories of trusted public keys.
+
+    They are read at each use, so a key that is removed or expires stops counting, even in a long run.
+    """
 
     directories: Sequence[str]
     owners: Collection[int]  # who may be able to change it
 
     def verify(self, name: str, raw: bytes, signature: bytes) -> PublicKey:
+        """Return the trusted key that signed ``raw``, or raise SignatureError."""
         try:
             fields = keys.read_document(signature)
             key_id, value = keys.text_field(fields, "key_id"), keys.bytes_field(fields, "signature", 64)

@@ -1,4 +1,8 @@
-"""The ``.staging`` directory beside a policy file, from which a signed replacement is taken."""
+"""The ``.staging`` directory beside a policy file, from which a signed replacement is taken.
+
+- Every file of a candidate must be signed, whatever the signing mode.
+- Promoting writes the bytes that were verified, not what is staged by then.
+"""
 
 import contextlib
 import os
@@ -19,12 +23,16 @@ from enforcer.features.identity.ownership import read_file
 
 
 class Staged(NamedTuple):
+    """The content and signature of a staged file."""
+
     path: str  # whose place it takes
     raw: bytes
     signature: bytes
 
 
 class StagedCandidate(NamedTuple):
+    """A verified new policy, and the staged files that it was read from."""
+
     policy: Policy
     staged: tuple[Staged, ...]
 
@@ -34,7 +42,7 @@ def staged_path(path: str) -> str:
 
 
 def stamps(files: Iterable[str]) -> dict[str, object]:
-    """They change when a file, its signature or what is staged for either does."""
+    """Return a snapshot that changes when a file, its signature or what is staged for either does."""
     found: dict[str, object] = {}
     for path in (name + end for file in files for name in (file, staged_path(file)) for end in ("", SUFFIX)):
         with contextlib.suppress(OSError):
@@ -46,9 +54,9 @@ def stamps(files: Iterable[str]) -> dict[str, object]:
 def candidate(
     sources: Sequence[Source], policy_path: PolicyPath, signing: Signing, context: Context
 ) -> StagedCandidate:
-    """The policy with staged files in their places. Raises PolicyError.
+    """Return the policy with staged files in their places, or raise PolicyError.
 
-    Every file must be signed whatever the mode, since the sandbox may have written one that is newly extended.
+    Every file must be signed whatever the mode, since the sandbox may have written a file that is newly extended.
     """
     signing = signing._replace(mode=ENFORCE)
     staged: dict[str, Staged] = {}

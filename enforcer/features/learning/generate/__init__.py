@@ -1,0 +1,1 @@
+"""Turn recorded sessions into a policy, for ``enforcer policy generate``."""

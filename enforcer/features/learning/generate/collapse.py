@@ -8,7 +8,7 @@ MAX_ENTRIES = 2000
 
 
 class PathCollapser:
-    """A directory stands for its contents once ``threshold`` of its entries have been used."""
+    """A set of paths in which a directory replaces its contents once ``threshold`` of its entries are used."""
 
     def __init__(self, threshold: int, may_fold: Callable[[str], bool]) -> None:
         self.entries: set[str] = set()
@@ -20,7 +20,7 @@ class PathCollapser:
         return paths.nearest(path, self.entries)
 
     def add(self, path: str) -> bool:
-        """False if there is no room for it."""
+        """Add a path. Return False if the set is full."""
         if self.covering(path):
             return True
         room = len(self.entries) < MAX_ENTRIES

@@ -4,7 +4,7 @@ from enforcer.core.base.text import printable, shorten
 
 
 class Comments:
-    """Keeps those that sort first, so the result does not depend on their order."""
+    """A bounded set of printable remarks. Those that sort first are kept, so the order of adding does not matter."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -1,4 +1,8 @@
-"""Turn hostile paths and arguments into globs and patterns that mean those and nothing else."""
+"""Turn hostile paths and arguments into globs and regular expressions.
+
+- Every character of the input is quoted, so the input cannot supply a wildcard.
+- A wildcard is written only for a name that looks made up, a redacted secret, or the start of an argument's path.
+"""
 
 import re
 
@@ -21,7 +25,10 @@ _RANDOM = re.compile(
 
 
 def can_be_written(path: str) -> bool:
-    """A policy is UTF-8. A wildcard in place of other bytes would be widened to the whole directory."""
+    """Whether a policy can spell a path exactly.
+
+    A policy is UTF-8. A wildcard in place of other bytes would be widened to the whole directory.
+    """
     return len(path) <= _MAX_WRITTEN and REDACTED not in path and not any("\ud800" <= c <= "\udfff" for c in path)
 
 
@@ -30,28 +37,33 @@ def temporary_directory(path: str) -> str | None:
 
 
 class Escaper:
+    """A writer of paths and arguments in a policy's syntax, with variables for the workspace and the home."""
+
     def __init__(self, context: Context) -> None:
         found = [(how(context.variables[name]), name) for name in ANCHORS for how in (context.resolve, str)]
         self._anchors = sorted((anchor for anchor in found if anchor[0] != "/"), key=lambda anchor: -len(anchor[0]))
 
     def split(self, path: str) -> tuple[str, str]:
-        """The variable that stands for its start, if one does, and the rest."""
+        """Return the variable that stands for a path's start, or "", and the rest of the path."""
         tree, name = next((anchor for anchor in self._anchors if paths.within(path, anchor[0])), ("", ""))
         return f"${{{name}}}" if name else "", path[len(tree) :]
 
     def literal(self, path: str) -> str | None:
-        """For a key that takes a path. None if only a glob can say it."""
+        """Return a path for a key that takes no glob, or None if only a glob can spell it."""
         start, rest = self.split(path)
         return None if "*" in rest or "${" in rest else start + rest
 
     def glob(self, path: str, general: bool = False) -> str:
-        """With ``general``, what looks made up in each name becomes a wildcard."""
+        """Return a glob for a path. With ``general``, what looks made up in each name becomes a wildcard."""
         start, rest = self.split(path)
         names = (_RANDOM.split(name) if general else [name] for name in rest.split("/"))
         return start + "/".join(_with_wildcards(_without_gaps(pieces)) for pieces in names)
 
     def argument(self, word: str) -> str:
-        """A pattern for one argument. It can hold no variable, so any one path stands for the workspace or home."""
+        """Return a regular expression for an argument.
+
+        A regular expression can hold no variable, so any one path stands for the workspace or the home.
+        """
         flag, slash, path = word.partition("/")
         if not slash or (flag and not flag.startswith("-")) or ":" in word:
             return "[^ ]+".join(map(escape, word.split(REDACTED)))
@@ -66,14 +78,17 @@ class Escaper:
 
 
 def _with_wildcards(pieces: list[str]) -> str:
-    """Only a number is cut from the end of a word, and ``s*`` would take in other words."""
+    """Join a name's quoted pieces with wildcards.
+
+    Only a number is cut from the end of a word, and ``s*`` would take in other words.
+    """
     numbered = (re.search(r"[A-Za-z]\Z", piece) and piece not in ("tmp", "cc") for piece in pieces[:-1])
     gaps = ["[0-9]*" if is_numbered else "*" for is_numbered in numbered]
     return "".join(globs.quote(piece) + gap for piece, gap in zip(pieces, [*gaps, ""], strict=True))
 
 
 def _without_gaps(pieces: list[str]) -> list[str]:
-    """Two wildcards side by side would cross directories."""
+    """Drop the empty inner pieces, since two wildcards side by side would cross directories."""
     return [piece for at, piece in enumerate(pieces) if piece or at in (0, len(pieces) - 1)]
 
 

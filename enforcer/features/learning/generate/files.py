@@ -1,4 +1,9 @@
-"""The grants that the recorded accesses need, beyond those of the profiles."""
+"""The grants that the recorded accesses need, beyond those of the profiles.
+
+- An access to a hidden path or a credential, or a change to a protected path, is never turned into a grant.
+- Outside the workspace, paths never fold into the home, a shared directory or a parent of a fixed hidden path.
+- A path that now leads through a symlink is left out.
+"""
 
 import os
 import re
@@ -29,6 +34,8 @@ _SHARED_AT_HOME = (".config", ".cache", ".local", ".local/share", ".local/state"
 
 
 class FileUsage:
+    """The files that the recorded runs used, collapsed into grants."""
+
     def __init__(
         self,
         base: Plan,
@@ -80,7 +87,7 @@ class FileUsage:
         self._blocked.add(f"{key} = [{toml_value(self._escaper.glob(seen.path))}]")
 
     def grants(self) -> dict[str, list[str]]:
-        """By key. A tree that was written and also read gets both rights."""
+        """Return the globs to grant, by key. A tree that was written and also read gets both rights."""
         reads, writes = self._without_links(self._reads), self._without_links(self._writes)
         both = {self._writes.covering(path) for path in reads} | {self._workspace}
         both |= {path for path in writes if paths.nearest(path, reads)}
@@ -101,7 +108,10 @@ class FileUsage:
             self._left_out.add(f"paths beyond the first {MAX_ENTRIES:,}: a lower --threshold folds more")
 
     def _without_links(self, collapser: PathCollapser) -> set[str]:
-        """No recorded path holds a symlink, so one that does now was planted, and a grant would follow it."""
+        """Return the collapsed paths that do not lead through a symlink.
+
+        No recorded path holds a symlink, so one that does now was planted, and a grant would follow it.
+        """
         planted = {path for path in collapser.entries if paths.resolve(path) != path}
         for path in planted:
             self._left_out.add(f"{self._escaper.glob(path)}: it now leads through a symlink")
@@ -144,6 +154,7 @@ class FileUsage:
         return shape in self._passing
 
     def _is_narrow(self, directory: str) -> bool:
+        """Whether a directory is narrow enough to be granted whole."""
         if paths.within(directory, self._workspace) and not paths.within(self._home, directory):
             return not self._hidden.match(directory, directory=True)
         return not (

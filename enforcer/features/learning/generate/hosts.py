@@ -1,4 +1,8 @@
-"""The hosts and ports that the recorded connections need. Names are never folded: a sibling may be anybody's."""
+"""The hosts and ports that the recorded connections need.
+
+- Names are never folded into a wildcard, since a sibling may be anybody's.
+- A metadata address, a malformed name and a denied host are never allowed.
+"""
 
 from enforcer.core.audit.events import number, text
 from enforcer.core.policy.match import hosts
@@ -11,6 +15,8 @@ _HTTPS = 443
 
 
 class HostUsage:
+    """The hosts and local ports that the recorded runs reached."""
+
     def __init__(self, left_out: Comments, blocked: Comments) -> None:
         self._left_out, self._blocked = left_out, blocked
         self._ports: dict[str, set[int]] = {}
@@ -38,7 +44,10 @@ class HostUsage:
                 self._left_out.add(f"hosts beyond the first {_MAX_HOSTS:,}")
 
     def hosts(self) -> list[str]:
-        """A name that was only looked up gets one port, since with none it would get all."""
+        """Return each HOST:PORT to allow.
+
+        A name that was only looked up gets 443, since with no port it would get all.
+        """
         return [
             hosts.join_port(host, port)
             for host, ports in sorted(self._ports.items())

@@ -24,11 +24,14 @@ _REPLACED = {
 
 
 class Inheritance(NamedTuple):
+    """The profiles and settings that a generated policy carries over."""
+
     profiles: list[str]
     sections: dict[str, dict[str, Any]]
 
 
 def inherit(recordings: Sequence[Recording], left_out: Comments) -> Inheritance:
+    """Return what to carry over, and note in ``left_out`` each setting that must be copied by hand."""
     sources = [source for recording in recordings for source in recording.sources]
     profiles = [source["name"].removeprefix("profile ") for source in sources if source["rank"] == BUILT_IN]
     if any(not recording.sources for recording in recordings):

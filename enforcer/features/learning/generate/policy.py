@@ -26,6 +26,8 @@ _EXACT = 'mode = "exact"  # or a grant with a wildcard would be widened to its f
 
 
 class GenerateOptions(NamedTuple):
+    """The options of ``enforcer policy generate``."""
+
     name: str
     threshold: int
     include_blocked: bool
@@ -33,6 +35,8 @@ class GenerateOptions(NamedTuple):
 
 
 class Generator:
+    """A writer of the policy for some recordings, which it reads when it is created."""
+
     def __init__(
         self, recordings: Sequence[Recording], run_context: RunContext, generate_options: GenerateOptions
     ) -> None:
@@ -105,7 +109,7 @@ class Generator:
         return lines
 
     def _rule(self, group: Group) -> list[str]:
-        """The keys of a rule are ANDed, so paths and globs need one each."""
+        """Return a group's rules. The keys of a rule are ANDed, so paths and globs need a rule each."""
         lines: list[str] = []
         hashes = []
         if self._options.pin and not group.new:
@@ -134,7 +138,7 @@ class Generator:
 
 
 def _load(inherited: Inheritance, run_context: RunContext) -> Policy:
-    """Only to be asked what it grants. No run is under it, so it needs no signature."""
+    """Merge the inherited profiles, to ask what they grant. No run is under the result, so it needs no signature."""
     context = run_context.context._replace(govern=None)
     source_loader = SourceLoader(PolicyPath(f"{dirs.shipped('policies')}/profiles"), context)
     for name in inherited.profiles:

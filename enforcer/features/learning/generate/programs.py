@@ -1,4 +1,8 @@
-"""The exec rules that the recorded programs need."""
+"""The exec rules that the recorded programs need.
+
+- A denied program gets no rule, and a risky program is held to the arguments seen, or git to its subcommand.
+- A hash is pinned only for a file that has not changed since its run began.
+"""
 
 import contextlib
 import hashlib
@@ -28,6 +32,8 @@ _MAX_PROGRAMS, _MAX_PATTERNS, _MAX_PATTERN = 2000, 200, 2000
 
 
 class Name(NamedTuple):
+    """How a rule names one program."""
+
     key: str  # exe or exe_glob
     text: str
 
@@ -40,6 +46,8 @@ class Group(NamedTuple):
 
 
 class ProgramUsage:
+    """The programs that the recorded runs started, grouped into rules."""
+
     def __init__(self, escaper: Escaper, guarded: bool, left_out: Comments, blocked: Comments) -> None:
         """``guarded``: a profile has rules, which a rule for all of one git subcommand would override."""
         self._guarded = guarded
@@ -68,7 +76,10 @@ class ProgramUsage:
                 files[ran.resolved] = min(started, files.get(ran.resolved, started))
 
     def digests(self, group: Group) -> dict[str, str]:
-        """By hash, a name. The log has none, so a file is hashed now, provided that it is the one that ran."""
+        """Return a group's program names by hash.
+
+        The log has no hashes, so a file is hashed now, provided that it is still the file that ran.
+        """
         found = {}
         for path, started in sorted(self._files.get(group, {}).items()):
             if digest := _digest(path, started):
@@ -78,7 +89,10 @@ class ProgramUsage:
         return found
 
     def _naming(self, ran: Executed) -> str:
-        """The name that was asked for survives an upgrade, but a link that a run can write could lead anywhere."""
+        """Return the path to name a program by.
+
+        The name that was asked for survives an upgrade, but a link that a run can write could lead anywhere.
+        """
         start = self._escaper.split(ran.exe)[0]
         writable = start != "${HOME}" if start else temporary_directory(ran.exe)
         return ran.resolved if writable and paths.base(ran.resolved) not in MULTI_CALL else ran.exe
@@ -104,7 +118,7 @@ class ProgramUsage:
 
 
 def _loaded(ran: Executed) -> Executed:
-    """``ld.so PROGRAM`` is evaluated as PROGRAM."""
+    """Return an exec of ``ld.so PROGRAM`` as an exec of PROGRAM, which is how the gate evaluates it."""
     with contextlib.suppress(OSError):
         if paths.base(ran.resolved).startswith(LOADER_NAMES) and (loaded := loaded_by(ran.argv)):
             path = os.path.normpath(os.path.join(ran.cwd, loaded[0]))

@@ -19,7 +19,7 @@ SEEN = "seen"  # the question that reports an access
 
 
 class RecordingHook(BrokerHook):
-    """Notes what the call being served touches, and reports that if the call succeeds."""
+    """A hook that notes what the call being served touches, and reports that if the call succeeds."""
 
     def __init__(self, plan: Plan, resolver: Resolver) -> None:
         super().__init__(plan, resolver)

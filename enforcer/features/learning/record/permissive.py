@@ -27,7 +27,10 @@ _REACHABLE = (b"0" * 8, b"0100007F", b"0" * 32, b"0" * 24 + b"01000000", b"0" * 
 def make_permissive(
     draft: Policy, mode: str, context: Context, local_ports: Iterable[int], private_tmp: bool
 ) -> Policy:
-    """``--learn`` lifts the defaults and keeps what is denied by name. ``--audit-only`` lifts both."""
+    """Return the permissive form of a draft.
+
+    ``--learn`` lifts the defaults and keeps what is denied by name. ``--audit-only`` lifts both.
+    """
     policy = draft
     for section in sections_of(draft.features):
         policy = section.permissive(policy, mode, context)
@@ -58,6 +61,7 @@ def begin_permissive(enforced: Policy, run_context: RunContext) -> Policy:
 
 
 def _unevaluated(draft: Policy, run_context: RunContext) -> list[str]:
+    """Return the draft's settings that ``--audit-only`` neither enforces nor logs."""
     withheld = draft.environment.apply(run_context.environment)[1]
     settings = []
     if any(draft.limits):
@@ -70,7 +74,7 @@ def _unevaluated(draft: Policy, run_context: RunContext) -> list[str]:
 
 
 def _host_ports(network: Network) -> list[int]:
-    """Where the host's loopback has a server now. Each port needs a listener of its own in the sandbox."""
+    """Return the ports on which the host's loopback has a server now. Each needs a listener in the sandbox."""
     ports: set[int] = set()
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):

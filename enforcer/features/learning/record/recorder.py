@@ -1,4 +1,8 @@
-"""Record what a permissive run does, and under ``--audit-only`` what its draft would have said."""
+"""Record what a permissive run does, and under ``--audit-only`` what its draft would have said.
+
+- The recorder denies nothing: the draft's verdicts are only counted and logged.
+- Paths and arguments are redacted before they are logged.
+"""
 
 import contextlib
 import os
@@ -33,7 +37,7 @@ _MAX_REMEMBERED = 100_000
 
 
 class RecorderHook(RunHook):
-    """Connects a Recorder to the gate, the broker and the log, once the sandbox is built."""
+    """A hook that connects a Recorder to the gate, the broker and the log, once the sandbox is built."""
 
     _recorder: "Recorder | None" = None
 
@@ -66,7 +70,7 @@ class RecorderHook(RunHook):
 
 
 class Recorder(ExecHook):
-    """Logs each distinct access, and asks the draft about it. Make it before the command starts."""
+    """A logger of each distinct access, and of the draft's verdict on it. Create it before the command starts."""
 
     def __init__(
         self,
@@ -113,7 +117,7 @@ class Recorder(ExecHook):
         return [head, *self._would.lines("")[1:]]
 
     def accessed(self, thread: int, access: str, path: str, op: str, directory: bool) -> None:
-        """The broker reports each once."""
+        """Record a file access, which the broker reports once."""
         if not paths.within_any(path, self._given):
             self._file(Access(access, path, op, directory), self._caller(*procfs.describe(thread)))
 

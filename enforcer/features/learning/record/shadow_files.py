@@ -18,6 +18,8 @@ TMP = "/tmp"
 
 
 class Access(NamedTuple):
+    """One file access that a run made."""
+
     access: str
     path: str
     op: str = "open"
@@ -30,7 +32,10 @@ class Access(NamedTuple):
 
 
 def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
-    """``launched`` is the command's own file, which a run is granted, as it is a listing of /dev."""
+    """Return the plan's denial of an access, or None.
+
+    ``launched`` is the command's own file. A run is granted that, and a listing of /dev.
+    """
     rules, path = plan.rules, seen.path
     if seen.changes and rules.redirects and rules.redirects.match(path):
         return None if (verdict := rules.evaluate(WRITE, path, seen.directory)).allowed else verdict
@@ -52,7 +57,7 @@ def file_denial(plan: Plan, seen: Access, launched: str = "") -> Verdict | None:
 
 
 def _is_a_save(plan: Plan, seen: Access) -> bool:
-    """The broker serves the temporary file beside one that is granted without its directory."""
+    """Whether a change is to the temporary file beside a file granted alone, which the broker serves."""
     directory, name = paths.parent(seen.path), paths.base(seen.path)
     return seen.changes and any(
         paths.parent(saved) == directory and paths.base(saved) in name for saved in plan.interception.saves
@@ -60,6 +65,6 @@ def _is_a_save(plan: Plan, seen: Access) -> bool:
 
 
 def _is_gits_own_work(plan: Plan, seen: Access) -> bool:
-    """The broker evaluates these by their content, which no log holds."""
+    """Whether a change is git's own. The broker evaluates those by their content, which no log holds."""
     in_place = seen.op == "open" and git_layout.role(seen.path) == git_layout.CONFIG
     return not in_place and plan.rules.is_scaffolding(seen.path, seen.directory)

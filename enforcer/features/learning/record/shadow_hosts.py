@@ -14,6 +14,8 @@ from enforcer.core.supervisor.links.socket_owner import ProgramNames
 
 
 class DraftHosts:
+    """An evaluator of logged lookups and connections under a draft's network rules."""
+
     def __init__(self, network: Network, search_path: str) -> None:
         self._threat: tuple[str, str] | None = None  # what the run's own feeds said of the host in question
         self._evaluator = evaluator_for(network, lambda host: self._threat)

@@ -1,0 +1,1 @@
+"""The commands that send patches: ``enforcer policy patch`` and ``enforcer net``."""

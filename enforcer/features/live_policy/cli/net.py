@@ -61,7 +61,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _rule(host: str, program: str | None, action: str) -> dict[str, Any]:
-    """One for each program and host, so that adding it again changes its action."""
+    """Return a network rule. Its id is the program and the host, so adding it again changes its action."""
     program = absolute(program) if program and "/" in program else program
     rule: dict[str, Any] = {"id": f"net {program or '*'} {host.lower()}", "action": action}
     if span := re.fullmatch(r"([^/]+/[0-9]+)(?::([0-9]{1,5}))?", host):
@@ -86,7 +86,7 @@ def _list(options: argparse.Namespace) -> int:
 
 
 def _rows(network: Network | None) -> list[dict[str, Any]]:
-    """In the order in which they decide."""
+    """Return the network rules in the order in which they decide."""
 
     def row(name: str, action: str, to: list[str], programs: tuple[str, ...] = ()) -> dict[str, Any]:
         return {"id": name, "action": action, "programs": list(programs), "to": to}

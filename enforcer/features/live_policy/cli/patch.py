@@ -73,12 +73,15 @@ def _flags(options: argparse.Namespace, verb: str) -> dict[str, Any]:
 
 
 def absolute(path: str) -> str:
-    """From the directory that the person is in. No link is followed here: the run evaluates those."""
+    """Make a path absolute from the current directory. No link is followed here: the run evaluates those."""
     return path if path.startswith(("~", "$")) else os.path.abspath(path)
 
 
 def _from_here(glob: str) -> str:
-    """A search for a name, such as ``**/*.pem``, starts at the workspace as it does in a policy."""
+    """Anchor a relative glob at the current directory.
+
+    A search for a name, such as ``**/*.pem``, starts at the workspace as it does in a policy.
+    """
     mark, body, start = "!" if glob.startswith("!") else "", glob.removeprefix("!"), os.getcwd()
     if not body or body.startswith(("/", "~", "$", "**")):
         return glob

@@ -25,6 +25,10 @@ def add_patch_options(parser: argparse.ArgumentParser) -> None:
 
 
 def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patch", text: str = "") -> int:
+    """Patch every run of a session, print the answers, and return 1 if any run rejects the patch.
+
+    With several runs, all are first asked in a dry run.
+    """
     session = sessions_store.find(options.session)
     numbers, code = [run.number for run in session.running()], options.code
     if not code and sys.stdin.isatty() and client.request(session.directory, numbers[0], "status").get("needs_code"):
@@ -53,7 +57,7 @@ def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patc
 
 
 def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
-    """The first run to answer stores the session's policy."""
+    """Send a patch to each run, and return the answers. The first run to answer stores the session's policy."""
     answers: list[Message] = []
     missed = set()
     for number in numbers:

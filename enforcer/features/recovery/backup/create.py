@@ -1,4 +1,8 @@
-"""Write a backup, whole or not at all."""
+"""Write a backup, whole or not at all.
+
+- The output's name is replaced only by a complete, flushed archive, which is read back first if that is asked for.
+- The manifest's hashes are of the very copies that are packed.
+"""
 
 import gzip
 import io
@@ -32,7 +36,7 @@ _MAX_TRIES = 20
 
 
 def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem], list[BackupCandidate]]:
-    """What it holds, and what was left out."""
+    """Write an archive, and return what it holds and what was left out."""
     if os.path.lexists(output) and not stat.S_ISREG(os.lstat(output).st_mode):
         raise EnforcerError(f"{output} is there already, and is not a regular file; choose another name")
     directory = os.path.dirname(os.path.abspath(output))
@@ -69,7 +73,7 @@ def write_backup(own: Dirs, output: str, verify: bool) -> tuple[list[BackupItem]
 def _copy_group(
     listing: Callable[[], list[BackupCandidate]], spool: int
 ) -> tuple[list[BackupCandidate], list[tuple[BackupItem, Span]]]:
-    """Copy a group again if its names have changed meanwhile, or a log that rotates would leave a gap."""
+    """Copy a group of files to the spool, and again if its names change meanwhile, as when a log rotates."""
     offset, found = os.fstat(spool).st_size, listing()
     for _ in range(_MAX_TRIES):
         os.ftruncate(spool, offset)
@@ -98,7 +102,7 @@ def _spooled(files: list[BackupCandidate], spool: int, offset: int) -> Iterator[
 
 
 def _whole_lines(fd: int, size: int) -> int:
-    """A live run may be half way through one."""
+    """Return how much of a log to copy. A live run may be half way through a line."""
     start = max(0, size - _LONGEST_LINE)
     if not size or os.pread(fd, 1, size - 1) == b"\n" or os.fstat(fd).st_mtime < time.time() - 60:
         return size

@@ -1,4 +1,9 @@
-"""A backup is a gzipped tar of regular files. The first is a manifest of the rest, which follow in its order."""
+"""A backup is a gzipped tar of regular files. The first is a manifest of the rest, which follow in its order.
+
+- An archive is hostile. Only regular files under ``config/`` and ``sessions/``, with plain names, are accepted.
+- Each member must match the manifest in name, size and SHA-256, and no other member may be there.
+- The manifest's size, the number of files and the ratio of compression are bounded.
+"""
 
 import gzip
 import hashlib
@@ -28,6 +33,8 @@ _HEADROOM = 64 << 10  # for one member's headers, and what tarfile reads ahead
 
 
 class BackupItem(NamedTuple):
+    """One file in a backup's manifest."""
+
     path: str
     size: int
     sha256: str
@@ -36,6 +43,8 @@ class BackupItem(NamedTuple):
 
 
 class BadArchiveError(EnforcerError):
+    """An archive is damaged, or is refused as unsafe."""
+
     status = 1
 
 
@@ -49,7 +58,7 @@ def is_valid_path(path: str) -> bool:
 
 
 def session_of(path: str) -> str:
-    """``sessions/ID``, or nothing for a file of the configuration."""
+    """Return ``sessions/ID`` for a session's file, or "" for a file of the configuration."""
     return "/".join(path.split("/")[:2]) if path.startswith(f"{SESSIONS}/") else ""
 
 
@@ -63,7 +72,7 @@ def looks_like_a_bomb(unpacked: int, packed: int) -> bool:
 
 
 class _LimitedReader(io.RawIOBase):
-    """tarfile would read an extended header of any size into memory."""
+    """A stream that fails after ``remaining`` bytes, since tarfile would read a header of any size into memory."""
 
     def __init__(self, source: gzip.GzipFile) -> None:
         self._source = source
@@ -78,7 +87,10 @@ class _LimitedReader(io.RawIOBase):
 
 
 class ArchiveReader:
-    """Each pass checks everything. A file is handed over as it is read, and is known good only once that returns."""
+    """A reader that checks the whole archive on each pass.
+
+    A file is handed over as it is read, and is known to be good only once its item has been yielded.
+    """
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file = file
@@ -91,7 +103,7 @@ class ArchiveReader:
             pass
 
     def files(self, sink: Callable[[BackupItem], IO[bytes] | None]) -> Iterator[BackupItem]:
-        """Yields each item once its content has gone to ``sink`` and has matched its hash."""
+        """Yield each item once its content has gone to ``sink`` and has matched its hash."""
         try:
             yield from self._files(sink)
         except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, OverflowError) as error:

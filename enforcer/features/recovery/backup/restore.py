@@ -1,4 +1,9 @@
-"""Put a backup's files in place. Each step is whole or undone, so a second try finishes what a first began."""
+"""Put a backup's files in place. Each step is whole or undone, so a second try finishes what a first began.
+
+- A file is written only after its hash has matched, and no symlink below the two top directories is followed.
+- A file that differs is copied aside before it is replaced.
+- A running session, and a log that has grown since, are left as they are.
+"""
 
 import contextlib
 import errno
@@ -33,6 +38,8 @@ _NOT_A_DIRECTORY = (errno.ELOOP, errno.ENOTDIR)
 
 
 class Restorer:
+    """The restore of one archive into the enforcer's directories."""
+
     def __init__(self, own: Dirs, reader: ArchiveReader, is_live: Callable[[str], bool]) -> None:
         """The user may have made the two top directories symlinks. None below them is followed."""
         self._state = paths.resolve(own.state)
@@ -46,7 +53,7 @@ class Restorer:
         return f"{self._roots[top]}/{rest}"
 
     def plan(self) -> dict[BackupItem, str]:
-        """Writes nothing, and raises whatever can be foreseen."""
+        """Check the archive, and return the action for each item. This writes nothing, and raises what it foresees."""
         self._reader.check()
         actions = {item: self._action(item) for item in self._reader.items}
         sizes = [item.size for item, action in actions.items() if action in (ADD, REPLACE)]
@@ -56,6 +63,7 @@ class Restorer:
         return actions
 
     def apply(self, actions: dict[BackupItem, str]) -> dict[BackupItem, str]:
+        """Carry out the planned actions, and return what was done with each item."""
         os.makedirs(self._state, 0o700, exist_ok=True)
         done = dict(actions)
         with open(f"{self._state}/restore.lock", "ab") as lock, tempfile.TemporaryFile(dir=self._state) as spool:
@@ -117,7 +125,7 @@ class Restorer:
 
 
 def _surplus(path: str, item: BackupItem) -> int | None:
-    """How many more bytes the file has, if it begins with the item's content."""
+    """Return how many more bytes a file has than the item, or None unless it begins with the item's content."""
     with mount.closing(mount.open_exactly(path)) as pinned:
         status = os.fstat(pinned)
     if not stat.S_ISREG(status.st_mode) or status.st_size < item.size:
@@ -128,6 +136,7 @@ def _surplus(path: str, item: BackupItem) -> int | None:
 
 @contextlib.contextmanager
 def _made(path: str, mode: int) -> Iterator[int]:
+    """Yield a descriptor for a directory, creating it and its parents without following a symlink."""
     fd = os.open("/", os.O_PATH)
     try:
         for name in paths.parts(path):
@@ -146,7 +155,11 @@ def _made(path: str, mode: int) -> Iterator[int]:
 
 
 def _copy_aside(directory: int, name: str) -> str:
-    """A copy, so that a mandate is never absent. It is named for its content, so a second try makes no second one."""
+    """Copy a file to a name beside it, and return that name.
+
+    It is copied, not moved, so that a mandate is never absent. It is named for its content, so a second try adds no
+    copy.
+    """
     with mount.closing(open_file(directory, name)) as fd:
         status = os.fstat(fd)
         digest = (content := Span(fd, 0, status.st_size)).digest()

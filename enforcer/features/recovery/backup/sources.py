@@ -1,4 +1,9 @@
-"""Which files go into a backup. Those that may hold a secret do not, and are named."""
+"""Which files go into a backup. Those that may hold a secret do not, and are named.
+
+- Of the state directory, only sessions are taken, and without their terminal output.
+- Of the configuration, only policies, signatures and public keys are taken, and none that spells out a credential.
+- A symlink below those two directories is left out, not followed.
+"""
 
 import contextlib
 import json
@@ -29,6 +34,8 @@ _STATE = {
 
 
 class BackupCandidate(NamedTuple):
+    """A file that goes into a backup, unless it has an ``exclusion_reason``."""
+
     name: str  # in the archive
     path: str
     exclusion_reason: str = ""
@@ -36,7 +43,7 @@ class BackupCandidate(NamedTuple):
 
 
 def groups(own: Dirs) -> Iterator[Callable[[], list[BackupCandidate]]]:
-    """Each lists, as they are when it is called, files that belong together."""
+    """Yield a function for each group of files that belong together. Each lists its group as it is when called."""
     yield lambda: list(_configuration(own))
     sessions = os.path.realpath(f"{own.state}/{SESSIONS}")
     for session in _names(sessions):
@@ -103,7 +110,10 @@ def _session_exclusion_reason(path: str) -> str:
 
 
 def _has_password_flag(value: Any) -> bool:
-    """The rest of a stored policy was blanked string by string, which misses a value that follows its flag."""
+    """Whether a command in a stored policy spells out a credential.
+
+    The rest of a stored policy was blanked string by string, which misses a value that follows its flag.
+    """
     if isinstance(value, dict):
         words = value.get("command")
         spelled = isinstance(words, list) and _spells_a_secret("command", words, Redactor({}))

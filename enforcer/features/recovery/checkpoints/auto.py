@@ -22,6 +22,8 @@ _MAX_PATHS = 200  # in one partial checkpoint, whose listings are written again 
 
 
 class AutoCheckpoints:
+    """A taker of checkpoints before destructive commands, which shares them within a burst."""
+
     def __init__(self, store: Checkpoints, account: Account, session: str, root: int) -> None:
         self._store = store
         self._account = account
@@ -36,7 +38,10 @@ class AutoCheckpoints:
         self._directories: dict[Names, TreeEntry] = {}  # on the way to those
 
     def before(self, reason: str, cwd: str, argv: list[str]) -> Checkpoint | None:
-        """The checkpoint that was written, if any was needed. With no ``argv``, the command may touch anything."""
+        """Save what a command could destroy, and return the checkpoint, or None if none was needed.
+
+        With no ``argv``, the command may touch anything.
+        """
         named = endangered(self._root, self._store.workspace, cwd, argv) if argv else None
         if named == []:
             return None
@@ -94,7 +99,7 @@ class AutoCheckpoints:
         return grown
 
     def _has_room_for(self, fresh: dict[Names, TreeEntry]) -> bool:
-        """A second version of a path must not push the first out."""
+        """Whether paths fit in the partial checkpoint. A second version of a path must not push the first out."""
         if len(self._held) + len(fresh) > _MAX_PATHS:
             return False
         return not any(new[: len(old)] == old[: len(new)] for new in fresh for old in self._held)

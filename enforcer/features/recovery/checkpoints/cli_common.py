@@ -27,7 +27,7 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
 
 
 def open_store(options: argparse.Namespace) -> tuple[Checkpoints, str]:
-    """The store, and the chosen session's id."""
+    """Return the workspace's store, and the chosen session's id."""
     session, workspace = find_session(options.session)
     if options.workspace or not workspace:
         try:
@@ -50,6 +50,7 @@ def print_change(change: Change, verb: str = "") -> None:
 
 
 def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespace) -> int:
+    """Roll the workspace back to a checkpoint, print the outcome, and return the exit status."""
     from enforcer.features.recovery.checkpoints.rollback import roll_back
 
     account = choose_account(str(target.uid) if os.geteuid() == 0 else None, "/", os.environ)

@@ -32,6 +32,8 @@ ROOT = ComparedPath(None, "")
 
 
 class Change(NamedTuple):
+    """One path that differs between two trees."""
+
     place: ComparedPath
     old: TreeEntry | None
     new: TreeEntry | None
@@ -42,7 +44,10 @@ class Change(NamedTuple):
 
 
 def changes(objects: Objects, old: TreeEntry | None, new: TreeEntry | None, removals: bool = True) -> Iterator[Change]:
-    """A directory is added before its content, and removed after it. What ``new`` has skipped is no difference."""
+    """Yield the changes that turn ``old`` into ``new``.
+
+    A directory is added before its content, and removed after it. What ``new`` has skipped is no difference.
+    """
     pending = [(Change(ROOT, old, new), False)]
     while pending:
         change, final = pending.pop()

@@ -12,7 +12,7 @@ _MAX_LINES = 5000  # difflib is quadratic at worst
 
 
 def unified(objects: Objects, change: Change) -> Iterator[str]:
-    """The lines are the sandbox's, so whoever shows them must make them printable."""
+    """Yield a change as the lines of a diff. They are the sandbox's, so the caller must make them printable."""
     old, new = change.old, change.new
     if old and new and old.kind == new.kind and old.mode != new.mode:
         yield f"mode {old.mode:o} -> {new.mode:o}"

@@ -1,4 +1,8 @@
-"""Hold each exec that may destroy work until a checkpoint has been taken."""
+"""Hold each exec that may destroy work until a checkpoint has been taken.
+
+- If no checkpoint can be taken, the exec is denied.
+- So is an exec whose file, arguments or directory changed during the wait.
+"""
 
 import os
 import shlex
@@ -40,14 +44,14 @@ def reason_for(redactor: Redactor, argv: list[str]) -> str:
 
 
 def log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
-    """Returns what the checkpoint skipped."""
+    """Log a checkpoint, and return what it skipped, redacted."""
     skipped = log.redactor.argv(fields["skipped"])
     log.event("checkpoint", fields | {"skipped": skipped, "cause": reason})
     return skipped
 
 
 class Checkpointer(ExecHook):
-    """Holds a destructive exec until its checkpoint is taken, and denies it if none can be."""
+    """A hook that holds a destructive exec until its checkpoint is taken, and denies the exec if that fails."""
 
     def __init__(self, loop: Loop, run_context: RunContext, root: int, log: AuditLog) -> None:
         self._run_context = run_context
@@ -100,7 +104,10 @@ class Checkpointer(ExecHook):
 
 
 def _is_unchanged(call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str]) -> bool:
-    """The wait must not become a window in which to swap what was evaluated, or approved."""
+    """Whether an exec still has the same file, arguments and directory.
+
+    The wait must not become a window in which to swap what was evaluated, or approved.
+    """
     path, address, memory = exec_target(call, name)
     now = Lookup(lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd")).find(path)
     same_file = (now.identity, now.status.st_ctime_ns) == (found.identity, found.status.st_ctime_ns)

@@ -2,6 +2,9 @@
 
 A pack is the objects, then an index, then a trailer. It gets its name only once it is whole, and
 never changes afterwards. Whoever uses these holds the store's lock.
+
+- ``read`` and ``verify`` check an object against its hash, and mark a bad copy so that it is stored afresh.
+- A pack is flushed before it is named, unless the work is hasty. Only hasty work reuses a hasty pack's objects.
 """
 
 import contextlib
@@ -35,6 +38,8 @@ class DamagedError(EnforcerError):
 
 
 class Objects:
+    """A content-addressed store in a directory of packs."""
+
     def __init__(self, directory: str) -> None:
         self._directory = directory
         self._seen: set[str] = set()
@@ -57,7 +62,7 @@ class Objects:
         self._seen = names
 
     def close(self) -> None:
-        """What was not committed is dropped."""
+        """Close the packs, and drop whatever was not committed."""
         if self._new:
             self._seen, self.index = set(), {}
         if _DRAFT in self._open:
@@ -94,6 +99,7 @@ class Objects:
         return self.add(json.dumps(listing, separators=(",", ":"), sort_keys=True).encode())
 
     def commit(self) -> None:
+        """Turn the objects added so far into a pack."""
         if not self._new:
             return
         rows = (_ROW.pack(bytes.fromhex(digest), *self.index[digest][1:]) for digest in self._new)
@@ -112,7 +118,7 @@ class Objects:
             sync_directory(self._directory)
 
     def span(self, digest: str) -> Span:
-        """Good until another object is asked for."""
+        """Return where an object's bytes lie, unverified. The span is valid until another object is asked for."""
         if digest not in self.index:
             raise DamagedError(f"object {digest} is missing or corrupt, in {self._directory}")
         pack, offset, size = self.index[digest]
@@ -134,7 +140,10 @@ class Objects:
         return listing
 
     def keep_only(self, live: Collection[str]) -> None:
-        """Packs that are of no use go first, which makes room for rewriting those that are of some."""
+        """Remove every object that is not ``live``.
+
+        Wholly unused packs go first, which makes room for rewriting those that are partly used.
+        """
         used: dict[str, list[str]] = {name: [] for name in self._seen if name.endswith(".pack")}
         for digest in live:
             if digest in self.index:
@@ -156,7 +165,7 @@ class Objects:
         self._seen, self.index = set(), {}
 
     def _condemn(self, digest: str) -> DamagedError:
-        """The next checkpoint that meets this content then stores it afresh."""
+        """Mark an object's copy as damaged, and return the error. The next checkpoint stores the content afresh."""
         pack = f"{self._directory}/{self.index.pop(digest)[0]}"
         with as_enforcer(), contextlib.suppress(OSError):
             os.close(os.open(f"{pack}.{digest}{_DAMAGED}", os.O_WRONLY | os.O_CREAT, 0o600))
@@ -185,7 +194,7 @@ class Objects:
         return self._open[pack]
 
     def _rows(self, pack: str) -> dict[str, tuple[str, int, int]]:
-        """Empty if the pack has lost its end."""
+        """Return a pack's index, or {} if the pack has lost its end."""
         fd = self._fd(pack)
         if (end := os.fstat(fd).st_size - _TRAILER.size) < 0:
             return {}

@@ -1,4 +1,4 @@
-"""Which paths of the workspace an ``rm`` or an ``mv`` can take away."""
+"""Which paths of the workspace an ``rm`` or an ``mv`` can take away. In any doubt, the answer is all of them."""
 
 import ctypes
 import errno
@@ -13,7 +13,10 @@ _MAX_DEPTH = 64
 
 
 def endangered(root: int, workspace: str, cwd: str, argv: list[str]) -> list[Names] | None:
-    """None if in doubt. ``root`` is the sandbox's. An option is looked up like any other word, and names nothing."""
+    """Return the workspace's paths that a command names, or None if in doubt.
+
+    ``root`` is the sandbox's. An option is looked up like any other word, and names nothing.
+    """
     words = argv[1:]
     if argv[0] == "mv":
         options = [word for word in words if word.startswith("-")]
@@ -34,7 +37,7 @@ def endangered(root: int, workspace: str, cwd: str, argv: list[str]) -> list[Nam
 
 
 def _resolved(root: int, path: str) -> str | None:
-    """Empty if there is no such file."""
+    """Return where a path leads in the sandbox: "" if there is no such file, and None if that cannot be told."""
     if paths.within_any(os.path.normpath(path), ("/proc", "/dev/fd")):  # they mean another thing to each process
         return None
     if (fd := mount.open_within(root, path)) < 0:

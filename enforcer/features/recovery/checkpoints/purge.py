@@ -11,7 +11,7 @@ from enforcer.features.recovery.fs.storage import sync_directory
 
 
 def purge(store: Checkpoints, older_than: float, keep: int, session: str, progress: Progress) -> list[str]:
-    """The ids of those that went."""
+    """Remove the old and the damaged checkpoints, and return their ids."""
     with store.locked():
         chosen = [checkpoint for checkpoint in store.all() if session in ("", checkpoint.session)][keep:]
         gone = [

@@ -26,6 +26,8 @@ _GIT_PACK = re.compile(r"((?:.*/)?objects)/pack/[^/]*\.pack", re.DOTALL)
 
 
 class RollbackOutcome(NamedTuple):
+    """What a rollback changed, left alone and could not restore."""
+
     changes: list[Change]  # from the workspace to the checkpoint
     saved: Checkpoint | None  # the workspace as it was
     left: list[tuple[str, str]]  # what was made since and stays, and why
@@ -36,7 +38,7 @@ class RollbackOutcome(NamedTuple):
 def roll_back(
     store: Checkpoints, target: Checkpoint, account: Account, dry_run: bool, progress: Progress
 ) -> RollbackOutcome:
-    """With the store locked."""
+    """Save the workspace, and then make it match ``target``. The caller holds the store's lock."""
     if not dry_run:
         _make_workspace(store.workspace, account)
     current = store.capture(account, progress, ROLLBACK, f"before the rollback to {target.id}", target.session)
@@ -83,7 +85,7 @@ def _make_workspace(workspace: str, account: Account) -> None:
 
 
 def _verify(objects: Objects, target: Checkpoint, wanted: list[Change], progress: Progress) -> None:
-    """All of the checkpoint, and our copy of all that is about to go."""
+    """Check the hash of every file in the checkpoint, and of our copy of every file that is about to go."""
     held = [(change.new, change.place) for change in changes(objects, None, target.root)]
     held += [(change.old, change.place) for change in wanted]
     for digest, where in {entry.ref: where for entry, where in held if entry and entry.kind == FILE}.items():
@@ -118,7 +120,7 @@ def _apply(objects: Objects, cursor: Cursor, change: Change) -> None:
 
 
 def _is_still_there(directory: int, name: str, saved: TreeEntry) -> bool:
-    """Raises if it is something that has not been saved."""
+    """Whether a name still holds what was saved; False if it has gone. Raise OSError if it holds anything else."""
     if (status := status_of(directory, name)) is None:
         return False
     same = kind_of(status) == saved.kind and status.st_size == saved.size

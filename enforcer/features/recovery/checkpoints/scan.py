@@ -1,4 +1,9 @@
-"""Store a tree, reading only the files that have changed since an earlier one was stored."""
+"""Store a tree, reading only the files that have changed since an earlier one was stored.
+
+- The tree is hostile: no symlink is followed, and no mount point or directory of the enforcer's is entered.
+- A file is taken as unchanged only if its inode, size and ctime are the same.
+- What is unreadable, too large or keeps changing is listed as skipped. Git's lock files are left out silently.
+"""
 
 import errno
 import os
@@ -21,7 +26,7 @@ _REASONS = {errno.EXDEV: "a mount point", errno.EACCES: "unreadable", errno.EPER
 
 
 class _ScannedDirectory(NamedTuple):
-    """One that is being read."""
+    """A directory that is being read."""
 
     name: str
     known: str  # its earlier listing's digest
@@ -31,6 +36,8 @@ class _ScannedDirectory(NamedTuple):
 
 
 class TreeScan:
+    """One pass that stores a tree's files and listings as objects."""
+
     def __init__(self, objects: Objects, cursor: Cursor, avoided: Collection[tuple[int, int]], progress: Progress):
         """``avoided`` are the enforcer's own directories, by device and inode."""
         self._objects = objects
@@ -42,11 +49,11 @@ class TreeScan:
         self.skipped: list[tuple[str, str]] = []  # path and reason
 
     def directory(self, known: str) -> TreeEntry:
-        """The one that the cursor stands in."""
+        """Store the cursor's directory, and return its entry. ``known`` is the digest of its earlier listing."""
         return self._finish([self._begin("", known)])
 
     def name(self, name: str, known: TreeEntry | None) -> TreeEntry | None:
-        """One name in it, with all below."""
+        """Store one name in the cursor's directory, with all below it, and return its entry."""
         found = self._visit(name, known)
         if not isinstance(found, _ScannedDirectory):
             return found
@@ -74,7 +81,10 @@ class TreeScan:
             stack[-1].new[top.name] = list(entry)
 
     def _begin(self, name: str, known: str) -> _ScannedDirectory:
-        """An unchanged file costs one lstat here. Its ctime vouches for it: no program can set that back."""
+        """Start on a directory, and carry its unchanged files over.
+
+        Each costs one lstat. Its ctime shows it to be unchanged, since no program can set that back.
+        """
         try:
             old = self._objects.listing(known)
         except DamagedError:

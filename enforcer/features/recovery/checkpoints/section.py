@@ -71,7 +71,10 @@ def explain(plan: Plan, kind: str, path: str, argv: list[str]) -> dict[str, str]
 
 
 def destructive(names: Iterable[str], argv: list[str]) -> list[str] | None:
-    """None if it needs no checkpoint. Else its command line, if that names all it can touch, or an empty list."""
+    """Return None if a command needs no checkpoint.
+
+    Otherwise return its command line, if that names all it can touch, or else an empty list.
+    """
     called = paths.base(argv[0]) if argv else ""
     bases = [*map(paths.base, names), called]
     if called in _MULTI_CALL:

@@ -1,4 +1,9 @@
-"""One workspace's checkpoints. Each is a small record that names a tree of objects, and is written last."""
+"""One workspace's checkpoints. Each is a small record that names a tree of objects, and is written last.
+
+- A record gets its name by a rename, after its objects have been committed.
+- The workspace is read with the rights of the run's user, and the store is private.
+- A damaged record is listed in ``damaged``, and never used.
+"""
 
 import contextlib
 import errno
@@ -27,6 +32,8 @@ _MAX_SKIPPED = 1000  # named in a record
 
 
 class Checkpoint(NamedTuple):
+    """The record of one saved state of a workspace."""
+
     id: str
     created: float
     kind: str
@@ -46,6 +53,8 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpoints:
+    """The store of one workspace's checkpoints."""
+
     def __init__(self, state: str, workspace: str, store: str = "") -> None:
         self.workspace = workspace
         self.directory = f"{store or state + '/checkpoints'}/{sha256(os.fsencode(workspace)).hexdigest()[:16]}"
@@ -55,7 +64,7 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def locked(self, quiet: bool = False) -> Iterator[None]:
-        """Around every use of the objects. The kernel lets go however we end."""
+        """Hold the store's lock, as every use of the objects must. The kernel releases it however we end."""
         make_private(f"{self.directory}/packs")
         lock = os.open(f"{self.directory}/lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -72,14 +81,17 @@ class Checkpoints:
             os.close(lock)
 
     def all(self) -> list[Checkpoint]:
-        """Newest first."""
+        """Return every readable checkpoint, newest first."""
         names = os.listdir(self.directory) if os.path.lexists(self.directory) else []
         self.damaged = []
         found = (self._read(name.removesuffix(".json")) for name in names if name.endswith(".json"))
         return sorted(filter(None, found), key=lambda checkpoint: -checkpoint.created)
 
     def find(self, reference: str, session: str = "") -> Checkpoint:
-        """``last`` passes over a rollback's own, so that repeating a rollback does not undo it."""
+        """Return the checkpoint with this id or start of an id.
+
+        ``last`` skips a rollback's own checkpoint, so that repeating a rollback does not undo it.
+        """
         known = [checkpoint for checkpoint in self.all() if session in ("", checkpoint.session)]
         if reference == LAST:
             found = [checkpoint for checkpoint in known if checkpoint.kind != ROLLBACK][:1]
@@ -104,14 +116,14 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def scanning(self, account: Account, progress: Progress) -> Iterator[tuple[TreeScan, Cursor]]:
-        """With the user's rights."""
+        """Yield a scan of the workspace and its cursor, acting with the user's rights."""
         own = (self._state, self.directory, *dirs.chosen_stores(self._state))
         avoided = {(status.st_dev, status.st_ino) for status in map(os.stat, filter(os.path.exists, own))}
         with acting_as(account), Cursor(self.workspace) as cursor:
             yield TreeScan(self.objects, cursor, avoided, progress), cursor
 
     def capture(self, account: Account, progress: Progress, kind: str, reason: str, session: str = "") -> Checkpoint:
-        """The workspace as it is. It lasts only while the lock is held, unless it is saved."""
+        """Return a checkpoint of the workspace as it is. Unless saved, it lasts only while the lock is held."""
         earlier = self.latest_whole()
         with self.scanning(account, progress) as (scan, _):
             root = scan.directory(earlier.root.ref if earlier else "")

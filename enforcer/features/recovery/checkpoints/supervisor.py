@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 class CheckpointHook(RunHook):
-    """Takes the first checkpoint while Ctrl-C still works, and announces it once the log has its first event."""
+    """A hook that takes the checkpoint of ``--checkpoint``, and installs the automatic ones.
+
+    The first is taken while Ctrl-C still works, and announced once the log has its first event.
+    """
 
     _taken: "Checkpoint | None" = None
 

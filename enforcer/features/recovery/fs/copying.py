@@ -13,12 +13,14 @@ _FICLONERANGE = 0x4020940D
 
 
 class Span(NamedTuple):
+    """A range of bytes in an open file."""
+
     fd: int
     offset: int
     size: int
 
     def chunks(self) -> Iterator[bytes]:
-        """Fewer bytes than ``size`` if the file ends first."""
+        """Yield the range's bytes, which are fewer than ``size`` if the file ends first."""
         at, end = self.offset, self.offset + self.size
         while at < end and (chunk := os.pread(self.fd, min(_STEP, end - at), at)):
             at += len(chunk)
@@ -41,7 +43,10 @@ def write_at(fd: int, data: bytes, offset: int) -> None:
 
 
 def copy(source: Span, target: int, offset: int = 0) -> Span:
-    """To the end of ``target``, which is at or before ``offset``. Hash the copy: the source may be changing."""
+    """Copy a range to ``offset`` in ``target``, which must end at or before there, and return the copy's range.
+
+    Hash the copy and not the source, which may be changing.
+    """
     done = _clone(source, target, offset)
     for chunk in Span(source.fd, source.offset + done, source.size - done).chunks():
         if chunk[0] or chunk != bytes(len(chunk)):

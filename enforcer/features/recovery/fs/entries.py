@@ -12,6 +12,8 @@ _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: DIRECTORY, stat.S_IFLNK: LINK, stat.
 
 
 class TreeEntry(NamedTuple):
+    """The stored description of one file, directory or link."""
+
     kind: str
     ref: str  # the SHA-256 of a file or of a directory's listing, a link's target, or why it was skipped
     mode: int
@@ -39,7 +41,7 @@ def entry_of(status: os.stat_result, ref: str = "", settled: bool = False) -> Tr
 
 
 def require_types(*records: NamedTuple) -> None:
-    """Raises TypeError if a stored record has the wrong kind of value in a plain field."""
+    """Raise TypeError if a stored record has the wrong kind of value in a plain field."""
     for record in records:
         for (name, kind), value in zip(type(record).__annotations__.items(), record, strict=True):
             if kind in (str, int, bool) and not isinstance(value, kind):

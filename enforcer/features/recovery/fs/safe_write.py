@@ -1,4 +1,9 @@
-"""Put a file into a hostile directory, whole or not at all, and never through an inode that is there already."""
+"""Put a file into a hostile directory, whole or not at all, and never through an inode that is there already.
+
+- The new file is created exclusively under a temporary name, and then renamed.
+- Without ``replace``, a name that exists is an error.
+- A file that cannot be given its owner loses its setuid and setgid bits.
+"""
 
 import contextlib
 import errno
@@ -47,7 +52,7 @@ def write_atomic(
 
 
 def give_owner(fd: int, entry: TreeEntry) -> int:
-    """As far as we may. Returns the mode to give it, which must not let it run as anyone new."""
+    """Give a file its recorded owner if we may, and return a mode that does not let it run as anyone new."""
     status = os.fstat(fd)
     try:
         if (status.st_uid, status.st_gid) != (entry.uid, entry.gid):

@@ -1,4 +1,8 @@
-"""Where saved files are kept: private directories that every run hides."""
+"""Where saved files are kept: private directories that every run hides.
+
+- A chosen store lies outside the workspace, has mode 0700, and is refused if another user could replace it.
+- A chosen store is registered before it is created. An existing directory that is not registered is refused.
+"""
 
 import contextlib
 import os
@@ -22,14 +26,14 @@ def own_state() -> str:
 
 
 def make_private(path: str) -> None:
-    """Every directory that is missing on the way is private too."""
+    """Create a directory, and each missing parent, with mode 0700."""
     for directory in reversed([above for above in paths.lineage(path) if not os.path.isdir(above)]):
         with contextlib.suppress(FileExistsError):
             os.mkdir(directory, 0o700)
 
 
 def chosen_store(state: str, chosen: str, workspace: str) -> str:
-    """The store in a ``--storage-dir``. It is registered before it exists, so every later run hides it."""
+    """Return the store in a ``--storage-dir``. It is registered before it exists, so every later run hides it."""
     store = paths.child(paths.resolve(os.path.abspath(chosen)), _STORE)
     if paths.within(store, workspace):
         raise UsageError(f"--storage-dir: {chosen} is in the workspace, which the sandbox writes; choose another")

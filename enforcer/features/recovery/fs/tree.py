@@ -1,7 +1,7 @@
 """Move about a hostile tree by descriptors, one name at a time.
 
-No symlink is followed and no mount point is crossed, whatever is swapped in meanwhile. No whole path is given to
-the kernel, so depth has no limit.
+No symlink is followed and no mount point is crossed unless the caller asks, whatever is swapped in meanwhile. No
+path below the root is given to the kernel whole, so depth has no limit.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _HELD_LEVELS = 64  # below these, the way back is through "..", so that descript
 
 
 def open_name(directory: int, name: str, flags: int) -> int:
-    """Fails with ELOOP on a symlink, and with EXDEV on a mount point."""
+    """Open a name in a directory. This fails with ELOOP on a symlink, and with EXDEV on a mount point."""
     how = _HOW.pack(flags | os.O_CLOEXEC, 0, mount.RESOLVE_NO_SYMLINKS | _RESOLVE_NO_XDEV)
     fd: int = libc.syscall(_OPENAT2, directory, os.fsencode(name), how, _HOW_SIZE)
     if fd < 0:
@@ -38,7 +38,7 @@ def pin_name(directory: int, name: str) -> int:
 
 
 def open_file(directory: int, name: str) -> int:
-    """For reading. It never waits, but may have opened a FIFO or a directory: ask fstat."""
+    """Open a name for reading, without waiting. It may be a FIFO or a directory: ask fstat."""
     try:
         return open_name(directory, name, _READ)
     except PermissionError:
@@ -74,13 +74,18 @@ def is_plain_name(name: str) -> bool:
 
 
 class _Level(NamedTuple):
+    """One directory on a cursor's way down."""
+
     fd: int  # -1 while it is not held
     status: os.stat_result
     mode: int | None  # to give it on leaving
 
 
 class Cursor:
-    """Stands in one directory of a tree. A directory that its owner has closed is opened up until it is left."""
+    """A position in a tree, held by descriptors.
+
+    A directory that its owner has closed is opened up until it is left.
+    """
 
     def __init__(self, root: str, writing: bool = False, mounts: bool = False) -> None:
         """``root`` is absolute, and may hold no symlink. With ``mounts``, mount points are crossed."""
@@ -105,7 +110,7 @@ class Cursor:
 
     @property
     def status(self) -> os.stat_result:
-        """As the directory was found."""
+        """The current directory's status, as it was found."""
         return self._levels[-1].status
 
     def enter(self, name: str) -> None:
@@ -128,7 +133,7 @@ class Cursor:
         self.names.pop()
 
     def move_to(self, names: Sequence[str], create: bool = False) -> None:
-        """``names`` start at the root."""
+        """Move to the directory at ``names``, which start at the root. ``create`` makes those that are missing."""
         while self.names != list(names[: len(self.names)]):
             self.leave()
         for name in names[len(self.names) :]:
@@ -145,7 +150,7 @@ class Cursor:
             os.close(fd)
 
     def set_mode(self, mode: int, writing: bool = False) -> None:
-        """The directory keeps what we need of it until it is left."""
+        """Set the current directory's mode. The bits that the cursor needs stay on until the directory is left."""
         needed = 0o700 if writing else self._needed
         os.chmod(f"/proc/self/fd/{self.fd}", mode | needed)
         self._levels[-1] = self._levels[-1]._replace(mode=mode if ~mode & needed else None)

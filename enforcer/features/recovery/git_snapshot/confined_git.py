@@ -51,7 +51,10 @@ _ENVIRONMENT = {
 
 
 class ConfinedGit:
-    """Good for the disk as it is now: hidden files are looked for once."""
+    """A runner of git commands, each in a sandbox.
+
+    Hidden files are looked for once, so it fits the disk as it is now.
+    """
 
     def __init__(self, run: Plan, run_context: RunContext) -> None:
         self._run_context = run_context
@@ -134,7 +137,10 @@ class ConfinedGit:
 
 
 class _Stall:
-    """Git has nothing to wait for but the disk, so one long unbroken sleep means that it has opened a FIFO."""
+    """A watchdog that stops a git which has opened a FIFO.
+
+    Git has nothing to wait for but the disk, so that is what a long unbroken sleep means.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid = pid

@@ -1,4 +1,9 @@
-"""Find a workspace's repositories, and ask git for the state of each. Whatever git prints is the sandbox's text."""
+"""Find a workspace's repositories, and ask git for the state of each. Whatever git prints is the sandbox's text.
+
+- At most MAX_KEPT bytes of a command's output are kept, and its hash covers all of it.
+- Hidden files are excluded from the status and the diff.
+- A repository that git cannot read counts as changed.
+"""
 
 import hashlib
 import json
@@ -37,6 +42,8 @@ _DIFF = ("diff-index", "--patch", "--binary", "--full-index", "--no-ext-diff", "
 
 
 class Output(NamedTuple):
+    """What one git command printed, and its status."""
+
     data: bytes  # the first MAX_KEPT bytes
     size: int
     sha256: str
@@ -44,11 +51,13 @@ class Output(NamedTuple):
     status: int = 0
 
     def records(self) -> list[str]:
-        """Those that are whole, of output that ends each with a NUL."""
+        """Return the complete records of output that ends each with a NUL."""
         return os.fsdecode(self.data).split("\0")[:-1]
 
 
 class Git(Protocol):
+    """A way to run git and hash files without reaching the ``hidden`` paths."""
+
     hidden: list[str]
 
     def run(self, root: str, arguments: Sequence[str], settings: Mapping[str, str]) -> Output: ...
@@ -57,7 +66,7 @@ class Git(Protocol):
 
 
 class _UnreadableRepositoryError(Exception):
-    pass
+    """A git command failed on a repository."""
 
 
 def collect(out: int, err: int, interrupt: int) -> Output | None:
@@ -83,7 +92,7 @@ def collect(out: int, err: int, interrupt: int) -> Output | None:
 
 
 def find_repositories(workspace: str, enclosing: str, hidden: Sequence[str]) -> list[str]:
-    """The root of each, outermost first. No symlink is followed."""
+    """Return the root of each repository, outermost first. No symlink is followed."""
     found = {enclosing} if os.path.lexists(f"{enclosing}/.git") else set()
     pending, skipped = [workspace], {*hidden, "/proc", "/sys"}
     while pending:
@@ -102,7 +111,7 @@ def find_repositories(workspace: str, enclosing: str, hidden: Sequence[str]) -> 
 
 
 def read_state(git: Git, root: str, untracked: bool) -> State:
-    """It holds only ``error`` if git could not tell."""
+    """Return a repository's head, status and diff, or only ``error`` if git fails."""
     try:
         return _read_state(git, root, untracked)
     except _UnreadableRepositoryError as error:
@@ -148,7 +157,7 @@ def _read_state(git: Git, root: str, untracked: bool) -> State:
 
 
 def hash_file(path: str) -> str | None:
-    """Of a regular file's content or a symlink's text; None for anything else, or if it is too large."""
+    """Hash a regular file's content or a symlink's text. Return None for anything else, or for too large a file."""
     try:
         with mount.closing(mount.open_exactly(path)) as pinned:
             status = os.fstat(pinned)
@@ -163,7 +172,10 @@ def hash_file(path: str) -> str | None:
 
 
 def compare(before: State | None, after: State | None) -> dict[str, bool]:
-    """A repository that git could not read counts as changed, since nothing shows that it has not."""
+    """Return which parts of a repository's state have changed.
+
+    A repository that git could not read counts as changed, since nothing shows that it has not.
+    """
     old, new = ((state or {}).get("hashes", {}) for state in (before, after))
     hash_names = {
         "head": "head",

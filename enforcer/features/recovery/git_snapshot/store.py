@@ -1,4 +1,8 @@
-"""The directory that snapshots are kept in, which the run can neither read nor change."""
+"""The directory that snapshots are kept in, which the run can neither read nor change.
+
+- A chosen directory is refused if the sandbox can reach it, or could have planted a symlink on the way.
+- The directory is held open, so nothing done to its path later can send a snapshot elsewhere.
+"""
 
 import contextlib
 import os
@@ -13,7 +17,7 @@ from enforcer.core.policy.files.rules import HIDE
 
 
 class SnapshotStore:
-    """The directory is held open, so that nothing done to its path later can send a snapshot elsewhere."""
+    """An open directory of snapshots."""
 
     def __init__(self, spelled: str, plan: Plan, chosen: bool) -> None:
         try:
@@ -32,7 +36,7 @@ class SnapshotStore:
             raise EnforcerError(f"cannot keep snapshots in {spelled}: {error.strerror}") from None
 
     def put(self, name: str, content: bytes) -> str:
-        """Returns the path of the run's own copy."""
+        """Write a snapshot as the run's own and as ``latest.json``, and return the path of the run's own."""
         with mount.closing(_enter(self._fd, "runs")) as runs, mount.closing(_enter(runs, name)) as directory:
             for place, file in ((directory, "snapshot.json"), (self._fd, "latest.json")):
                 replace_file(f"/proc/self/fd/{place}/{file}", content, 0o600)

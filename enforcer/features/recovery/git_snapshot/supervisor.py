@@ -24,7 +24,7 @@ _MAX_NOTICES = 5
 
 
 class GitSnapshot(RunHook):
-    """Records each repository's state before and after the run."""
+    """A hook that records each repository's state before and after the run."""
 
     def opened(self, record: RunRecord, log: AuditLog) -> None:
         self._run_context = run_context = self.start.run_context

@@ -1,4 +1,8 @@
-"""Have what ``trash_globs`` matches saved before it goes. The store is outside, so a descriptor is handed there."""
+"""Have what ``trash_globs`` matches saved before it goes. The store is outside, so a descriptor is handed there.
+
+- A matching removal waits until the file is saved, and fails if saving does.
+- If the removal itself then fails, the saved copy is withdrawn.
+"""
 
 import contextlib
 import os
@@ -16,7 +20,7 @@ _KEPT = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 
 class TrashHook(BrokerHook):
-    """Holds each matching removal until the supervisor has saved the file, and fails it if that cannot be done."""
+    """A hook that holds each matching removal until the supervisor has saved the file."""
 
     def __init__(self, plan: Plan, resolver: Resolver) -> None:
         super().__init__(plan, resolver)
@@ -37,7 +41,10 @@ class TrashHook(BrokerHook):
 
 
 def _could_go(resolved: ResolvedPath, directory: bool) -> bool:
-    """Programs often try a call that is bound to fail. The kernel then gives the error, and nothing is copied."""
+    """Whether a removal could succeed, and is of something that can be saved.
+
+    Programs often try a call that is bound to fail. The kernel then gives the error, and nothing is copied.
+    """
     if not resolved.status or resolved.is_dots or stat.S_IFMT(resolved.status.st_mode) not in _KEPT:
         return False
     if resolved.is_directory != directory:

@@ -1,4 +1,9 @@
-"""Put things back from the trash. An item leaves it only once its copy is on the disk."""
+"""Put things back from the trash. An item leaves it only once its copy is on the disk.
+
+- Every file's hash is checked before anything is written.
+- Files are written with the user's rights, and no symlink on the way is followed.
+- What is in the way is replaced only with ``force``, and is saved to the trash first.
+"""
 
 import contextlib
 import errno
@@ -23,12 +28,17 @@ DISPLACER = "enforcer trash restore --force"  # the command of what that moved o
 
 
 class RestoredItems(NamedTuple):
+    """The paths that a restore put back, and those that it could not."""
+
     paths: list[str]
     failed: list[tuple[str, str]]  # path and reason; these stay in the trash
 
 
 def destinations(items: list[TrashItem], dest: str) -> dict[str, TrashItem]:
-    """Of several versions of a path, the first to go. ``dest`` stands for the path that they all share."""
+    """Return the item to restore at each path: of several versions, the first that was removed.
+
+    ``dest`` replaces the path that the items all share.
+    """
     firsts = {item.path: item for item in reversed(items)}
     shared = os.path.commonpath(list(firsts))
     return {os.path.normpath(f"{dest}/{path[len(shared) :]}") if dest else path: item for path, item in firsts.items()}
@@ -67,7 +77,7 @@ def restore(
 
 
 def _put_back(trash: Trash, cursor: Cursor, path: str, item: TrashItem, displaced: str, account: Account) -> None:
-    """``displaced`` is the token for whatever is in the way, if that may be replaced."""
+    """Restore one item. ``displaced`` is the token for whatever is in the way, if that may be replaced."""
     name, entry = paths.base(path), item.entry
     if status := status_of(cursor.fd, name):
         if _is_there(cursor.fd, name, status, entry):
@@ -95,7 +105,7 @@ def _put_back(trash: Trash, cursor: Cursor, path: str, item: TrashItem, displace
 
 
 def _is_there(directory: int, name: str, status: os.stat_result, entry: TreeEntry) -> bool:
-    """As after a restore that was cut short."""
+    """Whether a name holds the item already, as after a restore that was cut short."""
     if kind_of(status) != entry.kind:
         return False
     if entry.kind != FILE:

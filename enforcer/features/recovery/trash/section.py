@@ -68,7 +68,7 @@ SECTION = TrashSection()
 
 
 class TrashRules:
-    """Says which paths go to the trash in one run."""
+    """A matcher of the paths that go to the trash in one run."""
 
     def __init__(self, plan: Plan) -> None:
         self._globs = GlobSet(globs_of(plan.policy) if plan.interception.removals else ())

@@ -25,6 +25,8 @@ _RECOUNT_SECONDS = 1  # a purge or another run changes the sum
 
 
 class TrashItem(NamedTuple):
+    """The description of one removed file."""
+
     token: str  # DELETION-NUMBER, where a deletion is all that one process removed
     deleted: float
     session: str
@@ -44,6 +46,8 @@ class TrashItem(NamedTuple):
 
 
 class Trash:
+    """The directory of removed files. When it is full it refuses new items, and drops no old ones."""
+
     def __init__(self, state: str) -> None:
         self.directory = f"{state}/trash"
         self.damaged: list[str] = []
@@ -75,7 +79,7 @@ class Trash:
         self._used += entry.size + BLOCK
 
     def all(self) -> list[TrashItem]:
-        """Oldest first."""
+        """Return every readable item, oldest first."""
         self.damaged = []
         found = (self._read(name) for name in self._names() if not name.endswith(_DRAFT))
         return sorted(filter(None, found), key=lambda item: item.deleted)
@@ -87,7 +91,7 @@ class Trash:
 
     @contextlib.contextmanager
     def restoring(self) -> Iterator[None]:
-        """Two restores of one file would share its temporary name."""
+        """Hold the lock for restoring, since two restores of one file would share its temporary name."""
         with mount.closing(os.open(f"{self.directory}.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -97,7 +101,10 @@ class Trash:
             os.unlink(f"{self.directory}/{token}")
 
     def purge(self, ttl: float | None, quota: int | None, session: str = "") -> list[TrashItem]:
-        """Over the quota the newest go first, or deleting junk would push out whatever was deleted before it."""
+        """Remove the items older than ``ttl`` and those over ``quota``, and return them.
+
+        Over the quota the newest go first, or deleting junk would push out whatever was deleted before it.
+        """
         self._sweep()
         kept, gone, now = list[TrashItem](), list[TrashItem](), time.time()
         for item in self.all():
@@ -115,7 +122,7 @@ class Trash:
         return gone
 
     def _sweep(self) -> None:
-        """The drafts of writers that were killed."""
+        """Remove the drafts of writers that were killed."""
         for name in self._names():
             if name.endswith(_DRAFT):
                 with contextlib.suppress(OSError), open(f"{self.directory}/{name}", "r+b") as file:

@@ -1,4 +1,7 @@
-"""Save what the broker is about to remove. It waits for the answer, and the loop does not."""
+"""Save what the broker is about to remove. The broker waits for the answer, and the supervisor's loop does not.
+
+The broker may go ahead only after the copy is complete. A failure to save is logged as a denial.
+"""
 
 import os
 import shlex
@@ -20,7 +23,7 @@ _REMEDY = "make room with `enforcer trash purge`, or raise trash_quota"
 
 
 class TrashLink(RunHook):
-    """Has a worker copy each file that the broker hands over into the trash."""
+    """A hook that has a worker copy each file that the broker hands over into the trash."""
 
     def __init__(self, start: RunStart) -> None:
         super().__init__(start)

@@ -1,4 +1,9 @@
-"""What the protected files were when a run began."""
+"""What the protected files were when a run began.
+
+- Files are recorded with the rights of the sandbox's user, and through no symlink.
+- Beyond MAX_FILES or MAX_BYTES the run is refused, not watched in part.
+- A file that could be read is compared by its hash. Any other is compared by its size and mtime.
+"""
 
 import hashlib
 import os
@@ -18,6 +23,8 @@ MAX_BYTES = 1 << 30
 
 
 class Version(NamedTuple):
+    """One protected file as it was recorded."""
+
     mode: int  # with the file's type
     size: int = 0
     link: str = ""
@@ -28,7 +35,7 @@ class Version(NamedTuple):
 
 
 def look(path: str) -> os.stat_result | None:
-    """None if nothing is there, or if it cannot be reached without following a symlink."""
+    """Return a path's status, or None if nothing is there or it cannot be reached without following a symlink."""
     try:
         with mount.closing(mount.open_exactly(path)) as pinned:
             return os.fstat(pinned)
@@ -37,13 +44,13 @@ def look(path: str) -> os.stat_result | None:
 
 
 def chunks(pinned: int, limit: int) -> Iterator[bytes]:
-    """The start of the regular file behind an O_PATH descriptor, which unlike a name cannot become a FIFO."""
+    """Yield the start of the regular file behind an O_PATH descriptor, which unlike a name cannot become a FIFO."""
     with mount.closing(os.open(f"/proc/self/fd/{pinned}", os.O_RDONLY | os.O_NONBLOCK)) as fd:
         yield from Span(fd, 0, limit).chunks()
 
 
 class Baseline:
-    """The copies are in one file without a name, so they go with the supervisor however it ends."""
+    """The recorded files. Their copies share one nameless file, which goes with the supervisor however it ends."""
 
     def __init__(self, state: str) -> None:
         self.versions: dict[str, Version] = {}
@@ -104,7 +111,7 @@ class Baseline:
         return Span(self.fileno(), max(version.offset, 0), version.size if version.offset >= 0 else 0)
 
     def difference(self, path: str) -> str:
-        """How a recorded file differs now, if it does. Its times do not count."""
+        """Return how a recorded file differs now, or "". The times of a file that was copied do not count."""
         old = self.versions[path]
         try:
             with mount.closing(mount.open_exactly(path)) as pinned:

@@ -1,4 +1,8 @@
-"""Which changes to protected files are git's ordinary work, evaluated from what they left on the disk."""
+"""Which changes to protected files are git's ordinary work, evaluated from what they left on the disk.
+
+- A config passes only by the same check that the supervisor applies to a rewrite of it.
+- A new hook passes only if it is a copy, or the start of a copy, of its recorded counterpart.
+"""
 
 import contextlib
 import os
@@ -15,6 +19,8 @@ from enforcer.features.recovery.tripwire.baseline import Baseline, chunks, look
 
 
 class GitWork:
+    """The checks that tell git's own changes to protected files from tampering."""
+
     def __init__(
         self, rules: PathRules, baseline: Baseline, is_tree: Callable[[str, str], bool], watch: Callable[[str], None]
     ) -> None:

@@ -1,4 +1,9 @@
-"""Keep the changed versions of protected files aside, and put the recorded ones back."""
+"""Keep the changed versions of protected files aside, and put the recorded ones back.
+
+- A changed file is copied away, or else renamed, before the recorded version takes its place.
+- If a recorded version cannot be put back, it is stored beside the changed versions where that is possible.
+- Files are touched with the rights of the sandbox's user, and the kept copies with the enforcer's.
+"""
 
 import contextlib
 import errno
@@ -23,6 +28,8 @@ MAX_KEPT = 100 << 20
 
 
 class RevertOutcome(NamedTuple):
+    """What had been done to one path, and how reverting it went."""
+
     change: str
     kept: str = ""  # where the changed version is, if there was one
     failure: str = ""
@@ -30,7 +37,7 @@ class RevertOutcome(NamedTuple):
 
 
 class Reverter:
-    """The files are touched with the rights of the sandbox's user, and the kept copies with the enforcer's."""
+    """The reverting of one run's changes, with the outcome for each path."""
 
     def __init__(self, baseline: Baseline, account: Account, directory: str) -> None:
         self.outcomes: dict[str, RevertOutcome] = {}
@@ -39,7 +46,7 @@ class Reverter:
         self._directory = directory
 
     def revert(self, changes: Changes) -> bool:
-        """False if it has dealt with them all before."""
+        """Revert the changes that are new. Return False if there are none."""
         kept = {outcome.kept for outcome in self.outcomes.values()}
         fresh = sorted(path for path in changes if path not in self.outcomes and not paths.nearest(path, kept))
         self.outcomes |= {path: RevertOutcome(changes[path]) for path in fresh}
@@ -68,7 +75,7 @@ class Reverter:
             self._put_back(path)
 
     def _keep_original(self, path: str) -> None:
-        """The baseline ends with the run, and may be the only copy."""
+        """Store a path's recorded version, since the baseline ends with the run and may be the only copy."""
         if (old := self._baseline.versions.get(path)) and old.offset >= 0:
             with contextlib.suppress(OSError):
                 self._note(path, original=self._store(path, self._baseline.span(old), ".original"))

@@ -31,7 +31,7 @@ _SWAP = re.compile(r"\.(.+)\.sw(?:[a-p]|p?x)")
 
 
 class ChangeDetector:
-    """Call it with the rights of the sandbox's user."""
+    """A finder of protected files and of changes to them. Call it with the rights of the sandbox's user."""
 
     def __init__(
         self, plan: Plan, run_context: RunContext, baseline: Baseline, is_tree: Callable[[str, str], bool]
@@ -59,7 +59,7 @@ class ChangeDetector:
         self._rules.exemptions = self._created_files.exemptions
 
     def scan(self) -> list[str]:
-        """Everything to record at the start."""
+        """Return every path to record at the start."""
         found = {path for path in self._search("/") if self.rule(path)}
         # Outside the writable trees, a file can still be changed through another of its names.
         for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
@@ -71,7 +71,7 @@ class ChangeDetector:
         return sorted(found)
 
     def changes(self, top: str = "/") -> Changes:
-        """At and below a path."""
+        """Return the changes at and below a path."""
         versions = self.baseline.versions
         found: Changes = {}
         for path in [path for path in versions if paths.within(path, top)] if top in self.ways else ():
@@ -84,7 +84,10 @@ class ChangeDetector:
         return found
 
     def last_changes(self, opened: contextlib.ExitStack) -> Changes:
-        """Once the run is over, the directories that it closed are opened up, until ``opened`` is closed."""
+        """Return the changes once the run is over.
+
+        Directories that it closed are opened up until ``opened`` is closed.
+        """
         self.unsearched.clear()
         found, tried = self.changes(), set(self._closed)
         while (closed := self.unsearched - tried) and len(tried) < len(self._closed) + _MAX_OPENED:
@@ -96,7 +99,7 @@ class ChangeDetector:
         return found
 
     def rule(self, path: str) -> str:
-        """The id of the rule that protects a path, if one does."""
+        """Return the id of the rule that protects a path, or ""."""
         rules, kind = self._rules, kind_of(path)
         own = (rules.view.limit(key, path) for key in (HIDE, PROTECT))
         # The enforcer itself writes to its own directories, and to an agent's, while a run lasts.
@@ -145,6 +148,7 @@ class ChangeDetector:
                 continue
 
     def _is_intruder(self, path: str) -> bool:
+        """Whether a path that was not recorded is a protected file that the run may not create."""
         # Under the lock, a checkout is never seen on the disk before it is in CreatedFiles.
         with self._created_files.reading() if self._created_files else contextlib.nullcontext():
             if not self.rule(path) or not (status := look(path)) or _is_swap_file(path, self.baseline.versions):
@@ -160,7 +164,7 @@ class ChangeDetector:
             return not (self._git.is_new_file(path) or self._git.is_mirrored_hook(path))
 
     def _in_new_checkout(self, path: str) -> bool:
-        """Evaluated from the disk, for a checkout that no broker saw being made."""
+        """Whether a path lies in a checkout that the run made. The disk decides, for when no broker saw it made."""
         protected = self._rules.limits[PROTECT]
         for root in paths.lineage(paths.parent(path)):
             if root in self._filled or any(
@@ -173,14 +177,17 @@ class ChangeDetector:
 
 
 def _is_swap_file(path: str, recorded: Container[str]) -> bool:
-    """Vim keeps one beside a file that is merely open. Nothing obeys it."""
+    """Whether a path is Vim's swap file for a recorded file. Vim keeps that for any open file, and nothing obeys it."""
     swap = _SWAP.fullmatch(paths.base(path))
     names = (swap[1], f".{swap[1]}") if swap and kind_of(path) in (REGULAR, None) else ()
     return any(paths.child(paths.parent(path), name) in recorded for name in names)
 
 
 def _trees(plan: Plan) -> list[str]:
-    """A trial can write anywhere, but an agent outside rewrites ~/.claude.json all day. So its draft's trees count."""
+    """Return the trees to watch: the writable trees, or in a permissive run its draft's.
+
+    A permissive run can write anywhere, but an agent outside rewrites ~/.claude.json all day.
+    """
     files = plan.policy.permissive.draft.files if plan.policy.permissive else None
     if files is None or not files.confined:
         return list(plan.scan.writable)

@@ -41,7 +41,7 @@ _MAX_ROUNDS = 8  # a directory that gets its mode back may turn out to hold more
 
 
 class Tripwire(RunHook):
-    """Watches the protected files from a process of its own, and reverts them once that has ended the run."""
+    """A hook that watches the protected files from a process of its own, and reverts them after the run."""
 
     def opened(self, record: RunRecord, log: AuditLog) -> None:
         self._run_context = self.start.run_context
@@ -130,7 +130,7 @@ class Tripwire(RunHook):
             raise EnforcerError(f"the run was ended, because the tripwire could no longer watch it: {report}")
 
     def _collect_report(self) -> Changes | str:
-        """What the watcher saw, or why it gave up."""
+        """End the watcher, and return the changes that it saw or why it gave up."""
         _kill(self._watcher)
         with contextlib.suppress(ChildProcessError):  # a clean-up of every descendant may have come first
             os.waitid(os.P_PIDFD, self._watcher, os.WEXITED)

@@ -1,4 +1,8 @@
-"""Wait, with inotify, until a protected file has changed."""
+"""Wait, with inotify, until a protected file has changed.
+
+- If events are lost, everything is checked again.
+- If inotify has no room for a watch, that is an error, and never ignored.
+"""
 
 import errno
 import os
@@ -18,6 +22,8 @@ _SETTLE_SECONDS = 0.05
 
 
 class TripwireWatch:
+    """The inotify watches on the protected files and the directories that could gain some."""
+
     def __init__(self, detector: ChangeDetector) -> None:
         self._detector = detector
         self._paths: dict[int, set[str]] = {}
@@ -48,7 +54,7 @@ class TripwireWatch:
                     return changes
 
     def _touched(self) -> dict[str, None]:
-        """If events were lost, everything may have been."""
+        """Wait for events, and return the paths to check: "/" if events were lost."""
         touched: dict[str, None] = {}
         ways = self._detector.ways
         for watch, mask, name in inotify.events(self.fd):
@@ -64,7 +70,10 @@ class TripwireWatch:
         return touched
 
     def _confirmed(self, changes: Changes) -> Changes:
-        """A config that the supervisor is rewriting in place can be read half old and half new."""
+        """Return the changes, checked again after a pause if they are all to git configs.
+
+        A config that the supervisor is rewriting in place can be read half old and half new.
+        """
         if not changes or any(git_layout.role(path) != git_layout.CONFIG for path in changes):
             return changes
         time.sleep(_SETTLE_SECONDS)

@@ -1,0 +1,1 @@
+"""Replace a trapped call with another under ptrace, in the supervisor."""

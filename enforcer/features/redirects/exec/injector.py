@@ -22,12 +22,16 @@ _RECHECK_SECONDS = 0.25  # a leader that another thread's exec does away with go
 
 
 class _Injection(NamedTuple):
+    """One thread's substitution, while it is under way."""
+
     tracee: Tracee
     steps: Steps
     done: Done
 
 
 class SyscallInjector:
+    """The tracer of every thread whose call is being replaced."""
+
     def __init__(self, loop: Loop, source: SyscallSource) -> None:
         self._loop = loop
         self._source = source
@@ -40,7 +44,10 @@ class SyscallInjector:
         loop.at_end.append(self._end_all)
 
     def substitute(self, call: Notification, wanted: Substitute, done: Done) -> None:
-        """If this raises OSError, the call is still to be answered."""
+        """Refuse a trapped call, and have its thread make ``wanted``.
+
+        After an OSError, the call is still unanswered.
+        """
         tracee = Tracee(call.pid, procfs.process_of(call.pid), procfs.parent_and_group(call.pid)[0], self._scratch)
         ptrace.seize(call.pid)
         # Until now the id could have passed to another thread. Before Linux 5.19 the interrupt ends the wait.
@@ -107,7 +114,10 @@ class SyscallInjector:
             job.done(result)
 
     def _end_all(self) -> None:
-        """Init cannot exit until its tracees are collected, nor can a leader be before its threads."""
+        """Kill and collect every tracee.
+
+        Init cannot exit until its tracees are collected, nor can a leader be before its threads.
+        """
         tracees = sorted(
             (job.tracee for job in self._jobs.values()), key=lambda tracee: tracee.thread == tracee.process
         )
@@ -124,14 +134,14 @@ _injectors: dict[Loop, SyscallInjector] = {}
 
 
 def injector_for(loop: Loop, source: SyscallSource) -> SyscallInjector:
-    """There can be only one, as it takes the process's SIGCHLD."""
+    """Return the loop's injector. There can be only one, as it takes the process's SIGCHLD."""
     if loop not in _injectors:
         _injectors[loop] = SyscallInjector(loop, source)
     return _injectors[loop]
 
 
 def _kill(tracee: Tracee) -> None:
-    """Only while it is still ours, which keeps its id from being another's."""
+    """Kill a tracee's process, only while it is still traced, which keeps its id from being another's."""
     for pid in (tracee.thread, tracee.process):
         with contextlib.suppress(ChildProcessError, ProcessLookupError):
             os.waitid(os.P_PID, pid, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | ptrace.WALL)

@@ -1,4 +1,9 @@
-"""Carry out a redirect: have the caller exec the replacement, which then comes to the gate like any other exec."""
+"""Carry out a redirect: have the caller exec the replacement, which then comes to the gate like any other exec.
+
+- The original exec never runs, even if the replacement cannot be started.
+- The redirecting rules are skipped only for the same thread, with the same path and arguments that it was given.
+- A chain of redirects that loops is denied.
+"""
 
 import errno
 import os
@@ -39,6 +44,8 @@ class Attempt(NamedTuple):
 
 
 class _History(NamedTuple):
+    """The redirects that one process has been through."""
+
     born: bytes  # tells the process from a later one with its pid
     redirects: tuple[tuple[str, int], ...]  # each one's rule, and a hash of its directory and arguments
 
@@ -57,14 +64,14 @@ class ExecRedirector:
         self._sweep_at = _SWEEP_ABOVE
 
     def spared(self, thread: int, memory: Memory, path: int, argv: list[str]) -> tuple[Rule, ...]:
-        """The rules to pass over, if this exec is the very one that the thread was made to ask for."""
+        """Return the rules to skip, if this is the very exec that the thread was made to ask for."""
         outcome = self._expected.get(thread)
         return outcome.spared if outcome and (outcome.path, outcome.argv) == (memory.path(path), argv) else ()
 
     def follow(
         self, decider: ExecDecider, thread: int, lookup: Lookup, verdict: Verdict, launch: bool
     ) -> Task[tuple[Verdict, RedirectOutcome | None]]:
-        """The redirect and where it leads, or a denial."""
+        """Return the redirect and where it leads, or a denial and None."""
         assert isinstance(verdict, Redirection)
         if denial := self._loop_denial(thread, lookup.cwd, verdict):
             return denial, None
@@ -72,7 +79,10 @@ class ExecRedirector:
         return (outcome.verdict, None) if outcome.verdict.action == DENY else (verdict, outcome)
 
     def _loop_denial(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
-        """The rules cannot show a loop that goes through a wrapper which calls the original."""
+        """Return a denial if the redirect loops, or if the replacement changed while it was being started.
+
+        The rules cannot show a loop that goes through a wrapper which calls the original.
+        """
         if thread in self._expected:
             return failure(verdict, "the replacement changed while it was being started")
         earlier = [mark for rule, mark in self._inherited(procfs.process_of(thread)) if rule == verdict.rule_id]
@@ -162,7 +172,7 @@ def _parent_and_birth(pid: int) -> tuple[int, bytes] | None:
 
 
 def _lay_out(outcome: RedirectOutcome, environment: int, address: int) -> tuple[bytes, tuple[int, ...]]:
-    """argv's pointers, then the path, then argv's strings."""
+    """Return execve's data and arguments. The data is argv's pointers, then the path, then argv's strings."""
     strings = [os.fsencode(word) + b"\0" for word in (outcome.path, *outcome.argv)]
     places = [address + 8 * len(strings)]
     for string in strings[:-1]:

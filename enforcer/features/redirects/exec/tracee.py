@@ -30,6 +30,8 @@ class Substitute(NamedTuple):
 
 
 class ScratchMapping(NamedTuple):
+    """A mapping in a tracee that holds an injected call's strings."""
+
     address: int
     size: int
     mark: bytes  # its first bytes, by which it is known in an address space
@@ -42,7 +44,7 @@ class ScratchMapping(NamedTuple):
 
 
 class ScratchPool:
-    """An exec after vfork leaves its room in the parent. It is used again, so that the parent does not grow."""
+    """The mappings that execs after vfork left in their parents. They are reused, so that a parent does not grow."""
 
     def __init__(self) -> None:
         self._mappings: list[ScratchMapping] = []
@@ -61,6 +63,8 @@ class ScratchPool:
 
 
 class Tracee:
+    """A seized thread, and the steps that make it perform another call."""
+
     def __init__(self, thread: int, process: int, parent: int, scratch: ScratchPool) -> None:
         self.thread = thread
         self.process = process
@@ -78,7 +82,10 @@ class Tracee:
         return None
 
     def substitute(self, arguments: tuple[int, ...], wanted: Substitute) -> Steps:
-        """The new call's result; None if the thread is to make its own again, having had a signal to handle."""
+        """Make the new call, and return its result.
+
+        Return None if the thread had a signal to handle, and is to make its own call again.
+        """
         status = yield
         refused = ptrace.after_refusal(ptrace.registers(self.thread), arguments[0])
         if refused is None or status >> 16 != ptrace.PTRACE_EVENT_STOP:
@@ -129,5 +136,5 @@ class Tracee:
 
 
 def _signal(status: int) -> int:
-    """The signal that a stop keeps from the thread."""
+    """Return the signal that a stop keeps from the thread, or 0."""
     return 0 if status >> 16 or os.WSTOPSIG(status) == ptrace.SYSCALL_STOP else os.WSTOPSIG(status)

@@ -1,0 +1,1 @@
+"""Serve ``[[filesystem.redirect]]`` from the broker, as an overlay of copies on the originals."""

@@ -26,6 +26,8 @@ _CHANGING = ("truncate", "chmod", "chown", "utime", "setxattr", "removexattr")
 
 
 class _Name(NamedTuple):
+    """One path argument of a call, resolved through the overlay."""
+
     path: str  # where it leads, as the sandbox sees things
     place: OverlayPath | None
     instead: str  # what to use in its place; empty if it can stay as it was given
@@ -33,7 +35,7 @@ class _Name(NamedTuple):
 
 
 class RedirectHook(BrokerHook):
-    """Puts RedirectCalls in front of the broker's handlers, which still evaluate every name that it passes on."""
+    """A hook that puts RedirectCalls in front of the broker's handlers, which still evaluate every name."""
 
     def wrap(self, handlers: Handlers) -> Handlers:
         if not self.plan.interception.redirects:
@@ -45,7 +47,7 @@ class RedirectHook(BrokerHook):
 
 
 class RedirectCalls:
-    """Replaces the names in a call with those of their copies."""
+    """The handlers that replace the names in a call with those of their copies."""
 
     def __init__(
         self, resolver: Resolver, rules: PathRules, hiding: bool, handlers: dict[str, Callable[..., None]]
@@ -57,7 +59,7 @@ class RedirectCalls:
         self._crossed = False
 
     def handlers(self) -> dict[str, Callable[..., None]]:
-        """To stand in front of the usual ones."""
+        """Return the handlers that stand in front of the broker's own."""
         handlers: dict[str, Callable[..., None]] = {}
         handlers |= dict.fromkeys(("mkdir", "mknod", "symlink"), self._make) | dict.fromkeys(_CHANGING, self._change)
         handlers |= {"stat": self._stat, "statx": self._stat, "access": self._access, "readlink": self._readlink}
@@ -159,7 +161,7 @@ class RedirectCalls:
             caller.listener.proceed(caller.request.id)
 
     def _by_caller(self, caller: Caller, path: str, follow: bool, *call: Any) -> None:
-        """chdir and the like change no file, and only the caller can make them."""
+        """Serve chdir and the like, which change no file, and which only the caller can make."""
         name = self._name(caller, 0, follow)
         if not name.instead:
             caller.listener.proceed(caller.request.id)
@@ -177,6 +179,7 @@ class RedirectCalls:
             caller.listener.proceed(caller.request.id)
 
     def _vacancy(self, caller: Caller, name: _Name) -> _Name:
+        """Return the name at which to create a file, or fail with EEXIST."""
         if name.place is None:
             return name
         if name.place.status:
@@ -185,6 +188,7 @@ class RedirectCalls:
         return self._announced(caller, name)
 
     def _kept(self, caller: Caller, name: _Name) -> _Name:
+        """Return the name of a file's copy, made with its content if need be."""
         if name.place is None or name.place.status is None:
             return name
         if not is_directory(name.place.status):
@@ -197,6 +201,7 @@ class RedirectCalls:
         return self._announced(caller, name)
 
     def _announced(self, caller: Caller, name: _Name) -> _Name:
+        """Have the supervisor log a change, and return the name of the copy."""
         assert name.place
         rule = name.place.rule
         caller.ask(REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message))
@@ -242,5 +247,5 @@ class RedirectCalls:
 
 
 def _has_start(name: str) -> bool:
-    """Whether a descriptor came with it."""
+    """Whether a name is relative, so that a descriptor came with it."""
     return not name.startswith(("/", protocol.UNREADABLE))

@@ -16,7 +16,10 @@ _MAX_BYTES = 1 << 15
 
 
 def list_directory(overlay: Overlay, caller: Caller, fd: int, directory: str, address: int, room: int) -> None:
-    """``fd`` shares the caller's offset, which holds a hash of the next name: no change to the directory moves that."""
+    """Answer getdents64 with the originals and the copies merged.
+
+    ``fd`` shares the caller's offset, which holds a hash of the next name: no change to the directory moves that.
+    """
     status = os.fstat(fd)
     if not (is_directory(status) and status.st_nlink and overlay.redirects.below(directory)):
         caller.listener.proceed(caller.request.id)

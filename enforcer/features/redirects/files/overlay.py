@@ -51,6 +51,8 @@ def status_of(path: str) -> os.stat_result | None:
 
 
 class Overlay:
+    """The view of a run's redirected files, and the making of their copies."""
+
     def __init__(self, rules: PathRules) -> None:
         assert rules.redirects
         self.redirects = rules.redirects
@@ -59,7 +61,7 @@ class Overlay:
         self._names = NameRules(rules)
 
     def place(self, path: str) -> OverlayPath | None:
-        """None also for a hidden or protected path, which is evaluated as if there were no redirect."""
+        """Return a path's redirect, or None. A hidden or protected path is evaluated as if there were no redirect."""
         if (rule := self.redirects.match(path)) is None:
             return None
         copy = rule.copy_of(path)
@@ -73,7 +75,10 @@ class Overlay:
         )
 
     def current(self, place: OverlayPath) -> str:
-        """A directory that exists on both sides is the original, whose listing gains the copies."""
+        """Return the path that stands for a redirected file now: its copy or its original.
+
+        A directory that exists on both sides is the original, whose listing gains the copies.
+        """
         if place.original is None:
             return place.copy
         shared = is_directory(place.copied) and is_directory(place.original) and not self._unreadable(place)
@@ -84,7 +89,7 @@ class Overlay:
         return self.current(place) if place else path
 
     def make_way(self, caller: Caller, place: OverlayPath) -> int:
-        """The directory that is to hold the copy, made if the path's own directory is there."""
+        """Open the directory that is to hold a copy, creating it if the original's directory exists."""
         above = self.seen(paths.parent(place.path))
         if not is_directory(status := status_of(above)):
             raise failure(errno.ENOTDIR if status else errno.ENOENT)
@@ -119,7 +124,7 @@ class Overlay:
             raise
 
     def require_readable(self, caller: Caller, place: OverlayPath) -> None:
-        """Before an act that should keep the content."""
+        """Deny an act that should keep an original's content, if the original may not be read."""
         if not place.copied and (denial := self._rules.denial(READ, place.path, is_directory(place.original))):
             raise CallDeniedError(caller.request.op, place.path, denial, errno.EACCES)
 
@@ -128,7 +133,7 @@ class Overlay:
             raise CallDeniedError(caller.request.op, path, denial, errno.EACCES)
 
     def entries(self, caller: Caller, directory: str) -> dict[str, tuple[int, int]]:
-        """The inode number and file type of each name in a directory that is itself no copy."""
+        """Return the inode number and file type of each name in a directory that is itself no copy."""
         found = _scan(caller, directory) if not paths.nearest(directory, self.removed) else {}
         if self.removed:
             found = {name: entry for name, entry in found.items() if paths.child(directory, name) not in self.removed}

@@ -27,7 +27,10 @@ class FileRedirectsSection(Section):
         return _with(policy, read_redirects(sections(policy.sources, "filesystem"), context))
 
     def intersect(self, policy: Policy, both: Intersection) -> Policy:
-        """Nothing is redirected inside a redirect's own directory, so the run's must avoid the mandate's patterns."""
+        """Put the mandate's redirects ahead of the run's.
+
+        Nothing is redirected inside a redirect's own directory, so the run's must avoid the mandate's patterns.
+        """
         own, mandated = policy.files.redirects, both.mandate.files.redirects
         for rule in mandated:
             for redirect in (redirect for redirect in own if redirect.to != rule.to):

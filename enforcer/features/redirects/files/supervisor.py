@@ -18,7 +18,7 @@ from enforcer.features.redirects.files.section import REDIRECTED
 
 
 class FileRedirectHook(RunHook):
-    """Answers the broker's questions about redirects."""
+    """A hook that answers the broker's questions about redirects."""
 
     def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
         assert state.source
