@@ -105,5 +105,5 @@ def spelled(options: argparse.Namespace) -> list[str]:
             words.append(flag)
             continue
         for item in value if isinstance(value, list) else [value]:
-            words.append(f"{flag}={':'.join(item) if isinstance(item, list) else item}")
+            words.append(f"{flag}={item}")
     return words
