@@ -1,4 +1,7 @@
-"""Put an event into words. The text is the sandbox's, so whoever shows it must make it printable."""
+"""Put an audit event into words.
+
+The text is the sandbox's. Only ``line`` makes it printable: a caller must do that for every other result.
+"""
 
 import json
 import time
@@ -12,7 +15,7 @@ from enforcer.core.policy.verdict import ALLOW, DENY
 
 _COMMON = frozenset(("v", "ts", "session", "event", "action", "rule_id", "reason", "remedy"))
 _KINDS = {"execve": "exec", "sandbox_config": "start"}
-WOULD_DENY = "would_deny"  # the action of a trial event
+WOULD_DENY = "would_deny"  # the action of a "trial" event, which --audit-only logs
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
@@ -22,7 +25,7 @@ def kind(event: Event) -> str:
 
 
 def subject(event: Event, limit: int = 300) -> str:
-    """What the event is about."""
+    """Return what the event is about, in at most ``limit`` characters."""
     return shorten(_SUBJECTS.get(text(event, "event"), _fields)(event), limit)
 
 
@@ -45,19 +48,20 @@ def duration(seconds: float) -> str:
 
 
 def line(event: Event) -> str:
-    """For a terminal, and already printable."""
+    """Return the event as one printable line for a terminal."""
     action = text(event, "action")[:20]
     cause = f"  ({text(event, 'reason')[:300]}) [{text(event, 'rule_id')[:200]}]" if action not in ("", ALLOW) else ""
     return printable(f"{clock(moment(event), '%H:%M:%S')} {action:5} {kind(event):5} {subject(event, 1000)}{cause}")
 
 
 def _start(event: Event) -> str:
-    return f"[{text(event, 'mode')[:20]}: not enforced] " * ("mode" in event) + " ".join(words(event, "command"))
+    mode = f"[{text(event, 'mode')[:20]}: not enforced] " if "mode" in event else ""
+    return mode + " ".join(words(event, "command"))
 
 
 def _exec(event: Event) -> str:
-    """The caller chooses argv[0], so the program is named by its file."""
-    instead = ["->", *words(event, "redirect_to")] * ("redirect_to" in event)
+    """Describe an exec. The program is named by its file, since the caller chooses argv[0]."""
+    instead = ["->", *words(event, "redirect_to")] if "redirect_to" in event else []
     return " ".join([text(event, "exe").rpartition("/")[2], *words(event, "argv")[1:], *instead])
 
 
@@ -74,7 +78,7 @@ def _http(event: Event) -> str:
 
 
 def _fields(event: Event) -> str:
-    """For an event that this version has never heard of."""
+    """List the fields of an event whose kind has no description of its own."""
     shown = ((key, value) for key, value in event.items() if key not in _COMMON and value not in ("", [], None))
     try:
         return " ".join(

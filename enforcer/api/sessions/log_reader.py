@@ -1,4 +1,9 @@
-"""Read a log a line at a time. A line may be torn or damaged, and a field may hold anything."""
+"""Read an audit log a line at a time, across its segments.
+
+- A line may be torn or damaged, and a field may hold anything. Damaged lines are counted and left out.
+- At most MAX_LINE bytes of a line are read at once.
+- An incomplete last line is read again on the next pass, since its rest may yet come.
+"""
 
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -13,6 +18,8 @@ _START = b'{"v":'
 
 
 class _Segment:
+    """One file of a log. Iterating yields the events that have not been read yet."""
+
     def __init__(self, fd: int) -> None:
         self._file: BinaryIO = open(fd, "rb", buffering=1 << 16)  # noqa: SIM115
         self.damaged = 0  # lines left out
@@ -43,47 +50,47 @@ class _Segment:
 
 
 class LogReader:
-    """Iterating gives the events that have been written since the last time, in whichever parts they are."""
+    """A reader of a session's log. Each iteration yields the events written since the last, from every segment."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._parts: dict[int, _Segment] = {}
-        self._had: set[int] = set()  # the number of every part that has been opened
-        self._missed = self._told = 0  # parts that were dropped before they could be, and how many of those are told of
+        self._segments: dict[int, _Segment] = {}
+        self._had: set[int] = set()  # the number of every segment that has been opened
+        self._missed = self._reported = 0  # segments dropped unopened, and how many of those are reported
         self._gap: Event | None = None
-        self._damaged = 0  # in the parts that are closed again
-        self._present = self._look()
-        if not self._parts:
+        self._damaged = 0  # in the segments that are closed again
+        self._present = self._open_new()
+        if not self._segments:
             raise EnforcerError(f"cannot read the audit log {path}: No such file or directory")
 
     @property
     def damaged(self) -> int:
-        return self._damaged + sum(part.damaged for part in self._parts.values())
+        return self._damaged + sum(segment.damaged for segment in self._segments.values())
 
     @property
     def torn(self) -> bool:
-        return any(part.torn for part in self._parts.values())
+        return any(segment.torn for segment in self._segments.values())
 
     def __iter__(self) -> Iterator[Event]:
-        present, self._present = self._present or self._look(), set()
-        if kept := self._parts.get(segments.KEPT):
-            yield from (event for event in kept if not (part := number(event, "part")) or part not in self._had)
-        if self._gap and self._missed > self._told:
-            self._told = self._missed
+        present, self._present = self._present or self._open_new(), set()
+        if kept := self._segments.get(segments.KEPT):
+            yield from (event for event in kept if not (segment := number(event, "part")) or segment not in self._had)
+        if self._gap and self._missed > self._reported:
+            self._reported = self._missed
             yield self._gap
-        # Every part, since a run that shares the session may still be writing to an earlier one.
-        for each in sorted(self._parts.keys() - {segments.KEPT}):
-            yield from self._parts[each]
-            if each not in present:
-                gone = self._parts.pop(each)
+        # Every segment, since a run that shares the session may still be writing to an earlier one.
+        for index in sorted(self._segments.keys() - {segments.KEPT}):
+            yield from self._segments[index]
+            if index not in present:
+                gone = self._segments.pop(index)
                 self._damaged += gone.damaged + gone.torn
                 gone.close()
 
-    def _look(self) -> set[int]:
-        """Open the parts that are new, and give the numbers of all that are there."""
+    def _open_new(self) -> set[int]:
+        """Open the segments that are new, and return the numbers of all that exist."""
         try:
-            opened = segments.open_parts(self._path, lambda each: each not in self._had)
-            self._parts |= {each: _Segment(fd) for each, fd in opened.files.items()}
+            opened = segments.open_parts(self._path, lambda index: index not in self._had)
+            self._segments |= {index: _Segment(fd) for index, fd in opened.files.items()}
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._had:  # the session has been removed
                 return set()
@@ -95,18 +102,23 @@ class LogReader:
         return {*opened.closed, opened.current}
 
     def close(self) -> None:
-        for part in self._parts.values():
-            part.close()
+        for segment in self._segments.values():
+            segment.close()
 
     def notes(self) -> list[str]:
-        notes = [f"{self.damaged} damaged line{'s' * (self.damaged > 1)} of the log left out"] * bool(self.damaged)
+        """Return a notice for each thing left out: damaged lines, a gap, or a torn last line."""
+        notes = []
+        if damaged := self.damaged:
+            notes.append(f"{damaged} damaged line{'s' if damaged > 1 else ''} of the log left out")
         if self._missed:
             notes.append(f"the log has a gap: {dropped(self._gap) if self._gap else 'some of its files are missing'}")
-        return notes + ["the log's last line is incomplete, and left out"] * self.torn
+        if self.torn:
+            notes.append("the log's last line is incomplete, and left out")
+        return notes
 
 
 def dropped(gap: Event) -> str:
-    """A gap event in words."""
-    repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" * bool(number(gap, "repeats"))
+    """Describe a gap event."""
+    repeats = f" and {number(gap, 'repeats'):,.0f} repeats of those kept" if number(gap, "repeats") else ""
     cap = f"{number(gap, 'max_size') / (1 << 20):,.0f} MiB (max_size under [audit])"
     return f"{number(gap, 'allowed'):,.0f} allowed events{repeats} were dropped to stay under {cap}"

@@ -17,10 +17,12 @@ LAST = "last"
 RUNNING, EXITED, KILLED, UNKNOWN = "running", "exited", "killed", "unknown"
 
 _FLOCK = struct.Struct("hhqqi4x")
-_GLIMPSE = 1 << 16
+_READ_BYTES = 1 << 16
 
 
 class RunInfo(NamedTuple):
+    """One run of a session, as its record or its log describes it."""
+
     number: int  # 0 if it is known from the log alone
     state: str
     pid: int  # the supervisor's while it lives, if our pid namespace holds it
@@ -34,6 +36,8 @@ class RunInfo(NamedTuple):
 
 
 class Session(NamedTuple):
+    """A session's directory and its runs."""
+
     id: str
     directory: str
     runs: list[RunInfo]  # at least one, oldest first
@@ -49,13 +53,14 @@ class Session(NamedTuple):
 
     @property
     def started(self) -> float:
-        """When its latest run did."""
+        """When the latest run started."""
         return max(run.started for run in self.runs)
 
     def file(self, run: RunInfo, kind: str) -> str:
         return f"{self.directory}/{run_file(run.number, kind)}"
 
     def running(self) -> list[RunInfo]:
+        """Return the live runs, or raise EnforcerError if there are none."""
         if not self.live:
             raise EnforcerError(f"session {self.id} is not running; `enforcer report {self.id}` shows what it did")
         return self.live
@@ -68,13 +73,13 @@ def sessions_directory() -> str:
 
 
 def everything() -> list[Session]:
-    """Newest first."""
+    """Return every session, newest first."""
     found = filter(None, map(read, _directories().values()))
     return sorted(found, key=lambda session: -session.started)
 
 
 def find(reference: str) -> Session:
-    """By its id, the start of its id, or ``last``."""
+    """Return the session with this id or start of an id, or the newest for ``last``."""
     if reference == LAST:
         found = [session for session in everything() if not session.removed][:1]
     else:
@@ -95,32 +100,34 @@ def find(reference: str) -> Session:
 def _directories() -> dict[str, str]:
     try:
         with os.scandir(sessions_directory()) as listing:
-            return {each.name: each.path for each in listing if each.is_dir(follow_symlinks=False)}
+            return {entry.name: entry.path for entry in listing if entry.is_dir(follow_symlinks=False)}
     except FileNotFoundError:
         return {}
     except OSError as error:
-        hint = "; a sandbox cannot see sessions" * isinstance(error, PermissionError)
+        hint = "; a sandbox cannot see sessions" if isinstance(error, PermissionError) else ""
         raise EnforcerError(f"cannot list {sessions_directory()}: {error.strerror}{hint}") from None
 
 
 def read(directory: str) -> Session | None:
+    """Return the session in a directory, or None if the directory holds no run and no log."""
     try:
         names = os.listdir(directory)
     except OSError:
         return None
     numbers = (name.removeprefix("run-").removesuffix(f".{RECORD}") for name in names)
-    runs = [run for each in sorted(map(int, filter(str.isdecimal, numbers))) if (run := read_run(directory, each))]
+    runs = [run for index in sorted(map(int, filter(str.isdecimal, numbers))) if (run := read_run(directory, index))]
     if not runs and (run := _from_log(f"{directory}/{LOG}")):
         runs = [run]
     return Session(os.path.basename(directory), directory, runs, REMOVED in names) if runs else None
 
 
 def read_run(directory: str, run: int) -> RunInfo | None:
+    """Return a run from its record, or None if that is unreadable. A run is alive while it holds the record's lock."""
     try:
         with open(f"{directory}/{run_file(run, RECORD)}", "rb") as file:
             # The lock first: a run writes its end before it lets go.
             held, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0)))
-            lines, changed = file.read(_GLIMPSE).splitlines(), os.fstat(file.fileno()).st_mtime
+            lines, changed = file.read(_READ_BYTES).splitlines(), os.fstat(file.fileno()).st_mtime
     except OSError:
         return None
     record = {key: value for line in lines for key, value in (parse(line) or {}).items()}
@@ -128,15 +135,18 @@ def read_run(directory: str, run: int) -> RunInfo | None:
     state = RUNNING if alive else EXITED if "status" in record else KILLED
     status, ended = (int(number(record, "status")), moment(record, "ended")) if state == EXITED else (None, None)
     described = (text(record, key) for key in ("command", "workspace", "user", "mode"))
-    return RunInfo(run, state, max(pid, 0) * alive, status, moment(record, "started") or changed, ended, *described)
+    return RunInfo(
+        run, state, max(pid, 0) if alive else 0, status, moment(record, "started") or changed, ended, *described
+    )
 
 
 def _from_log(path: str) -> RunInfo | None:
+    """Describe a run that has no record, from the first and last lines of its log."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        first: Event = parse(file.readline(_GLIMPSE)) or {}
-        file.seek(max(0, status.st_size - _GLIMPSE))
-        last = parse(file.read(_GLIMPSE).rstrip().rpartition(b"\n")[2]) or {}
+        first: Event = parse(file.readline(_READ_BYTES)) or {}
+        file.seek(max(0, status.st_size - _READ_BYTES))
+        last = parse(file.read(_READ_BYTES).rstrip().rpartition(b"\n")[2]) or {}
         exited = last.get("event") == "exit"
         return RunInfo(
             *(0, EXITED if exited else UNKNOWN, 0, int(number(last, "status")) if exited else None),

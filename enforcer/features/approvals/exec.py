@@ -1,4 +1,10 @@
-"""Hold an exec for approval, and make sure that what then runs is what the person saw."""
+"""Hold an exec for approval, and make sure that what then runs is what the person saw.
+
+- After a yes, the exec's files, arguments, variables and directory are checked again. Any difference denies it.
+- A file that changed during the run is compared by hash, and any other by its inode, size and ctime.
+- The exec is evaluated again after the wait, so a yes does not beat a denial that a patch has added.
+- "Always" covers only the same files, arguments, directory and changed variables, under the same rule.
+"""
 
 import errno
 import os
@@ -31,7 +37,7 @@ _SHELLS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")  # they differ from one call to th
 
 
 class PendingExec(NamedTuple):
-    """An exec, as it was evaluated."""
+    """An exec that waits for approval, as it was evaluated."""
 
     verdict: Verdict
     request: ExecRequest
@@ -43,9 +49,11 @@ class PendingExec(NamedTuple):
 
 
 class ExecApprovals:
-    def __init__(self, approval_queue: ApprovalQueue, listener: SyscallSource, started_ns: int) -> None:
+    """The part of the approval backend that holds execs."""
+
+    def __init__(self, approval_queue: ApprovalQueue, source: SyscallSource, started_ns: int) -> None:
         self._approval_queue = approval_queue
-        self._listener = listener
+        self._source = source
         self._started_ns = started_ns
         self._digests = Digests(started_ns)
         self._echoes: dict[Hashable, tuple[float, Verdict]] = {}
@@ -60,7 +68,10 @@ class ExecApprovals:
         again: Callable[[], Task[Evaluated]],
         launched_with: Sequence[str] = (),
     ) -> Task[Verdict]:
-        """Of its variables, the person sees those that differ from what the run was ``launched_with``."""
+        """Wait for a person's answer on an exec, and return the final verdict.
+
+        The person sees the variables that differ from those the run was ``launched_with``.
+        """
         held = PendingExec(*evaluated, lookup, argv, _environment(call, name), again)
         changes = _changes(launched_with, held.environment)
         program = held.request.program
@@ -70,9 +81,9 @@ class ExecApprovals:
         files = [found for found, _ in held.chain]
         if program.resolved != files[0].resolved:  # the loader was asked to run it
             files.append(held.lookup.find(program.resolved))
-        place = _identity(os.stat(f"/proc/{call.pid}/cwd"))
+        cwd_identity = _identity(os.stat(f"/proc/{call.pid}/cwd"))
         contents = yield from self._contents(held.lookup, files)
-        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, place, changes)
+        scope = (tuple(map(_stamp, files)), contents, tuple(held.argv), held.lookup.cwd, cwd_identity, changes)
         try:
             verdict = yield from self._wait(call, held, files, changes, scope)
         except OSError as error:
@@ -81,19 +92,24 @@ class ExecApprovals:
             verdict = _CHANGED
         if not verdict.allowed:
             now = time.monotonic()
-            self._echoes = {key: each for key, each in self._echoes.items() if now < each[0] and len(self._echoes) < 64}
+            self._echoes = {
+                key: refusal for key, refusal in self._echoes.items() if now < refusal[0] and len(self._echoes) < 64
+            }
             self._echoes[echo] = (now + _ECHO_SECONDS, verdict)
             return verdict
         try:
             same = contents == (yield from self._contents(held.lookup, files))
             # From here to the answer nothing yields.
-            same = same and _is_unchanged(call, name, held, files, place)
+            same = same and _is_unchanged(call, name, held, files, cwd_identity)
         except OSError:
             same = False
         return verdict if same else _CHANGED
 
     def _contents(self, lookup: Lookup, files: list[Found]) -> Task[tuple[str, ...]]:
-        """A file that the run wrote can change without its times, through a mapping or within one tick."""
+        """Return the digests of those files that changed during the run.
+
+        Such a file can change again without its times, through a mapping or within one tick.
+        """
         digests = []
         for found in files:
             if found.status.st_ctime_ns >= self._started_ns:
@@ -105,12 +121,12 @@ class ExecApprovals:
     ) -> Task[Verdict]:
         if known_answer := self._approval_queue.known_answer(held.verdict, scope):
             return known_answer
-        bell, name, outcome = os.eventfd(0), "", WITHDRAWN
+        wakeup, name, outcome = os.eventfd(0), "", WITHDRAWN
         answers: list[Verdict] = []
 
         def then(verdict: Verdict | None) -> None:
             answers.extend([verdict] if verdict else [])
-            os.eventfd_write(bell, 1)
+            os.eventfd_write(wakeup, 1)
 
         try:
             subject, facts = self._describe(call, held, files)
@@ -119,8 +135,8 @@ class ExecApprovals:
                 ApprovalRequest(held.verdict, subject, facts, scope, then, partial(self._absence, call))
             )
             while True:
-                yield bell
-                os.eventfd_read(bell)
+                yield wakeup
+                os.eventfd_read(wakeup)
                 verdict = (yield from held.evaluate_again())[0]
                 if answers and (verdict.action == ASK or not answers[0].allowed):
                     return answers[0]
@@ -129,7 +145,7 @@ class ExecApprovals:
                     return verdict
         finally:
             self._approval_queue.drop(name, outcome)
-            os.close(bell)
+            os.close(wakeup)
 
     def _describe(self, call: Notification, held: PendingExec, files: list[Found]) -> tuple[str, dict[str, object]]:
         pid, caller, _ = procfs.describe(call.pid)
@@ -140,19 +156,24 @@ class ExecApprovals:
         return "exec " + shlex.join([exe, *held.argv[1:]]), facts
 
     def _absence(self, call: Notification) -> str:
-        """A trapped call is woken only by a signal that kills, so any other is let in from here."""
-        if not self._listener.waiting(call.id):
+        """Return why the caller no longer waits, or "" if it still does.
+
+        Only a fatal signal wakes a trapped call, so the call is interrupted from here for any other signal.
+        """
+        if not self._source.waiting(call.id):
             return WITHDRAWN
         if not procfs.has_signal_to_handle(str(call.pid)):
             return ""
-        self._listener.answer(call.id, _ERESTARTSYS)
+        self._source.answer(call.id, _ERESTARTSYS)
         return INTERRUPTED
 
 
-def _is_unchanged(call: Notification, name: str, held: PendingExec, files: list[Found], place: tuple[int, int]) -> bool:
+def _is_unchanged(
+    call: Notification, name: str, held: PendingExec, files: list[Found], cwd_identity: tuple[int, int]
+) -> bool:
     lookup = Lookup(held.lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd"))
     others = [lookup.find(found.asked or found.handle) for found in files[1:]]
-    if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != place:
+    if cwd != held.lookup.cwd or _identity(os.stat(f"/proc/{call.pid}/cwd")) != cwd_identity:
         return False
     if _environment(call, name) != held.environment:
         return False
@@ -166,11 +187,14 @@ def _environment(call: Notification, name: str) -> list[str]:
 
 
 def _changes(before: Sequence[str], now: list[str]) -> tuple[str, ...]:
-    """NAME=VALUE for each that is new, then NAME for each that has gone. A name given twice shows both values."""
+    """Return NAME=VALUE for each new variable, then NAME for each that has gone. A name given twice shows both."""
     names, known = Counter(map(_name, now)), set(before)
-    new = sorted((each for each in now if "=" in each and (each not in known or names[_name(each)] > 1)), key=_name)
-    gone = sorted(set(map(_name, before)) - {_name(each) for each in now if "=" in each})
-    return tuple(each for each in (*new, *gone) if _name(each) not in _SHELLS_OWN)
+    new = sorted(
+        (variable for variable in now if "=" in variable and (variable not in known or names[_name(variable)] > 1)),
+        key=_name,
+    )
+    gone = sorted(set(map(_name, before)) - {_name(variable) for variable in now if "=" in variable})
+    return tuple(variable for variable in (*new, *gone) if _name(variable) not in _SHELLS_OWN)
 
 
 def _name(variable: str) -> str:

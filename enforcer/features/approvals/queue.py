@@ -1,4 +1,10 @@
-"""The calls that wait for a person's answer. Each question ends exactly once, and whatever is not a yes is a no."""
+"""The calls that wait for a person's answer.
+
+- Each question ends exactly once, and only a yes is answered with an allow.
+- A question that times out, finds the queue full or is too long to show whole is denied.
+- If the policy wants one-time codes, a yes needs a valid code. A no needs none.
+- What goes to the log and to notices is redacted.
+"""
 
 import os
 import time
@@ -28,6 +34,8 @@ _NOTICE_SECONDS = 5  # between notices, unless nothing else waits
 
 
 class ApprovalRequest(NamedTuple):
+    """One call to be put to a person, and the callback that takes the answer."""
+
     verdict: Verdict  # of the rule that asks
     subject: str  # such as "exec git push"
     facts: dict[str, Any]  # kind, pid, exe and argv, and whatever else the person should see
@@ -37,6 +45,8 @@ class ApprovalRequest(NamedTuple):
 
 
 class ApprovalQueue:
+    """A run's waiting questions, and the answers that hold for the rest of the run."""
+
     def __init__(self, loop: Loop, log: AuditLog, say: Callable[[str], None], settings: Approvals, state: str) -> None:
         self.settings = settings
         self._loop = loop
@@ -46,15 +56,15 @@ class ApprovalQueue:
         self._waiting: dict[str, tuple[ApprovalRequest, float]] = {}  # with its deadline, oldest first
         self._standing: dict[Hashable, Verdict] = {}
         self._noticed: set[str] = set()
-        self._watched = self._said = float("-inf")
+        self._watched = self._notified_at = float("-inf")
         self._ticking = False
 
     def known_answer(self, verdict: Verdict, scope: Hashable) -> Verdict | None:
-        """The verdict, if nobody is to be asked."""
+        """Return a standing answer, or a denial if the queue is full. Return None if a person must be asked."""
         return self._standing.get((verdict.rule_id, scope)) or (FLOODED if len(self._waiting) >= MAX_WAITING else None)
 
     def submit(self, question: ApprovalRequest) -> str:
-        """Its id. If it is settled at once there is none."""
+        """Queue a question and return its id, or "" if the question is settled at once."""
         known_answer = self.known_answer(question.verdict, question.scope)
         if not known_answer and len(encode([question.subject, question.facts, question.verdict])) > _MAX_BYTES:
             known_answer = Verdict(
@@ -73,7 +83,10 @@ class ApprovalQueue:
         return name
 
     def variable(self, entry: str) -> str:
-        """To show. Only a value that is wholly a secret is blanked, so that nothing can hide beside one."""
+        """Return a variable as the person is to see it.
+
+        Only a value that is wholly a secret is blanked, so that nothing can hide beside a secret.
+        """
         name, _, value = entry.partition("=")
         return f"{name}={REDACTED}" if self._log.redactor.text(value) == REDACTED else entry
 
@@ -81,13 +94,19 @@ class ApprovalQueue:
         now = time.monotonic()
         self._watched = now if watching else self._watched
         shown = [
-            {"id": name, "subject": each.subject, "rule_id": each.verdict.rule_id, "reason": each.verdict.reason}
-            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.settings.totp, **each.facts}
-            for name, (each, deadline) in list(self._waiting.items())[:MAX_SHOWN]
+            {
+                "id": name,
+                "subject": request.subject,
+                "rule_id": request.verdict.rule_id,
+                "reason": request.verdict.reason,
+            }
+            | {"seconds_left": max(0, round(deadline - now)), "needs_code": self.settings.totp, **request.facts}
+            for name, (request, deadline) in list(self._waiting.items())[:MAX_SHOWN]
         ]
         return {"questions": shown, "queued": len(self._waiting) - len(shown)}
 
     def answer(self, name: str, allow: bool, always: bool, code: str) -> Message:
+        """Settle a question. With ``always``, also settle every question of its rule and scope, now and later."""
         self._sweep()
         if name not in self._waiting:
             raise ControlError(f"{shorten(name)} no longer waits; `enforcer log {self._log.session}` says how it ended")
@@ -95,17 +114,21 @@ class ApprovalQueue:
             self.check_code(code, name)
         question, outcome = self._waiting[name][0], APPROVED if allow else DENIED
         rule, key = question.verdict.rule_id, (question.verdict.rule_id, question.scope)
-        reason = f"the user {outcome} it{' for the whole run' * always} ({name})"
+        reason = f"the user {outcome} it{' for the whole run' if always else ''} ({name})"
         verdict, settled = Verdict(ALLOW if allow else DENY, rule, reason), [name]
         if always:
             self._standing[key] = verdict
-            settled = [other for other, (each, _) in self._waiting.items() if (each.verdict.rule_id, each.scope) == key]
-        for each in settled:
-            self._end(each, outcome, verdict)
+            settled = [
+                other
+                for other, (request, _) in self._waiting.items()
+                if (request.verdict.rule_id, request.scope) == key
+            ]
+        for other in settled:
+            self._end(other, outcome, verdict)
         return {"outcome": outcome, "subject": question.subject, "settled": settled}
 
     def check_code(self, code: str, purpose: str) -> None:
-        """Raises unless the policy wants none, or this one is right."""
+        """Raise ControlError if the policy wants a one-time code and this code is not valid."""
         if self.settings.totp:
             from enforcer.features.approvals import totp
 
@@ -125,7 +148,7 @@ class ApprovalQueue:
             self._log.event("approval", fields)
 
     def review(self) -> None:
-        """The policy has changed."""
+        """Have every waiting call evaluated again, after the policy has changed."""
         for question, _ in list(self._waiting.values()):
             question.then(None)
 
@@ -139,6 +162,7 @@ class ApprovalQueue:
         question.then(verdict)
 
     def _sweep(self) -> None:
+        """End the questions whose callers have gone or whose time is up."""
         for name, (question, deadline) in list(self._waiting.items()):
             if absence := question.absence():
                 self._end(name, absence, Verdict(DENY, question.verdict.rule_id, absence))
@@ -158,13 +182,13 @@ class ApprovalQueue:
         now = time.monotonic()
         name = next((name for name in list(self._waiting)[:MAX_SHOWN] if name not in self._noticed), "")
         rest = _NOTICE_SECONDS if self._noticed else _TICK_SECONDS * 5
-        if not name or now < self._watched + _WATCHER_SECONDS or now < self._said + rest:
+        if not name or now < self._watched + _WATCHER_SECONDS or now < self._notified_at + rest:
             return
         self._noticed.add(name)
-        self._said = now
+        self._notified_at = now
         question, deadline = self._waiting[name]
         subject = self._fields(name, question)["subject"]
-        more = f" (and {len(self._waiting) - 1} more)" * (len(self._waiting) > 1)
+        more = f" (and {len(self._waiting) - 1} more)" if len(self._waiting) > 1 else ""
         self._say(
             f"waiting for approval: {shorten(subject)} [{question.verdict.rule_id}]{more}. In another terminal, run "
             f"`enforcer watch {self._log.session}`, or `enforcer approve|deny {name}`; "
@@ -172,7 +196,7 @@ class ApprovalQueue:
         )
 
     def _fields(self, name: str, question: ApprovalRequest) -> dict[str, Any]:
-        """For the log, which holds no secret."""
+        """Return a question's fields for the log, with secrets redacted."""
         facts, clean = question.facts, self._log.redactor.argv
         exe, *argv = clean([facts["exe"], *facts["argv"]])
         words = ["exec", os.path.basename(exe), *argv[1:]] if facts["kind"] == "exec" else clean([question.subject])

@@ -6,7 +6,7 @@ from enforcer.features.approvals.section import approvals_of
 
 
 def scan(request: ScanRequest) -> ScanAdditions:
-    """Tell ``check --plan`` and ``why`` that a run would stop."""
+    """Add a refusal for ``check --plan`` and ``why`` if a run would stop for want of an authenticator."""
     if request.launching or not approvals_of(request.policy).totp:
         return ScanAdditions()
     from enforcer.features.approvals import totp
@@ -15,7 +15,7 @@ def scan(request: ScanRequest) -> ScanAdditions:
 
 
 class EnrolmentCheck(RunHook):
-    """Stops such a run before it is recorded."""
+    """A hook that refuses a run, before it is recorded, if it needs codes and no authenticator is enrolled."""
 
     def __init__(self, start: RunStart) -> None:
         super().__init__(start)

@@ -1,4 +1,8 @@
-"""The policies that the hook answers by, and the options that give ``enforcer run`` the same ones."""
+"""The policies that the hook answers by, and the options that give ``enforcer run`` the same ones.
+
+- Every policy that is handed out protects Claude Code's settings, and the files of every policy the hook may choose.
+- A ``[[sandbox]]`` whose policy does not load is an error for every call.
+"""
 
 import argparse
 import os
@@ -19,7 +23,7 @@ _PATH_OPTIONS = ("workspace", "audit", "trust_store")
 
 
 class HookPolicies:
-    """Made in the project's directory."""
+    """The hook's own policy and those of its ``[[sandbox]]`` tables. Create it in the project's directory."""
 
     def __init__(self, options: argparse.Namespace, installing: bool = False) -> None:
         policy = options.policy if options.policy is not None else os.environ.get("ENFORCER_POLICY") or None
@@ -42,7 +46,7 @@ class HookPolicies:
                 raise PolicyError(f"[[sandbox]] {sandbox.id}: {error}") from None
         files = [source.path for source in sources if source.path and source.rank != BUILT_IN]
         files += [options.settings] if options.settings else []
-        self._steering = list(dict.fromkeys(map(os.path.abspath, [*self.directories.steering(), *files])))
+        self._protected = list(dict.fromkeys(map(os.path.abspath, [*self.directories.protected_paths(), *files])))
 
     def _chosen(self, sandbox: HookSandbox | None) -> argparse.Namespace:
         options = _changed(self.options, workspace=self._workspace)
@@ -51,8 +55,8 @@ class HookPolicies:
         return _changed(options, policy=sandbox.policy, profile=list(sandbox.profiles))
 
     def options_for(self, sandbox: HookSandbox | None = None) -> argparse.Namespace:
-        """Whatever the policy says, it protects the hook's settings and every policy that the hook may choose."""
-        protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._steering)]
+        """Return a sandbox's options, with ``--protect`` for the hook's settings and every policy it may choose."""
+        protected = [*getattr(self.options, "--protect"), *map(globs.quote, self._protected)]
         return _changed(self._chosen(sandbox), **{"--protect": protected})
 
     def load(self, sandbox: HookSandbox | None = None) -> Loaded:
@@ -63,13 +67,18 @@ class HookPolicies:
         return rule_id == f"{PROTECT}:{globs.quote(self.directories.config)}"
 
     def answer(self, verdict: Verdict) -> HookAnswer:
-        """An allow skips Claude Code's own prompt, though not its deny and ask rules."""
+        """Turn a verdict into the hook's answer.
+
+        An allow skips Claude Code's own prompt, though not its deny and ask rules.
+        """
         reason = f"{verdict.reason} [{verdict.rule_id}]"
         if verdict.action == ALLOW:
             return HookAnswer("" if self.options.keep_prompts else ALLOW, reason)
         if verdict.action == ASK:
             return HookAnswer(ASK, reason)
-        return HookAnswer(DENY, reason + f"; the user can allow it: {verdict.remedy}" * bool(verdict.remedy))
+        if verdict.remedy:
+            reason += f"; the user can allow it: {verdict.remedy}"
+        return HookAnswer(DENY, reason)
 
 
 def _changed(options: argparse.Namespace, **changes: object) -> argparse.Namespace:
@@ -77,13 +86,14 @@ def _changed(options: argparse.Namespace, **changes: object) -> argparse.Namespa
 
 
 def own_command() -> list[str]:
+    """Return the command line that starts this enforcer."""
     if os.path.basename(sys.argv[0]) == "__main__.py":
         return [sys.executable, "-P", "-m", "enforcer"]
     return [os.path.abspath(sys.argv[0])]
 
 
 def spelled(options: argparse.Namespace) -> list[str]:
-    """The policy options, as a command line again."""
+    """Turn parsed policy options back into a command line."""
     parser = argparse.ArgumentParser(add_help=False)
     add_policy_options(parser)
     words = []
@@ -95,5 +105,5 @@ def spelled(options: argparse.Namespace) -> list[str]:
             words.append(flag)
             continue
         for item in value if isinstance(value, list) else [value]:
-            words.append(f"{flag}={':'.join(item) if isinstance(item, list) else item}")
+            words.append(f"{flag}={item}")
     return words

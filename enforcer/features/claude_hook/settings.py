@@ -1,4 +1,9 @@
-"""Claude Code's settings: where they are, what they forbid, and adding the hook to them."""
+"""Claude Code's settings: where they are, what they forbid, and adding the hook to them.
+
+- Installing keeps every other setting and hook, and replaces the file whole, with its mode.
+- A file that cannot be read or parsed is an error. It is never overwritten, or taken for empty.
+- The installed command blocks the call if the enforcer cannot start.
+"""
 
 import json
 import os
@@ -10,6 +15,7 @@ from typing import Any, NamedTuple
 
 from enforcer.core.base.atomic_write import replacing
 from enforcer.core.base.errors import EnforcerError
+from enforcer.core.base.text import decode_text
 from enforcer.features.claude_hook.protocol import BLOCKING_STATUS, EVENT, TOOLS
 
 MANAGED = "/etc/claude-code"
@@ -21,6 +27,8 @@ _OURS = re.compile(r"(?:^|[/ ])enforcer'? hook claude(?: |$)")
 
 
 class SettingsDirs(NamedTuple):
+    """The directories that Claude Code reads its settings from."""
+
     home: str
     config: str
     project: str
@@ -28,15 +36,15 @@ class SettingsDirs(NamedTuple):
     def settings(self, scope: str) -> str:
         if scope == "user":
             return f"{self.config}/settings.json"
-        return f"{self.project}/.claude/settings{'.local' * (scope == 'local')}.json"
+        return f"{self.project}/.claude/settings{'.local' if scope == 'local' else ''}.json"
 
-    def steering(self) -> list[str]:
-        """What the agent must not change."""
+    def protected_paths(self) -> list[str]:
+        """Return the paths that the agent must not change, since each can switch the hook off or bypass it."""
         project = [f"{self.project}/.claude/{name}" for name in _PROJECT_FILES]
         return [self.config, f"{self.home}/.claude.json", MANAGED, f"{self.project}/.mcp.json", *project]
 
-    def working_places(self, transcript: str) -> list[str]:
-        """Where Claude Code has the model use its file tools for plans, memory, long outputs and scratch files."""
+    def working_directories(self, transcript: str) -> list[str]:
+        """Return where the model uses its file tools for plans, memory, long outputs and scratch files."""
         found = [f"{self.config}/plans", f"{os.environ.get('CLAUDE_CODE_TMPDIR') or '/tmp'}/claude-{os.getuid()}"]
         if transcript.startswith(f"{self.config}/projects/"):
             found += [f"{os.path.dirname(transcript)}/memory", f"{transcript.removesuffix('.jsonl')}/tool-results"]
@@ -50,13 +58,13 @@ def find_directories(project: str, environment: Mapping[str, str]) -> SettingsDi
 
 
 def read(path: str) -> dict[str, Any]:
-    """Empty if the file is absent or blank."""
+    """Return the settings in a file, or {} if the file is absent or blank."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             raw = file.read(MAX_BYTES + 1) or b""
         if len(raw) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        settings = json.loads(raw.decode("utf-8-sig").strip() or "{}")
+        settings = json.loads(decode_text(raw).strip() or "{}")
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -69,17 +77,20 @@ def read(path: str) -> dict[str, Any]:
 
 
 def matching_rule(files: Sequence[str], kind: str, pieces: Sequence[str]) -> str | None:
-    """A Bash rule in ``permissions.deny`` or ``.ask``. Claude Code tries them only on the wrapped command."""
+    """Return the first Bash rule in ``permissions.deny`` or ``.ask`` that matches a piece of the command.
+
+    Claude Code itself tries these rules only on the wrapped command.
+    """
     for rule in _rules(files, kind):
         if rule.startswith("Bash(") and rule.endswith(")"):
             pattern = re.sub(r":\*$", " *", rule[5:-1])
-            if any(_fits(each, piece) for each in {pattern, pattern.removesuffix(" *")} for piece in pieces):
+            if any(_fits(spelling, piece) for spelling in {pattern, pattern.removesuffix(" *")} for piece in pieces):
                 return rule
     return None
 
 
 def _fits(pattern: str, text: str) -> bool:
-    """A star stands for anything."""
+    """Whether text matches a pattern in which a star stands for anything."""
     first, *rest = pattern.split("*")
     if not rest or not text.startswith(first):
         return text == pattern
@@ -106,7 +117,7 @@ def _rules(files: Sequence[str], kind: str) -> Iterator[str]:
 
 
 def install(path: str, argv: Sequence[str]) -> bool:
-    """Make ``argv`` the enforcer's one hook in this file. False if it was already."""
+    """Make ``argv`` the enforcer's only hook in a settings file. Return False if nothing had to change."""
     settings = read(path)
     before = json.dumps(settings)
     hooks = settings.setdefault("hooks", {})
@@ -120,7 +131,7 @@ def install(path: str, argv: Sequence[str]) -> bool:
     wanted = {"matcher": "|".join(TOOLS), "hooks": [hook]}
     kept = []
     for group in groups:
-        others = [each for each in group.get("hooks", []) if not _is_ours(each)]
+        others = [entry for entry in group.get("hooks", []) if not _is_ours(entry)]
         if len(others) == len(group.get("hooks", [])) or (group == wanted and wanted not in kept):
             kept.append(group)
         elif others:

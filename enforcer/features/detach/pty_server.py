@@ -18,8 +18,10 @@ _MAX_UNREAD = 1 << 20  # of keys that the command has yet to take
 
 
 class PtyServer:
+    """The master end of a detached run's terminal, with its scrollback and its viewers."""
+
     def __init__(self, loop: Loop, master: int) -> None:
-        """The caller keeps the terminal's other end open, so that this one never reads as hung up."""
+        """Start draining ``master``. The caller keeps the other end open, so the master never reads as hung up."""
         self.scrollback = Scrollback()
         self.viewers: set[ControlCall] = set()
         self.on_alone: Callable[[], None] = lambda: None  # when the last viewer has gone
@@ -32,7 +34,7 @@ class PtyServer:
     def attach(self, call: ControlCall) -> None:
         self._resize(call.argument("size", list, []))
         call.on_message = self._on_message
-        call.on_close = lambda: self._part(call)
+        call.on_close = lambda: self._remove_viewer(call)
         self.viewers.add(call)
         call.send({"result": {}})
         earlier = self.scrollback.replay()
@@ -46,7 +48,7 @@ class PtyServer:
         for viewer in list(self.viewers):
             viewer.finish({"exit": status})
 
-    def _part(self, viewer: ControlCall) -> None:
+    def _remove_viewer(self, viewer: ControlCall) -> None:
         self.viewers.discard(viewer)
         if not self.viewers:
             self.on_alone()
@@ -71,7 +73,7 @@ class PtyServer:
                 os.killpg(group, signal.SIGWINCH)
 
     def _watch(self) -> None:
-        self._loop.watch(self._master, self._on_ready, select.POLLIN | select.POLLOUT * bool(self._keys))
+        self._loop.watch(self._master, self._on_ready, select.POLLIN | select.POLLOUT if self._keys else select.POLLIN)
 
     def _on_ready(self, events: int) -> None:
         if events & select.POLLOUT:

@@ -3,7 +3,7 @@
 import json
 import os
 
-from enforcer.api.load import PolicyOptions, library_of, open_context
+from enforcer.api.load import PolicyOptions, open_context, policy_path_of
 from enforcer.console.parser import Parser
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.text import notice, printable
@@ -38,14 +38,14 @@ def main(arguments: list[str]) -> int:
             print(json.dumps({"ok": False, "error": str(error)}))
         notice(str(error))
         return 1
-    labels = {key.id: f" ({key.label})" * bool(key.label) for key in loader_of(run_context).signing.store.entries()}
+    labels = {key.id: f" ({key.label})" if key.label else "" for key in loader_of(run_context).signing.store.entries()}
     lines = (printable(f"signature ok: {path}, by {key}{labels.get(key, '')}") for path, key in signers.items())
     print(json.dumps({"ok": True, "signers": signers}) if options.json else "\n".join(lines))
     return 0
 
 
 def _signers(reference: str, run_context: RunContext) -> dict[str, str]:
-    source_loader = SourceLoader(library_of(run_context), run_context.context)
+    source_loader = SourceLoader(policy_path_of(run_context), run_context.context)
     source_loader.add_policy(os.path.abspath(reference) if os.path.isfile(reference) else reference)
     signers = {source.path: source.signer for source in source_loader.sources if source.rank != BUILT_IN}
     if not signers:

@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _save(path: str, page: str) -> None:
-    """The name is replaced and never followed: it is often in the workspace, where the sandbox can plant a link."""
+    """Write the page. A symlink at ``path`` is replaced and never followed, since the sandbox can plant links."""
     if path in ("-", "/dev/stdout"):
         print(page, end="")
         return
@@ -61,7 +61,7 @@ def _print(report: Report, running: bool) -> None:
     facts, timeline = report.facts, report.timeline
     status = "no exit logged" if facts["status"] is None else facts["status"]
     head = {
-        "session": facts["session"] + f", {facts['runs']} runs" * (facts["runs"] > 1),
+        "session": facts["session"] + (f", {facts['runs']} runs" if facts["runs"] > 1 else ""),
         "command": facts["command"],
         "workspace": facts["workspace"],
         "started": f"{clock(timeline.start)}, for {duration(timeline.end - timeline.start)}",

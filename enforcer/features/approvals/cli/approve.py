@@ -1,4 +1,4 @@
-"""``enforcer approve``, and its twin."""
+"""``enforcer approve``, and the code that ``enforcer deny`` shares. Only a request's whole id is accepted."""
 
 import json
 import sys
@@ -16,6 +16,7 @@ def main(arguments: list[str]) -> int:
 
 
 def answer(verb: str, arguments: list[str]) -> int:
+    """Run ``enforcer approve`` or ``enforcer deny``, as ``verb`` says."""
     examples = f"  enforcer watch --list\n  enforcer {verb} 3fa9c41e-b07d52 --always"
     parser = Parser(verb, "ID [--always]", f"{verb.capitalize()} one call that waits for an answer.", examples)
     parser.add_argument("id", metavar="ID", help="the request's, from the notice or `enforcer watch --list`")
@@ -26,10 +27,10 @@ def answer(verb: str, arguments: list[str]) -> int:
     session = sessions_store.find(options.id.partition("-")[0])
     session.running()
     pending = list(approvals_client.waiting([session]))
-    found = next((each for each in pending if each.question["id"] == options.id), None)
+    found = next((call for call in pending if call.question["id"] == options.id), None)
     if found is None:
         # A session's id would stand for whatever waits by now, which need not be what the person has read.
-        others = "; ".join(f"{each.question['id']} ({shorten(each.question['subject'], 60)})" for each in pending)
+        others = "; ".join(f"{call.question['id']} ({shorten(call.question['subject'], 60)})" for call in pending)
         raise EnforcerError(
             f"no request '{shorten(options.id)}' is waiting; session {session.id} has: {others or 'none'}"
         )
@@ -37,6 +38,6 @@ def answer(verb: str, arguments: list[str]) -> int:
     if allow and not code and found.question["needs_code"] and sys.stdin.isatty():
         code = read_code()
     result = found.answer(allow, options.always, code)
-    line = f"{result['outcome']}{' for the whole run' * options.always}: {result['subject']}"
+    line = f"{result['outcome']}{' for the whole run' if options.always else ''}: {result['subject']}"
     print(json.dumps(result) if options.json else printable(line))
     return 0

@@ -1,4 +1,9 @@
-"""Read the machine's mandate. Nothing that a user can set or write has a say in it: no variable, and no cache."""
+"""Read the machine's mandate.
+
+- Nothing that a user can set or write has a say: no variable, and no cache on disk.
+- Only root may be able to change the mandate's files, and the directories above them.
+- An unknown key, a section that cannot be mandated and a route that names a secret are errors.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
@@ -31,10 +36,12 @@ _SETTINGS = (*_OWN_TABLES, "audit")  # these hold even in a mandate that limits 
 _ANYONE = Context({"HOME": "/nonexistent", "USER": "nobody", "UID": "65534"}, paths.resolve)
 
 FIXED_STARTS = ("/", "~", "${HOME}")  # of a glob that does not move with the workspace
-LIBRARY = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{dirs.SYSTEM.config}/policies",), cache(parse_toml))
+POLICY_PATH = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{dirs.SYSTEM.config}/policies",), cache(parse_toml))
 
 
 class MandateFile(NamedTuple):
+    """The mandate as read from disk, before it is applied to a user or a workspace."""
+
     path: str
     digest: str
     sources: tuple[Source, ...]  # of the mandate, weakest first; none if the mandate holds only settings
@@ -53,7 +60,7 @@ class MandateFile(NamedTuple):
 
 
 def read_mandate(path: str, features: Features) -> MandateFile:
-    """Raises PolicyError if the file cannot be read, trusted or understood, so that no run starts."""
+    """Return the mandate. Raise PolicyError if it cannot be read, trusted or understood, so that no run starts."""
     digests = []
 
     def verify(name: str, file: str, raw: bytes) -> str:
@@ -61,7 +68,7 @@ def read_mandate(path: str, features: Features) -> MandateFile:
         digests.append(sha256_hex(raw))
         return ""
 
-    source_loader = SourceLoader(LIBRARY._replace(verify=verify), _ANYONE)
+    source_loader = SourceLoader(POLICY_PATH._replace(verify=verify), _ANYONE)
     source_loader.add_policy(path)
     sources = source_loader.sources
     _check_keys(sources, features)
@@ -80,7 +87,7 @@ def read_mandate(path: str, features: Features) -> MandateFile:
         workspaces=tuple(table for table in own if "workspaces" in table.data),
         users=tuple(name for table in own for name in table.values("users", str)),
         allow_without=frozenset(
-            each for table in own for found in table.each("allow_without", _layers) for each in found
+            layer for table in own for found in table.each("allow_without", _layers) for layer in found
         ),
         agent_profiles=last((table.value("agent_profiles", bool) for table in own), True),
     )
@@ -112,7 +119,7 @@ def _signing(tables: Sequence[Table]) -> Signing:
     mode = last((table.choice("mode", MODES) for table in tables), OFF)
     stating = [table for table in tables if table.value("trust_store", str) is not None]
     if not stating:
-        return Signing(mode, (SYSTEM_STORE,) * (mode != OFF))
+        return Signing(mode, (SYSTEM_STORE,) if mode != OFF else ())
     if not (directory := stating[-1].data["trust_store"]).startswith("/"):
         raise stating[-1].error("trust_store", "expected an absolute path")
     return Signing(mode, ("/" + "/".join(paths.parts(directory)),))

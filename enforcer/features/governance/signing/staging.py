@@ -1,4 +1,8 @@
-"""The ``.staging`` directory beside a policy file, from which a signed replacement is taken."""
+"""The ``.staging`` directory beside a policy file, from which a signed replacement is taken.
+
+- Every file of a candidate must be signed, whatever the signing mode.
+- Promoting writes the bytes that were verified, not what is staged by then.
+"""
 
 import contextlib
 import os
@@ -19,12 +23,16 @@ from enforcer.features.identity.ownership import read_file
 
 
 class Staged(NamedTuple):
+    """The content and signature of a staged file."""
+
     path: str  # whose place it takes
     raw: bytes
     signature: bytes
 
 
 class StagedCandidate(NamedTuple):
+    """A verified new policy, and the staged files that it was read from."""
+
     policy: Policy
     staged: tuple[Staged, ...]
 
@@ -34,19 +42,21 @@ def staged_path(path: str) -> str:
 
 
 def stamps(files: Iterable[str]) -> dict[str, object]:
-    """They change when a file, its signature or what is staged for either does."""
+    """Return a snapshot that changes when a file, its signature or what is staged for either does."""
     found: dict[str, object] = {}
-    for path in (each + end for file in files for each in (file, staged_path(file)) for end in ("", SUFFIX)):
+    for path in (name + end for file in files for name in (file, staged_path(file)) for end in ("", SUFFIX)):
         with contextlib.suppress(OSError):
             status = os.stat(path)
             found[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
     return found
 
 
-def candidate(sources: Sequence[Source], library: PolicyPath, signing: Signing, context: Context) -> StagedCandidate:
-    """The policy with staged files in their places. Raises PolicyError.
+def candidate(
+    sources: Sequence[Source], policy_path: PolicyPath, signing: Signing, context: Context
+) -> StagedCandidate:
+    """Return the policy with staged files in their places, or raise PolicyError.
 
-    Every file must be signed whatever the mode, since the sandbox may have written one that is newly extended.
+    Every file must be signed whatever the mode, since the sandbox may have written a file that is newly extended.
     """
     signing = signing._replace(mode=ENFORCE)
     staged: dict[str, Staged] = {}
@@ -62,7 +72,7 @@ def candidate(sources: Sequence[Source], library: PolicyPath, signing: Signing, 
             return signing.store.verify(staged_path(path), raw, staged[path].signature).id
         return signing.verify(name, path, raw, [])
 
-    policy = merge(reload_sources(sources, library._replace(stand_in=stand_in, verify=verify), context), context)
+    policy = merge(reload_sources(sources, policy_path._replace(stand_in=stand_in, verify=verify), context), context)
     for path in local_lists(policy.governance.own if policy.governance else policy):
         signing.verify(path, path, read_signed(path), [])
     return StagedCandidate(policy, tuple(staged.values()))

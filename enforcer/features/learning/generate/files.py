@@ -1,4 +1,9 @@
-"""The grants that the recorded accesses need, beyond those of the profiles."""
+"""The grants that the recorded accesses need, beyond those of the profiles.
+
+- An access to a hidden path or a credential, or a change to a protected path, is never turned into a grant.
+- Outside the workspace, paths never fold into the home, a shared directory or a parent of a fixed hidden path.
+- A path that now leads through a symlink is left out.
+"""
 
 import os
 import re
@@ -29,6 +34,8 @@ _SHARED_AT_HOME = (".config", ".cache", ".local", ".local/share", ".local/state"
 
 
 class FileUsage:
+    """The files that the recorded runs used, collapsed into grants."""
+
     def __init__(
         self,
         base: Plan,
@@ -45,7 +52,9 @@ class FileUsage:
         self._shared = {*_SHARED, *(paths.child(self._home, name) for name in _SHARED_AT_HOME)}
         hidden = [*base.policy.files.patterns[HIDE], *credentials]
         self._hidden = GlobSet(hidden)
-        self._above_hidden = {above for each in hidden if not each.floating for above in paths.lineage(each.prefix)}
+        self._above_hidden = {
+            above for pattern in hidden if not pattern.floating for above in paths.lineage(pattern.prefix)
+        }
         self._may_fold = lru_cache(4096)(self._is_narrow)
         self._reads, self._writes = (PathCollapser(threshold, self._may_fold) for _ in range(2))
         self.temporary: set[str] = set()  # globs
@@ -56,7 +65,7 @@ class FileUsage:
         if (denial := file_denial(self._base, seen)) is None:
             if paths.within(path, self._workspace) and not file_denial(self._base, Access(CREATE, self._workspace)):
                 self._writes.add(self._workspace)
-        elif denial.rule_id != DEFAULT_RULE or self._is_limited(seen):
+        elif denial.rule_id != DEFAULT_RULE or self._is_restricted(seen):
             self.refused(seen)
         elif self._is_temporary(seen):
             return
@@ -78,7 +87,7 @@ class FileUsage:
         self._blocked.add(f"{key} = [{toml_value(self._escaper.glob(seen.path))}]")
 
     def grants(self) -> dict[str, list[str]]:
-        """By key. A tree that was written and also read gets both rights."""
+        """Return the globs to grant, by key. A tree that was written and also read gets both rights."""
         reads, writes = self._without_links(self._reads), self._without_links(self._writes)
         both = {self._writes.covering(path) for path in reads} | {self._workspace}
         both |= {path for path in writes if paths.nearest(path, reads)}
@@ -87,25 +96,28 @@ class FileUsage:
             "read_globs": {path for path in reads if not paths.nearest(path, writes)},
             "write_globs": writes - both,
         }
-        spelled = {key: sorted(map(self._escaper.glob, each)) for key, each in found.items()}
+        spelled = {key: sorted(map(self._escaper.glob, trees)) for key, trees in found.items()}
         spelled["allow_globs"] += sorted(self.temporary)
         return spelled
 
-    def _grant(self, directory: PathCollapser, path: str) -> None:
+    def _grant(self, collapser: PathCollapser, path: str) -> None:
         if not can_be_written(path):
-            if not directory.covering(path):
+            if not collapser.covering(path):
                 self._left_out.add(f"{self._escaper.glob(path)}: a policy cannot spell that name")
-        elif not directory.add(path):
+        elif not collapser.add(path):
             self._left_out.add(f"paths beyond the first {MAX_ENTRIES:,}: a lower --threshold folds more")
 
-    def _without_links(self, directory: PathCollapser) -> set[str]:
-        """No recorded path holds a symlink, so one that does now was planted, and a grant would follow it."""
-        planted = {path for path in directory.entries if paths.resolve(path) != path}
+    def _without_links(self, collapser: PathCollapser) -> set[str]:
+        """Return the collapsed paths that do not lead through a symlink.
+
+        No recorded path holds a symlink, so one that does now was planted, and a grant would follow it.
+        """
+        planted = {path for path in collapser.entries if paths.resolve(path) != path}
         for path in planted:
             self._left_out.add(f"{self._escaper.glob(path)}: it now leads through a symlink")
-        return directory.entries - planted
+        return collapser.entries - planted
 
-    def _is_limited(self, seen: Access) -> bool:
+    def _is_restricted(self, seen: Access) -> bool:
         protected = seen.changes and self._base.rules.limits[PROTECT].match(seen.path, seen.directory)
         return bool(protected or self._hidden.match(seen.path, seen.directory))
 
@@ -142,6 +154,7 @@ class FileUsage:
         return shape in self._passing
 
     def _is_narrow(self, directory: str) -> bool:
+        """Whether a directory is narrow enough to be granted whole."""
         if paths.within(directory, self._workspace) and not paths.within(self._home, directory):
             return not self._hidden.match(directory, directory=True)
         return not (

@@ -24,16 +24,20 @@ _REPLACED = {
 
 
 class Inheritance(NamedTuple):
+    """The profiles and settings that a generated policy carries over."""
+
     profiles: list[str]
     sections: dict[str, dict[str, Any]]
 
 
 def inherit(recordings: Sequence[Recording], left_out: Comments) -> Inheritance:
+    """Return what to carry over, and note in ``left_out`` each setting that must be copied by hand."""
     sources = [source for recording in recordings for source in recording.sources]
     profiles = [source["name"].removeprefix("profile ") for source in sources if source["rank"] == BUILT_IN]
-    profiles += [DEFAULT_PROFILE] * any(not recording.sources for recording in recordings)
+    if any(not recording.sources for recording in recordings):
+        profiles.append(DEFAULT_PROFILE)
     # Connected is balanced with every host, and balanced extends strict.
-    implied = {"connected", *["strict"] * (DEFAULT_PROFILE in profiles)}
+    implied = {"connected", "strict"} if DEFAULT_PROFILE in profiles else {"connected"}
     sections: dict[str, dict[str, Any]] = {name: {} for name in _CARRIED}
     for source in (source for source in sources if source["rank"] != BUILT_IN):
         for name in source["withheld"]:
@@ -44,7 +48,7 @@ def inherit(recordings: Sequence[Recording], left_out: Comments) -> Inheritance:
                     _join(sections[name], key, value)
                 elif key not in _REPLACED.get(name, ()):
                     left_out.add(f"{name}.{key} of {source['name']}: copy it here if it should hold")
-            if isinstance(section, list) and (name != "rule" or any(each["action"] != "allow" for each in section)):
+            if isinstance(section, list) and (name != "rule" or any(rule["action"] != "allow" for rule in section)):
                 left_out.add(f"[[{name}]] of {source['name']}: copy what should hold")
     return Inheritance([name for name in dict.fromkeys(profiles) if name not in implied], sections)
 

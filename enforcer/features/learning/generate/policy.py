@@ -26,6 +26,8 @@ _EXACT = 'mode = "exact"  # or a grant with a wildcard would be widened to its f
 
 
 class GenerateOptions(NamedTuple):
+    """The options of ``enforcer policy generate``."""
+
     name: str
     threshold: int
     include_blocked: bool
@@ -33,6 +35,8 @@ class GenerateOptions(NamedTuple):
 
 
 class Generator:
+    """A writer of the policy for some recordings, which it reads when it is created."""
+
     def __init__(
         self, recordings: Sequence[Recording], run_context: RunContext, generate_options: GenerateOptions
     ) -> None:
@@ -75,14 +79,13 @@ class Generator:
         ports = {"allowed_local_ports": sorted(self._hosts.local_ports)} if self._hosts.local_ports else {}
         network = {"allowed_hosts": self._hosts.hosts()} | ports | sections["network"]
         ids = ", ".join(recording.session.id for recording in self._recordings)
+        plural = "s" if len(self._recordings) > 1 else ""
+        heading = f"{self._options.name}: what session{plural} {ids} did, and no more."
         blocks = [
-            _comments(
-                [f"{self._options.name}: what session{'s' * (len(self._recordings) > 1)} {ids} did, and no more."]
-            )
-            + _comments(["A run that misbehaved is learned too, so read this before you rely on it."]),
+            _comments([heading, "A run that misbehaved is learned too, so read this before you rely on it."]),
             self._meta(),
-            _table("[filesystem]", grants | sections["filesystem"]) + [_EXACT] * bool(self._files.temporary),
-            _table("[network]", network) * (any(network.values()) or self._base.network is None),
+            _table("[filesystem]", grants | sections["filesystem"]) + ([_EXACT] if self._files.temporary else []),
+            _table("[network]", network) if any(network.values()) or self._base.network is None else [],
             *(_table(f"[{name}]", sections[name]) for name in ("env", "syscalls") if sections[name]),
             *map(self._rule, sorted(self._programs.names)),
         ]
@@ -106,7 +109,7 @@ class Generator:
         return lines
 
     def _rule(self, group: Group) -> list[str]:
-        """The keys of a rule are ANDed, so paths and globs need one each."""
+        """Return a group's rules. The keys of a rule are ANDed, so paths and globs need a rule each."""
         lines: list[str] = []
         hashes = []
         if self._options.pin and not group.new:
@@ -120,17 +123,22 @@ class Generator:
         if group.risky:
             lines += _comments([f"{group.risky} can do harm, so it is held to the arguments seen."])
         for key in sorted({name.key for name in self._programs.names[group]}):
-            title = "-".join(["built"] * group.new + [group.risky or "programs"] + ["by-pattern"] * (key != "exe"))
+            title = group.risky or "programs"
+            if group.new:
+                title = f"built-{title}"
+            if key != "exe":
+                title += "-by-pattern"
             names = sorted(name.text for name in self._programs.names[group] if name.key == key)
             rule = {"id": f"{self._options.name}-{title}", "action": "allow", key: names}
             pinned = {"argv_regex": list(map(Regex, sorted(self._programs.patterns[group])))} if group.risky else {}
             lines += _table("[[rule]]", rule | pinned)
-            lines += ["exe_sha256 = [", *hashes, "]"] * bool(hashes)
+            if hashes:
+                lines += ["exe_sha256 = [", *hashes, "]"]
         return lines
 
 
 def _load(inherited: Inheritance, run_context: RunContext) -> Policy:
-    """Only to be asked what it grants. No run is under it, so it needs no signature."""
+    """Merge the inherited profiles, to ask what they grant. No run is under the result, so it needs no signature."""
     context = run_context.context._replace(govern=None)
     source_loader = SourceLoader(PolicyPath(f"{dirs.shipped('policies')}/profiles"), context)
     for name in inherited.profiles:

@@ -1,4 +1,4 @@
-"""Report each distinct file access of a learning or trial run, once it has succeeded."""
+"""Report each distinct file access of a ``--learn`` or ``--audit-only`` run, once it has succeeded."""
 
 import os
 from collections.abc import Callable
@@ -19,7 +19,7 @@ SEEN = "seen"  # the question that reports an access
 
 
 class RecordingHook(BrokerHook):
-    """Notes what the call being served touches, and reports that if the call succeeds."""
+    """A hook that notes what the call being served touches, and reports that if the call succeeds."""
 
     def __init__(self, plan: Plan, resolver: Resolver) -> None:
         super().__init__(plan, resolver)

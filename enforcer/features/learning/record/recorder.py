@@ -1,4 +1,8 @@
-"""Record what a learning or trial run does, and under ``--audit-only`` what its draft would have said."""
+"""Record what a permissive run does, and under ``--audit-only`` what its draft would have said.
+
+- The recorder denies nothing: the draft's verdicts are only counted and logged.
+- Paths and arguments are redacted before they are logged.
+"""
 
 import contextlib
 import os
@@ -33,7 +37,7 @@ _MAX_REMEMBERED = 100_000
 
 
 class RecorderHook(RunHook):
-    """Connects a Recorder to the gate, the broker and the log, once the sandbox is built."""
+    """A hook that connects a Recorder to the gate, the broker and the log, once the sandbox is built."""
 
     _recorder: "Recorder | None" = None
 
@@ -66,7 +70,7 @@ class RecorderHook(RunHook):
 
 
 class Recorder(ExecHook):
-    """Logs each distinct access, and asks the draft about it. Make it before the command starts."""
+    """A logger of each distinct access, and of the draft's verdict on it. Create it before the command starts."""
 
     def __init__(
         self,
@@ -108,13 +112,12 @@ class Recorder(ExecHook):
         if self._mode != AUDIT_ONLY:
             return [f"LEARNED, NOT ENFORCED: `enforcer policy generate {session}` writes a policy for this run"]
         head = f"AUDIT ONLY, NOT ENFORCED: {self.would_deny} would have been denied"
-        return [
-            head + f"; `enforcer log --denied {session}` lists them" * bool(self.would_deny),
-            *self._would.lines("")[1:],
-        ]
+        if self.would_deny:
+            head += f"; `enforcer log --denied {session}` lists them"
+        return [head, *self._would.lines("")[1:]]
 
     def accessed(self, thread: int, access: str, path: str, op: str, directory: bool) -> None:
-        """The broker reports each once."""
+        """Record a file access, which the broker reports once."""
         if not paths.within_any(path, self._given):
             self._file(Access(access, path, op, directory), self._caller(*procfs.describe(thread)))
 
@@ -135,7 +138,7 @@ class Recorder(ExecHook):
                 verdict = yield from self._decider.decide(lookup, found, argv, 0 if launch else call.pid, launch)
                 if not verdict.allowed:
                     subject = " ".join(["exec", paths.base(who["exe"]), *who["argv"][1:21]])[:200]
-                    self._object("execve", verdict, subject, who)
+                    self._log_draft_verdict("execve", verdict, subject, who)
         return None
 
     def _caller(self, pid: int, exe: str, argv: list[str]) -> dict[str, Any]:
@@ -155,16 +158,16 @@ class Recorder(ExecHook):
             and not path.startswith("/memfd:")
             and (denial := file_denial(self._draft, seen, self._launched))
         ):
-            self._object("file", denial, f"{seen.access} {path}", fields)
+            self._log_draft_verdict("file", denial, f"{seen.access} {path}", fields)
 
     def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, Any]) -> None:
         if name not in ("dns", "net") or not verdict.allowed or not self._hosts:
             return
         if denial := self._hosts.denial({**fields, "rule_id": verdict.rule_id}):
             place = join_port(fields["host"], fields.get("port"))
-            self._object(name, denial, f"{'look up' if name == 'dns' else 'connect'} {place}", fields)
+            self._log_draft_verdict(name, denial, f"{'look up' if name == 'dns' else 'connect'} {place}", fields)
 
-    def _object(self, kind: str, verdict: Verdict, subject: str, fields: Mapping[str, Any]) -> None:
+    def _log_draft_verdict(self, kind: str, verdict: Verdict, subject: str, fields: Mapping[str, Any]) -> None:
         reason, remedy = self._log.redactor.argv([verdict.reason, verdict.remedy])
         self._would.count(Verdict(verdict.action, verdict.rule_id, reason, remedy), subject)
         said = {"action": f"would_{verdict.action}", "rule_id": verdict.rule_id, "reason": reason, "remedy": remedy}

@@ -14,11 +14,13 @@ from enforcer.core.supervisor.links.socket_owner import ProgramNames
 
 
 class DraftHosts:
+    """An evaluator of logged lookups and connections under a draft's network rules."""
+
     def __init__(self, network: Network, search_path: str) -> None:
         self._threat: tuple[str, str] | None = None  # what the run's own feeds said of the host in question
         self._evaluator = evaluator_for(network, lambda host: self._threat)
         self._routes = {f"routes:{route.name}": route for route in network.routes}
-        self._namer = ProgramNames(network.rules, search_path)
+        self._program_names = ProgramNames(network.rules, search_path)
         self._git = next(paths.on_search_path("git", search_path), "")
 
     def denial(self, fields: Mapping[str, Any]) -> Verdict | None:
@@ -36,5 +38,7 @@ class DraftHosts:
         return None if verdict.allowed else verdict
 
     def _client(self, program: str) -> Client:
-        files = [program, *[paths.resolve(self._git)] * bool(self._git and paths.base(program).startswith("git-"))]
-        return self._namer.client(0, dict.fromkeys(files, True)) if program else UNNAMED
+        files = [program]
+        if self._git and paths.base(program).startswith("git-"):
+            files.append(paths.resolve(self._git))
+        return self._program_names.client(0, dict.fromkeys(files, True)) if program else UNNAMED

@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--program", metavar="NAME", help="by name or path (default: every program)")
     actions = parser.add_mutually_exclusive_group()
     for action in ("allow", "deny", "ask"):
-        text = f"add: {action}" + " (the default)" * (action == ALLOW)
+        text = f"add: {action}" + (" (the default)" if action == ALLOW else "")
         actions.add_argument(f"--{action}", dest="action", action="store_const", const=action, help=text)
     cli_send.add_patch_options(parser)
     options = parser.parse_intermixed_args(arguments)
@@ -61,7 +61,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _rule(host: str, program: str | None, action: str) -> dict[str, Any]:
-    """One for each program and host, so that adding it again changes its action."""
+    """Return a network rule. Its id is the program and the host, so adding it again changes its action."""
     program = absolute(program) if program and "/" in program else program
     rule: dict[str, Any] = {"id": f"net {program or '*'} {host.lower()}", "action": action}
     if span := re.fullmatch(r"([^/]+/[0-9]+)(?::([0-9]{1,5}))?", host):
@@ -86,7 +86,7 @@ def _list(options: argparse.Namespace) -> int:
 
 
 def _rows(network: Network | None) -> list[dict[str, Any]]:
-    """In the order in which they decide."""
+    """Return the network rules in the order in which they decide."""
 
     def row(name: str, action: str, to: list[str], programs: tuple[str, ...] = ()) -> dict[str, Any]:
         return {"id": name, "action": action, "programs": list(programs), "to": to}

@@ -25,6 +25,10 @@ def add_patch_options(parser: argparse.ArgumentParser) -> None:
 
 
 def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patch", text: str = "") -> int:
+    """Patch every run of a session, print the answers, and return 1 if any run rejects the patch.
+
+    With several runs, all are first asked in a dry run.
+    """
     session = sessions_store.find(options.session)
     numbers, code = [run.number for run in session.running()], options.code
     if not code and sys.stdin.isatty() and client.request(session.directory, numbers[0], "status").get("needs_code"):
@@ -34,7 +38,7 @@ def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patc
     if not options.dry_run and not any(map(_is_rejected, answers)):
         answers = _ask(session, numbers, patch)
     axes = {
-        axis: min((answer["axes"][axis] for answer in answers), key=lambda each: _WORST_FIRST.index(each["status"]))
+        axis: min((answer["axes"][axis] for answer in answers), key=lambda result: _WORST_FIRST.index(result["status"]))
         for axis in answers[0]["axes"]
     }
     notes = list(dict.fromkeys(note for answer in answers for note in answer["notes"]))
@@ -45,13 +49,15 @@ def send(options: argparse.Namespace, data: Mapping[str, Any], name: str = "patc
             print(printable(f"{axis:10} {result['status']:16} {result['detail']}".rstrip()), flush=True)
         if any(result["status"] == "pending_restart" for result in axes.values()) and not options.dry_run:
             notes.append(f"what is pending holds from the next `enforcer run --session {session.id}`")
-        for note in notes + ["this was a dry run, and nothing has changed"] * options.dry_run:
+        if options.dry_run:
+            notes.append("this was a dry run, and nothing has changed")
+        for note in notes:
             notice(note)
     return int(any(map(_is_rejected, answers)))
 
 
 def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
-    """The first run to answer stores the session's policy."""
+    """Send a patch to each run, and return the answers. The first run to answer stores the session's policy."""
     answers: list[Message] = []
     missed = set()
     for number in numbers:
@@ -70,7 +76,7 @@ def _ask(session: Session, numbers: list[int], patch: Message) -> list[Message]:
 def _unreached(number: int, other: Message) -> Message:
     """The answer for a run that goes on under the old policy."""
     waits = {"status": "pending_restart", "detail": f"run {number} is still starting, or has no control socket"}
-    axes = {axis: waits if each["status"] == "applied" else each for axis, each in other["axes"].items()}
+    axes = {axis: waits if result["status"] == "applied" else result for axis, result in other["axes"].items()}
     return {"axes": axes, "notes": []}
 
 

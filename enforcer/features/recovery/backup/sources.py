@@ -1,4 +1,9 @@
-"""Which files go into a backup. Those that may hold a secret do not, and are named."""
+"""Which files go into a backup. Those that may hold a secret do not, and are named.
+
+- Of the state directory, only sessions are taken, and without their terminal output.
+- Of the configuration, only policies, signatures and public keys are taken, and none that spells out a credential.
+- A symlink below those two directories is left out, not followed.
+"""
 
 import contextlib
 import json
@@ -29,14 +34,16 @@ _STATE = {
 
 
 class BackupCandidate(NamedTuple):
+    """A file that goes into a backup, unless it has an ``exclusion_reason``."""
+
     name: str  # in the archive
     path: str
-    denial_reason: str = ""
+    exclusion_reason: str = ""
     inode: int = 0  # of a session's file, whose name may pass to another when a log rotates
 
 
 def groups(own: Dirs) -> Iterator[Callable[[], list[BackupCandidate]]]:
-    """Each lists, as they are when it is called, files that belong together."""
+    """Yield a function for each group of files that belong together. Each lists its group as it is when called."""
     yield lambda: list(_configuration(own))
     sessions = os.path.realpath(f"{own.state}/{SESSIONS}")
     for session in _names(sessions):
@@ -49,12 +56,12 @@ def _configuration(own: Dirs) -> Iterator[BackupCandidate]:
     directory = os.path.realpath(own.config)
     for top in _names(directory):
         for name, path, status in _files(f"{directory}/{top}", f"{CONFIG}/{top}"):
-            yield BackupCandidate(name, path, _unfit(name, status.st_mode) or _config_denial_reason(path, redactor))
+            yield BackupCandidate(name, path, _unfit(name, status.st_mode) or _config_exclusion_reason(path, redactor))
 
 
 def _session(directory: str, prefix: str) -> list[BackupCandidate]:
     return [
-        BackupCandidate(name, path, _unfit(name, status.st_mode) or _session_denial_reason(path), status.st_ino)
+        BackupCandidate(name, path, _unfit(name, status.st_mode) or _session_exclusion_reason(path), status.st_ino)
         for name, path, status in _files(directory, prefix)
         if not stat.S_ISSOCK(status.st_mode)
     ]
@@ -81,8 +88,8 @@ def _files(path: str, name: str) -> Iterator[tuple[str, str, os.stat_result]]:
     if not stat.S_ISDIR(status.st_mode):
         yield name, path, status
         return
-    for each in _names(path):
-        yield from _files(f"{path}/{each}", f"{name}/{each}")
+    for child in _names(path):
+        yield from _files(f"{path}/{child}", f"{name}/{child}")
 
 
 def _unfit(name: str, mode: int) -> str:
@@ -91,7 +98,7 @@ def _unfit(name: str, mode: int) -> str:
     return "" if stat.S_ISREG(mode) and is_valid_path(name) else "not a regular file in its usual place"
 
 
-def _session_denial_reason(path: str) -> str:
+def _session_exclusion_reason(path: str) -> str:
     name = os.path.basename(path)
     if f".{OUTPUT}" in name:
         return "terminal output, which can show secrets"
@@ -103,7 +110,10 @@ def _session_denial_reason(path: str) -> str:
 
 
 def _has_password_flag(value: Any) -> bool:
-    """The rest of a stored policy was blanked string by string, which misses a value that follows its flag."""
+    """Whether a command in a stored policy spells out a credential.
+
+    The rest of a stored policy was blanked string by string, which misses a value that follows its flag.
+    """
     if isinstance(value, dict):
         words = value.get("command")
         spelled = isinstance(words, list) and _spells_a_secret("command", words, Redactor({}))
@@ -111,7 +121,7 @@ def _has_password_flag(value: Any) -> bool:
     return isinstance(value, list) and any(map(_has_password_flag, value))
 
 
-def _config_denial_reason(path: str, redactor: Redactor) -> str:
+def _config_exclusion_reason(path: str, redactor: Redactor) -> str:
     raw = read_regular(path, MAX_BYTES)
     if b"PRIVATE KEY-----" in raw:
         return "a private key"

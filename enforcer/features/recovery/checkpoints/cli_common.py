@@ -27,7 +27,7 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
 
 
 def open_store(options: argparse.Namespace) -> tuple[Checkpoints, str]:
-    """The store, and the chosen session's id."""
+    """Return the workspace's store, and the chosen session's id."""
     session, workspace = find_session(options.session)
     if options.workspace or not workspace:
         try:
@@ -46,10 +46,11 @@ def describe(change: Change) -> dict[str, str]:
 
 def print_change(change: Change, verb: str = "") -> None:
     facts = describe(change)
-    print(printable(f"{verb or facts['change']:8}{facts['path']}{'/' * (facts['kind'] == DIRECTORY)}"))
+    print(printable(f"{verb or facts['change']:8}{facts['path']}{'/' if facts['kind'] == DIRECTORY else ''}"))
 
 
 def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespace) -> int:
+    """Roll the workspace back to a checkpoint, print the outcome, and return the exit status."""
     from enforcer.features.recovery.checkpoints.rollback import roll_back
 
     account = choose_account(str(target.uid) if os.geteuid() == 0 else None, "/", os.environ)
@@ -68,7 +69,7 @@ def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespac
         for change in outcome.changes:
             print_change(change, "restore" if change.new else "remove")
     named = {path for path, _ in (*outcome.left, *outcome.lost)}
-    notify_each("left alone", [*outcome.left, *(each for each in target.skipped if each[0] not in named)])
+    notify_each("left alone", [*outcome.left, *(skipped for skipped in target.skipped if skipped[0] not in named)])
     notify_each("gone, and not in the checkpoint", outcome.lost)
     notify_each("not restored", outcome.failed)
     if saved:
@@ -83,12 +84,18 @@ def return_to(store: Checkpoints, target: Checkpoint, options: argparse.Namespac
 
 
 def _opening(store: Checkpoints, partial: Checkpoint) -> Checkpoint | None:
-    earlier = (each for each in store.all() if each.created <= partial.created and each.session == partial.session)
-    return next((each for each in earlier if each.kind == AUTO and not each.partial), None)
+    earlier = (
+        checkpoint
+        for checkpoint in store.all()
+        if checkpoint.created <= partial.created and checkpoint.session == partial.session
+    )
+    return next((checkpoint for checkpoint in earlier if checkpoint.kind == AUTO and not checkpoint.partial), None)
 
 
 def _rollback_command(store: Checkpoints, name: str, options: argparse.Namespace) -> str:
     words = ["enforcer", "checkpoint", "rollback", name]
-    words += ["--workspace", store.workspace] * bool(options.workspace or options.session)
-    words += ["--storage-dir", options.storage_dir] * bool(options.storage_dir)
+    if options.workspace or options.session:
+        words += ["--workspace", store.workspace]
+    if options.storage_dir:
+        words += ["--storage-dir", options.storage_dir]
     return shlex.join(words)

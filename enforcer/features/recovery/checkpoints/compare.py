@@ -32,6 +32,8 @@ ROOT = ComparedPath(None, "")
 
 
 class Change(NamedTuple):
+    """One path that differs between two trees."""
+
     place: ComparedPath
     old: TreeEntry | None
     new: TreeEntry | None
@@ -42,7 +44,10 @@ class Change(NamedTuple):
 
 
 def changes(objects: Objects, old: TreeEntry | None, new: TreeEntry | None, removals: bool = True) -> Iterator[Change]:
-    """A directory is added before its content, and removed after it. What ``new`` has skipped is no difference."""
+    """Yield the changes that turn ``old`` into ``new``.
+
+    A directory is added before its content, and removed after it. What ``new`` has skipped is no difference.
+    """
     pending = [(Change(ROOT, old, new), False)]
     while pending:
         change, final = pending.pop()
@@ -50,14 +55,14 @@ def changes(objects: Objects, old: TreeEntry | None, new: TreeEntry | None, remo
         if final:
             yield change
         elif not _is_settled(old, new, removals):
-            before, after = (each if each and each.kind == DIRECTORY else None for each in (old, new))
+            before, after = (side if side and side.kind == DIRECTORY else None for side in (old, new))
             if before and not after:
                 pending += [(Change(place, None, new), True)] if new else []
                 pending.append((Change(place, old, None), True))
             elif not (before and after and before.mode == after.mode):
                 yield change
             if not (old and old.kind == SKIPPED):
-                pending += [(each, False) for each in _children(objects, place, before, after, removals)]
+                pending += [(child, False) for child in _children(objects, place, before, after, removals)]
 
 
 def _is_settled(old: TreeEntry | None, new: TreeEntry | None, removals: bool) -> bool:
@@ -70,7 +75,7 @@ def _children(
     objects: Objects, place: ComparedPath, old: TreeEntry | None, new: TreeEntry | None, removals: bool
 ) -> Iterator[Change]:
     try:
-        before, after = (objects.listing(each.ref) if each else {} for each in (old, new))
+        before, after = (objects.listing(side.ref) if side else {} for side in (old, new))
     except DamagedError as error:
         raise DamagedError(f"{place}: {error}") from None
     for name in sorted(before.keys() | after.keys() if removals else after, reverse=True):

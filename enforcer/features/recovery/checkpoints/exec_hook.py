@@ -1,4 +1,8 @@
-"""Hold each exec that may destroy work until a checkpoint has been taken."""
+"""Hold each exec that may destroy work until a checkpoint has been taken.
+
+- If no checkpoint can be taken, the exec is denied.
+- So is an exec whose file, arguments or directory changed during the wait.
+"""
 
 import os
 import shlex
@@ -40,21 +44,21 @@ def reason_for(redactor: Redactor, argv: list[str]) -> str:
 
 
 def log_event(log: AuditLog, fields: dict[str, Any], reason: str) -> list[str]:
-    """Returns what the checkpoint skipped."""
+    """Log a checkpoint, and return what it skipped, redacted."""
     skipped = log.redactor.argv(fields["skipped"])
     log.event("checkpoint", fields | {"skipped": skipped, "cause": reason})
     return skipped
 
 
 class Checkpointer(ExecHook):
-    """Holds a destructive exec until its checkpoint is taken, and denies it if none can be."""
+    """A hook that holds a destructive exec until its checkpoint is taken, and denies the exec if that fails."""
 
     def __init__(self, loop: Loop, run_context: RunContext, root: int, log: AuditLog) -> None:
         self._run_context = run_context
         self._root = root
         self._log = log
         self._worker = Worker(loop, self._prepare, keep=[root])
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     def before_exec(self, allowed: AllowedExec) -> Task[Verdict | None]:
         call, name, lookup, found, argv, _, _ = allowed
@@ -85,8 +89,8 @@ class Checkpointer(ExecHook):
     def _record(self, report: JobResult, reason: str) -> None:
         if fields := report.value:
             skipped = log_event(self._log, fields, reason)
-            news = [each for each in skipped if each not in self._told and len(self._told) < _MAX_NAMED]
-            self._told.update(news)
+            news = [line for line in skipped if line not in self._reported and len(self._reported) < _MAX_NAMED]
+            self._reported.update(news)
             self._log.notify(map(SKIPPED.format, news))
 
     def _prepare(self) -> Work:
@@ -95,12 +99,15 @@ class Checkpointer(ExecHook):
 
         run_context = self._run_context
         store = Checkpoints(run_context.dirs.state, run_context.context.workspace)
-        bursts = AutoCheckpoints(store, run_context.account, self._log.session, self._root)
-        return lambda job, fds: (taken := bursts.before(*job)) and event_fields(taken)
+        automatic = AutoCheckpoints(store, run_context.account, self._log.session, self._root)
+        return lambda job, fds: (taken := automatic.before(*job)) and event_fields(taken)
 
 
 def _is_unchanged(call: Notification, name: str, lookup: Lookup, found: Found, argv: list[str]) -> bool:
-    """The wait must not become a window in which to swap what was evaluated, or approved."""
+    """Whether an exec still has the same file, arguments and directory.
+
+    The wait must not become a window in which to swap what was evaluated, or approved.
+    """
     path, address, memory = exec_target(call, name)
     now = Lookup(lookup.root, call.pid, cwd := os.readlink(f"/proc/{call.pid}/cwd")).find(path)
     same_file = (now.identity, now.status.st_ctime_ns) == (found.identity, found.status.st_ctime_ns)

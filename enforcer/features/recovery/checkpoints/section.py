@@ -71,7 +71,10 @@ def explain(plan: Plan, kind: str, path: str, argv: list[str]) -> dict[str, str]
 
 
 def destructive(names: Iterable[str], argv: list[str]) -> list[str] | None:
-    """None if it needs no checkpoint. Else its command line, if that names all it can touch, or an empty list."""
+    """Return None if a command needs no checkpoint.
+
+    Otherwise return its command line, if that names all it can touch, or else an empty list.
+    """
     called = paths.base(argv[0]) if argv else ""
     bases = [*map(paths.base, names), called]
     if called in _MULTI_CALL:
@@ -80,7 +83,7 @@ def destructive(names: Iterable[str], argv: list[str]) -> list[str] | None:
         return [known, *argv[1:]]
     if not any(name.partition("-")[0] == "git" for name in bases):
         return None
-    first = [called.removeprefix("git-")] * called.startswith("git-")
+    first = [called.removeprefix("git-")] if called.startswith("git-") else []
     git = commands.parse("git", [*_ALIASES, *first, *argv[1:]], "/")
     if git.command == "send-pack":
         return [] if "stash" in (*first, *argv) and git.operands[:1] not in (["list"], ["show"]) else None

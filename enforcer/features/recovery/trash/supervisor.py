@@ -1,4 +1,7 @@
-"""Save what the broker is about to remove. It waits for the answer, and the loop does not."""
+"""Save what the broker is about to remove. The broker waits for the answer, and the supervisor's loop does not.
+
+The broker may go ahead only after the copy is complete. A failure to save is logged as a denial.
+"""
 
 import os
 import shlex
@@ -20,7 +23,7 @@ _REMEDY = "make room with `enforcer trash purge`, or raise trash_quota"
 
 
 class TrashLink(RunHook):
-    """Has a worker copy each file that the broker hands over into the trash."""
+    """A hook that has a worker copy each file that the broker hands over into the trash."""
 
     def __init__(self, start: RunStart) -> None:
         super().__init__(start)
@@ -29,7 +32,7 @@ class TrashLink(RunHook):
         self._salt = os.urandom(8)
         self._count = 0
         self._latest = ""  # the token to take back if the removal fails after all
-        self._told: set[bool] = set()
+        self._notified: set[bool] = set()
 
     def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
         self._log, self._worker = state.log, Worker(state.loop, self._prepare)
@@ -62,8 +65,8 @@ class TrashLink(RunHook):
         self._worker.submit(job, then, fds)
 
     def _notify_once(self, verdict: Verdict) -> None:
-        if verdict.allowed not in self._told:
-            self._told.add(verdict.allowed)
+        if verdict.allowed not in self._notified:
+            self._notified.add(verdict.allowed)
             kept = f"removed files go to the trash; `enforcer trash restore --session {self._log.session}` returns them"
             self._log.notify([kept if verdict.allowed else self._log.redactor.text(f"{verdict.reason}; {_REMEDY}")])
 

@@ -31,7 +31,7 @@ _SWAP = re.compile(r"\.(.+)\.sw(?:[a-p]|p?x)")
 
 
 class ChangeDetector:
-    """Call it with the rights of the sandbox's user."""
+    """A finder of protected files and of changes to them. Call it with the rights of the sandbox's user."""
 
     def __init__(
         self, plan: Plan, run_context: RunContext, baseline: Baseline, is_tree: Callable[[str, str], bool]
@@ -59,7 +59,7 @@ class ChangeDetector:
         self._rules.exemptions = self._created_files.exemptions
 
     def scan(self) -> list[str]:
-        """Everything to record at the start."""
+        """Return every path to record at the start."""
         found = {path for path in self._search("/") if self.rule(path)}
         # Outside the writable trees, a file can still be changed through another of its names.
         for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
@@ -71,7 +71,7 @@ class ChangeDetector:
         return sorted(found)
 
     def changes(self, top: str = "/") -> Changes:
-        """At and below a path."""
+        """Return the changes at and below a path."""
         versions = self.baseline.versions
         found: Changes = {}
         for path in [path for path in versions if paths.within(path, top)] if top in self.ways else ():
@@ -84,7 +84,10 @@ class ChangeDetector:
         return found
 
     def last_changes(self, opened: contextlib.ExitStack) -> Changes:
-        """Once the run is over, the directories that it closed are opened up, until ``opened`` is closed."""
+        """Return the changes once the run is over.
+
+        Directories that it closed are opened up until ``opened`` is closed.
+        """
         self.unsearched.clear()
         found, tried = self.changes(), set(self._closed)
         while (closed := self.unsearched - tried) and len(tried) < len(self._closed) + _MAX_OPENED:
@@ -96,7 +99,7 @@ class ChangeDetector:
         return found
 
     def rule(self, path: str) -> str:
-        """The id of the rule that protects a path, if one does."""
+        """Return the id of the rule that protects a path, or ""."""
         rules, kind = self._rules, kind_of(path)
         own = (rules.view.limit(key, path) for key in (HIDE, PROTECT))
         # The enforcer itself writes to its own directories, and to an agent's, while a run lasts.
@@ -108,8 +111,8 @@ class ChangeDetector:
             return restriction.rule_id
         # A link such as .claude stands for all that is protected below that name.
         pattern = rules.restrictions_at(PROTECT, path).leads_towards(path) if kind == LINK else None
-        permissive = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
-        return rule_id(PROTECT, pattern) if pattern and not permissive else ""
+        is_probe = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
+        return rule_id(PROTECT, pattern) if pattern and not is_probe else ""
 
     def _search(self, top: str) -> Iterator[str]:
         if top != "/" and (kind := kind_of(top)) and self._rules.view.limit(PROTECT, top):
@@ -121,9 +124,9 @@ class ChangeDetector:
             restriction.path for restriction in walk.restrictions if restriction.rule_id.endswith("<unsearchable>")
         )
         tops = [*(restriction.path for restriction in walk.restrictions if not restriction.lifted), *walk.anchors]
-        for fromkey in dict.fromkeys(tops):
-            if paths.within_any(fromkey, self._trees):
-                yield from self._tree(fromkey)
+        for root in dict.fromkeys(tops):
+            if paths.within_any(root, self._trees):
+                yield from self._tree(root)
 
     def _enter(self, directory: str) -> None:
         self.watch(directory)
@@ -145,12 +148,13 @@ class ChangeDetector:
                 continue
 
     def _is_intruder(self, path: str) -> bool:
-        # Under the lock, a checkout is never seen on the disk before it is in the ledger.
+        """Whether a path that was not recorded is a protected file that the run may not create."""
+        # Under the lock, a checkout is never seen on the disk before it is in CreatedFiles.
         with self._created_files.reading() if self._created_files else contextlib.nullcontext():
             if not self.rule(path) or not (status := look(path)) or _is_swap_file(path, self.baseline.versions):
                 return False
-            limits = self._rules.limits[PROTECT]
-            pattern = limits.match(path, stat.S_ISDIR(status.st_mode)) or limits.leads_towards(path)
+            protected = self._rules.limits[PROTECT]
+            pattern = protected.match(path, stat.S_ISDIR(status.st_mode)) or protected.leads_towards(path)
             if self._rules.view.limit(PROTECT, path):
                 return not self._git.is_new_file(path)
             if pattern and git_layout.yields_to_checkouts(pattern) and self._in_new_checkout(path):
@@ -160,25 +164,30 @@ class ChangeDetector:
             return not (self._git.is_new_file(path) or self._git.is_mirrored_hook(path))
 
     def _in_new_checkout(self, path: str) -> bool:
-        """Evaluated from the disk, for a checkout that no broker saw being made."""
-        limits = self._rules.limits[PROTECT]
+        """Whether a path lies in a checkout that the run made. The disk decides, for when no broker saw it made."""
+        protected = self._rules.limits[PROTECT]
         for root in paths.lineage(paths.parent(path)):
-            if root in self._filled or any(paths.within(each, root) for each in (self._scan.workspace, self._scan.cwd)):
+            if root in self._filled or any(
+                paths.within(start, root) for start in (self._scan.workspace, self._scan.cwd)
+            ):
                 return False
-            if os.path.lexists(f"{root}/.git") and not (limits.match(root, True) or limits.leads_towards(root)):
+            if os.path.lexists(f"{root}/.git") and not (protected.match(root, True) or protected.leads_towards(root)):
                 return True
         return False
 
 
 def _is_swap_file(path: str, recorded: Container[str]) -> bool:
-    """Vim keeps one beside a file that is merely open. Nothing obeys it."""
+    """Whether a path is Vim's swap file for a recorded file. Vim keeps that for any open file, and nothing obeys it."""
     swap = _SWAP.fullmatch(paths.base(path))
     names = (swap[1], f".{swap[1]}") if swap and kind_of(path) in (REGULAR, None) else ()
     return any(paths.child(paths.parent(path), name) in recorded for name in names)
 
 
 def _trees(plan: Plan) -> list[str]:
-    """A trial can write anywhere, but an agent outside rewrites ~/.claude.json all day. So its draft's trees count."""
+    """Return the trees to watch: the writable trees, or in a permissive run its draft's.
+
+    A permissive run can write anywhere, but an agent outside rewrites ~/.claude.json all day.
+    """
     files = plan.policy.permissive.draft.files if plan.policy.permissive else None
     if files is None or not files.confined:
         return list(plan.scan.writable)

@@ -9,12 +9,12 @@ import gc
 import json
 import os
 import signal
-from typing import NoReturn
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError, RefusedError, TamperError
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process
+from enforcer.core.linux.child import start_child
 from enforcer.core.policy.files.rules import PROTECT
 from enforcer.core.policy.model import AUDIT_ONLY
 from enforcer.core.policy.verdict import DENY
@@ -41,7 +41,7 @@ _MAX_ROUNDS = 8  # a directory that gets its mode back may turn out to hold more
 
 
 class Tripwire(RunHook):
-    """Watches the protected files from a process of its own, and reverts them once that has ended the run."""
+    """A hook that watches the protected files from a process of its own, and reverts them after the run."""
 
     def opened(self, record: RunRecord, log: AuditLog) -> None:
         self._run_context = self.start.run_context
@@ -55,12 +55,12 @@ class Tripwire(RunHook):
             raise RefusedError("--tripwire has nothing to watch, since this policy protects no file; add --protect")
         self._log, account = log, self._run_context.account
         baseline = Baseline(self._run_context.dirs.state)
-        self._inspector = inspector = ChangeDetector(plan, self._run_context, baseline, is_submodule_tree)
-        self._watch = TripwireWatch(inspector)
-        inspector.watch = self._watch.add
+        self._detector = detector = ChangeDetector(plan, self._run_context, baseline, is_submodule_tree)
+        self._watch = TripwireWatch(detector)
+        detector.watch = self._watch.add
         with acting_as(account):
-            found = inspector.scan()
-            for path in inspector.ways:
+            found = detector.scan()
+            for path in detector.ways:
                 self._watch.add(path)
         try:
             baseline.record(found, account)
@@ -70,13 +70,13 @@ class Tripwire(RunHook):
 
     def during(self, state: RunState) -> None:
         if state.created_files >= 0:
-            self._inspector.follow(state.created_files)
+            self._detector.follow(state.created_files)
         init = os.pidfd_open(state.init)
         self._report = os.memfd_create("tripwire")
-        if (pid := os.fork()) == 0:
-            self._watch_and_exit(init, state.created_files)
+        kept = (init, state.created_files, self._report, self._watch.fd, self._detector.baseline.fileno())
+        pid = start_child(lambda: self._watch_until_change(init), keep=[fd for fd in kept if fd >= 0])
         os.close(self._watch.fd)
-        self._inspector.watch = lambda path: None
+        self._detector.watch = lambda path: None
         self._watcher, self._stopped = os.pidfd_open(pid), False
 
         def on_stop(events: int) -> None:
@@ -86,57 +86,51 @@ class Tripwire(RunHook):
 
         state.loop.watch(self._watcher, on_stop)
 
-    def _watch_and_exit(self, init: int, created_files: int) -> NoReturn:
+    def _watch_until_change(self, init: int) -> None:
+        """Wait for a change, write the report, and kill the sandbox's init. This is the watcher's whole life."""
+        gc.enable()
+        os.setsid()
+        with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps
+            name.write("tripwire")
+        parent = os.getppid()
+        report: Changes | str
         try:
-            gc.freeze()  # or an object of the parent's could close a descriptor whose number has been reused
-            gc.enable()
-            process.die_with_parent()
-            os.setsid()
-            with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps
-                name.write("tripwire")
-            kept = (init, created_files, self._report, self._watch.fd, self._inspector.baseline.fileno())
-            process.close_all_except([fd for fd in kept if fd >= 0])
-            parent = os.getppid()
-            report: Changes | str
-            try:
-                with acting_as(self._run_context.account):
-                    process.prctl(process.PR_SET_DUMPABLE, 0)
-                    process.die_with_parent()  # a change of user clears it
-                    report = self._watch.wait() if os.getppid() == parent else "its supervisor has gone"
-            except Exception as error:
-                report = str(error)
-            os.write(self._report, json.dumps(report).encode())
-            _kill(init)
-        finally:
-            os._exit(0)
+            with acting_as(self._run_context.account):
+                process.prctl(process.PR_SET_DUMPABLE, 0)
+                process.die_with_parent()  # a change of user clears it
+                report = self._watch.wait() if os.getppid() == parent else "its supervisor has gone"
+        except Exception as error:
+            report = str(error)
+        os.write(self._report, json.dumps(report).encode())
+        _kill(init)
 
     def after(self, status: int) -> None:
-        report = self._last_word()
+        report = self._collect_report()
         seen = report if isinstance(report, dict) else {}
-        reverter = Reverter(self._inspector.baseline, self._run_context.account, self._directory)
+        reverter = Reverter(self._detector.baseline, self._run_context.account, self._directory)
         rules: dict[str, str] = {}
         for _ in range(_MAX_ROUNDS):
             with acting_as(self._run_context.account), contextlib.ExitStack() as opened:
-                changes = self._inspector.last_changes(opened)
-                rules = {path: self._inspector.rule(path) for path in seen | changes} | rules
+                changes = self._detector.last_changes(opened)
+                rules = {path: self._detector.rule(path) for path in seen | changes} | rules
             if not reverter.revert(changes):
                 break
         changes = seen | {path: outcome.change for path, outcome in reverter.outcomes.items()}
         found = [(path, op, reverter.outcomes.get(path)) for path, op in sorted(changes.items())]
         for path, op, outcome in found[:_MAX_NOTICES]:
-            notice(f"tripwire: {path} {_DONE[op]}; {_told(outcome)}")
-        for directory in sorted(filter(os.path.isdir, self._inspector.unsearched))[:_MAX_NOTICES]:
+            notice(f"tripwire: {path} {_DONE[op]}; {_describe(outcome)}")
+        for directory in sorted(filter(os.path.isdir, self._detector.unsearched))[:_MAX_NOTICES]:
             self._log.notify([f"tripwire: {directory} could not be searched for new protected files"])
         for path, op, outcome in found:
             self._record(path, op, rules.get(path, ""), outcome)
         if found:
-            more = f"; the log has all {len(found)} changes" * (len(found) > _MAX_NOTICES)
+            more = f"; the log has all {len(found)} changes" if len(found) > _MAX_NOTICES else ""
             raise TamperError(f"the tripwire has ended the run, because protected files changed{more}")
         if isinstance(report, str):
             raise EnforcerError(f"the run was ended, because the tripwire could no longer watch it: {report}")
 
-    def _last_word(self) -> Changes | str:
-        """What the watcher saw, or why it gave up."""
+    def _collect_report(self) -> Changes | str:
+        """End the watcher, and return the changes that it saw or why it gave up."""
         _kill(self._watcher)
         with contextlib.suppress(ChildProcessError):  # a clean-up of every descendant may have come first
             os.waitid(os.P_PIDFD, self._watcher, os.WEXITED)
@@ -153,11 +147,12 @@ class Tripwire(RunHook):
         self._log.event("tamper", {**verdict, "pid": 0, "exe": "", "argv": [], **result})
 
 
-def _told(outcome: RevertOutcome | None) -> str:
+def _describe(outcome: RevertOutcome | None) -> str:
     if outcome is None:
         return "it is as it was again"
-    kept = f", and the changed version is kept as {outcome.kept}" * bool(outcome.kept)
-    kept += f"; the original is kept as {outcome.original}" * bool(outcome.original)
+    kept = f", and the changed version is kept as {outcome.kept}" if outcome.kept else ""
+    if outcome.original:
+        kept += f"; the original is kept as {outcome.original}"
     return (f"it could NOT be reverted ({outcome.failure})" if outcome.failure else "that is reverted") + kept
 
 

@@ -1,4 +1,9 @@
-"""Carry out a redirect: have the caller exec the replacement, which then comes to the gate like any other exec."""
+"""Carry out a redirect: have the caller exec the replacement, which then comes to the gate like any other exec.
+
+- The original exec never runs, even if the replacement cannot be started.
+- The redirecting rules are skipped only for the same thread, with the same path and arguments that it was given.
+- A chain of redirects that loops is denied.
+"""
 
 import errno
 import os
@@ -19,7 +24,7 @@ from enforcer.core.supervisor.exec.redirect import RedirectOutcome, failure
 from enforcer.core.supervisor.intercept.path_lookup import Lookup
 from enforcer.core.supervisor.loop import Task
 from enforcer.core.supervisor.state import RunState
-from enforcer.features.redirects.exec.injector import tracer_for
+from enforcer.features.redirects.exec.injector import injector_for
 from enforcer.features.redirects.exec.tracee import Substitute
 
 # Programs do start themselves, as make does. Past these counts in one line of descent, it is a loop.
@@ -39,6 +44,8 @@ class Attempt(NamedTuple):
 
 
 class _History(NamedTuple):
+    """The redirects that one process has been through."""
+
     born: bytes  # tells the process from a later one with its pid
     redirects: tuple[tuple[str, int], ...]  # each one's rule, and a hash of its directory and arguments
 
@@ -48,8 +55,8 @@ class ExecRedirector:
 
     def __init__(self, state: RunState) -> None:
         assert state.source
-        self._tracer = tracer_for(state.loop, state.source)
-        self._listener = state.source
+        self._injector = injector_for(state.loop, state.source)
+        self._source = state.source
         self._log = state.log
         self._notices = state.notices
         self._expected: dict[int, RedirectOutcome] = {}  # by thread
@@ -57,22 +64,25 @@ class ExecRedirector:
         self._sweep_at = _SWEEP_ABOVE
 
     def spared(self, thread: int, memory: Memory, path: int, argv: list[str]) -> tuple[Rule, ...]:
-        """The rules to pass over, if this exec is the very one that the thread was made to ask for."""
+        """Return the rules to skip, if this is the very exec that the thread was made to ask for."""
         outcome = self._expected.get(thread)
         return outcome.spared if outcome and (outcome.path, outcome.argv) == (memory.path(path), argv) else ()
 
     def follow(
         self, decider: ExecDecider, thread: int, lookup: Lookup, verdict: Verdict, launch: bool
     ) -> Task[tuple[Verdict, RedirectOutcome | None]]:
-        """The redirect and where it leads, or a denial."""
+        """Return the redirect and where it leads, or a denial and None."""
         assert isinstance(verdict, Redirection)
-        if denial := self._denial_reason(thread, lookup.cwd, verdict):
+        if denial := self._loop_denial(thread, lookup.cwd, verdict):
             return denial, None
         outcome = yield from decider.follow(verdict, lookup, 0 if launch else thread, launch)
         return (outcome.verdict, None) if outcome.verdict.action == DENY else (verdict, outcome)
 
-    def _denial_reason(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
-        """The rules cannot show a loop that goes through a wrapper which calls the original."""
+    def _loop_denial(self, thread: int, cwd: str, verdict: Redirection) -> Verdict | None:
+        """Return a denial if the redirect loops, or if the replacement changed while it was being started.
+
+        The rules cannot show a loop that goes through a wrapper which calls the original.
+        """
         if thread in self._expected:
             return failure(verdict, "the replacement changed while it was being started")
         earlier = [mark for rule, mark in self._inherited(procfs.process_of(thread)) if rule == verdict.rule_id]
@@ -115,13 +125,13 @@ class ExecRedirector:
             # Whatever the real error: on ENOEXEC, a shell would run the original as a script.
             wanted = Substitute("execve", partial(_lay_out, outcome, environment), errno.EACCES)
             try:
-                if self._listener.waiting(call.id):
-                    self._tracer.substitute(call, wanted, done)
+                if self._source.waiting(call.id):
+                    self._injector.substitute(call, wanted, done)
                     self._expected[call.pid] = outcome
             except OSError as error:
                 cause = f"the caller cannot be traced, as under a debugger ({os.strerror(error.errno or 0)})"
-                if self._listener.waiting(call.id):
-                    fail(cause, partial(self._listener.answer, call.id, errno.EACCES))
+                if self._source.waiting(call.id):
+                    fail(cause, partial(self._source.answer, call.id, errno.EACCES))
 
         self._log.execve(verdict, *attempt, redirect_to=outcome.argv)
         if verdict.rule.reason:
@@ -145,7 +155,7 @@ class ExecRedirector:
             before = history.redirects if history and history.born == status[1] else ()
             self._histories[pid] = _History(status[1], (*before, redirect))
         if len(self._histories) > self._sweep_at:
-            self._histories = {pid: each for pid, each in self._histories.items() if os.path.exists(f"/proc/{pid}")}
+            self._histories = {pid: kept for pid, kept in self._histories.items() if os.path.exists(f"/proc/{pid}")}
             self._sweep_at = max(_SWEEP_ABOVE, 2 * len(self._histories))
 
 
@@ -162,7 +172,7 @@ def _parent_and_birth(pid: int) -> tuple[int, bytes] | None:
 
 
 def _lay_out(outcome: RedirectOutcome, environment: int, address: int) -> tuple[bytes, tuple[int, ...]]:
-    """argv's pointers, then the path, then argv's strings."""
+    """Return execve's data and arguments. The data is argv's pointers, then the path, then argv's strings."""
     strings = [os.fsencode(word) + b"\0" for word in (outcome.path, *outcome.argv)]
     places = [address + 8 * len(strings)]
     for string in strings[:-1]:

@@ -26,6 +26,8 @@ _CHANGING = ("truncate", "chmod", "chown", "utime", "setxattr", "removexattr")
 
 
 class _Name(NamedTuple):
+    """One path argument of a call, resolved through the overlay."""
+
     path: str  # where it leads, as the sandbox sees things
     place: OverlayPath | None
     instead: str  # what to use in its place; empty if it can stay as it was given
@@ -33,7 +35,7 @@ class _Name(NamedTuple):
 
 
 class RedirectHook(BrokerHook):
-    """Puts RedirectCalls in front of the broker's handlers, which still evaluate every name that it passes on."""
+    """A hook that puts RedirectCalls in front of the broker's handlers, which still evaluate every name."""
 
     def wrap(self, handlers: Handlers) -> Handlers:
         if not self.plan.interception.redirects:
@@ -45,19 +47,19 @@ class RedirectHook(BrokerHook):
 
 
 class RedirectCalls:
-    """Replaces the names in a call with those of their copies."""
+    """The handlers that replace the names in a call with those of their copies."""
 
     def __init__(
         self, resolver: Resolver, rules: PathRules, hiding: bool, handlers: dict[str, Callable[..., None]]
     ) -> None:
         self._resolver = resolver
-        self._copies = Overlay(rules)
+        self._overlay = Overlay(rules)
         self._hiding = hiding
         self._served = handlers
         self._crossed = False
 
     def handlers(self) -> dict[str, Callable[..., None]]:
-        """To stand in front of the usual ones."""
+        """Return the handlers that stand in front of the broker's own."""
         handlers: dict[str, Callable[..., None]] = {}
         handlers |= dict.fromkeys(("mkdir", "mknod", "symlink"), self._make) | dict.fromkeys(_CHANGING, self._change)
         handlers |= {"stat": self._stat, "statx": self._stat, "access": self._access, "readlink": self._readlink}
@@ -102,15 +104,15 @@ class RedirectCalls:
         if place := target.place:
             if place.original:
                 self._check_replacement(caller, place, is_directory(status), flags)
-            self._copies.make_way(caller, place)
+            self._overlay.make_way(caller, place)
             target = self._announced(caller, target)
         self._serve(caller, self._kept(caller, source), target)
-        self._copies.removed.update(each.path for each in (source, target) if each.place and each.place.original)
+        self._overlay.removed.update(name.path for name in (source, target) if name.place and name.place.original)
 
     def _is_split(self, directory: _Name) -> bool:
         if directory.place:
             return directory.place.original is not None
-        return any(status_of(rule.copy_of(directory.path)) for rule in self._copies.redirects.below(directory.path))
+        return any(status_of(rule.copy_of(directory.path)) for rule in self._overlay.redirects.below(directory.path))
 
     def _check_replacement(self, caller: Caller, place: OverlayPath, directory: bool, flags: int) -> None:
         if flags & (RENAME_NOREPLACE | RENAME_EXCHANGE):
@@ -118,14 +120,14 @@ class RedirectCalls:
         if directory != is_directory(place.status):
             raise failure(errno.ENOTDIR if directory else errno.EISDIR)
         if directory:
-            self._copies.require_readable(caller, place._replace(copied=None))
-            if self._copies.entries(caller, place.path):
+            self._overlay.require_readable(caller, place._replace(copied=None))
+            if self._overlay.entries(caller, place.path):
                 raise failure(errno.ENOTEMPTY)
 
     def _unlink(self, caller: Caller, path: str, flags: int) -> None:
         name = self._name(caller, 0, follow=False)
         if not (place := name.place) or not place.status:
-            if flags & AT_REMOVEDIR and not place and self._is_split(name) and self._copies.entries(caller, name.path):
+            if flags & AT_REMOVEDIR and not place and self._is_split(name) and self._overlay.entries(caller, name.path):
                 raise failure(errno.ENOTEMPTY)
             self._serve(caller, name)
             return
@@ -137,7 +139,7 @@ class RedirectCalls:
         else:
             caller.succeed()
         if place.original:
-            self._copies.removed.add(place.path)
+            self._overlay.removed.add(place.path)
 
     def _stat(self, caller: Caller, path: str, flags: int, *arguments: Any) -> None:
         self._serve(caller, self._name(caller, 0, not flags & AT_SYMLINK_NOFOLLOW) if path else _Name("", None, ""))
@@ -159,7 +161,7 @@ class RedirectCalls:
             caller.listener.proceed(caller.request.id)
 
     def _by_caller(self, caller: Caller, path: str, follow: bool, *call: Any) -> None:
-        """chdir and the like change no file, and only the caller can make them."""
+        """Serve chdir and the like, which change no file, and which only the caller can make."""
         name = self._name(caller, 0, follow)
         if not name.instead:
             caller.listener.proceed(caller.request.id)
@@ -171,32 +173,35 @@ class RedirectCalls:
     def _list(self, caller: Caller, address: int, room: int) -> None:
         if caller.passed:
             list_directory(
-                self._copies, caller, caller.passed[0], self._resolver.path_of(caller.passed[0]), address, room
+                self._overlay, caller, caller.passed[0], self._resolver.path_of(caller.passed[0]), address, room
             )
         else:
             caller.listener.proceed(caller.request.id)
 
     def _vacancy(self, caller: Caller, name: _Name) -> _Name:
+        """Return the name at which to create a file, or fail with EEXIST."""
         if name.place is None:
             return name
         if name.place.status:
             raise failure(errno.EEXIST)
-        self._copies.make_way(caller, name.place)
+        self._overlay.make_way(caller, name.place)
         return self._announced(caller, name)
 
     def _kept(self, caller: Caller, name: _Name) -> _Name:
+        """Return the name of a file's copy, made with its content if need be."""
         if name.place is None or name.place.status is None:
             return name
         if not is_directory(name.place.status):
-            self._copies.require_readable(caller, name.place)
+            self._overlay.require_readable(caller, name.place)
         return self._copied(caller, name, content=True)
 
     def _copied(self, caller: Caller, name: _Name, content: bool) -> _Name:
         assert name.place
-        self._copies.copy_up(caller, name.place, content)
+        self._overlay.copy_up(caller, name.place, content)
         return self._announced(caller, name)
 
     def _announced(self, caller: Caller, name: _Name) -> _Name:
+        """Have the supervisor log a change, and return the name of the copy."""
         assert name.place
         rule = name.place.rule
         caller.ask(REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message))
@@ -231,16 +236,16 @@ class RedirectCalls:
             path = paths.trace(path, self._read_link).path
         else:
             path = paths.child(paths.trace(head or "/", self._read_link).path, last)
-        place = self._copies.place(path)
-        actual = self._copies.current(place) if place else path
-        return _Name(path, place, actual if actual != path or self._crossed else "", "/" * given.endswith("/"))
+        place = self._overlay.place(path)
+        actual = self._overlay.current(place) if place else path
+        return _Name(path, place, actual if actual != path or self._crossed else "", "/" if given.endswith("/") else "")
 
     def _read_link(self, path: str) -> str | None:
-        actual = self._copies.seen(path)
+        actual = self._overlay.seen(path)
         self._crossed |= actual != path
         return paths.link_target(actual) if actual == path or status_of(actual) else None
 
 
 def _has_start(name: str) -> bool:
-    """Whether a descriptor came with it."""
+    """Whether a name is relative, so that a descriptor came with it."""
     return not name.startswith(("/", protocol.UNREADABLE))

@@ -12,7 +12,7 @@ from enforcer.core.policy.model import LEARN, Policy
 from enforcer.core.policy.table import BUILT_IN, listed, sections
 from enforcer.core.sections.section import FIXED, Blocks, Intersection, PlanPart, Section, Tables
 
-REDIRECTED = "redirected"  # the broker's question that logs a change to a copy, and tells the caller
+REDIRECTED = "redirected"  # the broker's question that logs a change to a copy, and notifies the caller
 _UNSERVED = 'needs the broker, which needs a seccomp listener and a mode other than "static"'
 
 
@@ -27,7 +27,10 @@ class FileRedirectsSection(Section):
         return _with(policy, read_redirects(sections(policy.sources, "filesystem"), context))
 
     def intersect(self, policy: Policy, both: Intersection) -> Policy:
-        """Nothing is redirected inside a redirect's own directory, so the run's must avoid the mandate's patterns."""
+        """Put the mandate's redirects ahead of the run's.
+
+        Nothing is redirected inside a redirect's own directory, so the run's must avoid the mandate's patterns.
+        """
         own, mandated = policy.files.redirects, both.mandate.files.redirects
         for rule in mandated:
             for redirect in (redirect for redirect in own if redirect.to != rule.to):
