@@ -88,7 +88,7 @@ def explain_connect(loaded: Loaded, plan: Plan, target: str, program: str) -> tu
     )
     verdict = evaluator.connect(name, port, _client(loaded, network, program))
     details = dict(zip(("threat_feed", "threat_match"), evaluator.threat(name) or (), strict=False))
-    if verdict.allowed and network.redirects and (dial := network.redirects.legs(name, port or 0)[0]).redirect:
+    if verdict.allowed and network.redirects and (dial := network.redirects.dial_targets(name, port or 0)[0]).redirect:
         details |= {"redirect": dial.redirect.name, "redirect_to": hosts.join_port(dial.host, dial.port)}
     if not verdict.allowed and not plan.egress.pinned:
         verdict = verdict._replace(reason=f"{verdict.reason}, but only for clients that honour proxy variables")

@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
         return _unload(options.json)
     run_context = open_context(PolicyOptions())
     host = probe_host.probed_host(layers_without(options), run_context.cache, retry=True)
-    mandate = run_context.loader.condition(run_context.context) if run_context.loader else None
+    mandate = run_context.loader.describe_mandate(run_context.context) if run_context.loader else None
     system = os.uname()
     if options.json:
         layers = {name: layer._asdict() for name, layer in host.layers.items()}

@@ -89,7 +89,7 @@ class LogReader:
     def _open_new(self) -> set[int]:
         """Open the segments that are new, and return the numbers of all that exist."""
         try:
-            opened = segments.open_parts(self._path, lambda index: index not in self._had)
+            opened = segments.open_segments(self._path, lambda index: index not in self._had)
             self._segments |= {index: _Segment(fd) for index, fd in opened.files.items()}
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._had:  # the session has been removed

@@ -61,7 +61,7 @@ def read_gap(log: str) -> bytes:
     return b""
 
 
-def open_parts(log: str, wanted: Callable[[int], bool] = lambda number: True, flags: int = 0) -> OpenSegments:
+def open_segments(log: str, wanted: Callable[[int], bool] = lambda number: True, flags: int = 0) -> OpenSegments:
     """Open the log's files as they were at one moment. No lock is taken, so a reader can never hold a run up."""
     while True:
         closed, gap = on_disk(log), read_gap(log)

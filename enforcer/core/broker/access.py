@@ -55,7 +55,7 @@ class AccessChecker:
         """Return whether a hidden name may be given to a file that is to be the run's own."""
         if (
             HIDE not in self.rules.live
-            or not self.rules.limits[HIDE].match(resolved.path)
+            or not self.rules.restriction_globs[HIDE].match(resolved.path)
             or self.rules.is_public(resolved.path)
         ):
             return False

@@ -7,7 +7,6 @@ the sandbox and the writer is inside, so the record is a line of JSON whose shap
 
 import contextlib
 import fcntl
-import marshal
 import os
 from collections.abc import Iterator
 

@@ -120,7 +120,11 @@ class Checkouts:
     def carry(self, caller: Caller, old: str, new: str) -> None:
         """Keep a file with a hidden name exempt as its directory moves. Call this inside ``moving``."""
         rules = self._rules
-        if rules.in_kernel or not rules.limits[HIDE].match(old) or rules.restriction(HIDE, old, directory=False):
+        if (
+            rules.in_kernel
+            or not rules.restriction_globs[HIDE].match(old)
+            or rules.restriction(HIDE, old, directory=False)
+        ):
             return
         leaves_its_checkout = self._exemptions.fresh_root(old) and not self._exemptions.fresh_root(new)
         if self._created_files.has_room() and not leaves_its_checkout:
@@ -182,7 +186,7 @@ class Checkouts:
         if paths.within(rules.scan.workspace, root) or paths.within(rules.scan.cwd, root):
             return False
         return not any(
-            rules.limits[key].match(root, directory=True) or rules.limits[key].leads_towards(root)
+            rules.restriction_globs[key].match(root, directory=True) or rules.restriction_globs[key].leads_towards(root)
             for key in (HIDE, PROTECT)
         )
 
@@ -193,7 +197,9 @@ class Checkouts:
         """
         names = directory.split("/")
         ways = ("/".join(names[:depth]) for depth in range(1, len(names)))
-        return next((way for way in ways if self._rules.limits[PROTECT].match(f"{root}/{way}", True)), directory)
+        return next(
+            (way for way in ways if self._rules.restriction_globs[PROTECT].match(f"{root}/{way}", True)), directory
+        )
 
 
 def _is_empty(directory: str) -> bool:

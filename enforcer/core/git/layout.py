@@ -69,7 +69,7 @@ def is_sample_hook(path: str) -> bool:
     return path.endswith(".sample") and paths.parent(path).endswith("/hooks")
 
 
-def is_trial_link(path: str, target: str) -> bool:
+def is_probe_link(path: str, target: str) -> bool:
     """Whether this is the symlink that ``git init`` makes to probe for symlink support.
 
     That link leads nowhere outside its directory.

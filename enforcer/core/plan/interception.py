@@ -154,7 +154,7 @@ def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Int
     files = policy.files
     served = host.has(SECCOMP_NOTIFY) and files.mode != STATIC
     saves = single_files(scan) if served else ()
-    gits = filter(is_gits, files.patterns[PROTECT])
+    gits = filter(is_written_by_git, files.patterns[PROTECT])
     return Interception(
         execs=host.has(SECCOMP_NOTIFY) and traps.execs,
         in_kernel=True,
@@ -173,7 +173,7 @@ def single_files(scan: Scan) -> tuple[str, ...]:
     return tuple(path for path in files if not paths.within_any(paths.parent(path), scan.writable))
 
 
-def is_gits(pattern: Pattern) -> bool:
+def is_written_by_git(pattern: Pattern) -> bool:
     """Whether a pattern is a profile's, over files that git itself must write. Only the broker can check those."""
     return is_about_git(pattern) and not pattern.exception
 

@@ -31,7 +31,7 @@ class PolicyLoader(Protocol):
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
         """Return the sources to use in place of a session's stored copy."""
 
-    def condition(self, context: Context) -> str:
+    def describe_mandate(self, context: Context) -> str:
         """Describe the mandate in one line."""
 
 

@@ -64,7 +64,7 @@ class FilesSection(Section):
             strengths.own_files_entry(plan.host, interception),
         ]
         refusals = []
-        if restriction := plan.view.limit(HIDE, scan.cwd or scan.workspace):
+        if restriction := plan.view.restriction(HIDE, scan.cwd or scan.workspace):
             hint = "" if restriction.rule_id.startswith(MANDATE) else "; make an exception for it with --unhide"
             refusals.append(f"the working directory is hidden, by {restriction.rule_id}{hint}")
         return PlanPart(entries, strengths.file_notices(files, plan.view, scan, interception), refusals)

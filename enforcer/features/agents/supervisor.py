@@ -86,7 +86,9 @@ class _AgentRun:
     def prepare(self, plan: Plan) -> None:
         def is_hidden(path: str) -> bool:
             real = paths.resolve(path)
-            return bool(plan.rules.restriction(HIDE, real, directory=False) or plan.rules.limits[HIDE].match(real))
+            return bool(
+                plan.rules.restriction(HIDE, real, directory=False) or plan.rules.restriction_globs[HIDE].match(real)
+            )
 
         try:
             with self._locked():
@@ -113,7 +115,7 @@ class _AgentRun:
         for path in originals(agent):
             real = paths.resolve(path)
             here = paths.within(real, workspace) or paths.within(workspace, real)
-            if here and os.path.exists(real) and plan.rules.limits[PROTECT].match(real):
+            if here and os.path.exists(real) and plan.rules.restriction_globs[PROTECT].match(real):
                 yield f"{real} is read-only, as {agent.name} obeys it outside too (--unprotect lifts that)"
 
     def watch(self) -> None:
@@ -129,6 +131,7 @@ class _AgentRun:
     def _reconcile_in_child(self) -> int:
         os.setsid()  # or Ctrl-Z could suspend the child while it holds the lock
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
         signal.alarm(_CHILD_SECONDS)
         with self._complaining(), self._locked():
             self._login_sync.reconcile(running=True)

@@ -135,7 +135,7 @@ class GovernedLoader:
     def _policy_path(self) -> PolicyPath:
         return POLICY_PATH._replace(directories=(f"{self._config}/policies", *POLICY_PATH.directories))
 
-    def condition(self, context: Context) -> str:
+    def describe_mandate(self, context: Context) -> str:
         """Describe the mandate in one line, for ``doctor``."""
         try:
             assert self.mandate

@@ -45,6 +45,6 @@ def test_pointers(content, target):
 def test_what_git_init_makes():
     assert git_layout.is_sample_hook("/w/.git/hooks/pre-push.sample")
     assert not git_layout.is_sample_hook("/w/.git/hooks/pre-push.d/run.sample")
-    assert git_layout.is_trial_link("/w/.git/tAb12Cd", "testing")
-    assert not git_layout.is_trial_link("/w/.git/info", "testing")
-    assert not git_layout.is_trial_link("/w/.git/tAb12Cd", "..")
+    assert git_layout.is_probe_link("/w/.git/tAb12Cd", "testing")
+    assert not git_layout.is_probe_link("/w/.git/info", "testing")
+    assert not git_layout.is_probe_link("/w/.git/tAb12Cd", "..")

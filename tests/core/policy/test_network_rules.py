@@ -89,7 +89,7 @@ def test_a_denied_name_cannot_be_asked_of_an_allowed_address(network):
     ],
 )
 def test_where_redirects_lead(network, host, port, legs):
-    assert [leg[:2] for leg in network.redirects.legs(host, port)] == legs
+    assert [leg[:2] for leg in network.redirects.dial_targets(host, port)] == legs
 
 
 @pytest.mark.parametrize(

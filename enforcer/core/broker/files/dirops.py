@@ -57,7 +57,7 @@ class DirectoryCalls:
     def symlink(self, caller: Caller, path: str, target: str) -> None:
         resolved = self._vacant(caller, path)
         with self._claiming(caller, resolved):
-            kind = REGULAR if git_layout.is_trial_link(resolved.path, target) else LINK
+            kind = REGULAR if git_layout.is_probe_link(resolved.path, target) else LINK
             self._check("symlink", resolved, self._names.arrival_denial(resolved.path, REGULAR))
             self._check("symlink", resolved, self._names.arrival_denial(resolved.path, kind))
             os.symlink(target, resolved.name, dir_fd=resolved.fd)
@@ -172,7 +172,7 @@ class DirectoryCalls:
 
         A push to a directory runs that repository's hooks on this machine.
         """
-        for directory in directories if self._rules.view.limit(PROTECT, config) else ():
+        for directory in directories if self._rules.view.restriction(PROTECT, config) else ():
             if not self._rules.denial(WRITE, paths.resolve(directory), directory=True):
                 warning = "which the sandbox can write: a push there from outside runs its hooks unconfined"
                 caller.notify("<git-config>", config, f"{config} now names the remote {directory}, {warning}")

@@ -6,7 +6,7 @@ A mount or a Landlock rule would refuse first, and silently. So where the LSM ho
 from enforcer.core.base import paths
 from enforcer.core.git.layout import yields_to_checkouts
 from enforcer.core.plan.files.view import View
-from enforcer.core.plan.interception import is_gits
+from enforcer.core.plan.interception import is_written_by_git
 from enforcer.core.plan.scan import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Scan, rule_id
 from enforcer.core.policy.files.rules import PROTECT, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
@@ -54,7 +54,7 @@ def _protected_beside_the_broker(files: Files, scan: Scan) -> tuple[Pattern, ...
     Only the broker can evaluate git's files, or tell a new checkout from any other directory. Of a profile's search for
     names, the kernel keeps the top of each project and what was found at the start.
     """
-    kept = [pattern for pattern in files.patterns[PROTECT] if not is_gits(pattern)]
+    kept = [pattern for pattern in files.patterns[PROTECT] if not is_written_by_git(pattern)]
     searches = {rule_id(PROTECT, pattern): pattern for pattern in kept if yields_to_checkouts(pattern)}
     kept = [pattern._replace(tail=pattern.tail[1:]) if yields_to_checkouts(pattern) else pattern for pattern in kept]
     at_the_top = GlobSet(kept)

@@ -35,7 +35,7 @@ class NameRules:
             return rules.explain(Restriction(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
         for key in rules.live if kind == LINK else ():
             # A link called .claude would stand for a directory in which settings.json is not protected.
-            pattern = rules.limits[key].leads_towards(path) if key != NOEXEC else None
+            pattern = rules.restriction_globs[key].leads_towards(path) if key != NOEXEC else None
             if pattern and (pattern := rules.restrictions_at(key, path).leads_towards(path)):
                 return rules.explain(Restriction(path, kind, key, rule_id(key, pattern)), WRITE, path)
         if (
@@ -68,7 +68,11 @@ class NameRules:
         A hidden name that is exempt for now may hold a secret later, and a second name would stay readable.
         """
         rules = self._rules
-        if rules.exemptions and rules.exemptions.lifts(HIDE, path) and (pattern := rules.limits[HIDE].match(path)):
+        if (
+            rules.exemptions
+            and rules.exemptions.lifts(HIDE, path)
+            and (pattern := rules.restriction_globs[HIDE].match(path))
+        ):
             return rules.explain(Restriction(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
         return None
 
@@ -77,7 +81,7 @@ class NameRules:
 
         An exception for one file would be a mount, which cannot be removed either.
         """
-        restriction = self._rules.view.limit(PROTECT, path)
+        restriction = self._rules.view.restriction(PROTECT, path)
         if (
             restriction is None
             or restriction.path == path
@@ -97,7 +101,10 @@ class NameRules:
             return False
         if rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)):
             return False
-        sets = (*(rules.limits[key] for key in rules.live), *(rules.exact_grants.values() if rules.exact else ()))
+        sets = (
+            *(rules.restriction_globs[key] for key in rules.live),
+            *(rules.exact_grants.values() if rules.exact else ()),
+        )
         if any(globs.after(old) is not globs.after(new) for globs in sets):
             return False
         return all(rules.view.grant(access, old) is rules.view.grant(access, new) for access in (READ, WRITE))

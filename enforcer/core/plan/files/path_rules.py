@@ -108,7 +108,7 @@ class PathRules:
         for key in _RESTRICTED_BY[access]:
             if key == HIDE and path in self._public:
                 reason += "; it holds only what git tracks, so it is not hidden"
-            elif key not in self.live and (pattern := self.limits[key].match(path)):
+            elif key not in self.live and (pattern := self.restriction_globs[key].match(path)):
                 reason += f"; {rule_id(key, pattern)} matches, but only {AT_START}"
         return Verdict(ALLOW, grant.rule_id if grant else DEFAULT_RULE, reason)
 
@@ -155,7 +155,7 @@ class PathRules:
         role = git_layout.role(path)
         if role is None or PROTECT not in self.live or self.restriction(HIDE, path, directory=False):
             return None
-        pattern, restriction = self.limits[PROTECT].match(path), self.view.limit(PROTECT, path)
+        pattern, restriction = self.restriction_globs[PROTECT].match(path), self.view.restriction(PROTECT, path)
         if (
             pattern is None
             or pattern.rank != BUILT_IN
@@ -168,17 +168,17 @@ class PathRules:
 
     def is_scaffolding(self, path: str, directory: bool) -> bool:
         """Whether the run may make and remove a path despite a profile's protection, as it can make nothing run."""
-        if PROTECT not in self.live or self.view.limit(PROTECT, path) or self.restriction(HIDE, path, directory):
+        if PROTECT not in self.live or self.view.restriction(PROTECT, path) or self.restriction(HIDE, path, directory):
             return False
         if self.exemptions and self.exemptions.hooks_directory(path) and not self._firm[PROTECT].match(path, directory):
             return True
         if not directory:
             return self.git_role(path) is not None
-        pattern = self.limits[PROTECT].match(path, directory)
+        pattern = self.restriction_globs[PROTECT].match(path, directory)
         return pattern is not None and pattern.rank == BUILT_IN and _is_directory(pattern)
 
     @cached_property
-    def limits(self) -> dict[str, GlobSet]:
+    def restriction_globs(self) -> dict[str, GlobSet]:
         """The restriction patterns, by key."""
         patterns = self._files.patterns
         # Dependency directories are too large to search at the start, but git's files are guarded in them too.
@@ -190,11 +190,11 @@ class PathRules:
         """The restriction patterns that hold even for what the run has made."""
         return {
             key: GlobSet(pattern for pattern in restricted.patterns if not git_layout.yields_to_checkouts(pattern))
-            for key, restricted in self.limits.items()
+            for key, restricted in self.restriction_globs.items()
         }
 
     def restrictions_at(self, key: str, path: str) -> GlobSet:
-        return self._firm[key] if self.exemptions and self.exemptions.lifts(key, path) else self.limits[key]
+        return self._firm[key] if self.exemptions and self.exemptions.lifts(key, path) else self.restriction_globs[key]
 
     @cached_property
     def exact_grants(self) -> dict[str, GlobSet]:
@@ -216,11 +216,11 @@ class PathRules:
 
     def restriction(self, key: str, path: str, directory: bool) -> Restriction | None:
         """Return the restriction under ``key`` at a path: from the scan, or from a pattern that is checked live."""
-        if (restriction := self.view.limit(key, path)) or key not in self.live:
+        if (restriction := self.view.restriction(key, path)) or key not in self.live:
             return restriction
-        pattern = self.limits[key].match(path, directory)
+        pattern = self.restriction_globs[key].match(path, directory)
         if pattern and key == PROTECT and git_layout.is_about_git(pattern):
-            pattern = self.limits[key].match(git_layout.without_namesakes(path), directory)
+            pattern = self.restriction_globs[key].match(git_layout.without_namesakes(path), directory)
         if self.exemptions:
             if pattern and git_layout.yields_to_checkouts(pattern):
                 pattern = self.restrictions_at(key, path).match(path, directory)

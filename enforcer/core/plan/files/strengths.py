@@ -5,7 +5,7 @@ from enforcer.core.git.layout import yields_to_checkouts
 from enforcer.core.plan.files.path_rules import OWN_REASONS
 from enforcer.core.plan.files.view import SCRATCH, View
 from enforcer.core.plan.host import ABI_RENAME, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.plan.interception import Interception, is_gits, single_files
+from enforcer.core.plan.interception import Interception, is_written_by_git, single_files
 from enforcer.core.plan.scan import AT_START, Scan, rule_id
 from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, NOEXEC, PROTECT, RESTRICTION_KEYS, WRITE, Files
@@ -55,7 +55,7 @@ def _in_kernel(files: Files, interception: Interception) -> list[RuleStrength]:
         for pattern in files.patterns[key]:
             note = "an exception" if pattern.exception else ""
             entry = RuleStrength(rule_id(key, pattern), BPF_LSM, KERNEL, note, silent)
-            if key == PROTECT and interception.writes and is_gits(pattern):
+            if key == PROTECT and interception.writes and is_written_by_git(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
             elif key == PROTECT and interception.writes and yields_to_checkouts(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note=_SPARES_CHECKOUTS)
@@ -166,7 +166,7 @@ def file_notices(files: Files, view: View, scan: Scan, interception: Interceptio
         if path not in interception.saves
     ]
     for pattern in (pattern for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN):
-        if restriction := view.limit(HIDE, pattern.prefix):
+        if restriction := view.restriction(HIDE, pattern.prefix):
             hint = (
                 ""
                 if restriction.rule_id in OWN_REASONS or restriction.rule_id.startswith(MANDATE)

@@ -52,7 +52,7 @@ class View:
         for restriction in sorted(scan.restrictions, key=lambda restriction: not restriction.lifted):
             self._restrictions[restriction.key][restriction.path] = restriction
         self._special = self._special_mounts(files, scan, texts) if mounted else {}
-        self.grants = [grant for grant in scan.grants if not self.limit(HIDE, grant.path)]
+        self.grants = [grant for grant in scan.grants if not self.restriction(HIDE, grant.path)]
         own = {grant.path for grant in self.grants}
         wanted = [TERMINALS_DIRECTORY, SHARED_MEMORY] if files.confined else [TERMINALS_DIRECTORY]
         self.shared = () if mounted else tuple(path for path in wanted if path not in own)  # with the host
@@ -73,7 +73,7 @@ class View:
     def patched(self, files: Files, scan: Scan) -> "View":
         return View(files, scan, *self._made_with)
 
-    def limit(self, key: str, path: str) -> Restriction | None:
+    def restriction(self, key: str, path: str) -> Restriction | None:
         """Return the restriction under ``key`` that holds at a path, or None."""
         restrictions = self._restrictions[key]
         nearest = restrictions.get(paths.nearest(path, restrictions) or "")
@@ -108,10 +108,10 @@ class View:
         if files.confined and granted.isdisjoint(("/", "/run")):
             special.append(Mount("/run", EMPTY))
         special += [Mount(path, TEXT, directory=False, text=text) for path, text in texts.items()]
-        return {mount.path: mount for mount in special if not self.limit(HIDE, mount.path)}
+        return {mount.path: mount for mount in special if not self.restriction(HIDE, mount.path)}
 
     def _mount_flags(self, path: str, writable: bool) -> tuple[bool, bool]:
-        return not writable or self.limit(PROTECT, path) is not None, self.limit(NOEXEC, path) is not None
+        return not writable or self.restriction(PROTECT, path) is not None, self.restriction(NOEXEC, path) is not None
 
     def _lay_out(self, scan: Scan) -> None:
         lifted = {
@@ -128,7 +128,7 @@ class View:
             above = self.mount_at(path) if self.mounts else Mount("", EMPTY)
             if path in self._special:
                 self.mounts[path] = self._special[path]
-            elif self.limit(HIDE, path):
+            elif self.restriction(HIDE, path):
                 if above.kind in (BIND, PROC) or path == "/":
                     self.mounts[path] = Mount(path, HOLLOW if path in crossed else MASK, kind == DIRECTORY)
             elif path == "/" or (above.kind in _SYNTHETIC and path in shown):

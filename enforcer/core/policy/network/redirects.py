@@ -54,7 +54,7 @@ class Redirects(NamedTuple):
         found = next((redirect for redirect in self.dns if redirect.match.fullmatch(host)), None)
         return found if found and addresses.parse_address(host) is None and not hosts.is_local(host) else None
 
-    def legs(self, host: str, port: int) -> list[DialTarget]:
+    def dial_targets(self, host: str, port: int) -> list[DialTarget]:
         """Return the targets for a connection that is already allowed, in the order to try them."""
         targets = [DialTarget(host, port)]
         if renamed := self.lookup(host):

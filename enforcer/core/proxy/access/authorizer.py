@@ -161,7 +161,9 @@ class Authorizer:
                 self._state.report("net", claim, port, self._state.connect(host, port)._replace(action=ALLOW))
 
     def ends_tls(self, host: str, port: int) -> bool:
-        return self.network.ends_tls and bool(self._redirects.legs(host, port)[0].sni) and self.allows(host, port)
+        return (
+            self.network.ends_tls and bool(self._redirects.dial_targets(host, port)[0].sni) and self.allows(host, port)
+        )
 
     async def dial(
         self, host: str, port: int, dial_options: DialOptions, claims: Iterable[str] = ()

@@ -30,7 +30,7 @@ class Dialer:
         self, connection_state: ConnectionState, host: str, port: int, dial_options: DialOptions, verdict: Verdict
     ) -> UpstreamConnection:
         dial_options = dial_options._replace(refused=partial(self._refused, connection_state, host, port, verdict))
-        for dial_target in self._redirects.legs(host, port):
+        for dial_target in self._redirects.dial_targets(host, port):
             if dial_target.redirect is None:
                 return await self._original(connection_state, dial_target, dial_options, verdict)
             await connection_state.enter(host, port, verdict, redirect_fields(host, dial_target))

@@ -118,7 +118,7 @@ class FileUsage:
         return collapser.entries - planted
 
     def _is_restricted(self, seen: Access) -> bool:
-        protected = seen.changes and self._base.rules.limits[PROTECT].match(seen.path, seen.directory)
+        protected = seen.changes and self._base.rules.restriction_globs[PROTECT].match(seen.path, seen.directory)
         return bool(protected or self._hidden.match(seen.path, seen.directory))
 
     def _is_temporary(self, seen: Access) -> bool:

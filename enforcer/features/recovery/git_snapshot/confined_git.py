@@ -66,7 +66,7 @@ class ConfinedGit:
         )
 
     def _hides(self, path: str) -> bool:
-        return self._plan.view.limit(HIDE, path) is not None
+        return self._plan.view.restriction(HIDE, path) is not None
 
     def _planned(self, host: Host) -> Plan:
         plan = scan_and_plan(self._policy, self._run_context, host, self._program)

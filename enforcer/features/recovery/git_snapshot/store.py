@@ -54,7 +54,7 @@ def _exposure(way: paths.Trace, plan: Plan) -> str:
     for link in way.links:
         if paths.within_any(link, scan.writable) or (os.geteuid() == 0 and os.lstat(link).st_uid):
             return f"{link} is a symlink that a run could have planted"
-    if plan.view.limit(HIDE, directory):
+    if plan.view.restriction(HIDE, directory):
         return ""
     private = plan.view.mount_at(directory).kind == SCRATCH
     if not private and paths.within_any(directory, scan.reachable):

@@ -31,7 +31,7 @@ class GitWork:
         self._watch = watch
 
     def _role(self, path: str) -> str | None:
-        pattern = self._rules.limits[PROTECT].match(path)
+        pattern = self._rules.restriction_globs[PROTECT].match(path)
         gits = pattern and pattern.rank == BUILT_IN and ("/.git/" in path + "/" or "GIT_DIR" in pattern.text)
         return git_layout.role(path) if gits else None
 

@@ -101,7 +101,7 @@ class ChangeDetector:
     def rule(self, path: str) -> str:
         """Return the id of the rule that protects a path, or ""."""
         rules, kind = self._rules, kind_of(path)
-        own = (rules.view.limit(key, path) for key in (HIDE, PROTECT))
+        own = (rules.view.restriction(key, path) for key in (HIDE, PROTECT))
         # The enforcer itself writes to its own directories, and to an agent's, while a run lasts.
         if path.startswith(self._agents) or any(
             restriction and restriction.rule_id in OWN_REASONS for restriction in own
@@ -111,11 +111,11 @@ class ChangeDetector:
             return restriction.rule_id
         # A link such as .claude stands for all that is protected below that name.
         pattern = rules.restrictions_at(PROTECT, path).leads_towards(path) if kind == LINK else None
-        is_probe = pattern and git_layout.is_trial_link(path, paths.link_target(path) or "")
+        is_probe = pattern and git_layout.is_probe_link(path, paths.link_target(path) or "")
         return rule_id(PROTECT, pattern) if pattern and not is_probe else ""
 
     def _search(self, top: str) -> Iterator[str]:
-        if top != "/" and (kind := kind_of(top)) and self._rules.view.limit(PROTECT, top):
+        if top != "/" and (kind := kind_of(top)) and self._rules.view.restriction(PROTECT, top):
             if paths.within_any(top, self._trees):
                 yield from self._tree(top) if kind == DIRECTORY else [top]
             return
@@ -153,9 +153,9 @@ class ChangeDetector:
         with self._created_files.reading() if self._created_files else contextlib.nullcontext():
             if not self.rule(path) or not (status := look(path)) or _is_swap_file(path, self.baseline.versions):
                 return False
-            protected = self._rules.limits[PROTECT]
+            protected = self._rules.restriction_globs[PROTECT]
             pattern = protected.match(path, stat.S_ISDIR(status.st_mode)) or protected.leads_towards(path)
-            if self._rules.view.limit(PROTECT, path):
+            if self._rules.view.restriction(PROTECT, path):
                 return not self._git.is_new_file(path)
             if pattern and git_layout.yields_to_checkouts(pattern) and self._in_new_checkout(path):
                 return False
@@ -165,7 +165,7 @@ class ChangeDetector:
 
     def _in_new_checkout(self, path: str) -> bool:
         """Whether a path lies in a checkout that the run made. The disk decides, for when no broker saw it made."""
-        protected = self._rules.limits[PROTECT]
+        protected = self._rules.restriction_globs[PROTECT]
         for root in paths.lineage(paths.parent(path)):
             if root in self._filled or any(
                 paths.within(start, root) for start in (self._scan.workspace, self._scan.cwd)
