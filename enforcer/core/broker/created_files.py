@@ -1,8 +1,8 @@
 """The broker's record of what the run has made, in a memory file that the masker reads too.
 
 Invariants: each process holds the lock while it looks and acts, so the masker never masks a file that is about to be
-entered here. A recorded file is held open, so its inode number cannot pass to a file of the host's. The readers are outside
-the sandbox and the writer is inside, so the record is a line of JSON whose shape is checked.
+entered here. A recorded file is held open, so its inode number cannot pass to a file of the host's.
+The writer is inside the sandbox and the readers are not, so the record is a line of JSON whose shape is checked.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 
+from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import shapes
 from enforcer.core.plan.files.exemptions import Checkout, Exemptions
 

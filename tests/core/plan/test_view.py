@@ -79,7 +79,7 @@ def test_no_exception_lifts_the_enforcers_own_files():
         restriction(HIDE, "/h/w/state/log", lifted=True),
     )
     built = view(restrictions=restrictions)
-    assert built.limit(HIDE, "/h/w/state/log").rule_id == OWN_FILES
+    assert built.restriction(HIDE, "/h/w/state/log").rule_id == OWN_FILES
     assert built.mount_at("/h/w/state/log").kind != BIND
 
 
