@@ -8,7 +8,9 @@ import pytest
 
 from enforcer.cli.commands import COMMANDS
 from enforcer.core.base.features import SECTION
+from enforcer.core.sections.merge import sections_of
 from enforcer.core.sections.section import Section
+from enforcer.features.live_policy.sections import AXES
 from enforcer.registry import FEATURES
 from tests.harness.machine import CHECKOUT
 
@@ -52,3 +54,10 @@ def test_a_section_must_declare(forgotten):
     del whole[forgotten]
     with pytest.raises(TypeError, match=forgotten):
         type("Partial", (Section,), whole)()
+
+
+def test_every_live_field_has_an_axis_that_applies_it():
+    """A section that declares another needs code in live_policy/sections.py. Until then the field stays fixed."""
+    sections = sections_of(FEATURES.turn_on(row.name for row in FEATURES.rows))
+    declared = [axis for section in sections for axis in section.live]
+    assert sorted(declared) == sorted(AXES.keys() - {"other"})

@@ -159,7 +159,7 @@ class _Walk:
         A caller that is not dumpable can look there, where nobody else can.
         """
         directory, _, number = path.rpartition("/fd/")
-        if follow and directory.startswith("/proc/") and number.isdigit():
+        if follow and directory.startswith("/proc/") and number.isascii() and number.isdigit() and len(number) < 10:
             process, thread = self._caller.ask(protocol.IDS)
             if directory in (f"/proc/{process}", f"/proc/{process}/task/{thread}"):
                 return self._resolver.itself(self._caller.ask(protocol.DESCRIPTOR, int(number)))

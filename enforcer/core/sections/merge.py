@@ -53,10 +53,11 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
     known = format_of(features)
     for source in sources:
         _check_source(Table(source, source.data), known)
-    policy, in_use = Policy(tuple(sources), features), sections_of(features)
-    for section in in_use:
+    policy, restricts = Policy(tuple(sources), features), False
+    for section in sections_of(features):
         policy = section.read(policy, context)
-    if not any(section.restricts(policy) for section in in_use):
+        restricts |= section.restricts(policy)  # asked now: what a later section adds for itself does not count
+    if not restricts:
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(
             f'{name}: restricts nothing; add extends = ["balanced"] under [meta], '

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
 from enforcer.core.sections.exec import ExecSection
-from enforcer.core.sections.merge import sections_of
 from enforcer.core.sections.network import NetworkSection
 from enforcer.core.supervisor.loop import Task
 from enforcer.core.supervisor.state import RunState
 from enforcer.features.approvals import totp
 from enforcer.features.approvals.backend import queue_of
-from enforcer.features.approvals.section import approvals_of
+from enforcer.features.approvals.section import ApprovalsSection, approvals_of
 from enforcer.features.live_policy import files as live_policy_files
 from enforcer.features.live_policy.pinned_paths import PinnedPaths
 
@@ -125,12 +124,7 @@ def _fields(policy: Policy, names: tuple[str, ...]) -> list[object]:
 
 def _other_fields(policy: Policy) -> dict[str, object]:
     """Return the settings that are in use and that no section declares live. A new one is fixed at launch."""
-    live = {
-        name
-        for section in sections_of(policy.features)
-        for axis in ("exec", "approvals")
-        for name in section.live.get(axis, ())
-    }
+    live = (*_EXEC, *ApprovalsSection.live["approvals"])
     settings = {**policy._asdict(), **policy.extensions}
     return {key: value for key, value in settings.items() if value and key not in live and key not in _OWN_AXIS}
 

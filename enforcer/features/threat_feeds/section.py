@@ -151,5 +151,8 @@ class ThreatFeedsSection(Section):
     def plan(self, plan: Plan) -> PlanPart:
         return PlanPart()
 
+    def restricts(self, policy: Policy) -> bool:
+        return feeds_of(policy.network) is not None
+
 
 SECTION = ThreatFeedsSection()

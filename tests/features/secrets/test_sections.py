@@ -94,3 +94,8 @@ def test_merging_and_printing(shelf, context):
     again = shelf.load(render(policy, context))
     assert (dlp_of(again), deliveries_of(again)) == (dlp_of(policy), deliveries_of(policy))
     assert dlp_of(shelf.load(HEAD + "[dlp]")) == Dlp("redact", PATTERNS)
+
+
+def test_hiding_a_secrets_own_file_does_not_pass_for_a_restriction(shelf):
+    text = 'meta.extends = []\n[[secret]]\nname = "X"\nsecret = "file:/h/token"\ndeliver = "env"'
+    assert "restricts nothing" in shelf.error(text)

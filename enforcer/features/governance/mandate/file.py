@@ -96,6 +96,14 @@ def read_mandate(path: str, features: Features) -> MandateFile:
 def _check_keys(sources: Sequence[Source], features: Features) -> None:
     """Refuse a key that no section knows, or whose section cannot be in a mandate."""
     features = features_for(sources, features).turn_on(["audit_sinks"])
+    try:
+        _check_known(sources, features)
+    except PolicyError:  # so that the error suggests no key of a section that is barred
+        _check_known(sources, features.turn_on(row.name for row in features.rows))
+        raise
+
+
+def _check_known(sources: Sequence[Source], features: Features) -> None:
     barred = {key for section in sections_of(features) if not section.in_mandate for key in section.keys}
     known = with_keys(format_of(features), _OWN_TABLES)
     known = known._replace(keys={key: field for key, field in (known.keys or {}).items() if key not in barred})

@@ -115,6 +115,16 @@ def test_nothing_hidden_or_outside_lands_in_it(box):
     assert {name for name, each in by_path(git).items() if each["comparison"]["unreadable"]} == {"file", "link"}
 
 
+def test_the_keyrings_files_do_not_land_in_it(user_box):
+    user_box.env["XDG_DATA_HOME"] = str(user_box.workspace / "data")
+    user_box.write(user_box.home / ".local/state/enforcer/secret-names.1/KEY")
+    user_box.write("data/python_keyring/store.cfg", "old\n")
+    prepare(user_box, f"{REPOSITORY}; echo KEPT-DARK > data/python_keyring/store.cfg")
+    assert "KEPT-DARK" in user_box.bare("git diff").out
+    git = snapshot(user_box, "echo two > a")
+    assert "+two" in git["after"]["diff_binary"] and "KEPT-DARK" not in json.dumps(git)
+
+
 def test_a_fifo_does_not_hang_it(user_box):
     prepare(user_box, REPOSITORY)
     git = snapshot(user_box, "rm .git/index; mkfifo .git/index")
