@@ -201,17 +201,6 @@ _ROWS = (
         keys=("rule.git_does", "rule.git_does_not"),
     ),
     Feature(
-        "checkpoints",
-        "enforcer.features.recovery.checkpoints",
-        {SECTION: "section:SECTION", RUN: "supervisor:CheckpointHook", WHY: "section:explain"},
-        keys=("checkpoints",),
-        flags={"--checkpoint": _switch("save the workspace first, for `enforcer undo`")},
-        commands={
-            "checkpoint": ("cli", "save the workspace, and return to how it was"),
-            "undo": ("cli_undo", "return the workspace to the start of the latest `run --checkpoint`"),
-        },
-    ),
-    Feature(
         "trash",
         "enforcer.features.recovery.trash",
         {
@@ -222,6 +211,17 @@ _ROWS = (
         },
         keys=("filesystem.trash_globs", "filesystem.trash_quota"),
         commands={"trash": ("cli", "list, restore or drop what runs removed")},
+    ),
+    Feature(
+        "checkpoints",
+        "enforcer.features.recovery.checkpoints",
+        {SECTION: "section:SECTION", RUN: "supervisor:CheckpointHook", WHY: "section:explain"},
+        keys=("checkpoints",),
+        flags={"--checkpoint": _switch("save the workspace first, for `enforcer undo`")},
+        commands={
+            "checkpoint": ("cli", "save the workspace, and return to how it was"),
+            "undo": ("cli_undo", "return the workspace to the start of the latest `run --checkpoint`"),
+        },
     ),
     # Hooks finish in reverse order, so a snapshot shows the files as the tripwire has left them.
     Feature(

@@ -1,7 +1,8 @@
-"""Argument types for the options that take an age or a size."""
+"""Argument types for the options that take a duration or a size."""
 
 import argparse
 import contextlib
+import math
 
 from enforcer.core.base.units import parse_duration, parse_size
 
@@ -15,6 +16,14 @@ def age(text: str) -> float:
         if text == "0" or text[-1:].islower():
             return parse_duration(text)
     raise argparse.ArgumentTypeError("expected an age such as 90m, 12h or 30d")
+
+
+def seconds(text: str) -> int:
+    """Return a duration, rounded up to whole seconds."""
+    try:
+        return math.ceil(parse_duration(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def size(text: str) -> int:

@@ -3,6 +3,7 @@
 from enforcer.api.sessions import stop as sessions_stop
 from enforcer.api.sessions import store as sessions_store
 from enforcer.console.parser import Parser
+from enforcer.console.units import seconds
 from enforcer.core.base.text import notice, printable
 
 GRACE_SECONDS = 5
@@ -16,7 +17,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("stop", "[--timeout SECONDS] ID...", "End every run of a session, and wait for it.", _EXAMPLES)
     parser.add_argument("sessions", metavar="ID", nargs="+", help="an id, the start of one, or last")
     text = f"between SIGTERM and SIGKILL (default: {GRACE_SECONDS})"
-    parser.add_argument("-t", "--timeout", metavar="SECONDS", type=int, default=GRACE_SECONDS, help=text)
+    parser.add_argument("-t", "--timeout", metavar="SECONDS", type=seconds, default=GRACE_SECONDS, help=text)
     options = parser.parse_intermixed_args(arguments)
     if not 0 <= options.timeout <= 86400:
         parser.error("--timeout must be between 0 and 86400")

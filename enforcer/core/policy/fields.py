@@ -65,7 +65,7 @@ def with_keys(top: Field, added: Mapping[str, Field]) -> Field:
     keys = dict(top.keys or {})
     for address, field in added.items():
         name, _, key = address.partition(".")
-        keys[name] = with_keys(keys[name], {key: field}) if key else field
+        keys[name] = with_keys(keys.get(name) or table_of(name), {key: field}) if key else field
     return top._replace(keys=keys)
 
 

@@ -5,9 +5,10 @@ Each is imported only if the plan needs it.
 
 from collections.abc import Callable, Mapping
 
+from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.features import APPROVALS
 from enforcer.core.linux.syscall_source import SyscallSource
-from enforcer.core.plan.host import BPF_CGROUP
+from enforcer.core.plan.host import BPF_CGROUP, SECCOMP_NOTIFY
 from enforcer.core.sandbox.init import MASKING, QUESTIONS, REQUESTS
 from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.supervisor.control.run_record import RunRecord
@@ -43,6 +44,9 @@ class Wiring:
             Dispatch(
                 state.loop, source, sandbox.trapped, state.init, state.gate.evaluate, broker.pass_on if broker else None
             )
+        gateless = plan.host.has(SECCOMP_NOTIFY) and not plan.interception.execs  # by the plan's own choice
+        if gateless and (unserved := [name for name, hook in hooks.items() if hook.exec_hook(state)]):
+            raise EnforcerError(f"the feature {unserved[0]} has an exec hook, but its section does not trap execs")
         if plan.policy.network is not None:
             state.proxy = self._link_proxy(cgroup_rules if BPF_CGROUP in plan.layers else None)
             self.helpers.append(state.proxy)
