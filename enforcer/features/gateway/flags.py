@@ -10,9 +10,8 @@ def endpoint_rules(flags: Mapping[str, Any], overrides: dict[str, Any]) -> None:
     """Add each endpoint to its route's rules."""
     for text in flags["allow_endpoint"]:
         if len(parts := text.split(":", 2)) < 3 or not all(parts):
-            raise UsageError(
-                f"--allow-endpoint: '{text}' is not NAME:METHOD:PATH, such as openai:POST:/v1/responses (see `enforcer run --help`)"
-            )
+            form = "NAME:METHOD:PATH, such as openai:POST:/v1/responses"
+            raise UsageError(f"--allow-endpoint: '{text}' is not {form} (see `enforcer run --help`)")
         name, method, path = parts
         route = overrides.setdefault("network", {}).setdefault("routes", {}).setdefault(name, {})
         route.setdefault("endpoint_rules", []).append({"method": method, "path": path})

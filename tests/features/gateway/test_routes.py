@@ -142,7 +142,7 @@ def test_sources_merge_by_key_and_print_as_they_merged(shelf):
     policy = shelf.load(text, network={"routes": {"a": flag, "github": flag}})
     github, route = policy.network.routes
     assert [rule.path for rule in route.rules] == ["/flag", "/file", "/base"] and github.rules[0].method == "PUT"
-    assert (route.secret.location, route.credential_env, route.restriction_globs[:2]) == ("b", "Y", (60, 2))
+    assert (route.secret.location, route.credential_env, route.limits[:2]) == ("b", "Y", (60, 2))
     assert shelf.load(render(policy, shelf.context)).network.routes == policy.network.routes
 
 
