@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
-from enforcer.core.base.features import CONTEXT, PROFILE
-from enforcer.core.policy.load.selection import Selection, agent_of, select_sources
+from enforcer.core.base.features import CONTEXT, PROFILE, STAND_IN
+from enforcer.core.policy.load.selection import Selection, agent_of, agents_in, select_sources
 from enforcer.core.policy.load.sources import PolicyPath, parse_toml
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.table import BUILT_IN
@@ -80,6 +80,8 @@ def load_policy(options: PolicyOptions, command: str = "", launching: bool = Fal
     run_context = open_context(options, command)
     chosen = Selection(options.policy, options.profiles, command if options.agent_profile else "", options.overrides)
     policy = merge(select_sources(chosen, policy_path_of(run_context), run_context.context), run_context.context)
+    if (agent := agent_of(chosen.command)) and agent not in agents_in(policy.sources):
+        options.notify([f"signing is enforced, so the profile {agent} applies only if the signed policy extends it"])
     if options.workspace is None:
         _refuse_broad_workspace(policy, run_context)
     return complete_profiles(Loaded(policy, run_context, options.notify), command, launching)
@@ -91,6 +93,13 @@ def complete_profiles(loaded: Loaded, command: str, launching: bool, stored: boo
     for complete in policy.features.hooks(PROFILE).values():
         policy = complete(policy, completion)
     return loaded._replace(policy=policy)
+
+
+def with_stand_in(loaded: Loaded) -> Loaded:
+    """Return the policy that is in force: under ``--learn`` or ``--audit-only``, the permissive stand-in."""
+    for stand_in in loaded.policy.features.hooks(STAND_IN).values():
+        loaded = loaded._replace(policy=stand_in(loaded.policy, loaded.run_context))
+    return loaded
 
 
 def _refuse_broad_workspace(policy: Policy, run_context: RunContext) -> None:

@@ -7,6 +7,7 @@ from enforcer.api.toml_writer import Remark, toml_table, toml_value
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.fields import APART, GLOBS, JOINED, LAST, Field
 from enforcer.core.policy.files.rules import RESTRICTION_KEYS
+from enforcer.core.policy.load.selection import LEFT_OPEN
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.model import FORMAT_VERSION, GovernanceStatus, Policy
 from enforcer.core.policy.redaction import REDACTED
@@ -61,8 +62,8 @@ def _join(merged: dict[str, Any], table: Table, declared: Field, context: Contex
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
         elif rule != APART:
             items = [_expanded(text, context) for text in listed(value)] if rule == GLOBS else listed(value)
-            if rule != JOINED and table.source.rank == BUILT_IN:
-                # A profile's item comes in through `extends`, so that it keeps its rank.
+            if rule != JOINED and table.source.rank == BUILT_IN and table.source.name != LEFT_OPEN:
+                # A profile's item comes in through `extends` or as a default, so that it keeps its rank.
                 items = [Remark(text, table.source.name) for text in items]
             merged[key] = list(dict.fromkeys([*merged.get(key, ()), *items]))
 

@@ -2,6 +2,7 @@
 
 import json
 
+from enforcer.api.left_open import left_open
 from enforcer.api.load import Loaded
 from enforcer.console.options import add_policy_options, layers_without, load, print_policy
 from enforcer.console.parser import Parser
@@ -47,13 +48,16 @@ def main(arguments: list[str]) -> int:
         notice(str(error))
         return 1
     refusals = plan.refusals if options.plan else ()
+    opened = left_open(loaded)
     if options.json:
-        report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices}
+        report = {"ok": not refusals, "policy": _name(loaded), "notices": plan.notices, "left_open": opened}
         report |= loaded.policy.governance.fields if loaded.policy.governance else {}
         details = {"layers": plan.layers, "rules": [entry._asdict() for entry in plan.entries], "refusals": refusals}
         print(json.dumps(report | details if options.plan else report, indent=2))
     else:
         heading = [f"policy ok: {_name(loaded)}", *(loaded.policy.governance.lines if loaded.policy.governance else ())]
+        if opened:
+            heading += ["extends = [] drops the defaults, and leaves open:", *(f"  {line}" for line in opened)]
         print(*map(printable, heading), *_table(plan) if options.plan else (), sep="\n", flush=True)
         loaded.notify(plan.notices)
         for refusal in refusals:

@@ -1,6 +1,7 @@
 """The entry point. Only the chosen command's module is imported."""
 
 import gc
+import io
 import os
 import sys
 
@@ -29,6 +30,7 @@ examples:
 
 def main() -> int:
     gc.disable()  # start-up allocates much and frees little; the supervisor turns it back on
+    _use_utf8()
     _fill_standard_streams()
     bytecode.install()
     try:
@@ -67,6 +69,18 @@ def _dispatch(arguments: list[str]) -> int:
     if name not in known:
         raise UsageError(f"unknown command '{word}'" + suggestion(word, known))
     return commands.call(name, arguments[1:])
+
+
+def _use_utf8() -> None:
+    """Take names and write output as UTF-8 in any locale, starting Python again if it has chosen otherwise.
+
+    Policies and logs are UTF-8, so a name in one must stand for the same file whatever the caller's locale is.
+    """
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _fill_standard_streams() -> None:

@@ -3,14 +3,20 @@
 import os
 from collections.abc import Callable, Iterable
 
+from enforcer.api.load import with_stand_in
 from enforcer.cli.run_options import parse
 from enforcer.console.options import layers_without, load, policy_options, print_policy
 from enforcer.core.base.errors import RefusedError
-from enforcer.core.base.features import LAUNCHER, STAND_IN
+from enforcer.core.base.features import LAUNCHER
 from enforcer.core.base.text import notices
 from enforcer.core.sandbox.probe import host as probe_host
 
 EXIT_DENIED = 3
+# Mounts and Landlock deny without a word, so a failure is the only sign that a default may have been in the way.
+_UNLOGGED = (
+    "the command failed; if it was refused a file: a policy file keeps the default protections unless it says "
+    "extends = [], and `enforcer why` explains any one path"
+)
 
 
 def main(arguments: list[str]) -> int:
@@ -27,8 +33,7 @@ def main(arguments: list[str]) -> int:
         return print_policy(loaded)
     if reason := probe_host.unsupported():
         raise RefusedError(f"{reason}; `check` and `why` work here")
-    for stand_in in loaded.policy.features.hooks(STAND_IN).values():
-        loaded = loaded._replace(policy=stand_in(loaded.policy, loaded.run_context))
+    loaded = with_stand_in(loaded)
 
     from enforcer.core.supervisor.run import Run
 
@@ -41,6 +46,8 @@ def main(arguments: list[str]) -> int:
         finally:
             loaded.notify(run.summary())
             notices(run.closing_lines())
+        if status and not loaded.policy.permissive and any(source.is_default for source in loaded.policy.sources):
+            loaded.notify([_UNLOGGED])
         return EXIT_DENIED if options.fail_on_deny and status == 0 and run.denied else status
 
     for launch in loaded.policy.features.hooks(LAUNCHER).values():

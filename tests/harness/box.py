@@ -27,6 +27,10 @@ class Result:
         return [each for each in self.of(event) if each["action"] == "deny"]
 
 
+def states_extends(policy):
+    return "extends" in (policy if isinstance(policy, str) else policy.decode(errors="replace"))
+
+
 def wait_until(condition):
     deadline = time.monotonic() + TIMEOUT
     while not (outcome := condition()):
@@ -45,6 +49,7 @@ class Box:
         self.log = self.mkdir(home / "logs") / "audit.jsonl"
         self.env = {"HOME": str(home), "PATH": PATH, "LANG": "C.UTF-8", "USER": USER}
         self.around = None  # called in the enforcer's process before it starts, to imitate another host
+        self.keeps_defaults = False  # else a ``policy`` that has no `extends` starts from nothing
         self._started = []
 
     def uses(self, mechanism):
@@ -85,6 +90,8 @@ class Box:
     def start(self, verb, *arguments, policy=None, **options):
         """Start `enforcer VERB` on this layer. ``policy`` is the text of a policy file."""
         chosen = ["--policy", self.write(self.home / "policy.toml", policy)] if policy is not None else []
+        if policy is not None and not self.keeps_defaults and not states_extends(policy):
+            chosen += ["--profile", "nothing"]
         argv = [self.command, verb, *self.layer.flags, *chosen, *arguments]
         return self.spawn(argv, **{"as_root": self.layer.as_root, "preexec_fn": self.around, **options})
 

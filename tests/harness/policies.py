@@ -10,6 +10,7 @@ from enforcer.core.policy.load.sources import PolicyPath
 from enforcer.core.sections.merge import merge
 from enforcer.core.state import dirs
 from enforcer.registry import FEATURES
+from tests.harness.box import states_extends
 
 VARIABLES = {
     "HOME": "/h",
@@ -31,6 +32,7 @@ class Shelf:
     def __init__(self, directory, context):
         self.directory = directory
         self.context = context
+        self.keeps_defaults = False  # else a text that has no `extends` starts from nothing
         self.library = PolicyPath(f"{dirs.shipped('policies')}/profiles", (f"{directory}/user", f"{directory}/system"))
 
     def write(self, name, content):
@@ -41,6 +43,8 @@ class Shelf:
 
     def load(self, text=None, *, policy=None, profiles=(), command="", **flags):
         policy = policy if text is None else self.write("policy.toml", text)
+        if text is not None and not self.keeps_defaults and not states_extends(text):
+            profiles = ("nothing", *profiles)
         return merge(
             select_sources(Selection(policy, tuple(profiles), command, flags), self.library, self.context), self.context
         )

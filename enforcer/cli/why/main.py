@@ -4,11 +4,20 @@ import argparse
 import json
 
 from enforcer.api.explain import Query, explain
-from enforcer.api.load import Loaded
-from enforcer.console.options import add_policy_options, layers_without, load, policy_options, print_policy
+from enforcer.api.load import Loaded, with_stand_in
+from enforcer.console.options import (
+    add_feature_flags,
+    add_policy_options,
+    layers_without,
+    load,
+    policy_options,
+    print_policy,
+)
 from enforcer.console.parser import Parser
+from enforcer.core.base.features import STAND_IN
 from enforcer.core.base.text import printable
 from enforcer.core.policy.verdict import ALLOW, REDIRECT
+from enforcer.registry import FEATURES
 
 _QUESTIONS = (
     "exec -- CMD [ARG...] | read PATH | write PATH | connect HOST[:PORT] | endpoint NAME:METHOD:PATH | "
@@ -30,6 +39,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     summary = "Say what would happen on this host, without doing it; or explain a session's latest denials."
     parser = Parser("why", f"[options] [--json] {_QUESTIONS}", summary, _EXAMPLES)
     add_policy_options(parser)
+    for row in (row for row in FEATURES.rows if STAND_IN in row.hooks):
+        add_feature_flags(parser, row.flags)
     parser.add_argument("--json", action="store_true", help="print action, rule_id, reason and remedy as JSON")
     parser.add_argument("--program", metavar="NAME", help="connect: the program that would, by name or path")
     parser.add_argument("--ancestry", metavar="A,B", help="exec: the programs above it, outermost first")
@@ -79,7 +90,7 @@ def main(arguments: list[str]) -> int:
     if options.print_policy:
         return print_policy(loaded)
     query = Query(options.question, subject, options.program or "", options.ancestry, options.registry)
-    verdict, details = explain(loaded, query, layers_without(options))
+    verdict, details = explain(with_stand_in(loaded), query, layers_without(options))
     if options.json:
         print(json.dumps(verdict._asdict() | details))
     else:

@@ -11,6 +11,7 @@ T = TypeVar("T")
 Address = tuple[str | int, ...]
 
 BUILT_IN = 0  # the rank of every built-in profile; files and then flags count up from it
+DEFAULTS = "the defaults from"  # starts the name of a part of a profile that a policy file keeps without asking
 
 _KINDS = {str: "a string", bool: "true or false", int: "a whole number", list: "a list", dict: "a table"}
 
@@ -26,6 +27,10 @@ class Source(NamedTuple):
     rank: int = BUILT_IN
     path: str = ""
     signer: str = ""  # the id of the trusted key that signed the file, if that was checked
+
+    @property
+    def is_default(self) -> bool:
+        return self.rank == BUILT_IN and self.name.startswith(DEFAULTS)
 
 
 class Table:

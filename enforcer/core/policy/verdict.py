@@ -8,6 +8,7 @@ ASK = "ask"
 REDIRECT = "redirect"
 DEFAULT_RULE = "<default>"
 MANDATE = "mandate:"  # starts the id of each rule of the machine's mandate
+BY_DEFAULTS = "; a policy file keeps this default unless it says extends = []"  # ends the reason for such a denial
 
 
 class Verdict(NamedTuple):

@@ -9,6 +9,7 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.keys import KEYS, Key
 from enforcer.core.policy.exec.rules import ACTIONS, ASKING_ACTIONS, read_rules
 from enforcer.core.policy.fields import APART, FLAG, LABELS, NUMBER, TEXT, TEXTS, Field, fields, many, one_of, table_of
+from enforcer.core.policy.load.defaults import as_extends
 from enforcer.core.policy.load.selection import agents_in
 from enforcer.core.policy.model import FORMAT_VERSION, LEARN, Policy
 from enforcer.core.policy.table import BUILT_IN, is_stated, last, sections
@@ -89,8 +90,10 @@ class ExecSection(Section):
         return Traps(execs=bool(policy.rules or policy.restricts_exec or agents_in(policy.sources)))
 
     def render(self, tables: Tables, policy: Policy) -> Blocks:
-        profiles = [source.name.removeprefix("profile ") for source in policy.sources if source.rank == BUILT_IN]
-        tables["meta"] |= {"extends": profiles, "default_action": policy.default_action}
+        tables["meta"].pop("extends", None)
+        if (extends := as_extends(policy.sources)) is not None:
+            tables["meta"]["extends"] = extends
+        tables["meta"]["default_action"] = policy.default_action
         return [("[[rule]]", rule) for rule in ordered_rules(policy, "rule")]
 
 

@@ -10,8 +10,9 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.features import SECTION, Features
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.fields import TEXT, Field, check_keys, table_of, with_keys
+from enforcer.core.policy.load.defaults import profiles_in
 from enforcer.core.policy.model import FORMAT_VERSION, Policy
-from enforcer.core.policy.table import BUILT_IN, Source, Table, is_stated
+from enforcer.core.policy.table import Source, Table, is_stated
 from enforcer.core.sections.exec import ExecSection
 from enforcer.core.sections.files import FilesSection
 from enforcer.core.sections.network import NetworkSection
@@ -39,7 +40,7 @@ def format_of(features: Features) -> Field:
 
 def features_for(sources: Sequence[Source], features: Features) -> Features:
     """Turn on the features whose keys or profiles are among the sources."""
-    profiles = {source.name.removeprefix("profile ") for source in sources if source.rank == BUILT_IN}
+    profiles = set(profiles_in(sources))
     return features.turn_on(
         row.name
         for row in features.rows
@@ -60,7 +61,7 @@ def merge(sources: Sequence[Source], context: Context) -> Policy:
     if not restricts:
         name = next((source.name for source in reversed(sources) if source.path), "the policy")
         raise PolicyError(
-            f'{name}: restricts nothing; add extends = ["balanced"] under [meta], '
+            f'{name}: restricts nothing; write extends = ["balanced"] under [meta], '
             'or default_action = "allow" if that is what you mean'
         )
     return context.govern(policy, context) if context.govern else policy

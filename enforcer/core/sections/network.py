@@ -21,7 +21,7 @@ from enforcer.core.policy.fields import (
 from enforcer.core.policy.match.addresses import parse_range
 from enforcer.core.policy.match.hosts import HostPattern
 from enforcer.core.policy.model import LEARN, Policy
-from enforcer.core.policy.network.section import DEFAULT_ACTIONS, Network, read_network
+from enforcer.core.policy.network.section import DEFAULT_ACTIONS, read_network
 from enforcer.core.policy.redaction import REDACTED
 from enforcer.core.policy.table import Table, sections
 from enforcer.core.policy.verdict import ALLOW
@@ -51,7 +51,7 @@ def _without_password(earlier: object, value: Any, table: Table, context: Contex
 
 
 _NETWORK = table_of(
-    "Where the sandbox may connect. Without this table it has the host's network",
+    "Where the sandbox may connect. With extends = [] and without this table it has the host's network",
     fields("allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs upstream_no_proxy", TEXTS),
     fields("allowed_local_ports published_ports", many(PORT)),
     fields("block block_all kernel_pin", FLAG),
@@ -89,10 +89,8 @@ class NetworkSection(Section):
         return policy._replace(network=network)
 
     def permissive(self, policy: Policy, mode: str, context: Context) -> Policy:
-        """Allow every host. ``--learn`` gets a proxy even if the draft has none: only a proxy can record hosts."""
-        if policy.network is None and mode != LEARN:
-            return policy
-        network = policy.network or Network()
+        """Allow every host, through a proxy that no client can go round: it keeps the metadata addresses closed."""
+        network = policy.network or read_network((), context)
         if mode != LEARN:
             # A rule that names a program stays, as one that allows, so that the proxy finds out who connects.
             rules = tuple(rule._replace(action=ALLOW, reason="") for rule in network.rules if rule.programs)
@@ -102,6 +100,8 @@ class NetworkSection(Section):
         network = network._replace(
             allowed_hosts=network.allowed_hosts + every_host,
             private_hosts=every_host,
+            kernel_pin=True,
+            by_defaults=False,
             allowed_cidrs=(*network.allowed_cidrs, parse_range("0.0.0.0/0"), parse_range("::/0")),
         )
         return policy._replace(network=network)

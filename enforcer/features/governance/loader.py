@@ -111,7 +111,8 @@ class GovernedLoader:
         """Return a policy path that verifies each file as it is read, and bypasses the unsigned cache."""
         if (signing := self.signing).mode == OFF:
             return policy_path
-        return policy_path._replace(parse=POLICY_PATH.parse, verify=partial(signing.verify, warnings=self._warnings))
+        verify = partial(signing.verify, warnings=self._warnings)
+        return policy_path._replace(parse=POLICY_PATH.parse, verify=verify, signed_only=signing.mode == ENFORCE)
 
     def reverified(self, stored: list[Source], context: Context) -> list[Source]:
         """Return a session's sources as the signing mode allows them to be used.

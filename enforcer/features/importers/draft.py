@@ -16,6 +16,10 @@ STRICTER, OMITTED, LOOSER = HEADINGS = (
     "Not carried over",
     "LOOSER than the source, because of --approximate",
 )
+_DEFAULTS = (
+    "It keeps the defaults too: credentials are hidden, files that later run unconfined are protected, and variables",
+    "that look like secrets are withheld. They grant nothing. extends = [] under [meta] drops them.",
+)
 _MAX_HOST = 1024  # characters, past which no pattern of ours parses
 
 
@@ -27,6 +31,7 @@ class Draft:
         self.approximate = approximate
         self.would_approximate = False
         self.sections: dict[str, dict[str, Any]] = {"meta": {"version": FORMAT_VERSION, "default_action": "allow"}}
+        self.add("filesystem", "read_globs", [])  # a policy that states no grant would get the default ones
         self.notes: dict[str, dict[str, None]] = {heading: {} for heading in HEADINGS}
         self._rules: dict[str, dict[str, dict[str, Any]]] = {"network.rule": {}, "rule": {}}
 
@@ -79,7 +84,7 @@ class Draft:
         return usable
 
     def toml(self, title: str) -> str:
-        head = [f"# {printable(title)}"]
+        head = [f"# {printable(title)}", *(f"# {line}" for line in _DEFAULTS)]
         for heading, notes in self.notes.items():
             head += ["#", f"# {heading}:", *(f"#   {note}" for note in notes)] if notes else []
         tables = [(f"[{name}]", section) for name, section in self.sections.items()]

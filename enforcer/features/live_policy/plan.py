@@ -98,5 +98,5 @@ def _beyond_bounds(plan: Plan, key: str, grant: Pattern) -> str:
 
 def _settings(files: Files) -> dict[str, object]:
     """Return the file settings that no patch can change, by name."""
-    live = (*FilesSection.live["files"], "marked")
+    live = (*FilesSection.live["files"], "marked", "default_rules")
     return {key: value for key, value in files._asdict().items() if key not in live} | dict(files.marked)

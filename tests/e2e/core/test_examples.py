@@ -9,6 +9,11 @@ from tests.harness.machine import CHECKOUT
 EXAMPLES = {path.stem: path.read_text() for path in (CHECKOUT / "policies/examples").glob("*.toml")}
 
 
+@pytest.fixture(autouse=True)
+def as_shipped(request):
+    request.getfixturevalue("box" if "box" in request.fixturenames else "user_box").keeps_defaults = True
+
+
 @pytest.fixture
 def repository(box):
     """A workspace with one commit, and a remote on disk."""
@@ -30,13 +35,23 @@ def test_this_host_runs_it_without_a_notice(user_box, name):
 
 
 def test_permissive(box, repository):
-    script = "touch ~/outside/marker; su --version; git push -q origin HEAD:a; git push -qq --force origin HEAD:b"
-    result = box.sh(f"{script}; git push origin HEAD:c -f; readlink /proc/self/ns/net", policy=EXAMPLES["permissive"])
+    script = "touch marker ~/outside/marker; su --version; git push -q origin HEAD:a; git push -qq --force origin HEAD:b"
+    result = box.sh(f"{script}; git push origin HEAD:c -f", policy=EXAMPLES["permissive"])
     assert refusals(result) == ["no-other-user", "no-force-push", "no-force-push"]
-    assert (box.outside / "marker").exists()
+    assert (box.workspace / "marker").exists() and not (box.outside / "marker").exists()
     assert "/usr/bin/touch" in [event["resolved"] for event in result.of("execve")]
-    assert result.out == box.bare("readlink /proc/self/ns/net").out
+    assert box.enforcer("why", "connect", "a.test:443", policy=EXAMPLES["permissive"]).status == 0
     assert box.bare("git -C remote.git branch").out.split() == ["a"]
+
+
+@pytest.mark.parametrize("name", sorted(EXAMPLES))
+def test_none_lets_a_secret_in(user_box, name):
+    user_box.write("REVIEW.md")
+    user_box.write(".env", "leaked\n")
+    user_box.write(user_box.home / ".ssh/id_ed25519", "leaked\n")
+    script, env = "cat .env ~/.ssh/id_ed25519; echo $SOME_TOKEN", {"SOME_TOKEN": "leaked"}
+    assert user_box.bare(script, env=env).out.split() == ["leaked"] * 3
+    assert user_box.sh(script, env=env, policy=EXAMPLES[name]).out == "\n"
 
 
 def test_strict_commands(box):

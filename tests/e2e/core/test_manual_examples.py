@@ -45,6 +45,7 @@ ELSEWHERE = re.compile(r"completion (zsh|fish)|^make |^\.venv/|^pipx |^enforcer 
 @pytest.fixture
 def reader(user):
     box = stand_ins.install(user.box)
+    box.keeps_defaults = True
     (box.home / "tools/enforcer").symlink_to(box.command)
     box.env |= VARIABLES | {"PATH": f"{box.home}/.local/bin:{box.env['PATH']}"}
     return box
@@ -66,7 +67,7 @@ def test_policies(reader, user, mandate, page):
             file.unlink()
         else:
             whole = text.replace('sha256 = "..."', f'sha256 = "{"0" * 64}"')
-            result = reader.enforcer("check", *["--profile", "balanced"] * ("extends" not in text), policy=whole)
+            result = reader.enforcer("check", policy=whole)
         assert result.status == 0, (text, result)
 
 

@@ -8,6 +8,7 @@ from enforcer.core.policy.context import Context
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.table import BUILT_IN, Source, Table, last, sections
+from enforcer.core.policy.verdict import BY_DEFAULTS, DEFAULT_RULE, Verdict
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -38,6 +39,11 @@ class Files(NamedTuple):
     mandate: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
     redirects: "tuple[FileRedirect, ...]" = ()
     marked: Mapping[str, tuple[Pattern, ...]] = {}  # by key: a feature's globs, which neither grant nor restrict
+    default_rules: frozenset[str] = frozenset()  # the ids of the denials that only the defaults cause
+
+    def attributed(self, denial: Verdict) -> Verdict:
+        """Return a denial, with a reason that says so if the defaults cause the denial."""
+        return denial._replace(reason=denial.reason + BY_DEFAULTS) if denial.rule_id in self.default_rules else denial
 
 
 def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str] = ()) -> Files:
@@ -54,7 +60,7 @@ def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str
     for key in RESTRICTION_KEYS:
         patterns[key] = tuple(pattern for table in tables for pattern in _restrictions(table, key, context, trees))
     return Files(
-        confined=any(_confines(table) for table in tables),
+        confined=is_confined(tables),
         patterns=patterns,
         private_tmp=last((table.value("private_tmp", bool) for table in tables), False),
         bootstrap_reads=not last((table.value("no_bootstrap_reads", bool) for table in tables), False),
@@ -65,13 +71,32 @@ def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str
             key: tuple(found for table in tables for found in _restrictions(table, key, context, trees))
             for key in marked
         },
+        default_rules=_default_rules(tables),
     )
 
 
-def _confines(table: Table) -> bool:
-    """Whether a block confines: it grants, or has nothing but switches. Restrictions or a mode alone do not."""
-    keys = table.data.keys()
-    return not keys.isdisjoint((*GRANT_KEYS, "no_bootstrap_reads")) or keys <= _SWITCHES
+def is_confined(tables: Iterable[Table]) -> bool:
+    """Whether some block confines: it grants, or has nothing but switches. Restrictions or a mode alone do not."""
+    return any(states_grants(table) or table.data.keys() <= _SWITCHES for table in tables)
+
+
+def states_grants(table: Table) -> bool:
+    """Whether a block says what is granted, even if that is nothing."""
+    return not table.data.keys().isdisjoint((*GRANT_KEYS, "no_bootstrap_reads"))
+
+
+def _default_rules(tables: Sequence[Table]) -> frozenset[str]:
+    """Return the ids of the denials that only the defaults cause."""
+    defaults = [table for table in tables if table.source.is_default]
+    if not defaults:
+        return frozenset()
+    kept, stated = (
+        {f"{key}:{text}" for table in group for key in RESTRICTION_KEYS for text in table.values(key, str)}
+        for group in (defaults, [table for table in tables if not table.source.is_default])
+    )
+    if any(map(states_grants, defaults)):
+        kept.add(DEFAULT_RULE)
+    return frozenset(kept - stated)
 
 
 def _grants(table: Table, key: str, context: Context) -> list[Pattern]:

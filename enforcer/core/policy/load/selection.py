@@ -4,12 +4,21 @@ from collections.abc import Iterable, Mapping
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
+from enforcer.core.policy.files.rules import is_confined
+from enforcer.core.policy.load.defaults import (
+    BASE_PROFILES,
+    DEFAULT_PROFILE,
+    NOTHING,
+    is_guarded,
+    profiles_in,
+    with_defaults,
+)
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
-from enforcer.core.policy.table import BUILT_IN, Source
+from enforcer.core.policy.network.section import is_open
+from enforcer.core.policy.table import BUILT_IN, Source, sections
 from enforcer.core.startup.light import Any, NamedTuple
 
-BASE_PROFILES = ("strict", "balanced", "connected")
-DEFAULT_PROFILE = "balanced"
+LEFT_OPEN = "what extends = [] leaves open"  # the name of the source that ``with_agent`` may add
 AGENTS = ("claude", "codex", "gemini", "opencode")  # each has a profile, and a module in enforcer.features.agents
 
 
@@ -34,26 +43,48 @@ def agent_of(command: str) -> str:
 
 
 def agents_in(sources: Iterable[Source]) -> list[str]:
-    profiles = (source.name.removeprefix("profile ") for source in sources if source.rank == BUILT_IN)
-    return [name for name in profiles if name in AGENTS]
+    return [name for name in profiles_in(sources) if name in AGENTS]
 
 
 def shares_login(sources: Iterable[Source]) -> bool:
-    return any(source.rank == BUILT_IN and source.name == "profile shared-login" for source in sources)
+    return "shared-login" in profiles_in(sources)
 
 
 def select_sources(selection: Selection, policy_path: PolicyPath, context: Context) -> list[Source]:
-    """Read the profiles, the file and the flags that apply, weakest first."""
-    profiles = list(selection.profiles)
-    if selection.policy is None:
-        if not any(name in BASE_PROFILES for name in profiles):
-            profiles.insert(0, DEFAULT_PROFILE)
-        if agent := agent_of(selection.command):
-            profiles.append(agent)
+    """Read the defaults, the profiles, the file and the flags that apply, weakest first."""
     source_loader = SourceLoader(policy_path, context)
-    for name in profiles:
+    if selection.policy is None and not any(name in (*BASE_PROFILES, NOTHING) for name in selection.profiles):
+        source_loader.add_profile(DEFAULT_PROFILE)
+    for name in selection.profiles:
         source_loader.add_profile(name)
     if selection.policy is not None:
         source_loader.add_policy(selection.policy)
+        source_loader.sources = with_defaults(source_loader.sources, policy_path, context)
     source_loader.add_flags(selection.flags)
-    return source_loader.sources
+    agent = agent_of(selection.command)
+    if not agent or policy_path.signed_only:
+        return source_loader.sources
+    return with_agent(source_loader.sources, agent, policy_path, context)
+
+
+def with_agent(sources: list[Source], agent: str, policy_path: PolicyPath, context: Context) -> list[Source]:
+    """Return the sources with an agent's profile, which is weaker than any file and leaves open what was open."""
+    if agent in agents_in(sources):
+        return sources
+    source_loader = SourceLoader(policy_path, context)
+    source_loader.add_profile(agent)
+    added = source_loader.sources
+    if not is_guarded(sources) and (grants := _left_open(sources)):
+        added.append(Source(LEFT_OPEN, "", grants))
+    at = next((index for index, source in enumerate(sources) if source.rank != BUILT_IN), len(sources))
+    return [*sources[:at], *added, *sources[at:]]
+
+
+def _left_open(sources: list[Source]) -> dict[str, Any]:
+    """Return grants for the files and hosts that the sources leave open, which a first grant would close."""
+    grants: dict[str, Any] = {}
+    if not is_confined(sections(sources, "filesystem")):
+        grants["filesystem"] = {"allow_globs": ["/"]}
+    if is_open(sources):
+        grants["network"] = {"allowed_hosts": ["*"]}
+    return grants

@@ -33,6 +33,7 @@ class PolicyPath(NamedTuple):
     parse: Callable[[str], Mapping[str, Any]] = parse_toml
     verify: Callable[[str, str, bytes], str] | None = None  # given a file's name, path and bytes: its signer
     stand_in: Callable[[str, str], bytes | None] | None = None  # the bytes to take in a file's place, if any
+    signed_only: bool = False  # nothing may be allowed that a signed file has not asked for
 
     def profile_names(self) -> list[str]:
         return sorted(name.removesuffix(".toml") for name in os.listdir(self.profiles) if name.endswith(".toml"))

@@ -13,7 +13,7 @@ from enforcer.core.policy.match import addresses
 from enforcer.core.policy.match.hosts import HostPattern, HostSet, is_local, is_metadata, join_port
 from enforcer.core.policy.network.routes import GatewayRoute
 from enforcer.core.policy.network.section import PROXY_PORT, Network
-from enforcer.core.policy.verdict import ALLOW, DEFAULT_RULE, DENY, Verdict
+from enforcer.core.policy.verdict import ALLOW, BY_DEFAULTS, DEFAULT_RULE, DENY, Verdict
 
 if TYPE_CHECKING:
     from enforcer.core.policy.network.rules import Client, Match
@@ -68,7 +68,7 @@ class NetworkEvaluator:
             if address is not None and span.holds(address):
                 return Verdict(ALLOW, f"allowed_cidrs:{span.text}", f"{span.text} is an allowed range")
         target = join_port(host, port)
-        return Verdict(DENY, DEFAULT_RULE, f"{target} is not an allowed host", f"--allow-domain {shell_word(target)}")
+        return self._unlisted(f"{target} is not an allowed host", f"--allow-domain {shell_word(target)}")
 
     def for_route(self, route: "GatewayRoute", client: "Client | None" = None) -> Verdict:
         """Return the verdict on the gateway's reaching a route's upstream.
@@ -191,7 +191,10 @@ class NetworkEvaluator:
         if port in ports or (port is None and ports):
             return Verdict(ALLOW, f"allowed_local_ports:{port or ports[0]}", "an allowed port on the host's loopback")
         reason = "the host's loopback is closed; only the sandbox's own servers answer there"
-        return Verdict(DENY, DEFAULT_RULE, reason, f"--allow-local-port {port or 'PORT'}")
+        return self._unlisted(reason, f"--allow-local-port {port or 'PORT'}")
+
+    def _unlisted(self, reason: str, remedy: str) -> Verdict:
+        return Verdict(DENY, DEFAULT_RULE, reason + BY_DEFAULTS if self.network.by_defaults else reason, remedy)
 
 
 def _route_key(host: str) -> str:

@@ -49,6 +49,7 @@ class Network(NamedTuple):
     default_action: str = DENY  # or ASK, for a public host that nothing names
     user_written: bool = False  # a file or a flag has a part in it
     packages: "Registries | None" = None
+    by_defaults: bool = False  # only the defaults close it: no file says what to allow
 
     @property
     def asks(self) -> bool:
@@ -98,7 +99,7 @@ class Network(NamedTuple):
 def as_deny_list(network: Network | None, sources: Sequence[Source], context: Context) -> Network:
     """Return the network for a policy that has block lists: all else is allowed, unless it says what to allow."""
     tables = sections(sources, "network")
-    network = network or read_network(tables, context)
+    network = (network or read_network(tables, context))._replace(user_written=True)
     return network if _stated(tables, *_ALLOWING) else network._replace(allowed_hosts=(HostPattern("*", None),))
 
 
@@ -108,15 +109,12 @@ def read_network(tables: Sequence[Table], context: Context) -> Network:
         tuple(pattern for table in tables for pattern in table.each(key, parse_pattern))
         for key in ("allowed_hosts", "denied_hosts", "private_hosts")
     )
-    # Only the source that makes the block can make it a pure deny list: adding a denial must never open the rest.
-    only_denies = (
-        tables and tables[0].data.get("denied_hosts") and not _stated(tables, "allowed_hosts", "default_action")
-    )
-    if only_denies:
+    if _only_denies(tables):
         allowed = (HostPattern("*", None),)
     ports = [port for table in tables for port in table.each("allowed_local_ports", checked_port, int)]
     ports += [pattern.port for pattern in allowed if pattern.port and is_local(pattern.host)]
     published = (port for table in tables for port in table.each("published_ports", checked_port, int))
+    in_files = [table for table in tables if table.source.path and table.source.rank != BUILT_IN]
     return Network(
         allowed_hosts=allowed,
         denied_hosts=denied,
@@ -128,6 +126,7 @@ def read_network(tables: Sequence[Table], context: Context) -> Network:
         kernel_pin=last((table.value("kernel_pin", bool) for table in tables), True),
         proxy_port=last((table.number("proxy_port", 0, 65535) for table in tables), 0),
         user_written=any(table.source.rank != BUILT_IN for table in tables),
+        by_defaults=any(table.source.is_default for table in tables) and not _stated(in_files, *_ALLOWING),
         rules=_rules(tables, context),
         default_action=ASKING_ACTIONS[
             last((table.choice("default_action", DEFAULT_ACTIONS) for table in tables), DENY)
@@ -139,6 +138,21 @@ def read_network(tables: Sequence[Table], context: Context) -> Network:
         handshake_seconds=_bound(tables, "handshake_seconds"),
         dns_queries_per_second=_bound(tables, "dns_queries_per_second"),
     )
+
+
+def is_open(sources: Sequence[Source]) -> bool:
+    """Whether the sources allow every public host that they do not deny, without saying so."""
+    tables = sections(sources, "network")
+    feeds = sections(sources, "threat_feeds")
+    listed = any(table.data.get(key) for table in feeds for key in ("feeds", "local_lists"))
+    has_feeds = listed and last((table.value("enabled", bool) for table in feeds), True)
+    return not tables or _only_denies(tables) or (has_feeds and not _stated(tables, *_ALLOWING))
+
+
+def _only_denies(tables: Sequence[Table]) -> bool:
+    """Whether the block is a pure deny list. Only its first source can make it so: a denial must not open the rest."""
+    first_denies = bool(tables and tables[0].data.get("denied_hosts"))
+    return first_denies and not _stated(tables, "allowed_hosts", "default_action")
 
 
 def _stated(tables: Sequence[Table], *keys: str) -> bool:

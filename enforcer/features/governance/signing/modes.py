@@ -1,7 +1,7 @@
 """What ``--signing`` demands of a policy's sources.
 
 - A flag can tighten the mandate's mode. It cannot loosen the mode, or replace the mandate's trust store.
-- Beside a signed policy and the profiles it extends, a source may only deny or restate a default.
+- Beside a signed policy, its defaults and the profiles it extends, a source may only deny or restate a default.
 - A key that is not listed here as denying or harmless counts as loosening.
 """
 
@@ -99,7 +99,7 @@ def denial_reason(sources: Sequence[Source], context: Context, parse: Callable[[
         return f"nothing may be taken out of {changed[0]}; sign a new version"
     extended = extended_profiles(sources, signed, context) | {"profile registries"}  # which [packages] brings
     for index, source in enumerate(sources):
-        if source.signer or (source.rank == BUILT_IN and source.name in extended):
+        if source.signer or source.is_default or (source.rank == BUILT_IN and source.name in extended):
             continue
         found = (
             loosening

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from enforcer.api.toml_writer import Regex, toml_table, toml_value
 from enforcer.core.base.text import printable
 from enforcer.core.policy.files.rules import HIDE
+from enforcer.core.policy.load.defaults import NOTHING, is_guarded, with_defaults
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader
 from enforcer.core.policy.model import FORMAT_VERSION, Policy
 from enforcer.core.sandbox.account import acting_as
@@ -99,8 +100,11 @@ class Generator:
 
     def _meta(self) -> list[str]:
         lines = _table("[meta]", {"version": FORMAT_VERSION})
-        if profiles := self._inherited.profiles:
-            lines.append(f"extends = {toml_value(profiles)}  # its grants and denials hold too; see --print-policy")
+        if (extends := self._inherited.extends) is not None:
+            remark = "its grants and denials hold too; see --print-policy"
+            if not is_guarded(self._base.sources):
+                remark = "no defaults, as in the run; `enforcer check` lists what that leaves open"
+            lines.append(f"extends = {toml_value(extends)}  # {remark}")
         lines.append('default_action = "deny"')
         if self._options.pin and any(group.new for group in self._programs.names):
             lines.append("# only_existing_programs = true  # off: the run started programs that it had made")
@@ -140,11 +144,11 @@ class Generator:
 def _load(inherited: Inheritance, run_context: RunContext) -> Policy:
     """Merge the inherited profiles, to ask what they grant. No run is under the result, so it needs no signature."""
     context = run_context.context._replace(govern=None)
-    source_loader = SourceLoader(PolicyPath(f"{dirs.shipped('policies')}/profiles"), context)
-    for name in inherited.profiles:
+    source_loader = SourceLoader(policy_path := PolicyPath(f"{dirs.shipped('policies')}/profiles"), context)
+    for name in [NOTHING] if inherited.extends == [] else inherited.extends or ():
         source_loader.add_profile(name)
     source_loader.add_flags({"filesystem": {"read_globs": [], **inherited.sections.get("filesystem", {})}})
-    return merge(source_loader.sources, context)
+    return merge(with_defaults(source_loader.sources, policy_path, context), context)
 
 
 def _comments(lines: Iterable[str]) -> list[str]:
