@@ -76,7 +76,7 @@ def _use_utf8() -> None:
 
     Policies and logs are UTF-8, so a name in one must stand for the same file whatever the caller's locale is.
     """
-    if sys.getfilesystemencoding() != "utf-8":
+    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

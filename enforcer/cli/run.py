@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
         finally:
             loaded.notify(run.summary())
             notices(run.closing_lines())
-        if status and not loaded.policy.permissive and any(source.is_default for source in loaded.policy.sources):
+        if status and not run.denied and loaded.policy.files.default_rules and not loaded.policy.permissive:
             loaded.notify([_UNLOGGED])
         return EXIT_DENIED if options.fail_on_deny and status == 0 and run.denied else status
 

@@ -18,6 +18,7 @@ from enforcer.core.policy.exec.keys import url_hosts
 from enforcer.core.policy.files.dfa import Extras, compile_dfa
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, READ, RESTRICTION_KEYS, SOCKETS, Files
 from enforcer.core.policy.key_lines import line_of
+from enforcer.core.policy.load.defaults import with_defaults
 from enforcer.core.policy.load.sources import PolicyPath, SourceLoader, parse_toml
 from enforcer.core.policy.match import addresses, globs, hosts
 from enforcer.core.policy.match.globset import GlobSet
@@ -60,7 +61,7 @@ def _gathered(data: bytes) -> list[Source]:
     )
     source_loader = SourceLoader(library, CONTEXT)
     source_loader.add_policy("/h/p.toml")
-    return source_loader.sources
+    return with_defaults(source_loader.sources, library, CONTEXT)
 
 
 def _loaded(data: bytes) -> Policy:

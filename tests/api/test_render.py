@@ -35,15 +35,16 @@ endpoint_rules = [{ method = "POST", path = "/v1/*" }]
 
 
 def meaning(policy):
+    """What a policy does. A profile's pattern differs from a file's, unless it is the whole disk."""
     patterns = {
-        key: {(each.prefix, each.tail, each.exception, each.rank > 0) for each in found}
+        key: {(each.prefix, each.tail, each.exception, each.rank > 0 or each.text == "/") for each in found}
         for key, found in policy.files.patterns.items()
     }
-    network = policy.network and policy.network._replace(user_written=False)
+    network = policy.network and policy.network._replace(user_written=False, by_defaults=False)
     return policy._replace(
         sources=(),
         rules=[(rule.action, rule.reason, rule.conditions) for rule in policy.rules],
-        files=policy.files._replace(patterns=patterns),
+        files=policy.files._replace(patterns=patterns, default_rules=frozenset()),
         network=network and [set(v) if type(v) is tuple else v for v in network],
         environment=policy.environment.apply({"ANTHROPIC_API_KEY": "a", "GH_TOKEN": "b", "TMPDIR": "c", "AWS_X": "d"}),
     )
@@ -65,6 +66,7 @@ def meaning(policy):
 )
 def test_loading_it_back(shelf, options):
     policy = shelf.load(**options)
+    shelf.keeps_defaults = True
     assert meaning(shelf.load(render(policy, shelf.context))) == meaning(policy)
 
 

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 def view(files: Files) -> object:
     """Return a value that is equal for file rules that mean the same."""
-    return files._replace(patterns={}), {key: set(map(meaning, group)) for key, group in files.patterns.items()}
+    return files._replace(patterns={}, default_rules=frozenset()), {
+        key: set(map(meaning, group)) for key, group in files.patterns.items()
+    }
 
 
 def prepare(

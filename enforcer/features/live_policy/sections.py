@@ -1,7 +1,7 @@
 """The parts of a policy, and how much of each a run can take on. Preparing changes nothing; committing does."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
@@ -17,6 +17,7 @@ from enforcer.features.live_policy.pinned_paths import PinnedPaths
 
 _EXEC = ExecSection.live["exec"]
 _OWN_AXIS = ("sources", "features", "extensions", "governance", "files", "network")  # or no setting at all
+_ORIGINS: dict[str, Any] = {"user_written": False, "by_defaults": False}  # fields that only affect messages
 
 
 def _nothing() -> Task[str]:
@@ -73,7 +74,7 @@ def _network(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[Prepa
     # Blocking an unpinned run would not bind it, and published ports are opened or not at launch.
     blockable = running.kernel_pin and not running.published_ports
     live = [key for key in NetworkSection.live["network"] if key != "block" or blockable]
-    fixed = (key for key in Network._fields if key not in (*live, "user_written"))
+    fixed = (key for key in Network._fields if key not in (*live, *_ORIGINS))
     waiting = [f"network.{key} is fixed at launch" for key in fixed if getattr(wanted, key) != getattr(launched, key)]
     network = running._replace(**{key: getattr(wanted, key) for key in live})
     if egress.isolated and (ports := sorted(set(network.loopback_ports) - set(running.loopback_ports))):
@@ -131,7 +132,7 @@ def _other_fields(policy: Policy) -> dict[str, object]:
 
 AXES = {
     "exec": LiveSection(lambda policy: _fields(policy, _EXEC), _exec),
-    "network": LiveSection(lambda policy: policy.network and policy.network._replace(user_written=False), _network),
+    "network": LiveSection(lambda policy: policy.network and policy.network._replace(**_ORIGINS), _network),
     "files": LiveSection(lambda policy: live_policy_files.view(policy.files), _files),
     "approvals": LiveSection(approvals_of, _approvals),
     "other": LiveSection(_other_fields, _other),

@@ -103,7 +103,7 @@ def test_a_policy_that_restricts_nothing_must_say_so(shelf, text):
     ids=["bytes", "rules"],
 )
 def test_limits_are_refused_before_parsing(shelf, make, words):
-    parsed = []
+    parsed, shelf.keeps_defaults = [], True
     shelf.library = shelf.library._replace(parse=parsed.append)
     assert words in shelf.error(make())
     assert not parsed

@@ -12,7 +12,9 @@ def rule(name, action="deny"):
 
 
 def names(policy):
-    return [source.name.removeprefix("profile ").rpartition("/")[2] for source in policy.sources]
+    return [
+        source.name.removeprefix("profile ").rpartition("/")[2] for source in policy.sources if not source.is_default
+    ]
 
 
 @pytest.mark.parametrize(
@@ -23,12 +25,13 @@ def names(policy):
         ({"profiles": ["connected", "balanced"]}, "strict balanced connected"),
         ({"profiles": ["hardened"]}, "strict balanced hardened"),
         ({"command": "/opt/bin/claude"}, "strict balanced claude"),
-        ({"text": OPEN, "command": "claude"}, "policy.toml"),
+        ({"text": OPEN, "command": "claude"}, "claude policy.toml"),
         ({"text": OPEN, "profiles": ["hardened"]}, "hardened policy.toml"),
         ({"policy": "strict"}, "strict"),
     ],
 )
 def test_selection(shelf, options, expected):
+    shelf.keeps_defaults = True
     assert names(shelf.load(**options)) == expected.split()
 
 
@@ -66,7 +69,7 @@ def test_a_cycle(shelf):
 def test_extends_goes_16_deep(shelf):
     shelf.write("0.toml", OPEN)
     files = [shelf.write(f"{depth}.toml", f'[meta]\nextends = "{depth - 1}.toml"') for depth in range(1, 18)]
-    assert len(shelf.load(policy=files[15]).sources) == 17
+    assert len(names(shelf.load(policy=files[15]))) == 17
     assert "more than 16 deep" in shelf.error(policy=files[16])
 
 

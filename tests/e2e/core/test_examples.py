@@ -35,7 +35,9 @@ def test_this_host_runs_it_without_a_notice(user_box, name):
 
 
 def test_permissive(box, repository):
-    script = "touch marker ~/outside/marker; su --version; git push -q origin HEAD:a; git push -qq --force origin HEAD:b"
+    script = (
+        "touch marker ~/outside/marker; su --version; git push -q origin HEAD:a; git push -qq --force origin HEAD:b"
+    )
     result = box.sh(f"{script}; git push origin HEAD:c -f", policy=EXAMPLES["permissive"])
     assert refusals(result) == ["no-other-user", "no-force-push", "no-force-push"]
     assert (box.workspace / "marker").exists() and not (box.outside / "marker").exists()

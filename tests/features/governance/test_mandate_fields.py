@@ -133,9 +133,10 @@ REASONS = {
         "on_error": "it has no effect in any policy",
         "log_cap": "the loader reads it, since a mandate may have it and limit nothing",
     },
+    Files: {"default_rules": "no key sets it"},
     Network: {
         "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action": "judged in `ceiling`",
-        "user_written": "no key sets it",
+        "user_written by_defaults": "no key sets it",
         "packages": "a mandate that has the section is refused",
     },
     Route: {

@@ -71,7 +71,7 @@ def test_a_delivery_is_evaluated_by_the_callers_variables_and_not_a_sessions():
 
 
 def test_a_patch_that_made_the_default_ask_outlives_a_new_file(tmp_path):
-    (path := tmp_path / "p.toml").write_text('[meta]\ndefault_action = "allow"\n')
+    (path := tmp_path / "p.toml").write_text('[meta]\nextends = []\ndefault_action = "allow"\n')
     source_loader = SourceLoader(library := PolicyPath(str(tmp_path)), CONTEXT)
     source_loader.add_policy(str(path))
     patch = Source("a patch", "\n", {"meta": {"default_action": "ask"}}, 2)

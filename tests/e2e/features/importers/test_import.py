@@ -44,6 +44,7 @@ SCRIPT = "; ".join(f"({attempt}) > /dev/null && echo {name}" for name, attempt i
 
 @pytest.mark.parametrize("tool", SOURCES)
 def test_an_imported_policy_holds(user_box, internet, tool):
+    user_box.keeps_defaults = True
     user_box.write("secret", "text")
     imported = user_box.enforcer("policy", "import", user_box.write("source", SOURCES[tool]))
     assert imported.status == 0 and f"({tool})" in imported.out, imported
@@ -53,6 +54,7 @@ def test_an_imported_policy_holds(user_box, internet, tool):
 
 
 def test_the_format_can_be_named_and_a_grant_widened(user_box):
+    user_box.keeps_defaults = True
     partial = SOURCES["agentsh"].replace('["*"], decision: allow', "[read, write], decision: allow")
     source = user_box.write("source", partial)
     exact, wider = (
