@@ -154,7 +154,7 @@ def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
 
 
 def _file(plan: Plan, access: str, path: str) -> Verdict:
-    verdict = plan.rules.evaluate(access, paths.resolve(path), os.path.isdir(path))
+    verdict = plan.policy.files.attributed(plan.rules.evaluate(access, paths.resolve(path), os.path.isdir(path)))
     if plan.interception.everything:
         return verdict
     by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too

@@ -33,13 +33,8 @@ def left_open(loaded: Loaded) -> list[str]:
 
 
 def _reachable(files: Files, patterns: Iterable[Pattern], access: str) -> list[str]:
-    """Return a path for each pattern without wildcards, if the file rules allow the access to that path."""
-    spelled = (
-        "/".join([pattern.prefix.rstrip("/"), *(part for part in pattern.tail if part != ANY_DEPTH)])
-        for pattern in patterns
-        if not pattern.exception and not any(set(part) & set("*?[") for part in pattern.tail if part != ANY_DEPTH)
-    )
-    found = list(dict.fromkeys(spelled))
+    """Return an example of a path for each pattern, if the file rules allow the access to that path."""
+    found = list(dict.fromkeys(filter(None, map(_example, patterns))))
     if files.confined:
         granted = GlobSet(
             grant for key, given in GRANT_KEYS.items() if access in given for grant in files.patterns[key]
@@ -49,6 +44,14 @@ def _reachable(files: Files, patterns: Iterable[Pattern], access: str) -> list[s
         found = list(filter(GlobSet(grant for grant, given in files.mandate if access in given).match, found))
     closed = [GlobSet(files.patterns[key]) for key in ((HIDE,) if access == READ else (HIDE, PROTECT))]
     return [path for path in found if not any(rules.match(path) for rules in closed)]
+
+
+def _example(pattern: Pattern) -> str:
+    """Return the path that a pattern matches when each star stands for nothing, or "" if there is no such path."""
+    names = [part.replace("*", "") for part in pattern.tail if part != ANY_DEPTH]
+    if pattern.exception or not all(name and set(name).isdisjoint("?[<") for name in names):
+        return ""
+    return "/".join([pattern.prefix.rstrip("/"), *names])
 
 
 def _some(found: list[str], context: Context) -> str:

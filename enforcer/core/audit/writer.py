@@ -50,13 +50,18 @@ class AuditLog:
         cap: int = 0,
         notify: Callable[[Iterable[str]], None] = notices,
         observers: Sequence[LogObserver] = (),
+        attributed: Callable[[Verdict], Verdict] = lambda verdict: verdict,
     ) -> None:
-        """Open the log files. With a ``cap``, the first file is the session's own, and rotates."""
+        """Open the log files. With a ``cap``, the first file is the session's own, and rotates.
+
+        ``attributed`` completes the reason of each verdict on a file.
+        """
         self.session = session
         self.summary = Summary()
         self.redactor = redactor
         self.notify = notify  # for what the user should be shown during the run
         self._observers = observers
+        self._attributed = attributed
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self._own, self._cap = files[0] if cap else "", cap
         self._rotation: Rotation | None = None
@@ -90,6 +95,7 @@ class AuditLog:
         self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
 
     def file(self, verdict: Verdict, op: str, path: str, pid: int, exe: str, argv: list[str], to: str = "") -> None:
+        verdict = self._attributed(verdict)
         path, exe, reason, remedy, *argv = self.redactor.argv([path, exe, verdict.reason, verdict.remedy, *argv])
         fields = {"pid": pid, "exe": exe, "argv": argv, "op": op, "path": path}
         if to:

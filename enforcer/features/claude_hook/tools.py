@@ -61,6 +61,7 @@ def _file(policies: HookPolicies, loaded: Loaded, call: ToolCall, accesses: tupl
     if paths.within_any(path, _SANDBOXES_OWN) or rules.view.mount_at(path).kind == SCRATCH:
         return Verdict(DENY, KERNEL_FILES, f"{path} is the host's here; a shell command sees the sandbox's own")
     verdict = _worst([rules.evaluate(access, path, os.path.isdir(path)) for access in accesses])
+    verdict = loaded.policy.files.attributed(verdict)
     if verdict.allowed or not paths.within_any(path, policies.directories.working_directories(call.transcript)):
         return verdict
     if verdict.rule_id == DEFAULT_RULE or policies.protects_settings(verdict.rule_id):

@@ -69,6 +69,9 @@ def test_a_denial_by_the_defaults_says_so(user_box, internet):
     result = box.sh("curl -sS http://other.example/", policy=NO_SU)
     said = "a policy file keeps this default unless it says extends = []"
     assert said in result.out and said in result.err and said in box.log.read_text()
+    for question in (["read", ".env"], ["write", "~/outside/new"]):
+        assert said in why(box, *question, policy=HOSTS)["reason"]
+        assert said not in why(box, *question)["reason"]
     assert "extends = []" in box.sh("cat .env", policy=HOSTS).err
     assert "extends = []" not in box.sh("true", policy=HOSTS).err
     assert "extends = []" not in box.sh("cat .env", policy='[meta]\nextends = "balanced"').err
@@ -108,7 +111,8 @@ def test_the_hook_and_its_sandboxes_keep_them(user_box):
     box.write("agent.toml", '[[sandbox]]\ncommand_regex = "head"\npolicy = "./online.toml"\n')
     box.write("online.toml", GRANTS)
     box.write(box.outside / "notes", "notes\n")
-    assert hook.decision("Read", file_path=".env") == "deny"
+    answer = hook("Read", file_path=".env")
+    assert answer["permissionDecision"] == "deny" and "extends = []" in answer["permissionDecisionReason"]
     assert box.bare(hook.wrapped(f"cat .env {box.outside}/notes")).out == ""
     assert box.bare(hook.wrapped(f"head -q .env {box.outside}/notes")).out == "notes\n"
 

@@ -41,9 +41,12 @@ class Files(NamedTuple):
     marked: Mapping[str, tuple[Pattern, ...]] = {}  # by key: a feature's globs, which neither grant nor restrict
     default_rules: frozenset[str] = frozenset()  # the ids of the denials that only the defaults cause
 
-    def attributed(self, denial: Verdict) -> Verdict:
-        """Return a denial, with a reason that says so if the defaults cause the denial."""
-        return denial._replace(reason=denial.reason + BY_DEFAULTS) if denial.rule_id in self.default_rules else denial
+    def attributed(self, verdict: Verdict) -> Verdict:
+        """Return a verdict whose reason names the defaults, if it is a denial that they cause."""
+        mandated = self.mandate is not None and not verdict.remedy  # no flag lifts a mandate's denial
+        if verdict.allowed or mandated or verdict.rule_id not in self.default_rules:
+            return verdict
+        return verdict._replace(reason=verdict.reason + BY_DEFAULTS)
 
 
 def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str] = ()) -> Files:
