@@ -48,7 +48,7 @@ def _reachable(files: Files, patterns: Iterable[Pattern], access: str) -> list[s
 
 def _example(pattern: Pattern) -> str:
     """Return the path that a pattern matches when each star stands for nothing, or "" if there is no such path."""
-    names = [part.replace("*", "") for part in pattern.tail if part != ANY_DEPTH]
+    names = [part.replace("*", "").rstrip(".") for part in pattern.tail if part != ANY_DEPTH]
     if pattern.exception or not all(name and set(name).isdisjoint("?[<") for name in names):
         return ""
     return "/".join([pattern.prefix.rstrip("/"), *names])

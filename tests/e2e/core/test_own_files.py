@@ -9,7 +9,7 @@ from tests.harness.machine import UID, system
 
 pytestmark = pytest.mark.always_on("root-cgroup")
 
-OPEN = '[meta]\ndefault_action = "allow"\nextends = ["./base.toml"]\n'
+OPEN = '[meta]\ndefault_action = "allow"\nextends = ["nothing", "./base.toml"]\n'
 GRANTS_HOME = OPEN + '[filesystem]\nallow_globs = ["~", "/var/lib", "/var/cache", "/etc"]\n'
 # Prints each change that went through, and undoes it.
 ATTEMPTS = """

@@ -92,7 +92,7 @@ def outcomes(commands, result):
 
 
 def confined(box, commands):
-    policy = '[meta]\nextends = ["git-guardrails"]\n'
+    policy = '[meta]\nextends = ["nothing", "git-guardrails"]\n'
     return box.sh(each_in_a_copy(commands), policy=policy)
 
 
