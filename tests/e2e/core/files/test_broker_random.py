@@ -51,7 +51,9 @@ def random_policy(draw):
     lists = {key: [glob() for _ in range(draw.randint(1, 2))] for key in ("read_globs", "write_globs", "allow_globs")}
     for key in ("deny_globs", "protect_globs"):
         lists[key] = [glob(), *[f"!{glob()}"] * draw.randrange(2)]
-    return "[filesystem]\n" + "".join(f"{key} = {json.dumps(globs)}\n" for key, globs in lists.items())
+    return "meta.extends = []\n[filesystem]\n" + "".join(
+        f"{key} = {json.dumps(globs)}\n" for key, globs in lists.items()
+    )
 
 
 # One interpreter answers every question, as a launch for each would take minutes under emulation.

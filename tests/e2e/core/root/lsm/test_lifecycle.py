@@ -6,7 +6,7 @@ from tests.harness.attempts import attempt
 from tests.harness.box import wait_until
 from tests.harness.processes import descendants, watch
 
-OPEN = '[meta]\ndefault_action = "allow"\n[filesystem]\ndeny_globs = ["{}"]\n'
+OPEN = '[meta]\nextends = []\ndefault_action = "allow"\n[filesystem]\ndeny_globs = ["{}"]\n'
 
 
 def test_killing_the_launcher_leaves_no_gap_and_no_process(lsm_box, cgroup_of):
