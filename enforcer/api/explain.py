@@ -9,7 +9,7 @@ from enforcer.core.base import paths
 from enforcer.core.base.errors import UsageError
 from enforcer.core.base.features import THREATS, WHY
 from enforcer.core.plan.files.path_rules import EXECUTE
-from enforcer.core.plan.host import LANDLOCK, SECCOMP_NOTIFY, USERNS
+from enforcer.core.plan.host import BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS
 from enforcer.core.plan.model import Plan
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, Lineage, NoLineage, Program
@@ -39,6 +39,8 @@ class Query(NamedTuple):
 
 def explain(loaded: Loaded, query: Query, without: Collection[str] = ()) -> tuple[Verdict, Details]:
     """Return the verdict on an action on this host, and its details."""
+    if loaded.policy.permissive:  # as in a run
+        without = [*without, BPF_LSM]
     host = probe_host.probed_host(without, loaded.run_context.cache)
     path = _path(loaded, query)
     plan = scan_and_plan(loaded.policy, loaded.run_context, host, asked=paths.resolve(path) if path else "")
@@ -152,7 +154,7 @@ def _unless_off(plan: Plan, layer: str, verdict: Verdict) -> Verdict:
 
 
 def _file(plan: Plan, access: str, path: str) -> Verdict:
-    verdict = plan.rules.evaluate(access, paths.resolve(path), os.path.isdir(path))
+    verdict = plan.policy.files.attributed(plan.rules.evaluate(access, paths.resolve(path), os.path.isdir(path)))
     if plan.interception.everything:
         return verdict
     by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too
