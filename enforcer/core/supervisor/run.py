@@ -69,7 +69,8 @@ class Run:
         self._log_path = f"{self.record.path}/{LOG}"
         try:
             files, hooks = [self._log_path, *self._copies], list(self._hooks.values())
-            self._log = AuditLog(self.record.session, files, redactor, policy.log_cap, notify, hooks)
+            attributed = policy.files.attributed
+            self._log = AuditLog(self.record.session, files, redactor, policy.log_cap, notify, hooks, attributed)
             for hook in hooks:
                 hook.opened(self.record, self._log)
         except EnforcerError as error:

@@ -77,6 +77,11 @@ def test_a_denial_by_the_defaults_says_so(user_box, internet):
     assert "extends = []" not in box.sh("cat .env", policy='[meta]\nextends = "balanced"').err
 
 
+def test_so_does_the_log_of_a_file_denial(user_box):
+    result = furnished(user_box).sh("echo planted > .git/hooks/pre-commit", policy=HOSTS)
+    assert "extends = []" in result.denied("file")[0]["reason"] and "extends = []" in result.err
+
+
 def test_a_session_keeps_the_defaults_that_it_had(user_box):
     box = furnished(user_box)
     box.sh("true", policy=HOSTS)
