@@ -17,7 +17,7 @@ from enforcer.core.startup.blake2 import blake2b
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.features.threat_feeds.section import Feed, ThreatFeeds
 
-_FORMAT = 1
+_FORMAT = 2  # also changes with the way that lists are read, so that every copy is made again
 _HEADER = 4096
 _RETRY_SECONDS = 300
 
@@ -28,6 +28,15 @@ class Copy(NamedTuple):
     entries: int
     version: tuple[str, ...]  # a download's ETag and Last-Modified, or a file's identity
     checked: float
+    skipped: str  # the lines that were left out
+
+
+def report(feed: Feed, entries: int, skipped: str) -> list[str]:
+    """Return a notice if a list blocks nothing, or less than its author may think."""
+    faults = ["lists no domain, so it blocks nothing"] if not entries else []
+    if skipped:
+        faults.append(f"has rules that are left out: {skipped}")
+    return [f"threat feed {feed.name} {', and '.join(faults)}"] if faults else []
 
 
 def _hash(name: str) -> int:
@@ -50,12 +59,12 @@ class FeedStore:
         """
         with contextlib.suppress(OSError, ValueError), open(self.path(feed), "rb") as file:
             status = os.fstat(file.fileno())
-            layout, count, *rest = file.read(_HEADER).rstrip(b"\n").decode().split("\0")
+            layout, count, skipped, *rest = file.read(_HEADER).rstrip(b"\n").decode().split("\0")
             entries, version = int(count), tuple(rest)
             private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
             whole = (layout, status.st_size) == (str(_FORMAT), _HEADER + 8 * entries)
             if private and whole and not (feed.is_local and version != _identity(os.stat(feed.location))):
-                return Copy(entries, version, status.st_mtime)
+                return Copy(entries, version, status.st_mtime, skipped)
         return None
 
     def due_in(self, feed: Feed, interval: float) -> float:
@@ -84,14 +93,16 @@ class FeedStore:
         """Replace the copy, unless ``data`` is not a list. Runs that have the old copy mapped keep that."""
         from array import array
 
-        from enforcer.features.threat_feeds.parse import domains
+        from enforcer.features.threat_feeds.parse import Skipped, domains
 
-        hashes = array("Q", sorted(map(_hash, domains(data))))
+        skipped = Skipped()
+        hashes = array("Q", sorted(map(_hash, domains(data, skipped))))
         if not hashes and not feed.is_local:
-            raise ValueError("it lists no domain")
+            raise ValueError("it lists no domain" + (f": {skipped}" if skipped.counts else ""))
         self.prepare()
         with replacing(self.path(feed)) as file:
-            file.write("\0".join([str(_FORMAT), str(len(hashes)), *version]).encode().ljust(_HEADER, b"\n"))
+            header = [str(_FORMAT), str(len(hashes)), str(skipped), *version]
+            file.write("\0".join(header).encode().ljust(_HEADER, b"\n"))
             file.write(hashes)
 
     def keep_local(self, feed: Feed) -> None:

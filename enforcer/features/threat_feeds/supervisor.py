@@ -20,7 +20,7 @@ from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.links.proxy_hooks import ProxyLinkHook
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.state import RunState
-from enforcer.features.threat_feeds.index import FeedStore
+from enforcer.features.threat_feeds.index import FeedStore, report
 from enforcer.features.threat_feeds.section import FEED, Feed, ThreatFeeds, feeds_of
 
 if TYPE_CHECKING:
@@ -74,6 +74,9 @@ class FeedLink(ProxyLinkHook):
         self._fetching: dict[str, Feed] = {}
         self.awaited = {feed.name for feed in self._settings.feeds if not self._store.copy(feed)}  # for a first copy
         self._required = {feed.name for feed in self._settings.feeds if feed.is_local or self._settings.required}
+        for feed in settings.feeds:
+            if feed.is_local and (copy := self._store.copy(feed)):  # the user can mend it, so every run says so
+                log.notify(report(feed, copy.entries, copy.skipped))
         self._check()
 
     def await_required(self) -> None:
@@ -150,7 +153,9 @@ class FeedLink(ProxyLinkHook):
         if copy and problem:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(copy.checked))
             self._log.notify([f"{failure}; the last good copy, of {when}, stays in use"])
-        elif not copy and feed.name in self.awaited:
+        elif copy:
+            self._log.notify(report(feed, copy.entries, copy.skipped))
+        elif feed.name in self.awaited:
             if feed.name in self._required:
                 remedy = "; threat_feeds.required = false runs without it" if not feed.is_local else ""
                 raise RefusedError(f"{failure}, and there is no earlier copy, so the command is not started{remedy}")

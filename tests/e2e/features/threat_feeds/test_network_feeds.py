@@ -65,7 +65,7 @@ def test_the_copy_is_reused_revalidated_and_kept_when_a_download_fails(user_box,
     publisher.body, publisher.missing = b"0.0.0.0 new.example\n", 50
     assert "cut short; the last good copy" in run()
     publisher.body, publisher.missing = b"<html>\n<p>Sign in at wifi.example</p>\n", 0
-    assert "not a list of domains; the last good copy" in run()
+    assert "not a list of domains: lines 1, 2 (not understood); the last good copy" in run()
 
 
 def test_a_refresh_takes_effect_during_the_run(user_box, publisher):
@@ -106,3 +106,18 @@ def test_local_lists_the_allowlist_and_audit(user_box, internet):
     assert result.out.count("hello") == 3
     listing.unlink()
     assert "cannot read" in user_box.enforcer("check", policy=text).err
+
+
+def test_a_list_as_people_write_it_is_enforced_and_its_faults_are_reported(user_box, internet):
+    box = user_box
+    listed = box.write(box.home / "list.txt", f"https://{OTHER.name}/ (phishing)\nhttps://{GOOD.name}/someone\n")
+    text = f"{OPEN}[threat_feeds]\nlocal_lists = ['list.txt']\n"
+    fault = "line 2 (about only part of a site)"
+    assert box.bare(BOTH).out.count("hello") == 3
+    assert fault in box.enforcer("check", policy=text).err
+    for _ in ("indexed", "cached"):
+        result = box.sh(BOTH, policy=text)
+        assert result.out == greeting(CLEAN) and result.err.count(fault) == 1
+    listed.write_text("# nothing yet\n")
+    assert "lists no domain" in box.enforcer("check", policy=text).err
+    assert "lists no domain" in box.sh("true", policy=text).err
