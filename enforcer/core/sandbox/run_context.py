@@ -52,6 +52,13 @@ class RunContext(NamedTuple):
         """The command's working directory."""
         return self.cwd if paths.within(self.cwd, self.context.variables["REPO"]) else self.context.workspace
 
+    def check_places(self) -> None:
+        """Raise RefusedError if a variable has moved the state or the configuration to where a run can get at it."""
+        if os.geteuid() and self.dirs != (usual := dirs.user_dirs(self.account.home, {})):
+            from enforcer.core.state import places
+
+            places.check(self.dirs, usual, self.context.variables["REPO"], self.account.home)
+
 
 def build_context(
     workspace: str | None, user: str | None, environment: Mapping[str, str], features: Features
@@ -78,7 +85,7 @@ def build_context(
         "REPO_GIT_DIR": repo.common_dir if repo else paths.child(root, ".git"),
         SANDBOX_CACHE: _sandbox_cache(account, inherited, repo.root if repo else root),
     }
-    own = dirs.SYSTEM if os.geteuid() == 0 else dirs.user_dirs(account.home, environment)
+    own = dirs.SYSTEM if os.geteuid() == 0 else _user_dirs(account.home, environment, variables["REPO"])
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
     lists["<cargo-config>"] = lambda: _cargo_config(account.home, features)
@@ -91,6 +98,16 @@ def build_context(
         variables, _Resolver().resolve, lists, lambda secret: features.provider(SECRET_CHECK)(secret), features
     )
     return RunContext(account, cwd, inherited, context, own, Cache(own.cache))
+
+
+def _user_dirs(home: str, environment: Mapping[str, str], project: str) -> Dirs:
+    """Return a user's directories. A cache that a run could write is passed over for the usual one."""
+    own, usual = dirs.user_dirs(home, environment), dirs.user_dirs(home, {})
+    if own.cache == usual.cache:
+        return own
+    from enforcer.core.state import places
+
+    return own._replace(cache=usual.cache) if places.project_holding(own.cache, usual.cache, project, home) else own
 
 
 def may_exist(path: str) -> bool:

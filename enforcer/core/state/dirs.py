@@ -1,5 +1,6 @@
 """The enforcer's directories: XDG for a user, system directories for root."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 
@@ -10,6 +11,7 @@ PACKAGE = paths.parent(paths.parent(paths.parent(os.path.abspath(__file__))))
 
 SECRET_NAMES = "secret-names.1"  # in the state directory: the keys stored in the keyring, in format 1
 STORES = "storage-dirs.1"  # there too: a symlink to each store of checkpoints that is kept elsewhere
+SERIALS = "serials.1"  # there too: the highest serial that has run of each signed policy
 
 
 class Dirs(NamedTuple):
@@ -22,6 +24,7 @@ class Dirs(NamedTuple):
 
 SYSTEM = Dirs("/etc/enforcer", "/var/lib/enforcer", "/var/cache/enforcer")
 MANDATE = f"{SYSTEM.config}/mandate.toml"
+SYSTEM_SERIALS = f"{SYSTEM.state}-{SERIALS}"  # root's are beside its state, since every user's run reads them
 
 
 def user_dirs(home: str, environment: Mapping[str, str]) -> Dirs:
@@ -42,6 +45,22 @@ def chosen_stores(state: str) -> list[str]:
         return [os.readlink(f"{state}/{STORES}/{name}") for name in os.listdir(f"{state}/{STORES}")]
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
+
+
+def linked_parts(state: str) -> list[str]:
+    """Return the symlinks in a state directory: parts of it that the user has moved elsewhere."""
+    try:
+        with os.scandir(state) as entries:
+            return [entry.path for entry in entries if entry.is_symlink()]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def make_system_serials() -> None:
+    """Create the directory of root's serials, which every user must be able to read."""
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(SYSTEM_SERIALS)
+        os.chmod(SYSTEM_SERIALS, 0o755)
 
 
 def shipped(name: str) -> str:

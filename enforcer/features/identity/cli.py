@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from enforcer.api.load import PolicyOptions, open_context
 from enforcer.console.parser import Parser
+from enforcer.core.base import paths
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
@@ -33,7 +34,10 @@ def main(arguments: list[str]) -> int:
     if options.output == "" or len(options.label) > 200:
         parser.error("--output cannot be empty, and --label takes at most 200 characters")
     if options.output is None:
-        own = open_context(PolicyOptions()).dirs
+        run_context = open_context(PolicyOptions())
+        if run_context.context.workspace != paths.resolve(run_context.account.home):  # where no run starts by itself
+            run_context.check_places()
+        own = run_context.dirs
         private, store = keys.default_private_key(own.state), f"{own.config}/keys"
     else:
         store = os.path.abspath(options.output)

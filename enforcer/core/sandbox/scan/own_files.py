@@ -1,8 +1,10 @@
 """The enforcer's own files. Imports are lazy, so its code is as sensitive during a run as its logs are.
 
-Invariants: a run is refused if the enforcer imports from a directory that holds the workspace.
+Invariants: a run is refused if the enforcer imports from a directory that holds the workspace, or if its own
+directories are where other runs would not guard them.
 """
 
+import contextlib
 import os
 import site as python_site
 import sys
@@ -41,6 +43,7 @@ def guide_directory(owner_dirs: dirs.Dirs) -> str:
 
 
 def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> OwnFiles:
+    run_context.check_places()
     home = run_context.account.home
     # Another run may have other XDG variables, or be root's.
     users = {dirs.user_dirs(home, run_context.environment), dirs.user_dirs(home, {})}
@@ -54,6 +57,9 @@ def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> O
             raise RefusedError(_on_import_path(entry, editable=entry == checkout))
     user_site = [python_site.USER_SITE] if python_site.ENABLE_USER_SITE and python_site.USER_SITE else []
     code += [*imports, *user_site, *(_LOADER_TREES if run_context.account.uid == 0 else ())]
+    if run_context.account.uid == 0:  # not among the reserved, which are made private
+        with contextlib.suppress(OSError):
+            dirs.make_system_serials()
     shared = [
         directory
         for owner_dirs in everyone
@@ -62,13 +68,21 @@ def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> O
     files = [source.path for source in policy.sources if source.path and source.rank]
     signatures = [signature for path in files for signature in (f"{path}.sig", f"{paths.parent(path)}/.staging")]
     stores = [store for owner_dirs in everyone for store in dirs.chosen_stores(owner_dirs.state)]
+    stores += [part for owner_dirs in everyone for part in dirs.linked_parts(owner_dirs.state)]
     return OwnFiles(
         hidden=[
             *(directory for owner_dirs in everyone for directory in (owner_dirs.state, owner_dirs.cache)),
             *stores,
             _RUNTIME,
         ],
-        protected=[*code, *shared, *(s.path for s in policy.sources if s.path), *signatures, *logs],
+        protected=[
+            *code,
+            *shared,
+            dirs.SYSTEM_SERIALS,
+            *(s.path for s in policy.sources if s.path),
+            *signatures,
+            *logs,
+        ],
         reserved=[
             *(directory for user in users for directory in user),
             *map(trust_directory, everyone),
