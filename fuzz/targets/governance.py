@@ -22,11 +22,11 @@ def public_key(data: bytes) -> None:
         assert keys.parse_public_key(key.document())[:2] == key[:2]
 
 
-@target(signatures.sign(b"policy", _PRIVATE), allowed=signatures.SignatureError)
+@target(signatures.sign(b"policy", _PRIVATE, "p", 1), allowed=signatures.SignatureError)
 def signature(data: bytes) -> None:
     """No signature fits both the text that was signed and another."""
-    store = _OneKey((), ())
-    assert store.verify("p", b"policy", data) == _PUBLIC
+    store = _OneKey((), (), None)
+    assert store.verify("p", b"policy", data)[:3] in ((_PUBLIC.id, "p", 1), (_PUBLIC.id, "", 0))
     try:
         store.verify("p", b"other", data)
     except signatures.SignatureError:

@@ -72,12 +72,17 @@ class PolicyWatch:
         if not found.staged and [source.data for source in found.policy.sources] == [
             source.data for source in before.sources
         ]:
+            loader.serials.remember(found.versions)
             return
         files = policy_files(found.policy.sources)
         results = yield from live.replace(
             found.policy, {"source": _SOURCE, "signers": {f.path: f.signer for f in files}}
         )
         self._files = [source.path for source in files]
+        try:
+            loader.serials.remember(found.versions)
+        except PolicyError as error:  # the policy is in force, so this is no rejection
+            self._state.log.notify([str(error)])
         applied = [axis for axis, result in results.items() if result.status == APPLIED]
         waiting = [
             f"{axis} needs a restart: {result.detail}" for axis, result in results.items() if result.status == PENDING

@@ -83,19 +83,19 @@ def load_private_key(path: str) -> Ed25519PrivateKey:
     return key
 
 
-def write_document(fields: Mapping[str, object]) -> bytes:
-    return json.dumps({"version": FORMAT_VERSION, "algorithm": ALGORITHM, **fields}, indent=2).encode() + b"\n"
+def write_document(fields: Mapping[str, object], version: int = FORMAT_VERSION) -> bytes:
+    return json.dumps({"version": version, "algorithm": ALGORITHM, **fields}, indent=2).encode() + b"\n"
 
 
-def read_document(raw: bytes) -> dict[str, Any]:
+def read_document(raw: bytes, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     try:
         fields = json.loads(raw)
     except (ValueError, RecursionError):
         raise ValueError("not JSON") from None
     if not isinstance(fields, dict) or type(fields.get("version")) is not int:
         raise ValueError("expected a JSON object with a version")
-    if fields["version"] != FORMAT_VERSION:
-        raise ValueError(f"this enforcer reads format {FORMAT_VERSION}, not {fields['version']}; upgrade it")
+    if not 1 <= fields["version"] <= newest:
+        raise ValueError(f"this enforcer reads format {newest}, not {fields['version']}; upgrade it")
     if fields.get("algorithm") != ALGORITHM:
         raise ValueError(f'algorithm must be "{ALGORITHM}"')
     return fields

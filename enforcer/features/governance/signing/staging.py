@@ -1,6 +1,6 @@
 """The ``.staging`` directory beside a policy file, from which a signed replacement is taken.
 
-- Every file of a candidate must be signed, whatever the signing mode.
+- Every file of a candidate must be signed, whatever the signing mode, and no older than what has run.
 - Promoting writes the bytes that were verified, not what is staged by then.
 """
 
@@ -18,6 +18,7 @@ from enforcer.core.policy.table import Source
 from enforcer.core.sections.merge import merge
 from enforcer.features.governance.signing.modes import ENFORCE, Signing, local_lists, read_signed
 from enforcer.features.governance.signing.reload import reload_sources
+from enforcer.features.governance.signing.serials import Signed
 from enforcer.features.governance.signing.signatures import SUFFIX, read_signature
 from enforcer.features.identity.ownership import read_file
 
@@ -35,10 +36,17 @@ class StagedCandidate(NamedTuple):
 
     policy: Policy
     staged: tuple[Staged, ...]
+    versions: dict[str, Signed]  # by path
 
 
 def staged_path(path: str) -> str:
     return paths.child(paths.parent(path), f".staging/{paths.base(path)}")
+
+
+def promoted_path(path: str) -> str:
+    """Return where a file ends up: itself, unless it is staged."""
+    directory = paths.parent(path)
+    return paths.child(paths.parent(directory), paths.base(path)) if paths.base(directory) == ".staging" else path
 
 
 def stamps(files: Iterable[str]) -> dict[str, object]:
@@ -69,13 +77,13 @@ def candidate(
 
     def verify(name: str, path: str, raw: bytes) -> str:
         if path in staged:
-            return signing.store.verify(staged_path(path), raw, staged[path].signature).id
+            return signing.store.accept(staged_path(path), path, raw, staged[path].signature).key_id
         return signing.verify(name, path, raw, [])
 
     policy = merge(reload_sources(sources, policy_path._replace(stand_in=stand_in, verify=verify), context), context)
     for path in local_lists(policy.governance.own if policy.governance else policy):
         signing.verify(path, path, read_signed(path), [])
-    return StagedCandidate(policy, tuple(staged.values()))
+    return StagedCandidate(policy, tuple(staged.values()), signing.store.serials.accepted)
 
 
 def promote(staged: Staged) -> None:

@@ -28,9 +28,11 @@ def test_openssl_agrees_with_the_formats(user_box):
     entry = json.loads((box.home / f".config/enforcer/keys/{key}.json").read_text())
     signature = json.loads((box.workspace / "p.toml.sig").read_text())
     assert hashlib.sha256(base64.b64decode(entry["public_key"])).hexdigest() == key == signature["key_id"]
-    assert entry["version"] == signature["version"] == 1 and (box.home / PRIVATE).stat().st_mode & 0o777 == 0o600
+    assert (entry["version"], signature["version"]) == (1, 2) and (box.home / PRIVATE).stat().st_mode & 0o777 == 0o600
     box.write("raw.sig", base64.b64decode(signature["signature"]))
-    assert box.bare(f"openssl pkeyutl -verify -inkey ~/{PRIVATE} -rawin -in p.toml -sigfile raw.sig").status == 0
+    head = "enforcer signature 2\0{serial}\0{name}\0".format(**signature).encode()
+    box.write("message", b"\xff" + head + hashlib.sha256(policy.read_bytes()).digest())
+    assert box.bare(f"openssl pkeyutl -verify -inkey ~/{PRIVATE} -rawin -in message -sigfile raw.sig").status == 0
     assert "(alice)" in policy_command(box, "verify", policy).out
     assert touch(box, policy, *ENFORCE).of("sandbox_config")[0]["signers"] == {str(policy): key}
     assert "never overwritten" in policy_command(box, "keygen").err
@@ -68,7 +70,7 @@ SPOILT = {
     "revoked": (lambda entry, signature: entry.unlink(), "which is not in"),
     "open store": (lambda entry, signature: entry.parent.chmod(0o1777), "anyone can write"),
     "open entry": (lambda entry, signature: entry.chmod(0o666), "anyone can write"),
-    "later format": (lambda entry, signature: change(signature, version=2), "format 1, not 2"),
+    "later format": (lambda entry, signature: change(signature, version=3), "format 2, not 3"),
     "cut short": (lambda entry, signature: signature.write_text("{"), "signature is damaged"),
     "a pipe": (lambda entry, signature: (signature.unlink(), os.mkfifo(signature)), "not a regular file"),
 }
