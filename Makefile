@@ -14,9 +14,13 @@ IN_GUEST := $(PYTHON) -m vagrant.matrix --kernels $(KERNEL)
 LSM_TESTS := $(IN_GUEST) --layers root-lsm -- tests/e2e/core/root/lsm
 # Debian 12's plain cargo is too old for sparse registries.
 CARGO = $(if $(shell apt-cache --names-only search '^cargo-web$$'),cargo-web,cargo)
+CONDA := build/conda/installed
+CONDA_TESTS = $(PYTEST) tests/conda
+MICROMAMBA = $(shell command -v micromamba)
+SUITES = test-lsm-buffered test-native $(if $(MICROMAMBA),test-conda-buffered,test-conda-left-out)
 SYSTEM_PYTHON = $(notdir $(realpath /usr/bin/python3))
 
-.PHONY: run check test test-native test-lsm-buffered test-slow test-layers test-ebpf test-podman test-runner test-tools tools-setup test-lsm lint fuzz soak bench bench-peers bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
+.PHONY: run check test test-native test-lsm-buffered test-conda test-conda-buffered test-conda-left-out test-slow test-layers test-ebpf test-podman test-runner test-tools tools-setup test-lsm lint fuzz soak bench bench-peers bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
@@ -25,9 +29,9 @@ run: $(VENV)/created
 check: lint
 	$(USER_PYTEST) -n 2 -m "not root" $(ARGS)
 
-# The guest runs beside the native suite. With ARGS, only the native suite runs.
+# The guest, and then conda-forge's Python, run beside the native suite. With ARGS, only the native suite runs.
 test: lint test-setup
-	$(MAKE) --no-print-directory --jobs 2 --keep-going --assume-old test-setup $(if $(ARGS),,test-lsm-buffered) test-native
+	$(MAKE) --no-print-directory --jobs 2 --keep-going --assume-old test-setup $(if $(ARGS),test-native,$(SUITES))
 
 test-native: test-setup
 	$(PYTEST) -n 2 --dist worksteal $(ARGS)
@@ -36,7 +40,16 @@ test-native: test-setup
 test-lsm-buffered: test-setup
 	@output=$$($(LSM_TESTS) 2>&1); status=$$?; printf '\n%s\n' "$$output"; exit $$status
 
-test-slow: test-layers test-ebpf test-podman test-runner
+test-conda: test-setup $(CONDA)
+	$(CONDA_TESTS) $(ARGS)
+
+test-conda-buffered: test-setup $(CONDA)
+	@output=$$($(CONDA_TESTS) 2>&1); status=$$?; printf '\n%s\n' "$$output"; exit $$status
+
+test-conda-left-out:
+	@echo "NOT TESTED: conda-forge's Python, because micromamba is not on PATH" >&2
+
+test-slow: test-layers test-ebpf test-podman test-runner test-conda
 
 test-layers: test-setup
 	$(PYTEST) -n 2 --dist worksteal --all-layers $(ARGS)
@@ -146,6 +159,16 @@ build/tools/js/installed:
 
 build/tools/poetry/poetry: | $(VENV)/created
 	$(PIP) install --target build/tools/poetry poetry
+
+# conda-forge's newest Python, with what the enforcer and its unit tests import. The tests install the enforcer itself.
+build/conda/installed: pyproject.toml constraints.txt
+	@command -v micromamba >/dev/null || { echo "conda-forge's Python needs micromamba on PATH" >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create -qy -p $(abspath $(@D)) --override-channels -c conda-forge python pip
+	$(@D)/bin/python -m pip --quiet install --root-user-action ignore -c constraints.txt . hypothesis pytest pytest-timeout
+	$(@D)/bin/python -m pip --quiet uninstall --root-user-action ignore --yes enforcer-sandbox
+	chmod -R a+rX $(@D)
+	touch $@
 
 # Debian has no Vault. Without micromamba, the test uses the one on PATH.
 build/tools/vault/bin/vault:

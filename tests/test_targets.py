@@ -77,14 +77,20 @@ def test_make_has_every_target():
     assert not has_target("no-such-target") and not has_target("tests")
 
 
-@pytest.mark.parametrize("failing", ["", "PYTEST", "LSM_TESTS"], ids=["neither", "native", "guest"])
-def test_make_test_runs_both_suites_and_fails_if_either_does(failing):
-    """Stand-ins replace the two suites, and set-up is skipped."""
-    suites = {"PYTEST": "echo native ran; true", "LSM_TESTS": "echo guest ran; true"}
+@pytest.mark.parametrize("failing", ["", "PYTEST", "LSM_TESTS", "CONDA_TESTS"])
+@pytest.mark.parametrize("micromamba", ["micromamba", ""], ids=["micromamba", "no-micromamba"])
+def test_make_test_runs_each_suite_and_fails_if_any_does(failing, micromamba):
+    """Stand-ins replace the suites, and set-up is skipped."""
+    names = {"PYTEST": "native", "LSM_TESTS": "guest", "CONDA_TESTS": "conda"}
+    suites = {variable: f"echo {name} ran; true" for variable, name in names.items()}
     variables = [
         f"{name}={line.replace('true', 'false') if name == failing else line}" for name, line in suites.items()
     ]
     line = ["make", "--silent", "--assume-old", "lint", "--assume-old", "test-setup", "test", *variables]
+    line += [f"MICROMAMBA={micromamba}", "CONDA="]
     done = subprocess.run(line, cwd=CHECKOUT, env={"PATH": PATH}, capture_output=True, text=True, check=False)
-    assert sorted(filter(None, done.stdout.splitlines())) == ["guest ran", "native ran"]
-    assert (done.returncode != 0) == bool(failing)
+    if not micromamba:
+        del names["CONDA_TESTS"]
+    assert sorted(filter(None, done.stdout.splitlines())) == sorted(f"{name} ran" for name in names.values())
+    assert (done.returncode != 0) == (failing in names)
+    assert ("NOT TESTED" in done.stderr) == (not micromamba)

@@ -13,6 +13,8 @@ from enforcer.core.linux import process
 from enforcer.core.startup.light import signal
 
 _HEADER = 8  # bytes, which give an answer's length
+_WALL_FACTOR = 100  # a child with a hundredth of a processor still gets all its processor time
+_LEAST_WALL_SECONDS = 10.0
 
 
 def start_child(
@@ -28,6 +30,7 @@ def start_child(
     ``streams`` become its descriptors 0, 1 and 2, with None for /dev/null. If ``keep`` is given, every descriptor above
     2 that is not listed there is closed.
     """
+    parent = os.getpid()
     if pid := os.fork():
         return pid
     status = failure_status
@@ -35,6 +38,8 @@ def start_child(
         gc.freeze()  # or a collected object of the parent's could close a descriptor whose number has been reused
         if dies_with_parent:
             process.die_with_parent()
+            if os.getppid() != parent:  # too late for that
+                os._exit(status)
         for number, fd in enumerate(streams):
             os.dup2(os.open(os.devnull, os.O_RDWR) if fd is None else fd, number)
         if keep is not None:
@@ -52,10 +57,13 @@ def kill_and_reap(pid: int) -> None:
 
 
 def call_in_child(work: Callable[[], bytes], seconds: float | None = None) -> Generator[int, None, bytes | None]:
-    """Return what ``work`` returns in a child, or None if it raises, dies or takes longer than ``seconds``.
+    """Return what ``work`` returns in a child, or None if it raises, dies or runs out of time.
 
-    This is a task for an event loop: it yields a descriptor, to be resumed once that is readable. The kernel enforces
-    the time limit, so it holds inside C code too. The child is gone when the task ends or is closed.
+    ``seconds`` is processor time, so a busy machine does not change the result. A child that blocks uses none, and is
+    ended by the clock, much later. The kernel enforces both limits, so they hold inside C code too.
+
+    This is a task for an event loop: it yields a descriptor, to be resumed once that is readable. The child is gone
+    when the task ends or is closed.
     """
     read_end, write_end = os.pipe()
     try:
@@ -80,9 +88,14 @@ def call_in_child(work: Callable[[], bytes], seconds: float | None = None) -> Ge
 
 def _answer(work: Callable[[], bytes], fd: int, seconds: float | None) -> None:
     if seconds is not None:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        _die_after(signal.ITIMER_PROF, signal.SIGPROF, seconds)
+        _die_after(signal.ITIMER_REAL, signal.SIGALRM, max(_LEAST_WALL_SECONDS, seconds * _WALL_FACTOR))
     answer = work()
     with open(fd, "wb") as pipe:
         pipe.write(len(answer).to_bytes(_HEADER) + answer)
+
+
+def _die_after(timer: int, number: int, seconds: float) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.setitimer(timer, seconds)

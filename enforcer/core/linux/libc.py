@@ -1,4 +1,8 @@
-"""System calls that Python's ``os`` lacks."""
+"""System calls that Python's ``os`` lacks.
+
+What ``os`` has depends on the C library that Python was built against, and portable builds, such as conda-forge's, use
+a very old one. So any call newer than glibc 2.17 is made here by number, even if this Python has it.
+"""
 
 import ctypes
 import os
@@ -31,19 +35,27 @@ _OLD = {
     "execve": (59, 221),
     "mmap": (9, 222),
     "munmap": (11, 215),
+    "memfd_create": (319, 279),
 }
 NUMBERS = {name: numbers[MACHINE == "aarch64"] for name, numbers in _OLD.items()} | {
+    "pidfd_send_signal": 424,
     "open_tree": 428,
     "move_mount": 429,
     "fsopen": 430,
     "fsconfig": 431,
     "fsmount": 432,
+    "pidfd_open": 434,
+    "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
 }
+
+P_PIDFD = 3  # for os.waitid
+_MFD_CLOEXEC = 1
+_PIDFD_OPEN = ctypes.c_long(NUMBERS["pidfd_open"])
 
 # PyDLL keeps the interpreter's lock during a call, which clone needs. No caller has other threads.
 libc = ctypes.PyDLL(None, use_errno=True)
@@ -62,3 +74,18 @@ def syscall(name: str, *arguments: object) -> int:
 def last_error(name: str) -> OSError:
     code = ctypes.get_errno()
     return OSError(code, f"{name}: {os.strerror(code)}")
+
+
+def pidfd_open(pid: int, flags: int = 0) -> int:
+    fd: int = libc.syscall(_PIDFD_OPEN, pid, flags)  # not by name, since many trapped calls need one
+    if fd < 0:
+        raise last_error("pidfd_open")
+    return fd
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    syscall("pidfd_send_signal", pidfd, number, None, 0)
+
+
+def memfd_create(name: str) -> int:
+    return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)

@@ -5,7 +5,7 @@ import errno
 import os
 import struct
 
-from enforcer.core.linux.libc import last_error, libc, syscall
+from enforcer.core.linux.libc import last_error, libc, pidfd_open, syscall
 
 _BLOCK = 4096  # no page is smaller, so a block is mapped whole or not at all
 PATH_MAX = 4096
@@ -22,7 +22,7 @@ _PIDFD_THREAD = os.O_EXCL  # from Linux 6.9
 
 
 def copy_descriptor(pid: int, number: int, thread: bool) -> int:
-    pidfd = os.pidfd_open(pid, _PIDFD_THREAD if thread else 0)
+    pidfd = pidfd_open(pid, _PIDFD_THREAD if thread else 0)
     try:
         fd: int = libc.syscall(_PIDFD_GETFD, pidfd, number, _ZERO)
         if fd < 0:

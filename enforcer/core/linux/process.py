@@ -4,6 +4,7 @@ After ``drop_privileges`` a process has no capabilities, has no_new_privs set, a
 inherit and cannot remove. ``is_unconfined`` is false for every process with that mark.
 """
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -112,12 +113,29 @@ def die_with_parent() -> None:
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def outlive_parent() -> None:
+    """Undo ``die_with_parent``."""
+    prctl(PR_SET_PDEATHSIG, 0)
+
+
 def close_all_except(keep: Iterable[int]) -> None:
+    """Close every descriptor above 2 that is not in ``keep``."""
     low = 3
     for fd in (*sorted(keep), 2**31 - 1):
         if fd > low:
-            os.closerange(low, fd)
+            _close_range(low, fd - 1)
         low = max(low, fd + 1)
+
+
+def _close_range(first: int, last: int) -> None:
+    """Close a range of descriptors. In some builds ``os.closerange`` would try each of two billion numbers."""
+    try:
+        syscall("close_range", first, last, 0)
+    except OSError:  # a container's seccomp filter may not know the call
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            if first <= fd <= last:
+                with contextlib.suppress(OSError):  # the listing's own descriptor is closed already
+                    os.close(fd)
 
 
 def signalfd(signals: Iterable[int]) -> int:

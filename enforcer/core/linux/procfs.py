@@ -5,6 +5,7 @@ import fcntl
 import os
 import struct
 
+from enforcer.core.linux.libc import pidfd_open
 from enforcer.core.startup.light import NamedTuple
 
 _PIDFD_THREAD = os.O_EXCL
@@ -110,7 +111,7 @@ def process_and_parent(thread: int) -> tuple[int, int]:
     stands for its process.
     """
     try:
-        fd = os.pidfd_open(thread, _PIDFD_THREAD)
+        fd = pidfd_open(thread, _PIDFD_THREAD)
         try:
             return _PIDFD_INFO.unpack(fcntl.ioctl(fd, _PIDFD_GET_INFO, bytes(_PIDFD_INFO.size)))
         finally:

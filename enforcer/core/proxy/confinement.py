@@ -1,7 +1,8 @@
 """Confine the proxy and the feed fetcher, which parse what others send.
 
 Invariants: privileges are always dropped. Where the host has Landlock, the process can also run no program, and opens
-only the system directories that resolving a name needs, and the one directory that it may write.
+only the system directories that resolving a name needs, Python's standard library, and the one directory that it may
+write.
 """
 
 import contextlib
@@ -30,6 +31,8 @@ def confine(uid: int, gid: int, groups: Iterable[int] | None, directory: str = "
     # Network managers replace these files, so the grant is on the directory.
     trees = [real if os.path.isdir(real) else os.path.dirname(real) for real in map(os.path.realpath, _RESOLVER_FILES)]
     grants = dict.fromkeys((tree for tree in trees if tree != "/"), landlock.READ_FILE)
+    # The standard library imports on first use, more so with each version, and need not be under /usr.
+    grants[os.path.dirname(os.__file__)] = landlock.READ_FILE | landlock.READ_DIR
     for path, rights in (grants | {directory: _KEEPING}).items():
         with contextlib.suppress(OSError):
             fd = os.open(path, os.O_PATH)

@@ -10,6 +10,8 @@ import os
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import process, seccomp
 from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.landlock import Ruleset
+from enforcer.core.linux.libc import pidfd_open
 from enforcer.core.plan.host import LANDLOCK, SECCOMP_NOTIFY
 from enforcer.core.plan.model import Plan
 from enforcer.core.sandbox.errors import MissingLayerError, needing
@@ -34,12 +36,22 @@ class Command(NamedTuple):
 
 
 def exec_command(
-    command: Command, plan: Plan, filters: Filters, channel: Channel, handed: list[tuple[str, int]]
+    command: Command,
+    plan: Plan,
+    filters: Filters,
+    channel: Channel,
+    handed: list[tuple[str, int]],
+    narrower: Ruleset | None,
 ) -> int:
-    """Confine this process, hand its descriptors over, wait for GO, and exec. Return only on failure."""
+    """Confine this process, hand its descriptors over, wait for GO, and exec. Return only on failure.
+
+    ``narrower`` is the plan's Landlock domain, where init's is wider.
+    """
+    if narrower:
+        narrower.restrict_self()
     if LANDLOCK in plan.layers:
         landlock.nested_ruleset(plan.host.landlock_abi).restrict_self()
-    handed.append((COMMAND, os.pidfd_open(os.getpid())))
+    handed.append((COMMAND, pidfd_open(os.getpid())))
     if plan.scan.abstract_socket:  # made in here, so that every layer takes it for the sandbox's own
         handed.append((ABSTRACT_SOCKET, _listen(plan.scan.abstract_socket)))
     if SECCOMP_NOTIFY in plan.layers:

@@ -4,7 +4,7 @@ With namespaces it is pid 1, and when it exits the kernel ends the rest. Without
 watchdog: when the command exits or the supervisor dies, it ends the rest itself.
 
 Invariants: init drops its privileges and enters the plan's Landlock domain before it forks the command or serves a
-call.
+call. Beyond the plan it may read Python's standard library, which the command may not.
 """
 
 import gc
@@ -14,6 +14,7 @@ import select
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel, InnerChannel, descriptor_pair
+from enforcer.core.linux.libc import pidfd_open
 from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, USERNS
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import HANDOFF
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
     from enforcer.core.broker.hooks import BrokerHook
     from enforcer.core.broker.server import Broker
+    from enforcer.core.linux.landlock import Ruleset
 
 # Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
 ROOT, MASKING, REQUESTS, QUESTIONS, KEEP = "root", "masking", "requests", "questions", "keep"
@@ -50,6 +52,7 @@ class Init(NamedTuple):
     filters: Filters
     batches: Batches | None
     broker_hooks: "Sequence[type[BrokerHook]]"
+    library: str  # Python's standard library, if the broker needs a grant for it that the command lacks
 
     def run(self, channel: Channel) -> int:
         process.close_all_except([channel.fd])
@@ -58,15 +61,15 @@ class Init(NamedTuple):
         handed, environment = self._build()
         os.chdir(self.command.cwd)
         process.drop_privileges(self.account.uid, self.account.gid, self.account.groups)
+        watched = pidfd_open(supervisor) if alone else -1
         if alone:
+            process.outlive_parent()  # from here on there is something to clean up
             process.prctl(process.PR_SET_CHILD_SUBREAPER, 1)
             if self.plan.scan.temporary:
                 os.mkdir(self.plan.scan.temporary, 0o700)
         else:
             process.die_with_parent()  # if the supervisor died before this, the command never receives GO
-        watched = os.pidfd_open(supervisor) if alone else -1
-        if LANDLOCK in self.plan.layers:
-            landlock.build_ruleset(self.plan).restrict_self()
+        narrower = self._enter_domain() if LANDLOCK in self.plan.layers else None
         # As another user's, root's supervisor would refuse the signal whatever Landlock did.
         scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
         scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
@@ -74,7 +77,7 @@ class Init(NamedTuple):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
         if (command := os.fork()) == 0:
             ready = self.command._replace(environment=environment)
-            finish(channel, lambda: exec_command(ready, self.plan, self.filters, channel, handed))
+            finish(channel, lambda: exec_command(ready, self.plan, self.filters, channel, handed, narrower))
         broker = None
         try:
             if alone:
@@ -87,6 +90,17 @@ class Init(NamedTuple):
         finally:
             if alone:
                 self._clean_up(scoped, broker)
+
+    def _enter_domain(self) -> "Ruleset | None":
+        """Enter init's Landlock domain. If that is wider than the plan's, return the plan's, for the command."""
+        planned = landlock.build_ruleset(self.plan)
+        if not self.library:
+            planned.restrict_self()
+            return None
+        from enforcer.core.sandbox.setup import stdlib
+
+        stdlib.init_ruleset(self.plan, self.library).restrict_self()
+        return planned
 
     def _build(self) -> tuple[Handed, dict[str, str]]:
         """Do the setup that needs the namespace's capabilities. Return descriptors to hand over, and the variables."""

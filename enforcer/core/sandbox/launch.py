@@ -1,9 +1,12 @@
 """Start a sandbox from a plan, up to the moment before its command runs."""
 
+import os
+
 from enforcer.core.base.features import BROKER_HOOK
 from enforcer.core.linux import process
 from enforcer.core.plan.host import USERNS
 from enforcer.core.plan.model import Plan
+from enforcer.core.policy.files.rules import READ
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.init import Init
 from enforcer.core.sandbox.run_context import RunContext
@@ -33,10 +36,14 @@ class Launch:
         denied = plan.policy.denied_syscalls.union(plan.interception.denials())
         self._filters = cached.filters(run_context.cache, denied, plan.interception.traps())
         batches = cached.batches(run_context.cache) if plan.egress.isolated else None
-        hooks = []
+        hooks, library = [], ""
         if plan.interception.runs:  # inside, the enforcer's code may be out of reach
             __import__("enforcer.core.broker.server")
             hooks = list(plan.policy.features.hooks(BROKER_HOOK).values())
+            if not os.__file__.startswith("/usr/") or plan.rules.denial(READ, os.__file__, False):
+                from enforcer.core.sandbox.setup import stdlib
+
+                library = stdlib.prepare(plan, run_context.account)
         if plan.interception.saves:
             __import__("enforcer.core.broker.files.atomic_save")
         if plan.interception.sockets:
@@ -44,7 +51,8 @@ class Launch:
         if any(plan.policy.limits):
             __import__("enforcer.core.sandbox.setup.cgroup")
         flags = NAMESPACES | (process.CLONE_NEWNET if plan.egress.isolated else 0) if USERNS in plan.layers else 0
-        self._init = spawn(flags, Init(plan, command, run_context.account, self._filters, batches, hooks).run, cgroup)
+        init = Init(plan, command, run_context.account, self._filters, batches, hooks, library)
+        self._init = spawn(flags, init.run, cgroup)
 
     def built(self) -> Sandbox:
         return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)

@@ -1,10 +1,12 @@
 """Run a function in a child process, in new namespaces, and receive its report.
 
 Invariants: the function starts only once the child's ids are mapped. What the child sends must have a declared shape.
+From before the function starts, the child dies with its parent.
 """
 
 import contextlib
 import os
+import select
 from collections.abc import Callable
 
 from enforcer.core.base.errors import EnforcerError
@@ -53,7 +55,7 @@ def spawn(flags: int, body: Callable[[Channel], int], cgroup: int | None = None)
         pid = process.clone(flags) if cgroup is None else _clone_into(cgroup, flags)
     if pid == 0:
         ours.close()
-        finish(theirs, lambda: body(theirs) if theirs.receive()[0] == GO else EnforcerError.status)
+        finish(theirs, lambda: body(theirs) if _may_start(theirs) else EnforcerError.status)
     theirs.close()
     child = Child(pid, ours)
     try:
@@ -65,6 +67,14 @@ def spawn(flags: int, body: Callable[[Channel], int], cgroup: int | None = None)
         raise
     ours.send(GO)
     return child
+
+
+def _may_start(channel: Channel) -> bool:
+    """Tie this process to its parent's life, and wait for GO. Return False if the parent has gone already."""
+    process.die_with_parent()
+    hang_up = select.poll()  # getppid says nothing in a new pid namespace, and GO may be a dead parent's
+    hang_up.register(channel.fd, 0)
+    return channel.receive()[0] == GO and not hang_up.poll(0)
 
 
 def _clone_into(cgroup: int, flags: int) -> int:

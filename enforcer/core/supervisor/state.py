@@ -1,9 +1,8 @@
 """A run whose sandbox is built, as features and the control socket see it."""
 
-import os
-
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.linux import process
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.linux.seccomp import Listener
 from enforcer.core.linux.syscall_source import SyscallSource
 from enforcer.core.plan.model import Plan
@@ -42,7 +41,7 @@ class RunState:
         self.notices = Notices(self.loop, log.notify, run_context.account, self.init, plan.policy.features)
         self.source: SyscallSource | None = Listener(sandbox.fds(GATE)[0]) if sandbox.fds(GATE) else None
         # The broker's record of what the run has made, for the masker and for features.
-        self.created_files = os.memfd_create("created-files") if plan.interception.runs else -1
+        self.created_files = memfd_create("created-files") if plan.interception.runs else -1
         self.gate: Gate | None = None
         self.broker: BrokerLink | None = None
         self.proxy: ProxyLink | None = None

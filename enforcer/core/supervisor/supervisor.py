@@ -9,6 +9,7 @@ import os
 
 from enforcer.core.base.errors import EnforcerError, NotFoundError, RefusedError, TimeLimitError
 from enforcer.core.linux import process
+from enforcer.core.linux.libc import pidfd_open, pidfd_send_signal
 from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.plan.host import USERNS
 from enforcer.core.sandbox import reaper
@@ -41,7 +42,7 @@ class Supervisor:
         self._terminal = Terminal(sandbox.fds(COMMAND)[0])
         self._failure: tuple[str, Any] | None = None
         self._loop.watch(sandbox.init.channel.fd, self._on_report)
-        self._loop.watch(os.pidfd_open(sandbox.init.pid), self._on_exit)
+        self._loop.watch(pidfd_open(sandbox.init.pid), self._on_exit)
 
     def run(self) -> int:
         """Start the command, and return its status. However this ends, nothing of the sandbox is left."""
@@ -76,7 +77,7 @@ class Supervisor:
 
     def _signal_command(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
+            pidfd_send_signal(self._sandbox.fds(COMMAND)[0], number)
 
     def _on_report(self, events: int) -> None:
         if not self._receive():

@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from enforcer.core.linux import procfs
+from enforcer.core.linux.libc import pidfd_send_signal
 from enforcer.core.startup.light import signal
 
 
@@ -44,7 +45,7 @@ class Terminal:
             return  # not job control: whoever stopped it will continue it, and could not continue us
         os.killpg(0, signal.SIGTSTP if number == signal.SIGSTOP else number)
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._command, signal.SIGCONT)
+            pidfd_send_signal(self._command, signal.SIGCONT)
 
     def reclaim(self) -> None:
         """Take the terminal back from a dead job. A shell inside cannot return it to a group that it cannot see."""

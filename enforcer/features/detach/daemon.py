@@ -20,6 +20,7 @@ from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process, procfs
 from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.libc import memfd_create, pidfd_open
 from enforcer.core.policy.redaction import Redactor
 from enforcer.core.supervisor.control import run_record
 from enforcer.core.supervisor.control.server import ControlServer
@@ -87,7 +88,7 @@ def _supervise(prepare: Prepare, supervise: Supervise, notify: Notify, terminal:
 
     try:
         run = prepare(notify_both)
-        with open(os.memfd_create("redactor"), "w+b") as redactor:  # it may be larger than a message
+        with open(memfd_create("redactor"), "w+b") as redactor:  # it may be larger than a message
             pickle.dump(run.redactor, redactor)
             redactor.seek(0)
             send(_ENTRY, (run.record.path, run.record.number), redactor.fileno())
@@ -129,7 +130,7 @@ class _Detached:
         gc.enable()
         self._pty_server = PtyServer(self._loop, master)
         self._loop.watch(self._channel.fd, self._receive)
-        self._loop.watch(ended := os.pidfd_open(supervisor), lambda _: self._leave_loop())
+        self._loop.watch(ended := pidfd_open(supervisor), lambda _: self._leave_loop())
         self._loop.run()
         self._loop.forget(ended)
         return self._finish(process.exit_status(os.waitpid(supervisor, 0)[1]))

@@ -1,3 +1,4 @@
+import errno
 import os
 import pickle
 import re
@@ -9,7 +10,7 @@ import time
 import pytest
 
 from enforcer.core.base.errors import RefusedError
-from enforcer.core.linux import child
+from enforcer.core.linux import child, process
 from enforcer.core.supervisor.workers import fork_call
 
 
@@ -44,7 +45,7 @@ def test_a_child_that_fails_gives_no_answer(work):
 
 
 def test_the_time_limit_holds_in_c_code_and_with_the_signal_blocked():
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM, signal.SIGPROF])
     try:
         assert finish(child.call_in_child(lambda: re.match(b"(a+)+$|", b"a" * 60 + b"b")[0], 0.05)) is None
     finally:
@@ -88,3 +89,34 @@ def test_a_trusted_child_returns_objects_and_errors():
     for work, message in ((lambda: 1 / 0, "division"), (sys.exit, "has died")):
         with pytest.raises(RefusedError, match=message):
             finish(fork_call.call_in_child(work))
+
+
+def test_waiting_for_the_processor_does_not_count_against_the_limit(pids):
+    """Stopping the child stands for a busy machine."""
+    task = child.call_in_child(lambda: os.kill(os.getpid(), signal.SIGSTOP) or b"done", 0.05)
+    next(task)
+    os.waitpid(pids[0], os.WUNTRACED)
+    time.sleep(0.2)
+    os.kill(pids[0], signal.SIGCONT)
+    assert finish(task) == b"done"
+
+
+def test_a_child_that_blocks_is_ended_too(monkeypatch, pids):
+    monkeypatch.setattr(child, "_LEAST_WALL_SECONDS", 0.1)
+    monkeypatch.setattr(child, "_WALL_FACTOR", 2)
+    assert finish(child.call_in_child(lambda: time.sleep(60) or b"", 0.05)) is None
+    assert not os.path.exists(f"/proc/{pids[0]}")
+
+
+def test_descriptors_are_closed_where_close_range_is_refused():
+    def work():
+        import pyseccomp
+
+        rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+        rules.add_rule(pyseccomp.ERRNO(errno.EPERM), "close_range")
+        rules.load()
+        kept, _ = os.pipe()
+        process.close_all_except([kept])
+        return int([fd for fd in range(3, 256) if os.path.exists(f"/proc/self/fd/{fd}")] != [kept])
+
+    assert status_of(child.start_child(work)) == 0

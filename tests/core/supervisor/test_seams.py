@@ -61,8 +61,10 @@ def log(tmp_path):
 
 
 @pytest.fixture
-def decide(shelf, log, tmp_path):
+def decide(shelf, log, tmp_path, monkeypatch):
     """Put one exec through a gate that has no features, and return its answer and its logged action."""
+    # On a busy machine the match would move to a child, and no loop runs here to wait for it.
+    monkeypatch.setattr("enforcer.core.supervisor.exec.match_timeout._INLINE_SECONDS", 60)
 
     def run(rule, *hooks):
         policy = shelf.load(f'meta.default_action = "allow"\n[[rule]]\nid = "r"\nexe_basename = "true"\n{rule}')

@@ -4,12 +4,15 @@ Invariants: the run's own authority is never trusted upstream. Its key is read f
 through memory files.
 """
 
+import contextlib
 import functools
 import os
 import ssl
 from collections.abc import Sequence
 
 from enforcer.core.base.text import notice
+from enforcer.core.linux.libc import memfd_create
+from enforcer.core.state.system_roots import system_bundle
 
 _REMEMBERED = 256
 
@@ -17,6 +20,11 @@ _REMEMBERED = 256
 def host_trust(extra: str) -> ssl.SSLContext:
     """Return a context that trusts the system's roots and the launcher's SSL_CERT_FILE, not the run's authority."""
     context = ssl.create_default_context()
+    # A Python with an OpenSSL of its own, as conda's has, knows nothing of what the administrator has added.
+    own = ssl.get_default_verify_paths().cafile or ""
+    if (system := system_bundle()) and os.path.realpath(system) != os.path.realpath(own):
+        with contextlib.suppress(OSError):
+            context.load_verify_locations(system)
     if extra and os.access(extra, os.R_OK):
         try:
             context.load_verify_locations(extra)
@@ -46,7 +54,7 @@ class Certificates:
 
     def _server(self, host: str, protocol: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # OpenSSL loads only from a path
+        with open(memfd_create("certificate"), "wb", buffering=0) as file:  # OpenSSL loads only from a path
             file.write(self._authority.issue(host))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         if protocol:

@@ -1,6 +1,7 @@
 """Match exec rules within a time limit, without letting a slow match hold up the loop.
 
-Invariants: a match that runs out of time, or whose child dies, is a denial.
+Invariants: a match that runs out of time, or whose child dies, is a denial. The limit is on processor time, so the
+machine's load does not change a verdict.
 """
 
 from types import FrameType
@@ -12,7 +13,7 @@ from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.startup.light import signal
 from enforcer.core.supervisor.loop import Task
 
-_INLINE_SECONDS = 0.005
+_INLINE_SECONDS = 0.005  # by the clock: this only chooses where the match is done
 # Python's regular expressions look for signals only now and then, and on long input that can be minutes.
 _INLINE_CHARACTERS = 2048
 _NO_RULE = b"-"
@@ -53,7 +54,7 @@ class TimedEvaluator:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         answer = yield from call_in_child(lambda: self._match(request, groups), self._timeout_ms / 1000)
         if answer is None:
-            reason = f"matching took longer than {self._timeout_ms} ms"
+            reason = f"matching took longer than {self._timeout_ms} ms of processor time"
             return Verdict(DENY, "<timeout>", reason, "simplify the patterns, or raise meta.on_supervisor_timeout_ms")
         return self._evaluator.verdict(None if answer == _NO_RULE else int(answer), request.program)
 

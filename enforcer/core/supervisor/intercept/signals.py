@@ -12,6 +12,7 @@ import os
 import signal
 
 from enforcer.core.linux import procfs
+from enforcer.core.linux.libc import pidfd_open, pidfd_send_signal
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
 
 # Which argument names the target.
@@ -49,7 +50,7 @@ class Signals:
             # Signal first, as the kernel does: a caller that is to die must not run on.
             with contextlib.suppress(OSError):
                 if target != -1 or pid != sender:
-                    signal.pidfd_send_signal(handle, number)
+                    pidfd_send_signal(handle, number)
             os.close(handle)
         self._listener.answer(call.id, 0 if members else errno.ESRCH)
 
@@ -59,7 +60,7 @@ class Signals:
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with contextlib.suppress(OSError):
                 if group in (None, procfs.parent_and_group(pid)[1]) and self._is_inside(pid):
-                    found[pid] = os.pidfd_open(pid)
+                    found[pid] = pidfd_open(pid)
         return found
 
     def _is_inside(self, pid: int) -> bool:

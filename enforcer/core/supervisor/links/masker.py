@@ -5,6 +5,7 @@ import os
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice
 from enforcer.core.linux.child import start_child
+from enforcer.core.linux.libc import pidfd_open
 from enforcer.core.plan.model import Plan
 from enforcer.core.startup.light import signal
 from enforcer.core.supervisor.loop import Loop
@@ -40,7 +41,7 @@ class MaskerLink:
 
         # The masker ties itself to this process once it has joined the sandbox's namespaces.
         self.pid = start_child(mask, keep=self._handles, dies_with_parent=False)
-        self._loop.watch(os.pidfd_open(self.pid), self._on_death)
+        self._loop.watch(pidfd_open(self.pid), self._on_death)
 
     def _on_death(self, events: int) -> None:
         if self._loop.running:

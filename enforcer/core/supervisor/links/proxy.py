@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import ANSWER, PATCH, PROXY_ROLES, PUBLISHED
 from enforcer.core.policy.network.section import Network
@@ -125,7 +126,7 @@ class ProxyLink:
         if not self.pid:
             return 0
         yield from self._reports.apply_patch(network, self._clients)
-        with open(os.memfd_create("network"), "w+b") as file:
+        with open(memfd_create("network"), "w+b") as file:
             pickle.dump(network, file)
             file.seek(0)
             self._answers.send(PATCH, None, [file.fileno()])

@@ -8,6 +8,8 @@ import signal
 import sys
 from typing import Any
 
+from enforcer.core.linux.child import start_child
+from enforcer.core.linux.libc import pidfd_open, pidfd_send_signal
 from enforcer.core.startup.light import socket
 from enforcer.core.state.dirs import PACKAGE
 
@@ -21,18 +23,8 @@ class HelperProcess:
     def __init__(self, module: str, settings: object) -> None:
         self.link, theirs = socket.socketpair()
         self._partial = b""
-        search = [*sys.path, os.path.dirname(PACKAGE)]
-        actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-        # With no environment, it holds none of the user's secrets. In its own session, Ctrl-C misses it.
-        self.pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-I", "-c", _START.format(module), *search],
-            {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-            file_actions=actions,
-            setsid=True,
-            setsigmask=(),
-        )
-        self._process = os.pidfd_open(self.pid)
+        self.pid = start_child(lambda: _become(module), streams=(theirs.fileno(), None), dies_with_parent=False)
+        self._process = pidfd_open(self.pid)
         theirs.close()
         with contextlib.suppress(ConnectionError):  # its death shows in ``read``
             self.link.sendall(pickle.dumps(settings))
@@ -48,7 +40,16 @@ class HelperProcess:
 
     def end(self) -> None:
         with contextlib.suppress(ProcessLookupError):  # a clean-up of every descendant may have come first
-            signal.pidfd_send_signal(self._process, signal.SIGKILL)
+            pidfd_send_signal(self._process, signal.SIGKILL)
             os.waitpid(self.pid, 0)
         os.close(self._process)
         self.link.close()
+
+
+def _become(module: str) -> None:
+    """Exec the helper. Not by ``os.posix_spawn``, which in some builds cannot start a session."""
+    os.setsid()  # so that Ctrl-C misses it
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    argv = [sys.executable, "-I", "-c", _START.format(module), *sys.path, os.path.dirname(PACKAGE)]
+    # With no environment, it holds none of the user's secrets.
+    os.execve(sys.executable, argv, {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"})
