@@ -12,6 +12,7 @@ MARKED_PATHS = {
     "tests/e2e": "root",
     "tests/features/recovery/test_checkpoint_store.py::test_any_tree_comes_back": "root",
     "tests/vagrant/test_vagrantfile.py": "root",
+    "tests/conda": "on_request",
     "tests/core/ebpf/guest": "on_request",
     "tests/e2e/core/root/lsm": "on_request",
     "tests/guest": "on_request",

@@ -17,6 +17,7 @@ from enforcer.api.sessions.store import RunInfo, Session
 from enforcer.core.audit import segments
 from enforcer.core.base import safe_fs
 from enforcer.core.base.errors import EnforcerError
+from enforcer.core.linux.libc import pidfd_open, pidfd_send_signal
 from enforcer.core.supervisor.control.protocol import ControlError
 from enforcer.core.supervisor.control.run_record import LOG, POLICY, REMOVED
 
@@ -51,7 +52,7 @@ def _supervisor(session: Session, run: RunInfo) -> int | None:
     if not run.pid:
         raise EnforcerError(f"session {session.id} runs in another container or on another machine; stop it there")
     try:
-        handle = os.pidfd_open(run.pid)
+        handle = pidfd_open(run.pid)
     except ProcessLookupError:
         return None
     if (now := sessions_store.read_run(session.directory, run.number)) and now.pid == run.pid:
@@ -62,7 +63,7 @@ def _supervisor(session: Session, run: RunInfo) -> int | None:
 
 def _signal(handle: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(handle, number)
+        pidfd_send_signal(handle, number)
 
 
 def remove(session: Session, with_log: bool) -> bool:

@@ -3,6 +3,7 @@
 import marshal
 import os
 
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.plan.scan import Grant, Restriction, Scan
 from enforcer.core.policy.match.globs import Pattern
@@ -13,7 +14,7 @@ PATCH = "patch"
 def packed(patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> int:
     """Return a memory file that holds the patterns and the scan's results."""
     plain = {key: list(map(tuple, group)) for key, group in patterns.items()}
-    with open(fd := os.memfd_create("rules"), "wb", closefd=False) as file:
+    with open(fd := memfd_create("rules"), "wb", closefd=False) as file:
         marshal.dump((plain, list(map(tuple, scan.grants)), list(map(tuple, scan.restrictions)), scan.public), file)
     os.lseek(fd, 0, os.SEEK_SET)
     return fd

@@ -53,6 +53,7 @@ class Run:
         joining: str = "",
     ) -> None:
         """``joining`` is the id of an earlier session to add this run to."""
+        run_context.check_places()  # before anything is written there
         self._policy = policy
         self._run_context = run_context
         self._mode = {"mode": policy.permissive.mode} if policy.permissive else {}

@@ -42,6 +42,7 @@ from enforcer.features.governance.signing.modes import (
     read_signed,
 )
 from enforcer.features.governance.signing.reload import policy_files, reload_sources
+from enforcer.features.governance.signing.serials import Serials
 
 if TYPE_CHECKING:
     from enforcer.features.governance.signing.staging import StagedCandidate
@@ -80,6 +81,7 @@ class GovernedLoader:
             run_context.flags.get("trust_store"),
         )
         self.watching = "watch_policy" in run_context.flags
+        self.serials = Serials(run_context)
         self._warnings: list[str] = []
         self._verified_lists: set[str] = set()
 
@@ -92,7 +94,8 @@ class GovernedLoader:
 
     @property
     def signing(self) -> Signing:
-        return choose_signing(self.mandate.signing if self.mandate else Signing(), *self._flags, self._config)
+        chosen = choose_signing(self.mandate.signing if self.mandate else Signing(), *self._flags, self._config)
+        return chosen._replace(serials=self.serials)
 
     def may_bind(self) -> bool:
         """Whether the mandate limits runs. A broken mandate counts, and stops whatever merges a policy."""

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from enforcer.core.base.text import notice_line
+from enforcer.core.linux.libc import pidfd_open
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.sandbox.account import Account
 from enforcer.core.supervisor.links.socket_owner import SocketOwners
@@ -78,7 +79,7 @@ class DenialNotifier(CallerNotifier):
         if not writer:
             then()
             return
-        handle = os.pidfd_open(writer)
+        handle = pidfd_open(writer)
         self._writers[handle] = (writer, then)
         self._loop.watch(handle, lambda events: self._finish(handle))
 

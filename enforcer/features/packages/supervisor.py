@@ -14,6 +14,7 @@ from fnmatch import fnmatchcase
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.base.text import shorten
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.ask_evaluator import evaluator_for
 from enforcer.core.policy.network.section import Network
@@ -119,7 +120,7 @@ class PackageLink(ProxyLinkHook):
     def start_checker(self) -> int:
         """Start the checker, and return the asking end of its socket, for the caller to close."""
         ours, theirs = (end.detach() for end in socket.socketpair())
-        with open(os.memfd_create("packages"), "w+b") as file:  # a pipe would make the loop wait for its reader
+        with open(memfd_create("packages"), "w+b") as file:  # a pipe would make the loop wait for its reader
             pickle.dump(self._settings, file)
             file.seek(0)
             for fd in (theirs, file.fileno()):

@@ -15,6 +15,7 @@ from enforcer.core.base import paths
 from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.policy.files.rules import READ, WRITE
 from enforcer.core.policy.verdict import DEFAULT_RULE
 
@@ -43,7 +44,7 @@ class AtomicSaves:
             return None
         if len(self._open) >= _MAX_DRAFTS:
             self.discard(next(iter(self._open)))
-        self._open[resolved.path] = os.memfd_create("draft")
+        self._open[resolved.path] = memfd_create("draft")
         os.fchmod(self._open[resolved.path], mode & 0o666 | _MKSTEMP_MODE)
         return self._resolver.itself(self._open[resolved.path])
 

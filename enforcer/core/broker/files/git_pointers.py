@@ -18,6 +18,7 @@ from enforcer.core.broker.caller import Caller
 from enforcer.core.broker.resolver import ResolvedPath
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.plan.files.name_rules import NameRules
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -46,7 +47,7 @@ class GitPointers:
             return None
         if role == git_layout.COMMON and not self._rules.is_scaffolding(resolved.path, directory=False):
             return None
-        fd = caller.hold(os.memfd_create("git"))
+        fd = caller.hold(memfd_create("git"))
         if role == git_layout.COMMON:  # git reads it back at once
             _write(resolved.path, git_layout.COMMON_CONTENT)
         else:

@@ -16,6 +16,7 @@ from enforcer.core.broker.files.git_pointers import GitPointers
 from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.policy.files.rules import WRITE
 from enforcer.core.startup.light import TYPE_CHECKING
 
@@ -89,7 +90,7 @@ class OpenCalls:
             return caller.hold(_reopen(draft.fd, flags & ~(os.O_CREAT | os.O_EXCL), 0))
         as_git_does = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
         if as_git_does and checker.rules.exemptions and checker.checkouts.mirror_hook(resolved):
-            return caller.hold(os.memfd_create("git"))
+            return caller.hold(memfd_create("git"))
         if not checker.may_claim(resolved, as_git_does):
             return None
         with checker.checkouts.claiming(resolved.path):

@@ -23,12 +23,9 @@ from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.own_files import trust_directory
 from enforcer.core.sandbox.spawn import READY, spawn
+from enforcer.core.state.system_roots import system_bundle
 
 _BUNDLE, _JAVA_STORE = "bundle.pem", "java.p12"
-_SYSTEM_BUNDLES = (
-    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
-    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
-)
 _VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "DENO_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
@@ -40,7 +37,7 @@ _RUN_DIRECTORY = re.compile(r"[0-9a-f]{12}")
 
 def make_trust(run_context: RunContext, environment: Mapping[str, str]) -> Trust:
     """Make the run's authority and bundles. Whatever the command's ``environment`` trusted before, it still does."""
-    system = next(filter(os.path.exists, _SYSTEM_BUNDLES), "")
+    system = system_bundle()
     with acting_as(run_context.account):
         bundles = [
             read_regular(os.path.realpath(path), _MAX_BUNDLE)

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from enforcer.core.base.text import shorten, suggestion
 from enforcer.core.linux import process, sockets
+from enforcer.core.linux.libc import pidfd_open
 from enforcer.core.startup.light import socket
 from enforcer.core.supervisor.control.protocol import ControlError, Message, Unpacker, pack
 from enforcer.core.supervisor.loop import Loop
@@ -68,7 +69,7 @@ def _admit(connection: socket.socket) -> tuple[int, int]:
     pid, uid, _ = _UCRED.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
     if uid == os.geteuid():
         with contextlib.suppress(OSError):
-            handle = os.pidfd_open(pid)
+            handle = pidfd_open(pid)
             if process.is_unconfined(pid):
                 return pid, handle
             os.close(handle)

@@ -20,6 +20,7 @@ from enforcer.features.identity.ownership import ROOT_ONLY, read_file
 from enforcer.features.threat_feeds.section import feeds_of
 
 if TYPE_CHECKING:
+    from enforcer.features.governance.signing.serials import Serials
     from enforcer.features.governance.signing.signatures import TrustStore
 
 OFF, WARN, ENFORCE = MODES = ("off", "warn", "enforce")  # loosest first
@@ -46,12 +47,14 @@ class Signing(NamedTuple):
     mode: str = OFF
     directories: tuple[str, ...] = ()
     owners: tuple[int, ...] = ROOT_ONLY
+    serials: "Serials | None" = None  # the loader adds them
 
     @property
     def store(self) -> "TrustStore":
         from enforcer.features.governance.signing.signatures import TrustStore
 
-        return TrustStore(self.directories, self.owners)
+        assert self.serials
+        return TrustStore(self.directories, self.owners, self.serials)
 
     def verify(self, name: str, path: str, raw: bytes, warnings: list[str]) -> str:
         """Return the id of the key that signed these bytes. Under ``warn``, a failure adds a warning and returns ""."""
@@ -59,7 +62,7 @@ class Signing(NamedTuple):
 
         beside = path if os.path.lexists(f"{path}.sig") else os.path.realpath(path)
         try:
-            return self.store.verify(name, raw, read_signature(name, beside)).id
+            return self.store.accept(name, path, raw, read_signature(name, beside)).key_id
         except SignatureError as error:
             if self.mode == ENFORCE:
                 raise

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.base.errors import RefusedError
 from enforcer.core.linux import mount
+from enforcer.core.linux.libc import memfd_create
 from enforcer.core.sandbox.account import Account, acting_as
 from enforcer.features.recovery.fs.copying import Span, copy
 
@@ -101,7 +102,7 @@ class Baseline:
     def vacate(self) -> None:
         """Move the copies into memory, so that a full disk has their room for putting files back."""
         if not self._vacated:
-            with mount.closing(os.memfd_create("baseline")) as memory:
+            with mount.closing(memfd_create("baseline")) as memory:
                 copy(Span(self.fileno(), 0, os.fstat(self.fileno()).st_size), memory)
                 os.ftruncate(self.fileno(), 0)
                 os.dup2(memory, self.fileno(), inheritable=False)

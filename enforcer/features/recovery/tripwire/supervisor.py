@@ -15,6 +15,7 @@ from enforcer.core.base.errors import EnforcerError, RefusedError, TamperError
 from enforcer.core.base.text import notice
 from enforcer.core.linux import process
 from enforcer.core.linux.child import start_child
+from enforcer.core.linux.libc import P_PIDFD, memfd_create, pidfd_open, pidfd_send_signal
 from enforcer.core.policy.files.rules import PROTECT
 from enforcer.core.policy.model import AUDIT_ONLY
 from enforcer.core.policy.verdict import DENY
@@ -71,13 +72,13 @@ class Tripwire(RunHook):
     def during(self, state: RunState) -> None:
         if state.created_files >= 0:
             self._detector.follow(state.created_files)
-        init = os.pidfd_open(state.init)
-        self._report = os.memfd_create("tripwire")
+        init = pidfd_open(state.init)
+        self._report = memfd_create("tripwire")
         kept = (init, state.created_files, self._report, self._watch.fd, self._detector.baseline.fileno())
         pid = start_child(lambda: self._watch_until_change(init), keep=[fd for fd in kept if fd >= 0])
         os.close(self._watch.fd)
         self._detector.watch = lambda path: None
-        self._watcher, self._stopped = os.pidfd_open(pid), False
+        self._watcher, self._stopped = pidfd_open(pid), False
 
         def on_stop(events: int) -> None:
             state.loop.forget(self._watcher)
@@ -133,7 +134,7 @@ class Tripwire(RunHook):
         """End the watcher, and return the changes that it saw or why it gave up."""
         _kill(self._watcher)
         with contextlib.suppress(ChildProcessError):  # a clean-up of every descendant may have come first
-            os.waitid(os.P_PIDFD, self._watcher, os.WEXITED)
+            os.waitid(P_PIDFD, self._watcher, os.WEXITED)
         try:
             report: Changes | str = json.loads(os.pread(self._report, os.fstat(self._report).st_size, 0))
         except ValueError:
@@ -158,4 +159,4 @@ def _describe(outcome: RevertOutcome | None) -> str:
 
 def _kill(pidfd: int) -> None:
     with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        pidfd_send_signal(pidfd, signal.SIGKILL)
