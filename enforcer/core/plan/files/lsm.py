@@ -10,7 +10,7 @@ from enforcer.core.plan.interception import is_written_by_git
 from enforcer.core.plan.scan import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Scan, rule_id
 from enforcer.core.policy.files.rules import PROTECT, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
-from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.match.globset import GlobSet, is_narrower, lifts
 
 Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str], ...], tuple[str, ...]]
 
@@ -56,7 +56,8 @@ def _protected_beside_the_broker(files: Files, scan: Scan) -> tuple[Pattern, ...
     """
     kept = [pattern for pattern in files.patterns[PROTECT] if not is_written_by_git(pattern)]
     searches = {rule_id(PROTECT, pattern): pattern for pattern in kept if yields_to_checkouts(pattern)}
-    kept = [pattern._replace(tail=pattern.tail[1:]) if yields_to_checkouts(pattern) else pattern for pattern in kept]
+    exceptions = [pattern for pattern in kept if pattern.exception]
+    kept = [part for pattern in kept for part in _part_for_the_kernel(pattern, exceptions)]
     at_the_top = GlobSet(kept)
     kept += [
         searches[restriction.rule_id]._replace(prefix=restriction.path, spelled=restriction.path, tail=(ANY_DEPTH,))
@@ -64,6 +65,17 @@ def _protected_beside_the_broker(files: Files, scan: Scan) -> tuple[Pattern, ...
         if restriction.rule_id in searches and not at_the_top.match(restriction.path, restriction.kind == DIRECTORY)
     ]
     return tuple(kept)
+
+
+def _part_for_the_kernel(pattern: Pattern, exceptions: list[Pattern]) -> list[Pattern]:
+    """Return a search as it reads at the top of its project, and any other pattern unchanged.
+
+    The part is narrower than the search, and must not beat an exception that lifts the search.
+    """
+    if not yields_to_checkouts(pattern):
+        return [pattern]
+    top = pattern._replace(tail=pattern.tail[1:])
+    return [] if any(lifts(exception, pattern) and is_narrower(top, exception) for exception in exceptions) else [top]
 
 
 def _implied(grant: Grant, held: set[tuple[str, str]]) -> bool:
@@ -93,7 +105,8 @@ def bare_view(files: Files, scan: Scan, texts: dict[str, str]) -> View:
     """Return a view with only the private directories and the kernel's files restricted, on the host's own tree."""
     everything = Grant("/", DIRECTORY, (READ, WRITE), "")
     restrictions = tuple(restriction for restriction in scan.restrictions if restriction.rule_id == KERNEL_FILES)
-    view = View(files, scan._replace(grants=(everything, *scan.grants), restrictions=restrictions), texts)
+    bare = scan._replace(grants=(everything, *scan.grants), restrictions=restrictions, reachable=(), writable=())
+    view = View(files, bare, texts)
     # No mount holds a writable tree in place here. Were it swapped for a link, the next run would grant its target.
     roots = {
         grant.path: grant.kind == DIRECTORY for grant in scan.grants if WRITE in grant.access and grant.kind != SPECIAL

@@ -4,7 +4,7 @@ Where two wildcards cannot be intersected, nothing is granted. The mandate's res
 exception of the run's lifts them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ from enforcer.core.policy.files.rules import (
     projects,
 )
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.match.globset import is_narrower
+from enforcer.core.policy.match.wildcards import escape
 from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import MANDATE
 
@@ -135,7 +137,7 @@ def _meet(asked: Pattern, allowed: Pattern) -> Iterator[Pattern]:
             yield deeper._replace(tail=tail)
         elif deeper.prefix != "/":  # that one name, and nothing below it
             directory = paths.parent(deeper.prefix)
-            yield deeper._replace(prefix=directory, spelled=directory, tail=(_literal(paths.base(deeper.prefix)),))
+            yield deeper._replace(prefix=directory, spelled=directory, tail=(escape(paths.base(deeper.prefix)),))
 
 
 def _tails_at(pattern: Pattern, path: str) -> list[Tail]:
@@ -159,23 +161,31 @@ def _past_any_depth(tail: Tail, reached: set[int]) -> set[int]:
     return reached
 
 
-def _literal(name: str) -> str:
-    return "".join(f"[{char}]" if char in "*?[" else char for char in name)
-
-
-def _placed(restrictions: Iterable[Pattern], trees: Sequence[str]) -> Iterator[Pattern]:
+def _placed(restrictions: Sequence[Pattern], trees: Sequence[str]) -> Iterator[Pattern]:
     """Yield the mandate's restrictions, with each relative pattern placed in every tree.
 
-    A relative restriction holds at any depth of every project, or another ``--workspace`` would move it aside.
+    A relative restriction holds at any depth of every project, or another ``--workspace`` would move it aside. Spread
+    like that it is no longer narrower than an exception around it, so then it is also kept as written.
     """
+    exceptions = [placed for pattern in restrictions if pattern.exception for placed in _as_written(pattern, trees)]
     for pattern in (restriction._replace(held_by=MANDATE) for restriction in restrictions):
         if not paths.within(pattern.prefix, ANYWHERE):
             yield pattern
             continue
-        tail = (*map(_literal, paths.parts(pattern.prefix)[1:]), *pattern.tail)
         if pattern.exception:  # which gains no reach
-            yield from (pattern._replace(prefix=tree, spelled=tree, tail=tail) for tree in trees)
+            yield from _as_written(pattern, trees)
             continue
+        for placed in _as_written(pattern, trees):
+            if any(is_narrower(placed, exception) for exception in exceptions):
+                yield placed
+        tail = pattern.components[1:]
         floating = pattern._replace(prefix="/", tail=tail if tail[0] == ANY_DEPTH else (ANY_DEPTH, *tail))
         for tree in trees:
             yield from (pattern._replace(prefix=tree, spelled=tree, tail=rest) for rest in _tails_at(floating, tree))
+
+
+def _as_written(pattern: Pattern, trees: Sequence[str]) -> list[Pattern]:
+    """Return a relative pattern as it reads at the top of each tree, and an absolute pattern unchanged."""
+    if not paths.within(pattern.prefix, ANYWHERE):
+        return [pattern]
+    return [pattern._replace(prefix=tree, spelled=tree, tail=pattern.components[1:]) for tree in trees]

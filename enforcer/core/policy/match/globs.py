@@ -6,6 +6,7 @@ syntax.
 
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context, closing_brace
+from enforcer.core.policy.match.wildcards import escape
 from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.startup.light import NamedTuple
 
@@ -42,6 +43,11 @@ class Pattern(NamedTuple):
     def floating(self) -> bool:
         """Whether the pattern looks for names at any depth."""
         return not self.plain and self.tail[0] == ANY_DEPTH
+
+    @property
+    def components(self) -> tuple[str, ...]:
+        """The prefix and the tail together, in the tail's syntax."""
+        return (*map(escape, paths.parts(self.prefix)), *self.tail)
 
     def with_subtree(self) -> "Pattern":
         return self if self.whole_tree else self._replace(tail=(*self.tail, ANY_DEPTH))
@@ -171,7 +177,7 @@ def _component(text: str) -> tuple[str | None, str]:
                     raise ValueError("a backslash escapes nothing; separate directories with /")
                 char = text[index]
             literal += char
-            wildcard += f"[{char}]" if char in "*?[" else char
+            wildcard += escape(char)
         index += 1
     return literal if is_literal else None, wildcard
 

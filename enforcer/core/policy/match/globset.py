@@ -5,10 +5,11 @@ and a directory's state tells whether anything below it can still match.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from enforcer.core.base import paths
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
-from enforcer.core.policy.match.wildcards import matcher
+from enforcer.core.policy.match.wildcards import covers_components, is_literal, matcher
 from enforcer.core.policy.table import BUILT_IN
 
 Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
@@ -17,10 +18,15 @@ _MAX_DIRECTORIES = 4096
 
 
 def lifts(exception: Pattern, pattern: Pattern) -> bool:
-    """Whether an exception lifts a pattern.
+    """Whether an exception lifts a pattern where both match. Every layer decides that here.
 
-    An exception reaches its own source and weaker sources, so a profile's never disarms a user's pattern.
+    An exception reaches its own source and weaker sources, so a profile's never disarms a user's pattern. It never
+    lifts a narrower pattern, whatever the source.
     """
+    return _reaches(exception, pattern) and not is_narrower(pattern, exception)
+
+
+def _reaches(exception: Pattern, pattern: Pattern) -> bool:
     if exception.held_by != pattern.held_by:
         return False
     if exception.rank != BUILT_IN:
@@ -29,6 +35,26 @@ def lifts(exception: Pattern, pattern: Pattern) -> bool:
         return False
     same_search = pattern.floating and pattern.prefix == exception.prefix
     return pattern.rank == BUILT_IN and (same_search or not exception.floating)
+
+
+def is_narrower(pattern: Pattern, exception: Pattern) -> bool:
+    """Whether an exception matches all that a pattern does, and more. Each counts with what lies below its matches."""
+    if not paths.within(pattern.prefix, exception.prefix):
+        starts_literally = pattern.tail[:1] != (ANY_DEPTH,) and paths.within(exception.prefix, pattern.prefix)
+        return starts_literally and _is_inside(pattern, exception)
+    for part in exception.tail:  # this settles every pair in the profiles, which a launch has no time to compare
+        if part not in pattern.tail and is_literal(part) and f"/{part}/" not in f"{pattern.prefix}/":
+            return False
+    if pattern.rank == BUILT_IN and pattern.floating and pattern.text.startswith("**/"):
+        # A profile's search is repeated in each granted tree, and is no narrower for that.
+        pattern = pattern._replace(prefix=exception.prefix)
+    return _is_inside(pattern, exception)
+
+
+@lru_cache(maxsize=4096)
+def _is_inside(pattern: Pattern, exception: Pattern) -> bool:
+    inner, outer = pattern.with_subtree().components, exception.with_subtree().components
+    return covers_components(outer, inner) and not covers_components(inner, outer)
 
 
 def _standing(patterns: list[Pattern], exceptions: list[Pattern]) -> list[Pattern]:
@@ -80,7 +106,7 @@ class GlobSet:
         if consumed == len(prefix) + len(tail):
             return None
         part = tail[consumed - len(prefix)]
-        return part, not ("*" in part or "?" in part or "[" in part)
+        return part, is_literal(part)
 
     def state(self, positions: Iterable[Position]) -> "State":
         key = frozenset(positions)

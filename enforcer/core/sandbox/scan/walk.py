@@ -35,6 +35,14 @@ def kind_of(path: str) -> str | None:
         return None
 
 
+def is_spared(exempt: Callable[[Pattern, str], bool], pattern: Pattern, path: str) -> bool:
+    """Ask ``exempt`` about a file. A file that goes away meanwhile is not spared."""
+    try:
+        return exempt(pattern, path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def _kind_listed(entry: "os.DirEntry[str]") -> str | None:
     if entry.is_dir(follow_symlinks=False):
         return DIRECTORY
@@ -134,10 +142,8 @@ class Walk:
             )
             for link in links:
                 target, spelled = paths.resolve(link), pattern.spelled + link[len(pattern.prefix) :]
-                if any(
-                    paths.within(target, exception.prefix) or paths.within(link, exception.prefix)
-                    for exception in lifting
-                ):
+                # The target is hidden by name, so an exception for a directory around it is too wide.
+                if any(target == exception.prefix or paths.within(link, exception.prefix) for exception in lifting):
                     if any(exception.spelled in (link, spelled) for exception in lifting) and self._matters(target):
                         self._show_link(pattern, link)
                 elif self._is_kept_for(target, pattern) and (kind := kind_of(target)):
@@ -163,7 +169,7 @@ class Walk:
 
     def _visit(self, path: str, kind: str, state: State, restricted: bool) -> None:
         pattern = state.tree_match if kind == DIRECTORY else state.match
-        if pattern and kind == REGULAR and not restricted and self._exempt(pattern, path):
+        if pattern and kind == REGULAR and not restricted and is_spared(self._exempt, pattern, path):
             return
         if kind == LINK and not restricted:
             self._follow(path, state)
@@ -200,7 +206,7 @@ class Walk:
         """List a directory. With ``dull``, leave out the regular files that no pattern names: nearly all there is."""
         try:
             if not os.access(path, os.X_OK):
-                raise PermissionError
+                os.stat(f"{path}/.")  # raises the reason, which may be only that the directory has gone
             names, wild = state.names, state.wild
             with os.scandir(path) as entries:
                 return [

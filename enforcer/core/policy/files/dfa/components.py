@@ -18,6 +18,7 @@ from enforcer.core.policy.files.rules import (
 )
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
 from enforcer.core.policy.match.globset import lifts
+from enforcer.core.policy.match.wildcards import is_literal
 from enforcer.core.policy.table import BUILT_IN
 
 EXECUTE = "execute"
@@ -182,7 +183,7 @@ class Search:
 
 
 def _part(text: str) -> tuple[str, bool]:
-    return text, not ("*" in text or "?" in text or "[" in text)
+    return text, is_literal(text)
 
 
 def _outcome(rules: list[_PathRule]) -> Outcome:
