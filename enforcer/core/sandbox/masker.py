@@ -6,23 +6,20 @@ Invariants: the masker only adds masks and read-only mounts, and never removes a
 """
 
 import contextlib
-import errno
-import os
 import select
-import stat
 
 from enforcer.core.base import paths
 from enforcer.core.base.text import notice
 from enforcer.core.broker.created_files import CreatedFiles
-from enforcer.core.linux import inotify, mount, process
+from enforcer.core.linux import inotify, process
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import DIRECTORY, Restriction
 from enforcer.core.policy.files.rules import HIDE, PROTECT, WRITE
 from enforcer.core.sandbox.scan.walk import Walk, kind_of
 from enforcer.core.sandbox.setup.mounts import blank
+from enforcer.core.sandbox.setup.remask import restrict
 
 _RESCAN_SECONDS = 1
-_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class Masker:
@@ -83,13 +80,9 @@ class Masker:
         elif path in self._known:
             found.append(self._known[path])
         for restriction in (restriction for restriction in found if not restriction.lifted):
-            try:
-                with self._created_files.reading():
-                    if self._is_due(restriction):
-                        self._restrict(restriction)
-            except OSError as error:
-                if error.errno not in _GONE:  # whatever took its place is reported in its turn
-                    raise
+            with self._created_files.reading():
+                if self._is_due(restriction):
+                    restrict(restriction, lambda directory: blank(self._stage, directory))
 
     def _is_due(self, restriction: Restriction) -> bool:
         """Return whether a restriction needs a mount.
@@ -102,40 +95,3 @@ class Masker:
         return bool(rules.denial(WRITE, restriction.path, directory)) and not rules.is_scaffolding(
             restriction.path, directory
         )
-
-    def _restrict(self, restriction: Restriction) -> None:
-        target = mount.open_exactly(restriction.path)
-        try:
-            mode = os.fstat(target).st_mode
-            read_only = os.fstatvfs(target).f_flag & os.ST_RDONLY
-            if stat.S_ISLNK(mode) or (read_only and (restriction.key == PROTECT or not mode & 0o666)):
-                return
-            tree = blank(self._stage, stat.S_ISDIR(mode)) if restriction.key == HIDE else mount.open_tree(target)
-            try:
-                sealed = restriction.key == HIDE or _seal(tree)
-                mount.move_mount(tree, target)
-                if not sealed:
-                    mount.remount(restriction.path, mount.MOUNT_ATTR_RDONLY)
-            finally:
-                os.close(tree)
-        except OSError as error:
-            # A mount that was taken away gives EINVAL.
-            if error.errno != errno.EINVAL or _is_at(target, restriction.path):
-                raise
-        finally:
-            os.close(target)
-
-
-def _seal(tree: int) -> bool:
-    """Make a detached tree read-only. False before Linux 5.12."""
-    try:
-        mount.mount_setattr(tree, mount.MOUNT_ATTR_RDONLY, recursive=True)
-    except OSError as error:
-        if error.errno != errno.ENOSYS:
-            raise
-        return False
-    return True
-
-
-def _is_at(fd: int, path: str) -> bool:
-    return os.path.samestat(os.fstat(fd), os.lstat(path))

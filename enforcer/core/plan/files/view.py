@@ -47,6 +47,7 @@ class View:
 
     def __init__(self, files: Files, scan: Scan, texts: dict[str, str], mounted: bool = True) -> None:
         self.confined = files.confined
+        self.files, self.scan = files, scan
         self._made_with = (texts, mounted)
         self._restrictions: dict[str, dict[str, Restriction]] = {key: {} for key in RESTRICTION_KEYS}
         for restriction in sorted(scan.restrictions, key=lambda restriction: not restriction.lifted):
@@ -84,6 +85,11 @@ class View:
             (restriction for restriction in above if restriction.rule_id.startswith("<") and not restriction.lifted),
             None,
         )
+
+    def restrictions_on(self, path: str) -> list[Restriction]:
+        """Return the restrictions that the scan found at this very path."""
+        found = (restrictions.get(path) for restrictions in self._restrictions.values())
+        return [restriction for restriction in found if restriction and not restriction.lifted]
 
     def grant(self, access: str, path: str, widened: bool = True) -> Grant | None:
         """Return the nearest grant of this access."""

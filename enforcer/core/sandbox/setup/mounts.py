@@ -5,21 +5,26 @@ host's file, and a path opened from ``root`` means the view's. The host's tree s
 reach, which is how a directory is pinned: a mount point anywhere in the namespace cannot be renamed, and one
 in the hidden tree puts no EXDEV boundary in the way of ordinary renames.
 
-Invariants: sources and mount points are opened without following symlinks. If a restricted file is missing and could
-have been moved away, the launch fails.
+Invariants: sources and mount points are opened without following symlinks. If a restricted file is no longer as
+the scan found it, the view is searched again before anything runs in it. Only a directory of the enforcer's own fails
+the launch by going missing, since no pattern would find it again.
 """
 
 import contextlib
 import errno
 import os
+import stat
 
 from enforcer.core.base import paths
 from enforcer.core.linux import mount, procfs
 from enforcer.core.linux.mount import closing
 from enforcer.core.plan.files.view import BIND, EMPTY, HOLLOW, MASK, PROC, SCRATCH, TERMINALS, TEXT, Mount, View
+from enforcer.core.plan.scan import DIRECTORY, LINK, OWN_FILES
 
 _INERT = mount.MOUNT_ATTR_NOSUID | mount.MOUNT_ATTR_NODEV
 _MODES = {HOLLOW: "0111", EMPTY: "0755", SCRATCH: "1777"}
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_REPLACED = (*_GONE, errno.EINVAL)  # which a mount gives if a file and a directory have changed places
 TERMINAL = "/dev/console"
 
 
@@ -38,6 +43,7 @@ class ViewBuilder:
         self._owner = owner
         self._can_set_attributes = True
         self._to_seal: list[int] = []  # read-only once their mount points have been made
+        self._changed: set[str] = set()  # restricted paths that are no longer as the scan found them
         self._root = self._host_tree(view.mounts["/"])
         self.stage = mount.new_filesystem("tmpfs", _INERT | mount.MOUNT_ATTR_NOEXEC, mode="0700")
 
@@ -46,25 +52,25 @@ class ViewBuilder:
         self._prepare_stage()
         _attach(self._root, "/")
         for path, wanted in self._view.mounts.items():
-            if path != "/":
+            if path != "/" and not (self._changed and paths.nearest(path, self._changed)):
                 self._add(wanted)
         if terminal is not None:
             # The sandbox has its own /dev/pts; this is where ttyname() looks next.
             with closing(terminal), contextlib.suppress(FileNotFoundError):
                 _attach(terminal, TERMINAL, self._root)
-        for path, directory in self._view.pins.items():
-            with (
-                contextlib.suppress(FileNotFoundError, PermissionError),
-                closing(blank(self.stage, directory)) as pin,
-            ):
-                _attach(pin, path)
+        for path in self._view.pins:
+            self._pin(path)
         for tree in self._to_seal:
             with closing(tree):
                 self._set(tree, mount.MOUNT_ATTR_RDONLY, recursive=False)
+        if self._changed:  # imported now, since the enforcer's code may be out of sight in the view
+            from enforcer.core.sandbox.setup.remask import search_again
         os.fchdir(self._root)
         os.chroot(".")
         if not self._can_set_attributes:
             self._remount_each()
+        if self._changed:
+            search_again(self._view, self._changed, self._owner[0], lambda directory: blank(self.stage, directory))
 
     def _prepare_stage(self) -> None:
         """Fill and mount the small filesystem that masks are cut from. It must be mounted somewhere to be copied."""
@@ -79,25 +85,43 @@ class ViewBuilder:
         self._set(self.stage, mount.MOUNT_ATTR_RDONLY, recursive=False)
 
     def _add(self, wanted: Mount) -> None:
+        # The sandbox's /proc is not the one that was scanned.
+        restrictions = [] if paths.within(wanted.path, "/proc") else self._view.restrictions_on(wanted.path)
         try:
-            tree = self._tree(wanted)
-            try:
-                if (above := self._view.mount_at(paths.parent(wanted.path))).kind in _MODES:
-                    self._make_mount_point(wanted, above)
-                _attach(tree, wanted.path, self._root)
-                if wanted.kind in _MODES and wanted.read_only:
-                    self._to_seal.append(os.dup(tree))
-            finally:
-                os.close(tree)
-        except FileNotFoundError:
-            # A host may lack /dev/shm, and a file may go away. But a restricted file may have been moved away.
-            if wanted.kind in (MASK, HOLLOW, BIND) and paths.parent(wanted.path) != "/proc" and self._movable(wanted):
-                raise
+            self._mount(wanted, any(restriction.kind != LINK for restriction in restrictions))
         except OSError as error:
-            raise OSError(error.errno, error.strerror, wanted.path) from None
+            own = any((found.rule_id, found.kind) == (OWN_FILES, DIRECTORY) for found in restrictions)
+            if error.errno in _REPLACED and restrictions and not own:
+                self._changed.add(wanted.path)
+            elif error.errno != errno.ENOENT or (own and self._is_movable(wanted)):  # a host may lack /dev/shm
+                raise OSError(error.errno, error.strerror, wanted.path) from None
 
-    def _movable(self, wanted: Mount) -> bool:
-        return not self._view.mount_at(paths.parent(wanted.path)).read_only and wanted.read_only
+    def _is_movable(self, wanted: Mount) -> bool:
+        return not self._view.mount_at(paths.parent(wanted.path)).read_only
+
+    def _mount(self, wanted: Mount, refuse_link: bool) -> None:
+        with closing(self._tree(wanted)) as tree:
+            if (above := self._view.mount_at(paths.parent(wanted.path))).kind in _MODES:
+                self._make_mount_point(wanted, above)
+            with closing(mount.open_exactly(wanted.path, self._root)) as target:
+                # A read-only symlink would protect nothing.
+                if refuse_link and any(stat.S_ISLNK(os.fstat(fd).st_mode) for fd in (tree, target)):
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                mount.move_mount(tree, target)
+            if wanted.kind in _MODES and wanted.read_only:
+                self._to_seal.append(os.dup(tree))
+
+    def _pin(self, path: str) -> None:
+        """Make a mount point of whatever is at a path in the host's tree."""
+        try:
+            with (
+                closing(mount.open_exactly(path)) as target,
+                closing(blank(self.stage, stat.S_ISDIR(os.fstat(target).st_mode))) as pin,
+            ):
+                mount.move_mount(pin, target)
+        except OSError as error:
+            if error.errno not in (*_GONE, errno.EACCES, errno.EPERM):
+                raise
 
     def _tree(self, wanted: Mount) -> int:
         if wanted.kind == BIND:
