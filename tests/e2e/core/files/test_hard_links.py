@@ -1,0 +1,64 @@
+"""A hidden or protected file is so under each of its names."""
+
+import pytest
+
+from tests.harness.attempts import grants, prepare, refuses
+
+pytestmark = pytest.mark.always_on("no-userns")
+
+COMMIT = "git add . && git -c user.name=a -c user.email=a@example.com commit -qm first"
+
+
+def test_other_names_of_hidden_files_are_hidden(box):
+    for path in (".env", "vault/a/b/c/key", box.home / ".ssh/id_ed25519", box.outside / "a.pem", box.outside / "aws"):
+        box.write(path, "dummy")
+    links = {
+        "notes": ".env",
+        ".env.example": ".env",
+        "node_modules/x/index.js": ".env",
+        "deep": "vault/a/b/c/key",
+        "docs/key": "~/.ssh/id_ed25519",
+        "by-wildcard": "~/outside/a.pem",
+        "by-symlink": "~/outside/aws",
+    }
+    prepare(box, "mkdir -p docs node_modules/x ~/.aws; ln -s ~/outside/aws ~/.aws/credentials")
+    prepare(box, "\n".join(f"ln {target} {name}" for name, target in links.items()))
+    flags = ["--deny", "vault", "--deny", "~/outside/*.pem"]
+    moves = ["echo x >> notes", "mv notes free", "ln notes free", "mv docs free && cat free/key"]
+    result = refuses(box, *(f"cat {name}" for name in links), *moves, flags=flags)
+    assert "as it is a hard link to" in result.err
+    assert box.enforcer("why", "read", "docs/key").out.startswith("deny")
+
+
+def test_other_names_of_protected_files_are_protected(box):
+    box.write(box.home / ".bashrc", "true\n")
+    prepare(box, "git init -q; echo true > .git/hooks/pre-commit; ln .git/hooks/pre-commit hook; ln ~/.bashrc rc")
+    prepare(box, "ln .git/config settings")
+    refuses(box, "echo x >> hook", "echo x >> rc", "echo '#' >> settings", "chmod +x hook", "truncate -s0 rc")
+    grants(box, "cat hook rc settings", "git config user.name someone")
+
+
+def test_only_an_exception_for_that_name_frees_a_link(box):
+    box.write(".env", "dummy")
+    prepare(box, "mkdir docs; ln .env docs/notes")
+    refuses(box, "cat docs/notes", flags=["--unhide", "docs"])
+    refuses(box, "cat .env", flags=["--unhide", "docs/notes"])
+    grants(box, "cat docs/notes", flags=["--unhide", "docs/notes"])
+
+
+def test_stores_clones_and_linked_copies_still_work(box):
+    """What they share with a denied tree is public, and the workspace's name for it is its own."""
+    prepare(
+        box,
+        f"""cd ~/outside; git init -q; echo text > file; {COMMIT}
+        git clone -q . ~/project/clone
+        mkdir -p pnpm/store/v3 uv/archive-v0 ~/project/{{node_modules,lib,src}}; touch uv/CACHEDIR.TAG
+        echo 1 > pnpm/store/v3/ab; ln pnpm/store/v3/ab ~/project/node_modules/a.js
+        echo 1 > uv/archive-v0/a.py; ln uv/archive-v0/a.py ~/project/lib/a.py
+        cd ~/project; echo 1 > src/a; echo dummy > src/.env; cp -al src copy
+        test -n "$(find clone/.git/objects -type f -links 2)"
+        """,
+    )
+    work = ["git -C clone fsck", "git -C clone show HEAD:file", "cat node_modules/a.js lib/a.py", "echo 2 >> copy/a"]
+    result = grants(box, *work, "cp -al lib more", "git clone -q clone again", flags=["--deny", box.outside])
+    assert "hard link" not in result.err
