@@ -4,7 +4,7 @@ The automaton is built lazily, so a tree can be walked with one dictionary looku
 and a directory's state tells whether anything below it can still match.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from enforcer.core.base import paths
@@ -39,16 +39,30 @@ def _reaches(exception: Pattern, pattern: Pattern) -> bool:
 
 def is_narrower(pattern: Pattern, exception: Pattern) -> bool:
     """Whether an exception matches all that a pattern does, and more. Each counts with what lies below its matches."""
-    if not paths.within(pattern.prefix, exception.prefix):
-        starts_literally = pattern.tail[:1] != (ANY_DEPTH,) and paths.within(exception.prefix, pattern.prefix)
-        return starts_literally and _is_inside(pattern, exception)
-    for part in exception.tail:  # this settles every pair in the profiles, which a launch has no time to compare
-        if part not in pattern.tail and is_literal(part) and f"/{part}/" not in f"{pattern.prefix}/":
-            return False
-    if pattern.rank == BUILT_IN and pattern.floating and pattern.text.startswith("**/"):
-        # A profile's search is repeated in each granted tree, and is no narrower for that.
-        pattern = pattern._replace(prefix=exception.prefix)
-    return _is_inside(pattern, exception)
+    if pattern.rank == BUILT_IN and pattern.text.startswith("**/") and pattern.floating:
+        return _is_narrower_search(pattern, exception)
+    if paths.within(pattern.prefix, exception.prefix):
+        parts = (*pattern.prefix.split("/"), *pattern.tail)
+        return _has_the_names_of(exception, parts) and _is_inside(pattern, exception)
+    starts_literally = pattern.tail[:1] != (ANY_DEPTH,) and paths.within(exception.prefix, pattern.prefix)
+    return starts_literally and _is_inside(pattern, exception)
+
+
+def _is_narrower_search(search: Pattern, exception: Pattern) -> bool:
+    """Compare a profile's search with an exception. It is repeated in each granted tree, and no narrower for that."""
+    return (
+        _has_the_names_of(exception, search.tail)
+        and paths.within(search.prefix, exception.prefix)
+        and _is_inside(search._replace(prefix=exception.prefix), exception)
+    )
+
+
+def _has_the_names_of(exception: Pattern, parts: Sequence[str]) -> bool:
+    """Whether each name after an exception's prefix is among some components.
+
+    This settles the profiles' own pairs, which a launch has no time to compare in full.
+    """
+    return all(part in parts or not is_literal(part) for part in exception.tail)
 
 
 @lru_cache(maxsize=4096)

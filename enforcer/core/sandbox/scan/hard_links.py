@@ -3,7 +3,8 @@
 A restricted file counts wherever it lies, inside a grant or not. The link count tells, so nothing is searched for
 unless some file has a second name.
 
-Invariants: a restricted tree in the workspace is examined whole. Elsewhere the files nearest its top are.
+Invariants: every file that the scan restricts by name is examined. Of a restricted tree, the entries nearest its top
+are, up to a limit.
 """
 
 import os
@@ -25,10 +26,11 @@ from enforcer.core.startup.light import TYPE_CHECKING
 if TYPE_CHECKING:
     from enforcer.core.sandbox.scan.other_names import Linked
 
-# How many entries of a tree outside the workspace are examined. A profile hides browsers' folders, which are vast.
-_PROFILES_LIMIT, _USERS_LIMIT = 256, 10_000
+# How many entries of a tree are examined. Every launch pays for the profiles' trees, and a browser's is vast.
+_PROFILES_LIMITS, _USERS_LIMIT = {HIDE: 256, PROTECT: 64}, 10_000
 # Package managers link one copy of a public file into every project. Each project's name for it is its own.
 _STORES = ("node_modules", "site-packages", "pnpm", ".pnpm-store")
+_STORES_BESIDE = {"objects": "HEAD", "bin": "conda-meta", "pkgs": "conda-meta"}  # known by what lies beside them
 
 
 def cover_hard_links(policy: Policy, scan: Scan, account: Account, exempt: Callable[[Pattern, str], bool]) -> Scan:
@@ -56,11 +58,10 @@ def _linked_files(key: str, policy: Policy, scan: Scan) -> "Iterator[Linked]":
     users = {rule_id(key, pattern) for pattern in patterns if pattern.rank != BUILT_IN}
     candidates: list[tuple[str, os.stat_result, Restriction | None]] = []
     for top, restriction in tops.items():
-        limit = _USERS_LIMIT if restriction.rule_id in users else _PROFILES_LIMIT
-        files_below = _with_several_names(top, None if paths.within(top, scan.workspace) else limit, lifted)
-        candidates += [(path, status, restriction) for path, status in files_below]
+        limit = _USERS_LIMIT if restriction.rule_id in users else _PROFILES_LIMITS[key]
+        candidates += [(*file, restriction) for file in _with_several_names(top, limit, lifted)]
     for pattern in _out_of_reach(patterns, set(scan.writable if key == PROTECT else scan.reachable), tops):
-        limit = _PROFILES_LIMIT if pattern.rank == BUILT_IN else _USERS_LIMIT
+        limit = _PROFILES_LIMITS[key] if pattern.rank == BUILT_IN else _USERS_LIMIT
         within = None if pattern.plain else GlobSet([pattern])
         candidates += [(*file, None) for file in _with_several_names(pattern.prefix, limit, lifted, within)]
     if not candidates:
@@ -90,7 +91,7 @@ def _out_of_reach(patterns: Sequence[Pattern], trees: Container[str], done: Cont
 
 
 def _with_several_names(
-    top: str, limit: int | None, lifted: Container[str], within: GlobSet | None = None
+    top: str, limit: int, lifted: Container[str], within: GlobSet | None = None
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Yield the regular files at and below a path that have more than one name. A symlink stands for its target."""
 
@@ -100,7 +101,7 @@ def _with_several_names(
     names = [top]
     if os.path.isdir(top):
         names = [entry.path for entry in entries_below(top, enters, limit) if not is_sample_hook(entry.path)]
-    for path in names:
+    for path in filter(within.match, names) if within else names:
         try:
             status = os.stat(path)
         except OSError:
@@ -113,6 +114,6 @@ def _with_several_names(
 
 def _is_store(directory: str) -> bool:
     """Whether a directory holds packages, a cache or git's objects, which tools share by linking."""
-    if (name := paths.base(directory)) == "objects":
-        return os.access(f"{paths.parent(directory)}/HEAD", os.F_OK)
+    if sibling := _STORES_BESIDE.get(name := paths.base(directory)):
+        return os.access(f"{paths.parent(directory)}/{sibling}", os.F_OK)
     return name in _STORES or os.access(f"{directory}/CACHEDIR.TAG", os.F_OK)

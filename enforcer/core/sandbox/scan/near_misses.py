@@ -39,7 +39,7 @@ def near_misses(files: Files, scan: Scan, home: str) -> Iterator[str]:
         for text, alternatives in by_text.items():
             if alternatives[0].exception:
                 yield from _too_wide(key, alternatives, files.patterns[key], restrictions, scan.workspace)
-            elif not text.startswith("<") and (spelling := speller.likely_spelling(alternatives)):
+            elif not text.startswith("<") and disk.left > 0 and (spelling := speller.likely_spelling(alternatives)):
                 yield f"{key}: {shell_word(text)} matches nothing; did you mean {shell_word(spelling)}?"
 
 
@@ -68,23 +68,23 @@ class _Disk:
 
     def __init__(self) -> None:
         self._listings: dict[str, dict[str, bool]] = {}
-        self._left = _NAMES_IN_ALL
+        self.left = _NAMES_IN_ALL
 
     def matches(self, start: str, parts: Parts, typos: bool = False) -> Iterator[tuple[str, Parts]]:
         """Yield the paths that ``parts`` match below a directory, shallowest first, with the parts that matched.
 
         With ``typos``, one of the parts may be respelled.
         """
-        floor = max(0, self._left - _NAMES_PER_SEARCH)
+        floor = max(0, self.left - _NAMES_PER_SEARCH)
         pending = [(start, 0, parts)]
         for path, at, spelled in pending:
             if at == len(parts):
                 yield path, spelled
                 continue
-            if self._left <= floor:
+            if self.left <= floor:
                 continue
             listing, part = self._listing(path), parts[at]
-            self._left -= len(listing) + 1
+            self.left -= len(listing) + 1
             if part == ANY_DEPTH:
                 below = (name for name, is_directory in listing.items() if is_directory and name not in _NOT_THE_USERS)
                 pending += [(path, at + 1, spelled), *((paths.child(path, name), at, spelled) for name in below)]

@@ -36,15 +36,13 @@ def restrict_other_names(
             sources.setdefault((status.st_dev, status.st_ino), []).append((restriction, status, pattern))
     view = View(files, scan, {}, mounted=False)
     exceptions = {key: [pattern for pattern in files.patterns[key] if pattern.exception] for key in _EFFECTS}
-    writable = set(scan.writable)
+    reach = {HIDE: set(scan.reachable), PROTECT: set(scan.writable)}
     added: dict[Restriction, str] = {}
     for path, inode in _names(sources, files, scan, paths.resolve(account.home)):
         for source, status, pattern in sources[inode]:
             # An empty file has nothing to hide, and a store gives all its empty files one inode.
             key = source.key if status.st_size else PROTECT
-            if view.restriction(HIDE, path) or view.restriction(key, path):
-                continue
-            if key == PROTECT and not paths.nearest(path, writable):
+            if not paths.nearest(path, reach[key]) or view.restriction(HIDE, path) or view.restriction(key, path):
                 continue
             if pattern and _is_lifted(path, pattern, exceptions[key]):
                 continue
@@ -95,7 +93,7 @@ def _candidates(numbers: set[int], files: Files, scan: Scan, home: str) -> Itera
     for tree in dict.fromkeys([*whole, *rest]):
         if kind_of(tree) != DIRECTORY:
             yield tree
-        elif tree == scan.workspace or not paths.nearest(tree, searched):
+        elif paths.within(scan.workspace, tree) or not paths.nearest(tree, searched):
             complete = tree in whole
             entries = entries_below(tree, enters, None if complete else _LIMIT)
             yield from (entry.path for entry in entries if entry.inode() in numbers)

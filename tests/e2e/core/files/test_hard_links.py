@@ -26,7 +26,7 @@ def test_other_names_of_hidden_files_are_hidden(box):
     flags = ["--deny", "vault", "--deny", "~/outside/*.pem"]
     moves = ["echo x >> notes", "mv notes free", "ln notes free", "mv docs free && cat free/key"]
     result = refuses(box, *(f"cat {name}" for name in links), *moves, flags=flags)
-    assert "as it is a hard link to" in result.err
+    assert f"{box.workspace}/.env.example is hidden, as it is a hard link to {box.workspace}/.env (and 6" in result.err
     assert box.enforcer("why", "read", "docs/key").out.startswith("deny")
 
 
