@@ -5,13 +5,12 @@ can pass. No shape has nested repetition, so hostile text cannot make matching s
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
+
+from enforcer.core.policy.secret_settings import is_secret_setting
 
 REDACTED = "<redacted>"
 SHORTEST_SECRET = 8  # anything shorter turns up in ordinary text
-
-_NAME_FRAGMENTS = ("SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY", "AUTHTOKEN", "ACCESSKEY")
-_NAME_WORDS = frozenset(("TOKEN", "KEY", "PASS", "PWD", "AUTH", "PAT", "DSN", "COOKIE", "JWT", "WEBHOOK", "BEARER"))
-_NAME_ENDINGS = ("TOKEN", "PRIVATEKEY")
 
 # Each shape starts at a fixed marker and has no nested repetition, so hostile text cannot make it slow.
 # The markers also spare ordinary text the cost of compiling anything.
@@ -33,7 +32,8 @@ _SHAPES = (
     (_TOKEN_PREFIXES, rf"()\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[\w-]{{0,24}}\d)[\w-]{{20,}}"),
     (("akia", "asia", "aiza", "eyj"), r"()\b(?:A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|eyJ[\w-]{8,512}\.eyJ[\w.-]+)"),
     (("://",), r"(://[^\s\0/:@]{0,256}:)[^\s\0/@]{1,1024}(?=@)"),
-    (("private key-----",), r"(PRIVATE KEY-----\s)[\w+/=\s]{32,}"),
+    (("age-secret-key-",), r"()\bAGE-SECRET-KEY-[A-Z0-9]{32,}"),
+    (("private key-----",), r"(PRIVATE KEY-----(?:\s|\\n))[\w+/=\s\\]{32,}"),
 )
 _LABELLED = (
     (("authorization:",), r"(?i)(authorization: ?(?:(?:bearer|basic|token) )?)[\w.~+/=-]{8,}"),
@@ -42,15 +42,10 @@ _LABELLED = (
 _SECRET_FLAGS = frozenset(f"--{label}" for label in _LABELS)
 
 
+@lru_cache(maxsize=1024)  # a launch asks about each variable several times
 def looks_secret(name: str, value: str) -> bool:
-    upper = name.upper()
-    if upper == "PWD" or upper.startswith("GIT_CONFIG_KEY_"):
-        return False
-    if upper.endswith(_NAME_ENDINGS) or not _NAME_WORDS.isdisjoint(upper.split("_")):
-        return True
-    if any(fragment in upper for fragment in _NAME_FRAGMENTS):
-        return True
-    return _blank(value, _SHAPES) != value
+    """Whether a variable's name or value says that it holds a credential."""
+    return is_secret_setting(name, value) or _blank(value, _SHAPES) != value
 
 
 def _blank(text: str, shapes: tuple[tuple[tuple[str, ...], str], ...]) -> str:
