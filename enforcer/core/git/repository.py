@@ -13,7 +13,6 @@ from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.startup.light import NamedTuple
 
 _MAX_POINTER = 1 << 16
-_MAX_TRACKED = 1 << 20
 
 
 class Repository(NamedTuple):
@@ -69,48 +68,18 @@ def _follow(start: str, pointer: bytes) -> str:
     return paths.resolve(os.path.join(start, os.fsdecode(pointer.replace(b"\0", b"").strip())))
 
 
-class TrackedContent:
-    """A test of whether a file holds exactly what git tracks for it.
+def around(directory: str) -> list[Repository]:
+    """Return every repository that could store a directory's files, the nearest first.
 
-    An index entry's times and size can be forged, but its object id cannot without knowing the content.
+    A ``.git`` file is followed wherever it leads, so the result may only ever restrict, and never earn a grant.
     """
-
-    def __init__(self, home: str) -> None:
-        self._home = home
-        self._indexes: dict[str, bytes] = {}
-
-    def holds(self, path: str) -> bool:
-        repository = enclosing(paths.parent(path), self._home)
-        if repository is None or not (index := self._index(repository.git_dir)):
-            return False
-        content = read_regular(path, _MAX_TRACKED)
-        if not content and os.lstat(path).st_size:
-            return False
-        import hashlib
-
-        name = os.fsencode(os.path.relpath(path, repository.root)) + b"\0"
-        for blob in {content, content.replace(b"\r\n", b"\n")}:
-            for algorithm in ("sha1", "sha256"):
-                object_id = hashlib.new(algorithm, b"blob %d\0%s" % (len(blob), blob), usedforsecurity=False).digest()
-                if _has_entry(index, object_id, name):
-                    return True
-        return False
-
-    def _index(self, git_dir: str) -> bytes:
-        if git_dir not in self._indexes:
-            self._indexes[git_dir] = read_regular(f"{git_dir}/index", 1 << 30)
-        return self._indexes[git_dir]
-
-
-def _has_entry(index: bytes, object_id: bytes, name: bytes) -> bool:
-    """Whether the index has an entry with this object id and name.
-
-    An entry is the id, two bytes of flags and the name, of which version 4 stores only the end.
-    """
-    at = index.find(object_id)
-    while at >= 0:
-        rest = index[at + len(object_id) + 2 :][: len(name) + 4]
-        if rest.startswith(name) or (index[7] == 4 and name.endswith(rest[1:].partition(b"\0")[0] + b"\0")):
-            return True
-        at = index.find(object_id, at + 1)
-    return False
+    found = []
+    for root in paths.lineage(directory):
+        if os.access(marker := paths.child(root, ".git"), os.F_OK):
+            git_dir = paths.resolve(marker)
+            if not os.path.isdir(git_dir):
+                git_dir = _follow(root, read_regular(git_dir, _MAX_POINTER).removeprefix(b"gitdir:"))
+            found.append(
+                Repository(root, git_dir, _follow(git_dir, read_regular(f"{git_dir}/commondir", _MAX_POINTER)))
+            )
+    return found

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from enforcer.core.base import paths
 from enforcer.core.base.features import SCAN
 from enforcer.core.git.references import credential_notices
-from enforcer.core.git.repository import TrackedContent
 from enforcer.core.plan.files.view import scratch_directories
 from enforcer.core.plan.host import ABI_UNIX_SOCKETS, USERNS, Host
 from enforcer.core.plan.model import Plan
@@ -29,13 +28,13 @@ from enforcer.core.plan.scan import (
 from enforcer.core.policy.files.rules import CONNECT, HIDE, PROTECT, READ, RESTRICTION_KEYS, WRITE
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
-from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sandbox.account import make_directory
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.grants import Grants, host_sockets
 from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
 from enforcer.core.sandbox.scan.own_files import own_files
+from enforcer.core.sandbox.scan.secret_files import SecretFiles, with_key_names
 from enforcer.core.sandbox.scan.walk import Walk, kind_of
 from enforcer.core.sections.plan import build_plan
 
@@ -67,8 +66,7 @@ class _Scanner:
         self._anchors: list[str] = []
         self._notices: list[str] = []
         self._grants = Grants(policy.files, run_context, self._notices)
-        self._public: list[str] = []
-        self._tracked = TrackedContent(run_context.context.resolve(run_context.account.home))
+        self._secrets = SecretFiles(policy.files, run_context)
 
     def scan(self, host: Host, program: str, logs: Iterable[str], asked: str, readable: Iterable[str]) -> Scan:
         files = self._policy.files
@@ -84,16 +82,20 @@ class _Scanner:
         writable = [grant.path for grant in self._grants.found if WRITE in grant.access] if files.confined else ["/"]
         for key in RESTRICTION_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
-            exempt = self._is_public if key == HIDE else _never
-            walk = Walk(key, files.patterns[key], trees, self._run_context.account.uid, exempt).search()
+            exempt = self._secrets.is_spared if key == HIDE else _never
+            patterns = with_key_names(files.patterns[key])
+            walk = Walk(key, patterns, trees, self._run_context.account.uid, exempt).search()
             self._restrictions += walk.restrictions
             if files.mandate is not None and any(restriction.lifted for restriction in walk.restrictions):
                 from enforcer.core.sandbox.scan.mandate import reinstated
 
                 self._restrictions += reinstated(
-                    key, files.patterns[key], walk.restrictions, trees, self._run_context.account.uid, exempt
+                    key, patterns, walk.restrictions, trees, self._run_context.account.uid, exempt
                 )
-            self._anchors += walk.anchors
+            self._anchors += self._secrets.needed(walk.anchors, walk.restrictions) if key == HIDE else walk.anchors
+        copies = self._secrets.git_copies(self._restrictions, reachable, for_run=bool(program))
+        self._restrictions += copies.restrictions
+        self._notices += copies.notices
         self._restrict_own_files(logs, reachable, writable, extra)
         for added in additions:
             self._restrict_added(added, reachable + extra, writable + extra)
@@ -116,9 +118,9 @@ class _Scanner:
             blanked=self._password_variables(),
             variables={name: value for added in additions for name, value in added.variables.items()},
             abstract_socket=next((added.abstract_socket for added in additions if added.abstract_socket), ""),
-            refusals=tuple(refusal for added in additions for refusal in added.refusals),
+            refusals=(*copies.refusals, *(refusal for added in additions for refusal in added.refusals)),
             exists=os.path.lexists,
-            public=tuple(self._public),
+            public=tuple(self._secrets.public),
             reachable=tuple(reachable),
             writable=tuple(writable),
             temporary=f"{paths.resolve('/tmp')}/enforcer-{os.urandom(6).hex()}" if stand_in else "",
@@ -184,16 +186,6 @@ class _Scanner:
 
         search_path = self._policy.environment.apply(self._run_context.environment)[0].get("PATH", os.defpath)
         return script_notices(self._policy.network.rules, search_path)
-
-    def _is_public(self, pattern: Pattern, path: str) -> bool:
-        """Return whether a file that a built-in pattern hides is tracked by git, and record it if so.
-
-        Hiding what git tracks would break ``git add`` and hide nothing. A user's own pattern is obeyed anyway.
-        """
-        public = pattern.rank == BUILT_IN and pattern.floating and self._tracked.holds(path)
-        if public:
-            self._public.append(path)
-        return public
 
     def _restrict_own_files(
         self, logs: Iterable[str], reachable: list[str], writable: list[str], extra: list[str]

@@ -1,0 +1,206 @@
+"""Hide git's copies of what the policy hides, or refuse the run.
+
+Invariants: a loose object with the present content of a hidden file is hidden by that file's rule. A packed one refuses
+the run, and so does a store that its owner has made unsearchable. Neither applies to content that is no secret, or to
+objects that the user's own exception names. The content itself is never put in a message.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from enforcer.core.base import paths
+from enforcer.core.base.safe_fs import read_regular
+from enforcer.core.base.text import shell_word
+from enforcer.core.git.objects import Copy, alternates_of, blob_ids
+from enforcer.core.git.repository import Repository, around
+from enforcer.core.plan.scan import REGULAR, Restriction
+from enforcer.core.policy.files.rules import HIDE, PROTECT
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import BUILT_IN
+from enforcer.core.sandbox.scan.committed import EXAMPLE, OWN_PATH, Claim, Committed
+from enforcer.core.startup.light import NamedTuple
+
+# What is read of one hidden file or directory. Beyond that, only what the index names is.
+_ALLOWANCE = 1 << 24
+_FILE_COST = 1 << 14
+_MAX_FILE = 1 << 28
+_MAX_INDEX = 1 << 30
+_MAX_NAMED = 3
+
+
+class _Stored(NamedTuple):
+    """A copy in git of a hidden file's content."""
+
+    path: str
+    restriction: Restriction  # that hides the file, or a directory above it
+    object_id: str
+    copy: Copy
+    stores: list[str]  # all of that repository's
+
+
+class CopySearch:
+    """A search of git's objects for the content of the hidden files."""
+
+    def __init__(
+        self,
+        patterns: Sequence[Pattern],
+        uid: int,
+        committed: Committed,
+        hidden: Iterable[Restriction],
+        reachable: list[str],
+    ) -> None:
+        self._patterns = patterns
+        self._uid = uid
+        self._committed = committed
+        self._hidden = {each.path: each for each in sorted(hidden, key=lambda each: not each.lifted)}
+        self._reachable = set(reachable)
+        self._indexes: dict[str, bytes] = {}
+        self._refusals: list[str] = []
+
+    def result(self, tops: Iterable[Restriction], for_run: bool) -> tuple[list[Restriction], list[str], list[str]]:
+        """Return the restrictions, notices and refusals that these hidden files and directories call for."""
+        stored = [found for top in tops for path in self._files_of(top) for found in self._stored(path, top)]
+        secret = self._without_examples(stored, for_run) if stored else []
+        if packed := [found for found in secret if found.copy.offset is not None]:
+            self._refusals.append(self._refusal(packed))
+        loose = [found for found in secret if found.copy.offset is None]
+        restrictions = [Restriction(found.copy.path, REGULAR, HIDE, found.restriction.rule_id) for found in loose]
+        # Without its list of alternates, a later scan would not find the object.
+        restrictions += [
+            Restriction(paths.resolve(alternates_of(store)), REGULAR, PROTECT, found.restriction.rule_id)
+            for found in loose
+            for store in found.stores[: found.stores.index(found.copy.store)]
+            if os.path.isfile(alternates_of(store))
+        ]
+        notice = "git's copy of {} is hidden too, so git commands that need it will fail, as gc does"
+        notices = [notice.format(_listed(found.path for found in loose))] if loose else []
+        return list(dict.fromkeys(restrictions)), notices, list(dict.fromkeys(self._refusals))
+
+    def _files_of(self, top: Restriction) -> Iterator[str]:
+        """Yield the regular files that a restriction hides, as far as they are worth reading."""
+        left, pending = _ALLOWANCE, [top.path]
+        while pending:
+            path = pending.pop()
+            try:
+                size = os.lstat(path).st_size
+                if paths.base(path) == ".git" or os.path.islink(path) or (left < size and not self._is_indexed(path)):
+                    continue
+                if os.path.isdir(path):
+                    pending += (paths.child(path, name) for name in os.listdir(path))
+                elif size and self._hidden[paths.nearest(path, self._hidden) or top.path].path == top.path:
+                    yield path
+                left -= _FILE_COST + size if size <= left else 0
+            except OSError:  # it has gone, or it is not the user's
+                continue
+
+    def _is_indexed(self, path: str) -> bool:
+        """Whether git may track a path, or something below it. Version 4 of the index abbreviates names."""
+        repository = around(paths.parent(path))[0]
+        if repository.git_dir not in self._indexes:
+            self._indexes[repository.git_dir] = read_regular(f"{repository.git_dir}/index", _MAX_INDEX)
+        index = self._indexes[repository.git_dir]
+        return index[7:8] == b"\4" or os.fsencode(os.path.relpath(path, repository.root)) in index
+
+    def _stored(self, path: str, top: Restriction) -> list[_Stored]:
+        repositories = [each for each in around(paths.parent(path)) if self._is_searched(path, each)]
+        if not repositories or not (content := read_regular(path, _MAX_FILE)):
+            return []
+        found, ids = [], blob_ids(content)
+        for stores in map(self._committed.stores, repositories):
+            try:
+                copies = [(blob, copy) for blob in ids for copy in stores.copies(blob)]
+            except OSError as error:
+                self._cannot_search(path, error)
+                continue
+            found += [
+                _Stored(path, top, blob.hex(), copy, stores.directories)
+                for blob, copy in copies
+                if self._is_visible(copy.path) and not self._is_accepted(path, copy.store, copy.path)
+            ]
+        if found:
+            from enforcer.core.policy.plain_settings import holds_no_secret
+
+            return [] if holds_no_secret(content) else found
+        return []
+
+    def _is_searched(self, path: str, repository: Repository) -> bool:
+        try:
+            stores = self._committed.stores(repository).directories
+        except OSError as error:
+            if self._is_visible(repository.common_dir):
+                self._cannot_search(path, error)
+            return False
+        return any(self._is_visible(store) and not self._is_accepted(path, store, store) for store in stores)
+
+    def _cannot_search(self, path: str, error: OSError) -> None:
+        """Refuse the run, unless the obstacle is another user's: its owner could open it up again from inside."""
+        obstacle = next(above for above in paths.lineage(str(error.filename or "/")) if os.path.lexists(above))
+        if not isinstance(error, PermissionError) or os.lstat(obstacle).st_uid == self._uid:
+            self._refusals.append(
+                f"cannot tell whether git stores the content of {path}, which is hidden: {obstacle}: {error.strerror}; "
+                f"mend that, or accept it with {_unhide(path)}"
+            )
+
+    def _is_visible(self, path: str) -> bool:
+        nearest = paths.nearest(path, self._hidden)
+        return paths.nearest(path, self._reachable) is not None and (nearest is None or self._hidden[nearest].lifted)
+
+    def _is_accepted(self, path: str, store: str, place: str) -> bool:
+        """Whether the user's own exception names a store, or the way to a place in it. A mandate allows none."""
+        exceptions = (each for each in self._patterns if each.exception and each.rank != BUILT_IN)
+        named = (each.prefix for each in exceptions if each.plain and paths.within(each.prefix, store))
+        return paths.within_any(place, named) and not self._held.match(path)
+
+    @cached_property
+    def _held(self) -> GlobSet:
+        return GlobSet(pattern for pattern in self._patterns if pattern.held_by)
+
+    def _without_examples(self, stored: list[_Stored], for_run: bool) -> list[_Stored]:
+        """Return the copies whose content is not also committed as a file that anyone may read."""
+        claims = {Claim(kind, found.object_id, found.path) for found in stored for kind in (OWN_PATH, EXAMPLE)}
+        supported = self._committed.supported(claims)
+        public = {
+            claim.object_id
+            for claim, places in supported.items()
+            if claim.kind == EXAMPLE
+            and self._committed.is_believed(claim)
+            and any(self._is_public(place, claim.path) for place in places)
+        }
+        secret = [found for found in stored if found.object_id not in public]
+        if for_run and all(found.copy.offset is None for found in secret):
+            false = (claim for claim in claims if claim.kind == EXAMPLE or claim not in supported)
+            self._committed.doubt([claim for claim in false if claim.object_id not in public])
+        return secret
+
+    def _is_public(self, place: str, path: str) -> bool:
+        """Whether a committed file is an example, or shows the sandbox the hidden file's content anyway."""
+        from enforcer.core.git.commits import is_example_name
+
+        if paths.resolve(place) != place or not self._is_visible(place):
+            return False
+        is_example = is_example_name(os.fsencode(paths.base(place)))
+        return is_example or read_regular(place, _MAX_FILE).split() == read_regular(path, _MAX_FILE).split()
+
+    def _refusal(self, packed: list[_Stored]) -> str:
+        problem = (
+            f"git has packed the content of {_listed(found.path for found in packed)}, which is hidden; "
+            "a packed object cannot be hidden, so change the secret"
+        )
+        if any(self._held.match(found.path) for found in packed):
+            return f"{problem} (this machine's mandate hides it)"
+        tops = " ".join(map(_unhide, dict.fromkeys(found.restriction.path for found in packed)))
+        stores = " ".join(map(_unhide, dict.fromkeys(found.copy.store for found in packed)))
+        return f"{problem}, or accept it with {tops} (or with {stores} to accept only git's copy)"
+
+
+def _unhide(path: str) -> str:
+    return f"--unhide {shell_word(globs.quote(path))}"
+
+
+def _listed(found: Iterable[str]) -> str:
+    names = sorted(set(found))
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more

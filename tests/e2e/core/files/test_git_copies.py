@@ -1,0 +1,135 @@
+"""What git stores of a hidden file is hidden with it, or the run is refused."""
+
+import pytest
+
+from tests.harness.attempts import attempt, grants, prepare, refuses
+
+SECRET = "dummy-canary"
+WRITE = f"echo TOKEN={SECRET} >"
+COMMIT = "git add -A && git commit -qm change"
+BORROW = "echo ../../store/objects > .git/objects/info/alternates"
+DENY = ["--deny", "secrets.yml"]
+one_layer = pytest.mark.layers("rootless")
+
+
+@pytest.fixture(autouse=True)
+def repository(box):
+    box.write(box.home / ".gitconfig", '[user]\nname = T\nemail = t@example.org\n[protocol "file"]\nallow = always\n')
+    prepare(box, f"git init -qb main; echo code > file; {COMMIT}")
+
+
+def finds(command):
+    return f"{command} | grep {SECRET}"
+
+
+ANY_OBJECT = finds("git cat-file --batch-all-objects --batch")
+
+
+@pytest.mark.always_on("no-userns")
+def test_staged_stashed_dangling_and_denied_content_is_hidden(box):
+    prepare(
+        box,
+        f"""mkdir private; echo a-{SECRET}: 1 > secrets.yml; echo b-{SECRET} > private/notes; {COMMIT}
+        {WRITE} .env; git stash -qu; git stash apply -q; echo A=c-{SECRET} > prod.env; git add prod.env
+        echo d-{SECRET}-1 > .netrc; git hash-object -w .netrc""",
+    )
+    shows = (finds(f"git show {name}") for name in ("stash^3:.env", ":prod.env", "@:secrets.yml", "@:private/notes"))
+    blob = prepare(box, "git hash-object .netrc").strip()
+    path = f".git/objects/{blob[:2]}/{blob[2:]}"
+    moves = (f"mv {path} moved", f"mv .git/objects/{blob[:2]} moved", f"ln {path} linked")
+    result = refuses(box, "cat prod.env", *shows, ANY_OBJECT, f"cat {path}", *moves, flags=[*DENY, "--deny", "private"])
+    assert "git's copy of" in result.err and SECRET not in result.err
+    assert box.enforcer("why", "read", path).status == 1
+
+
+@one_layer
+@pytest.mark.parametrize(
+    ("setup", "cwd"),
+    [
+        (f"git worktree add -q ~/tree; cd ~/tree; {WRITE} .env; git add .env", "tree"),
+        (f"git clone -q . ~/lib; git submodule -q add ~/lib; cd lib; {WRITE} .env; git add .env", "project/lib"),
+        (f"{WRITE} .env; git init -q --bare store; git -C store hash-object -w ../.env; {BORROW}", "project"),
+        (f"rm -rf .git; git init -q --object-format=sha256; {WRITE} .env; git add .env", "project"),
+        (f"printf 'A=1\\r\\nTOKEN={SECRET}\\r\\n' > .env; git -c core.autocrlf=true add .env", "project"),
+        (f"mkdir app; {WRITE} app/.env; git add app; git init -q app", "project"),
+    ],
+    ids=["worktree", "submodule", "alternates", "sha256", "crlf", "under a new repository"],
+)  # fmt: skip
+def test_every_layout_loose_and_packed(box, setup, cwd):
+    prepare(box, setup)
+    cwd = box.home / cwd
+    unlist = ["rm .git/objects/info/alternates"] if "alternates" in setup else []
+    refuses(box, ANY_OBJECT, *unlist, cwd=cwd)
+    prepare(box, "git repack -qad" if not unlist else "git add .env; git repack -qad", cwd=cwd)
+    assert box.run("true", cwd=cwd).status == 126
+
+
+@one_layer
+def test_a_packed_secret_refuses_the_run_and_each_remedy_works(box):
+    prepare(box, f"{WRITE} secrets.yml; {COMMIT}; git gc -q")
+    result = box.run("touch", "ran", flags=DENY)
+    assert result.status == 126 and "change the secret" in result.err and SECRET not in result.err
+    assert not (box.workspace / "ran").exists()
+    assert box.enforcer("check", "--plan", *DENY).status == 1
+    assert "would refuse" in box.enforcer("why", "read", "file", *DENY).err
+    file, store = (["--unhide", rest.split()[0]] for rest in result.err.split("--unhide")[1:])
+    grants(box, "cat secrets.yml", flags=DENY + file)
+    assert attempt(box, ["cat secrets.yml", "git show @:secrets.yml"], flags=DENY + store)[0] == [
+        "git show @:secrets.yml"
+    ]
+    prepare(box, "echo TOKEN=another > secrets.yml")
+    refuses(box, "cat secrets.yml", flags=DENY)
+
+
+@one_layer
+def test_examples_and_files_with_no_secret_stop_nothing(box):
+    prepare(
+        box,
+        f"""mkdir app conf; echo TOKEN=old > .env.example; touch empty; echo 'use flake' > .envrc; {COMMIT}
+        cp .env.example app/.env; echo TOKEN=new > .env.example; echo TOKEN=fake > conf/settings
+        git rm -q --cached .envrc
+        printf '.env\\n.envrc\\n.env.local\\n*.env\\n' > .gitignore; {COMMIT}
+        cp .env.example .env; cp conf/settings conf.env; touch .env.local""",
+    )
+    for _ in ("loose", "packed"):
+        refuses(box, "cat .env", "cat app/.env", "cat conf.env", "cat .env.local")
+        grants(box, "git log -p", "git gc -q")
+
+
+@pytest.mark.parametrize("store", ["git add -f .env", "git hash-object -w .env", "git stash -qa; git stash apply -q"])
+def test_everyday_git_loses_nothing_and_packs_no_secret(box, store):
+    prepare(box, f"echo .env > .gitignore; {COMMIT}; {WRITE} .env; {store}")
+    blob = prepare(box, "git hash-object .env").strip()
+    grants(box, "git status", "git log", "echo more >> file && git diff file && git commit -qm more file")
+    commands = ["echo work >> file; git stash && git stash pop", "git gc --prune=now", "git repack -adk", "git prune"]
+    attempt(box, [*commands, f"echo {blob} | git pack-objects .git/objects/pack/pack", "git maintenance run"])
+    assert not attempt(box, [ANY_OBJECT])[0]
+    assert prepare(box, f"git fsck --no-dangling; git cat-file -p {blob}; cat .env") == f"TOKEN={SECRET}\n" * 2
+    assert prepare(box, "cat file; git log -1 --format=%s") == "code\nmore\nwork\nmore\n"
+
+
+@one_layer
+@pytest.mark.parametrize("name", [".env", ".env.example"])
+def test_a_run_cannot_publish_a_secret_by_committing_its_id(box, name):
+    prepare(box, f"{WRITE} .env; git add .env")
+    blob = prepare(box, "git hash-object .env").strip()
+    grants(box, f"git update-index --add --cacheinfo 100644,{blob},{name} && git commit -qm planted")
+    for _ in range(2):
+        refuses(box, "cat .env", ANY_OBJECT)
+
+
+@one_layer
+def test_a_staged_fixture_is_readable_once_the_user_commits_it(box):
+    prepare(box, f"{WRITE} .env.test; git add .env.test")
+    refuses(box, "cat .env.test")
+    prepare(box, "git commit -qm fixture")
+    grants(box, "cat .env.test", "git show @:.env.test")
+
+
+@one_layer
+def test_an_unsearchable_store_refuses_the_run(box):
+    prepare(box, f"{WRITE} .env; git add .env; git repack -qad; chmod 0 .git/objects/pack")
+    result = box.run("true")
+    assert result.status == 126 and "cannot tell" in result.err
+    prepare(box, "rm .env")
+    assert box.run("true").status == 0  # with no hidden file, the store is not looked at

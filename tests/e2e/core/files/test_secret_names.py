@@ -1,0 +1,74 @@
+"""A workspace's secrets are hidden under the names that editors and tools give them, and ordinary files are not."""
+
+import pytest
+
+from tests.harness.attempts import grants, prepare, refuses
+
+KEY = "openssl genpkey -algorithm ed25519"
+CERTIFICATE = "openssl req -x509 -subj /CN=test -key"
+COMMIT = "git add -A && git -c user.name=T -c user.email=t@example.org commit -qm change"
+
+
+def test_copies_and_logins_are_hidden(box):
+    names = [
+        ".env~",
+        "#.env#",
+        ".env.swp",
+        "..env.swp",
+        ".env-prod",
+        ".env_old",
+        ".envrc.local",
+        "#.env.local#",
+        "prod.env",
+        "app/prod.env~",
+        "#prod.env#",
+        ".prod.env.swp",
+        "prod.env.bak",
+        ".netrc",
+        ".netrc~",
+        "app/.pypirc",
+        ".git-credentials",
+        ".npmrc.bak",
+        ".pgpass",
+    ]
+    for name in names:
+        box.write(name, "TOKEN=dummy\n")
+    refuses(box, *(f"cat './{name}'" for name in names))
+    grants(box, "cat prod.env .netrc", flags=["--unhide", "prod.env", "--unhide", ".netrc"])
+
+
+@pytest.mark.always_on("no-userns")
+def test_private_keys_are_hidden_and_public_files_are_not(box):
+    prepare(
+        box,
+        f"""mkdir -p tls node_modules/pkg; {KEY} -out tls/server.key; {CERTIFICATE} tls/server.key -out tls/cert.pem
+        cat tls/cert.pem tls/server.key > both.pem; openssl pkey -in tls/server.key -pubout -out public.key
+        openssl pkey -in tls/server.key -outform der -out key.der; openssl x509 -in both.pem -outform der -out cert.der
+        openssl pkcs12 -export -in both.pem -passout pass: -out id.p12; openssl rand -hex 16 > master.key
+        openssl pkcs12 -export -nokeys -in both.pem -passout pass: -out trusted.p12; ln -s tls/cert.pem link.pem
+        ssh-keygen -qt ed25519 -N '' -f id_ed25519; cp id_ed25519 deploy_key; cp both.pem node_modules/pkg
+        echo code > id_map.py; echo A=1 | tee example.env > .env-sample""",
+    )
+    hidden = "tls/server.key both.pem key.der id.p12 master.key id_ed25519 deploy_key"
+    refuses(box, *(f"cat {name}" for name in hidden.split()))
+    assert box.enforcer("why", "read", "both.pem").status == 1
+    public = "tls/cert.pem public.key cert.der trusted.p12 id_ed25519.pub node_modules/pkg/both.pem id_map.py"
+    reads = (f"cat {name}" for name in (*public.split(), "example.env", ".env-sample", "deploy_key"))
+    grants(box, *reads, "rm link.pem", "echo >> tls/cert.pem", flags=["--unhide", "deploy_key"])
+
+
+def test_committed_fixtures_stay_readable(box):
+    prepare(box, f"git init -q; {KEY} -out test.key; echo TOKEN=fake | tee ci.env > .netrc; {COMMIT}; git gc -q")
+    grants(box, "cat test.key ci.env .netrc", "git show HEAD:test.key", "test -z $(git status -s)")
+    prepare(box, f"{KEY} -out test.key")
+    refuses(box, "cat test.key")
+
+
+def test_a_key_that_a_run_made_is_the_next_runs_too(box):
+    make = f"mkdir -p out && cd out && {KEY} -out new && mv new a.key && {KEY} -out $PWD/b.pem && cat a.key b.pem"
+    grants(box, make)
+    grants(box, "cat out/a.key out/b.pem", make)
+    prepare(box, f"{KEY} -out out/a.key")
+    refuses(box, "cat out/a.key")
+    box.sh("echo > out/a.key; ln -s a.key out/c.key; echo > out/c.key")  # trying to write it does not make it the run's
+    refuses(box, "cat out/a.key")
