@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import zlib
 
 from enforcer.core.base import paths
 from enforcer.core.git import config as git_config
 from enforcer.core.git import layout as git_layout
-from enforcer.core.git import references, repository
+from enforcer.core.git import references, refs, repository
+from enforcer.core.git.commits import Commits
 from enforcer.features.git_guardrails import commands
 from enforcer.features.git_guardrails.pushes import Push
 from fuzz.target import directory_with, fields, target
@@ -59,12 +61,20 @@ def linked_repository(data: bytes) -> None:
         assert found is None or (paths.base(found.git_dir) == "g" and b"worktree" in data)
 
 
-@target(b"DIRC\0\0\0\2\0\0\0\1" + _BLOB + b"\0\1f\0", b"DIRC\0\0\0\4" + _BLOB + b"\0\1\0f\0")
-def index(data: bytes) -> None:
-    with directory_with({"w/.git/index": data, "w/f": b"x", "w/g": b"y"}) as directory:
-        tracked = repository.TrackedContent(directory)
-        assert _BLOB in data or not tracked.holds(f"{directory}/w/f")
-        tracked.holds(f"{directory}/w/f")
+@target(b"\x31" + zlib.compress(b"x"), b"\x64\x00" + zlib.compress(b"\1\1\x90\1"), b"\x74" + _BLOB + zlib.compress(b""))
+def packed_object(data: bytes) -> None:
+    """A commit that is read from any pack entry, or through any index, is found or absent, and raises nothing."""
+    index = (1).to_bytes(4) * 256 + (0).to_bytes(4) + _BLOB
+    packs = {"objects/pack/a.idx": index, "objects/pack/a.pack": data, "objects/pack/0.idx": data}
+    with directory_with({"HEAD": _BLOB.hex().encode(), "objects/pack/0.pack": data, **packs}) as directory:
+        commits = Commits(repository.Repository(directory, directory, directory))
+        assert not commits.hold("f", [b"unknown"]) and not commits.places([b"unknown"], [""])
+
+
+@target(b"REFT\1" + bytes(19) + b"r\0\0\x39\0\x21HEAD\0" + _BLOB + b"\0\0")
+def reftable(data: bytes) -> None:
+    with directory_with({"reftable/tables.list": b"t", "reftable/t": data}) as directory:
+        assert len(refs.resolve(repository.Repository(directory, directory, directory), b"HEAD")) in (0, 20, 32)
 
 
 @target("-C\0a\0-c\0alias.p=push -f\0p\0--repo=x\0o\0+a:b\0tag\0v", "reset\0--har\0--no-q", "clean\0-fdne\0x\0--\0y")

@@ -5,7 +5,6 @@ be read is an error, and never taken for the object's absence. Both hash algorit
 """
 
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from functools import cached_property
 
 from enforcer.core.base import paths
 from enforcer.core.base.safe_fs import open_file, read_with_status
+from enforcer.core.startup.digest import sha1_hex, sha256_hex
 from enforcer.core.startup.light import NamedTuple
 
 _MAX_ALTERNATES = 64
@@ -38,7 +38,7 @@ def blob_ids(content: bytes) -> list[bytes]:
         forms.append(content.decode("utf-16", "replace").encode())
     forms += [form.replace(b"\r\n", b"\n") for form in forms if b"\r\n" in form]
     blobs = (b"blob %d\0%s" % (len(form), form) for form in forms)
-    return [hashlib.new(name, blob, usedforsecurity=False).digest() for blob in blobs for name in ("sha1", "sha256")]
+    return [bytes.fromhex(digest(blob)) for blob in blobs for digest in (sha1_hex, sha256_hex)]
 
 
 def is_regular(path: str) -> bool:

@@ -59,7 +59,14 @@ class Wiring:
         channels = (state.sandbox.fds(REQUESTS)[0], state.sandbox.fds(QUESTIONS)[0])
         added = {kind: handler for hook in self._hooks.values() for kind, handler in hook.questions(state).items()}
         return BrokerLink(
-            state.loop, source, channels, state.created_files, state.run_context.account, state.log, added
+            state.loop,
+            source,
+            channels,
+            state.created_files,
+            state.run_context.account,
+            state.log,
+            added,
+            state.written_keys,
         )
 
     def _open_gate(self, source: SyscallSource) -> Gate:

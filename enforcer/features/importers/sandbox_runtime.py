@@ -44,7 +44,7 @@ def _files(draft: Draft, files: Fields, credentials: Fields) -> None:
     hidden = [_glob(draft, path) for path in (*files.texts("denyRead"), *secrets)]
     draft.add("filesystem", HIDE, hidden)
     for path in files.texts("allowRead"):
-        # There the deeper of two entries wins, and here an exception always does.
+        # There the deeper of two entries wins, and here an exception does unless it contains the whole denial.
         if inner := next((glob for glob in hidden if _may_lie_in(draft, glob, _glob(draft, path))), None):
             draft.note(STRICTER, files.at("allowRead"), f"{path} makes no exception: it would also reveal {inner}")
         else:

@@ -15,6 +15,7 @@ from enforcer.core.policy.verdict import MANDATE
 
 _BY_BROKER = "broker"  # as a layer
 _SPARES_CHECKOUTS = "not in a checkout that the run makes"
+_KEYS_AT_START = f"{AT_START}; not what is committed, or what a run made"
 _PRIVATE_TMP = "/tmp starts empty and ends with the run"
 
 
@@ -55,7 +56,9 @@ def _in_kernel(files: Files, interception: Interception) -> list[RuleStrength]:
         for pattern in files.patterns[key]:
             note = "an exception" if pattern.exception else ""
             entry = RuleStrength(rule_id(key, pattern), BPF_LSM, KERNEL, note, silent)
-            if key == PROTECT and interception.writes and is_written_by_git(pattern):
+            if pattern.text.endswith("<private-key>"):
+                entry = entry._replace(note=_KEYS_AT_START)
+            elif key == PROTECT and interception.writes and is_written_by_git(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
             elif key == PROTECT and interception.writes and yields_to_checkouts(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note=_SPARES_CHECKOUTS)
@@ -123,9 +126,13 @@ def _restriction(key: str, pattern: Pattern, host: Host, interception: Intercept
         return RuleStrength(
             rule, SECCOMP_NOTIFY, ADVISORY, note or "the gate refuses it, but it can be loaded as a library"
         )
+    if pattern.text.endswith("<private-key>"):
+        if interception.everything:
+            return RuleStrength(rule, _BY_BROKER, BROKER, _KEYS_AT_START)
+        return _by_kernel(rule, USERNS, _KEYS_AT_START, host)
     if key != NOEXEC and interception.guards_names:
         if yields_to_checkouts(pattern):
-            note = _SPARES_CHECKOUTS if key == PROTECT else "not what git tracks or checks out"
+            note = _SPARES_CHECKOUTS if key == PROTECT else "not what is committed or checked out"
         silent = key == HIDE and not interception.everything  # reads meet a mask
         return RuleStrength(rule, _BY_BROKER, BROKER, note, silent)
     return _by_kernel(rule, USERNS, note or AT_START, host)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from enforcer.core.base import paths
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
-from enforcer.core.policy.match.wildcards import covers_components, is_literal, matcher
+from enforcer.core.policy.match.wildcards import any_matcher, covers_components, is_literal, matcher
 from enforcer.core.policy.table import BUILT_IN
 
 Position = tuple[int, int]  # a pattern's index, and how many of its components have been consumed
@@ -149,10 +149,7 @@ class State:
         self._tests = [(matcher(part), then) for part, then in self._wildcards.items()]
         self._other: State | None = None
         # Whether a name matches any wildcard here; None if there is none.
-        self.wild = self._tests[0][0] if len(self._tests) == 1 else self._matches_any if self._tests else None
-
-    def _matches_any(self, name: str) -> bool:
-        return any(test(name) for test, _ in self._tests)
+        self.wild = any_matcher(tuple(self._wildcards)) if self._wildcards else None
 
     def _enter(self, index: int, consumed: int) -> bool:
         """Record what one position expects; true if its pattern is already complete."""
@@ -174,7 +171,7 @@ class State:
 
     def step(self, name: str) -> "State":
         reached = self.names.get(name)
-        for test, then in self._tests:
+        for test, then in self._tests if self.wild and self.wild(name) else ():
             if test(name):
                 reached = [*(reached or ()), *then]
         return self._globs.state(self._loops + reached) if reached else self._other or self.other

@@ -14,6 +14,17 @@ def escape(name: str) -> str:
     return "".join(f"[{char}]" if char in "*?[" else char for char in name)
 
 
+def any_matcher(wildcards: tuple[str, ...]) -> Callable[[str], object]:
+    """Return a function that tells whether a name matches any wildcard. A search asks it about every file."""
+    if any("?" in wildcard or "[" in wildcard for wildcard in wildcards):
+        return lambda name: any(matcher(wildcard)(name) for wildcard in wildcards)
+    starts = tuple(wildcard.partition("*")[0] for wildcard in wildcards if not wildcard.startswith("*"))
+    ends = tuple(wildcard.rpartition("*")[2] for wildcard in wildcards if wildcard.startswith("*"))
+    return lambda name: (
+        (name.startswith(starts) or name.endswith(ends)) and any(matcher(each)(name) for each in wildcards)
+    )
+
+
 @lru_cache(maxsize=1024)
 def matcher(wildcard: str) -> Callable[[str], object]:
     """Return a function that tests a name against a wildcard.

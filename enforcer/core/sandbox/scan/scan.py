@@ -28,10 +28,12 @@ from enforcer.core.plan.scan import (
 from enforcer.core.policy.files.rules import CONNECT, HIDE, PROTECT, READ, RESTRICTION_KEYS, WRITE
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sandbox.account import make_directory
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.grants import Grants, host_sockets
+from enforcer.core.sandbox.scan.hard_links import cover_hard_links
 from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
 from enforcer.core.sandbox.scan.own_files import own_files
 from enforcer.core.sandbox.scan.secret_files import SecretFiles, with_key_names
@@ -52,7 +54,13 @@ def scan_and_plan(
 
     ``program`` is the command's file. ``asked`` is a path to look at even if nothing grants it.
     """
-    scan = _Scanner(policy, run_context).scan(host, program, logs, asked, readable)
+    scanner = _Scanner(policy, run_context)
+    scan = scanner.scan(host, program, logs, asked, readable)
+    scan = cover_hard_links(policy, scan, run_context.account, scanner.secrets.is_spared)
+    if any(pattern.rank != BUILT_IN for key in (HIDE, PROTECT) for pattern in policy.files.patterns[key]):
+        from enforcer.core.sandbox.scan.near_misses import near_misses
+
+        scan = scan._replace(notices=(*scan.notices, *near_misses(policy.files, scan, run_context.context.home)))
     return build_plan(policy, host, scan, os.uname().nodename)
 
 
@@ -66,7 +74,7 @@ class _Scanner:
         self._anchors: list[str] = []
         self._notices: list[str] = []
         self._grants = Grants(policy.files, run_context, self._notices)
-        self._secrets = SecretFiles(policy.files, run_context)
+        self.secrets = SecretFiles(policy.files, run_context)
 
     def scan(self, host: Host, program: str, logs: Iterable[str], asked: str, readable: Iterable[str]) -> Scan:
         files = self._policy.files
@@ -82,7 +90,7 @@ class _Scanner:
         writable = [grant.path for grant in self._grants.found if WRITE in grant.access] if files.confined else ["/"]
         for key in RESTRICTION_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
-            exempt = self._secrets.is_spared if key == HIDE else _never
+            exempt = self.secrets.is_spared if key == HIDE else _never
             patterns = with_key_names(files.patterns[key])
             walk = Walk(key, patterns, trees, self._run_context.account.uid, exempt).search()
             self._restrictions += walk.restrictions
@@ -92,8 +100,8 @@ class _Scanner:
                 self._restrictions += reinstated(
                     key, patterns, walk.restrictions, trees, self._run_context.account.uid, exempt
                 )
-            self._anchors += self._secrets.needed(walk.anchors, walk.restrictions) if key == HIDE else walk.anchors
-        copies = self._secrets.git_copies(self._restrictions, reachable, for_run=bool(program))
+            self._anchors += self.secrets.needed(walk.anchors, walk.restrictions) if key == HIDE else walk.anchors
+        copies = self.secrets.git_copies(self._restrictions, reachable, for_run=bool(program))
         self._restrictions += copies.restrictions
         self._notices += copies.notices
         self._restrict_own_files(logs, reachable, writable, extra)
@@ -120,7 +128,7 @@ class _Scanner:
             abstract_socket=next((added.abstract_socket for added in additions if added.abstract_socket), ""),
             refusals=(*copies.refusals, *(refusal for added in additions for refusal in added.refusals)),
             exists=os.path.lexists,
-            public=tuple(self._secrets.public),
+            public=tuple(self.secrets.public),
             reachable=tuple(reachable),
             writable=tuple(writable),
             temporary=f"{paths.resolve('/tmp')}/enforcer-{os.urandom(6).hex()}" if stand_in else "",

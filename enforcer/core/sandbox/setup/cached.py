@@ -73,4 +73,10 @@ def automaton(cache: Cache, plan: "Plan", terminal: bool) -> "Automaton":
         return tuple(dfa.compile_dfa(files, dfa.Extras(*extras)))
 
     steps = (f"core/policy/files/dfa/{name}.py" for name in ("__init__", "components", "names", "merging"))
-    return Automaton(*cache.get("dfa", (stamp(*steps, "core/policy/match/globset.py"), files, extras), build))
+    return Automaton(
+        *cache.get(
+            "dfa",
+            (stamp(*steps, "core/policy/match/globset.py", "core/policy/match/wildcards.py"), files, extras),
+            build,
+        )
+    )

@@ -24,10 +24,12 @@ from enforcer.core.plan.scan import Scan
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.sandbox.account import Account
+from enforcer.core.sandbox.scan.secret_files import may_name_a_key
 from enforcer.core.startup.light import Any, NamedTuple
 from enforcer.core.supervisor.loop import Loop, Task
 
 _MAX_NOTICES = 20
+_MAX_KEYS = 4096
 _REMEMBERED = 2048  # calls; the channel holds far fewer
 
 
@@ -70,12 +72,14 @@ class BrokerLink:
         account: Account,
         log: AuditLog,
         added: Mapping[str, QuestionHandler],
+        written_keys: set[str] | None = None,
     ) -> None:
         """``channels`` carry requests and questions. ``added`` are the features' kinds of question."""
         self._loop = loop
         self._listener = listener
         self._account = account
         self._log = log
+        self._written_keys = set() if written_keys is None else written_keys
         self._handlers = {
             **added,
             protocol.IDS: QuestionHandler(None, lambda asked: asked.reply(procfs.innermost_ids(asked.thread))),
@@ -136,6 +140,10 @@ class BrokerLink:
                 request = (call.id, call.pid, op, tuple(reader.names), arguments, reader.umask)
                 self._requests.send(protocol.CALL, request, reader.fds)
                 self._threads[call.id] = call.pid
+                writes = op in ("rename", "link") or (op == "open" and arguments[0] & (os.O_TRUNC | os.O_CREAT))
+                if writes and may_name_a_key(last := reader.names[-1]) and len(self._written_keys) < _MAX_KEYS:
+                    start = "/" if last.startswith("/") else os.readlink(f"/proc/self/fd/{reader.fds[-1]}")
+                    self._written_keys.add(os.path.join(start, last))
                 if len(self._threads) > 2 * _REMEMBERED:
                     self._threads = dict(list(self._threads.items())[-_REMEMBERED:])
         except BlockingIOError:

@@ -37,7 +37,7 @@ def test_env_files_are_hidden_at_any_depth_and_in_granted_trees(box):
 
 
 def test_examples_dependencies_and_virtual_environments_are_spared(box):
-    names = (".env.example", "node_modules/pkg/.npmrc", "lib/site-packages/pkg/.env", ".env/bin/activate", "a.env")
+    names = (".env.example", "node_modules/pkg/.npmrc", "lib/site-packages/pkg/.env", ".env/bin/activate", "a.envy")
     grants(box, *secrets(box, *names), "touch .env/bin/new", "rm -r node_modules .env")
 
 

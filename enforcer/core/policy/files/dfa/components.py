@@ -134,6 +134,15 @@ class Search:
         ahead = winner < other or (winner >= self._written and winner != other)  # two must not shadow each other
         return ahead and same_effect and self._lifters[winner] <= self._lifters[other]
 
+    def outweighs(self, winner: Position, other: Position) -> bool:
+        """Whether reaching ``other`` makes no difference for a name that reaches ``winner``."""
+        if self.settled(winner):
+            return self.shadows(winner[0], other[0])
+        both_end = self.expects(winner) is None and self.expects(other) is None
+        return (
+            both_end and self._rules[winner[0]].key == self._rules[other[0]].key and self.shadows(winner[0], other[0])
+        )
+
     def _stand_in(self, position: Position, live: set[int]) -> Position:
         """Return a shared position in place of a settled rule's, so that equal states merge.
 

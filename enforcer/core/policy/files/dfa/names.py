@@ -108,11 +108,9 @@ class _Directory:
             [
                 number
                 for number, others in enumerate(self.wildcards.values())
-                if all(any(search.shadows(winner, other) for winner in winners) for other, _ in others)
+                if all(any(search.outweighs(winner, other) for winner in winners) for other in others)
             ]
-            for winners in (
-                [position[0] for position in then if search.settled(position)] for then in self.wildcards.values()
-            )
+            for winners in self.wildcards.values()
         ]
 
 
