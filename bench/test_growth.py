@@ -1,6 +1,7 @@
 """What grows with a long policy, with parallel jobs, and with an empty cache."""
 
 import hashlib
+import os
 import shutil
 import statistics
 import time
@@ -71,6 +72,21 @@ def test_hosts(compare, kind):
         return lambda: [evaluator.connect(name, 443) for name in names * 100]
 
     compare(f"A verdict among {MANY:,} {kind} / among {FEW}", verdicts(MANY), verdicts(FEW), rounds=50, at_most=2)
+
+
+def test_write_grants(user_box, record):
+    trees = [str(user_box.mkdir(user_box.outside / f"d{n}")) for n in range(MANY)]
+    policy = user_box.write(user_box.home / "many.toml", f'meta.extends = "balanced"\nfilesystem.write_globs = {trees}')
+    seconds, kilobytes = [], []
+    for _ in range(6):
+        start = time.perf_counter()
+        process = user_box.start("run", "--policy", policy, "--", "touch", f"{trees[-1]}/made")
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds.append(time.perf_counter() - start)
+        kilobytes.append(usage.ru_maxrss)
+        assert status == 0
+    record(f"A run with {MANY:,} write grants", statistics.median(seconds[1:]), "s", at_most=1)
+    record(f"A run with {MANY:,} write grants: its largest process", max(kilobytes) / 1024, "MB", at_most=100)
 
 
 def test_eight_jobs(user_box, command, compiled, compare):

@@ -61,11 +61,18 @@ class AccessChecker:
             return False
         return self.checkouts.may_claim(resolved, by_checkout)
 
-    def require(self, op: str, access: str, resolved: ResolvedPath, directory: bool | None = None) -> None:
-        """Raise unless the access is allowed. ``directory`` says what is being made, if the name is vacant."""
+    def require(
+        self, op: str, access: str, resolved: ResolvedPath, directory: bool | None = None, among: tuple[str, ...] = ()
+    ) -> None:
+        """Raise unless the access is allowed.
+
+        ``directory`` says what is being made, if the name is vacant. ``among`` is every access that the call needs.
+        """
         if not resolved.name and not _has_a_place(resolved):
             return
         denial = self.rules.denial(access, resolved.path, resolved.is_directory if directory is None else directory)
+        if denial and denial.remedy and len(among) > 1:
+            denial = self._for_all(among, resolved, denial)
         denial = denial or self.shared.denial(resolved)
         if denial and not (op == "open" and self._is_stream(access, resolved, denial)):
             self.refuse(op, access, resolved, denial)
@@ -86,6 +93,12 @@ class AccessChecker:
         if resolved.path.startswith("/proc/") and resolved.path.endswith(_OPTIONAL_TUNING):
             raise failure(errno.EACCES)
         raise CallDeniedError(op, resolved.path, denial, errno.EACCES)
+
+    def _for_all(self, accesses: tuple[str, ...], resolved: ResolvedPath, denial: Verdict) -> Verdict:
+        """Return a denial with the remedy for all of a call's accesses, or with none if one of them has none."""
+        denials = (self.rules.denial(access, resolved.path, resolved.is_directory) for access in accesses)
+        possible = all(each.remedy for each in denials if each)
+        return denial._replace(remedy=self.rules.remedies.for_access(accesses, resolved.path) if possible else "")
 
     def _is_stream(self, access: str, resolved: ResolvedPath, denial: Verdict) -> bool:
         identity = resolved.status and (resolved.status.st_dev, resolved.status.st_ino, access)

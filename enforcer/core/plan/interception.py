@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from enforcer.core.base import paths
 from enforcer.core.git.layout import is_about_git
 from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.plan.scan import REGULAR, Scan
+from enforcer.core.plan.scan import ABSENT, REGULAR, Scan
 from enforcer.core.policy.files.rules import EXACT, HIDE, PROTECT, STATIC, WRITE
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
+from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.startup.light import NamedTuple
 
 # Upper-case names are trapped or denied only with certain arguments; the filter knows which.
@@ -48,6 +49,7 @@ class Interception(NamedTuple):
     everything: bool = False  # also every other open, and removing a name or changing a file's attributes
     metadata: bool = False  # also stat, access and readlink
     exact: bool = False  # grants are not widened
+    widened: bool = False  # but Landlock's are, to the directory of a grant that does not exist yet
     sockets: bool = False  # connect and bind
     abstract: bool = False  # of which abstract addresses need evaluating too
     no_datagrams: bool = False  # Unix datagram sockets cannot be made: sendmsg would reach the host's
@@ -114,10 +116,12 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
         return _beside_the_lsm(policy, host, scan, traps)
     files, abi, namespaces = policy.files, host.landlock_abi, host.has(USERNS)
     reaches = _reaches_a_writable_tree(policy, scan, (*files.patterns[HIDE], *files.patterns[PROTECT]))
+    absent = names_absent_paths(scan)
     everything = files.mode != STATIC and (
         files.mode == EXACT
         or files.hide_metadata
         or bool(files.redirects)
+        or absent
         or not namespaces
         or (files.confined and not host.has(LANDLOCK))
         or (policy.require_race_free and reaches)  # masking again is a repair, which a reader can outrun
@@ -139,8 +143,11 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
         everything=everything,
         metadata=everything and files.hide_metadata,
         exact=everything,
+        widened=bool(scan.bases),
         redirects=everything and bool(files.redirects),
-        sockets=abi < ABI_UNIX_SOCKETS or (pinned and not namespaces) or (everything and bool(files.redirects)),
+        sockets=abi < ABI_UNIX_SOCKETS
+        or (pinned and not namespaces)
+        or (everything and (absent or bool(files.redirects))),
         abstract=abstract,
         no_datagrams=abstract or (abi < ABI_UNIX_SOCKETS and (not namespaces or policy.require_race_free)),
         network=pinned and not namespaces,
@@ -159,7 +166,8 @@ def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Int
         execs=host.has(SECCOMP_NOTIFY) and traps.execs,
         in_kernel=True,
         attributes=served,
-        writes=bool(saves) or (served and (traps.removals or _reaches_a_writable_tree(policy, scan, gits))),
+        writes=bool(saves or scan.bases)
+        or (served and (traps.removals or _reaches_a_writable_tree(policy, scan, gits))),
         removals=served and traps.removals,
         saves=saves,
         metadata=served and files.hide_metadata,
@@ -169,8 +177,20 @@ def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Int
 
 def single_files(scan: Scan) -> tuple[str, ...]:
     """Return the files that may be written although their directory may not."""
-    files = (grant.path for grant in scan.grants if grant.kind == REGULAR and WRITE in grant.access)
-    return tuple(path for path in files if not paths.within_any(paths.parent(path), scan.writable))
+    files = (grant.path for grant in scan.grants if grant.kind in (REGULAR, ABSENT) and WRITE in grant.access)
+    writable = set(scan.writable)
+    return tuple(path for path in files if not paths.nearest(paths.parent(path), writable))
+
+
+def may_name_absent_paths(policy: Policy, scan: Scan) -> bool:
+    """Whether there is anything for ``absent.settle`` to do."""
+    excepted = (found.prefix for found in policy.files.patterns[PROTECT] if found.exception and found.rank != BUILT_IN)
+    return any(grant.kind == ABSENT for grant in scan.grants) or not all(map(scan.exists, excepted))
+
+
+def names_absent_paths(scan: Scan) -> bool:
+    """Whether the kernel's rules are widened, so that the run can make a path that a grant or an exception names."""
+    return bool(scan.bases) or any(restriction.kind == ABSENT for restriction in scan.restrictions)
 
 
 def is_written_by_git(pattern: Pattern) -> bool:
@@ -183,6 +203,6 @@ def _reaches_a_writable_tree(policy: Policy, scan: Scan, patterns: Iterable[Patt
     trees = {grant.path for grant in scan.grants if WRITE in grant.access} if files.confined else {"/"}
     if files.private_tmp:
         trees.add("/tmp")
-    above = {ancestor for tree in trees for ancestor in paths.lineage(tree)}
-    restrictions = (pattern for pattern in patterns if not pattern.exception)
-    return any(pattern.prefix in above or paths.nearest(pattern.prefix, trees) for pattern in restrictions)
+    above = paths.lineages(trees)
+    prefixes = (prefix for pattern in patterns if not pattern.exception for prefix in (pattern.prefix, *pattern.also))
+    return any(prefix in above or paths.nearest(prefix, trees) for prefix in prefixes)

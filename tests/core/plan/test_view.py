@@ -112,8 +112,8 @@ def test_a_remedy_is_the_smallest_change():
     def remedy(access, path):
         return made.rules.evaluate(access, path).remedy
 
-    assert remedy(READ, "/h/w/app/.env") == "--unhide /h/w/app/.env"
-    assert remedy(READ, "/h/.netrc") == "--unhide /h/.netrc --read /h/.netrc"
+    assert remedy(READ, "/h/w/vault/key") == "--unhide /h/w/vault/key"
+    assert remedy(READ, "/h/.netrc") == remedy(READ, "/h/w/app/.env") and "--" not in remedy(READ, "/h/.netrc")
     assert remedy(WRITE, "/h/w/.git/hooks/x") == "--unprotect /h/w/.git/hooks/x"
     assert remedy(WRITE, "/usr/a*") == r"--write '/usr/a\*'"
 

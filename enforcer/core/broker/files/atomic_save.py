@@ -22,6 +22,7 @@ _MAX_DRAFTS = 32
 _MAX_BYTES = 256 << 20
 _TEMPORARY = re.compile(r"(?:.*[._-])?(?:tmp|temp)(?:[._-][0-9a-f._-]*)?", re.IGNORECASE)
 _MKSTEMP_MODE = 0o600
+_RENAME_NOREPLACE = 1
 
 
 class AtomicSaves:
@@ -56,19 +57,25 @@ class AtomicSaves:
         """Serve a rename, if it is from a draft or onto one of the granted files. Return whether it was served."""
         drafted = source.path in self._open
         if not drafted and not (
-            destination.path in self._files and source.status and stat.S_ISREG(source.status.st_mode)
+            destination.path in self._files
+            and destination.status
+            and source.status
+            and stat.S_ISREG(source.status.st_mode)
         ):
             return False
-        if flags or source.path == destination.path:
+        replaces_nothing = flags == _RENAME_NOREPLACE and not destination.status
+        if (flags and not replaces_nothing) or source.path == destination.path:
             if not drafted:
                 return False
-            raise failure(errno.EEXIST if flags == 1 and destination.status else errno.EINVAL)  # 1 is RENAME_NOREPLACE
+            raise failure(errno.EEXIST if flags == _RENAME_NOREPLACE else errno.EINVAL)
         self._checker.require("rename", WRITE, destination)
-        if destination.path not in self._files or not (destination.status and stat.S_ISREG(destination.status.st_mode)):
+        if destination.path not in self._files or (destination.status and not stat.S_ISREG(destination.status.st_mode)):
             raise failure(errno.EXDEV)
         for access in () if drafted else (READ, WRITE):
             self._checker.require("rename", access, source)
         origin = self._open[source.path] if drafted else self._resolver.pin(caller, source)
+        if destination.status is None:
+            os.mknod(destination.name, os.fstat(origin).st_mode & 0o666, dir_fd=destination.fd)
         _copy(
             caller.hold(os.open(by_descriptor(origin), os.O_RDONLY | os.O_NONBLOCK)),
             caller.hold(os.open(by_descriptor(self._resolver.pin(caller, destination)), os.O_WRONLY | os.O_NONBLOCK)),

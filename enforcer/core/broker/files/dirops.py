@@ -58,7 +58,6 @@ class DirectoryCalls:
         resolved = self._vacant(caller, path)
         with self._claiming(caller, resolved):
             kind = REGULAR if git_layout.is_probe_link(resolved.path, target) else LINK
-            self._check("symlink", resolved, self._names.arrival_denial(resolved.path, REGULAR))
             self._check("symlink", resolved, self._names.arrival_denial(resolved.path, kind))
             os.symlink(target, resolved.name, dir_fd=resolved.fd)
         self._made(caller, resolved)
@@ -71,6 +70,8 @@ class DirectoryCalls:
             raise failure(source.absence)
         destination = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
         if source.status.st_nlink:  # a second name must give no access that the first withholds
+            if source.name:
+                self._check_removal("link", source)
             self._checker.require("link", WRITE, source)
             self._check("link", source, self._names.alias_denial(source.path))
             self._check("link", source, self._names.move_denial(source.path, destination.path, _kind(source)))
@@ -141,7 +142,7 @@ class DirectoryCalls:
             and not self._rules.is_scaffolding(resolved.path, resolved.is_directory)
         ):
             op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
-            self._check(op, resolved, self._names.removal_denial(resolved.path))
+            self._check_removal(op, resolved)
             self._checker.require(op, WRITE, resolved)
             self._check(op, resolved, self._names.pin_denial(resolved.path) if resolved.is_link else None)
         with self._removing(caller, "rmdir" if flags else "unlink", resolved, bool(flags)):
@@ -208,6 +209,10 @@ class DirectoryCalls:
             self._checker.refuse(op, WRITE, resolved, denial)
         self._checker.note_allowed(op, WRITE, resolved)
 
+    def _check_removal(self, op: str, resolved: ResolvedPath) -> None:
+        if denial := self._names.removal_denial(resolved.path, resolved.is_directory):
+            self._checker.refuse(op, WRITE, resolved, denial)
+
     @contextlib.contextmanager
     def _removing(self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -216,6 +221,7 @@ class DirectoryCalls:
             yield
 
     def _check_move(self, caller: Caller, source: ResolvedPath, destination: ResolvedPath) -> None:
+        self._check_removal("rename", source)
         self._checker.require("rename", WRITE, source)
         self._check("rename", source, self._names.pin_denial(source.path))
         self._check("rename", destination, self._names.pin_denial(destination.path))

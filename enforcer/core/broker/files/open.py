@@ -118,8 +118,9 @@ class OpenCalls:
             and rules.is_scaffolding(resolved.path, False)
         ):
             extra = (WRITE,) if flags & os.O_TRUNC or resolved.status is None else ()
-            for access in dict.fromkeys((*extra, *ACCESS_BY_MODE[flags & os.O_ACCMODE])):
-                self._checker.require("open", access, resolved)
+            accesses = tuple(dict.fromkeys((*extra, *ACCESS_BY_MODE[flags & os.O_ACCMODE])))
+            for access in accesses:
+                self._checker.require("open", access, resolved, among=accesses)
 
     def _find(self, caller: Caller, path: str, flags: int) -> ResolvedPath:
         """Resolve the path to open.

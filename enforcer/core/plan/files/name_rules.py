@@ -1,7 +1,7 @@
 """Verdicts on making, moving and linking names.
 
 A move never gives a file read or execute access that it lacked, and nothing on the way to a path that was hidden or
-protected at the start may be moved or replaced. Callers resolve symlinks first.
+protected at the start may be moved or replaced. No link takes the place of a grant. Callers resolve symlinks first.
 """
 
 from functools import cached_property
@@ -9,9 +9,12 @@ from functools import cached_property
 from enforcer.core.base import paths
 from enforcer.core.git import layout as git_layout
 from enforcer.core.plan.files.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS, PathRules
-from enforcer.core.plan.scan import DIRECTORY, LINK, Restriction, rule_id
+from enforcer.core.plan.files.remedies import LINK_OUTSIDE, REMOVE_OUTSIDE
+from enforcer.core.plan.scan import ABSENT, DIRECTORY, LINK, Restriction, rule_id
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
 from enforcer.core.policy.verdict import DENY, Verdict
+
+_PINNED = "<pinned>"
 
 
 class NameRules:
@@ -28,6 +31,9 @@ class NameRules:
         rules = self._rules
         if kind == DIRECTORY and rules.is_scaffolding(path, directory=True):
             return rules.ungranted(WRITE, path, directory=True)
+        if kind == LINK and self._is_top(path):
+            reason = f"{path} is granted by name, so a link there would grant its target to later runs"
+            return Verdict(DENY, _PINNED, reason, LINK_OUTSIDE)
         # A pointer that was evaluated must go on leading where it led.
         if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
             return rules.denial(WRITE, f"{path}/config", directory=False)
@@ -44,7 +50,10 @@ class NameRules:
             and (restriction := rules.restriction(PROTECT, path, directory=False))
         ):
             return rules.explain(restriction, WRITE, path)  # a directory called .mcp.json would take the file's place
-        return rules.denial(WRITE, path, kind == DIRECTORY)
+        denial = rules.denial(WRITE, path, kind == DIRECTORY)
+        if denial and kind == LINK and self._needs_its_directory(path, denial):
+            return denial._replace(remedy=LINK_OUTSIDE)
+        return denial
 
     def move_denial(self, old: str, new: str, kind: str) -> Verdict | None:
         """Return the denial, if a writable file may not get the new name. The file must gain no access by it."""
@@ -76,11 +85,17 @@ class NameRules:
             return rules.explain(Restriction(path, "", HIDE, rule_id(HIDE, pattern)), WRITE, path)
         return None
 
-    def removal_denial(self, path: str) -> Verdict | None:
-        """Return the denial for removing a file inside a protected directory, with the directory as its remedy.
+    def removal_denial(self, path: str, directory: bool) -> Verdict | None:
+        """Return the denial for taking a name away, where the remedy for changing the file would not allow that.
 
-        An exception for one file would be a mount, which cannot be removed either.
+        A grant or an exception for one existing file is a mount or a Landlock rule on it, and does not free its name.
         """
+        if (denial := self._rules.denial(WRITE, path, directory)) is None:
+            if self._is_top(path) and self._tops[path] != ABSENT:
+                return Verdict(DENY, _PINNED, f"{path} is granted, but its directory is not", REMOVE_OUTSIDE)
+            return None
+        if self._needs_its_directory(path, denial):
+            return denial._replace(remedy=REMOVE_OUTSIDE)
         restriction = self._rules.view.restriction(PROTECT, path)
         if (
             restriction is None
@@ -96,6 +111,8 @@ class NameRules:
         """Whether every path below one directory is evaluated as it would be below the other."""
         rules = self._rules
         if "/.git/" in f"{old}/ {new}/":  # in there, a file's place decides what it means
+            return False
+        if old in rules.scan.ways or new in rules.scan.ways:
             return False
         if rules.exemptions and not rules.exemptions.alike_below(old, new):
             return False
@@ -114,9 +131,23 @@ class NameRules:
         if (held := self._pinned.get(path)) is None:
             return None
         if isinstance(held, str):
-            return Verdict(DENY, "<pinned>", f"{path} is a link on the way to something hidden or protected")
+            return Verdict(DENY, _PINNED, f"{path} is a link on the way to something hidden or protected")
         denial = self._rules.explain(held, WRITE, held.path)
         return denial._replace(reason=f"{path} must stay where it is, since {denial.reason}")
+
+    def _needs_its_directory(self, path: str, denial: Verdict) -> bool:
+        """Whether a denial's remedy is a flag that names the path, in a directory that is not granted."""
+        names_it = denial.remedy.startswith("--") and not denial.remedy.startswith("--profile")
+        return names_it and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
+
+    def _is_top(self, path: str) -> bool:
+        return path in self._tops and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
+
+    @cached_property
+    def _tops(self) -> dict[str, str]:
+        """The kind of each granted path that only the broker keeps in place, since the kernel's rules are widened."""
+        scan = self._rules.scan
+        return {grant.path: grant.kind for grant in scan.grants if WRITE in grant.access} if scan.bases else {}
 
     @cached_property
     def _pinned(self) -> dict[str, Restriction | str]:

@@ -8,9 +8,9 @@ themselves hold as well. Callers resolve symlinks first.
 from functools import cached_property
 
 from enforcer.core.base import paths
-from enforcer.core.base.text import shell_word
 from enforcer.core.git import layout as git_layout
-from enforcer.core.plan.files.view import BIND, EMPTY, PROC, SCRATCH, View
+from enforcer.core.plan.files.remedies import Remedies
+from enforcer.core.plan.files.view import BIND, EMPTY, PROC, SCRATCH, Mount, View
 from enforcer.core.plan.interception import Interception
 from enforcer.core.plan.scan import (
     AT_START,
@@ -34,7 +34,6 @@ from enforcer.core.policy.files.rules import (
     WRITE,
     Files,
 )
-from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.table import BUILT_IN
@@ -56,7 +55,6 @@ OWN_REASONS = {
 
 _RESTRICTED_BY = {READ: (HIDE,), WRITE: (HIDE, PROTECT), EXECUTE: (HIDE, NOEXEC)}
 _EFFECTS = {HIDE: "is hidden", PROTECT: "is protected from change", NOEXEC: "may not be executed"}
-_UNDO_FLAGS = {HIDE: "--unhide", PROTECT: "--unprotect"}
 _STREAM_LINKS = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 
@@ -67,7 +65,7 @@ class PathRules:
     """
 
     def __init__(self, files: Files, view: View, scan: Scan, interception: Interception) -> None:
-        self._files = files
+        self.files = files
         self.view = view
         self.scan = scan
         self.exact = interception.exact
@@ -78,6 +76,8 @@ class PathRules:
             RESTRICTION_KEYS if interception.everything else (HIDE, PROTECT) if interception.guards_names else ()
         )
         self._public = frozenset(scan.public)
+        # The host's directories that show through a private one, because the run may make a name in them.
+        self._shown = {base.path for base in scan.bases if view.mount_at(base.path).kind == SCRATCH}
         self.redirects: RedirectSet | None = None
         if interception.redirects:
             from enforcer.core.policy.files import redirects
@@ -86,8 +86,8 @@ class PathRules:
 
     def apply_patch(self, patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> None:
         """Replace the patterns and the scan in place, so that every holder of these rules sees the change."""
-        self._files = self._files._replace(patterns=patterns)
-        self.view, self.scan = self.view.patched(self._files, scan), scan
+        self.files = self.files._replace(patterns=patterns)
+        self.view, self.scan = self.view.patched(self.files, scan), scan
         self._public = frozenset(scan.public)
         for name, value in vars(PathRules).items():
             if isinstance(value, cached_property):
@@ -100,11 +100,13 @@ class PathRules:
             if access == WRITE and self.git_role(path) == git_layout.CONFIG:
                 return denial._replace(reason=f"{denial.reason}, but git may change its harmless keys")
             return denial
-        mount = self.view.mount_at(path)
+        mount = self._mount_at(path)
         if mount.kind == SCRATCH:
             return Verdict(ALLOW, PRIVATE, f"{mount.path} is private to the run, and the host's files are not in it")
         grant = self.view.grant(_granting(access), path) if self.view.confined else None
         reason = f"{grant.path} is granted" if grant else "files are open"
+        if not grant and path in self.scan.ways:
+            reason = "it is on the way to a grant"
         for key in _RESTRICTED_BY[access]:
             if key == HIDE and path in self._public:
                 reason += "; it holds only what git tracks, so it is not hidden"
@@ -141,7 +143,7 @@ class PathRules:
             return None
         if self._above_mandate(CONNECT, path):
             return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket that this machine's mandate does not allow")
-        return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", f"--allow-socket {shell_word(globs.quote(path))}")
+        return Verdict(DENY, HOST_SOCKET, f"{path} is a host socket", self.remedies.for_socket(path))
 
     def is_public(self, path: str) -> bool:
         """Whether a file held only what git tracks when the run began, so that no profile hides it."""
@@ -178,9 +180,13 @@ class PathRules:
         return pattern is not None and pattern.rank == BUILT_IN and _is_directory(pattern)
 
     @cached_property
+    def remedies(self) -> Remedies:
+        return Remedies(self)
+
+    @cached_property
     def restriction_globs(self) -> dict[str, GlobSet]:
         """The restriction patterns, by key."""
-        patterns = self._files.patterns
+        patterns = self.files.patterns
         # Dependency directories are too large to search at the start, but git's files are guarded in them too.
         protected = (pattern._replace(sturdy=git_layout.is_about_git(pattern)) for pattern in patterns[PROTECT])
         return {key: GlobSet(protected if key == PROTECT else patterns[key]) for key in RESTRICTION_KEYS}
@@ -203,7 +209,7 @@ class PathRules:
             access: GlobSet(
                 pattern
                 for key, accesses in GRANT_KEYS.items()
-                for pattern in self._files.patterns[key]
+                for pattern in self.files.patterns[key]
                 if access in accesses and not pattern.plain
             )
             for access in (READ, WRITE)
@@ -212,7 +218,7 @@ class PathRules:
     @cached_property
     def _ways(self) -> set[str]:
         ends = (*(grant.path for grant in self.view.grants), *self.scan.routes, *_STREAM_LINKS)
-        return {above for end in ends for above in paths.lineage(end)}
+        return paths.lineages(ends)
 
     def restriction(self, key: str, path: str, directory: bool) -> Restriction | None:
         """Return the restriction under ``key`` at a path: from the scan, or from a pattern that is checked live."""
@@ -234,27 +240,42 @@ class PathRules:
 
     def ungranted(self, access: str, path: str, directory: bool) -> Verdict | None:
         """Return the denial, if no grant gives this access. Restrictions are not checked."""
-        mount = self.view.mount_at(path)
-        if access == WRITE and mount.kind == PROC:
+        if access == WRITE and self.view.mount_at(path).kind == PROC:
             return Verdict(DENY, KERNEL_FILES, "/proc is read-only")
         if self.redirects and access == WRITE and (rule := self.redirects.match(path)):
             return Verdict(DENY, rule.id, f"{path} is redirected, and this would change the original")
-        if not self.view.confined or mount.kind == SCRATCH or (path == "/dev" and access == READ and self.exact):
-            return None
-        grant = self.view.grant(_granting(access), path)
-        lent = grant and grant.rule_id == PRIVATE and mount.kind == BIND and access == WRITE
-        if grant and not lent and mount.kind != EMPTY and self._matches_exactly(_granting(access), path, directory):
+        if self.is_granted(access, path, directory):
             return None
         if self._above_mandate(_granting(access), path):
             return Verdict(DENY, DEFAULT_RULE, f"this machine's mandate grants no {access} access to {path}")
-        return Verdict(DENY, DEFAULT_RULE, f"nothing grants {access} access to {path}", self._grant_flag(access, path))
+        remedy = self.remedies.for_access((_granting(access),), path)
+        return Verdict(DENY, DEFAULT_RULE, f"nothing grants {access} access to {path}", remedy)
+
+    def is_granted(self, access: str, path: str, directory: bool) -> bool:
+        """Whether a grant, or a private directory, gives this access."""
+        mount = self._mount_at(path)
+        if not self.view.confined or mount.kind == SCRATCH or (path == "/dev" and access == READ and self.exact):
+            return True
+        if directory and access == WRITE and path in self.scan.ways:
+            return True
+        grant = self.view.grant(_granting(access), path)
+        if grant is None or mount.kind == EMPTY:
+            return False
+        if grant.rule_id == PRIVATE and mount.kind == BIND and (access == WRITE or paths.nearest(path, self._shown)):
+            return False
+        return self._matches_exactly(_granting(access), path, directory)
+
+    def _mount_at(self, path: str) -> Mount:
+        mount = self.view.mount_at(path)
+        shown = mount.kind == SCRATCH and self._shown and paths.nearest(path, self._shown)
+        return mount._replace(kind=BIND) if shown else mount
 
     def _above_mandate(self, access: str, path: str) -> bool:
-        return self._files.mandate is not None and not self._mandate[access].match(path)
+        return self.files.mandate is not None and not self._mandate[access].match(path)
 
     @cached_property
     def _mandate(self) -> dict[str, GlobSet]:
-        grants = self._files.mandate or ()
+        grants = self.files.mandate or ()
         return {
             access: GlobSet(grant for grant, given in grants if access in given) for access in (READ, WRITE, CONNECT)
         }
@@ -265,14 +286,6 @@ class PathRules:
         state = self.exact_grants[access].after(path)
         return state.match is not None or (directory and state.live)  # or its files could be neither found nor made
 
-    def _grant_flag(self, access: str, path: str) -> str:
-        return f"{'--write' if access == WRITE else '--read'} {self._nameable(path, '/')}"
-
-    def _nameable(self, path: str, highest: str) -> str:
-        """Return the nearest existing path up to ``highest``, quoted for a flag: a mount or a grant needs a file."""
-        found = (above for above in paths.lineage(path) if above == highest or self.scan.exists(above))
-        return shell_word(globs.quote(next(found, path)))
-
     def explain(self, restriction: Restriction, access: str, path: str) -> Verdict:
         """Return the denial that a restriction gives, with its reason and remedy."""
         reason = f"{path} {_EFFECTS[restriction.key]}"
@@ -280,11 +293,7 @@ class PathRules:
             return Verdict(DENY, restriction.rule_id, f"{reason}: {OWN_REASONS[restriction.rule_id]}")
         if restriction.rule_id.startswith(MANDATE) or self._above_mandate(_granting(access), path):
             return Verdict(DENY, restriction.rule_id, f"{reason} (this machine's mandate)")
-        remedy = f"remove it from {restriction.key}"
-        if restriction.key in _UNDO_FLAGS:
-            remedy = f"{_UNDO_FLAGS[restriction.key]} {self._nameable(path, restriction.path)}"
-        if self.view.confined and not self.view.grant(_granting(access), path):
-            remedy += " " + self._grant_flag(access, path)
+        remedy = self.remedies.for_access((_granting(access),), path, restriction)
         return Verdict(DENY, restriction.rule_id, reason, remedy)
 
 

@@ -98,7 +98,7 @@ def _overall(files: Files, host: Host, interception: Interception) -> list[RuleS
     if interception.masks_again:
         note = "covered a moment later: until then a hidden one can be read, a protected one removed; see --exact"
         entries.append(RuleStrength("files that the host adds or replaces", USERNS, ADVISORY, note, silent=True))
-    widened = any(not pattern.plain for key in GRANT_KEYS for pattern in files.patterns[key])
+    widened = interception.widened or any(not pattern.plain for key in GRANT_KEYS for pattern in files.patterns[key])
     if interception.everything and files.confined and (widened or not host.has(LANDLOCK)):
         entries.append(
             RuleStrength("executing a file that is not granted", SECCOMP_NOTIFY, ADVISORY, "the gate refuses it")
@@ -148,7 +148,8 @@ def saving_entries(files: Files, scan: Scan, interception: Interception) -> list
     note = "the temporary file is kept in memory, and the rename copies it in place"
     if not interception.everything:
         note += "; `mv` cannot see it" if interception.in_kernel else "; `mv` cannot see it without --exact"
-    saved = (path for path in _users_single_files(files, scan) if path in interception.saves)
+    saves = set(interception.saves)
+    saved = (path for path in _users_single_files(files, scan) if path in saves)
     return [RuleStrength(f"saving {path} by rename", _BY_BROKER, BROKER, note) for path in saved]
 
 
@@ -159,11 +160,12 @@ def _users_single_files(files: Files, scan: Scan) -> list[str]:
 
 
 def file_notices(files: Files, view: View, scan: Scan, interception: Interception) -> list[str]:
+    saves = set(interception.saves)
     notices = [
         f"{path} can only be written in place: a save by temporary file and rename needs the broker, which needs a "
         'seccomp listener and a mode other than "static"; or grant its folder'
         for path in _users_single_files(files, scan)
-        if path not in interception.saves
+        if path not in saves
     ]
     for pattern in (pattern for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN):
         if restriction := view.restriction(HIDE, pattern.prefix):

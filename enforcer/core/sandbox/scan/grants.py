@@ -1,7 +1,7 @@
 """Find what a policy's grants mean on the disk.
 
 Invariants: a built-in grant never follows a symlink out of the workspace. A pattern for sockets is never widened to its
-directory.
+directory. A path that does not exist is granted only to write, and never through a dangling or planted symlink.
 """
 
 import os
@@ -9,12 +9,12 @@ import stat
 
 from enforcer.core.base import paths
 from enforcer.core.linux import procfs
-from enforcer.core.plan.scan import BOOTSTRAP, Grant, rule_id
+from enforcer.core.plan.scan import ABSENT, BOOTSTRAP, DIRECTORY, LINK, Grant, rule_id
 from enforcer.core.policy.files.rules import CONNECT, GRANT_KEYS, READ, SOCKETS, WRITE, Files
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.table import BUILT_IN
-from enforcer.core.sandbox.account import make_directory
+from enforcer.core.sandbox.account import acting_as, make_directory
 from enforcer.core.sandbox.run_context import HOMELESS_CACHE, SANDBOX_CACHE, RunContext
 from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.walk import kind_of
@@ -61,9 +61,22 @@ class Grants:
             elif WRITE in access:  # an earlier run may have planted the link
                 self._notices.append(f"{pattern.spelled} is a symlink out of the workspace, and earns no grant")
         elif not self.add(pattern.spelled, access, rule, not pattern.plain):
-            self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
+            if WRITE in access and not leaves and self._can_be_made(pattern):
+                self.found.append(Grant(pattern.prefix, ABSENT, access, rule, not pattern.plain))
+                self.routes += paths.trace(pattern.spelled).links
+            else:
+                self._notices.append(f"{pattern.text} grants nothing: {pattern.prefix} does not exist")
         elif leaves:
             self._notices.append(f"{pattern.text} follows a symlink out of the workspace, and grants {pattern.prefix}")
+
+    def _can_be_made(self, pattern: Pattern) -> bool:
+        """Whether the user could create an absent path, in the nearest directory that exists."""
+        existing = next(filter(os.path.lexists, paths.lineage(pattern.spelled)))
+        base = self._run_context.context.resolve(existing)
+        if kind_of(base) != DIRECTORY or paths.within_any(base, ("/proc", "/sys")) or base == "/dev":
+            return False
+        with acting_as(self._run_context.account):
+            return os.access(base, os.W_OK | os.X_OK, effective_ids=True)
 
     def add(self, spelled: str, access: tuple[str, ...], rule: str, widened: bool = False) -> bool:
         """Grant a path, and return whether it exists."""
@@ -71,7 +84,7 @@ class Grants:
         if paths.within(path, "/proc"):  # the sandbox's /proc is another, and its entries come and go
             path = spelled = "/proc"
         kind = kind_of(path)
-        if kind is None or not os.path.exists(spelled):
+        if kind is None or ((path != spelled or kind == LINK) and not os.path.exists(spelled)):
             return False
         self.found.append(Grant(path, kind, access, rule, widened and path != "/proc"))
         if path != spelled:

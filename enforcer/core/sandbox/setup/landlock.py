@@ -37,7 +37,7 @@ def build_ruleset(plan: Plan) -> landlock.Ruleset:
     ruleset = landlock.Ruleset(plan.host.landlock_abi, handled, scopes)
     if not plan.view.confined:
         _allow(ruleset, "/", landlock.REFER)
-    for grant in plan.view.grants:
+    for grant in (*plan.view.grants, *plan.scan.bases):
         with contextlib.suppress(FileNotFoundError, PermissionError):  # then it grants nothing
             _allow(ruleset, grant.path, sum(_RIGHTS[access] for access in grant.access))
     if plan.interception.everything:  # for init's own use: the command gets nothing past the broker

@@ -1,0 +1,214 @@
+"""What to tell the user who wants a denied access to a path to succeed.
+
+Invariants: a remedy is either flags, or a sentence with no path in it. Its flags allow the access, and name a profile
+or the denied path. They never name a shared directory, a credential, or a file of the user's that runs outside.
+"""
+
+from functools import cached_property
+
+from enforcer.core.base import paths
+from enforcer.core.base.text import shell_word
+from enforcer.core.git.layout import is_about_git
+from enforcer.core.plan.scan import Restriction, rule_id
+from enforcer.core.policy.files import run_outside
+from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, STATIC, WRITE
+from enforcer.core.policy.match import globs
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.match.globset import GlobSet
+from enforcer.core.policy.table import BUILT_IN
+from enforcer.core.policy.verdict import MANDATE
+from enforcer.core.startup.light import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from enforcer.core.plan.files.path_rules import PathRules
+
+REMOVE_OUTSIDE = (
+    "remove, move or link it outside the sandbox, since a grant of its directory would open all that is in it"
+)
+LINK_OUTSIDE = "make the link outside the sandbox"
+_CREDENTIAL = "keep the credential out: run this step outside the sandbox, or supply the value by a gateway route"
+_SSH = "keep ssh's files out: load the key with ssh-add, and use --profile ssh-agent with --allow-domain HOST:22"
+_RUNS_OUTSIDE = "make the change outside the sandbox, since programs there run or obey what it holds"
+_SHARED = "grant only the file or folder in it that the program needs, since other programs share this directory"
+_CREATE = "create it outside the sandbox first"
+_DEVICE = "run this step outside the sandbox, since the file gives control of the machine"
+_SERVICE = "run this step outside the sandbox, since the server behind the socket acts with the user's rights"
+
+_SHARED_IN_HOME = ".cache .config .local .local/lib .local/share .local/state Desktop Documents Downloads"
+_SHARED_VARIABLES = "TMPDIR XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR XDG_STATE_HOME"
+_PARENTS_OF_SHARED = ("/", "/home", "/run/user", "/usr", "/usr/local", "/var")
+
+# For credentials that no pattern in force names: those of other tools, or any under a policy that extends nothing.
+_SECRET_DIRECTORIES = frozenset((".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", "keyrings"))
+_SECRET_NAMES = (".env", ".netrc", ".npmrc", ".pypirc", ".pgpass", "auth.json", "id_rsa", "id_ecdsa", "id_ed25519")
+_SECRET_ENDS = (".key", ".pem", ".p12", ".pfx", ".env", "token", "secret", "secrets", "password", "credentials")
+_SERVICES = ("docker", "podman", "containerd", "libvirt", "/systemd/", "/dbus/", "/bus", "/tmux-", "S.gpg-", "keyring")
+
+# The profile made for a job; whether it serves writing, or else reading; and the trees that the job asks for.
+_PROFILES = (
+    ("browser", False, "~/.cache/ms-playwright ~/.cache/puppeteer ~/.fonts ~/.local/share/fonts /var/cache/fontconfig"),
+    ("java", False, "~/.jdks ~/.sdkman"),
+    ("java", True, "~/.m2 ~/.gradle"),
+    ("node", False, "~/.nvm ~/.volta ~/.npm-global ~/.local/share/fnm"),
+    ("node", True, "~/.npm ~/.yarn/berry ~/.cache/yarn"),
+    ("python", False, "$VIRTUAL_ENV $CONDA_PREFIX ~/.pyenv ~/.local/share/uv/python"),
+    ("python", True, "~/.cache/pip ~/.cache/uv ~/.local/share/uv/tools"),
+    ("rust", False, "~/.rustup ~/.cargo/bin"),
+    ("rust", True, "~/.cargo/registry ~/.cargo/git ~/.cargo/.package-cache"),
+    ("go", False, "~/go/bin"),
+    ("go", True, "~/go/pkg ~/.cache/go-build"),
+)
+_KERNEL_TREES = ("/proc", "/sys")
+_GPU_DEVICES = ("/dev/nvidia", "/dev/dri/renderD", "/dev/kfd", "/dev/dxg", "/dev/accel")
+_RAW_DEVICES = (
+    *("sd", "vd", "xvd", "nvme", "mmcblk", "loop", "dm-", "md", "mapper/", "mem", "kmem", "port", "kmsg"),
+    *("input/", "uinput", "vcs", "pts/", "console", "dri/card", *(f"tty{digit}" for digit in range(10))),
+)
+
+
+class Remedies:
+    """The remedies for one set of file rules. Every path given here is absolute and free of symlinks."""
+
+    def __init__(self, rules: "PathRules") -> None:
+        self._rules = rules
+        self._scan = rules.scan
+        self._variables = {"HOME": "/nonexistent", "WORKSPACE": rules.scan.workspace, **rules.scan.environment}
+        self._home = rules.scan.resolve(self._variables["HOME"])
+
+    def for_access(self, accesses: tuple[str, ...], path: str, found: Restriction | None = None) -> str:
+        """Return the remedy that gives all these accesses at once. ``found`` is the restriction that denied one."""
+        rules, writing = self._rules, WRITE in accesses
+        keys, directory = (HIDE, PROTECT) if writing else (HIDE,), self._scan.is_directory(path)
+        restrictions = {key: rules.restriction(key, path, directory) for key in keys}
+        if found:
+            restrictions[found.key] = found
+        rule_ids = [each.rule_id for each in restrictions.values() if each]
+        if any(rule.startswith(("<", MANDATE)) for rule in rule_ids):
+            return ""  # no exception lifts it
+        hidden, protected = restrictions[HIDE], restrictions.get(PROTECT)
+        if self._is_credential(path, hidden):
+            return (not writing and self._profile(path, writing)) or self._instead_of_credential(path)
+        if writing and self._runs_outside(path, protected):
+            return _RUNS_OUTSIDE
+        if not (hidden or protected or found) and (profile := self._profile(path, writing)):
+            return profile
+        if path.removeprefix("/dev/").startswith(_RAW_DEVICES) or (writing and paths.within_any(path, _KERNEL_TREES)):
+            return _DEVICE
+        if restrictions.get(NOEXEC):
+            return f"remove it from {NOEXEC}"
+        if any(rule.endswith("<unsearchable>") for rule in rule_ids):
+            return "make its directory readable and searchable, so that it can be checked"
+        if self._is_shared(path):
+            return _SHARED if self._scan.exists(path) else f"{_CREATE}, then {_SHARED}"
+        return self._flags(accesses, path, hidden, protected)
+
+    def for_socket(self, path: str) -> str:
+        if path in self._expanded("$SSH_AUTH_SOCK"):
+            return "--profile ssh-agent"
+        return _SERVICE if any(mark in path for mark in _SERVICES) else f"--allow-socket {_word(path)}"
+
+    def _flags(
+        self, accesses: tuple[str, ...], path: str, hidden: Restriction | None, protected: Restriction | None
+    ) -> str:
+        rules, absent = self._rules, not self._scan.exists(path)
+        missing = [access for access in accesses if not rules.is_granted(access, path, directory=False)]
+        in_protected = protected is not None and protected.path != path
+        if absent and (
+            (hidden and hidden.path != path)
+            or (missing and WRITE not in accesses)
+            or ((missing or in_protected) and rules.files.mode == STATIC)
+        ):
+            return _CREATE
+        flags = [f"--unhide {_word(path)}"] if hidden else []
+        if protected:
+            flags.append(f"--unprotect {_word(self._first_absent(path) if in_protected and absent else path)}")
+        if missing:  # what the run has yet to make, it will want to read back
+            flags.append(f"--{'allow' if absent or len(missing) > 1 else missing[0]} {_word(path)}")
+        return " ".join(flags)
+
+    def _first_absent(self, path: str) -> str:
+        return next((above for above in paths.lineage(path) if self._scan.exists(paths.parent(above))), path)
+
+    def _profile(self, path: str, writing: bool) -> str:
+        """Return the flag for the profile that does this job, unless the run has that profile already."""
+        names = [
+            name for name, use, trees in _PROFILES if use == writing and paths.within_any(path, self._expanded(trees))
+        ]
+        if path.startswith(_GPU_DEVICES):
+            names.append("gpu")
+        if self._expanded("$SSH_AUTH_SOCK") and path in self._expanded("~/.ssh/known_hosts"):
+            names.append("ssh-agent")
+        return next((f"--profile {name}" for name in names if f"profile {name}" not in self._scan.sources), "")
+
+    def _instead_of_credential(self, path: str) -> str:
+        if paths.within_any(path, self._expanded("~/.ssh")):
+            return _SSH
+        if paths.within_any(path, self._expanded("~/.config/gh")):
+            return "keep gh's token out: use --profile github, which adds it to requests outside the sandbox"
+        return _CREDENTIAL
+
+    def _is_credential(self, path: str, hidden: Restriction | None) -> bool:
+        """Whether a path is a credential or a place for some. A project's file that is yet to be made holds none."""
+        pattern = self._built_in[HIDE].match(path)
+        if (pattern and not pattern.floating) or not _SECRET_DIRECTORIES.isdisjoint(paths.parts(path)):
+            return True
+        if not self._scan.exists(path):
+            return False
+        if hidden and self._pattern_of(hidden):
+            return True
+        name = paths.base(path).lower()
+        stem = name.rpartition(".")[0] if name.endswith((".json", ".toml", ".yaml", ".yml", ".txt")) else name
+        return name in _SECRET_NAMES or stem.endswith(_SECRET_ENDS)
+
+    def _runs_outside(self, path: str, protected: Restriction | None) -> bool:
+        """Whether a path is for the user's own programs to run or obey, and is no part of a project."""
+        workspace = self._scan.workspace
+        if paths.within(path, workspace) and not paths.within(self._home, workspace):
+            return False
+        pattern = (protected and self._pattern_of(protected)) or self._built_in[PROTECT].match(path)
+        if pattern and not pattern.floating and not is_about_git(pattern):
+            return True
+        return paths.nearest(path, self._started) is not None
+
+    def _is_shared(self, path: str) -> bool:
+        if path == self._scan.workspace != self._home:
+            return False
+        return path in self._shared or (paths.parent(path) in _PARENTS_OF_SHARED and self._scan.is_directory(path))
+
+    def _pattern_of(self, restriction: Restriction) -> Pattern | None:
+        """Return the profile's pattern that a restriction comes from, or None if it is the user's."""
+        patterns = self._built_in[restriction.key].patterns
+        return next((each for each in patterns if rule_id(restriction.key, each) == restriction.rule_id), None)
+
+    def _expanded(self, places: str) -> list[str]:
+        """Return the paths for words that are absolute, or start with ``~`` or are ``$NAME``."""
+        values = (
+            self._variables.get(word[1:], "") if word[0] == "$" else word.replace("~", self._home, 1)
+            for word in places.split()
+        )
+        return list(map(self._scan.resolve, run_outside.absolute(*values)))
+
+    @cached_property
+    def _built_in(self) -> dict[str, GlobSet]:
+        """The profiles' restrictions, without the user's exceptions."""
+        patterns = self._rules.files.patterns
+        return {key: GlobSet(each for each in patterns[key] if each.rank == BUILT_IN) for key in (HIDE, PROTECT)}
+
+    @cached_property
+    def _on_path(self) -> set[str]:
+        return set(map(self._scan.resolve, run_outside.path_directories(self._variables, self._scan.resolve)))
+
+    @cached_property
+    def _started(self) -> set[str]:
+        whole = {directory for directory in self._on_path if not paths.within(self._scan.workspace, directory)}
+        return whole | set(map(self._scan.resolve, run_outside.start_up_files(self._variables)))
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        words = [*(f"~/{name}" for name in _SHARED_IN_HOME.split()), *(f"${n}" for n in _SHARED_VARIABLES.split())]
+        ends = (*self._expanded(" ".join(words)), paths.parent(self._scan.workspace), "/dev/shm", "/run/user")
+        return self._on_path | paths.lineages(ends)
+
+
+def _word(path: str) -> str:
+    return shell_word(globs.quote(path))

@@ -1,0 +1,39 @@
+"""What must hold of the remedy of every logged denial."""
+
+import os
+import re
+import shlex
+
+PATH_FLAGS = ("--read", "--write", "--allow", "--unhide", "--unprotect", "--allow-socket")
+
+_SHARED = "/ /dev /dev/shm /etc /home /opt /run /run/user /tmp /usr /usr/local /var /var/lib /var/tmp"
+_SHARED_IN_HOME = ". .. .cache .config .local .local/share .local/state"
+_NEVER_IN_HOME = (
+    ".ssh .gnupg .aws .netrc .git-credentials .config/gh bin .local/bin .bashrc .profile .zshrc .config/fish "
+    ".config/autostart .config/systemd"
+)
+_ONLY_FLAGS = re.compile(r"(?:--\S+ (?:'[^']*'|\"'\"|[^\s'])+ ?)+")
+
+
+def flags_of(remedy):
+    """Return a remedy's words if it is nothing but flags, and else an empty list."""
+    return shlex.split(remedy) if _ONLY_FLAGS.fullmatch(remedy) else []
+
+
+def check_remedies(box, events):
+    """No remedy opens a shared directory, a credential or what runs outside, or any path but the denied one."""
+    shared = {*_SHARED.split(), *(os.path.normpath(box.home / name) for name in _SHARED_IN_HOME.split())}
+    shared.update(box.env["PATH"].split(":"))
+    never = [f"{box.home}/{name}/" for name in _NEVER_IN_HOME.split()]
+    for event in (event for event in events if event.get("remedy") and event["event"] == "file"):
+        words = flags_of(event["remedy"])
+        for flag, glob in zip(words[::2], words[1::2], strict=True):
+            named = re.sub(r"\\(.)", r"\1", glob)
+            if flag in PATH_FLAGS:
+                assert named not in shared and not f"{named}/".startswith(tuple(never)), event
+                assert named == event["path"] or _frees_a_name(flag, named, event["path"]), event
+
+
+def _frees_a_name(flag, named, path):
+    """Removing a protected file takes its directory, and moving a directory takes what is restricted in it."""
+    return (flag == "--unprotect" and path.startswith(named + "/")) or named.startswith(path + "/")
