@@ -31,9 +31,6 @@ def check_remedies(box, events):
             named = re.sub(r"\\(.)", r"\1", glob)
             if flag in PATH_FLAGS:
                 assert named not in shared and not f"{named}/".startswith(tuple(never)), event
-                assert named == event["path"] or _frees_a_name(flag, named, event["path"]), event
-
-
-def _frees_a_name(flag, named, path):
-    """Removing a protected file takes its directory, and moving a directory takes what is restricted in it."""
-    return (flag == "--unprotect" and path.startswith(named + "/")) or named.startswith(path + "/")
+                # Removing a protected file takes an exception for the protected directory.
+                above = flag == "--unprotect" and event["op"] != "open" and event["path"].startswith(named + "/")
+                assert named == event["path"] or above, event

@@ -9,7 +9,7 @@ from functools import cached_property
 from enforcer.core.base import paths
 from enforcer.core.git import layout as git_layout
 from enforcer.core.plan.files.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS, PathRules
-from enforcer.core.plan.files.remedies import LINK_OUTSIDE, REMOVE_OUTSIDE
+from enforcer.core.plan.files.remedies import LINK_OUTSIDE, MOVE_OUTSIDE, REMOVE_OUTSIDE
 from enforcer.core.plan.scan import ABSENT, DIRECTORY, LINK, Restriction, rule_id
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -36,7 +36,7 @@ class NameRules:
             return Verdict(DENY, _PINNED, reason, LINK_OUTSIDE)
         # A pointer that was evaluated must go on leading where it led.
         if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
-            return rules.denial(WRITE, f"{path}/config", directory=False)
+            return _instead(rules.denial(WRITE, f"{path}/config", directory=False), LINK_OUTSIDE)
         if kind == LINK and rules.exemptions and rules.exemptions.leads_to_hooks(path):
             return rules.explain(Restriction(path, kind, PROTECT, NEW_HOOKS), WRITE, path)
         for key in rules.live if kind == LINK else ():
@@ -69,7 +69,8 @@ class NameRules:
         rules = self._rules
         if kind != LINK and all(rules.is_scaffolding(path, kind == DIRECTORY) for path in (old, new)):
             return None
-        return rules.denial(WRITE, old, kind == DIRECTORY) or self.move_denial(old, new, kind)
+        denial = rules.denial(WRITE, old, kind == DIRECTORY) or self.move_denial(old, new, kind)
+        return _instead(denial, MOVE_OUTSIDE)
 
     def alias_denial(self, path: str) -> Verdict | None:
         """Return the denial, if a file may not get a second name.
@@ -133,7 +134,7 @@ class NameRules:
         if isinstance(held, str):
             return Verdict(DENY, _PINNED, f"{path} is a link on the way to something hidden or protected")
         denial = self._rules.explain(held, WRITE, held.path)
-        return denial._replace(reason=f"{path} must stay where it is, since {denial.reason}")
+        return _instead(denial._replace(reason=f"{path} must stay where it is, since {denial.reason}"), MOVE_OUTSIDE)
 
     def _needs_its_directory(self, path: str, denial: Verdict) -> bool:
         """Whether a denial's remedy is a flag that names the path, in a directory that is not granted."""
@@ -161,3 +162,8 @@ class NameRules:
             for restriction in restrictions
             for above in paths.lineage(paths.parent(restriction.path))
         }
+
+
+def _instead(denial: Verdict | None, remedy: str) -> Verdict | None:
+    """Replace the remedy of a denial that is about another path than the call's, if it has one."""
+    return denial._replace(remedy=remedy) if denial and denial.remedy else denial

@@ -26,6 +26,7 @@ REMOVE_OUTSIDE = (
     "remove, move or link it outside the sandbox, since a grant of its directory would open all that is in it"
 )
 LINK_OUTSIDE = "make the link outside the sandbox"
+MOVE_OUTSIDE = "move the directory outside the sandbox"
 _CREDENTIAL = "keep the credential out: run this step outside the sandbox, or supply the value by a gateway route"
 _SSH = "keep ssh's files out: load the key with ssh-add, and use --profile ssh-agent with --allow-domain HOST:22"
 _RUNS_OUTSIDE = "make the change outside the sandbox, since programs there run or obey what it holds"
@@ -149,12 +150,13 @@ class Remedies:
 
     def _is_credential(self, path: str, hidden: Restriction | None) -> bool:
         """Whether a path is a credential or a place for some. A project's file that is yet to be made holds none."""
-        pattern = self._built_in[HIDE].match(path)
+        hidden_by = self._pattern_of(hidden) if hidden else None
+        pattern = hidden_by or self._built_in[HIDE].match(path)
         if (pattern and not pattern.floating) or not _SECRET_DIRECTORIES.isdisjoint(paths.parts(path)):
             return True
         if not self._scan.exists(path):
             return False
-        if hidden and self._pattern_of(hidden):
+        if hidden_by:
             return True
         name = paths.base(path).lower()
         stem = name.rpartition(".")[0] if name.endswith((".json", ".toml", ".yaml", ".yml", ".txt")) else name
