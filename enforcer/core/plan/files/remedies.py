@@ -9,18 +9,15 @@ from functools import cached_property
 from enforcer.core.base import paths
 from enforcer.core.base.text import shell_word
 from enforcer.core.git.layout import is_about_git
-from enforcer.core.plan.scan import Restriction, rule_id
+from enforcer.core.plan.scan import Restriction, Scan, rule_id
 from enforcer.core.policy.files import run_outside
-from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, STATIC, WRITE
+from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, STATIC, WRITE, Files
 from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import MANDATE
-from enforcer.core.startup.light import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from enforcer.core.plan.files.path_rules import PathRules
+from enforcer.core.startup.light import Protocol
 
 REMOVE_OUTSIDE = (
     "remove, move or link it outside the sandbox, since a grant of its directory would open all that is in it"
@@ -67,10 +64,21 @@ _RAW_DEVICES = (
 )
 
 
+class _Rules(Protocol):
+    """What remedies ask of ``PathRules``."""
+
+    files: Files
+    scan: Scan
+
+    def restriction(self, key: str, path: str, directory: bool) -> Restriction | None: ...
+
+    def is_granted(self, access: str, path: str, directory: bool) -> bool: ...
+
+
 class Remedies:
     """The remedies for one set of file rules. Every path given here is absolute and free of symlinks."""
 
-    def __init__(self, rules: "PathRules") -> None:
+    def __init__(self, rules: _Rules) -> None:
         self._rules = rules
         self._scan = rules.scan
         self._variables = {"HOME": "/nonexistent", "WORKSPACE": rules.scan.workspace, **rules.scan.environment}

@@ -4,7 +4,6 @@ Invariants: a grant is opened without following symlinks, and grants nothing if 
 is nested in init's, so it never has more rights than the broker.
 """
 
-import contextlib
 import errno
 import fcntl
 import os
@@ -38,8 +37,10 @@ def build_ruleset(plan: Plan) -> landlock.Ruleset:
     if not plan.view.confined:
         _allow(ruleset, "/", landlock.REFER)
     for grant in (*plan.view.grants, *plan.scan.bases):
-        with contextlib.suppress(FileNotFoundError, PermissionError):  # then it grants nothing
-            _allow(ruleset, grant.path, sum(_RIGHTS[access] for access in grant.access))
+        try:
+            _allow(ruleset, grant.path, sum(map(_RIGHTS.__getitem__, grant.access)))
+        except (FileNotFoundError, PermissionError):
+            continue  # then it grants nothing
     if plan.interception.everything:  # for init's own use: the command gets nothing past the broker
         _allow(ruleset, "/proc", landlock.READ_FILE | landlock.READ_DIR)
         if plan.scan.temporary:
