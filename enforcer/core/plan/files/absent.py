@@ -17,6 +17,17 @@ from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.policy.verdict import MANDATE
 
 
+def usable(policy: Policy, host: Host, scan: Scan) -> Host:
+    """Return the host without BPF LSM, if a directory of the host's must show below a private one.
+
+    The automaton grants all of a private directory, and would grant that directory with it.
+    """
+    private = scratch_directories(policy.files, scan.workspace) if host.has(BPF_LSM) else []
+    if private and any(paths.within_any(base.path, private) for base in settle(policy, host, scan).bases):
+        return host.without(BPF_LSM, "a new path below a private directory needs the broker to see every open")
+    return host
+
+
 def settle(policy: Policy, host: Host, scan: Scan) -> Scan:
     """Return the scan with the absent paths that this host can let the run make, and notices about them."""
     existing = scan._replace(grants=tuple(grant for grant in scan.grants if grant.kind != ABSENT))

@@ -145,7 +145,8 @@ def test_an_absent_grant_below_the_private_tmp_shows_nothing_beside_it(box):
     top = prepare(box, "top=$(mktemp -d /tmp/enforcer-test.XXXXXX); echo dummy > $top/keep; echo $top").strip()
     try:
         commands = [f"mkdir {top}/new && echo a > {top}/new/a", f"cat {top}/keep", f"ls {top}", f"touch {top}/other"]
-        assert attempt(box, commands, flags=["--allow", f"{top}/new"])[0] == commands[:1]
+        policy = f'meta.extends = "balanced"\nfilesystem.allow_globs = "{top}/new"'
+        assert attempt(box, commands, policy=policy)[0] == commands[:1]
         assert prepare(box, f"cat {top}/new/a") == "a\n"
     finally:
         prepare(box, f"rm -r {top}")
