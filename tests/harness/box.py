@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.harness.machine import PATH, UID, USER
+from tests.harness.remedies import check_remedies
 
 TIMEOUT = float(os.environ.get("ENFORCER_TEST_TIMEOUT", "60"))
 
@@ -107,6 +108,7 @@ class Box:
         piped = {} if stdin is None else {"stdin": subprocess.PIPE}
         result = self.finish(self.start_run(*command, **piped, **options), stdin)
         result.events = self.events()
+        check_remedies(self, result.events)
         if "policy" not in options and "as_root" not in options and "--without" not in options.get("flags", ()):
             for config in result.of("sandbox_config"):
                 assert self.layer.uses <= set(config["layers"]), f"{self.layer.name} fell back to {config['layers']}"

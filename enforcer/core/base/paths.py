@@ -41,6 +41,16 @@ def lineage(path: str) -> Iterator[str]:
     yield "/"
 
 
+def lineages(ends: Iterable[str]) -> set[str]:
+    """Return these paths and every directory above them."""
+    found: set[str] = set()
+    for path in ends:
+        while path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0] or "/"
+    return found
+
+
 def nearest(path: str, known: Container[str]) -> str | None:
     """Return the deepest of ``known`` that is the path or lies above it."""
     while path not in known:

@@ -1,10 +1,8 @@
 """The descriptor-based mount API, and opening a path without following anything."""
 
-import contextlib
 import ctypes
 import os
 import struct
-from collections.abc import Iterator
 
 from enforcer.core.linux.libc import NUMBERS, last_error, libc, syscall
 
@@ -38,12 +36,17 @@ _IN_ROOT = _HOW.pack(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, RESOLVE_IN_ROO
 _OPENAT2, _HOW_SIZE = ctypes.c_long(NUMBERS["openat2"]), ctypes.c_long(len(_IN_ROOT))
 
 
-@contextlib.contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+class closing:
+    """Closes a descriptor at the end of a block. Each mount takes two, and a generator is slower."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    def __enter__(self) -> int:
+        return self._fd
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._fd)
 
 
 def open_exactly(path: str, root: int = AT_FDCWD, flags: int = os.O_PATH) -> int:

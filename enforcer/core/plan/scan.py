@@ -6,6 +6,7 @@ from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.startup.light import NamedTuple
 
 DIRECTORY, REGULAR, SPECIAL, LINK = "directory", "regular", "special", "link"
+ABSENT = "absent"  # not there yet, and the run may make it
 
 # Rules that are the enforcer's own, and that no exception lifts.
 OWN_FILES = "<enforcer>"
@@ -71,4 +72,10 @@ class Scan(NamedTuple):
     variables: Mapping[str, str] = {}  # that features set for the command, such as the gateway's fake keys
     abstract_socket: str = ""  # a name at which the supervisor listens inside the sandbox, for a feature
     refusals: tuple[str, ...] = ()  # what features have found that would stop a run
-    exists: Callable[[str], bool] = bool  # asked for a redirect's copy, and for a remedy, which must name what is there
+    exists: Callable[[str], bool] = bool  # asked for a redirect's copy, and for a remedy
+    is_directory: Callable[[str], bool] = lambda path: False
+    resolve: Callable[[str], str] = str
+    environment: Mapping[str, str] = {}  # the user's, which says where the home, PATH and the like are
+    sources: tuple[str, ...] = ()  # the names of the policy's sources
+    bases: tuple[Grant, ...] = ()  # for the kernel alone: the nearest directory above each absent grant
+    ways: frozenset[str] = frozenset()  # the absent directories between those and the grants

@@ -9,6 +9,7 @@ from enforcer.core.base.features import CARGO_CHECK, SECRET_CHECK, Features
 from enforcer.core.git import repository
 from enforcer.core.git.references import GitReferences
 from enforcer.core.policy.context import Context
+from enforcer.core.policy.files import run_outside
 from enforcer.core.policy.load.sources import PolicyPath
 from enforcer.core.policy.table import Source
 from enforcer.core.sandbox.account import Account, acting_as, choose_account
@@ -89,14 +90,15 @@ def build_context(
     git = GitReferences(account.home, inherited, repo)
     lists = {"<git-includes>": git.user_includes, "<git-trusted>": git.trusted}
     lists["<cargo-config>"] = lambda: _cargo_config(account.home, features)
+    resolve = _Resolver().resolve
+    lists["<start-up-files>"] = lambda: run_outside.start_up_files(variables)
+    lists["<path-directories>"] = lambda: run_outside.path_entries(variables, resolve, account.uid)
     features = features.turn_on(
         row.name
         for row in features.rows
         if row.always or (row.marker and may_exist(os.path.join(own.state, row.marker)))
     )
-    context = Context(
-        variables, _Resolver().resolve, lists, lambda secret: features.provider(SECRET_CHECK)(secret), features
-    )
+    context = Context(variables, resolve, lists, lambda secret: features.provider(SECRET_CHECK)(secret), features)
     return RunContext(account, cwd, inherited, context, own, Cache(own.cache))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.plan.files.view import View
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, NFTABLES, SECCOMP_NOTIFY, USERNS, Host
-from enforcer.core.plan.interception import Traps, plan_interception
+from enforcer.core.plan.interception import Traps, may_name_absent_paths, names_absent_paths, plan_interception
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import name_files, plan_egress
 from enforcer.core.plan.scan import Scan
@@ -25,6 +25,7 @@ def build_plan(policy: Policy, host: Host, scan: Scan, hostname: str) -> Plan:
     in_use = sections_of(policy.features)
     traps = Traps(*map(any, zip(*(section.traps(policy) for section in in_use), strict=True)))
     plan = _mechanisms(policy, host, scan, hostname, traps)
+    scan = plan.scan
     notices = [*(policy.governance.notices if policy.governance else ()), *scan.notices]
     refusals: list[str] = []
     for section in in_use:
@@ -46,6 +47,13 @@ def _mechanisms(policy: Policy, host: Host, scan: Scan, hostname: str, traps: Tr
     """Choose the layers, mounts and trapped calls. The plan has no entries yet."""
     if policy.files.redirects and host.has(BPF_LSM):
         host = host.without(BPF_LSM, "file redirects need the broker to see every open")
+    for_mounts = scan
+    if may_name_absent_paths(policy, scan):
+        from enforcer.core.plan.files import absent
+
+        host = absent.usable(policy, host, scan)
+        scan = absent.settle(policy, host, scan)
+        for_mounts = absent.as_mounted(scan)
     egress = plan_egress(policy.network, host, scan)
     texts = {**scan.copies, **name_files(egress, hostname)}
     view = mounted = View(policy.files, scan, texts, mounted=host.has(USERNS))
@@ -53,7 +61,9 @@ def _mechanisms(policy: Policy, host: Host, scan: Scan, hostname: str, traps: Tr
     if interception.in_kernel and interception.attributes:
         from enforcer.core.plan.files.lsm import bare_view
 
-        mounted = bare_view(policy.files, scan, texts)
+        mounted = bare_view(policy.files, for_mounts, texts)
+    elif names_absent_paths(scan):
+        mounted = View(policy.files, for_mounts, texts, mounted=host.has(USERNS))
     used = {
         BPF_LSM: interception.in_kernel,
         BPF_CGROUP: host.has(BPF_CGROUP) and egress.transparent,

@@ -12,7 +12,7 @@ from enforcer.core.plan.host import LANDLOCK
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.scan import PRIVATE
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, PROTECT, WRITE, Files
-from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.match.globs import Pattern, spread
 from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sections.files import FilesSection
 
@@ -48,8 +48,8 @@ def file_patch(plan: Plan, launched: Files, wanted: Files) -> FilePatch:
     changed = (key for key in before | after if (before.get(key) or None) != (after.get(key) or None))
     waiting = [f"filesystem: {key} is fixed at launch" for key in changed]
     patterns, granted = {}, []
-    for key, held in plan.policy.files.patterns.items():
-        now, then = wanted.patterns[key], launched.patterns[key]
+    for key in plan.policy.files.patterns:
+        held, now, then = (spread(files.patterns[key]) for files in (plan.policy.files, wanted, launched))
         added, removed = _beyond(now, then), _beyond(then, now)
         if key in GRANT_KEYS:
             obstacles = {pattern: _fixed_place(plan, pattern) for pattern in removed}

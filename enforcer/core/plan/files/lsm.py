@@ -9,7 +9,7 @@ from enforcer.core.plan.files.view import View
 from enforcer.core.plan.interception import is_written_by_git
 from enforcer.core.plan.scan import DIRECTORY, KERNEL_FILES, SPECIAL, Grant, Scan, rule_id
 from enforcer.core.policy.files.rules import PROTECT, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
-from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern, spread
 from enforcer.core.policy.match.globset import GlobSet, is_narrower, lifts
 
 Extras = tuple[tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, str], ...], tuple[str, ...]]
@@ -23,6 +23,7 @@ def kernel_rules(files: Files, view: View, scan: Scan, brokered: bool, terminal:
 
     ``terminal`` says that the run's own terminal is mounted at /dev/console, which is otherwise the host's.
     """
+    files = files._replace(patterns={key: spread(patterns) for key, patterns in files.patterns.items()})
     if brokered:
         files = files._replace(patterns=files.patterns | {PROTECT: _protected_beside_the_broker(files, scan)})
     held = {(grant.path, access) for grant in view.grants if not grant.widened for access in grant.access}
@@ -32,16 +33,24 @@ def kernel_rules(files: Files, view: View, scan: Scan, brokered: bool, terminal:
         if (grant.rule_id.startswith("<") or grant.path == "/proc") and not _implied(grant, held)
     }
     matchers = {key: GlobSet(files.patterns[key]) for key in RESTRICTION_KEYS}
+    # Nothing lifts a literal restriction, so one with an exception inside it is left to the broker.
+    lifted = (found.path for found in scan.restrictions if brokered and found.lifted and found.key == PROTECT)
+    excepted = {(path, PROTECT) for path in paths.lineages(lifted)}
     restrictions = {
         (restriction.path, restriction.key)
         for restriction in scan.restrictions
         if not restriction.lifted
         and (
             restriction.rule_id.startswith("<")
-            or not matchers[restriction.key].match(restriction.path, restriction.kind == DIRECTORY)
+            or not (
+                (restriction.path, restriction.key) in excepted
+                or matchers[restriction.key].match(restriction.path, restriction.kind == DIRECTORY)
+            )
         )
     }
     granted = _granted(files, scan)
+    # The broker sees to it that these become directories.
+    granted["write_globs"] += tuple(Pattern(way, way, way, ()) for way in sorted(scan.ways))
     if files.bootstrap_reads:
         granted["read_globs"] += (_DEVICE_NAMES,)
     files = files._replace(patterns=files.patterns | granted)

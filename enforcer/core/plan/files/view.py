@@ -19,6 +19,7 @@ TERMINALS = "devpts"
 
 SHARED_MEMORY, TERMINALS_DIRECTORY = "/dev/shm", "/dev/pts"
 _SYNTHETIC = (HOLLOW, EMPTY, SCRATCH)
+_MAX_FREE = 4096
 
 
 class Mount(NamedTuple):
@@ -52,6 +53,7 @@ class View:
         self._restrictions: dict[str, dict[str, Restriction]] = {key: {} for key in RESTRICTION_KEYS}
         for restriction in sorted(scan.restrictions, key=lambda restriction: not restriction.lifted):
             self._restrictions[restriction.key][restriction.path] = restriction
+        self._free: dict[str, set[str]] = {key: set() for key in RESTRICTION_KEYS}  # directories known to have none
         self._special = self._special_mounts(files, scan, texts) if mounted else {}
         self.grants = [grant for grant in scan.grants if not self.restriction(HIDE, grant.path)]
         own = {grant.path for grant in self.grants}
@@ -77,7 +79,11 @@ class View:
     def restriction(self, key: str, path: str) -> Restriction | None:
         """Return the restriction under ``key`` that holds at a path, or None."""
         restrictions = self._restrictions[key]
+        if path not in restrictions and paths.parent(path) in self._free[key]:
+            return None
         nearest = restrictions.get(paths.nearest(path, restrictions) or "")
+        if nearest is None and len(self._free[key]) < _MAX_FREE:
+            self._free[key].add(paths.parent(path))
         if nearest is None or not nearest.lifted:
             return nearest
         above = (restrictions[ancestor] for ancestor in paths.lineage(path) if ancestor in restrictions)

@@ -24,6 +24,8 @@ _SWITCHES = {"private_tmp", "require_enforced"}  # that confine, in a block that
 
 # Granting one of these is not granting a project, so the profiles' name patterns don't search them.
 SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/proc", "/run", "/sbin", "/snap", "/sys", "/usr")
+_IN_SYSTEM_TREES = tuple(tree + "/" for tree in SYSTEM_TREES)
+_FEW = 16  # trees, which each get patterns of their own
 
 
 class Files(NamedTuple):
@@ -59,7 +61,7 @@ def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str
         key: tuple(pattern for table in tables for pattern in _grants(table, key, context))
         for key in (*GRANT_KEYS, SOCKETS)
     }
-    trees = projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context)
+    trees = _grouped(projects([pattern for key in GRANT_KEYS for pattern in patterns[key]], context), tables, context)
     for key in RESTRICTION_KEYS:
         patterns[key] = tuple(pattern for table in tables for pattern in _restrictions(table, key, context, trees))
     return Files(
@@ -116,11 +118,32 @@ def _grants(table: Table, key: str, context: Context) -> list[Pattern]:
 def projects(grants: list[Pattern], context: Context) -> list[str]:
     """Return the trees in which a profile looks for names such as ``.env``: the repository and the user's grants."""
     granted = (grant.prefix if grant.prefix != "/" else context.home for grant in grants if grant.rank != BUILT_IN)
-    chosen = [tree for tree in granted if not paths.within_any(tree, SYSTEM_TREES)]
+    chosen = [tree for tree in granted if not (tree + "/").startswith(_IN_SYSTEM_TREES)]
     return list(dict.fromkeys([context.workspace, context.variables.get("REPO", context.workspace), *chosen]))
 
 
-def _restrictions(table: Table, key: str, context: Context, projects: list[str]) -> list[Pattern]:
+def _grouped(trees: list[str], tables: Sequence[Table], context: Context) -> dict[str, frozenset[str]]:
+    """Return the trees as prefixes, each with the other trees that share its patterns.
+
+    What an exception lifts depends on where a search starts. So trees share only if none lies in another, and the same
+    exceptions of the user's start above them.
+    """
+    own = dict.fromkeys(trees[:_FEW], frozenset[str]())
+    if len(trees) <= _FEW:
+        return own
+    stated = (_restrictions(table, key, context, {}) for table in tables for key in RESTRICTION_KEYS)
+    excepted = {pattern.prefix for patterns in stated for pattern in patterns if pattern.exception}
+    known = set(trees)
+    places: dict[str, tuple[int, str | None]] = {}
+    groups: dict[object, list[str]] = {}
+    for tree in trees[_FEW:]:
+        if (parent := paths.parent(tree)) not in places:
+            places[parent] = len(known.intersection(paths.lineage(parent))), paths.nearest(parent, excepted)
+        groups.setdefault(tree if tree in excepted or tree == "/" else places[parent], []).append(tree)
+    return own | {first: frozenset(rest) for first, *rest in groups.values()}
+
+
+def _restrictions(table: Table, key: str, context: Context, projects: dict[str, frozenset[str]]) -> list[Pattern]:
     """Read a table's patterns under one restriction key.
 
     A profile's wildcard implies no subtree: a virtual environment called .env is not a credential.
@@ -130,7 +153,7 @@ def _restrictions(table: Table, key: str, context: Context, projects: list[str])
     for group in table.each(key, partial(globs.parse, context=context, rank=rank)):
         for pattern in group:
             if rank == BUILT_IN and pattern.text.lstrip("!").startswith("**/"):
-                patterns += [pattern._replace(prefix=tree, spelled=tree) for tree in projects]
+                patterns += [pattern._replace(prefix=tree, spelled=tree, also=also) for tree, also in projects.items()]
             else:
                 patterns.append(pattern if rank == BUILT_IN else pattern.with_subtree())
     return patterns

@@ -4,6 +4,8 @@ A glob's length and number of alternatives are bounded. ``..`` is refused, and a
 syntax.
 """
 
+from collections.abc import Iterable
+
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context, closing_brace
 from enforcer.core.policy.match.wildcards import escape
@@ -15,6 +17,7 @@ MAX_LENGTH = 4096
 MAX_ALTERNATIVES = 1024
 
 _SYNTAX = frozenset("\\*?[")
+_SPECIAL = _SYNTAX | {"{", "$"}
 
 
 class Pattern(NamedTuple):
@@ -28,6 +31,7 @@ class Pattern(NamedTuple):
     exception: bool = False
     sturdy: bool = False  # of a profile's exceptions, only one that is sturdy too lifts it
     held_by: str = ""  # MANDATE, or a rule of the enforcer's own; then no policy's exception lifts it
+    also: frozenset[str] = frozenset()  # more prefixes, none of them within another or within ``prefix``
 
     @property
     def whole_tree(self) -> bool:
@@ -37,7 +41,7 @@ class Pattern(NamedTuple):
     @property
     def plain(self) -> bool:
         """Whether the pattern means one file or one directory's subtree."""
-        return all(part == ANY_DEPTH for part in self.tail)
+        return self.tail.count(ANY_DEPTH) == len(self.tail)
 
     @property
     def floating(self) -> bool:
@@ -53,6 +57,15 @@ class Pattern(NamedTuple):
         return self if self.whole_tree else self._replace(tail=(*self.tail, ANY_DEPTH))
 
 
+def spread(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
+    """Return the same patterns, with one for each prefix."""
+    found = []
+    for pattern in patterns:
+        found.append(single := pattern._replace(also=frozenset()) if pattern.also else pattern)
+        found += [single._replace(prefix=tree, spelled=tree) for tree in sorted(pattern.also)]
+    return tuple(found)
+
+
 def quote(literal: str) -> str:
     """Return the glob that matches exactly this text."""
     for char in "\\*?[]{},":
@@ -65,7 +78,9 @@ def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") ->
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a glob may have at most {MAX_LENGTH} characters")
     if text in context.lists:
-        return [Pattern(text, context.resolve(path), path, (ANY_DEPTH,), rank) for path in context.lists[text]()]
+        return [_listed(text, path, context, rank) for path in context.lists[text]()]
+    if text[:1] == "/" != text[-1] and _SPECIAL.isdisjoint(text) and "//" not in text and "/." not in text:
+        return [Pattern(text, context.resolve(text), text, (ANY_DEPTH,), rank)]
     exception = text.startswith("!")
     body = text.removeprefix("!")
     if not body:
@@ -78,6 +93,12 @@ def parse(text: str, context: Context, rank: int = BUILT_IN, start: str = "") ->
         spelled, tail = _split(origin, alternative)
         patterns.append(Pattern(text, context.resolve(spelled), spelled, tail or (ANY_DEPTH,), rank, exception))
     return patterns
+
+
+def _listed(word: str, path: str, context: Context, rank: int) -> Pattern:
+    """Return the pattern for one of a word's paths: its tree, or with a final slash the files directly in it."""
+    spelled = path.removesuffix("/") or "/"
+    return Pattern(word, context.resolve(spelled), spelled, (ANY_DEPTH,) if spelled == path else ("*",), rank)
 
 
 def _expand_start(glob: str, context: Context) -> str:

@@ -85,6 +85,8 @@ class GlobSet:
         self._directories: dict[str, State] = {}
         self._prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
         self.root = self.state((index, 0) for index in range(len(self.patterns)))
+        if any(pattern.also for pattern in self.patterns):
+            self.root = _Trees(self).at("/", self.root)
 
     def match(self, path: str, directory: bool = False) -> Pattern | None:
         """Return the strongest pattern that matches a path and that no exception lifts.
@@ -132,14 +134,16 @@ class GlobSet:
 class State:
     """A state of a ``GlobSet``'s automaton: what has matched after some path, and what still can."""
 
-    def __init__(self, globs: GlobSet, positions: frozenset[Position]) -> None:
+    def __init__(self, globs: GlobSet, positions: frozenset[Position], waiting: Iterable[int] = ()) -> None:
+        """``waiting`` are the patterns that start further down, in one of their ``also``."""
         self._globs = globs
+        self.positions = positions
         self.names: dict[str, list[Position]] = {}
         self._wildcards: dict[str, list[Position]] = {}
         self._loops: list[Position] = []
         matched = [globs.patterns[index] for index, consumed in sorted(positions) if self._enter(index, consumed)]
         groups = (self._loops, *self.names.values(), *self._wildcards.values())
-        self.unfinished = {position for group in groups for position in group}
+        self.unfinished = {position for group in groups for position in group} | {(index, -1) for index in waiting}
         self._below = [globs.patterns[index] for index in {index for index, _ in self.unfinished}]
         trees = [pattern for pattern in matched if pattern.whole_tree]
         self.match = max(_standing(matched, matched), key=_rank, default=None)
@@ -178,6 +182,66 @@ class State:
 
     def may_lift_below(self, pattern: Pattern) -> bool:
         return any(other.exception and lifts(other, pattern) for other in self._below)
+
+
+class _Trees:
+    """The trees in which a ``GlobSet``'s patterns with ``also`` start, and the directories above them.
+
+    Their paths stay out of the automaton's positions, so every tree shares the states below it.
+    """
+
+    def __init__(self, globs: GlobSet) -> None:
+        self._globs = globs
+        groups: dict[tuple[str, frozenset[str]], list[Position]] = {}
+        for index, pattern in enumerate(globs.patterns):
+            if pattern.also:
+                groups.setdefault((pattern.prefix, pattern.also), []).append((index, len(paths.parts(pattern.prefix))))
+        self._shared = [index for group in groups.values() for index, _ in group]
+        self._entries: dict[str, frozenset[Position]] = {}
+        self._children: dict[str, dict[str, list[Position]]] = {}
+        for (_, trees), group in groups.items():
+            entries = frozenset(group)
+            for tree in trees:
+                self._entries[tree] = self._entries[tree] | entries if tree in self._entries else entries
+                self._add_way(tree)
+        self._entered: dict[tuple[State, frozenset[Position]], State] = {}
+        self._waiting: dict[State, State] = {}
+        self._above: dict[str, State] = {}
+
+    def at(self, path: str, plain: State) -> State:
+        """Return the state at a path, given its state without these trees."""
+        if entries := self._entries.get(path):
+            if (plain, entries) not in self._entered:
+                self._entered[plain, entries] = self._globs.state(plain.positions | entries)
+            plain = self._entered[plain, entries]
+        if path not in self._children:
+            return plain
+        if path not in self._above:
+            if plain not in self._waiting:
+                self._waiting[plain] = State(self._globs, plain.positions, self._shared)
+            self._above[path] = _AboveTrees(self._waiting[plain], self, path, self._children[path])
+        return self._above[path]
+
+    def _add_way(self, path: str) -> None:
+        while path != "/":
+            path, _, name = path.rpartition("/")
+            known = (path := path or "/") in self._children
+            self._children.setdefault(path, {})[name] = []
+            if known:
+                return
+
+
+class _AboveTrees(State):
+    """The state of a directory on the way to some of the trees."""
+
+    def __init__(self, plain: State, trees: _Trees, path: str, children: dict[str, list[Position]]) -> None:
+        vars(self).update(vars(plain))
+        self.names = children | plain.names
+        self._place = plain, trees, path
+
+    def step(self, name: str) -> State:
+        plain, trees, path = self._place
+        return trees.at(paths.child(path, name), plain.step(name))
 
 
 def _rank(pattern: Pattern) -> int:

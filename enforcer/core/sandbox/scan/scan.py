@@ -37,7 +37,7 @@ from enforcer.core.sandbox.scan.hard_links import cover_hard_links
 from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
 from enforcer.core.sandbox.scan.own_files import own_files
 from enforcer.core.sandbox.scan.secret_files import SecretFiles, with_key_names
-from enforcer.core.sandbox.scan.walk import Walk, kind_of
+from enforcer.core.sandbox.scan.walk import Entries, Walk, kind_of
 from enforcer.core.sections.plan import build_plan
 
 
@@ -88,11 +88,14 @@ class _Scanner:
         extra = [asked] if asked else []
         reachable = [grant.path for grant in self._grants.found] if files.confined else ["/"]
         writable = [grant.path for grant in self._grants.found if WRITE in grant.access] if files.confined else ["/"]
+        tops: dict[str, Entries] = {}
         for key in RESTRICTION_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
             exempt = self.secrets.is_spared if key == HIDE else _never
             patterns = with_key_names(files.patterns[key])
-            walk = Walk(key, patterns, trees, self._run_context.account.uid, exempt).search()
+            walk = Walk(key, patterns, trees, self._run_context.account.uid, exempt)
+            walk.tops = tops
+            walk.search()
             self._restrictions += walk.restrictions
             if files.mandate is not None and any(restriction.lifted for restriction in walk.restrictions):
                 from enforcer.core.sandbox.scan.mandate import reinstated
@@ -128,6 +131,10 @@ class _Scanner:
             abstract_socket=next((added.abstract_socket for added in additions if added.abstract_socket), ""),
             refusals=(*copies.refusals, *(refusal for added in additions for refusal in added.refusals)),
             exists=os.path.lexists,
+            is_directory=os.path.isdir,
+            resolve=self._run_context.context.resolve,
+            environment=self._run_context.context.variables,
+            sources=tuple(source.name for source in self._policy.sources),
             public=tuple(self.secrets.public),
             reachable=tuple(reachable),
             writable=tuple(writable),
@@ -200,12 +207,13 @@ class _Scanner:
     ) -> None:
         own = own_files(self._policy, self._run_context, logs)
         resolve = self._run_context.context.resolve
+        writable_by_path = set(writable)
         for directory in own.reserved:
-            if paths.within_any(resolve(directory), writable) and not os.path.exists(directory):
+            if paths.nearest(resolve(directory), writable_by_path) and not os.path.exists(directory):
                 make_directory(self._run_context.account, directory)
         for key, found, trees in ((HIDE, own.hidden, reachable + extra), (PROTECT, own.protected, writable + extra)):
-            near = {above for tree in trees for above in paths.lineage(tree)}
-            exposed = (path for path in found if resolve(path) in near or paths.nearest(resolve(path), trees))
+            near, trees_by_path = paths.lineages(trees), set(trees)
+            exposed = (path for path in found if resolve(path) in near or paths.nearest(resolve(path), trees_by_path))
             self._restrict(key, OWN_FILES, exposed)
             self._anchors += [
                 link

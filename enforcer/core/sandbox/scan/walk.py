@@ -24,6 +24,8 @@ _NEVER_FOLLOWED = ("/dev", "/proc")  # a link there stands for no file of the us
 # A link from a hidden directory to one of these is to a plugin or a sample, which other programs need.
 _SYSTEM_TREES = ("/bin", "/etc", "/lib", "/lib64", "/nix", "/opt", "/sbin", "/snap", "/sys", "/usr", *_NEVER_FOLLOWED)
 _LINK_DEPTH, _LINK_DIRECTORIES = 2, 16  # how far a hidden directory is searched for links; a browser's is vast
+_MANY_NAMES = 256  # for more, listing a directory is quicker than asking for each
+_SMALL = 16  # entries
 
 Entries = list[tuple[str, str | None]]  # names and their kinds
 
@@ -50,6 +52,9 @@ def _kind_listed(entry: "os.DirEntry[str]") -> str | None:
 
 
 def _named(directory: str, state: State) -> Entries:
+    if len(state.names) > _MANY_NAMES and os.access(directory, os.X_OK):
+        with contextlib.suppress(OSError), os.scandir(directory) as entries:
+            return [(entry.name, _kind_listed(entry)) for entry in entries if entry.name in state.names]
     return [(name, kind_of(paths.child(directory, name))) for name in state.names]
 
 
@@ -99,12 +104,13 @@ class Walk:
         entering: Callable[[str], None] = lambda directory: None,
     ) -> None:
         self.restrictions: list[Restriction] = []
+        self.tops: dict[str, Entries] | None = None  # listings of small granted directories, for the next search
         self.anchors: list[str] = []
         self._key = key
         self._patterns = patterns
         self._reachable = set(reachable)
-        self._on_the_way = {above for tree in self._reachable for above in paths.lineage(tree)}
-        self._globs = GlobSet(pattern for pattern in patterns if self._matters(pattern.prefix))
+        self._on_the_way = paths.lineages(self._reachable)
+        self._globs = GlobSet(pattern for pattern in patterns if pattern.also or self._matters(pattern.prefix))
         self._uid = uid
         self._exempt = exempt
         self._entering = entering
@@ -204,11 +210,18 @@ class Walk:
 
     def _listing(self, path: str, state: State, dull: bool) -> Entries:
         """List a directory. With ``dull``, leave out the regular files that no pattern names: nearly all there is."""
+        if self.tops is not None and path in self.tops:
+            return self.tops[path]
         try:
             if not os.access(path, os.X_OK):
                 os.stat(f"{path}/.")  # raises the reason, which may be only that the directory has gone
             names, wild = state.names, state.wild
-            with os.scandir(path) as entries:
+            with os.scandir(path) as listing:
+                entries: Iterable[os.DirEntry[str]] = listing
+                if self.tops is not None and path in self._reachable:
+                    if len(first := list(itertools.islice(listing, _SMALL))) < _SMALL:
+                        return self.tops.setdefault(path, [(entry.name, _kind_listed(entry)) for entry in first])
+                    entries = itertools.chain(first, listing)
                 return [
                     (entry.name, _kind_listed(entry))
                     for entry in entries

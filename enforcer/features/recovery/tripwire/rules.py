@@ -63,7 +63,8 @@ class ChangeDetector:
         found = {path for path in self._search("/") if self.rule(path)}
         # Outside the writable trees, a file can still be changed through another of its names.
         for pattern in (pattern for pattern in self._patterns if pattern.plain and not pattern.exception):
-            if not paths.within_any(pattern.prefix, self._trees):
+            # Package managers fill directories on PATH with hard links, and change them at any time.
+            if not paths.within_any(pattern.prefix, self._trees) and pattern.text != "<path-directories>":
                 found.update(filter(self.rule, filter(_has_other_names, self._tree(pattern.prefix))))
         found -= {path for path in found if _is_swap_file(path, found)}
         self.ways = {above for path in found for above in paths.lineage(path)}
