@@ -5,6 +5,7 @@ import pytest
 from enforcer.core.base import paths
 from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
+from enforcer.core.policy.files import run_outside
 from enforcer.core.policy.load.selection import Selection, select_sources
 from enforcer.core.policy.load.sources import PolicyPath
 from enforcer.core.sections.merge import merge
@@ -57,7 +58,8 @@ class Shelf:
 
 @pytest.fixture(scope="session")
 def context():
-    return Context(VARIABLES, paths.resolve, features=FEATURES)
+    lists = {"<start-up-files>": lambda: run_outside.start_up_files(VARIABLES)}
+    return Context(VARIABLES, paths.resolve, lists, features=FEATURES)
 
 
 @pytest.fixture

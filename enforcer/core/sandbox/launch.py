@@ -6,7 +6,7 @@ from enforcer.core.base.features import BROKER_HOOK
 from enforcer.core.linux import process
 from enforcer.core.plan.host import USERNS
 from enforcer.core.plan.model import Plan
-from enforcer.core.policy.files.rules import READ
+from enforcer.core.policy.files.rules import HIDE, READ
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.init import Init
 from enforcer.core.sandbox.run_context import RunContext
@@ -40,7 +40,7 @@ class Launch:
         if plan.interception.runs:  # inside, the enforcer's code may be out of reach
             __import__("enforcer.core.broker.server")
             hooks = list(plan.policy.features.hooks(BROKER_HOOK).values())
-            if not os.__file__.startswith("/usr/") or plan.rules.denial(READ, os.__file__, False):
+            if not _has_library(plan):
                 from enforcer.core.sandbox.setup import stdlib
 
                 library = stdlib.prepare(plan, run_context.account)
@@ -56,3 +56,15 @@ class Launch:
 
     def built(self) -> Sandbox:
         return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)
+
+
+
+
+def _has_library(plan: Plan) -> bool:
+    """Whether the sandbox can read Python's standard library anyway. It exists, so the scan has met it."""
+    sample = os.__file__
+    return (
+        sample.startswith("/usr/")
+        and plan.rules.is_granted(READ, sample, directory=False)
+        and not plan.rules.view.restriction(HIDE, sample)
+    )

@@ -143,7 +143,9 @@ def _out_of_reach(pattern: Pattern, interception: Interception) -> str:
 
     The sandbox's /proc is not the /proc that was scanned, and /sys is too large to search.
     """
-    top, *rest = paths.parts(pattern.spelled) or [""]
+    if not pattern.spelled.startswith(("/proc", "/sys")):
+        return ""
+    top, *rest = paths.parts(pattern.spelled)
     if top == "proc" and rest and (rest[0].isdigit() or rest[0] in ("self", "thread-self", "net", "mounts")):
         return "that part of /proc differs for each process; write /proc/*/NAME, with --exact"
     unsearched = top in ("proc", "sys") and not rest and not pattern.plain
