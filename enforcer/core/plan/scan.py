@@ -41,6 +41,7 @@ class Restriction(NamedTuple):
     key: str  # the policy key: deny_globs, protect_globs or noexec_globs
     rule_id: str
     lifted: bool = False
+    source: str = ""  # for a hard link, the name under which the file is restricted
 
 
 class Trust:

@@ -48,7 +48,8 @@ def restrict_other_names(
                 continue
             if not (pattern and source.key == HIDE and is_spared(exempt, pattern, path)):
                 added.setdefault(source._replace(path=path, key=key), source.path)
-    return scan._replace(restrictions=(*scan.restrictions, *added), notices=(*scan.notices, *_notices(added)))
+    links = (restriction._replace(source=source) for restriction, source in added.items())
+    return scan._replace(restrictions=(*scan.restrictions, *links), notices=(*scan.notices, *_notices(added)))
 
 
 def _is_lifted(path: str, pattern: Pattern, exceptions: list[Pattern]) -> bool:
