@@ -12,11 +12,6 @@ from enforcer.core.base.text import notices
 from enforcer.core.sandbox.probe import host as probe_host
 
 EXIT_DENIED = 3
-# Mounts and Landlock deny without a word, so a failure is the only sign that a default may have been in the way.
-_UNLOGGED = (
-    "the command failed; if it was refused a file: a policy file keeps the default protections unless it says "
-    "extends = [], and `enforcer why` explains any one path"
-)
 
 
 def main(arguments: list[str]) -> int:
@@ -47,7 +42,9 @@ def main(arguments: list[str]) -> int:
             loaded.notify(run.summary())
             notices(run.closing_lines())
         if status and not run.denied and loaded.policy.files.default_rules and not loaded.policy.permissive:
-            loaded.notify([_UNLOGGED])
+            from enforcer.cli.run_hints import after_failure
+
+            loaded.notify(after_failure(loaded))
         return EXIT_DENIED if options.fail_on_deny and status == 0 and run.denied else status
 
     for launch in loaded.policy.features.hooks(LAUNCHER).values():

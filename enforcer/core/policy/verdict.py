@@ -8,7 +8,8 @@ ASK = "ask"
 REDIRECT = "redirect"
 DEFAULT_RULE = "<default>"
 MANDATE = "mandate:"  # starts the id of each rule of the machine's mandate
-BY_DEFAULTS = "; a policy file keeps this default unless it says extends = []"  # ends the reason for such a denial
+# Ends the reason for a denial that only the defaults cause.
+BY_DEFAULTS = "; a policy file keeps this default unless it says extends = [] under [meta]"
 
 
 class Verdict(NamedTuple):

@@ -67,14 +67,27 @@ def test_extending_nothing_drops_them_and_check_lists_that(user_box):
 def test_a_denial_by_the_defaults_says_so(user_box, internet):
     box = furnished(user_box)
     result = box.sh("curl -sS http://other.example/", policy=NO_SU)
-    said = "a policy file keeps this default unless it says extends = []"
+    said = "a policy file keeps this default unless it says extends = [] under [meta]"
     assert said in result.out and said in result.err and said in box.log.read_text()
     for question in (["read", ".env"], ["write", "~/outside/new"]):
         assert said in why(box, *question, policy=HOSTS)["reason"]
         assert said not in why(box, *question)["reason"]
-    assert "extends = []" in box.sh("cat .env", policy=HOSTS).err
+    assert "extends = [] under [meta]" in box.sh("cat .env", policy=HOSTS).err
     assert "extends = []" not in box.sh("true", policy=HOSTS).err
     assert "extends = []" not in box.sh("cat .env", policy='[meta]\nextends = "balanced"').err
+
+
+def test_a_file_with_its_own_grants_is_told_what_git_needs(user_box):
+    box, policy = furnished(user_box), '[filesystem]\nallow_globs = ["."]\n'
+    assert "git stops" not in box.sh("false", policy=policy).err
+    box.write(box.home / ".gitconfig", "[user]\nname = someone\n")
+    box.write(box.home / ".config/git/config", "[user]\nemail = someone@example.com\n")
+    result = box.sh("git status", policy=policy)
+    assert result.status and "extends" not in result.err
+    flags = result.err.rpartition("to allow it: ")[2].split()
+    assert flags == ["--read", f"{box.home}/.gitconfig", "--read", f"{box.home}/.config/git/config"]
+    assert box.sh("git status", policy=policy, flags=flags).status == 0
+    assert "git stops" not in box.sh("false", policy=policy, flags=flags).err
 
 
 def test_so_does_the_log_of_a_file_denial(user_box):

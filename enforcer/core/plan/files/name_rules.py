@@ -34,6 +34,9 @@ class NameRules:
         if kind == LINK and self._is_top(path):
             reason = f"{path} is granted by name, so a link there would grant its target to later runs"
             return Verdict(DENY, _PINNED, reason, LINK_OUTSIDE)
+        if kind == LINK and self._is_way(path):
+            reason = f"{path} is on the way to a grant, so a link there would move that grant for later runs"
+            return Verdict(DENY, _PINNED, reason, LINK_OUTSIDE)
         # A pointer that was evaluated must go on leading where it led.
         if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
             return _instead(rules.denial(WRITE, f"{path}/config", directory=False), LINK_OUTSIDE)
@@ -43,7 +46,7 @@ class NameRules:
             # A link called .claude would stand for a directory in which settings.json is not protected.
             pattern = rules.restriction_globs[key].leads_towards(path) if key != NOEXEC else None
             if pattern and (pattern := rules.restrictions_at(key, path).leads_towards(path)):
-                return rules.explain(Restriction(path, kind, key, rule_id(key, pattern)), WRITE, path)
+                return self._link_denial(Restriction(path, kind, key, rule_id(key, pattern)))
         if (
             kind == DIRECTORY
             and not git_layout.role(path)
@@ -136,6 +139,16 @@ class NameRules:
         denial = self._rules.explain(held, WRITE, held.path)
         return _instead(denial._replace(reason=f"{path} must stay where it is, since {denial.reason}"), MOVE_OUTSIDE)
 
+    def _link_denial(self, restriction: Restriction) -> Verdict | None:
+        """Return the denial for a link at a name that a pattern matches, or passes through."""
+        path = restriction.path
+        denial = self._rules.explain(restriction, WRITE, path)
+        if self._rules.restriction(restriction.key, path, directory=False):
+            return denial
+        effect = "hidden" if restriction.key == HIDE else "protected"
+        reason = f"a link at {path} would stand for a directory in which some names are {effect}"
+        return _instead(denial._replace(reason=reason), LINK_OUTSIDE)
+
     def _needs_its_directory(self, path: str, denial: Verdict) -> bool:
         """Whether a denial's remedy is a flag that names the path, in a directory that is not granted."""
         names_it = denial.remedy.startswith("--") and not denial.remedy.startswith("--profile")
@@ -143,6 +156,9 @@ class NameRules:
 
     def _is_top(self, path: str) -> bool:
         return path in self._tops and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
+
+    def _is_way(self, path: str) -> bool:
+        return path in self._rules.scan.ways and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
 
     @cached_property
     def _tops(self) -> dict[str, str]:

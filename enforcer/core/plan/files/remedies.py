@@ -1,9 +1,11 @@
 """What to tell the user who wants a denied access to a path to succeed.
 
 Invariants: a remedy is either flags, or a sentence with no path in it. Its flags allow the access, and name a profile
-or the denied path. They never name a shared directory, a credential, or a file of the user's that runs outside.
+or the denied path. They never name a shared directory, a credential, or a file of the user's that runs outside. A hard
+link to such a file, and its lock or temporary file, get the file's own remedy.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from enforcer.core.base import paths
@@ -25,21 +27,44 @@ REMOVE_OUTSIDE = (
 LINK_OUTSIDE = "make the link outside the sandbox"
 MOVE_OUTSIDE = "move the directory outside the sandbox"
 _CREDENTIAL = "keep the credential out: run this step outside the sandbox, or supply the value by a gateway route"
+_PRIVATE_KEY = (
+    "keep the private key out: run this step outside the sandbox, or have the run make a new key in the workspace, "
+    "since a key that a run makes stays usable"
+)
+_LOCAL_SECRET = "keep the credential out: run this step outside the sandbox"
 _SSH = "keep ssh's files out: load the key with ssh-add, and use --profile ssh-agent with --allow-domain HOST:22"
 _RUNS_OUTSIDE = "make the change outside the sandbox, since programs there run or obey what it holds"
 _SHARED = "grant only the file or folder in it that the program needs, since other programs share this directory"
 _CREATE = "create it outside the sandbox first"
+_CREATE_AS_ROOT = "have root create it outside the sandbox if it is missing, then grant it by name"
+_PRIVATE_TMP = "set private_tmp = true under [filesystem], which gives the run a temporary directory of its own"
+_RANDOM = "grant the file being saved, or keep temporary files in the workspace, since this name changes each time"
 _DEVICE = "run this step outside the sandbox, since the file gives control of the machine"
 _SERVICE = "run this step outside the sandbox, since the server behind the socket acts with the user's rights"
 
 _SHARED_IN_HOME = ".cache .config .local .local/lib .local/share .local/state Desktop Documents Downloads"
 _SHARED_VARIABLES = "TMPDIR XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR XDG_STATE_HOME"
 _PARENTS_OF_SHARED = ("/", "/home", "/run/user", "/usr", "/usr/local", "/var")
+# Where only root creates files, so that the grant of a new name gives nothing.
+_ROOTS_DIRECTORIES = (*_PARENTS_OF_SHARED, "/etc", "/mnt", "/opt", "/run", "/srv", "/var/cache", "/var/lib", "/var/log")
+
+# Patterns for names, compiled on first use: mkstemp's letters, what marks a file's sibling, and a name that is all new.
+_LETTERS = r"(?=[a-z]*[A-Z0-9])(?![A-Z][a-z]+$)[A-Za-z0-9]{6,}"
+_SIBLING_END = rf"(?:[.-](?:lock|lck|te?mp|new|bak|backup|old|orig|sw[a-p]|\d+|{_LETTERS})|[~#])$"
+_RANDOM_NAME = r"sed[A-Za-z0-9]{6}|\.?tmp\.?[A-Za-z0-9]{6}|tmp\.[A-Za-z0-9]{10}|tmp[a-z0-9_]{8}"
 
 # For credentials that no pattern in force names: those of other tools, or any under a policy that extends nothing.
 _SECRET_DIRECTORIES = frozenset((".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", "keyrings"))
 _SECRET_NAMES = (".env", ".netrc", ".npmrc", ".pypirc", ".pgpass", "auth.json", "id_rsa", "id_ecdsa", "id_ed25519")
 _SECRET_ENDS = (".key", ".pem", ".p12", ".pfx", ".env", "token", "secret", "secrets", "password", "credentials")
+# A gateway route adds a value to HTTP requests, so it stands in for none of these.
+_KEY_ENDS = (".key", ".pem", ".p8", ".p12", ".pfx", ".ppk", ".jks", "_rsa", "_ecdsa", "_ed25519", "<private-key>")
+_NOT_FOR_HTTP = frozenset(
+    (
+        *(".ssh", ".gnupg", ".pki", ".password-store", "keyrings", ".pgpass", ".my.cnf", ".bash_history"),
+        *(".zsh_history", ".mozilla", "google-chrome", "chromium", "BraveSoftware"),
+    )
+)
 _SERVICES = ("docker", "podman", "containerd", "libvirt", "/systemd/", "/dbus/", "/bus", "/tmux-", "S.gpg-", "keyring")
 
 # The profile made for a job; whether it serves writing, or else reading; and the trees that the job asks for.
@@ -86,19 +111,13 @@ class Remedies:
 
     def for_access(self, accesses: tuple[str, ...], path: str, found: Restriction | None = None) -> str:
         """Return the remedy that gives all these accesses at once. ``found`` is the restriction that denied one."""
-        rules, writing = self._rules, WRITE in accesses
-        keys, directory = (HIDE, PROTECT) if writing else (HIDE,), self._scan.is_directory(path)
-        restrictions = {key: rules.restriction(key, path, directory) for key in keys}
-        if found:
-            restrictions[found.key] = found
+        writing = WRITE in accesses
+        restrictions = self._restrictions(path, writing, found)
+        for name, own in ((path, found), *self._stands_for(path, writing)):
+            if (instead := self._instead_of_flags(name, writing, own)) is not None:
+                return instead
         rule_ids = [each.rule_id for each in restrictions.values() if each]
-        if any(rule.startswith(("<", MANDATE)) for rule in rule_ids):
-            return ""  # no exception lifts it
         hidden, protected = restrictions[HIDE], restrictions.get(PROTECT)
-        if self._is_credential(path, hidden):
-            return (not writing and self._profile(path, writing)) or self._instead_of_credential(path)
-        if writing and self._runs_outside(path, protected):
-            return _RUNS_OUTSIDE
         if not (hidden or protected or found) and (profile := self._profile(path, writing)):
             return profile
         if path.removeprefix("/dev/").startswith(_RAW_DEVICES) or (writing and paths.within_any(path, _KERNEL_TREES)):
@@ -109,12 +128,56 @@ class Remedies:
             return "make its directory readable and searchable, so that it can be checked"
         if self._is_shared(path):
             return _SHARED if self._scan.exists(path) else f"{_CREATE}, then {_SHARED}"
+        if writing and not (hidden or protected or self._scan.exists(path)) and (instead := self._for_new_name(path)):
+            return instead
         return self._flags(accesses, path, hidden, protected)
 
     def for_socket(self, path: str) -> str:
         if path in self._expanded("$SSH_AUTH_SOCK"):
             return "--profile ssh-agent"
         return _SERVICE if any(mark in path for mark in _SERVICES) else f"--allow-socket {_word(path)}"
+
+    def _restrictions(self, path: str, writing: bool, found: Restriction | None) -> dict[str, Restriction | None]:
+        keys, directory = (HIDE, PROTECT) if writing else (HIDE,), self._scan.is_directory(path)
+        restrictions = {key: self._rules.restriction(key, path, directory) for key in keys}
+        return restrictions | {found.key: found} if found else restrictions
+
+    def _instead_of_flags(self, path: str, writing: bool, found: Restriction | None) -> str | None:
+        """Return the remedy for a file that no flag may name, and None for any other file."""
+        restrictions = self._restrictions(path, writing, found)
+        if any(each.rule_id.startswith(("<", MANDATE)) for each in restrictions.values() if each):
+            return ""  # no exception lifts it
+        # A link's restriction carries the rule of the file that it stands for, and is judged under that file's name.
+        hidden, protected = (
+            each if each and not each.source else None for each in (restrictions[HIDE], restrictions.get(PROTECT))
+        )
+        if self._is_credential(path, hidden):
+            return (not writing and self._profile(path, writing)) or self._instead_of_credential(path, writing, hidden)
+        return _RUNS_OUTSIDE if writing and self._runs_outside(path, protected) else None
+
+    def _stands_for(self, path: str, writing: bool) -> Iterator[tuple[str, Restriction | None]]:
+        """Yield the files that an access to a path is really for, each with its restriction if that is known."""
+        for link in self._links.get(path, ()):
+            if writing or link.key == HIDE:
+                key = HIDE if link.rule_id.startswith(HIDE) else link.key  # an empty hidden file's link is protected
+                yield link.source, link._replace(path=link.source, key=key, source="")
+        for name in _saved_as(paths.base(path)) if writing else ():
+            original = self._scan.resolve(paths.child(paths.parent(path), name))
+            if not self._scan.is_directory(original):
+                yield original, None
+
+    def _for_new_name(self, path: str) -> str:
+        """Return the remedy for creating a path, if a grant of that name would not help."""
+        import re
+
+        directory, private = paths.parent(self._first_absent(path)), self._rules.files.private_tmp
+        if directory == "/dev" or (directory in _ROOTS_DIRECTORIES and self._variables.get("UID") != "0"):
+            return _CREATE_AS_ROOT
+        if not private and paths.parent(path) in self._expanded("/tmp"):
+            return _PRIVATE_TMP
+        if not private and paths.parent(path) in self._expanded("$TMPDIR"):
+            return f"unset TMPDIR, and {_PRIVATE_TMP}"
+        return _RANDOM if re.fullmatch(_RANDOM_NAME, paths.base(path)) else ""
 
     def _flags(
         self, accesses: tuple[str, ...], path: str, hidden: Restriction | None, protected: Restriction | None
@@ -149,12 +212,16 @@ class Remedies:
             names.append("ssh-agent")
         return next((f"--profile {name}" for name in names if f"profile {name}" not in self._scan.sources), "")
 
-    def _instead_of_credential(self, path: str) -> str:
+    def _instead_of_credential(self, path: str, writing: bool, hidden: Restriction | None) -> str:
         if paths.within_any(path, self._expanded("~/.ssh")):
             return _SSH
         if paths.within_any(path, self._expanded("~/.config/gh")):
             return "keep gh's token out: use --profile github, which adds it to requests outside the sandbox"
-        return _CREDENTIAL
+        if paths.within(path, "/etc") or not _NOT_FOR_HTTP.isdisjoint(paths.parts(path)):
+            return _LOCAL_SECRET
+        if path.lower().endswith(_KEY_ENDS) or (hidden and hidden.rule_id.endswith(_KEY_ENDS)):
+            return _PRIVATE_KEY
+        return _LOCAL_SECRET if writing else _CREDENTIAL
 
     def _is_credential(self, path: str, hidden: Restriction | None) -> bool:
         """Whether a path is a credential or a place for some. A project's file that is yet to be made holds none."""
@@ -205,6 +272,15 @@ class Remedies:
         return {key: GlobSet(each for each in patterns[key] if each.rank == BUILT_IN) for key in (HIDE, PROTECT)}
 
     @cached_property
+    def _links(self) -> dict[str, list[Restriction]]:
+        """The restrictions on each hard link to a restricted file."""
+        links: dict[str, list[Restriction]] = {}
+        for restriction in self._scan.restrictions:
+            if restriction.source:
+                links.setdefault(restriction.path, []).append(restriction)
+        return links
+
+    @cached_property
     def _on_path(self) -> set[str]:
         return set(map(self._scan.resolve, run_outside.path_directories(self._variables, self._scan.resolve)))
 
@@ -218,6 +294,16 @@ class Remedies:
         words = [*(f"~/{name}" for name in _SHARED_IN_HOME.split()), *(f"${n}" for n in _SHARED_VARIABLES.split())]
         ends = (*self._expanded(" ".join(words)), paths.parent(self._scan.workspace), "/dev/shm", "/run/user")
         return self._on_path | paths.lineages(ends)
+
+
+def _saved_as(name: str) -> Iterator[str]:
+    """Yield the names of the files whose lock, backup or temporary copy may have this name."""
+    import re
+
+    while (end := re.search(_SIBLING_END, name)) and (name := name[: end.start()]).strip(".#"):
+        yield name
+        if name.startswith((".", "#")) and (name[1] == "." or end[0].startswith((".sw", "#"))):  # as editors do
+            yield name[1:]
 
 
 def _word(path: str) -> str:

@@ -83,7 +83,19 @@ def intersect_files(
         + tuple((pattern, (CONNECT,)) for pattern in mandate.patterns[SOCKETS]),
     )
     asked = dict.fromkeys(pattern.text for pattern in lost if pattern.rank != BUILT_IN)
-    return files, [f"{text} is granted only as far as the mandate grants it" for text in asked]
+    notices = [f"{text} is granted only as far as the mandate grants it" for text in asked]
+    if asked and (moved := _in_another_home(mandate, context)):
+        notices.append(
+            f"the mandate's {moved.text} means {moved.spelled}: its ~ comes from the password database, not from HOME"
+        )
+    return files, notices
+
+
+def _in_another_home(mandate: Files, context: Context) -> Pattern | None:
+    """Return a grant that the mandate states for the home, if that is not the home which the run's HOME names."""
+    stated = (pattern for key in GRANT_KEYS for pattern in mandate.patterns[key] if pattern.rank != BUILT_IN)
+    in_home = (pattern for pattern in stated if pattern.text.startswith(("~", "${HOME}")))
+    return next((pattern for pattern in in_home if not paths.within(pattern.spelled, context.home)), None)
 
 
 def _has_rules(files: Files) -> bool:

@@ -95,6 +95,73 @@ def test_where_no_flag_is_safe_the_remedy_says_what_to_do(user_box):
     assert all(remedy and not flags_of(remedy) and "/" not in remedy for remedy in remedies.values()), remedies
 
 
+def test_a_hard_link_gets_the_remedy_of_the_files_own_name(user_box):
+    box = user_box
+    links = {
+        "rc": ("write", "~/.bashrc"),
+        "tool": ("write", "~/.local/bin/tool"),
+        "key": ("read", "~/.ssh/id_ed25519"),
+        "empty": ("write", "~/.netrc"),
+        "api": ("read", "~/outside/api.token"),
+    }
+    prepare(box, HOME + "echo true > ~/.local/bin/tool; touch ~/.netrc; ln .mcp.json servers")
+    prepare(box, "\n".join(f"ln {target} {name}" for name, (_, target) in links.items()))
+    flags = ["--deny", "~/outside/api.token"]
+    for name, (access, target) in links.items():
+        remedy = why(box, access, name, *flags)["remedy"]
+        assert remedy == why(box, access, target, *flags)["remedy"] and remedy and not flags_of(remedy), name
+    (denial,) = refuses(box, "echo x >> rc").denied("file")
+    assert denial["remedy"].startswith("make the change outside the sandbox")
+    grants(box, "echo x >> servers", flags=flags_of(why(box, "write", "servers")["remedy"]))
+
+
+def test_a_refused_link_is_not_said_to_be_hidden(user_box):
+    links = ("ln -s x ~/.a", "mkdir ~/.b && ln -s x ~/.b/c", "ln -s x .claude")
+    succeeded, result = attempt(user_box, links, flags=["--allow", "~/.a/b/c", "--allow", "~/.b/c/d"])
+    denials = result.denied("file")
+    assert not succeeded and [event["remedy"] for event in denials] == ["make the link outside the sandbox"] * 3
+    assert all("on the way to a grant" in event["reason"] for event in denials[:2])
+    assert "would stand for a directory" in denials[2]["reason"]
+
+
+def test_a_credentials_remedy_fits_its_kind(user_box):
+    box, generate = user_box, "openssl genpkey -algorithm ed25519 -out"
+    prepare(box, HOME + f"mkdir certs; {generate} certs/dev.key; {generate} id_dev; ln id_dev alias; touch ~/.pgpass")
+    for path in ("certs/dev.key", "id_dev", "alias"):
+        remedy = why(box, "read", path)["remedy"]
+        assert "a key that a run makes stays usable" in remedy and "gateway" not in remedy
+    grants(box, f"{generate} certs/new.key")
+    grants(box, "cat certs/new.key")
+    for access, path in (("read", "~/.pgpass"), ("read", "~/.gnupg/secring.gpg"), ("write", ".env")):
+        assert why(box, access, path)["remedy"] == "keep the credential out: run this step outside the sandbox"
+    assert "gateway" in why(box, "read", ".env")["remedy"]
+
+
+def test_a_lock_or_temporary_file_gets_the_remedy_of_the_file_it_is_for(user_box):
+    box = user_box
+    prepare(box, HOME)
+    (denial,) = refuses(box, "git config --global a.b c").denied("file")
+    assert denial["remedy"] == why(box, "write", "~/.gitconfig")["remedy"] and not flags_of(denial["remedy"])
+    siblings = {".bashrc.swp": ".bashrc", ".claude.json.tmp.12.34": ".claude.json", ".npmrc.aB3xYz": ".npmrc"}
+    for sibling, name in siblings.items():
+        assert why(box, "write", f"~/{sibling}")["remedy"] == why(box, "write", f"~/{name}")["remedy"]
+    for name in (".tool.lock", ".profile-manager"):
+        assert why(box, "write", f"~/{name}")["remedy"] == f"--allow {box.home}/{name}"
+
+
+def test_no_grant_is_advised_for_a_name_that_it_would_not_help(user_box):
+    box, policy = user_box, '[filesystem]\nallow_globs = ["."]\n'
+    box.keeps_defaults = True
+    for path in ("/run/x", "/opt/absent/x", "/dev/absent"):
+        assert why(box, "write", path)["remedy"].startswith("have root create it")
+    assert not any(flags_of(event["remedy"]) for event in box.sh("touch /run/x").denied("file"))
+    (denial,) = box.sh("mktemp", policy=policy, flags=["--exact"]).denied("file")
+    assert denial["remedy"].startswith("set private_tmp = true under [filesystem]")
+    assert box.sh("mktemp", policy=policy + "private_tmp = true").status == 0
+    (denial,) = box.sh("mktemp -p ~/outside").denied("file")
+    assert "changes each time" in denial["remedy"]
+
+
 def test_a_remedy_prefers_the_profile_for_the_job(user_box):
     prepare(user_box, HOME + "mkdir -p ~/.jdks/21; echo dummy > ~/.jdks/21/release")
     for path, profile in (("~/.ssh/known_hosts", "ssh-agent"), ("~/.jdks/21/release", "java")):

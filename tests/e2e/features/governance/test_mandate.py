@@ -247,3 +247,24 @@ def test_no_workspace_moves_its_trash_aside_and_it_can_ask_for_checkpoints(user_
     assert box.run("rm", "kept", flags=["--workspace", "src/deep"]).status == 0 and not kept.exists()
     assert box.enforcer("trash", "restore", "last").status == 0 and kept.read_text() == "work\n"
     assert "checkpoints.auto" in box.enforcer("check", "--plan", policy=OPEN + "[checkpoints]\nauto = false\n").out
+
+
+@pytest.mark.parametrize("granted", ["~/ok", "~/ok/**", "~/ok/new", "{home}/ok"])
+def test_its_grant_of_a_path_that_does_not_exist_yet_holds(user_box, mandate, granted):
+    box = user_box
+    mandate(f'{CONNECTED}[filesystem]\nallow_globs = ["{granted.format(home=box.home)}"]\n')
+    script = "mkdir -p ~/ok/new && echo a > ~/ok/new/file; mkdir ~/ok/other ~/other"
+    result = box.sh(script, flags=["--allow", "~/ok/new", "--allow", "~/other"])
+    assert (box.home / "ok/new/file").read_text() == "a\n", result
+    assert not (box.home / "ok/other").exists() and not (box.home / "other").exists()
+    assert "ok/new is granted only as far" not in result.err
+
+
+def test_a_notice_says_when_its_home_is_not_the_runs(user_box, mandate):
+    box = user_box
+    mandate(f'{CONNECTED}[filesystem]\nallow_globs = ["~/ok"]\n')
+    result = box.sh("mkdir -p ~/ok/new", flags=["--allow", "~/ok/new"], env={"HOME": str(box.outside)})
+    assert result.status and not (box.outside / "ok").exists()
+    assert f"the mandate's ~/ok means {box.home}/ok" in result.err
+    assert "password database" not in box.sh("true", flags=["--allow", "~/other"]).err
+    assert box.sh("mkdir ~/ok", flags=["--allow", "~"]).status == 0
