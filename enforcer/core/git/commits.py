@@ -1,6 +1,6 @@
 """What a checkout's commits hold, read without running git.
 
-Invariants: the repository is hostile. Work is bounded by the reader's budget, and what cannot be read is not committed.
+Invariants: the repository is hostile. Work is bounded by a budget, and what cannot be read is not committed.
 """
 
 import os
@@ -8,15 +8,16 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from enforcer.core.git import refs
-from enforcer.core.git.objects import ObjectStores
-from enforcer.core.git.repository import Repository
-from enforcer.core.git.unpack import ObjectReader
+from enforcer.core.git.objects import ObjectStores, read_file
+from enforcer.core.git.repository import Repository, stash_log
+from enforcer.core.git.unpack import Budget, ObjectReader
 
 # While one of these operations is unfinished, the checkout has files from its commit too.
 _INCOMING = (b"MERGE_HEAD", b"CHERRY_PICK_HEAD", b"REBASE_HEAD")
 _EXAMPLE_WORDS = (b"example", b"sample", b"template", b"tmpl", b"tpl", b"dist", b"default")
 _TREE = b"40000"
-_ENTRY_COST = 32
+_ENTRY_COST = 256  # about what a parsed entry takes in memory
+_MAX_LOG = 1 << 20
 _MAX_PATH = 4096
 
 Tree = dict[bytes, tuple[bytes, bytes]]  # by name: the mode and the id
@@ -25,9 +26,11 @@ Tree = dict[bytes, tuple[bytes, bytes]]  # by name: the mode and the id
 class Commits:
     """The commits that a checkout is on, and their history. Paths are relative to the checkout."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, budget: Budget) -> None:
         self._repository = repository
-        self._reader = ObjectReader(ObjectStores(repository.common_dir))
+        self._budget = budget
+        self._stores = ObjectStores(repository.common_dir)
+        self._reader = ObjectReader(self._stores, budget)
         self._trees: dict[bytes, Tree] = {b"": {}}
 
     @cached_property
@@ -36,45 +39,65 @@ class Commits:
 
     def hold(self, path: str, ids: Collection[bytes]) -> bool:
         """Whether HEAD, or a commit that is being merged into it, has one of these objects at a path."""
-        directory, _, name = os.fsencode(path).rpartition(b"/")
-        for root in self._roots:
-            tree = dict(self._down_to(root, directory)).get(directory, {})
-            if name in tree and tree[name][1] in ids:
-                return True
-        return False
+        return any(self._entry(root, path) in ids for root in self._roots)
 
-    def places(self, ids: Collection[bytes], near: Iterable[str]) -> list[tuple[bytes, str]]:
+    def committed_since(self, path: str, object_id: bytes, moment: int) -> bool:
+        """Whether HEAD has an object at a path, and was written after a moment, in nanoseconds."""
+        if self._entry(self._header(self.head, b"tree"), path) != object_id:
+            return False
+        try:
+            return all(os.stat(copy.path).st_ctime_ns > moment for copy in self._stores.copies(self.head))
+        except OSError:
+            return False
+
+    def places(self, ids: Collection[bytes], near: Iterable[str], for_history: Budget) -> list[tuple[bytes, str]]:
         """Return the paths at which these objects are committed.
 
         That is anywhere in HEAD, and under an example's name in its history, in or above the directories ``near``.
         """
-        directories = [os.fsencode(directory) for directory in near]
-        found, seen = set(), set()
-        pending = [(b"", self._header(self.head, b"tree"))]
+        found = {place for place in self._files(self.head) if place[0] in ids}
+        past = Commits(self._repository, for_history)._past_examples([os.fsencode(directory) for directory in near])
+        found.update(place for place in past if place[0] in ids)
+        return sorted((entry, os.fsdecode(path)) for entry, path in found)
+
+    def stashed(self) -> Iterator[tuple[bytes, str]]:
+        """Yield the id and the path of each untracked file in the stashes, the newest stash first."""
+        for line in reversed(read_file(stash_log(self._repository), _MAX_LOG).split(b"\n")):
+            stash = _object_id(line.partition(b" ")[2].partition(b" ")[0])
+            for entry, path in self._files(self._header(stash, b"parent", line=3)):
+                yield entry, os.fsdecode(path)
+
+    def read(self, object_id: bytes) -> bytes:
+        return self._reader.read(object_id)
+
+    def _entry(self, root: bytes, path: str) -> bytes:
+        directory, _, name = os.fsencode(path).rpartition(b"/")
+        return dict(self._down_to(root, directory)).get(directory, {}).get(name, (b"", b""))[1]
+
+    def _files(self, commit: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the id and the path of a commit's files. Of directories with the same content, one is listed."""
+        seen, pending = set(), [(b"", self._header(commit, b"tree"))]
         for prefix, tree in pending:
             for name, (mode, entry) in self._tree(tree).items():
-                if not self._reader.charge(len(prefix)):
-                    break
-                if mode == _TREE and entry not in seen and len(prefix + name) < _MAX_PATH:
+                if not self._budget.charge(len(prefix)):
+                    return
+                if mode != _TREE:
+                    yield entry, prefix + name
+                elif entry not in seen and len(prefix + name) < _MAX_PATH:
                     seen.add(entry)
                     pending.append((prefix + name + b"/", entry))
-                elif entry in ids:
-                    found.add((entry, prefix + name))
-        history = Commits(self._repository)  # with a budget of its own
-        found.update(place for place in history._past_examples(directories) if place[0] in ids)
-        return sorted((entry, os.fsdecode(path)) for entry, path in found)
 
     def _past_examples(self, directories: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
         commit, seen = self.head, set()
         while commit and (root := self._header(commit, b"tree")):
             for prefix, tree in (step for directory in directories for step in self._down_to(root, directory)):
-                if not self._reader.charge(_ENTRY_COST):
+                if not self._budget.charge(_ENTRY_COST):
                     return
                 if id(tree) not in seen:
                     seen.add(id(tree))
                     examples = (name for name in tree if is_example_name(name))
                     yield from ((tree[name][1], os.path.join(prefix, name)) for name in examples)
-            commit = self._header(commit, b"parent")
+            commit = self._header(commit, b"parent", line=1)
 
     @cached_property
     def _roots(self) -> list[bytes]:
@@ -91,19 +114,17 @@ class Commits:
             prefix, tree = os.path.join(prefix, name), self._tree(tree[name][1])
             yield prefix, tree
 
-    def _header(self, commit: bytes, key: bytes) -> bytes:
-        """Return the id of a commit's tree or first parent, or nothing."""
-        for line in self._reader.read(commit)[:256].split(b"\n")[:2] if commit else ():
-            value = line.removeprefix(key + b" ")
-            if value != line and len(value) == 2 * len(commit) and not value.strip(b"0123456789abcdef"):
-                return bytes.fromhex(value.decode())
-        return b""
+    def _header(self, commit: bytes, key: bytes, line: int = 0) -> bytes:
+        """Return the id on one of a commit's first lines, which are its tree and its parents, or nothing."""
+        lines = self._reader.read(commit)[:512].split(b"\n") if commit else []
+        found, _, value = b"".join(lines[line : line + 1]).partition(b" ")
+        return _object_id(value) if found == key and len(value) == 2 * len(commit) else b""
 
     def _tree(self, tree: bytes) -> Tree:
         if tree not in self._trees:
             content, at = self._reader.read(tree), 0
             entries = self._trees[tree] = {}
-            while 0 <= (end := content.find(b"\0", at)) < len(content) - len(tree) and self._reader.charge(_ENTRY_COST):
+            while 0 <= (end := content.find(b"\0", at)) < len(content) - len(tree) and self._budget.charge(_ENTRY_COST):
                 mode, _, name = content[at:end].partition(b" ")
                 at = end + 1 + len(tree)
                 entries[name] = (mode, content[end + 1 : at])
@@ -112,3 +133,7 @@ class Commits:
 
 def is_example_name(name: bytes) -> bool:
     return any(map(name.lower().__contains__, _EXAMPLE_WORDS))
+
+
+def _object_id(text: bytes) -> bytes:
+    return bytes.fromhex(text.decode()) if len(text) in (40, 64) and not text.strip(b"0123456789abcdef") else b""

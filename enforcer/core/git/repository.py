@@ -83,3 +83,8 @@ def around(directory: str) -> list[Repository]:
                 Repository(root, git_dir, _follow(git_dir, read_regular(f"{git_dir}/commondir", _MAX_POINTER)))
             )
     return found
+
+
+def stash_log(repository: Repository) -> str:
+    """Return the path of the file that lists the stashes."""
+    return f"{repository.common_dir}/logs/refs/stash"

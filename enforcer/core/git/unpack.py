@@ -1,6 +1,6 @@
 """Read commits and trees, loose or packed, without running git.
 
-Invariants: the repository is hostile. All that one reader inflates and builds is charged to one budget, so no bomb or
+Invariants: the repository is hostile. All that readers inflate and build is charged to a budget, so no bomb or
 cycle of deltas can take long. An object that is damaged, absent or over the budget reads as empty.
 """
 
@@ -19,12 +19,24 @@ _OFFSET_DELTA, _ID_DELTA = 6, 7
 _MORE, _SEVEN_BITS = 0x80, 0x7F
 
 
-class ObjectReader:
-    """A reader of one repository's objects, with a budget for them all."""
+class Budget:
+    """The memory and work, counted in bytes, that some readers may spend between them."""
 
-    def __init__(self, stores: ObjectStores) -> None:
-        self._stores = stores
+    def __init__(self) -> None:
         self._left = _BUDGET
+
+    def charge(self, cost: int) -> bool:
+        """Take from the budget, and return whether any is left."""
+        self._left -= cost
+        return self._left > 0
+
+
+class ObjectReader:
+    """A reader of one repository's objects."""
+
+    def __init__(self, stores: ObjectStores, budget: Budget) -> None:
+        self._stores = stores
+        self._budget = budget
         self._known: dict[Copy, bytes] = {}
 
     def read(self, object_id: bytes) -> bytes:
@@ -33,13 +45,8 @@ class ObjectReader:
         except (OSError, ValueError, IndexError, OverflowError, zlib.error):
             return b""
 
-    def charge(self, cost: int) -> bool:
-        """Take from the budget, and return whether any is left."""
-        self._left -= cost
-        return self._left > 0
-
     def _require(self, cost: int) -> None:
-        if not self.charge(cost):
+        if not self._budget.charge(cost):
             raise ValueError("over the budget")
 
     def _find(self, object_id: bytes) -> Copy:

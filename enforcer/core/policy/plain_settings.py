@@ -16,14 +16,25 @@ def holds_no_secret(content: bytes) -> bool:
     return all(map(_is_plain, content.decode("latin-1").split("\n")))
 
 
+def shows_no_secret(content: bytes) -> bool:
+    """Whether every line is plain, or a setting that does not look secret. That is weaker than holding none."""
+    lines = content.decode("latin-1").split("\n")
+    return all(_is_plain(line) or ("=" in line and not looks_secret(*_setting(line))) for line in lines)
+
+
+def _setting(line: str) -> tuple[str, str]:
+    name, _, value = line.lstrip("# ").removeprefix("export ").partition("=")
+    return name.strip(" \"'"), value.strip(" \"'\r")
+
+
 def _is_plain(line: str) -> bool:
     line = line.strip()
     if line.startswith("#") and "=" not in line:
         return all(word.strip(".,").isalpha() and len(word) < 16 for word in line.lstrip("#").split())
     if not line or line in _DIRECTIVES or (line.startswith("layout ") and line.partition(" ")[2] in _PLAIN):
         return True
-    name, equals, value = (part.strip(" \"'") for part in line.lstrip("# ").removeprefix("export ").partition("="))
-    if not equals or not name.replace("-", "_").isidentifier() or len(name) > 40:
+    name, value = _setting(line)
+    if "=" not in line or not name.replace("-", "_").isidentifier() or len(name) > 40:
         return False
     if not value:  # or base64 with its padding
         return name.isupper() or name.islower()

@@ -17,7 +17,7 @@ _WORDS = _set("AUTH AUTHORIZATION PAT DSN COOKIE JWT WEBHOOK BEARER CRED CREDS P
 _ENDINGS = ("TOKEN", "KEY", "PASS", "PWD", "PW")
 _LOOKALIKES = _set("OLDPWD TIKTOKEN BYPASS COMPASS ASKPASS RPASS MONKEY HOTKEY TURKEY LESSKEY PUBKEY PUBLICKEY")
 _PASSWORDS = ("PASSWORD", "PASSWD", "PASSPHRASE", "PASS", "PWD", "SECRET")
-_LAST_WORDS = _set("SK PIN OTP SALT PEPPER KEYS")  # these have other meanings, so a short value is let through
+_LAST_WORDS = _set("PIN OTP SALT PEPPER KEYS")  # these have other meanings, so a short value is let through
 
 # A last word that makes the name one of a setting about a secret.
 _ABOUT = _set("""
@@ -32,7 +32,7 @@ _IDENTIFIERS = _set("""
     ID UUID GUID SHA MD HASH DIGEST CHECKSUM INTEGRITY FINGERPRINT COMMIT REV REVISION REF BRANCH TAG VERSION IMAGE
     PUBLIC PUBKEY
 """)
-_NAMED_BY_OTHERS = ("GIT_CONFIG_KEY_", "npm_package_", "BASH_FUNC_")
+_NAMED_BY_OTHERS = ("GIT_CONFIG_KEY_", "npm_package_", "BASH_FUNC_")  # after a key, a package or a function
 
 _LABEL_MARKS = ("pass", "pwd", "secret", "token", "key", "auth", "sig", "cred")
 _QUOTES = " \"'\\"
@@ -48,8 +48,10 @@ _SHORTEST_RANDOM, _SHORTEST_HEX = 20, 32
 
 def is_secret_setting(name: str, value: str) -> bool:
     """Whether a variable, or a line of a file of settings, holds a credential."""
-    if name == "PWD" or name.startswith(_NAMED_BY_OTHERS):
+    if name == "PWD":
         return False
+    if name.startswith(_NAMED_BY_OTHERS) and not name.startswith("npm_package_config_"):
+        return _holds_a_login(value) or _holds_a_setting(value)
     words = _words(name)
     if "".join(words).endswith(_PUBLIC_KEYS):
         return False
@@ -91,9 +93,13 @@ def _names_a_secret(words: list[str], value: str) -> bool:
         if words[:1] == ["BUNDLE"] and len(words) > 2 and ":" in value and "/" not in value:
             return True  # Bundler names a login after its host
         is_session = words[:2] == ["OP", "SESSION"] or words == ["BW", "SESSION"] or words == ["FASTLANE", "SESSION"]
+        if words[-1:] == ["SK"]:
+            return value.lower() not in _BOOLEANS
         return is_session or (bool(words) and words[-1] in _LAST_WORDS and len(value) >= 4)
     if value.lower() in _BOOLEANS:
         return _SWITCHES.isdisjoint(words) and (words[-1] in marked or joined.endswith(_FRAGMENTS))
+    if "://" in value and ("@" in value or "?" in value):
+        return True
     return words[-1] not in _ABOUT or "WEBHOOK" in words or joined.endswith(("SECRETURL", "SECRETURI"))
 
 

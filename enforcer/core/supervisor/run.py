@@ -59,7 +59,7 @@ class Run:
         self._run_context = run_context
         self._mode = {"mode": policy.permissive.mode} if policy.permissive else {}
         self._notify = notify
-        self._written_keys: set[str] = set()
+        self._written_names: set[str] = set()
         command, withheld, policy_hash = invocation(policy, run_context, argv)
         self._copies = [_checked_log(os.path.join(run_context.cwd, audit), run_context)] if audit is not None else []
         self.redactor = redactor = Redactor({**os.environ, **policy.environment.fixed})
@@ -130,7 +130,7 @@ class Run:
 
         self._announce(plan)
         state = RunState(plan, self._start.command, sandbox, self._run_context, self._log, self.record.path)
-        state.written_keys = self._written_keys
+        state.written_names = self._written_names
         for hook in self._hooks.values():
             hook.before(state)
         if self._start.withheld:
@@ -153,7 +153,7 @@ class Run:
         while True:
             logs = filter(os.path.isfile, self._copies)
             plan = scan_and_plan(self._policy, self._run_context, host, program, logs, readable=self._start.readable)
-            held.callback(after_run, plan, self._run_context, self._written_keys)
+            held.callback(after_run, plan, self._run_context, self._written_names)
             if plan.scan.trust:
                 from shutil import rmtree
 

@@ -42,7 +42,7 @@ class RunState:
         self.source: SyscallSource | None = Listener(sandbox.fds(GATE)[0]) if sandbox.fds(GATE) else None
         # The broker's record of what the run has made, for the masker and for features.
         self.created_files = memfd_create("created-files") if plan.interception.runs else -1
-        self.written_keys: set[str] = set()  # paths that the run wrote to, and whose names a private key may have
+        self.written_names: set[str] = set()  # paths that the run wrote to, and that a search by content looks at
         self.gate: Gate | None = None
         self.broker: BrokerLink | None = None
         self.proxy: ProxyLink | None = None

@@ -66,7 +66,7 @@ class Wiring:
             state.run_context.account,
             state.log,
             added,
-            state.written_keys,
+            state.written_names,
         )
 
     def _open_gate(self, source: SyscallSource) -> Gate:

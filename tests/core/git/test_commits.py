@@ -10,7 +10,7 @@ import pytest
 from enforcer.core.git.commits import Commits
 from enforcer.core.git.objects import ObjectStores, blob_ids
 from enforcer.core.git.repository import around
-from enforcer.core.git.unpack import ObjectReader
+from enforcer.core.git.unpack import Budget, ObjectReader
 from enforcer.core.policy.plain_settings import holds_no_secret
 
 HISTORY = """mkdir -p a/b; for n in $(seq 30); do echo $n > a/file-$n; done
@@ -27,7 +27,7 @@ def sh(directory, script):
 
 
 def commits_of(directory):
-    return Commits(around(str(directory))[0])
+    return Commits(around(str(directory))[0], Budget())
 
 
 @pytest.mark.parametrize(
@@ -43,13 +43,13 @@ def commits_of(directory):
 )
 def test_it_reads_what_git_wrote(tmp_path, init, then):
     sh(tmp_path, f"git init -q {init}\n{HISTORY}{then}")
-    reader = ObjectReader(ObjectStores(f"{tmp_path}/.git"))
+    reader = ObjectReader(ObjectStores(f"{tmp_path}/.git"), Budget())
     for name in sh(tmp_path, "git log --format=%T; git log --format=%H:a | xargs git rev-parse").decode().split():
         assert reader.read(bytes.fromhex(name)) == sh(tmp_path, f"git cat-file tree {name}")
     commits = commits_of(tmp_path)
     assert commits.hold("a/b/.env", blob_ids(b"8\n")) and commits.hold("a/b/.env", blob_ids(b"8\r\n"))
     assert not commits.hold("a/b/.env", blob_ids(b"7\n")) and not commits.hold("a/c/.env", blob_ids(b"8\n"))
-    found = commits.places([*blob_ids(b"e2\n"), *blob_ids(b"7\n")], ["a/b"])
+    found = commits.places([*blob_ids(b"e2\n"), *blob_ids(b"7\n")], ["a/b"], Budget())
     assert sorted(path for _, path in found) == ["a/.env.example", "a/file-7"]
 
 
@@ -90,7 +90,17 @@ def test_bombs_cycles_and_fifos_read_as_nothing(tmp_path):
     }
     for entry, content in entries.items():
         (store / "a.pack").write_bytes(entry)
-        assert ObjectReader(ObjectStores(str(tmp_path))).read(name) == content
+        assert ObjectReader(ObjectStores(str(tmp_path)), Budget()).read(name) == content
+
+
+def test_repositories_share_a_budget(tmp_path):
+    sh(tmp_path, "git init -q; echo 1 > file; git add file; git commit -qm file")
+    tree = sh(tmp_path, "git rev-parse @^{tree}").decode().strip()
+    (path := tmp_path / ".git/objects" / tree[:2] / tree[2:]).unlink()
+    entries = b"".join(b"100644 %x\0%s" % (number, bytes(20)) for number in range(150_000))
+    path.write_bytes(zlib.compress(b"tree 0\0%s100644 file\0%s" % (entries, blob_ids(b"1\n")[0]), 1))
+    repository, budget = around(str(tmp_path))[0], Budget()
+    assert [Commits(repository, budget).hold("file", blob_ids(b"1\n")) for _ in range(2)] == [True, False]
 
 
 def test_damage_never_makes_other_content_committed(tmp_path):
@@ -107,7 +117,9 @@ def test_damage_never_makes_other_content_committed(tmp_path):
         path.write_bytes(whole[:at] + rng.choice((b"", rng.randbytes(4) + whole[at + 4 :])))
         commits = commits_of(tmp_path)
         outcomes.add(commits.hold("a/b/.env", blob_ids(b"8\n")))
-        assert not commits.hold("a/b/.env", blob_ids(b"other\n")) and not commits.places(blob_ids(b"other\n"), ["a"])
+        assert not commits.hold("a/b/.env", blob_ids(b"other\n")) and not commits.places(
+            blob_ids(b"other\n"), ["a"], Budget()
+        )
         path.write_bytes(whole)
     assert outcomes == {True, False}
 

@@ -64,6 +64,20 @@ def test_a_value_is_enough(value):
     assert looks_secret("DATABASE", value) and not looks_secret("DATABASE", value.replace("dummy", ""))
 
 
+@pytest.mark.parametrize(
+    ("name", "secret", "harmless"),
+    [
+        ("npm_package_config_password", "dummy", None),
+        ("npm_package_scripts_token", "deploy --password dummy", "node token.js"),
+        ("SENTRY_DSN_URL", "https://abc123@o1.example/2", "https://o1.example/2"),
+        ("AUTH_URL", "https://id.example/?code=abcd1234efgh", "https://id.example/"),
+        ("STRIPE_SK", "abc", "1"),
+    ],
+)
+def test_a_name_that_is_let_through_does_not_cover_a_secret(name, secret, harmless):
+    assert looks_secret(name, secret) and not (harmless and looks_secret(name, harmless))
+
+
 @pytest.mark.parametrize("name", ["", "_", "1", "\udcff"])
 def test_any_name_and_value_can_be_judged(name):
     pieces = ["=", ":", "@", "://", "/", " ", '"', "--", "key", "password", "0x", "\udcff", "bearer "]

@@ -38,8 +38,9 @@ STATUSES = {
     "connect paste.example.org": 1,
     "package npm:event-stream": 1,
 }
-# tests/tools has the other shells. The rest wait for the reader, or are for a checkout, and are tested below.
-ELSEWHERE = re.compile(r"completion (zsh|fish)|^make |^\.venv/|^pipx |^enforcer (watch|totp|approve) ?")
+# tests/tools has the other shells, and the governance tests have root's commands.
+# The rest wait for the reader, or are for a checkout, and are tested below.
+ELSEWHERE = re.compile(r"completion (zsh|fish)|^make |^\.venv/|^pipx |^sudo |^enforcer (watch|totp|approve) ?")
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def typed(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if typed(page)])
 def test_commands(reader, user, mandate, page):
-    for name in ("gh", "npm", "pnpm", *["git"] * (page == "files"), *["curl"] * (page == "gateway")):
+    for name in ("aws", "gh", "npm", "pnpm", *["git"] * (page == "files"), *["curl"] * (page == "gateway")):
         reader.write(reader.home / ".local/bin" / name, "#!/bin/sh\necho a stand-in\n", 0o755)
     reader.write("agent.toml", blocks(page, "toml")[0] if page in ("gateway", "steering") else BALANCED)
     reader.env |= {"SSH_AUTH_SOCK": f"{reader.home}/agent.sock", "SCRIPT": "sleep 60" * (page == "sessions")}

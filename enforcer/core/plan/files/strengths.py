@@ -8,6 +8,7 @@ from enforcer.core.plan.host import ABI_RENAME, BPF_LSM, LANDLOCK, SECCOMP_NOTIF
 from enforcer.core.plan.interception import Interception, is_written_by_git, single_files
 from enforcer.core.plan.scan import AT_START, Scan, rule_id
 from enforcer.core.plan.strength import ADVISORY, BROKER, KERNEL, OFF, RuleStrength
+from enforcer.core.policy.files.by_content import is_by_content
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, NOEXEC, PROTECT, RESTRICTION_KEYS, WRITE, Files
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.table import BUILT_IN
@@ -15,7 +16,7 @@ from enforcer.core.policy.verdict import MANDATE
 
 _BY_BROKER = "broker"  # as a layer
 _SPARES_CHECKOUTS = "not in a checkout that the run makes"
-_KEYS_AT_START = f"{AT_START}; not what is committed, or what a run made"
+_BY_CONTENT = f"{AT_START}; not what is committed, or what a run made"
 _PRIVATE_TMP = "/tmp starts empty and ends with the run"
 
 
@@ -56,8 +57,8 @@ def _in_kernel(files: Files, interception: Interception) -> list[RuleStrength]:
         for pattern in files.patterns[key]:
             note = "an exception" if pattern.exception else ""
             entry = RuleStrength(rule_id(key, pattern), BPF_LSM, KERNEL, note, silent)
-            if pattern.text.endswith("<private-key>"):
-                entry = entry._replace(note=_KEYS_AT_START)
+            if is_by_content(pattern):
+                entry = entry._replace(note=_BY_CONTENT)
             elif key == PROTECT and interception.writes and is_written_by_git(pattern):
                 entry = entry._replace(layer=_BY_BROKER, strength=BROKER, note="git may make harmless changes")
             elif key == PROTECT and interception.writes and yields_to_checkouts(pattern):
@@ -126,10 +127,10 @@ def _restriction(key: str, pattern: Pattern, host: Host, interception: Intercept
         return RuleStrength(
             rule, SECCOMP_NOTIFY, ADVISORY, note or "the gate refuses it, but it can be loaded as a library"
         )
-    if pattern.text.endswith("<private-key>"):
+    if is_by_content(pattern):
         if interception.everything:
-            return RuleStrength(rule, _BY_BROKER, BROKER, _KEYS_AT_START)
-        return _by_kernel(rule, USERNS, _KEYS_AT_START, host)
+            return RuleStrength(rule, _BY_BROKER, BROKER, _BY_CONTENT)
+        return _by_kernel(rule, USERNS, _BY_CONTENT, host)
     if key != NOEXEC and interception.guards_names:
         if yields_to_checkouts(pattern):
             note = _SPARES_CHECKOUTS if key == PROTECT else "not what is committed or checked out"

@@ -1,60 +1,49 @@
-"""Tell whether a hidden file's content is committed, at its own path or as an example, and so is no secret.
+"""Tell whether a hidden file's content is committed, at its own path or elsewhere.
 
-Invariant: a sandbox cannot make that true. It can commit an object that it cannot read, since the index and the objects
-directory give the id away. So each claim that is false when a run starts is written down outside the sandbox's reach,
-and is believed later only if it was still false when that run ended.
+Invariants: content that a run may have committed does not count. One scan's reading of git is bounded, however many
+repositories it meets.
 """
 
-import contextlib
 import os
-from collections.abc import Collection, Iterable
-from functools import cached_property
+from collections.abc import Collection
+from functools import cached_property, partial
 
 from enforcer.core.base import paths
-from enforcer.core.base.atomic_write import replace_file
-from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.safe_fs import read_regular
 from enforcer.core.git.objects import ObjectStores, blob_ids
 from enforcer.core.git.repository import Repository, around
-from enforcer.core.startup.digest import sha256_hex
-from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
+from enforcer.core.sandbox.scan.doubts import Doubts
+from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.state.cache import Cache
 
 if TYPE_CHECKING:
     from enforcer.core.git.commits import Commits
+    from enforcer.core.git.unpack import Budget
 
-OWN_PATH, EXAMPLE = "own-path", "example"
+Content = tuple[str, str]  # an object's id, and the path of the hidden file that it holds
 
-_VERSION = "1"
 _MAX_SPARED = 1 << 20
-_MAX_RECORD = 1 << 28
-_HEX = "0123456789abcdef"
-_ENDED = "0"  # in place of a pid, in the name of a record that is final
-
-
-class Claim(NamedTuple):
-    """That a hidden file's content is committed."""
-
-    kind: str  # OWN_PATH or EXAMPLE
-    object_id: str
-    path: str
 
 
 class Committed:
     """The committed content of the repositories that one scan meets."""
 
-    def __init__(self, cache: Cache, directory: str) -> None:
-        """``directory`` holds the claims that are in doubt."""
+    def __init__(self, cache: Cache, doubts: Doubts) -> None:
+        self.doubts = doubts
         self._cache = cache
-        self._directory = directory
         self._stores: dict[str, ObjectStores] = {}
         self._commits: dict[Repository, Commits] = {}
 
     def stores(self, repository: Repository) -> ObjectStores:
         return self._stores.setdefault(repository.common_dir, ObjectStores(repository.common_dir))
 
+    def commits(self, repository: Repository) -> "Commits":
+        from enforcer.core.git.commits import Commits
+
+        return self._commits.setdefault(repository, Commits(repository, self._budgets[0]))
+
     def holds(self, path: str) -> bool:
-        """Whether a file holds exactly what is committed for it."""
+        """Whether a file holds exactly what its user has committed for it."""
         content = read_regular(path, _MAX_SPARED)
         try:
             if not (repositories := around(paths.parent(path))) or len(content) != os.lstat(path).st_size:
@@ -62,79 +51,54 @@ class Committed:
             stored = [blob for blob in blob_ids(content) if any(self.stores(repositories[0]).copies(blob))]
         except OSError:
             return False
-        claims = [Claim(OWN_PATH, blob.hex(), path) for blob in stored]
-        return any(self.is_believed(claim) for claim in self.supported(claims))
+        return any(self.is_users(blob.hex(), path) for blob in stored)
 
-    def is_believed(self, claim: Claim) -> bool:
-        """Whether no run can have made a claim true."""
-        return (claim.kind, claim.object_id) not in self._doubted
+    def is_users(self, object_id: str, path: str) -> bool:
+        """Whether content is committed at its file's path, and by no run."""
+        if not self.is_at_own_path(object_id, path):
+            return False
+        repository = around(paths.parent(path))[0]
+        since = partial(self.commits(repository).committed_since, _relative(path, repository), bytes.fromhex(object_id))
+        self.doubts.end(object_id, path, since)
+        return not self.doubts.concern(object_id, path)
 
-    def supported(self, claims: Collection[Claim]) -> dict[Claim, list[str]]:
-        """Return the claims that the nearest repository bears out, each with the paths that have the content."""
-        found: dict[Claim, list[str]] = {}
-        by_repository: dict[Repository, list[Claim]] = {}
-        for claim in claims:
-            for repository in around(paths.parent(claim.path))[:1]:
-                by_repository.setdefault(repository, []).append(claim)
-        for repository, group in by_repository.items():
-            commits = self._commits_of(repository)
-            for claim in (claim for claim in group if claim.kind == OWN_PATH):
-                if commits.hold(_relative(claim.path, repository), [bytes.fromhex(claim.object_id)]):
-                    found[claim] = [claim.path]
-            if examples := [claim for claim in group if claim.kind == EXAMPLE]:
-                found |= self._examples(repository, examples)
+    def is_at_own_path(self, object_id: str, path: str) -> bool:
+        """Whether content is committed at its file's path, by anyone."""
+        nearest = around(paths.parent(path))[:1]
+        return any(self.commits(each).hold(_relative(path, each), [bytes.fromhex(object_id)]) for each in nearest)
+
+    def other_places(self, contents: Collection[Content]) -> dict[Content, list[str]]:
+        """Return the other paths at which the nearest repository has each content, whoever committed it."""
+        groups: dict[Repository, list[Content]] = {}
+        for content in contents:
+            for repository in around(paths.parent(content[1]))[:1]:
+                groups.setdefault(repository, []).append(content)
+        found: dict[Content, list[str]] = {}
+        for repository, group in groups.items():
+            places = self._places(repository, group)
+            found |= {(blob, path): [each for each in places.get(blob, ()) if each != path] for blob, path in group}
         return found
 
-    def _examples(self, repository: Repository, claims: list[Claim]) -> dict[Claim, list[str]]:
-        commits = self._commits_of(repository)
-        ids = {bytes.fromhex(claim.object_id) for claim in claims}
-        near = sorted({_relative(claim.path, repository).rpartition("/")[0] for claim in claims})
+    def settle(self) -> None:
+        """Note what has become of the staged files, once a run has ended."""
+        self.doubts.settle(lambda doubt: self.is_at_own_path(doubt.object_id, doubt.path))
+
+    def _places(self, repository: Repository, contents: list[Content]) -> dict[str, list[str]]:
+        commits = self.commits(repository)
+        ids = {bytes.fromhex(blob) for blob, _ in contents}
+        near = sorted({_relative(path, repository).rpartition("/")[0] for _, path in contents})
         inputs = (repository, commits.head, sorted(ids), near)
         places: dict[str, list[str]] = {}
-        for blob, path in self._cache.get("git-places", inputs, lambda: commits.places(ids, near)):
+        for blob, path in self._cache.get("git-places", inputs, lambda: commits.places(ids, near, self._budgets[1])):
             places.setdefault(blob.hex(), []).append(paths.child(repository.root, path))
-        others = {claim: [path for path in places.get(claim.object_id, ()) if path != claim.path] for claim in claims}
-        return {claim: found for claim, found in others.items() if found}
-
-    def _commits_of(self, repository: Repository) -> "Commits":
-        from enforcer.core.git.commits import Commits
-
-        return self._commits.setdefault(repository, Commits(repository))
-
-    def doubt(self, claims: Collection[Claim], owner: str = "") -> None:
-        """Write down claims that are false as a run starts."""
-        if not claims:
-            return
-        record = os.fsencode("\0".join((_VERSION, *(field for claim in sorted(claims) for field in claim))))
-        try:
-            os.makedirs(self._directory, 0o700, exist_ok=True)
-            replace_file(f"{self._directory}/{owner or os.getpid()}-{sha256_hex(record)[:16]}", record, 0o600)
-        except OSError as error:
-            raise EnforcerError(f"cannot write to {self._directory}: {error.strerror}") from None
-
-    def settle(self) -> None:
-        """Drop the doubts of this process and of dead ones, except about claims that have come true meanwhile."""
-        for name in self._records():
-            pid = name.partition("-")[0]
-            if pid != _ENDED and (pid == str(os.getpid()) or not os.path.exists(f"/proc/{pid}")):
-                with contextlib.suppress(OSError, EnforcerError):  # the doubts then stay
-                    self.doubt(self.supported(self._read(name)), _ENDED)
-                    os.unlink(f"{self._directory}/{name}")
+        return places
 
     @cached_property
-    def _doubted(self) -> set[tuple[str, str]]:
-        return {(claim.kind, claim.object_id) for name in self._records() for claim in self._read(name)}
+    def _budgets(self) -> "tuple[Budget, Budget]":
+        """For the present commits, and for history, which may be too long to finish."""
+        from enforcer.core.git.unpack import Budget
 
-    def _records(self) -> Iterable[str]:
-        try:
-            return [name for name in os.listdir(self._directory) if name.partition("-")[0].isdigit()]
-        except OSError:
-            return []
-
-    def _read(self, name: str) -> list[Claim]:
-        version, *fields = os.fsdecode(read_regular(f"{self._directory}/{name}", _MAX_RECORD)).split("\0")
-        claims = map(Claim, fields[::3], fields[1::3], fields[2::3]) if version == _VERSION else ()
-        return [claim for claim in claims if len(claim.object_id) in (40, 64) and not claim.object_id.strip(_HEX)]
+        return Budget(), Budget()
 
 
 def _relative(path: str, repository: Repository) -> str:

@@ -1,8 +1,9 @@
 """Hide git's copies of what the policy hides, or refuse the run.
 
-Invariants: a loose object with the present content of a hidden file is hidden by that file's rule. A packed one refuses
-the run, and so does a store that its owner has made unsearchable. Neither applies to content that is no secret, or to
-objects that the user's own exception names. The content itself is never put in a message.
+Invariants: a loose object with the present content of a hidden file, or of one that a stash took away, is hidden by
+that file's rule. A packed one refuses the run, and so does a store that its owner has made unsearchable. Neither
+applies to content that is no secret, or to objects that the user's own exception names. The content itself is never put
+in a message.
 """
 
 import os
@@ -20,7 +21,8 @@ from enforcer.core.policy.match import globs
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.table import BUILT_IN
-from enforcer.core.sandbox.scan.committed import EXAMPLE, OWN_PATH, Claim, Committed
+from enforcer.core.sandbox.scan.committed import Committed
+from enforcer.core.sandbox.scan.doubts import COMMITTED, STAGED, STASHED, STORED, Doubt
 from enforcer.core.startup.light import NamedTuple
 
 # What is read of one hidden file or directory. Beyond that, only what the index names is.
@@ -39,6 +41,7 @@ class _Stored(NamedTuple):
     object_id: str
     copy: Copy
     stores: list[str]  # all of that repository's
+    stashed: bool  # the file is not on disk
 
 
 class CopySearch:
@@ -60,9 +63,16 @@ class CopySearch:
         self._indexes: dict[str, bytes] = {}
         self._refusals: list[str] = []
 
-    def result(self, tops: Iterable[Restriction], for_run: bool) -> tuple[list[Restriction], list[str], list[str]]:
-        """Return the restrictions, notices and refusals that these hidden files and directories call for."""
-        stored = [found for top in tops for path in self._files_of(top) for found in self._stored(path, top)]
+    def result(
+        self, tops: Iterable[Restriction], stashed: Iterable[tuple[Restriction, bytes]], for_run: bool
+    ) -> tuple[list[Restriction], list[str], list[str]]:
+        """Return the restrictions, notices and refusals that hidden files and directories call for.
+
+        ``stashed`` are the hidden files that only a stash has, each with its content.
+        """
+        files = ((path, top) for top in tops for path in self._files_of(top))
+        stored = [found for path, top in files for found in self._stored(path, top)]
+        stored += [found for top, content in stashed for found in self._stored(top.path, top, content)]
         secret = self._without_examples(stored, for_run) if stored else []
         if packed := [found for found in secret if found.copy.offset is not None]:
             self._refusals.append(self._refusal(packed))
@@ -75,7 +85,7 @@ class CopySearch:
             for store in found.stores[: found.stores.index(found.copy.store)]
             if os.path.isfile(alternates_of(store))
         ]
-        notice = "git's copy of {} is hidden too, so git commands that need it will fail, as gc does"
+        notice = "git's copy of {} is hidden too, so git commands that need it, as gc does, will call it corrupt"
         notices = [notice.format(_listed(found.path for found in loose))] if loose else []
         return list(dict.fromkeys(restrictions)), notices, list(dict.fromkeys(self._refusals))
 
@@ -99,14 +109,17 @@ class CopySearch:
     def _is_indexed(self, path: str) -> bool:
         """Whether git may track a path, or something below it. Version 4 of the index abbreviates names."""
         repository = around(paths.parent(path))[0]
-        if repository.git_dir not in self._indexes:
-            self._indexes[repository.git_dir] = read_regular(f"{repository.git_dir}/index", _MAX_INDEX)
-        index = self._indexes[repository.git_dir]
+        index = self._index(repository)
         return index[7:8] == b"\4" or os.fsencode(os.path.relpath(path, repository.root)) in index
 
-    def _stored(self, path: str, top: Restriction) -> list[_Stored]:
+    def _index(self, repository: Repository) -> bytes:
+        if repository.git_dir not in self._indexes:
+            self._indexes[repository.git_dir] = read_regular(f"{repository.git_dir}/index", _MAX_INDEX)
+        return self._indexes[repository.git_dir]
+
+    def _stored(self, path: str, top: Restriction, stashed: bytes = b"") -> list[_Stored]:
         repositories = [each for each in around(paths.parent(path)) if self._is_searched(path, each)]
-        if not repositories or not (content := read_regular(path, _MAX_FILE)):
+        if not repositories or not (content := stashed or read_regular(path, _MAX_FILE)):
             return []
         found, ids = [], blob_ids(content)
         for stores in map(self._committed.stores, repositories):
@@ -116,7 +129,7 @@ class CopySearch:
                 self._cannot_search(path, error)
                 continue
             found += [
-                _Stored(path, top, blob.hex(), copy, stores.directories)
+                _Stored(path, top, blob.hex(), copy, stores.directories, bool(stashed))
                 for blob, copy in copies
                 if self._is_visible(copy.path) and not self._is_accepted(path, copy.store, copy.path)
             ]
@@ -160,40 +173,47 @@ class CopySearch:
 
     def _without_examples(self, stored: list[_Stored], for_run: bool) -> list[_Stored]:
         """Return the copies whose content is not also committed as a file that anyone may read."""
-        claims = {Claim(kind, found.object_id, found.path) for found in stored for kind in (OWN_PATH, EXAMPLE)}
-        supported = self._committed.supported(claims)
-        public = {
-            claim.object_id
-            for claim, places in supported.items()
-            if claim.kind == EXAMPLE
-            and self._committed.is_believed(claim)
-            and any(self._is_public(place, claim.path) for place in places)
-        }
+        places = self._committed.other_places({(found.object_id, found.path) for found in stored})
+        public = {blob for (blob, _), others in places.items() if any(self._is_public(each, blob) for each in others)}
         secret = [found for found in stored if found.object_id not in public]
         if for_run and all(found.copy.offset is None for found in secret):
-            false = (claim for claim in claims if claim.kind == EXAMPLE or claim not in supported)
-            self._committed.doubt([claim for claim in false if claim.object_id not in public])
+            self._committed.doubts.begin(set(map(self._doubt, secret)))
         return secret
 
-    def _is_public(self, place: str, path: str) -> bool:
-        """Whether a committed file is an example, or shows the sandbox the hidden file's content anyway."""
+    def _is_public(self, place: str, object_id: str) -> bool:
+        """Whether a committed file shows the sandbox the content anyway, or is an example that no run committed."""
         from enforcer.core.git.commits import is_example_name
 
         if paths.resolve(place) != place or not self._is_visible(place):
             return False
-        is_example = is_example_name(os.fsencode(paths.base(place)))
-        return is_example or read_regular(place, _MAX_FILE).split() == read_regular(path, _MAX_FILE).split()
+        if is_example_name(os.fsencode(paths.base(place))) and not self._committed.doubts.concern(object_id, place):
+            return True
+        return bytes.fromhex(object_id) in blob_ids(read_regular(place, _MAX_FILE))
+
+    def _doubt(self, found: _Stored) -> Doubt:
+        if found.stashed:
+            return Doubt(STASHED, found.object_id, found.path)
+        if self._committed.is_users(found.object_id, found.path):
+            return Doubt(COMMITTED, found.object_id, found.path)
+        index = self._index(around(paths.parent(found.path))[0])
+        is_staged = self._is_indexed(found.path) and bytes.fromhex(found.object_id) in index
+        return Doubt(STAGED if is_staged else STORED, found.object_id, found.path)
 
     def _refusal(self, packed: list[_Stored]) -> str:
+        restore = "restore the file from the stash and " if any(found.stashed for found in packed) else ""
         problem = (
             f"git has packed the content of {_listed(found.path for found in packed)}, which is hidden; "
-            "a packed object cannot be hidden, so change the secret"
+            f"a packed object cannot be hidden, so {restore}change the secret"
         )
         if any(self._held.match(found.path) for found in packed):
             return f"{problem} (this machine's mandate hides it)"
         tops = " ".join(map(_unhide, dict.fromkeys(found.restriction.path for found in packed)))
         stores = " ".join(map(_unhide, dict.fromkeys(found.copy.store for found in packed)))
-        return f"{problem}, or accept it with {tops} (or with {stores} to accept only git's copy)"
+        problem += f", or accept it: {stores} shows only git's copy, and {tops} the file as well"
+        committed, contents = self._committed, {(found.object_id, found.path) for found in packed}
+        if any(committed.doubts.concern(*content) and committed.is_at_own_path(*content) for content in contents):
+            problem += f". A run may have made that commit; if you did, delete {shell_word(committed.doubts.directory)}"
+        return problem
 
 
 def _unhide(path: str) -> str:

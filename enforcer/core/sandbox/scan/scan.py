@@ -25,6 +25,7 @@ from enforcer.core.plan.scan import (
     Scan,
     Trust,
 )
+from enforcer.core.policy.files.by_content import with_names
 from enforcer.core.policy.files.rules import CONNECT, HIDE, PROTECT, READ, RESTRICTION_KEYS, WRITE
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
@@ -36,7 +37,7 @@ from enforcer.core.sandbox.scan.grants import Grants, host_sockets
 from enforcer.core.sandbox.scan.hard_links import cover_hard_links
 from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
 from enforcer.core.sandbox.scan.own_files import own_files
-from enforcer.core.sandbox.scan.secret_files import SecretFiles, with_key_names
+from enforcer.core.sandbox.scan.secret_files import SecretFiles
 from enforcer.core.sandbox.scan.walk import Entries, Walk, kind_of
 from enforcer.core.sections.plan import build_plan
 
@@ -57,6 +58,9 @@ def scan_and_plan(
     scanner = _Scanner(policy, run_context)
     scan = scanner.scan(host, program, logs, asked, readable)
     scan = cover_hard_links(policy, scan, run_context.account, scanner.secrets.is_spared)
+    before, scan = scan, scanner.secrets.with_git_copies(scan, for_run=bool(program))
+    if scan.restrictions != before.restrictions:  # a local clone links git's objects
+        scan = cover_hard_links(policy, scan, run_context.account, scanner.secrets.is_spared)
     if any(pattern.rank != BUILT_IN for key in (HIDE, PROTECT) for pattern in policy.files.patterns[key]):
         from enforcer.core.sandbox.scan.near_misses import near_misses
 
@@ -92,7 +96,7 @@ class _Scanner:
         for key in RESTRICTION_KEYS:
             trees = [*(writable if key == PROTECT else reachable), *scratch, *extra]
             exempt = self.secrets.is_spared if key == HIDE else _never
-            patterns = with_key_names(files.patterns[key])
+            patterns = with_names(files.patterns[key])
             walk = Walk(key, patterns, trees, self._run_context.account.uid, exempt)
             walk.tops = tops
             walk.search()
@@ -104,9 +108,6 @@ class _Scanner:
                     key, patterns, walk.restrictions, trees, self._run_context.account.uid, exempt
                 )
             self._anchors += self.secrets.needed(walk.anchors, walk.restrictions) if key == HIDE else walk.anchors
-        copies = self.secrets.git_copies(self._restrictions, reachable, for_run=bool(program))
-        self._restrictions += copies.restrictions
-        self._notices += copies.notices
         self._restrict_own_files(logs, reachable, writable, extra)
         for added in additions:
             self._restrict_added(added, reachable + extra, writable + extra)
@@ -129,7 +130,7 @@ class _Scanner:
             blanked=self._password_variables(),
             variables={name: value for added in additions for name, value in added.variables.items()},
             abstract_socket=next((added.abstract_socket for added in additions if added.abstract_socket), ""),
-            refusals=(*copies.refusals, *(refusal for added in additions for refusal in added.refusals)),
+            refusals=tuple(refusal for added in additions for refusal in added.refusals),
             exists=os.path.lexists,
             is_directory=os.path.isdir,
             resolve=self._run_context.context.resolve,

@@ -1,57 +1,29 @@
 """Decide by their content which files a profile's search hides, and what else must be hidden with them.
 
-Invariants: only a profile's search for names spares a file. A scan that finds no hidden file in a repository reads
-nothing of git's, and imports nothing that could.
+Invariants: only a profile's search for names spares a file. A scan that finds no stash and no hidden file in a
+repository reads nothing of git's, and imports nothing that could.
 """
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 
 from enforcer.core.base import paths
-from enforcer.core.git.repository import around
+from enforcer.core.git.repository import around, stash_log
 from enforcer.core.plan.model import Plan
-from enforcer.core.plan.scan import DIRECTORY, REGULAR, Restriction
+from enforcer.core.plan.scan import DIRECTORY, REGULAR, Restriction, Scan
+from enforcer.core.policy.files.by_content import is_by_content, search_for, with_names
 from enforcer.core.policy.files.rules import HIDE, Files
-from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.table import BUILT_IN
 from enforcer.core.sandbox.run_context import RunContext
-from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple
+from enforcer.core.startup.light import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from enforcer.core.sandbox.scan.committed import Committed
 
-PRIVATE_KEY = "**/<private-key>"
 _DOUBTS = "unproven-commits"  # in the state directory
-
-_KEY_ENDINGS = (
-    *("key", ".pem", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".der", ".asc", "_rsa", "_ed25519"),
-    *("key.json", "account.json", "key~", ".pem~", "key.bak", ".pem.bak", "key.old", ".pem.old"),
-)
-_KEY_START = "id_"
-
-
-class GitCopies(NamedTuple):
-    """What follows from git's copies of the hidden files."""
-
-    restrictions: Sequence[Restriction] = ()
-    notices: Sequence[str] = ()
-    refusals: Sequence[str] = ()
-
-
-def may_name_a_key(path: str) -> bool:
-    return path.endswith(_KEY_ENDINGS) or path.startswith(_KEY_START, path.rfind("/") + 1)
-
-
-def with_key_names(patterns: Sequence[Pattern]) -> Sequence[Pattern]:
-    """Return the patterns, and for a profile's ``PRIVATE_KEY`` the names under which to look for one.
-
-    Only the scan gets these, so a run can make such a file. They come last, so any other match is preferred.
-    """
-    searches = [pattern for pattern in patterns if pattern.text == PRIVATE_KEY and pattern.rank == BUILT_IN]
-    names = (f"{_KEY_START}*", *(f"*{ending}" for ending in _KEY_ENDINGS))
-    return [*patterns, *(search._replace(tail=(ANY_DEPTH, name)) for search in searches for name in names)]
 
 
 class SecretFiles:
@@ -64,9 +36,7 @@ class SecretFiles:
 
     @cached_property
     def _committed(self) -> "Committed":
-        from enforcer.core.sandbox.scan.committed import Committed
-
-        return Committed(self._run_context.cache, f"{self._run_context.dirs.state}/{_DOUBTS}")
+        return _committed(self._run_context)
 
     def is_spared(self, pattern: Pattern, path: str) -> bool:
         """Return whether a file that a pattern matches stays readable.
@@ -75,50 +45,70 @@ class SecretFiles:
         """
         if pattern.rank != BUILT_IN or not pattern.floating:
             return False
-        if pattern.text == PRIVATE_KEY:
-            from enforcer.core.sandbox.scan.private_keys import is_users_key
+        if is_by_content(pattern):
+            from enforcer.core.sandbox.scan.by_content import is_users_secret
 
-            return not is_users_key(path, self._run_context.dirs.state) or self._committed.holds(path)
+            return not is_users_secret(pattern, path, self._run_context.dirs.state) or self._committed.holds(path)
         if spared := self._committed.holds(path):
             self.public.append(path)
         return spared
 
     def needed(self, anchors: list[str], restrictions: list[Restriction]) -> list[str]:
         """Return the symlinks to hold in place, without those that only lead to a certificate or the like."""
-        if not (doubtful := set(filter(may_name_a_key, anchors))):
+        if not (doubtful := set(filter(search_for, anchors))):
             return anchors
         globs, hidden = GlobSet(self._files.patterns[HIDE]), {restriction.path for restriction in restrictions}
         free = {link for link in doubtful if not globs.match(link) and not paths.nearest(paths.resolve(link), hidden)}
         return [link for link in anchors if link not in free]
 
-    def git_copies(self, restrictions: list[Restriction], reachable: list[str], for_run: bool) -> GitCopies:
-        """Return what must be done about git's copies of the files that the policy's patterns hide."""
-        hidden = [restriction for restriction in restrictions if restriction.key == HIDE]
+    def with_git_copies(self, scan: Scan, for_run: bool) -> Scan:
+        """Return the scan with what follows from git's copies of the files that the policy's patterns hide."""
+        hidden = [restriction for restriction in scan.restrictions if restriction.key == HIDE]
         in_repositories = [
             restriction
             for restriction in hidden
-            if not restriction.lifted
+            if not (restriction.lifted or restriction.rule_id.startswith("<"))
             and restriction.kind in (REGULAR, DIRECTORY)
             and not paths.within(restriction.path, "/etc")  # a repository there is for root alone
             and around(paths.parent(restriction.path))
         ]
-        if not in_repositories:
-            return GitCopies()
+        stashing = [
+            repository
+            for repository in around(scan.workspace)[:1]
+            if os.access(stash_log(repository), os.F_OK) or _has_doubts(self._run_context)
+        ]
+        if not in_repositories and not stashing:
+            return scan
         from enforcer.core.sandbox.scan.git_copies import CopySearch
+        from enforcer.core.sandbox.scan.stashes import stashed_secrets
 
-        patterns, uid = with_key_names(self._files.patterns[HIDE]), self._run_context.account.uid
-        return GitCopies(
-            *CopySearch(patterns, uid, self._committed, hidden, reachable).result(in_repositories, for_run)
+        patterns, on_disk = with_names(self._files.patterns[HIDE]), {restriction.path for restriction in hidden}
+        stashed = (found for each in stashing for found in stashed_secrets(each, patterns, self._committed, on_disk))
+        search = CopySearch(patterns, self._run_context.account.uid, self._committed, hidden, list(scan.reachable))
+        restrictions, notices, refusals = search.result(in_repositories, stashed, for_run)
+        return scan._replace(
+            restrictions=(*scan.restrictions, *restrictions),
+            notices=(*scan.notices, *notices),
+            refusals=(*refusals, *scan.refusals),
         )
 
 
 def after_run(plan: Plan, run_context: RunContext, written: Collection[str]) -> None:
-    """Record what later scans need to know of a run that has ended. ``written`` are the key names that it wrote to."""
+    """Record what later scans need to know of a run that has ended. ``written`` are the searched names it wrote to."""
     if written:
-        from enforcer.core.sandbox.scan.private_keys import remember_made
+        from enforcer.core.sandbox.scan.by_content import remember_made
 
         remember_made(plan, run_context.dirs.state, written)
-    if os.access(doubts := f"{run_context.dirs.state}/{_DOUBTS}", os.F_OK):
-        from enforcer.core.sandbox.scan.committed import Committed
+    if _has_doubts(run_context):
+        _committed(run_context).settle()
 
-        Committed(run_context.cache, doubts).settle()
+
+def _has_doubts(run_context: RunContext) -> bool:
+    return os.access(f"{run_context.dirs.state}/{_DOUBTS}", os.F_OK)
+
+
+def _committed(run_context: RunContext) -> "Committed":
+    from enforcer.core.sandbox.scan.committed import Committed
+    from enforcer.core.sandbox.scan.doubts import Doubts
+
+    return Committed(run_context.cache, Doubts(f"{run_context.dirs.state}/{_DOUBTS}"))

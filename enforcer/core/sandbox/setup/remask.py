@@ -12,8 +12,11 @@ from enforcer.core.base import paths
 from enforcer.core.linux import mount
 from enforcer.core.linux.mount import closing
 from enforcer.core.plan.files.view import View
-from enforcer.core.plan.scan import Restriction
+from enforcer.core.plan.scan import REGULAR, Restriction
+from enforcer.core.policy.files.by_content import is_by_content
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, RESTRICTION_KEYS
+from enforcer.core.policy.match.globs import ANY_DEPTH
+from enforcer.core.policy.match.wildcards import escape
 from enforcer.core.sandbox.scan.walk import Walk
 
 Blank = Callable[[bool], int]  # returns a mask, given whether it is for a directory
@@ -29,9 +32,13 @@ def search_again(view: View, changed: Container[str], uid: int, blank: Blank) ->
     """
     scan, public = view.scan, frozenset(view.scan.public)
     found = [restriction for restriction in scan.restrictions if paths.nearest(restriction.path, changed)]
+    # No pattern leads to what was hidden for its content or as a hard link, so its name has to.
+    names = {escape(paths.base(each.path)) for each in found if each.key == HIDE and each.kind == REGULAR}
+    searches = filter(is_by_content, view.files.patterns[HIDE])
+    by_name = {HIDE: [search._replace(tail=(ANY_DEPTH, name)) for search in searches for name in names]}
     for key in RESTRICTION_KEYS:
         trees = scan.writable if key == PROTECT else scan.reachable
-        walk = Walk(key, view.files.patterns[key], trees, uid, lambda _, path: path in public)
+        walk = Walk(key, [*view.files.patterns[key], *by_name.get(key, ())], trees, uid, lambda _, path: path in public)
         found += walk.search().restrictions
     for restriction in found:
         if not restriction.lifted:

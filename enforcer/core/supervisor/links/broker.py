@@ -21,15 +21,15 @@ from enforcer.core.linux import memory, procfs
 from enforcer.core.linux.channel import Channel, OuterChannel
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.plan.scan import Scan
+from enforcer.core.policy.files.by_content import search_for
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.sandbox.account import Account
-from enforcer.core.sandbox.scan.secret_files import may_name_a_key
 from enforcer.core.startup.light import Any, NamedTuple
 from enforcer.core.supervisor.loop import Loop, Task
 
 _MAX_NOTICES = 20
-_MAX_KEYS = 4096
+_MAX_NAMES = 4096
 _REMEMBERED = 2048  # calls; the channel holds far fewer
 
 
@@ -72,14 +72,14 @@ class BrokerLink:
         account: Account,
         log: AuditLog,
         added: Mapping[str, QuestionHandler],
-        written_keys: set[str] | None = None,
+        written_names: set[str] | None = None,
     ) -> None:
         """``channels`` carry requests and questions. ``added`` are the features' kinds of question."""
         self._loop = loop
         self._listener = listener
         self._account = account
         self._log = log
-        self._written_keys = set() if written_keys is None else written_keys
+        self._written_names = set() if written_names is None else written_names
         self._handlers = {
             **added,
             protocol.IDS: QuestionHandler(None, lambda asked: asked.reply(procfs.innermost_ids(asked.thread))),
@@ -141,9 +141,9 @@ class BrokerLink:
                 self._requests.send(protocol.CALL, request, reader.fds)
                 self._threads[call.id] = call.pid
                 writes = op in ("rename", "link") or (op == "open" and arguments[0] & (os.O_TRUNC | os.O_CREAT))
-                if writes and may_name_a_key(last := reader.names[-1]) and len(self._written_keys) < _MAX_KEYS:
+                if writes and search_for(last := reader.names[-1]) and len(self._written_names) < _MAX_NAMES:
                     start = "/" if last.startswith("/") else os.readlink(f"/proc/self/fd/{reader.fds[-1]}")
-                    self._written_keys.add(os.path.join(start, last))
+                    self._written_names.add(os.path.join(start, last))
                 if len(self._threads) > 2 * _REMEMBERED:
                     self._threads = dict(list(self._threads.items())[-_REMEMBERED:])
         except BlockingIOError:

@@ -48,6 +48,14 @@ def test_files_that_have_moved_are_still_restricted(box, after):
     assert not (box.workspace / "u/.git/hooks/pre-commit").exists()
 
 
+def test_what_no_pattern_names_is_still_hidden_when_it_has_moved(box, after):
+    prepare(
+        box, "openssl genpkey -algorithm ed25519 -out app/a.key; echo TOKEN=dummy > app/prod.env; ln .env app/notes"
+    )
+    result = after("mv app moved", "cd moved; ls; cat a.key prod.env notes")
+    assert result.out == "a.key\nnotes\nprod.env\nend\n", result
+
+
 def test_what_takes_a_files_place_is_restricted(box, after):
     box.write("vault/open", "")
     box.write("key", "dummy")

@@ -72,7 +72,7 @@ def test_a_packed_secret_refuses_the_run_and_each_remedy_works(box):
     assert not (box.workspace / "ran").exists()
     assert box.enforcer("check", "--plan", *DENY).status == 1
     assert "would refuse" in box.enforcer("why", "read", "file", *DENY).err
-    file, store = (["--unhide", rest.split()[0]] for rest in result.err.split("--unhide")[1:])
+    store, file = (["--unhide", rest.split()[0]] for rest in result.err.split("--unhide")[1:])
     grants(box, "cat secrets.yml", flags=DENY + file)
     assert attempt(box, ["cat secrets.yml", "git show @:secrets.yml"], flags=DENY + store)[0] == [
         "git show @:secrets.yml"
@@ -133,3 +133,66 @@ def test_an_unsearchable_store_refuses_the_run(box):
     assert result.status == 126 and "cannot tell" in result.err
     prepare(box, "rm .env")
     assert box.run("true").status == 0  # with no hidden file, the store is not looked at
+
+
+PLANT = "git commit-tree -m planted $(printf '100644 blob %s\\t{}\\n' $(git rev-parse :.env) | git mktree --missing)"
+
+
+@one_layer
+@pytest.mark.parametrize("ref", ["REBASE_HEAD", "HEAD"])
+def test_a_commit_that_comes_into_force_after_the_run_publishes_nothing(box, ref):
+    prepare(box, f"{WRITE} .env; git add .env")
+    packed = f'echo "$({PLANT.format(".env")}) refs/heads/late" > .git/packed-refs'
+    spoilt = "echo junk > build.log; ln -s $PWD/build.log .git/refs/heads/late"
+    grants(box, f"{packed}; {spoilt}; echo ref: refs/heads/late > .git/{ref}")
+    prepare(box, "rm build.log")
+    for _ in range(2):
+        refuses(box, "cat .env", ANY_OBJECT)
+
+
+@one_layer
+def test_a_run_cannot_publish_a_secret_by_committing_its_hard_link(box):
+    prepare(box, f"{WRITE} .env; ln .env notes; git add .env")
+    grants(box, f"git update-ref HEAD $({PLANT.format('notes')})")
+    refuses(box, "cat notes", "cat .env", ANY_OBJECT)
+
+
+@one_layer
+def test_what_a_run_staged_stays_hidden_when_the_user_commits(box):
+    prepare(box, f"{WRITE} .env; git hash-object -w .env")
+    blob = prepare(box, "git hash-object .env").strip()
+    grants(
+        box, *(f"git update-index --add --cacheinfo 100644,{blob},{name}" for name in (".env", ".env.example")), "true"
+    )
+    grants(box, "true")
+    prepare(box, "git commit -qm unread")
+    refuses(box, "cat .env", ANY_OBJECT)
+    prepare(box, "git gc -q")
+    assert "unproven-commits" in box.run("true").err
+
+
+@one_layer
+def test_denying_a_fixture_once_does_not_hide_it_afterwards(box):
+    prepare(box, f"{WRITE} .env.test; {COMMIT}")
+    refuses(box, "cat .env.test", ANY_OBJECT, flags=["--deny", ".env.test"])
+    grants(box, "cat .env.test", ANY_OBJECT)
+
+
+@one_layer
+def test_the_copy_of_a_hard_link_is_hidden(box):
+    prepare(box, f"echo machine x password {SECRET} > ~/.netrc; ln ~/.netrc notes; git add notes; git clone -q . copy")
+    refuses(box, "cat notes", finds("git show :notes"), f"cd copy; {ANY_OBJECT}")
+
+
+@pytest.mark.always_on("no-userns")
+def test_a_file_that_only_a_stash_has_is_hidden(box):
+    prepare(box, f"echo .env > .gitignore; {COMMIT}; {WRITE} .env; echo draft > notes; git stash -qa")
+    refuses(box, finds("git show stash^3:.env"), ANY_OBJECT)
+    grants(box, "git show stash^3:notes")
+    stash = prepare(box, "git rev-parse stash").strip()
+    grants(box, "git stash clear")
+    refuses(box, ANY_OBJECT)
+    prepare(box, f"git stash store {stash}; git gc -q")
+    assert box.run("true").status == 126
+    prepare(box, "git stash apply -q; echo TOKEN=another > .env")
+    refuses(box, "cat .env")

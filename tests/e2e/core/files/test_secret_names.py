@@ -72,3 +72,20 @@ def test_a_key_that_a_run_made_is_the_next_runs_too(box):
     refuses(box, "cat out/a.key")
     box.sh("echo > out/a.key; ln -s a.key out/c.key; echo > out/c.key")  # trying to write it does not make it the run's
     refuses(box, "cat out/a.key")
+
+
+@pytest.mark.always_on("no-userns")
+def test_git_checks_out_settings_that_only_another_branch_has(box):
+    names = "docker/app.env .envoy.yaml .env-ci"
+    prepare(box, f"git init -qb main; touch a; {COMMIT}; git switch -qc other; mkdir docker")
+    prepare(box, f"echo TOKEN=fake | tee {names}; {COMMIT}; git switch -q main")
+    assert box.sh(f"git switch -q other && cat {names} && git status -s").out == "TOKEN=fake\n" * 3
+    grants(box, f"cat {names}", "cp -r docker copy")
+
+
+def test_plain_settings_and_those_that_a_run_wrote_stay_readable(box):
+    prepare(box, f"git init -q; echo DB_HOST=db > app.env; {COMMIT}; echo LOG=debug > plain.env")
+    grants(box, "echo CACHE=redis >> app.env", "echo A=b > new.env", "echo TOKEN=dummy > filled.env", "cat plain.env")
+    grants(box, "cat app.env new.env")
+    prepare(box, "echo B=unknown >> new.env")
+    refuses(box, "cat new.env", "cat filled.env")

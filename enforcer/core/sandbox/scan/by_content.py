@@ -1,6 +1,6 @@
-"""Tell a private key from a certificate or a public key, and the user's keys from those that a run made.
+"""Tell a private key from a certificate, secret settings from plain ones, and the user's files from a run's.
 
-Invariant: a key counts as a run's only at the path where that run wrote it, and while its content stays the same.
+Invariant: a file counts as a run's only at the path where that run wrote it, and while its content stays the same.
 """
 
 import contextlib
@@ -13,11 +13,14 @@ from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.safe_fs import read_regular, read_with_status
 from enforcer.core.plan.files.view import BIND
 from enforcer.core.plan.model import Plan
+from enforcer.core.policy.files.by_content import ENV_FILE, PRIVATE_KEY, is_by_content, search_for
 from enforcer.core.policy.files.rules import READ, WRITE
+from enforcer.core.policy.match.globs import Pattern
+from enforcer.core.policy.plain_settings import holds_no_secret, shows_no_secret
 from enforcer.core.policy.secret_settings import is_random
 from enforcer.core.startup.digest import sha256_hex
 
-_MADE = "made-keys"  # in the state directory
+_MADE = "made-files"  # in the state directory
 _VERSION = b"1 "
 _MAX_BYTES = 1 << 20
 _ARMOUR_ENDS = (b"PRIVATE KEY-----", b"PRIVATE KEY BLOCK-----", b"OpenVPN Static key V1-----")
@@ -31,13 +34,20 @@ _KEY_OIDS = (
 _KEY_VERSIONS = (b"\x02\x01\x00", b"\x02\x01\x01")  # a DER private key opens with one; nothing public does
 
 
-def is_users_key(path: str, state: str) -> bool:
-    """Whether a file holds a private key that no run made. A file that cannot be read is taken for one."""
+def is_users_secret(pattern: Pattern, path: str, state: str) -> bool:
+    """Whether a file holds a secret that no run made. A file that cannot be read is taken for one."""
     try:
         content = read_with_status(path, _MAX_BYTES)[0]
     except OSError as error:
-        return isinstance(error, PermissionError)
-    return is_private_key(paths.base(path), content) and read_regular(_record(state, path), 256) != _proof(content)
+        return isinstance(error, PermissionError) or pattern.text == ENV_FILE
+    return is_secret(pattern, paths.base(path), content) and read_regular(_record(state, path), 256) != _proof(content)
+
+
+def is_secret(pattern: Pattern, name: str, content: bytes) -> bool:
+    """Whether a pattern that matches a file's name hides this content."""
+    if not is_by_content(pattern):
+        return True
+    return is_private_key(name, content) if pattern.text == PRIVATE_KEY else not holds_no_secret(content)
 
 
 def is_private_key(name: str, content: bytes) -> bool:
@@ -60,13 +70,17 @@ def is_private_key(name: str, content: bytes) -> bool:
 
 
 def remember_made(plan: Plan, state: str, written: Iterable[str]) -> None:
-    """Record the private keys among the files that a run wrote, so that the next run can use and replace them."""
+    """Record the keys and settings among the files that a run wrote, so that the next run can use and replace them.
+
+    Settings that look secret are left out, as the user may have filled them in meanwhile.
+    """
     for path in {paths.resolve(path) for path in written}:
         is_hosts = plan.view.mount_at(path).kind == BIND and paths.within_any(path, plan.scan.writable)
         if not is_hosts or any(plan.rules.denial(access, path, directory=False) for access in (READ, WRITE)):
             continue
-        if is_private_key(paths.base(path), content := read_regular(path, _MAX_BYTES)):
-            with contextlib.suppress(OSError):  # then the key is hidden, as the user's are
+        content = read_regular(path, _MAX_BYTES)
+        if shows_no_secret(content) if search_for(path) == ENV_FILE else is_private_key(paths.base(path), content):
+            with contextlib.suppress(OSError):  # then the file is hidden, as the user's are
                 os.makedirs(f"{state}/{_MADE}", 0o700, exist_ok=True)
                 replace_file(_record(state, path), _proof(content), 0o600)
 
