@@ -38,18 +38,24 @@ def restrict_other_names(
     exceptions = {key: [pattern for pattern in files.patterns[key] if pattern.exception] for key in _EFFECTS}
     reach = {HIDE: set(scan.reachable), PROTECT: set(scan.writable)}
     added: dict[Restriction, str] = {}
+    known: list[Restriction] = []
     for path, inode in _names(sources, files, scan, paths.resolve(account.home)):
         for source, status, pattern in sources[inode]:
             # An empty file has nothing to hide, and a store gives all its empty files one inode.
             key = source.key if status.st_size else PROTECT
-            if not paths.nearest(path, reach[key]) or view.restriction(HIDE, path) or view.restriction(key, path):
+            if not paths.nearest(path, reach[key]):
+                continue
+            if view.restriction(HIDE, path) or view.restriction(key, path):
+                # The remedy must know that an exception for this name would open a file outside.
+                if paths.within(path, scan.workspace) and not paths.within(source.path, scan.workspace):
+                    known.append(source._replace(path=path, key=key, source=source.path))
                 continue
             if pattern and _is_lifted(path, pattern, exceptions[key]):
                 continue
             if not (pattern and source.key == HIDE and is_spared(exempt, pattern, path)):
                 added.setdefault(source._replace(path=path, key=key), source.path)
     links = (restriction._replace(source=source) for restriction, source in added.items())
-    return scan._replace(restrictions=(*scan.restrictions, *links), notices=(*scan.notices, *_notices(added)))
+    return scan._replace(restrictions=(*known, *scan.restrictions, *links), notices=(*scan.notices, *_notices(added)))
 
 
 def _is_lifted(path: str, pattern: Pattern, exceptions: list[Pattern]) -> bool:

@@ -99,6 +99,7 @@ def test_a_hard_link_gets_the_remedy_of_the_files_own_name(user_box):
     box = user_box
     links = {
         "rc": ("write", "~/.bashrc"),
+        "opencode.json": ("write", "~/.bashrc"),
         "tool": ("write", "~/.local/bin/tool"),
         "key": ("read", "~/.ssh/id_ed25519"),
         "empty": ("write", "~/.netrc"),
