@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from enforcer.core.base.features import APPROVALS
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.startup.light import Any
@@ -62,7 +62,7 @@ class ControlSocketApprovals:
                 reply(answer)
 
         holder = self._owners.any_holder(*socket) if socket else 0
-        pid, exe, argv = procfs.describe(holder) if holder else (0, "", [])
+        pid, exe, argv = identity.describe(holder) if holder else (0, "", [])
         facts = {"kind": "net", "pid": pid, "exe": program or exe, "argv": [word[:200] for word in argv[:20]]}
         facts |= {"host": host, "port": port} if port else {"kind": "package", "package": host}
         subject = f"connect {join_port(host, port)}" if port else f"install {host}"

@@ -16,7 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 from enforcer.core.base import paths
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity, procfs
 from enforcer.core.linux.memory import Memory
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.policy.exec.request import ExecRequest
@@ -148,7 +148,7 @@ class ExecApprovals:
             os.close(wakeup)
 
     def _describe(self, call: Notification, held: PendingExec, files: list[Found]) -> tuple[str, dict[str, object]]:
-        pid, caller, _ = procfs.describe(call.pid)
+        pid, caller, _ = identity.describe(call.pid)
         exe = files[0].asked or files[0].resolved
         facts = {"kind": "exec", "pid": pid, "exe": exe, "argv": held.argv, "cwd": held.lookup.cwd, "caller": caller}
         facts["files"] = [found.resolved for found in files]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from enforcer.core.sandbox.scan.committed import Committed
 
 _DOUBTS = "unproven-commits"  # in the state directory
+_SHARED = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class SecretFiles:
@@ -71,6 +72,7 @@ class SecretFiles:
             and restriction.kind in (REGULAR, DIRECTORY)
             and not paths.within(restriction.path, "/etc")  # a repository there is for root alone
             and around(paths.parent(restriction.path))
+            and not self._is_strangers(restriction.path, scan.workspace)
         ]
         stashing = [
             repository
@@ -91,6 +93,15 @@ class SecretFiles:
             notices=(*scan.notices, *notices),
             refusals=(*refusals, *scan.refusals),
         )
+
+    def _is_strangers(self, path: str, workspace: str) -> bool:
+        """Whether another user left a file in a shared directory. Nobody may stop a run by doing that."""
+        if not paths.within_any(path, _SHARED) or paths.within(path, workspace):
+            return False
+        try:
+            return os.lstat(path).st_uid != self._run_context.account.uid
+        except OSError:
+            return True
 
 
 def after_run(plan: Plan, run_context: RunContext, written: Collection[str]) -> None:

@@ -14,7 +14,7 @@ from functools import partial
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.features import APPROVALS, EXEC_REDIRECTOR
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity
 from enforcer.core.linux.memory import Memory
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
@@ -86,7 +86,7 @@ class Gate:
                 raise PermissionError(errno.EACCES, "not a regular file")
             argv = memory.argv(argv_address)
             self._launched_with = self._launched_with if self.launch else memory.argv(call.arguments[2])
-            pid, ppid = procfs.process_and_parent(call.pid)
+            pid, ppid = identity.process_and_parent(call.pid)
             verdict = DEFAULT_ALLOW
             if self.decider and (self._kernel or not self.decider.is_unruled(found)):
                 verdict = yield from self._decide(call, name, memory, lookup, found, argv)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
 from enforcer.core.broker import patch, protocol
-from enforcer.core.linux import memory, procfs
+from enforcer.core.linux import identity, memory, procfs
 from enforcer.core.linux.channel import Channel, OuterChannel
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
 from enforcer.core.plan.scan import Scan
@@ -207,7 +207,7 @@ class BrokerLink:
 
     def _log_allowed(self, question: Question) -> None:
         rule, op, path, message = question.detail
-        self._log.file(Verdict(ALLOW, rule, message), op, path, *procfs.describe(question.thread))
+        self._log.file(Verdict(ALLOW, rule, message), op, path, *identity.describe(question.thread))
         self._notify(message)
         question.reply()
 
@@ -222,7 +222,7 @@ class BrokerLink:
         op, path, (_, *why), code = question.detail
         if code not in errno.errorcode:
             raise ValueError("expected an errno")
-        denial, (pid, program, argv) = Verdict(DENY, *why), procfs.describe(question.thread)
+        denial, (pid, program, argv) = Verdict(DENY, *why), identity.describe(question.thread)
         self._log.file(denial, op, path, pid, program, argv)
         # Git goes on after such an error, and leaves the file as if it had been edited.
         adding = denial.remedy.startswith("--unhide") and not os.path.lexists(path)

@@ -7,7 +7,7 @@ from enforcer.core.audit.writer import AuditLog
 from enforcer.core.ebpf import fingerprint
 from enforcer.core.ebpf.cgroup_rules import Automaton, CgroupRules
 from enforcer.core.ebpf.events import MOVE, Event, Exec, FileDenial, NetworkDenial
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity
 from enforcer.core.plan.files.name_rules import NameRules
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM
 from enforcer.core.plan.model import Plan
@@ -94,7 +94,7 @@ class KernelLink:
             argv = event.argv if event.complete else [*event.argv, "<cut short>"]
             self._log.execve(verdict, event.pid, event.ppid, exe, event.resolved, event.cwd, argv)
         elif isinstance(event, FileDenial):
-            argv = procfs.describe(event.pid)[2]
+            argv = identity.describe(event.pid)[2]
             self._log.file(self._explain_file(event), event.op, event.path, event.pid, event.program, argv)
         elif isinstance(event, NetworkDenial):
             self._record_network(event)

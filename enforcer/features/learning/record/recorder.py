@@ -12,7 +12,7 @@ from typing import Any
 from enforcer.core.audit.summary import Summary
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base import paths
-from enforcer.core.linux import process, procfs
+from enforcer.core.linux import identity, process
 from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.plan.model import Plan
 from enforcer.core.policy.match.hosts import join_port
@@ -119,7 +119,7 @@ class Recorder(ExecHook):
     def accessed(self, thread: int, access: str, path: str, op: str, directory: bool) -> None:
         """Record a file access, which the broker reports once."""
         if not paths.within_any(path, self._given):
-            self._file(Access(access, path, op, directory), self._caller(*procfs.describe(thread)))
+            self._file(Access(access, path, op, directory), self._caller(*identity.describe(thread)))
 
     def before_exec(self, allowed: AllowedExec) -> Task[Verdict | None]:
         """Record an exec. Nothing that goes wrong with its files may refuse it."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from enforcer.core.base.text import shorten
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.supervisor.hooks import RunHook, RunStart
@@ -42,7 +42,7 @@ class TrashLink(RunHook):
         """Save the file that comes with a question. With no descriptor, the latest removal has failed after all."""
         op, path, rule = question.detail
         thread, fds = question.thread, list(map(os.dup, question.fds[:1]))  # the worker closes its own
-        pid, exe, argv = procfs.describe(thread)
+        pid, exe, argv = identity.describe(thread)
         argv = [shorten(word, 300) for word in argv[:20]]  # `rm *` would repeat them all for each file
         job: tuple[object, ...] = (self._latest,)
         if fds:

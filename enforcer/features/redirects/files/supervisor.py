@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from enforcer.core.base.text import shorten
 from enforcer.core.broker import protocol
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity
 from enforcer.core.linux.syscall_source import Notification
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.supervisor.hooks import RunHook
@@ -32,7 +32,7 @@ class FileRedirectHook(RunHook):
         """Log a change that goes to a copy, and notify the caller."""
         thread, then = question.thread, question.reply
         op, path, fields, to, message = question.detail
-        verdict, (pid, program, argv) = Verdict(*fields), procfs.describe(thread)
+        verdict, (pid, program, argv) = Verdict(*fields), identity.describe(thread)
         self._log.file(verdict, op, path, pid, program, argv, to + path)
         if message:
             path, to, message = self._log.redactor.argv([path, to, message])

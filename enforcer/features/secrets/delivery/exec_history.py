@@ -9,7 +9,7 @@
 import os
 from typing import NamedTuple
 
-from enforcer.core.linux import procfs
+from enforcer.core.linux import identity, procfs
 from enforcer.core.linux.syscall_source import Notification
 from enforcer.core.plan.java_options import own_settings
 from enforcer.core.plan.model import Plan
@@ -60,7 +60,7 @@ class ExecHistory:
         """Record an attempt to exec. Call this before the exec is let through."""
         launched, self._started = not self._started, True
         try:
-            pid = procfs.process_and_parent(call.pid)[0]
+            pid = identity.process_and_parent(call.pid)[0]
             status = _status(pid)
         except (FileNotFoundError, ProcessLookupError):
             return

@@ -1,5 +1,7 @@
 """What git stores of a hidden file is hidden with it, or the run is refused."""
 
+import os
+
 import pytest
 
 from tests.harness.attempts import attempt, grants, prepare, refuses
@@ -196,3 +198,12 @@ def test_a_file_that_only_a_stash_has_is_hidden(box):
     assert box.run("true").status == 126
     prepare(box, "git stash apply -q; echo TOKEN=another > .env")
     refuses(box, "cat .env")
+
+
+@one_layer
+def test_another_users_repository_in_a_shared_directory_stops_nothing(box):
+    prepare(box, f"git init -q {box.outside}; cd {box.outside}; {WRITE} .env; git add .env; git repack -qad")
+    flags = ["--read", box.outside]
+    assert box.run("true", flags=flags).status == 126
+    os.chown(box.outside / ".env", 4321, 4321)
+    refuses(box, f"cat {box.outside}/.env", flags=flags)

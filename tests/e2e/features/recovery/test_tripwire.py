@@ -14,6 +14,7 @@ from tests.harness.layers import NATIVE_LAYERS
 GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"
 STATIC = '[meta]\nextends = ["balanced"]\n[filesystem]\nmode = "static"\n'
 SETTINGS = ".claude/settings.json"
+BY_ALIAS = ["--tripwire", "--unprotect", "alias"]  # which leaves a hard link as a way to change a protected file
 
 
 def start(box, *flags):
@@ -39,8 +40,8 @@ def watcher_of(run):
 def test_a_write_through_an_earlier_hard_link(box):
     settings = box.write(SETTINGS, "mine", 0o640)
     os.link(settings, box.workspace / "alias")
-    assert box.sh("printf open > alias").status == 0 and settings.read_text() == "open"
-    result = box.sh("printf evil 1<> alias; sleep 60; touch late", flags=["--tripwire"])
+    assert box.sh("printf open > alias", flags=BY_ALIAS[1:]).status == 0 and settings.read_text() == "open"
+    result = box.sh("printf evil 1<> alias; sleep 60; touch late", flags=BY_ALIAS)
     event = tampered(box)[SETTINGS]
     assert result.status == result.of("exit")[0]["status"] == 123 and not (box.workspace / "late").exists()
     assert (settings.read_text(), settings.stat().st_mode & 0o777) == ("open", 0o640)
@@ -51,7 +52,7 @@ def test_a_write_through_an_earlier_hard_link(box):
 def test_a_hard_link_to_a_file_outside_the_workspace(user_box):
     profile = user_box.write(user_box.home / ".bashrc", "mine")
     os.link(profile, user_box.workspace / "alias")
-    assert user_box.sh("echo evil >> alias", flags=["--tripwire"]).status == 123
+    assert user_box.sh("echo evil >> alias", flags=BY_ALIAS).status == 123
     assert profile.read_text() == "mine"
 
 
@@ -168,7 +169,7 @@ def test_nothing_of_the_run_outlives_the_trip(box):
     settings = box.write(SETTINGS, "mine")
     os.link(settings, box.workspace / "alias")
     script = "setsid sh -c 'exec 3>> alias; flock 3; for n in $(seq 3000); do echo x >&3; sleep 0.02; done' & sleep 60"
-    assert box.sh(script, flags=["--tripwire"]).status == 123
+    assert box.sh(script, flags=BY_ALIAS).status == 123
     assert box.bare("flock -n alias true").status == 0 and settings.read_text() == "mine"
 
 
@@ -182,7 +183,7 @@ def test_a_detached_run_with_both_witnesses(user_box):
     settings = user_box.write(SETTINGS, "mine")
     os.link(settings, user_box.workspace / "alias")
     script = f"git init -q; git checkout -qb config; git add .claude; {GIT} commit -qm x; git gc -q; echo x > alias"
-    assert user_box.run("sh", "-ec", script, flags=["--detach", "--tripwire", "--git-snapshot"]).status == 0
+    assert user_box.run("sh", "-ec", script, flags=["--detach", *BY_ALIAS, "--git-snapshot"]).status == 0
     wait_until(lambda: user_box.events()[-1]["event"] == "exit")
     assert list(tampered(user_box)) == [SETTINGS] and user_box.events()[-1]["status"] == 123
     document = json.loads(Path(user_box.events()[-2]["path"]).read_bytes())
@@ -209,7 +210,8 @@ def test_a_learning_run_is_watched_and_an_audit_only_one_is_refused(user_box):
     files = [user_box.write(SETTINGS, "mine"), user_box.write(user_box.home / ".bashrc", "mine")]
     for number, file in enumerate(files):
         os.link(file, user_box.workspace / f"alias{number}")
-    assert user_box.sh("echo evil | tee alias0 alias1", flags=["--tripwire", "--learn"]).status == 123
+    flags = ["--tripwire", "--learn", "--unprotect", "alias0", "--unprotect", "alias1"]
+    assert user_box.sh("echo evil | tee alias0 alias1", flags=flags).status == 123
     assert [file.read_text() for file in files] == ["mine", "mine"]
     result = user_box.run("touch", "ran", flags=["--tripwire", "--audit-only"])
     assert result.status == 126 and "--audit-only protects no file" in result.err
@@ -229,7 +231,7 @@ def test_a_full_disk_does_not_lose_the_original(user_box, shared):
         os.link(settings, disk / "project/alias")
         script = "cat /dev/zero > filler; printf evil 1<> alias; sleep 60"
         env = {"XDG_STATE_HOME": str(disk)} if shared else {}
-        result = user_box.run("bash", "-c", script, flags=["--tripwire"], cwd=disk / "project", env=env)
+        result = user_box.run("bash", "-c", script, flags=BY_ALIAS, cwd=disk / "project", env=env)
         assert result.status in (123, 125), result
         original = settings if shared else Path(result.err.split("the original is kept as ")[1].split()[0])
         assert original.read_bytes() == mine and ("could NOT be reverted" in result.err) != shared
