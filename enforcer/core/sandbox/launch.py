@@ -58,8 +58,6 @@ class Launch:
         return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)
 
 
-
-
 def _has_library(plan: Plan) -> bool:
     """Whether the sandbox can read Python's standard library anyway. It exists, so the scan has met it."""
     sample = os.__file__
