@@ -9,6 +9,7 @@ from enforcer.core.git import config as git_config
 from enforcer.core.git import layout as git_layout
 from enforcer.core.git import references, refs, repository
 from enforcer.core.git.commits import Commits
+from enforcer.core.git.unpack import Budget
 from enforcer.features.git_guardrails import commands
 from enforcer.features.git_guardrails.pushes import Push
 from fuzz.target import directory_with, fields, target
@@ -67,8 +68,8 @@ def packed_object(data: bytes) -> None:
     index = (1).to_bytes(4) * 256 + (0).to_bytes(4) + _BLOB
     packs = {"objects/pack/a.idx": index, "objects/pack/a.pack": data, "objects/pack/0.idx": data}
     with directory_with({"HEAD": _BLOB.hex().encode(), "objects/pack/0.pack": data, **packs}) as directory:
-        commits = Commits(repository.Repository(directory, directory, directory))
-        assert not commits.hold("f", [b"unknown"]) and not commits.places([b"unknown"], [""])
+        commits = Commits(repository.Repository(directory, directory, directory), Budget())
+        assert not commits.hold("f", [b"unknown"]) and not commits.places([b"unknown"], [""], Budget())
 
 
 @target(b"REFT\1" + bytes(19) + b"r\0\0\x39\0\x21HEAD\0" + _BLOB + b"\0\0")

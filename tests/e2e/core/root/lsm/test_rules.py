@@ -42,7 +42,7 @@ def test_each_operation_is_refused_and_logged(lsm_box):
     first = next(event for event in denials if event["path"].endswith("/.env"))
     assert (first["exe"], first["rule_id"]) == ("/usr/bin/cat", "deny_globs:**/.env")
     assert "noexec_globs:data/**" in {event["rule_id"] for event in denials}
-    assert "--unhide" in result.err
+    assert "--unprotect" in result.err and "--unhide" not in result.err  # no remedy names a credential
     assert result.of("sandbox_config")[0]["layers"] == ["bpf_lsm", "userns", "seccomp_notify"]
 
 
