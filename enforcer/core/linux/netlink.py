@@ -1,16 +1,19 @@
-"""Replay netlink messages that were encoded beforehand."""
+"""Replay netlink messages that were encoded beforehand, and read the kernel's dumps."""
 
 import errno
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from enforcer.core.startup.light import socket
 
 NETLINK_ROUTE = 0
+NETLINK_SOCK_DIAG = 4
 NETLINK_NETFILTER = 12
-NLM_F_ACK = 4
-NLMSG_ERROR = 2
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP = 1, 4, 0x300
+NLMSG_ERROR, NLMSG_DONE = 2, 3
+
+_HEADER = struct.Struct("IHH8x")
 
 
 def _messages(data: bytes) -> Iterator[tuple[int, int, bytes]]:
@@ -32,8 +35,34 @@ def replay(protocol: int, batch: bytes) -> None:
             # The kernel has answered by the time send returns, so a missing answer is an error and not a wait.
             for kind, _, body in _messages(connection.recv(65536, socket.MSG_DONTWAIT)):
                 if kind == NLMSG_ERROR:
-                    if code := -struct.unpack_from("i", body)[0]:
-                        raise OSError(code, f"netlink: {os.strerror(code)}")
+                    _raise_error(body)
                     expected -= 1
     finally:
         connection.close()
+
+
+def dump(protocol: int, kind: int, requests: Iterable[bytes]) -> list[bytes]:
+    """Return the body of every message with which the kernel answers these requests."""
+    bodies: list[bytes] = []
+    connection = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+    try:
+        for request in requests:
+            connection.send(_HEADER.pack(_HEADER.size + len(request), kind, NLM_F_REQUEST | NLM_F_DUMP) + request)
+            bodies += _until_done(connection)
+    finally:
+        connection.close()
+    return bodies
+
+
+def _until_done(connection: socket.socket) -> Iterator[bytes]:
+    while True:
+        for kind, _, body in _messages(connection.recv(65536, socket.MSG_DONTWAIT)):
+            if kind in (NLMSG_ERROR, NLMSG_DONE):
+                _raise_error(body)
+                return
+            yield body
+
+
+def _raise_error(body: bytes) -> None:
+    if code := -struct.unpack_from("i", body)[0]:
+        raise OSError(code, f"netlink: {os.strerror(code)}")

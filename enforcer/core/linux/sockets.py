@@ -12,8 +12,6 @@ from enforcer.core.startup.light import socket
 INTERNET = (socket.AF_INET, socket.AF_INET6)
 MAX_ADDRESS = 128  # sizeof(struct sockaddr_storage)
 
-_LISTENING = b"0A"
-
 
 def _outcome(result: int) -> int:
     return ctypes.get_errno() if result < 0 else 0
@@ -93,17 +91,3 @@ def host_and_port(address: bytes, family: int = 0) -> tuple[str, int]:
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
     packed = address[4:8] if family == socket.AF_INET else address[8:24]
     return socket.inet_ntop(family, packed), int.from_bytes(address[2:4])
-
-
-def listeners_on(port: int) -> set[int]:
-    """Return the inodes of the TCP sockets that listen on a port. The kernel lists listeners first."""
-    found = set()
-    for table in filter(os.path.exists, ("/proc/self/net/tcp", "/proc/self/net/tcp6")):
-        with open(table, "rb", buffering=1024) as rows:
-            next(rows)
-            for fields in map(bytes.split, rows):
-                if fields[3] != _LISTENING:
-                    break
-                if int(fields[1][-4:], 16) == port:
-                    found.add(int(fields[9]))
-    return found

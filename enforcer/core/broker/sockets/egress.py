@@ -17,6 +17,7 @@ from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.sockets.calls import Socket
 from enforcer.core.linux import sockets
 from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.tcp_listeners import listeners_on
 from enforcer.core.plan.network import DNS_PORT, DNS_TCP, DNS_UDP, HTTP_PROXY, TRANSPARENT
 from enforcer.core.policy.match.addresses import is_loopback, parse_address
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -36,8 +37,8 @@ class EgressPinning:
         self._proxy_port = proxy_port
         self._listeners: dict[str, _socket.socket] = {}
         self._servers: set[int] = set()  # the inodes of the TCP sockets bound here
-        self._ports: set[int] = set()  # and their ports, since finding a port's listeners is slow
-        self._dual_stack: set[int] = set()  # of which these asked for every address of both families
+        self._ports: set[int] = set()  # and their ports, which spares other connections the search for listeners
+        self._dual_stack: set[int] = set()  # of the inodes, these asked for every address of both families
         self._listening: set[int] = set()
         self._last_ipv4_port = -1
 
@@ -53,14 +54,14 @@ class EgressPinning:
         local = is_loopback(parse_address(host) or 0)
         if socket.family not in sockets.INTERNET or socket.kind != _socket.SOCK_STREAM:
             caller.fail(0 if port == DNS_PORT and socket.family == _socket.AF_UNIX else errno.ENETUNREACH)
-        elif local and port in self._ports and (owners := sockets.listeners_on(port)) and owners <= self._servers:
+        elif local and port in self._ports and (owners := listeners_on(port)) and owners <= self._servers:
             redirected = host in ("::", "::1") and owners <= self._dual_stack
             socket.connect(sockets.internet_address(_MAPPED_LOOPBACK, port) if redirected else address)
         elif port == DNS_PORT:
             self._hand_over(socket, DNS_TCP, host, port)
         elif local and port == self._proxy_port:
             self._hand_over(socket, HTTP_PROXY, host, port)
-        elif local and not sockets.listeners_on(port):
+        elif local and not listeners_on(port):
             caller.fail(errno.ECONNREFUSED)  # as a client that is waiting for its own server expects
         else:
             self._hand_over(socket, TRANSPARENT, host, port)
