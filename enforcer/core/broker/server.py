@@ -58,7 +58,7 @@ class Broker:
         directory_calls = DirectoryCalls(resolver, checker, saves)
         attributes = AttributeCalls(resolver, checker, plan.interception.metadata)
         self._handlers: Handlers = {}
-        self._offer(OpenCalls(resolver, checker, self.pointers, saves), "open")
+        self._offer(OpenCalls(resolver, checker, self.pointers, saves, dict(plan.egress.served)), "open")
         self._offer(directory_calls, "mkdir mknod symlink link rename unlink")
         self._offer(attributes, "truncate chmod chown utime setxattr removexattr stat statx access readlink")
         self.ipc = IpcCalls()

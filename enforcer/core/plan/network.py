@@ -46,6 +46,9 @@ class Egress(NamedTuple):
     proxy_port: int = 0  # with no listeners: the port at which the broker pretends that the proxy listens
     published: tuple[int, ...] = ()  # ports that the proxy brings in from the host's loopback
     routes: "tuple[GatewayRoute, ...]" = ()  # that the proxy's port serves
+    served: tuple[
+        tuple[str, str], ...
+    ] = ()  # with no mounts: each resolver file's real path, and the text given for it
 
     @property
     def pinned(self) -> bool:
@@ -60,12 +63,16 @@ class Egress(NamedTuple):
         return {name: route.base_url(port) for _, name, route in sorted(named, key=lambda entry: entry[0])[::-1]}
 
 
-def plan_egress(network: Network | None, host: Host, scan: Scan) -> Egress:
+def plan_egress(network: Network | None, host: Host, scan: Scan, hostname: str) -> Egress:
     if network is None:
         return Egress()
     variables = dict.fromkeys(scan.blanked, "") | (scan.trust.variables if scan.trust else {})
-    return _pinning(network, host)._replace(
-        variables=(*variables.items(), *scan.variables.items()), routes=network.routes
+    egress = _pinning(network, host)
+    served = name_files(hostname) if egress.proxy_port else {}
+    return egress._replace(
+        variables=(*variables.items(), *scan.variables.items()),
+        routes=network.routes,
+        served=tuple((scan.resolve(path), text) for path, text in served.items()),
     )
 
 
@@ -83,13 +90,13 @@ def _pinning(network: Network, host: Host) -> Egress:
     )
 
 
-def name_files(egress: Egress, hostname: str) -> dict[str, str]:
-    """Return the sandbox's own resolver files."""
-    if not egress.isolated:
-        return {}
+def name_files(hostname: str) -> dict[str, str]:
+    """Return the sandbox's own resolver files, with which every name reaches the proxy just as it was spelled."""
+    # With no search list, a resolver makes one from the domain in the machine's name.
+    no_search = "search .\n" if "." in hostname else ""
     return {
         "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {hostname}\n",
-        "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+        "/etc/resolv.conf": f"nameserver 127.0.0.1\n{no_search}",
     }
 
 

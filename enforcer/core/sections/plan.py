@@ -54,8 +54,8 @@ def _mechanisms(policy: Policy, host: Host, scan: Scan, hostname: str, traps: Tr
         host = absent.usable(policy, host, scan)
         scan = absent.settle(policy, host, scan)
         for_mounts = absent.as_mounted(scan)
-    egress = plan_egress(policy.network, host, scan)
-    texts = {**scan.copies, **name_files(egress, hostname)}
+    egress = plan_egress(policy.network, host, scan, hostname)
+    texts = {**scan.copies, **(name_files(hostname) if egress.isolated else {})}
     view = mounted = View(policy.files, scan, texts, mounted=host.has(USERNS))
     interception = plan_interception(policy, host, scan, traps)
     if interception.in_kernel and interception.attributes:

@@ -40,8 +40,15 @@ class OpenCalls:
     """Opens files for callers, and hands them the descriptors."""
 
     def __init__(
-        self, resolver: Resolver, checker: AccessChecker, pointers: GitPointers, saves: "AtomicSaves | None"
+        self,
+        resolver: Resolver,
+        checker: AccessChecker,
+        pointers: GitPointers,
+        saves: "AtomicSaves | None",
+        texts: dict[str, str],
     ) -> None:
+        """``texts``: by path, what a reader gets in place of a file of the host's."""
+        self._texts = texts
         self._saves = saves
         self._pointers = pointers
         self._resolver = resolver
@@ -58,6 +65,11 @@ class OpenCalls:
             caller.give(made, bool(asked & os.O_CLOEXEC), sole=True)
             return
         self._require(resolved, flags)
+        if resolved.path in self._texts and not flags & _CHANGES and not self._may_write(resolved):
+            text = caller.hold(memfd_create(resolved.name))
+            os.pwrite(text, os.fsencode(self._texts[resolved.path]), 0)
+            caller.give(text, bool(asked & os.O_CLOEXEC), sole=False)
+            return
         if resolved.status and stat.S_ISCHR(resolved.status.st_mode) and resolved.status.st_rdev == _OWN_TERMINAL:
             resolved = self._terminal(caller, resolved)
         flags |= os.O_NOCTTY
@@ -82,6 +94,10 @@ class OpenCalls:
             self._checker.shared.note_made(resolved.path)
         self._checker.shared.note_opened(resolved, fd)
         give(fd)
+
+    def _may_write(self, resolved: ResolvedPath) -> bool:
+        """Return whether the run can change a file. Then it must read the real one, or an edit would lose the rest."""
+        return os.access(resolved.path, os.W_OK) and not self._checker.rules.denial(WRITE, resolved.path, False)
 
     def _make_exempt(self, caller: Caller, resolved: ResolvedPath, flags: int, mode: int) -> int | None:
         """Return a descriptor for a new file that the rules alone would refuse, and that does no harm made this way."""
