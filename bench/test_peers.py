@@ -184,7 +184,7 @@ def test_git_and_grep(user_box, contenders, workers, column):
         "git init -q; sleep 1; git add -A; git -c user.name=T -c user.email=t@example.org -c gc.auto=0 commit -qm all",
     )
     argv = repeating("git status --short; grep -rn 'def main' src | cat")  # into /dev/null, grep stops at a match
-    column("git+grep", workers(contenders, argv), 15, {OURS: 1.15, "enforcer exact": 8})
+    column("git+grep", workers(contenders, argv), 15, {OURS: 8, "enforcer auto": 1.15})
 
 
 def test_make(user_box, contenders, workers, column):

@@ -7,6 +7,7 @@ from enforcer.api.load import Loaded, PolicyOptions, load_policy
 from enforcer.core.base.features import OVERRIDES, Feature
 from enforcer.core.base.text import notices
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LAYERS
+from enforcer.core.policy.files.rules import EXACT, MODES
 from enforcer.core.startup.light import TYPE_CHECKING, Any
 from enforcer.registry import FEATURES
 
@@ -48,7 +49,9 @@ def add_policy_options(parser: "ArgumentParser | FastParser") -> None:
     for spellings, value, _, _, text in _LIST_FLAGS:
         kind = int if value == "PORT" else str
         add(*spellings, dest=spellings[-1], metavar=value, type=kind, action="append", default=[], help=text)
-    add("--exact", action="store_true", help="broker every open: no glob is widened, and every denial is logged")
+    text = "how file rules are held: exact (the default), auto (reads are not brokered or logged) or static"
+    add("--file-mode", metavar="MODE", choices=MODES, help=text)
+    add("--exact", action="store_true", help="--file-mode exact, whatever the policy or that flag says")
     add("--block-net", action="store_true", help="allow no connection at all")
     add("--env", metavar="NAME[=VALUE]", action="append", default=[], help="pass or set a variable")
     for flag, verb in (("--allow-command", "allow"), ("--block-command", "deny")):
@@ -160,8 +163,8 @@ def _as_policy(options: "Namespace") -> dict[str, Any]:
         flag = spellings[-1]
         for value in getattr(options, flag):
             data.setdefault(section, {}).setdefault(key, []).append(f"!{value}" if flag in _EXCEPTION_FLAGS else value)
-    if options.exact:
-        data.setdefault("filesystem", {})["mode"] = "exact"
+    if mode := EXACT if options.exact else options.file_mode:
+        data.setdefault("filesystem", {})["mode"] = mode
     if options.block_net:
         data.setdefault("network", {})["block"] = True
     for name, assigned, value in (text.partition("=") for text in options.env):

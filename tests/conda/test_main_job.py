@@ -10,7 +10,7 @@ from tests.harness.machine import CHECKOUT, system
 from tests.harness.processes import descendants, watch
 
 pytestmark = [
-    pytest.mark.layers("rootless", "root-cgroup", "exact", "no-landlock", "no-userns"),
+    pytest.mark.layers("rootless", "root-cgroup", "auto", "no-landlock", "no-userns"),
     pytest.mark.always_on("root-cgroup", "no-userns"),
 ]
 

@@ -20,7 +20,7 @@ LAYERS = {
         Layer("root", as_root=True, flags=("--without", "bpf")),
         Layer("root-cgroup", as_root=True, flags=("--without", "bpf_lsm"), uses=_USUAL | {"bpf_cgroup"}),
         Layer("root-lsm", as_root=True, uses=frozenset({"bpf_lsm", "bpf_cgroup", "userns", "seccomp_notify"})),
-        Layer("exact", flags=("--exact",)),
+        Layer("auto", flags=("--file-mode", "auto")),
         Layer("no-landlock", flags=("--without", "landlock"), uses=frozenset({"userns", "seccomp_notify"})),
         Layer("no-userns", flags=("--without", "userns"), uses=frozenset({"landlock", "seccomp_notify"})),
     )
@@ -28,9 +28,9 @@ LAYERS = {
 
 # Sets for the `layers` marker. Each leaves out the layers that enforce its subject just as another layer does.
 # None has root-lsm, which needs a guest.
-DEFAULT_LAYERS = ("rootless", "root-cgroup", "exact", "no-landlock", "no-userns")
+DEFAULT_LAYERS = ("rootless", "root-cgroup", "auto", "no-landlock", "no-userns")
 NETWORK_LAYERS = ("rootless", "root", "root-cgroup", "no-userns")
-NATIVE_LAYERS = ("rootless", "root", "root-cgroup", "exact", "no-landlock", "no-userns")
+NATIVE_LAYERS = ("rootless", "root", "root-cgroup", "auto", "no-landlock", "no-userns")
 
 LAYER_MARKERS = {
     "layers(*names)": "the layers that --all-layers runs it on; without that option it runs on the first",

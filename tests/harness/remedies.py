@@ -8,10 +8,8 @@ PATH_FLAGS = ("--read", "--write", "--allow", "--unhide", "--unprotect", "--allo
 
 _SHARED = "/ /dev /dev/shm /etc /home /opt /run /run/user /tmp /usr /usr/local /var /var/lib /var/tmp"
 _SHARED_IN_HOME = ". .. .cache .config .local .local/share .local/state"
-_NEVER_IN_HOME = (
-    ".ssh .gnupg .aws .netrc .git-credentials .config/gh bin .local/bin .bashrc .profile .zshrc .config/fish "
-    ".config/autostart .config/systemd"
-)
+_CREDENTIALS = ".ssh .gnupg .aws .netrc .git-credentials .config/gh"
+_RUN_OUTSIDE = "bin .local/bin .bashrc .profile .zshrc .config/fish .config/autostart .config/systemd"
 _ONLY_FLAGS = re.compile(r"(?:--\S+ (?:'[^']*'|\"'\"|[^\s'])+ ?)+")
 
 
@@ -21,15 +19,16 @@ def flags_of(remedy):
 
 
 def check_remedies(box, events):
-    """No remedy opens a shared directory, a credential or what runs outside, or any path but the denied one."""
+    """No remedy opens a shared directory, a credential or changes to what runs outside, or any path but the denied one."""
     shared = {*_SHARED.split(), *(os.path.normpath(box.home / name) for name in _SHARED_IN_HOME.split())}
     shared.update(box.env["PATH"].split(":"))
-    never = [f"{box.home}/{name}/" for name in _NEVER_IN_HOME.split()]
     for event in (event for event in events if event.get("remedy") and event["event"] == "file"):
         words = flags_of(event["remedy"])
         for flag, glob in zip(words[::2], words[1::2], strict=True):
             named = re.sub(r"\\(.)", r"\1", glob)
             if flag in PATH_FLAGS:
+                closed = _CREDENTIALS if flag == "--read" else f"{_CREDENTIALS} {_RUN_OUTSIDE}"
+                never = [f"{box.home}/{name}/" for name in closed.split()]
                 assert named not in shared and not f"{named}/".startswith(tuple(never)), event
                 # Removing a protected file takes an exception for the protected directory.
                 above = flag == "--unprotect" and event["op"] != "open" and event["path"].startswith(named + "/")

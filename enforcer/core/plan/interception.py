@@ -6,7 +6,7 @@ from enforcer.core.base import paths
 from enforcer.core.git.layout import is_about_git
 from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.core.plan.scan import ABSENT, REGULAR, Scan
-from enforcer.core.policy.files.rules import EXACT, HIDE, PROTECT, STATIC, WRITE
+from enforcer.core.policy.files.rules import EXACT, GRANT_KEYS, HIDE, PROTECT, STATIC, UNSTATED, WRITE
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.table import BUILT_IN
@@ -118,7 +118,7 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
     reaches = _reaches_a_writable_tree(policy, scan, (*files.patterns[HIDE], *files.patterns[PROTECT]))
     absent = names_absent_paths(scan)
     everything = files.mode != STATIC and (
-        files.mode == EXACT
+        asks_for_exact(policy, host)
         or files.hide_metadata
         or bool(files.redirects)
         or absent
@@ -155,6 +155,16 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
         signals=abi < ABI_SCOPES and not namespaces,
         shared_pids=not namespaces,
     )
+
+
+def asks_for_exact(policy: Policy, host: Host) -> bool:
+    """Whether the mode is exact, as stated or by default. The default never gets a run refused: it yields to auto."""
+    files = policy.files
+    if files.mode != UNSTATED:
+        return files.mode == EXACT
+    # Only the exec gate keeps a program to a wildcard grant, and the gate is advisory.
+    racy = policy.require_race_free and not all(found.plain for key in GRANT_KEYS for found in files.patterns[key])
+    return files.restricts and host.has(SECCOMP_NOTIFY) and not racy
 
 
 def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Interception:

@@ -70,8 +70,7 @@ class FilesSection(Section):
         return PlanPart(entries, strengths.file_notices(files, plan.view, scan, interception), refusals)
 
     def restricts(self, policy: Policy) -> bool:
-        files = policy.files
-        return files.confined or any(not found.exception for key in RESTRICTION_KEYS for found in files.patterns[key])
+        return policy.files.restricts
 
     def render(self, tables: Tables, policy: Policy) -> Blocks:
         if policy.files.confined and tables["filesystem"].keys().isdisjoint(GRANT_KEYS):

@@ -9,14 +9,38 @@ from tests.harness.plans import CONFINED, OPEN, host, plan
 NO_NETWORK = "\n[network]\nblock = true\n"
 RULE = '\n[[rule]]\nid = "no-curl"\naction = "deny"\nexe_basename = "curl"\n'
 LIMIT = '[filesystem]\ndeny_globs = "key"\n'
+WILDCARD = '[filesystem]\nread_globs = "src/**/*.py"\n'
+AUTO, EXACT = 'mode = "auto"\n', 'mode = "exact"\n'
 
 
 def entries(made):
     return {entry.rule: entry for entry in made.entries}
 
 
+@pytest.mark.parametrize("text", [CONFINED, LIMIT, WILDCARD])
+def test_file_rules_are_exact_and_logged_by_default(text):
+    made = plan(text)
+    assert made.interception.everything and made.interception == plan(text + EXACT).interception
+    assert not any(entry.silent for entry in made.entries if "_globs" in entry.rule or entry.rule == "filesystem")
+    assert not plan(text + AUTO).interception.everything
+
+
+def test_with_no_file_rule_nothing_is_brokered_unless_the_mode_is_stated():
+    assert not plan(OPEN).interception.writes
+    assert plan(OPEN + "[filesystem]\n" + EXACT).interception.everything
+
+
+@pytest.mark.parametrize(
+    ("text", "without"), [(CONFINED, [SECCOMP_NOTIFY]), ("[meta]\nrequire_race_free = true\n" + WILDCARD, [])]
+)
+def test_the_default_yields_to_auto_where_exact_is_refused(text, without):
+    default, auto, exact = (plan(text + mode, host(*without)) for mode in ("", AUTO, EXACT))
+    assert exact.refusals and not default.refusals
+    assert (default.entries, default.notices) == (auto.entries, auto.notices)
+
+
 def test_a_full_host_enforces_everything():
-    made = plan(CONFINED + 'deny_globs = "key"' + NO_NETWORK + RULE)
+    made = plan(CONFINED + AUTO + 'deny_globs = "key"' + NO_NETWORK + RULE)
     assert not made.refusals
     assert set(made.layers) == {LANDLOCK, USERNS, NFTABLES, SECCOMP_NOTIFY}
     assert {entry.strength for entry in made.entries if not entry.rule.startswith("rule:")} == {KERNEL}
@@ -38,8 +62,8 @@ def test_host_sockets_by_landlock_abi(abi, sockets, abstract):
 
 
 def test_the_first_abi_admits_that_it_cannot_move_files():
-    assert "EXDEV" in entries(plan(CONFINED, host(abi=1)))["filesystem"].note
-    assert "EXDEV" not in entries(plan(CONFINED, host(abi=2)))["filesystem"].note
+    assert "EXDEV" in entries(plan(CONFINED + AUTO, host(abi=1)))["filesystem"].note
+    assert "EXDEV" not in entries(plan(CONFINED + AUTO, host(abi=2)))["filesystem"].note
 
 
 @pytest.mark.parametrize(
@@ -71,7 +95,7 @@ def test_require_race_free_refuses_what_is_advisory(rules, abi, named):
 
 
 def test_a_widened_grant_is_marked():
-    made = plan('[filesystem]\nread_globs = "src/**/*.py"')
+    made = plan(WILDCARD + AUTO)
     assert entries(made)["read_globs:src/**/*.py"].note == "widened to /h/w/src"
     assert any("widened to all of /h/w/src" in notice for notice in made.notices)
 

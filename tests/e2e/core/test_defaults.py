@@ -44,7 +44,7 @@ def why(box, *question, **options):
     return json.loads(box.enforcer("why", "--json", *question, **options).out)
 
 
-@pytest.mark.always_on("exact", "no-landlock", "no-userns", "root-cgroup")
+@pytest.mark.always_on("auto", "no-landlock", "no-userns", "root-cgroup")
 @pytest.mark.parametrize("policy", [HOSTS, GRANTS], ids=["hosts", "grants"])
 def test_a_first_file_keeps_the_protections(box, policy):
     furnished(box)

@@ -38,7 +38,7 @@ def test_a_command_joins_a_live_session_whose_policy_file_has_gone(owner):
     first, session = owner.background("read; id", policy=POLICY, env={"PRIVATE": "private"}, stdin=-1)
     (box.home / "policy.toml").unlink()
     script = "pwd; cat private/notes; uname; exit 7"
-    flags = [flag for flag in box.layer.flags if flag != "--exact"]
+    flags = [flag for flag in box.layer.flags if flag not in ("--file-mode", "auto")]
     joined = owner(
         "run", *flags, "--session", session[:6], "--", "sh", "-c", script, cwd=box.outside, env={"PRIVATE": "x"}
     )

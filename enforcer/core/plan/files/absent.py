@@ -10,7 +10,7 @@ from enforcer.core.base import paths
 from enforcer.core.plan.files.view import View, scratch_directories
 from enforcer.core.plan.host import BPF_LSM, SECCOMP_NOTIFY, USERNS, Host
 from enforcer.core.plan.scan import ABSENT, DIRECTORY, Grant, Restriction, Scan
-from enforcer.core.policy.files.rules import PROTECT, STATIC
+from enforcer.core.policy.files.rules import AUTO, PROTECT, STATIC
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.table import BUILT_IN
@@ -48,7 +48,8 @@ def settle(policy: Policy, host: Host, scan: Scan) -> Scan:
     exceptions = [] if obstacle else _exceptions(policy, scan, view)
     if made := [path for path, *_ in (*grants, *exceptions)]:
         more = f" and {len(made) - 1} more" if len(made) > 1 else ""
-        cost = "" if host.has(BPF_LSM) else "; for that every open is brokered, which is slower"
+        slower = policy.files.mode == AUTO and not host.has(BPF_LSM)
+        cost = "; for that every open is brokered, which is slower" if slower else ""
         notices.append(f"the run may create {made[0]}{more}{cost}")
     return scan._replace(
         grants=(*existing.grants, *grants),

@@ -11,13 +11,15 @@ from typing import NamedTuple
 from enforcer.core.base import paths
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.files.rules import (
+    AUTO,
     CONNECT,
     EXACT,
     GRANT_KEYS,
-    MODES,
     READ,
     RESTRICTION_KEYS,
     SOCKETS,
+    STATIC,
+    UNSTATED,
     WRITE,
     Files,
     projects,
@@ -33,6 +35,7 @@ ANYWHERE = "/<anywhere>"  # the prefix of a mandate's relative restrictions, unt
 Tail = tuple[str, ...]
 Accesses = tuple[str, ...]
 
+_LOOSEST_FIRST = (STATIC, AUTO, UNSTATED, EXACT)
 _TREE = (ANY_DEPTH,)
 _EVERYTHING = Pattern("/", "/", "/", _TREE)
 _KEY_FOR = {accesses: key for key, accesses in GRANT_KEYS.items()}
@@ -73,7 +76,7 @@ def intersect_files(
         private_tmp=own.private_tmp or mandate.private_tmp,
         bootstrap_reads=own.bootstrap_reads and mandate.bootstrap_reads,
         require_enforced=own.require_enforced or mandate.require_enforced,
-        mode=max(modes, key=MODES.index),
+        mode=max(modes, key=_LOOSEST_FIRST.index),
         hide_metadata=own.hide_metadata or mandate.hide_metadata,
         marked={
             key: (*_placed(mandate.marked.get(key, ()), trees), *own.marked.get(key, ()))

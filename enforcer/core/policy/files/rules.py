@@ -19,6 +19,7 @@ GRANT_KEYS = {"read_globs": (READ,), "write_globs": (WRITE,), "allow_globs": (RE
 HIDE, PROTECT, NOEXEC = RESTRICTION_KEYS = ("deny_globs", "protect_globs", "noexec_globs")
 SOCKETS = "unix_sockets"
 STATIC, AUTO, EXACT = MODES = ("static", "auto", "exact")
+UNSTATED = ""  # the default mode: exact, unless that would get a run refused or there is no rule to hold
 
 _SWITCHES = {"private_tmp", "require_enforced"}  # that confine, in a block that has no other key
 
@@ -36,12 +37,17 @@ class Files(NamedTuple):
     private_tmp: bool = False
     bootstrap_reads: bool = True
     require_enforced: bool = True
-    mode: str = AUTO
+    mode: str = UNSTATED
     hide_metadata: bool = False
     mandate: tuple[tuple[Pattern, tuple[str, ...]], ...] | None = None  # what a mandate grants, and for which accesses
     redirects: "tuple[FileRedirect, ...]" = ()
     marked: Mapping[str, tuple[Pattern, ...]] = {}  # by key: a feature's globs, which neither grant nor restrict
     default_rules: frozenset[str] = frozenset()  # the ids of the denials that only the defaults cause
+
+    @property
+    def restricts(self) -> bool:
+        """Whether the rules close, hide, protect or forbid executing anything."""
+        return self.confined or any(not found.exception for key in RESTRICTION_KEYS for found in self.patterns[key])
 
     def attributed(self, verdict: Verdict) -> Verdict:
         """Return a verdict whose reason names the defaults, if it is a denial that they cause."""
@@ -70,7 +76,7 @@ def read_files(sources: Sequence[Source], context: Context, marked: Iterable[str
         private_tmp=last((table.value("private_tmp", bool) for table in tables), False),
         bootstrap_reads=not last((table.value("no_bootstrap_reads", bool) for table in tables), False),
         require_enforced=last((table.value("require_enforced", bool) for table in tables), True),
-        mode=last((table.choice("mode", MODES) for table in tables), AUTO),
+        mode=last((table.choice("mode", MODES) for table in tables), UNSTATED),
         hide_metadata=last((table.value("hide_metadata", bool) for table in tables), False),
         marked={
             key: tuple(found for table in tables for found in _restrictions(table, key, context, trees))

@@ -8,7 +8,7 @@ import pytest
 from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.box import wait_until
 
-pytestmark = pytest.mark.always_on("exact")
+pytestmark = pytest.mark.always_on("auto")
 
 EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
 

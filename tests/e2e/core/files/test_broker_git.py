@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness.attempts import attempt, grants, prepare, python, refuses
 
-pytestmark = pytest.mark.always_on("exact")
+pytestmark = pytest.mark.always_on("auto")
 
 COMMIT = "echo $RANDOM >> file && git add file && git commit -qm change"
 IDENTITY = "[user]\nname = Tester\nemail = t@example.org\n[init]\ndefaultBranch = main\n[protocol]\nallow = always\n"

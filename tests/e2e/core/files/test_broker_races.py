@@ -5,7 +5,7 @@ import pytest
 from tests.harness.attempts import prepare, python
 from tests.harness.compile import compiled  # noqa: F401
 
-pytestmark = pytest.mark.always_on("exact")
+pytestmark = pytest.mark.always_on("auto")
 
 TRIES = 20_000
 EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")

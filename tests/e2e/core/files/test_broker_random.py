@@ -9,7 +9,7 @@ import pytest
 from tests.harness.attempts import attempt, prepare
 from tests.harness.compile import SOURCES
 
-pytestmark = pytest.mark.always_on("exact")
+pytestmark = pytest.mark.always_on("auto")
 
 MODES = {
     "auto": ("", ()),

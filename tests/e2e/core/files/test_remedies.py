@@ -229,7 +229,7 @@ def test_an_absent_grant_that_cannot_be_kept_exact_grants_nothing(user_box):
     assert "grants nothing" in refuses(user_box, "mkdir ~/.planted", flags=["--allow", "planted"]).err
 
 
-@pytest.mark.always_on("exact", "no-landlock", "root-cgroup")
+@pytest.mark.always_on("auto", "no-landlock", "root-cgroup")
 def test_a_wide_grant_leaves_what_runs_outside_protected(box):
     prepare(box, "mkdir -p ~/tools/bin ~/.config ~/.local/share .venv/bin; touch ~/tools/bin/tool ~/.zshrc")
     env = {"PATH": f"{box.workspace}/.venv/bin:{box.workspace}/node_modules/.bin:{box.home}/tools/bin:~/x:{PATH}"}
@@ -268,7 +268,7 @@ def test_a_workspace_inside_a_directory_on_path_stays_writable(box):
     grants(box, "echo a > file", "echo a > ~/outside/file", **options)
 
 
-@pytest.mark.always_on("exact")
+@pytest.mark.always_on("auto")
 def test_every_one_of_many_grants_keeps_the_profiles_rules(box):
     prepare(box, "for n in $(seq 40); do mkdir -p ~/outside/d$n/node_modules/in; done")
     prepare(

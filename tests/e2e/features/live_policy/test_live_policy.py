@@ -106,7 +106,7 @@ def test_file_rules_say_applied_exactly_where_they_are(owner):
     for path in (box.outside / "a", box.home / "more/b", box.home / "more/.env", "c", "d"):
         box.write(path, "text\n")
     shell = Shell(owner, flags=["--read", box.outside])
-    live = box.layer.name in ("exact", "no-landlock", "no-userns", "root-lsm")
+    live = box.layer.name != "auto"
     assert shell("cat ../outside/a c; echo >> d")[0] == 0
     narrowing = ("--remove-read", box.outside, "--add-deny", "c", "--add-protect", "d")
     assert shell.patch(*narrowing) == {"files": APPLIED if live else PENDING}
