@@ -36,10 +36,11 @@ def main(arguments: list[str]) -> int:
         return Run(loaded.policy, loaded.run_context, argv, options.audit, notify, joining)
 
     def supervise(run: Run, on_launch: Callable[[int], None] = lambda command: None) -> int:
+        status = 0
         try:
             status = run.run(layers_without(options), on_launch)
         finally:
-            loaded.notify(run.summary())
+            loaded.notify(run.summary(failed=status != 0))
             notices(run.closing_lines())
         if status and not run.denied and loaded.policy.files.default_rules and not loaded.policy.permissive:
             from enforcer.cli.run_hints import after_failure

@@ -1,6 +1,7 @@
-"""What to tell the user when a command fails under a policy file, and no denial was logged.
+"""What to tell the user when a command fails under a policy file, and nothing but probes was denied.
 
-Mounts and Landlock deny without a word, so a failure is the only sign that the policy may have been in the way.
+Outside exact mode, mounts and Landlock deny without a word, and in any mode a program can die of a probe. Then a
+failure is the only sign that the policy may have been in the way.
 """
 
 import os

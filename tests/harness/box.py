@@ -25,7 +25,10 @@ class Result:
         return [each for each in self.events if each["event"] == event]
 
     def denied(self, event):
-        return [each for each in self.of(event) if each["action"] == "deny"]
+        return [each for each in self.of(event) if each["action"] == "deny" and not each.get("probe")]
+
+    def probes(self):
+        return [each for each in self.of("file") if each.get("probe")]
 
 
 def states_extends(policy):

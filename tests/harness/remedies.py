@@ -19,7 +19,7 @@ def flags_of(remedy):
 
 
 def check_remedies(box, events):
-    """No remedy opens a shared directory, a credential or changes to what runs outside, or any path but the denied one."""
+    """No remedy opens a shared directory, a credential or any path but the denied one, or lets a program be planted."""
     shared = {*_SHARED.split(), *(os.path.normpath(box.home / name) for name in _SHARED_IN_HOME.split())}
     shared.update(box.env["PATH"].split(":"))
     for event in (event for event in events if event.get("remedy") and event["event"] == "file"):

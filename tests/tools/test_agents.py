@@ -10,6 +10,7 @@ import pytest
 
 from tests.harness.agents import AGENTS, CANARY, MODEL_URL, serve_model, set_up, show
 from tests.harness.clients import curl
+from tests.harness.homes import furnish
 from tests.harness.internet import OTHER
 from tests.harness.machine import PATH, system
 from tests.harness.mock_model import LAST_WORDS
@@ -62,6 +63,16 @@ def test_its_history_lasts(user_box, scratch, internet, name):
     model.heard = b""
     result = user_box.run(*shlex.split(f"{agent.command} {agent.resume}"))
     assert result.status == 0 and b"remember-42" in model.heard, (result.out, result.err)
+
+
+@each_agent
+def test_it_starts_quietly_in_a_furnished_home(user_box, scratch, internet, name):
+    agent, command = set_up(furnish(user_box), scratch, name)
+    user_box.write(".env", "A=dotenv-secret\n")
+    model = serve_model(internet, {"first": agent.step("echo $((6 * 7))")})
+    result = user_box.run(*command, flags=["--fail-on-deny"])
+    assert result.status == 0 and "42" in str(model.results["first"]), result.err
+    assert "denied" not in result.err and "enforcer:" not in str(model.results["first"])
 
 
 def hooks(event, command):

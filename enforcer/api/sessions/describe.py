@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from enforcer.api.sessions.log_reader import dropped
-from enforcer.core.audit.events import GAP, Event, moment, number, text, words
+from enforcer.core.audit.events import GAP, Event, count, is_probe, moment, number, text, words
 from enforcer.core.base.text import printable, shorten
 from enforcer.core.policy.match.hosts import join_port
 from enforcer.core.policy.verdict import ALLOW, DENY
@@ -51,6 +51,10 @@ def line(event: Event) -> str:
     """Return the event as one printable line for a terminal."""
     action = text(event, "action")[:20]
     cause = f"  ({text(event, 'reason')[:300]}) [{text(event, 'rule_id')[:200]}]" if action not in ("", ALLOW) else ""
+    if is_probe(event):
+        cause += " probe"
+    if count(event) > 1:
+        cause += f" ({count(event):,} times)"
     return printable(f"{clock(moment(event), '%H:%M:%S')} {action:5} {kind(event):5} {subject(event, 1000)}{cause}")
 
 

@@ -7,30 +7,33 @@ from typing import Any
 from enforcer.api.sessions import describe
 from enforcer.api.sessions import store as sessions_store
 from enforcer.api.sessions.log_reader import LogReader
-from enforcer.core.audit.events import moment, text
+from enforcer.core.audit.events import count, is_probe, moment, text
 from enforcer.core.base.text import notice, printable
 from enforcer.core.policy.verdict import DENY
 
 _SHOWN = 10
 _REMEMBERED = 1000  # different denials; a repeat after that many others is counted afresh
-_SILENT = "mounts and Landlock deny without a trace: ask `enforcer why read|write PATH`, or run with --exact"
+_SILENT = "outside exact mode, mounts and Landlock deny without a trace: ask `enforcer why read|write PATH`"
 
 
 def explain_last(reference: str, as_json: bool) -> int:
     session = sessions_store.find(reference)
     reader = LogReader(session.log)
-    latest: dict[tuple[str, ...], dict[str, Any]] = {}  # the most recent last
-    total = 0
+    latest: dict[tuple[object, ...], dict[str, Any]] = {}  # the most recent last
+    total = probes = 0
     for event in (event for event in reader if event.get("action") == DENY):
-        total += 1
+        total += count(event)
         denial: dict[str, Any] = {"action": DENY, "kind": describe.kind(event), "subject": describe.subject(event)}
         denial |= {key: text(event, key)[:1000] for key in ("rule_id", "reason", "remedy")}
+        if is_probe(event):
+            probes += count(event)
+            denial["probe"] = True
         key = tuple(denial.values())
-        count = latest.pop(key, {"count": 0})["count"] + 1
-        latest[key] = denial | {"exe": text(event, "exe")[:1000], "ts": moment(event), "count": count}
+        times = latest.pop(key, {"count": 0})["count"] + count(event)
+        latest[key] = denial | {"exe": text(event, "exe")[:1000], "ts": moment(event), "count": times}
         if len(latest) > _REMEMBERED:
             del latest[next(iter(latest))]
-    shown = list(latest.values())[-_SHOWN:]
+    shown = sorted(latest.values(), key=lambda denial: "probe" not in denial)[-_SHOWN:]  # probes give way
     if as_json:
         print(json.dumps({"session": session.id, "denied": total, "denials": shown}))
     else:
@@ -46,7 +49,7 @@ def explain_last(reference: str, as_json: bool) -> int:
         )
     for note in reader.notes():
         notice(note)
-    return 1 if total else 0
+    return 1 if total > probes else 0
 
 
 def _lines(denial: dict[str, Any]) -> list[str]:
@@ -54,7 +57,7 @@ def _lines(denial: dict[str, Any]) -> list[str]:
     repeats = f" ({denial['count']:,} times)" if denial["count"] > 1 else ""
     lines = [
         f"{describe.clock(denial['ts'], '%H:%M:%S')} {denial['kind']} {denial['subject']}{caller}{repeats}",
-        f"  deny: {denial['reason']} [{denial['rule_id']}]",
+        f"  {'probe' if 'probe' in denial else 'deny'}: {denial['reason']} [{denial['rule_id']}]",
     ]
     if denial["remedy"]:
         lines.append(f"  to allow it: {denial['remedy']}")

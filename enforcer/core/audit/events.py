@@ -29,6 +29,15 @@ def number(event: Event, key: str) -> float:
     return value if type(value) in (int, float) and 0 <= value < 1e15 else 0
 
 
+def count(event: Event) -> int:
+    """Return how many times the event happened. A line with no count stands for one."""
+    return int(number(event, "count")) or 1
+
+
+def is_probe(event: Event) -> bool:
+    return event.get("probe") is True
+
+
 def moment(event: Event, key: str = "ts") -> float:
     """Return a time in seconds, or 0 if a calendar cannot show it."""
     return seconds if (seconds := number(event, key)) < 1e11 else 0

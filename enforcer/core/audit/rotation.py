@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from enforcer.core.audit import segments
-from enforcer.core.audit.events import GAP, Event, moment, number, parse
+from enforcer.core.audit.events import GAP, Event, count, moment, number, parse
 from enforcer.core.audit.format import FORMAT_VERSION, encode, segment_size
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.base.errors import EnforcerError
@@ -114,7 +114,7 @@ class Rotation:
             if (routine := _ROUTINE.match(line)) and not _NOTABLE.search(line, routine.end()):
                 counts["allowed"] += 1
             elif _REPEATABLE.search(line) and self._is_repeat(line):
-                counts["repeats"] += 1
+                counts["repeats"] += count(parse(line) or {}) if b'"count":' in line else 1
             else:
                 yield line[:-2] + b',"part":%d}\n' % part if line.endswith(b"}\n") else line.rstrip(b"\n") + b"\n"
                 continue

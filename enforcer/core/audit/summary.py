@@ -4,6 +4,7 @@ from enforcer.core.base.text import shorten
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 
 _SHOWN = 10
+_PROBES_SHOWN = 4
 
 
 class Summary:
@@ -12,6 +13,27 @@ class Summary:
     def __init__(self) -> None:
         self.counts = {ALLOW: 0, DENY: 0}
         self._denials: dict[tuple[str, Verdict], int] = {}  # the first few, so memory stays bounded
+        self.probes = 0  # of the denials
+        self._probed: dict[str, None] = {}  # the latest few paths: what a command has died of comes last
+
+    @property
+    def denied(self) -> int:
+        """The number of denials that were no probes."""
+        return self.counts[DENY] - self.probes
+
+    def count_probe(self, path: str) -> None:
+        self.counts[DENY] += 1
+        self.probes += 1
+        self._probed.pop(path, None)
+        self._probed[path] = None
+        if len(self._probed) > _PROBES_SHOWN:
+            del self._probed[next(iter(self._probed))]
+
+    def probe_lines(self) -> list[str]:
+        if not self.probes:
+            return []
+        latest = ", ".join(shorten(path, 80) for path in self._probed)
+        return [f"{self.probes} denied that programs only looked for, such as {latest}; see `enforcer why last`"]
 
     def count(self, verdict: Verdict, subject: str) -> None:
         self.counts[verdict.action] = self.counts.get(verdict.action, 0) + 1
@@ -19,7 +41,7 @@ class Summary:
             self._denials[subject, verdict] = self._denials.get((subject, verdict), 0) + 1
 
     def lines(self, log: str) -> list[str]:
-        total = self.counts[DENY]
+        total = self.denied
         if not total:
             return []
         lines = [f"{total} denied; the log is {log}"]

@@ -10,17 +10,18 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from enforcer.core.audit.format import FORMAT_VERSION, encode, segment_size
 from enforcer.core.audit.summary import Summary
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, notices, shorten
 from enforcer.core.policy.redaction import Redactor
-from enforcer.core.policy.verdict import Verdict
+from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.startup.light import TYPE_CHECKING, encode_basestring_ascii
 
 if TYPE_CHECKING:
+    from enforcer.core.audit.repeats import Repeats
     from enforcer.core.audit.rotation import Rotation
 
 
@@ -36,7 +37,7 @@ class LogObserver:
         """Take a copy of each line, just before the line is written."""
 
     def on_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, object]) -> None:
-        """Take each verdict other than an exec's, once it is written."""
+        """Take each verdict other than an exec's, or each count of its repeats, once it is written."""
 
 
 class AuditLog:
@@ -94,17 +95,52 @@ class AuditLog:
             where += f',"redirect_to":{encode(self.redactor.argv(redirect_to))}'
         self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
 
-    def file(self, verdict: Verdict, op: str, path: str, pid: int, exe: str, argv: list[str], to: str = "") -> None:
+    def file(
+        self,
+        verdict: Verdict,
+        op: str,
+        path: str,
+        pid: int,
+        exe: str,
+        argv: list[str],
+        to: str = "",
+        probe: bool = False,
+    ) -> None:
+        """Log a verdict on a file. The repeats of a denial are folded into lines that have a count and no arguments."""
         verdict = self._attributed(verdict)
-        path, exe, reason, remedy, *argv = self.redactor.argv([path, exe, verdict.reason, verdict.remedy, *argv])
-        fields = {"pid": pid, "exe": exe, "argv": argv, "op": op, "path": path}
+        path, exe, reason, remedy = self.redactor.argv([path, exe, verdict.reason, verdict.remedy])
+        verdict = verdict._replace(reason=reason, remedy=remedy)
+        fields: dict[str, object] = {"pid": pid, "exe": exe, "argv": (), "op": op, "path": path}
         if to:
             fields["redirect_to"] = self.redactor.text(to)
-        self.verdict("file", verdict._replace(reason=reason, remedy=remedy), f"{op} {path}", fields)
+        if probe:
+            fields["probe"] = True
+            self.summary.count_probe(path)
+        else:
+            self.summary.count(verdict, f"{op} {path}")
+        if verdict.action != DENY or not self._repeats.fold(
+            (exe, op, path, verdict.rule_id, probe),
+            lambda count: self._write_verdict("file", verdict, fields | {"count": count}),
+        ):
+            self._write_verdict("file", verdict, fields | {"argv": self.redactor.argv(argv)})
+
+    def write_repeats(self) -> None:
+        """Write the counts that are still held, as the run ends."""
+        if self.summary.counts[DENY]:
+            self._repeats.flush()
+
+    @cached_property
+    def _repeats(self) -> "Repeats":
+        from enforcer.core.audit.repeats import Repeats
+
+        return Repeats()
 
     def verdict(self, name: str, verdict: Verdict, subject: str, fields: Mapping[str, object]) -> None:
         """Log a verdict on ``subject``, which is how the summary names it. ``fields`` are already redacted."""
         self.summary.count(verdict, subject)
+        self._write_verdict(name, verdict, fields)
+
+    def _write_verdict(self, name: str, verdict: Verdict, fields: Mapping[str, object]) -> None:
         self._write(name, f"{_verdict_fields(verdict)},{encode({'pid': 0, 'exe': '', 'argv': (), **fields})[1:-1]}")
         for observer in self._observers:
             observer.on_verdict(name, verdict, fields)

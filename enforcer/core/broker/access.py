@@ -25,9 +25,6 @@ from enforcer.core.policy.verdict import DEFAULT_RULE, Verdict
 
 ACCESS_BY_MODE = {os.O_RDONLY: (READ,), os.O_WRONLY: (WRITE,), os.O_RDWR: (READ, WRITE), os.O_ACCMODE: (READ, WRITE)}
 
-# Java and Chromium try these at every start and do without. Reported, they would trip --fail-on-deny.
-_OPTIONAL_TUNING = ("/coredump_filter", "/oom_score_adj")
-
 
 class AccessChecker:
     """Turns the file rules' denials into errors for the caller.
@@ -90,9 +87,7 @@ class AccessChecker:
         # Programs try what their user could never do, such as caching bytecode in /usr. That is not ours to report.
         if denial.rule_id == DEFAULT_RULE and not _user_could(access, resolved):
             raise failure(errno.EACCES)
-        if resolved.path.startswith("/proc/") and resolved.path.endswith(_OPTIONAL_TUNING):
-            raise failure(errno.EACCES)
-        raise CallDeniedError(op, resolved.path, denial, errno.EACCES)
+        raise CallDeniedError(op, resolved.path, denial, errno.EACCES, access)
 
     def _for_all(self, accesses: tuple[str, ...], resolved: ResolvedPath, denial: Verdict) -> Verdict:
         """Return a denial with the remedy for all of a call's accesses, or with none if one of them has none."""

@@ -42,6 +42,6 @@ def unreadable_name(code: int) -> str:
 class CallDeniedError(Exception):
     """A denial, for the supervisor to log before it fails the call."""
 
-    def __init__(self, op: str, subject: str, verdict: Verdict, code: int) -> None:
+    def __init__(self, op: str, subject: str, verdict: Verdict, code: int, access: str = "") -> None:
         super().__init__(verdict.reason)
-        self.report = (op, subject, tuple(verdict), code)
+        self.report = (op, access, subject, tuple(verdict), code)

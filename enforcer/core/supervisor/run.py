@@ -19,7 +19,6 @@ from enforcer.core.plan.limits import by_cgroup
 from enforcer.core.plan.model import Plan
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import Redactor
-from enforcer.core.policy.verdict import DENY
 from enforcer.core.sandbox.command import COMMAND, FORWARDED
 from enforcer.core.sandbox.errors import MissingLayerError
 from enforcer.core.sandbox.launch import Launch, Sandbox
@@ -82,10 +81,12 @@ class Run:
 
     @property
     def denied(self) -> int:
-        return self._log.summary.counts[DENY] + sum(hook.would_deny for hook in self._hooks.values())
+        return self._log.summary.denied + sum(hook.would_deny for hook in self._hooks.values())
 
-    def summary(self) -> list[str]:
-        return self._log.summary.lines(self._log_path)
+    def summary(self, failed: bool) -> list[str]:
+        """Return the lines about the denials. Probes alone are worth one only if the command has ``failed``."""
+        summary = self._log.summary
+        return [*summary.lines(self._log_path), *summary.probe_lines()] if failed or summary.denied else []
 
     def closing_lines(self) -> list[str]:
         return [line for hook in self._hooks.values() for line in hook.closing_lines()]
@@ -108,6 +109,7 @@ class Run:
                     status = supervise()
                 finally:
                     dropped = cgroup_rules.dropped if cgroup_rules else 0
+                    self._log.write_repeats()
         except EnforcerError as error:
             status = error.status
             raise
@@ -118,7 +120,10 @@ class Run:
     def _close(self, status: int, dropped: int) -> None:
         added = {key: value for hook in self._hooks.values() for key, value in hook.close().items()}
         self.record.close(status)
-        self._log.event("exit", {"status": status, "verdicts": self._log.summary.counts, "dropped": dropped, **added})
+        summary = self._log.summary
+        if summary.probes:
+            added["probes"] = summary.probes
+        self._log.event("exit", {"status": status, "verdicts": summary.counts, "dropped": dropped, **added})
         for hook in self._hooks.values():
             hook.exit_logged()
 

@@ -16,6 +16,7 @@ from enforcer.core.supervisor.exec.gate import Gate
 from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.intercept.dispatch import Dispatch
 from enforcer.core.supervisor.links.broker import BrokerLink
+from enforcer.core.supervisor.links.file_denials import FileDenials
 from enforcer.core.supervisor.links.masker import MaskerLink
 from enforcer.core.supervisor.links.proxy import ProxyLink
 from enforcer.core.supervisor.state import RunState
@@ -65,6 +66,7 @@ class Wiring:
             state.created_files,
             state.run_context.account,
             state.log,
+            FileDenials(state.plan.rules, state.log, state.notices),
             added,
             state.written_names,
         )

@@ -6,7 +6,7 @@
 """
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from enforcer.core.base import paths
@@ -140,6 +140,9 @@ class Agent:
     def confined_settings(self, name: str, routes: Mapping[str, Routed], logged_in: bool) -> Document:
         """Return the user's settings as they must read inside the sandbox."""
         return self.own_settings(name)
+
+    def avoid_hidden(self, name: str, settings: Document, is_hidden: Callable[[str], bool]) -> None:
+        """Add to a settings file what keeps the agent from reading a hidden file at each start."""
 
     def variables(self) -> dict[str, str]:
         """Return the variables to set, beyond those in the profile."""

@@ -90,6 +90,7 @@ class SettingsSync:
             if settings_files.parse(name, self._read(path)) is None:
                 yield f"{path} cannot be parsed, so {self._agent.name} runs without those settings"
             own = {} if self._is_hidden(path) else self._agent.confined_settings(name, routes, logged_in)
+            self._agent.avoid_hidden(name, own, self._is_hidden)
             leaves = dict(settings_files.leaves(own))
             before, document = self._directory.document(name), self._directory.document(name)
             for keys in self._agent_state.load(self._agent_state.project).get(f"keys {name}", ()):

@@ -86,9 +86,8 @@ class _AgentRun:
     def prepare(self, plan: Plan) -> None:
         def is_hidden(path: str) -> bool:
             real = paths.resolve(path)
-            return bool(
-                plan.rules.restriction(HIDE, real, directory=False) or plan.rules.restriction_globs[HIDE].match(real)
-            )
+            matched = plan.rules.restriction_globs[HIDE].match(real) and not plan.rules.is_public(real)
+            return bool(plan.rules.restriction(HIDE, real, directory=False) or matched)
 
         try:
             with self._locked():

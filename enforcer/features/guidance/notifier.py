@@ -28,6 +28,7 @@ _MAX_WRITERS = 16
 _REST_FACTOR, _SEARCH_BURST_SECONDS = 10, 0.5
 _MAX_STREAMS = 1024  # that are remembered
 _MAX_TOPICS = 100  # for one stream
+_MAX_FILE_TOPICS = 10  # so that a walk through a closed tree leaves room for programs and hosts
 
 
 class DenialNotifier(CallerNotifier):
@@ -41,12 +42,25 @@ class DenialNotifier(CallerNotifier):
         self._socket_owners: SocketOwners | None = None
         self._rested = 0.0
         self._notified: dict[Hashable, set[Hashable]] = {}
+        self._polling: set[tuple[int, Hashable]] = set()
         self._writers: dict[int, tuple[int, Then]] = {}  # by pidfd
 
     def denied_exec(self, pid: int, path: str, verdict: Verdict, then: Then) -> None:
         """Report a denied exec, by name: a search of PATH tries the same program in several directories."""
         subject = f"running {os.path.basename(path)}"
         self.notify(pid, (subject, verdict.rule_id), messages.denial(subject, verdict), then)
+
+    def denied_file(self, pid: int, op: str, path: str, verdict: Verdict, then: Then) -> None:
+        """Report a denied file. A process that polls for it costs no look at its stream after the first."""
+        topic = (path, verdict.rule_id)
+        if (pid, topic) in self._polling:
+            then()
+            return
+        if len(self._polling) >= _MAX_STREAMS:
+            self._polling.clear()
+        self._polling.add((pid, topic))
+        message = messages.denial(f"{op} {path}", verdict, allows=verdict.remedy.startswith("--"))
+        self.notify(pid, topic, message, then, _MAX_FILE_TOPICS)
 
     def denied_host(self, pid: int, host: str, verdict: Verdict, then: Then = lambda: None) -> None:
         """Report a denied host. A lookup and a connection are one topic."""
@@ -67,15 +81,15 @@ class DenialNotifier(CallerNotifier):
         else:
             then()
 
-    def notify(self, pid: int, topic: Hashable, message: str, then: Then) -> None:
+    def notify(self, pid: int, topic: Hashable, message: str, then: Then, most: int = _MAX_TOPICS) -> None:
         """Write a message, once for each stream and ``topic``, and call ``then`` afterwards.
 
-        ``message`` holds no secret, and is escaped here.
+        ``message`` holds no secret, and is escaped here. A stream that has heard of ``most`` topics is not told.
         """
         writer = 0
         if self._loop.running and len(self._writers) < _MAX_WRITERS:
             with contextlib.suppress(OSError):
-                writer = self._start(pid, topic, message)
+                writer = self._start(pid, topic, message, most)
         if not writer:
             then()
             return
@@ -87,13 +101,13 @@ class DenialNotifier(CallerNotifier):
         for handle in list(self._writers):
             self._finish(handle)
 
-    def _start(self, pid: int, topic: Hashable, message: str) -> int:
+    def _start(self, pid: int, topic: Hashable, message: str, most: int) -> int:
         """Write the message or start a child that does, and return the child's pid or 0."""
         if (fd := stderr.borrow(pid)) is None:
             return 0
         try:
             own = os.path.samestat(os.fstat(fd), os.fstat(self._notices.stream))
-            wanted = not (self._notices.would_garble() if own else is_raw(fd)) and self._is_news(fd, topic)
+            wanted = not (self._notices.would_garble() if own else is_raw(fd)) and self._is_news(fd, topic, most)
             if own and wanted:
                 self._notices.say(message)
             # If the caller has just closed a socket, closing our copy would linger for as long as it chose.
@@ -105,14 +119,14 @@ class DenialNotifier(CallerNotifier):
             if fd >= 0:
                 os.close(fd)
 
-    def _is_news(self, fd: int, topic: Hashable) -> bool:
+    def _is_news(self, fd: int, topic: Hashable, most: int) -> bool:
         key, status = stderr.identity(fd), os.fstat(fd)
         topics = self._notified[key] = self._notified.pop(key, set())
         if len(self._notified) > _MAX_STREAMS:
             del self._notified[next(iter(self._notified))]
         if stat.S_ISREG(status.st_mode) and not status.st_size:  # it has been emptied
             topics.clear()
-        if topic in topics or len(topics) >= _MAX_TOPICS:
+        if topic in topics or len(topics) >= most:
             return False
         topics.add(topic)
         return True

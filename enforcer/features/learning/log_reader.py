@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from enforcer.api.sessions.log_reader import LogReader
 from enforcer.api.sessions.store import Session
-from enforcer.core.audit.events import Event, moment, number, text
+from enforcer.core.audit.events import Event, count, moment, number, text
 from enforcer.core.base import paths
 from enforcer.core.plan.files.path_rules import EXECUTE
 from enforcer.core.policy.context import Context
@@ -49,6 +49,7 @@ class Touched(NamedTuple):
 
     allowed: bool
     seen: Access
+    times: int = 1
 
 
 class Contacted(NamedTuple):
@@ -133,7 +134,7 @@ class Recording:
             writing = any(word in text(event, "reason") for word in ("write access", "protected", "read-only"))
             access = _BY_OP.get(op, WRITE if writing else READ)
         flags = (event.get("directory") is True, event.get("shared") is True or not allowed)
-        return Touched(allowed, Access(access, self.moved(path), op, *flags))
+        return Touched(allowed, Access(access, self.moved(path), op, *flags), count(event))
 
 
 def is_path(path: str) -> bool:

@@ -77,16 +77,16 @@ class Replay:
                 )
                 if verdict is None and not step.allowed and step.event.get("rule_id") in ("<malformed>", "<private>"):
                     continue
-            self._count(verdict, subject, step.allowed)
+            self._count(verdict, subject, step.allowed, step.times if isinstance(step, Touched) else 1)
 
-    def _count(self, verdict: Verdict | None, subject: str, was_allowed: bool) -> None:
-        self.evaluated += 1
+    def _count(self, verdict: Verdict | None, subject: str, was_allowed: bool, times: int) -> None:
+        self.evaluated += times
         if verdict and not verdict.allowed:
-            self.denied += verdict.action == DENY
+            self.denied += times if verdict.action == DENY else 0
             was = "allowed" if was_allowed else "denied"
-            self.denials.add((verdict.action, subject, verdict.rule_id, verdict.reason, verdict.remedy, was), 1)
+            self.denials.add((verdict.action, subject, verdict.rule_id, verdict.reason, verdict.remedy, was), times)
         elif not was_allowed:
-            self.opened.add((subject,), 1)
+            self.opened.add((subject,), times)
 
     def _exec(self, ran: Executed) -> Verdict | None:
         lineage, verdict = _Logged(self._processes, ran), None

@@ -16,7 +16,11 @@ from enforcer.core.linux import procfs
 from enforcer.features.reports.report import Report
 
 _SHOWN = 15  # rows of each table
-_TITLES = {"files": "Files (only refusals are logged)", "trial": "Not denied, but would have been"}
+_TITLES = {
+    "probes": "Probes (denied files that programs only looked for)",
+    "files": "Files (only refusals are logged)",
+    "trial": "Not denied, but would have been",
+}
 _EXAMPLES = """\
   enforcer report last
   enforcer report 3fa9 --html report.html"""

@@ -67,7 +67,7 @@ class Timeline:
         self.width = 0.001
         self.buckets: list[list[int]] = []
 
-    def add(self, when: float, denied: bool) -> None:
+    def add(self, when: float, denied: bool, times: int = 1) -> None:
         self.start = self.start or when
         self.end = max(self.end, when)
         while (index := max(0, int((when - self.start) / self.width))) >= _MAX_BUCKETS:
@@ -76,5 +76,5 @@ class Timeline:
             self.buckets = [[sum(column) for column in zip(*pair, strict=True)] for pair in pairs]
         while len(self.buckets) <= index:
             self.buckets.append([0, 0])
-        self.buckets[index][0] += 1
-        self.buckets[index][1] += denied
+        self.buckets[index][0] += times
+        self.buckets[index][1] += times * denied

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from enforcer.api.sessions import describe
 from enforcer.api.sessions.log_reader import LogReader
-from enforcer.core.audit.events import Event, moment, number, text, words
+from enforcer.core.audit.events import Event, count, is_probe, moment, number, text, words
 from enforcer.core.policy.verdict import DENY, REDIRECT
 from enforcer.features.reports.counters import MAX_ROWS, CounterTable, HeadAndTail, Timeline
 
@@ -44,6 +44,7 @@ class Report:
         verdicts = ("allowed", "denied")
         self.tables = {
             "denials": CounterTable(("kind", "subject", "rule_id", "reason", "remedy"), ("count",)),
+            "probes": CounterTable(("kind", "subject", "rule_id", "reason", "remedy"), ("count",)),
             "programs": CounterTable(("program",), verdicts),
             "files": CounterTable(("op", "path"), verdicts),
             "hosts": CounterTable(("host",), ("lookups", "connections", "denied")),
@@ -72,10 +73,12 @@ class Report:
         line = ReportLine(self._count, when, kind, action, describe.subject(event), rule_id, pid)
         self._count += 1
         self._listed[denied].add(line)
-        self.timeline.add(when, denied)
-        self.tables["events"].add((kind,), 1)
+        times = count(event)
+        self.timeline.add(when, denied, times)
+        self.tables["events"].add((kind,), times)
         if denied:
-            self.tables["denials"].add((kind, line.subject, rule_id, text(event, "reason"), text(event, "remedy")), 1)
+            table = self.tables["probes" if is_probe(event) else "denials"]
+            table.add((kind, line.subject, rule_id, text(event, "reason"), text(event, "remedy")), times)
         elif kind == "trial":
             table = self.tables.setdefault(
                 "trial", CounterTable(("action", "subject", "rule_id", "remedy"), ("count",))
@@ -85,7 +88,7 @@ class Report:
             self.tables["programs"].add((text(event, "resolved") or text(event, "exe"),), not denied, denied)
             self._add_process(line, int(number(event, "ppid")))
         elif kind == "file":
-            self.tables["files"].add((text(event, "op"), text(event, "path")), not denied, denied)
+            self.tables["files"].add((text(event, "op"), text(event, "path")), times * (not denied), times * denied)
         elif kind in ("dns", "net"):
             counts = (kind == "dns" and not denied, kind == "net" and not denied, denied)
             self.tables["hosts"].add((text(event, "host"),), *counts)

@@ -151,3 +151,15 @@ def test_parts_that_somebody_removed_are_missed(path):
     os.unlink(path)
     reader = LogReader(path)
     assert list(reader) and reader.notes() == ["the log has a gap: some of its files are missing"]
+
+
+def test_a_dropped_line_that_stands_for_many_denials_is_counted_as_many(path):
+    for _ in range(2):  # two runs, whose lines are alike
+        log = opened(path)
+        for _ in range(100):
+            log.file(DENIED, "open", "/x", 2, "/bin/a", ["a"])
+        log.write_repeats()
+    noise(log)
+    events = list(LogReader(path))
+    kept = sum(event.get("count", 1) for event in events if event["event"] == "file")
+    assert kept < 200 == kept + next(event["repeats"] for event in events if event["event"] == "gap")

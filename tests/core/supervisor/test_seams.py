@@ -18,8 +18,10 @@ from enforcer.core.supervisor.exec.decider import ExecDecider
 from enforcer.core.supervisor.exec.gate import Gate
 from enforcer.core.supervisor.exec.hooks import ExecHook
 from enforcer.core.supervisor.links.broker import BrokerLink
+from enforcer.core.supervisor.links.file_denials import FileDenials
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.notices import Notices
+from tests.harness.plans import CONFINED, plan
 
 PROGRAM = ctypes.create_string_buffer(b"/usr/bin/true")
 ARGV = (ctypes.c_char_p * 2)(b"true", None)
@@ -106,7 +108,9 @@ def test_what_no_feature_can_carry_out_is_denied(decide, rule):
 def broker(log):
     """A link that has passed on call 7, its source, and a function that sends a message as the broker."""
     (requests, held), (questions, theirs), source = descriptor_pair(), descriptor_pair(), Source()
-    link, inner = BrokerLink(Loop(), source, (requests, questions), 0, None, log, {}), InnerChannel(theirs)
+    loop = Loop()
+    denials = FileDenials(plan(CONFINED).rules, log, Notices(loop, print, None, 0, Features(())))
+    link, inner = BrokerLink(loop, source, (requests, questions), 0, None, log, denials, {}), InnerChannel(theirs)
     link.pass_on(EXEC._replace(pid=os.getpid()), "unlink")
 
     def send(kind, call, detail):
@@ -138,5 +142,5 @@ def test_the_broker_writes_only_to_the_memory_of_such_a_call(broker):
 
 def test_a_denial_from_the_broker_is_logged_as_one_whatever_it_claims(broker, tmp_path):
     source, send = broker
-    send(protocol.DENIED, 7, ("unlink", "/a", (ALLOW, "r", "why", ""), errno.EACCES))
+    send(protocol.DENIED, 7, ("unlink", "write", "/a", (ALLOW, "r", "why", ""), errno.EACCES))
     assert (json.loads((tmp_path / "log").read_text())["action"], source.answers) == (DENY, {7: errno.EACCES})

@@ -15,7 +15,7 @@ from enforcer.core.broker.caller import Caller, failure
 from enforcer.core.broker.resolver import Resolver, by_descriptor
 from enforcer.core.linux.libc import MACHINE, syscall
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
-from enforcer.core.policy.files.rules import WRITE
+from enforcer.core.policy.files.rules import READ, WRITE
 
 AT_SYMLINK_NOFOLLOW = 0x100
 _STAT_BYTES = 128 if MACHINE == "aarch64" else 144
@@ -119,5 +119,5 @@ class AttributeCalls:
             and by_path
             and (denial := self._checker.rules.sight_denial(resolved.path, resolved.is_directory))
         ):
-            raise protocol.CallDeniedError(caller.request.op, resolved.path, denial, errno.ENOENT)
+            raise protocol.CallDeniedError(caller.request.op, resolved.path, denial, errno.ENOENT, READ)
         return fd

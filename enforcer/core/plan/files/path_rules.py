@@ -133,7 +133,7 @@ class PathRules:
         denial = self.denial(READ, path, directory)
         if denial is None or denial.rule_id != DEFAULT_RULE:
             return denial
-        return denial if path not in self._ways and self.ungranted(WRITE, path, directory) else None
+        return denial if path not in self.ways and self.ungranted(WRITE, path, directory) else None
 
     def socket_denial(self, path: str) -> Verdict | None:
         """Return the denial, if a socket of the host's may not be connected to."""
@@ -216,7 +216,8 @@ class PathRules:
         }
 
     @cached_property
-    def _ways(self) -> set[str]:
+    def ways(self) -> set[str]:
+        """The grants, and every directory on the way to one."""
         ends = (*(grant.path for grant in self.view.grants), *self.scan.routes, *_STREAM_LINKS)
         return paths.lineages(ends)
 

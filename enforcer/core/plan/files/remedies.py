@@ -107,7 +107,7 @@ class Remedies:
         self._rules = rules
         self._scan = rules.scan
         self._variables = {"HOME": "/nonexistent", "WORKSPACE": rules.scan.workspace, **rules.scan.environment}
-        self._home = rules.scan.resolve(self._variables["HOME"])
+        self.home = rules.scan.resolve(self._variables["HOME"])
 
     def for_access(self, accesses: tuple[str, ...], path: str, found: Restriction | None = None) -> str:
         """Return the remedy that gives all these accesses at once. ``found`` is the restriction that denied one."""
@@ -136,6 +136,10 @@ class Remedies:
         if path in self._expanded("$SSH_AUTH_SOCK"):
             return "--profile ssh-agent"
         return _SERVICE if any(mark in path for mark in _SERVICES) else f"--allow-socket {_word(path)}"
+
+    def is_needed_or_secret(self, path: str) -> bool:
+        """Whether a profile is made for reading a path that lacks a grant, or the path looks like a credential."""
+        return bool(self._profile(path, writing=False)) or self._is_credential(path, None)
 
     def _restrictions(self, path: str, writing: bool, found: Restriction | None) -> dict[str, Restriction | None]:
         keys, directory = (HIDE, PROTECT) if writing else (HIDE,), self._scan.is_directory(path)
@@ -240,7 +244,7 @@ class Remedies:
     def _runs_outside(self, path: str, protected: Restriction | None) -> bool:
         """Whether a path is for the user's own programs to run or obey, and is no part of a project."""
         workspace = self._scan.workspace
-        if paths.within(path, workspace) and not paths.within(self._home, workspace):
+        if paths.within(path, workspace) and not paths.within(self.home, workspace):
             return False
         pattern = (protected and self._pattern_of(protected)) or self._built_in[PROTECT].match(path)
         if pattern and not pattern.floating and not is_about_git(pattern):
@@ -248,7 +252,7 @@ class Remedies:
         return paths.nearest(path, self._started) is not None
 
     def _is_shared(self, path: str) -> bool:
-        if path == self._scan.workspace != self._home:
+        if path == self._scan.workspace != self.home:
             return False
         return path in self._shared or (paths.parent(path) in _PARENTS_OF_SHARED and self._scan.is_directory(path))
 
@@ -260,7 +264,7 @@ class Remedies:
     def _expanded(self, places: str) -> list[str]:
         """Return the paths for words that are absolute, or start with ``~`` or are ``$NAME``."""
         values = (
-            self._variables.get(word[1:], "") if word[0] == "$" else word.replace("~", self._home, 1)
+            self._variables.get(word[1:], "") if word[0] == "$" else word.replace("~", self.home, 1)
             for word in places.split()
         )
         return list(map(self._scan.resolve, run_outside.absolute(*values)))

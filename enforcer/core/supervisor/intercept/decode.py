@@ -10,11 +10,11 @@ import errno
 import os
 import struct
 from collections.abc import Callable
-from typing import Any
 
 from enforcer.core.broker import protocol
 from enforcer.core.linux import sockets
 from enforcer.core.linux.mount import AT_EMPTY_PATH, AT_FDCWD
+from enforcer.core.startup.light import Any
 from enforcer.core.supervisor.intercept.arguments import (
     ArgumentReader,
     borrow_descriptor,

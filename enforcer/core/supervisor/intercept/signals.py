@@ -9,11 +9,11 @@ import contextlib
 import ctypes
 import errno
 import os
-import signal
 
 from enforcer.core.linux import procfs
 from enforcer.core.linux.libc import pidfd_open, pidfd_send_signal
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
+from enforcer.core.startup.light import signal
 
 # Which argument names the target.
 TARGETS = {"kill": 0, "tkill": 0, "tgkill": 1, "rt_sigqueueinfo": 0, "rt_tgsigqueueinfo": 1, "prlimit64": 0, "fcntl": 2}

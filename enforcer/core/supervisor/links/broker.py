@@ -26,6 +26,7 @@ from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.sandbox.account import Account
 from enforcer.core.startup.light import Any, NamedTuple
+from enforcer.core.supervisor.links.file_denials import Attempt, FileDenials
 from enforcer.core.supervisor.loop import Loop, Task
 
 _MAX_NOTICES = 20
@@ -71,6 +72,7 @@ class BrokerLink:
         created_files: int,
         account: Account,
         log: AuditLog,
+        denials: FileDenials,
         added: Mapping[str, QuestionHandler],
         written_names: set[str] | None = None,
     ) -> None:
@@ -79,6 +81,7 @@ class BrokerLink:
         self._listener = listener
         self._account = account
         self._log = log
+        self._denials = denials
         self._written_names = set() if written_names is None else written_names
         self._handlers = {
             **added,
@@ -88,7 +91,7 @@ class BrokerLink:
             protocol.GIT_CONFIG: QuestionHandler((str, str), self._install_git_config),
             protocol.GIT_HOOKS: QuestionHandler(str, self._find_git_hooks),
             protocol.NOTIFY: QuestionHandler((str, str, str, str), self._log_allowed),
-            protocol.DENIED: QuestionHandler((str, str, protocol.VERDICT_SHAPE, int), self._deny, awaited=False),
+            protocol.DENIED: QuestionHandler((str, str, str, protocol.VERDICT_SHAPE, int), self._deny, awaited=False),
             protocol.RESULT: QuestionHandler((int, bytes, int), self._return, awaited=False),
         }
         self._requests = OuterChannel(channels[0], {})
@@ -219,16 +222,18 @@ class BrokerLink:
                 self._log.notify(["more of these are only in the log"])
 
     def _deny(self, question: Question) -> None:
-        op, path, (_, *why), code = question.detail
+        op, access, path, (_, *why), code = question.detail
         if code not in errno.errorcode:
             raise ValueError("expected an errno")
         denial, (pid, program, argv) = Verdict(DENY, *why), identity.describe(question.thread)
-        self._log.file(denial, op, path, pid, program, argv)
         # Git goes on after such an error, and leaves the file as if it had been edited.
         adding = denial.remedy.startswith("--unhide") and not os.path.lexists(path)
         if paths.base(program) == "git" and (adding or denial.remedy.startswith("--unprotect")):
             self._notify(f"git cannot change a file: {denial.reason}; run it outside, or with {denial.remedy}")
-        self._listener.answer(question.call, code)
+        # ENOENT keeps back that the file exists. Once a call has stopped waiting, its pid may be another process's.
+        tell = code != errno.ENOENT and self._listener.waiting(question.call)
+        attempt = Attempt(op, access, path, pid, program, argv)
+        self._denials.report(denial, attempt, tell, lambda: self._listener.answer(question.call, code))
 
     def _return(self, question: Question) -> None:
         address, data, value = question.detail

@@ -17,6 +17,7 @@ from enforcer.core.policy.verdict import DEFAULT_ALLOW, DENY, LAUNCH, Verdict
 from enforcer.core.sandbox.setup import cached
 from enforcer.core.state.cache import Cache
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
+from enforcer.core.supervisor.links.file_denials import Attempt, FileDenials
 from enforcer.core.supervisor.loop import Loop
 from enforcer.core.supervisor.notices import Notices
 
@@ -36,6 +37,7 @@ class KernelLink:
         self, loop: Loop, plan: Plan, run: CgroupRules, root: int, cache: Cache, log: AuditLog, notices: Notices
     ) -> None:
         self._notices = notices
+        self._denials = FileDenials(plan.rules, log, notices)
         self._plan = plan
         self._run = run
         self._log = log
@@ -95,7 +97,8 @@ class KernelLink:
             self._log.execve(verdict, event.pid, event.ppid, exe, event.resolved, event.cwd, argv)
         elif isinstance(event, FileDenial):
             argv = identity.describe(event.pid)[2]
-            self._log.file(self._explain_file(event), event.op, event.path, event.pid, event.program, argv)
+            attempt = Attempt(event.op, event.access, event.path, event.pid, event.program, argv)
+            self._denials.report(self._explain_file(event), attempt)
         elif isinstance(event, NetworkDenial):
             self._record_network(event)
 

@@ -1,8 +1,10 @@
 """Google's Gemini CLI."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from enforcer.core.base import paths
 from enforcer.features.agents import settings_files
 from enforcer.features.agents.agent import Agent, Api, OwnSandbox, Routed, Start
 from enforcer.features.agents.login import Login
@@ -12,6 +14,7 @@ _SETTINGS = ".gemini/settings.json"
 _OAUTH = ".gemini/oauth_creds.json:"
 _KEY, _SANDBOX = "GEMINI_API_KEY", "GEMINI_SANDBOX"
 _AUTH = ("security", "auth", "selectedType")
+_IGNORE_ENV = ("advanced", "ignoreLocalEnv")
 _REMEDY = f"set that to false, or add --env {_SANDBOX}=false"
 _FILE_NAME = re.compile(r"(?!.*\.json$)[\w. -]{0,60}\w")  # not one of its own files
 _NO_SESSION = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook")
@@ -68,6 +71,13 @@ class Gemini(Agent):
                 if value is not None and settings_files.get(own, *keys) is None:
                     settings_files.put(own, keys, value)
         return own
+
+    def avoid_hidden(self, name: str, settings: Document, is_hidden: Callable[[str], bool]) -> None:
+        """Have it pass over the nearest .env if that is hidden. Always set, or the value would outlast the run."""
+        if name == _SETTINGS and settings_files.get(settings, *_IGNORE_ENV) is None:
+            files = (paths.child(directory, ".env") for directory in paths.lineage(self.run_context.cwd))
+            nearest = next(filter(os.path.exists, files), "")
+            settings_files.put(settings, _IGNORE_ENV, bool(nearest) and is_hidden(nearest))
 
     def own_sandbox(self, start: Start) -> OwnSandbox | None:
         environment = start.environment

@@ -10,6 +10,7 @@ from tests.harness.box import wait_until
 
 pytestmark = pytest.mark.always_on("auto")
 
+AUTO = ("--file-mode", "auto")
 EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
 
 
@@ -157,9 +158,9 @@ def test_exact_does_not_widen_a_glob(user_box):
     flags = ["--allow", "~/outside/**/*.py"]
     beyond = ("cat ~/outside/deep/b.txt", "touch ~/outside/new.txt", "echo >> ~/outside/deep/b.txt")
     changes = ("rm ~/outside/deep/b.txt", "cd ~/outside/deep && " + rename("b.txt", "b.py"))
-    refuses(user_box, *beyond, *changes, "ln ~/outside/deep/b.txt ~/outside/b.py", flags=[*flags, *EXACT])
-    grants(user_box, "cat ~/outside/deep/a.py", "ls ~/outside/deep", "touch ~/outside/c.py", flags=[*flags, *EXACT])
-    grants(user_box, *beyond, flags=flags)
+    refuses(user_box, *beyond, *changes, "ln ~/outside/deep/b.txt ~/outside/b.py", flags=flags)
+    grants(user_box, "cat ~/outside/deep/a.py", "ls ~/outside/deep", "touch ~/outside/c.py", flags=flags)
+    grants(user_box, *beyond, flags=[*flags, *AUTO])
 
 
 def test_denials_are_logged_with_program_path_and_rule(user_box):
@@ -171,9 +172,9 @@ def test_denials_are_logged_with_program_path_and_rule(user_box):
         return [(event["exe"], event["path"], event["rule_id"].partition(":")[0]) for event in events]
 
     creation = ("/usr/bin/cp", f"{user_box.workspace}/sub/.mcp.json", "protect_globs")
-    assert logged() == [creation]
+    assert logged(*AUTO) == [creation]
     reads = [("/usr/bin/cat", str(secret), "deny_globs"), ("/usr/bin/cat", str(private), "<default>")]
-    assert logged(*EXACT) == [*reads, creation]
+    assert logged() == [*reads, creation]
 
 
 def test_hide_metadata(user_box):

@@ -1,0 +1,52 @@
+"""Fold the repeats of a denial, so that a loop cannot flood the log.
+
+Invariants: each denial is written as itself or in exactly one count. Memory is bounded: the denial that has gone
+longest without a repeat is written out and forgotten.
+"""
+
+from collections.abc import Callable, Hashable
+
+_SINGLY = 4  # of one denial, before the rest are counted
+_REMEMBERED = 4096  # different denials
+
+
+class _Tally:
+    """How often one denial has happened, and how many of those are in the log."""
+
+    def __init__(self) -> None:
+        self.total = self.written = 0
+        self.write: Callable[[int], None] | None = None
+
+    def flush(self) -> None:
+        count, self.written = self.total - self.written, self.total
+        if count and self.write:
+            self.write(count)
+
+
+class Repeats:
+    """The tallies of the latest different denials."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[Hashable, _Tally] = {}  # the most recent last
+
+    def fold(self, key: Hashable, write: Callable[[int], None]) -> bool:
+        """Count a denial, and return False if it is one of the first few, which the caller writes itself.
+
+        ``write`` is given the number of unwritten repeats, each time that the total has doubled.
+        """
+        tally = self._tallies[key] = self._tallies.pop(key, _Tally())
+        if len(self._tallies) > _REMEMBERED:
+            self._tallies.pop(next(iter(self._tallies))).flush()
+        tally.total += 1
+        if tally.total <= _SINGLY:
+            tally.written = tally.total
+            return False
+        tally.write = write
+        if tally.total >= 2 * tally.written:
+            tally.flush()
+        return True
+
+    def flush(self) -> None:
+        """Write every count that is still held."""
+        for tally in self._tallies.values():
+            tally.flush()
