@@ -10,6 +10,7 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.base.features import LAUNCHER
 from enforcer.core.base.text import notices
 from enforcer.core.sandbox.probe import host as probe_host
+from enforcer.core.state import bundle_file
 
 EXIT_DENIED = 3
 
@@ -46,6 +47,7 @@ def main(arguments: list[str]) -> int:
             from enforcer.cli.run_hints import after_failure
 
             loaded.notify(after_failure(loaded))
+        bundle_file.save()
         return EXIT_DENIED if options.fail_on_deny and status == 0 and run.denied else status
 
     for launch in loaded.policy.features.hooks(LAUNCHER).values():

@@ -2,9 +2,8 @@
 
 import errno
 import os
-from collections.abc import Callable, Container, Iterable, Iterator
 
-from enforcer.core.startup.light import NamedTuple
+from enforcer.core.startup.light import Callable, Container, Iterable, Iterator, NamedTuple
 
 MAX_LINKS = 40  # the kernel's MAXSYMLINKS
 

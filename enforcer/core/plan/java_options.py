@@ -1,7 +1,5 @@
 """The options that the enforcer itself gives Java, which ignores TMPDIR and HOME."""
 
-import re
-
 from enforcer.core.plan.model import Plan
 
 
@@ -16,6 +14,6 @@ def own_settings(plan: Plan) -> list[str]:
     """
     settings = [f"JDK_JAVA_OPTIONS={temporary_options(plan.scan.temporary)}"] if plan.scan.temporary else []
     home = plan.policy.environment.fixed.get("JAVA_TOOL_OPTIONS", "")
-    if home and re.fullmatch(r' -Duser\.home="[^"]*"', home):
+    if home.split('"')[::2] == [" -Duser.home=", ""] and home.count('"') == 2:
         settings.append(f"JAVA_TOOL_OPTIONS={home}")
     return settings

@@ -12,6 +12,7 @@ from enforcer.core.sandbox.init import Init
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.setup import cached
 from enforcer.core.sandbox.spawn import NAMESPACES, Child, spawn
+from enforcer.core.startup.bytecode import IMPORTER
 from enforcer.core.startup.light import NamedTuple
 
 
@@ -37,19 +38,19 @@ class Launch:
         self._filters = cached.filters(run_context.cache, denied, plan.interception.traps())
         batches = cached.batches(run_context.cache) if plan.egress.isolated else None
         hooks, library = [], ""
-        if plan.interception.runs:  # inside, the enforcer's code may be out of reach
-            __import__("enforcer.core.broker.server")
+        if plan.interception.runs:  # inside, the enforcer's files may be out of reach
+            IMPORTER.provide("enforcer.core.broker.server")
             hooks = list(plan.policy.features.hooks(BROKER_HOOK).values())
             if not _has_library(plan):
                 from enforcer.core.sandbox.setup import stdlib
 
                 library = stdlib.prepare(plan, run_context.account)
         if plan.interception.saves:
-            __import__("enforcer.core.broker.files.atomic_save")
+            IMPORTER.provide("enforcer.core.broker.files.atomic_save")
         if plan.interception.sockets:
-            __import__("enforcer.core.broker.sockets.egress")
+            IMPORTER.provide("enforcer.core.broker.sockets.egress")
         if any(plan.policy.limits):
-            __import__("enforcer.core.sandbox.setup.cgroup")
+            IMPORTER.provide("enforcer.core.sandbox.setup.cgroup")
         flags = NAMESPACES | (process.CLONE_NEWNET if plan.egress.isolated else 0) if USERNS in plan.layers else 0
         init = Init(plan, command, run_context.account, self._filters, batches, hooks, library)
         self._init = spawn(flags, init.run, cgroup)

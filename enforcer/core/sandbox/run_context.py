@@ -17,7 +17,7 @@ from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.startup.light import Any, NamedTuple, Protocol
 from enforcer.core.state import dirs
 from enforcer.core.state.cache import Cache
-from enforcer.core.state.dirs import Dirs
+from enforcer.core.state.dirs import Dirs, may_exist
 
 SANDBOX_CACHE = "SANDBOX_CACHE"
 HOMELESS_CACHE = "/tmp/.cache"  # for a user with no home to speak of
@@ -110,18 +110,6 @@ def _user_dirs(home: str, environment: Mapping[str, str], project: str) -> Dirs:
     from enforcer.core.state import places
 
     return own._replace(cache=usual.cache) if places.project_holding(own.cache, usual.cache, project, home) else own
-
-
-def may_exist(path: str) -> bool:
-    """Return whether a file may be there.
-
-    One that is out of reach counts, so that a mandate cannot be put out of sight.
-    """
-    try:
-        os.lstat(path)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return True
 
 
 def _cargo_config(home: str, features: Features) -> list[str]:

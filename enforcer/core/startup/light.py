@@ -10,6 +10,11 @@ from _json import encode_basestring_ascii, make_encoder, make_scanner
 __all__ = [
     "TYPE_CHECKING",
     "Any",
+    "Callable",
+    "Container",
+    "Iterable",
+    "Iterator",
+    "Mapping",
     "NamedTuple",
     "NoReturn",
     "Protocol",
@@ -25,10 +30,12 @@ TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable, Container, Iterable, Iterator, Mapping
     from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 else:
     import _signal as signal  # the same functions, with plain numbers for enums
-    from collections import _tuplegetter
+    from _collections import _tuplegetter
+    from _collections_abc import Callable, Container, Iterable, Iterator, Mapping  # for what precedes the bundle
 
     Any = NoReturn = Protocol = object
     _MISSING = object()

@@ -14,7 +14,7 @@ from enforcer.core.base import safe_fs
 from enforcer.core.base.atomic_write import replace_file
 from enforcer.core.startup.digest import sha256_hex
 from enforcer.core.startup.light import Any, TypeVar
-from enforcer.core.state.dirs import PACKAGE
+from enforcer.core.state.dirs import PACKAGE, check_private
 
 T = TypeVar("T")
 
@@ -68,8 +68,8 @@ class Cache:
 
     def _read(self, name: str) -> bytes:
         with open(f"{self._directory}/{name}", "rb", buffering=0, opener=safe_fs.open_file) as file:
-            _check_private(os.stat(self._directory))
-            _check_private(os.fstat(file.fileno()))
+            check_private(os.stat(self._directory))
+            check_private(os.fstat(file.fileno()))
             data = file.readall() or b""
         body = data[_DIGEST_LENGTH:]
         if data[:_DIGEST_LENGTH] != _seal(name, body):
@@ -78,7 +78,7 @@ class Cache:
 
     def _write(self, name: str, body: bytes) -> None:
         os.makedirs(self._directory, 0o700, exist_ok=True)
-        _check_private(os.stat(self._directory))
+        check_private(os.stat(self._directory))
         entries = sorted(os.scandir(self._directory), key=lambda entry: entry.stat().st_mtime)
         for oldest in entries[:-_MAX_ENTRIES]:
             os.unlink(oldest)
@@ -92,8 +92,3 @@ def _name(kind: str, inputs: object) -> str:
 
 def _seal(name: str, body: bytes) -> bytes:
     return sha256_hex(name.encode() + body).encode()
-
-
-def _check_private(status: os.stat_result) -> None:
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise PermissionError

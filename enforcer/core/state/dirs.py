@@ -1,11 +1,9 @@
 """The enforcer's directories: XDG for a user, system directories for root."""
 
-import contextlib
 import os
-from collections.abc import Mapping
 
 from enforcer.core.base import paths
-from enforcer.core.startup.light import NamedTuple
+from enforcer.core.startup.light import Mapping, NamedTuple
 
 PACKAGE = paths.parent(paths.parent(paths.parent(os.path.abspath(__file__))))
 
@@ -39,6 +37,24 @@ def user_dirs(home: str, environment: Mapping[str, str]) -> Dirs:
     )
 
 
+def may_exist(path: str) -> bool:
+    """Return whether a file may be there.
+
+    One that is out of reach counts, so that a mandate cannot be put out of sight.
+    """
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def check_private(status: os.stat_result) -> None:
+    """Raise PermissionError if another user could write a file or a directory."""
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError
+
+
 def chosen_stores(state: str) -> list[str]:
     """Return the stores of checkpoints that are kept outside the state directory."""
     try:
@@ -58,9 +74,11 @@ def linked_parts(state: str) -> list[str]:
 
 def make_system_serials() -> None:
     """Create the directory of root's serials, which every user must be able to read."""
-    with contextlib.suppress(FileExistsError):
+    try:
         os.mkdir(SYSTEM_SERIALS)
-        os.chmod(SYSTEM_SERIALS, 0o755)
+    except FileExistsError:
+        return
+    os.chmod(SYSTEM_SERIALS, 0o755)
 
 
 def shipped(name: str) -> str:

@@ -21,7 +21,7 @@ from enforcer.core.policy.load.sources import PolicyPath
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern, quote
 from enforcer.core.policy.model import GovernanceStatus, Policy
 from enforcer.core.policy.table import BUILT_IN, Source
-from enforcer.core.sandbox.run_context import RunContext, may_exist
+from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.scan.system_files import BOOTSTRAP_DEVICES, BOOTSTRAP_READS
 from enforcer.core.sections.merge import intersect
 from enforcer.core.sections.section import Intersection
@@ -52,7 +52,7 @@ _ABOVE_EVERY_SOURCE = 1 << 30
 
 def governed(run_context: RunContext, without: Iterable[str]) -> RunContext:
     """Return the context with a loader that holds every policy to the mandate and the signing flags."""
-    path = dirs.MANDATE if may_exist(dirs.MANDATE) else ""
+    path = dirs.MANDATE if dirs.may_exist(dirs.MANDATE) else ""
     loader = GovernedLoader(path, run_context)
     loader.check_layers(without)
     run_context = run_context._replace(loader=loader, context=run_context.context._replace(govern=loader))

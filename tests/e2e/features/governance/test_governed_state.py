@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from enforcer.core.sandbox.setup.cached import BATCHES_FINGERPRINT, batches
+from enforcer.core.startup.bundle import Bundle
 from enforcer.core.state.cache import _DIGEST_LENGTH, Cache, _seal, fingerprint
 from tests.harness.clients import python
 from tests.harness.governing import keygen, signed, trust_on_machine
@@ -50,6 +51,17 @@ def test_the_filters_do_not_come_from_the_users_cache(user_box, mandate, signing
         mandate(NO_SYNC)
         result = box.sh(SYNC, policy=BALANCED)
     assert result.out == "" and "PermissionError" in result.err
+
+
+def test_code_does_not_come_from_the_users_cache(user_box, mandate):
+    box = user_box
+    (file,) = box.home.glob(".cache/enforcer/bytecode-*")
+    planted = Bundle(str(file), [])
+    planted.add({"enforcer.cli.dispatch": ("planted.py", compile("raise SystemExit(42)", "planted.py", "exec"))}, {})
+    file.write_bytes(planted.packed())
+    assert box.run("true").status == 42
+    mandate(BALANCED)
+    assert box.run("true").status == 0
 
 
 def test_a_sessions_variables_do_not_move_the_mandates_grants(user_box, mandate):

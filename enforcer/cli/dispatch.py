@@ -1,0 +1,63 @@
+"""Run the command that the first word names, and turn its errors into a status. Only its own module is imported."""
+
+import os
+import sys
+
+from enforcer import __version__
+from enforcer.cli import commands
+from enforcer.core.base.errors import EnforcerError, UsageError
+from enforcer.core.base.text import notice, suggestion
+
+_HELP = """\
+usage: enforcer COMMAND [options]
+
+A sandbox for AI coding agents: the kernel limits which programs they start, which files they touch and where
+they connect.
+
+commands:
+{commands}
+
+examples:
+  enforcer run -- claude
+  enforcer run --allow-domain github.com -- git fetch
+  enforcer check --policy ./agent.toml --plan
+  enforcer why read ~/.ssh/id_ed25519
+
+`enforcer COMMAND --help` lists a command's options, and `enforcer --version` prints the version."""
+
+
+def run_command(arguments: list[str]) -> int:
+    try:
+        status = _dispatch(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except EnforcerError as error:
+        notice(str(error))
+        return error.status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os._exit(141)
+    except Exception as error:
+        if os.environ.get("ENFORCER_LOG") == "debug":
+            import traceback
+
+            traceback.print_exc()
+        notice(f"failed: {error if isinstance(error, OSError) else repr(error)}; ENFORCER_LOG=debug shows where")
+        os._exit(EnforcerError.status)  # if standard output is what failed, flushing it at exit would fail again
+
+
+def _dispatch(arguments: list[str]) -> int:
+    word, known = arguments[0] if arguments else "", commands.summaries()
+    if word in ("--version", "-V"):
+        print(f"enforcer {__version__}")
+        return 0
+    if word in ("", "--help", "-h", "help"):
+        listing = "\n".join(f"  {name:12}{summary}" for name, summary in known.items())
+        print(_HELP.format(commands=listing), file=sys.stdout if word else sys.stderr)
+        return 0 if word else UsageError.status
+    name = commands.ALIASES.get(word, word)
+    if name not in known:
+        raise UsageError(f"unknown command '{word}'" + suggestion(word, known))
+    return commands.call(name, arguments[1:])

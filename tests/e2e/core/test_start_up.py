@@ -1,0 +1,120 @@
+"""Start-up is a budget, and most of it goes on imports."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.harness.machine import UID
+
+HEAVY = {"argparse", "enum", "json", "re", "rich", "socket", "typing", "enforcer.core.supervisor.control.server"}
+BROKER = [f"enforcer.core.broker.{name}" for name in ("server", "files.atomic_save", "sockets.egress")]
+# Not the installed script: older versions of pip make it import re.
+MAIN = f"""
+import os, sys
+from enforcer.cli.main import main
+
+def report(status, leave=os._exit, supervisor=os.getpid()):
+    if os.getpid() == supervisor:
+        print(*sys.modules, flush=True)
+    leave(status)
+
+def report_fork():
+    before = set(sys.modules)
+    for name in {BROKER}:
+        __import__(name)
+    print(*set(sys.modules) - before, flush=True)
+    os.kill(os.getpid(), 9)
+
+if "AT_FORK" in os.environ:
+    os.register_at_fork(before=report_fork)
+os._exit = report
+main()
+"""
+SCRIPT = "echo made > new; cat new .env"
+
+
+def modules(box, command, *flags, **options):
+    argv = [command.with_name("python"), "-Ic", MAIN, "run", *flags, "--", "true"]
+    return set(box.finish(box.spawn(argv, **options)).out.split())
+
+
+def bundles(box):
+    return list(box.home.glob(".cache/enforcer/bytecode-*"))
+
+
+def works(box, **options):
+    """Whether a run works, with its broker."""
+    box.write(".env", "dummy\n")
+    return box.sh(SCRIPT, flags=["--exact"], **options).out == "made\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--exact"], ["--without", "userns"]], ids=str)
+def test_a_warm_launch_imports_nothing_heavy(user_box, command, flags):
+    _, warm = (modules(user_box, command, "--allow-domain", "example.com", *flags) for _ in range(2))
+    assert "enforcer.core.supervisor.control.run_record" in warm
+    assert {*HEAVY, *BROKER} & warm == set()
+
+
+def test_the_broker_needs_nothing_but_the_bundle(user_box, command):
+    """Init imports it when it is already confined."""
+    late = modules(user_box, command, env={"AT_FORK": "1"})
+    assert late >= set(BROKER) and all(name.startswith("enforcer.") for name in late)
+
+
+def test_the_bundle_is_written_once(user_box):
+    shutil.rmtree(user_box.home / ".cache/enforcer")
+    assert works(user_box) and works(user_box)
+    (bundle,) = bundles(user_box)
+    written = bundle.stat()
+    assert works(user_box)
+    assert (bundle.stat().st_ino, bundle.stat().st_mode & 0o777) == (written.st_ino, 0o600)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda bundle: bundle.write_bytes(bundle.read_bytes().replace(b"deny_globs", b"deny_globz")),
+        lambda bundle: bundle.write_bytes(b""),
+        lambda bundle: bundle.chmod(0o666),
+        lambda bundle: (bundle.chmod(0o644), os.chown(bundle, UID + 1, UID + 1)),
+        lambda bundle: bundle.symlink_to(bundle.rename(bundle.with_name("elsewhere"))),
+        lambda bundle: (bundle.unlink(), os.mkfifo(bundle, 0o600), os.chown(bundle, UID, UID)),
+    ],
+    ids=["changed", "empty", "open", "another's", "symlink", "fifo"],
+)
+def test_a_doubtful_bundle_is_made_again(user_box, command, spoil):
+    (bundle,) = bundles(user_box)
+    spoil(bundle)
+    assert BROKER[0] in modules(user_box, command)  # which a launch imports only if no bundle has it
+    assert BROKER[0] not in modules(user_box, command)
+    assert works(user_box)
+
+
+def test_a_bundle_in_a_directory_that_others_can_write_is_never_used(user_box, command):
+    bundles(user_box)[0].parent.chmod(0o777)
+    assert all(BROKER[0] in modules(user_box, command) for _ in range(2))
+    assert works(user_box)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(user_box):
+    (bundle,) = bundles(user_box)
+    bundle.unlink()
+    bundle.parent.chmod(0o500)
+    assert works(user_box) and not bundles(user_box)
+
+
+def test_a_moved_cache_has_no_bundle(user_box, command):
+    moved = {"XDG_CACHE_HOME": str(user_box.mkdir(user_box.workspace / "cache"))}
+    assert all(BROKER[0] in modules(user_box, command, env=moved) for _ in range(2))
+    assert not list(user_box.workspace.rglob("bytecode-*"))
+    assert BROKER[0] not in modules(user_box, command, env={"XDG_CACHE_HOME": f"{user_box.home}/.cache/"})
+
+
+def test_the_bundles_of_old_installations_are_removed(user_box):
+    (bundle,) = bundles(user_box)
+    bundle.unlink()
+    for number in range(8):
+        os.utime(user_box.write(bundle.with_name(f"bytecode-{number}")), (number, number))
+    assert works(user_box)
+    assert {path.name for path in bundles(user_box)} == {bundle.name, "bytecode-5", "bytecode-6", "bytecode-7"}
