@@ -148,7 +148,7 @@ def _out_of_reach(pattern: Pattern, interception: Interception) -> str:
         return ""
     top, *rest = paths.parts(pattern.spelled)
     if top == "proc" and rest and (rest[0].isdigit() or rest[0] in ("self", "thread-self", "net", "mounts")):
-        return "that part of /proc differs for each process; write /proc/*/NAME, with --exact"
+        return "that part of /proc differs for each process; write /proc/*/NAME, in exact mode"
     unsearched = top in ("proc", "sys") and not rest and not pattern.plain
     return "a wildcard there needs --exact" if unsearched and not interception.exact else ""
 
