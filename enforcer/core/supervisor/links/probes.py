@@ -88,6 +88,6 @@ def _links_in(directory: str, depth: int) -> Iterator[str]:
 
 
 def _is_named(path: str, argv: Sequence[str]) -> bool:
-    """Whether the file's name is a word of an argument, which may be a whole script."""
-    name = re.compile(rf"(?<![\w.-]){re.escape(paths.base(path) or path)}(?![\w.-])")
+    """Whether the file's name ends a path in an argument, which may be a whole script."""
+    name = re.compile(rf"(?<![\w.-]){re.escape(paths.base(path) or path)}(?!/?[\w.-])")
     return any(map(name.search, argv[1:]))

@@ -148,6 +148,13 @@ def test_what_is_no_probe(user_box, stowed):
     prepare(box, "\n".join(commands))
 
 
+def test_a_directory_is_not_named_by_a_path_through_it(user_box):
+    command = script(user_box, "import os; os.listdir('..')")
+    assert user_box.bare(command).status == 0
+    result = user_box.sh(f"{command} {user_box.workspace}")
+    assert result.status == 1 and not result.denied("file")
+
+
 def test_probes_are_in_the_log_and_the_report_and_are_shown_if_the_command_fails(user_box):
     box = furnish(user_box)
     command = script(box, "import os; open(os.path.expanduser('~/.netrc'))")
