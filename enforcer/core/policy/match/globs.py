@@ -130,6 +130,8 @@ def _alternatives(glob: str) -> list[str]:
 
 def _syntax(glob: str) -> str:
     """Return the glob with escaped characters blanked, so that searching it finds only syntax."""
+    if "\\" not in glob:
+        return glob
     pieces = glob.replace("\\\\", "__").split("\\")
     return pieces[0] + "".join("__" + piece[1:] for piece in pieces[1:])
 
@@ -183,6 +185,8 @@ def _component(text: str) -> tuple[str | None, str]:
     """Return the one name that a component matches, or None if it has a wildcard, and its fnmatch spelling."""
     if _SYNTAX.isdisjoint(text):
         return text, text
+    if "\\" not in text and "[" not in text:
+        return None, text
     literal, wildcard, is_literal, index = "", "", True, 0
     while index < len(text):
         char = text[index]

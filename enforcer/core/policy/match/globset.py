@@ -73,6 +73,8 @@ def _is_inside(pattern: Pattern, exception: Pattern) -> bool:
 
 def _standing(patterns: list[Pattern], exceptions: list[Pattern]) -> list[Pattern]:
     exceptions = [exception for exception in exceptions if exception.exception]
+    if not exceptions:
+        return [pattern for pattern in patterns if not pattern.exception]
     return [p for p in patterns if not p.exception and not any(lifts(exception, p) for exception in exceptions)]
 
 
@@ -83,7 +85,7 @@ class GlobSet:
         self.patterns = list(patterns)
         self._states: dict[frozenset[Position], State] = {}
         self._directories: dict[str, State] = {}
-        self._prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
+        self.prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
         self.root = self.state((index, 0) for index in range(len(self.patterns)))
         if any(pattern.also for pattern in self.patterns):
             self.root = _Trees(self).at("/", self.root)
@@ -116,7 +118,7 @@ class GlobSet:
     def component(self, position: Position) -> tuple[str, bool] | None:
         """Return the component that a position expects next and whether it is literal, or None at the pattern's end."""
         index, consumed = position
-        prefix, tail = self._prefixes[index], self.patterns[index].tail
+        prefix, tail = self.prefixes[index], self.patterns[index].tail
         if consumed < len(prefix):
             return prefix[consumed], True
         if consumed == len(prefix) + len(tail):
@@ -157,6 +159,10 @@ class State:
 
     def _enter(self, index: int, consumed: int) -> bool:
         """Record what one position expects; true if its pattern is already complete."""
+        prefix = self._globs.prefixes[index]
+        if consumed < len(prefix):  # as most positions of a launch are
+            self.names.setdefault(prefix[consumed], []).append((index, consumed + 1))
+            return False
         while (expected := self._globs.component((index, consumed))) == (ANY_DEPTH, False):
             self._loops.append((index, consumed))
             consumed += 1
