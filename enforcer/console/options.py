@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from enforcer.api.load import Loaded, PolicyOptions, load_policy
 from enforcer.core.base.features import OVERRIDES, Feature
 from enforcer.core.base.text import notices
-from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LAYERS
+from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LAYERS, NATIVE_BROKER
 from enforcer.core.policy.files.rules import EXACT, MODES
 from enforcer.core.startup.light import TYPE_CHECKING, Any
 from enforcer.registry import FEATURES
@@ -104,7 +104,7 @@ def program_name(name: str) -> str:
 
 
 def add_without_option(parser: "ArgumentParser | FastParser") -> None:
-    choices = (*LAYERS, "bpf")
+    choices = (*LAYERS, "bpf", NATIVE_BROKER)
     text = f"act as if the host lacked a layer: {', '.join(choices)}"
     parser.add_argument("--without", metavar="LAYER", choices=choices, action="append", default=[], help=text)
 

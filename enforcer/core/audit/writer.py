@@ -1,4 +1,4 @@
-"""Append events to a run's logs, one whole line each. The supervisor is the only writer.
+"""Append events to a run's logs, one whole line each. The supervisor alone writes, or lends the logs for execs.
 
 A log that cannot be opened, written or rotated raises EnforcerError, which stops the run. ``execve`` and ``file``
 redact what they log; callers of ``event`` and ``verdict`` must do that themselves. Strings are escaped, so nothing that
@@ -17,7 +17,7 @@ from enforcer.core.audit.summary import Summary
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.text import notice, notices, shorten
 from enforcer.core.policy.redaction import Redactor
-from enforcer.core.policy.verdict import DENY, Verdict
+from enforcer.core.policy.verdict import ALLOW, DENY, Verdict
 from enforcer.core.startup.light import TYPE_CHECKING, encode_basestring_ascii
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class AuditLog:
         self._tracing = os.environ.get("ENFORCER_LOG") == "debug"
         self._own, self._cap = files[0] if cap else "", cap
         self._rotation: Rotation | None = None
+        self.before_rotation: Callable[[], None] = lambda: None
         self._files = {path: _open(path, path == self._own) for path in files}
         self._until_check = self._bytes_until_check() if cap else _UNBOUNDED  # bytes
 
@@ -94,6 +95,26 @@ class AuditLog:
         if redirect_to:
             where += f',"redirect_to":{encode(self.redactor.argv(redirect_to))}'
         self._write("execve", f'{_verdict_fields(verdict)},"pid":{pid},"exe":{exe},"argv":[{",".join(argv)}],{where}')
+
+    def lendable(self) -> tuple[list[int], int]:
+        """Return the logs and how many bytes another process may append to them; no logs if each line must be seen."""
+        watched = self._tracing or any(type(each).on_line is not LogObserver.on_line for each in self._observers)
+        fds = list(self._files.values())
+        if watched or not all(stat.S_ISREG(os.fstat(fd).st_mode) for fd in fds):
+            return [], 0
+        return fds, max(self._until_check, 0)
+
+    def exec_line_start(self, verdict: Verdict) -> tuple[str, str]:
+        """Return what comes before the time in an exec's line, and from there to its pid."""
+        return (
+            f'{{"v":{FORMAT_VERSION},"ts":',
+            f',"session":"{self.session}","event":"execve",{_verdict_fields(verdict)}',
+        )
+
+    def added_by_another(self, execs: int, size: int) -> None:
+        """Count allowed execs whose lines another process has appended."""
+        self.summary.counts[ALLOW] += execs
+        self._until_check -= size
 
     def file(
         self,
@@ -177,6 +198,7 @@ class AuditLog:
                     from enforcer.core.audit.rotation import Rotation
 
                     self._rotation = Rotation(self._own, self._cap, self.session, self.notify)
+                self.before_rotation()
                 os.close(self._files.pop(self._own))
                 try:
                     self._rotation.rotate()

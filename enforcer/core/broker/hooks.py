@@ -6,8 +6,9 @@ exception ends the run. Its module is imported before the sandbox is built, and 
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from enforcer.core.broker import native_table
 from enforcer.core.broker.caller import Caller
 from enforcer.core.broker.resolver import ResolvedPath, Resolver
 from enforcer.core.plan.model import Plan
@@ -25,6 +26,10 @@ class BrokerHook:
     def wrap(self, handlers: Handlers) -> Handlers:
         """Return the handlers, with any of the hook's own in front."""
         return handlers
+
+    def withheld(self) -> Iterable[native_table.Record]:
+        """Return what the native broker must leave to Python, because the hook has to see it. By default, all."""
+        return [native_table.tree(native_table.NO_ACCESS, "/")]
 
     def allowed(self, op: str, access: str, resolved: ResolvedPath) -> None:
         """Note an access that the policy has allowed. The call may still fail."""

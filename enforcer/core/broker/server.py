@@ -7,9 +7,9 @@ either way. Any unexpected exception ends init, and so the run.
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from enforcer.core.broker import patch, protocol
+from enforcer.core.broker import native_table, patch, protocol
 from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller
 from enforcer.core.broker.files.attributes import AttributeCalls
@@ -17,6 +17,8 @@ from enforcer.core.broker.files.dirops import DirectoryCalls
 from enforcer.core.broker.files.git_pointers import GitPointers
 from enforcer.core.broker.files.open import OpenCalls
 from enforcer.core.broker.hooks import BrokerHook, Handlers
+from enforcer.core.broker.native_link import NativeLink
+from enforcer.core.broker.native_table import NO_ACCESS, NO_CHANGE, STAT_PASSES
 from enforcer.core.broker.resolver import Resolver
 from enforcer.core.broker.shared_dev import SharedDev
 from enforcer.core.broker.sockets.sysv_ipc import IpcCalls
@@ -25,6 +27,9 @@ from enforcer.core.linux.seccomp import Listener
 from enforcer.core.linux.syscall_source import SyscallReplies
 from enforcer.core.plan.model import Plan
 from enforcer.core.startup.light import NamedTuple
+
+# Their verdicts depend on what a name is, or a directory holds, so the native broker must change none meanwhile.
+_EXCLUSIVE = frozenset(("mkdir", "mknod", "symlink", "link", "rename"))
 
 
 class Channels(NamedTuple):
@@ -41,12 +46,17 @@ class Broker:
     Make it inside the finished sandbox, while the standard streams are still open.
     """
 
-    def __init__(self, plan: Plan, channels: Channels, hook_types: Iterable[type[BrokerHook]] = ()) -> None:
+    def __init__(
+        self, plan: Plan, channels: Channels, hook_types: Iterable[type[BrokerHook]], native: NativeLink | None
+    ) -> None:
         self.channels = channels
+        self._native = native
         self.shared = SharedDev(plan.view.shared)
-        resolver = Resolver()
+        self._resolver = resolver = Resolver()
         hooks = [make(plan, resolver) for make in hook_types]
-        self._on_success = [hook.succeeding for hook in hooks]
+        self._on_success = [*(hook.succeeding for hook in hooks), lambda caller: self.publish()]
+        self._withheld = [record for hook in hooks for record in hook.withheld()]
+        self._withheld += (native_table.tree(NO_ACCESS, path) for path in plan.view.shared)
         self._checker = checker = AccessChecker(plan.rules, self.shared, hooks)
         self.pointers = GitPointers(checker)
         self._listener: SyscallReplies | None = None
@@ -80,6 +90,30 @@ class Broker:
     def _offer(self, provider: object, ops: str) -> None:
         self._handlers.update({op: getattr(provider, op) for op in ops.split()})
 
+    def publish(self) -> None:
+        """Bring the native broker's table up to date. Do that before a caller goes on, for its next call."""
+        if self._native:
+            self._native.publish(self._records())
+
+    def _records(self) -> Iterator[native_table.Record]:
+        yield from self._withheld
+        if self.pointers.waiting:  # they are installed before the next call is served
+            yield native_table.tree(NO_ACCESS, "/")
+        if exemptions := self._checker.rules.exemptions:
+            yield from (native_table.tree(NO_CHANGE, path) for path in exemptions.hooks_directories)
+        if not self._resolver.stand_ins:
+            yield STAT_PASSES, 0, "/", ()
+
+    def _exclusively(self, wanted: bool = True) -> contextlib.AbstractContextManager[None]:
+        return self._native.locked() if self._native and wanted else contextlib.nullcontext()
+
+    def settle(self) -> None:
+        """Install the pointer files that git has finished writing."""
+        if self.pointers.waiting:
+            with self._exclusively():
+                self.pointers.settle()
+                self.publish()
+
     def serve_one(self) -> bool:
         """Serve one message. Return false once the supervisor has gone."""
         kind, body, fds = self.channels.requests.receive()
@@ -88,6 +122,10 @@ class Broker:
             self._checker.created_files = fds[1]
         elif kind == patch.PATCH:
             patch.apply(self._checker.rules, fds[0])
+            if self._native:
+                self._native.recompile()
+            self.publish()
+            os.close(fds[1])  # which tells the supervisor
         elif kind and self._listener:
             self._serve(
                 Caller(protocol.Request(*body), fds, self._listener, self.channels.supervisor, self._on_success)
@@ -99,7 +137,11 @@ class Broker:
         try:
             if request.umask >= 0:
                 os.umask(request.umask)
-            self._handlers[request.op](caller, *request.names, *request.arguments)
+            with self._exclusively(request.op in _EXCLUSIVE):
+                try:
+                    self._handlers[request.op](caller, *request.names, *request.arguments)
+                finally:
+                    self.publish()
             if self._checker.rules.exemptions:
                 self._checker.checkouts.notify(caller)
         except protocol.CallDeniedError as denied:

@@ -18,6 +18,20 @@ _MAX_BYTES = 112 << 10  # an extended attribute, or a denial whose paths are all
 MAX_DESCRIPTORS = 253  # SCM_MAX_FD
 
 
+def send_with_rights(end: _socket.socket, data: bytes, fds: Sequence[int]) -> None:
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
+    end.sendmsg([data], rights)
+
+
+def receive_with_rights(end: _socket.socket, most: int) -> tuple[bytes, list[int]]:
+    """Return the next message and its descriptors. The message is empty once the other end has gone."""
+    try:
+        data, rights, _, _ = end.recvmsg(most, _socket.CMSG_SPACE(4 * MAX_DESCRIPTORS), _socket.MSG_CMSG_CLOEXEC)
+    except ConnectionResetError:  # it went without reading ours; what it had sent is still there
+        return receive_with_rights(end, most)
+    return data, [fd for _, _, packed in rights for (fd,) in struct.iter_unpack("i", packed)]
+
+
 class Channel:
     """One end of a SOCK_SEQPACKET pair. Each message has a kind, a body and perhaps descriptors."""
 
@@ -31,18 +45,13 @@ class Channel:
         return Channel(first), Channel(second)
 
     def send(self, kind: str, body: Any = None, fds: Sequence[int] = ()) -> None:
-        rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
-        self._end.sendmsg([self._encode(kind, body)], rights)
+        send_with_rights(self._end, self._encode(kind, body), fds)
 
     def receive(self) -> tuple[str, Any, list[int]]:
         """Return the next message's kind, body and descriptors. The kind is empty once the other end has gone."""
-        control_size = _socket.CMSG_SPACE(4 * MAX_DESCRIPTORS)
-        try:
-            data, rights, _, _ = self._end.recvmsg(_MAX_BYTES, control_size, _socket.MSG_CMSG_CLOEXEC)
-        except ConnectionResetError:  # it went without reading ours; what it had sent is still there
-            return self.receive()
+        data, fds = receive_with_rights(self._end, _MAX_BYTES)
         kind, body = self._decode(data) if data else ("", None)
-        return kind, body, [fd for _, _, packed in rights for (fd,) in struct.iter_unpack("i", packed)]
+        return kind, body, fds
 
     @staticmethod
     def of(fd: int) -> "Channel":

@@ -42,6 +42,7 @@ class SyscallSource(SyscallReplies, Protocol):
     """A sandbox's trapped calls."""
 
     fd: int  # readable when a call waits, and hung up once every process has gone
+    replies: int  # lets another process answer
 
     def receive(self) -> Notification | None:
         """Return the next call, or None if its thread was killed or interrupted first."""

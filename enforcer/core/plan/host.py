@@ -5,6 +5,7 @@ from enforcer.core.startup.light import NamedTuple
 BPF_LSM, BPF_CGROUP, LANDLOCK, USERNS, NFTABLES, SECCOMP_NOTIFY = LAYERS = (
     *("bpf_lsm", "bpf_cgroup", "landlock", "userns", "nftables", "seccomp_notify"),
 )
+NATIVE_BROKER = "native_broker"  # a host has it or not as it has a layer, but it only adds speed
 
 # The Landlock ABI that first has each.
 ABI_RENAME = 2
@@ -28,6 +29,7 @@ class Host(NamedTuple):
     landlock_abi: int = 0
     controllers: frozenset[str] = frozenset()  # of cgroup v2, that a run can have
     runs_as_root: bool = False  # the command would be uid 0
+    restarts_calls: bool = False  # a signal cannot fail a trapped call
 
     def has(self, name: str) -> bool:
         return self.layers[name].available

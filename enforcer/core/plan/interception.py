@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 from enforcer.core.base import paths
 from enforcer.core.git.layout import is_about_git
-from enforcer.core.plan.host import ABI_SCOPES, ABI_UNIX_SOCKETS, BPF_LSM, LANDLOCK, SECCOMP_NOTIFY, USERNS, Host
+from enforcer.core.plan.host import (
+    ABI_SCOPES,
+    ABI_UNIX_SOCKETS,
+    BPF_LSM,
+    LANDLOCK,
+    NATIVE_BROKER,
+    SECCOMP_NOTIFY,
+    USERNS,
+    Host,
+)
 from enforcer.core.plan.scan import ABSENT, REGULAR, Scan
 from enforcer.core.policy.files.rules import EXACT, GRANT_KEYS, HIDE, PROTECT, STATIC, UNSTATED, WRITE
 from enforcer.core.policy.match.globs import Pattern
@@ -47,6 +56,8 @@ class Interception(NamedTuple):
     wanted: bool = False  # the file rules need the broker, whether or not the host can have one
     writes: bool = False  # opening to write, and making, moving or linking a name
     everything: bool = False  # also every other open, and removing a name or changing a file's attributes
+    listings: bool = False  # but opening a directory only if this is set, since a signal can fail a trapped call
+    native: bool = False  # the native broker receives the calls, and serves the ordinary ones
     metadata: bool = False  # also stat, access and readlink
     exact: bool = False  # grants are not widened
     widened: bool = False  # but Landlock's are, to the directory of a grant that does not exist yet
@@ -77,7 +88,8 @@ class Interception(NamedTuple):
         return _chosen(
             (self.execs, "execve execveat"),
             (self.writes, _WRITES),
-            (self.everything, "OPEN"),
+            (self.everything and not self.listings, "OPEN_FILE"),
+            (self.listings, "OPEN SIGCHLD_HANDLER"),
             (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves some names
             (self.removals, "unlink unlinkat rmdir"),
             (not self.removals and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
@@ -133,6 +145,7 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
     abstract = abi < ABI_SCOPES and not (pinned and namespaces)
     saves = single_files(scan) if files.mode != STATIC else ()
     removals = traps.removals and files.mode != STATIC
+    each_call_is_seen = everything and bool(files.hide_metadata or files.redirects or policy.permissive)
     return Interception(
         execs=True,
         attributes=everything,
@@ -141,6 +154,8 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
         removals=removals,
         saves=saves,
         everything=everything,
+        listings=everything and (each_call_is_seen or _traps_listings(policy, host, scan)),
+        native=host.has(NATIVE_BROKER) and not each_call_is_seen,
         metadata=everything and files.hide_metadata,
         exact=everything,
         widened=bool(scan.bases),
@@ -165,6 +180,24 @@ def asks_for_exact(policy: Policy, host: Host) -> bool:
     # Only the exec gate keeps a program to a wildcard grant, and the gate is advisory.
     racy = policy.require_race_free and not all(found.plain for key in GRANT_KEYS for found in files.patterns[key])
     return files.restricts and host.has(SECCOMP_NOTIFY) and not racy
+
+
+def _traps_listings(policy: Policy, host: Host, scan: Scan) -> bool:
+    """Whether directory opens are trapped. Few programs try one again if a signal fails it, so by default they are not.
+
+    They are where the kernel restarts the call, and where Landlock and the masks alone would let a closed directory be
+    listed: a grant is widened, or a hidden directory could appear in a tree that the user works in.
+    """
+    files = policy.files
+    if host.restarts_calls or files.mode == EXACT:
+        return True
+    if not (host.has(USERNS) and host.has(LANDLOCK) and files.bootstrap_reads):
+        return True
+    if scan.bases or any(grant.widened for grant in scan.grants):
+        return True
+    hidden = [pattern for pattern in files.patterns[HIDE] if pattern.whole_tree and not pattern.exception]
+    users = {pattern.prefix for key in GRANT_KEYS for pattern in files.patterns[key] if pattern.rank != BUILT_IN}
+    return any(pattern.rank != BUILT_IN for pattern in hidden) or _reaches_a_writable_tree(policy, scan, hidden, users)
 
 
 def _beside_the_lsm(policy: Policy, host: Host, scan: Scan, traps: Traps) -> Interception:
@@ -208,11 +241,12 @@ def is_written_by_git(pattern: Pattern) -> bool:
     return is_about_git(pattern) and not pattern.exception
 
 
-def _reaches_a_writable_tree(policy: Policy, scan: Scan, patterns: Iterable[Pattern]) -> bool:
+def _reaches_a_writable_tree(policy: Policy, scan: Scan, patterns: Iterable[Pattern], more: Iterable[str] = ()) -> bool:
     files = policy.files
     trees = {grant.path for grant in scan.grants if WRITE in grant.access} if files.confined else {"/"}
     if files.private_tmp:
         trees.add("/tmp")
+    trees.update(more)
     above = paths.lineages(trees)
     prefixes = (prefix for pattern in patterns if not pattern.exception for prefix in (pattern.prefix, *pattern.also))
     return any(prefix in above or paths.nearest(prefix, trees) for prefix in prefixes)

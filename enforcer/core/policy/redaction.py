@@ -11,6 +11,7 @@ from enforcer.core.policy.secret_settings import is_secret_setting
 
 REDACTED = "<redacted>"
 SHORTEST_SECRET = 8  # anything shorter turns up in ordinary text
+_MARKER_LENGTH = 5  # of a known value, which is too little to give it away
 
 # Each shape starts at a fixed marker and has no nested repetition, so hostile text cannot make it slow.
 # The markers also spare ordinary text the cost of compiling anything.
@@ -74,6 +75,11 @@ class Redactor:
         lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= 4 * SHORTEST_SECRET]
         secrets = [secret for secret in (value, value.strip(), *lines) if len(secret) >= SHORTEST_SECRET]
         self._values = sorted({*self._values, *secrets}, key=len, reverse=True)
+
+    def markers(self) -> list[str]:
+        """Return pieces of text in lower case. ASCII text that holds none of them has nothing to blank."""
+        ends = (value[-_MARKER_LENGTH:].lower() for value in self._values if value.isascii() and "\0" not in value)
+        return [*(marker for markers, _ in _SHAPES + _LABELLED for marker in markers), *ends]
 
     def text(self, text: str) -> str:
         for value in self._values:

@@ -10,22 +10,27 @@ call. Beyond the plan it may read Python's standard library, which the command m
 import gc
 import os
 import select
+from collections.abc import Callable
 
 from enforcer.core.base.errors import EnforcerError
+from enforcer.core.broker.native_link import NativeBrokerDiedError, NativeLink
+from enforcer.core.linux import landlock as rights
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel, InnerChannel, descriptor_pair
 from enforcer.core.linux.libc import pidfd_open
-from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, USERNS
+from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, NATIVE_BROKER, USERNS
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import HANDOFF
 from enforcer.core.sandbox import reaper
 from enforcer.core.sandbox.account import Account
 from enforcer.core.sandbox.command import Command, exec_command
-from enforcer.core.sandbox.errors import needing
+from enforcer.core.sandbox.errors import MissingLayerError, needing
+from enforcer.core.sandbox.native_parent import become_native_broker
 from enforcer.core.sandbox.setup import landlock, mounts, netns
 from enforcer.core.sandbox.setup.cached import Batches, Filters
-from enforcer.core.sandbox.spawn import STOPPED, finish
+from enforcer.core.sandbox.spawn import NATIVE_DIED, STOPPED, finish
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple, signal
+from enforcer.core.state.dirs import native_broker
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -36,7 +41,7 @@ if TYPE_CHECKING:
 
 # Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
 ROOT, MASKING, REQUESTS, QUESTIONS, KEEP = "root", "masking", "requests", "questions", "keep"
-
+FORWARDED_CALLS = "forwarded"  # by the native broker
 
 _SETTLE_MS = 20
 
@@ -58,6 +63,8 @@ class Init(NamedTuple):
         process.close_all_except([channel.fd])
         alone = USERNS not in self.plan.layers
         supervisor = os.getppid()
+        with needing(NATIVE_BROKER):  # before the view hides it
+            program = os.open(native_broker(), os.O_PATH) if self.plan.interception.native else -1
         handed, environment = self._build()
         os.chdir(self.command.cwd)
         process.drop_privileges(self.account.uid, self.account.gid, self.account.groups)
@@ -69,38 +76,49 @@ class Init(NamedTuple):
                 os.mkdir(self.plan.scan.temporary, 0o700)
         else:
             process.die_with_parent()  # if the supervisor died before this, the command never receives GO
-        narrower = self._enter_domain() if LANDLOCK in self.plan.layers else None
+        narrower = self._enter_domain(program) if LANDLOCK in self.plan.layers else None
         # As another user's, root's supervisor would refuse the signal whatever Landlock did.
         scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
         scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
         channels = _open_channels(handed) if self.plan.interception.runs else []
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
-        if (command := os.fork()) == 0:
-            ready = self.command._replace(environment=environment)
-            finish(channel, lambda: exec_command(ready, self.plan, self.filters, channel, handed, narrower))
+
+        def start_command() -> int:
+            if (pid := os.fork()) == 0:
+                ready = self.command._replace(environment=environment)
+                finish(channel, lambda: exec_command(ready, self.plan, self.filters, channel, handed, narrower))
+            return pid
+
+        child, to_native = (
+            (start_command(), -1) if program < 0 else _start_native(program, channel, handed, start_command)
+        )
         broker = None
         try:
             if alone:
                 reaper.leave_the_job()
-            process.close_all_except([channel.fd, watched, *(end.fd for end in channels)])
-            broker = self._broker(channels)
+            process.close_all_except([channel.fd, watched, to_native, *(end.fd for end in channels)])
+            native = NativeLink(to_native, self.plan) if to_native >= 0 else None
+            broker = self._broker(channels, native)
             for fd in (0, 1, 2):
                 os.close(fd)
-            return _serve(command, channel, broker, watched)
+            if native:
+                _publish_first(broker or native)
+            return _serve(_Child(child, native is not None, channel), broker, watched)
         finally:
             if alone:
                 self._clean_up(scoped, broker)
 
-    def _enter_domain(self) -> "Ruleset | None":
+    def _enter_domain(self, program: int) -> "Ruleset | None":
         """Enter init's Landlock domain. If that is wider than the plan's, return the plan's, for the command."""
-        planned = landlock.build_ruleset(self.plan)
-        if not self.library:
-            planned.restrict_self()
-            return None
-        from enforcer.core.sandbox.setup import stdlib
+        own = planned = landlock.build_ruleset(self.plan)
+        if self.library:
+            from enforcer.core.sandbox.setup import stdlib
 
-        stdlib.init_ruleset(self.plan, self.library).restrict_self()
-        return planned
+            own = stdlib.init_ruleset(self.plan, self.library)
+        if program >= 0:
+            own.allow(program, rights.READING)
+        own.restrict_self()
+        return None if own is planned else planned
 
     def _build(self) -> tuple[Handed, dict[str, str]]:
         """Do the setup that needs the namespace's capabilities. Return descriptors to hand over, and the variables."""
@@ -124,13 +142,13 @@ class Init(NamedTuple):
                 handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
         return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
 
-    def _broker(self, channels: list[Channel]) -> "Broker | None":
+    def _broker(self, channels: list[Channel], native: NativeLink | None) -> "Broker | None":
         if not channels:
             return None
         from enforcer.core.broker.server import Broker, Channels
 
         os.chdir("/")
-        return Broker(self.plan, Channels(*channels), self.broker_hooks)
+        return Broker(self.plan, Channels(*channels), self.broker_hooks, native)
 
     def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
         if scoped:
@@ -150,7 +168,48 @@ def _open_channels(handed: Handed) -> list[Channel]:
     return [InnerChannel(ours) for ours, _ in pairs.values()]
 
 
-def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: int) -> int:
+def _start_native(program: int, channel: Channel, handed: Handed, start_command: Callable[[], int]) -> tuple[int, int]:
+    """Start the native broker, as the command's parent. Return its pid, and our end of a socket to it."""
+    (ours, from_init), (forwarded, to_supervisor) = descriptor_pair(), descriptor_pair()
+    handed.append((FORWARDED_CALLS, forwarded))
+    if (pid := os.fork()) == 0:
+        become_native_broker(program, (from_init, to_supervisor, channel.fd), start_command)
+    return pid, ours
+
+
+def _publish_first(publisher: "Broker | NativeLink") -> None:
+    try:
+        publisher.publish()
+    except NativeBrokerDiedError:
+        raise MissingLayerError(NATIVE_BROKER, "it does not start") from None
+
+
+class _Child(NamedTuple):
+    """The process whose status is the run's: the command, or the native broker, which exits with the command's."""
+
+    pid: int
+    is_native: bool
+    reports: Channel
+
+    def reap(self) -> int | None:
+        """Reap what has exited, and return the command's status once it has one."""
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            if pid == 0:
+                return None
+            if pid == self.pid and os.WIFSTOPPED(status):
+                self.reports.send(STOPPED, os.WSTOPSIG(status))
+            elif pid == self.pid:
+                return self.status(status)
+
+    def status(self, wait_status: int) -> int:
+        if self.is_native and os.WIFSIGNALED(wait_status):
+            self.reports.send(NATIVE_DIED, os.WTERMSIG(wait_status))
+            return EnforcerError.status
+        return process.exit_status(wait_status)
+
+
+def _serve(child: _Child, broker: "Broker | None", supervisor: int) -> int:
     """Reap children and serve the broker, until the command or the supervisor exits."""
     gc.freeze()
     gc.enable()
@@ -159,26 +218,17 @@ def _serve(command: int, channel: Channel, broker: "Broker | None", supervisor: 
     for fd in (children, supervisor, broker.channels.requests.fd if broker else -1):
         if fd >= 0:
             poll.register(fd, select.POLLIN)
-    while True:
-        ready = poll.poll(_SETTLE_MS if broker and broker.pointers.waiting else None)
-        if broker:
-            broker.pointers.settle()
-        for fd, _ in ready:
-            if fd == children:
-                process.read_signal(children)
-                if (status := _reap(command, channel)) is not None:
-                    return status
-            elif fd == supervisor or not (broker and broker.serve_one()):
-                return EnforcerError.status
-
-
-def _reap(command: int, channel: Channel) -> int | None:
-    """Reap what has exited, and return the command's status once it has one."""
-    while True:
-        pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
-        if pid == 0:
-            return None
-        if pid == command and os.WIFSTOPPED(status):
-            channel.send(STOPPED, os.WSTOPSIG(status))
-        elif pid == command:
-            return process.exit_status(status)
+    try:
+        while True:
+            ready = poll.poll(_SETTLE_MS if broker and broker.pointers.waiting else None)
+            if broker:
+                broker.settle()
+            for fd, _ in ready:
+                if fd == children:
+                    process.read_signal(children)
+                    if (status := child.reap()) is not None:
+                        return status
+                elif fd == supervisor or not (broker and broker.serve_one()):
+                    return EnforcerError.status
+    except NativeBrokerDiedError:
+        return child.status(os.waitpid(child.pid, 0)[1])

@@ -4,16 +4,18 @@ import os
 
 from enforcer.core.base.features import BROKER_HOOK
 from enforcer.core.linux import process
-from enforcer.core.plan.host import USERNS
+from enforcer.core.linux.native_source import receive_forwarded
+from enforcer.core.plan.host import NATIVE_BROKER, USERNS
 from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.rules import HIDE, READ
 from enforcer.core.sandbox.command import Command
-from enforcer.core.sandbox.init import Init
+from enforcer.core.sandbox.errors import MissingLayerError
+from enforcer.core.sandbox.init import FORWARDED_CALLS, Init
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.setup import cached
 from enforcer.core.sandbox.spawn import NAMESPACES, Child, spawn
 from enforcer.core.startup.bytecode import IMPORTER
-from enforcer.core.startup.light import NamedTuple
+from enforcer.core.startup.light import NamedTuple, socket
 
 
 class Sandbox(NamedTuple):
@@ -22,6 +24,8 @@ class Sandbox(NamedTuple):
     init: Child
     handed: list[tuple[str, int]]  # descriptors, by role
     trapped: dict[int, str]  # the calls that reach the supervisor, by number
+    parent: int  # of the command: init, or the native broker
+    native: socket.socket | None = None  # leads to the native broker
 
     def fds(self, role: str) -> list[int]:
         return [fd for handed_role, fd in self.handed if handed_role == role]
@@ -56,7 +60,16 @@ class Launch:
         self._init = spawn(flags, init.run, cgroup)
 
     def built(self) -> Sandbox:
-        return Sandbox(self._init, list(zip(*self._init.ready(), strict=True)), self._filters.trapped)
+        handed = list(zip(*self._init.ready(), strict=True))
+        sandbox = Sandbox(self._init, handed, self._filters.trapped, self._init.pid)
+        if not sandbox.fds(FORWARDED_CALLS):
+            return sandbox
+        native = socket.socket(fileno=sandbox.fds(FORWARDED_CALLS)[0])
+        if (started := receive_forwarded(native)) is None:
+            self._init.end()
+            raise MissingLayerError(NATIVE_BROKER, "it does not start")
+        native.setblocking(False)
+        return sandbox._replace(parent=started.pid, native=native)
 
 
 def _has_library(plan: Plan) -> bool:

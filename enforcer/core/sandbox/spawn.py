@@ -20,9 +20,9 @@ NAMESPACES = process.CLONE_NEWUSER | process.CLONE_NEWNS | process.CLONE_NEWPID 
 
 GO, READY, _MISSING, _FAILED = "go", "ready", "missing", "failed"
 
-EXEC_FAILED, STOPPED = "exec-failed", "stopped"
+EXEC_FAILED, STOPPED, NATIVE_DIED = "exec-failed", "stopped", "native-died"
 # All that a child may send. READY names the role of each descriptor that comes with it.
-_REPORTS = {READY: [str], _MISSING: (str, str), _FAILED: str, EXEC_FAILED: int, STOPPED: int}
+_REPORTS = {READY: [str], _MISSING: (str, str), _FAILED: str, EXEC_FAILED: int, STOPPED: int, NATIVE_DIED: int}
 
 
 class Child(NamedTuple):

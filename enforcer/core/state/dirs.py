@@ -85,3 +85,8 @@ def shipped(name: str) -> str:
     """Return a directory of data, which a wheel carries inside the package and a checkout beside the package."""
     installed = f"{PACKAGE}/data/{name}"
     return installed if os.path.isdir(installed) else paths.child(paths.parent(PACKAGE), name)
+
+
+def native_broker() -> str:
+    """Return the path of the native broker, which an install without a C compiler lacks."""
+    return f"{shipped('native')}/enforcer-broker"

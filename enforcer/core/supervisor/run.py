@@ -181,6 +181,7 @@ class Run:
     def _announce(self, plan: Plan) -> None:
         fields: dict[str, object] = {
             "layers": plan.layers,
+            "native_broker": plan.interception.native,
             "hostname": os.uname().nodename,
             "user": self._run_context.account.name,
             "policy_hash": self._start.policy_hash,

@@ -3,6 +3,7 @@
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.linux import process
 from enforcer.core.linux.libc import memfd_create
+from enforcer.core.linux.native_source import NativeSource
 from enforcer.core.linux.seccomp import Listener
 from enforcer.core.linux.syscall_source import SyscallSource
 from enforcer.core.plan.model import Plan
@@ -35,11 +36,12 @@ class RunState:
         self.directory = directory  # the session's
         self.loop = Loop()
         self.init = sandbox.init.pid
+        self.parent = sandbox.parent  # of the command and of orphans: init, or the native broker
         self.root = sandbox.fds(ROOT)[0]  # of the sandbox's view
         self.search_path = command.environment.get("PATH", "")
         self.started_ns = process.file_clock_ns()  # by the clock of file times: what is newer may be the run's work
         self.notices = Notices(self.loop, log.notify, run_context.account, self.init, plan.policy.features)
-        self.source: SyscallSource | None = Listener(sandbox.fds(GATE)[0]) if sandbox.fds(GATE) else None
+        self.source: SyscallSource | None = _source(sandbox)
         # The broker's record of what the run has made, for the masker and for features.
         self.created_files = memfd_create("created-files") if plan.interception.runs else -1
         self.written_names: set[str] = set()  # paths that the run wrote to, and that a search by content looks at
@@ -54,3 +56,13 @@ class RunState:
         if role not in self.services and (make := self.plan.policy.features.provider(role)):
             self.services[role] = make(self)
         return self.services.get(role)
+
+
+def _source(sandbox: Sandbox) -> SyscallSource | None:
+    if not sandbox.fds(GATE):
+        return None
+    if sandbox.native:
+        return NativeSource(sandbox.fds(GATE)[0], sandbox.native)
+    listener = Listener(sandbox.fds(GATE)[0])
+    listener.wake_on_callers_processor()
+    return listener

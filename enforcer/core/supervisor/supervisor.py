@@ -15,7 +15,7 @@ from enforcer.core.plan.host import USERNS
 from enforcer.core.sandbox import reaper
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.command import COMMAND, FORWARDED
-from enforcer.core.sandbox.spawn import EXEC_FAILED, GO, STOPPED
+from enforcer.core.sandbox.spawn import EXEC_FAILED, GO, NATIVE_DIED, STOPPED
 from enforcer.core.startup.light import Any, signal
 from enforcer.core.supervisor.terminal import Terminal
 from enforcer.core.supervisor.wiring import Wiring
@@ -59,6 +59,8 @@ class Supervisor:
             pass
         if self._failure:
             kind, body = self._failure
+            if kind == NATIVE_DIED:
+                raise EnforcerError(f"the native broker was ended by signal {body}, so the run stops")
             raise self._launch_error(body) if kind == EXEC_FAILED else EnforcerError(f"cannot start: {body}")
         if self._timed_out:
             raise TimeLimitError(f"the run was ended after {self._plan.policy.limits.timeout:g} s, by limits.timeout")

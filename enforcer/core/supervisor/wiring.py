@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.features import APPROVALS
+from enforcer.core.linux.native_source import NativeSource
 from enforcer.core.linux.syscall_source import SyscallSource
-from enforcer.core.plan.host import BPF_CGROUP, SECCOMP_NOTIFY
+from enforcer.core.plan.host import BPF_CGROUP, SECCOMP_NOTIFY, USERNS
 from enforcer.core.sandbox.init import MASKING, QUESTIONS, REQUESTS
 from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.supervisor.control.run_record import RunRecord
 from enforcer.core.supervisor.exec.gate import Gate
+from enforcer.core.supervisor.exec.lease import ExecLease
 from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.intercept.dispatch import Dispatch
 from enforcer.core.supervisor.links.broker import BrokerLink
@@ -34,6 +36,9 @@ class Wiring:
         self.helpers: list[ProxyLink | MaskerLink] = []
         self._hooks = hooks
         plan, sandbox = state.plan, state.sandbox
+        self._lease = None
+        if isinstance(state.source, NativeSource):
+            self._lease = ExecLease(state.source, state.log, own_pids=USERNS in plan.layers)
         if cgroup_rules:
             from enforcer.core.supervisor.links.ebpf import KernelLink
 
@@ -43,7 +48,12 @@ class Wiring:
             state.broker = broker = self._link_broker(source) if plan.interception.runs else None
             state.gate = self._open_gate(source)
             Dispatch(
-                state.loop, source, sandbox.trapped, state.init, state.gate.evaluate, broker.pass_on if broker else None
+                state.loop,
+                source,
+                sandbox.trapped,
+                state.parent,
+                state.gate.evaluate,
+                broker.pass_on if broker else None,
             )
         gateless = plan.host.has(SECCOMP_NOTIFY) and not plan.interception.execs  # by the plan's own choice
         if gateless and (unserved := [name for name, hook in hooks.items() if hook.exec_hook(state)]):
@@ -87,6 +97,7 @@ class Wiring:
             state.notices,
             state.service,
             hooks,
+            self._lease,
         )
 
     def _decider(self) -> "ExecDecider | None":
@@ -97,7 +108,7 @@ class Wiring:
             return None
         from enforcer.core.supervisor.exec.decider import ExecDecider
 
-        return ExecDecider(policy, state.search_path, state.run_context.account.uid, state.init)
+        return ExecDecider(policy, state.search_path, state.run_context.account.uid, state.parent)
 
     def _link_proxy(self, cgroup_rules: "CgroupRules | None") -> ProxyLink:
         state = self.state
@@ -123,6 +134,8 @@ class Wiring:
 
     def finish(self) -> None:
         """End the links, once the sandbox has gone."""
+        if self._lease:
+            self._lease.account()
         for helper in reversed(self.helpers):
             helper.finish()
         if approvals := self.state.services.get(APPROVALS):

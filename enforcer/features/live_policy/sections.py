@@ -52,11 +52,12 @@ def _exec(state: RunState, pinned: PinnedPaths, policy: Policy) -> Task[Prepared
     gate = state.gate
 
     def commit() -> Task[str]:
+        gate.rules_changed()
         if gate.decider:
             gate.decider.apply_patch(policy)
         else:
             gate.decider = ExecDecider(
-                policy, state.search_path, state.run_context.account.uid, state.init, state.started_ns
+                policy, state.search_path, state.run_context.account.uid, state.parent, state.started_ns
             )
         return _nothing()
 

@@ -33,7 +33,7 @@ EXEC = Notification(
 class Source:
     """Records how each call is answered."""
 
-    fd = 0
+    fd = replies = 0
 
     def __init__(self):
         self.answers = {}

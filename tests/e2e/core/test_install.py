@@ -40,10 +40,10 @@ def test_it_runs_with_every_profile(user_box, source):
         assert result.denied("dns"), profile
 
 
-def test_the_wheel_is_pure_and_installs_one_name(tmp_path):
+def test_the_wheel_suits_any_python_and_installs_one_name(tmp_path):
     wheel = build_wheel(tmp_path)
     names = zipfile.ZipFile(wheel).namelist()
-    assert wheel.name.endswith("-py3-none-any.whl")
+    assert "-py3-none-linux_" in wheel.name and "enforcer/data/native/enforcer-broker" in names
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"enforcer"}
     assert "enforcer/data/netfilter/ruleset.toml" in names
 

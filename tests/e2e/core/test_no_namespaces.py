@@ -129,7 +129,8 @@ def test_only_its_own_system_v_objects_can_be_used(alone, make, flag):
 def test_the_users_other_processes_are_out_of_reach(alone):
     other = alone.spawn(["sleep", "600"], env={"MARK": "private"}).pid
     refuses(alone, f"kill -0 {other}", f"grep -q MARK /proc/{other}/environ", f"prlimit --pid {other} --core=0")
-    script = "init=$PPID; read _ _ _ launcher _ < /proc/$init/stat; echo $launcher; for pid in $init $launcher; do"
+    script = "read _ _ _ init _ < /proc/$PPID/stat; read _ _ _ launcher _ < /proc/$init/stat; echo $launcher;"
+    script += " for pid in $PPID $init $launcher; do"
     script += " kill -0 $pid && echo signalled; cat /proc/$pid/environ; ls /proc/$pid/fd/0; done"
     run = alone.start_run("bash", "-c", script, env={"CANARY_TOKEN": "canary-canary"})
     assert alone.finish(run).out == f"{run.pid}\n"

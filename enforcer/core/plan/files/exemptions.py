@@ -51,6 +51,10 @@ class Exemptions:
         above = paths.lineage(paths.parent(path))
         return next((root for root in above if root in self.checkouts and self.checkouts[root].fresh), None)
 
+    @property
+    def hooks_directories(self) -> Iterable[str]:
+        return self._hooks
+
     def hooks_directory(self, path: str) -> str | None:
         return paths.nearest(path, self._hooks)
 

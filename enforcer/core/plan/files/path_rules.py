@@ -254,17 +254,28 @@ class PathRules:
 
     def is_granted(self, access: str, path: str, directory: bool) -> bool:
         """Whether a grant, or a private directory, gives this access."""
-        mount = self._mount_at(path)
-        if not self.view.confined or mount.kind == SCRATCH or (path == "/dev" and access == READ and self.exact):
+        if self._is_open(path) or (path == "/dev" and access == READ and self.exact):
             return True
         if directory and access == WRITE and path in self.scan.ways:
             return True
-        grant = self.view.grant(_granting(access), path)
+        return self.is_reachable(access, path) and self._matches_exactly(_granting(access), path, directory)
+
+    def grants_tree(self, access: str, path: str) -> bool:
+        """Whether a path and all below it, down to the next grant or mount, have this access whatever their names."""
+        whole = not self.exact or self.view.grant(access, path, widened=False) is not None
+        return self._is_open(path) or (whole and self.is_reachable(access, path))
+
+    def is_reachable(self, access: str, path: str) -> bool:
+        """Whether a grant gives this access, if it is widened as Landlock's are."""
+        grant, mount = self.view.grant(_granting(access), path), self._mount_at(path)
         if grant is None or mount.kind == EMPTY:
             return False
-        if grant.rule_id == PRIVATE and mount.kind == BIND and (access == WRITE or paths.nearest(path, self._shown)):
-            return False
-        return self._matches_exactly(_granting(access), path, directory)
+        return not (
+            grant.rule_id == PRIVATE and mount.kind == BIND and (access == WRITE or paths.nearest(path, self._shown))
+        )
+
+    def _is_open(self, path: str) -> bool:
+        return not self.view.confined or self._mount_at(path).kind == SCRATCH
 
     def _mount_at(self, path: str) -> Mount:
         mount = self.view.mount_at(path)

@@ -9,6 +9,7 @@ from enforcer.core.plan.host import (
     BPF_LSM,
     LANDLOCK,
     LAYERS,
+    NATIVE_BROKER,
     NFTABLES,
     SECCOMP_NOTIFY,
     USERNS,
@@ -19,6 +20,7 @@ from enforcer.core.plan.host import (
 from enforcer.core.policy.model import Policy
 from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.state.cache import Cache
+from enforcer.core.state.dirs import native_broker
 
 if TYPE_CHECKING:
     from enforcer.core.ebpf.engine import Engine
@@ -27,6 +29,7 @@ _WORKING = {
     USERNS: "user, mount, pid, ipc and network namespaces",
     NFTABLES: "redirects inside the sandbox's own network namespace",
     SECCOMP_NOTIFY: "the exec gate",
+    NATIVE_BROKER: "ordinary file calls and execs are served in C",
 }
 _WORKING_AS_ROOT = {
     BPF_LSM: "exact file rules, logged denials, and a check of every exec",
@@ -46,8 +49,8 @@ def unsupported() -> str:
 def assumed_host(without: Collection[str]) -> Host:
     """Return the host, taking on trust the layers that cost a process to try. A launch finds out as it uses them."""
     if reason := unsupported():
-        return Host(dict.fromkeys(LAYERS, Layer(False, reason)))
-    from enforcer.core.linux import landlock
+        return Host(dict.fromkeys((*LAYERS, NATIVE_BROKER), Layer(False, reason)))
+    from enforcer.core.linux import landlock, seccomp
 
     layers = dict.fromkeys((BPF_LSM, BPF_CGROUP), Layer(False, "needs root; start the enforcer with sudo"))
     try:
@@ -56,6 +59,9 @@ def assumed_host(without: Collection[str]) -> Host:
     except OSError as error:
         abi, layers[LANDLOCK] = 0, Layer(False, os.strerror(error.errno or 0))
     host = Host(layers | {name: Layer(True, detail) for name, detail in _WORKING.items()}, abi)
+    host = host._replace(restarts_calls=seccomp.restarts_calls())
+    if not os.path.exists(native_broker()):
+        host = host.without(NATIVE_BROKER, "it was not built when the enforcer was installed")
     for name in without:
         host = host.without(name, "turned off by --without")
     return host

@@ -50,7 +50,7 @@ def own_files(policy: Policy, run_context: RunContext, logs: Iterable[str]) -> O
     everyone = {run_context.dirs, dirs.SYSTEM, *users}
     imports = [os.path.abspath(entry) for entry in sys.path]
     code = [sys.executable, sys.prefix, sys.base_prefix, os.path.abspath(sys.argv[0]), dirs.PACKAGE]
-    code += [dirs.shipped("policies"), dirs.shipped("netfilter"), dirs.shipped("bpf")]
+    code += map(dirs.shipped, ("policies", "netfilter", "bpf", "native"))
     checkout = paths.parent(dirs.PACKAGE)
     for entry in imports:
         if paths.within(run_context.context.workspace, paths.resolve(entry)):

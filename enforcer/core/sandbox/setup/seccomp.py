@@ -15,7 +15,7 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.linux import process
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.linux.seccomp import SECCOMP_FILTER_FLAG_NEW_LISTENER
-from enforcer.core.startup.light import socket
+from enforcer.core.startup.light import signal, socket
 
 Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its arguments
 
@@ -201,16 +201,25 @@ def _signal_owners() -> Iterator[Denial]:
     yield from (("ioctl", errno.EPERM, [_equals(1, request)]) for request in _SET_OWNER_IOCTLS)
 
 
-def _opens(flag: int) -> list[tuple[str, list[Any]]]:
-    """Return the conditions that trap an open with ``flag``.
+def _opens(flag: int, unless: int = 0) -> list[tuple[str, list[Any]]]:
+    """Return the conditions that trap an open with ``flag``, and without ``unless``.
 
     O_PATH opens pass: they give no access, and the kernel cannot hand such a descriptor over.
     """
-    return [(call, [_equals(argument, flag, flag | os.O_PATH)]) for call, argument in (("open", 1), ("openat", 2))]
+    mask = flag | unless | os.O_PATH
+    return [(call, [_equals(argument, flag, mask)]) for call, argument in (("open", 1), ("openat", 2))]
 
 
 _TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
     "OPEN": _opens(0),
+    "OPEN_FILE": _opens(0, os.O_DIRECTORY),
+    # As the shells that need it ask: bash and most others want the old action back, and are not held up.
+    "SIGCHLD_HANDLER": [
+        (
+            "rt_sigaction",
+            [_equals(0, signal.SIGCHLD), pyseccomp.Arg(1, pyseccomp.NE, 0), pyseccomp.Arg(2, pyseccomp.EQ, 0)],
+        )
+    ],
     "OPEN_TO_WRITE": [rule for flag in (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC) for rule in _opens(flag)],
     "UDP_SOCKET": [
         ("socket", [_equals(0, family), _equals(1, socket.SOCK_DGRAM, 0xF)])

@@ -31,7 +31,7 @@ def request_table(state: RunState, wind_down: Callable[[int], None]) -> dict[str
 
     def status(call: ControlCall) -> Message:
         added = {key: value for hook in hooks for key, value in hook.status().items()}
-        return {"init": state.init, "layers": state.plan.layers, **added}
+        return {"init": state.parent, "layers": state.plan.layers, **added}
 
     def stop(call: ControlCall) -> Message:
         wind_down(call.argument("grace", int, _GRACE_SECONDS))

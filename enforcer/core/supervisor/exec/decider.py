@@ -55,6 +55,10 @@ class ExecDecider:
             and not found.aliases
         )
 
+    def unruled(self) -> list[tuple[int, int, str, str, int]]:
+        """Return the identity, names and ctime of each program that ``is_unruled`` knows."""
+        return [(*identity, *seen) for identity, seen in self._unruled.items()]
+
     def decide(
         self,
         lookup: Lookup,

@@ -27,6 +27,7 @@ from enforcer.core.supervisor.loop import Loop, Task
 
 if TYPE_CHECKING:
     from enforcer.core.supervisor.exec.decider import Evaluated, ExecDecider
+    from enforcer.core.supervisor.exec.lease import ExecLease
     from enforcer.core.supervisor.exec.redirect import RedirectOutcome
     from enforcer.core.supervisor.links.ebpf import KernelLink
     from enforcer.core.supervisor.notices import Notices
@@ -52,6 +53,7 @@ class Gate:
         notices: "Notices",
         service: Callable[[str], Any],
         hooks: Sequence[ExecHook] = (),
+        lease: "ExecLease | None" = None,
     ) -> None:
         """``files`` is given where no mount and no Landlock rule could stop a file from being executed."""
         self._loop = loop
@@ -64,9 +66,15 @@ class Gate:
         self._notices = notices
         self._service = service  # gives a role's provider, or None
         self._hooks = hooks
+        self._lease = None if hooks or kernel else lease
         self._redirector: Redirector | None = None  # from the first redirect on
         self._launched_with: list[str] = []  # the variables
         self.launch: Verdict | None = None
+
+    def rules_changed(self) -> None:
+        """Have every exec come here again. Call this with any change to ``decider``."""
+        if self._lease:
+            self._lease.end()
 
     def evaluate(self, call: Notification, name: str) -> None:
         self._loop.advance(self._exec(call, name))
@@ -113,9 +121,14 @@ class Gate:
             verdict = self.launch = LAUNCH if verdict.allowed else verdict
         self._log.execve(verdict, pid, ppid, exe, resolved, cwd, argv)
         if verdict.action == ALLOW:
-            self._listener.proceed(call.id)
+            self._allow(call)
         else:
             self._refuse(call, pid, exe, verdict)
+
+    def _allow(self, call: Notification) -> None:
+        if self._lease:  # first, since this exec may have given a leased program another name
+            self._lease.renew(self.decider.unruled() if self.decider else None)
+        self._listener.proceed(call.id)
 
     def _denial(self, allowed: AllowedExec) -> Task[Verdict | None]:
         """Return the denial, if the file rules or a hook stop an exec that the exec rules allow."""

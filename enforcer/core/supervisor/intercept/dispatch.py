@@ -32,16 +32,20 @@ class Dispatch:
         loop.watch(listener.fd, self._on_ready)
 
     def _on_ready(self, events: int) -> None:
-        if not events & select.POLLIN:
+        if events & select.POLLHUP or not events & select.POLLIN:
             self._loop.forget(self._listener.fd)  # every process has gone
         elif call := self._listener.receive():
             name = self._names[call.number]
             (self._handlers.get(name) or self._choose(name))(call, name)
 
     def _choose(self, name: str) -> Handler:
+        from enforcer.core.supervisor.intercept import shells
         from enforcer.core.supervisor.intercept.signals import TARGETS, Signals
 
-        self._handlers[name] = (
-            Signals(self._listener, self._init).evaluate if name in TARGETS or not self._broker else self._broker
-        )
+        if name == shells.CALL:
+            self._handlers[name] = lambda call, name: shells.restart_after_sigchld(self._listener, call)
+        elif name in TARGETS or not self._broker:
+            self._handlers[name] = Signals(self._listener, self._init).evaluate
+        else:
+            self._handlers[name] = self._broker
         return self._handlers[name]

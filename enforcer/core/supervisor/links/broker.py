@@ -102,7 +102,7 @@ class BrokerLink:
         self._notified: set[str] = set()
         # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
         self._backlog: deque[tuple[Notification, str]] = deque()
-        self._requests.send(protocol.LISTENER, None, [listener.fd, created_files])
+        self._requests.send(protocol.LISTENER, None, [listener.replies, created_files])
         self._requests.never_wait()
         loop.watch(self._questions.fd, self._on_question)
 
@@ -113,16 +113,22 @@ class BrokerLink:
             self._backlog.append((call, name))
 
     def apply_patch(self, patterns: dict[str, tuple[Pattern, ...]], scan: Scan) -> Task[None]:
-        """Send new file rules. The channel keeps its order, so every call that is passed on afterwards meets them."""
-        fd = patch.packed(patterns, scan)
+        """Send new file rules, and wait until they are in force."""
+        applied, to_close = os.pipe()
+        sent = [patch.packed(patterns, scan), to_close]
         try:
-            while True:
+            while sent:
                 try:
-                    return self._requests.send(patch.PATCH, None, [fd])
+                    self._requests.send(patch.PATCH, None, sent)
                 except BlockingIOError:
                     yield None
+                else:
+                    while sent:
+                        os.close(sent.pop())
+            yield applied
         finally:
-            os.close(fd)
+            for fd in (applied, *sent):
+                os.close(fd)
 
     def _on_room(self, events: int) -> None:
         while self._backlog and self._send(*self._backlog[0]):

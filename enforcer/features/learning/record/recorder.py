@@ -44,7 +44,7 @@ class RecorderHook(RunHook):
     def before(self, state: RunState) -> None:
         permissive = state.plan.policy.permissive
         assert permissive
-        self._recorder = Recorder(permissive, state.plan, state.run_context, state.command, state.init, state.log)
+        self._recorder = Recorder(permissive, state.plan, state.run_context, state.command, state.parent, state.log)
 
     def questions(self, state: RunState) -> Mapping[str, QuestionHandler]:
         return {SEEN: QuestionHandler((str, str, str, bool), self._on_seen)}

@@ -7,14 +7,15 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from enforcer.core.broker import native_table
 from enforcer.core.broker.caller import Caller
 from enforcer.core.broker.hooks import BrokerHook
 from enforcer.core.broker.resolver import ResolvedPath, Resolver
 from enforcer.core.linux import mount
 from enforcer.core.plan.model import Plan
-from enforcer.features.recovery.trash.section import SAVE, TrashRules
+from enforcer.features.recovery.trash.section import SAVE, TrashRules, globs_of
 
 _KEPT = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
@@ -25,6 +26,9 @@ class TrashHook(BrokerHook):
     def __init__(self, plan: Plan, resolver: Resolver) -> None:
         super().__init__(plan, resolver)
         self._rules = TrashRules(plan)
+
+    def withheld(self) -> Iterable[native_table.Record]:
+        return native_table.withholding(native_table.NO_REMOVAL, globs_of(self.plan.policy))
 
     @contextlib.contextmanager
     def removing(self, caller: Caller, op: str, resolved: ResolvedPath, directory: bool) -> Iterator[None]:

@@ -53,7 +53,7 @@ class SecretServer(ExecHook):
         self._listener = socket.socket(fileno=sandbox.fds(ABSTRACT_SOCKET)[0])
         self._listener.setblocking(False)
         self._secret_access = secret_access
-        self._exec_history = ExecHistory(secret_access, sandbox.fds(ROOT)[0], sandbox.init.pid, plan)
+        self._exec_history = ExecHistory(secret_access, sandbox.fds(ROOT)[0], sandbox.parent, plan)
         self._log = log
         self._exchanges: list[_Exchange] = []  # oldest first
         self._sweeping = False

@@ -1,0 +1,104 @@
+"""Compile the file rules into the native broker's table. ``native/table.c`` has the format.
+
+Invariant: the table errs on one side only. What it allows, the Python broker allows without doing anything more; what
+it withholds merely goes to Python. So a wildcard's exceptions are left out, and ``?`` and ``[...]`` become ``*``.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from enforcer.core.base import paths
+from enforcer.core.plan.files.path_rules import PathRules
+from enforcer.core.plan.files.view import EMPTY, SCRATCH
+from enforcer.core.policy.files.by_content import with_names
+from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, NOEXEC, PROTECT, READ, WRITE
+from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
+from enforcer.core.policy.match.globset import lifts
+
+READ_GRANTED, WRITE_GRANTED, NO_ACCESS, NO_CHANGE, NO_EXEC, NO_REMOVAL, STAT_PASSES = (1 << bit for bit in range(7))
+
+# Bits to set, bits to clear, a literal path, and the components of a pattern below it.
+Record = tuple[int, int, str, tuple[str, ...]]
+
+_GRANTED = {READ: READ_GRANTED, WRITE: WRITE_GRANTED}
+_WITHHELD = {HIDE: NO_ACCESS, PROTECT: NO_CHANGE, NOEXEC: NO_EXEC}
+_ALWAYS: tuple[Record, ...] = (
+    *((NO_ACCESS, 0, "/proc", (f"{digit}*", ANY_DEPTH)) for digit in range(10)),  # /proc/self would be the broker
+    (NO_CHANGE, 0, "/proc", (ANY_DEPTH,)),
+    (NO_EXEC, 0, "/", (ANY_DEPTH, "ld-*")),  # a loader is evaluated with the program that it is given
+)
+
+
+def encode(records: Iterable[Record]) -> bytes:
+    return b"".join(
+        bytes((added, cleared)) + os.fsencode(f"{path}\0{'/'.join(tail)}\0") for added, cleared, path, tail in records
+    )
+
+
+def tree(bits: int, path: str) -> Record:
+    """Return a record that sets bits in a whole tree, whatever deeper records clear."""
+    return bits, 0, path, (ANY_DEPTH,)
+
+
+def withholding(bits: int, patterns: Iterable[Pattern]) -> Iterator[Record]:
+    """Return records that set bits on all that some patterns match, and perhaps more."""
+    for pattern in patterns:
+        if pattern.also:
+            yield bits, 0, "/", (ANY_DEPTH, *map(_widened, pattern.tail))
+        elif not pattern.exception:
+            yield bits, 0, pattern.prefix, tuple(map(_widened, pattern.tail))
+
+
+def records(rules: PathRules, saves: Iterable[str]) -> Iterator[Record]:
+    """Return the records for a plan's rules. ``saves`` are the files beside which a draft may be kept."""
+    yield from _ALWAYS
+    yield from _grants(rules)
+    for key, bit in _WITHHELD.items():
+        yield from _restrictions(rules, key, bit)
+    hidden = rules.files.patterns[HIDE]
+    yield from withholding(NO_CHANGE, with_names(hidden)[len(hidden) :])  # the supervisor notes who made these
+    yield from ((0, 0, link, ()) for link in rules.scan.anchors)
+    yield from ((NO_ACCESS, 0, paths.parent(path), ("*",)) for path in saves)
+
+
+def _grants(rules: PathRules) -> Iterator[Record]:
+    view, both = rules.view, READ_GRANTED | WRITE_GRANTED
+    own = [path for path, mount in view.mounts.items() if mount.kind in (SCRATCH, EMPTY)]
+    for path in {*view.mounts, *(grant.path for grant in (*view.grants, *rules.scan.bases))}:
+        granted = sum(bit for access, bit in _GRANTED.items() if rules.grants_tree(access, path))
+        yield granted, both & ~granted, path, ()
+    for key, accesses in GRANT_KEYS.items() if rules.exact else ():
+        for pattern in (pattern for pattern in rules.files.patterns[key] if not pattern.plain):
+            simple = pattern.tail == tuple(map(_widened, pattern.tail))
+            if simple and not any(paths.within(path, pattern.prefix) for path in own):
+                bits = sum(_GRANTED[access] for access in accesses if rules.is_reachable(access, pattern.prefix))
+                yield bits, 0, pattern.prefix, pattern.tail
+
+
+def _restrictions(rules: PathRules, key: str, bit: int) -> Iterator[Record]:
+    live = rules.files.patterns[key] if key in rules.live else ()
+    yield from withholding(bit, (pattern for pattern in live if pattern.also or not pattern.plain))
+    plain = [pattern for pattern in live if pattern.plain and not pattern.also]
+    found = [restriction for restriction in rules.scan.restrictions if restriction.key == key]
+    excepted = {restriction.path for restriction in found if restriction.lifted}
+    excepted.update(pattern.prefix for pattern in plain if pattern.exception)
+    for path in {*(restriction.path for restriction in found), *(pattern.prefix for pattern in plain)}:
+        free = path in excepted and not rules.view.restriction(key, path) and _is_lifted(plain, path)
+        yield (0, bit, path, ()) if free else (bit, 0, path, ())
+
+
+def _is_lifted(plain: list[Pattern], path: str) -> bool:
+    """Whether each plain pattern that reaches a path is lifted in the whole tree there."""
+    above = [pattern for pattern in plain if paths.within(path, pattern.prefix)]
+    exceptions = [pattern for pattern in above if pattern.exception and pattern.whole_tree]
+    return all(pattern.exception or any(lifts(exception, pattern) for exception in exceptions) for pattern in above)
+
+
+def _widened(component: str) -> str:
+    """Return a wildcard of stars alone that matches all that a component does."""
+    if "[" in component:
+        component = component[: component.index("[")] + "?" + component[component.rindex("]") + 1 :]
+    if "?" not in component:
+        return component
+    widened = component.replace("?", "*")
+    return widened if widened.strip("*") else "*"

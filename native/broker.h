@@ -1,0 +1,115 @@
+/*
+ * The native broker receives every trapped call, and answers the ordinary allowed ones.
+ *
+ * Invariants: it holds no policy, and never denies. A call is served only if the table, which Python compiles, says
+ * that it is plainly allowed; any other goes to the supervisor untouched. What is evaluated is the kernel's own name
+ * for a descriptor, and the call is then made on that descriptor.
+ */
+#pragma once
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+typedef struct seccomp_notif call_t;
+
+/* A handler returns 0, a negated errno, or one of these. */
+enum { TO_PYTHON = 1, TO_KERNEL, ANSWERED };
+
+/* What the table says of a path. enforcer/core/broker/native_table.py has the same values. */
+enum {
+	READ_GRANTED = 1 << 0,
+	WRITE_GRANTED = 1 << 1,
+	NO_ACCESS = 1 << 2, /* "no" always means "ask Python" */
+	NO_CHANGE = 1 << 3,
+	NO_EXEC = 1 << 4,
+	NO_REMOVAL = 1 << 5,
+	STAT_PASSES = 1 << 6, /* of the root alone: no stat needs Python */
+	NAMED = 1 << 7, /* a record names the path, or leads through it */
+};
+
+static inline bool may_read(unsigned bits)
+{
+	return (bits & (READ_GRANTED | NO_ACCESS)) == READ_GRANTED;
+}
+
+static inline bool may_write(unsigned bits)
+{
+	return (bits & (WRITE_GRANTED | NO_ACCESS | NO_CHANGE)) == WRITE_GRANTED;
+}
+
+static inline int result_of(long returned)
+{
+	return returned < 0 ? -errno : 0;
+}
+
+static inline void close_descriptor(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
+#define CLOSED_ON_RETURN __attribute__((cleanup(close_descriptor)))
+
+/* table.c */
+struct table;
+struct table *table_parse(const char *records, size_t size);
+void table_free(struct table *table);
+unsigned table_match(const struct table *table, const char *path);
+void table_install(struct table *table);
+unsigned lookup(const char *path);
+
+/* caller.c */
+struct status {
+	int process, parent, umask;
+};
+
+/* A path as a caller gave it, and what it leads to. */
+struct place {
+	int start; /* where a relative path begins */
+	int fd; /* O_PATH: the file itself, or the directory that holds `name` */
+	const char *name;
+	unsigned bits;
+	struct stat stat;
+	char given[PATH_MAX];
+	char path[PATH_MAX]; /* absolute, and free of symlinks */
+};
+
+extern int listener, proc, own_descriptors;
+
+void place_close(struct place *place);
+#define PLACE(variable) \
+	struct place variable __attribute__((cleanup(place_close))); \
+	variable.start = variable.fd = -1
+
+bool is_waiting(const call_t *call);
+bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size);
+bool read_string(const call_t *call, uint64_t address, char *buffer, size_t size);
+bool read_status(const call_t *call, struct status *status);
+bool read_path(const call_t *call, int directory, uint64_t address, struct place *place);
+bool name_of(int fd, char path[PATH_MAX]);
+int find_file(struct place *place, int flags);
+bool find_descriptor(const call_t *call, int number, struct place *place);
+bool find_entry(struct place *place);
+
+/* files.c */
+extern pthread_mutex_t names_lock;
+int serve_file(const call_t *call);
+
+/* exec.c */
+void exec_start(int shared_memory, int outer_pids);
+void exec_lease(char *message, size_t size, const int *logs, int count);
+int serve_exec(const call_t *call);

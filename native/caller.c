@@ -1,0 +1,181 @@
+/*
+ * Copy what a call points to, and resolve its paths to descriptors.
+ *
+ * The kernel does the resolving, as this process, so /proc/self would mean the broker. Magic links are therefore never
+ * followed, and the table leaves every process's directory in /proc to Python.
+ */
+#include "broker.h"
+
+#include <linux/openat2.h>
+#include <sys/uio.h>
+
+#define PAGE 4096 /* no machine's is smaller */
+#define USUAL_PATH 256
+#define DELETED " (deleted)"
+
+int listener, proc, own_descriptors;
+
+void place_close(struct place *place)
+{
+	close_descriptor(&place->start);
+	close_descriptor(&place->fd);
+}
+
+/* Unless this holds afterwards, what was read may be that of another process, which has taken the caller's pid. */
+bool is_waiting(const call_t *call)
+{
+	return !ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id);
+}
+
+bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size)
+{
+	struct iovec local = { buffer, size }, remote = { (void *)(uintptr_t)address, size };
+
+	return process_vm_readv(call->pid, &local, 1, &remote, 1, 0) == (ssize_t)size;
+}
+
+bool read_string(const call_t *call, uint64_t address, char *buffer, size_t size)
+{
+	for (size_t done = 0, chunk; done < size; done += chunk) {
+		chunk = PAGE - (address + done) % PAGE; /* the next page may be unmapped */
+		if (!done && chunk > USUAL_PATH)
+			chunk = USUAL_PATH;
+		if (chunk > size - done)
+			chunk = size - done;
+		if (!read_memory(call, address + done, buffer + done, chunk))
+			return false;
+		if (memchr(buffer + done, '\0', chunk))
+			return true;
+	}
+	return false;
+}
+
+static int field(const char *text, const char *label, int base)
+{
+	const char *found = strstr(text, label);
+
+	return found ? strtol(found + strlen(label), NULL, base) : -1;
+}
+
+bool read_status(const call_t *call, struct status *status)
+{
+	char text[256]; /* the fields come early, after a name in which the kernel escapes newlines */
+
+	snprintf(text, sizeof(text), "%u/status", call->pid);
+	CLOSED_ON_RETURN int fd = openat(proc, text, O_RDONLY);
+	ssize_t size = read(fd, text, sizeof(text) - 1);
+
+	text[size > 0 ? size : 0] = '\0';
+	*status = (struct status){ field(text, "\nTgid:", 10), field(text, "\nPPid:", 10), field(text, "\nUmask:", 8) };
+	return status->process > 0 && status->parent > 0 && status->umask >= 0;
+}
+
+static int pin_descriptor(const call_t *call, int number)
+{
+	char link[32];
+
+	if (number == AT_FDCWD)
+		snprintf(link, sizeof(link), "%u/cwd", call->pid);
+	else
+		snprintf(link, sizeof(link), "%u/fd/%d", call->pid, number);
+	return openat(proc, link, O_PATH);
+}
+
+bool read_path(const call_t *call, int directory, uint64_t address, struct place *place)
+{
+	if (!read_string(call, address, place->given, sizeof(place->given)) || !place->given[0])
+		return false;
+	return place->given[0] == '/' || (place->start = pin_descriptor(call, directory)) >= 0;
+}
+
+/* Return false for a file that has no path, or may have lost it. */
+bool name_of(int fd, char path[PATH_MAX])
+{
+	char number[16];
+
+	snprintf(number, sizeof(number), "%d", fd);
+	ssize_t length = readlinkat(own_descriptors, number, path, PATH_MAX), mark = strlen(DELETED);
+
+	if (length <= 0 || length == PATH_MAX || path[0] != '/')
+		return false;
+	path[length] = '\0';
+	return length < mark || strcmp(path + length - mark, DELETED);
+}
+
+static int pin(int start, const char *path, int flags)
+{
+	struct open_how how = { .flags = O_PATH | flags, .resolve = RESOLVE_NO_MAGICLINKS };
+
+	return syscall(SYS_openat2, start, path, &how, sizeof(how));
+}
+
+static bool describe(struct place *place)
+{
+	if (!name_of(place->fd, place->path) || fstat(place->fd, &place->stat))
+		return false;
+	place->bits = lookup(place->path);
+	return true;
+}
+
+/* Pin the directory in which the given path's first `end` bytes end, and evaluate their last component there. */
+static int enter(struct place *place, size_t end)
+{
+	size_t begin = end;
+
+	while (begin && place->given[begin - 1] != '/')
+		begin--;
+	size_t length = end - begin;
+
+	if (length <= 2 && !memcmp(place->given + begin, "..", length)) /* also "." and "" */
+		return TO_PYTHON;
+	memcpy(place->path, place->given, begin);
+	strcpy(place->path + begin, begin ? "" : ".");
+	close_descriptor(&place->fd);
+	if ((place->fd = pin(place->start, place->path, O_DIRECTORY)) < 0)
+		return -errno;
+	if (!name_of(place->fd, place->path))
+		return TO_PYTHON;
+	size_t used = place->path[1] ? strlen(place->path) : 0;
+
+	if (used + 1 + length >= sizeof(place->path))
+		return TO_PYTHON;
+	place->path[used++] = '/';
+	memcpy(place->path + used, place->given + begin, length);
+	place->path[used + length] = '\0';
+	place->name = place->path + used;
+	place->bits = lookup(place->path);
+	return 0;
+}
+
+/* Resolve all but the last component. Hold names_lock from here to the call, or the directory could move. */
+bool find_entry(struct place *place)
+{
+	return !enter(place, strlen(place->given));
+}
+
+/* Return whether the caller, too, would find nothing: the first missing name is no link, and is not one for Python. */
+static bool is_absent(struct place *place)
+{
+	size_t end = strlen(place->given);
+	int result;
+
+	while ((result = enter(place, end)) == -ENOENT && end) {
+		while (end && place->given[--end] != '/')
+			;
+	}
+	return !result && !(place->bits & NO_ACCESS) &&
+	       fstatat(place->fd, place->name, &place->stat, AT_SYMLINK_NOFOLLOW) && errno == ENOENT;
+}
+
+/* Pin the file that the path leads to. Return 0, -ENOENT or TO_PYTHON. */
+int find_file(struct place *place, int flags)
+{
+	if ((place->fd = pin(place->start, place->given, flags)) < 0)
+		return errno == ENOENT && is_absent(place) ? -ENOENT : TO_PYTHON;
+	return describe(place) ? 0 : TO_PYTHON;
+}
+
+bool find_descriptor(const call_t *call, int number, struct place *place)
+{
+	return number >= 0 && (place->fd = pin_descriptor(call, number)) >= 0 && describe(place);
+}

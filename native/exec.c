@@ -1,0 +1,224 @@
+/*
+ * Log and allow the execs that the supervisor has leased to us: see enforcer/core/supervisor/exec/lease.py.
+ *
+ * Invariants: an exec proceeds only after its whole line is in every log. A line is written only if its text is plain
+ * ASCII, and holds none of the markers by which the supervisor would find something to redact.
+ */
+#include "broker.h"
+
+#include <ctype.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#define NS_GET_OUTER_PID _IOR(0xb7, 0x8, int) /* NS_GET_PID_IN_PIDNS, from Linux 6.11 */
+#define MAX_LINE 16384
+#define MAX_ARGUMENTS 256
+#define MAX_LOGS 4
+
+/* Shared with the supervisor, which ends a lease by changing the generation. */
+struct counters {
+	_Atomic uint64_t generation, execs, bytes;
+};
+
+/* The texts are each ended by NUL: what comes before a line's time, and after it; then the markers. */
+struct terms {
+	uint64_t generation, byte_limit;
+	uint64_t programs; /* where in the texts the list of programs begins, or 0 to allow any */
+	char texts[];
+};
+
+struct line {
+	char text[MAX_LINE];
+	size_t length; /* MAX_LINE once it cannot be used */
+};
+
+static struct counters *counters;
+static int outer_namespace;
+static pthread_rwlock_t lease_lock = PTHREAD_RWLOCK_INITIALIZER;
+static struct terms *terms;
+static int logs[MAX_LOGS], log_count;
+
+/* `outer_pids` is the supervisor's pid namespace, or -1 if that is ours too. */
+void exec_start(int shared_memory, int outer_pids)
+{
+	counters = mmap(NULL, sizeof(*counters), PROT_READ | PROT_WRITE, MAP_SHARED, shared_memory, 0);
+	if (counters == MAP_FAILED)
+		abort();
+	outer_namespace = outer_pids;
+}
+
+/* Take over an allocated message, which has two NULs after its `size` bytes, and the logs' descriptors. */
+void exec_lease(char *message, size_t size, const int *fds, int count)
+{
+	if (size < sizeof(*terms) || ((struct terms *)message)->programs > size - sizeof(*terms) || count > MAX_LOGS)
+		abort();
+	pthread_rwlock_wrlock(&lease_lock);
+	while (log_count)
+		close(logs[--log_count]);
+	memcpy(logs, fds, (log_count = count) * sizeof(*fds));
+	free(terms);
+	terms = (struct terms *)message;
+	pthread_rwlock_unlock(&lease_lock);
+}
+
+static const char *after(const char *text)
+{
+	return text + strlen(text) + 1;
+}
+
+static void add(struct line *line, const char *text)
+{
+	size_t length = strlen(text);
+
+	if (line->length + length < MAX_LINE)
+		memcpy(line->text + line->length, text, length);
+	line->length = line->length + length < MAX_LINE ? line->length + length : MAX_LINE;
+}
+
+/* Add a JSON string after `label`. The text is at most MAX_LINE bytes, with its NUL. */
+static void add_string(struct line *line, const char *label, const char *text)
+{
+	char lower[MAX_LINE], *end = lower;
+
+	add(line, label);
+	add(line, "\"");
+	for (; *text; text++) {
+		if (*text < ' ' || *text > '~')
+			line->length = MAX_LINE;
+		add(line, (char[]){ '\\', *text, '\0' } + (*text != '"' && *text != '\\'));
+		*end++ = tolower((uint8_t)*text);
+	}
+	*end = '\0';
+	add(line, "\"");
+	for (const char *marker = after(after(terms->texts)); *marker; marker = after(marker))
+		if (strstr(lower, marker))
+			line->length = MAX_LINE;
+}
+
+static void add_number(struct line *line, const char *label, int pid)
+{
+	char digits[16];
+	int outer = outer_namespace < 0 ? pid : ioctl(outer_namespace, NS_GET_OUTER_PID, pid);
+
+	snprintf(digits, sizeof(digits), "%d", outer);
+	add(line, label);
+	add(line, digits);
+	if (outer <= 0)
+		line->length = MAX_LINE;
+}
+
+static bool add_arguments(struct line *line, const call_t *call)
+{
+	char word[MAX_LINE];
+	uint64_t address;
+
+	add(line, ",\"argv\":[");
+	for (int i = 0; i < MAX_ARGUMENTS && line->length < MAX_LINE; i++) {
+		if (!read_memory(call, call->data.args[1] + i * sizeof(address), &address, sizeof(address)))
+			return false;
+		if (!address)
+			return i > 0;
+		if (!read_string(call, address, word, sizeof(word)))
+			return false;
+		add_string(line, i ? "," : "", word);
+	}
+	return false;
+}
+
+/* Return the program as it was asked for, made absolute. Python deals with a spelling that needs tidying. */
+static bool spell(const char *cwd, const char *given, char asked[PATH_MAX])
+{
+	const char *relative = strncmp(given, "./", 2) ? given : given + 2;
+	int length = *given == '/' ? snprintf(asked, PATH_MAX, "%s", given) :
+				     snprintf(asked, PATH_MAX, "%s/%s", cwd, relative);
+
+	return length < PATH_MAX && !strstr(asked, "//") && !strstr(asked, "/./") && !strstr(asked, "/../");
+}
+
+static bool is_leased(const struct place *program, const char *asked)
+{
+	char key[2 * PATH_MAX + 128];
+	const struct stat *stat = &program->stat;
+
+	if (!terms->programs)
+		return true;
+	snprintf(key, sizeof(key), "%ju %ju %jd %zu %s %s", (uintmax_t)stat->st_dev, (uintmax_t)stat->st_ino,
+		 (intmax_t)stat->st_ctim.tv_sec * 1000000000 + stat->st_ctim.tv_nsec, strlen(asked), asked, program->path);
+	for (const char *each = terms->texts + terms->programs; *each; each = after(each))
+		if (!strcmp(each, key))
+			return true;
+	return false;
+}
+
+/* On failure, take back what was written. The supervisor then meets the same error, and stops the run. */
+static bool append(int fd, const struct line *line)
+{
+	ssize_t written = write(fd, line->text, line->length);
+	struct stat stat;
+
+	if (written > 0 && (size_t)written < line->length && !fstat(fd, &stat) && lseek(fd, 0, SEEK_CUR) == stat.st_size)
+		while (ftruncate(fd, stat.st_size - written) && errno == EINTR)
+			;
+	return written == (ssize_t)line->length;
+}
+
+static int log_exec(const call_t *call, const char *asked, const char *resolved, const char *cwd)
+{
+	struct line line;
+	struct status status;
+	struct timespec now;
+
+	if (!read_status(call, &status))
+		return TO_PYTHON;
+	clock_gettime(CLOCK_REALTIME, &now);
+	line.length = snprintf(line.text, MAX_LINE, "%.256s%jd.%06ld", terms->texts, (intmax_t)now.tv_sec, now.tv_nsec / 1000);
+	add(&line, after(terms->texts));
+	add_number(&line, ",\"pid\":", status.process);
+	add_string(&line, ",\"exe\":", asked);
+	if (!add_arguments(&line, call))
+		return TO_PYTHON;
+	add_string(&line, "],\"cwd\":", cwd);
+	add_number(&line, ",\"ppid\":", status.parent);
+	add_string(&line, ",\"resolved\":", resolved);
+	add(&line, "}\n");
+	if (line.length == MAX_LINE || !is_waiting(call) || counters->generation != terms->generation)
+		return TO_PYTHON;
+	for (int i = 0; i < log_count; i++)
+		if (!append(logs[i], &line))
+			return TO_PYTHON;
+	counters->execs++;
+	counters->bytes += line.length;
+	return TO_KERNEL;
+}
+
+static int serve_leased(const call_t *call)
+{
+	PLACE(program);
+	char asked[PATH_MAX], cwd[PATH_MAX], link[32];
+
+	if (!read_path(call, AT_FDCWD, call->data.args[0], &program))
+		return TO_PYTHON;
+	/* Under exec rules, each symlink on the way to a program is one more name to evaluate. */
+	int result = find_file(&program, terms->programs ? O_NOFOLLOW : 0);
+
+	if (result)
+		return result;
+	snprintf(link, sizeof(link), "%u/cwd", call->pid);
+	CLOSED_ON_RETURN int directory = openat(proc, link, O_PATH);
+
+	if (!S_ISREG(program.stat.st_mode) || !may_read(program.bits) || program.bits & NO_EXEC ||
+	    !name_of(directory, cwd) || !spell(cwd, program.given, asked) || !is_leased(&program, asked))
+		return TO_PYTHON;
+	return log_exec(call, asked, program.path, cwd);
+}
+
+int serve_exec(const call_t *call)
+{
+	pthread_rwlock_rdlock(&lease_lock);
+	bool leased = terms && terms->generation == counters->generation && counters->bytes < terms->byte_limit;
+	int result = leased ? serve_leased(call) : TO_PYTHON;
+
+	pthread_rwlock_unlock(&lease_lock);
+	return result;
+}

@@ -1,0 +1,271 @@
+/*
+ * Serve the calls on files.
+ *
+ * Invariants: nothing here moves a directory or makes a symlink, so nothing here changes what another path means.
+ * Python does those while it holds names_lock, and every call here that changes a name holds it too. Only files that
+ * never keep an opener waiting are opened.
+ */
+#include "broker.h"
+
+#include <sys/sysmacros.h>
+
+#ifndef SECCOMP_ADDFD_FLAG_SEND
+#define SECCOMP_ADDFD_FLAG_SEND (1UL << 1)
+#endif
+#define MEMORY_DEVICES 1 /* the major number of null, zero and random */
+#define PERMISSIONS 07777
+
+pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void unlock(pthread_mutex_t **mutex)
+{
+	pthread_mutex_unlock(*mutex);
+}
+
+#define LOCK_NAMES_UNTIL_RETURN() \
+	pthread_mutex_t *held __attribute__((cleanup(unlock))) = &names_lock; \
+	pthread_mutex_lock(held)
+
+struct number {
+	char text[16];
+};
+
+/* Return the name of a pinned file in own_descriptors. */
+static struct number pinned(const struct place *place)
+{
+	struct number number;
+
+	snprintf(number.text, sizeof(number.text), "%d", place->fd);
+	return number;
+}
+
+/* Finish the call with a copy of a descriptor, and close ours. */
+static int give(const call_t *call, int fd, int flags)
+{
+	CLOSED_ON_RETURN int ours = fd;
+	struct seccomp_notif_addfd request = { call->id, SECCOMP_ADDFD_FLAG_SEND, fd, 0, flags & O_CLOEXEC };
+
+	if (!(flags & O_ACCMODE) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) >= 0)
+		return ANSWERED;
+	/* In two steps: before Linux 5.14, and because a writable copy of ours would keep the file from being executed. */
+	request.flags = 0;
+	struct seccomp_notif_resp response = { .id = call->id, .val = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) };
+
+	if (response.val < 0)
+		return -errno;
+	close_descriptor(&ours);
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+	return ANSWERED;
+}
+
+static bool may_open(unsigned bits, int flags)
+{
+	bool reads = (flags & O_ACCMODE) != O_WRONLY, writes = flags & (O_ACCMODE | O_CREAT | O_TRUNC);
+
+	return (!reads || may_read(bits)) && (!writes || may_write(bits));
+}
+
+/* Make a file with `flags`, or with none a directory. Return a descriptor or 0 in `made`. */
+static int make(const call_t *call, struct place *place, int flags, mode_t mode, int *made)
+{
+	struct status status;
+
+	if (!read_status(call, &status) || !is_waiting(call))
+		return TO_PYTHON;
+	LOCK_NAMES_UNTIL_RETURN(); /* it guards the umask too, which all threads share */
+	if (!find_entry(place) || place->bits & NO_ACCESS)
+		return TO_PYTHON;
+	if (!may_open(place->bits, flags ? flags : O_WRONLY))
+		return fstatat(place->fd, place->name, &place->stat, AT_SYMLINK_NOFOLLOW) ? TO_PYTHON : -EEXIST;
+	umask(status.umask);
+	/* With O_EXCL, no symlink is followed, and no FIFO opened. */
+	*made = flags ? openat(place->fd, place->name, flags | O_EXCL, mode) : mkdirat(place->fd, place->name, mode);
+	return result_of(*made);
+}
+
+static int create(const call_t *call, struct place *place, int flags, mode_t mode)
+{
+	int fd = -1, result = make(call, place, flags, mode & PERMISSIONS, &fd);
+
+	if (result == -EEXIST && !(flags & O_EXCL)) /* it has just been made */
+		return TO_PYTHON;
+	return result ? result : give(call, fd, flags);
+}
+
+static bool opens_at_once(const struct stat *stat, int flags)
+{
+	if (S_ISCHR(stat->st_mode))
+		return major(stat->st_rdev) == MEMORY_DEVICES;
+	if (flags & O_CREAT) /* for another's file, the kernel has a check that needs the directory */
+		return S_ISREG(stat->st_mode) && stat->st_uid == geteuid();
+	return S_ISREG(stat->st_mode) || S_ISDIR(stat->st_mode);
+}
+
+static int open_file(const call_t *call, int directory, uint64_t path, int flags, mode_t mode)
+{
+	PLACE(place);
+
+	if (flags & (O_PATH | (O_TMPFILE & ~O_DIRECTORY)) || (flags & O_CREAT && flags & O_DIRECTORY) ||
+	    !read_path(call, directory, path, &place))
+		return TO_PYTHON;
+	if (flags & O_CREAT && flags & O_EXCL)
+		return create(call, &place, flags, mode);
+	int result = find_file(&place, flags & O_NOFOLLOW);
+
+	if (result)
+		return result == -ENOENT && flags & O_CREAT ? create(call, &place, flags, mode) : result;
+	if (!may_open(place.bits, flags) || !opens_at_once(&place.stat, flags) || (flags & O_TRUNC && !is_waiting(call)))
+		return TO_PYTHON;
+	int fd = openat(own_descriptors, pinned(&place).text, flags & ~(O_CREAT | O_EXCL | O_NOFOLLOW), 0);
+
+	return fd < 0 ? -errno : give(call, fd, flags);
+}
+
+static int make_directory(const call_t *call, int directory, uint64_t path, mode_t mode)
+{
+	PLACE(place);
+	int made;
+
+	return read_path(call, directory, path, &place) ? make(call, &place, 0, mode & PERMISSIONS, &made) : TO_PYTHON;
+}
+
+/* Resolve a name that may come and go without a look from Python. */
+static bool find_ordinary(struct place *place)
+{
+	return find_entry(place) && may_write(place->bits) && !(place->bits & (NAMED | NO_REMOVAL));
+}
+
+static int remove_name(const call_t *call, int directory, uint64_t path, int flags)
+{
+	PLACE(place);
+	CLOSED_ON_RETURN int file = -1;
+
+	if (!read_path(call, directory, path, &place) || !is_waiting(call))
+		return TO_PYTHON;
+	LOCK_NAMES_UNTIL_RETURN();
+	if (!find_ordinary(&place))
+		return TO_PYTHON;
+	file = openat(place.fd, place.name, O_PATH | O_NOFOLLOW); /* so a large file is freed after the lock has gone */
+	return result_of(unlinkat(place.fd, place.name, flags));
+}
+
+struct two_names {
+	int old_directory;
+	uint64_t old;
+	int new_directory;
+	uint64_t new;
+	unsigned flags;
+};
+
+/* Link or rename a regular file, if it gains no access by that. */
+static int add_name(const call_t *call, struct two_names names, bool moves)
+{
+	PLACE(old);
+	PLACE(new);
+	CLOSED_ON_RETURN int replaced = -1;
+
+	if (names.flags & ~(moves ? RENAME_NOREPLACE : 0) || !read_path(call, names.old_directory, names.old, &old) ||
+	    !read_path(call, names.new_directory, names.new, &new) || !is_waiting(call))
+		return TO_PYTHON;
+	LOCK_NAMES_UNTIL_RETURN();
+	if (!find_ordinary(&old) || !find_ordinary(&new) || old.bits != new.bits ||
+	    fstatat(old.fd, old.name, &old.stat, AT_SYMLINK_NOFOLLOW) || !S_ISREG(old.stat.st_mode))
+		return TO_PYTHON;
+	if (!moves)
+		return result_of(linkat(old.fd, old.name, new.fd, new.name, 0));
+	replaced = openat(new.fd, new.name, O_PATH | O_NOFOLLOW);
+	return result_of(syscall(SYS_renameat2, old.fd, old.name, new.fd, new.name, names.flags));
+}
+
+/* Pin a file whose attributes may change. With `by_descriptor`, it is the one behind `directory`. */
+static bool find_writable(const call_t *call, int directory, uint64_t path, int flags, bool by_descriptor,
+			  struct place *place)
+{
+	bool found = by_descriptor ? !flags && find_descriptor(call, directory, place) :
+				     !(flags & ~AT_SYMLINK_NOFOLLOW) && read_path(call, directory, path, place) &&
+					     !find_file(place, flags ? O_NOFOLLOW : 0);
+
+	return found && may_write(place->bits) && is_waiting(call);
+}
+
+static int change_mode(const call_t *call, int directory, uint64_t path, mode_t mode)
+{
+	PLACE(place);
+
+	if (!find_writable(call, directory, path, 0, call->data.nr == SYS_fchmod, &place))
+		return TO_PYTHON;
+	return result_of(fchmodat(own_descriptors, pinned(&place).text, mode & PERMISSIONS, 0));
+}
+
+static int change_owner(const call_t *call, int directory, uint64_t path, uid_t user, gid_t group, int flags)
+{
+	PLACE(place);
+
+	if (!find_writable(call, directory, path, flags, call->data.nr == SYS_fchown, &place))
+		return TO_PYTHON;
+	return result_of(fchownat(own_descriptors, pinned(&place).text, user, group, 0));
+}
+
+static int change_times(const call_t *call, int directory, uint64_t path, uint64_t address, int flags)
+{
+	PLACE(place);
+	struct timespec times[2];
+
+	if ((address && !read_memory(call, address, times, sizeof(times))) ||
+	    !find_writable(call, directory, path, flags, !path, &place))
+		return TO_PYTHON;
+	return result_of(utimensat(own_descriptors, pinned(&place).text, address ? times : NULL, 0));
+}
+
+int serve_file(const call_t *call)
+{
+	const __u64 *a = call->data.args;
+
+	switch (call->data.nr) {
+	case SYS_openat:
+		return open_file(call, a[0], a[1], a[2], a[3]);
+	case SYS_mkdirat:
+		return make_directory(call, a[0], a[1], a[2]);
+	case SYS_unlinkat:
+		return remove_name(call, a[0], a[1], a[2]);
+	case SYS_linkat:
+	case SYS_renameat2:
+		return add_name(call, (struct two_names){ a[0], a[1], a[2], a[3], a[4] }, call->data.nr != SYS_linkat);
+	case SYS_renameat:
+		return add_name(call, (struct two_names){ a[0], a[1], a[2], a[3], 0 }, true);
+	case SYS_fchmod:
+		return change_mode(call, a[0], 0, a[1]);
+	case SYS_fchmodat:
+		return change_mode(call, a[0], a[1], a[2]);
+	case SYS_fchown:
+		return change_owner(call, a[0], 0, a[1], a[2], 0);
+	case SYS_fchownat:
+		return change_owner(call, a[0], a[1], a[2], a[3], a[4]);
+	case SYS_utimensat:
+		return change_times(call, a[0], a[1], a[2], a[3]);
+#ifdef SYS_open /* aarch64 lacks the older calls */
+	case SYS_open:
+		return open_file(call, AT_FDCWD, a[0], a[1], a[2]);
+	case SYS_creat:
+		return open_file(call, AT_FDCWD, a[0], O_CREAT | O_WRONLY | O_TRUNC, a[1]);
+	case SYS_mkdir:
+		return make_directory(call, AT_FDCWD, a[0], a[1]);
+	case SYS_unlink:
+	case SYS_rmdir:
+		return remove_name(call, AT_FDCWD, a[0], call->data.nr == SYS_rmdir ? AT_REMOVEDIR : 0);
+	case SYS_link:
+	case SYS_rename:
+		return add_name(call, (struct two_names){ AT_FDCWD, a[0], AT_FDCWD, a[1], 0 }, call->data.nr != SYS_link);
+	case SYS_chmod:
+		return change_mode(call, AT_FDCWD, a[0], a[1]);
+	case SYS_chown:
+		return change_owner(call, AT_FDCWD, a[0], a[1], a[2], 0);
+	case SYS_stat:
+	case SYS_lstat:
+#endif
+	case SYS_newfstatat:
+	case SYS_statx:
+		return lookup("/") & STAT_PASSES ? TO_KERNEL : TO_PYTHON;
+	}
+	return TO_PYTHON;
+}

@@ -1,0 +1,234 @@
+/*
+ * The native broker's threads. Init starts it as `enforcer-broker COMMAND_PID INIT SUPERVISOR REPORTS`, where the last
+ * three are sockets.
+ *
+ * It is the command's parent and a subreaper, because under Yama only an ancestor may read a caller's memory. It exits
+ * with the command's status. On any trouble it aborts, and init then ends the run.
+ */
+#include "broker.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+/* Every waiting thread wakes for each call, so more would only cost. With one, a slow call would hold up the rest. */
+#define MIN_WORKERS 2
+#define MAX_WORKERS 4
+#define STACK_BYTES (256 << 10)
+#define MAX_DESCRIPTORS 4
+
+/* What init asks for. All but UNLOCK are acknowledged. */
+enum { TABLE = 'T', LOCK = 'L', UNLOCK = 'U' };
+
+struct message {
+	char *data; /* allocated, with two more NULs at the end */
+	size_t size;
+	int fds[MAX_DESCRIPTORS], count;
+};
+
+union rights {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(MAX_DESCRIPTORS * sizeof(int))];
+};
+
+static int init, supervisor;
+
+static void require(bool condition)
+{
+	if (!condition)
+		abort();
+}
+
+static struct message receive(int socket)
+{
+	ssize_t size = recv(socket, NULL, 0, MSG_PEEK | MSG_TRUNC);
+
+	require(size > 0);
+	struct message message = { .data = calloc(1, size + 2), .size = size };
+	union rights rights;
+	struct iovec body = { message.data, size };
+	struct msghdr header = { .msg_iov = &body, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights) };
+
+	require(message.data && recvmsg(socket, &header, 0) == size && !(header.msg_flags & MSG_CTRUNC));
+	if (header.msg_controllen) {
+		message.count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+		memcpy(message.fds, CMSG_DATA(&rights.header), message.count * sizeof(int));
+	}
+	return message;
+}
+
+/*
+ * Send a call to the supervisor, whose pid namespace may number the thread differently. So the thread goes along as
+ * the owner of a descriptor, and the kernel gives each reader of that its own number.
+ */
+static bool forward(const call_t *call)
+{
+	CLOSED_ON_RETURN int token = eventfd(0, 0);
+	union rights rights = { .header = { .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS } };
+	struct iovec body = { (void *)call, sizeof(*call) };
+	struct msghdr header = { .msg_iov = &body, .msg_iovlen = 1, .msg_control = &rights,
+				 .msg_controllen = CMSG_SPACE(sizeof(int)) };
+
+	memcpy(CMSG_DATA(&rights.header), &token, sizeof(token));
+	return !fcntl(token, F_SETOWN_EX, &(struct f_owner_ex){ F_OWNER_TID, call->pid }) &&
+	       sendmsg(supervisor, &header, MSG_NOSIGNAL) > 0;
+}
+
+static void serve(const call_t *call)
+{
+	int result = call->data.nr == SYS_execve ? serve_exec(call) : serve_file(call);
+
+	if (result == TO_PYTHON)
+		result = forward(call) ? ANSWERED : -EIO;
+	if (result == ANSWERED)
+		return;
+	struct seccomp_notif_resp response = { .id = call->id };
+
+	if (result == TO_KERNEL)
+		response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+	else
+		response.error = result;
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+}
+
+static void *work(void *processor)
+{
+	cpu_set_t only;
+
+	if ((intptr_t)processor >= 0) {
+		CPU_ZERO(&only);
+		CPU_SET((intptr_t)processor, &only);
+		sched_setaffinity(0, sizeof(only), &only);
+	}
+	for (;;) {
+		call_t call = { 0 };
+
+		if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call))
+			serve(&call);
+		else /* the caller was killed or interrupted first */
+			require(errno == ENOENT || errno == EINTR);
+	}
+	return NULL;
+}
+
+static void start(void *(*function)(void *), intptr_t argument)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_BYTES);
+	require(!pthread_create(&thread, &attributes, function, (void *)argument));
+}
+
+/* With a worker pinned to each processor, one is always free to run where a caller has just gone to sleep. */
+static void start_workers(void)
+{
+	cpu_set_t allowed;
+	int count = sched_getaffinity(0, sizeof(allowed), &allowed) ? MAX_WORKERS + 1 : CPU_COUNT(&allowed);
+
+	if (count < MIN_WORKERS || count > MAX_WORKERS) {
+		for (int i = 0; i < (count < MIN_WORKERS ? MIN_WORKERS : MAX_WORKERS); i++)
+			start(work, -1);
+		return;
+	}
+	for (int processor = 0; processor < CPU_SETSIZE; processor++)
+		if (CPU_ISSET(processor, &allowed))
+			start(work, processor);
+}
+
+static void load_table(int fd)
+{
+	off_t size = lseek(fd, 0, SEEK_END);
+	char *records = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+	struct table *table = records == MAP_FAILED ? NULL : table_parse(records, size);
+
+	require(table);
+	table_install(table);
+	munmap(records, size);
+	close(fd);
+}
+
+static void obey_init(void)
+{
+	struct message message = receive(init);
+	char order = message.data[0];
+
+	free(message.data);
+	if (order == TABLE && message.count == 1)
+		load_table(message.fds[0]);
+	else if (order == LOCK)
+		pthread_mutex_lock(&names_lock);
+	else
+		require(order == UNLOCK && !pthread_mutex_unlock(&names_lock));
+	require(order == UNLOCK || send(init, &order, 1, MSG_NOSIGNAL) == 1);
+}
+
+static void *control(void *unused)
+{
+	struct pollfd sockets[] = { { init, POLLIN, 0 }, { supervisor, POLLIN, 0 } };
+
+	obey_init(); /* the first table */
+	struct message message = receive(supervisor); /* the listener, the counters, and perhaps its pid namespace */
+
+	require(message.count >= 2);
+	listener = message.fds[0];
+	exec_start(message.fds[1], message.count > 2 ? message.fds[2] : -1);
+	free(message.data);
+	start_workers();
+	for (;;) {
+		if (poll(sockets, 2, -1) <= 0)
+			continue;
+		if (sockets[0].revents)
+			obey_init();
+		if (sockets[1].revents) {
+			message = receive(supervisor);
+			exec_lease(message.data, message.size, message.fds, message.count);
+		}
+	}
+	return unused;
+}
+
+/* Reap until the command has ended, and return its status as a shell would. */
+static int reap(pid_t command, int reports)
+{
+	char report[32];
+	int status;
+
+	for (;;) {
+		pid_t pid = waitpid(-1, &status, WUNTRACED);
+
+		require(pid > 0 || errno == EINTR);
+		if (pid == command && WIFSTOPPED(status))
+			send(reports, report, snprintf(report, sizeof(report), "[\"stopped\",%d]", WSTOPSIG(status)), MSG_NOSIGNAL);
+		else if (pid == command)
+			return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	sigset_t all;
+
+	if (argc != 5) {
+		fputs("enforcer-broker is a part of the enforcer, which starts it\n", stderr);
+		return 2;
+	}
+	sigfillset(&all);
+	/* No call is served before this, so nothing else runs in the sandbox yet. */
+	require(!prctl(PR_SET_DUMPABLE, 0) && !sigprocmask(SIG_SETMASK, &all, NULL));
+	prctl(PR_SET_NAME, "enforcer-broker");
+	init = atoi(argv[2]);
+	supervisor = atoi(argv[3]);
+	proc = open("/proc", O_PATH);
+	own_descriptors = open("/proc/self/fd", O_PATH);
+	require(proc >= 0 && own_descriptors >= 0);
+	start(control, 0);
+	require(forward(&(call_t){ .pid = getpid() })); /* says that we have started */
+	_exit(reap(atoi(argv[1]), atoi(argv[4])));
+}
