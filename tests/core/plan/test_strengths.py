@@ -20,7 +20,7 @@ def entries(made):
 @pytest.mark.parametrize("text", [CONFINED, LIMIT, WILDCARD])
 def test_file_rules_are_exact_and_logged_by_default(text):
     made = plan(text)
-    assert made.interception.everything and made.interception == plan(text + EXACT).interception
+    assert made.interception.everything and made.interception._replace(listings=True) == plan(text + EXACT).interception
     assert not any(entry.silent for entry in made.entries if "_globs" in entry.rule or entry.rule == "filesystem")
     assert not plan(text + AUTO).interception.everything
 
