@@ -93,7 +93,7 @@ fuzz: $(VENV)/developing build/atheris/installed
 soak: test-setup
 	$(PYTEST) $(if $(filter soak/%,$(ARGS)),,soak) $(ARGS)
 
-bench: test-setup build/nginx/usr/sbin/nginx
+bench: test-setup build/nginx/usr/sbin/nginx build/tools/cpython/test
 	scripts/apt-install tinyproxy-bin
 	$(PYTEST) $(if $(filter bench/%,$(ARGS)),,bench) --benchmark-quiet $(ARGS)
 

@@ -4,10 +4,10 @@ import os
 import subprocess
 import time
 
+import pytest
+
 from bench.trees import fill
 from bench.worker import PIPES, rounds_of
-
-STATIC = '[meta]\nextends = "balanced"\n[filesystem]\nmode = "static"\n'
 
 
 def confined(box, argv, *flags):
@@ -27,15 +27,27 @@ def with_allowance(baseline, seconds):
 def test_reading_open(user_box, compiled, compare):
     user_box.write("src/main.c")
     argv = (compiled("file_worker"), "2000", "read")
-    static = confined(user_box, argv, "--policy", user_box.write(user_box.home / "static.toml", STATIC))
-    compare("2,000 reading opens in auto / static", confined(user_box, argv), static, rounds=200, at_most=1.10)
+    auto, static = (confined(user_box, argv, "--file-mode", mode) for mode in ("auto", "static"))
+    compare("2,000 reading opens in auto / static", auto, static, rounds=200, at_most=1.10)
 
 
 def test_creation(user_box, compiled, compare):
     user_box.mkdir("src")
     argv = (compiled("file_worker"), "100", "create")
-    allowed = with_allowance(rounds_of(user_box.spawn(argv, **PIPES)), 100 * 250e-6)
-    compare("100 creations in auto / (bare + 250 us each)", confined(user_box, argv), allowed, rounds=60, at_most=1)
+    allowed = with_allowance(rounds_of(user_box.spawn(argv, **PIPES)), 100 * 100e-6)
+    compare(
+        "100 creations and removals / (bare + 100 us each)", confined(user_box, argv), allowed, rounds=60, at_most=1
+    )
+
+
+@pytest.mark.parametrize("flags", [(), ("--without", "native_broker")], ids=["native", "Python"])
+def test_interruptions(user_box, compiled, benchmark, record, flags, request):
+    user_box.write("src/main.c")
+    argv = (compiled("interrupted"), "100000")
+    result = benchmark.pedantic(user_box.run, argv, {"flags": flags}, rounds=1)
+    failed, signals = map(int, result.out.split())
+    name = f"EINTR under a 1 kHz timer, {request.node.callspec.id} broker"
+    record(name, failed / 100, "per 1,000 opens", details={"failed": failed, "signals": signals})
 
 
 def test_launch_in_a_large_workspace(user_box, compare):

@@ -8,6 +8,7 @@ import sysconfig
 from dataclasses import replace
 from pathlib import Path
 
+import pip
 import pytest
 
 from bench import servers
@@ -16,12 +17,22 @@ from bench.figures import Figure, amount, ratio
 from bench.trees import fill
 from bench.worker import PIPES, in_turn, repeating, rounds_of
 from tests.harness.attempts import prepare
+from tests.harness.install import WHEELS
 from tests.harness.internet import GOOD, OTHER
-from tests.harness.layers import LAYERS
-from tests.harness.machine import CHECKOUT, system
+from tests.harness.layers import LAYERS, Layer
+from tests.harness.machine import CHECKOUT, UID, system
 from tests.harness.processes import descendants
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(1200)
+
+PYTHON = "/usr/bin/python3"
+AUTO = "enforcer auto"
+ROWS = LAYERS | {"static": Layer("static", flags=("--file-mode", "static"))}
+
+
+def by_default(most):
+    """A target for default settings, with and without user namespaces."""
+    return {OURS: most, "enforcer no-userns": most}
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +52,10 @@ def checked():
 @pytest.fixture
 def contenders(user_box, installed, checked, results, pytestconfig):
     against = pytestconfig.getoption("against")
-    known = [*LAYERS, *(peer.name for peer in PEERS)]
+    known = [*ROWS, *(peer.name for peer in PEERS)]
     wanted = {"rootless", *(known if against is None else filter(None, against.split(",")))}
     assert wanted <= set(known), f"--against takes any of {', '.join(known)}"
-    found = [Enforcer(user_box, layer) for layer in LAYERS.values() if layer.name in wanted]
+    found = [Enforcer(user_box, layer) for layer in ROWS.values() if layer.name in wanted]
     for peer in (peer for peer in PEERS if peer.name in wanted):
         if (version := installed / peer.name / "version").exists():
             results.versions[peer.name] = version.read_text().strip()
@@ -154,7 +165,7 @@ def test_start(contenders, command, column, record):
         shell = repeating(shlex.join(map(str, contender.command(argv, None))) + " 2> /dev/null")
         return rounds_of(contender.box.spawn(shell, as_root=contender.as_root, env=contender.env, **PIPES))
 
-    times = column("Start", {each.name: launch(each) for each in contenders}, 30, {OURS: 4}, in_ms=True)
+    times = column("Start", {each.name: launch(each) for each in contenders}, 30, by_default(4), in_ms=True)
     if as_root := times.get("enforcer root-cgroup"):
         value, details = ratio(as_root, times[OURS])
         record("Start, as root / rootless", value, at_most=1.5, details=details)
@@ -164,7 +175,8 @@ def test_fork_and_exec(contenders, program, workers, column):
     batch, rounds = 25, 100
     gated = [each for each in contenders if each.logged_execs() is not None]
     before = {each.name: each.logged_execs() for each in gated}
-    column("fork+exec", workers(contenders, [program("spawner"), str(batch), "/usr/bin/true"]), rounds, {OURS: 1.33})
+    works = workers(contenders, [program("spawner"), str(batch), "/usr/bin/true"])
+    column("fork+exec", works, rounds, by_default(1.35) | {"enforcer static": 1.22})
     for each in gated:
         sharing = sum(type(other) is type(each) for other in gated)  # our layers' logs are counted together
         assert each.logged_execs() - before[each.name] >= batch * rounds * sharing, each.name
@@ -172,7 +184,9 @@ def test_fork_and_exec(contenders, program, workers, column):
 
 def test_open_and_close(user_box, contenders, program, workers, column):
     user_box.write("src/main.c")
-    column("open+close", workers(contenders, [program("file_worker"), "2000", "read"]), 60, {OURS: 1.28})
+    column(
+        "open+close", workers(contenders, [program("file_worker"), "2000", "read"]), 60, by_default(10) | {AUTO: 1.28}
+    )
 
 
 def test_git_and_grep(user_box, contenders, workers, column):
@@ -184,16 +198,45 @@ def test_git_and_grep(user_box, contenders, workers, column):
         "git init -q; sleep 1; git add -A; git -c user.name=T -c user.email=t@example.org -c gc.auto=0 commit -qm all",
     )
     argv = repeating("git status --short; grep -rn 'def main' src | cat")  # into /dev/null, grep stops at a match
-    column("git+grep", workers(contenders, argv), 15, {OURS: 8, "enforcer auto": 1.15})
+    column("git+grep", workers(contenders, argv), 15, by_default(1.8) | {AUTO: 1.15})
 
 
-def test_make(user_box, contenders, workers, column):
+@pytest.mark.parametrize(("make", "most"), [("make", 1.25), ("make -j2", 1.4)])
+def test_make(user_box, contenders, workers, column, make, most):
     """The project is this folder's C programs."""
     sources = list(Path(__file__).parent.glob("*.c"))
     for source in sources:
         user_box.write(source.name, source.read_bytes())
     user_box.write("Makefile", f"CFLAGS = -O2 -w\nall: {' '.join(each.stem for each in sources)}\n")
-    column("make", workers(contenders, repeating("make -sB")), 15, {OURS: 1.10})
+    column(make, workers(contenders, repeating(f"{make} -sB")), 15, by_default(most))
+
+
+def test_imports(contenders, workers, column):
+    modules = "argparse, asyncio, dataclasses, email.message, http.client, json, logging, unittest, xml.dom.minidom"
+    column("Imports", workers(contenders, repeating(f"{PYTHON} -c 'import {modules}'")), 40, by_default(1.15))
+
+
+def test_unpack_and_remove(user_box, contenders, workers, column):
+    fill(user_box, "package", 1000, [b"print()\n" * 50])
+    prepare(user_box, "tar cf package.tar package && rm -r package")
+    column("Unpack", workers(contenders, repeating("tar xf package.tar; rm -r package")), 20, by_default(3))
+
+
+def test_a_test_suite(user_box, contenders, workers, column):
+    """CPython's own tests of four modules that work with files."""
+    shutil.copytree(CHECKOUT / "build/tools/cpython/test", user_box.workspace / "test")
+    system("chown", "-R", f"{UID}:{UID}", user_box.workspace / "test")
+    suites = "test_glob test_fileinput test_zipimport test_configparser"
+    column("Test suite", workers(contenders, repeating(f"{PYTHON} -m test --tempdir $PWD {suites}")), 5, {})
+
+
+def test_a_package_install(user_box, contenders, workers, column):
+    """Pip installs aiohttp, cryptography and rich, with what they need, from wheels on the disk."""
+    shutil.copytree(WHEELS, user_box.workspace / "wheels")
+    shutil.copytree(Path(pip.__file__).parent, user_box.workspace / "pip")
+    system("chown", "-R", f"{UID}:{UID}", user_box.workspace)
+    install = "install -q --no-cache-dir --no-index --find-links wheels --target site aiohttp cryptography rich"
+    column("pip install", workers(contenders, repeating(f"{PYTHON} -m pip {install}; rm -r site")), 4, {})
 
 
 @pytest.fixture

@@ -45,9 +45,12 @@ static int give(const call_t *call, int fd, int flags)
 	CLOSED_ON_RETURN int ours = fd;
 	struct seccomp_notif_addfd request = { call->id, SECCOMP_ADDFD_FLAG_SEND, fd, 0, flags & O_CLOEXEC };
 
-	if (!(flags & O_ACCMODE) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) >= 0)
+	if (!(flags & (O_ACCMODE | O_CREAT)) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) >= 0)
 		return ANSWERED;
-	/* In two steps: before Linux 5.14, and because a writable copy of ours would keep the file from being executed. */
+	/*
+	 * In two steps, before Linux 5.14, and where our copy must be gone before the caller goes on: it would keep a
+	 * program from being executed, or a lock file locked.
+	 */
 	request.flags = 0;
 	struct seccomp_notif_resp response = { .id = call->id, .val = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) };
 
