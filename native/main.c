@@ -1,6 +1,6 @@
 /*
- * The native broker's threads. Init starts it as `enforcer-broker COMMAND_PID INIT SUPERVISOR REPORTS`, where the last
- * three are sockets.
+ * The native broker's threads. Init starts it as `enforcer-broker COMMAND_PID WORKERS INIT SUPERVISOR REPORTS`, where
+ * the last three are sockets.
  *
  * It is the command's parent and a subreaper, because under Yama only an ancestor may read a caller's memory. It exits
  * with the command's status. On any trouble it aborts, and init then ends the run.
@@ -16,9 +16,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-/* Every waiting thread wakes for each call, so more would only cost. With one, a slow call would hold up the rest. */
-#define MIN_WORKERS 2
-#define MAX_WORKERS 4
 #define STACK_BYTES (256 << 10)
 #define MAX_DESCRIPTORS 4
 
@@ -36,7 +33,7 @@ union rights {
 	char space[CMSG_SPACE(MAX_DESCRIPTORS * sizeof(int))];
 };
 
-static int init, supervisor;
+static int workers, init, supervisor;
 
 static void require(bool condition)
 {
@@ -130,10 +127,9 @@ static void start(void *(*function)(void *), intptr_t argument)
 static void start_workers(void)
 {
 	cpu_set_t allowed;
-	int count = sched_getaffinity(0, sizeof(allowed), &allowed) ? MAX_WORKERS + 1 : CPU_COUNT(&allowed);
 
-	if (count < MIN_WORKERS || count > MAX_WORKERS) {
-		for (int i = 0; i < (count < MIN_WORKERS ? MIN_WORKERS : MAX_WORKERS); i++)
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) || CPU_COUNT(&allowed) != workers) {
+		for (int i = 0; i < workers; i++)
 			start(work, -1);
 		return;
 	}
@@ -215,7 +211,7 @@ int main(int argc, char **argv)
 {
 	sigset_t all;
 
-	if (argc != 5) {
+	if (argc != 6) {
 		fputs("enforcer-broker is a part of the enforcer, which starts it\n", stderr);
 		return 2;
 	}
@@ -223,12 +219,13 @@ int main(int argc, char **argv)
 	/* No call is served before this, so nothing else runs in the sandbox yet. */
 	require(!prctl(PR_SET_DUMPABLE, 0) && !sigprocmask(SIG_SETMASK, &all, NULL));
 	prctl(PR_SET_NAME, "enforcer-broker");
-	init = atoi(argv[2]);
-	supervisor = atoi(argv[3]);
+	workers = atoi(argv[2]);
+	init = atoi(argv[3]);
+	supervisor = atoi(argv[4]);
 	proc = open("/proc", O_PATH);
 	own_descriptors = open("/proc/self/fd", O_PATH);
 	require(proc >= 0 && own_descriptors >= 0);
 	start(control, 0);
 	require(forward(&(call_t){ .pid = getpid() })); /* says that we have started */
-	_exit(reap(atoi(argv[1]), atoi(argv[4])));
+	_exit(reap(atoi(argv[1]), atoi(argv[5])));
 }

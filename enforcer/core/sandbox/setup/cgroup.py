@@ -10,6 +10,7 @@ from enforcer.core.linux import cgroup, procfs
 from enforcer.core.plan.limits import CONTROLLERS, by_cgroup
 from enforcer.core.plan.model import Plan
 from enforcer.core.policy.limits import Limits
+from enforcer.core.sandbox.native_parent import thread_count
 
 _PREFIX = "enforcer-limits-"
 _PERIOD = 100_000  # microseconds
@@ -42,7 +43,7 @@ def limit_group(path: str, plan: Plan) -> None:
     limits = plan.policy.limits
     settings: dict[str, dict[str, int | str]] = {
         "memory": {"memory.max": limits.memory, "memory.swap.max": 0},
-        "pids": {"pids.max": limits.pids + 1},  # init is in there too
+        "pids": {"pids.max": limits.pids + _own_tasks(plan)},
         "cpu": {"cpu.max": f"{max(1000, round(limits.cpu * _PERIOD))} {_PERIOD}"},
     }
     for controller in by_cgroup(limits, plan.host):
@@ -52,10 +53,15 @@ def limit_group(path: str, plan: Plan) -> None:
                 cgroup.write(path, name, str(value))
 
 
+def _own_tasks(plan: Plan) -> int:
+    """Return how many tasks of ours count along with the command's: init, and the native broker's threads."""
+    return 1 + thread_count() if plan.interception.native else 1
+
+
 def limit_self(plan: Plan) -> None:
     """Set rlimits for the limits that no cgroup keeps."""
     by_rlimit = {entry.rule for entry in plan.entries if entry.layer == "rlimit"}
-    for name, kind, spare in (("memory", resource.RLIMIT_DATA, 0), ("pids", resource.RLIMIT_NPROC, 1)):
+    for name, kind, spare in (("memory", resource.RLIMIT_DATA, 0), ("pids", resource.RLIMIT_NPROC, _own_tasks(plan))):
         if f"limits.{name}" in by_rlimit:
             value = getattr(plan.policy.limits, name)
             hard = resource.getrlimit(kind)[1]
