@@ -105,10 +105,17 @@ static void *work(void *processor)
 	for (;;) {
 		call_t call = { 0 };
 
-		if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call))
+		if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call)) {
 			serve(&call);
-		else /* the caller was killed or interrupted first */
-			require(errno == ENOENT || errno == EINTR);
+			continue;
+		}
+		require(errno == ENOENT || errno == EINTR); /* the caller was killed or interrupted first */
+		/* Once every caller has gone the ioctl no longer waits, and spinning would hold up the reaping. */
+		struct pollfd hang_up = { listener, 0, 0 };
+
+		if (poll(&hang_up, 1, 0) > 0)
+			for (;;)
+				pause();
 	}
 	return NULL;
 }
