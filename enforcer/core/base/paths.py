@@ -3,9 +3,10 @@
 import errno
 import os
 
-from enforcer.core.startup.light import Callable, Container, Iterable, Iterator, NamedTuple
+from enforcer.core.startup.light import Callable, Collection, Iterable, Iterator, NamedTuple
 
 MAX_LINKS = 40  # the kernel's MAXSYMLINKS
+LONG = 256  # characters of a path, beyond which a lookup must not take a step for each component
 
 
 def within(path: str, tree: str) -> bool:
@@ -50,8 +51,10 @@ def lineages(ends: Iterable[str]) -> set[str]:
     return found
 
 
-def nearest(path: str, known: Container[str]) -> str | None:
+def nearest(path: str, known: Collection[str]) -> str | None:
     """Return the deepest of ``known`` that is the path or lies above it."""
+    if len(path) > LONG and len(path) > (longest := max(map(len, known), default=0)):
+        path = parent(path[: longest + 1])
     while path not in known:
         if path == "/":
             return None

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Sequence
 
+from enforcer.core.base import paths
 from enforcer.core.broker import protocol
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.syscall_source import SyscallReplies
@@ -17,11 +18,22 @@ def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
+class PostponedError(Exception):
+    """A call is to be served again from its start: once a directory has thawed, or else while it freezes some."""
+
+    def __init__(self, waits_for: str = "", freezes: tuple[str, ...] = ()) -> None:
+        super().__init__()
+        self.waits_for, self.freezes = waits_for, freezes
+
+
 class Caller:
     """A trapped call and the ways to answer it.
 
     It owns the descriptors opened on the call's behalf, and closes them before it answers.
     """
+
+    frozen: tuple[str, ...] = ()  # the directories that other calls are searching
+    progress: object = None  # what a postponed call keeps for its next turn
 
     def __init__(
         self,
@@ -38,6 +50,7 @@ class Caller:
         self.passed = fds
         self.redirected = False  # its names were changed, so the kernel cannot be left to make the call
         self._held = list(fds)
+        self._received = tuple(fds)
 
     def hold(self, fd: int) -> int:
         """Keep a descriptor open until ``release``, and return it."""
@@ -47,6 +60,18 @@ class Caller:
     def release(self) -> None:
         while self._held:
             os.close(self._held.pop())
+
+    def rewind(self) -> None:
+        """Go back to the state in which the call arrived."""
+        while len(self._held) > len(self._received):
+            os.close(self._held.pop())
+        self.passed, self.redirected = list(self._received), False
+
+    def before_changing(self, path: str) -> None:
+        """Postpone the call if a name that it would make or move is in a frozen directory, or above one."""
+        for directory in self.frozen:
+            if paths.within(path, directory) or paths.within(directory, path):
+                raise PostponedError(waits_for=directory)
 
     def next_passed(self) -> int:
         return self.passed.pop(0)

@@ -1,5 +1,7 @@
 """What the supervisor and the broker say to each other."""
 
+import os
+
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.startup.light import Any, NamedTuple
 
@@ -21,6 +23,8 @@ BY_CALLER = "by-caller"  # have the caller make it again, on another path; also 
 ERROR = "error"  # in place of an answer, with an errno
 
 VERDICT_SHAPE = (str, str, str, str)
+_PATH_MAX = 4096
+_MAX_TEXT_BYTES = 4608  # of each part of a denial, so that it fits in a message however deep its path is
 
 
 class Request(NamedTuple):
@@ -44,4 +48,11 @@ class CallDeniedError(Exception):
 
     def __init__(self, op: str, subject: str, verdict: Verdict, code: int, access: str = "") -> None:
         super().__init__(verdict.reason)
-        self.report = (op, access, subject, tuple(verdict), code)
+        if len(os.fsencode(subject)) >= _PATH_MAX:  # no flag can name it
+            verdict = verdict._replace(remedy="")
+        self.report = (op, access, _clipped(subject), tuple(map(_clipped, verdict)), code)
+
+
+def _clipped(text: str) -> str:
+    encoded, half = os.fsencode(text), _MAX_TEXT_BYTES // 2
+    return text if len(encoded) <= _MAX_TEXT_BYTES else os.fsdecode(encoded[:half] + b"..." + encoded[-half:])

@@ -11,6 +11,7 @@ import stat
 from enforcer.core.base import paths
 from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller, failure
+from enforcer.core.broker.long_paths import LongPaths
 from enforcer.core.linux import mount
 from enforcer.core.startup.light import NamedTuple
 
@@ -55,6 +56,7 @@ class Resolver:
         self.root = os.open("/", _DIRECTORY)
         self._descriptors = os.open("/proc/self/fd", _DIRECTORY)
         self._own_proc = "/proc/" + os.readlink("/proc/self")
+        self._long_paths = LongPaths(self.root, self._link_of)
         self.stand_ins: dict[str, int] = {}  # files in memory, by the vacant names that lead to them
 
     def entry(self, caller: Caller, path: str) -> ResolvedPath:
@@ -86,7 +88,16 @@ class Resolver:
         return ResolvedPath(fd, "", path.removesuffix(_DELETED) if _is_deleted(path, status) else path, status)
 
     def path_of(self, fd: int) -> str:
-        return "/" if fd == self.root else os.readlink(str(fd), dir_fd=self._descriptors)
+        return "/" if fd == self.root else self._link_of(fd) or self._long_paths.find(fd)
+
+    def _link_of(self, fd: int) -> str:
+        """Return what /proc calls a descriptor's file, or "" if that is too long for it."""
+        try:
+            return os.readlink(str(fd), dir_fd=self._descriptors)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            return ""
 
     def own_name(self, caller: Caller, link: str) -> str:
         """Return what /proc/self or /proc/thread-self holds for the caller, or "" for any other link."""

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from enforcer.core.broker import native_table, patch, protocol
 from enforcer.core.broker.access import AccessChecker
-from enforcer.core.broker.caller import Caller
+from enforcer.core.broker.caller import Caller, PostponedError
 from enforcer.core.broker.files.attributes import AttributeCalls
 from enforcer.core.broker.files.dirops import DirectoryCalls
 from enforcer.core.broker.files.git_pointers import GitPointers
@@ -19,6 +19,7 @@ from enforcer.core.broker.files.open import OpenCalls
 from enforcer.core.broker.hooks import BrokerHook, Handlers
 from enforcer.core.broker.native_link import NativeLink
 from enforcer.core.broker.native_table import NO_ACCESS, NO_CHANGE, STAT_PASSES
+from enforcer.core.broker.postponed import Postponed
 from enforcer.core.broker.resolver import Resolver
 from enforcer.core.broker.shared_dev import SharedDev
 from enforcer.core.broker.sockets.sysv_ipc import IpcCalls
@@ -58,7 +59,8 @@ class Broker:
         self._withheld = [record for hook in hooks for record in hook.withheld()]
         self._withheld += (native_table.tree(NO_ACCESS, path) for path in plan.view.shared)
         self._checker = checker = AccessChecker(plan.rules, self.shared, hooks)
-        self.pointers = GitPointers(checker)
+        self.postponed = Postponed()
+        self.pointers = GitPointers(checker, self.postponed)
         self._listener: SyscallReplies | None = None
         saves = None
         if plan.interception.saves:
@@ -97,6 +99,7 @@ class Broker:
 
     def _records(self) -> Iterator[native_table.Record]:
         yield from self._withheld
+        yield from (native_table.tree(NO_CHANGE, path) for path in self.postponed.frozen)
         if self.pointers.waiting:  # they are installed before the next call is served
             yield native_table.tree(NO_ACCESS, "/")
         if exemptions := self._checker.rules.exemptions:
@@ -114,8 +117,21 @@ class Broker:
                 self.pointers.settle()
                 self.publish()
 
+    def resume(self) -> None:
+        """Give one postponed call its next turn, if there is any."""
+        if self.postponed.waiting:
+            caller = self.postponed.take()
+            if caller.listener.waiting(caller.request.id):
+                self._serve(caller)
+            else:
+                caller.release()
+            self.postponed.end_turn()
+            self.publish()
+
     def serve_one(self) -> bool:
         """Serve one message. Return false once the supervisor has gone."""
+        if self.postponed.full:
+            return True
         kind, body, fds = self.channels.requests.receive()
         if kind == protocol.LISTENER:
             self._listener = Listener(fds[0])
@@ -133,6 +149,16 @@ class Broker:
         return bool(kind)
 
     def _serve(self, caller: Caller) -> None:
+        caller.frozen = self.postponed.frozen_by_others
+        try:
+            self._answer(caller)
+        except PostponedError as why:
+            self.postponed.add(caller, why)
+            self.publish()  # before the search begins, on the call's next turn
+        else:
+            caller.release()
+
+    def _answer(self, caller: Caller) -> None:
         request = caller.request
         try:
             if request.umask >= 0:
@@ -149,5 +175,3 @@ class Broker:
         except (OSError, OverflowError, ValueError) as error:
             with contextlib.suppress(OSError):
                 caller.fail(getattr(error, "errno", None) or errno.EINVAL)
-        finally:
-            caller.release()

@@ -5,6 +5,7 @@ Invariant: bytes from inside a sandbox never reach ``marshal``. A channel that c
 it was given. A plain ``Channel`` is for two processes that trust each other.
 """
 
+import errno
 import marshal
 import struct
 from collections.abc import Mapping, Sequence
@@ -81,7 +82,9 @@ class InnerChannel(Channel):
         super().__init__(_socket.socket(fileno=fd))
 
     def _encode(self, kind: str, body: object) -> bytes:
-        return shapes.encode((kind, body))
+        if len(data := shapes.encode((kind, body))) > _MAX_BYTES:  # it would arrive cut short, and stop the run
+            raise OSError(errno.ENAMETOOLONG, "the message is too long")
+        return data
 
 
 class OuterChannel(Channel):

@@ -220,9 +220,11 @@ def _serve(child: _Child, broker: "Broker | None", supervisor: int) -> int:
             poll.register(fd, select.POLLIN)
     try:
         while True:
-            ready = poll.poll(_SETTLE_MS if broker and broker.pointers.waiting else None)
+            busy = broker and broker.postponed.waiting
+            ready = poll.poll(0 if busy else _SETTLE_MS if broker and broker.pointers.waiting else None)
             if broker:
                 broker.settle()
+                broker.resume()
             for fd, _ in ready:
                 if fd == children:
                     process.read_signal(children)

@@ -11,7 +11,7 @@ __all__ = [
     "TYPE_CHECKING",
     "Any",
     "Callable",
-    "Container",
+    "Collection",
     "Iterable",
     "Iterator",
     "Mapping",
@@ -30,12 +30,12 @@ TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+    from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
     from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 else:
     import _signal as signal  # the same functions, with plain numbers for enums
     from _collections import _tuplegetter
-    from _collections_abc import Callable, Container, Iterable, Iterator, Mapping  # for what precedes the bundle
+    from _collections_abc import Callable, Collection, Iterable, Iterator, Mapping  # for what precedes the bundle
 
     Any = NoReturn = Protocol = object
     _MISSING = object()

@@ -46,3 +46,12 @@ def test_the_search_path_yields_only_executable_files(tmp_path):
     (tmp_path / "program/x").touch(0o755)
     search = ":".join(str(directory) for directory in tmp_path.iterdir())
     assert list(paths.on_search_path("x", search)) == [f"{tmp_path}/program/x"]
+
+
+def test_nearest_is_the_same_for_a_long_path():
+    deep = "/a" * 400
+    assert paths.nearest(deep, {"/a/a", "/a/ab", "/b/b/b/b"}) == "/a/a"
+    assert paths.nearest(deep, {"/a", deep[:-2]}) == deep[:-2]
+    assert paths.nearest(deep, {deep}) == deep
+    assert paths.nearest(deep, {"/"}) == "/"
+    assert paths.nearest(deep, ()) is None

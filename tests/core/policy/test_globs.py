@@ -135,3 +135,12 @@ def test_any_text_is_a_glob_or_a_value_error(context, text):
     else:
         assert all(pattern.prefix.startswith("/") and ".." not in pattern.prefix.split("/") for pattern in patterns)
         assert GlobSet(patterns).match("/h/w/a/a") in (None, *patterns)
+
+
+@given(st.lists(st.lists(st.sampled_from(["a" * 100, "b", "key"]), max_size=9), max_size=20))
+def test_long_paths_match_whatever_was_asked_before(walks):
+    patterns = [globs.Pattern("", "/", "/", ("**", "b", "*", "key"))]
+    used = GlobSet(patterns)
+    for names in walks:
+        path = "/" + "/".join(names)
+        assert bool(used.match(path)) == (names[-3:-2] == ["b"] and names[-1] == "key")

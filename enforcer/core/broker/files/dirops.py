@@ -1,8 +1,9 @@
 """Serve the calls that make, move and remove names.
 
 Invariants: each call acts in the pinned directory that was evaluated. A link or a move gives a file no access that its
-old name withholds, and that holds for all below a moved directory. When git renames ``config.lock`` onto a repository's
-config, the supervisor evaluates and installs the content.
+old name withholds, and that holds for all below a moved directory. No name is made or moved in a directory that another
+rename is searching, and a search's last slice and its rename share a turn. When git renames ``config.lock`` onto a
+repository's config, the supervisor evaluates and installs the content.
 """
 
 import contextlib
@@ -14,7 +15,8 @@ from collections.abc import Iterator
 from enforcer.core.base import paths
 from enforcer.core.broker import protocol
 from enforcer.core.broker.access import AccessChecker
-from enforcer.core.broker.caller import Caller, failure
+from enforcer.core.broker.caller import Caller, PostponedError, failure
+from enforcer.core.broker.files.moved_tree import MovedTree
 from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
@@ -90,6 +92,8 @@ class DirectoryCalls:
         source, destination = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
         if source.is_dots or destination.is_dots:
             raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not source.is_dots else errno.EBUSY)
+        caller.before_changing(source.path)
+        caller.before_changing(destination.path)
         if self._saves and self._saves.save(caller, source, destination, flags):
             caller.succeed()
             return
@@ -110,9 +114,13 @@ class DirectoryCalls:
             if source.is_directory:
                 self._check_repository(caller, "rename", destination)
             with self._moving(caller, source, destination, bool(flags & RENAME_EXCHANGE)):
-                self._check_move(caller, source, destination)
+                moves = [(source, destination)]
                 if destination.status and flags & RENAME_EXCHANGE:
-                    self._check_move(caller, destination, source)
+                    moves.append((destination, source))
+                for move in moves:
+                    self._check_move(*move)
+                if directories := [move for move in moves if move[0].is_directory]:
+                    self._check_contents(caller, directories)
                 replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != destination.path
                 with self._removing(
                     caller,
@@ -162,6 +170,7 @@ class DirectoryCalls:
         resolved = self._resolver.entry(caller, path)
         if resolved.status:
             raise failure(errno.EEXIST)
+        caller.before_changing(resolved.path)
         return resolved
 
     def _check_repository(self, caller: Caller, op: str, resolved: ResolvedPath) -> None:
@@ -220,38 +229,33 @@ class DirectoryCalls:
                 stack.enter_context(hook.removing(caller, op, resolved, directory))
             yield
 
-    def _check_move(self, caller: Caller, source: ResolvedPath, destination: ResolvedPath) -> None:
+    def _check_move(self, source: ResolvedPath, destination: ResolvedPath) -> None:
         self._check_removal("rename", source)
         self._checker.require("rename", WRITE, source)
         self._check("rename", source, self._names.pin_denial(source.path))
         self._check("rename", destination, self._names.pin_denial(destination.path))
         self._check("rename", destination, self._names.move_denial(source.path, destination.path, _kind(source)))
-        if source.is_directory:
-            self._check_contents(caller, source.path, destination)
 
-    def _check_contents(self, caller: Caller, old: str, destination: ResolvedPath) -> None:
-        """Evaluate the move of everything below a directory.
+    def _check_contents(self, caller: Caller, moves: list[tuple[ResolvedPath, ResolvedPath]]) -> None:
+        """Evaluate the move of what lies below some directories, and postpone the call if one slice is not enough."""
+        pairs = [(source.path, destination.path) for source, destination in moves]
+        basis = [(self._names.basis(source.path, destination.path), _identity(source)) for source, destination in moves]
+        tree = caller.progress
+        if not (isinstance(tree, MovedTree) and tree.basis == basis):
+            tree = MovedTree(self._names, pairs, basis)
+            # The directories have not been frozen, so this slice counts only if it is the last.
+            caller.progress = MovedTree(self._names, pairs, basis)
+        for old, new, kind in tree.next_slice():
+            if self._rules.exemptions and kind != DIRECTORY:
+                self._checker.checkouts.carry(caller, old, new)
+            if denial := self._names.carry_denial(old, new, kind):
+                self._checker.refuse("rename", WRITE, moves[0][1]._replace(path=new), denial)
+        if not tree.finished:
+            raise PostponedError(freezes=tuple(old for old, _ in pairs))
 
-        A subdirectory is searched only where its old and new paths could get different verdicts.
-        """
-        pending = [(old, destination.path)]
-        while pending:
-            old, new = pending.pop()
-            if self._names.alike_below(old, new) and not any(
-                paths.within(path, old) for path in self._rules.scan.public
-            ):
-                continue
-            with os.scandir(old) as entries:
-                for entry in entries:
-                    kind = LINK if entry.is_symlink() else DIRECTORY if entry.is_dir() else REGULAR
-                    moved = paths.child(new, entry.name)
-                    if self._rules.exemptions and kind != DIRECTORY:
-                        self._checker.checkouts.carry(caller, entry.path, moved)
-                    self._check(
-                        "rename", destination._replace(path=moved), self._names.carry_denial(entry.path, moved, kind)
-                    )
-                    if kind == DIRECTORY:
-                        pending.append((entry.path, moved))
+
+def _identity(resolved: ResolvedPath) -> tuple[int, int] | None:
+    return (resolved.status.st_dev, resolved.status.st_ino) if resolved.status else None
 
 
 def _kind(resolved: ResolvedPath) -> str:

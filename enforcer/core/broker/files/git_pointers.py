@@ -15,6 +15,7 @@ from enforcer.core.base.text import shell_word
 from enforcer.core.broker import protocol
 from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.caller import Caller
+from enforcer.core.broker.postponed import Postponed
 from enforcer.core.broker.resolver import ResolvedPath
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
@@ -30,7 +31,8 @@ _MAX_WAITING = 64
 class GitPointers:
     """The pointer files that git is writing in memory, until they are evaluated and installed."""
 
-    def __init__(self, checker: AccessChecker) -> None:
+    def __init__(self, checker: AccessChecker, postponed: Postponed) -> None:
+        self._postponed = postponed
         self._checker = checker
         self._rules = checker.rules
         self._names = NameRules(checker.rules)
@@ -47,6 +49,7 @@ class GitPointers:
             return None
         if role == git_layout.COMMON and not self._rules.is_scaffolding(resolved.path, directory=False):
             return None
+        caller.before_changing(resolved.path)
         fd = caller.hold(memfd_create("git"))
         if role == git_layout.COMMON:  # git reads it back at once
             _write(resolved.path, git_layout.COMMON_CONTENT)
@@ -58,9 +61,11 @@ class GitPointers:
         return fd
 
     def settle(self) -> None:
-        """Evaluate and install each pointer whose line is complete."""
+        """Evaluate and install each pointer whose line is complete, unless its directory is frozen."""
         for entry in list(self._waiting):
             caller, path, fd = entry
+            if paths.within_any(path, self._postponed.frozen):
+                continue
             if (content := os.pread(fd, _MAX_BYTES, 0)).endswith(b"\n"):
                 self._waiting.remove(entry)
                 os.close(fd)

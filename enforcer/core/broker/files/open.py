@@ -57,6 +57,8 @@ class OpenCalls:
     def open(self, caller: Caller, path: str, asked: int, mode: int) -> None:
         flags = asked & _KNOWN
         resolved = self._find(caller, path, flags)
+        if flags & os.O_CREAT:  # even a file that exists may be removed before it is opened
+            caller.before_changing(resolved.path)
         rewriting = flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_WRONLY | os.O_TRUNC
         if rewriting and (stand_in := self._pointers.stand_in(caller, resolved)) is not None:
             caller.give(stand_in, bool(asked & os.O_CLOEXEC), sole=False)

@@ -66,11 +66,14 @@ class Exemptions:
         directory = self.hooks_directory(path)
         return self._hooks[directory] + path[len(directory) :] if directory and self._hooks[directory] else None
 
-    def alike_below(self, old: str, new: str) -> bool:
-        """Whether no exemption distinguishes the paths below one directory from those below the other."""
+    def marks_below(self, directory: str) -> bool:
+        """Whether a directory is or holds a checkout, or holds hooks."""
         marked = (*self.checkouts, *self._hooks)
-        if any(paths.within(path, old) or paths.within(path, new) for path in marked):
-            return False
-        return self.fresh_root(old) == self.fresh_root(new) and not (
-            self.hooks_directory(old) or self.hooks_directory(new)
-        )
+        return any(paths.within(path, directory) for path in marked) or bool(self.hooks_directory(directory))
+
+    def around(self, *directories: str) -> list[tuple[str, bool | None]]:
+        """Return the checkouts, with whether each is fresh, and the hooks that lie above or below some directories."""
+        marks: list[tuple[str, bool | None]] = [(root, each.fresh) for root, each in sorted(self.checkouts.items())]
+        marks += [(directory, None) for directory in sorted(self._hooks)]
+        above = paths.lineages(directories)
+        return [mark for mark in marks if mark[0] in above or paths.within_any(mark[0], directories)]

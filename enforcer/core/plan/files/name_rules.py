@@ -4,6 +4,7 @@ A move never gives a file read or execute access that it lacked, and nothing on 
 protected at the start may be moved or replaced. No link takes the place of a grant. Callers resolve symlinks first.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 from enforcer.core.base import paths
@@ -12,6 +13,7 @@ from enforcer.core.plan.files.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS,
 from enforcer.core.plan.files.remedies import LINK_OUTSIDE, MOVE_OUTSIDE, REMOVE_OUTSIDE
 from enforcer.core.plan.scan import ABSENT, DIRECTORY, LINK, Restriction, rule_id
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
+from enforcer.core.policy.match.globset import name_test
 from enforcer.core.policy.verdict import DENY, Verdict
 
 _PINNED = "<pinned>"
@@ -25,6 +27,7 @@ class NameRules:
 
     def __init__(self, rules: PathRules) -> None:
         self._rules = rules
+        self._known: tuple[object, set[str]] = (None, set())  # for one view
 
     def arrival_denial(self, path: str, kind: str) -> Verdict | None:
         """Return the denial, if a file of this kind may not come to have this name."""
@@ -114,21 +117,41 @@ class NameRules:
     def alike_below(self, old: str, new: str) -> bool:
         """Whether every path below one directory is evaluated as it would be below the other."""
         rules = self._rules
-        if "/.git/" in f"{old}/ {new}/":  # in there, a file's place decides what it means
+        if self._depends_on_place(old, new) or old in rules.scan.ways or new in rules.scan.ways:
             return False
-        if old in rules.scan.ways or new in rules.scan.ways:
+        if rules.exemptions and rules.exemptions.fresh_root(old) != rules.exemptions.fresh_root(new):
             return False
-        if rules.exemptions and not rules.exemptions.alike_below(old, new):
+        if any(paths.within(path, old) for path in rules.scan.public):
             return False
-        if rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)):
+        if not all(rules.restriction_globs[key].alike_below(old, new) for key in rules.live):
             return False
-        sets = (
-            *(rules.restriction_globs[key] for key in rules.live),
-            *(rules.exact_grants.values() if rules.exact else ()),
-        )
-        if any(globs.after(old) is not globs.after(new) for globs in sets):
+        if self._is_wholly_granted(old) and self._is_wholly_granted(new):
+            return True
+        if rules.exact and not all(globs.alike_below(old, new) for globs in rules.exact_grants.values()):
             return False
         return all(rules.view.grant(access, old) is rules.view.grant(access, new) for access in (READ, WRITE))
+
+    def names_that_matter(self, old: str, new: str) -> Callable[[str], bool] | None:
+        """Return a test for the names that may be denied when a directory moves, or None if any name may be.
+
+        No pattern, grant or restriction tells the other names apart, so the same names matter below each of them.
+        """
+        rules = self._rules
+        if self._depends_on_place(old, new) or not self._known_below().isdisjoint((old, new)):
+            return None
+        if not (self._is_wholly_granted(old) and self._is_wholly_granted(new)):
+            return None
+        if any(self._is_wholly_restricted(key, path) for key in (HIDE, PROTECT) for path in (old, new)):
+            return None
+        if self._is_wholly_restricted(NOEXEC, old) and not self._is_wholly_restricted(NOEXEC, new):
+            return None
+        states = [rules.restriction_globs[key].after(path) for key in rules.live for path in (old, new)]
+        return name_test(states)
+
+    def basis(self, old: str, new: str) -> object:
+        """Return a value that changes whenever the rules for what lies below two directories do."""
+        exemptions = self._rules.exemptions
+        return old, new, self._rules.view, exemptions.around(old, new) if exemptions else []
 
     def pin_denial(self, path: str) -> Verdict | None:
         """Return the denial, if a name must stay because it leads to something that was restricted at the start."""
@@ -138,6 +161,39 @@ class NameRules:
             return Verdict(DENY, _PINNED, f"{path} is a link on the way to something hidden or protected")
         denial = self._rules.explain(held, WRITE, held.path)
         return _instead(denial._replace(reason=f"{path} must stay where it is, since {denial.reason}"), MOVE_OUTSIDE)
+
+    def _depends_on_place(self, old: str, new: str) -> bool:
+        """Whether git, a checkout or a redirect gives a meaning to the places below either directory."""
+        rules = self._rules
+        return bool(
+            "/.git/" in f"{old}/ {new}/"
+            or (rules.exemptions and (rules.exemptions.marks_below(old) or rules.exemptions.marks_below(new)))
+            or (rules.redirects and (rules.redirects.below(old) or rules.redirects.below(new)))
+        )
+
+    def _is_wholly_granted(self, directory: str) -> bool:
+        """Whether a directory's grants let any name in it be read and written."""
+        rules = self._rules
+        return all(
+            not rules.ungranted(access, directory, directory=False)
+            and (not rules.view.confined or rules.view.grant(access, directory, widened=False))
+            for access in (READ, WRITE)
+        )
+
+    def _is_wholly_restricted(self, key: str, directory: str) -> bool:
+        """Whether a restriction holds even for a name in a directory that no pattern mentions."""
+        rules = self._rules
+        by_pattern = key in rules.live and rules.restriction_globs[key].after(directory).other.match
+        return bool(by_pattern or rules.view.restriction(key, directory))
+
+    def _known_below(self) -> set[str]:
+        """Return the directories above the paths that the rules know by name."""
+        view, scan = self._rules.view, self._rules.scan
+        if self._known[0] is not view:
+            named = [*view.mounts, *scan.ways, *scan.public]
+            named += [grant.path for grant in view.grants] + [restriction.path for restriction in scan.restrictions]
+            self._known = (view, paths.lineages(map(paths.parent, named)))
+        return self._known[1]
 
     def _link_denial(self, restriction: Restriction) -> Verdict | None:
         """Return the denial for a link at a name that a pattern matches, or passes through."""

@@ -19,7 +19,7 @@ TERMINALS = "devpts"
 
 SHARED_MEMORY, TERMINALS_DIRECTORY = "/dev/shm", "/dev/pts"
 _SYNTHETIC = (HOLLOW, EMPTY, SCRATCH)
-_MAX_FREE = 4096
+_MAX_FREE = _MAX_FREE_LENGTH = 4096
 
 
 class Mount(NamedTuple):
@@ -82,11 +82,11 @@ class View:
         if path not in restrictions and paths.parent(path) in self._free[key]:
             return None
         nearest = restrictions.get(paths.nearest(path, restrictions) or "")
-        if nearest is None and len(self._free[key]) < _MAX_FREE:
+        if nearest is None and len(self._free[key]) < _MAX_FREE and len(path) < _MAX_FREE_LENGTH:
             self._free[key].add(paths.parent(path))
         if nearest is None or not nearest.lifted:
             return nearest
-        above = (restrictions[ancestor] for ancestor in paths.lineage(path) if ancestor in restrictions)
+        above = (restrictions[ancestor] for ancestor in paths.lineage(nearest.path) if ancestor in restrictions)
         return next(
             (restriction for restriction in above if restriction.rule_id.startswith("<") and not restriction.lifted),
             None,
@@ -99,7 +99,7 @@ class View:
 
     def grant(self, access: str, path: str, widened: bool = True) -> Grant | None:
         """Return the nearest grant of this access."""
-        for above in paths.lineage(path):
+        for above in paths.lineage(paths.nearest(path, self._grants) or "/"):
             for grant in self._grants.get(above, ()):
                 if access in grant.access and (widened or not grant.widened):
                     return grant

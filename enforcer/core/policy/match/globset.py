@@ -4,7 +4,7 @@ The automaton is built lazily, so a tree can be walked with one dictionary looku
 and a directory's state tells whether anything below it can still match.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from enforcer.core.base import paths
@@ -78,6 +78,13 @@ def _standing(patterns: list[Pattern], exceptions: list[Pattern]) -> list[Patter
     return [p for p in patterns if not p.exception and not any(lifts(exception, p) for exception in exceptions)]
 
 
+def name_test(states: "Sequence[State]") -> Callable[[str], bool]:
+    """Return a test for the names that lead from any of some states to another state than its ``other``."""
+    names = {name for state in states for name in state.names}
+    wild = any_matcher(tuple({wildcard for state in states for wildcard in state.wildcards}))
+    return lambda name: name in names or bool(wild(name))
+
+
 class GlobSet:
     """A set of patterns and their exceptions, matched together."""
 
@@ -85,6 +92,8 @@ class GlobSet:
         self.patterns = list(patterns)
         self._states: dict[frozenset[Position], State] = {}
         self._directories: dict[str, State] = {}
+        self._trail: list[State] = []  # the state after each component of the last long directory
+        self._trail_end = ""
         self.prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
         self.root = self.state((index, 0) for index in range(len(self.patterns)))
         if any(pattern.also for pattern in self.patterns):
@@ -100,7 +109,11 @@ class GlobSet:
 
     def after(self, path: str) -> "State":
         directory, _, name = path.rpartition("/")
-        if (state := self._directories.get(directory)) is None:
+        if len(directory) > paths.LONG:
+            state = self._along_trail(directory)
+        elif (known := self._directories.get(directory)) is not None:
+            state = known
+        else:
             state = self.root
             for part in paths.parts(directory):
                 state = state.step(part)
@@ -108,6 +121,24 @@ class GlobSet:
                 self._directories.clear()
             self._directories[directory] = state
         return state.step(name) if name else state
+
+    def _along_trail(self, directory: str) -> "State":
+        """Return a deep directory's state, starting from where its path parts from the last one's."""
+        while self._trail and not paths.within(directory, self._trail_end):
+            self._trail.pop()
+            self._trail_end = self._trail_end.rpartition("/")[0]
+        state = self._trail[-1] if self._trail else self.root
+        for part in directory[len(self._trail_end) :].split("/")[1:]:
+            self._trail.append(state := state.step(part) if part else state)
+        self._trail_end = directory
+        return state
+
+    def alike_below(self, first: str, second: str) -> bool:
+        """Whether each path below one directory has the state that it would have below the other."""
+        one, other = self.after(first), self.after(second)
+        if isinstance(one, _AboveTrees) or isinstance(other, _AboveTrees):
+            return one is other
+        return (one.other, one.names, one.wildcards) == (other.other, other.names, other.wildcards)
 
     def leads_towards(self, path: str) -> Pattern | None:
         """Return a pattern that this very name brings a step nearer to matching something below it."""
@@ -141,21 +172,21 @@ class State:
         self._globs = globs
         self.positions = positions
         self.names: dict[str, list[Position]] = {}
-        self._wildcards: dict[str, list[Position]] = {}
+        self.wildcards: dict[str, list[Position]] = {}
         self._loops: list[Position] = []
         matched = [globs.patterns[index] for index, consumed in sorted(positions) if self._enter(index, consumed)]
-        groups = (self._loops, *self.names.values(), *self._wildcards.values())
+        groups = (self._loops, *self.names.values(), *self.wildcards.values())
         self.unfinished = {position for group in groups for position in group} | {(index, -1) for index in waiting}
         self._below = [globs.patterns[index] for index in {index for index, _ in self.unfinished}]
         trees = [pattern for pattern in matched if pattern.whole_tree]
         self.match = max(_standing(matched, matched), key=_rank, default=None)
         self.tree_match = max(_standing(trees, matched), key=_rank, default=None)
         self.live = bool(_standing(self._below, trees))  # something below may match
-        self.open_ended = bool(self._loops or self._wildcards)  # names other than ``names`` matter too
-        self._tests = [(matcher(part), then) for part, then in self._wildcards.items()]
+        self.open_ended = bool(self._loops or self.wildcards)  # names other than ``names`` matter too
+        self._tests = [(matcher(part), then) for part, then in self.wildcards.items()]
         self._other: State | None = None
         # Whether a name matches any wildcard here; None if there is none.
-        self.wild = any_matcher(tuple(self._wildcards)) if self._wildcards else None
+        self.wild = any_matcher(tuple(self.wildcards)) if self.wildcards else None
 
     def _enter(self, index: int, consumed: int) -> bool:
         """Record what one position expects; true if its pattern is already complete."""
@@ -169,7 +200,7 @@ class State:
         if expected is None:
             return True
         part, literal = expected
-        (self.names if literal else self._wildcards).setdefault(part, []).append((index, consumed + 1))
+        (self.names if literal else self.wildcards).setdefault(part, []).append((index, consumed + 1))
         return False
 
     @property

@@ -9,7 +9,7 @@ are, up to a limit.
 
 import os
 import stat
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.git.layout import is_sample_hook
@@ -81,7 +81,7 @@ def _holds_users_files(restriction: Restriction) -> bool:
     return restriction.kind == REGULAR and not restriction.lifted and not restriction.path.startswith("/proc/")
 
 
-def _out_of_reach(patterns: Sequence[Pattern], trees: Container[str], done: Container[str]) -> Iterator[Pattern]:
+def _out_of_reach(patterns: Sequence[Pattern], trees: Collection[str], done: Collection[str]) -> Iterator[Pattern]:
     """Yield the patterns that start outside the scanned trees. A profile's search holds only inside them."""
     for pattern in patterns:
         if pattern.exception or (pattern.rank == BUILT_IN and pattern.floating) or pattern.prefix in done:
@@ -91,7 +91,7 @@ def _out_of_reach(patterns: Sequence[Pattern], trees: Container[str], done: Cont
 
 
 def _with_several_names(
-    top: str, limit: int, lifted: Container[str], within: GlobSet | None = None
+    top: str, limit: int, lifted: Collection[str], within: GlobSet | None = None
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Yield the regular files at and below a path that have more than one name. A symlink stands for its target."""
 

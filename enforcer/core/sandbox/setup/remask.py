@@ -6,7 +6,7 @@ Invariants: mounts are only added. No symlink is followed on the way to a mount 
 import errno
 import os
 import stat
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 
 from enforcer.core.base import paths
 from enforcer.core.linux import mount
@@ -25,7 +25,7 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _ATTRIBUTES = {PROTECT: mount.MOUNT_ATTR_RDONLY, NOEXEC: mount.MOUNT_ATTR_NOEXEC}
 
 
-def search_again(view: View, changed: Container[str], uid: int, blank: Blank) -> None:
+def search_again(view: View, changed: Collection[str], uid: int, blank: Blank) -> None:
     """Restrict what has taken the place of the ``changed`` paths, and whatever the patterns match by now.
 
     A file that has gone since the scan may only have moved, with its directory.

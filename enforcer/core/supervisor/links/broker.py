@@ -154,7 +154,7 @@ class BrokerLink:
                     start = "/" if last.startswith("/") else os.readlink(f"/proc/self/fd/{reader.fds[-1]}")
                     self._written_names.add(os.path.join(start, last))
                 if len(self._threads) > 2 * _REMEMBERED:
-                    self._threads = dict(list(self._threads.items())[-_REMEMBERED:])
+                    self._forget_answered()
         except BlockingIOError:
             return False
         except OSError as error:
@@ -163,6 +163,12 @@ class BrokerLink:
             for fd in reader.fds:
                 os.close(fd)
         return True
+
+    def _forget_answered(self) -> None:
+        """Keep the latest calls, and the older ones that the broker has postponed."""
+        calls = list(self._threads.items())
+        postponed = [(call, thread) for call, thread in calls[:-_REMEMBERED] if self._listener.waiting(call)]
+        self._threads = dict(postponed + calls[-_REMEMBERED:])
 
     def _on_question(self, events: int) -> None:
         kind, body, fds = self._questions.receive()

@@ -204,7 +204,9 @@ class RedirectCalls:
         """Have the supervisor log a change, and return the name of the copy."""
         assert name.place
         rule = name.place.rule
-        caller.ask(REDIRECTED, (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message))
+        if not caller.progress:  # or an earlier turn has logged it
+            change = (caller.request.op, name.path, tuple(rule.verdict(name.path)), rule.to, rule.message)
+            caller.ask(REDIRECTED, change)
         return name._replace(instead=name.place.copy)
 
     def _serve(self, caller: Caller, *names: _Name) -> None:

@@ -129,6 +129,7 @@ class Overlay:
             raise CallDeniedError(caller.request.op, place.path, denial, errno.EACCES)
 
     def evaluate(self, caller: Caller, path: str, kind: str) -> None:
+        caller.before_changing(path)
         if denial := self._names.arrival_denial(path, kind):
             raise CallDeniedError(caller.request.op, path, denial, errno.EACCES)
 

@@ -1,0 +1,62 @@
+"""Renaming a large tree and removing a deep one, under the broker."""
+
+import statistics
+
+from bench.trees import fill
+from tests.harness.attempts import prepare, python
+
+RENAME = """
+import os, time
+for _ in range(5):
+    start = time.perf_counter()
+    os.rename("node_modules", "x")
+    print(time.perf_counter() - start)
+    os.rename("x", "node_modules")
+"""
+WRITE_MEANWHILE = """
+import os, time
+for _ in range(5):
+    if (child := os.fork()) == 0:
+        os._exit(os.rename("node_modules", "x") or 0)
+    slowest = 0
+    while not os.waitpid(child, os.WNOHANG)[0]:
+        start = time.perf_counter()
+        open("file", "w").close()
+        slowest = max(slowest, time.perf_counter() - start)
+    print(slowest)
+    os.rename("x", "node_modules")
+"""
+REMOVE = """
+import os, time
+top = os.getcwd()
+for _ in range(3):
+    for _ in range({levels}):
+        os.mkdir("a")
+        os.chdir("a")
+    os.chdir(top)
+    start = time.perf_counter()
+    assert os.system("rm -rf a") == 0
+    print(time.perf_counter() - start)
+"""
+
+
+def median_ms(box, code):
+    result = box.sh(python(code))
+    assert result.status == 0, result
+    return statistics.median(map(float, result.out.split())) * 1000
+
+
+def test_renaming_a_large_tree(user_box, record):
+    fill(user_box, "node_modules", 100_000)
+    record("mv node_modules x, 100,000 files", median_ms(user_box, RENAME), "ms", at_most=500)
+    record("the slowest write meanwhile", median_ms(user_box, WRITE_MEANWHILE), "ms", at_most=25)
+
+
+def test_removing_a_deep_tree(user_box, record):
+    try:
+        each = {levels: median_ms(user_box, REMOVE.format(levels=levels)) / levels for levels in (250, 2000, 4000)}
+    finally:
+        prepare(user_box, "rm -rf a")
+    details = {f"ms_a_level_at_{levels}": value for levels, value in each.items()}
+    record("rm -rf, a level at depth 2,000 / at 250", each[2000] / each[250], at_most=2.5, details=details)
+    record("rm -rf, a level at depth 4,000, past PATH_MAX / at 250", each[4000] / each[250], at_most=6)
