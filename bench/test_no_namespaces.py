@@ -24,6 +24,17 @@ WORK = {
         500,
     ),
     "a lookup": ("", f"socket.getaddrinfo({GOOD.name!r}, 80, socket.AF_INET)", None),
+    "a datagram's sendto and recvfrom": (
+        "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 0)); address = s.getsockname()",
+        "s.sendto(b'x', address); s.recvfrom(9)",
+        None,
+    ),
+    "another socket's sendmsg and recvmsg": ("a, b = socket.socketpair()", "a.sendmsg([b'x']); b.recvmsg(9)", 10),
+    "the same under a number that is kept for UDP": (
+        "a, b = (socket.socket(fileno=os.dup2(s.fileno(), 1000 + s.fileno())) for s in socket.socketpair())",
+        "a.sendmsg([b'x']); b.recvmsg(9)",
+        None,
+    ),
 }
 
 

@@ -9,6 +9,7 @@ from tests.harness.attempts import prepare
 from tests.harness.clients import greeting, policy
 from tests.harness.internet import CA, GOOD, OTHER
 from tests.harness.machine import CHECKOUT, UID, system
+from tests.harness.other_hosts import *  # noqa: F403
 from tests.harness.registries import Mirror
 
 TOKEN = "s3cr3t-of-the-user"
@@ -183,7 +184,6 @@ def test_maven_builds_through_a_mirror(project, mirror, java_roots):
     assert not (box.home / ".m2/repository").exists()
 
 
-@pytest.mark.needs("userns")
 def test_gradle_builds_from_the_repository_of_an_init_script(box, mirror, java_roots):
     url = mirror.maven(library(box))
     box.write(box.home / ".gradle/init.gradle", f"allprojects {{ repositories {{ maven {{ url '{url}' }} }} }}")
@@ -191,6 +191,11 @@ def test_gradle_builds_from_the_repository_of_an_init_script(box, mirror, java_r
     box.write(box.home / ".m2/settings.xml", "<settings/>")
     box.write("build.gradle", "apply plugin: 'java'\ndependencies { implementation 'corp:tiny:1.0' }")
     builds(box, "java", "gradle -q classes; java -cp build/classes/java/main Main")
+
+
+def test_gradle_builds_with_no_user_namespaces(alone, mirror, java_roots):
+    """It hands its file locks over by UDP."""
+    test_gradle_builds_from_the_repository_of_an_init_script(alone, mirror, java_roots)
 
 
 def test_java_can_make_a_temporary_file(box):

@@ -8,10 +8,10 @@ from types import FrameType
 from enforcer.core.broker import protocol
 from enforcer.core.broker.caller import Caller
 from enforcer.core.linux import procfs
+from enforcer.core.linux.syscall_source import ERESTARTSYS
 from enforcer.core.startup.light import signal
 
 _CHECK_SECONDS = 0.05
-_ERESTARTSYS = 512  # the kernel turns it into EINTR or a restart, as the caller's handler asks
 
 
 def run_blocking(caller: Caller, finish: Callable[[], None]) -> None:
@@ -27,7 +27,7 @@ def run_blocking(caller: Caller, finish: Callable[[], None]) -> None:
         if not caller.listener.waiting(caller.request.id):
             os._exit(0)
         if procfs.has_signal_to_handle(f"{process}/task/{thread}"):
-            raise OSError(_ERESTARTSYS, "interrupted")
+            raise OSError(ERESTARTSYS, "interrupted")
 
     try:
         signal.signal(signal.SIGALRM, check)

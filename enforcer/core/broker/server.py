@@ -84,8 +84,6 @@ class Broker:
                 SocketCalls(resolver, directory_calls, plan.rules, not plan.interception.abstract, egress),
                 "connect bind listen",
             )
-            if egress:
-                self._offer(egress, "socket")
         for hook in hooks:
             self._handlers = hook.wrap(self._handlers)
 

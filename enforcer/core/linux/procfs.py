@@ -64,7 +64,7 @@ def descriptor_flags(pid: int, fd: int) -> int:
 
 
 def has_signal_to_handle(thread: str) -> bool:
-    """Whether an unblocked signal is pending that is certain to go to this thread.
+    """Whether an unblocked signal is pending that is certain to go to this thread, or its process is stopping.
 
     A signal sent to the process counts only for the main thread, since another thread may take it.
     """
@@ -73,7 +73,7 @@ def has_signal_to_handle(thread: str) -> bool:
     except OSError:
         return False
     pending = int(status[b"SigPnd"], 16) | (int(status[b"ShdPnd"], 16) if status[b"Pid"] == status[b"Tgid"] else 0)
-    return bool(pending & ~int(status[b"SigBlk"], 16))
+    return bool(pending & ~int(status[b"SigBlk"], 16)) or is_stopped(int(status[b"Tgid"]))
 
 
 def children() -> list[int]:

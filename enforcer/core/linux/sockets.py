@@ -50,18 +50,18 @@ def reuse_address(fd: int) -> None:
     libc.setsockopt(fd, socket.SOL_SOCKET, socket.SO_REUSEADDR, ctypes.byref(ctypes.c_int(1)), 4)
 
 
-def _is_ready(fd: int, events: int, milliseconds: int) -> bool:
+def is_ready(fd: int, events: int, milliseconds: int) -> bool:
     poll = select.poll()
     poll.register(fd, events)
     return bool(poll.poll(milliseconds))
 
 
 def is_readable(fd: int, milliseconds: int) -> bool:
-    return _is_ready(fd, select.POLLIN, milliseconds)
+    return is_ready(fd, select.POLLIN, milliseconds)
 
 
 def is_writable(fd: int, milliseconds: int) -> bool:
-    return _is_ready(fd, select.POLLOUT, milliseconds)
+    return is_ready(fd, select.POLLOUT, milliseconds)
 
 
 def family_of(address: bytes) -> int:

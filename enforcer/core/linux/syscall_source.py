@@ -9,6 +9,8 @@ Every backend keeps these promises:
 
 from enforcer.core.startup.light import NamedTuple, Protocol
 
+ERESTARTSYS = 512  # for a thread with a signal to handle: the kernel turns it into EINTR or a restart, as asked
+
 
 class Notification(NamedTuple):
     """One trapped call."""

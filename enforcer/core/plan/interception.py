@@ -99,7 +99,7 @@ class Interception(NamedTuple):
             (self.metadata or self.redirects, _METADATA),
             (self.redirects, _REDIRECTED),
             (self.sockets, "connect bind"),
-            (self.network, "listen UDP_SOCKET"),
+            (self.network, "listen UDP_SOCKET UDP_CALLS"),
             (self.group_signals, "KILL_GROUP"),
             (self.signals, _SIGNALS),
             (self.shared_pids, "PRLIMIT_OTHER"),

@@ -23,8 +23,18 @@ OWN_IPV6 = "fd65:6e66:6f72::1"
 
 DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL = "dns-udp", "dns-tcp", "transparent", "http-proxy", "local"
 HANDOFF = "handoff"  # the broker's channel, down which it passes connections that it has made
+LOOKUPS = "lookups"  # the supervisor's line, with no network namespace: tagged DNS queries, and replies with their tags
+LOOKUP_TAG = 24  # bytes: the inode of the socket that asks, then the address of the server that it asks
 PROXY_ROLES = (DNS_UDP, DNS_TCP, TRANSPARENT, HTTP_PROXY, LOCAL, HANDOFF)
 PUBLISHED = "published"  # a listener on the host's loopback
+
+# With no network namespace, UDP sockets get these descriptors, and the calls below are trapped on no others. They
+# are the highest that select() and the usual RLIMIT_NOFILE permit, and one mask matches them.
+UDP_DESCRIPTORS = range(960, 1024)
+UDP_CALLS = (
+    *("sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg", "recvmmsg"),
+    *("getsockname", "getpeername", "getsockopt", "setsockopt", "dup", "fcntl"),
+)
 
 # Between the proxy and the supervisor, beside verdicts.
 ASK_NOTIFY = "notify"
@@ -92,8 +102,9 @@ def _pinning(network: Network, host: Host) -> Egress:
 
 def name_files(hostname: str) -> dict[str, str]:
     """Return the sandbox's own resolver files, with which every name reaches the proxy just as it was spelled."""
-    # With no search list, a resolver makes one from the domain in the machine's name.
-    no_search = "search .\n" if "." in hostname else ""
+    # With no search list, a resolver makes one from the domain in the machine's name. Older musl fails on the
+    # empty list, unless ndots keeps it from searching.
+    no_search = "search .\noptions ndots:0\n" if "." in hostname else ""
     return {
         "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {hostname}\n",
         "/etc/resolv.conf": f"nameserver 127.0.0.1\n{no_search}",
@@ -116,7 +127,7 @@ def network_entries(network: Network | None, egress: Egress, host: Host) -> list
     if network is None:
         return []
     if egress.proxy_port:
-        pin = RuleStrength("network", "broker", BROKER, "the broker makes every connection; UDP serves for DNS alone")
+        pin = RuleStrength("network", "broker", BROKER, "the broker makes every connection; UDP stays within the run")
     elif not egress.listeners:
         pin = RuleStrength("network", USERNS, OFF, f"{host.lack(USERNS)}, or else {host.lack(SECCOMP_NOTIFY)}")
     elif not egress.isolated:

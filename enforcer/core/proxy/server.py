@@ -13,7 +13,16 @@ from collections.abc import Coroutine
 
 from enforcer.core.base.token_bucket import TokenBucket
 from enforcer.core.linux.channel import OuterChannel
-from enforcer.core.plan.network import DNS_TCP, DNS_UDP, HANDOFF, HTTP_PROXY, PUBLISHED, TRANSPARENT
+from enforcer.core.plan.network import (
+    DNS_TCP,
+    DNS_UDP,
+    HANDOFF,
+    HTTP_PROXY,
+    LOOKUP_TAG,
+    LOOKUPS,
+    PUBLISHED,
+    TRANSPARENT,
+)
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.access.client_lookup import ClientLookup
 from enforcer.core.proxy.connection import Connection, original_destination
@@ -29,8 +38,8 @@ _MAX_QUERY = 4096
 _DRAIN_SECONDS = 2
 _DRAIN_POLL_SECONDS = 0.001
 
-# What the broker may send with a connection: its destination, or the inode of the socket that a lookup is made on.
-_HANDOFFS = {DNS_UDP: int, **dict.fromkeys((DNS_TCP, HTTP_PROXY, TRANSPARENT), (str, int))}
+# What the broker may send with a connection: its destination.
+_HANDOFFS = dict.fromkeys((DNS_TCP, HTTP_PROXY, TRANSPARENT), (str, int))
 
 
 class Server:
@@ -55,7 +64,6 @@ class Server:
         self._complaints = {event: TokenBucket(1, 1) for event in ("dns", "net")}
         self._loop = asyncio.get_running_loop()
         self._ipv6 = _has_ipv6([listener for listener in listeners if listener[0] != PUBLISHED])
-        self._lookups: set[socket.socket] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._sending: set[socket.socket] = set()  # clients whose bytes have not all been passed on
         self._queues = select.poll()
@@ -69,14 +77,14 @@ class Server:
         """Evaluate and deliver what the sandbox sent just before it exited, as the kernel would have."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
-                while self._queues.poll(0) or self._lookups or self._sending:
+                while self._queues.poll(0) or self._sending:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def _listen(self, role: str, listener: socket.socket) -> None:
         if role == HANDOFF:
             self._handoffs = OuterChannel(os.dup(listener.fileno()), _HANDOFFS)
-        handler = {DNS_UDP: self._on_query, HANDOFF: self._on_handoff}.get(role, self._on_client)
-        self._loop.add_reader(listener.fileno(), handler, role, listener)
+        handlers = {DNS_UDP: self._on_query, LOOKUPS: self._on_lookup, HANDOFF: self._on_handoff}
+        self._loop.add_reader(listener.fileno(), handlers.get(role, self._on_client), role, listener)
 
     def _on_handoff(self, role: str, listener: socket.socket) -> None:
         """Take a connection from the broker.
@@ -86,27 +94,15 @@ class Server:
         role, destination, fds = self._handoffs.receive()
         for client in (socket.socket(fileno=fd) for fd in fds):
             client.setblocking(False)
-            if role == DNS_UDP and self._admits(client):
-                self._lookups.add(client)
-                self._loop.add_reader(client.fileno(), self._on_lookup, client, destination)
-            elif role != DNS_UDP:
-                self._serve(role, client, destination)
+            self._serve(role, client, destination)
 
-    def _on_lookup(self, client: socket.socket, inode: int) -> None:
-        """Answer a query on the stand-in for a UDP socket. ``inode`` is the far end's."""
-        CLIENT.set(("inode", inode))
-        try:
-            if query := client.recv(_MAX_QUERY):
-                if reply := self._answer(query):
-                    client.send(reply)
-                return
-        except BlockingIOError:
-            return
-        except OSError:
-            pass
-        self._loop.remove_reader(client.fileno())
-        self._lookups.discard(client)
-        client.close()
+    def _on_lookup(self, role: str, line: socket.socket) -> None:
+        """Answer a query that the supervisor has taken from the stand-in for a UDP socket."""
+        with contextlib.suppress(OSError):
+            message = line.recv(_MAX_QUERY)
+            CLIENT.set(("inode", int.from_bytes(message[:8])))
+            if reply := self._answer(message[LOOKUP_TAG:]):
+                line.send(message[:LOOKUP_TAG] + reply)
 
     def _answer(self, query: bytes) -> bytes | None:
         if not self._queries.take():  # dropped, not refused: a resolver then waits and asks again
@@ -139,7 +135,7 @@ class Server:
             self._authorizer.over_limit(event, key, excess)
 
     def _admits(self, client: socket.socket) -> bool:
-        if len(self._tasks) + len(self._lookups) < self._authorizer.network.max_connections:
+        if len(self._tasks) < self._authorizer.network.max_connections:
             return True
         self._complain("net", "max_connections", "the sandbox has too many connections open")
         client.close()
@@ -190,7 +186,7 @@ class Server:
 
 def _has_ipv6(listeners: list[tuple[str, socket.socket]]) -> bool:
     """Return whether the sandbox has IPv6. With no network of its own, it has if the host's loopback does."""
-    if any(role != HANDOFF for role, _ in listeners):
+    if any(role not in (HANDOFF, LOOKUPS) for role, _ in listeners):
         return any(listener.family == socket.AF_INET6 for _, listener in listeners)
     with contextlib.suppress(OSError), socket.socket(socket.AF_INET6) as probe:
         probe.bind(("::1", 0))

@@ -16,7 +16,7 @@ from enforcer.core.supervisor.control.run_record import RunRecord
 from enforcer.core.supervisor.exec.gate import Gate
 from enforcer.core.supervisor.exec.lease import ExecLease
 from enforcer.core.supervisor.hooks import RunHook
-from enforcer.core.supervisor.intercept.dispatch import Dispatch
+from enforcer.core.supervisor.intercept.dispatch import Dispatch, FrontHandler
 from enforcer.core.supervisor.links.broker import BrokerLink
 from enforcer.core.supervisor.links.file_denials import FileDenials
 from enforcer.core.supervisor.links.masker import MaskerLink
@@ -47,14 +47,9 @@ class Wiring:
         if source := state.source:
             state.broker = broker = self._link_broker(source) if plan.interception.runs else None
             state.gate = self._open_gate(source)
-            Dispatch(
-                state.loop,
-                source,
-                sandbox.trapped,
-                state.parent,
-                state.gate.evaluate,
-                broker.pass_on if broker else None,
-            )
+            pass_on = broker.pass_on if broker else None
+            open_udp = self._open_udp if plan.interception.network else None
+            Dispatch(state.loop, source, sandbox.trapped, state.parent, state.gate.evaluate, pass_on, open_udp)
         gateless = plan.host.has(SECCOMP_NOTIFY) and not plan.interception.execs  # by the plan's own choice
         if gateless and (unserved := [name for name, hook in hooks.items() if hook.exec_hook(state)]):
             raise EnforcerError(f"the feature {unserved[0]} has an exec hook, but its section does not trap execs")
@@ -80,6 +75,13 @@ class Wiring:
             added,
             state.written_names,
         )
+
+    def _open_udp(self) -> FrontHandler:
+        from enforcer.core.supervisor.udp.calls import UdpCalls
+
+        state = self.state
+        assert state.source and state.proxy
+        return UdpCalls(state.loop, state.source, state.init, state.proxy.lookups).serve
 
     def _open_gate(self, source: SyscallSource) -> Gate:
         state, interception = self.state, self.state.plan.interception

@@ -2,8 +2,7 @@
 
 The sandbox never connects a socket itself. The broker connects it to a listener of its own, accepts, and hands
 the far end to the proxy together with where it was meant to go. The proxy therefore has no port that another
-local user could dial. Nor does the sandbox ever hold a UDP socket: it gets one end of a socket pair that leads
-to the proxy's DNS, whatever address it sends to.
+local user could dial. UDP is the supervisor's part.
 
 Invariants: a TCP connection leads either to the proxy or to a loopback server that the run bound. A server is bound to
 loopback only.
@@ -13,20 +12,17 @@ import errno
 import os
 
 from enforcer.core.broker.caller import Caller, failure
-from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.sockets.calls import Socket
 from enforcer.core.linux import sockets
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.tcp_listeners import listeners_on
-from enforcer.core.plan.network import DNS_PORT, DNS_TCP, DNS_UDP, HTTP_PROXY, TRANSPARENT
+from enforcer.core.plan.network import DNS_PORT, DNS_TCP, HTTP_PROXY, TRANSPARENT
 from enforcer.core.policy.match.addresses import is_loopback, parse_address
-from enforcer.core.policy.verdict import DENY, Verdict
 from enforcer.core.startup.light import socket as _socket
 
 _HANDSHAKE_MS = 1000
 _MAPPED_LOOPBACK = "::ffff:127.0.0.1"
 _NARROWED = {"0.0.0.0": "127.0.0.1", "::": "::1", "::ffff:0.0.0.0": _MAPPED_LOOPBACK}
-_NO_UDP = Verdict(DENY, "<udp>", "with no network namespace, UDP serves for DNS alone")
 
 
 class EgressPinning:
@@ -42,18 +38,11 @@ class EgressPinning:
         self._listening: set[int] = set()
         self._last_ipv4_port = -1
 
-    def socket(self, caller: Caller, kind: int) -> None:
-        """Give the caller a stand-in for a datagram socket. A sequenced-packet socket ignores sendto's address."""
-        inside, outside = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        self._proxy.send(DNS_UDP, os.fstat(inside.fileno()).st_ino, [caller.hold(outside.detach())])
-        inside.setblocking(not kind & _socket.SOCK_NONBLOCK)
-        caller.give(caller.hold(inside.detach()), bool(kind & _socket.SOCK_CLOEXEC), sole=False)
-
     def connect(self, caller: Caller, socket: Socket, address: bytes) -> None:
         host, port = sockets.host_and_port(address)
         local = is_loopback(parse_address(host) or 0)
         if socket.family not in sockets.INTERNET or socket.kind != _socket.SOCK_STREAM:
-            caller.fail(0 if port == DNS_PORT and socket.family == _socket.AF_UNIX else errno.ENETUNREACH)
+            caller.fail(errno.ENETUNREACH)
         elif local and port in self._ports and (owners := listeners_on(port)) and owners <= self._servers:
             redirected = host in ("::", "::1") and owners <= self._dual_stack
             socket.connect(sockets.internet_address(_MAPPED_LOOPBACK, port) if redirected else address)
@@ -102,9 +91,10 @@ class EgressPinning:
 
         A server that asks for every interface gets loopback, or the world could call in.
         """
-        if socket.family not in sockets.INTERNET:  # a stand-in, which would never receive a datagram
-            raise CallDeniedError("bind", f"UDP port {sockets.host_and_port(address)[1]}", _NO_UDP, errno.EACCES)
-        if sockets.family_of(address) not in (socket.family, _socket.AF_UNSPEC):
+        if socket.family not in sockets.INTERNET or sockets.family_of(address) not in (
+            socket.family,
+            _socket.AF_UNSPEC,
+        ):
             return errno.EAFNOSUPPORT
         host, port = sockets.host_and_port(address, socket.family)
         if not is_loopback(parse_address(host) or 0):

@@ -42,7 +42,8 @@ def filters(cache: Cache, denied: frozenset[str], traps: list[str]) -> Filters:
         gate, trapped = seccomp.gate_program(traps)
         return gate, seccomp.deny_program(denied), trapped
 
-    return Filters(*cache.get("seccomp", (stamp("core/sandbox/setup/seccomp.py"), sorted(denied), traps), build))
+    sources = stamp("core/sandbox/setup/seccomp.py", "core/plan/network.py")
+    return Filters(*cache.get("seccomp", (sources, sorted(denied), traps), build))
 
 
 def batches(cache: Cache) -> Batches:

@@ -15,6 +15,7 @@ from enforcer.core.base.errors import RefusedError
 from enforcer.core.linux import process
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.linux.seccomp import SECCOMP_FILTER_FLAG_NEW_LISTENER
+from enforcer.core.plan.network import UDP_CALLS, UDP_DESCRIPTORS
 from enforcer.core.startup.light import signal, socket
 
 Denial = tuple[str, int, list[Any]]  # a call, its error, and conditions on its arguments
@@ -23,6 +24,7 @@ _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, and s
 _MAP_GROWSDOWN = 0x100
 _MSG_FASTOPEN = 0x20000000
 _F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
+_F_DUPFD = (0, 1030)  # and F_DUPFD_CLOEXEC
 _SET_OWNER_IOCTLS = (0x8901, 0x8902)  # FIOSETOWN, SIOCSPGRP
 _RECVERR = ((0, 11), (41, 25))  # level and option, for IPv4 and IPv6
 _SOURCE_ROUTES = ((0, 4), (41, 6), (41, 57))  # IP_OPTIONS, IPV6_2292PKTOPTIONS, IPV6_RTHDR
@@ -186,7 +188,7 @@ def _fast_open() -> Iterator[Denial]:
 def _error_queues() -> Iterator[Denial]:
     """Make IP_RECVERR succeed without effect.
 
-    The C library gives up on DNS if it fails, as it would on the broker's stand-in.
+    The C library gives up on DNS if it fails, as it would on a stand-in outside UDP_DESCRIPTORS.
     """
     return (("setsockopt", 0, [_equals(1, level), _equals(2, option)]) for level, option in _RECVERR)
 
@@ -210,6 +212,14 @@ def _opens(flag: int, unless: int = 0) -> list[tuple[str, list[Any]]]:
     return [(call, [_equals(argument, flag, mask)]) for call, argument in (("open", 1), ("openat", 2))]
 
 
+def _udp_calls() -> list[tuple[str, list[Any]]]:
+    """Return the conditions that trap calls on the descriptors of UDP sockets. Plain send and recv need no trap."""
+    in_range = _equals(0, UDP_DESCRIPTORS.start, _INT & -len(UDP_DESCRIPTORS))
+    addressed = [[pyseccomp.Arg(4, pyseccomp.NE, 0)]]
+    only = {"sendto": addressed, "recvfrom": addressed, "fcntl": [[_equals(1, command)] for command in _F_DUPFD]}
+    return [(call, [in_range, *more]) for call in UDP_CALLS for more in only.get(call, [[]])]
+
+
 _TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
     "OPEN": _opens(0),
     "OPEN_FILE": _opens(0, os.O_DIRECTORY),
@@ -225,6 +235,7 @@ _TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
         ("socket", [_equals(0, family), _equals(1, socket.SOCK_DGRAM, 0xF)])
         for family in (socket.AF_INET, socket.AF_INET6)
     ],
+    "UDP_CALLS": _udp_calls(),
     "UNLINK_BY_PATH": [("unlinkat", [_equals(0, AT_FDCWD & _INT), _equals(2, 0)])],
     "KILL_GROUP": [("kill", [_equals(0, 0)])],
     "F_SETOWN": [("fcntl", [_equals(1, _F_SETOWN)])],

@@ -205,7 +205,6 @@ DECODERS: dict[str, Callable[..., Decoded]] = {
     "connect": lambda call, *a: _addressed("connect", call, *a),
     "bind": lambda call, *a: _addressed("bind", call, *a),
     "listen": lambda call, *a: ("listen", (signed(a[1]), *call.socket(a[0]))),
-    "socket": lambda call, *a: ("socket", (signed(a[1]),)),
     "shmget": lambda call, *a: ("ipc_get", ("shm", signed(a[0]), a[1], signed(a[2]))),
     "semget": lambda call, *a: ("ipc_get", ("sem", signed(a[0]), a[1], signed(a[2]))),
     "msgget": lambda call, *a: ("ipc_get", ("msg", signed(a[0]), 0, signed(a[1]))),

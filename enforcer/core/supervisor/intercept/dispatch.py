@@ -2,17 +2,22 @@
 
 import select
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
+from enforcer.core.plan.network import UDP_CALLS
 from enforcer.core.supervisor.loop import Loop
 
 Handler = Callable[[Notification, str], None]
+FrontHandler = Callable[[Handler, Notification, str], None]  # leaves the calls that are not its own to a Handler
 
 _EXECS = ("execve", "execveat")
+_UDP = ("socket", *UDP_CALLS)
+_ON_ANY_SOCKET = ("connect", "bind")
 
 
 class Dispatch:
-    """Routes trapped calls to the exec gate, the signal check or the broker."""
+    """Routes trapped calls to the exec gate, the signal check, the run's UDP or the broker."""
 
     def __init__(
         self,
@@ -22,12 +27,15 @@ class Dispatch:
         init: int,
         gate: Handler,
         broker: Handler | None,
+        open_udp: Callable[[], FrontHandler] | None = None,
     ) -> None:
         self._loop = loop
         self._listener = listener
         self._names = names
         self._init = init
         self._broker = broker
+        self._open_udp = open_udp
+        self._udp: FrontHandler | None = None
         self._handlers = dict.fromkeys(_EXECS, gate)
         loop.watch(listener.fd, self._on_ready)
 
@@ -48,4 +56,10 @@ class Dispatch:
             self._handlers[name] = Signals(self._listener, self._init).evaluate
         else:
             self._handlers[name] = self._broker
+        if name in _UDP and self._open_udp and not self._udp:
+            self._udp = self._open_udp()
+            for shared in _ON_ANY_SOCKET:  # from now on these may be about a UDP socket
+                self._handlers.pop(shared, None)
+        if self._udp and name in (*_UDP, *_ON_ANY_SOCKET):
+            self._handlers[name] = partial(self._udp, self._handlers[name])
         return self._handlers[name]

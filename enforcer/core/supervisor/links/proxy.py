@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.base.errors import EnforcerError
-from enforcer.core.linux.channel import Channel
+from enforcer.core.linux.channel import Channel, descriptor_pair
 from enforcer.core.linux.libc import memfd_create
 from enforcer.core.plan.model import Plan
-from enforcer.core.plan.network import ANSWER, PATCH, PROXY_ROLES, PUBLISHED
+from enforcer.core.plan.network import ANSWER, LOOKUPS, PATCH, PROXY_ROLES, PUBLISHED
 from enforcer.core.policy.network.section import Network
 from enforcer.core.sandbox.init import ROOT
 from enforcer.core.sandbox.launch import Sandbox
@@ -55,6 +55,10 @@ class ProxyLink:
         self._kernel = kernel if plan.egress.isolated else None  # otherwise the broker makes every connection
         self._listeners = [(role, fd) for role, fd in sandbox.handed if role in PROXY_ROLES]
         self._listeners += [(PUBLISHED, fd) for port in plan.egress.published for fd in netns.publish(port)]
+        self.lookups = -1  # our end of the line for DNS queries, where the sandbox shares the host's network
+        if plan.interception.network:
+            self.lookups, theirs = descriptor_pair()
+            self._listeners.append((LOOKUPS, theirs))
         self._plan, self._sandbox = plan, sandbox
         self._cgroup_rules = kernel
         self._clients = self._find_clients() if self._network.names_programs else None

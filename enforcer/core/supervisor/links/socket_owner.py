@@ -92,7 +92,7 @@ class SocketOwners:
         if not holders:
             self._rows = _connections(self._init)
             if socket := self._socket(peer, dialled):
-                self._descriptors = _socket_descriptors(self._init)
+                self._descriptors = socket_descriptors(self._init)
                 self._expires = time.monotonic() + _SCAN_SECONDS
                 holders = self._holders(socket)
         return next((pid, program) for program, pid in holders.items()) if len(holders) == 1 else None
@@ -111,7 +111,7 @@ class SocketOwners:
         else:
             sockets = [f"socket:[{known[0]}]"]
         if any(sockets) and not any(map(self._holders, sockets)):
-            self._descriptors = _socket_descriptors(self._init)
+            self._descriptors = socket_descriptors(self._init)
         return next((pid for socket in sockets for pid in self._holders(socket).values()), 0)
 
     def _socket(self, peer: End, dialled: End) -> str:
@@ -175,7 +175,8 @@ def _descendants(ancestor: int) -> Iterator[int]:
         waiting += children.pop(pid, [])
 
 
-def _socket_descriptors(init: int) -> dict[str, list[tuple[int, str]]]:
+def socket_descriptors(init: int) -> dict[str, list[tuple[int, str]]]:
+    """Return the pids and paths in /proc of each socket that the run holds, by the text of its link."""
     found: dict[str, list[tuple[int, str]]] = {}
     for pid in _descendants(init):
         with contextlib.suppress(OSError):

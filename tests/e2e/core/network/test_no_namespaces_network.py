@@ -118,6 +118,32 @@ def test_its_own_servers_work_and_the_hosts_stay_closed(alone, internet):
     assert attempt(alone, hosts[:1], flags=("--allow-local-port", str(port)))[0] == hosts[:1]
 
 
+@pytest.mark.parametrize("host", ["127.0.0.2", "::1", "127.0.0.1"])
+def test_a_server_of_its_own_does_not_open_the_hosts_on_the_same_port(alone, internet, host):
+    """The host's server has another address, or takes the same once the run's has closed."""
+    script = python(f"""
+        import socket
+        server = socket.create_server(("127.0.0.1", 0))
+        port = server.getsockname()[1]
+        if {host!r} == "127.0.0.1":
+            server.close()
+        print(port, flush=True)
+        input()
+        with socket.create_connection(({host!r}, port)) as client:
+            client.send(b"GET / HTTP/1.0\\r\\n\\r\\n")
+            client.recv(99)
+    """)
+
+    def reached(process):
+        internet.reset()
+        internet.serve(host, int(process.stdout.readline()), internet.http)
+        alone.finish(process, b"\n")
+        return bool(internet.connections)
+
+    assert reached(alone.spawn(["bash", "-c", script], stdin=subprocess.PIPE))
+    assert not reached(alone.start_run("bash", "-c", script, stdin=subprocess.PIPE))
+
+
 def test_its_servers_cannot_be_called_from_beyond_loopback(alone, internet):
     script = python("""
         import socket
