@@ -57,6 +57,7 @@ class Broker:
         hooks = [make(plan, resolver) for make in hook_types]
         self._on_success = [*(hook.succeeding for hook in hooks), lambda caller: self.publish()]
         self._withheld = [record for hook in hooks for record in hook.withheld()]
+        self._withheld += [(NO_ACCESS, 0, path, ()) for path, _ in plan.egress.served]
         self._withheld += (native_table.tree(NO_ACCESS, path) for path in plan.view.shared)
         self._checker = checker = AccessChecker(plan.rules, self.shared, hooks)
         self.postponed = Postponed()
