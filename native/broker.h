@@ -50,6 +50,23 @@ static inline bool may_write(unsigned bits)
 	return (bits & (WRITE_GRANTED | NO_ACCESS | NO_CHANGE)) == WRITE_GRANTED;
 }
 
+static inline bool may_execute(unsigned bits)
+{
+	return may_read(bits) && !(bits & NO_EXEC);
+}
+
+/* Whether a name may come and go without a look from Python. */
+static inline bool is_ordinary(unsigned bits)
+{
+	return may_write(bits) && !(bits & (NAMED | NO_REMOVAL));
+}
+
+/* A "no" may be only the table's caution, so equal bits prove nothing: the file must have every access already. */
+static inline bool may_move(unsigned old, unsigned new)
+{
+	return is_ordinary(old) && is_ordinary(new) && may_execute(old);
+}
+
 static inline int result_of(long returned)
 {
 	return returned < 0 ? -errno : 0;

@@ -207,7 +207,7 @@ static int serve_leased(const call_t *call)
 	snprintf(link, sizeof(link), "%u/cwd", call->pid);
 	CLOSED_ON_RETURN int directory = openat(proc, link, O_PATH);
 
-	if (!S_ISREG(program.stat.st_mode) || !may_read(program.bits) || program.bits & NO_EXEC ||
+	if (!S_ISREG(program.stat.st_mode) || !may_execute(program.bits) ||
 	    !name_of(directory, cwd) || !spell(cwd, program.given, asked) || !is_leased(&program, asked))
 		return TO_PYTHON;
 	return log_exec(call, asked, program.path, cwd);

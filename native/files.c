@@ -132,12 +132,6 @@ static int make_directory(const call_t *call, int directory, uint64_t path, mode
 	return read_path(call, directory, path, &place) ? make(call, &place, 0, mode & PERMISSIONS, &made) : TO_PYTHON;
 }
 
-/* Resolve a name that may come and go without a look from Python. */
-static bool find_ordinary(struct place *place)
-{
-	return find_entry(place) && may_write(place->bits) && !(place->bits & (NAMED | NO_REMOVAL));
-}
-
 static int remove_name(const call_t *call, int directory, uint64_t path, int flags)
 {
 	PLACE(place);
@@ -146,7 +140,7 @@ static int remove_name(const call_t *call, int directory, uint64_t path, int fla
 	if (!read_path(call, directory, path, &place) || !is_waiting(call))
 		return TO_PYTHON;
 	LOCK_NAMES_UNTIL_RETURN();
-	if (!find_ordinary(&place))
+	if (!find_entry(&place) || !is_ordinary(place.bits))
 		return TO_PYTHON;
 	file = openat(place.fd, place.name, O_PATH | O_NOFOLLOW); /* so a large file is freed after the lock has gone */
 	return result_of(unlinkat(place.fd, place.name, flags));
@@ -171,7 +165,7 @@ static int add_name(const call_t *call, struct two_names names, bool moves)
 	    !read_path(call, names.new_directory, names.new, &new) || !is_waiting(call))
 		return TO_PYTHON;
 	LOCK_NAMES_UNTIL_RETURN();
-	if (!find_ordinary(&old) || !find_ordinary(&new) || old.bits != new.bits ||
+	if (!find_entry(&old) || !find_entry(&new) || !may_move(old.bits, new.bits) ||
 	    fstatat(old.fd, old.name, &old.stat, AT_SYMLINK_NOFOLLOW) || !S_ISREG(old.stat.st_mode))
 		return TO_PYTHON;
 	if (!moves)
