@@ -184,7 +184,7 @@ static int log_exec(const call_t *call, const char *asked, const char *resolved,
 	add(&line, "}\n");
 	if (line.length == MAX_LINE || !is_waiting(call) || counters->generation != terms->generation)
 		return TO_PYTHON;
-	for (int i = 0; i < log_count; i++)
+	for (int i = log_count; i--;) /* the supervisor starts at the other end, so it repeats no line before it fails too */
 		if (!append(logs[i], &line))
 			return TO_PYTHON;
 	counters->execs++;
