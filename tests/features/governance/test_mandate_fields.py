@@ -6,7 +6,7 @@ from operator import attrgetter
 import pytest
 
 from enforcer.core.policy.context import Context
-from enforcer.core.policy.files.rules import Files
+from enforcer.core.policy.files.rules import UNSTATED, Files
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.network.section import Network
 from enforcer.core.policy.table import Source
@@ -21,6 +21,7 @@ from enforcer.features.governance.signing.modes import Signing
 from enforcer.features.recovery.trash.section import quota_of
 from enforcer.features.threat_feeds.section import ThreatFeeds
 from enforcer.registry import FEATURES
+from tests.harness.plans import OPEN
 
 CONTEXT = Context(
     {"HOME": "/h", "WORKSPACE": "/h/w", "SANDBOX_CACHE": "/h/cache", "UID": "1000"}, str, features=FEATURES
@@ -153,8 +154,11 @@ def sources(*texts):
 
 
 def enforced(line):
-    own = merge(sources(LOOSE, OWN), CONTEXT)
-    stated = _mandate_sources(sources(LOOSE.replace("secret = false\n", ""), line))
+    return held([LOOSE, OWN], [LOOSE.replace("secret = false\n", ""), line])
+
+
+def held(own_texts, mandate_texts):
+    own, stated = merge(sources(*own_texts), CONTEXT), _mandate_sources(sources(*mandate_texts))
     mandate = MandateFile("mandate.toml", "", stated, Signing(), (), 0, (), (), frozenset(), False)
     return intersect(Intersection(own, mandate_policy_for(mandate, CONTEXT, own.sources, CONTEXT), CONTEXT, {}, [], []))
 
@@ -169,6 +173,21 @@ def test_every_field_has_a_case_or_a_reason(kind):
 def test_a_line_of_the_mandate_changes_the_field(kind, field):
     before, after = (getattr(PARTS[kind](enforced(line)), field) for line in ("", CASES[kind][field]))
     assert before != after
+
+
+@pytest.mark.parametrize(
+    ("own", "mandated", "mode"),
+    [
+        ('mode = "auto"', 'deny_globs = ["/a"]', UNSTATED),
+        ('mode = "auto"', 'deny_globs = ["/a"], mode = "auto"', "auto"),
+        ('mode = "static"', "deny_globs = []", "static"),
+        ("deny_globs = []", 'deny_globs = ["/a"], mode = "auto"', UNSTATED),
+        ("deny_globs = []", 'mode = "exact"', "exact"),
+        ('mode = "exact"', 'deny_globs = ["/a"]', "exact"),
+    ],
+)
+def test_the_default_mode_is_stricter_than_auto_and_yields_to_exact(own, mandated, mode):
+    assert held([OPEN, f"filesystem = {{ {own} }}"], [OPEN, f"filesystem = {{ {mandated} }}"]).files.mode == mode
 
 
 def test_static_mode_does_not_set_aside_hidden_metadata():
