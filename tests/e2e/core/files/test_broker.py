@@ -10,8 +10,7 @@ from tests.harness.box import wait_until
 
 pytestmark = pytest.mark.always_on("auto")
 
-AUTO = ("--file-mode", "auto")
-EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
+AUTO, NO_NAMESPACES = ("--file-mode", "auto"), ("--without", "userns")
 
 
 def strict(setting):
@@ -105,10 +104,10 @@ for _ in range(1500):
     os.symlink(".", "a")
     os.unlink("a")
 """
-    grants(user_box, "sleep 0.1", python(churn))
+    grants(user_box, "sleep 0.1", python(churn), flags=AUTO)
 
 
-@pytest.mark.parametrize("flags", [EXACT, NO_NAMESPACES], ids=["exact", "no-userns"])
+@pytest.mark.parametrize("flags", [(), NO_NAMESPACES], ids=["default", "no-userns"])
 def test_in_exact_it_is_never_within_reach(user_box, flags):
     box = user_box
     for path in (".env", ".mcp.json"):
@@ -182,7 +181,7 @@ def test_hide_metadata(user_box):
     prepare(box, "touch .env file ~/outside/private; ln -s private ~/outside/link; ln -s file link; ln -s .env way")
     probes = ("stat .env", "test -e .env", "stat -L way", "stat ~/outside/private", "readlink ~/outside/link")
     probes += (python("import os; os._exit(not os.access('../outside/private', os.F_OK))"),)
-    grants(box, *probes, flags=EXACT)
+    grants(box, *probes)
     options = {"policy": strict("hide_metadata = true")}
     refuses(box, *probes, **options)
     grants(box, "stat file ~ /", "test $(readlink link) = file", "realpath link", "ls -l /proc/self/fd/", **options)

@@ -8,7 +8,7 @@ from tests.harness.compile import compiled  # noqa: F401
 pytestmark = pytest.mark.always_on("auto")
 
 TRIES = 20_000
-EXACT, NO_NAMESPACES = ("--exact",), ("--without", "userns")
+AUTO, NO_NAMESPACES = ("--file-mode", "auto"), ("--without", "userns")
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ kill $!
 """
 
 
-@pytest.mark.parametrize("flags", [(), EXACT], ids=["auto", "exact"])
+@pytest.mark.parametrize("flags", [AUTO, ()], ids=["auto", "exact"])
 def test_pipelines_finish_under_a_stream_of_signals(user_box, flags):
     result = user_box.run("dash", "-ec", PIPELINES, flags=flags)
     assert result.status == 0, result

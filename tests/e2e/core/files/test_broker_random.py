@@ -12,8 +12,8 @@ from tests.harness.compile import SOURCES
 pytestmark = pytest.mark.always_on("auto")
 
 MODES = {
-    "auto": ("", ()),
-    "exact": ('mode = "exact"', ()),
+    "auto": ('mode = "auto"', ()),
+    "exact": ("", ()),
     "hide_metadata": ("hide_metadata = true", ()),
     "no-userns": ("", ("--without", "userns")),
 }

@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.attempts import prepare
 
-pytestmark = pytest.mark.needs("userns", "landlock")
+pytestmark = [pytest.mark.needs("userns", "landlock"), pytest.mark.always_on("auto")]
 
 STATIC = '[meta]\nextends = ["balanced"]\n[filesystem]\nmode = "static"\n'  # so that only the mounts hold
 # The installed command, with a shell script run just after the scan.

@@ -8,6 +8,8 @@ from tests.e2e.core.files.test_broker import Conversation
 from tests.harness.attempts import attempt, grants, prepare, python, refuses
 from tests.harness.box import wait_until
 
+pytestmark = pytest.mark.always_on("auto")
+
 IDENTITY = "[user]\nname = Tester\nemail = t@example.org\n[init]\ndefaultBranch = main\n[protocol]\nallow = always\n"
 PROTECTED = (".vscode/settings.json", ".husky/pre-commit", ".mcp.json", "app/.claude/settings.json")
 HIDDEN = (".npmrc", "app/.env.test", ".env")
@@ -109,8 +111,7 @@ def test_a_secret_that_the_host_puts_in_a_new_checkout_is_hidden(box):
 @pytest.mark.parametrize(
     ("hooks", "tracked"), [(".husky/_", ".husky"), (".githooks", ".githooks"), ("tools/hooks", "tools/hooks")]
 )
-def test_a_new_worktree_gets_no_hook_of_the_sandboxs(user_box, hooks, tracked):
-    box = user_box
+def test_a_new_worktree_gets_no_hook_of_the_sandboxs(box, hooks, tracked):
     make_repository(box, [f"{tracked}/pre-commit"])
     prepare(box, f"git config core.hooksPath {hooks}")
     plant = f"mkdir -p {tracked} && echo planted > {tracked}/post-index-change"

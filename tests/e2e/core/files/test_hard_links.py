@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.attempts import grants, prepare, refuses
 
-pytestmark = pytest.mark.always_on("no-userns")
+pytestmark = pytest.mark.always_on("auto", "no-userns")
 
 COMMIT = "git add . && git -c user.name=a -c user.email=a@example.com commit -qm first"
 
