@@ -63,7 +63,7 @@ def test_check_says_which_saves_work(user_box):
         rules = json.loads(box.enforcer("check", "--plan", "--json", *flags, policy=POLICY).out)["rules"]
         return next(rule["note"] for rule in rules if rule["rule"].endswith("hello.py by rename"))
 
-    assert "`mv` cannot see it" in note() and "mv" not in note("--exact")
+    assert "`mv` cannot see it" in note("--file-mode", "auto") and "mv" not in note()
     refuses(box, move, policy=POLICY)
     grants(box, move, policy=POLICY, flags=["--exact"])
     assert (box.workspace / "src/hello.py").read_text() == "moved\n"
