@@ -114,6 +114,8 @@ class Loopback:
             raise failure(errno.EINVAL)
         if len(data) > MAX_PAYLOAD:
             raise failure(errno.EMSGSIZE)
+        if not _is_open(destination):
+            raise failure(errno.EPERM)  # as from the firewall of a network namespace
         destination = self._route(stand_in, destination)
         if destination.port == DNS_PORT:
             self._lookups.ask(stand_in.inode, data, destination.address)
@@ -127,8 +129,7 @@ class Loopback:
         """Return where a socket's datagrams for ``destination`` go, and give the socket a port if it has none."""
         if destination.address in WILDCARDS:
             destination = Endpoint(loopback_like(destination.address), destination.port)
-        reachable = is_loopback(destination.address) or destination.port == DNS_PORT
-        if not reachable or (is_ipv4(destination.address) and stand_in.has(IPV6_ONLY)):
+        if not _is_open(destination) or (is_ipv4(destination.address) and stand_in.has(IPV6_ONLY)):
             raise failure(errno.ENETUNREACH)
         if is_ipv4(stand_in.source_for(destination).address) != is_ipv4(destination.address):
             raise failure(errno.ENETUNREACH)
@@ -139,3 +140,7 @@ class Loopback:
     def _on_reply(self, inode: int, reply: bytes, server: Endpoint) -> None:
         if (stand_in := self.sockets.get(inode)) and stand_in.peer in (None, server):
             stand_in.deliver(reply, server)
+
+
+def _is_open(destination: Endpoint) -> bool:
+    return is_loopback(destination.address) or destination.port == DNS_PORT

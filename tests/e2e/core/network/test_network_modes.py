@@ -87,17 +87,13 @@ def test_the_sandboxs_own_servers_work(box, internet, flags):
             threading.Thread(target=server.handle_request, daemon=True).start()
             subprocess.run(["curl", "-fsSg", f"http://{dialled}:{server.server_port}/page"])
         udp = socket.socket(type=socket.SOCK_DGRAM)
-        try:
-            udp.bind(("127.0.0.1", 0))
-        except PermissionError:
-            exit(print("no UDP"))
+        udp.bind(("127.0.0.1", 0))
         udp.sendto(b"datagram", udp.getsockname())
         print(udp.recv(100).decode())
     """)
     box.write("page", "mine\n")
     result = box.sh(script, flags=flags)
-    last = "datagram" if box.uses("userns") else "no UDP"
-    assert result.out == "mine\n" * 4 + f"{last}\n" and not result.denied("net"), result
+    assert result.out == "mine\n" * 4 + "datagram\n" and not result.denied("net"), result
 
 
 def test_block_net_beats_every_grant(box, internet):
@@ -168,7 +164,7 @@ def test_udp_is_refused_even_to_an_allowed_host(box, internet, address):
         server.settimeout(5)
         assert box.bare(script).status == 0 and server.recv(100) == b"datagram"
         result = box.sh(script, flags=("--profile", "connected"))
-        assert ("PermissionError" in result.err) if box.uses("userns") else result.status == 0  # dropped unheard
+        assert "PermissionError" in result.err
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.recv(100)

@@ -195,4 +195,4 @@ def test_what_needs_a_network_fails_at_once(alone):
             except OSError as error:
                 print(errno.errorcode[error.errno])
     """)
-    assert alone.sh(script).out.split() == ["ENETUNREACH", "ENETUNREACH", "EADDRNOTAVAIL", "ENODEV"]
+    assert alone.sh(script).out.split() == ["EPERM", "ENETUNREACH", "EADDRNOTAVAIL", "ENODEV"]
