@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import RefusedError
@@ -117,8 +117,11 @@ class Walk:
         self._followed: set[tuple[str, State]] = set()
         self._pending: list[tuple[str, str, State, bool]] = []
 
-    def search(self, top: str = "/") -> "Walk":
-        """Set ``restrictions`` and ``anchors`` to what is found at and below a path."""
+    def search(self, top: str = "/", searched: Container[str] = ()) -> "Walk":
+        """Set ``restrictions`` and ``anchors`` to what is found at and below a path.
+
+        The directories below it that are ``searched`` already are left out, unless a symlink leads to them.
+        """
         self.restrictions, self.anchors, self._followed = [], [], set()
         for pattern in self._patterns if top == "/" else ():
             if pattern.spelled != pattern.prefix and not pattern.exception:
@@ -129,7 +132,9 @@ class Walk:
         elif kind:
             self._pending.append((top, kind, state, False))
         while self._pending:
-            self._visit(*self._pending.pop())
+            path, kind, state, restricted = self._pending.pop()
+            if not (path in searched and path != top and kind == DIRECTORY and state is self._globs.after(path)):
+                self._visit(path, kind, state, restricted)
         if top == "/" and self._key == HIDE:
             self._follow_out_of_hidden_directories()
         return self
