@@ -157,7 +157,7 @@ def _file(plan: Plan, access: str, path: str) -> Verdict:
     verdict = plan.policy.files.attributed(plan.rules.evaluate(access, paths.resolve(path), os.path.isdir(path)))
     if plan.interception.everything:
         return verdict
-    by_landlock = verdict.rule_id == DEFAULT_RULE and access != "write"  # read-only mounts stop writes too
+    by_landlock = verdict.rule_id == DEFAULT_RULE and (access != WRITE or plan.host.has(LANDLOCK))  # or by mounts
     return _unless_off(plan, LANDLOCK if by_landlock else USERNS, verdict)
 
 

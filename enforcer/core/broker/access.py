@@ -1,7 +1,7 @@
 """Ask the file rules about a resolved path.
 
 Invariants: a denial always raises, and hooks learn only of allowed accesses. A file that is in no directory is not
-evaluated. A standard stream may be reopened despite a default or shared-device denial, but no other.
+evaluated. A standard stream may be reopened despite a default or shared-directory denial, but no other.
 """
 
 import errno
@@ -16,10 +16,11 @@ from enforcer.core.broker.git_checkouts import Checkouts
 from enforcer.core.broker.hooks import BrokerHook
 from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.resolver import ResolvedPath, by_descriptor
-from enforcer.core.broker.shared_dev import SharedDev
+from enforcer.core.broker.shared_directories import SharedDirectories
 from enforcer.core.linux.libc import syscall
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.plan.files.path_rules import PathRules
+from enforcer.core.plan.scan import SHARED
 from enforcer.core.policy.files.rules import HIDE, READ, WRITE
 from enforcer.core.policy.verdict import DEFAULT_RULE, Verdict
 
@@ -32,7 +33,7 @@ class AccessChecker:
     Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads.
     """
 
-    def __init__(self, rules: PathRules, shared: SharedDev, hooks: Sequence[BrokerHook] = ()) -> None:
+    def __init__(self, rules: PathRules, shared: SharedDirectories, hooks: Sequence[BrokerHook] = ()) -> None:
         self.hooks = hooks
         self.rules = rules
         self.shared = shared
@@ -67,14 +68,22 @@ class AccessChecker:
         """
         if not resolved.name and not _has_a_place(resolved):
             return
-        denial = self.rules.denial(access, resolved.path, resolved.is_directory if directory is None else directory)
+        directory = resolved.is_directory if directory is None else directory
+        denial = self.rules.denial(access, resolved.path, directory)
         if denial and denial.remedy and len(among) > 1:
             denial = self._for_all(among, resolved, denial)
-        denial = denial or self.shared.denial(resolved)
+        denial = denial or self.shared.denial(op, access, resolved, directory)
         if denial and not (op == "open" and self._is_stream(access, resolved, denial)):
             self.refuse(op, access, resolved, denial)
         if self.hooks:
             self.note_allowed(op, access, resolved)
+
+    def is_scaffolding(self, op: str, resolved: ResolvedPath) -> bool:
+        """Return whether a file is git's scaffolding, in a place that the run may write."""
+        path, directory = resolved.path, resolved.is_directory
+        return self.rules.is_scaffolding(path, directory) and not (
+            self.rules.ungranted(WRITE, path, directory) or self.shared.denial(op, WRITE, resolved, directory)
+        )
 
     def note_allowed(self, op: str, access: str, resolved: ResolvedPath) -> None:
         """Tell the hooks of an access, unless it is to a standard stream, which every policy allows."""
@@ -97,7 +106,7 @@ class AccessChecker:
 
     def _is_stream(self, access: str, resolved: ResolvedPath, denial: Verdict) -> bool:
         identity = resolved.status and (resolved.status.st_dev, resolved.status.st_ino, access)
-        return identity in self._streams and denial.rule_id in (DEFAULT_RULE, self.shared.RULE)
+        return identity in self._streams and denial.rule_id in (DEFAULT_RULE, SHARED)
 
 
 def _has_a_place(resolved: ResolvedPath) -> bool:

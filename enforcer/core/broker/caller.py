@@ -19,7 +19,7 @@ def failure(code: int) -> OSError:
 
 
 class PostponedError(Exception):
-    """A call is to be served again from its start: once a directory has thawed, or else while it freezes some."""
+    """A call is to be served again from its start. It may wait for a directory to thaw, or freeze some itself."""
 
     def __init__(self, waits_for: str = "", freezes: tuple[str, ...] = ()) -> None:
         super().__init__()

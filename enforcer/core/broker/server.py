@@ -21,7 +21,7 @@ from enforcer.core.broker.native_link import NativeLink
 from enforcer.core.broker.native_table import NO_ACCESS, NO_CHANGE, STAT_PASSES
 from enforcer.core.broker.postponed import Postponed
 from enforcer.core.broker.resolver import Resolver
-from enforcer.core.broker.shared_dev import SharedDev
+from enforcer.core.broker.shared_directories import SharedDirectories
 from enforcer.core.broker.sockets.sysv_ipc import IpcCalls
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.seccomp import Listener
@@ -48,18 +48,23 @@ class Broker:
     """
 
     def __init__(
-        self, plan: Plan, channels: Channels, hook_types: Iterable[type[BrokerHook]], native: NativeLink | None
+        self,
+        plan: Plan,
+        channels: Channels,
+        hook_types: Iterable[type[BrokerHook]],
+        native: NativeLink | None,
+        made: int,
     ) -> None:
         self.channels = channels
         self._native = native
-        self.shared = SharedDev(plan.view.shared)
         self._resolver = resolver = Resolver()
         hooks = [make(plan, resolver) for make in hook_types]
         self._on_success = [*(hook.succeeding for hook in hooks), lambda caller: self.publish()]
         self._withheld = [record for hook in hooks for record in hook.withheld()]
         self._withheld += [(NO_ACCESS, 0, path, ()) for path, _ in plan.egress.served]
-        self._withheld += (native_table.tree(NO_ACCESS, path) for path in plan.view.shared)
-        self._checker = checker = AccessChecker(plan.rules, self.shared, hooks)
+        # A shared /tmp has no grant, so the native broker serves only the granted trees in it.
+        self._withheld += (native_table.tree(NO_ACCESS, path) for path in {*plan.view.shared} - {plan.view.shared_tmp})
+        self._checker = checker = AccessChecker(plan.rules, SharedDirectories(plan.rules, made), hooks)
         self.postponed = Postponed()
         self.pointers = GitPointers(checker, self.postponed)
         self._listener: SyscallReplies | None = None

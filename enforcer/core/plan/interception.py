@@ -68,6 +68,7 @@ class Interception(NamedTuple):
     group_signals: bool = False  # kill(0, ...)
     signals: bool = False  # every signal
     shared_pids: bool = False  # there is no pid namespace
+    shared_tmp: bool = False  # there is no private /tmp, and the broker lets the run make names in the host's
     redirects: bool = False  # some paths stand for copies elsewhere, so every call on a path is seen
     removals: bool = False  # every removal is seen, for a broker hook
     saves: tuple[str, ...] = ()  # files granted without their directory, onto which the broker serves a rename
@@ -146,6 +147,7 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
     saves = single_files(scan) if files.mode != STATIC else ()
     removals = traps.removals and files.mode != STATIC
     each_call_is_seen = everything and bool(files.hide_metadata or files.redirects or policy.permissive)
+    shared_tmp = everything and bool(scan.temporary) and not policy.require_race_free
     return Interception(
         execs=True,
         attributes=everything,
@@ -162,13 +164,14 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
         redirects=everything and bool(files.redirects),
         sockets=abi < ABI_UNIX_SOCKETS
         or (pinned and not namespaces)
-        or (everything and (absent or bool(files.redirects))),
+        or (everything and (absent or bool(files.redirects) or shared_tmp)),
         abstract=abstract,
         no_datagrams=abstract or (abi < ABI_UNIX_SOCKETS and (not namespaces or policy.require_race_free)),
         network=pinned and not namespaces,
         group_signals=abi < ABI_SCOPES and namespaces,
         signals=abi < ABI_SCOPES and not namespaces,
         shared_pids=not namespaces,
+        shared_tmp=shared_tmp,
     )
 
 

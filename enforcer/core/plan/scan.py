@@ -15,6 +15,7 @@ SECRET_FILES = "<secret>"
 HOST_SOCKET = "<host-socket>"
 BOOTSTRAP = "<bootstrap>"
 PRIVATE = "<private>"
+SHARED = "<shared>"
 
 AT_START = "covers the files that exist at the start"
 
@@ -80,3 +81,4 @@ class Scan(NamedTuple):
     sources: tuple[str, ...] = ()  # the names of the policy's sources
     bases: tuple[Grant, ...] = ()  # for the kernel alone: the nearest directory above each absent grant
     ways: frozenset[str] = frozenset()  # the absent directories between those and the grants
+    own_in_tmp: tuple[str, ...] = ()  # the enforcer's paths in the host's /tmp, whether or not they exist

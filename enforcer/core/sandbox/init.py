@@ -4,7 +4,7 @@ With namespaces it is pid 1, and when it exits the kernel ends the rest. Without
 watchdog: when the command exits or the supervisor dies, it ends the rest itself.
 
 Invariants: init drops its privileges and enters the plan's Landlock domain before it forks the command or serves a
-call. Beyond the plan it may read Python's standard library, which the command may not.
+call. Beyond the grants it may read Python's standard library and use a shared /tmp, which the command may not.
 """
 
 import gc
@@ -17,7 +17,7 @@ from enforcer.core.broker.native_link import NativeBrokerDiedError, NativeLink
 from enforcer.core.linux import landlock as rights
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel, InnerChannel, descriptor_pair
-from enforcer.core.linux.libc import pidfd_open
+from enforcer.core.linux.libc import memfd_create, pidfd_open
 from enforcer.core.plan.host import ABI_SCOPES, LANDLOCK, NATIVE_BROKER, USERNS
 from enforcer.core.plan.model import Plan
 from enforcer.core.plan.network import HANDOFF
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 # Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
 ROOT, MASKING, REQUESTS, QUESTIONS, KEEP = "root", "masking", "requests", "questions", "keep"
 FORWARDED_CALLS = "forwarded"  # by the native broker
+MADE = "made"  # the record of the names that the run makes in shared directories
+
 
 _SETTLE_MS = 20
 
@@ -81,6 +83,8 @@ class Init(NamedTuple):
         scoped = alone and self.plan.host.landlock_abi >= ABI_SCOPES
         scoped = scoped and (self.account.borrowed or reaper.signals_are_scoped(supervisor))
         channels = _open_channels(handed) if self.plan.interception.runs else []
+        made = [memfd_create(MADE)] if self.plan.view.shared else []
+        handed += [(MADE, fd) for fd in made]
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU])
 
         def start_command() -> int:
@@ -96,9 +100,9 @@ class Init(NamedTuple):
         try:
             if alone:
                 reaper.leave_the_job()
-            process.close_all_except([channel.fd, watched, to_native, *(end.fd for end in channels)])
+            process.close_all_except([channel.fd, watched, to_native, *made, *(end.fd for end in channels)])
             native = NativeLink(to_native, self.plan) if to_native >= 0 else None
-            broker = self._broker(channels, native)
+            broker = self._broker(channels, native, *made)
             for fd in (0, 1, 2):
                 os.close(fd)
             if native:
@@ -107,18 +111,21 @@ class Init(NamedTuple):
         finally:
             if alone:
                 self._clean_up(scoped, broker)
+                reaper.remove_leftovers(self.plan, *made)
 
     def _enter_domain(self, program: int) -> "Ruleset | None":
         """Enter init's Landlock domain. If that is wider than the plan's, return the plan's, for the command."""
-        own = planned = landlock.build_ruleset(self.plan)
         if self.library:
             from enforcer.core.sandbox.setup import stdlib
 
             own = stdlib.init_ruleset(self.plan, self.library)
+        else:
+            own = landlock.build_ruleset(self.plan)
         if program >= 0:
             own.allow(program, rights.READING)
+        planned = landlock.build_ruleset(self.plan, inner=True) if self.library or self.plan.view.shared_tmp else None
         own.restrict_self()
-        return None if own is planned else planned
+        return planned
 
     def _build(self) -> tuple[Handed, dict[str, str]]:
         """Do the setup that needs the namespace's capabilities. Return descriptors to hand over, and the variables."""
@@ -142,13 +149,13 @@ class Init(NamedTuple):
                 handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
         return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
 
-    def _broker(self, channels: list[Channel], native: NativeLink | None) -> "Broker | None":
+    def _broker(self, channels: list[Channel], native: NativeLink | None, made: int = -1) -> "Broker | None":
         if not channels:
             return None
         from enforcer.core.broker.server import Broker, Channels
 
         os.chdir("/")
-        return Broker(self.plan, Channels(*channels), self.broker_hooks, native)
+        return Broker(self.plan, Channels(*channels), self.broker_hooks, native, made)
 
     def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
         if scoped:
@@ -156,8 +163,6 @@ class Init(NamedTuple):
         reaper.end_descendants()
         if broker:
             broker.ipc.remove_all()
-        for path in filter(None, [self.plan.scan.temporary, *(broker.shared.leftovers() if broker else ())]):
-            reaper.remove_tree(path)
 
 
 def _open_channels(handed: Handed) -> list[Channel]:

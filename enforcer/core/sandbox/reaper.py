@@ -3,12 +3,14 @@
 import contextlib
 import os
 import stat
-from collections.abc import Container
+from collections.abc import Callable, Container
 
-from enforcer.core.linux import procfs
+from enforcer.core.base import paths
+from enforcer.core.linux import mount, procfs
+from enforcer.core.plan.model import Plan
 from enforcer.core.startup.light import signal
 
-_DEEP = 2048  # bytes of path, well short of the most that a call takes
+_DIRECTORY = os.O_PATH | os.O_DIRECTORY
 
 
 def leave_the_job() -> None:
@@ -47,21 +49,53 @@ def end_domain() -> None:
         os.kill(-1, signal.SIGKILL)
 
 
-def remove_tree(path: str) -> None:
-    """Remove a tree, whatever modes the sandbox left. Nothing of the run is alive, so nothing can be swapped."""
-    pending = [path]
-    while pending:
-        try:
-            if not stat.S_ISDIR(os.lstat(pending[-1]).st_mode):
-                os.unlink(pending.pop())
+def remove_leftovers(plan: Plan, made: int = -1) -> None:
+    """Remove the run's temporary directory, and the names in shared directories that the record ``made`` has.
+
+    Nothing of the run may be alive. A directory stays if the host has put something into it.
+    """
+    if temporary := plan.scan.temporary:
+        with contextlib.suppress(OSError):
+            _remove(paths.parent(temporary), [paths.base(temporary)], lambda directory, name: True)
+    if made >= 0 and os.fstat(made).st_size:
+        from enforcer.core.broker.made_names import recorded_in
+
+        is_ours = recorded_in(made)
+        for shared in plan.view.shared:
+            with contextlib.suppress(OSError):
+                _remove(shared, os.listdir(shared), is_ours)
+
+
+def _remove(top: str, names: list[str], is_ours: Callable[[int, str], bool]) -> None:
+    """Remove those of some names that are ours, with all that is ours below them, however deep and in whatever mode."""
+    here = os.open(top, _DIRECTORY)
+    above: list[tuple[os.stat_result, list[str], str]] = []  # each directory, its other names, and the one entered
+    try:
+        while names or above:
+            if not names:
+                status, names, name = above.pop()
+                here = _go(here, os.open("..", _DIRECTORY, dir_fd=here))
+                if not os.path.samestat(status, os.fstat(here)):  # the host has moved the tree
+                    return
+                with contextlib.suppress(OSError):
+                    os.rmdir(name, dir_fd=here)
                 continue
-            os.chmod(pending[-1], 0o700)
-            if len(os.fsencode(pending[-1])) > _DEEP:
-                os.rename(pending[-1], nearer := f"{path}/{os.urandom(8).hex()}")
-                pending[-1] = nearer
-            if names := os.listdir(pending[-1]):
-                pending += [f"{pending[-1]}/{name}" for name in names]
-            else:
-                os.rmdir(pending.pop())
-        except OSError:
-            return
+            name = names.pop()
+            with contextlib.suppress(OSError), mount.closing(mount.pin_at(here, name)) as pinned:
+                if not is_ours(here, name):
+                    continue
+                if not stat.S_ISDIR(mode := os.fstat(pinned).st_mode):
+                    os.unlink(name, dir_fd=here)
+                    continue
+                with contextlib.suppress(PermissionError):
+                    os.chmod(f"/proc/self/fd/{pinned}", stat.S_IMODE(mode) | stat.S_IRWXU)
+                below = os.listdir(f"/proc/self/fd/{pinned}/.")
+                above.append((os.fstat(here), names, name))
+                here, names = _go(here, os.dup(pinned)), below
+    finally:
+        os.close(here)
+
+
+def _go(here: int, there: int) -> int:
+    os.close(here)
+    return there

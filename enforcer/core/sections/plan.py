@@ -56,8 +56,8 @@ def _mechanisms(policy: Policy, host: Host, scan: Scan, hostname: str, traps: Tr
         for_mounts = absent.as_mounted(scan)
     egress = plan_egress(policy.network, host, scan, hostname)
     texts = {**scan.copies, **(name_files(hostname) if egress.isolated else {})}
-    view = mounted = View(policy.files, scan, texts, mounted=host.has(USERNS))
     interception = plan_interception(policy, host, scan, traps)
+    view = mounted = View(policy.files, scan, texts, host.has(USERNS), interception)
     if interception.in_kernel and interception.attributes:
         from enforcer.core.plan.files.lsm import bare_view
 

@@ -5,6 +5,7 @@ import stat
 
 from enforcer.core.base import paths
 from enforcer.core.base.errors import NotFoundError, RefusedError
+from enforcer.core.plan.files import shared_tmp
 from enforcer.core.policy.model import Policy
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.run_context import HOMELESS_CACHE, RunContext
@@ -39,6 +40,7 @@ def with_temporary(command: Command, temporary: str) -> Command:
     moved = {
         name: temporary + value[4:] for name, value in command.environment.items() if value.startswith(HOMELESS_CACHE)
     }
+    moved |= {name: temporary for name in shared_tmp.VARIABLES if command.environment.get(name, "/tmp") == "/tmp"}
     from enforcer.core.plan.java_options import temporary_options
 
     java = temporary_options(temporary)

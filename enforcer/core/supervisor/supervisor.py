@@ -15,6 +15,7 @@ from enforcer.core.plan.host import USERNS
 from enforcer.core.sandbox import reaper
 from enforcer.core.sandbox.account import acting_as
 from enforcer.core.sandbox.command import COMMAND, FORWARDED
+from enforcer.core.sandbox.init import MADE
 from enforcer.core.sandbox.spawn import EXEC_FAILED, GO, NATIVE_DIED, STOPPED
 from enforcer.core.startup.light import Any, signal
 from enforcer.core.supervisor.terminal import Terminal
@@ -105,9 +106,8 @@ class Supervisor:
         self._state.notices.settle()
         if os.WIFSIGNALED(status) and USERNS not in self._plan.layers:  # init had no time to clean up
             reaper.end_descendants(spare=[helper.pid for helper in self._wiring.helpers])
-            if self._plan.scan.temporary:
-                with acting_as(self._state.run_context.account):
-                    reaper.remove_tree(self._plan.scan.temporary)
+            with acting_as(self._state.run_context.account):
+                reaper.remove_leftovers(self._plan, *self._sandbox.fds(MADE))
         self._terminal.reclaim()
         self._wiring.finish()
         return process.exit_status(status)

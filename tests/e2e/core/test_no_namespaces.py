@@ -45,7 +45,7 @@ def test_files_are_held_to_the_policy(alone):
 
 def test_the_temporary_directory_is_private(alone, name):
     theirs = alone.write(f"/tmp/{name}")
-    refuses(alone, f"cat {theirs}", f"touch /tmp/{name}.new", "ls /tmp")
+    refuses(alone, f"cat {theirs}")
     script = "touch $TMPDIR/file; echo $TMPDIR; read"
     first = alone.start("run", "--", "bash", "-c", script, stdin=subprocess.PIPE)
     directory = Path(first.stdout.readline().decode().strip())
@@ -73,7 +73,7 @@ def test_nothing_outlives_the_run(alone, name, ending):
     run.wait()
     assert ended()
     assert not directory.exists() and kept.exists()
-    assert ending == "init killed" or not Path("/dev/shm", name).exists()  # init alone knows what was made there
+    assert not Path("/dev/shm", name).exists()
 
 
 def test_only_its_own_shared_memory_can_be_used(alone, name):

@@ -72,9 +72,9 @@ class AtomicSaves:
         self._checker.require("rename", WRITE, destination)
         if destination.path not in self._files or (destination.status and not stat.S_ISREG(destination.status.st_mode)):
             raise failure(errno.EXDEV)
+        origin = self._open[source.path] if drafted else self._resolver.pin(caller, source)
         for access in () if drafted else (READ, WRITE):
             self._checker.require("rename", access, source)
-        origin = self._open[source.path] if drafted else self._resolver.pin(caller, source)
         if destination.status is None:
             os.mknod(destination.name, os.fstat(origin).st_mode & 0o666, dir_fd=destination.fd)
         _copy(

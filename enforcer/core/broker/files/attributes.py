@@ -102,7 +102,7 @@ class AttributeCalls:
         resolved = self._resolver.target(caller, path, follow=not flags & AT_SYMLINK_NOFOLLOW)
         fd = self._resolver.pin(caller, resolved)
         # git init finds out whether modes work by changing its config's.
-        if caller.request.op != "chmod" or not self._checker.rules.is_scaffolding(resolved.path, resolved.is_directory):
+        if caller.request.op != "chmod" or not self._checker.is_scaffolding("chmod", resolved):
             self._checker.require(caller.request.op, WRITE, resolved)
         return by_descriptor(fd)
 

@@ -43,13 +43,14 @@ class DirectoryCalls:
         self._resolver = resolver
         self._checker = checker
         self._rules = checker.rules
+        self.shared = checker.shared
         self._names = NameRules(checker.rules)
 
     def mkdir(self, caller: Caller, path: str, mode: int) -> None:
         resolved = self.vacancy(caller, "mkdir", path, DIRECTORY)
         self._check_repository(caller, "mkdir", resolved)
         os.mkdir(resolved.name, mode & 0o7777, dir_fd=resolved.fd)
-        self._made(caller, resolved)
+        self._made(caller, resolved, directory=True)
 
     def mknod(self, caller: Caller, path: str, mode: int, device: int) -> None:
         resolved = self.vacancy(caller, "mknod", path, REGULAR)
@@ -71,22 +72,23 @@ class DirectoryCalls:
         if source.status is None:
             raise failure(source.absence)
         destination = self.vacancy(caller, "link", new, LINK if source.is_link else REGULAR)
+        pinned = self._resolver.pin(caller, source)  # before the verdict, which must not be about an earlier file
         if source.status.st_nlink:  # a second name must give no access that the first withholds
+            self.shared.check_crossing(source, destination)
             if source.name:
                 self._check_removal("link", source)
             self._checker.require("link", WRITE, source)
             self._check("link", source, self._names.alias_denial(source.path))
             self._check("link", source, self._names.move_denial(source.path, destination.path, _kind(source)))
-        pinned = by_descriptor(self._resolver.pin(caller, source))
         syscall(
             "linkat",
             mount.AT_FDCWD,
-            os.fsencode(pinned),
+            os.fsencode(by_descriptor(pinned)),
             destination.fd,
             os.fsencode(destination.name),
             AT_SYMLINK_FOLLOW,
         )
-        self._made(caller, destination)
+        self._made(caller, destination, file=pinned)
 
     def rename(self, caller: Caller, old: str, new: str, flags: int) -> None:
         source, destination = self._resolver.entry(caller, old), self._resolver.entry(caller, new)
@@ -94,67 +96,38 @@ class DirectoryCalls:
             raise failure(errno.EEXIST if flags & RENAME_NOREPLACE and not source.is_dots else errno.EBUSY)
         caller.before_changing(source.path)
         caller.before_changing(destination.path)
-        if self._saves and self._saves.save(caller, source, destination, flags):
-            caller.succeed()
-            return
-        if source.status is None:
-            raise failure(source.absence)
-        if (
-            not flags
-            and source.path == destination.path + ".lock"
-            and self._rules.git_role(destination.path) == git_layout.CONFIG
-        ):
-            self._checker.require("rename", WRITE, source)
-            denial, directories = caller.ask(
-                protocol.GIT_CONFIG, (destination.path, destination.name), [destination.fd]
-            )
-            self._check("rename", destination, denial and Verdict(*denial))
-            self._notify_of_remotes(caller, destination.path, directories)
-        else:
-            if source.is_directory:
-                self._check_repository(caller, "rename", destination)
-            with self._moving(caller, source, destination, bool(flags & RENAME_EXCHANGE)):
-                moves = [(source, destination)]
-                if destination.status and flags & RENAME_EXCHANGE:
-                    moves.append((destination, source))
-                for move in moves:
-                    self._check_move(*move)
-                if directories := [move for move in moves if move[0].is_directory]:
-                    self._check_contents(caller, directories)
-                replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != destination.path
-                with self._removing(
-                    caller,
-                    "rename",
-                    destination if replaces else destination._replace(status=None),
-                    source.is_directory,
-                ):
-                    syscall(
-                        "renameat2",
-                        source.fd,
-                        os.fsencode(source.name),
-                        destination.fd,
-                        os.fsencode(destination.name),
-                        flags,
-                    )
-            self._checker.shared.note_made(source.path)
-        self._made(caller, destination)
+        with self.shared.rearranging(caller, source, destination):
+            if self._saves and self._saves.save(caller, source, destination, flags):
+                pass
+            elif source.status is None:
+                raise failure(source.absence)
+            elif (
+                not flags
+                and source.path == destination.path + ".lock"
+                and self._rules.git_role(destination.path) == git_layout.CONFIG
+            ):
+                self._install_git_config(caller, source, destination)
+            else:
+                self._move(caller, source, destination, flags)
+        caller.succeed()
 
     def unlink(self, caller: Caller, path: str, flags: int) -> None:
         resolved = self._resolver.entry(caller, path)
         if self._saves and not flags and self._saves.discard(resolved.path):
             caller.succeed()
             return
-        if (
-            resolved.status
-            and not resolved.is_dots
-            and not self._rules.is_scaffolding(resolved.path, resolved.is_directory)
-        ):
-            op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
-            self._check_removal(op, resolved)
-            self._checker.require(op, WRITE, resolved)
-            self._check(op, resolved, self._names.pin_denial(resolved.path) if resolved.is_link else None)
-        with self._removing(caller, "rmdir" if flags else "unlink", resolved, bool(flags)):
+        op = "rmdir" if flags & AT_REMOVEDIR else "unlink"
+        if resolved.is_dots:  # the kernel refuses it, each way with an error of its own
             syscall("unlinkat", resolved.fd, os.fsencode(resolved.name), flags)
+        if resolved.status is None:  # not left to the kernel: a file that has just arrived has had no verdict
+            raise failure(errno.EINVAL if flags & ~AT_REMOVEDIR else resolved.absence)
+        with self.shared.rearranging(caller, resolved):
+            if not self._checker.is_scaffolding(op, resolved):
+                self._check_removal(op, resolved)
+                self._checker.require(op, WRITE, resolved)
+                self._check(op, resolved, self._names.pin_denial(resolved.path) if resolved.is_link else None)
+            with self._removing(caller, op, resolved, bool(flags)):
+                syscall("unlinkat", resolved.fd, os.fsencode(resolved.name), flags)
         caller.succeed()
 
     def vacancy(self, caller: Caller, op: str, path: str, kind: str) -> ResolvedPath:
@@ -163,7 +136,7 @@ class DirectoryCalls:
         EEXIST comes before a denial, as ``mkdir -p`` relies on.
         """
         resolved = self._vacant(caller, path)
-        self._check(op, resolved, self._names.arrival_denial(resolved.path, kind))
+        self._check(op, resolved, self._names.arrival_denial(resolved.path, kind), kind == DIRECTORY)
         return resolved
 
     def _vacant(self, caller: Caller, path: str) -> ResolvedPath:
@@ -173,9 +146,38 @@ class DirectoryCalls:
         caller.before_changing(resolved.path)
         return resolved
 
+    def _install_git_config(self, caller: Caller, source: ResolvedPath, destination: ResolvedPath) -> None:
+        self._checker.require("rename", WRITE, source)
+        denial, directories = caller.ask(protocol.GIT_CONFIG, (destination.path, destination.name), [destination.fd])
+        if denial:
+            self._checker.refuse("rename", WRITE, destination, Verdict(*denial))
+        self._checker.note_allowed("rename", WRITE, destination)
+        self._notify_of_remotes(caller, destination.path, directories)
+
+    def _move(self, caller: Caller, source: ResolvedPath, destination: ResolvedPath, flags: int) -> None:
+        moves = [(source, destination)]
+        if destination.status and flags & RENAME_EXCHANGE:
+            moves.append((destination, source))
+        for move in moves:
+            self.shared.check_crossing(*move)
+        if source.is_directory:
+            self._check_repository(caller, "rename", destination)
+        with self._moving(caller, source, destination, bool(flags & RENAME_EXCHANGE)):
+            for move in moves:
+                self._check_move(*move)
+            if directories := [move for move in moves if move[0].is_directory]:
+                self._check_contents(caller, directories)
+            replaces = not flags & (RENAME_NOREPLACE | RENAME_EXCHANGE) and source.path != destination.path
+            replaced = destination if replaces else destination._replace(status=None)
+            with self._removing(caller, "rename", replaced, source.is_directory):
+                if destination.status or not self.shared.governs(destination, source.is_directory):
+                    _rename(source, destination, flags)
+                else:
+                    _rename_to_vacancy(source, destination, flags)
+
     def _check_repository(self, caller: Caller, op: str, resolved: ResolvedPath) -> None:
         if paths.base(resolved.path) == ".git":
-            self._check(op, resolved, self._checker.checkouts.begin(caller, resolved.path))
+            self._check(op, resolved, self._checker.checkouts.begin(caller, resolved.path), directory=True)
 
     def _notify_of_remotes(self, caller: Caller, config: str, directories: list[str]) -> None:
         """Warn of each new remote that is a directory which the sandbox can write.
@@ -209,12 +211,13 @@ class DirectoryCalls:
             return self._claiming(caller, destination)
         return contextlib.nullcontext()
 
-    def _made(self, caller: Caller, resolved: ResolvedPath) -> None:
-        self._checker.shared.note_made(resolved.path)
+    def _made(self, caller: Caller, resolved: ResolvedPath, directory: bool = False, file: int | None = None) -> None:
+        self.shared.note_made(resolved, directory, file)
         caller.succeed()
 
-    def _check(self, op: str, resolved: ResolvedPath, denial: Verdict | None) -> None:
-        if denial := denial or self._checker.shared.denial(resolved):
+    def _check(self, op: str, resolved: ResolvedPath, denial: Verdict | None, directory: bool = False) -> None:
+        """``directory``: whether a directory is to have the name."""
+        if denial := denial or self.shared.denial(op, WRITE, resolved, directory or resolved.is_directory):
             self._checker.refuse(op, WRITE, resolved, denial)
         self._checker.note_allowed(op, WRITE, resolved)
 
@@ -233,8 +236,9 @@ class DirectoryCalls:
         self._check_removal("rename", source)
         self._checker.require("rename", WRITE, source)
         self._check("rename", source, self._names.pin_denial(source.path))
-        self._check("rename", destination, self._names.pin_denial(destination.path))
-        self._check("rename", destination, self._names.move_denial(source.path, destination.path, _kind(source)))
+        denial = self._names.pin_denial(destination.path)
+        denial = denial or self._names.move_denial(source.path, destination.path, _kind(source))
+        self._check("rename", destination, denial, source.is_directory)
 
     def _check_contents(self, caller: Caller, moves: list[tuple[ResolvedPath, ResolvedPath]]) -> None:
         """Evaluate the move of what lies below some directories, and postpone the call if one slice is not enough."""
@@ -252,6 +256,20 @@ class DirectoryCalls:
                 self._checker.refuse("rename", WRITE, moves[0][1]._replace(path=new), denial)
         if not tree.finished:
             raise PostponedError(freezes=tuple(old for old, _ in pairs))
+
+
+def _rename(source: ResolvedPath, destination: ResolvedPath, flags: int) -> None:
+    syscall("renameat2", source.fd, os.fsencode(source.name), destination.fd, os.fsencode(destination.name), flags)
+
+
+def _rename_to_vacancy(source: ResolvedPath, destination: ResolvedPath, flags: int) -> None:
+    """Rename onto a name that was vacant. If the host has taken it since, the call needs another verdict."""
+    if flags & RENAME_EXCHANGE:
+        raise failure(errno.ENOENT)
+    try:
+        _rename(source, destination, flags | RENAME_NOREPLACE)
+    except FileExistsError:
+        raise PostponedError from None
 
 
 def _identity(resolved: ResolvedPath) -> tuple[int, int] | None:

@@ -11,7 +11,7 @@ import stat
 from enforcer.core.broker import protocol
 from enforcer.core.broker.access import ACCESS_BY_MODE, AccessChecker
 from enforcer.core.broker.blocking import run_blocking, stop_checking
-from enforcer.core.broker.caller import Caller, failure
+from enforcer.core.broker.caller import Caller, PostponedError, failure
 from enforcer.core.broker.files.git_pointers import GitPointers
 from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
 from enforcer.core.git import layout as git_layout
@@ -66,6 +66,9 @@ class OpenCalls:
         if resolved.status is None and (made := self._make_exempt(caller, resolved, flags, mode & 0o7777)) is not None:
             caller.give(made, bool(asked & os.O_CLOEXEC), sole=True)
             return
+        shared = self._checker.shared.governs(resolved, resolved.is_directory)
+        if shared and resolved.status:  # the host may give the name to a file of its own at any moment
+            resolved = self._resolver.itself(self._resolver.pin(caller, resolved))
         self._require(resolved, flags)
         if resolved.path in self._texts and not flags & _CHANGES and not self._may_write(resolved):
             text = caller.hold(memfd_create(resolved.name))
@@ -91,9 +94,10 @@ class OpenCalls:
 
             run_blocking(caller, finish)
             return
-        fd = self._open_named(resolved, flags, mode) if resolved.name else _reopen(resolved.fd, flags, mode)
-        if resolved.status is None:
-            self._checker.shared.note_made(resolved.path)
+        if not resolved.name:
+            fd = _reopen(resolved.fd, flags, mode)
+        else:
+            fd = self._create_shared(resolved, flags, mode) if shared else self._open_named(resolved, flags, mode)
         self._checker.shared.note_opened(resolved, fd)
         give(fd)
 
@@ -115,8 +119,17 @@ class OpenCalls:
             self._require(resolved, flags)
             # With O_EXCL, this is never a file that the host has just made.
             fd = caller.hold(mount.open_at(resolved.fd, resolved.name, flags | os.O_EXCL, mode))
+            checker.shared.note_made(resolved, False, fd)
             checker.checkouts.own(caller.hold(_reopen(fd, os.O_PATH, 0)))
         checker.checkouts.notify_of_hidden(caller, resolved.path)
+        return fd
+
+    def _create_shared(self, resolved: ResolvedPath, flags: int, mode: int) -> int:
+        try:
+            fd = mount.open_at(resolved.fd, resolved.name, flags | os.O_EXCL, mode)
+        except FileExistsError:  # the host was first, and its file needs a verdict
+            raise PostponedError from None
+        self._checker.shared.note_made(resolved, False, fd)
         return fd
 
     def _open_named(self, resolved: ResolvedPath, flags: int, mode: int) -> int:

@@ -183,6 +183,7 @@ class SocketCalls:
         os.fchdir(self._resolver.root)
         if not code:
             self._remember(safe_fs.pin(resolved.name, dir_fd=resolved.fd))
+            self._directory_calls.shared.note_made(resolved, directory=False)
         return code
 
     def _remember(self, file: int) -> None:

@@ -10,8 +10,8 @@ from functools import cached_property
 from enforcer.core.base import paths
 from enforcer.core.git import layout as git_layout
 from enforcer.core.plan.files.path_rules import EXECUTE, NEW_HOOKS, OWN_REASONS, PathRules
-from enforcer.core.plan.files.remedies import LINK_OUTSIDE, MOVE_OUTSIDE, REMOVE_OUTSIDE
-from enforcer.core.plan.scan import ABSENT, DIRECTORY, LINK, Restriction, rule_id
+from enforcer.core.plan.files.remedies import LINK_OUTSIDE, MOVE_OUTSIDE, REMOVE_OUTSIDE, USE_TMPDIR
+from enforcer.core.plan.scan import ABSENT, DIRECTORY, LINK, SHARED, Restriction, rule_id
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, WRITE
 from enforcer.core.policy.match.globset import name_test
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -40,6 +40,9 @@ class NameRules:
         if kind == LINK and self._is_way(path):
             reason = f"{path} is on the way to a grant, so a link there would move that grant for later runs"
             return Verdict(DENY, _PINNED, reason, LINK_OUTSIDE)
+        if kind == LINK and paths.parent(path) == rules.shared_directory(WRITE, path, directory=False):
+            reason = f"a link at {path} would lead a program outside the sandbox to wherever it points"
+            return Verdict(DENY, SHARED, reason, USE_TMPDIR)
         # A pointer that was evaluated must go on leading where it led.
         if kind == LINK and git_layout.in_linked_git_dir(path) and rules.git_role(f"{path}/config"):
             return _instead(rules.denial(WRITE, f"{path}/config", directory=False), LINK_OUTSIDE)
@@ -211,7 +214,8 @@ class NameRules:
         return names_it and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
 
     def _is_top(self, path: str) -> bool:
-        return path in self._tops and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
+        rules, above = self._rules, paths.parent(path)
+        return path in self._tops and (above in rules.view.shared or not rules.is_granted(WRITE, above, False))
 
     def _is_way(self, path: str) -> bool:
         return path in self._rules.scan.ways and not self._rules.is_granted(WRITE, paths.parent(path), directory=False)
@@ -219,8 +223,10 @@ class NameRules:
     @cached_property
     def _tops(self) -> dict[str, str]:
         """The kind of each granted path that only the broker keeps in place, since the kernel's rules are widened."""
-        scan = self._rules.scan
-        return {grant.path: grant.kind for grant in scan.grants if WRITE in grant.access} if scan.bases else {}
+        view, scan = self._rules.view, self._rules.scan
+        shared = (grant for grant in view.grants if paths.within_any(paths.parent(grant.path), view.shared))
+        grants = (*shared, *scan.grants) if scan.bases else shared
+        return {grant.path: grant.kind for grant in grants if WRITE in grant.access}
 
     @cached_property
     def _pinned(self) -> dict[str, Restriction | str]:

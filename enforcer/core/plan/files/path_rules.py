@@ -1,16 +1,18 @@
 """Verdicts on paths, as this plan really enforces them. The broker and ``why`` both ask here.
 
 A restriction is checked before any grant, and wins. In a confined run, what nothing grants is denied, apart from the
-private directories and listing /dev. Mounts restrict what the scan found; where the broker runs, the patterns
-themselves hold as well. Callers resolve symlinks first.
+private directories, new entries in the shared ones, and listing /dev. Mounts restrict what the scan found; where the
+broker runs, the patterns themselves hold as well. Callers resolve symlinks first.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 from enforcer.core.base import paths
 from enforcer.core.git import layout as git_layout
-from enforcer.core.plan.files.remedies import Remedies
-from enforcer.core.plan.files.view import BIND, EMPTY, PROC, SCRATCH, Mount, View
+from enforcer.core.plan.files import shared_tmp
+from enforcer.core.plan.files.remedies import USE_TMPDIR, Remedies
+from enforcer.core.plan.files.view import BIND, EMPTY, PROC, SCRATCH, TERMINALS_DIRECTORY, Mount, View
 from enforcer.core.plan.interception import Interception
 from enforcer.core.plan.scan import (
     AT_START,
@@ -19,6 +21,7 @@ from enforcer.core.plan.scan import (
     OWN_FILES,
     PRIVATE,
     SECRET_FILES,
+    SHARED,
     Restriction,
     Scan,
     rule_id,
@@ -71,6 +74,8 @@ class PathRules:
         self.exact = interception.exact
         self.in_kernel = interception.in_kernel
         self.exemptions: Exemptions | None = None  # in the broker and the masker, once the run has made something
+        # Whether an entry of a shared directory is the host's. Only the broker knows of any that the run has made.
+        self.is_foreign: Callable[[str], bool] = scan.exists
         # The lists whose patterns are asked at each call, and not only by the scan.
         self.live = (
             RESTRICTION_KEYS if interception.everything else (HIDE, PROTECT) if interception.guards_names else ()
@@ -103,6 +108,8 @@ class PathRules:
         mount = self._mount_at(path)
         if mount.kind == SCRATCH:
             return Verdict(ALLOW, PRIVATE, f"{mount.path} is private to the run, and the host's files are not in it")
+        if shared := self.shared_directory(access, path, directory):
+            return Verdict(ALLOW, SHARED, f"{shared} is shared with the host, and the run can use what it makes there")
         grant = self.view.grant(_granting(access), path) if self.view.confined else None
         reason = f"{grant.path} is granted" if grant else "files are open"
         if not grant and path in self.scan.ways:
@@ -132,7 +139,7 @@ class PathRules:
         """Return the denial, if even a path's existence must be kept back. The way to each grant stays visible."""
         denial = self.denial(READ, path, directory)
         if denial is None or denial.rule_id != DEFAULT_RULE:
-            return denial
+            return None if denial and denial.rule_id == SHARED else denial  # ttyname() compares terminals
         return denial if path not in self.ways and self.ungranted(WRITE, path, directory) else None
 
     def socket_denial(self, path: str) -> Verdict | None:
@@ -245,8 +252,41 @@ class PathRules:
             return Verdict(DENY, KERNEL_FILES, "/proc is read-only")
         if self.redirects and access == WRITE and (rule := self.redirects.match(path)):
             return Verdict(DENY, rule.id, f"{path} is redirected, and this would change the original")
+        if shared := self.shared_directory(access, path, directory):
+            return self._shared_denial(access, path, directory, shared) if path != shared else None
+        return None if self.is_granted(access, path, directory) else self._default_denial(access, path)
+
+    def shared_directory(self, access: str, path: str, directory: bool) -> str:
+        """Return the shared directory in which a path lies, unless a grant gives this access whoever made the file."""
+        if not self.view.shared or path == "/dev/pts/ptmx":
+            return ""
+        shared = next((each for each in self.view.shared if paths.within(path, each)), "")
+        if shared in ("", TERMINALS_DIRECTORY):
+            return shared
+        if shared == self.view.shared_tmp:
+            return "" if self.is_granted(access, path, directory) else shared
+        grant = self.view.grant(_granting(access), path, widened=False)
+        return "" if grant and grant.path.startswith(shared + "/") else shared
+
+    def foreign_denial(self, access: str, path: str, directory: bool) -> Verdict:
+        """Return the denial for a path in a shared directory that is the host's, or lies in a directory that is."""
+        owner = "belongs to a program outside the sandbox"
         if self.is_granted(access, path, directory):
-            return None
+            return Verdict(DENY, SHARED, f"{path} {owner}")
+        denial = self._default_denial(access, path)
+        return denial._replace(reason=f"{denial.reason}, which {owner}")
+
+    def _shared_denial(self, access: str, path: str, directory: bool, shared: str) -> Verdict | None:
+        if access == EXECUTE:  # Landlock cannot tell the run's programs from the host's, and the gate can be raced
+            return Verdict(DENY, SHARED, f"{shared} is shared with the host, so no program there can run", USE_TMPDIR)
+        entry = f"{shared}/{path[len(shared) + 1 :].partition('/')[0]}"
+        if self.is_foreign(entry):
+            return self.foreign_denial(access, path, directory)
+        if shared == self.view.shared_tmp and shared_tmp.is_reserved(entry, self.scan):
+            return Verdict(DENY, SHARED, f"{entry} is a name that programs outside the sandbox trust", USE_TMPDIR)
+        return None
+
+    def _default_denial(self, access: str, path: str) -> Verdict:
         if self._above_mandate(_granting(access), path):
             return Verdict(DENY, DEFAULT_RULE, f"this machine's mandate grants no {access} access to {path}")
         remedy = self.remedies.for_access((_granting(access),), path)

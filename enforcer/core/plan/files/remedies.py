@@ -26,6 +26,7 @@ REMOVE_OUTSIDE = (
 )
 LINK_OUTSIDE = "make the link outside the sandbox"
 MOVE_OUTSIDE = "move the directory outside the sandbox"
+USE_TMPDIR = "use the private directory that TMPDIR names, or the workspace"
 _CREDENTIAL = "keep the credential out: run this step outside the sandbox, or supply the value by a gateway route"
 _PRIVATE_KEY = (
     "keep the private key out: run this step outside the sandbox, or have the run make a new key in the workspace, "

@@ -18,6 +18,8 @@ _BY_BROKER = "broker"  # as a layer
 _SPARES_CHECKOUTS = "not in a checkout that the run makes"
 _BY_CONTENT = f"{AT_START}; not what is committed, or what a run made"
 _PRIVATE_TMP = "/tmp starts empty and ends with the run"
+_SHARED_TMP = "TMPDIR is a private directory; in /tmp the run can use only what it makes, and execute nothing"
+_SEEN_BY_HOST = "programs outside can see it until the run ends, and may trust it"
 
 
 def file_entries(files: Files, host: Host, interception: Interception) -> list[RuleStrength]:
@@ -28,9 +30,14 @@ def file_entries(files: Files, host: Host, interception: Interception) -> list[R
         entries += [_grant(rule_id(key, pattern), pattern, host, interception) for pattern in files.patterns[key]]
     for key in RESTRICTION_KEYS:
         entries += [_restriction(key, pattern, host, interception) for pattern in files.patterns[key]]
-    if files.private_tmp:
+    if interception.shared_tmp:
+        entries += [
+            RuleStrength("filesystem.private_tmp", _BY_BROKER, BROKER, _SHARED_TMP),
+            RuleStrength("what the run makes in /tmp", _BY_BROKER, ADVISORY, _SEEN_BY_HOST, silent=True),
+        ]
+    elif files.private_tmp:
         stand_in = RuleStrength(
-            "filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory; /tmp is not"
+            "filesystem.private_tmp", LANDLOCK, KERNEL, "TMPDIR is a private directory, and /tmp is closed"
         )
         entries.append(_by_kernel(stand_in.rule, USERNS, _PRIVATE_TMP, host) if host.has(USERNS) else stand_in)
     return list(dict.fromkeys(entries))

@@ -4,6 +4,7 @@ A grant inside a hidden path is dropped, and no exception lifts a restriction of
 """
 
 from enforcer.core.base import paths
+from enforcer.core.plan.interception import Interception
 from enforcer.core.plan.scan import BOOTSTRAP, DIRECTORY, LINK, PRIVATE, REGULAR, Grant, Restriction, Scan
 from enforcer.core.policy.files.rules import HIDE, NOEXEC, PROTECT, READ, RESTRICTION_KEYS, WRITE, Files
 from enforcer.core.startup.light import NamedTuple
@@ -46,10 +47,12 @@ class View:
     Unless the view is ``mounted`` its mounts are never made, and only say what the broker is to bring about.
     """
 
-    def __init__(self, files: Files, scan: Scan, texts: dict[str, str], mounted: bool = True) -> None:
+    def __init__(
+        self, files: Files, scan: Scan, texts: dict[str, str], mounted: bool = True, trapped: Interception | None = None
+    ) -> None:
         self.confined = files.confined
         self.files, self.scan = files, scan
-        self._made_with = (texts, mounted)
+        self._made_with = (texts, mounted, trapped)
         self._restrictions: dict[str, dict[str, Restriction]] = {key: {} for key in RESTRICTION_KEYS}
         for restriction in sorted(scan.restrictions, key=lambda restriction: not restriction.lifted):
             self._restrictions[restriction.key][restriction.path] = restriction
@@ -58,8 +61,11 @@ class View:
         self.grants = [grant for grant in scan.grants if not self.restriction(HIDE, grant.path)]
         own = {grant.path for grant in self.grants}
         wanted = [TERMINALS_DIRECTORY, SHARED_MEMORY] if files.confined else [TERMINALS_DIRECTORY]
-        self.shared = () if mounted else tuple(path for path in wanted if path not in own)  # with the host
-        for path in filter(None, (*self.shared, scan.temporary)):
+        devices = () if mounted else tuple(path for path in wanted if path not in own)
+        # The host's directories in which the broker keeps the run to what it has made. /tmp has no grant of its own.
+        self.shared_tmp = paths.parent(scan.temporary) if trapped and trapped.shared_tmp else ""
+        self.shared = tuple(filter(None, (*devices, self.shared_tmp))) if trapped and trapped.everything else ()
+        for path in filter(None, (*devices, scan.temporary)):
             self.grants.append(Grant(path, DIRECTORY, (READ, WRITE), BOOTSTRAP))
         for path, mount in self._special.items():
             if mount.kind in (SCRATCH, TERMINALS):

@@ -36,7 +36,7 @@ from enforcer.core.sandbox.scan import system_files
 from enforcer.core.sandbox.scan.grants import Grants, host_sockets
 from enforcer.core.sandbox.scan.hard_links import cover_hard_links
 from enforcer.core.sandbox.scan.hooks import ScanAdditions, ScanRequest
-from enforcer.core.sandbox.scan.own_files import own_files
+from enforcer.core.sandbox.scan.own_files import OwnFiles, own_files
 from enforcer.core.sandbox.scan.secret_files import SecretFiles
 from enforcer.core.sandbox.scan.walk import Entries, Walk, kind_of
 from enforcer.core.sections.plan import build_plan
@@ -108,7 +108,8 @@ class _Scanner:
                     key, patterns, walk.restrictions, trees, self._run_context.account.uid, exempt
                 )
             self._anchors += self.secrets.needed(walk.anchors, walk.restrictions) if key == HIDE else walk.anchors
-        self._restrict_own_files(logs, reachable, writable, extra)
+        own = own_files(self._policy, self._run_context, logs)
+        self._restrict_own_files(own, reachable, writable, extra)
         for added in additions:
             self._restrict_added(added, reachable + extra, writable + extra)
         self._notices += self._script_notices()
@@ -121,7 +122,9 @@ class _Scanner:
             self._restrict(HIDE, HOST_SOCKET, self._unlisted_sockets())
         lists = self._grants.routes, self._anchors, self._notices
         routes, anchors, notices = (tuple(dict.fromkeys(items)) for items in lists)
-        stand_in = files.private_tmp and not host.has(USERNS)
+        resolve = self._run_context.context.resolve
+        tmp = resolve("/tmp") if files.private_tmp and not host.has(USERNS) else ""
+        own_paths = (resolve(path) for group in own for path in group) if tmp else ()
         return Scan(
             *(workspace, tuple(self._grants.found), tuple(self._restrictions), routes, anchors, notices),
             copies=system_files.ssh_snippets() if host.has(USERNS) and os.geteuid() else {},
@@ -133,13 +136,14 @@ class _Scanner:
             refusals=tuple(refusal for added in additions for refusal in added.refusals),
             exists=os.path.lexists,
             is_directory=os.path.isdir,
-            resolve=self._run_context.context.resolve,
+            resolve=resolve,
             environment=self._run_context.context.variables,
             sources=tuple(source.name for source in self._policy.sources),
             public=tuple(self.secrets.public),
             reachable=tuple(reachable),
             writable=tuple(writable),
-            temporary=f"{paths.resolve('/tmp')}/enforcer-{os.urandom(6).hex()}" if stand_in else "",
+            temporary=f"{tmp}/enforcer-{os.urandom(6).hex()}" if tmp else "",
+            own_in_tmp=tuple(path for path in own_paths if paths.within(path, tmp)),
         )
 
     def _trust(self) -> Trust | None:
@@ -203,10 +207,7 @@ class _Scanner:
         search_path = self._policy.environment.apply(self._run_context.environment)[0].get("PATH", os.defpath)
         return script_notices(self._policy.network.rules, search_path)
 
-    def _restrict_own_files(
-        self, logs: Iterable[str], reachable: list[str], writable: list[str], extra: list[str]
-    ) -> None:
-        own = own_files(self._policy, self._run_context, logs)
+    def _restrict_own_files(self, own: OwnFiles, reachable: list[str], writable: list[str], extra: list[str]) -> None:
         resolve = self._run_context.context.resolve
         writable_by_path = set(writable)
         for directory in own.reserved:

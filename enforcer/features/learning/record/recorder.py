@@ -98,6 +98,8 @@ class Recorder(ExecHook):
         if permissive.mode == AUDIT_ONLY:
             draft, search_path = permissive.draft, command.environment.get("PATH", "")
             self._draft = scan_and_plan(draft, run_context, plan.host)
+            # What exists by the time that it is judged may be the run's own.
+            self._draft.rules.is_foreign = {f"{TMP}/{name}" for name in self._in_tmp}.__contains__
             self._decider = (
                 ExecDecider(draft, search_path, run_context.account.uid, init) if draft.restricts_exec else None
             )
