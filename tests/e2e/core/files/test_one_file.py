@@ -64,8 +64,8 @@ def test_check_says_which_saves_work(user_box):
         return next(rule["note"] for rule in rules if rule["rule"].endswith("hello.py by rename"))
 
     assert "`mv` cannot see it" in note("--file-mode", "auto") and "mv" not in note()
-    refuses(box, move, policy=POLICY)
-    grants(box, move, policy=POLICY, flags=["--exact"])
+    refuses(box, move, policy=POLICY, flags=["--file-mode", "auto"])
+    grants(box, move, policy=POLICY)
     assert (box.workspace / "src/hello.py").read_text() == "moved\n"
     assert "hello.py can only be written in place" in box.enforcer("check", policy=STATIC).err
     refuses(box, save("hello.py", "new"), policy=STATIC)
