@@ -67,6 +67,8 @@ def request_head(data: bytes) -> None:
     """The server is sent one well-formed request, with the same body and without the proxy's own headers."""
     if not (head := http.parse_head(data)):
         return
+    with never_refused():
+        assert head == http.parse_any_head(data.lstrip(b"\r\n"))
     head.claims()
     hosts.normalise(head.destination()[0])
     if not head.is_tunnel:

@@ -5,20 +5,22 @@ names in its first message are evaluated.
 """
 
 import asyncio
-import contextlib
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from http import HTTPStatus
 
 from enforcer.core.policy.match.hosts import is_local, join_port
 from enforcer.core.policy.network.routes import GatewayRoute
+from enforcer.core.policy.verdict import Verdict
 from enforcer.core.proxy.access.authorizer import Authorizer
-from enforcer.core.proxy.bridges import Bridges, together
+from enforcer.core.proxy.bridges import Bridges
 from enforcer.core.proxy.client_stream import ClientStream
 from enforcer.core.proxy.hooks import GatewayServer
+from enforcer.core.proxy.poller import Watch
 from enforcer.core.proxy.protocols import http, tls
 from enforcer.core.proxy.protocols.sniff import sniff
-from enforcer.core.proxy.relay import pass_response_head, pump, pump_watched
+from enforcer.core.proxy.relay import Filter, Relay
 from enforcer.core.proxy.upstream.connector import DialOptions, UpstreamConnection
 
 _SO_ORIGINAL_DST = 80
@@ -35,35 +37,44 @@ def original_destination(client: socket.socket) -> tuple[str, int]:
     return address, int.from_bytes(original[2:4])
 
 
+class _LeakError(Exception):
+    """A client's plain HTTP holds a route's key. The argument is the denial."""
+
+
+def _unless_leaking(find: Callable[[bytes], Verdict | None], data: bytes) -> tuple[bytes, bool]:
+    if data and (leak := find(data)):
+        raise _LeakError(leak)
+    return data, True
+
+
 class Connection:
     """Serves one client: tunnels it, forwards its HTTP request, or passes it to the gateway."""
 
     def __init__(
         self,
-        client: socket.socket,
+        client: Watch,
         authorizer: Authorizer,
         sent: Callable[[], None],
         gateway: GatewayServer | None = None,
     ) -> None:
         """``sent`` is called once the last of the client's bytes is on its way to the server."""
-        self._client = client
+        self._watch, self._client = client, client.socket
         self._authorizer = authorizer
         self._sent = sent
         self._gateway = gateway
         self._plain: tuple[str, int] | None = None  # where it goes, if it is HTTP without TLS
-        self._loop = asyncio.get_running_loop()
         self._seconds = authorizer.network.handshake_seconds
         self._bridges = Bridges()
         self._stream = ClientStream(client, self._seconds)
 
-    async def bound_for(self, address: str, port: int) -> None:
+    def bound_for(self, address: str, port: int) -> Coroutine[None, None, None]:
         """Serve a connection that was dialled straight to an address."""
-        await self._serve(self._direct(address, port))
+        return self._serve(self._direct(address, port))
 
-    async def proxied(self, own_port: int = 0) -> None:
+    def proxied(self, own_port: int = 0) -> Coroutine[None, None, None]:
         """Serve a connection to the proxy's port. Its client honours the proxy variables, or has a route's base URL."""
         self._stream.speaks_http = True
-        await self._serve(self._proxied(own_port))
+        return self._serve(self._proxied(own_port))
 
     async def _direct(self, address: str, port: int) -> None:
         await self._authorizer.identify([address], port)
@@ -104,7 +115,7 @@ class Connection:
             return
         with (await self._dial(host, port, DialOptions(self._bridges, plain_http=True), claims)).socket as upstream:
             self._stream.held = head.for_origin()
-            await self._relay(upstream, None, pass_response_head(upstream, self._client))
+            await self._relay(upstream, responses=http.LastResponse())
 
     async def _tunnel(self, host: str, port: int, greeting: bytes = b"") -> None:
         if self._gateway and (routes := self._authorizer.intercepted(host, port)):
@@ -115,7 +126,7 @@ class Connection:
         else:
             with (await self._dial(host, port, DialOptions(self._bridges))).socket as upstream:
                 await self._stream.greet(greeting)
-                await self._relay(upstream, self._vet_opening(host, port))
+                await self._relay(upstream, (host, port))
 
     async def _enter_gateway(
         self, gateway: GatewayServer, greeting: bytes, routes: Sequence[GatewayRoute] = ()
@@ -163,14 +174,14 @@ class Connection:
         upstream, protocol = await self._dial(host, port, dial_options)
         with upstream:
             if protocol is None or not secure:
-                await self._relay(upstream, None)
+                await self._relay(upstream)
                 return
             name = self._authorizer.host(claims[0], port) if claims else host
             with await self._authorizer.connector.accept_tls(
                 self._client, self._stream.held, name, protocol, dial_options
             ) as inside:
-                inner = Connection(inside, self._authorizer, lambda: None, self._gateway)
-                await inner._stream.explaining(inner._relay(upstream, inner._vet_opening(host, port)))
+                inner = Connection(Watch(self._watch.poller, inside), self._authorizer, lambda: None, self._gateway)
+                await inner._serve(inner._relay(upstream, (host, port)))
 
     async def _dial(
         self, host: str, port: int, dial_options: DialOptions, claims: Sequence[str] = ()
@@ -200,35 +211,28 @@ class Connection:
         return opening.claims
 
     async def _relay(
-        self, upstream: socket.socket, vetting: Awaitable[object] | None, preface: Awaitable[None] | None = None
+        self, upstream: socket.socket, unvetted: tuple[str, int] | None = None, responses: Filter | None = None
     ) -> None:
-        """Copy both ways. The server is read at once, since it may speak first. The client waits for ``vetting``."""
-
-        async def send() -> None:
-            if vetting:
-                await vetting
-            # A server may answer and hang up without reading it all; its answer must still get through.
-            with contextlib.suppress(BrokenPipeError):
-                await self._loop.sock_sendall(upstream, self._stream.held)
-                if self._plain and self._gateway and (watch := self._gateway.watch(self._stream.held)):
-                    if leak := await pump_watched(self._client, upstream, watch):
-                        self._stream.speaks_http = False  # the server may be in the middle of a response
-                        raise self._authorizer.denied(*self._plain, leak)
-                else:
-                    await pump(self._client, upstream)
-            if not self._bridges:  # which may still hold some
-                self._sent()
-
-        async def receive() -> None:
-            if preface:
-                await preface
-            await pump(upstream, self._client)
-
-        await together(send(), receive())
+        """Copy both ways. ``unvetted`` is the host and port, if the client's first message is yet to be evaluated."""
+        relay = Relay(self._watch, upstream)
+        try:
+            relay.start(responses)
+            if unvetted:
+                await self._vet_opening(*unvetted)
+            find = self._gateway.watch(self._stream.held) if self._plain and self._gateway else None
+            sent = None if self._bridges else self._sent  # a bridge may still hold some
+            await relay.finish(self._stream.held, partial(_unless_leaking, find) if find else None, sent)
+        except _LeakError as leak:
+            assert self._plain
+            self._stream.speaks_http = False  # the server may be in the middle of a response
+            raise self._authorizer.denied(*self._plain, *leak.args) from None
+        finally:
+            relay.close()
 
     async def _serve(self, serving: Awaitable[None]) -> None:
         complete = False
         try:
             complete = await self._stream.explaining(serving)
         finally:
+            self._watch.close()
             await self._bridges.close(complete)

@@ -47,7 +47,7 @@ class ProxyHook:
         return {}
 
     def threat(self, host: str) -> tuple[str, str] | None:
-        """Return the block list that has a host, and its entry."""
+        """Return the block list that has a host, and its entry. That may change only when a receiver is called."""
         return None
 
     def open(self, authorizer: Authorizer) -> None:

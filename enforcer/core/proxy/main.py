@@ -10,7 +10,7 @@ import os
 import pickle
 import resource
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import idna.uts46data  # noqa: F401
@@ -56,11 +56,11 @@ def main() -> None:
     hooks: list[ProxyHook] = [
         make(settings, settings.given[name]) for name, make in settings.features.hooks(PROXY).items()
     ]
-    receivers = {kind: receiver for hook in hooks for kind, receiver in hook.receivers().items()}
-    link = SupervisorLink(reports, Channel.of(settings.answers), receivers)
+    link = SupervisorLink(reports, Channel.of(settings.answers))
     names = NameTable(network.redirects, partial(link.ask, ASK_NAME) if settings.kernel else None)
-    evaluator = evaluator_for(network, partial(_threat, hooks))
-    receipts = LogAcks(settings.receipts)
+    evaluator = evaluator_for(network, partial(_threat, hooks) if hooks else None)
+    loop = uvloop.new_event_loop()
+    receipts = LogAcks(settings.receipts, loop)
     authorizer = Authorizer(
         evaluator,
         link.report,
@@ -69,8 +69,8 @@ def main() -> None:
         ApprovalClient(link),
         receipts.expect,
     )
-    loop = uvloop.new_event_loop()
-    loop.add_reader(receipts.fd, receipts.receive)
+    for hook in hooks:
+        link.receivers |= {kind: partial(_receive, authorizer, take) for kind, take in hook.receivers().items()}
     describe = (lambda error: type(error).__name__) if any(hook.holds_secrets for hook in hooks) else repr
     loop.set_exception_handler(
         lambda _, context: notice(f"proxy: {_headline(context)}: {describe(context.get('exception'))}")
@@ -83,6 +83,12 @@ def main() -> None:
 def _headline(context: Mapping[str, object]) -> str:
     """Return the loop's message about an error, without the arguments of a callback that failed."""
     return str(context["message"]).partition("(")[0]
+
+
+def _receive(authorizer: Authorizer, take: Callable[[object, list[int]], None], body: object, fds: list[int]) -> None:
+    """Pass a message to its hook, whose answers may differ afterwards."""
+    take(body, fds)
+    authorizer.forget_verdicts()
 
 
 def _threat(hooks: list[ProxyHook], host: str) -> tuple[str, str] | None:

@@ -8,12 +8,11 @@ import contextlib
 import pickle
 import socket
 import struct
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from enforcer.core.plan.network import PATCH, PATCHED
 from enforcer.core.proxy.access.authorizer import Authorizer
-from enforcer.core.proxy.access.client_lookup import ClientLookup
+from enforcer.core.proxy.access.client_lookup import ClientLookup, peer_of
 from enforcer.core.proxy.supervisor_link import SupervisorLink
 
 
@@ -22,7 +21,7 @@ class _Open(NamedTuple):
 
     dialled: tuple[str, int]
     authorizer: Authorizer
-    task: "asyncio.Task[Any] | None"
+    task: asyncio.Task[None]
 
 
 class PatchReceiver:
@@ -36,13 +35,14 @@ class PatchReceiver:
         self._reviews: set[asyncio.Task[None]] = set()
         link.handlers[PATCH] = self._on_network
 
-    @contextlib.contextmanager
-    def following(self, client: socket.socket, dialled: tuple[str, int], authorizer: Authorizer) -> Iterator[None]:
-        self._open[client] = _Open(dialled, authorizer, asyncio.current_task())
-        try:
-            yield
-        finally:
-            del self._open[client]
+    def follow(
+        self, client: socket.socket, dialled: tuple[str, int], authorizer: Authorizer, task: asyncio.Task[None]
+    ) -> None:
+        """Hold a connection to each patch until ``forget``. Its ``task`` is cancelled if one denies it."""
+        self._open[client] = _Open(dialled, authorizer, task)
+
+    def forget(self, client: socket.socket) -> None:
+        del self._open[client]
 
     def _on_network(self, body: None, fds: list[int]) -> None:
         with open(fds[0], "rb") as file:
@@ -58,13 +58,12 @@ class PatchReceiver:
 
     async def _close_if_denied(self, client: socket.socket, held: _Open) -> bool:
         if held.authorizer.lacks_program():
-            await held.authorizer.set_client(*await self._client_lookup.identify(client, held.dialled))
+            await held.authorizer.set_client(*await self._client_lookup.identify(peer_of(client), held.dialled))
         if client not in self._open or not held.authorizer.revoked():
             return False
         with contextlib.suppress(OSError):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             if held.authorizer.at_gateway:  # which holds a copy of the socket
                 client.shutdown(socket.SHUT_RDWR)
-        if held.task:
-            held.task.cancel()
+        held.task.cancel()
         return True

@@ -13,8 +13,7 @@ from collections.abc import Callable
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.libc import libc
-from enforcer.core.proxy.bridges import together
-from enforcer.core.proxy.relay import pump
+from enforcer.core.proxy.relay import relay
 from enforcer.core.proxy.upstream import tcp
 
 _SIOCGSKNS = 0x894C
@@ -44,13 +43,15 @@ class PortForwarder:
     async def serve(self, client: socket.socket) -> None:
         port = client.getsockname()[1]
         with await tcp.connect(["127.0.0.1", "::1"], port, self._socket) as server:
-            await together(pump(client, server), pump(server, client))
+            await relay(client, server)
 
     def _socket(self, family: int) -> socket.socket:
         self._channel.send("socket", int(family))
         if not (fds := self._channel.receive()[2]):
             raise ConnectionRefusedError
-        return socket.socket(fileno=fds[0])
+        made = socket.socket(fileno=fds[0])
+        made.setblocking(False)
+        return made
 
 
 def _join(inside: int) -> None:

@@ -1,4 +1,8 @@
-"""Move bytes between two sockets inside the kernel, with splice."""
+"""Move bytes between two sockets: through this process at first, and inside the kernel once they come in bulk.
+
+Invariants: a flow reads nothing more until its sink has taken what it holds. The end of one direction is passed on, and
+the other carries on. A byte that a filter has not returned is never sent.
+"""
 
 import asyncio
 import contextlib
@@ -6,15 +10,17 @@ import fcntl
 import os
 import socket
 from collections.abc import Callable
-from typing import TypeVar
 
-from enforcer.core.proxy.protocols import http
+from enforcer.core.proxy.poller import Watch, poller_of
 
-T = TypeVar("T")
+# Takes each piece of a stream, and b"" at its end. Returns what to pass on, and whether it must see the next piece.
+Filter = Callable[[bytes], tuple[bytes, bool]]
+
+READ_BYTES = 1 << 16  # from twice this, malloc would map and unmap memory for each read
 
 _PIPE_BYTES = 1 << 20
-_WATCHED_BYTES = 1 << 17
 _SPARE_PIPES = 4
+_MORE = int(socket.MSG_MORE)
 _FLAGS = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
 
 # A flow holds a pipe only while bytes wait in it, so idle connections cost no descriptors beyond their sockets.
@@ -31,89 +37,180 @@ def _take_pipe() -> tuple[int, int]:
 
 
 class _Flow:
-    """One direction of a relay. ``done`` gets the end of the stream, or the error."""
+    """One direction of a relay. ``ended`` is called once, with the error if there is one."""
 
-    def __init__(self, source: socket.socket, sink: socket.socket) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._source, self._sink = source.fileno(), sink.fileno()
+    __slots__ = ("_bulk", "_ended", "_exhausted", "_filter", "_held", "_pipe", "_piped", "_sink", "_source")
+
+    def __init__(
+        self, source: Watch, sink: Watch, ended: Callable[[Exception | None], None], filter_: Filter | None = None
+    ) -> None:
+        self._source, self._sink = source, sink
+        self._ended = ended
+        self._filter = filter_
+        self._held = b""
         self._pipe: tuple[int, int] | None = None
-        self._waiting = 0
-        self._stalled = False
-        self.done: asyncio.Future[None] = self._loop.create_future()
-        self._loop.add_reader(self._source, self._move)
+        self._piped = 0  # bytes that wait in the pipe
+        self._bulk = self._exhausted = False
+
+    def start(self, held: bytes = b"") -> None:
+        """Send ``held``, and then whatever the source says."""
+        self._held = held
+        self._source.on_readable(self._move)
+        if held:
+            self._move()
 
     def _move(self) -> None:
-        if self.done.done():
-            return
         try:
-            pipe = self._pipe = self._pipe or _take_pipe()
-            if not self._waiting:
-                self._waiting = os.splice(self._source, pipe[1], _PIPE_BYTES, flags=_FLAGS)
-                if not self._waiting:
-                    self.done.set_result(None)
-            while self._waiting:
-                self._waiting -= os.splice(pipe[0], self._sink, self._waiting, flags=_FLAGS)
-        except BlockingIOError:
+            while self._advance():
+                pass
+            if self._held or self._piped:
+                self._source.reader = None
+                self._sink.on_writable(self._move)
+                return
+            if self._pipe:
+                self._release()
+            if not self._exhausted:
+                if self._sink.writer:
+                    self._sink.writer = None
+                    self._source.on_readable(self._move)
+                return
+        except Exception as error:
+            self.stop()
+            self._ended(error)
+            return
+        self.stop()
+        try:  # noqa: SIM105  (``suppress`` costs three calls)
+            self._sink.socket.shutdown(socket.SHUT_WR)
+        except OSError:
             pass
-        except OSError as error:
-            self.done.set_exception(error)
-        if not self._waiting:
-            self._release()
-        if self._stalled != bool(self._waiting):
-            self._unwatch()
-            self._stalled = not self._stalled
-            if self._stalled:
-                self._loop.add_writer(self._sink, self._move)
-            else:
-                self._loop.add_reader(self._source, self._move)
+        self._ended(None)
+
+    def _advance(self) -> bool:
+        """Read a piece unless one is held, and write what is held. Return whether to do so again at once."""
+        source, sink = self._source, self._sink
+        try:
+            if not (self._held or self._piped):
+                self._read()
+            # The last bytes of a stream share a packet with its end.
+            last = source.ending and not (self._bulk or self._filter or self._exhausted)
+            while self._held:
+                self._held = self._held[sink.socket.send(self._held, _MORE if last else 0) :]
+            while self._pipe and self._piped:
+                self._piped -= os.splice(self._pipe[0], sink.fd, self._piped, flags=_FLAGS)
+        except BlockingIOError:
+            return False
+        return last
+
+    def _read(self) -> None:
+        if self._bulk:
+            self._pipe = self._pipe or _take_pipe()
+            self._piped = os.splice(self._source.fd, self._pipe[1], _PIPE_BYTES, flags=_FLAGS)
+            self._exhausted = not self._piped
+            return
+        data = self._source.socket.recv(READ_BYTES)
+        self._exhausted = not data
+        if self._filter:
+            self._held, goes_on = self._filter(data)
+            self._filter = self._filter if goes_on else None
+        else:
+            self._held, self._bulk = data, len(data) == READ_BYTES
 
     def _release(self) -> None:
-        if self._pipe and not self._waiting and len(_spare) < _SPARE_PIPES:
+        if self._pipe and not self._piped and len(_spare) < _SPARE_PIPES:
             _spare.append(self._pipe)
         else:
             for fd in self._pipe or ():
                 os.close(fd)
         self._pipe = None
 
-    def _unwatch(self) -> None:
-        if self._stalled:
-            self._loop.remove_writer(self._sink)
-        else:
-            self._loop.remove_reader(self._source)
+    def stop(self) -> None:
+        self._source.reader = self._sink.writer = None
+        if self._pipe:
+            self._release()
+
+
+class Relay:
+    """Both directions between a client and a server. The first to fail ends the other.
+
+    The server is heard at once, since it may speak first. The client is not read until ``finish``.
+    """
+
+    def __init__(self, client: Watch, server: socket.socket) -> None:
+        self._client, self._server = client, Watch(client.poller, server)
+        self._flows: list[_Flow] = []
+        self._unfinished = 2
+        self._error: Exception | None = None
+        self._done: asyncio.Future[None] = client.poller.loop.create_future()
+        self._sent: Callable[[], None] | None = None
+
+    def start(self, responses: Filter | None = None) -> None:
+        """Pass on what the server says. If that fails, so does the client's ``receive``."""
+        self._flows.append(flow := _Flow(self._server, self._client, self._on_end, responses))
+        flow.start()
+
+    async def finish(
+        self, held: bytes = b"", requests: Filter | None = None, sent: Callable[[], None] | None = None
+    ) -> None:
+        """Pass on ``held`` and what the client says next, until both directions end.
+
+        ``sent`` is called once the last of the client's bytes is on its way.
+        """
+        if self._error is None:
+            self._sent = sent
+            self._flows.append(flow := _Flow(self._client, self._server, self._on_sent, requests))
+            flow.start(held)
+            await self._done
+        if self._error:
+            raise self._error
 
     def close(self) -> None:
-        self._unwatch()
-        self._release()
+        self._stop()
+        self._server.close()
+        self._error = None  # whose traceback refers to this object
+
+    def _stop(self) -> None:
+        while self._flows:
+            self._flows.pop().stop()
+
+    def _on_sent(self, error: Exception | None) -> None:
+        if isinstance(error, BrokenPipeError):  # a server may answer and hang up early; its answer must get through
+            error = None
+        if self._sent and error is None:
+            self._sent()
+        self._on_end(error)
+
+    def _on_end(self, error: Exception | None) -> None:
+        self._unfinished -= 1
+        if error:
+            self._error = error
+            self._stop()
+            self._client.interrupt(error)
+        if (error or not self._unfinished) and not self._done.done():
+            self._done.set_result(None)
+
+
+async def relay(client: socket.socket, server: socket.socket, held: bytes = b"") -> None:
+    """Copy both ways until both directions end. ``held`` has been read from the client."""
+    with (
+        contextlib.closing(Watch(poller_of(asyncio.get_running_loop()), client)) as watch,
+        contextlib.closing(Relay(watch, server)) as both,
+    ):
+        both.start()
+        await both.finish(held)
 
 
 async def pump(source: socket.socket, sink: socket.socket) -> None:
-    """Copy until the source ends, then end the sink's stream too. The other direction carries on."""
-    flow = _Flow(source, sink)
-    try:
-        await flow.done
-    finally:
-        flow.close()
-    with contextlib.suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
-
-
-async def pump_watched(source: socket.socket, sink: socket.socket, find: Callable[[bytes], T | None]) -> T | None:
-    """Copy as ``pump`` does, but through this process. Stop before a piece with a finding, and return that."""
+    """Copy one way until the source ends, then end the sink's stream too."""
     loop = asyncio.get_running_loop()
-    while data := await loop.sock_recv(source, _WATCHED_BYTES):
-        if (found := find(data)) is not None:
-            return found
-        await loop.sock_sendall(sink, data)
-    with contextlib.suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
-    return None
-
-
-async def pass_response_head(server: socket.socket, client: socket.socket) -> None:
-    """Pass on the head of an HTTP response, marked as the connection's last."""
-    loop = asyncio.get_running_loop()
-    held: bytes | None = b""
-    while held is not None:
-        more = await loop.sock_recv(server, http.MAX_HEAD)
-        passed, held = http.for_client(held + more) if more else (held, None)
-        await loop.sock_sendall(client, passed)
+    ends: asyncio.Queue[Exception | None] = asyncio.Queue()
+    with (
+        contextlib.closing(Watch(poller_of(loop), source)) as reading,
+        contextlib.closing(Watch(poller_of(loop), sink)) as writing,
+    ):
+        flow = _Flow(reading, writing, ends.put_nowait)
+        try:
+            flow.start()
+            if error := await ends.get():
+                raise error
+        finally:
+            flow.stop()

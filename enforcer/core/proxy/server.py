@@ -9,7 +9,7 @@ import contextlib
 import os
 import select
 import socket
-from collections.abc import Coroutine
+from functools import partial
 
 from enforcer.core.base.token_bucket import TokenBucket
 from enforcer.core.linux.channel import OuterChannel
@@ -24,10 +24,11 @@ from enforcer.core.plan.network import (
     TRANSPARENT,
 )
 from enforcer.core.proxy.access.authorizer import Authorizer
-from enforcer.core.proxy.access.client_lookup import ClientLookup
+from enforcer.core.proxy.access.client_lookup import ClientLookup, peer_of
 from enforcer.core.proxy.connection import Connection, original_destination
 from enforcer.core.proxy.hooks import GatewayServer
 from enforcer.core.proxy.patch import PatchReceiver
+from enforcer.core.proxy.poller import Watch, poller_of
 from enforcer.core.proxy.port_forward import PortForwarder
 from enforcer.core.proxy.protocols import dns
 from enforcer.core.proxy.supervisor_link import CLIENT
@@ -63,8 +64,9 @@ class Server:
         self._queries = TokenBucket(rate, rate * _DNS_BURST_SECONDS)
         self._complaints = {event: TokenBucket(1, 1) for event in ("dns", "net")}
         self._loop = asyncio.get_running_loop()
+        self._poller = poller_of(self._loop)
         self._ipv6 = _has_ipv6([listener for listener in listeners if listener[0] != PUBLISHED])
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[socket.socket, asyncio.Task[None]] = {}
         self._sending: set[socket.socket] = set()  # clients whose bytes have not all been passed on
         self._queues = select.poll()
         for role, listener in listeners:
@@ -84,7 +86,8 @@ class Server:
         if role == HANDOFF:
             self._handoffs = OuterChannel(os.dup(listener.fileno()), _HANDOFFS)
         handlers = {DNS_UDP: self._on_query, LOOKUPS: self._on_lookup, HANDOFF: self._on_handoff}
-        self._loop.add_reader(listener.fileno(), handlers.get(role, self._on_client), role, listener)
+        accept = partial(self._on_client, listener.family)
+        self._loop.add_reader(listener.fileno(), handlers.get(role, accept), role, listener)
 
     def _on_handoff(self, role: str, listener: socket.socket) -> None:
         """Take a connection from the broker.
@@ -117,15 +120,16 @@ class Server:
             if reply := self._answer(query):
                 listener.sendto(reply, client)
 
-    def _on_client(self, role: str, listener: socket.socket) -> None:
+    def _on_client(self, family: int, role: str, listener: socket.socket) -> None:
         try:
-            client, _ = listener.accept()
+            fd, _ = listener._accept()  # type: ignore[attr-defined]  # ``accept`` takes twice as long, making enums
         except (BlockingIOError, ConnectionError):
             return
         except OSError:  # out of descriptors: leave the rest queued, without spinning
             self._loop.remove_reader(listener.fileno())
             self._loop.call_later(0.1, self._listen, role, listener)
             return
+        client = socket.socket(family, socket.SOCK_STREAM, 0, fd)
         client.setblocking(False)
         self._serve(role, client)
 
@@ -144,33 +148,41 @@ class Server:
     def _serve(self, role: str, client: socket.socket, destination: tuple[str, int] | None = None) -> None:
         if not self._admits(client):
             return
-        if role == PUBLISHED and self._publisher:
-            serving = self._publisher.serve(client)
-        else:
+        if role != PUBLISHED:
             self._sending.add(client)
-            serving = self._dns_stream(client) if role == DNS_TCP else self._connection(role, client, destination)
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        task = self._loop.create_task(self._closing(client, serving))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[client] = self._loop.create_task(self._until_closed(role, client, destination))
 
-    async def _closing(self, client: socket.socket, serving: Coroutine[None, None, None]) -> None:
+    async def _until_closed(self, role: str, client: socket.socket, destination: tuple[str, int] | None) -> None:
         try:
-            with client, contextlib.suppress(OSError):
-                await serving
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if role == PUBLISHED and self._publisher:
+                await self._publisher.serve(client)
+            elif role == DNS_TCP:
+                await self._dns_stream(client)
+            else:
+                await self._connection(role, client, destination)
+        except OSError:
+            pass
         finally:
+            del self._tasks[client]
             self._sending.discard(client)
+            client.close()
 
     async def _connection(self, role: str, client: socket.socket, destination: tuple[str, int] | None) -> None:
         """Serve one TCP client. Only the broker gives a ``destination``: its clients' sockets lead to its listener."""
         dialled = original_destination(client) if role == TRANSPARENT and not destination else client.getsockname()[:2]
-        with contextlib.suppress(OSError):  # it may have been reset
-            CLIENT.set(("tcp", client.getpeername()[:2], dialled))
-        authorizer = self._authorizer.for_connection(*await self._client_lookup.identify(client, dialled), client)
-        connection = Connection(client, authorizer, lambda: self._sending.discard(client), self._gateway)
-        port = (destination or dialled)[1]
-        with self._patches.following(client, dialled, authorizer):
-            await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(*(destination or dialled)))
+        if peer := peer_of(client):
+            CLIENT.set(("tcp", peer, dialled))
+        authorizer = self._authorizer.for_connection(*await self._client_lookup.identify(peer, dialled), client)
+        sent = partial(self._sending.discard, client)
+        connection = Connection(Watch(self._poller, client), authorizer, sent, self._gateway)
+        address, port = destination or dialled
+        self._patches.follow(client, dialled, authorizer, self._tasks[client])
+        try:
+            await (connection.proxied(port) if role == HTTP_PROXY else connection.bound_for(address, port))
+        finally:
+            self._patches.forget(client)
+            authorizer.close()
 
     async def _dns_stream(self, client: socket.socket) -> None:
         held = b""

@@ -5,7 +5,6 @@ if the supervisor has gone.
 """
 
 import asyncio
-import json
 import os
 import socket
 from collections import deque
@@ -13,6 +12,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from enforcer.core.audit.format import encode
 from enforcer.core.base.features import Features
 from enforcer.core.linux import sockets
 from enforcer.core.linux.channel import Channel
@@ -43,17 +43,19 @@ class ProxySettings(NamedTuple):
 class LogAcks:
     """Wait for the supervisor to log a report, so that a connection is on record however the run ends."""
 
-    def __init__(self, fd: int) -> None:
-        self.fd = fd
+    def __init__(self, fd: int, loop: asyncio.AbstractEventLoop) -> None:
+        self._fd = fd
+        self._loop = loop
         self._waiting: deque[asyncio.Future[None]] = deque()
+        loop.add_reader(fd, self._receive)
 
     def expect(self) -> asyncio.Future[None]:
         """Return a future for a report's acknowledgement. Call this once for each awaited report, in their order."""
-        self._waiting.append(asyncio.get_running_loop().create_future())
+        self._waiting.append(self._loop.create_future())
         return self._waiting[-1]
 
-    def receive(self) -> None:
-        for _ in range(os.eventfd_read(self.fd)):
+    def _receive(self) -> None:
+        for _ in range(os.eventfd_read(self._fd)):
             if not (receipt := self._waiting.popleft()).cancelled():
                 receipt.set_result(None)
 
@@ -61,13 +63,11 @@ class LogAcks:
 class SupervisorLink:
     """Sends reports and questions to the supervisor, and receives what it sends."""
 
-    def __init__(
-        self, reports: socket.socket, answers: Channel, receivers: Mapping[str, Callable[[Any, list[int]], None]]
-    ) -> None:
-        """``receivers`` take the features' messages as they arrive, even in the middle of a verdict."""
+    def __init__(self, reports: socket.socket, answers: Channel) -> None:
         self.reports = reports
         self.answers = answers
-        self._receivers = receivers
+        # These take the features' messages as they arrive, even in the middle of a verdict.
+        self.receivers: dict[str, Callable[[Any, list[int]], None]] = {}
         self.handlers: dict[str, Callable[[Any, list[int]], None]] = {}  # for what the supervisor sends unasked
 
     def report(self, event: str, host: str, port: int, verdict: Verdict, details: Mapping[str, object]) -> None:
@@ -100,12 +100,12 @@ class SupervisorLink:
             os._exit(1)
         if kind in self.handlers:  # later, as this may be the middle of a verdict
             asyncio.get_running_loop().call_soon(self.handlers[kind], body, fds)
-        elif kind in self._receivers:
-            self._receivers[kind](body, fds)
+        elif kind in self.receivers:
+            self.receivers[kind](body, fds)
         return kind, body
 
     def send(self, *message: object) -> None:
         try:  # blocks if the supervisor is behind: a verdict is never dropped
-            self.reports.sendall(json.dumps(message).encode() + b"\n")
+            self.reports.sendall(encode(message).encode() + b"\n")
         except OSError:
             os._exit(1)

@@ -10,7 +10,7 @@ from enforcer.core.policy.network.section import Network
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.access.connection_state import ConnectionDeniedError
 from enforcer.core.proxy.bridges import Bridges
-from enforcer.core.proxy.upstream import tcp
+from enforcer.core.proxy.upstream import lookups, tcp
 from enforcer.core.proxy.upstream.connector import DialOptions
 
 NAME, PUBLIC = "a.corp.example", "203.0.113.10"
@@ -23,14 +23,14 @@ def outcome(monkeypatch):
     """The addresses that would be dialled, or the rule that denies. ``None`` for a name that must not be resolved."""
 
     def outcome(resolved, **lists):
-        async def resolve(name, port):
+        async def resolve(name):
             assert resolved is not None
             return resolved
 
         async def connect(addresses, port):
             return addresses
 
-        monkeypatch.setattr(tcp, "resolve", resolve)
+        monkeypatch.setattr(lookups, "resolve", resolve)
         monkeypatch.setattr(tcp, "connect", connect)
         reports = []
         network = Network(**{key: tuple(map(parse_pattern, patterns)) for key, patterns in lists.items()})

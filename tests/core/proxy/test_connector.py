@@ -8,13 +8,13 @@ from enforcer.core.base.token_bucket import TokenBucket
 from enforcer.core.policy.network.redirects import DialTarget
 from enforcer.core.policy.network.section import Network
 from enforcer.core.proxy.bridges import Bridges
-from enforcer.core.proxy.upstream import tcp
+from enforcer.core.proxy.upstream import lookups, tcp
 from enforcer.core.proxy.upstream.connector import Connector, DialOptions
 
 
 def test_a_target_may_be_private_but_never_metadata(monkeypatch):
     def dialled(*resolved):
-        monkeypatch.setattr(tcp, "resolve", lambda *_: asyncio.sleep(0, resolved))
+        monkeypatch.setattr(lookups, "resolve", lambda *_: asyncio.sleep(0, resolved))
         monkeypatch.setattr(tcp, "connect", lambda addresses, _: asyncio.sleep(0, addresses))
         return asyncio.run(Connector(Network()).open(DialTarget("gate.example", 443), DialOptions(Bridges()))).socket
 

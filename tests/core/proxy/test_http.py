@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enforcer.core.policy.verdict import DENY, Verdict
@@ -109,3 +109,42 @@ def test_any_request_is_understood_or_a_value_error(start, target, name, value):
             host, port = parsed.destination()
             assert 0 < port < 65536
             assert parsed.is_tunnel or (host in parsed.claims() and parsed.for_origin().startswith(b"GET /"))
+
+
+def outcome(parse, data):
+    try:
+        return parse(data)
+    except ValueError as error:
+        return str(error)
+
+
+NAMES = [
+    b"Host",
+    b"hOST",
+    b"Hosts",
+    b"Host ",
+    b" Host",
+    b"X-a_1",
+    b"Content-Length",
+    b"transfer-encoding",
+    b"",
+    b"\xe9",
+]
+VALUES = [b" a.example", b" a:81", b"a", b"", b" ", b" a ", b"\ta b", b" 1", b" chunked", b" \0", b" \x0b", b" a\rb"]
+HEADERS = st.tuples(
+    st.sampled_from(NAMES), st.just(b":"), st.sampled_from(VALUES), st.sampled_from([b"\r\n"] * 6 + [b"\n", b"\r"])
+).map(b"".join)
+
+
+@given(
+    st.sampled_from([b"GET /", b"CONNECT a.example:443", b"get http://b/", b"GET  /", b"GET /\x7f"]),
+    st.sampled_from([b"1.1", b"1.0", b"2.0", b"1.1 "]),
+    st.lists(HEADERS, max_size=2),
+    st.sampled_from([b"Host: a.example\r\n"] * 3 + [b""]),
+    st.lists(HEADERS, max_size=2),
+    st.sampled_from([b"\r\n", b"\r\nbody\r\n\r\n", b"\n", b""]),
+)
+@settings(max_examples=1000)
+def test_the_short_way_reads_a_head_as_h11_does(line, version, before, host, after, end):
+    data = b"".join([line, b" HTTP/", version, b"\r\n", *before, host, *after, end])
+    assert outcome(http.parse_head, data) == outcome(http.parse_any_head, data)

@@ -4,10 +4,9 @@ Invariants: a host is normalised before it is evaluated. A denied name is never 
 client claims in SNI or Host is evaluated too. What a connection was allowed is recorded, so that a patch can revoke it.
 """
 
-import copy
 import socket
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from enforcer.core.base.text import printable, shorten
@@ -64,7 +63,11 @@ class Authorizer:
         return self._shared.evaluator
 
     def apply_patch(self, network: Network) -> None:
-        self._shared.evaluator = evaluator_for(network, self._evaluator.threat)
+        self._shared.use(evaluator_for(network, self._evaluator.threat))
+
+    def forget_verdicts(self) -> None:
+        """Evaluate each host afresh, because the threat lists may have changed."""
+        self._shared.use(self._evaluator)
 
     def for_connection(
         self,
@@ -74,12 +77,15 @@ class Authorizer:
         client_socket: socket.socket | None = None,
     ) -> "Authorizer":
         """Return the authorizer of one connection. ``origin`` goes into each of its reports."""
-        authorizer = copy.copy(self)
-        authorizer._state, authorizer._deferred_lookup = (
-            ConnectionState(self._shared, client, origin, client_socket),
-            deferred_lookup,
-        )
+        authorizer = object.__new__(Authorizer)  # ``copy.copy`` takes five times as long
+        authorizer.__dict__ = self.__dict__.copy()
+        authorizer._state = ConnectionState(self._shared, client, origin, client_socket)
+        authorizer._deferred_lookup = deferred_lookup
         return authorizer
+
+    def close(self) -> None:
+        """Forget what a connection that has ended was allowed, so that it is freed without the garbage collector."""
+        self._state.grants.clear()
 
     def lacks_program(self) -> bool:
         """Return whether an earlier verdict now depends on the connection's program, which is not known."""
@@ -138,21 +144,22 @@ class Authorizer:
     def host(self, dialled: str, port: int) -> str:
         """Return the normalised name or address that a client means."""
         try:
-            return self.names.host(hosts.normalise(dialled))
+            host, is_address = _normalise(dialled)
+            return self.names.host(host) if is_address else host
         except ValueError as error:
             raise self.malformed(dialled, port, error) from None
 
     def candidate_hosts(self, dialled: str, port: int) -> list[str]:
         """Return what an address may stand for, the likeliest first. A DNS redirect gives one address to many names."""
         host = self.host(dialled, port)
-        names = self.names.sharing(host)
-        return [name for name in names if self.allows(name, port)] or (
-            [host] if self.allows(host, port) else names[:1] or [host]
-        )
+        if not (names := self.names.sharing(host)):
+            return [host]
+        return [name for name in names if self.allows(name, port)] or ([host] if self.allows(host, port) else names[:1])
 
     def check_sni_and_host(self, host: str, port: int, claims: Iterable[str]) -> None:
         """Raise unless a connection to ``host`` may ask for each of the names in ``claims``."""
-        for claim in (self.host(claim, port) for claim in claims):
+        for stated in claims:
+            claim = self.host(stated, port)
             if denial := self._state.claimed(host, port, claim):
                 reason = f"a connection to {host} asked for {claim}, and {denial.reason}"
                 raise self.denied(claim, port, denial._replace(reason=reason))
@@ -177,8 +184,11 @@ class Authorizer:
             raise self.denied(host, port, verdict)
         if routes := self._evaluator.intercepts(host, port):
             raise self.denied(host, port, self._evaluator.closed(routes[0]))
-        await self._refuse_registry_address(host, port)
+        if self.network.packages:
+            await self._refuse_registry_address(host, port)
         self.check_sni_and_host(host, port, claims)
+        if clearance := self._state.take_clearance(host, port):
+            return await self._dialer.open_cleared(self._state, host, port, clearance)
         verdict = await self._state.settled("host", host, port, partial(self._state.connect, host, port)) or verdict
         if not verdict.allowed:
             raise self.denied(host, port, verdict)
@@ -190,7 +200,7 @@ class Authorizer:
                 if (
                     port in (served, 80, 443)
                     and self.allows(name, served)
-                    and host in await self._dialer.lookup_cache.addresses(name)
+                    and host in await self._dialer.lookup_cache.addresses_if_prompt(name)
                 ):
                     raise self.denied(host, port, self._evaluator.closed(route))
 
@@ -248,6 +258,12 @@ class Authorizer:
     def denied(self, host: str, port: int, verdict: Verdict) -> ConnectionDeniedError:
         """Report a denial, and return the error to raise."""
         return self._state.denied(host, port, verdict)
+
+
+@lru_cache(maxsize=1024)
+def _normalise(dialled: str) -> tuple[str, bool]:
+    """Return a host's one spelling, and whether it is an address."""
+    return (host := hosts.normalise(dialled)), parse_address(host) is not None
 
 
 def _malformed(error: ValueError) -> Verdict:

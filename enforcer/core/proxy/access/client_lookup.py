@@ -18,6 +18,15 @@ _REST_FACTOR = 4  # times as long as a search took, before the next: connections
 _MAX_REST_SECONDS = 0.25
 
 
+def peer_of(client: socket.socket) -> tuple[str, int] | None:
+    """Return the address of a connection's far end, or None if the connection has been reset."""
+    try:
+        host, port, *_ = client.getpeername()
+    except OSError:
+        return None
+    return host, port
+
+
 class ClientLookup:
     """Asks the supervisor for the program behind a connection."""
 
@@ -29,13 +38,12 @@ class ClientLookup:
         self._rested = 0.0
 
     async def identify(
-        self, client: socket.socket, dialled: tuple[str, int]
+        self, peer: tuple[str, int] | None, dialled: tuple[str, int]
     ) -> tuple[Client, dict[str, object], DeferredLookup | None]:
         """Return the client as far as it is known. A search of /proc is costly, so it is returned for later."""
-        try:
-            ends = (client.getpeername()[:2], dialled)
-        except OSError:  # it has been reset
+        if peer is None:  # it has been reset
             return UNKNOWN, {}, None
+        ends = (peer, dialled)
         if not self.needed:
             return UNKNOWN, {"ends": ends} if self._kernel else {}, None
         return (*await self._ask(*ends), None) if self._kernel else (UNKNOWN, {}, partial(self._search, *ends))

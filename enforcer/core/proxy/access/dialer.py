@@ -12,9 +12,11 @@ from enforcer.core.policy.match import hosts
 from enforcer.core.policy.match.addresses import parse_address
 from enforcer.core.policy.network.redirects import SILENT, WARN, DialTarget, Redirects
 from enforcer.core.policy.verdict import ALLOW, ASK, Verdict
-from enforcer.core.proxy.access.connection_state import ConnectionState
-from enforcer.core.proxy.upstream.connector import Connector, DialOptions, UpstreamConnection, addresses_of
-from enforcer.core.proxy.upstream.tcp import LookupCache
+from enforcer.core.proxy.access.connection_state import Clearance, ConnectionState
+from enforcer.core.proxy.upstream.connector import Connector, DialOptions, UpstreamConnection
+from enforcer.core.proxy.upstream.lookups import LookupCache
+
+_BEST_EFFORT_KEPT_SECONDS = 60
 
 
 class Dialer:
@@ -23,7 +25,7 @@ class Dialer:
     def __init__(self, connector: Connector, redirects: Redirects) -> None:
         self._connector = connector
         self._redirects = redirects
-        self.lookup_cache = LookupCache()
+        self.lookup_cache = LookupCache(_BEST_EFFORT_KEPT_SECONDS)  # for names that are not dialled from here
         self.upstreams: dict[tuple[str, int], list[str]] = {}  # the addresses that the gateway's pools may hold
 
     async def open(
@@ -44,27 +46,53 @@ class Dialer:
                     connection_state.report(REDIRECT_FAILED, host, port, verdict, fields)
         raise failure
 
+    async def open_cleared(
+        self, connection_state: ConnectionState, host: str, port: int, clearance: Clearance
+    ) -> UpstreamConnection:
+        """Connect as the connection that got the clearance did."""
+        await connection_state.enter(host, port, clearance.verdict)
+        return await self._connect(connection_state, host, port, clearance.addresses)
+
+    async def _connect(
+        self, connection_state: ConnectionState, host: str, port: int, addresses: list[str]
+    ) -> UpstreamConnection:
+        try:
+            return UpstreamConnection(await self._connector.connect(host, port, addresses))
+        except OSError:
+            connection_state.drop_clearance(host, port)
+            raise
+
     async def _original(
         self, connection_state: ConnectionState, dial_target: DialTarget, dial_options: DialOptions, verdict: Verdict
     ) -> UpstreamConnection:
         """Resolve once, check what came back, and connect to exactly that. An upstream proxy resolves for itself."""
-        addresses = None
+        host, port, addresses = dial_target.host, dial_target.port, None
         try:
             if self._connector.upstream_proxy_for(dial_target, dial_options):
-                await self._check_proxied_addresses(connection_state, dial_target.host, dial_target.port)
+                await self._check_proxied_addresses(connection_state, host, port)
             else:
-                addresses = await self._addresses(connection_state, dial_target.host, dial_target.port)
+                addresses = await self._addresses(connection_state, host, port)
         except OSError:
-            connection_state.report("net", dial_target.host, dial_target.port, verdict)
+            connection_state.report("net", host, port, verdict)
             raise
-        await connection_state.enter(dial_target.host, dial_target.port, verdict)
-        return await self._connector.open(dial_target, dial_options, addresses)
+        await connection_state.enter(host, port, verdict)
+        if addresses is None:
+            return await self._connector.open(dial_target, dial_options)
+        if self._is_always_direct(dial_target):
+            connection_state.keep_clearance(host, port, addresses)
+        return await self._connect(connection_state, host, port, addresses)
+
+    def _is_always_direct(self, dial_target: DialTarget) -> bool:
+        """Return whether no connection to a target, of any protocol, is redirected or goes by the upstream proxy."""
+        targets = self._redirects.dial_targets(dial_target.host, dial_target.port)
+        return targets == [dial_target] and not self._connector.may_use_upstream_proxy(dial_target)
 
     async def _check_proxied_addresses(self, connection_state: ConnectionState, host: str, port: int) -> None:
         """Deny a name if any of its addresses is denied, since the upstream proxy may choose any of them."""
         rules = connection_state.evaluator.network.rules
         if parse_address(host) is None and any(rule.lists_addresses and rule.action != ALLOW for rule in rules):
-            await self._permit_addresses(connection_state, host, port, await self.lookup_cache.addresses(host))
+            found = await self.lookup_cache.addresses_if_prompt(host)
+            await self._permit_addresses(connection_state, host, port, found)
 
     async def _permit_addresses(
         self, connection_state: ConnectionState, host: str, port: int, addresses: Iterable[str]
@@ -82,10 +110,10 @@ class Dialer:
 
     async def _addresses(self, connection_state: ConnectionState, host: str, port: int) -> list[str]:
         if hosts.is_local(host):
-            return await addresses_of("::1" if ":" in host else "127.0.0.1", port)
+            return await self._connector.addresses_of("::1" if ":" in host else "127.0.0.1")
         if parse_address(host) is not None:
             return [host]
-        found = await addresses_of(host, port)
+        found = await self._connector.addresses_of(host)
         denials = {address: connection_state.resolved(host, port, address) for address in found}
         permitted = [address for address, denial in denials.items() if denial is None]
         permitted = permitted or [address for address, denial in denials.items() if denial and denial.action == ASK]

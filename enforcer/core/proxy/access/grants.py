@@ -37,6 +37,9 @@ class ConnectionGrants:
     def note(self, topic: Hashable, target: Target, check: Check) -> None:
         self._checks[topic, target] = (target, check)
 
+    def clear(self) -> None:
+        self._checks.clear()
+
     def targets(self) -> set[Target]:
         return {target for target, _ in self._checks.values()}
 

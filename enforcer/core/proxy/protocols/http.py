@@ -1,7 +1,7 @@
 """The head of an HTTP/1 request: where it wants to go, how to pass it on, and how to refuse it.
 
 Invariants: a head that is malformed or too long raises ValueError, without the offending line. A forwarded request
-loses the headers that were meant for the proxy.
+loses the headers that were meant for the proxy. ``_PLAIN_HEAD`` matches only what h11 accepts and reads the same way.
 """
 
 import re
@@ -23,32 +23,49 @@ HEAD_END = re.compile(rb"\r?\n\r?\n")
 _INTERIM = re.compile(rb"HTTP/1\.\d 1(\d\d)")
 _PERSISTENCE = re.compile(rb"(?i)\r?\n(?:connection|proxy-connection|keep-alive):[^\r\n]*")
 
+# h11 takes ten times as long, so it is left the heads that this does not match: those with a body, without exactly
+# one Host, or with anything odd about them. A line can match in only one way, so matching is linear.
+_OTHER_HEADERS = rb"(?:(?!(?i:host|content-length|transfer-encoding):)[\w-]+:[\t -~]*\r\n)*"
+_PLAIN_HEAD = re.compile(
+    rb"([A-Z]+) ([!-~]+) HTTP/1\.[01]\r\n%s(?i:host): ([!-~]+)\r\n%s\r\n" % (_OTHER_HEADERS, _OTHER_HEADERS)
+)
+
 
 class Head(NamedTuple):
-    """A parsed request head, and the bytes that followed it."""
+    """A valid request head, and the bytes that followed it."""
 
-    request: h11.Request
-    rest: bytes  # whatever followed it
+    method: bytes
+    target: bytes
+    host: bytes  # the header's value, if there is one
+    text: bytes
+    rest: bytes
+
+    @property
+    def request(self) -> h11.Request:
+        """The head with all of its headers, which is parsed each time."""
+        parsed = _parse_request(self.text)
+        assert parsed
+        return parsed[0]
 
     @property
     def is_tunnel(self) -> bool:
-        return self.request.method == b"CONNECT"
+        return self.method == b"CONNECT"
 
     @property
     def is_for_a_server(self) -> bool:
         """Whether the client does not know that it speaks to a proxy."""
-        return self.request.target.startswith(b"/")
+        return self.target.startswith(b"/")
 
     def claims(self) -> list[str]:
         """Return every host that the request asks a server for, without ports."""
-        stated = [value.decode("latin-1") for name, value in self.request.headers if name == b"host" and value]
-        if url := _ABSOLUTE.match(self.request.target.decode()):
+        stated = [self.host.decode("latin-1")] if self.host else []
+        if url := _ABSOLUTE.match(self.target.decode()):
             stated.append(url[2])
         return [hosts.split_port(authority)[0] for authority in stated]
 
     def destination(self) -> tuple[str, int]:
         """Return where a request made to a proxy wants to go."""
-        target = self.request.target.decode()
+        target = self.target.decode()
         if self.is_tunnel:
             host, port = hosts.split_port(target)
             return host, port or 443
@@ -63,17 +80,17 @@ class Head(NamedTuple):
 
         It is the connection's last: the next may be for another host.
         """
-        url = _ABSOLUTE.match(self.request.target.decode())
+        request, url = self.request, _ABSOLUTE.match(self.target.decode())
         assert url
-        names = {name for name, _ in self.request.headers}
+        names = {name for name, _ in request.headers}
         dropped = FOR_THE_PROXY if b"upgrade" in names else (*FOR_THE_PROXY, b"connection")
-        headers = [(name, value) for name, value in self.request.headers.raw_items() if name.lower() not in dropped]
+        headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
         if b"host" not in names:
             headers.append((b"Host", url[2].encode()))
         if b"upgrade" not in names:
             headers.append((b"Connection", b"close"))
         target = url[3] if url[3].startswith("/") else "/" + url[3]
-        start = b"%s %s HTTP/%s" % (self.request.method, target.encode(), self.request.http_version)
+        start = b"%s %s HTTP/%s" % (self.method, target.encode(), request.http_version)
         return b"\r\n".join([start, *(b"%s: %s" % header for header in headers), b"", self.rest])
 
 
@@ -81,6 +98,21 @@ def parse_head(data: bytes) -> Head | None:
     """Parse a request's head, or return None until it is all there. Raise ValueError if malformed or too long."""
     if not (data := data.lstrip(b"\r\n")):
         return None
+    if plain := _PLAIN_HEAD.match(data, 0, MAX_HEAD):
+        return Head(plain[1], plain[2], plain[3], plain[0], data[plain.end() :])
+    return parse_any_head(data)
+
+
+def parse_any_head(data: bytes) -> Head | None:
+    """Parse a head with h11 alone. It must begin with its request line."""
+    if not (parsed := _parse_request(data)):
+        return None
+    request, rest = parsed
+    host = next((value for name, value in request.headers if name == b"host"), b"")  # h11 refuses a second
+    return Head(request.method, request.target, host, data[: len(data) - len(rest)], rest)
+
+
+def _parse_request(data: bytes) -> tuple[h11.Request, bytes] | None:
     connection = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD)
     connection.receive_data(data)
     try:
@@ -92,7 +124,7 @@ def parse_head(data: bytes) -> Head | None:
         return None
     if len(data) - len(rest := connection.trailing_data[0]) > MAX_HEAD:
         raise ValueError(f"the request's head is longer than {MAX_HEAD >> 10} KiB")
-    return Head(event, rest)
+    return event, rest
 
 
 def for_client(data: bytes) -> tuple[bytes, bytes | None]:
@@ -110,6 +142,18 @@ def for_client(data: bytes) -> tuple[bytes, bytes | None]:
             return passed + data, None
         passed, data = passed + data[: end.end()], data[end.end() :]
     return (passed, data) if b"HTTP/".startswith(data[:5]) and len(data) <= MAX_HEAD else (passed + data, None)
+
+
+class LastResponse:
+    """``for_client`` as a relay's filter."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def __call__(self, data: bytes) -> tuple[bytes, bool]:
+        passed, held = for_client(self._held + data) if data else (self._held, None)
+        self._held = held or b""
+        return passed, held is not None
 
 
 def response(status: HTTPStatus, message: str) -> bytes:

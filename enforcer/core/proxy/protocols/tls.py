@@ -3,10 +3,14 @@
 Invariants: every length is checked against the data. Every server name is returned, not only the first.
 """
 
+import struct
+
 _HANDSHAKE = 0x16
 _CLIENT_HELLO = 1
 _SERVER_NAME = 0
 _ALPN = 16
+_EXTENSION_HEAD = struct.Struct("!HH")  # its kind and its length
+_CUT_SHORT = "a TLS hello is cut short"
 
 
 def looks_like_tls(data: bytes) -> bool:
@@ -43,11 +47,15 @@ def _extensions(data: bytes) -> list[tuple[int, bytes]] | None:
     for length_bytes in (1, 2, 1):  # session id, cipher suites, compression methods
         _, rest = _vector(rest, length_bytes)
     extensions = _vector(rest, 2)[0] if rest else b""
-    found = []
-    while extensions:
-        kind = int.from_bytes(extensions[:2])
-        body, extensions = _vector(extensions[2:], 2)
-        found.append((kind, body))
+    found, at = [], 0
+    while at < len(extensions):
+        if at + 4 > len(extensions):
+            raise ValueError(_CUT_SHORT)
+        kind, length = _EXTENSION_HEAD.unpack_from(extensions, at)
+        at += 4 + length
+        if at > len(extensions):
+            raise ValueError(_CUT_SHORT)
+        found.append((kind, extensions[at - length : at]))
     return found
 
 
@@ -64,5 +72,5 @@ def _vector(data: bytes, length_bytes: int) -> tuple[bytes, bytes]:
     """Split a length-prefixed field from what follows it."""
     end = length_bytes + int.from_bytes(data[:length_bytes])
     if len(data) < end:
-        raise ValueError("a TLS hello is cut short")
+        raise ValueError(_CUT_SHORT)
     return data[length_bytes:end], data[end:]

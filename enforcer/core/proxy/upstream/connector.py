@@ -17,10 +17,12 @@ from enforcer.core.policy.network.upstream_proxy import Endpoint
 from enforcer.core.proxy.bridges import Bridges
 from enforcer.core.proxy.upstream import tcp
 from enforcer.core.proxy.upstream.certificates import Certificates
+from enforcer.core.proxy.upstream.lookups import LookupCache
 from enforcer.core.proxy.upstream.tls_session import TlsSession
 from enforcer.core.proxy.upstream.upstream_proxy import UpstreamProxyConnection
 
 _HTTP_PORT = 80
+_ANSWER_KEPT_SECONDS = 5  # getaddrinfo does not tell a record's own lifetime
 
 
 class DialOptions(NamedTuple):
@@ -39,13 +41,6 @@ class UpstreamConnection(NamedTuple):
     protocol: str | None = None  # not None if the proxy speaks TLS to the server: the one agreed on, or ""
 
 
-async def addresses_of(host: str, port: int) -> list[str]:
-    if hosts.is_local(host):
-        loopback = ["::1", "127.0.0.1"] if ":" in host else ["127.0.0.1", "::1"]
-        return [host] if host.startswith("127.") and host != "127.0.0.1" and parse_address(host) else loopback
-    return [host] if parse_address(host) is not None else await tcp.resolve(host, port)
-
-
 class Connector:
     """Opens connections. It evaluates no policy."""
 
@@ -53,26 +48,32 @@ class Connector:
         self._upstream = network.upstream
         self._seconds = network.handshake_seconds
         self._certificates = certificates
+        self._lookups = LookupCache(_ANSWER_KEPT_SECONDS)
+
+    async def addresses_of(self, host: str) -> list[str]:
+        if hosts.is_local(host):
+            loopback = ["::1", "127.0.0.1"] if ":" in host else ["127.0.0.1", "::1"]
+            return [host] if host.startswith("127.") and host != "127.0.0.1" and parse_address(host) else loopback
+        return [host] if parse_address(host) is not None else await self._lookups.addresses(host)
 
     def upstream_proxy_for(self, dial_target: DialTarget, dial_options: DialOptions) -> Endpoint | None:
         """Return the upstream proxy through which a target is reached, if any."""
+        if self._upstream is None:
+            return None
         plain = _is_plain(dial_target, dial_options)
-        if self._upstream is None or (
-            dial_target.name and not self._upstream.endpoint(dial_target.name, dial_target.port, plain)
-        ):
+        if dial_target.name and not self._upstream.endpoint(dial_target.name, dial_target.port, plain):
             return None
         return self._upstream.endpoint(dial_target.host, dial_target.port, plain)
 
-    async def open(
-        self, dial_target: DialTarget, dial_options: DialOptions, addresses: list[str] | None = None
-    ) -> UpstreamConnection:
-        """Connect to ``addresses``, which have been checked. Without them, the policy itself names the target."""
+    def may_use_upstream_proxy(self, dial_target: DialTarget) -> bool:
+        return any(self.upstream_proxy_for(dial_target, DialOptions(Bridges(), plain)) for plain in (False, True))
+
+    async def open(self, dial_target: DialTarget, dial_options: DialOptions) -> UpstreamConnection:
+        """Connect to a target that the policy itself names, or that the upstream proxy resolves."""
         if endpoint := self.upstream_proxy_for(dial_target, dial_options):
             upstream = await self._through(endpoint, dial_target, dial_options)
         else:
-            upstream = await tcp.connect(
-                addresses or await _unless_metadata(dial_target.host, dial_target.port), dial_target.port
-            )
+            upstream = await self.connect(dial_target.host, dial_target.port)
         return (
             await self._secured(upstream, dial_target.sni, dial_options)
             if dial_target.sni
@@ -89,9 +90,17 @@ class Connector:
             await session.handshake(self._seconds)
             return dial_options.bridges.open(own, session.carry)
 
+    async def connect(self, host: str, port: int, addresses: list[str] | None = None) -> socket.socket:
+        """Connect directly, to ``addresses`` if the host has been resolved and those have been checked."""
+        try:
+            return await tcp.connect(addresses or _unless_metadata(host, await self.addresses_of(host)), port)
+        except OSError:
+            self._lookups.forget(host)  # it may have moved
+            raise
+
     async def _through(self, endpoint: Endpoint, dial_target: DialTarget, dial_options: DialOptions) -> socket.socket:
         try:
-            proxy = await tcp.connect(await _unless_metadata(endpoint.host, endpoint.port), endpoint.port)
+            proxy = await self.connect(endpoint.host, endpoint.port)
             if endpoint.scheme == "https":
                 proxy = (await self._secured(proxy, endpoint.host, DialOptions(dial_options.bridges))).socket
         except OSError as error:
@@ -119,8 +128,7 @@ def _is_plain(dial_target: DialTarget, dial_options: DialOptions) -> bool:
     return (dial_options.plain_http or dial_target.port == _HTTP_PORT) and not dial_target.sni
 
 
-async def _unless_metadata(host: str, port: int) -> list[str]:
-    found = await addresses_of(host, port)
+def _unless_metadata(host: str, found: list[str]) -> list[str]:
     if permitted := [address for address in found if "%" not in address and not hosts.is_metadata(address)]:
         return permitted
     raise PermissionError(errno.EACCES, f"{host} resolves to a link-local or metadata address")

@@ -22,7 +22,7 @@ from enforcer.core.policy.network.upstream_proxy import Endpoint
 from enforcer.core.proxy.bridges import together
 from enforcer.core.proxy.protocols import http
 from enforcer.core.proxy.protocols.sniff import MAX_OPENING, sniff
-from enforcer.core.proxy.relay import pump
+from enforcer.core.proxy.relay import pump, relay
 
 _ANSWER_SECONDS = 30
 _MAX_ERROR_PAGE = 1 << 20
@@ -75,8 +75,7 @@ class UpstreamProxyConnection:
         if as_request:
             await together(self._send_request(client, held), self._receive(client, held.split(None, 1)[0]))
         else:
-            await self._loop.sock_sendall(self._proxy, held)
-            await together(pump(client, self._proxy), pump(self._proxy, client))
+            await relay(client, self._proxy, held)
 
     async def _opening(self, client: socket.socket) -> bytes:
         held = b""
@@ -178,7 +177,7 @@ def _forwardable(opening: bytes) -> bool:
     head = http.parse_head(opening) if kind and kind.is_http else None
     return bool(
         head
-        and head.request.target.startswith(b"/")
-        and head.request.method.upper() not in (b"TRACE", b"CONNECT")
+        and head.is_for_a_server
+        and head.method.upper() not in (b"TRACE", b"CONNECT")
         and all(name != b"upgrade" for name, _ in head.request.headers)
     )

@@ -164,9 +164,9 @@ class ProxyLink:
 
     def _read(self) -> bool:
         try:
-            messages = self._proxy.read()
+            messages = self._proxy.read_lines()
             for message in messages or ():
-                self._reports.take(*message)
+                self._reports.take(message)
         except (TypeError, ValueError, LookupError, AttributeError) as error:  # it may be compromised
             raise EnforcerError("the proxy sent a malformed message, so the run stops") from error
         return messages is not None

@@ -5,6 +5,7 @@ only after it is logged. With no approval backend, ``ask`` denies.
 """
 
 import contextlib
+import json
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -40,6 +41,16 @@ if TYPE_CHECKING:
     from enforcer.core.supervisor.notices import Notices
 
 _MAX_WARNINGS = 100
+_MAX_PARSED, _MAX_PARSED_BYTES = 256, 2048
+
+
+def _subject(event: str, port: int, fields: dict[str, Any]) -> str:
+    """Return how the run's summary names what a verdict is about."""
+    if event == PACKAGE:
+        return f"install {fields['ecosystem']}:{fields['name']}@{fields['version']}"
+    if event == HTTP:
+        return f"{fields['method']} {fields['route']}:{fields['path']}" if fields["method"] else "a request"
+    return f"{'look up' if event == 'dns' else 'connect'} {join_port(fields['host'], port)}"
 
 
 class ProxyReports:
@@ -67,8 +78,15 @@ class ProxyReports:
         self._clients = clients
         self._kernel = kernel
         self._warned: set[str] = set()
+        # By line, the reports of connections that are likely to come again: their text, verdict, subject and fields.
+        self._parsed: dict[bytes, tuple[str, Verdict, str, dict[str, Any]]] = {}
 
-    def take(self, kind: str, *body: Any) -> None:
+    def take(self, line: bytes) -> None:
+        if (parsed := self._parsed.get(line)) and self._log.redactor.text(parsed[0]) == parsed[0]:
+            self._log.verdict("net", *parsed[1:])
+            os.eventfd_write(self._receipts, 1)
+            return
+        kind, *body = json.loads(line)
         if kind == ASK_NAME:
             self._name(*body)
             self._answer(None)
@@ -84,7 +102,7 @@ class ProxyReports:
         elif kind == PATCHED:
             os.eventfd_write(self._patched, 1 + body[0])
         else:
-            self._record(kind, *body)
+            self._record(line, kind, *body)
 
     def apply_patch(self, network: Network, clients: "Clients | None") -> Task[None]:
         """Give the kernel each name's ports under a new policy, since clients keep the addresses that DNS gave them."""
@@ -132,25 +150,29 @@ class ProxyReports:
     def _client(self, peer: tuple[str, int], dialled: tuple[str, int]) -> tuple[object, ...]:
         return tuple(self._clients.find(peer, dialled)) if self._clients else ()
 
-    def _record(self, event: str, host: str, port: int, verdict: list[str], details: dict[str, Any]) -> None:
+    def _record(
+        self, line: bytes, event: str, host: str, port: int, verdict: list[str], details: dict[str, Any]
+    ) -> None:
         clean = self._log.redactor.text
         ends, warning = details.pop("ends", None), details.pop("warning", "")
         awaited = details.pop(AWAITED, False)
         if ends and self._kernel and (owner := self._kernel.owner(*ends)):
             details |= {"pid": owner.pid, "exe": owner.program}
         details = {"host": host} | ({} if event == "dns" else {"port": port}) | details
-        fields = {key: clean(value) if isinstance(value, str) else value for key, value in details.items()}
+        fields, judged = details, Verdict(*verdict)
+        # Most reports hold no secret, and one search of all their text shows it. No shape of a secret crosses a NUL.
+        text = "\0".join([*verdict, *[value for value in details.values() if isinstance(value, str)]])
+        if clean(text) != text:
+            fields = {key: clean(value) if isinstance(value, str) else value for key, value in details.items()}
+            judged = Verdict(*map(clean, verdict))
+        elif event == "net" and awaited and not (ends or warning) and len(line) <= _MAX_PARSED_BYTES:
+            if len(self._parsed) >= _MAX_PARSED:
+                self._parsed.clear()
+            self._parsed[line] = text, judged, _subject(event, port, fields), fields
         if event in (REDIRECT_FAILED, UPSTREAM_REFUSED):
             self._log.event(event, fields)
-        elif event == PACKAGE:
-            subject = f"install {fields['ecosystem']}:{fields['name']}@{fields['version']}"
-            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
-        elif event == HTTP:
-            subject = f"{fields['method']} {fields['route']}:{fields['path']}" if fields["method"] else "a request"
-            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
         else:
-            subject = f"{'look up' if event == 'dns' else 'connect'} {join_port(fields['host'], port)}"
-            self._log.verdict(event, Verdict(*map(clean, verdict)), subject, fields)
+            self._log.verdict(event, judged, _subject(event, port, fields), fields)
         if awaited:
             os.eventfd_write(self._receipts, 1)
         topic = event if event == UPSTREAM_REFUSED else warning  # a wrong password fails for every host

@@ -31,12 +31,16 @@ class HelperProcess:
 
     def read(self) -> list[Any] | None:
         """Return the messages that have come. None once the helper has gone, or is silent beyond the link's timeout."""
+        return None if (lines := self.read_lines()) is None else list(map(json.loads, lines))
+
+    def read_lines(self) -> list[bytes] | None:
+        """Return the same messages, not yet parsed."""
         try:
             data = self.link.recv(65536)
         except (ConnectionError, TimeoutError):
             return None
         *lines, self._partial = (self._partial + data).split(b"\n")
-        return list(map(json.loads, lines)) if data else None
+        return lines if data else None
 
     def end(self) -> None:
         with contextlib.suppress(ProcessLookupError):  # a clean-up of every descendant may have come first

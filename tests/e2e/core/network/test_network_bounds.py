@@ -10,6 +10,7 @@ from enforcer.core.policy.network.evaluator import NetworkEvaluator
 from enforcer.core.policy.network.section import Network
 from enforcer.core.proxy.access.authorizer import Authorizer
 from enforcer.core.proxy.connection import Connection
+from enforcer.core.proxy.poller import Watch, poller_of
 from tests.harness.clients import curl, policy, python
 from tests.harness.internet import GOOD
 
@@ -75,7 +76,7 @@ def test_after_an_idle_hour_only_a_handshake_has_been_dropped(internet, proxied,
         loop = asyncio.get_running_loop()
         client, accepted = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         authorizer = Authorizer(NetworkEvaluator(Network(allowed_hosts=(parse_pattern("*"),))), lambda *_: None)
-        connection = Connection(accepted, authorizer, lambda: None)
+        connection = Connection(Watch(poller_of(loop), accepted), authorizer, lambda: None)
         with client, accepted:
             client.send(first)
             serving = asyncio.create_task(connection.proxied() if proxied else connection.bound_for(GOOD.ipv4, 7))
