@@ -10,6 +10,7 @@ import sysconfig
 from pathlib import Path
 from typing import ClassVar
 
+from tests.harness.internet import SITES
 from tests.harness.machine import PATH, UID
 
 BARE, OURS = "bare", "enforcer rootless"
@@ -66,6 +67,20 @@ class Enforcer(Bare):
     def logged_execs(self):
         logs = [*self.box.home.glob(".local/state/enforcer/sessions/*/audit.jsonl"), *ROOT_STATE.rglob("audit.jsonl")]
         return sum(log.read_bytes().count(b'"event":"execve"') for log in logs)
+
+
+class Released(Bare):
+    """The released enforcer, rootless. A target that is a gain over it is measured in the same run."""
+
+    COMMIT = "9dee865"
+    name = f"enforcer at {COMMIT}"
+
+    def __init__(self, box, program):
+        super().__init__(box)
+        self._program = program
+
+    def command(self, argv, host):
+        return [self._program, "run", *(["--allow-domain", host] if host else []), "--", *argv]
 
 
 class Peer(Bare):
@@ -133,7 +148,9 @@ class SandboxRuntime(Peer):
         if host not in self._settings:
             workspace = str(self.box.workspace)
             files = {"denyRead": [str(self.box.outside)], "allowWrite": [workspace, "/tmp"], "denyWrite": []}
-            settings = {"network": {"allowedDomains": [host] if host else [], "deniedDomains": []}, "filesystem": files}
+            # The sites are on this machine's own addresses, to which a name may lead only if they are listed too.
+            allowed = [entry for site in SITES if site.name == host for entry in (site.name, site.ipv4)]
+            settings = {"network": {"allowedDomains": allowed, "deniedDomains": []}, "filesystem": files}
             self._settings[host] = self.box.write(self.box.home / f"srt-{host}.json", json.dumps(settings))
         return [self.directory / "node_modules/.bin/srt", "--settings", self._settings[host], "--", *argv]
 

@@ -1,10 +1,12 @@
 /*
- * downloader ADDRESS PORT PATH BYTES COUNT: for each byte read, fetch a file of BYTES over COUNT connections in turn,
- * then write the byte back. With $HTTPS_PROXY, each is a tunnel through that port of the loopback.
+ * downloader HOST PORT PATH BYTES COUNT: for each byte read, fetch a file of BYTES over COUNT connections in turn,
+ * then write the byte back. With $HTTPS_PROXY, each is a tunnel through that port of the loopback, and the proxy
+ * resolves HOST. Without it, HOST is resolved once.
  */
 
 #include <arpa/inet.h>
 #include <err.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,10 +32,10 @@ static void base64(const char *text, size_t length, char *out)
 	*out = 0;
 }
 
-static void prepare_tunnel(const char *proxy, const char *address, const char *port)
+static void prepare_tunnel(const char *proxy, const char *host, const char *port)
 {
 	const char *user = strstr(proxy, "://"), *end = strrchr(proxy, '@');
-	int used = sprintf(tunnel, "CONNECT %.64s:%.8s HTTP/1.1\r\nHost: %.64s:%.8s\r\n", address, port, address, port);
+	int used = sprintf(tunnel, "CONNECT %.64s:%.8s HTTP/1.1\r\nHost: %.64s:%.8s\r\n", host, port, host, port);
 	char secret[1024];
 
 	if (user && end && end - user < 700) {
@@ -82,16 +84,27 @@ static void download(const struct sockaddr_in *first, long long size)
 	close(fd);
 }
 
+static struct sockaddr_in resolve(const char *host, const char *port)
+{
+	struct addrinfo wanted = { .ai_family = AF_INET, .ai_socktype = SOCK_STREAM }, *found;
+	struct sockaddr_in address;
+
+	if (getaddrinfo(host, port, &wanted, &found))
+		errx(1, "refused: cannot resolve %s", host);
+	memcpy(&address, found->ai_addr, sizeof(address));
+	freeaddrinfo(found);
+	return address;
+}
+
 int main(int argc, char **argv)
 {
 	const char *proxy = getenv("HTTPS_PROXY");
-	struct sockaddr_in first = { .sin_family = AF_INET };
+	struct sockaddr_in first;
 	char byte;
 
 	if (argc != 6)
-		errx(2, "usage: downloader ADDRESS PORT PATH BYTES COUNT");
-	first.sin_addr.s_addr = inet_addr(proxy ? "127.0.0.1" : argv[1]);
-	first.sin_port = htons(atoi(proxy ? strrchr(proxy, ':') + 1 : argv[2]));
+		errx(2, "usage: downloader HOST PORT PATH BYTES COUNT");
+	first = proxy ? resolve("127.0.0.1", strrchr(proxy, ':') + 1) : resolve(argv[1], argv[2]);
 	if (proxy)
 		prepare_tunnel(proxy, argv[1], argv[2]);
 	closing = atoll(argv[4]) < (long long)sizeof(buffer);

@@ -18,10 +18,10 @@ def nginx(box):
     for path, size in SIZES.items():
         box.write(root / path[1:], os.urandom(size))
     temporary = "".join(f"{kind}_temp_path {root};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    run_context = f"listen {GOOD.ipv4}:{PORT}; listen {OTHER.ipv4}:{PORT}; root {root};"
+    listening = "".join(f"listen {address}:{PORT};" for address in (GOOD.ipv4, f"[{GOOD.ipv6}]", OTHER.ipv4))
     settings = f"""
         daemon off; master_process off; pid {root}/pid; events {{}}
-        http {{ access_log off; sendfile on; {temporary} server {{ {run_context} }} }}
+        http {{ access_log off; sendfile on; {temporary} server {{ {listening} root {root}; }} }}
     """
     program = box.write(root / "nginx", (CHECKOUT / "build/nginx/usr/sbin/nginx").read_bytes(), 0o755)
     server = box.spawn([program, "-e", "stderr", "-c", box.write(root / "nginx.conf", settings)])

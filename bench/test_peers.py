@@ -12,12 +12,12 @@ import pip
 import pytest
 
 from bench import servers
-from bench.contenders import BARE, OURS, PEERS, Bare, Enforcer, Faraday
+from bench.contenders import BARE, OURS, PEERS, Bare, Enforcer, Faraday, Released
 from bench.figures import Figure, amount, ratio
 from bench.trees import fill
 from bench.worker import PIPES, in_turn, repeating, rounds_of
 from tests.harness.attempts import prepare
-from tests.harness.install import WHEELS
+from tests.harness.install import WHEELS, install_commit
 from tests.harness.internet import GOOD, OTHER
 from tests.harness.layers import LAYERS, Layer
 from tests.harness.machine import CHECKOUT, UID, system
@@ -103,18 +103,38 @@ def download(user_box, internet, program):
     """The command line of a worker that fetches from nginx."""
     servers.nginx(user_box)
     downloader = program("downloader")
-    return lambda path, count, run_context=GOOD: [
+    return lambda path, count, site=GOOD: [
         downloader,
-        *map(str, (run_context.ipv4, servers.PORT, path, servers.SIZES[path], count)),
+        *map(str, (site.name, servers.PORT, path, servers.SIZES[path], count)),
     ]
 
 
 @pytest.fixture
-def proxies(contenders, download):
+def list_hosts(internet):
+    """A function that puts the sites in /etc/hosts. The tests' own resolver is slow, and would flatter a cache."""
+    hosts = Path("/etc/hosts")
+    before = hosts.read_text()
+    yield lambda: hosts.write_text(before + "".join(f"{site.ipv4} {site.name}\n" for site in (GOOD, OTHER)))
+    hosts.write_text(before)
+
+
+@pytest.fixture(scope="session")
+def released_command(scratch):
+    return install_commit(Released.COMMIT, scratch / "released")
+
+
+@pytest.fixture
+def released(user_box, released_command):
+    return Released(user_box, released_command)
+
+
+@pytest.fixture
+def proxies(contenders, released, download, list_hosts):
     """Those that have a proxy, each of which refuses a host that bare reaches."""
-    found = [each for each in contenders if each.has_proxy]
+    list_hosts()
+    found = [each for each in (*contenders, released) if each.has_proxy]
     for each in found:
-        result = each.box.finish(each.spawn(download("/small", 1, OTHER), GOOD.ipv4, **PIPES), b".")
+        result = each.box.finish(each.spawn(download("/small", 1, OTHER), GOOD.name, **PIPES), b".")
         assert result.out == "." if each.name == BARE else "refused" in result.err, (each.name, result)
     return found
 
@@ -240,36 +260,47 @@ def test_a_package_install(user_box, contenders, workers, column):
 
 
 @pytest.fixture
-def against_faraday(results):
-    def hold(title, times, factor, published):
-        """``published`` is Faraday 0.4.0's ratio to bare on another machine, for when it is not here."""
-        if Faraday.name in times:
-            name, (value, details) = "Faraday's", ratio(times[Faraday.name], times[OURS])
-        else:
-            name = f"{published}x bare (Faraday is absent: its figure from another machine)"
-            value, details = ratio([each / published for each in times[BARE]], times[OURS])
-        results.figures.append(figure := Figure(f"{title}, {OURS} / {name}", value, at_least=factor, details=details))
+def hold(results):
+    """Hold our cell of a column of speeds to a multiple of another's speed."""
+
+    def hold(title, times, other, factor):
+        value, details = ratio(times[other], times[OURS])
+        results.figures.append(figure := Figure(f"{title}, {OURS} / {other}", value, at_least=factor, details=details))
         cell = results.columns[title][OURS]
-        results.columns[title][OURS] = replace(cell, at_least=cell.value * factor / figure.value)
+        results.columns[title][OURS] = replace(
+            cell, at_least=max(cell.at_least or 0, cell.value * factor / figure.value)
+        )
 
     return hold
 
 
-def test_proxy_throughput(user_box, proxies, download, workers, column, against_faraday, record):
+def test_proxy_throughput(user_box, proxies, download, workers, column, hold):
     tinyproxy = Bare(user_box)
     tinyproxy.name, tinyproxy.env = "tinyproxy", servers.tinyproxy(user_box)
-    works = workers([*proxies, tinyproxy], download("/large", 1), GOOD.ipv4)
+    works = workers([*proxies, tinyproxy], download("/large", 1), GOOD.name)
     times = column("Proxy MB/s", works, 15, {}, speed=(servers.SIZES["/large"] / 1e6, "MB/s"))
-    against_faraday("Proxy MB/s", times, 2, published=0.12)
-    value, details = ratio(times["tinyproxy"], times[OURS])
-    record(f"Proxy MB/s, {OURS} / tinyproxy's", value, at_least=2.5, details=details)
+    if Faraday.name in times:
+        hold("Proxy MB/s", times, Faraday.name, 2)
+    else:  # Faraday 0.4.0's ratio to bare on another machine
+        stand_in = "0.12x bare (Faraday is absent: its figure from another machine)"
+        hold("Proxy MB/s", times | {stand_in: [each / 0.12 for each in times[BARE]]}, stand_in, 2)
+    hold("Proxy MB/s", times, "tinyproxy", 2.5)
+    hold("Proxy MB/s", times, Released.name, 0.9)  # kept, to within the noise
 
 
-def test_proxy_connections(proxies, download, workers, column, against_faraday):
-    """Each is a tunnel, a request for 100 bytes and a close, one after another."""
+def test_proxy_connections(proxies, download, workers, column, hold):
+    """Each is a tunnel to a name, a request for 100 bytes and a close, one after another."""
     batch = 100
-    times = column("Proxy conn/s", workers(proxies, download("/small", batch), GOOD.ipv4), 25, {}, speed=(batch, "/s"))
-    against_faraday("Proxy conn/s", times, 1.2, published=0.22)
+    times = column("Proxy conn/s", workers(proxies, download("/small", batch), GOOD.name), 25, {}, speed=(batch, "/s"))
+    hold("Proxy conn/s", times, Released.name, 2)
+
+
+def test_proxy_transparent_connections(user_box, released, download, list_hosts, workers, compare):
+    """The same from a client that ignores the proxy variables. It gets the name's synthetic address as it starts."""
+    ours = Enforcer(user_box, LAYERS["rootless"])
+    works = workers([ours, released], ["env", "-u", "HTTPS_PROXY", *download("/small", 100)], GOOD.name)
+    list_hosts()
+    compare(f"Transparent conn/s, {OURS} / {Released.name}", works[OURS], works[Released.name], rounds=25, at_least=2)
 
 
 def summed_pss(contender, argv, host):
@@ -286,7 +317,7 @@ def summed_pss(contender, argv, host):
 
 
 @pytest.mark.parametrize(
-    ("title", "host", "most"), [("Memory", None, 30), ("With the proxy", GOOD.ipv4, 60)], ids=["alone", "proxy"]
+    ("title", "host", "most"), [("Memory", None, 30), ("With the proxy", GOOD.name, 60)], ids=["alone", "proxy"]
 )
 def test_memory(contenders, download, program, results, title, host, most):
     """One sandbox at a time: two would share pages, and each would be charged for half."""

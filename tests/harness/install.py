@@ -7,9 +7,17 @@ from tests.harness.machine import CHECKOUT, system
 WHEELS = CHECKOUT / "build/wheels"
 
 
-def build_wheel(directory):
-    system(sys.executable, "-B", "-m", "hatchling", "build", "-t", "wheel", "-d", directory, cwd=CHECKOUT)
+def build_wheel(directory, source=CHECKOUT):
+    system(sys.executable, "-B", "-m", "hatchling", "build", "-t", "wheel", "-d", directory, cwd=source)
     return next(directory.glob("*.whl"))
+
+
+def install_commit(commit, directory):
+    """Install an earlier commit of the checkout's history. Returns the path of the command."""
+    (source := directory / "source").mkdir(parents=True)
+    system("git", "--git-dir", CHECKOUT / ".git", "archive", "--output", directory / "source.tar", commit)
+    system("tar", "-xf", directory / "source.tar", "-C", source)
+    return install(build_wheel(directory / "dist", source), directory / "venv")
 
 
 def install(requirement, prefix):
