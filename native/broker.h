@@ -11,7 +11,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,6 +21,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "kernel.h"
 
 typedef struct seccomp_notif call_t;
 
@@ -125,6 +126,9 @@ bool find_entry(struct place *place);
 /* files.c */
 extern pthread_mutex_t names_lock;
 int serve_file(const call_t *call);
+
+/* namespaces.c */
+int hold_user_namespace(void);
 
 /* exec.c */
 void exec_start(int shared_memory, int outer_pids);

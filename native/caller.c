@@ -6,7 +6,6 @@
  */
 #include "broker.h"
 
-#include <linux/openat2.h>
 #include <sys/uio.h>
 
 #define PAGE 4096 /* no machine's is smaller */

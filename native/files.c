@@ -9,9 +9,6 @@
 
 #include <sys/sysmacros.h>
 
-#ifndef SECCOMP_ADDFD_FLAG_SEND
-#define SECCOMP_ADDFD_FLAG_SEND (1UL << 1)
-#endif
 #define MEMORY_DEVICES 1 /* the major number of null, zero and random */
 #define PERMISSIONS 07777
 

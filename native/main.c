@@ -218,6 +218,8 @@ int main(int argc, char **argv)
 {
 	sigset_t all;
 
+	if (argc == 2 && !strcmp(argv[1], "--user-namespace-1"))
+		return hold_user_namespace();
 	if (argc != 6) {
 		fputs("enforcer-broker is a part of the enforcer, which starts it\n", stderr);
 		return 2;
