@@ -37,7 +37,7 @@ def isolated():
     try:
         system("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", scratch)
         for tree in ("/etc", "/var/lib", "/var/cache"):
-            _overlay(tree, scratch / "overlays" / Path(tree).name)
+            overlay(tree, scratch / "overlays" / Path(tree).name)
         with open("/etc/passwd", "a") as users, open("/etc/group", "a") as groups:
             users.write(f"{USER}:x:{UID}:{UID}::{scratch}/home:/bin/sh\n")
             groups.write(f"{USER}:x:{UID}:\n")
@@ -47,7 +47,7 @@ def isolated():
         scratch.rmdir()
 
 
-def _overlay(tree, changes):
+def overlay(tree, changes):
     for name in ("upper", "work"):
         (changes / name).mkdir(parents=True)
     options = f"lowerdir={tree},upperdir={changes}/upper,workdir={changes}/work"

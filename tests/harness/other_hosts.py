@@ -10,7 +10,7 @@ from tests.harness.layers import LAYERS
 
 __all__ = ["alone"]
 
-_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWUTS, _CLONE_NEWUSER = 0x4000000, 0x10000000
 _WITH_OLDER_LANDLOCK = """#!{python} -I
 import sys
 from enforcer.core.linux import landlock
@@ -36,6 +36,20 @@ def like_ubuntu():
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     for call in ("mount", "fsopen", "open_tree", "move_mount", "mount_setattr", "pivot_root"):
         rules.add_rule(pyseccomp.ERRNO(errno.EPERM), call)
+    return rules.load
+
+
+def like_apparmor(profile_loaded=True):
+    """The enforcer's Python, which would use clone, can make no user namespace. The helper uses unshare, and can.
+
+    With its profile not loaded, the helper has no capability in that namespace.
+    """
+    rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    new_user = pyseccomp.Arg(0, pyseccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER)
+    rules.add_rule(pyseccomp.ERRNO(errno.EACCES), "clone", new_user)
+    rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "clone3")
+    if not profile_loaded:
+        rules.add_rule(pyseccomp.ERRNO(errno.EPERM), "unshare", pyseccomp.Arg(0, pyseccomp.EQ, _CLONE_NEWUTS))
     return rules.load
 
 

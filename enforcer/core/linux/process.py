@@ -16,6 +16,7 @@ from enforcer.core.linux.libc import last_error, libc, syscall
 from enforcer.core.startup.light import signal
 
 CLONE_NEWTIME = 0x80
+CLONE_PARENT = 0x8000
 CLONE_NEWNS = 0x20000
 CLONE_NEWCGROUP = 0x2000000
 CLONE_NEWUTS = 0x4000000

@@ -15,6 +15,7 @@ from enforcer.core.linux.channel import Channel, InnerChannel, OuterChannel, des
 from enforcer.core.plan.host import USERNS
 from enforcer.core.sandbox.errors import MissingLayerError, describe, needing
 from enforcer.core.startup.light import Any, NamedTuple, NoReturn, signal
+from enforcer.core.state.dirs import USERNS_HELPER
 
 NAMESPACES = process.CLONE_NEWUSER | process.CLONE_NEWNS | process.CLONE_NEWPID | process.CLONE_NEWIPC
 
@@ -51,15 +52,16 @@ class Child(NamedTuple):
 def spawn(flags: int, body: Callable[[Channel], int], cgroup: int | None = None) -> Child:
     outer, inner = descriptor_pair()
     ours, theirs = OuterChannel(outer, _REPORTS), InnerChannel(inner)
+    helped = _clone_with_helper(flags, cgroup) if flags & process.CLONE_NEWUSER else None
     with needing(USERNS):
-        pid = process.clone(flags) if cgroup is None else _clone_into(cgroup, flags)
+        pid = _clone(flags, cgroup) if helped is None else helped
     if pid == 0:
         ours.close()
         finish(theirs, lambda: body(theirs) if _may_start(theirs) else EnforcerError.status)
     theirs.close()
     child = Child(pid, ours)
     try:
-        if flags & process.CLONE_NEWUSER:
+        if flags & process.CLONE_NEWUSER and helped is None:
             with needing(USERNS):
                 process.map_ids(pid)
     except MissingLayerError:
@@ -77,7 +79,24 @@ def _may_start(channel: Channel) -> bool:
     return channel.receive()[0] == GO and not hang_up.poll(0)
 
 
-def _clone_into(cgroup: int, flags: int) -> int:
+def _clone_with_helper(flags: int, cgroup: int | None) -> int | None:
+    """Clone into a user namespace from the helper, with its ids mapped. Return None if no helper gives one.
+
+    The helper is asked first, because a restricted namespace of our own would fail only half-way through the set-up.
+    """
+    if os.geteuid() == 0 or not os.path.exists(USERNS_HELPER):
+        return None
+    from enforcer.core.sandbox import userns_helper
+
+    try:
+        return userns_helper.clone_inside(userns_helper.new_namespace(), flags, lambda: _clone(0, cgroup))
+    except OSError:  # `doctor` says why
+        return None
+
+
+def _clone(flags: int, cgroup: int | None) -> int:
+    if cgroup is None:
+        return process.clone(flags)
     from enforcer.core.linux.cgroup import clone_into
 
     return clone_into(cgroup, flags)

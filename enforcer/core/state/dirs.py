@@ -22,6 +22,7 @@ class Dirs(NamedTuple):
 
 SYSTEM = Dirs("/etc/enforcer", "/var/lib/enforcer", "/var/cache/enforcer")
 MANDATE = f"{SYSTEM.config}/mandate.toml"
+USERNS_HELPER = "/usr/libexec/enforcer-userns"  # `doctor --install-apparmor` puts it there
 SYSTEM_SERIALS = f"{SYSTEM.state}-{SERIALS}"  # root's are beside its state, since every user's run reads them
 
 

@@ -103,6 +103,7 @@ def probed_host(without: Collection[str], cache: Cache, retry: bool = False) -> 
         USERNS: probe_layers.try_namespaces,
         NFTABLES: probe_layers.try_nftables,
         SECCOMP_NOTIFY: probe_layers.try_gate,
+        NATIVE_BROKER: lambda _: probe_layers.try_native_broker(),
     }
     for name, attempt in attempts.items():
         if host.has(name) and (failure := attempt(cache)):

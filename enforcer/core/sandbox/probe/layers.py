@@ -1,6 +1,7 @@
 """Use each layer once, in a throwaway process. Each probe returns why it failed, or ""."""
 
 import os
+import subprocess
 from collections.abc import Callable
 
 from enforcer.core.base.errors import EnforcerError
@@ -8,10 +9,13 @@ from enforcer.core.linux import landlock, process
 from enforcer.core.linux.channel import Channel
 from enforcer.core.policy.syscalls import BUILT_IN_DENIALS
 from enforcer.core.sandbox.command import install_gate
-from enforcer.core.sandbox.errors import MissingLayerError, needing
+from enforcer.core.sandbox.errors import MissingLayerError, describe, needing
 from enforcer.core.sandbox.setup import cached, mounts, netns
 from enforcer.core.sandbox.spawn import NAMESPACES, READY, spawn
 from enforcer.core.state.cache import Cache
+from enforcer.core.state.dirs import native_broker
+
+_NATIVE_SECONDS = 10
 
 
 def _attempt(flags: int, use: Callable[[], object]) -> str:
@@ -52,6 +56,18 @@ def try_namespaces(cache: Cache) -> str:
 def try_nftables(cache: Cache) -> str:
     batches = cached.batches(cache)
     return _attempt(NAMESPACES | process.CLONE_NEWNET, lambda: netns.configure(batches, transparent=True))
+
+
+def try_native_broker() -> str:
+    """Start the program with no arguments, to which it answers with its name."""
+    program = native_broker()
+    try:
+        done = subprocess.run([program], input=b"", capture_output=True, env={}, timeout=_NATIVE_SECONDS, check=False)
+    except OSError as error:
+        return describe(error)
+    except subprocess.TimeoutExpired:
+        return f"{program} does not answer"
+    return "" if done.stderr.startswith(b"enforcer-broker ") else f"{program} fails with status {done.returncode}"
 
 
 def try_gate(cache: Cache) -> str:
