@@ -7,6 +7,9 @@ PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 USER_PYTEST := $(PYTHON) -B -m pytest -p no:cacheprovider
 PYTEST := $(AS_ROOT) $(USER_PYTEST)
+HATCH := $(PYTHON) -m hatchling build
+DIST := dist
+ZIG := build/zig/installed
 CLAUDE_CODE := @anthropic-ai/claude-code@2.1.358
 MORE_AGENTS := @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 KERNEL := 6.12
@@ -20,11 +23,23 @@ MICROMAMBA = $(shell command -v micromamba)
 SUITES = test-lsm-buffered test-native $(if $(MICROMAMBA),test-conda-buffered,test-conda-left-out)
 SYSTEM_PYTHON = $(notdir $(realpath /usr/bin/python3))
 
+.PHONY: native dist test-dist
 .PHONY: run check test test-native test-lsm-buffered test-conda test-conda-buffered test-conda-left-out test-slow test-layers test-ebpf test-podman test-runner test-tools tools-setup test-lsm lint fuzz soak bench bench-peers bench-kernels test-kernels test-vagrant test-setup guest-setup vagrant-setup clean
 
 run: $(VENV)/created
 	@$(PIP) install -c constraints.txt .
 	@$(if $(CMD),$(VENV)/bin/enforcer run -- $(CMD),scripts/demo $(VENV)/bin/enforcer)
+
+# For `python -m enforcer` in the checkout, and for an editable install.
+native: $(VENV)/developing
+	ENFORCER_REQUIRE_NATIVE=1 $(HATCH) --target wheel:editable --hooks-only
+
+dist: $(VENV)/developing $(ZIG)
+	rm -f $(DIST)/enforcer_sandbox-*
+	for machine in x86_64 aarch64; do \
+		ENFORCER_WHEEL_MACHINE=$$machine PYTHONPATH=$(dir $(ZIG)) $(HATCH) --target wheel --directory $(DIST) || exit; \
+	done
+	$(HATCH) --target sdist --directory $(DIST)
 
 check: lint
 	$(USER_PYTEST) -n 2 -m "not root" $(ARGS)
@@ -49,7 +64,11 @@ test-conda-buffered: test-setup $(CONDA)
 test-conda-left-out:
 	@echo "NOT TESTED: conda-forge's Python, because micromamba is not on PATH" >&2
 
-test-slow: test-layers test-ebpf test-podman test-runner test-conda
+test-slow: test-layers test-ebpf test-podman test-runner test-conda test-dist
+
+test-dist: test-setup $(ZIG) build/debian/unpacked
+	scripts/apt-install qemu-user
+	$(PYTEST) --timeout 1800 tests/portable $(ARGS)
 
 test-layers: test-setup
 	$(PYTEST) -n 2 --dist worksteal --all-layers $(ARGS)
@@ -86,6 +105,7 @@ lint: $(VENV)/developing
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+	$(CC) -std=gnu11 -O2 -pthread -Wall -Wextra -Werror native/*.c -o /dev/null
 
 fuzz: $(VENV)/developing build/atheris/installed
 	PYTHONPATH=build/atheris nice $(PYTHON) -m fuzz.run $(ARGS)
@@ -116,7 +136,7 @@ vagrant-setup: test-setup
 	scripts/apt-install libvirt-daemon libvirt-daemon-driver-qemu qemu-utils dnsmasq-base iptables debootstrap e2fsprogs
 
 $(VENV)/created:
-	scripts/apt-install libseccomp2 git curl
+	scripts/apt-install libseccomp2 git curl gcc libc6-dev
 	scripts/make-venv $(VENV)
 	$(PIP) install --upgrade -c constraints.txt pip
 	touch $@
@@ -147,6 +167,17 @@ build/more-agents/installed: Makefile
 
 build/atheris/installed: constraints.txt | $(VENV)/created
 	$(PIP) install --upgrade -c constraints.txt --target $(@D) atheris
+	touch $@
+
+$(ZIG): constraints.txt | $(VENV)/created
+	$(PIP) install --upgrade -c constraints.txt --target $(@D) ziglang
+	touch $@
+
+# Debian 11's headers, and an AppArmor parser that knows user namespaces, with its C library.
+build/debian/unpacked: | guest-setup
+	rm -rf $(@D)
+	$(PYTHON) -m vagrant.unpack bullseye $(@D)/headers libc6-dev linux-libc-dev
+	$(PYTHON) -m vagrant.unpack trixie $(@D)/apparmor apparmor libc6
 	touch $@
 
 build/tools/bin/uv: | $(VENV)/created

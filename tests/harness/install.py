@@ -2,9 +2,23 @@
 
 import sys
 
-from tests.harness.machine import CHECKOUT, system
+from tests.harness.machine import CHECKOUT, PATH, system
 
 WHEELS = CHECKOUT / "build/wheels"
+PROGRAM = "enforcer/data/native/enforcer-broker"
+NO_STATIC_LIBC = """#!/bin/sh
+case " $* " in *" -static "*) echo "ld: cannot find -lc" >&2; exit 1 ;; esac
+exec gcc "$@"
+"""
+
+
+def copy_checkout(directory):
+    """Copy the files that a commit of the working tree would have."""
+    listing = ("git", "-c", "safe.directory=*", "ls-files", "--cached", "--others", "--exclude-standard")
+    files = system(*listing, cwd=CHECKOUT).splitlines()
+    directory.mkdir()
+    system("cp", "--parents", *(name for name in files if (CHECKOUT / name).exists()), directory, cwd=CHECKOUT)
+    return directory
 
 
 def build_wheel(directory, source=CHECKOUT):
@@ -20,10 +34,11 @@ def install_commit(commit, directory):
     return install(build_wheel(directory / "dist", source), directory / "venv")
 
 
-def install(requirement, prefix):
-    """Returns the path of the command."""
+def install(requirement, prefix, **variables):
+    """Returns the path of the command. A build from source sees ``variables``."""
     assert WHEELS.is_dir(), "run `make test-setup` first"
     system(sys.executable, "-m", "venv", "--without-pip", prefix)
     pip = (sys.executable, "-m", "pip", "--isolated", "--python", prefix / "bin/python", "install", "--quiet")
-    system(*pip, "--no-cache-dir", "--no-index", "--find-links", WHEELS, requirement, umask=0o022)
+    environment = {"PATH": PATH, **variables}
+    system(*pip, "--no-cache-dir", "--no-index", "--find-links", WHEELS, requirement, umask=0o022, env=environment)
     return prefix / "bin/enforcer"

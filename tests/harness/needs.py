@@ -16,6 +16,7 @@ MARKED_PATHS = {
     "tests/core/ebpf/guest": "on_request",
     "tests/e2e/core/root/lsm": "on_request",
     "tests/guest": "on_request",
+    "tests/portable": "on_request",
     "tests/tools": "on_request",
     "tests/vagrant/test_runner.py": "on_request",
 }
