@@ -57,6 +57,7 @@ class Interception(NamedTuple):
     writes: bool = False  # opening to write, and making, moving or linking a name
     everything: bool = False  # also every other open, and removing a name or changing a file's attributes
     listings: bool = False  # but opening a directory only if this is set, since a signal can fail a trapped call
+    restarts: bool = False  # on this kernel it cannot
     native: bool = False  # the native broker receives the calls, and serves the ordinary ones
     metadata: bool = False  # also stat, access and readlink
     exact: bool = False  # grants are not widened
@@ -90,7 +91,8 @@ class Interception(NamedTuple):
             (self.execs, "execve execveat"),
             (self.writes, _WRITES),
             (self.everything and not self.listings, "OPEN_FILE"),
-            (self.listings, "OPEN SIGCHLD_HANDLER"),
+            (self.listings, "OPEN"),
+            (self.writes and not (self.in_kernel or self.restarts), "SIGCHLD_HANDLER"),
             (self.everything or (self.in_kernel and self.writes), _ALTERATIONS),  # the LSM leaves some names
             (self.removals, "unlink unlinkat rmdir"),
             (not self.removals and (self.masks_again or (bool(self.saves) and not self.everything)), _REMOVALS),
@@ -157,6 +159,7 @@ def plan_interception(policy: Policy, host: Host, scan: Scan, traps: Traps) -> I
         saves=saves,
         everything=everything,
         listings=everything and (each_call_is_seen or _traps_listings(policy, host, scan)),
+        restarts=host.restarts_calls,
         native=host.has(NATIVE_BROKER) and not each_call_is_seen,
         metadata=everything and files.hide_metadata,
         exact=everything,

@@ -1,7 +1,7 @@
-"""Keep a shell's ``*`` from failing where directory opens are trapped.
+"""Keep a job that ends from failing a shell's trapped calls.
 
 Before Linux 7.4, a signal fails a trapped call that has not been received yet, unless its handler has SA_RESTART.
-Dash's and BusyBox's handler for SIGCHLD lacks that, and they take the failed open for a glob that matches nothing.
+Dash's and BusyBox's handler for SIGCHLD lacks that, and they take a failed open for a glob that matches nothing.
 Neither needs SIGCHLD to interrupt a call, since they wait for it in sigsuspend, so the flag is added for them.
 """
 
