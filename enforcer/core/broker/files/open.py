@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 
+from enforcer.core.base import paths
 from enforcer.core.broker import protocol
 from enforcer.core.broker.access import ACCESS_BY_MODE, AccessChecker
 from enforcer.core.broker.blocking import run_blocking, stop_checking
@@ -31,6 +32,7 @@ _KNOWN_FLAGS = (
 )
 _KNOWN = sum(_KNOWN_FLAGS)
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_COPIERS = ("cp", "install")
 _OWN_TERMINAL = os.makedev(5, 0)
 _PROMPT_MAJORS = (1, 5, 136)  # null and its kin, ptmx, and pseudo-terminals: these never keep an opener waiting
 _PTS_MAJOR = 136
@@ -70,7 +72,8 @@ class OpenCalls:
         if shared and resolved.status:  # the host may give the name to a file of its own at any moment
             resolved = self._resolver.itself(self._resolver.pin(caller, resolved))
         self._require(resolved, flags)
-        if resolved.path in self._texts and not flags & _CHANGES and not self._may_write(resolved):
+        replaced = resolved.path in self._texts and not flags & _CHANGES and not self._may_write(resolved)
+        if replaced and not _is_copying(caller):
             text = caller.hold(memfd_create(resolved.name))
             os.pwrite(text, os.fsencode(self._texts[resolved.path]), 0)
             caller.give(text, bool(asked & os.O_CLOEXEC), sole=False)
@@ -186,6 +189,11 @@ class OpenCalls:
         if os.major(device) != _PTS_MAJOR:
             raise failure(errno.ENXIO)
         return self._resolver.target(caller, f"/dev/pts/{os.minor(device)}", follow=False)
+
+
+def _is_copying(caller: Caller) -> bool:
+    """Whether the caller is a copier, which fails unless it has opened the very file that ``stat`` showed."""
+    return paths.base(os.readlink(f"/proc/{caller.request.thread}/exe")) in _COPIERS  # there is no pid namespace
 
 
 def _may_block(status: os.stat_result) -> bool:

@@ -111,3 +111,8 @@ def test_a_run_that_may_edit_the_hosts_file_keeps_its_entries(user_box, etc):
     script = 'old=$(cat /etc/hosts); printf "%s\\n" "$old" "192.0.2.2 added.test" > /etc/hosts'
     assert user_box.sh(script, flags=("--without", "userns", "--allow", "/etc/hosts")).status == 0
     assert Path("/etc/hosts").read_text() == "192.0.2.1 kept.test\n192.0.2.2 added.test\n"
+
+
+def test_the_resolver_files_can_be_copied(box):
+    result = box.sh("cp /etc/hosts /etc/resolv.conf . && install /etc/hosts installed && grep -l localhost *")
+    assert (result.status, result.out.split()) == (0, ["hosts", "installed"]), result
