@@ -19,13 +19,13 @@ from enforcer.core.supervisor.hooks import RunHook
 from enforcer.core.supervisor.intercept.dispatch import Dispatch, FrontHandler
 from enforcer.core.supervisor.links.broker import BrokerLink
 from enforcer.core.supervisor.links.file_denials import FileDenials
-from enforcer.core.supervisor.links.masker import MaskerLink
 from enforcer.core.supervisor.links.proxy import ProxyLink
 from enforcer.core.supervisor.state import RunState
 
 if TYPE_CHECKING:
     from enforcer.core.ebpf.cgroup_rules import CgroupRules
     from enforcer.core.supervisor.exec.decider import ExecDecider
+    from enforcer.core.supervisor.links.masker import MaskerLink
 
 
 class Wiring:
@@ -57,8 +57,10 @@ class Wiring:
             state.proxy = self._link_proxy(cgroup_rules if BPF_CGROUP in plan.layers else None)
             self.helpers.append(state.proxy)
         if plan.interception.masks_again:
+            from enforcer.core.supervisor.links import masker
+
             handed = [*sandbox.fds(MASKING), state.created_files]
-            self.helpers.append(MaskerLink(state.loop, plan, state.run_context.account.uid, handed))
+            self.helpers.append(masker.MaskerLink(state.loop, plan, state.run_context.account.uid, handed))
 
     def _link_broker(self, source: SyscallSource) -> BrokerLink:
         state = self.state

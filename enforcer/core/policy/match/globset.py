@@ -5,7 +5,7 @@ and a directory's state tells whether anything below it can still match.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from enforcer.core.base import paths
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
@@ -94,10 +94,15 @@ class GlobSet:
         self._directories: dict[str, State] = {}
         self._trail: list[State] = []  # the state after each component of the last long directory
         self._trail_end = ""
-        self.prefixes = [paths.parts(pattern.prefix) for pattern in self.patterns]
-        self.root = self.state((index, 0) for index in range(len(self.patterns)))
-        if any(pattern.also for pattern in self.patterns):
-            self.root = _Trees(self).at("/", self.root)
+
+    @cached_property
+    def prefixes(self) -> list[list[str]]:
+        return [paths.parts(pattern.prefix) for pattern in self.patterns]
+
+    @cached_property
+    def root(self) -> "State":
+        plain = self.state((index, 0) for index in range(len(self.patterns)))
+        return _Trees(self).at("/", plain) if any(pattern.also for pattern in self.patterns) else plain
 
     def match(self, path: str, directory: bool = False) -> Pattern | None:
         """Return the strongest pattern that matches a path and that no exception lifts.
