@@ -5,7 +5,6 @@ evaluated. A standard stream may be reopened despite a default or shared-directo
 """
 
 import errno
-import fcntl
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,32 +16,26 @@ from enforcer.core.broker.hooks import BrokerHook
 from enforcer.core.broker.protocol import CallDeniedError
 from enforcer.core.broker.resolver import ResolvedPath, by_descriptor
 from enforcer.core.broker.shared_directories import SharedDirectories
+from enforcer.core.broker.streams import Streams
 from enforcer.core.linux.libc import syscall
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.plan.scan import SHARED
-from enforcer.core.policy.files.rules import HIDE, READ, WRITE
+from enforcer.core.policy.files.rules import HIDE, WRITE
 from enforcer.core.policy.verdict import DEFAULT_RULE, Verdict
-
-ACCESS_BY_MODE = {os.O_RDONLY: (READ,), os.O_WRONLY: (WRITE,), os.O_RDWR: (READ, WRITE), os.O_ACCMODE: (READ, WRITE)}
 
 
 class AccessChecker:
-    """Turns the file rules' denials into errors for the caller.
+    """Turns the file rules' denials into errors for the caller."""
 
-    Make it while the standard streams are still open: /dev/stdout may be reopened wherever it leads.
-    """
-
-    def __init__(self, rules: PathRules, shared: SharedDirectories, hooks: Sequence[BrokerHook] = ()) -> None:
+    def __init__(
+        self, rules: PathRules, shared: SharedDirectories, hooks: Sequence[BrokerHook], streams: Streams
+    ) -> None:
         self.hooks = hooks
         self.rules = rules
         self.shared = shared
         self.created_files = -1  # the supervisor sends it before the first call
-        self._streams: set[tuple[int, int, str]] = set()
-        for fd in (0, 1, 2):
-            status, mode = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
-            accesses = (READ, WRITE) if os.isatty(fd) else ACCESS_BY_MODE[mode]
-            self._streams.update((status.st_dev, status.st_ino, access) for access in accesses)
+        self._streams = streams
 
     @cached_property
     def checkouts(self) -> Checkouts:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from enforcer.core.base import paths
 from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.plan.files.view import EMPTY, SCRATCH
+from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.by_content import with_names
 from enforcer.core.policy.files.rules import GRANT_KEYS, HIDE, NOEXEC, PROTECT, READ, WRITE
 from enforcer.core.policy.match.globs import ANY_DEPTH, Pattern
@@ -19,6 +20,8 @@ READ_GRANTED, WRITE_GRANTED, NO_ACCESS, NO_CHANGE, NO_EXEC, NO_REMOVAL, STAT_PAS
 
 # Bits to set, bits to clear, a literal path, and the components of a pattern below it.
 Record = tuple[int, int, str, tuple[str, ...]]
+
+NO_DRAFTS: Record = (STAT_PASSES, 0, "/", ())  # no name leads to a file that is only in the Python broker's memory
 
 _GRANTED = {READ: READ_GRANTED, WRITE: WRITE_GRANTED}
 _WITHHELD = {HIDE: NO_ACCESS, PROTECT: NO_CHANGE, NOEXEC: NO_EXEC}
@@ -59,6 +62,13 @@ def records(rules: PathRules, saves: Iterable[str]) -> Iterator[Record]:
     yield from withholding(NO_CHANGE, with_names(hidden)[len(hidden) :])  # the supervisor notes who made these
     yield from ((0, 0, link, ()) for link in rules.scan.anchors)
     yield from ((NO_ACCESS, 0, paths.parent(path), ("*",)) for path in saves)
+
+
+def left_to_python(plan: Plan) -> Iterator[Record]:
+    """Return the records for the places where the Python broker stands in for a namespace."""
+    yield from ((NO_ACCESS, 0, path, ()) for path, _ in plan.egress.served)
+    # A shared /tmp has no grant, so the native broker serves only the granted trees in it.
+    yield from (tree(NO_ACCESS, path) for path in {*plan.view.shared} - {plan.view.shared_tmp})
 
 
 def _grants(rules: PathRules) -> Iterator[Record]:

@@ -5,7 +5,7 @@ import os
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.startup.light import Any, NamedTuple
 
-LISTENER = "listener"  # comes first, with the descriptor that calls are answered on, and the record of created files
+LISTENER = "listener"  # before any call, with the descriptor that answers calls and the record of created files
 CALL = "call"
 UNREADABLE = "\0"
 

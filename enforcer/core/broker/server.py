@@ -18,11 +18,12 @@ from enforcer.core.broker.files.git_pointers import GitPointers
 from enforcer.core.broker.files.open import OpenCalls
 from enforcer.core.broker.hooks import BrokerHook, Handlers
 from enforcer.core.broker.native_link import NativeLink
-from enforcer.core.broker.native_table import NO_ACCESS, NO_CHANGE, STAT_PASSES
+from enforcer.core.broker.native_table import NO_ACCESS, NO_CHANGE, NO_DRAFTS
 from enforcer.core.broker.postponed import Postponed
 from enforcer.core.broker.resolver import Resolver
 from enforcer.core.broker.shared_directories import SharedDirectories
 from enforcer.core.broker.sockets.sysv_ipc import IpcCalls
+from enforcer.core.broker.streams import Streams
 from enforcer.core.linux.channel import Channel
 from enforcer.core.linux.seccomp import Listener
 from enforcer.core.linux.syscall_source import SyscallReplies
@@ -42,10 +43,7 @@ class Channels(NamedTuple):
 
 
 class Broker:
-    """Sends each request to its handler.
-
-    Make it inside the finished sandbox, while the standard streams are still open.
-    """
+    """Sends each request to its handler. Make it inside the finished sandbox."""
 
     def __init__(
         self,
@@ -54,6 +52,7 @@ class Broker:
         hook_types: Iterable[type[BrokerHook]],
         native: NativeLink | None,
         made: int,
+        streams: Streams,
     ) -> None:
         self.channels = channels
         self._native = native
@@ -61,10 +60,7 @@ class Broker:
         hooks = [make(plan, resolver) for make in hook_types]
         self._on_success = [*(hook.succeeding for hook in hooks), lambda caller: self.publish()]
         self._withheld = [record for hook in hooks for record in hook.withheld()]
-        self._withheld += [(NO_ACCESS, 0, path, ()) for path, _ in plan.egress.served]
-        # A shared /tmp has no grant, so the native broker serves only the granted trees in it.
-        self._withheld += (native_table.tree(NO_ACCESS, path) for path in {*plan.view.shared} - {plan.view.shared_tmp})
-        self._checker = checker = AccessChecker(plan.rules, SharedDirectories(plan.rules, made), hooks)
+        self._checker = checker = AccessChecker(plan.rules, SharedDirectories(plan.rules, made), hooks, streams)
         self.postponed = Postponed()
         self.pointers = GitPointers(checker, self.postponed)
         self._listener: SyscallReplies | None = None
@@ -102,6 +98,7 @@ class Broker:
             self._native.publish(self._records())
 
     def _records(self) -> Iterator[native_table.Record]:
+        """Yield the records that depend on hooks or on calls. What the plan alone decides is in ``native_table``."""
         yield from self._withheld
         yield from (native_table.tree(NO_CHANGE, path) for path in self.postponed.frozen)
         if self.pointers.waiting:  # they are installed before the next call is served
@@ -109,7 +106,7 @@ class Broker:
         if exemptions := self._checker.rules.exemptions:
             yield from (native_table.tree(NO_CHANGE, path) for path in exemptions.hooks_directories)
         if not self._resolver.stand_ins:
-            yield STAT_PASSES, 0, "/", ()
+            yield NO_DRAFTS
 
     def _exclusively(self, wanted: bool = True) -> contextlib.AbstractContextManager[None]:
         return self._native.locked() if self._native and wanted else contextlib.nullcontext()

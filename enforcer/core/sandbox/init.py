@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.broker.native_link import NativeBrokerDiedError, NativeLink
+from enforcer.core.broker.on_demand import BrokerOnDemand
 from enforcer.core.linux import landlock as rights
 from enforcer.core.linux import process
 from enforcer.core.linux.channel import Channel, InnerChannel, descriptor_pair
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from enforcer.core.broker.hooks import BrokerHook
-    from enforcer.core.broker.server import Broker
     from enforcer.core.linux.landlock import Ruleset
 
 # Descriptors handed to the supervisor, beside the command's and the proxy's listeners.
@@ -149,20 +149,18 @@ class Init(NamedTuple):
                 handed += [(MASKING, fd) for fd in (*namespaces, builder.stage)]
         return [*handed, (ROOT, os.open("/", os.O_PATH))], environment
 
-    def _broker(self, channels: list[Channel], native: NativeLink | None, made: int = -1) -> "Broker | None":
+    def _broker(self, channels: list[Channel], native: NativeLink | None, made: int = -1) -> BrokerOnDemand | None:
         if not channels:
             return None
-        from enforcer.core.broker.server import Broker, Channels
-
         os.chdir("/")
-        return Broker(self.plan, Channels(*channels), self.broker_hooks, native, made)
+        return BrokerOnDemand(self.plan, channels, self.broker_hooks, native, made)
 
-    def _clean_up(self, scoped: bool, broker: "Broker | None") -> None:
+    def _clean_up(self, scoped: bool, broker: BrokerOnDemand | None) -> None:
         if scoped:
             reaper.end_domain()
         reaper.end_descendants()
-        if broker:
-            broker.ipc.remove_all()
+        if broker and broker.started:
+            broker.started.ipc.remove_all()
 
 
 def _open_channels(handed: Handed) -> list[Channel]:
@@ -182,7 +180,7 @@ def _start_native(program: int, channel: Channel, handed: Handed, start_command:
     return pid, ours
 
 
-def _publish_first(publisher: "Broker | NativeLink") -> None:
+def _publish_first(publisher: BrokerOnDemand | NativeLink) -> None:
     try:
         publisher.publish()
     except NativeBrokerDiedError:
@@ -214,17 +212,18 @@ class _Child(NamedTuple):
         return process.exit_status(wait_status)
 
 
-def _serve(child: _Child, broker: "Broker | None", supervisor: int) -> int:
+def _serve(child: _Child, on_demand: BrokerOnDemand | None, supervisor: int) -> int:
     """Reap children and serve the broker, until the command or the supervisor exits."""
     gc.freeze()
     gc.enable()
     children = process.signalfd([signal.SIGCHLD])
     poll = select.poll()
-    for fd in (children, supervisor, broker.channels.requests.fd if broker else -1):
+    for fd in (children, supervisor, on_demand.requests.fd if on_demand else -1):
         if fd >= 0:
             poll.register(fd, select.POLLIN)
     try:
         while True:
+            broker = on_demand and on_demand.started
             busy = broker and broker.postponed.waiting
             ready = poll.poll(0 if busy else _SETTLE_MS if broker and broker.pointers.waiting else None)
             if broker:
@@ -235,7 +234,7 @@ def _serve(child: _Child, broker: "Broker | None", supervisor: int) -> int:
                     process.read_signal(children)
                     if (status := child.reap()) is not None:
                         return status
-                elif fd == supervisor or not (broker and broker.serve_one()):
+                elif fd == supervisor or not (on_demand and on_demand.start().serve_one()):
                     return EnforcerError.status
     except NativeBrokerDiedError:
         return child.status(os.waitpid(child.pid, 0)[1])

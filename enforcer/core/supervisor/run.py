@@ -17,6 +17,7 @@ from enforcer.core.base.features import RUN
 from enforcer.core.plan.host import BPF_CGROUP, BPF_LSM, LANDLOCK, USERNS, Host
 from enforcer.core.plan.limits import by_cgroup
 from enforcer.core.plan.model import Plan
+from enforcer.core.policy.files.rules import HIDE
 from enforcer.core.policy.model import Policy
 from enforcer.core.policy.redaction import Redactor
 from enforcer.core.sandbox.command import COMMAND, FORWARDED
@@ -172,7 +173,7 @@ class Run:
             run, cgroup = _make_cgroup(plan, engine, held)
             try:
                 launch = Launch(plan, with_temporary(command, plan.scan.temporary), self._run_context, cgroup)
-                __import__("enforcer.core.supervisor.supervisor")  # while init works
+                _while_init_works(plan, program)
                 return plan, launch.built(), run
             except MissingLayerError as missing:
                 held.close()
@@ -192,6 +193,13 @@ class Run:
         fields |= self._policy.governance.fields if self._policy.governance else {}
         self._log.event("sandbox_config", fields | self._mode)
         self._notify(plan.notices)
+
+
+def _while_init_works(plan: Plan, program: str) -> None:
+    """Do now what the command would otherwise wait for: import the supervisor, and build what the gate will match."""
+    __import__("enforcer.core.supervisor.supervisor")
+    if plan.interception.everything:
+        plan.rules.restriction_globs[HIDE].after(program)
 
 
 def _nested(host: Host, run_context: RunContext) -> str:

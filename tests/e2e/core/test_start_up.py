@@ -31,6 +31,13 @@ if "AT_FORK" in os.environ:
 os._exit = report
 main()
 """
+EXIT_AT_BROKER = f"""
+import os, sys
+from enforcer.cli.main import main
+
+sys.addaudithook(lambda event, details: event == "import" and details[0] == "{BROKER[0]}" and os._exit(42))
+main()
+"""
 SCRIPT = "echo made > new; cat new .env"
 
 
@@ -60,6 +67,14 @@ def test_the_broker_needs_nothing_but_the_bundle(user_box, command):
     """Init imports it when it is already confined."""
     late = modules(user_box, command, env={"AT_FORK": "1"})
     assert late >= set(BROKER) and all(name.startswith("enforcer.") for name in late)
+
+
+@pytest.mark.parametrize("flags", [[], ["--without", "userns"]], ids=str)
+def test_the_python_broker_is_started_only_by_a_call_that_needs_it(user_box, command, flags):
+    user_box.write(".env", "dummy\n")
+    assert user_box.run("cat", ".env", flags=flags).out == ""
+    argv = [command.with_name("python"), "-Ic", EXIT_AT_BROKER, "run", *flags, "--", "cat"]
+    assert [user_box.finish(user_box.spawn([*argv, name])).status for name in ("/etc/passwd", ".env")] == [0, 42]
 
 
 def test_the_bundle_is_written_once(user_box):

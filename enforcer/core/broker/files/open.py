@@ -10,11 +10,12 @@ import stat
 
 from enforcer.core.base import paths
 from enforcer.core.broker import protocol
-from enforcer.core.broker.access import ACCESS_BY_MODE, AccessChecker
+from enforcer.core.broker.access import AccessChecker
 from enforcer.core.broker.blocking import run_blocking, stop_checking
 from enforcer.core.broker.caller import Caller, PostponedError, failure
 from enforcer.core.broker.files.git_pointers import GitPointers
 from enforcer.core.broker.resolver import ResolvedPath, Resolver, by_descriptor
+from enforcer.core.broker.streams import ACCESS_BY_MODE
 from enforcer.core.git import layout as git_layout
 from enforcer.core.linux import mount
 from enforcer.core.linux.libc import memfd_create

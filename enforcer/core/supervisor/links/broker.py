@@ -102,7 +102,7 @@ class BrokerLink:
         self._notified: set[str] = set()
         # Calls that did not fit in the channel. The broker may be waiting for an answer, so we never wait for it.
         self._backlog: deque[tuple[Notification, str]] = deque()
-        self._requests.send(protocol.LISTENER, None, [listener.replies, created_files])
+        self._unsent = [listener.replies, created_files]  # until the first call, since any request starts the broker
         self._requests.never_wait()
         loop.watch(self._questions.fd, self._on_question)
 
@@ -142,6 +142,9 @@ class BrokerLink:
 
         reader = ArgumentReader(call.pid)
         try:
+            if self._unsent:
+                self._requests.send(protocol.LISTENER, None, self._unsent)
+                self._unsent = []
             op, arguments = DECODERS[name](reader, *call.arguments)
             if op == protocol.BY_CALLER:  # which argument is the path, and all of them
                 arguments += (int(name == "openat"), call.arguments)
