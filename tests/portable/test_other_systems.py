@@ -38,7 +38,7 @@ def test_a_wheel_has_a_static_program_for_the_machine_in_its_tags(dist, tmp_path
     assert {PT_DYNAMIC, PT_INTERP}.isdisjoint(kind for kind, _ in segments)
     assert all(alignment >= LARGEST_PAGE[machine] for kind, alignment in segments if kind == PT_LOAD)
 
-    # qemu-user gets no further: it has no seccomp, and its own threads rule out a user namespace.
+    # qemu-user cannot host a run: it has no seccomp, and its own threads rule out a user namespace.
     (program := tmp_path / "program").write_bytes(elf)
     program.chmod(0o755)
     done = subprocess.run([f"qemu-{machine}", program], capture_output=True)
