@@ -108,6 +108,7 @@ lint: $(VENV)/developing
 	$(CC) -std=gnu11 -O2 -pthread -Wall -Wextra -Werror native/*.c -o /dev/null
 
 fuzz: $(VENV)/developing build/atheris/installed
+	scripts/apt-install gcc clang libclang-rt-dev
 	PYTHONPATH=build/atheris nice $(PYTHON) -m fuzz.run $(ARGS)
 
 soak: test-setup

@@ -18,6 +18,8 @@ from typing import TYPE_CHECKING
 
 import atheris
 
+from fuzz.native import run as native
+
 if TYPE_CHECKING:  # the enforcer has to be imported under atheris's hook
     from fuzz.target import Target
 
@@ -41,12 +43,15 @@ def main() -> int:
     options = parser.parse_args()
     if options.seconds < 1:
         parser.error("--seconds must be at least 1")
+    shutil.rmtree(OUTPUT / "findings", ignore_errors=True)
+    # These come before the limit on memory, which AddressSanitizer's reservations would pass.
+    in_c = [each for each in native.TARGETS if re.search(options.only, each.name)]
+    failed = sum(not native.fuzz(each, options.seconds, OUTPUT) for each in in_c)
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     if "TMPDIR" not in os.environ and os.access("/dev/shm", os.W_OK):
         tempfile.tempdir = "/dev/shm"  # many targets make a directory for each input
-    shutil.rmtree(OUTPUT / "findings", ignore_errors=True)
     # Timing comes first, in a child, because instrumented code is too slow to be timed.
-    failed = _in_child(partial(_time_all, options.only, options.seconds * _GROWTH_SHARE))
+    failed |= _in_child(partial(_time_all, options.only, options.seconds * _GROWTH_SHARE))
     quiet = contextlib.redirect_stderr(io.StringIO())  # atheris names every module
     with quiet, atheris.instrument_imports(include=["enforcer"], enable_loader_override=False):
         for target in (chosen := _chosen(options.only)):
@@ -59,8 +64,8 @@ def main() -> int:
     for report in (reports := sorted(OUTPUT.glob("findings/*/*.txt"))):
         print(f"\n{report.with_suffix('')}\n  {report.read_text().splitlines()[-1][:300]}")
     runs = sum(rows[-1][0] for rows in map(_rows, chosen) if rows)
-    print(f"\n{len(chosen)} targets, {runs:,} runs, {len(reports)} findings; the logs are in {OUTPUT}/logs")
-    return int(bool(failed or reports or not chosen))
+    print(f"\n{len(chosen)} Python targets, {runs:,} runs, {len(reports)} findings; the logs are in {OUTPUT}/logs")
+    return int(bool(failed or reports or not (chosen or in_c)))
 
 
 def _chosen(only: str) -> "list[Target]":

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fuzz.native import run as native
 from fuzz.target import KEPT, find_targets
 
 TARGETS = find_targets()
@@ -16,4 +17,4 @@ def test_seeds_and_findings(target):
 
 
 def test_every_finding_has_its_target():
-    assert {directory.name for directory in KEPT.iterdir()} <= {target.name for target in TARGETS}
+    assert {directory.name for directory in KEPT.iterdir()} <= {target.name for target in (*TARGETS, *native.TARGETS)}

@@ -1,0 +1,1 @@
+"""Fuzz targets for the native broker, in C."""
