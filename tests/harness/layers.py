@@ -23,6 +23,7 @@ LAYERS = {
         Layer("auto", flags=("--file-mode", "auto")),
         Layer("no-landlock", flags=("--without", "landlock"), uses=frozenset({"userns", "seccomp_notify"})),
         Layer("no-userns", flags=("--without", "userns"), uses=frozenset({"landlock", "seccomp_notify"})),
+        Layer("python-broker", flags=("--without", "native_broker")),
     )
 }
 
@@ -31,6 +32,8 @@ LAYERS = {
 DEFAULT_LAYERS = ("rootless", "root-cgroup", "auto", "no-landlock", "no-userns")
 NETWORK_LAYERS = ("rootless", "root", "root-cgroup", "no-userns")
 NATIVE_LAYERS = ("rootless", "root", "root-cgroup", "auto", "no-landlock", "no-userns")
+FILE_LAYERS = (*DEFAULT_LAYERS, "python-broker")  # the default in FILE_TESTS
+FILE_TESTS = "tests/e2e/core/files/"
 
 LAYER_MARKERS = {
     "layers(*names)": "the layers that --all-layers runs it on; without that option it runs on the first",
@@ -42,7 +45,7 @@ LAYER_MARKERS = {
 def layers_of(test, all_layers):
     """Return the names of the layers that a test's markers choose."""
     marker = test.get_closest_marker("layers")
-    names = marker.args if marker else DEFAULT_LAYERS
+    names = marker.args if marker else FILE_LAYERS if test.nodeid.startswith(FILE_TESTS) else DEFAULT_LAYERS
     always = {name for marker in test.iter_markers("always_on") for name in marker.args}
     assert always <= LAYERS.keys(), f"{test.nodeid}: always_on names an unknown layer"
     return [name for name in names if all_layers or name == names[0] or name in always]

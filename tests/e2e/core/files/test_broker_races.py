@@ -10,15 +10,17 @@ pytestmark = pytest.mark.always_on("auto")
 TRIES = 20_000
 AUTO, NO_NAMESPACES = ("--file-mode", "auto"), ("--without", "userns")
 
+both_brokers = pytest.mark.layers("rootless", "python-broker")
 
+
+@both_brokers
 @pytest.mark.parametrize(
     ("how", "flags"),
     # With no namespaces there is no mask, so the broker alone stands in the way.
     [("path", NO_NAMESPACES), ("symlink", NO_NAMESPACES), ("directory", NO_NAMESPACES), ("create", ()), ("rmdir", ())],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_racing_thread_never_reaches_a_forbidden_file(user_box, compiled, how, flags):  # noqa: F811
-    box = user_box
+def test_a_racing_thread_never_reaches_a_forbidden_file(box, compiled, how, flags):  # noqa: F811
     box.write("race", compiled("race"), 0o755)
     box.write("open/file", "public")
     box.write("shut/file", "secret")
@@ -29,6 +31,53 @@ def test_a_racing_thread_never_reaches_a_forbidden_file(user_box, compiled, how,
     harmless, forbidden = map(int, result.out.split())
     assert harmless > 0 and forbidden == 0
     assert result.denied("file"), "the thread never got its turn"
+    assert result.of("sandbox_config")[0]["native_broker"] == (box.layer.name != "python-broker")
+
+
+@both_brokers
+@pytest.mark.parametrize("how", ["arrive", "directory", "symlink"])
+def test_a_name_never_changes_between_one_brokers_verdict_and_its_call(box, compiled, how):  # noqa: F811
+    box.write("race", compiled("name_race"), 0o755)
+    box.write("shut/file", "secret")
+    box.mkdir("guard")
+    assert int(prepare(box, f"./race {how} {TRIES}; rm -rf first second plain .claude guard/*").split()[1]) > 0
+    flags = [*NO_NAMESPACES, "--deny", "shut", "--protect", "guard/**/*.key"]
+    result = box.run("./race", how, str(TRIES), flags=flags)
+    assert result.status == 0, result
+    harmless, forbidden = map(int, result.out.split())
+    assert harmless > 0 and forbidden == 0
+    assert not [*box.workspace.glob(".claude/*"), *box.workspace.glob("guard/*/a.key")]
+    assert result.denied("file"), "the thread never got its turn"
+
+
+# Each thread opens the name until it gets the FIFO, and then waits. There are more threads than the broker has.
+FIFO_SWAPPED_IN = """
+import ctypes, os, stat, threading
+os.mkfifo("second")
+os.link("second", "fifo")
+def opener(flags):
+    while stat.S_ISREG(os.fstat(fd := os.open("first", flags)).st_mode):
+        os.close(fd)
+threads = [threading.Thread(target=opener, args=(flags,)) for flags in (os.O_RDONLY, os.O_CREAT) * 8]
+for thread in threads:
+    thread.start()
+    for _ in range(20):
+        assert ctypes.CDLL(None).renameat2(-100, b"first", -100, b"second", 2) == 0
+        os.close(os.open("other", os.O_CREAT))
+waiting = sum(thread.is_alive() for thread in threads)
+os.open("fifo", os.O_RDWR)
+os.rename("fifo", "first")
+for thread in threads:
+    thread.join()
+print(waiting)
+"""
+
+
+@both_brokers
+def test_a_fifo_that_is_swapped_in_holds_up_only_its_opener(box):
+    box.write("first")
+    result = box.sh(python(FIFO_SWAPPED_IN))
+    assert (result.status, result.out) == (0, "16\n"), result
 
 
 # Every way to each process's environment and memory. The canary is put together here, so it is in no argument.

@@ -11,7 +11,7 @@ from tests.harness.homes import furnish
 from tests.harness.remedies import flags_of
 
 pytestmark = [
-    pytest.mark.layers("rootless", "root-cgroup", "no-landlock", "no-userns"),
+    pytest.mark.layers("rootless", "root-cgroup", "no-landlock", "no-userns", "python-broker"),
     pytest.mark.always_on("no-userns"),
 ]
 

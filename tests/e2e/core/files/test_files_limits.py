@@ -9,7 +9,10 @@ from tests.harness.attempts import grants, prepare, python, refuses
 from tests.harness.compile import *  # noqa: F403
 from tests.harness.layers import NATIVE_LAYERS
 
-pytestmark = [pytest.mark.layers(*NATIVE_LAYERS), pytest.mark.always_on("auto", "no-landlock", "no-userns")]
+pytestmark = [
+    pytest.mark.layers(*NATIVE_LAYERS, "python-broker"),
+    pytest.mark.always_on("auto", "no-landlock", "no-userns"),
+]
 
 SECRET = "the secret"
 
