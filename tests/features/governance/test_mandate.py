@@ -8,7 +8,7 @@ from enforcer.core.base.errors import PolicyError
 from enforcer.core.policy.context import Context
 from enforcer.core.policy.exec.evaluator import ExecEvaluator
 from enforcer.core.policy.exec.request import ExecRequest, NoLineage, Program
-from enforcer.core.policy.files.rules import GRANT_KEYS, MODES, READ, RESTRICTION_KEYS, SOCKETS, WRITE, Files
+from enforcer.core.policy.files.rules import GRANT_KEYS, MODES, READ, RESTRICTION_KEYS, SOCKETS, UNSTATED, WRITE, Files
 from enforcer.core.policy.match.globs import Pattern
 from enforcer.core.policy.match.globset import GlobSet
 from enforcer.core.policy.model import AUDIT_ONLY, LEARN
@@ -155,7 +155,8 @@ def check_files(both, own, mandate):
         assert opens(both) == allowed
     for key in ("private_tmp", "require_enforced", "hide_metadata", "confined"):
         assert getattr(both, key) >= getattr(mandate, key)
-    assert MODES.index(both.mode) >= MODES.index(mandate.mode) * mandate.confined
+    strictness = ["static", "auto", UNSTATED, "exact"].index
+    assert strictness(both.mode) >= strictness(mandate.mode) * mandate.confined
 
 
 def check_execs(both, own, mandate):
