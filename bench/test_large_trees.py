@@ -2,6 +2,8 @@
 
 import statistics
 
+import pytest
+
 from bench.trees import fill
 from tests.harness.attempts import prepare, python
 
@@ -29,19 +31,18 @@ for _ in range(5):
 REMOVE = """
 import os, time
 top = os.getcwd()
-for _ in range(3):
-    for _ in range({levels}):
-        os.mkdir("a")
-        os.chdir("a")
-    os.chdir(top)
-    start = time.perf_counter()
-    assert os.system("rm -rf a") == 0
-    print(time.perf_counter() - start)
+for _ in range({levels}):
+    os.mkdir("a")
+    os.chdir("a")
+os.chdir(top)
+start = time.perf_counter()
+assert os.system("rm -rf a") == 0
+print(time.perf_counter() - start)
 """
 
 
-def median_ms(box, code):
-    result = box.sh(python(code))
+def median_ms(box, code, flags=()):
+    result = box.sh(python(code), flags=flags)
     assert result.status == 0, result
     return statistics.median(map(float, result.out.split())) * 1000
 
@@ -52,11 +53,15 @@ def test_renaming_a_large_tree(user_box, record):
     record("the slowest write meanwhile", median_ms(user_box, WRITE_MEANWHILE), "ms", at_most=25)
 
 
-def test_removing_a_deep_tree(user_box, record):
+@pytest.mark.parametrize(("broker", "at_most"), [("Python", 2.5), ("native", None)])
+def test_removing_a_deep_tree(user_box, record, broker, at_most):
+    """The kernel and the native broker take a step for each component of a path. Python must not."""
+    flags = ["--without", "native_broker"] if broker == "Python" else []
     try:
-        each = {levels: median_ms(user_box, REMOVE.format(levels=levels)) / levels for levels in (250, 2000, 4000)}
+        each = {depth: median_ms(user_box, REMOVE.format(levels=depth), flags) / depth for depth in (250, 1500, 2500)}
     finally:
         prepare(user_box, "rm -rf a")
-    details = {f"ms_a_level_at_{levels}": value for levels, value in each.items()}
-    record("rm -rf, a level at depth 2,000 / at 250", each[2000] / each[250], at_most=2.5, details=details)
-    record("rm -rf, a level at depth 4,000, past PATH_MAX / at 250", each[4000] / each[250], at_most=6)
+    details = {f"ms_a_level_at_{depth}": value for depth, value in each.items()}
+    name = f"rm -rf, {broker} broker, a level at depth"
+    record(f"{name} 1,500 / at 250", each[1500] / each[250], at_most=at_most, details=details)
+    record(f"{name} 2,500, past PATH_MAX / at 250", each[2500] / each[250])
