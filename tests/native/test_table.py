@@ -76,7 +76,8 @@ class Machine:
 
     def served(self, plan, pairs):
         """Return, for each pair of paths, the calls that the native broker would serve."""
-        (self.top / "table").write_bytes(native_table.encode(native_table.records(plan.rules, plan.interception.saves)))
+        records = (*native_table.records(plan.rules, plan.interception.saves), *native_table.left_to_python(plan))
+        (self.top / "table").write_bytes(native_table.encode(records))
         text = os.fsencode("".join(f"{old}\0{new}\0" for old, new in pairs))
         done = subprocess.run([self._program, self.top / "table"], input=text, stdout=subprocess.PIPE, check=True)
         return [set(line.split()) for line in done.stdout.decode().split("\n")[:-1]]
@@ -134,14 +135,15 @@ def objections(rules, call, old, new):
     """Return what Python would deny in a call, and each reason that it has for doing more than the call."""
     names = NameRules(rules)
     if call == "read":
-        return [rules.denial(READ, old, False), rules.denial(READ, old, True)]
+        return [rules.denial(READ, old, False), rules.denial(READ, old, True), rules.shared_directory(READ, old, False)]
     if call == "execute":
         return [rules.denial(EXECUTE, old, False), paths.base(old).startswith("ld-linux")]
     if call == "write":
         searched = rules.restriction_globs[HIDE].patterns
         noted = any(each.text == search_for(old) and paths.within(old, each.prefix) for each in searched)
+        shared = rules.shared_directory(WRITE, old, False)
         arrivals = [names.arrival_denial(old, kind) for kind in (REGULAR, DIRECTORY)]
-        return [rules.denial(WRITE, old, False), rules.git_role(old), noted, *arrivals]
+        return [rules.denial(WRITE, old, False), rules.git_role(old), noted, shared, *arrivals]
     if call == "remove":
         return [names.removal_denial(old, False), names.removal_denial(old, True), names.pin_denial(old)]
     return [names.move_denial(old, new, REGULAR), names.pin_denial(new), *objections(rules, "remove", old, new)]

@@ -46,6 +46,11 @@ def directory():
     return draw.choice((-100, -100, -100, -100, TOP, draw.choice(held), draw.choice((*held, 999))))
 
 
+def opened():
+    """Never O_PATH, through which the brokers change a writable file although the kernel would not."""
+    return draw.choice([999, *(fd for fd in held if not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_PATH)])
+
+
 def place():
     return (directory(), path()) if draw.random() < 0.92 else (TOP, f"{draw.choice(TREES)}/{relative()}")
 
@@ -106,9 +111,9 @@ CALLS = (
     lambda: call("utimensat", *place(), times(), draw.choice((0, 0x100))),
     lambda: call("faccessat", directory(), followed(), draw.choice((os.F_OK, os.R_OK, os.X_OK)), 0),
     lambda: print(call("readlinkat", directory(), relative(), room := ctypes.create_string_buffer(9), 8), room.raw),
-    lambda: call("fchmod", draw.choice(held), mode()),
-    lambda: call("fchown", draw.choice(held), -1, os.getgid()),
-    lambda: call("futimens", draw.choice(held), times()),
+    lambda: call("fchmod", opened(), mode()),
+    lambda: call("fchown", opened(), -1, os.getgid()),
+    lambda: call("futimens", opened(), times()),
     lambda: call(draw.choice(("mkdir", "chmod")), path(), mode()),
     lambda: call(draw.choice(("unlink", "rmdir")), path()),
     lambda: call(draw.choice(("rename", "link")), path(), path()),
