@@ -27,7 +27,7 @@ from enforcer.core.sandbox.account import Account
 from enforcer.core.sandbox.command import Command, exec_command
 from enforcer.core.sandbox.errors import MissingLayerError, needing
 from enforcer.core.sandbox.native_parent import become_native_broker
-from enforcer.core.sandbox.setup import landlock, mounts, netns
+from enforcer.core.sandbox.setup import landlock, mounts, netns, stdlib
 from enforcer.core.sandbox.setup.cached import Batches, Filters
 from enforcer.core.sandbox.spawn import NATIVE_DIED, STOPPED, finish
 from enforcer.core.startup.light import TYPE_CHECKING, NamedTuple, signal
@@ -115,12 +115,7 @@ class Init(NamedTuple):
 
     def _enter_domain(self, program: int) -> "Ruleset | None":
         """Enter init's Landlock domain. If that is wider than the plan's, return the plan's, for the command."""
-        if self.library:
-            from enforcer.core.sandbox.setup import stdlib
-
-            own = stdlib.init_ruleset(self.plan, self.library)
-        else:
-            own = landlock.build_ruleset(self.plan)
+        own = stdlib.init_ruleset(self.plan, self.library) if self.library else landlock.build_ruleset(self.plan)
         if program >= 0:
             own.allow(program, rights.READING)
         planned = landlock.build_ruleset(self.plan, inner=True) if self.library or self.plan.view.shared_tmp else None
@@ -153,6 +148,7 @@ class Init(NamedTuple):
         if not channels:
             return None
         os.chdir("/")
+        stdlib.forget_other_paths()
         return BrokerOnDemand(self.plan, channels, self.broker_hooks, native, made)
 
     def _clean_up(self, scoped: bool, broker: BrokerOnDemand | None) -> None:

@@ -12,7 +12,7 @@ from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.errors import MissingLayerError
 from enforcer.core.sandbox.init import FORWARDED_CALLS, Init
 from enforcer.core.sandbox.run_context import RunContext
-from enforcer.core.sandbox.setup import cached
+from enforcer.core.sandbox.setup import cached, stdlib
 from enforcer.core.sandbox.spawn import NAMESPACES, Child, spawn
 from enforcer.core.startup.bytecode import IMPORTER
 from enforcer.core.startup.light import NamedTuple, socket
@@ -46,8 +46,6 @@ class Launch:
             IMPORTER.provide("enforcer.core.broker.server")
             hooks = list(plan.policy.features.hooks(BROKER_HOOK).values())
             if not _has_library(plan):
-                from enforcer.core.sandbox.setup import stdlib
-
                 library = stdlib.prepare(plan, run_context.account)
         if plan.interception.saves:
             IMPORTER.provide("enforcer.core.broker.files.atomic_save")

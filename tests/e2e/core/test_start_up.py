@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 
 import pytest
 
@@ -75,6 +76,21 @@ def test_the_python_broker_is_started_only_by_a_call_that_needs_it(user_box, com
     assert user_box.run("cat", ".env", flags=flags).out == ""
     argv = [command.with_name("python"), "-Ic", EXIT_AT_BROKER, "run", *flags, "--", "cat"]
     assert [user_box.finish(user_box.spawn([*argv, name])).status for name in ("/etc/passwd", ".env")] == [0, 42]
+
+
+def test_init_imports_nothing_that_the_command_has_planted(user_box):
+    """/tmp is the sandbox's own, and the broker imports shlex to word a remedy."""
+    box, marker = user_box, user_box.workspace / "marker"
+    box.write("planted.py", f"open('{marker}', 'w').close()\nquote = str\n")
+    notes = box.write(box.outside / "notes", "hidden\n")
+    assert box.bare("python3 planted.py").status == 0 and marker.exists()
+    marker.unlink()
+    script = 'mkdir "$0" && cp planted.py "$0/shlex.py" && echo planted; cat "$1"'
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        os.chmod(directory, 0o755)
+        for _ in range(2):  # a cold launch has imported shlex before init starts
+            result = box.run("sh", "-c", script, directory, str(notes), env={"PYTHONPATH": directory})
+    assert result.out == "planted\n" and result.denied("file") and not marker.exists()
 
 
 def test_the_bundle_is_written_once(user_box):

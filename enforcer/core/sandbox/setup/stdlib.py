@@ -2,7 +2,8 @@
 
 The library imports parts of itself on first use, and the broker runs inside the sandbox.
 
-Invariants: the command gains no access. Init gains only reading, and only of the library.
+Invariants: the command gains no access. Init gains only reading, and only of the library. It imports from
+nowhere else, since the command may be able to write where the rest of ``sys.path`` leads in the sandbox.
 """
 
 import contextlib
@@ -36,6 +37,13 @@ def prepare(plan: Plan, account: Account) -> str:
                 with contextlib.suppress(ImportError):
                     value.resolve()
     return ""
+
+
+def forget_other_paths() -> None:
+    """Leave only the library on ``sys.path``, or nothing if the sandbox has a directory of its own in that place."""
+    directory = os.path.dirname(os.__file__)
+    replaced = paths.within_any(paths.resolve(directory), _REPLACED)
+    sys.path[:] = [entry for entry in sys.path if paths.within(entry, directory) and not replaced]
 
 
 def init_ruleset(plan: Plan, directory: str) -> landlock.Ruleset:
