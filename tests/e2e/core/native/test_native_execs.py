@@ -15,6 +15,7 @@ from tests.harness.native import *  # noqa: F403
 from tests.harness.native import NO_NAMESPACES, PYTHON_BROKER, native_broker, supervisor_stopped
 from tests.harness.processes import descendants
 from tests.harness.sessions import *  # noqa: F403
+from tests.harness.syslog_servers import Journald
 
 # Before Linux 6.11 a process in a pid namespace cannot learn the outer pids, so Python logs every exec there.
 KNOWS_OUTER_PIDS = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 11)
@@ -122,3 +123,14 @@ def test_a_pipe_gets_every_line(user_box):
     assert box.enforcer("run", "--audit", box.outside / "pipe", *NATIVE, "--", "bash", "-c", MANY).status == 0
     reader.join()
     assert [json.loads(line)["argv"][1] for line in lines[2:-1]] == [str(number) for number in range(1, 51)]
+
+
+def test_a_sink_gets_every_line(user_box, mandate):
+    journald = Journald(user_box.mkdir(user_box.home / "journal"))
+    try:
+        mandate(f'meta.default_action = "allow"\naudit.sinks = ["{journald.sink}"]')
+        result = user_box.sh(MANY, flags=NATIVE)
+        wait_until(lambda: len(journald.entries()) == len(result.events))
+    finally:
+        journald.stop()
+    assert len(result.of("execve")) == 51 and result.of("sandbox_config")[0]["native_broker"]
