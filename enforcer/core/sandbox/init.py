@@ -103,8 +103,9 @@ class Init(NamedTuple):
             process.close_all_except([channel.fd, watched, to_native, *made, *(end.fd for end in channels)])
             native = NativeLink(to_native, self.plan) if to_native >= 0 else None
             broker = self._broker(channels, native, *made)
-            for fd in (0, 1, 2):
-                os.close(fd)
+            for fd in (0, 1, 2):  # taken, so that a stray warning is never written to a caller's file
+                os.dup2(nothing := os.open("/", os.O_PATH), fd)
+                os.close(nothing)
             if native:
                 _publish_first(broker or native)
             return _serve(_Child(child, native is not None, channel), broker, watched)
