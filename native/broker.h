@@ -125,6 +125,7 @@ bool find_entry(struct place *place);
 
 /* files.c */
 extern pthread_mutex_t names_lock;
+void wait_for_copies(void);
 int serve_file(const call_t *call);
 
 /* namespaces.c */

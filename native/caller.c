@@ -14,6 +14,21 @@
 
 int listener, proc, own_descriptors;
 
+/* Descriptors for a worker's latest caller, each opened on first use. They fail once that thread has gone. */
+static _Thread_local struct {
+	unsigned thread;
+	int status, pidfd;
+} latest = { 0, -1, -1 };
+
+static void remember(unsigned thread)
+{
+	if (latest.thread != thread) {
+		close_descriptor(&latest.status);
+		close_descriptor(&latest.pidfd);
+		latest.thread = thread;
+	}
+}
+
 void place_close(struct place *place)
 {
 	close_descriptor(&place->start);
@@ -60,19 +75,42 @@ bool read_status(const call_t *call, struct status *status)
 {
 	char text[256]; /* the fields come early, after a name in which the kernel escapes newlines */
 
-	snprintf(text, sizeof(text), "%u/status", call->pid);
-	CLOSED_ON_RETURN int fd = openat(proc, text, O_RDONLY);
-	ssize_t size = read(fd, text, sizeof(text) - 1);
+	remember(call->pid);
+	if (latest.status < 0) {
+		snprintf(text, sizeof(text), "%u/status", call->pid);
+		latest.status = openat(proc, text, O_RDONLY);
+	}
+	ssize_t size = pread(latest.status, text, sizeof(text) - 1, 0);
 
-	text[size > 0 ? size : 0] = '\0';
+	if (size < 0) { /* another thread has its number now */
+		close_descriptor(&latest.status);
+		return false;
+	}
+	text[size] = '\0';
 	*status = (struct status){ field(text, "\nTgid:", 10), field(text, "\nPPid:", 10), field(text, "\nUmask:", 8) };
 	return status->process > 0 && status->parent > 0 && status->umask >= 0;
+}
+
+/* Return a copy of a descriptor, which is quicker than /proc. Docker refuses, as does Linux before 6.9 for a thread. */
+static int borrow(const call_t *call, int number)
+{
+	remember(call->pid);
+	if (latest.pidfd < 0 && (latest.pidfd = syscall(SYS_pidfd_open, call->pid, PIDFD_THREAD)) < 0)
+		latest.pidfd = syscall(SYS_pidfd_open, call->pid, 0);
+	int fd = syscall(SYS_pidfd_getfd, latest.pidfd, number, 0);
+
+	if (fd < 0 && errno == ESRCH)
+		close_descriptor(&latest.pidfd);
+	return fd;
 }
 
 static int pin_descriptor(const call_t *call, int number)
 {
 	char link[32];
+	int fd = number == AT_FDCWD ? -1 : borrow(call, number);
 
+	if (fd >= 0)
+		return fd;
 	if (number == AT_FDCWD)
 		snprintf(link, sizeof(link), "%u/cwd", call->pid);
 	else
@@ -128,9 +166,9 @@ static int enter(struct place *place, size_t end)
 	if (length <= 2 && !memcmp(place->given + begin, "..", length)) /* also "." and "" */
 		return TO_PYTHON;
 	memcpy(place->path, place->given, begin);
-	strcpy(place->path + begin, begin ? "" : ".");
+	place->path[begin] = '\0';
 	close_descriptor(&place->fd);
-	if ((place->fd = pin(place->start, place->path, O_DIRECTORY)) < 0)
+	if ((place->fd = begin ? pin(place->start, place->path, O_DIRECTORY) : dup(place->start)) < 0)
 		return -errno;
 	if (!name_of(place->fd, place->path))
 		return TO_PYTHON;

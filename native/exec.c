@@ -62,7 +62,7 @@ void exec_lease(char *message, size_t size, const int *fds, int count)
 	pthread_rwlock_unlock(&lease_lock);
 }
 
-static const char *after(const char *text)
+static const char *next(const char *text)
 {
 	return text + strlen(text) + 1;
 }
@@ -91,7 +91,7 @@ static void add_string(struct line *line, const char *label, const char *text)
 	}
 	*end = '\0';
 	add(line, "\"");
-	for (const char *marker = after(after(terms->texts)); *marker; marker = after(marker))
+	for (const char *marker = next(next(terms->texts)); *marker; marker = next(marker))
 		if (strstr(lower, marker))
 			line->length = MAX_LINE;
 }
@@ -145,7 +145,7 @@ static bool is_leased(const struct place *program, const char *asked)
 		return true;
 	snprintf(key, sizeof(key), "%ju %ju %jd %zu %s %s", (uintmax_t)stat->st_dev, (uintmax_t)stat->st_ino,
 		 (intmax_t)stat->st_ctim.tv_sec * 1000000000 + stat->st_ctim.tv_nsec, strlen(asked), asked, program->path);
-	for (const char *each = terms->texts + terms->programs; *each; each = after(each))
+	for (const char *each = terms->texts + terms->programs; *each; each = next(each))
 		if (!strcmp(each, key))
 			return true;
 	return false;
@@ -154,11 +154,12 @@ static bool is_leased(const struct place *program, const char *asked)
 /* On failure, take back what was written. The supervisor then meets the same error, and stops the run. */
 static bool append(int fd, const struct line *line)
 {
-	ssize_t written = write(fd, line->text, line->length);
-	struct stat stat;
+	struct stat before, after;
+	ssize_t written = fstat(fd, &before) ? -1 : write(fd, line->text, line->length);
 
-	if (written > 0 && (size_t)written < line->length && !fstat(fd, &stat) && lseek(fd, 0, SEEK_CUR) == stat.st_size)
-		while (ftruncate(fd, stat.st_size - written) && errno == EINTR)
+	/* Not if another line has been added since. */
+	if (written > 0 && (size_t)written < line->length && !fstat(fd, &after) && after.st_size == before.st_size + written)
+		while (ftruncate(fd, before.st_size) && errno == EINTR)
 			;
 	return written == (ssize_t)line->length;
 }
@@ -173,7 +174,7 @@ static int log_exec(const call_t *call, const char *asked, const char *resolved,
 		return TO_PYTHON;
 	clock_gettime(CLOCK_REALTIME, &now);
 	line.length = snprintf(line.text, MAX_LINE, "%.256s%jd.%06ld", terms->texts, (intmax_t)now.tv_sec, now.tv_nsec / 1000);
-	add(&line, after(terms->texts));
+	add(&line, next(terms->texts));
 	add_number(&line, ",\"pid\":", status.process);
 	add_string(&line, ",\"exe\":", asked);
 	if (!add_arguments(&line, call))

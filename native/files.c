@@ -13,6 +13,7 @@
 #define PERMISSIONS 07777
 
 pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t copies_lock = PTHREAD_RWLOCK_INITIALIZER; /* shared while we hold a caller's writable file */
 
 static void unlock(pthread_mutex_t **mutex)
 {
@@ -36,19 +37,37 @@ static struct number pinned(const struct place *place)
 	return number;
 }
 
+/* A writable copy of ours would keep a new program from being executed. */
+void wait_for_copies(void)
+{
+	pthread_rwlock_wrlock(&copies_lock);
+	pthread_rwlock_unlock(&copies_lock);
+}
+
+/* Add a descriptor and finish the call in one step, from Linux 5.14. If that works, close ours. */
+static bool give_at_once(struct seccomp_notif_addfd request, int *ours, bool writable)
+{
+	request.flags = SECCOMP_ADDFD_FLAG_SEND;
+	if (writable)
+		pthread_rwlock_rdlock(&copies_lock);
+	if (ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) >= 0)
+		close_descriptor(ours);
+	if (writable)
+		pthread_rwlock_unlock(&copies_lock);
+	return *ours < 0;
+}
+
 /* Finish the call with a copy of a descriptor, and close ours. */
-static int give(const call_t *call, int fd, int flags)
+static int give(const call_t *call, struct place *place, int fd, int flags)
 {
 	CLOSED_ON_RETURN int ours = fd;
-	struct seccomp_notif_addfd request = { call->id, SECCOMP_ADDFD_FLAG_SEND, fd, 0, flags & O_CLOEXEC };
+	struct seccomp_notif_addfd request = { call->id, 0, fd, 0, flags & O_CLOEXEC };
+	/* Our copy would keep a lock after the caller has closed its own, so it must go before the caller goes on. */
+	bool may_be_lock_file = flags & (O_ACCMODE | O_CREAT) && !(flags & O_EXCL);
 
-	if (!(flags & (O_ACCMODE | O_CREAT)) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) >= 0)
+	close_descriptor(&place->start); /* which may be such a copy too */
+	if (!may_be_lock_file && give_at_once(request, &ours, flags & O_ACCMODE))
 		return ANSWERED;
-	/*
-	 * In two steps, before Linux 5.14, and where our copy must be gone before the caller goes on: it would keep a
-	 * program from being executed, or a lock file locked.
-	 */
-	request.flags = 0;
 	struct seccomp_notif_resp response = { .id = call->id, .val = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request) };
 
 	if (response.val < 0)
@@ -89,7 +108,8 @@ static int create(const call_t *call, struct place *place, int flags, mode_t mod
 
 	if (result == -EEXIST && !(flags & O_EXCL)) /* it has just been made */
 		return TO_PYTHON;
-	return result ? result : give(call, fd, flags);
+	close_descriptor(&place->fd);
+	return result ? result : give(call, place, fd, flags);
 }
 
 static bool opens_at_once(const struct stat *stat, int flags)
@@ -118,7 +138,7 @@ static int open_file(const call_t *call, int directory, uint64_t path, int flags
 		return TO_PYTHON;
 	int fd = openat(own_descriptors, pinned(&place).text, flags & ~(O_CREAT | O_EXCL | O_NOFOLLOW), 0);
 
-	return fd < 0 ? -errno : give(call, fd, flags);
+	return fd < 0 ? -errno : give(call, &place, fd, flags);
 }
 
 static int make_directory(const call_t *call, int directory, uint64_t path, mode_t mode)
@@ -197,7 +217,7 @@ static int change_owner(const call_t *call, int directory, uint64_t path, uid_t 
 
 	if (!find_writable(call, directory, path, flags, call->data.nr == SYS_fchown, &place))
 		return TO_PYTHON;
-	return result_of(fchownat(own_descriptors, pinned(&place).text, user, group, 0));
+	return result_of(fchownat(place.fd, "", user, group, AT_EMPTY_PATH));
 }
 
 static int change_times(const call_t *call, int directory, uint64_t path, uint64_t address, int flags)
@@ -208,7 +228,7 @@ static int change_times(const call_t *call, int directory, uint64_t path, uint64
 	if ((address && !read_memory(call, address, times, sizeof(times))) ||
 	    !find_writable(call, directory, path, flags, !path, &place))
 		return TO_PYTHON;
-	return result_of(utimensat(own_descriptors, pinned(&place).text, address ? times : NULL, 0));
+	return result_of(utimensat(place.fd, "", address ? times : NULL, AT_EMPTY_PATH));
 }
 
 int serve_file(const call_t *call)

@@ -60,9 +60,21 @@ struct seccomp_notif_addfd {
 #ifndef SYS_renameat2
 #define SYS_renameat2 BY_MACHINE(316, 276)
 #endif
+#ifndef SYS_execveat
+#define SYS_execveat BY_MACHINE(322, 281)
+#endif
 #ifndef SYS_statx
 #define SYS_statx BY_MACHINE(332, 291)
 #endif
 #ifndef SYS_openat2
 #define SYS_openat2 437
+#endif
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_getfd
+#define SYS_pidfd_getfd 438
+#endif
+#ifndef PIDFD_THREAD
+#define PIDFD_THREAD O_EXCL
 #endif

@@ -10,14 +10,17 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #define STACK_BYTES (256 << 10)
 #define MAX_DESCRIPTORS 4
+#define LINGER_NANOSECONDS 200000
 
 /* What init asks for. All but UNLOCK are acknowledged. */
 enum { TABLE = 'T', LOCK = 'L', UNLOCK = 'U' };
@@ -78,6 +81,8 @@ static bool forward(const call_t *call)
 
 static void serve(const call_t *call)
 {
+	if (call->data.nr == SYS_execve || call->data.nr == SYS_execveat)
+		wait_for_copies();
 	int result = call->data.nr == SYS_execve ? serve_exec(call) : serve_file(call);
 
 	if (result == TO_PYTHON)
@@ -93,18 +98,43 @@ static void serve(const call_t *call)
 	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
+static int64_t nanoseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+/*
+ * Calls come in bursts, and waking a sleeping processor costs more than serving one. So one worker looks out for the
+ * next for a moment, giving way to any other task. The rest wait in the kernel, in case it is kept from running.
+ */
+static void linger(void)
+{
+	static atomic_flag taken = ATOMIC_FLAG_INIT;
+	struct pollfd pending = { listener, POLLIN, 0 };
+
+	if (atomic_flag_test_and_set(&taken))
+		return;
+	for (int64_t end = nanoseconds() + LINGER_NANOSECONDS; poll(&pending, 1, 0) <= 0 && nanoseconds() < end;)
+		sched_yield();
+	atomic_flag_clear(&taken);
+}
+
 static void *work(void *processor)
 {
 	cpu_set_t only;
 
 	if ((intptr_t)processor >= 0) {
 		CPU_ZERO(&only);
-		CPU_SET((intptr_t)processor, &only);
+		CPU_SET((uintptr_t)processor, &only);
 		sched_setaffinity(0, sizeof(only), &only);
 	}
 	for (;;) {
 		call_t call = { 0 };
 
+		linger();
 		if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call)) {
 			serve(&call);
 			continue;

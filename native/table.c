@@ -133,7 +133,10 @@ static bool wildcard_matches(const struct node *wildcard, const char *name, size
 {
 	const char *pattern = wildcard->name;
 	size_t at = 0, taken = 0, after_star = 0, star_end = 0;
+	char last = pattern[wildcard->length - 1];
 
+	if (last != '*' && length && last != name[length - 1]) /* which settles nearly every case */
+		return false;
 	while (taken < length) {
 		if (at < wildcard->length && pattern[at] == '*') {
 			after_star = ++at;
