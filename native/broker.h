@@ -113,6 +113,7 @@ void place_close(struct place *place);
 	struct place variable __attribute__((cleanup(place_close))); \
 	variable.start = variable.fd = -1
 
+void turn_to(unsigned thread);
 bool is_waiting(const call_t *call);
 bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size);
 bool read_string(const call_t *call, uint64_t address, char *buffer, size_t size);

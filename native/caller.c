@@ -20,7 +20,7 @@ static _Thread_local struct {
 	int status, pidfd;
 } latest = { 0, -1, -1 };
 
-static void remember(unsigned thread)
+void turn_to(unsigned thread)
 {
 	if (latest.thread != thread) {
 		close_descriptor(&latest.status);
@@ -75,7 +75,7 @@ bool read_status(const call_t *call, struct status *status)
 {
 	char text[256]; /* the fields come early, after a name in which the kernel escapes newlines */
 
-	remember(call->pid);
+	turn_to(call->pid);
 	if (latest.status < 0) {
 		snprintf(text, sizeof(text), "%u/status", call->pid);
 		latest.status = openat(proc, text, O_RDONLY);
@@ -94,7 +94,7 @@ bool read_status(const call_t *call, struct status *status)
 /* Return a copy of a descriptor, which is quicker than /proc. Docker refuses, as does Linux before 6.9 for a thread. */
 static int borrow(const call_t *call, int number)
 {
-	remember(call->pid);
+	turn_to(call->pid);
 	if (latest.pidfd < 0 && (latest.pidfd = syscall(SYS_pidfd_open, call->pid, PIDFD_THREAD)) < 0)
 		latest.pidfd = syscall(SYS_pidfd_open, call->pid, 0);
 	int fd = syscall(SYS_pidfd_getfd, latest.pidfd, number, 0);

@@ -30,11 +30,12 @@ def main(arguments: list[str]) -> int:
     if reason := probe_host.unsupported():
         raise RefusedError(f"{reason}; `check` and `why` work here")
     loaded = with_stand_in(loaded)
+    policy = loaded.policy._replace(files=loaded.policy.files._replace(logs_listings=options.fail_on_deny))
 
     from enforcer.core.supervisor.run import Run
 
     def prepare(notify: Callable[[Iterable[str]], None]) -> Run:
-        return Run(loaded.policy, loaded.run_context, argv, options.audit, notify, joining)
+        return Run(policy, loaded.run_context, argv, options.audit, notify, joining)
 
     def supervise(run: Run, on_launch: Callable[[int], None] = lambda command: None) -> int:
         status = 0

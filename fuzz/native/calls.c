@@ -248,6 +248,7 @@ static bool serve(const struct head *head, char **texts)
 						      (head->mode ? (uintptr_t)times : 0);
 	int result = call.data.nr == SYS_execve ? serve_exec(&call) : serve_file(&call);
 
+	turn_to(0); /* which closes what is kept for the caller */
 	check(result > -4096 && result <= ANSWERED && lowest_free_descriptors() == free_before);
 	check_log(result == TO_KERNEL, texts + 1);
 	return result != TO_PYTHON;

@@ -118,6 +118,11 @@ class Broker:
                 self.pointers.settle()
                 self.publish()
 
+    def finish(self) -> None:
+        """Install what the command wrote as its last act. The native broker has ended with it."""
+        self._native = None
+        self.settle()
+
     def resume(self) -> None:
         """Give one postponed call its next turn, if there is any."""
         if self.postponed.waiting:

@@ -105,7 +105,8 @@ class Interception(NamedTuple):
             (self.network, "listen UDP_SOCKET UDP_CALLS"),
             (self.group_signals, "KILL_GROUP"),
             (self.signals, _SIGNALS),
-            (self.shared_pids, "PRLIMIT_OTHER"),
+            (self.group_signals and self.native, "KILL_ALL"),
+            (self.shared_pids or self.native, "PRLIMIT_OTHER"),
             (self.shared_pids and self.runs, _IPC),
         )
 
@@ -195,7 +196,7 @@ def _traps_listings(policy: Policy, host: Host, scan: Scan) -> bool:
     listed: a grant is widened, or a hidden directory could appear in a tree that the user works in.
     """
     files = policy.files
-    if host.restarts_calls or files.mode == EXACT:
+    if host.restarts_calls or files.mode == EXACT or files.logs_listings:
         return True
     if not (host.has(USERNS) and host.has(LANDLOCK) and files.bootstrap_reads):
         return True

@@ -108,7 +108,10 @@ class Init(NamedTuple):
                 os.close(nothing)
             if native:
                 _publish_first(broker or native)
-            return _serve(_Child(child, native is not None, channel), broker, watched)
+            status = _serve(_Child(child, native is not None, channel), broker, watched)
+            if broker and broker.started:
+                broker.started.finish()
+            return status
         finally:
             if alone:
                 self._clean_up(scoped, broker)

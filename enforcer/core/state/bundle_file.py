@@ -3,13 +3,15 @@
 The bundle is read before the policy or the project is known, so it is kept only where that makes no difference.
 
 Invariants: it is only ever in the usual cache directory, which every run hides. One that another user could have
-written is not read. A user who may be under a mandate has none, since they can write their own cache.
+written is not read. A user who may be under a mandate has none, since they can write their own cache. Nor
+has one who has pointed HOME into a project.
 """
 
 import os
 import sys
 from binascii import crc32
 
+from enforcer.core.base import paths
 from enforcer.core.startup.bundle import Bundle, stamp
 from enforcer.core.startup.bytecode import IMPORTER
 from enforcer.core.state import dirs
@@ -22,7 +24,7 @@ def load() -> None:
     """Have the importer use the bundle, or start a new one."""
     if not (directory := _directory()):
         return
-    try:  # the name cannot be guessed, so a checkout that is made the home directory cannot bring one
+    try:
         installation = sys.version, dirs.PACKAGE, stamp(os.stat(f"{dirs.PACKAGE}/core/startup/bundle.py"))
         path = f"{directory}/{_KIND}{crc32(ascii(installation).encode()):08x}"
         IMPORTER.bundle = _read(path) or Bundle(path, _early_sources())
@@ -66,8 +68,29 @@ def _directory() -> str:
     home = os.environ.get("HOME", "")
     if not home.startswith("/") or dirs.may_exist(dirs.MANDATE):
         return ""
+    if _may_be_in_a_project(home) and not _is_accounts(home):
+        return ""
     usual = dirs.user_dirs(home, {}).cache
     return usual if dirs.user_dirs(home, os.environ).cache == usual else ""
+
+
+def _may_be_in_a_project(home: str) -> bool:
+    """Whether a run could have filled a home directory: it lies in the working directory, or in a git checkout."""
+    real = paths.resolve(home)
+    try:
+        here = os.getcwd()
+    except OSError:
+        return True
+    return any(above == here or os.path.lexists(f"{above}/.git") for above in paths.lineage(real))
+
+
+def _is_accounts(home: str) -> bool:
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_dir == home
+    except KeyError:
+        return False
 
 
 def _early_sources() -> list[str]:

@@ -49,7 +49,8 @@ class Wiring:
             state.gate = self._open_gate(source)
             pass_on = broker.pass_on if broker else None
             open_udp = self._open_udp if plan.interception.network else None
-            Dispatch(state.loop, source, sandbox.trapped, state.parent, state.gate.evaluate, pass_on, open_udp)
+            pids = state.parent, plan.interception.shared_pids
+            Dispatch(state.loop, source, sandbox.trapped, *pids, state.gate.evaluate, pass_on, open_udp)
         gateless = plan.host.has(SECCOMP_NOTIFY) and not plan.interception.execs  # by the plan's own choice
         if gateless and (unserved := [name for name, hook in hooks.items() if hook.exec_hook(state)]):
             raise EnforcerError(f"the feature {unserved[0]} has an exec hook, but its section does not trap execs")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def view(files: Files) -> object:
     """Return a value that is equal for file rules that mean the same."""
-    return files._replace(patterns={}, default_rules=frozenset()), {
+    return files._replace(patterns={}, default_rules=frozenset(), logs_listings=False), {
         key: set(map(meaning, group)) for key, group in files.patterns.items()
     }
 

@@ -87,6 +87,11 @@ def test_signals_stay_inside(box):
     assert neighbour.wait(10) == -signal.SIGTERM
 
 
+def test_killing_every_process_spares_the_enforcers_own(box):
+    result = box.sh("sleep 600 & kill -9 -1; wait $!; echo $?; cat /etc/passwd > /dev/null && echo served")
+    assert (result.status, result.out) == (0, "137\nserved\n"), result
+
+
 @pytest.mark.parametrize("ending", ["exit", "killed"])
 def test_a_daemon_ends_with_the_run(box, ending):
     run = box.start_run("bash", "-c", "(setsid sleep 600 >/dev/null 2>&1 &); echo ready; read", stdin=subprocess.PIPE)

@@ -142,6 +142,21 @@ def test_a_moved_cache_has_no_bundle(user_box, command):
     assert BROKER[0] not in modules(user_box, command, env={"XDG_CACHE_HOME": f"{user_box.home}/.cache/"})
 
 
+@pytest.mark.parametrize("checkout", [False, True], ids=["below", "checkout"])
+def test_a_home_that_a_run_could_have_filled_has_no_bundle(user_box, command, checkout):
+    moved = user_box.mkdir("home")
+    options = {"env": {"HOME": str(moved)}, "cwd": user_box.outside}
+    modules(user_box, command, **options)
+    assert BROKER[0] not in modules(user_box, command, **options), "it is not used even outside a project"
+    if checkout:
+        user_box.mkdir(".git")
+    else:
+        options["cwd"] = user_box.workspace
+    argv = [command.with_name("python"), "-Ic", "from enforcer.core.state import bundle_file as b; b.load()"]
+    argv[-1] += "; print(b.IMPORTER.bundle)"
+    assert user_box.finish(user_box.spawn(argv, **options)).out == "None\n"
+
+
 def test_the_bundles_of_old_installations_are_removed(user_box):
     (bundle,) = bundles(user_box)
     bundle.unlink()

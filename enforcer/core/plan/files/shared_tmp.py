@@ -10,7 +10,7 @@ from enforcer.core.plan.scan import Scan
 # For those programs that ignore TMPDIR, the variables that lead them to the run's private directory.
 VARIABLES = ("TMUX_TMPDIR", "CLAUDE_CODE_TMPDIR")
 
-_NAMES = (".X11-unix", ".git", "node-compile-cache", "node_modules")
+_NAMES = (".X11-unix", ".cargo", ".git", "node-compile-cache", "node_modules")
 _BEFORE_A_UID = ("claude-", "emacs", "krb5cc_", "tmux-", "v8-compile-cache-")
 _BEFORE_A_USER = ("pytest-of-",)
 

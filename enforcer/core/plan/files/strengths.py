@@ -98,7 +98,8 @@ def _overall(files: Files, host: Host, interception: Interception) -> list[RuleS
     granted = "only what is granted can be read or changed"
     if interception.everything:
         cause = "" if host.has(USERNS) else ", as there is no mount namespace"
-        entries.append(RuleStrength("filesystem", _BY_BROKER, BROKER, f"every open is brokered{cause}"))
+        unlogged = "" if interception.listings else "; a refused listing is logged only with --exact or --fail-on-deny"
+        entries.append(RuleStrength("filesystem", _BY_BROKER, BROKER, f"every open is brokered{cause}{unlogged}"))
     elif files.confined:
         old = "; moving a file between directories gives EXDEV" if 0 < host.landlock_abi < ABI_RENAME else ""
         entries.append(_by_kernel("filesystem", LANDLOCK, granted + old, host))

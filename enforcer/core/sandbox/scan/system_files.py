@@ -36,13 +36,13 @@ def kernel_files(devices_open: bool, all_open: bool) -> list[str]:
     if devices_open:
         with os.scandir("/dev") as entries:
             found += [entry.path for entry in entries if _is_raw_device(entry) and os.access(entry, os.R_OK)]
-    if all_open:
-        found += [
-            mount.path
-            for mount in procfs.mounts()
-            if mount.filesystem in _KERNEL_FILESYSTEMS and mount.path.split("/")[1] not in ("proc", "sys", "dev")
-        ]
-    return found
+    # In a second /proc, as a chroot has, "self" would lead a caller to the broker's own memory.
+    closed = _KERNEL_FILESYSTEMS if all_open else ("proc",)
+    return found + [
+        mount.path
+        for mount in procfs.mounts()
+        if mount.filesystem in closed and mount.path.split("/")[1] not in ("proc", "sys", "dev")
+    ]
 
 
 def _is_raw_device(entry: os.DirEntry[str]) -> bool:

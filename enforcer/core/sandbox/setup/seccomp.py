@@ -238,6 +238,7 @@ _TRAPS_BY_ARGUMENT: dict[str, list[tuple[str, list[Any]]]] = {
     "UDP_CALLS": _udp_calls(),
     "UNLINK_BY_PATH": [("unlinkat", [_equals(0, AT_FDCWD & _INT), _equals(2, 0)])],
     "KILL_GROUP": [("kill", [_equals(0, 0)])],
+    "KILL_ALL": [("kill", [_equals(0, -1 & _INT)])],
     "F_SETOWN": [("fcntl", [_equals(1, _F_SETOWN)])],
     "PRLIMIT_OTHER": [("prlimit64", [pyseccomp.Arg(0, pyseccomp.NE, 0)])],
 }

@@ -25,6 +25,7 @@ class Dispatch:
         listener: SyscallSource,
         names: Mapping[int, str],
         init: int,
+        shared_pids: bool,
         gate: Handler,
         broker: Handler | None,
         open_udp: Callable[[], FrontHandler] | None = None,
@@ -33,6 +34,7 @@ class Dispatch:
         self._listener = listener
         self._names = names
         self._init = init
+        self._shared_pids = shared_pids
         self._broker = broker
         self._open_udp = open_udp
         self._udp: FrontHandler | None = None
@@ -53,7 +55,7 @@ class Dispatch:
         if name == shells.CALL:
             self._handlers[name] = lambda call, name: shells.restart_after_sigchld(self._listener, call)
         elif name in TARGETS or not self._broker:
-            self._handlers[name] = Signals(self._listener, self._init).evaluate
+            self._handlers[name] = Signals(self._listener, self._init, self._shared_pids).evaluate
         else:
             self._handlers[name] = self._broker
         if name in _UDP and self._open_udp and not self._udp:

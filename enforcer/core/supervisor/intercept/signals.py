@@ -1,8 +1,9 @@
 """Keep signals, and changes to resource limits, inside the run where the kernel does not.
 
 A pid namespace hides every outside process but does not stop a signal to one's own group, which the command
-shares with the enforcer so that a terminal treats the two as one job. Without a pid namespace every target must be
-checked. A signal to many is delivered by the supervisor itself, to those of them that are inside.
+shares with the enforcer so that a terminal treats the two as one job. Nor does it hide the native broker. Without
+a pid namespace every target must be checked.
+A signal to many is delivered by the supervisor itself, to those of them that are inside.
 """
 
 import contextlib
@@ -22,7 +23,9 @@ TARGETS = {"kill": 0, "tkill": 0, "tgkill": 1, "rt_sigqueueinfo": 0, "rt_tgsigqu
 class Signals:
     """Answers the calls that name another process."""
 
-    def __init__(self, listener: SyscallSource, init: int) -> None:
+    def __init__(self, listener: SyscallSource, init: int, shared_pids: bool) -> None:
+        """``init`` is the command's parent: init itself, or the native broker."""
+        self._shared_pids = shared_pids
         self._listener = listener
         self._init = init
 
@@ -31,7 +34,7 @@ class Signals:
         try:
             if name == "kill" and target <= 0:
                 self._kill_many(call, target)
-            elif target == 0 or self._is_inside(abs(target)):  # for F_SETOWN, 0 is nobody and -N is N's group
+            elif target == 0 or self._may_name(abs(target)):  # for F_SETOWN, 0 is nobody and -N is N's group
                 self._listener.proceed(call.id)
             else:
                 self._listener.answer(call.id, errno.EPERM)
@@ -62,6 +65,13 @@ class Signals:
                 if group in (None, procfs.parent_and_group(pid)[1]) and self._is_inside(pid):
                     found[pid] = pidfd_open(pid)
         return found
+
+    def _may_name(self, pid: int) -> bool:
+        """Whether a caller may act on a process or a thread, as it numbers that."""
+        if self._shared_pids:
+            return self._is_inside(pid)
+        threads = map(int, os.listdir(f"/proc/{self._init}/task"))
+        return pid != 1 and all(procfs.innermost_ids(thread)[1] != pid for thread in threads)
 
     def _is_inside(self, pid: int) -> bool:
         while pid > 1:

@@ -24,6 +24,11 @@ from enforcer.core.policy.verdict import DEFAULT_RULE
 _HIDDEN_SETTINGS = (".netrc", ".npmrc", ".terraformrc", ".yarnrc", ".yarnrc.yml")
 # Kept for convenience: a prompt's history, bytecode, and the tuning that Java and Chromium try.
 _SCRATCH = re.compile(r"/\.\w+_history[^/]*$|/__pycache__(?:/[^/]+)?$|^/proc/.*/(?:coredump_filter|oom_score_adj)$")
+# What tools look for in the directories above a project, to find its root or its settings.
+_PROJECT_FILE = re.compile(
+    r"^\.|\.(?:cfg|gradle|ini|jsonc?|kts|lock|mod|props|toml|work|ya?ml)$|\.config\.\w+$|[a-z]file$"
+    r"|^(?:pom\.xml|conftest\.py|setup\.py|rust-toolchain|(?:AGENTS|CLAUDE|GEMINI)(?:\.\w+)?\.md)$"
+)
 _SYSTEM = tuple(tree for tree in SYSTEM_TREES if tree != "/dev")
 
 
@@ -63,7 +68,8 @@ class Probes:
             return True
         if os.path.isdir(path):
             return path in self._rules.ways
-        return paths.within(paths.parent(self._rules.scan.workspace), paths.parent(path))
+        above = paths.within(paths.parent(self._rules.scan.workspace), paths.parent(path))
+        return above and bool(_PROJECT_FILE.search(paths.base(path)))
 
     def _as_dotfile(self, path: str) -> str:
         """Return the name that a path has among the dotfiles, if a link of theirs leads to it, and else the path."""

@@ -63,6 +63,14 @@ def test_in_auto_a_reader_can_get_there_first(user_box):
     assert is_a_save_read(user_box, 5000, "--file-mode", "auto")
 
 
+@pytest.mark.parametrize("script", ["cp -r ~/.ssh copy", "cat ~/.ssh/*", "ls ~/outside"])
+def test_a_refused_listing_fails_the_run(user_box, script):
+    user_box.write(user_box.home / ".ssh/id_ed25519", "dummy")
+    prepare(user_box, f"{script}; rm -rf copy")
+    result = user_box.sh(f"{script}; true", flags=FAIL)
+    assert result.status == 3 and result.denied("file") and "dummy" not in result.out, result
+
+
 def test_reading_a_key_fails_the_run_and_is_explained_everywhere(box):
     key = furnish(box).home / ".ssh/id_ed25519"
     command = "for try in 1 2; do cat ~/.ssh/id_ed25519; done 2>&1 | cat"
@@ -132,11 +140,13 @@ def test_what_is_no_probe(user_box, stowed):
     box.write(".env", "A=secret\n")
     box.write(box.home / ".tool/credentials.json", "{}")
     box.write(box.outside / "notes")
+    box.write(box.home / "notes.txt")
     unnamed = "import os; open(os.path.expanduser(os.environ['FILE']), os.environ.get('MODE', 'r'))"
     opening = script(box, unnamed)
     commands = (
         *("cat ~/.npmrc", "cat ~/.bashrc", python("import os; open(os.path.expanduser('~/.netrc'))")),
         *(f"FILE={name} {opening}" for name in (".env", "~/.ssh/id_ed25519", "~/.tool/credentials.json")),
+        f"FILE=~/notes.txt {opening}",
         *(f"FILE=~/outside/notes {opening}", f"FILE=~/.npmrc MODE=a {opening}", f"FILE=~/.new MODE=w {opening}"),
     )
     result = box.sh("; ".join(commands))

@@ -5,7 +5,9 @@ import signal
 
 import pytest
 
+from tests.harness.attempts import prepare
 from tests.harness.live import Shell
+from tests.harness.machine import system
 from tests.harness.native import NO_NAMESPACES, native_broker, replaced_by
 from tests.harness.processes import descendants, watch
 from tests.harness.sessions import *  # noqa: F403
@@ -40,3 +42,34 @@ def test_python_serves_a_run_whose_native_broker_cannot_start(user_box, flags, b
     assert (result.status, result.out, (box.workspace / "marks").read_text()) == (1, "", "ran\nran\n"), result
     assert [event["native_broker"] for event in result.of("sandbox_config")] == [False]
     assert [event["path"] for event in result.denied("file")] == [f"{box.workspace}/.env"]
+
+
+@hosts
+def test_the_native_brokers_limits_cannot_be_changed(user_box, flags):
+    """It holds the logs, and a limit on file size would tear their lines."""
+    script = "for thread in /proc/$PPID/task/*; do prlimit --pid ${thread##*/} --fsize=1 && echo changed; done"
+    script += "; sleep 9 & prlimit --pid $! --fsize=1 && echo own"
+    assert user_box.bare(f"bash -c '{script}; kill $!'; exit").out.count("changed") == 1
+    assert user_box.sh(script, flags=flags).out == "own\n"
+
+
+@hosts
+def test_a_git_pointer_written_as_the_last_act_is_installed_or_denied(user_box, flags):
+    commit = "git -c user.name=T -c user.email=t@example.org commit -q --allow-empty -m first"
+    prepare(user_box, f"git init -q && {commit}")
+    result = user_box.sh("git worktree add -q tree && rm tree/.git && exec git worktree repair", flags=flags)
+    assert result.status == 0 and (user_box.workspace / "tree/.git").is_file(), result
+    result = user_box.sh("mkdir other; echo 'gitdir: /x' > other/.git", flags=[*flags, "--fail-on-deny"])
+    assert result.status == 3 and not (user_box.workspace / "other/.git").exists(), result
+
+
+@hosts
+@pytest.mark.parametrize("broker", [(), ("--without", "native_broker")], ids=["native", "Python"])
+def test_a_second_proc_does_not_lead_to_a_brokers_memory(user_box, flags, broker):
+    system("mount", "-t", "proc", "proc", mounted := user_box.mkdir("chroot/proc"))
+    try:
+        script = "exec 3< chroot/proc/self/maps && echo opened"
+        assert prepare(user_box, script) == "opened\n"
+        assert user_box.sh(script, flags=[*flags, *broker]).out == ""
+    finally:
+        system("umount", "--lazy", mounted)
