@@ -66,10 +66,10 @@ def test_a_git_pointer_written_as_the_last_act_is_installed_or_denied(user_box, 
 @hosts
 @pytest.mark.parametrize("broker", [(), ("--without", "native_broker")], ids=["native", "Python"])
 def test_a_second_proc_does_not_lead_to_a_brokers_memory(user_box, flags, broker):
-    system("mount", "-t", "proc", "proc", mounted := user_box.mkdir("chroot/proc"))
+    system("mount", "-t", "proc", "proc", "/opt")  # which the profile grants
     try:
-        script = "exec 3< chroot/proc/self/maps && echo opened"
+        script = "exec 3< /opt/self/maps && echo opened"
         assert prepare(user_box, script) == "opened\n"
         assert user_box.sh(script, flags=[*flags, *broker]).out == ""
     finally:
-        system("umount", "--lazy", mounted)
+        system("umount", "--lazy", "/opt")
