@@ -7,6 +7,7 @@ import pytest
 
 from bench import chart, writing
 from bench.figures import Figure, Results, ratio
+from bench.peers import checked, column, contenders, installed, program, workers  # noqa: F401
 from bench.worker import in_turn
 from tests.harness.fixtures import *  # noqa: F403
 from tests.harness.machine import CHECKOUT, system

@@ -118,6 +118,7 @@ bool is_waiting(const call_t *call);
 bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size);
 bool read_string(const call_t *call, uint64_t address, char *buffer, size_t size);
 bool read_status(const call_t *call, struct status *status);
+bool read_ids(const call_t *call, struct status *status);
 bool read_path(const call_t *call, int directory, uint64_t address, struct place *place);
 bool name_of(int fd, char path[PATH_MAX]);
 int find_file(struct place *place, int flags);

@@ -91,17 +91,34 @@ bool read_status(const call_t *call, struct status *status)
 	return status->process > 0 && status->parent > 0 && status->umask >= 0;
 }
 
-/* Return a copy of a descriptor, which is quicker than /proc. Docker refuses, as does Linux before 6.9 for a thread. */
-static int borrow(const call_t *call, int number)
+/* Before Linux 6.9, only a process's first thread has one. */
+static int pidfd_of(const call_t *call)
 {
 	turn_to(call->pid);
 	if (latest.pidfd < 0 && (latest.pidfd = syscall(SYS_pidfd_open, call->pid, PIDFD_THREAD)) < 0)
 		latest.pidfd = syscall(SYS_pidfd_open, call->pid, 0);
-	int fd = syscall(SYS_pidfd_getfd, latest.pidfd, number, 0);
+	return latest.pidfd;
+}
+
+/* Return a copy of a descriptor, which is quicker than /proc. Docker refuses. */
+static int borrow(const call_t *call, int number)
+{
+	int fd = syscall(SYS_pidfd_getfd, pidfd_of(call), number, 0);
 
 	if (fd < 0 && errno == ESRCH)
 		close_descriptor(&latest.pidfd);
 	return fd;
+}
+
+/* Find the caller's process and its parent. From Linux 6.13 a pidfd gives both, sooner than /proc does. */
+bool read_ids(const call_t *call, struct status *status)
+{
+	struct pidfd_ids info = { 0 };
+
+	if (ioctl(pidfd_of(call), PIDFD_GET_IDS, &info))
+		return read_status(call, status);
+	*status = (struct status){ .process = info.tgid, .parent = info.ppid };
+	return true;
 }
 
 static int pin_descriptor(const call_t *call, int number)

@@ -170,7 +170,7 @@ static int log_exec(const call_t *call, const char *asked, const char *resolved,
 	struct status status;
 	struct timespec now;
 
-	if (!read_status(call, &status))
+	if (!read_ids(call, &status))
 		return TO_PYTHON;
 	clock_gettime(CLOCK_REALTIME, &now);
 	line.length = snprintf(line.text, MAX_LINE, "%.256s%jd.%06ld", terms->texts, (intmax_t)now.tv_sec, now.tv_nsec / 1000);

@@ -78,3 +78,10 @@ struct seccomp_notif_addfd {
 #ifndef PIDFD_THREAD
 #define PIDFD_THREAD O_EXCL
 #endif
+
+/* PIDFD_GET_INFO and its first version of struct pidfd_info, from 6.13. */
+struct pidfd_ids {
+	__u64 mask, cgroupid;
+	__u32 pid, tgid, ppid, credentials[8], spare;
+};
+#define PIDFD_GET_IDS _IOWR(0xFF, 11, struct pidfd_ids)
