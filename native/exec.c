@@ -193,6 +193,19 @@ static int log_exec(const call_t *call, const char *asked, const char *resolved,
 	return TO_KERNEL;
 }
 
+/* With no namespaces only Python can tell whose file an interpreter in /tmp is. */
+static bool needs_its_interpreter_checked(const struct place *program)
+{
+	char text[16];
+
+	if (outer_namespace >= 0)
+		return false;
+	snprintf(text, sizeof(text), "%d", program->fd);
+	CLOSED_ON_RETURN int fd = openat(own_descriptors, text, O_RDONLY);
+
+	return read(fd, text, 2) != 2 || !memcmp(text, "#!", 2);
+}
+
 static int serve_leased(const call_t *call)
 {
 	PLACE(program);
@@ -208,7 +221,7 @@ static int serve_leased(const call_t *call)
 	snprintf(link, sizeof(link), "%u/cwd", call->pid);
 	CLOSED_ON_RETURN int directory = openat(proc, link, O_PATH);
 
-	if (!S_ISREG(program.stat.st_mode) || !may_execute(program.bits) ||
+	if (!S_ISREG(program.stat.st_mode) || !may_execute(program.bits) || needs_its_interpreter_checked(&program) ||
 	    !name_of(directory, cwd) || !spell(cwd, program.given, asked) || !is_leased(&program, asked))
 		return TO_PYTHON;
 	return log_exec(call, asked, program.path, cwd);

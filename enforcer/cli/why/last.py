@@ -13,7 +13,10 @@ from enforcer.core.policy.verdict import DENY
 
 _SHOWN = 10
 _REMEMBERED = 1000  # different denials; a repeat after that many others is counted afresh
-_SILENT = "outside exact mode, mounts and Landlock deny without a trace: ask `enforcer why read|write PATH`"
+_SILENT = (
+    "a denied system call, such as ptrace, leaves no trace, nor do some listings, or most reads outside exact mode: "
+    "see `enforcer check --plan`, or ask `enforcer why read|write PATH`"
+)
 
 
 def explain_last(reference: str, as_json: bool) -> int:

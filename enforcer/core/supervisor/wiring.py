@@ -10,9 +10,10 @@ from enforcer.core.base.features import APPROVALS
 from enforcer.core.linux.native_source import NativeSource
 from enforcer.core.linux.syscall_source import SyscallSource
 from enforcer.core.plan.host import BPF_CGROUP, SECCOMP_NOTIFY, USERNS
-from enforcer.core.sandbox.init import MASKING, QUESTIONS, REQUESTS
+from enforcer.core.sandbox.init import MADE, MASKING, QUESTIONS, REQUESTS
 from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.supervisor.control.run_record import RunRecord
+from enforcer.core.supervisor.exec.file_rules import follow_made_names
 from enforcer.core.supervisor.exec.gate import Gate
 from enforcer.core.supervisor.exec.lease import ExecLease
 from enforcer.core.supervisor.hooks import RunHook
@@ -89,6 +90,8 @@ class Wiring:
     def _open_gate(self, source: SyscallSource) -> Gate:
         state, interception = self.state, self.state.plan.interception
         files = state.plan.rules if interception.everything else None
+        for record in state.sandbox.fds(MADE):
+            follow_made_names(state.plan.rules, record)
         kernel = state.kernel if interception.in_kernel else None
         hooks = list(filter(None, (hook.exec_hook(state) for hook in self._hooks.values())))
         return Gate(

@@ -206,11 +206,20 @@ def test_nothing_can_be_planted_under_a_name_that_the_host_trusts(box):
 
 
 @pytest.mark.parametrize("directory", ["/tmp", "/dev/shm"])
-def test_a_program_there_is_refused_with_a_remedy(box, directory):
-    program = f"{directory}/enforcer-tests.{os.getpid()}"
-    result = refuses(box, f"cp /usr/bin/true {program} && {program} && rm {program}")
-    assert "TMPDIR" in result.denied("execve")[0]["remedy"]
-    grants(box, "cp /usr/bin/true $TMPDIR && $TMPDIR/true")
+def test_the_runs_own_programs_there_can_be_executed(box, directory):
+    own = f"{directory}/enforcer-tests.{os.getpid()}"
+    grants(
+        box,
+        f"cp /usr/bin/true {own} && {own} && rm {own}",
+        f"mkdir {own} && cp /bin/sh {own} && echo '#!{own}/sh' > {own}/s && chmod +x {own}/s && {own}/s && rm -r {own}",
+    )
+
+
+def test_a_program_that_the_host_puts_in_a_directory_of_the_runs_is_refused(box):
+    run = started(box, "mkdir /tmp/ours; echo; read; /tmp/ours/echo ran")
+    assert prepare(box, "cp /usr/bin/echo /tmp/ours; /tmp/ours/echo ran") == "ran\n"
+    result = box.finish(run, b"\n")
+    assert result.out == "" and "belongs to a program outside" in result.err, result
 
 
 @pytest.mark.parametrize(

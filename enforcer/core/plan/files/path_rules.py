@@ -74,7 +74,7 @@ class PathRules:
         self.exact = interception.exact
         self.in_kernel = interception.in_kernel
         self.exemptions: Exemptions | None = None  # in the broker and the masker, once the run has made something
-        # Whether an entry of a shared directory is the host's. Only the broker knows of any that the run has made.
+        # Whether an entry of a shared directory is the host's. The broker and the gate know which the run has made.
         self.is_foreign: Callable[[str], bool] = scan.exists
         # The lists whose patterns are asked at each call, and not only by the scan.
         self.live = (
@@ -277,8 +277,6 @@ class PathRules:
         return denial._replace(reason=f"{denial.reason}, which {owner}")
 
     def _shared_denial(self, access: str, path: str, directory: bool, shared: str) -> Verdict | None:
-        if access == EXECUTE:  # Landlock cannot tell the run's programs from the host's, and the gate can be raced
-            return Verdict(DENY, SHARED, f"{shared} is shared with the host, so no program there can run", USE_TMPDIR)
         entry = f"{shared}/{path[len(shared) + 1 :].partition('/')[0]}"
         if self.is_foreign(entry):
             return self.foreign_denial(access, path, directory)

@@ -18,7 +18,7 @@ _BY_BROKER = "broker"  # as a layer
 _SPARES_CHECKOUTS = "not in a checkout that the run makes"
 _BY_CONTENT = f"{AT_START}; not what is committed, or what a run made"
 _PRIVATE_TMP = "/tmp starts empty and ends with the run"
-_SHARED_TMP = "TMPDIR is a private directory; in /tmp the run can use only what it makes, and execute nothing"
+_SHARED_TMP = "TMPDIR is a private directory; in /tmp the run can use only what it makes"
 _SEEN_BY_HOST = "programs outside can see it until the run ends, and may trust it"
 
 
@@ -34,6 +34,7 @@ def file_entries(files: Files, host: Host, interception: Interception) -> list[R
         entries += [
             RuleStrength("filesystem.private_tmp", _BY_BROKER, BROKER, _SHARED_TMP),
             RuleStrength("what the run makes in /tmp", _BY_BROKER, ADVISORY, _SEEN_BY_HOST, silent=True),
+            RuleStrength("executing the host's programs in /tmp", SECCOMP_NOTIFY, ADVISORY, "the gate refuses it"),
         ]
     elif files.private_tmp:
         stand_in = RuleStrength(

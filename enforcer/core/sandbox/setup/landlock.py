@@ -1,7 +1,7 @@
 """Turn a plan's grants into a Landlock ruleset. Call it inside the finished view.
 
 Invariants: a grant is opened without following symlinks, and grants nothing if it cannot be found. The command's domain
-is nested in init's, so it never has more rights than the broker. In a shared /tmp it has none beyond the grants.
+is nested in init's, so it never has more rights than the broker. In a shared /tmp it may only execute.
 """
 
 import contextlib
@@ -11,12 +11,9 @@ import os
 
 from enforcer.core.linux import landlock, mount
 from enforcer.core.plan.model import Plan
-from enforcer.core.plan.scan import BOOTSTRAP
 from enforcer.core.policy.files.rules import CONNECT, READ, WRITE
 
 _RIGHTS = {READ: landlock.READING, WRITE: landlock.WRITING, CONNECT: landlock.RESOLVE_UNIX}
-# The broker cannot make an exec for its caller, so only Landlock keeps the host's programs there from running.
-_SHARING = (landlock.READING | landlock.WRITING) & ~landlock.EXECUTE
 _BY_OPEN_MODE = {
     os.O_RDONLY: landlock.READ_FILE,
     os.O_WRONLY: landlock.WRITING,
@@ -44,14 +41,14 @@ def build_ruleset(plan: Plan, inner: bool = False) -> landlock.Ruleset:
     if not plan.view.confined:
         _allow(ruleset, "/", landlock.REFER)
     for grant in (*plan.view.grants, *plan.scan.bases):
-        shared = grant.rule_id == BOOTSTRAP and grant.path in plan.view.shared
         try:
-            _allow(ruleset, grant.path, _SHARING if shared else sum(map(_RIGHTS.__getitem__, grant.access)))
+            _allow(ruleset, grant.path, sum(map(_RIGHTS.__getitem__, grant.access)))
         except (FileNotFoundError, PermissionError):
             continue  # then it grants nothing
-    if plan.view.shared_tmp and not inner:
+    if plan.view.shared_tmp:  # the broker makes every call there but an exec
+        rights = landlock.READ_FILE | landlock.EXECUTE if inner else landlock.READING | landlock.WRITING
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            _allow(ruleset, plan.view.shared_tmp, _SHARING)
+            _allow(ruleset, plan.view.shared_tmp, rights)
     if plan.interception.everything:  # for init's own use: the command gets nothing past the broker
         _allow(ruleset, "/proc", landlock.READ_FILE | landlock.READ_DIR)
         if plan.scan.temporary:

@@ -18,9 +18,10 @@ from enforcer.core.linux import identity
 from enforcer.core.linux.memory import Memory
 from enforcer.core.linux.mount import AT_FDCWD
 from enforcer.core.linux.syscall_source import Notification, SyscallSource
-from enforcer.core.plan.files.path_rules import EXECUTE, PathRules
+from enforcer.core.plan.files.path_rules import PathRules
 from enforcer.core.policy.verdict import ALLOW, DEFAULT_ALLOW, DENY, LAUNCH, REDIRECT, Verdict, unserved
 from enforcer.core.startup.light import TYPE_CHECKING, Any, TypeVar
+from enforcer.core.supervisor.exec.file_rules import file_denial
 from enforcer.core.supervisor.exec.hooks import AllowedExec, ApprovalBackend, ExecHook, Redirector
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup, exec_target
 from enforcer.core.supervisor.loop import Loop, Task
@@ -132,7 +133,7 @@ class Gate:
 
     def _denial(self, allowed: AllowedExec) -> Task[Verdict | None]:
         """Return the denial, if the file rules or a hook stop an exec that the exec rules allow."""
-        if self._files and (denial := _file_denial(self._files, allowed.lookup, allowed.found, allowed.argv)):
+        if self._files and (denial := file_denial(self._files, allowed.lookup, allowed.found, allowed.argv)):
             return denial
         for hook in self._hooks:
             try:
@@ -201,17 +202,6 @@ class Gate:
             return value
         finally:
             task.close()
-
-
-def _file_denial(files: PathRules, lookup: Lookup, found: Found, argv: list[str]) -> Verdict | None:
-    """Return the file rules' denial of an exec. A loader is evaluated together with the program that it is given."""
-    run = [found]
-    if os.path.basename(found.resolved).startswith(("ld-linux", "ld-musl", "ld-2.")):
-        from enforcer.core.supervisor.exec.programs import loaded_by
-
-        run += [lookup.find(loaded[0])] if (loaded := loaded_by(argv)) else []
-    named = (file.resolved.removesuffix(" (deleted)") for file in run if not file.resolved.startswith("/memfd:"))
-    return next(filter(None, (files.denial(EXECUTE, path, False) for path in named)), None)
 
 
 def _as_spelled(call: Notification, name: str, memory: Memory) -> str:
