@@ -106,7 +106,7 @@ class Interception(NamedTuple):
             (self.group_signals, "KILL_GROUP"),
             (self.signals, _SIGNALS),
             (self.group_signals and self.native, "KILL_ALL"),
-            (self.shared_pids or self.native, "PRLIMIT_OTHER"),
+            (self.shared_pids or self.native or self.runs, "PRLIMIT_OTHER"),
             (self.shared_pids and self.runs, _IPC),
         )
 

@@ -44,9 +44,9 @@ def test_python_serves_a_run_whose_native_broker_cannot_start(user_box, flags, b
     assert [event["path"] for event in result.denied("file")] == [f"{box.workspace}/.env"]
 
 
-@hosts
-def test_the_native_brokers_limits_cannot_be_changed(user_box, flags):
-    """It holds the logs, and a limit on file size would tear their lines."""
+@pytest.mark.parametrize("flags", [(), NO_NAMESPACES, ("--without", "native_broker")], ids=str)
+def test_a_brokers_limits_cannot_be_changed(user_box, flags):
+    """The native one holds the logs, and a limit on file size would tear their lines."""
     script = "for thread in /proc/$PPID/task/*; do prlimit --pid ${thread##*/} --fsize=1 && echo changed; done"
     script += "; sleep 9 & prlimit --pid $! --fsize=1 && echo own"
     assert user_box.bare(f"bash -c '{script}; kill $!'; exit").out.count("changed") == 1

@@ -33,7 +33,7 @@ def test_uid_0_can_neither_leave_its_cgroup_nor_unpin(lsm_box):
         box.spawn(["find", "/sys/fs/bpf", "/run/enforcer", "-name", "file_open"], as_root=True)
     ).out.split()[0]
     commands = ["echo $$ > /sys/fs/cgroup/cgroup.procs", "mkdir /sys/fs/cgroup/mine", f"rm {pin}", f"mv {pin} {pin}x"]
-    options = {"policy": OPEN.format("secret"), "flags": ["--user", "root"], "cwd": "/var/tmp"}
+    options = {"policy": OPEN.format("secret"), "flags": ["--user", "root"], "cwd": "/srv"}
     assert attempt(box, [*commands, '[ "$(id -u)" = 0 ]'], **options)[0] == ['[ "$(id -u)" = 0 ]']
     control = f"{commands[0]} && {commands[1]} && rmdir /sys/fs/cgroup/mine && test -w {pin}"
     assert box.finish(box.spawn(["sh", "-c", control], as_root=True)).status == 0
