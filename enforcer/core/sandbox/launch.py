@@ -4,13 +4,13 @@ import os
 
 from enforcer.core.base.features import BROKER_HOOK
 from enforcer.core.linux import process
-from enforcer.core.linux.native_source import receive_forwarded
 from enforcer.core.plan.host import NATIVE_BROKER, USERNS
 from enforcer.core.plan.model import Plan
 from enforcer.core.policy.files.rules import HIDE, READ
 from enforcer.core.sandbox.command import Command
 from enforcer.core.sandbox.errors import MissingLayerError
 from enforcer.core.sandbox.init import FORWARDED_CALLS, Init
+from enforcer.core.sandbox.native_source import receive_forwarded
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.sandbox.setup import cached, stdlib
 from enforcer.core.sandbox.spawn import NAMESPACES, Child, spawn

@@ -3,13 +3,13 @@
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.linux import process
 from enforcer.core.linux.libc import memfd_create
-from enforcer.core.linux.native_source import NativeSource
 from enforcer.core.linux.seccomp import Listener
 from enforcer.core.linux.syscall_source import SyscallSource
 from enforcer.core.plan.model import Plan
 from enforcer.core.sandbox.command import GATE, Command
 from enforcer.core.sandbox.init import ROOT
 from enforcer.core.sandbox.launch import Sandbox
+from enforcer.core.sandbox.native_source import NativeSource
 from enforcer.core.sandbox.run_context import RunContext
 from enforcer.core.startup.light import TYPE_CHECKING, Any
 from enforcer.core.supervisor.loop import Loop

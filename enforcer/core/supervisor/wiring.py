@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 
 from enforcer.core.base.errors import EnforcerError
 from enforcer.core.base.features import APPROVALS
-from enforcer.core.linux.native_source import NativeSource
 from enforcer.core.linux.syscall_source import SyscallSource
 from enforcer.core.plan.host import BPF_CGROUP, SECCOMP_NOTIFY, USERNS
 from enforcer.core.sandbox.init import MADE, MASKING, QUESTIONS, REQUESTS
+from enforcer.core.sandbox.native_source import NativeSource
 from enforcer.core.startup.light import TYPE_CHECKING
 from enforcer.core.supervisor.control.run_record import RunRecord
 from enforcer.core.supervisor.exec.file_rules import follow_made_names

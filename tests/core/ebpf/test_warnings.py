@@ -42,5 +42,7 @@ def test_a_warning_in_bpf_code_is_an_error(compile_strictly):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_helper_program(program, tmp_path):
-    system("gcc", "-O2", "-Wall", "-Werror", "-c", "-o", tmp_path / "program.o", CHECKOUT / program)
+    system(
+        "gcc", "-O2", "-Wall", "-Werror", f"-I{CHECKOUT}/native", "-c", "-o", tmp_path / "program.o", CHECKOUT / program
+    )
     assert (tmp_path / "program.o").stat().st_size

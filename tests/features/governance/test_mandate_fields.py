@@ -134,7 +134,7 @@ REASONS = {
         "on_error": "it has no effect in any policy",
         "log_cap": "the loader reads it, since a mandate may have it and limit nothing",
     },
-    Files: {"default_rules": "no key sets it"},
+    Files: {"default_rules logs_listings": "no key sets it"},
     Network: {
         "allowed_hosts denied_hosts private_hosts public_hosts allowed_cidrs default_action": "judged in `ceiling`",
         "user_written by_defaults": "no key sets it",

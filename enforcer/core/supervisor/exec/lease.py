@@ -13,8 +13,8 @@ from collections.abc import Iterable
 
 from enforcer.core.audit.writer import AuditLog
 from enforcer.core.linux.libc import memfd_create
-from enforcer.core.linux.native_source import NativeSource
 from enforcer.core.policy.verdict import DEFAULT_ALLOW
+from enforcer.core.sandbox.native_source import NativeSource
 
 _WORD = struct.Struct("Q")
 _COUNTS = struct.Struct("8xQQ")  # after the generation: execs, and their bytes in each log

@@ -174,7 +174,8 @@ def test_the_commands_show_it(user_box, mandate):
 
 
 def test_a_launch_without_one_imports_none_of_it(user_box):
-    imported = user_box.run("true", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    no_bundle = {"XDG_CACHE_HOME": str(user_box.outside)}  # the profile leaves out what comes from one
+    imported = user_box.run("true", env={"PYTHONPROFILEIMPORTTIME": "1", **no_bundle}).err
     assert "enforcer.core.sandbox.run_context" in imported
     assert not [word for word in ("govern", "ceiling", "oversight", "sinks", "cryptography") if word in imported]
 
