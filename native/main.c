@@ -20,7 +20,7 @@
 
 #define STACK_BYTES (256 << 10)
 #define MAX_DESCRIPTORS 4
-#define LINGER_NANOSECONDS 200000
+#define BURST_NANOSECONDS 400000
 
 /* What init asks for. All but UNLOCK are acknowledged. */
 enum { TABLE = 'T', LOCK = 'L', UNLOCK = 'U' };
@@ -37,6 +37,7 @@ union rights {
 };
 
 static int workers, init, supervisor;
+static _Atomic int64_t last_answer; /* when any worker gave it */
 
 static void require(bool condition)
 {
@@ -107,20 +108,21 @@ static int64_t nanoseconds(void)
 }
 
 /*
- * Calls come in bursts, and waking a sleeping processor costs more than serving one. So one worker looks out for the
- * next for a moment, giving way to any other task. The rest wait in the kernel, in case it is kept from running.
+ * Waking a sleeping processor costs more than serving a call. So during a burst of calls one worker looks out
+ * for the next, giving way to any other task. The rest wait in the kernel, in case that worker is kept from running.
  */
-static void linger(void)
+static void linger_until(int64_t end)
 {
 	static atomic_flag taken = ATOMIC_FLAG_INIT;
 	struct pollfd pending = { listener, POLLIN, 0 };
 
 	if (atomic_flag_test_and_set(&taken))
 		return;
-	for (int64_t end = nanoseconds() + LINGER_NANOSECONDS; poll(&pending, 1, 0) <= 0 && nanoseconds() < end;)
+	while (nanoseconds() < end && poll(&pending, 1, 0) <= 0)
 		sched_yield();
 	atomic_flag_clear(&taken);
 }
+
 
 static void *work(void *processor)
 {
@@ -134,9 +136,13 @@ static void *work(void *processor)
 	for (;;) {
 		call_t call = { 0 };
 
-		linger();
 		if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call)) {
+			bool in_burst = nanoseconds() - last_answer < BURST_NANOSECONDS;
+
 			serve(&call);
+			last_answer = nanoseconds();
+			if (in_burst)
+				linger_until(last_answer + BURST_NANOSECONDS);
 			continue;
 		}
 		require(errno == ENOENT || errno == EINTR); /* the caller was killed or interrupted first */
