@@ -123,7 +123,6 @@ static void linger_until(int64_t end)
 	atomic_flag_clear(&taken);
 }
 
-
 static void *work(void *processor)
 {
 	cpu_set_t only;
