@@ -32,6 +32,7 @@ LAYERS = {
 DEFAULT_LAYERS = ("rootless", "root-cgroup", "auto", "no-landlock", "no-userns")
 NETWORK_LAYERS = ("rootless", "root", "root-cgroup", "no-userns")
 NATIVE_LAYERS = ("rootless", "root", "root-cgroup", "auto", "no-landlock", "no-userns")
+SIGNABLE_LAYERS = ("rootless", "root-cgroup", "no-landlock", "no-userns")  # enforced signing refuses --file-mode auto
 FILE_LAYERS = (*DEFAULT_LAYERS, "python-broker")  # the default in FILE_TESTS
 FILE_TESTS = "tests/e2e/core/files/"
 

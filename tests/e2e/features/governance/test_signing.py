@@ -5,7 +5,10 @@ import hashlib
 import json
 import os
 
+import pytest
+
 from tests.harness.governing import keygen, policy_command, signed, trust_on_machine
+from tests.harness.layers import SIGNABLE_LAYERS
 
 POLICY = '[meta]\nextends = ["balanced"]\n'
 ENFORCE = ["--signing", "enforce"]
@@ -121,6 +124,7 @@ def test_flags_cannot_weaken_the_system_file(user_box, mandate):
     assert "has changed since" in touch(box, None, "--session", "last").err
 
 
+@pytest.mark.layers(*SIGNABLE_LAYERS)
 def test_the_sandbox_cannot_touch_what_trust_rests_on(box, mandate):
     trust_on_machine(box, mandate, key := keygen(box))
     policy = signed(box, "p.toml", '[filesystem]\nallow_globs = ["~"]\n[network]\n')

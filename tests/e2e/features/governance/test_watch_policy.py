@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
+
 from tests.harness.box import wait_until
 from tests.harness.clients import curl
 from tests.harness.governing import ON_ANY_LAYER, keygen, signed, trust_on_machine
 from tests.harness.internet import GOOD, OTHER
+from tests.harness.layers import SIGNABLE_LAYERS
 from tests.harness.live import Shell
 from tests.harness.sessions import *  # noqa: F403
 
@@ -18,6 +21,7 @@ def logged(shell, kind, count=1):
     return wait_until(lambda: [each for each in shell.events() if each["event"] == kind][count - 1 :])[0]
 
 
+@pytest.mark.layers(*SIGNABLE_LAYERS)
 def test_a_signed_policy_is_promoted_and_stays_out_of_reach(owner, internet, mandate):
     box = owner.box
     trust_on_machine(box, mandate, key := keygen(box))
