@@ -45,12 +45,12 @@ def processor_time(process):
 
 @pytest.mark.parametrize("kind", EXEC_RULES)
 def test_exec_rules(user_box, compiled, record, kind):
-    """The supervisor's own processor time, since starting the program would hide a slow verdict."""
+    """The supervisor's own processor time, since starting the program, or leasing it, would hide a slow verdict."""
     argv, runs = (compiled("spawner"), str(BATCH), "/usr/bin/true", "some", "arguments"), {}
     for count in (MANY, FEW):
         rules = "".join(f'[[rule]]\nid = "r{n}"\naction = "deny"\n{EXEC_RULES[kind](n)}\n' for n in range(count))
         policy = f'meta = {{ extends = "balanced", default_action = "allow" }}\n{rules}'
-        runs[count] = user_box.start("run", "--", *argv, policy=policy, **PIPES)
+        runs[count] = user_box.start("run", "--without", "native_broker", "--", *argv, policy=policy, **PIPES)
         rounds_of(runs[count])()
 
     def cost(process):
