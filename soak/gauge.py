@@ -10,6 +10,8 @@ from tests.harness.processes import descendants
 ROUNDS = 50
 _SLACK_KIB = 1024  # for each process: one of Python's arenas
 _BURST_KIB = 32 << 10  # that a process may hold for a moment, above its level at rest
+_NATIVE = "native broker"
+_KEPT_BY_WORKERS = 8  # each of at most four may hold two descriptors for its latest caller
 
 
 class Sample(NamedTuple):
@@ -41,12 +43,15 @@ class Gauge:
                 f"{was.kib} -> {now.kib} KiB (peak +{now.peak_kib}), {was.descriptors} -> {now.descriptors} descriptors"
             )
             figures[f"{index} {key[0]}"] = story
-            if now.kib > was.kib + _SLACK_KIB or now.peak_kib > _BURST_KIB or now.descriptors > was.descriptors:
+            leaks = now.descriptors > was.descriptors + (_KEPT_BY_WORKERS if key[0] == _NATIVE else 0)
+            if now.kib > was.kib + _SLACK_KIB or now.peak_kib > _BURST_KIB or leaks:
                 grown.append(f"{key[0]}: {story}")
         assert not grown
 
 
 def _role(line):
+    if line.startswith("enforcer-broker"):
+        return _NATIVE
     return "proxy" if "enforcer.core.proxy" in line else "init or helper"
 
 
