@@ -108,6 +108,19 @@ struct place {
 
 extern int listener, proc, own_descriptors;
 
+struct entry {
+	char text[16];
+};
+
+/* Return the name of one of our descriptors in own_descriptors. */
+static inline struct entry entry_of(int fd)
+{
+	struct entry entry;
+
+	snprintf(entry.text, sizeof(entry.text), "%d", fd);
+	return entry;
+}
+
 void place_close(struct place *place);
 #define PLACE(variable) \
 	struct place variable __attribute__((cleanup(place_close))); \
@@ -119,6 +132,7 @@ bool read_memory(const call_t *call, uint64_t address, void *buffer, size_t size
 bool read_string(const call_t *call, uint64_t address, char *buffer, size_t size);
 bool read_status(const call_t *call, struct status *status);
 bool read_ids(const call_t *call, struct status *status);
+int pin_descriptor(const call_t *call, int number);
 bool read_path(const call_t *call, int directory, uint64_t address, struct place *place);
 bool name_of(int fd, char path[PATH_MAX]);
 int find_file(struct place *place, int flags);

@@ -121,7 +121,7 @@ bool read_ids(const call_t *call, struct status *status)
 	return true;
 }
 
-static int pin_descriptor(const call_t *call, int number)
+int pin_descriptor(const call_t *call, int number)
 {
 	char link[32];
 	int fd = number == AT_FDCWD ? -1 : borrow(call, number);
@@ -145,10 +145,7 @@ bool read_path(const call_t *call, int directory, uint64_t address, struct place
 /* Return false for a file that has no path, or may have lost it. */
 bool name_of(int fd, char path[PATH_MAX])
 {
-	char number[16];
-
-	snprintf(number, sizeof(number), "%d", fd);
-	ssize_t length = readlinkat(own_descriptors, number, path, PATH_MAX), mark = strlen(DELETED);
+	ssize_t length = readlinkat(own_descriptors, entry_of(fd).text, path, PATH_MAX), mark = strlen(DELETED);
 
 	if (length <= 0 || length == PATH_MAX || path[0] != '/')
 		return false;

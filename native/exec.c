@@ -196,12 +196,11 @@ static int log_exec(const call_t *call, const char *asked, const char *resolved,
 /* With no namespaces only Python can tell whose file an interpreter in /tmp is. */
 static bool needs_its_interpreter_checked(const struct place *program)
 {
-	char text[16];
+	char text[2];
 
 	if (outer_namespace >= 0)
 		return false;
-	snprintf(text, sizeof(text), "%d", program->fd);
-	CLOSED_ON_RETURN int fd = openat(own_descriptors, text, O_RDONLY);
+	CLOSED_ON_RETURN int fd = openat(own_descriptors, entry_of(program->fd).text, O_RDONLY);
 
 	return read(fd, text, 2) != 2 || !memcmp(text, "#!", 2);
 }
@@ -209,7 +208,7 @@ static bool needs_its_interpreter_checked(const struct place *program)
 static int serve_leased(const call_t *call)
 {
 	PLACE(program);
-	char asked[PATH_MAX], cwd[PATH_MAX], link[32];
+	char asked[PATH_MAX], cwd[PATH_MAX];
 
 	if (!read_path(call, AT_FDCWD, call->data.args[0], &program))
 		return TO_PYTHON;
@@ -218,8 +217,7 @@ static int serve_leased(const call_t *call)
 
 	if (result)
 		return result;
-	snprintf(link, sizeof(link), "%u/cwd", call->pid);
-	CLOSED_ON_RETURN int directory = openat(proc, link, O_PATH);
+	CLOSED_ON_RETURN int directory = pin_descriptor(call, AT_FDCWD);
 
 	if (!S_ISREG(program.stat.st_mode) || !may_execute(program.bits) || needs_its_interpreter_checked(&program) ||
 	    !name_of(directory, cwd) || !spell(cwd, program.given, asked) || !is_leased(&program, asked))

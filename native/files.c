@@ -24,19 +24,6 @@ static void unlock(pthread_mutex_t **mutex)
 	pthread_mutex_t *held __attribute__((cleanup(unlock))) = &names_lock; \
 	pthread_mutex_lock(held)
 
-struct number {
-	char text[16];
-};
-
-/* Return the name of a pinned file in own_descriptors. */
-static struct number pinned(const struct place *place)
-{
-	struct number number;
-
-	snprintf(number.text, sizeof(number.text), "%d", place->fd);
-	return number;
-}
-
 /* A writable copy of ours would keep a new program from being executed. */
 void wait_for_copies(void)
 {
@@ -136,7 +123,7 @@ static int open_file(const call_t *call, int directory, uint64_t path, int flags
 		return result == -ENOENT && flags & O_CREAT ? create(call, &place, flags, mode) : result;
 	if (!may_open(place.bits, flags) || !opens_at_once(&place.stat, flags) || (flags & O_TRUNC && !is_waiting(call)))
 		return TO_PYTHON;
-	int fd = openat(own_descriptors, pinned(&place).text, flags & ~(O_CREAT | O_EXCL | O_NOFOLLOW), 0);
+	int fd = openat(own_descriptors, entry_of(place.fd).text, flags & ~(O_CREAT | O_EXCL | O_NOFOLLOW), 0);
 
 	return fd < 0 ? -errno : give(call, &place, fd, flags);
 }
@@ -208,7 +195,7 @@ static int change_mode(const call_t *call, int directory, uint64_t path, mode_t 
 
 	if (!find_writable(call, directory, path, 0, call->data.nr == SYS_fchmod, &place))
 		return TO_PYTHON;
-	return result_of(fchmodat(own_descriptors, pinned(&place).text, mode & PERMISSIONS, 0));
+	return result_of(fchmodat(own_descriptors, entry_of(place.fd).text, mode & PERMISSIONS, 0));
 }
 
 static int change_owner(const call_t *call, int directory, uint64_t path, uid_t user, gid_t group, int flags)

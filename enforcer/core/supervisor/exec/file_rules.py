@@ -8,8 +8,6 @@ from enforcer.core.plan.files.path_rules import EXECUTE, PathRules
 from enforcer.core.policy.verdict import Verdict
 from enforcer.core.supervisor.intercept.path_lookup import Found, Lookup
 
-_MAX_INTERPRETERS = 5  # the kernel's own limit on nested #! lines
-
 
 def follow_made_names(rules: PathRules, record: int) -> None:
     """Have the rules tell the run's files in the shared directories from the host's, by the broker's record."""
@@ -53,9 +51,9 @@ def _is_script(lookup: Lookup, found: Found) -> bool:
 
 
 def _interpreters(lookup: Lookup, script: Found) -> list[Found]:
-    from enforcer.core.supervisor.exec.programs import interpreter_line
+    from enforcer.core.supervisor.exec.programs import MAX_INTERPRETERS, interpreter_line
 
     found = [script]
-    while len(found) <= _MAX_INTERPRETERS and (line := interpreter_line(lookup, found[-1])):
+    while len(found) <= MAX_INTERPRETERS and (line := interpreter_line(lookup, found[-1])):
         found.append(lookup.find(line[0]))
     return found[1:]

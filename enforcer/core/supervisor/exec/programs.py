@@ -31,7 +31,7 @@ V = TypeVar("V")
 # The files that the kernel itself opens for an exec, each with its #! line. What a loader then loads is not in it.
 Chain = list[tuple[Found, list[str]]]
 
-_MAX_INTERPRETERS = 5  # the kernel's own limit on nested #! lines
+MAX_INTERPRETERS = 5  # the kernel's own limit on nested #! lines
 _MAX_REMEMBERED = 4096
 _MAX_NAMES = 32
 _LOADER_OPTIONS_WITH_VALUE = frozenset(
@@ -86,7 +86,7 @@ class ProgramResolver:
         if caller and earlier and earlier.names != program.names and _runs(caller, found):
             program = _keeping_names(program, earlier, named=bool(found.asked or found.aliases))
         interpreters: list[Program] = []
-        while len(interpreters) < _MAX_INTERPRETERS and (line := traits.interpreter):
+        while len(interpreters) < MAX_INTERPRETERS and (line := traits.interpreter):
             arguments = [*line, found.resolved, *(interpreters[-1] if interpreters else program).argv[1:]]
             given = lookup.find(line[0])
             interpreter, found, traits = yield from self._program(lookup, given, arguments)
